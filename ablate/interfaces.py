@@ -1,0 +1,101 @@
+"""What the runner asks of a task and of a probe. None of it needs a base class.
+
+A model is any `nn.Module` built as `Model(input_size=..., output_size=..., **options)` that keeps
+no state between calls. It may also:
+
+- accept `lengths=` in `forward`, and is then passed `Batch.lengths`;
+- offer `trace(inputs) -> (outputs, {name: [batch, time, ...] tensor})` for inspection and probes;
+- offer `use_backend(requested) -> str`, called once the model is on its device. It is given the
+  `backend` setting and returns the name of the implementation that will run.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch import Tensor, nn
+
+
+class Batch(NamedTuple):
+    """Inputs for the model, and whatever the task needs to score its outputs."""
+
+    inputs: Tensor  # [batch, time, features] for sequence models
+    targets: Tensor
+    mask: Tensor | None = None  # [batch, time], true on the steps that hold an answer
+    lengths: Tensor | None = None  # [batch], steps before the padding
+    groups: Tensor | None = None  # [batch] or [batch, time], the task's own labels for parts
+
+    def to(self, device: torch.device | str) -> "Batch":
+        return self._make(None if field is None else field.to(device) for field in self)
+
+
+class Task(Protocol):
+    """Data and scoring. Its metric, direction and threshold are declared in its config.
+
+    Two more methods are optional. `validation_batches`, shaped like `test_batches`, adds metrics
+    prefixed with `val_` when it yields anything. `make_encoder() -> nn.Module` gives a module,
+    such as an embedding, that is applied to the inputs and trained with the model.
+    """
+
+    input_size: int
+    output_size: int
+
+    def train_batch(self, batch_size: int, generator: torch.Generator) -> Batch:
+        """Draw a batch, using no randomness but `generator`."""
+
+    def test_batches(self, batch_size: int, generator: torch.Generator) -> Iterable[Batch]:
+        """Yield the evaluation data. `generator` starts in the same state for every run."""
+
+    def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
+        """Return the scalar to minimise."""
+
+    def metrics(self, outputs: Tensor, batch: Batch) -> Mapping[str, tuple[float, float]]:
+        """Return each metric as (sum, count); both are added up over batches, then divided.
+
+        Metrics named `error/1`, `error/2` ... are parts, and `error` becomes their plain mean.
+        The metric `loss` is the mean of `loss()` over batches, unless it is given here.
+        """
+
+
+class Measurement(NamedTuple):
+    """One number that a probe took. Those that share a name and differ in `x` form a curve."""
+
+    name: str
+    value: float
+    x: float | None = None
+
+
+class Network(Protocol):
+    """A model behind its task's encoder."""
+
+    encoder: nn.Module  # the identity if the task has none
+    model: nn.Module
+
+    def __call__(self, batch: Batch) -> Tensor:
+        """Return the model's outputs."""
+
+
+class Subject(Protocol):
+    """A trained run, as a probe sees it. Networks come on the CPU, in evaluation mode."""
+
+    @property
+    def config(self) -> Mapping[str, Any]:
+        """The run's resolved settings: `model`, `task`, `optimizer`, `train`, `seed` ..."""
+
+    def task(self, **options: Any) -> Task:
+        """Build the run's task, with `options` in place of its own."""
+
+    def network(self, *, trained: bool = True, **options: Any) -> Network:
+        """Build the run's network, with its final or its initial weights."""
+
+    def batches(self, task: Task) -> list[Batch]:
+        """Return the test batches of `task`."""
+
+    def evaluate(self, network: Network, task: Task) -> dict[str, float]:
+        """Return the metrics of `network` on the test batches of `task`."""
+
+
+class Probe(Protocol):
+    """A function of a trained run and its own options. It yields nothing where it has no say."""
+
+    def __call__(self, subject: Subject, **options: Any) -> Iterable[Measurement]: ...

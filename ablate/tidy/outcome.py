@@ -1,0 +1,66 @@
+"""The rule that turns a curve into an outcome. Training, sweeps and reports all use this one."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, PositiveInt
+
+Outcome = Literal["solved", "unsolved", "diverged", "missing"]
+
+EVALUATIONS_TO_SOLVE = 3
+LOSSES = ("train_loss", "loss")
+
+
+class Goal(BaseModel):
+    """How a study judges the runs of one task."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    metric: str
+    direction: Literal["min", "max"]
+    threshold: float | None  # None: runs spend the budget and are scored by their last value
+    worst: float | None = None  # the score of a diverged run
+    budget: PositiveInt
+    eval_every: PositiveInt
+    stop_when_solved: bool = True
+
+    def is_met(self, value: float) -> bool:
+        if self.threshold is None:
+            return False
+        return value <= self.threshold if self.direction == "min" else value >= self.threshold
+
+
+class Judgement(NamedTuple):
+    outcome: Outcome
+    steps: int  # the last evaluation that the study counts; 0 if there is none
+    solved_step: int | None
+    final: float  # the goal's metric at `steps`; NaN if diverged or never evaluated
+
+
+def judge(curve: Iterable[Mapping[str, float]], goal: Goal) -> Judgement:
+    """Judge evaluations, given in order of `step`, as far as the goal's own stop."""
+    steps, final, streak_start, streak = 0, math.nan, 0, 0
+    solved_step = None
+    for row in curve:
+        if row["step"] > goal.budget:
+            break
+        steps = int(row["step"])
+        if not all(math.isfinite(row.get(loss, 0.0)) for loss in LOSSES):
+            return Judgement("diverged", steps, None, math.nan)
+        if goal.metric not in row:
+            continue
+        final = row[goal.metric]
+        off_grid = steps == goal.budget and steps % goal.eval_every != 0
+        if solved_step is None and not off_grid:
+            streak = streak + 1 if goal.is_met(final) else 0
+            if streak == 1:
+                streak_start = steps
+            if streak == EVALUATIONS_TO_SOLVE:
+                solved_step = streak_start
+                if goal.stop_when_solved:
+                    return Judgement("solved", steps, solved_step, final)
+    else:
+        if steps < goal.budget:
+            return Judgement("missing", steps, None, final)
+    return Judgement("unsolved" if solved_step is None else "solved", steps, solved_step, final)

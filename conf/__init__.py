@@ -1,0 +1,1 @@
+"""Hydra's config groups, installed as `ablate.conf`."""

@@ -1,0 +1,1 @@
+"""The built-in tasks, one per module. Importing this package does not import torch."""
