@@ -1,1 +1,1 @@
-"""The built-in tasks, one per module. Importing this package does not import torch."""
+"""The built-in tasks, one module each. Importing this package does not import torch."""
