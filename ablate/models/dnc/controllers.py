@@ -1,0 +1,58 @@
+"""The networks that steer the memory. Each maps (input, state) to (output, next state)."""
+
+import torch
+from torch import Tensor, nn
+
+from ablate.models.building import Streams, linear
+
+
+class LSTMController(nn.Module):
+    """LSTM layers that each see the input and the layer below. Their outputs are concatenated."""
+
+    def __init__(self, input_size: int, hidden_size: int, layers: int, streams: Streams) -> None:
+        super().__init__()
+        self.hidden_size = hidden_size
+        self.output_size = layers * hidden_size
+        widths = [input_size] + [input_size + hidden_size] * (layers - 1)
+        self.layers = nn.ModuleList(
+            linear(*streams.lstm(f"controller.{depth}", width, hidden_size))
+            for depth, width in enumerate(widths)
+        )
+
+    def initial_state(self, like: Tensor) -> tuple[Tensor, ...]:
+        """Return zero outputs and cells, each [layers, batch, hidden], for the batch `like`."""
+        shape = (len(self.layers), len(like), self.hidden_size)
+        return like.new_zeros(shape), like.new_zeros(shape)
+
+    def forward(self, x: Tensor, state: tuple[Tensor, ...]) -> tuple[Tensor, tuple[Tensor, ...]]:
+        outputs: list[Tensor] = []
+        cells = []
+        for layer, hidden, cell in zip(self.layers, *state, strict=True):
+            gates = layer(torch.cat([x, *outputs[-1:], hidden], -1))
+            input_gate, forget_gate, candidate, output_gate = gates.chunk(4, -1)
+            cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()
+            outputs.append(output_gate.sigmoid() * cell.tanh())
+            cells.append(cell)
+        return torch.cat(outputs, -1), (torch.stack(outputs), torch.stack(cells))
+
+
+class FeedForwardController(nn.Module):
+    """ReLU layers with no state, so that whatever is remembered is in the memory."""
+
+    def __init__(self, input_size: int, hidden_size: int, layers: int, streams: Streams) -> None:
+        super().__init__()
+        self.output_size = hidden_size
+        widths = [input_size] + [hidden_size] * (layers - 1)
+        gain = nn.init.calculate_gain("relu")
+        self.layers = nn.ModuleList(
+            linear(gain * streams.xavier(f"controller.{depth}", hidden_size, width))
+            for depth, width in enumerate(widths)
+        )
+
+    def initial_state(self, like: Tensor) -> tuple[Tensor, ...]:
+        return ()
+
+    def forward(self, x: Tensor, state: tuple[Tensor, ...]) -> tuple[Tensor, tuple[Tensor, ...]]:
+        for layer in self.layers:
+            x = layer(x).relu()
+        return x, state

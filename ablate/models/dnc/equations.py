@@ -1,0 +1,100 @@
+"""The DNC's memory, one function per equation. This is the specification of the fused kernel.
+
+Shapes use B for the batch, N for cells, W for the word size and R for heads.
+"""
+
+import torch
+from torch import Tensor
+from torch.linalg import vector_norm
+from torch.nn.functional import softplus
+
+EPSILON = 1e-6
+INTERFACE_LIMIT = 20.0  # interface values are clamped to plus or minus this before activation
+
+
+def oneplus(x: Tensor) -> Tensor:
+    return 1 + softplus(x)
+
+
+def lookup(memory: Tensor, keys: Tensor, strengths: Tensor, masks: Tensor) -> Tensor:
+    """Weigh the cells by their masked cosine similarity to each key.
+
+    memory [B, N, W], keys [B, R, W], strengths [B, R], masks broadcast to [B, R, N, W]
+    -> [B, R, N]
+    """
+    keys = keys[:, :, None] * masks
+    words = memory[:, None] * masks
+    # Epsilon is added to the product, so a cell that de-allocation has emptied matches nothing.
+    norms = vector_norm(keys, dim=-1) * vector_norm(words, dim=-1) + EPSILON
+    similarity: Tensor = (keys * words).sum(-1) / norms
+    return (strengths[..., None] * similarity).softmax(-1)
+
+
+def retention(free_gates: Tensor, read_weights: Tensor) -> Tensor:
+    """How much of each cell no head frees. [B, R], [B, R, N] -> [B, N]"""
+    return (1 - free_gates[..., None] * read_weights).prod(1)
+
+
+def usage(previous: Tensor, write_weights: Tensor, retention: Tensor) -> Tensor:
+    """Raised by the last write, through which no gradient flows, and lowered by freeing. [B, N]"""
+    return (previous + write_weights.detach() * (1 - previous)) * retention
+
+
+def allocation(usage: Tensor) -> Tensor:
+    """Offer the cells from the least used upwards, ties by index. [B, N] -> [B, N]"""
+    used, order = (usage * (1 - EPSILON) + EPSILON).sort(dim=-1, stable=True)
+    all_earlier_used = torch.cat([torch.ones_like(used[:, :1]), used[:, :-1]], -1).cumprod(-1)
+    return torch.zeros_like(usage).scatter(-1, order, (1 - used) * all_earlier_used)
+
+
+def write_weights(
+    allocation: Tensor, content: Tensor, allocation_gate: Tensor, write_gate: Tensor
+) -> Tensor:
+    """Blend free cells with matching cells. [B, N], [B, N], [B, 1], [B, 1] -> [B, N]"""
+    return write_gate * (allocation_gate * allocation + (1 - allocation_gate) * content)
+
+
+def deallocate(memory: Tensor, retention: Tensor) -> Tensor:
+    """Switch D: wipe what was freed. [B, N, W], [B, N] -> [B, N, W]"""
+    return memory * retention[..., None]
+
+
+def write(memory: Tensor, weights: Tensor, erase: Tensor, vector: Tensor) -> Tensor:
+    """Erase, then add. [B, N, W], [B, N], [B, W], [B, W] -> [B, N, W]"""
+    weights = weights[..., None]
+    return memory * (1 - weights * erase[:, None]) + weights * vector[:, None]
+
+
+def links(previous: Tensor, precedence: Tensor, write_weights: Tensor) -> Tensor:
+    """[i, j] is how far cell i was written just after cell j. [B, N, N], [B, N], [B, N]"""
+    written_i, written_j = write_weights[:, :, None], write_weights[:, None]
+    updated = (1 - written_i - written_j) * previous + written_i * precedence[:, None]
+    diagonal = torch.eye(previous.shape[-1], dtype=torch.bool, device=previous.device)
+    return updated.masked_fill(diagonal, 0)
+
+
+def precedence(previous: Tensor, write_weights: Tensor) -> Tensor:
+    """How far each cell was the last one written. [B, N], [B, N] -> [B, N]"""
+    return (1 - write_weights.sum(-1, keepdim=True)) * previous + write_weights
+
+
+def follow(links: Tensor, read_weights: Tensor) -> tuple[Tensor, Tensor]:
+    """The cells written after, and before, those last read. [B, N, N], [B, R, N] -> [B, R, N]"""
+    return read_weights @ links.mT, read_weights @ links
+
+
+def sharpen(weights: Tensor, sharpness: Tensor) -> Tensor:
+    """Switch S: raise to a power and normalise. [B, R, N], [B, R] -> [B, R, N]"""
+    shifted = weights + EPSILON
+    powers = (shifted / shifted.amax(-1, keepdim=True)) ** sharpness[..., None]
+    return powers / powers.sum(-1, keepdim=True)
+
+
+def read_weights(modes: Tensor, backward: Tensor, content: Tensor, forward: Tensor) -> Tensor:
+    """Blend the three ways to address. modes [B, R, 3], the others [B, R, N] -> [B, R, N]"""
+    return modes[..., 0:1] * backward + modes[..., 1:2] * content + modes[..., 2:3] * forward
+
+
+def read(memory: Tensor, read_weights: Tensor) -> Tensor:
+    """[B, N, W], [B, R, N] -> [B, R, W]"""
+    return read_weights @ memory

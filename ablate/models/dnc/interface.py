@@ -1,0 +1,90 @@
+"""The interface: the named values with which the controller steers the memory."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import NamedTuple, TypeAlias
+
+import torch
+from torch import Tensor, nn
+
+from ablate.models.building import Streams, linear, xavier_bound
+from ablate.models.dnc.equations import INTERFACE_LIMIT, oneplus
+
+Fields: TypeAlias = Mapping[str, Tensor]  # one step's activated values, each [batch, *shape]
+
+
+class Field(NamedTuple):
+    """One part of the interface: its shape for one sample, and its activation, if any."""
+
+    shape: tuple[int, ...]
+    activation: Callable[[Tensor], Tensor] | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+def plain_fields(word_size: int, read_heads: int) -> dict[str, Field]:
+    return {
+        "write_key": Field((word_size,)),
+        "write_vector": Field((word_size,)),
+        "read_keys": Field((read_heads, word_size)),
+        "erase_vector": Field((word_size,), torch.sigmoid),
+        "free_gates": Field((read_heads,), torch.sigmoid),
+        "allocation_gate": Field((1,), torch.sigmoid),
+        "write_gate": Field((1,), torch.sigmoid),
+        "write_strength": Field((1,), oneplus),
+        "read_strengths": Field((read_heads,), oneplus),
+        "read_modes": Field((read_heads, 3), partial(torch.softmax, dim=-1)),
+    }
+
+
+def masking_fields(word_size: int, read_heads: int, floor: float) -> dict[str, Field]:
+    activation = partial(_floored_sigmoid, floor=floor)
+    return {
+        "write_mask": Field((word_size,), activation),
+        "read_masks": Field((read_heads, word_size), activation),
+    }
+
+
+def sharpness_fields(read_heads: int) -> dict[str, Field]:
+    return {
+        "forward_sharpness": Field((read_heads,), oneplus),
+        "backward_sharpness": Field((read_heads,), oneplus),
+    }
+
+
+def _floored_sigmoid(x: Tensor, floor: float) -> Tensor:
+    return floor + (1 - floor) * x.sigmoid()
+
+
+class Interface(nn.Module):
+    """One linear map of the controller's output, cut into named fields."""
+
+    def __init__(
+        self, fields: Mapping[str, Field], hidden_size: int, plain_width: int, streams: Streams
+    ) -> None:
+        super().__init__()
+        self.fields = dict(fields)
+        # The plain DNC's bound for every variant, so that a switch changes no other field's start.
+        bound = xavier_bound(plain_width, hidden_size)
+        blocks = [
+            streams.uniform(f"interface.{name}", field.size, hidden_size, bound)
+            for name, field in fields.items()
+        ]
+        self.linear = linear(torch.cat(blocks))
+
+    def split(self, values: Tensor, dim: int) -> dict[str, Tensor]:
+        """Cut outputs (`dim=-1`), or the weight or the bias (`dim=0`), into a view per field."""
+        sizes = [field.size for field in self.fields.values()]
+        return dict(zip(self.fields, values.split(sizes, dim), strict=True))
+
+    def forward(self, hidden: Tensor) -> Fields:
+        clamped = self.linear(hidden).clamp(-INTERFACE_LIMIT, INTERFACE_LIMIT)
+        activated = {}
+        for name, values in self.split(clamped, -1).items():
+            shape, activation = self.fields[name]
+            values = values.unflatten(-1, shape)
+            activated[name] = values if activation is None else activation(values)
+        return activated

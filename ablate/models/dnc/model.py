@@ -1,0 +1,244 @@
+"""The DNC as an `nn.Module`: its options, and one step as a sequence of overridable stages."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from ablate.errors import InputError, suggest
+from ablate.models.building import Streams, linear, require_positive
+from ablate.models.dnc import equations
+from ablate.models.dnc.controllers import FeedForwardController, LSTMController
+from ablate.models.dnc.interface import (
+    Field,
+    Fields,
+    Interface,
+    masking_fields,
+    plain_fields,
+    sharpness_fields,
+)
+from ablate.models.dnc.state import State
+
+_CONTROLLERS: dict[str, type[LSTMController | FeedForwardController]] = {
+    "lstm": LSTMController,
+    "feedforward": FeedForwardController,
+}
+
+
+class DNC(nn.Module):
+    """A differentiable neural computer with the three switches of Csordás and Schmidhuber (2019).
+
+    Args:
+        hidden_size: units in each layer of the controller.
+        cells: rows of the memory. No weight depends on it.
+        word_size: numbers in each cell.
+        masking: switch M, a learned mask on both sides of every content lookup.
+        sharpness: switch S, a learned exponent on the link distributions.
+        deallocation: switch D, freed cells lose their content.
+        mask_floor: the smallest value of a mask under M.
+        backend: see `use_backend`.
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        output_size: int,
+        *,
+        hidden_size: int = 32,
+        cells: int = 16,
+        word_size: int = 16,
+        read_heads: int = 1,
+        controller: Literal["lstm", "feedforward"] = "lstm",
+        layers: int = 1,
+        masking: bool = False,
+        sharpness: bool = False,
+        deallocation: bool = False,
+        mask_floor: float = 0.0,
+        backend: Literal["auto", "fused", "reference"] = "auto",
+    ) -> None:
+        super().__init__()
+        require_positive(input_size=input_size, output_size=output_size, hidden_size=hidden_size)
+        require_positive(cells=cells, word_size=word_size, read_heads=read_heads, layers=layers)
+        if controller not in _CONTROLLERS:
+            raise InputError(f"No controller {controller!r}. {suggest(controller, _CONTROLLERS)}")
+        if not 0 <= mask_floor < 1:
+            raise InputError(f"mask_floor must be at least 0 and below 1, not {mask_floor}.")
+        self.input_size, self.output_size, self.hidden_size = input_size, output_size, hidden_size
+        self.cells, self.word_size, self.read_heads = cells, word_size, read_heads
+        self.masking, self.sharpness, self.deallocation = masking, sharpness, deallocation
+        self.mask_floor = mask_floor
+
+        streams = Streams()
+        read_size = read_heads * word_size
+        self.controller = _CONTROLLERS[controller](
+            input_size + read_size, hidden_size, layers, streams
+        )
+        width = self.controller.output_size
+        plain_width = sum(field.size for field in plain_fields(word_size, read_heads).values())
+        self.interface = Interface(self.interface_fields(), width, plain_width, streams)
+        from_hidden = streams.xavier("output.hidden", output_size, width)
+        from_reads = streams.xavier("output.reads", output_size, read_size)
+        self.output = linear(torch.cat([from_hidden, from_reads], 1))
+
+        self._compiled_step: Callable[[DNC, Tensor, State], tuple[State, Fields]] | None = None
+        self._requested_backend = backend
+
+    def use_backend(self, requested: str) -> Literal["fused", "reference"]:
+        """Choose the implementation, and return the one that will run."""
+        return "reference"
+
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """Apply `torch.compile` to one step; the whole loop would be compiled once per length."""
+        self._compiled_step = torch.compile(type(self).step, *args, **kwargs)
+
+    def forward(self, inputs: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """Map inputs [batch, time, input_size] to logits [batch, time, output_size].
+
+        `lengths` [batch] counts the steps before each sequence's padding, where outputs are zero.
+        """
+        self._check(inputs, lengths)
+        outputs = torch.stack([self.emit(state) for state, _ in self._unroll(inputs)], 1)
+        if lengths is None:
+            return outputs
+        steps = torch.arange(inputs.shape[1], device=inputs.device)
+        return outputs.masked_fill((steps >= lengths.to(steps.device)[:, None])[..., None], 0)
+
+    def trace(self, inputs: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """Return the outputs, and each interface field and part of `State` as [batch, time, ...].
+
+        It always runs the reference.
+        """
+        self._check(inputs, None)
+        outputs, steps = [], []
+        for state, fields in self._unroll(inputs):
+            outputs.append(self.emit(state))
+            steps.append({**fields, **state.traced()})
+        trace = {name: torch.stack([step[name] for step in steps], 1) for name in steps[0]}
+        return torch.stack(outputs, 1), trace
+
+    def interface_fields(self) -> dict[str, Field]:
+        """Name what the controller emits. Called once, by the constructor."""
+        fields = plain_fields(self.word_size, self.read_heads)
+        if self.masking:
+            fields |= masking_fields(self.word_size, self.read_heads, self.mask_floor)
+        if self.sharpness:
+            fields |= sharpness_fields(self.read_heads)
+        return fields
+
+    def initial_state(self, inputs: Tensor) -> State:
+        """Return the state before the first step of `inputs`: all zeros."""
+
+        def zeros(*shape: int) -> Tensor:
+            return inputs.new_zeros(len(inputs), *shape)
+
+        cells, heads = self.cells, self.read_heads
+        per_cell = "retention usage allocation write_content write_weights precedence"
+        per_head = "forward_raw backward_raw forward_weights backward_weights read_content"
+        return State(
+            controller=self.controller.initial_state(inputs),
+            hidden=zeros(self.controller.output_size),
+            memory=zeros(cells, self.word_size),
+            links=zeros(cells, cells),
+            read_weights=zeros(heads, cells),
+            reads=zeros(heads, self.word_size),
+            extra={},
+            **{name: zeros(cells) for name in per_cell.split()},
+            **{name: zeros(heads, cells) for name in per_head.split()},
+        )
+
+    def step(self, x: Tensor, state: State) -> tuple[State, Fields]:
+        """Advance by the input x [batch, input_size]."""
+        state = self.control(state, x)
+        fields = self.interface(state.hidden)
+        for stage in (self.allocate, self.address, self.write, self.link, self.follow, self.read):
+            state = stage(state, fields)
+        return state, fields
+
+    def control(self, state: State, x: Tensor) -> State:
+        """Run the controller on the input and the last reads."""
+        seen = torch.cat([x, state.reads.flatten(1)], -1)
+        hidden, controller = self.controller(seen, state.controller)
+        return state._replace(hidden=hidden, controller=controller)
+
+    def allocate(self, state: State, fields: Fields) -> State:
+        """Free what was read, and find the least used cells."""
+        retention = equations.retention(fields["free_gates"], state.read_weights)
+        usage = equations.usage(state.usage, state.write_weights, retention)
+        allocation = equations.allocation(usage)
+        return state._replace(retention=retention, usage=usage, allocation=allocation)
+
+    def address(self, state: State, fields: Fields) -> State:
+        """Choose where to write."""
+        key = fields["write_key"][:, None]
+        mask = fields["write_mask"][:, None, None] if self.masking else key.new_ones(())
+        content = self.lookup(state, key, fields["write_strength"], mask)[:, 0]
+        weights = equations.write_weights(
+            state.allocation, content, fields["allocation_gate"], fields["write_gate"]
+        )
+        return state._replace(write_content=content, write_weights=weights)
+
+    def write(self, state: State, fields: Fields) -> State:
+        """Change the memory."""
+        memory = state.memory
+        if self.deallocation:
+            memory = equations.deallocate(memory, state.retention)
+        erase, vector = fields["erase_vector"], fields["write_vector"]
+        return state._replace(memory=equations.write(memory, state.write_weights, erase, vector))
+
+    def link(self, state: State, fields: Fields) -> State:
+        """Record the order of writes."""
+        return state._replace(
+            links=equations.links(state.links, state.precedence, state.write_weights),
+            precedence=equations.precedence(state.precedence, state.write_weights),
+        )
+
+    def follow(self, state: State, fields: Fields) -> State:
+        """Move each head's last read weights one write forwards, and one backwards."""
+        forward, backward = equations.follow(state.links, state.read_weights)
+        state = state._replace(forward_raw=forward, backward_raw=backward)
+        if self.sharpness:
+            forward = equations.sharpen(forward, fields["forward_sharpness"])
+            backward = equations.sharpen(backward, fields["backward_sharpness"])
+        return state._replace(forward_weights=forward, backward_weights=backward)
+
+    def read(self, state: State, fields: Fields) -> State:
+        """Choose where to read, and read."""
+        keys = fields["read_keys"]
+        masks = fields["read_masks"][:, :, None] if self.masking else keys.new_ones(())
+        content = self.lookup(state, keys, fields["read_strengths"], masks)
+        weights = equations.read_weights(
+            fields["read_modes"], state.backward_weights, content, state.forward_weights
+        )
+        reads = equations.read(state.memory, weights)
+        return state._replace(read_content=content, read_weights=weights, reads=reads)
+
+    def lookup(self, state: State, keys: Tensor, strengths: Tensor, masks: Tensor) -> Tensor:
+        """Address by content, for both writing and reading. Shapes as in `equations.lookup`."""
+        return equations.lookup(state.memory, keys, strengths, masks)
+
+    def emit(self, state: State) -> Tensor:
+        """Return the step's logits [batch, output_size]."""
+        logits: Tensor = self.output(torch.cat([state.hidden, state.reads.flatten(1)], -1))
+        return logits
+
+    def _unroll(self, inputs: Tensor) -> Iterator[tuple[State, Fields]]:
+        compiled = self._compiled_step
+        state = self.initial_state(inputs)
+        for x in inputs.unbind(1):
+            state, fields = self.step(x, state) if compiled is None else compiled(self, x, state)
+            yield state, fields
+
+    def _check(self, inputs: Tensor, lengths: Tensor | None) -> None:
+        if inputs.ndim != 3 or inputs.shape[2] != self.input_size or 0 in inputs.shape:
+            raise InputError(
+                f"The DNC takes inputs of shape [batch, time, {self.input_size}] with at least "
+                f"one step, not {list(inputs.shape)}."
+            )
+        if lengths is None:
+            return
+        batch, time, _ = inputs.shape
+        if lengths.shape != (batch,) or lengths.is_floating_point():
+            raise InputError(f"lengths must hold {batch} whole numbers, one per sequence.")
+        if not all(0 <= length <= time for length in lengths.tolist()):
+            raise InputError(f"lengths must lie between 0 and {time}, not {lengths.tolist()}.")

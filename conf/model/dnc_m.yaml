@@ -1,0 +1,3 @@
+defaults: [dnc, _self_]
+
+masking: true

@@ -1,0 +1,4 @@
+defaults: [dnc, _self_]
+
+masking: true
+deallocation: true

@@ -1,0 +1,5 @@
+defaults: [dnc, _self_]
+
+masking: true
+sharpness: true
+deallocation: true
