@@ -1,11 +1,11 @@
 """A study as a report needs it: names, design and goals, with no model or training settings."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
-from ablate.tidy.claims import Claim, Published
+from ablate.tidy.claims import Claim, Published, Text
 from ablate.tidy.outcome import Goal
 
 Design = Literal["factorial", "leave_one_out", "add_one", "none"]
@@ -40,6 +40,16 @@ class Ladder(_Record):
     rungs: dict[str, float]  # task -> its number
 
 
+class Parts(_Record):
+    """How a report presents the parts of a task's metric: `error/1`, `error/2` ..."""
+
+    label: str = "Part"
+    names: dict[Text, str] = {}  # part -> what to call it
+    unit: str = ""
+    decimals: NonNegativeInt | None = None  # three significant digits by default
+    pass_mark: float | None = None  # a part that ends worse than this has failed
+
+
 class Plan(_Record):
     """Stored as `study.yaml` beside a report's tables."""
 
@@ -56,6 +66,8 @@ class Plan(_Record):
     excluded: list[tuple[str, str]] = []  # (variant, task) pairs that the study leaves out
     probes: dict[str, ProbeDisplay] = {}
     ladder: Ladder | None = None
+    parts: dict[str, Parts] = {}  # by task
+    looser_thresholds: dict[str, float] = {}  # by task, for the check of robustness
     claims: list[Claim] = []
     published: list[Published] = []
     command: str = ""  # the command line that reproduces the study
@@ -68,3 +80,31 @@ class Plan(_Record):
                 for variant in self.variants:
                     if (variant.name, task) not in excluded:
                         yield variant.name, task, seed
+
+    def variants_of(self, task: str) -> list[str]:
+        """Return the names of the variants that the study runs on `task`."""
+        excluded = set(self.excluded)
+        return [variant.name for variant in self.variants if (variant.name, task) not in excluded]
+
+    def design_of(self, task: str) -> dict[tuple[str, ...], str]:
+        """Return the design's variants on `task`, keyed by their level of each factor."""
+        present = set(self.variants_of(task))
+        return {
+            tuple(variant.levels[factor] for factor in self.factors): variant.name
+            for variant in self.variants
+            if variant.levels and variant.name in present
+        }
+
+    def switch_pairs(
+        self, task: str, switch: str, given: Mapping[str, str]
+    ) -> list[tuple[str, str]]:
+        """Return the (on, off) variants that differ in `switch` alone and agree with `given`."""
+        design = self.design_of(task)
+        off, on = self.factors[switch]
+        pairs = []
+        for key, name in design.items():
+            levels = dict(zip(self.factors, key, strict=True))
+            twin = design.get(tuple((levels | {switch: off}).values()))
+            if levels[switch] == on and twin is not None and given.items() <= levels.items():
+                pairs.append((name, twin))
+        return pairs
