@@ -1,0 +1,1 @@
+"""One run: building it, stepping it, evaluating it and picking it up again."""

@@ -1,0 +1,39 @@
+# The settings of one run. A study overrides them for each of its cells.
+defaults:
+  - _self_
+  - model: dnc
+  - task: repeat_copy
+  - optimizer: rmsprop
+  - schedule: constant
+  - override hydra/job_logging: none
+
+seed: 0
+train:
+  steps: ${oc.select:task.hints.steps,1000} # the budget
+  batch_size: ${oc.select:task.hints.batch_size,16}
+  eval_every: ${oc.select:task.hints.eval_every,100}
+  clip_norm: 10.0 # null turns clipping off
+  stop_when_solved: true
+  checkpoint_seconds: 30.0
+
+backend: auto # auto, fused or reference
+device: cpu
+threads: 1
+compile: false # torch.compile, for models that the kernel does not cover
+
+results_dir: results
+stale: ask # rerun or keep, for runs whose code has changed
+
+# Runs have their own folders, so Hydra writes only a multirun's bookkeeping.
+hydra:
+  output_subdir: null
+  job:
+    name: ablate
+    chdir: false
+  run:
+    dir: .
+  sweep:
+    dir: ${results_dir}/multirun/${now:%Y-%m-%d_%H-%M-%S}
+  callbacks:
+    multirun:
+      _target_: ablate.commands.train.Multirun

@@ -1,0 +1,2 @@
+# Worker processes on this machine; `workers=` says how many.
+name: local

@@ -1,0 +1,13 @@
+# A Slurm job array. Each job trains its cells with `cpus / threads` workers.
+name: slurm
+partition: null
+account: null
+minutes: 240 # a job that reaches this limit is requeued, and resumes
+memory_gb: null
+cpus: 1
+gpus: 0
+cells_per_job: 4
+array_width: 32 # jobs that may run at once
+wait: true # false returns as soon as the jobs are submitted
+setup: [] # shell lines to run first, such as "module load cuda"
+sbatch: {} # further sbatch options, such as {qos: long}

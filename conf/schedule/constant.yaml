@@ -1,0 +1,2 @@
+_target_: ablate.training.schedules.constant
+warmup: 0

@@ -1,0 +1,4 @@
+_target_: ablate.training.schedules.cosine
+warmup: 0
+horizon: ${train.steps} # so another budget is another run, unless this is set to a number
+floor: 0.0 # the last rate, as a fraction of the first
