@@ -124,12 +124,13 @@ def _load_splits(
     path: str | Path, subset: str, tasks: Sequence[int], validation_fraction: float
 ) -> dict[str, list[Example]]:
     splits: dict[str, list[Example]] = {"train": [], "valid": [], "test": []}
-    for (task, split), file in read_files(path, subset, tasks).items():
+    files = read_files(path, subset, tasks)
+    if validation_fraction and any(part.split == "valid" for part in files):
+        raise InputError(
+            f"The subset {subset} has its own validation files. Set task.validation_fraction=0."
+        )
+    for (task, split), file in files.items():
         examples = [Example(task, story) for story in parse_stories(file)]
-        if validation_fraction and split == "valid":
-            raise InputError(
-                f"The subset {subset} has its own validation files. Set task.validation_fraction=0."
-            )
         if validation_fraction and split == "train":
             kept = len(examples) - math.ceil(round(validation_fraction * len(examples), 6))
             if not kept:

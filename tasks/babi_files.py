@@ -1,5 +1,6 @@
 """Find and read bAbI's files, in a folder or an archive. Nothing here downloads or needs torch."""
 
+import gzip
 import hashlib
 import re
 import tarfile
@@ -110,7 +111,7 @@ def _read_sources(
     try:
         read = _read_zip if archive.suffix.lower() == ".zip" else _read_tar
         return read(archive, subset, tasks)
-    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+    except (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError) as error:
         raise InputError(
             f"{archive} is damaged, or is not a tar or zip archive. {_WHAT_TO_GIVE}"
         ) from error

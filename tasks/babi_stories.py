@@ -8,11 +8,10 @@ from ablate.errors import InputError
 from ablate.tasks.babi_files import TextFile
 
 _TEXT = r"\w[\w \xa0,'-]*"
-_ANSWER_WORD = (
-    r"[^\W\d][\w'-]*"  # never a number, or a lost answer would pass for a supporting fact
-)
+# An answer is never a number, or a supporting fact would pass for an answer that is missing.
+_ANSWER_WORD = r"[^\W\d][\w'-]*"
 _STATEMENT = re.compile(rf"{_TEXT}\.")
-_QUESTION = re.compile(rf"({_TEXT}\?)\s*({_ANSWER_WORD}(?:[, ]+{_ANSWER_WORD})*)(?:\s[\s\d]*)?")
+_QUESTION = re.compile(rf"({_TEXT}\?)\s*({_ANSWER_WORD}(?:[,; ]+{_ANSWER_WORD})*)(?:\s[\s\d]*)?")
 _TOKEN = re.compile(r"[\w'-]+|[.?]")
 _FORMAT = (
     "Write a line as '1 Mary went home.' or as '2 Where is Mary?<tab>home<tab>1', "
