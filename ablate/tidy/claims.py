@@ -157,9 +157,9 @@ def _check_claim(claim: Claim, plan: "Plan") -> None:
                 f"{where}: no two variants on {claim.task} differ in {claim.switch} alone at "
                 "those settings. Change `given`, or name two variants."
             )
-    elif claim.expect != "best" and claim.value is None:
-        if claim.variant == (claim.against or plan.reference):
-            raise InputError(f"{where} compares {claim.variant} with itself. Set `against`.")
+    has_one_rival = claim.expect != "best" and claim.value is None
+    if has_one_rival and claim.variant == (claim.against or plan.reference):
+        raise InputError(f"{where} compares {claim.variant} with itself. Set `against`.")
 
     if claim.probe is None and plan.tasks[claim.task].threshold is not None:
         if claim.expect in ("higher", "lower"):

@@ -1,10 +1,18 @@
 """A study's results in memory: its plan and three tidy tables."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, cast
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from ablate.tidy.plan import Plan
+
+Cell = tuple[str, str, int]
+Floats = NDArray[np.float64]
 
 CELL = ["variant", "task", "seed"]
 CURVE_COLUMNS = [*CELL, "step", "metric", "value"]
@@ -24,6 +32,15 @@ RUN_COLUMNS = [
     "versions",  # such as "ablate 0.1.0, python 3.11.7, torch 2.13.0"
     "git_commit",
 ]
+WHOLE_COLUMNS = {"seed", "step", "steps"}
+REAL_COLUMNS = {"value", "x", "solved_step", "final", "parameters", "seconds_per_step"}
+
+
+class Trace(NamedTuple):
+    """One metric of one run, in order of step."""
+
+    steps: NDArray[np.int64]
+    values: Floats
 
 
 @dataclass(frozen=True)
@@ -34,3 +51,59 @@ class Results:
     runs: pd.DataFrame
     curves: pd.DataFrame
     measurements: pd.DataFrame
+
+    @cached_property
+    def traces(self) -> dict[Cell, dict[str, Trace]]:
+        """The curves as arrays, by cell and metric."""
+        return split_curves(self.curves)
+
+    def canonical(self) -> "Results":
+        """Return the same results with fixed types and order, wherever they were read from."""
+        return Results(
+            self.plan,
+            self._in_order(self.runs, RUN_COLUMNS, []),
+            self._in_order(self.curves, CURVE_COLUMNS, ["step", "metric"]),
+            self._in_order(self.measurements, MEASUREMENT_COLUMNS, []),
+        )
+
+    def _in_order(self, table: pd.DataFrame, columns: list[str], within: list[str]) -> pd.DataFrame:
+        places = {
+            "task": {name: place for place, name in enumerate(self.plan.tasks)},
+            "variant": {variant.name: place for place, variant in enumerate(self.plan.variants)},
+        }
+        return with_types(table, columns).sort_values(
+            ["task", "variant", "seed", *within],
+            key=lambda column: column.map(places[column.name]) if column.name in places else column,
+            ignore_index=True,
+        )
+
+
+def with_types(table: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
+    """Return `columns` of `table`, each with its usual type. Those it lacks come back empty."""
+    typed: dict[str, pd.Series[Any]] = {}
+    for name, column in table.reindex(columns=columns).items():
+        if name in WHOLE_COLUMNS:
+            typed[name] = column.astype("int64")
+        elif name in REAL_COLUMNS:
+            typed[name] = column.astype("Float64").astype("float64")
+        elif name == "stale":
+            typed[name] = column.isin([True])
+        else:
+            typed[str(name)] = column.astype(str).where(column.notna(), "")
+    return pd.DataFrame(typed)
+
+
+def split_curves(curves: pd.DataFrame) -> dict[Cell, dict[str, Trace]]:
+    steps = curves["step"].to_numpy(dtype=np.int64)
+    values = curves["value"].to_numpy(dtype=np.float64)
+    traces: dict[Cell, dict[str, Trace]] = {}
+    for key, rows in curves.groupby([*CELL, "metric"], sort=False, observed=True).indices.items():
+        variant, task, seed, metric = cast(tuple[str, str, int, str], key)
+        in_order = np.asarray(rows)[np.argsort(steps[rows])]
+        trace = Trace(steps[in_order], values[in_order])
+        traces.setdefault((variant, task, int(seed)), {})[metric] = trace
+    return traces
+
+
+def cells_of(table: pd.DataFrame) -> list[Cell]:
+    return list(zip(*(table[column].tolist() for column in CELL), strict=True))

@@ -1,0 +1,132 @@
+"""Results from a table of curves alone, wherever it was made."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+
+import pandas as pd
+
+from ablate.errors import InputError, suggest
+from ablate.tidy.outcome import LOSSES, Goal, Judgement, judge
+from ablate.tidy.plan import Plan
+from ablate.tidy.results import (
+    CELL,
+    CURVE_COLUMNS,
+    Cell,
+    Results,
+    Trace,
+    cells_of,
+    split_curves,
+    with_types,
+)
+
+
+def results_from_curves(curves: pd.DataFrame, plan: Plan) -> Results:
+    """Judge every run in a frame of variant, task, seed, step, metric and value.
+
+    Seeds that the plan lacks are added to it. Cells with no curve are missing.
+    """
+    if missing := [name for name in CURVE_COLUMNS if name not in curves]:
+        raise InputError(f"missing columns {', '.join(missing)}. Add them to the curves.")
+    curves = with_known_names(with_types(curves, CURVE_COLUMNS), plan)
+    _refuse_duplicates(curves)
+    new_seeds = sorted(set(curves["seed"].unique().tolist()) - set(plan.seeds))
+    plan = plan.model_copy(update={"seeds": [*plan.seeds, *new_seeds]})
+
+    traces = split_curves(curves)
+    if unplanned := traces.keys() - set(plan.cells()):
+        variant, task, _ = min(unplanned)
+        raise InputError(f"the study excludes {variant} from {task}. Remove those rows.")
+    runs = judge_cells(plan.cells(), traces, plan.tasks)
+    _require_metrics(runs, traces, plan)
+    ends = curves[CELL].merge(runs[[*CELL, "steps"]], how="left")["steps"]
+    counted = curves[curves["step"].to_numpy() <= ends.to_numpy()]
+    return Results(plan, runs, counted, pd.DataFrame()).canonical()
+
+
+def judge_cells(
+    cells: Iterable[Cell], traces: Mapping[Cell, Mapping[str, Trace]], goals: Mapping[str, Goal]
+) -> pd.DataFrame:
+    """Return each cell's outcome, steps, solved_step and final under its task's goal."""
+    rows = [(*cell, *_judge_traces(traces.get(cell, {}), goals[cell[1]])) for cell in cells]
+    columns = [*CELL, *Judgement._fields]
+    return with_types(pd.DataFrame(rows, columns=columns), columns)
+
+
+def _judge_traces(traces: Mapping[str, Trace], goal: Goal) -> Judgement:
+    evaluations: dict[int, dict[str, float]] = defaultdict(dict)
+    for metric in traces.keys() & {goal.metric, *LOSSES}:
+        steps, values = traces[metric]
+        for step, value in zip(steps.tolist(), values.tolist(), strict=True):
+            evaluations[step][metric] = value
+    return judge((evaluations[step] | {"step": step} for step in sorted(evaluations)), goal)
+
+
+def with_known_names(table: pd.DataFrame, plan: Plan) -> pd.DataFrame:
+    """Spell variants, tasks and the metrics that matter as the plan does."""
+    known = {"variant": [variant.name for variant in plan.variants], "task": list(plan.tasks)}
+    for kind, names in known.items():
+        spelled = _respell(table[kind], names)
+        if (unknown := ~spelled.isin(names)).any():
+            row, name = unknown.idxmax(), table[kind][unknown].iloc[0]
+            raise InputError(
+                f"row {row}: {name!r} is not a {kind} of the study {plan.study}. "
+                + suggest(name, names)
+            )
+        table = table.assign(**{kind: spelled})
+    if "metric" not in table:
+        return table
+    goals = [goal.metric for goal in plan.tasks.values()]
+    return table.assign(metric=_respell(table["metric"], {*goals, *LOSSES}))
+
+
+def _respell(column: "pd.Series[str]", known: Collection[str]) -> "pd.Series[str]":
+    """Forgive spacing and letter case, wherever that leaves one known name to choose."""
+    alike = defaultdict(list)
+    for name in known:
+        alike[_fold(name)].append(name)
+
+    def spell(cell: str) -> str:
+        if cell in known:
+            return cell
+        head, slash, part = cell.strip().partition("/")
+        for candidates, tail in ((alike[_fold(cell)], ""), (alike[_fold(head)], slash + part)):
+            if len(candidates) == 1:
+                return candidates[0] + tail
+        return cell.strip()
+
+    return column.map({cell: spell(cell) for cell in column.unique()}).astype(str)
+
+
+def _fold(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+
+
+def _refuse_duplicates(curves: pd.DataFrame) -> None:
+    key = [*CELL, "step", "metric"]
+    repeats = curves.duplicated(key)
+    if repeats.any():
+        repeat = curves.loc[repeats, key].iloc[0]
+        first, second = curves.index[(curves[key] == repeat).all(axis="columns")][:2]
+        variant, task, seed, step, metric = repeat
+        raise InputError(
+            f"rows {first} and {second} are duplicates: both give {metric} of {variant} on {task}, "
+            f"seed {seed}, at step {step}. Keep one row for each ({repeats.sum():,} too many)."
+        )
+
+
+def _require_metrics(
+    runs: pd.DataFrame, traces: Mapping[Cell, Mapping[str, Trace]], plan: Plan
+) -> None:
+    """A curve without its task's metric would otherwise pass for one that never solved."""
+    scored_tasks = {task for (_, task, _), run in traces.items() if plan.tasks[task].metric in run}
+    for cell, outcome in zip(cells_of(runs), runs["outcome"], strict=True):
+        variant, task, seed = cell
+        goal, run = plan.tasks[task], traces.get(cell, {})
+        if not run or (goal.metric in run and run[goal.metric].steps[0] <= goal.budget):
+            continue
+        if outcome == "unsolved" or (outcome == "missing" and task not in scored_tasks):
+            raise InputError(
+                f"{variant} on {task}, seed {seed}, has no {goal.metric} within {goal.budget:,} "
+                f"steps, and the study scores that. Its metrics are: {', '.join(run)}."
+            )

@@ -1,0 +1,101 @@
+"""The four files from which a report can be rebuilt."""
+
+from pathlib import Path
+
+import pandas as pd
+import yaml
+from pydantic import ValidationError
+
+from ablate.errors import InputError
+from ablate.tidy.claims import check_claims
+from ablate.tidy.delimited import read_csv, write_csv
+from ablate.tidy.outcome import LOSSES
+from ablate.tidy.plan import Plan
+from ablate.tidy.results import (
+    CELL,
+    CURVE_COLUMNS,
+    MEASUREMENT_COLUMNS,
+    RUN_COLUMNS,
+    Results,
+    with_types,
+)
+
+# A folder is whole only while it holds this file: writers remove it first and add it last.
+PLAN_FILE = "study.yaml"
+
+
+def write_folder(results: Results, folder: Path) -> None:
+    counts = dict.fromkeys(["solved_step", "parameters"], "Int64")
+    write_csv(results.runs.astype(counts), folder / "runs.csv")
+    write_csv(results.curves, folder / "curves.csv", nan="nan")
+    write_csv(results.measurements, folder / "measurements.csv")
+    plan = results.plan.model_dump(mode="json", exclude_defaults=True)
+    text = yaml.safe_dump(
+        {"format_version": results.plan.format_version} | plan,
+        sort_keys=False,
+        allow_unicode=True,
+        default_flow_style=None,
+        width=100,
+    )
+    (folder / PLAN_FILE).write_text(text, encoding="utf-8")
+
+
+def read_folder(folder: Path) -> Results:
+    """Return the folder's contents as written, with no run judged again."""
+    plan = _read_plan(folder)
+    runs = read_csv(folder / "runs.csv", RUN_COLUMNS)
+    runs["stale"] = runs["stale"].str.strip().str.lower().isin(["true", "1"])
+    if (repeats := runs.duplicated(CELL)).any():
+        raise InputError(f"{folder / 'runs.csv'}: row {repeats.idxmax()} repeats a run. Remove it.")
+    measurements = read_csv(folder / "measurements.csv", MEASUREMENT_COLUMNS)
+    return Results(
+        plan,
+        with_types(runs, RUN_COLUMNS),
+        read_curves(folder / "curves.csv"),
+        with_types(measurements, MEASUREMENT_COLUMNS),
+    )
+
+
+def read_curves(path: Path) -> pd.DataFrame:
+    """Read a curves file. An empty value is no evaluation, except for a loss.
+
+    pandas writes NaN as an empty cell, so a loss that is empty to the end of its run has
+    diverged. One that is empty and then comes back might be either, and is refused.
+    """
+    curves = read_csv(path, CURVE_COLUMNS)
+    is_loss = curves["metric"].str.strip().str.lower().str.replace(" ", "_").isin(LOSSES)
+    if (curves["blank"] & is_loss).any():
+        losses = curves[is_loss]
+        known = losses["step"].where(losses["value"].notna())
+        last_known = known.groupby([losses[name] for name in (*CELL, "metric")]).transform("max")
+        never_known = last_known.isna() & losses.duplicated([*CELL, "metric"], keep=False)
+        if (unclear := losses["blank"] & ((losses["step"] < last_known) | never_known)).any():
+            raise InputError(
+                f"{path}: row {unclear.idxmax()} has an empty loss. Write nan if the run diverged "
+                "there, or remove the row if the loss was not measured."
+            )
+    return curves.loc[is_loss | ~curves["blank"], CURVE_COLUMNS]
+
+
+def _read_plan(folder: Path) -> Plan:
+    path = folder / PLAN_FILE
+    if not path.is_file():
+        raise InputError(
+            f"{folder} has no {PLAN_FILE}, so it is not a report folder, or writing it was cut "
+            "short. Name a folder that `ablate report` wrote, or a curves file."
+        )
+    try:
+        content = yaml.safe_load(path.read_bytes())
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if version != Plan.model_fields["format_version"].default:
+        fix = "Upgrade ablate" if isinstance(version, int) else "Name a report folder"
+        raise InputError(f"{path} has format_version {version}, which is unknown here. {fix}.")
+    try:
+        plan = Plan.model_validate(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"{path}: {'.'.join(map(str, first['loc']))}: {first['msg']}.") from None
+    check_claims(plan)
+    return plan

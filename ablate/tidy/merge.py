@@ -1,0 +1,114 @@
+"""Parts of one study, joined into one."""
+
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+
+from ablate.errors import InputError
+from ablate.tidy.plan import Ladder, Plan
+from ablate.tidy.results import CELL, Cell, Results, Trace, cells_of
+
+T = TypeVar("T")
+
+
+def merge_plans(plans: Mapping[str, Plan]) -> Plan:
+    """Unite the plans, given by source. What they share must agree; the first names the study."""
+    first = next(iter(plans.values()))
+
+    def united(kind: str, entries: Iterable[Mapping[str, T]]) -> dict[str, T]:
+        found: dict[str, tuple[str, T]] = {}
+        for source, named in zip(plans, entries, strict=True):
+            for name, entry in named.items():
+                earlier_source, earlier = found.setdefault(name, (source, entry))
+                if earlier != entry:
+                    raise InputError(
+                        f"{earlier_source} and {source} disagree on the {kind} {name}: "
+                        f"({earlier}) against ({entry}). Report them separately, or name the "
+                        "study to judge both by."
+                    )
+        return {name: entry for name, (_, entry) in found.items()}
+
+    every = list(plans.values())
+    united(
+        "study's", (plan.model_dump(include={"design", "factors", "reference"}) for plan in every)
+    )
+    variants = united("variant", ({v.name: v for v in plan.variants} for plan in every))
+    tasks = united("task", (plan.tasks for plan in every))
+    planned = {(name, task) for p in every for task in p.tasks for name in p.variants_of(task)}
+    ladders = [plan.ladder for plan in every if plan.ladder]
+    rungs = united("rung", (plan.ladder.rungs if plan.ladder else {} for plan in every))
+    return first.model_copy(
+        update={
+            "variants": list(variants.values()),
+            "tasks": tasks,
+            "seeds": sorted({seed for plan in every for seed in plan.seeds}),
+            "excluded": [(v, task) for v in variants for task in tasks if (v, task) not in planned],
+            "ladder": Ladder(label=ladders[0].label, rungs=rungs) if ladders else None,
+            "probes": united("probe", (plan.probes for plan in every)),
+            "parts": united("parts of", (plan.parts for plan in every)),
+            "looser_thresholds": united(
+                "looser threshold of", (p.looser_thresholds for p in every)
+            ),
+            "claims": _distinct(claim for plan in every for claim in plan.claims),
+            "published": _distinct(entry for plan in every for entry in plan.published),
+            "command": "\n".join(_distinct(line for p in every for line in p.command.splitlines())),
+        }
+    )
+
+
+def _distinct(items: Iterable[T]) -> list[T]:
+    kept: list[T] = []
+    for item in items:
+        if item not in kept:
+            kept.append(item)
+    return kept
+
+
+def merge_results(parts: Mapping[str, Results], plan: Plan) -> Results:
+    """Take each run from the source that has most of it. Two accounts of one run must agree."""
+    chosen: dict[Cell, tuple[str, str, tuple[bool, int, bool]]] = {}
+    for source, part in parts.items():
+        measured = set(cells_of(part.measurements[CELL].drop_duplicates()))
+        for cell, run_id, outcome, steps in zip(
+            cells_of(part.runs),
+            *(part.runs[c] for c in ("run_id", "outcome", "steps")),
+            strict=True,
+        ):
+            extent = (outcome != "missing", steps, cell in measured)
+            rival, rival_id, rival_extent = chosen.setdefault(cell, (source, run_id, extent))
+            if rival != source and extent[0] and rival_extent[0]:
+                same_settings = run_id == rival_id or "" in (run_id, rival_id)
+                if not (same_settings and _agree(parts[rival].traces[cell], part.traces[cell])):
+                    variant, task, seed = cell
+                    raise InputError(
+                        f"{rival} and {source} hold different runs of {variant} on {task}, "
+                        f"seed {seed}. Leave one source out."
+                    )
+            if extent > rival_extent:
+                chosen[cell] = (source, run_id, extent)
+
+    owners = pd.DataFrame([(*cell, owner[0]) for cell, owner in chosen.items()])
+    owners.columns = pd.Index([*CELL, "source"])
+
+    def gather(table: str) -> pd.DataFrame:
+        return pd.concat(
+            getattr(part, table).merge(owners.loc[owners["source"] == source, CELL])
+            for source, part in parts.items()
+        )
+
+    # A seed of one source and a task of another make cells that neither has.
+    absent = pd.DataFrame([cell for cell in plan.cells() if cell not in chosen], columns=CELL)
+    runs = pd.concat([gather("runs"), absent.assign(outcome="missing", steps=0)], ignore_index=True)
+    return Results(plan, runs, gather("curves"), gather("measurements")).canonical()
+
+
+def _agree(one: Mapping[str, Trace], other: Mapping[str, Trace]) -> bool:
+    """Allow for the digits that a spreadsheet drops, and for one curve going on longer."""
+    for metric in one.keys() & other.keys():
+        _, here, there = np.intersect1d(one[metric].steps, other[metric].steps, return_indices=True)
+        ours, theirs = one[metric].values[here], other[metric].values[there]
+        if not np.allclose(ours, theirs, rtol=1e-6, atol=1e-9, equal_nan=True):
+            return False
+    return True

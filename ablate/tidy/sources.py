@@ -1,0 +1,71 @@
+"""Results read from curves files and from earlier report folders."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from ablate.errors import InputError
+from ablate.tidy.curves import results_from_curves, with_known_names
+from ablate.tidy.folder import read_curves, read_folder
+from ablate.tidy.merge import merge_plans, merge_results
+from ablate.tidy.outcome import Judgement
+from ablate.tidy.plan import Plan
+from ablate.tidy.results import CELL, Results
+
+
+def read_sources(paths: Sequence[Path], plan: Plan | None) -> Results:
+    """Read and merge the sources, judging every curve by `plan`, or else by the folders' own."""
+    if not paths:
+        raise InputError("`source` is empty. Name a curves file or report folders.")
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path} does not exist. Name a curves file or a report folder.")
+    folders = {path: read_folder(path) for path in paths if path.is_dir()}
+    if plan is None:
+        if not folders:
+            raise InputError(f"{paths[0]} does not say which study it belongs to. Add `study=`.")
+        plan = merge_plans({str(path): stored.plan for path, stored in folders.items()})
+
+    parts = {
+        str(path): _from_folder(path, folders.pop(path), plan)
+        if path.is_dir()
+        else _from_file(path, plan)
+        for path in dict.fromkeys(paths)
+    }
+    if len(parts) == 1:
+        return next(iter(parts.values()))
+    seeds = dict.fromkeys(seed for part in parts.values() for seed in part.plan.seeds)
+    return merge_results(parts, plan.model_copy(update={"seeds": list(seeds)}))
+
+
+def _from_file(path: Path, plan: Plan) -> Results:
+    curves = read_curves(path)
+    if curves.empty:
+        raise InputError(f"{path} has a header and no values. Add a row for each evaluation.")
+    with _naming(path):
+        return results_from_curves(curves, plan)
+
+
+def _from_folder(folder: Path, stored: Results, plan: Plan) -> Results:
+    with _naming(folder / "curves.csv"):
+        judged = results_from_curves(stored.curves, plan)
+    with _naming(folder / "runs.csv"):
+        details = with_known_names(stored.runs, plan)
+    with _naming(folder / "measurements.csv"):
+        measurements = with_known_names(stored.measurements, plan)
+
+    verdicts = list(Judgement._fields)
+    runs = judged.runs[CELL + verdicts].merge(details, "left", CELL, suffixes=("", "_stored"))
+    # An unfinished run has a record of its progress, and perhaps no curve to show for it.
+    unfinished = (runs["outcome"] == "missing") & (runs["outcome_stored"] == "missing")
+    for name in ("steps", "final"):
+        runs[name] = runs[name].mask(unfinished, runs[f"{name}_stored"])
+    return Results(judged.plan, runs, judged.curves, measurements).canonical()
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
