@@ -1,0 +1,105 @@
+"""What the curves say over the course of training."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ablate.analysis import stats
+from ablate.tidy.claims import Published
+from ablate.tidy.outcome import Goal
+from ablate.tidy.results import Floats, Results, Trace, cells_of
+
+MOST_POINTS = 500
+NO_TRACE = Trace(np.empty(0, dtype=np.int64), np.empty(0))
+
+
+class Run(NamedTuple):
+    outcome: str
+    steps: int
+    solved_step: float
+    traces: Mapping[str, Trace]
+
+    def trace(self, metric: str) -> Trace:
+        return self.traces.get(metric, NO_TRACE)
+
+
+def runs_by_variant(results: Results, task: str) -> dict[str, list[Run]]:
+    rows = results.runs[results.runs["task"] == task]
+    grouped: dict[str, list[Run]] = {variant: [] for variant in results.plan.variants_of(task)}
+    columns = rows["outcome"], rows["steps"], rows["solved_step"]
+    for cell, outcome, steps, solved_step in zip(cells_of(rows), *columns, strict=True):
+        run = Run(outcome, int(steps), float(solved_step), results.traces.get(cell, {}))
+        grouped.setdefault(cell[0], []).append(run)
+    return grouped
+
+
+def finished(runs: list[Run]) -> list[Run]:
+    return [run for run in runs if run.outcome != "missing"]
+
+
+def median_curve(runs: list[Run], goal: Goal) -> Trace:
+    """Return the median of the goal's metric over the same finished runs at every step.
+
+    A run that stopped when solved keeps its last value, and a diverged one ranks last from then
+    on. Dropping either would bend the median towards the runs that are left.
+    """
+    runs = finished(runs)
+    if not runs:
+        return NO_TRACE
+    steps = np.unique(np.concatenate([run.trace(goal.metric).steps for run in runs]))
+    if len(steps) > MOST_POINTS:
+        steps = steps[np.linspace(0, len(steps) - 1, MOST_POINTS).round().astype(int)]
+    last_place = math.inf if goal.direction == "min" else -math.inf
+    held = np.array([_held(run, goal.metric, steps, last_place) for run in runs])
+    return Trace(steps, np.median(held, axis=0))
+
+
+def _held(run: Run, metric: str, steps: NDArray[np.int64], last_place: float) -> Floats:
+    """Return the run's latest value at each step; NaN before its first."""
+    trace = run.trace(metric)
+    known = np.concatenate([[math.nan], np.where(np.isnan(trace.values), last_place, trace.values)])
+    held = known[np.searchsorted(trace.steps, steps, side="right")]
+    return np.where((steps >= run.steps) & (run.outcome == "diverged"), last_place, held)
+
+
+def solved_fraction(runs: list[Run], goal: Goal) -> Trace:
+    """Return the share of finished runs that are solved by each step, as a step function."""
+    runs = finished(runs)
+    if not runs:
+        return NO_TRACE
+    times = np.sort([int(run.solved_step) for run in runs if run.outcome == "solved"])
+    steps = np.unique([0, *times, goal.budget])
+    return Trace(steps, np.searchsorted(times, steps, side="right") / len(runs))
+
+
+def first_crossing(runs: list[Run], metric: str, entry: Published) -> tuple[stats.Median, int, int]:
+    """Return the median first step past the entry's level, the runs that got there, and all."""
+    times, reached = [], []
+    for run in finished(runs):
+        steps, values = run.trace(metric)
+        if len(steps):
+            past = steps[values > entry.above if entry.below is None else values < entry.below]
+            times.append(past[0] if len(past) else run.steps)
+            reached.append(len(past) > 0)
+    median = stats.censored_median(np.array(times, dtype=float), np.array(reached, dtype=bool))
+    return median, sum(reached), len(reached)
+
+
+def values_at(runs: list[Run], metric: str, step: int | None, worst: float | None) -> Floats:
+    """Return each finished run's value at `step`, or at its end. Diverged runs take `worst`."""
+    found = []
+    for run in finished(runs):
+        steps, values = run.trace(metric)
+        if run.outcome == "diverged" and (step is None or step >= run.steps):
+            found.append(math.nan if worst is None else worst)
+        else:
+            at = values[-1:] if step is None else values[steps == step]
+            found.append(at[0] if len(at) else math.nan)
+    return np.array(found, dtype=float)
+
+
+def estimate_finite(values: Floats) -> stats.Estimate:
+    return stats.estimate(values[np.isfinite(values)])

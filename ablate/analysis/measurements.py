@@ -1,0 +1,34 @@
+"""What the probes measured on finished runs."""
+
+import pandas as pd
+
+from ablate.analysis.scores import Scores, by_seed_and_variant
+from ablate.tidy.claims import Claim
+from ablate.tidy.results import CELL, Results
+
+
+def counted_measurements(results: Results) -> pd.DataFrame:
+    """Return the latest measurement of each kind for each run that is not missing."""
+    finished = results.runs.loc[results.runs["outcome"] != "missing", CELL]
+    rows = results.measurements.merge(finished)
+    latest = rows.groupby([*CELL, "probe"])["step"].transform("max")
+    return rows[rows["step"] == latest].drop_duplicates([*CELL, "probe", "name", "x"], keep="last")
+
+
+def describe_measurements(measurements: pd.DataFrame) -> pd.DataFrame:
+    """Return the mean, standard deviation and median over seeds, of every point measured."""
+    keys = ["probe", "task", "name", "variant", "x"]
+    groups = measurements.groupby(keys, sort=False, dropna=False)["value"]
+    return groups.agg(seeds="count", mean="mean", sd="std", median="median").reset_index()
+
+
+def score_measurement(results: Results, claim: Claim) -> Scores:
+    rows = counted_measurements(results)
+    rows = rows[
+        (rows["task"] == claim.task)
+        & (rows["probe"] == claim.probe)
+        & (rows["name"] == claim.measurement)
+        & (rows["x"].isna() if claim.x is None else rows["x"] == claim.x)
+    ]
+    values = by_seed_and_variant(results.plan, claim.task, rows, rows["value"])
+    return Scores(claim.task, values, lower_is_better=False)

@@ -1,0 +1,62 @@
+"""The effects again, with the stored curves judged by other goals."""
+
+import statistics
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ablate.analysis.effects import Effect, all_effects
+from ablate.analysis.scores import finished_runs
+from ablate.tidy.curves import judge_cells
+from ablate.tidy.outcome import EVALUATIONS_TO_SOLVE, Goal
+from ablate.tidy.results import Results, cells_of
+
+LOOSENING = 0.1  # of the way from the threshold back to where training starts
+
+
+class Recheck(NamedTuple):
+    name: str
+    goals: dict[str, Goal]  # only the tasks that it applies to
+    effects: list[Effect]
+
+
+def recheck(results: Results) -> list[Recheck]:
+    changes: dict[str, Callable[[Results, str], Goal | None]] = {
+        "a looser threshold": _looser_threshold,
+        "half the budget": _half_budget,
+    }
+    rechecks = []
+    for name, change in changes.items():
+        goals = {task: goal for task in results.plan.tasks if (goal := change(results, task))}
+        # Only runs that count in the main analysis count here, so that the seeds are the same.
+        cells = [cell for task in goals for cell in cells_of(finished_runs(results.runs, task))]
+        runs = judge_cells(cells, results.traces, goals)
+        plan = results.plan.model_copy(update={"tasks": goals})
+        rechecks.append(Recheck(name, goals, all_effects(plan, runs)))
+    return rechecks
+
+
+def _looser_threshold(results: Results, task: str) -> Goal | None:
+    goal = results.plan.tasks[task]
+    if goal.threshold is None:
+        return None
+    looser = results.plan.looser_thresholds.get(task)
+    if looser is None:
+        starts = [
+            float(traces[goal.metric].values[0])
+            for (_, of_task, _), traces in results.traces.items()
+            if of_task == task and goal.metric in traces
+        ]
+        starts = [start for start in starts if abs(start) < float("inf")]
+        if not starts or goal.is_met(start := statistics.median(starts)):
+            return None
+        round_shift = float(f"{LOOSENING * (start - goal.threshold):.1g}")
+        looser = float(f"{goal.threshold + round_shift:.12g}")
+    return goal.model_copy(update={"threshold": looser})
+
+
+def _half_budget(results: Results, task: str) -> Goal | None:
+    goal = results.plan.tasks[task]
+    evaluations = goal.budget // 2 // goal.eval_every
+    if evaluations < (1 if goal.threshold is None else EVALUATIONS_TO_SOLVE):
+        return None
+    return goal.model_copy(update={"budget": evaluations * goal.eval_every})

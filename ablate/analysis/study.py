@@ -1,0 +1,60 @@
+"""A whole study's numbers, each computed once and only when it is asked for."""
+
+from functools import cached_property
+
+import pandas as pd
+
+from ablate.analysis.convergence import Run, runs_by_variant
+from ablate.analysis.effects import Effect, all_effects
+from ablate.analysis.measurements import counted_measurements
+from ablate.analysis.robustness import Recheck, recheck
+from ablate.analysis.summary import Reach, Summary, all_summaries, reaches
+from ablate.analysis.verdicts import Verdict, judge_claims
+from ablate.tidy.results import Results
+
+
+class Analysis:
+    def __init__(self, results: Results) -> None:
+        self.results = results.canonical()
+        self.plan = results.plan
+
+    @cached_property
+    def runs(self) -> dict[str, dict[str, list[Run]]]:
+        """By task, then variant."""
+        return {task: runs_by_variant(self.results, task) for task in self.plan.tasks}
+
+    @cached_property
+    def summaries(self) -> list[Summary]:
+        return all_summaries(self.plan, self.results.runs)
+
+    @cached_property
+    def reaches(self) -> list[Reach]:
+        return reaches(self.plan.ladder, self.summaries) if self.plan.ladder else []
+
+    @cached_property
+    def effects(self) -> list[Effect]:
+        return all_effects(self.plan, self.results.runs)
+
+    @cached_property
+    def rechecks(self) -> list[Recheck]:
+        return recheck(self.results)
+
+    @cached_property
+    def verdicts(self) -> list[Verdict]:
+        return judge_claims(self.results)
+
+    @cached_property
+    def measurements(self) -> pd.DataFrame:
+        return counted_measurements(self.results)
+
+    def rechecks_of(self, effect: Effect) -> dict[str, Effect]:
+        """Return the same contrast under each recheck that applies to its task."""
+        return self._rechecked.get((effect.task, effect.contrast.name), {})
+
+    @cached_property
+    def _rechecked(self) -> dict[tuple[str, str], dict[str, Effect]]:
+        found: dict[tuple[str, str], dict[str, Effect]] = {}
+        for name, _, effects in self.rechecks:
+            for effect in effects:
+                found.setdefault((effect.task, effect.contrast.name), {})[name] = effect
+        return found

@@ -1,0 +1,104 @@
+"""What each variant did on each task."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import pandas as pd
+
+from ablate.analysis import stats
+from ablate.analysis.scores import capped_steps, final_scores
+from ablate.tidy.outcome import Goal
+from ablate.tidy.plan import Ladder, Plan
+
+
+class Summary(NamedTuple):
+    """Missing runs are counted in `missing` and nowhere else."""
+
+    variant: str
+    task: str
+    finished: int
+    missing: int
+    diverged: int
+    final_mean: float
+    final_sd: float
+    final_seeds: int  # fewer than `finished` if runs diverged and the task names no worst value
+    # The rest apply to tasks with a threshold.
+    solved: int | None = None
+    solved_low: float = math.nan
+    solved_high: float = math.nan
+    median_steps: float = math.nan
+    median_is_lower_bound: bool = False
+    mean_capped_steps: float = math.nan
+
+
+class Reach(NamedTuple):
+    """How far up a ladder of tasks a variant gets, for more than half of the planned seeds."""
+
+    variant: str
+    highest: float | None
+    has_gaps: bool  # a lower rung is not solved
+    is_open: bool  # missing runs could still raise it
+
+
+def summarise(plan: Plan, runs: pd.DataFrame) -> pd.DataFrame:
+    """Return a row for each variant and task, from a frame with `runs.csv`'s columns."""
+    return summaries_frame(all_summaries(plan, runs))
+
+
+def summaries_frame(summaries: Iterable[Summary]) -> pd.DataFrame:
+    return pd.DataFrame(list(summaries), columns=Summary._fields).astype({"solved": "Int64"})
+
+
+def all_summaries(plan: Plan, runs: pd.DataFrame) -> list[Summary]:
+    rows = runs.groupby(["variant", "task"]).indices
+    return [
+        _summarise(variant, task, runs.iloc[rows.get((variant, task), [])], goal)
+        for task, goal in plan.tasks.items()
+        for variant in plan.variants_of(task)
+    ]
+
+
+def _summarise(variant: str, task: str, runs: pd.DataFrame, goal: Goal) -> Summary:
+    finished = runs[runs["outcome"] != "missing"]
+    final = stats.estimate(final_scores(finished, goal).dropna().to_numpy())
+    diverged = int((finished["outcome"] == "diverged").sum())
+    counts = len(finished), len(runs) - len(finished), diverged
+    summary = Summary(variant, task, *counts, final.mean, final.sd, final.seeds)
+    if goal.threshold is None:
+        return summary
+    solved, steps = (finished["outcome"] == "solved").to_numpy(), capped_steps(finished, goal)
+    low, high = stats.exact_interval(int(solved.sum()), len(finished))
+    median = stats.censored_median(steps.to_numpy(), solved)
+    return summary._replace(
+        solved=int(solved.sum()),
+        solved_low=low,
+        solved_high=high,
+        median_steps=median.value,
+        median_is_lower_bound=median.is_lower_bound,
+        mean_capped_steps=steps.mean(),
+    )
+
+
+def reaches(ladder: Ladder, summaries: Iterable[Summary]) -> list[Reach]:
+    climbs: dict[str, list[Summary]] = {}
+    for summary in summaries:
+        if summary.task in ladder.rungs:
+            climbs.setdefault(summary.variant, []).append(summary)
+    return [_reach(variant, ladder, climb) for variant, climb in climbs.items()]
+
+
+def _reach(variant: str, ladder: Ladder, climb: list[Summary]) -> Reach:
+    solved, undecided, failed = [], [], []
+    for summary in climb:
+        rung, wins = ladder.rungs[summary.task], summary.solved or 0
+        half = (summary.finished + summary.missing) / 2
+        if wins > half:
+            solved.append(rung)
+        elif wins + summary.missing > half:
+            undecided.append(rung)
+        else:
+            failed.append(rung)
+    top = max(solved, default=-math.inf)
+    has_gaps, is_open = any(rung < top for rung in failed), any(rung > top for rung in undecided)
+    return Reach(variant, top if solved else None, has_gaps, is_open)
