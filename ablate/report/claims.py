@@ -1,0 +1,168 @@
+"""Claims with their verdicts, and published figures beside this study's."""
+
+import math
+from collections.abc import Iterator
+
+import pandas as pd
+
+from ablate.analysis.convergence import Run, estimate_finite, first_crossing, values_at
+from ablate.analysis.effects import Effect
+from ablate.analysis.stats import SEEDS_TO_TEST
+from ablate.analysis.study import Analysis
+from ablate.analysis.verdicts import Verdict, beats, is_beaten, is_hidden_by_budget
+from ablate.report import phrases
+from ablate.report.document import NO_VALUE, Column, Strong, Table
+from ablate.report.phrases import count, listed, sentences
+from ablate.tidy.claims import Claim, Published
+from ablate.tidy.outcome import Goal
+
+
+def claim_tables(analysis: Analysis) -> Iterator[Table]:
+    if not analysis.verdicts:
+        return
+    records = [
+        (v.label, v.claim.text, v.claim.source, v.claim.task, v.ruling, _evidence(analysis, v))
+        for v in analysis.verdicts
+    ]
+    rows = [
+        [
+            label,
+            f"{text} ({source})" if source else text,
+            ruling if ruling == "inconclusive" else Strong(ruling),
+            evidence,
+        ]
+        for label, text, source, _, ruling, evidence in records
+    ]
+    yield Table(
+        "claims",
+        "Claims",
+        "Each claim is its own planned test at the 5% level. Inconclusive means that the runs do "
+        "not decide it, and not that it is false.",
+        [
+            Column("No."),
+            Column("Claim", wraps=True),
+            Column("Verdict"),
+            Column("Evidence", wraps=True),
+        ],
+        rows,
+        pd.DataFrame(records, columns=["label", "claim", "source", "task", "verdict", "evidence"]),
+    )
+
+
+def _evidence(analysis: Analysis, verdict: Verdict) -> str:
+    claim = verdict.claim
+    measured = [effect for effect in verdict.evidence if effect.seeds]
+    if not measured:
+        return f"Not tested: {_why_untested(analysis, claim)}."
+    quantity = claim.measurement or f"final {analysis.plan.tasks[claim.task].metric}"
+    if claim.expect == "best":
+        facts = _against_rivals(verdict.evidence, quantity, analysis.plan.reference)
+    else:
+        facts = _comparison(measured[0], claim, quantity)
+    seeds = max(effect.seeds for effect in measured)
+    return sentences(
+        facts,
+        f"A verdict takes at least {SEEDS_TO_TEST} seeds." if seeds < SEEDS_TO_TEST else "",
+        phrases.would_settle(verdict.seeds_needed),
+    )
+
+
+def _why_untested(analysis: Analysis, claim: Claim) -> str:
+    rows = analysis.measurements
+    rows = rows[(rows["probe"] == claim.probe) & (rows["task"] == claim.task)]
+    named = rows[rows["name"] == claim.measurement]
+    if len(rows) and named.empty:
+        return f"{claim.probe} measured {listed(rows['name'].unique())}, not {claim.measurement}"
+    if len(named) and claim.x is None and named["x"].notna().all():
+        return f"{claim.measurement} is a curve, so the claim needs an x"
+    what = "finished run" if claim.probe is None else f"measurement of {claim.measurement}"
+    return f"no seed has a {what} for each variant compared"
+
+
+def _comparison(effect: Effect, claim: Claim, quantity: str) -> str:
+    is_tested = effect.is_testable and claim.within is None
+    details = [phrases.p_equals(effect.p)] if is_tested else []
+    facts = [f"{effect.contrast.name}: {phrases.amount(effect, quantity, *details)}."]
+    if claim.within is not None:
+        within = claim.within
+        low, high = (1 / within, within) if effect.is_ratio else (-within, within)
+        facts.append(
+            f"The claim allows {phrases.size(effect, low)} to {phrases.size(effect, high)}."
+        )
+    if is_hidden_by_budget(effect):
+        facts.append("Most of these runs are unsolved, so the budget hides how far they differ.")
+    elif effect.is_mostly_capped:
+        facts.append("At least one variant is mostly unsolved and counts as the budget.")
+    return sentences(*facts)
+
+
+def _against_rivals(evidence: list[Effect], quantity: str, reference: str) -> str:
+    measured = [effect for effect in evidence if effect.seeds]
+    toughest = max(measured, key=lambda e: e.estimate.mean * (1 if e.lower_is_better else -1))
+    base = [e for e in measured if _rival(e) == reference and e is not toughest]
+    lists = {
+        "It loses to": [_rival(effect) for effect in measured if is_beaten(effect)],
+        "It beats": [_rival(effect) for effect in measured if beats(effect)],
+        "No seed compares it with": [_rival(effect) for effect in evidence if not effect.seeds],
+    }
+    return sentences(
+        f"Against its strongest rival here, {_rival(toughest)}: "
+        f"{phrases.amount(toughest, quantity)}.",
+        *(f"Against {reference}: {phrases.amount(effect, quantity)}." for effect in base),
+        *(f"{opening} {listed(names)}." for opening, names in lists.items() if names),
+    )
+
+
+def _rival(effect: Effect) -> str:
+    return next(name for name, weight in effect.contrast.weights.items() if weight < 0)
+
+
+def published_tables(analysis: Analysis) -> Iterator[Table]:
+    for place, entry in enumerate(analysis.plan.published, start=1):
+        goal, runs = analysis.plan.tasks[entry.task], analysis.runs[entry.task]
+        records = [
+            (variant, theirs, *_our_figure(runs.get(variant, []), entry, goal))
+            for variant, theirs in entry.values.items()
+        ]
+        yield Table(
+            f"published_{place}",
+            f"{entry.task}: {_quantity(entry, goal)}",
+            sentences(f"Source: {entry.source}.", entry.protocol, _our_protocol(entry, goal)),
+            [Column("Variant"), Column("Published"), Column("Ours"), Column("Our runs")],
+            [list(record[:4]) for record in records],
+            pd.DataFrame(
+                records, columns=["variant", "published", "ours", "runs", "our_value", "our_sd"]
+            ),
+        )
+
+
+def _is_crossing(entry: Published) -> bool:
+    return entry.below is not None or entry.above is not None
+
+
+def _quantity(entry: Published, goal: Goal) -> str:
+    metric = entry.metric or goal.metric
+    if _is_crossing(entry):
+        level = f"above {entry.above:g}" if entry.below is None else f"below {entry.below:g}"
+        return f"first step with {metric} {level}"
+    return f"{metric} at step {entry.step:,}" if entry.step else f"final {metric}"
+
+
+def _our_protocol(entry: Published, goal: Goal) -> str:
+    if _is_crossing(entry):
+        return f"Our budget is {goal.budget:,} steps."
+    return (
+        f"Ours is the mean ± standard deviation over seeds, with a budget of {goal.budget:,} steps."
+    )
+
+
+def _our_figure(runs: list[Run], entry: Published, goal: Goal) -> tuple[str, str, float, float]:
+    metric = entry.metric or goal.metric
+    if _is_crossing(entry):
+        median, reached, finished = first_crossing(runs, metric, entry)
+        support = f"{reached} of {finished} got there" if finished else NO_VALUE
+        return phrases.median_steps(median), support, median.value, math.nan
+    worst = goal.worst if metric == goal.metric else None
+    ours = estimate_finite(values_at(runs, metric, entry.step, worst))
+    support = count(ours.seeds, "seed") if ours.seeds else NO_VALUE
+    return phrases.mean_and_sd(ours.mean, ours.sd), support, ours.mean, ours.sd

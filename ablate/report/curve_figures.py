@@ -1,0 +1,165 @@
+"""Figures of training: medians, every seed, and the solved fraction."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+
+from ablate.analysis.convergence import Run, finished, median_curve, solved_fraction
+from ablate.analysis.study import Analysis
+from ablate.report.canvas import INK, MUTED, Look, Panels, Scale, label, looks, step_axis
+from ablate.report.document import Picture, file_name
+from ablate.report.phrases import sentences, when
+from ablate.tidy.outcome import Goal
+
+MOST_VECTOR_POINTS = 5_000  # in one panel; beyond this a PDF gets large and slow to open
+WIDE_RANGE = 100  # the factor between values that calls for a log scale
+
+
+def curve_pictures(analysis: Analysis) -> Iterator[Picture]:
+    scales = {
+        task: scale
+        for task, goal in analysis.plan.tasks.items()
+        if (scale := _scale(analysis.runs[task], goal))
+    }
+    if started := {task: scale for task, scale in scales.items() if _has_finished(analysis, task)}:
+        yield _medians(analysis, started)
+    for task, scale in scales.items():
+        yield _every_seed(analysis, task, scale)
+
+
+def _has_finished(analysis: Analysis, task: str) -> bool:
+    return any(map(finished, analysis.runs[task].values()))
+
+
+def _scale(runs: dict[str, list[Run]], goal: Goal) -> Scale | None:
+    traces = [run.trace(goal.metric).values for variant in runs.values() for run in variant]
+    values = np.concatenate([np.empty(0), *traces])
+    if not len(values := values[np.isfinite(values)]):
+        return None
+    if goal.threshold is None:
+        return Scale(values, log=bool(0 < WIDE_RANGE * values.min() < values.max()))
+    if goal.direction == "min" and goal.threshold > 0 and values.min() >= 0:
+        return Scale(np.append(values, goal.threshold), log=True, floor=goal.threshold / 10)
+    return Scale(np.append(values, goal.threshold), log=False)
+
+
+def _frame(axes: Axes, goal: Goal, scale: Scale, ticks: int = 4) -> None:
+    step_axis(axes, goal.budget, ticks)
+    scale.apply(axes.yaxis)
+    if goal.threshold is not None:
+        axes.axhline(float(scale.place(goal.threshold)), color=INK, linewidth=0.7, linestyle=":")
+
+
+def task_panels(analysis: Analysis, tasks: list[str]) -> Panels:
+    columns = 2 if len(tasks) == 4 else 3
+    return Panels([[task] for task in tasks], columns, 2.2, legend=looks(analysis.plan))
+
+
+def _medians(analysis: Analysis, scales: dict[str, Scale]) -> Picture:
+    panels, look = task_panels(analysis, list(scales)), looks(analysis.plan)
+    for axes, (task, scale) in zip(panels.axes, scales.items(), strict=True):
+        goal = analysis.plan.tasks[task]
+        for place, (variant, runs) in enumerate(analysis.runs[task].items()):
+            steps, values = median_curve(runs, goal)
+            if len(steps):
+                sns.lineplot(
+                    x=steps,
+                    y=scale.place(values),
+                    estimator=None,
+                    ax=axes,
+                    # Staggered, so that the markers of lines that coincide do not hide each other.
+                    markevery=(0.05 + 0.035 * (place % 10), 0.35) if len(steps) > 12 else 1,
+                    markeredgewidth=0,
+                    **look[variant].style(),
+                )
+        _frame(axes, goal, scale)
+        axes.set(xlabel="training step", ylabel=label(goal.metric, 2.2))
+    note = sentences(
+        "The median over finished runs. A run that stopped when solved keeps its last value, and "
+        "one that diverged ranks last.",
+        when(
+            any(analysis.plan.tasks[task].threshold is not None for task in scales),
+            "The dotted line is the threshold.",
+        ),
+    )
+    return panels.picture("curves", "Median curves", note)
+
+
+def _every_seed(analysis: Analysis, task: str, scale: Scale) -> Picture:
+    goal, runs, look = analysis.plan.tasks[task], analysis.runs[task], looks(analysis.plan)
+    columns = math.ceil(len(runs) / math.ceil(len(runs) / 5))
+    panels = Panels([[variant] for variant in runs], columns, 1.25, gap=0.2, below=0.22)
+    for axes, (variant, seeds) in zip(panels.axes, runs.items(), strict=True):
+        _draw_seeds(axes, seeds, goal, scale, look[variant])
+        _frame(axes, goal, scale, ticks=3)
+        axes.tick_params(labelleft=panels.starts_row(axes))
+        if panels.starts_row(axes):
+            axes.set_ylabel(label(goal.metric, 1.5))
+        if panels.ends_column(axes):
+            axes.set_xlabel("training step")
+    outcomes = {run.outcome for seeds in runs.values() for run in seeds if run.traces}
+    note = sentences(
+        "One line for each seed.",
+        when("solved" in outcomes, "A dot marks where a run was solved."),
+        when("diverged" in outcomes, "A cross marks the last value before a run diverged."),
+        when("missing" in outcomes, "Grey dashes are unfinished runs, which are not scored."),
+    )
+    return panels.picture(file_name("curves", task), f"{task}: every seed", note)
+
+
+def _draw_seeds(axes: Axes, runs: list[Run], goal: Goal, scale: Scale, look: Look) -> None:
+    done, unfinished, solved, diverged = [], [], [], []
+    for run in runs:
+        steps, values = run.trace(goal.metric)
+        points = np.column_stack([steps, scale.place(values)])[np.isfinite(values)]
+        (unfinished if run.outcome == "missing" else done).append(points)
+        if run.outcome == "solved":
+            solved += list(points[points[:, 0] == run.solved_step])
+        elif run.outcome == "diverged":
+            diverged += list(points[-1:])
+    is_dense = sum(map(len, done)) > MOST_VECTOR_POINTS
+    opacity = min(0.85, max(0.15, 2.5 / math.sqrt(len(runs) + 1)))
+    axes.add_collection(
+        LineCollection(done, colors=look.colour, linewidths=0.9, alpha=opacity, rasterized=is_dense)
+    )
+    axes.add_collection(LineCollection(unfinished, colors=MUTED, linewidths=0.7, linestyles="--"))
+    lone = [points[0] for points in done if len(points) == 1]  # one evaluation makes no line
+    for marks, marker, colour in (
+        (solved, ".", INK),
+        (diverged, "x", INK),
+        (lone, "o", look.colour),
+    ):
+        if marks:
+            axes.plot(*np.transpose(marks), marker, color=colour, markersize=4.5)
+
+
+def solved_pictures(analysis: Analysis) -> Iterator[Picture]:
+    goals, look = analysis.plan.tasks, looks(analysis.plan)
+    tasks = [t for t in goals if goals[t].threshold is not None and _has_finished(analysis, t)]
+    if not tasks:
+        return
+    panels = task_panels(analysis, tasks)
+    for axes, task in zip(panels.axes, tasks, strict=True):
+        runs = analysis.runs[task]
+        for place, variant in enumerate(runs):
+            steps, shares = solved_fraction(runs[variant], goals[task])
+            nudge = 0.06 * ((place + 0.5) / len(runs) - 0.5)
+            axes.plot(
+                steps,
+                shares - nudge,
+                drawstyle="steps-post",
+                markevery=slice(1, None, max(1, len(steps) // 6)),
+                markersize=3.5,
+                markeredgewidth=0,
+                linewidth=1.2,
+                **look[variant].style(),
+            )
+        step_axis(axes, goals[task].budget)
+        axes.set(xlabel="training step", ylabel="runs solved", ylim=(-0.06, 1.06))
+        axes.set_yticks([0, 0.5, 1], ["0%", "50%", "100%"])
+    note = "The share of finished runs. Lines are nudged apart so that none hides another."
+    yield panels.picture("solved", "Solved fraction by step", note)

@@ -1,0 +1,153 @@
+"""What a report is made of. All text in here is plain: each format escapes it for itself."""
+
+import hashlib
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import NamedTuple, TypeVar
+
+import pandas as pd
+
+T = TypeVar("T")
+NO_VALUE = "\N{EN DASH}"
+
+
+class Strong(str):
+    """A cell to set in bold."""
+
+
+class Column(NamedTuple):
+    label: str
+    group: str = ""  # a heading above neighbouring columns, such as their task
+    wraps: bool = False  # prose, where other columns hold figures
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str  # of its files
+    title: str
+    note: str
+    columns: list[Column]
+    rows: list[list[str]]
+    data: pd.DataFrame  # the unrounded numbers, for its CSV file
+    breaks: tuple[int, ...] = ()  # rows with a rule above them
+
+    @property
+    def groups(self) -> list[tuple[str, int]]:
+        """Each heading above the columns, with how many it spans. Empty if there are none."""
+        if not any(column.group for column in self.columns):
+            return []
+        return [(name, len(list(run))) for name, run in groupby(c.group for c in self.columns)]
+
+    def split(self, width: int) -> list["Table"]:
+        """Cut the table into even pieces of about `width` characters, repeating its first column."""
+        if any(column.wraps for column in self.columns):
+            return [self]
+        pieces = self._pieces(width)
+        while width > 0 and len(narrower := self._pieces(width := width - 4)) == len(pieces):
+            pieces = narrower
+        return [
+            replace(
+                self,
+                columns=[self.columns[place] for place in piece],
+                rows=[[row[place] for place in piece] for row in self.rows],
+            )
+            for piece in pieces
+        ]
+
+    def _pieces(self, width: int) -> list[list[int]]:
+        widths = [
+            2 + max(map(len, [*column.label.split(), *cells]), default=0)
+            for column, *cells in zip(self.columns, *self.rows, strict=True)
+        ]
+        pieces = [[0]]
+        for _, run in groupby(range(1, len(self.columns)), lambda c: self.columns[c].group or c):
+            together = list(run)
+            if len(pieces[-1]) > 1 and sum(widths[c] for c in pieces[-1] + together) > width:
+                pieces.append([0])
+            pieces[-1] += together
+        return pieces
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str  # of its files
+    title: str
+    note: str
+    png: bytes
+    pdf: bytes
+
+
+class Statement(NamedTuple):
+    text: str
+    headline: str = ""  # set in bold before the text; kept for what a test has settled
+
+
+class Bullets(NamedTuple):
+    heading: str
+    statements: list[Statement]
+
+
+class Heading(NamedTuple):
+    text: str
+
+
+class Code(NamedTuple):
+    text: str
+
+
+Block = Table | Picture | Bullets | Heading | Code | str
+
+
+class Section(NamedTuple):
+    title: str
+    blocks: list[Block]
+
+
+class Document(NamedTuple):
+    title: str
+    introduction: list[str]
+    notices: list[str]  # what a reader must know before trusting the numbers
+    sections: list[Section]
+    colours: dict[str, str]  # by variant
+
+    def blocks(self, kind: type[T]) -> list[T]:
+        return [b for section in self.sections for b in section.blocks if isinstance(b, kind)]
+
+
+def crosstab(
+    stub: str,
+    entries: Iterable[T],
+    place: Callable[[T], tuple[str, str]],
+    cells: Callable[[T], dict[str, str]],
+    order: Sequence[str] = (),
+) -> tuple[list[Column], list[list[str]]]:
+    """Lay entries out by their (row, column group), each filling some labelled cells."""
+    grid: dict[str, dict[Column, str]] = {row: {} for row in order}
+    groups: dict[str, dict[Column, None]] = {}
+    for entry in entries:
+        row, group = place(entry)
+        filled = {Column(label, group): text for label, text in cells(entry).items()}
+        grid.setdefault(row, {}).update(filled)
+        groups.setdefault(group, {}).update(dict.fromkeys(filled))
+    columns = [column for group in groups.values() for column in group]
+    rows = [
+        [row, *(filled.get(column, NO_VALUE) for column in columns)]
+        for row, filled in grid.items()
+        if filled
+    ]
+    return [Column(stub), *columns], rows
+
+
+def file_name(kind: str, subject: str) -> str:
+    """Return a name that is safe on any file system and in LaTeX, and unique to `subject`."""
+    plain = re.sub(r"[^a-z0-9_]+", "-", subject.lower()).strip("-")[:60]
+    if plain != subject:
+        plain += "-" + hashlib.sha256(subject.encode()).hexdigest()[:6]
+    return f"{kind}_{plain}"
+
+
+def one_line(text: str) -> str:
+    """Replace line breaks and other control characters, which no format shows as text."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+", " ", text)

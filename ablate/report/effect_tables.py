@@ -1,0 +1,149 @@
+"""Tables of effects."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from ablate.analysis.effects import SMALLEST_RATIO_THAT_MATTERS, Effect, effects_frame
+from ablate.analysis.study import Analysis
+from ablate.report import phrases
+from ablate.report.document import NO_VALUE, Strong, Table, crosstab
+from ablate.report.phrases import listed, sentences, when
+
+CAPPED_MARK = "\N{DAGGER}"
+
+
+def headline_effects(analysis: Analysis) -> list[Effect]:
+    """Return the main effects, interactions and pairs of the tasks that have any to show."""
+    started = {effect.task for effect in analysis.effects if effect.seeds}
+    return [e for e in analysis.effects if e.task in started and e.contrast.family != "conditional"]
+
+
+def reading_guide(effects: list[Effect]) -> str:
+    ratios, differences = any(e.is_ratio for e in effects), any(not e.is_ratio for e in effects)
+    families = {effect.contrast.family for effect in effects}
+    return sentences(
+        "Every comparison is made within a seed, then averaged over seeds.",
+        when(
+            ratios,
+            "A ratio compares steps to solve, with unsolved runs counted as the budget: below 1 means "
+            "fewer steps.",
+        ),
+        when(differences, "A difference is in the final value of the task's metric."),
+        when(
+            "main" in families,
+            "A switch's effect is on against off, averaged over the other switches.",
+        ),
+        when(
+            "interaction" in families,
+            "An interaction (x) is how far one switch's effect changes with another.",
+        ),
+    )
+
+
+def effect_tables(analysis: Analysis) -> Iterator[Table]:
+    if not (effects := headline_effects(analysis)):
+        return
+    tested = {effect.task for effect in effects if effect.is_testable}
+    incomplete = {effect.task for effect in effects if effect.seeds_left_out}
+
+    def cells(effect: Effect) -> dict[str, str]:
+        filled = _size_and_interval(effect)
+        if effect.task in tested:
+            filled["Holm p"] = phrases.p_value(effect.p_holm) if effect.is_testable else NO_VALUE
+        filled["Seeds needed"] = phrases.seeds_needed(effect.seeds_needed)
+        if effect.task in incomplete:
+            filled["Seeds left out"] = phrases.seed_list(effect.seeds_left_out) or NO_VALUE
+        return filled
+
+    floor = f" (at least a factor of {SMALLEST_RATIO_THAT_MATTERS})"
+    note = sentences(
+        _marks(effects),
+        "Intervals are not adjusted for the number of comparisons.",
+        "Seeds needed would detect an effect of the estimated size"
+        f"{when(any(e.is_ratio for e in effects), floor)} four times in five.",
+        when(incomplete, "A seed is left out if it lacks a score for any variant compared."),
+    )
+    columns, rows = crosstab("Effect", effects, _place, cells)
+    breaks = _family_breaks(effects, rows)
+    yield Table("effects", "Effects", note, columns, rows, effects_frame(effects), breaks)
+
+
+def conditional_tables(analysis: Analysis) -> Iterator[Table]:
+    effects = [e for e in analysis.effects if e.contrast.family == "conditional" and e.seeds]
+    if effects:
+        note = sentences(
+            "Each row compares two variants. These describe an interaction, and do not test it.",
+            _marks(effects, are_tests=False),
+        )
+        layout = crosstab("Effect", effects, _place, lambda e: _size_and_interval(e, False))
+        title = "Each switch at every setting of the others"
+        yield Table("conditional_effects", title, note, *layout, effects_frame(effects))
+
+
+def robustness_tables(analysis: Analysis) -> Iterator[Table]:
+    effects = [effect for effect in headline_effects(analysis) if analysis.rechecks_of(effect)]
+    if not effects:
+        return
+    views = [{"as planned": effect} | analysis.rechecks_of(effect) for effect in effects]
+    columns, rows = crosstab(
+        "Effect",
+        views,
+        lambda view: _place(view["as planned"]),
+        lambda view: {
+            name.removeprefix("a ").capitalize(): _marked(effect) for name, effect in view.items()
+        },
+    )
+    changes = []
+    for name, goals, _ in analysis.rechecks:
+        settings = [
+            f"{goal.budget:,} steps on {task}"
+            if goal.threshold == analysis.plan.tasks[task].threshold
+            else f"{goal.threshold:g} on {task}"
+            for task, goal in goals.items()
+        ]
+        changes += [f"{name.capitalize()} is {listed(settings)}."] if settings else []
+    every = [effect for view in views for effect in view.values()]
+    data = pd.DataFrame({"judged": [name for view in views for name in view]})
+    yield Table(
+        "robustness",
+        "The same effects under other goals",
+        sentences(*changes, _marks(every)),
+        columns,
+        rows,
+        data.join(effects_frame(every)),
+        _family_breaks(effects, rows),
+    )
+
+
+def _place(effect: Effect) -> tuple[str, str]:
+    return effect.contrast.name, effect.task
+
+
+def _family_breaks(effects: list[Effect], rows: list[list[str]]) -> tuple[int, ...]:
+    family = {effect.contrast.name: effect.contrast.family for effect in effects}
+    return tuple(n for n in range(1, len(rows)) if family[rows[n][0]] != family[rows[n - 1][0]])
+
+
+def _size_and_interval(effect: Effect, is_test: bool = True) -> dict[str, str]:
+    label = "Ratio" if effect.is_ratio else "Difference"
+    return {label: _marked(effect, is_test), "95% interval": phrases.interval(effect)}
+
+
+def _marked(effect: Effect, is_test: bool = True) -> str:
+    text = phrases.size(effect) + when(effect.is_mostly_capped, CAPPED_MARK)
+    return Strong(f"{text}*") if is_test and effect.is_significant else text
+
+
+def _marks(effects: list[Effect], are_tests: bool = True) -> str:
+    return sentences(
+        when(
+            are_tests and any(effect.is_testable for effect in effects),
+            "* Settled: the exact sign-flip test gives p of at most 0.05 after Holm's correction, "
+            "within the task's main effects, interactions or pairs.",
+        ),
+        when(
+            any(effect.is_mostly_capped for effect in effects),
+            f"{CAPPED_MARK} Includes a variant whose runs are mostly unsolved, so the budget shapes it.",
+        ),
+    )

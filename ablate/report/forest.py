@@ -1,0 +1,108 @@
+"""The forest plot of effects."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from ablate.analysis.effects import Effect
+from ablate.analysis.study import Analysis
+from ablate.report.canvas import INK, MUTED, Look, Panels, label, label_margin, looks
+from ablate.report.document import Picture
+from ablate.report.effect_tables import headline_effects
+from ablate.report.phrases import sentences, when
+
+ROW_HEIGHT = 0.2
+FAMILY_GAP = 0.6  # in rows
+FURTHEST_INTERVAL = 3  # times the largest estimate, or one wild interval would flatten the rest
+
+
+def forest_pictures(analysis: Analysis) -> Iterator[Picture]:
+    if not (effects := headline_effects(analysis)):
+        return
+    tasks = list(dict.fromkeys(effect.task for effect in effects))
+    heights = _row_heights(effects)
+    depth = max(heights.values())
+    panels = Panels(
+        [[task] for task in tasks],
+        2 if len(tasks) == 4 else 3,
+        max(0.6, ROW_HEIGHT * (depth + 1.4)),
+        left=label_margin(list(heights)),
+        gap=0.3,
+    )
+    look = looks(analysis.plan)
+    is_tested = any(effect.is_testable for effect in effects)
+    for axes, task in zip(panels.axes, tasks, strict=True):
+        shown = [effect for effect in effects if effect.task == task and effect.seeds]
+        for effect in shown:
+            _draw(axes, effect, heights[effect.contrast.name], look, is_tested)
+        _effect_axis(axes, shown, analysis.plan.tasks[task].metric)
+        axes.set_ylim(depth + 0.7, -0.7)
+        if panels.starts_row(axes):
+            axes.set_yticks(list(heights.values()), [label(name) for name in heights], color=INK)
+        else:
+            axes.set_yticks([])
+        axes.yaxis.grid(False)
+        axes.hlines(
+            list(heights.values()), *axes.get_xlim(), colors="#f1f3f6", linewidth=0.6, zorder=0
+        )
+    note = sentences(
+        "Estimates with 95% intervals.",
+        when(
+            is_tested,
+            "A filled dot is settled by the exact test after Holm's correction; a hollow one is not.",
+        ),
+    )
+    yield panels.picture("effects", "Effects", note)
+
+
+def _row_heights(effects: list[Effect]) -> dict[str, float]:
+    families = list(dict.fromkeys(effect.contrast.family for effect in effects))
+    ranks = {effect.contrast.name: families.index(effect.contrast.family) for effect in effects}
+    names = sorted(ranks, key=lambda name: ranks[name])
+    return {name: row + FAMILY_GAP * ranks[name] for row, name in enumerate(names)}
+
+
+def _draw(axes: Axes, effect: Effect, y: float, look: dict[str, Look], is_tested: bool) -> None:
+    colour = look[effect.contrast.subject].colour if effect.contrast.family == "pair" else INK
+    _, mean, _, low, high = effect.estimate
+    axes.plot(
+        [low, mean, high],
+        [y] * 3,
+        color=colour,
+        linewidth=1.8,
+        marker="o",
+        markevery=[1],
+        markersize=5.5,
+        markeredgewidth=1.3,
+        markerfacecolor="white" if is_tested and not effect.is_significant else colour,
+    )
+
+
+def _effect_axis(axes: Axes, effects: list[Effect], metric: str) -> None:
+    """Ratios are drawn by their logs, so that halving and doubling are equally far from 1."""
+    is_ratio = effects[0].is_ratio
+    least = math.log(2) if is_ratio else 0.0
+    largest = max(least, *(abs(effect.estimate.mean) for effect in effects))
+    ends = [end for e in effects for end in (e.estimate.mean, e.estimate.low, e.estimate.high)]
+    reach = FURTHEST_INTERVAL * largest or math.inf
+    low = max(float(np.nanmin([*ends, -least])), -reach)
+    high = min(float(np.nanmax([*ends, least])), reach)
+    margin = 0.07 * (high - low) or 1.0
+    axes.axvline(0, color=MUTED, linewidth=0.9, zorder=1)
+    if is_ratio:
+        locator = MaxNLocator(5, integer=True)
+        powers = locator.tick_values(low / math.log(2), high / math.log(2))
+        labels = [f"1/{2**-p:g}" if p < 0 else f"{2**p:g}" for p in powers]
+        axes.set_xticks([power * math.log(2) for power in powers], labels)
+        axes.set_xlabel("← fewer   ratio of steps   more →")
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(4))
+        axes.xaxis.set_major_formatter("{x:g}")
+        name = f"difference in {label(metric, 1.0)}"
+        axes.set_xlabel(
+            f"← better   {name}" if effects[0].lower_is_better else f"{name}   better →"
+        )
+    axes.set_xlim(low - margin, high + margin)

@@ -1,0 +1,242 @@
+"""Tables of what each variant achieved."""
+
+import math
+from collections.abc import Iterator
+
+import pandas as pd
+
+from ablate.analysis.measurements import describe_measurements
+from ablate.analysis.parts import Breakdown, break_down, part_names
+from ablate.analysis.stats import Estimate, Median
+from ablate.analysis.study import Analysis
+from ablate.analysis.summary import Summary, summaries_frame
+from ablate.report import phrases
+from ablate.report.document import NO_VALUE, Column, Table, crosstab, file_name
+from ablate.report.findings import height
+from ablate.report.phrases import listed, sentences, when
+from ablate.tidy.outcome import Goal
+from ablate.tidy.plan import Parts
+
+
+def headline_tables(analysis: Analysis) -> list[Table]:
+    return [*_ladder_tables(analysis), _overview_table(analysis), *_parts_tables(analysis)]
+
+
+def _overview_table(analysis: Analysis) -> Table:
+    goals = analysis.plan.tasks
+    with_missing = {summary.task for summary in analysis.summaries if summary.missing}
+    with_diverged = {summary.task for summary in analysis.summaries if summary.diverged}
+
+    def cells(summary: Summary) -> dict[str, str]:
+        final = f"Final {goals[summary.task].metric}"
+        if summary.solved is None:
+            filled = {
+                "Finished": str(summary.finished),
+                final: phrases.mean_and_sd(summary.final_mean, summary.final_sd),
+            }
+        else:
+            median = Median(summary.median_steps, summary.median_is_lower_bound)
+            filled = {
+                "Solved": _solved(summary),
+                "Median steps": phrases.median_steps(median),
+                final: phrases.number(summary.final_mean, _decimals(goals[summary.task])),
+            }
+        if summary.task in with_diverged:
+            filled["Diverged"] = str(summary.diverged)
+        if summary.task in with_missing:
+            filled["Missing"] = str(summary.missing)
+        return filled
+
+    has_thresholds = any(goal.threshold is not None for goal in goals.values())
+    has_finals = any(goal.threshold is None for goal in goals.values())
+    note = sentences(
+        when(
+            has_thresholds,
+            "Solved counts finished runs. The median of steps to solve counts unsolved runs too, and "
+            "is a lower bound (>) where they decide it.",
+        ),
+        f"The final value is the mean over seeds{when(has_finals, ', ± their standard deviation')}.",
+        *(_diverged_rule(task, goal) for task, goal in goals.items() if task in with_diverged),
+    )
+    layout = crosstab("Variant", analysis.summaries, _place, cells, variant_order(analysis))
+    return Table("results", "Results", note, *layout, summaries_frame(analysis.summaries))
+
+
+def _decimals(goal: Goal) -> int | None:
+    """Give a column the digits that tell its values from the threshold."""
+    if not goal.threshold or abs(goal.threshold) < 1e-4:
+        return None
+    return max(0, 2 - math.floor(math.log10(abs(goal.threshold))))
+
+
+def _diverged_rule(task: str, goal: Goal) -> str:
+    rule = "is left out of it" if goal.worst is None else f"counts as {goal.worst:g}"
+    return f"On {task} a diverged run {rule}."
+
+
+def _solved(summary: Summary) -> str:
+    return f"{summary.solved}/{summary.finished}" if summary.finished else NO_VALUE
+
+
+def _place(summary: Summary) -> tuple[str, str]:
+    return summary.variant, summary.task
+
+
+def variant_order(analysis: Analysis) -> list[str]:
+    return [variant.name for variant in analysis.plan.variants]
+
+
+def solve_rate_tables(analysis: Analysis) -> Iterator[Table]:
+    summaries = [s for s in analysis.summaries if s.solved is not None and s.finished]
+    if not summaries:
+        return
+    pairs = [e for e in analysis.effects if e.contrast.family == "pair" and e.is_testable]
+    p_values = {(effect.contrast.subject, effect.task): effect.p_solve_rate for effect in pairs}
+
+    def cells(summary: Summary) -> dict[str, str]:
+        filled = {
+            "Solved": _solved(summary),
+            "95% interval": f"{summary.solved_low:.0%} to {summary.solved_high:.0%}",
+            "Mean steps": phrases.number(summary.mean_capped_steps, 0),
+        }
+        p = p_values.get(_place(summary), math.nan)
+        return filled | {"p": phrases.p_value(p)} if p_values else filled
+
+    tasks = dict.fromkeys(summary.task for summary in summaries)
+    budgets = listed(f"{analysis.plan.tasks[task].budget:,} on {task}" for task in tasks)
+    note = sentences(
+        f"The interval is exact. In the mean, an unsolved run counts as the budget: {budgets}.",
+        when(
+            p_values,
+            f"p compares the solve rate with that of {analysis.plan.reference}, on the seeds where only "
+            "one of the two solved the task; it is not adjusted.",
+        ),
+    )
+    columns = ["variant", "task", "solved", "finished", "solved_low", "solved_high"]
+    data = summaries_frame(summaries)[[*columns, "mean_capped_steps"]]
+    data["p_solve_rate"] = [p_values.get(_place(summary), math.nan) for summary in summaries]
+    layout = crosstab("Variant", summaries, _place, cells, variant_order(analysis))
+    yield Table("solve_rates", "Solve rates", note, *layout, data)
+
+
+def _ladder_tables(analysis: Analysis) -> Iterator[Table]:
+    if not (ladder := analysis.plan.ladder):
+        return
+    rungs = sorted(ladder.rungs, key=lambda task: ladder.rungs[task])
+    solved = {_place(summary): _solved(summary) for summary in analysis.summaries}
+    steps = [Column(f"{ladder.rungs[task]:g}", f"Solved, by {ladder.label}") for task in rungs]
+    yield Table(
+        "ladder",
+        f"Highest {ladder.label} solved",
+        "The last column is the highest that more than half of the planned seeds solve.",
+        [Column("Variant"), *steps, Column("Highest")],
+        [
+            [
+                reach.variant,
+                *(solved.get((reach.variant, t), NO_VALUE) for t in rungs),
+                height(reach),
+            ]
+            for reach in analysis.reaches
+        ],
+        pd.DataFrame(analysis.reaches),
+    )
+
+
+def _parts_tables(analysis: Analysis) -> Iterator[Table]:
+    for task in analysis.plan.tasks:
+        if ours := _our_parts(analysis, task):
+            display, goal = analysis.plan.parts.get(task, Parts()), analysis.plan.tasks[task]
+            yield _parts_table(task, goal, display, ours)
+
+
+def _our_parts(analysis: Analysis, task: str) -> dict[str, Breakdown]:
+    goal, runs = analysis.plan.tasks[task], analysis.runs[task]
+    if not (names := part_names(runs, goal)):
+        return {}
+    pass_mark = analysis.plan.parts.get(task, Parts()).pass_mark
+    return {variant: break_down(runs[variant], goal, names, pass_mark) for variant in runs}
+
+
+def _parts_table(task: str, goal: Goal, display: Parts, ours: dict[str, Breakdown]) -> Table:
+    first = next(iter(ours.values()))
+    lines = {_part_label(p, display): [b.parts[p] for b in ours.values()] for p in first.parts}
+    lines["Mean"] = [breakdown.overall for breakdown in ours.values()]
+    if display.pass_mark is not None:
+        side = ">" if goal.direction == "min" else "<"
+        failed = f"Failed ({side} {display.pass_mark:g}{display.unit})"
+        lines[failed] = [breakdown.failed for breakdown in ours.values() if breakdown.failed]
+    records = [
+        (label, variant, value.seeds, value.mean, value.sd)
+        for label, values in lines.items()
+        for variant, value in zip(ours, values, strict=True)
+    ]
+    rows = [[label, *(_part_cell(v, display) for v in values)] for label, values in lines.items()]
+    return Table(
+        file_name("parts", task),
+        f"{task}: final {goal.metric}{when(display.unit, f' ({display.unit})')}",
+        "The mean over seeds, ± their standard deviation where there are several.",
+        [Column(display.label), *map(Column, ours)],
+        [*rows, ["Seeds", *(str(breakdown.overall.seeds) for breakdown in ours.values())]],
+        pd.DataFrame(records, columns=["part", "variant", "seeds", "mean", "sd"]),
+        breaks=(len(first.parts),),
+    )
+
+
+def _part_label(part: str, display: Parts) -> str:
+    return f"{part}: {display.names[part]}" if part in display.names else part
+
+
+def _part_cell(value: Estimate, display: Parts) -> str:
+    return phrases.mean_and_sd(value.mean, value.sd, display.decimals)
+
+
+def published_parts_tables(analysis: Analysis) -> Iterator[Table]:
+    for place, entry in enumerate(analysis.plan.published, start=1):
+        if not entry.parts:
+            continue
+        display, ours = (
+            analysis.plan.parts.get(entry.task, Parts()),
+            _our_parts(analysis, entry.task),
+        )
+        records = []
+        for variant, parts in entry.parts.items():
+            own = ours[variant].parts if variant in ours else {}
+            for part, theirs in parts.items():
+                our_cell = _part_cell(own[part], display) if part in own else ""
+                records.append((_part_label(part, display), variant, theirs, our_cell))
+        layout = crosstab(
+            display.label,
+            records,
+            lambda record: record[:2],
+            lambda record: {"Published": record[2]} | ({"Ours": record[3]} if record[3] else {}),
+        )
+        yield Table(
+            f"published_{place}_parts",
+            f"{entry.task}: published and ours, by {display.label.lower()}",
+            sentences(f"Source: {entry.source}.", entry.protocol),
+            *layout,
+            pd.DataFrame(records, columns=["part", "variant", "published", "ours"]),
+        )
+
+
+def measurement_table(analysis: Analysis, probe: str, title: str, rows: pd.DataFrame) -> Table:
+    described = describe_measurements(rows).drop(columns="x")
+    most_seeds = described["seeds"].max()
+    records = described.to_dict("records")
+    layout = crosstab(
+        "Variant",
+        records,
+        lambda record: (record["variant"], record["task"]),
+        lambda record: {
+            record["name"]: phrases.mean_and_sd(record["mean"], record["sd"])
+            + when(record["seeds"] < most_seeds, f" ({record['seeds']})")
+        },
+        variant_order(analysis),
+    )
+    note = sentences(
+        f"The mean ± standard deviation over {phrases.count(most_seeds, 'seed')}, solved or not.",
+        when(
+            any(described["seeds"] < most_seeds), "Brackets give the number where there are fewer."
+        ),
+    )
+    return Table(file_name("measurements", probe), title, note, *layout, described)
