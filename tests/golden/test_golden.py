@@ -39,8 +39,8 @@ def test_golden_cases_cover_every_variant():
 @pytest.mark.parametrize("path", CASES, ids=lambda path: path.stem)
 @pytest.mark.parametrize(
     ("backend", "dtype", "tolerance"),
-    [("reference", torch.float64, 1e-8)],
-    ids=["reference"],
+    [("reference", torch.float64, 1e-8), ("fused", torch.float32, 1e-3)],
+    ids=["reference", "fused"],
 )
 def test_golden_outputs_and_gradients(path, backend, dtype, tolerance):
     case = json.loads(path.read_text())

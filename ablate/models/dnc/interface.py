@@ -25,8 +25,14 @@ class Field(NamedTuple):
         return math.prod(self.shape)
 
 
-def plain_fields(word_size: int, read_heads: int) -> dict[str, Field]:
-    return {
+def dnc_fields(
+    word_size: int,
+    read_heads: int,
+    masking: bool = False,
+    sharpness: bool = False,
+    mask_floor: float = 0.0,
+) -> dict[str, Field]:
+    fields = {
         "write_key": Field((word_size,)),
         "write_vector": Field((word_size,)),
         "read_keys": Field((read_heads, word_size)),
@@ -38,21 +44,14 @@ def plain_fields(word_size: int, read_heads: int) -> dict[str, Field]:
         "read_strengths": Field((read_heads,), oneplus),
         "read_modes": Field((read_heads, 3), partial(torch.softmax, dim=-1)),
     }
-
-
-def masking_fields(word_size: int, read_heads: int, floor: float) -> dict[str, Field]:
-    activation = partial(_floored_sigmoid, floor=floor)
-    return {
-        "write_mask": Field((word_size,), activation),
-        "read_masks": Field((read_heads, word_size), activation),
-    }
-
-
-def sharpness_fields(read_heads: int) -> dict[str, Field]:
-    return {
-        "forward_sharpness": Field((read_heads,), oneplus),
-        "backward_sharpness": Field((read_heads,), oneplus),
-    }
+    if masking:
+        mask = partial(_floored_sigmoid, floor=mask_floor)
+        fields["write_mask"] = Field((word_size,), mask)
+        fields["read_masks"] = Field((read_heads, word_size), mask)
+    if sharpness:
+        fields["forward_sharpness"] = Field((read_heads,), oneplus)
+        fields["backward_sharpness"] = Field((read_heads,), oneplus)
+    return fields
 
 
 def _floored_sigmoid(x: Tensor, floor: float) -> Tensor:

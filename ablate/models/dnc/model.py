@@ -8,16 +8,9 @@ from torch import Tensor, nn
 
 from ablate.errors import InputError, suggest
 from ablate.models.building import Streams, linear, require_positive
-from ablate.models.dnc import equations
+from ablate.models.dnc import backends, equations
 from ablate.models.dnc.controllers import FeedForwardController, LSTMController
-from ablate.models.dnc.interface import (
-    Field,
-    Fields,
-    Interface,
-    masking_fields,
-    plain_fields,
-    sharpness_fields,
-)
+from ablate.models.dnc.interface import Field, Fields, Interface, dnc_fields
 from ablate.models.dnc.state import State
 
 _CONTROLLERS: dict[str, type[LSTMController | FeedForwardController]] = {
@@ -75,18 +68,27 @@ class DNC(nn.Module):
             input_size + read_size, hidden_size, layers, streams
         )
         width = self.controller.output_size
-        plain_width = sum(field.size for field in plain_fields(word_size, read_heads).values())
+        plain_width = sum(field.size for field in dnc_fields(word_size, read_heads).values())
         self.interface = Interface(self.interface_fields(), width, plain_width, streams)
         from_hidden = streams.xavier("output.hidden", output_size, width)
         from_reads = streams.xavier("output.reads", output_size, read_size)
         self.output = linear(torch.cat([from_hidden, from_reads], 1))
 
         self._compiled_step: Callable[[DNC, Tensor, State], tuple[State, Fields]] | None = None
-        self._requested_backend = backend
+        self._backend = backends.checked(backend)
+        if backend == "fused":
+            self.use_backend(backend)
 
     def use_backend(self, requested: str) -> Literal["fused", "reference"]:
-        """Choose the implementation, and return the one that will run."""
-        return "reference"
+        """Choose the implementation, and return the one that will run on the current device.
+
+        "fused" is the compiled CPU kernel, and an error for a model that it does not cover.
+        "reference" is the plain PyTorch below. "auto" is the kernel wherever it applies.
+        """
+        requested = backends.checked(requested)
+        fused = backends.runs_fused(self, DNC, requested)
+        self._backend = requested
+        return "fused" if fused else "reference"
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
         """Apply `torch.compile` to one step; the whole loop would be compiled once per length."""
@@ -98,6 +100,10 @@ class DNC(nn.Module):
         `lengths` [batch] counts the steps before each sequence's padding, where outputs are zero.
         """
         self._check(inputs, lengths)
+        if backends.runs_fused(self, DNC, self._backend):
+            from ablate.models.dnc.kernel.autograd import run  # imports Numba, which takes a while
+
+            return run(self, inputs, lengths)
         outputs = torch.stack([self.emit(state) for state, _ in self._unroll(inputs)], 1)
         if lengths is None:
             return outputs
@@ -119,12 +125,9 @@ class DNC(nn.Module):
 
     def interface_fields(self) -> dict[str, Field]:
         """Name what the controller emits. Called once, by the constructor."""
-        fields = plain_fields(self.word_size, self.read_heads)
-        if self.masking:
-            fields |= masking_fields(self.word_size, self.read_heads, self.mask_floor)
-        if self.sharpness:
-            fields |= sharpness_fields(self.read_heads)
-        return fields
+        return dnc_fields(
+            self.word_size, self.read_heads, self.masking, self.sharpness, self.mask_floor
+        )
 
     def initial_state(self, inputs: Tensor) -> State:
         """Return the state before the first step of `inputs`: all zeros."""

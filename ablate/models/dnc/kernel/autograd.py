@@ -1,0 +1,76 @@
+"""The boundary with PyTorch. Beyond it are raw pointers, so shapes and types are checked here."""
+
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from ablate.errors import InputError
+from ablate.models.dnc.kernel.job import Job
+from ablate.models.dnc.kernel.plan import Architecture
+
+if TYPE_CHECKING:
+    from ablate.models.dnc.model import DNC
+
+TAPE_LIMIT = 4 * 2**30  # bytes that one forward pass may keep
+
+_job = lru_cache(maxsize=256)(Job)
+
+
+def run(model: "DNC", inputs: Tensor, lengths: Tensor | None) -> Tensor:
+    """The model's forward pass. It has checked the shapes of `inputs` and `lengths`."""
+    if not inputs.is_cpu or inputs.dtype != torch.float32:
+        raise InputError(
+            f"This DNC takes float32 on the CPU, not {inputs.dtype} on {inputs.device}."
+        )
+    architecture = Architecture(
+        model.input_size,
+        model.output_size,
+        model.hidden_size,
+        model.cells,
+        model.word_size,
+        model.read_heads,
+        model.masking,
+        model.sharpness,
+        model.deallocation,
+        model.mask_floor,
+    )
+    layers: list[Any] = [model.controller.layers[0], model.interface.linear, model.output]
+    parameters = [tensor for layer in layers for tensor in (layer.weight, layer.bias)]
+
+    batch, time, _ = inputs.shape
+    steps = (time,) * batch if lengths is None else tuple(lengths.tolist())
+    taped = torch.is_grad_enabled() and any(t.requires_grad for t in (inputs, *parameters))
+    job = _job(architecture, steps, time, torch.get_num_threads(), taped)
+    if [parameter.shape for parameter in parameters] != job.plan.parameter_shapes:
+        raise InputError("The DNC's weights no longer fit its sizes and switches. Build a new one.")
+    if job.tape_bytes > TAPE_LIMIT:
+        raise InputError(
+            f"{batch} sequences of up to {time} steps with {model.cells} cells need "
+            f"{job.tape_bytes / 2**30:.1f} GiB, and the kernel's limit is {TAPE_LIMIT // 2**30} "
+            "GiB. Use a smaller batch, shorter sequences or fewer cells."
+        )
+    outputs: Tensor = _Fused.apply(job, *(t.contiguous() for t in (inputs, *parameters)))
+    return outputs
+
+
+class _Fused(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, job: Job, inputs: Tensor, *parameters: Tensor) -> Tensor:
+        outputs, tape = job.forward(inputs, parameters)
+        context.job = job
+        context.save_for_backward(tape)  # it holds its own copy of the inputs and the weights
+        return outputs
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, d_outputs: Tensor) -> tuple[Tensor | None, ...]:
+        job: Job = context.job
+        d_inputs = None
+        if context.needs_input_grad[1]:
+            d_inputs = d_outputs.new_zeros(*d_outputs.shape[:2], job.plan.sizes.real_inputs)
+        d_parameters = [d_outputs.new_empty(shape) for shape in job.plan.parameter_shapes]
+        job.backward(*context.saved_tensors, d_outputs.contiguous(), d_inputs, d_parameters)
+        return None, d_inputs, *d_parameters

@@ -1,0 +1,62 @@
+"""How kernel functions are compiled: for which vector unit, with which options, cached where."""
+
+import hashlib
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.core.registry import cpu_target
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# The host's, unless NUMBA_CPU_NAME and NUMBA_CPU_FEATURES name another.
+_TARGET = cpu_target.target_context.codegen().magic_tuple()
+_FEATURES = _TARGET[2].split(",")
+
+IS_X86 = _TARGET[0].startswith("x86_64")
+LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4  # floats per register
+REGISTERS = 16 if IS_X86 and LANES < 16 else 32
+
+# Given a literal 1, Numba would compile a second copy of the callee just for that value.
+ONE = cast(int, np.int64(1))
+
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def jit(function: F) -> F:
+    """Compile a function that only other kernel functions call."""
+    return cast(F, numba.njit(function, no_cpython_wrapper=True, **_OPTIONS))
+
+
+def inline(function: F) -> F:
+    """Like `jit`, for a helper that is small enough to become part of each caller."""
+    return cast(F, numba.njit(function, no_cpython_wrapper=True, forceinline=True, **_OPTIONS))
+
+
+def entry_point(function: Callable[..., None]) -> Callable[..., None]:
+    """Compile a function for Python to call, without the GIL, and keep the result on disk.
+
+    Numba names its cache files after the function and would miss an edit to a callee, so the name
+    carries a digest of everything that shapes the code. Each file then has one possible content
+    and arrives by an atomic rename, which makes it safe for workers that race or are killed.
+    """
+    function.__qualname__ += f"_{_DIGEST}"
+    dispatcher = numba.njit(function, nogil=True, **_OPTIONS)
+    with suppress(RuntimeError):  # no folder is writable, so every process compiles for itself
+        dispatcher.enable_caching()
+    return cast(Callable[..., None], dispatcher)
+
+
+def _digest() -> str:
+    folder = Path(__file__).parent
+    digest = hashlib.sha256(repr((_TARGET, numba.__version__, sys.version)).encode())
+    for source in [*sorted(folder.glob("*.py")), folder.parent / "equations.py"]:
+        digest.update(source.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+_DIGEST = _digest()

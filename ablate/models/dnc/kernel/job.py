@@ -1,0 +1,118 @@
+"""One batch's passes through the kernel: where its buffers lie, and the calls that fill them."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+from torch import Tensor
+
+from ablate.models.dnc.kernel import sequence
+from ablate.models.dnc.kernel.buffers import Recycler
+from ablate.models.dnc.kernel.layout import Frame, Gradients, Store
+from ablate.models.dnc.kernel.native import Argument
+from ablate.models.dnc.kernel.plan import Architecture, Sources, plan
+from ablate.models.dnc.kernel.records import Placement
+from ablate.models.dnc.kernel.schedule import schedules
+from ablate.models.dnc.kernel.threads import in_parallel
+from ablate.models.dnc.kernel.views import Matrix, Vector
+from ablate.models.dnc.kernel.weights import Weights, pack, unpack_gradient
+
+_WORTH_A_THREAD = 5_000_000  # multiply-adds; with fewer, waking it takes longer than it saves
+
+_tapes, _scratch = Recycler(), Recycler()
+
+
+class Job:
+    """Holds no data, so batches of the same lengths share one. Tensors must be contiguous float32.
+
+    `parameters` are the weight and the bias of the controller, the interface and the read-out.
+    """
+
+    def __init__(
+        self, model: Architecture, lengths: Sequence[int], time: int, threads: int, taped: bool
+    ) -> None:
+        self.plan = plan(model)
+        threads = max(1, min(threads, sum(lengths) * self.plan.multiply_adds // _WORTH_A_THREAD))
+        self.shares = schedules(lengths, time, threads, taped)
+        self._weights = last = Placement(Weights, self.plan.sources, 1)
+        self._records = []
+        for share in self.shares:
+            frames = Placement(Frame, self.plan.sizes, share.frame_slots, last.end)
+            last = Placement(Store, self.plan.sizes, share.store_slots, frames.end)
+            self._records.append((frames, last))
+        self.tape_bytes = last.end
+
+    def forward(self, inputs: Tensor, parameters: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """Return the outputs and the tape."""
+        tape = _tapes.lend(self.tape_bytes)
+        for name, source, weight, bias in self._layers(parameters):
+            pack(self._weights.nested(name, tape.data_ptr()), source, weight, bias)
+        outputs = inputs.new_zeros(*inputs.shape[:2], self.plan.sizes.real_outputs)
+
+        def run(share: int) -> None:
+            sequence.forward(*self._common(share, tape), _matrix(inputs), _matrix(outputs))
+
+        in_parallel(run, len(self.shares))
+        return outputs, tape
+
+    def backward(
+        self,
+        tape: Tensor,
+        d_outputs: Tensor,
+        d_inputs: Tensor | None,
+        d_parameters: Sequence[Tensor],
+    ) -> None:
+        """Fill `d_parameters`, and the steps of `d_inputs` before the padding."""
+        d_weights, workspaces, size = self._scratch_layout
+        scratch = _scratch.lend(size)
+        scratch[: d_weights.end].zero_()
+
+        def run(share: int) -> None:
+            sequence.backward(
+                *self._common(share, tape),
+                _matrix(d_outputs),
+                Argument(Matrix, 0, 0) if d_inputs is None else _matrix(d_inputs),
+                d_inputs is not None,
+                d_weights.over(scratch.data_ptr(), share),
+                *(record.over(scratch.data_ptr()) for record in workspaces[share]),
+            )
+
+        in_parallel(run, len(self.shares))
+        for name, source, weight, bias in self._layers(d_parameters):
+            shares = d_weights.nested(name, scratch.data_ptr())
+            unpack_gradient(shares, len(self.shares), source, weight, bias)
+
+    @cached_property
+    def _scratch_layout(self) -> tuple[Placement, list[tuple[Placement, ...]], int]:
+        sizes = self.plan.sizes
+        d_weights = last = Placement(Weights, self.plan.sources, len(self.shares))
+        workspaces: list[tuple[Placement, ...]] = []
+        for share in self.shares:
+            batch = len(share.first_rows)
+            grad = Placement(Gradients, sizes, batch * share.segment, last.end)
+            d_store = Placement(Store, sizes, batch, grad.end)
+            last = Placement(Store, sizes, batch * (share.segment - 1), d_store.end)
+            workspaces.append((grad, d_store, last))
+        return d_weights, workspaces, last.end
+
+    def _common(self, share: int, tape: Tensor) -> tuple[object, ...]:
+        records = (
+            record.over(tape.data_ptr()) for record in (self._weights, *self._records[share])
+        )
+        return self.plan.sizes, self.plan.columns, self.shares[share], *records
+
+    def _layers(
+        self, parameters: Sequence[Tensor]
+    ) -> Iterator[tuple[str, object, Argument, Argument]]:
+        controller, interface, readout = parameters[0:2], parameters[2:4], parameters[4:6]
+        layers = zip(
+            Sources._fields,
+            self.plan.sources,
+            (controller, controller, interface, readout),
+            strict=True,
+        )
+        for name, source, (weight, bias) in layers:
+            yield name, source, _matrix(weight), Argument(Vector, bias.data_ptr())
+
+
+def _matrix(tensor: Tensor) -> Argument:
+    return Argument(Matrix, tensor.data_ptr(), tensor.shape[-1])

@@ -1,0 +1,131 @@
+"""The temporal links: the order of writes, and each head's step along it.
+
+The link matrix is the largest thing a step touches. So each strip of four rows is updated and
+then used by every head while it is still in the nearest cache.
+"""
+
+from ablate.models.dnc.kernel.compiler import inline, jit
+from ablate.models.dnc.kernel.layout import Frame, Gradients, Sizes
+from ablate.models.dnc.kernel.loops import Rows, groups, lanes, position, rows
+from ablate.models.dnc.kernel.tiles import sum_across, sum_down, where, zeros
+from ablate.models.dnc.kernel.views import Matrix, Vector, add, fill, from_row, row_of
+
+
+@jit
+def update_precedence(sizes: Sizes, batch: int, before: Frame, now: Frame) -> None:
+    for b in groups(batch):
+        written = zeros()
+        for n in lanes(sizes.cells):
+            written += now.write_weights[b, n]
+        unwritten = 1 - sum_across(written)
+        for n in lanes(sizes.cells):
+            now.precedence[b, n] = unwritten * before.precedence[b, n] + now.write_weights[b, n]
+
+
+@jit
+def update_precedence_backward(
+    sizes: Sizes, batch: int, before: Frame, now: Frame, grad: Gradients
+) -> None:
+    """Carry `grad.precedence` one step back, and start `grad.write_weights`."""
+    for b in groups(batch):
+        written, d_unwritten = zeros(), zeros()
+        for n in lanes(sizes.cells):
+            written += now.write_weights[b, n]
+            d_unwritten += grad.precedence[b, n] * before.precedence[b, n]
+        unwritten, d_written = 1 - sum_across(written), -sum_across(d_unwritten)
+        for n in lanes(sizes.cells):
+            grad.write_weights[b, n] = grad.precedence[b, n] + d_written
+            grad.precedence[b, n] *= unwritten
+
+
+@inline
+def _update_strip(
+    cells: int, i: Rows, weights: Vector, precedence: Vector, old: Matrix, new: Matrix
+) -> None:
+    weight_i = weights[i]
+    for j in lanes(cells):
+        link = (1 - weights[j] - weight_i) * old[i, j] + weight_i * precedence[j]
+        new[i, j] = where(position(i) == position(j), 0, link)
+
+
+@jit
+def link(sizes: Sizes, batch: int, before: Frame, now: Frame, old: Matrix, new: Matrix) -> None:
+    """Only update the links, to rebuild what the tape left out."""
+    cells = sizes.cells
+    for b in range(batch):
+        previous, links = from_row(old, b * cells), from_row(new, b * cells)
+        weights, precedence = row_of(now.write_weights, b), row_of(before.precedence, b)
+        for i in rows(cells):
+            _update_strip(cells, i, weights, precedence, previous, links)
+
+
+@jit
+def link_and_follow(
+    sizes: Sizes, batch: int, before: Frame, now: Frame, old: Matrix, new: Matrix
+) -> None:
+    """Update the links, then forward = links @ last read, backward = links.T @ last read.
+
+    `new` may be `old`.
+    """
+    cells, heads = sizes.cells, sizes.heads
+    fill(now.backward.raw, batch * heads, cells, 0.0)
+    for b in range(batch):
+        previous, links = from_row(old, b * cells), from_row(new, b * cells)
+        weights, precedence = row_of(now.write_weights, b), row_of(before.precedence, b)
+        for i in rows(cells):
+            _update_strip(cells, i, weights, precedence, previous, links)
+            for head in range(b * heads, (b + 1) * heads):
+                read, backward = row_of(before.read_weights, head), row_of(now.backward.raw, head)
+                read_i, forward = read[i], zeros()
+                for j in lanes(cells):
+                    strip = links[i, j]
+                    forward += strip * read[j]
+                    backward[j] += sum_down(strip * read_i)
+                now.forward.raw[head, i] = sum_across(forward)
+
+
+@jit
+def link_and_follow_backward(
+    sizes: Sizes,
+    batch: int,
+    before: Frame,
+    now: Frame,
+    old: Matrix,
+    new: Matrix,
+    grad: Gradients,
+    d_all_links: Matrix,
+) -> None:
+    """Carry `d_all_links` one step back, and start the previous step's `grad.read_weights`.
+
+    Adds to `grad.write_weights` and to the previous step's `grad.precedence`.
+    """
+    cells, heads = sizes.cells, sizes.heads
+    fill(grad.read_weights, batch * heads, cells, 0.0)
+    for b in range(batch):
+        previous, links = from_row(old, b * cells), from_row(new, b * cells)
+        d_links = from_row(d_all_links, b * cells)
+        weights, d_weights = row_of(now.write_weights, b), row_of(grad.write_weights, b)
+        precedence, d_precedence = row_of(before.precedence, b), row_of(grad.precedence, b)
+        for i in rows(cells):
+            for head in range(b * heads, (b + 1) * heads):
+                read, d_read = row_of(before.read_weights, head), row_of(grad.read_weights, head)
+                d_forward_i, d_backward = grad.forward.raw[head, i], row_of(grad.backward.raw, head)
+                read_i, d_read_i = read[i], zeros()
+                for j in lanes(cells):
+                    strip, d_backward_j = links[i, j], d_backward[j]
+                    d_links[i, j] = d_links[i, j] + d_forward_i * read[j] + read_i * d_backward_j
+                    d_read_i += strip * d_backward_j
+                    d_read[j] += sum_down(strip * d_forward_i)
+                grad.read_weights_by_row[head, i] = sum_across(d_read_i)
+
+            weight_i, d_weight_i = weights[i], zeros()
+            for j in lanes(cells):
+                strip, d_strip = previous[i, j], where(position(i) == position(j), 0, d_links[i, j])
+                d_weight_i += d_strip * (precedence[j] - strip)
+                d_links[i, j] = d_strip * (1 - weights[j] - weight_i)
+                d_weights[j] -= sum_down(d_strip * strip)
+                d_precedence[j] += sum_down(d_strip * weight_i)
+            grad.write_weights_by_row[b, i] = sum_across(d_weight_i)
+
+    add(grad.write_weights, grad.write_weights_by_row, batch, cells)
+    add(grad.read_weights, grad.read_weights_by_row, batch * heads, cells)

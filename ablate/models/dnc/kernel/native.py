@@ -1,0 +1,223 @@
+"""The bridge between Numba and the kernel's own value types.
+
+A `Native` is a Python object around a few LLVM values, and its methods emit LLVM instructions.
+They run once, while Numba compiles the kernel function that uses them. To learn the type of a
+result, the same method is first run on a scratch function that is thrown away.
+"""
+
+import operator
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.imputils import lower_builtin, lower_cast, lower_getattr_generic
+from numba.core.typeconv import Conversion
+from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr
+from numba.core.typing.templates import infer_global as declare
+from numba.extending import NativeValue, models, register_model, unbox
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+FLOAT = ir.FloatType()
+INDEX = ir.IntType(64)
+
+_builders: list[ir.IRBuilder] = []  # Numba compiles under a global lock
+
+
+def emit() -> ir.IRBuilder:
+    """Return the builder of the function that is being compiled."""
+    return _builders[-1]
+
+
+@contextmanager
+def emitting(builder: ir.IRBuilder) -> Iterator[None]:
+    _builders.append(builder)
+    try:
+        yield
+    finally:
+        _builders.pop()
+
+
+def call_llvm(name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return emit().call(cgutils.get_or_insert_function(emit().module, signature, name), arguments)
+
+
+class Native:
+    """LLVM values (`parts`), with what is known about them at compile time (`traits`)."""
+
+    def __init__(self, parts: Sequence[ir.Value], *traits: Hashable) -> None:
+        self.parts = list(parts)
+        self.traits = traits
+
+    @classmethod
+    def part_types(cls, *traits: Any) -> list[ir.Type]:
+        raise NotImplementedError
+
+    @classmethod
+    def common_traits(cls, traits: Any, other: Any) -> tuple[Hashable, ...] | None:
+        """The traits of a variable that is also assigned `other` traits, or a number if None."""
+        return None
+
+    @classmethod
+    def convert(cls, value: Any, *traits: Any) -> "Native":
+        """Return `value` with the traits that `common_traits` chose."""
+        raise NotImplementedError
+
+
+class NativeType(types.Type):  # type: ignore[misc]
+    """The Numba type of every `Native` of one class and the same traits."""
+
+    def __init__(self, kind: type[Native], *traits: Hashable) -> None:
+        self.kind, self.traits = kind, traits
+        super().__init__(f"{kind.__name__}{traits}")
+
+    @property
+    def struct(self) -> ir.Type:
+        return ir.LiteralStructType(self.kind.part_types(*self.traits))
+
+    def unify(self, context: Any, other: types.Type) -> "NativeType | None":
+        alike = isinstance(other, NativeType) and other.kind is self.kind
+        if not alike and not isinstance(other, types.Number):
+            return None
+        traits = self.kind.common_traits(self.traits, other.traits if alike else None)
+        return None if traits is None else NativeType(self.kind, *traits)
+
+    def can_convert_from(self, context: Any, other: types.Type) -> Any:
+        return Conversion.safe if self.unify(context, other) == self else None
+
+
+@register_model(NativeType)
+class _NativeModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, numba_type: NativeType) -> None:
+        super().__init__(manager, numba_type, numba_type.struct)
+
+
+class Argument:
+    """A `Native` as Python passes it to an entry point: its parts, as addresses and integers."""
+
+    def __init__(self, kind: type[Native], *parts: int) -> None:
+        self._numba_type_ = _type_without_traits(kind)
+        self.parts = parts
+
+
+_type_without_traits = cache(NativeType)
+
+
+@unbox(NativeType)
+def _unbox(numba_type: NativeType, argument: ir.Value, unboxer: Any) -> NativeValue:
+    builder, python = unboxer.builder, unboxer.pyapi
+    numbers = python.object_getattr_string(argument, "parts")
+    parts = []
+    for position, part_type in enumerate(numba_type.struct.elements):
+        number = python.long_as_longlong(python.tuple_getitem(numbers, position))
+        parts.append(number if part_type == INDEX else builder.inttoptr(number, part_type))
+    python.decref(numbers)
+    return NativeValue(cgutils.make_anonymous_struct(builder, parts))
+
+
+def _wrap(numba_type: types.Type, value: ir.Value) -> Any:
+    """Numba's value -> a `Native`, a tuple, or an LLVM number."""
+    if isinstance(numba_type, NativeType):
+        parts = [emit().extract_value(value, i) for i in range(len(value.type.elements))]
+        return numba_type.kind(parts, *numba_type.traits)
+    if isinstance(numba_type, types.BaseTuple):
+        members = enumerate(numba_type)
+        return tuple(_wrap(member, emit().extract_value(value, i)) for i, member in members)
+    return value
+
+
+def unwrap(result: Native) -> ir.Value:
+    return cgutils.make_anonymous_struct(emit(), result.parts)
+
+
+def _stand_in(numba_type: types.Type) -> Any:
+    if isinstance(numba_type, NativeType):
+        return _wrap(numba_type, numba_type.struct(ir.Undefined))
+    if isinstance(numba_type, types.BaseTuple):
+        return tuple(map(_stand_in, numba_type))
+    return (INDEX if isinstance(numba_type, types.Integer) else ir.DoubleType())(ir.Undefined)
+
+
+@cache
+def _result_type(function: Callable[..., Any], *argument_types: types.Type) -> types.Type:
+    scratch = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), []), "scratch")
+    with emitting(ir.IRBuilder(scratch.append_basic_block())):
+        result = function(*map(_stand_in, argument_types))
+    return types.none if result is None else NativeType(type(result), *result.traits)
+
+
+def _lowering(function: Callable[..., Any]) -> Callable[..., ir.Value]:
+    def lower(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
+        with emitting(builder):
+            result = function(*map(_wrap, signature.args, values))
+            return context.get_dummy_value() if result is None else unwrap(result)
+
+    return lower
+
+
+def _declare(function: Callable[..., Any], applies: Callable[[Any], bool]) -> None:
+    class Template(AbstractTemplate):  # type: ignore[misc]
+        key = function
+
+        def generic(self, arguments: Any, keywords: Any) -> Any:
+            if keywords or not applies(arguments):
+                return None
+            arguments = [types.unliteral(argument) for argument in arguments]
+            return _result_type(function, *arguments)(*arguments)
+
+    declare(function, types.Function(Template))
+
+
+def primitive(function: F) -> F:
+    """Let kernel functions call `function`, which emits its instructions in place of the call."""
+    _declare(function, lambda arguments: True)
+    lower_builtin(function, types.VarArg(types.Any))(_lowering(function))
+    return function
+
+
+def _forward_operator(name: str, *operands: tuple[Any, ...]) -> None:
+    function = getattr(operator, name)
+    _declare(function, lambda arguments: any(isinstance(a, NativeType) for a in arguments))
+    for operand_types in operands:
+        lower_builtin(function, *operand_types)(_lowering(function))
+
+
+for _name in ["add", "sub", "mul", "truediv", "iadd", "isub", "imul", "lt", "gt", "eq"]:
+    _forward_operator(
+        _name, (NativeType, NativeType), (NativeType, types.Number), (types.Number, NativeType)
+    )
+_forward_operator("neg", (NativeType,))
+_forward_operator("getitem", (NativeType, types.Any))
+_forward_operator("setitem", (NativeType, types.Any, types.Any))
+
+_getter = cache(operator.attrgetter)
+
+
+@infer_getattr
+class _Attributes(AttributeTemplate):  # type: ignore[misc]
+    key = NativeType
+
+    def generic_resolve(self, numba_type: NativeType, name: str) -> types.Type:
+        return _result_type(_getter(name), numba_type)
+
+
+@lower_getattr_generic(NativeType)
+def _get_attribute(
+    context: Any, builder: ir.IRBuilder, numba_type: NativeType, value: ir.Value, name: str
+) -> ir.Value:
+    with emitting(builder):
+        return unwrap(getattr(_wrap(numba_type, value), name))
+
+
+@lower_cast(types.Number, NativeType)
+@lower_cast(NativeType, NativeType)
+def _convert(
+    context: Any, builder: ir.IRBuilder, source: types.Type, target: NativeType, value: ir.Value
+) -> ir.Value:
+    with emitting(builder):
+        return unwrap(target.kind.convert(_wrap(source, value), *target.traits))

@@ -1,0 +1,90 @@
+"""Matrix products, in blocks of four rows by one panel that stay in registers.
+
+The right-hand matrix is stored as panels: its first `PANEL` columns for every row, then the next
+`PANEL`, and so on. A block then reads it in one unbroken stream.
+"""
+
+from collections.abc import Callable
+
+from ablate.models.dnc.kernel.compiler import LANES, REGISTERS, jit
+from ablate.models.dnc.kernel.loops import Lanes, Rows, groups, loop, rows
+from ablate.models.dnc.kernel.native import INDEX, primitive
+from ablate.models.dnc.kernel.tiles import ROWS
+from ablate.models.dnc.kernel.views import Matrix, from_column, from_row
+
+PANEL = LANES * (4 if REGISTERS == 32 else 3)  # the widest block that does not spill
+
+_pairs = loop(Rows, 2, False)
+
+
+def _first_columns(registers: int) -> Callable[[], Lanes]:
+    return primitive(lambda: Lanes([INDEX(0)], min(registers * LANES, PANEL)))
+
+
+_one_register, _two_registers, _three_registers, _whole_panel = map(_first_columns, (1, 2, 3, 4))
+
+
+@jit
+def _multiply_panel(
+    out: Matrix, left: Matrix, panel: Matrix, height: int, depth: int, c: Lanes
+) -> None:
+    # A last one or two rows, as in a batch of two, do not pay for a block of four.
+    leftover = height % ROWS if height % ROWS <= 2 else 0
+    if height > leftover:
+        for r in groups(height - leftover):
+            total = out[r, c]
+            for k in range(depth):
+                total += left[r, k] * panel[k, c]
+            out[r, c] = total
+    if leftover:
+        for pair in _pairs(leftover):
+            r = pair + (height - leftover)
+            total = out[r, c]
+            for k in range(depth):
+                total += left[r, k] * panel[k, c]
+            out[r, c] = total
+
+
+@jit
+def add_product(
+    out: Matrix, left: Matrix, panels: Matrix, height: int, depth: int, width: int
+) -> None:
+    """out [height, width] += left [height, depth] @ panels [depth, width]"""
+    for first in range(0, width, PANEL):
+        target, panel = from_column(out, first), from_row(panels, first // PANEL * depth)
+        if width - first >= PANEL:
+            _multiply_panel(target, left, panel, height, depth, _whole_panel())
+        elif width - first == LANES:
+            _multiply_panel(target, left, panel, height, depth, _one_register())
+        elif width - first == 2 * LANES:
+            _multiply_panel(target, left, panel, height, depth, _two_registers())
+        else:
+            _multiply_panel(target, left, panel, height, depth, _three_registers())
+
+
+@jit
+def _outer_panel(
+    panel: Matrix, left: Matrix, right: Matrix, count: int, height: int, c: Lanes
+) -> None:
+    for r in rows(height):
+        total = panel[r, c]
+        for k in range(count):
+            total += left[k, r] * right[k, c]
+        panel[r, c] = total
+
+
+@jit
+def add_outer_products(
+    panels: Matrix, left: Matrix, right: Matrix, count: int, height: int, width: int
+) -> None:
+    """panels [height, width] += left [count, height].T @ right [count, width]"""
+    for first in range(0, width, PANEL):
+        panel, source = from_row(panels, first // PANEL * height), from_column(right, first)
+        if width - first >= PANEL:
+            _outer_panel(panel, left, source, count, height, _whole_panel())
+        elif width - first == LANES:
+            _outer_panel(panel, left, source, count, height, _one_register())
+        elif width - first == 2 * LANES:
+            _outer_panel(panel, left, source, count, height, _two_registers())
+        else:
+            _outer_panel(panel, left, source, count, height, _three_registers())

@@ -1,0 +1,264 @@
+"""The forward and the backward pass over whole sequences: the stages, in order."""
+
+from ablate.models.dnc.kernel.allocation import (
+    allocate,
+    allocate_backward,
+    update_usage,
+    update_usage_backward,
+)
+from ablate.models.dnc.kernel.compiler import LANES, ONE, entry_point, jit
+from ablate.models.dnc.kernel.controller import control, control_backward
+from ablate.models.dnc.kernel.denormals import flush_denormals, restore
+from ablate.models.dnc.kernel.interface import activate, activate_backward
+from ablate.models.dnc.kernel.layout import Columns, Frame, Gradients, Sizes, Store
+from ablate.models.dnc.kernel.links import (
+    link,
+    link_and_follow,
+    link_and_follow_backward,
+    update_precedence,
+    update_precedence_backward,
+)
+from ablate.models.dnc.kernel.lookup import look_up, look_up_backward
+from ablate.models.dnc.kernel.loops import register_at
+from ablate.models.dnc.kernel.products import add_product
+from ablate.models.dnc.kernel.read import read, read_backward
+from ablate.models.dnc.kernel.records import at
+from ablate.models.dnc.kernel.schedule import Schedule
+from ablate.models.dnc.kernel.sharpen import sharpen, sharpen_backward
+from ablate.models.dnc.kernel.views import Matrix, add, copy, fill, load_some, row_of, store_some
+from ablate.models.dnc.kernel.weights import Weights, accumulate_gradient, apply
+from ablate.models.dnc.kernel.write import address, address_backward, write, write_backward
+
+
+@entry_point
+def forward(
+    sizes: Sizes,
+    columns: Columns,
+    schedule: Schedule,
+    weights: Weights,
+    tape: Frame,
+    stores: Store,
+    inputs: Matrix,
+    outputs: Matrix,
+) -> None:
+    """Fill the running steps' rows of `outputs` [batch * time, real_outputs], and the tape."""
+    callers_mode = flush_denormals()
+    _clear_state(sizes, schedule.batches[0], tape, stores)
+    for segment in range(len(schedule.checkpoints) - 1):
+        first, stop, height = _bounds(schedule, segment)
+        frames = at(tape, schedule.slots[first + 1])
+        _gather(frames.inputs, inputs, sizes.real_inputs, schedule, first, stop)
+        apply(weights.incoming, frames.gates, frames.inputs, height, sizes.inputs, sizes.gates)
+
+        old, new = (
+            at(stores, schedule.checkpoints[segment]),
+            at(stores, schedule.checkpoints[segment + 1]),
+        )
+        for t in range(first, stop):
+            batch = schedule.batches[t]
+            before, now = at(tape, schedule.slots[t]), at(tape, schedule.slots[t + 1])
+
+            add_product(
+                now.gates,
+                before.features,
+                weights.recurrent.transposed,
+                batch,
+                sizes.features,
+                sizes.gates,
+            )
+            control(sizes, batch, before, now)
+            apply(weights.interface, now.logits, now.features, batch, sizes.hidden, sizes.logits)
+            activate(sizes, columns, batch, now)
+            update_usage(sizes, batch, before, now)
+            allocate(sizes, batch, now)
+            look_up(sizes, batch, ONE, old.memory, now.write_lookup)
+            address(sizes, batch, now)
+            write(sizes, batch, now, old.memory, new.memory)
+            look_up(sizes, batch, sizes.heads, new.memory, now.read_lookup)
+            link_and_follow(sizes, batch, before, now, old.links, new.links)
+            update_precedence(sizes, batch, before, now)
+            sharpen(sizes, batch, now.forward)
+            sharpen(sizes, batch, now.backward)
+            read(sizes, batch, now, new.memory)
+            old = new
+
+        apply(
+            weights.readout, frames.outputs, frames.features, height, sizes.features, sizes.outputs
+        )
+        _scatter(outputs, frames.outputs, sizes.real_outputs, schedule, first, stop)
+    restore(callers_mode)
+
+
+@entry_point
+def backward(
+    sizes: Sizes,
+    columns: Columns,
+    schedule: Schedule,
+    weights: Weights,
+    tape: Frame,
+    stores: Store,
+    d_outputs: Matrix,
+    d_inputs: Matrix,
+    wants_inputs: bool,
+    d_weights: Weights,
+    grad: Gradients,
+    d_store: Store,
+    replayed: Store,
+) -> None:
+    """Add to `d_weights`, and fill the running steps' rows of `d_inputs` if they are wanted.
+
+    What is carried from step to step stays in the first slots of `grad`. Its inputs, gates,
+    features, logits and outputs have slots for a whole segment, as `replayed` has.
+    """
+    callers_mode = flush_denormals()
+    samples = schedule.batches[0]
+    _clear_state(sizes, samples, grad, d_store)
+    fill(grad.previous_features, samples, sizes.features, 0.0)
+    fill(grad.logits, samples * schedule.segment, sizes.logits, 0.0)
+    for segment in range(len(schedule.checkpoints) - 2, -1, -1):
+        first, stop, height = _bounds(schedule, segment)
+        frames = at(tape, schedule.slots[first + 1])
+        _gather(grad.outputs, d_outputs, sizes.real_outputs, schedule, first, stop)
+        fill(grad.features, height, sizes.features, 0.0)
+        add_product(
+            grad.features,
+            grad.outputs,
+            weights.readout.weight,
+            height,
+            sizes.outputs,
+            sizes.features,
+        )
+
+        checkpoint = at(stores, schedule.checkpoints[segment])
+        old = checkpoint
+        for t in range(first, stop - 1):
+            before, now = at(tape, schedule.slots[t]), at(tape, schedule.slots[t + 1])
+            new = at(replayed, (t - first) * samples)
+            write(sizes, schedule.batches[t], now, old.memory, new.memory)
+            link(sizes, schedule.batches[t], before, now, old.links, new.links)
+            old = new
+
+        new = at(stores, schedule.checkpoints[segment + 1])
+        for t in range(stop - 1, first - 1, -1):
+            batch = schedule.batches[t]
+            before, now = at(tape, schedule.slots[t]), at(tape, schedule.slots[t + 1])
+            old = at(replayed, (t - first - 1) * samples) if t > first else checkpoint
+            d_now = at(grad, schedule.slots[t + 1] - schedule.slots[first + 1])
+
+            add(d_now.features, grad.previous_features, batch, sizes.features)
+            read_backward(sizes, batch, now, new.memory, grad, d_now.features, d_store.memory)
+            look_up_backward(
+                sizes,
+                batch,
+                sizes.heads,
+                new.memory,
+                now.read_lookup,
+                d_store.memory,
+                grad.read_lookup,
+            )
+            sharpen_backward(sizes, batch, now.backward, grad.backward)
+            sharpen_backward(sizes, batch, now.forward, grad.forward)
+            update_precedence_backward(sizes, batch, before, now, grad)
+            link_and_follow_backward(
+                sizes, batch, before, now, old.links, new.links, grad, d_store.links
+            )
+            write_backward(sizes, batch, now, old.memory, grad, d_store.memory)
+            address_backward(sizes, batch, now, grad)
+            look_up_backward(
+                sizes, batch, ONE, old.memory, now.write_lookup, d_store.memory, grad.write_lookup
+            )
+            allocate_backward(sizes, batch, now, grad)
+            update_usage_backward(sizes, batch, before, now, grad)
+            activate_backward(sizes, columns, batch, now, grad, d_now.logits)
+            add_product(
+                d_now.features,
+                d_now.logits,
+                weights.interface.weight,
+                batch,
+                sizes.logits,
+                sizes.hidden,
+            )
+            control_backward(sizes, batch, before, now, grad, d_now.features, d_now.gates)
+            fill(grad.previous_features, batch, sizes.features, 0.0)
+            add_product(
+                grad.previous_features,
+                d_now.gates,
+                weights.recurrent.weight,
+                batch,
+                sizes.gates,
+                sizes.features,
+            )
+            copy(d_now.features_seen, before.features, batch, sizes.features)
+            new = old
+
+        accumulate_gradient(
+            d_weights.readout, grad.outputs, frames.features, height, sizes.features, sizes.outputs
+        )
+        accumulate_gradient(
+            d_weights.interface, grad.logits, frames.features, height, sizes.hidden, sizes.logits
+        )
+        accumulate_gradient(
+            d_weights.recurrent, grad.gates, grad.features_seen, height, sizes.features, sizes.gates
+        )
+        accumulate_gradient(
+            d_weights.incoming, grad.gates, frames.inputs, height, sizes.inputs, sizes.gates
+        )
+        if wants_inputs:
+            fill(grad.inputs, height, sizes.inputs, 0.0)
+            add_product(
+                grad.inputs, grad.gates, weights.incoming.weight, height, sizes.gates, sizes.inputs
+            )
+            _scatter(d_inputs, grad.inputs, sizes.real_inputs, schedule, first, stop)
+    restore(callers_mode)
+
+
+@jit
+def _bounds(schedule: Schedule, segment: int) -> tuple[int, int, int]:
+    """The segment's first step, the step after its last, and how many slots its frames take."""
+    first = segment * schedule.segment
+    stop = min(first + schedule.segment, len(schedule.batches))
+    return (
+        first,
+        stop,
+        schedule.slots[stop] + schedule.batches[stop - 1] - schedule.slots[first + 1],
+    )
+
+
+@jit
+def _clear_state(sizes: Sizes, batch: int, frame: Frame, store: Store) -> None:
+    """Zero all that one step hands to the next."""
+    fill(frame.cell, batch, sizes.hidden, 0.0)
+    fill(frame.features, batch, sizes.features, 0.0)
+    fill(frame.usage, batch, sizes.cells, 0.0)
+    fill(frame.write_weights, batch, sizes.cells, 0.0)
+    fill(frame.precedence, batch, sizes.cells, 0.0)
+    fill(frame.read_weights, batch * sizes.heads, sizes.cells, 0.0)
+    fill(store.memory, batch * sizes.word, sizes.cells, 0.0)
+    fill(store.links, batch * sizes.cells, sizes.cells, 0.0)
+
+
+@jit
+def _gather(
+    slots: Matrix, source: Matrix, width: int, schedule: Schedule, first: int, stop: int
+) -> None:
+    """Copy steps from a tensor's [batch * time, width] into a segment's padded slots."""
+    slot = 0
+    for t in range(first, stop):
+        for b in range(schedule.batches[t]):
+            values = row_of(source, schedule.first_rows[b] + t)
+            for i in range(0, width, LANES):
+                slots[slot, register_at(i)] = load_some(values, i, width - i)
+            slot += 1
+
+
+@jit
+def _scatter(
+    target: Matrix, slots: Matrix, width: int, schedule: Schedule, first: int, stop: int
+) -> None:
+    slot = 0
+    for t in range(first, stop):
+        for b in range(schedule.batches[t]):
+            values = row_of(target, schedule.first_rows[b] + t)
+            for i in range(0, width, LANES):
+                store_some(values, i, width - i, slots[slot, register_at(i)])
+            slot += 1
