@@ -77,11 +77,13 @@ def solved_fraction(runs: list[Run], goal: Goal) -> Trace:
 
 def first_crossing(runs: list[Run], metric: str, entry: Published) -> tuple[stats.Median, int, int]:
     """Return the median first step past the entry's level, the runs that got there, and all."""
+    below = -math.inf if entry.below is None else entry.below
+    above = math.inf if entry.above is None else entry.above
     times, reached = [], []
     for run in finished(runs):
         steps, values = run.trace(metric)
         if len(steps):
-            past = steps[values > entry.above if entry.below is None else values < entry.below]
+            past = steps[(values < below) | (values > above)]
             times.append(past[0] if len(past) else run.steps)
             reached.append(len(past) > 0)
     median = stats.censored_median(np.array(times, dtype=float), np.array(reached, dtype=bool))

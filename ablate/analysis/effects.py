@@ -65,13 +65,16 @@ class Effect:
         """Whether the budget, more than the model, sets the steps of one of its variants."""
         return any(share > 0.5 for share in self.unsolved_shares)
 
+    @property
+    def seems_small(self) -> bool:
+        return self.is_ratio and abs(self.estimate.mean) < math.log(SMALLEST_RATIO_THAT_MATTERS)
+
     @cached_property
     def seeds_needed(self) -> float:
         """The seeds that would settle it if it is as large as it seems; NaN if it is settled."""
         if self.is_significant or (self.is_ratio and self.estimate.sd == 0 == self.estimate.mean):
             return math.nan
-        floor = math.log(SMALLEST_RATIO_THAT_MATTERS) if self.is_ratio else 0.0
-        size = max(abs(self.estimate.mean), floor)
+        size = math.log(SMALLEST_RATIO_THAT_MATTERS) if self.seems_small else self.estimate.mean
         needed = stats.seeds_needed(size, self.estimate.sd, stats.ALPHA / self.family_size)
         return needed if math.isnan(needed) else max(needed, self.seeds + 1)
 
@@ -108,11 +111,11 @@ def measure_family(scores: Scores, contrasts: list[Contrast], offset: float = 0.
 
 
 def _measure(scores: Scores, contrast: Contrast, offset: float) -> Effect:
-    places = [scores.values.columns.get_loc(variant) for variant in contrast.weights]
+    places = list(map(scores.values.columns.tolist().index, contrast.weights))
     values = scores.values.to_numpy()[:, places]
     complete = np.isfinite(values).all(axis=1)
     per_seed = values[complete] @ np.array(list(contrast.weights.values())) - offset
-    # Runs that tie, as all do at the budget, must cancel exactly, or rounding would pass for a sign.
+    # Runs that tie at the budget must cancel exactly, or rounding would pass for a sign.
     per_seed[np.abs(per_seed) <= 1e-12 * np.abs(values[complete]).sum(axis=1)] = 0.0
     effect = Effect(
         scores.task,

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from ablate.analysis import stats
@@ -61,7 +62,7 @@ def all_summaries(plan: Plan, runs: pd.DataFrame) -> list[Summary]:
 
 def _summarise(variant: str, task: str, runs: pd.DataFrame, goal: Goal) -> Summary:
     finished = runs[runs["outcome"] != "missing"]
-    final = stats.estimate(final_scores(finished, goal).dropna().to_numpy())
+    final = stats.estimate(np.asarray(final_scores(finished, goal).dropna()))
     diverged = int((finished["outcome"] == "diverged").sum())
     counts = len(finished), len(runs) - len(finished), diverged
     summary = Summary(variant, task, *counts, final.mean, final.sd, final.seeds)
@@ -69,7 +70,7 @@ def _summarise(variant: str, task: str, runs: pd.DataFrame, goal: Goal) -> Summa
         return summary
     solved, steps = (finished["outcome"] == "solved").to_numpy(), capped_steps(finished, goal)
     low, high = stats.exact_interval(int(solved.sum()), len(finished))
-    median = stats.censored_median(steps.to_numpy(), solved)
+    median = stats.censored_median(np.asarray(steps), solved)
     return summary._replace(
         solved=int(solved.sum()),
         solved_low=low,

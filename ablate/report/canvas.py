@@ -109,6 +109,7 @@ class Panels:
         gap: float = 0.65,
         below: float = 0.5,
         legend: dict[str, Look] | None = None,
+        heading: str = "",
     ) -> None:
         self.columns = min(columns, len(titles))
         rows = math.ceil(len(titles) / self.columns)
@@ -117,7 +118,7 @@ class Panels:
         names = list(legend or {})
         across = max(1, int(WIDTH / (0.5 + label_margin(names)))) if names else 1
         legend_rows = math.ceil(len(names) / across)
-        top = 0.2 * legend_rows + 0.1 * bool(names)
+        top = 0.2 * legend_rows + 0.1 * bool(names) + 0.25 * bool(heading)
         total = top + rows * (above + height + below) + max(0.0, 0.5 - below)
         self.figure = Figure(figsize=(WIDTH, total))
         self.axes: list[Axes] = []
@@ -128,6 +129,8 @@ class Panels:
             axes = self.figure.add_axes((x / WIDTH, y / total, width / WIDTH, height / total))
             axes.set_title("\n".join(label(line, width + gap - 0.1) for line in lines))
             self.axes.append(axes)
+        if heading:
+            self.figure.text(left / WIDTH, 1 - 0.2 / total, label(heading, 6), size=11)
         if legend:
             self.figure.legend(
                 [Line2D([], [], **look.style()) for look in legend.values()],
@@ -173,7 +176,7 @@ class Scale:
         powers = np.log10(usable) if len(usable) else np.zeros(1)
         low = math.floor(powers.min() if floor is None else math.log10(floor))
         high = max(math.ceil(powers.max()), low + 1)
-        locator = MaxNLocator(4, integer=True, steps=[1, 2, 5, 10])
+        locator = MaxNLocator(5, integer=True, steps=[1, 2, 5, 10])
         powers = np.asarray(locator.tick_values(low, high))
         self.ticks = {p: _power_of_ten(int(p)) for p in powers.tolist() if low <= p <= high}
         self.bottom, self.top = low, high
@@ -200,7 +203,8 @@ class Scale:
             axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 2.5, 5, 10]))
             axis.set_major_formatter("{x:g}")
         margin = 0.06 * ((self.top - self.bottom) or abs(self.top) or 1)
-        axis.axes.set(**{f"{axis.axis_name}lim": (self.bottom - margin, self.top + margin)})
+        set_limits = axis.axes.set_xlim if axis is axis.axes.xaxis else axis.axes.set_ylim
+        set_limits(self.bottom - margin, self.top + margin)
 
 
 def _power_of_ten(power: int) -> str:

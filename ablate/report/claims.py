@@ -12,9 +12,10 @@ from ablate.analysis.study import Analysis
 from ablate.analysis.verdicts import Verdict, beats, is_beaten, is_hidden_by_budget
 from ablate.report import phrases
 from ablate.report.document import NO_VALUE, Column, Strong, Table
-from ablate.report.phrases import count, listed, sentences
+from ablate.report.phrases import count, listed, sentences, when
 from ablate.tidy.claims import Claim, Published
 from ablate.tidy.outcome import Goal
+from ablate.tidy.plan import ProbeDisplay
 
 
 def claim_tables(analysis: Analysis) -> Iterator[Table]:
@@ -54,17 +55,25 @@ def _evidence(analysis: Analysis, verdict: Verdict) -> str:
     measured = [effect for effect in verdict.evidence if effect.seeds]
     if not measured:
         return f"Not tested: {_why_untested(analysis, claim)}."
-    quantity = claim.measurement or f"final {analysis.plan.tasks[claim.task].metric}"
+    quantity = when(claim.probe is None, f"final {analysis.plan.tasks[claim.task].metric}")
     if claim.expect == "best":
         facts = _against_rivals(verdict.evidence, quantity, analysis.plan.reference)
     else:
         facts = _comparison(measured[0], claim, quantity)
-    seeds = max(effect.seeds for effect in measured)
-    return sentences(
-        facts,
-        f"A verdict takes at least {SEEDS_TO_TEST} seeds." if seeds < SEEDS_TO_TEST else "",
-        phrases.would_settle(verdict.seeds_needed),
-    )
+    outlook = phrases.would_settle(verdict.seeds_needed)
+    if outlook and claim.within is None:
+        outlook = phrases.outlook(measured[0])
+    if not outlook and not any(effect.is_testable for effect in measured):
+        outlook = f"A verdict takes at least {SEEDS_TO_TEST} seeds."
+    return sentences(_measurement_name(analysis, claim), facts, outlook)
+
+
+def _measurement_name(analysis: Analysis, claim: Claim) -> str:
+    if claim.probe is None:
+        return ""
+    title = analysis.plan.probes.get(claim.probe, ProbeDisplay()).title or claim.probe
+    point = "" if claim.x is None else f" at {claim.x:g}"
+    return f"{title} ({claim.measurement}{point}) on {claim.task}."
 
 
 def _why_untested(analysis: Analysis, claim: Claim) -> str:
@@ -82,7 +91,8 @@ def _why_untested(analysis: Analysis, claim: Claim) -> str:
 def _comparison(effect: Effect, claim: Claim, quantity: str) -> str:
     is_tested = effect.is_testable and claim.within is None
     details = [phrases.p_equals(effect.p)] if is_tested else []
-    facts = [f"{effect.contrast.name}: {phrases.amount(effect, quantity, *details)}."]
+    subject = f"Effect of {effect.contrast.name}" if claim.switch else effect.contrast.name
+    facts = [f"{subject}: {phrases.amount(effect, quantity, *details)}."]
     if claim.within is not None:
         within = claim.within
         low, high = (1 / within, within) if effect.is_ratio else (-within, within)

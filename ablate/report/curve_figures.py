@@ -8,12 +8,13 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from ablate.analysis.convergence import Run, finished, median_curve, solved_fraction
+from ablate.analysis.convergence import MOST_POINTS, Run, finished, median_curve, solved_fraction
 from ablate.analysis.study import Analysis
 from ablate.report.canvas import INK, MUTED, Look, Panels, Scale, label, looks, step_axis
 from ablate.report.document import Picture, file_name
 from ablate.report.phrases import sentences, when
 from ablate.tidy.outcome import Goal
+from ablate.tidy.results import Floats
 
 MOST_VECTOR_POINTS = 5_000  # in one panel; beyond this a PDF gets large and slow to open
 WIDE_RANGE = 100  # the factor between values that calls for a log scale
@@ -54,33 +55,41 @@ def _frame(axes: Axes, goal: Goal, scale: Scale, ticks: int = 4) -> None:
         axes.axhline(float(scale.place(goal.threshold)), color=INK, linewidth=0.7, linestyle=":")
 
 
-def task_panels(analysis: Analysis, tasks: list[str]) -> Panels:
+def _task_panels(analysis: Analysis, tasks: list[str]) -> Panels:
     columns = 2 if len(tasks) == 4 else 3
-    return Panels([[task] for task in tasks], columns, 2.2, legend=looks(analysis.plan))
+    return Panels([[task] for task in tasks], columns, 2.4, gap=0.7, legend=looks(analysis.plan))
 
 
 def _medians(analysis: Analysis, scales: dict[str, Scale]) -> Picture:
-    panels, look = task_panels(analysis, list(scales)), looks(analysis.plan)
+    panels, look = _task_panels(analysis, list(scales)), looks(analysis.plan)
+    metrics = {analysis.plan.tasks[task].metric for task in scales}
     for axes, (task, scale) in zip(panels.axes, scales.items(), strict=True):
         goal = analysis.plan.tasks[task]
         for place, (variant, runs) in enumerate(analysis.runs[task].items()):
             steps, values = median_curve(runs, goal)
             if len(steps):
+                # Staggered, so that the markers of lines that coincide do not hide each other.
+                stride = max(1, min(goal.budget // goal.eval_every, MOST_POINTS) // 6)
+                markers = slice(stride * place // len(look), None, stride)
                 sns.lineplot(
                     x=steps,
                     y=scale.place(values),
                     estimator=None,
                     ax=axes,
-                    # Staggered, so that the markers of lines that coincide do not hide each other.
-                    markevery=(0.05 + 0.035 * (place % 10), 0.35) if len(steps) > 12 else 1,
+                    markevery=markers,
+                    markersize=5,
                     markeredgewidth=0,
                     **look[variant].style(),
                 )
         _frame(axes, goal, scale)
-        axes.set(xlabel="training step", ylabel=label(goal.metric, 2.2))
+        axes.set_xlabel("training step")
+        if panels.starts_row(axes) or len(metrics) > 1:
+            axes.set_ylabel(label(goal.metric, 2.2))
+    outcomes = set(analysis.results.runs["outcome"])
     note = sentences(
-        "The median over finished runs. A run that stopped when solved keeps its last value, and "
-        "one that diverged ranks last.",
+        "The median over finished runs.",
+        when("solved" in outcomes, "A run that stopped when solved keeps its last value."),
+        when("diverged" in outcomes, "A run that diverged ranks last from then on."),
         when(
             any(analysis.plan.tasks[task].threshold is not None for task in scales),
             "The dotted line is the threshold.",
@@ -92,10 +101,12 @@ def _medians(analysis: Analysis, scales: dict[str, Scale]) -> Picture:
 def _every_seed(analysis: Analysis, task: str, scale: Scale) -> Picture:
     goal, runs, look = analysis.plan.tasks[task], analysis.runs[task], looks(analysis.plan)
     columns = math.ceil(len(runs) / math.ceil(len(runs) / 5))
-    panels = Panels([[variant] for variant in runs], columns, 1.25, gap=0.2, below=0.22)
+    panels = Panels(
+        [[variant] for variant in runs], columns, 1.25, gap=0.25, below=0.22, heading=task
+    )
     for axes, (variant, seeds) in zip(panels.axes, runs.items(), strict=True):
         _draw_seeds(axes, seeds, goal, scale, look[variant])
-        _frame(axes, goal, scale, ticks=3)
+        _frame(axes, goal, scale, ticks=4)
         axes.tick_params(labelleft=panels.starts_row(axes))
         if panels.starts_row(axes):
             axes.set_ylabel(label(goal.metric, 1.5))
@@ -112,7 +123,9 @@ def _every_seed(analysis: Analysis, task: str, scale: Scale) -> Picture:
 
 
 def _draw_seeds(axes: Axes, runs: list[Run], goal: Goal, scale: Scale, look: Look) -> None:
-    done, unfinished, solved, diverged = [], [], [], []
+    done: list[Floats] = []
+    unfinished: list[Floats] = []
+    solved, diverged = [], []
     for run in runs:
         steps, values = run.trace(goal.metric)
         points = np.column_stack([steps, scale.place(values)])[np.isfinite(values)]
@@ -142,7 +155,7 @@ def solved_pictures(analysis: Analysis) -> Iterator[Picture]:
     tasks = [t for t in goals if goals[t].threshold is not None and _has_finished(analysis, t)]
     if not tasks:
         return
-    panels = task_panels(analysis, tasks)
+    panels = _task_panels(analysis, tasks)
     for axes, task in zip(panels.axes, tasks, strict=True):
         runs = analysis.runs[task]
         for place, variant in enumerate(runs):
@@ -159,7 +172,8 @@ def solved_pictures(analysis: Analysis) -> Iterator[Picture]:
                 **look[variant].style(),
             )
         step_axis(axes, goals[task].budget)
-        axes.set(xlabel="training step", ylabel="runs solved", ylim=(-0.06, 1.06))
+        ylabel = when(panels.starts_row(axes), "runs solved")
+        axes.set(xlabel="training step", ylabel=ylabel, ylim=(-0.06, 1.06))
         axes.set_yticks([0, 0.5, 1], ["0%", "50%", "100%"])
     note = "The share of finished runs. Lines are nudged apart so that none hides another."
     yield panels.picture("solved", "Solved fraction by step", note)

@@ -41,7 +41,7 @@ class Table:
         return [(name, len(list(run))) for name, run in groupby(c.group for c in self.columns)]
 
     def split(self, width: int) -> list["Table"]:
-        """Cut the table into even pieces of about `width` characters, repeating its first column."""
+        """Cut into even pieces of up to `width` characters, each with the first column."""
         if any(column.wraps for column in self.columns):
             return [self]
         pieces = self._pieces(width)

@@ -8,7 +8,7 @@ from ablate.analysis.effects import SMALLEST_RATIO_THAT_MATTERS, Effect, effects
 from ablate.analysis.study import Analysis
 from ablate.report import phrases
 from ablate.report.document import NO_VALUE, Strong, Table, crosstab
-from ablate.report.phrases import listed, sentences, when
+from ablate.report.phrases import sentences, when
 
 CAPPED_MARK = "\N{DAGGER}"
 
@@ -26,8 +26,8 @@ def reading_guide(effects: list[Effect]) -> str:
         "Every comparison is made within a seed, then averaged over seeds.",
         when(
             ratios,
-            "A ratio compares steps to solve, with unsolved runs counted as the budget: below 1 means "
-            "fewer steps.",
+            "A ratio compares steps to solve, with unsolved runs counted as the budget: below 1 "
+            "means fewer steps.",
         ),
         when(differences, "A difference is in the final value of the task's metric."),
         when(
@@ -96,13 +96,13 @@ def robustness_tables(analysis: Analysis) -> Iterator[Table]:
     )
     changes = []
     for name, goals, _ in analysis.rechecks:
-        settings = [
-            f"{goal.budget:,} steps on {task}"
+        settings = {
+            task: f"{goal.budget:,} steps"
             if goal.threshold == analysis.plan.tasks[task].threshold
-            else f"{goal.threshold:g} on {task}"
+            else f"{goal.threshold:g}"
             for task, goal in goals.items()
-        ]
-        changes += [f"{name.capitalize()} is {listed(settings)}."] if settings else []
+        }
+        changes += [f"{name.capitalize()} is {phrases.by_task(settings)}."] if settings else []
     every = [effect for view in views for effect in view.values()]
     data = pd.DataFrame({"judged": [name for view in views for name in view]})
     yield Table(
@@ -144,6 +144,6 @@ def _marks(effects: list[Effect], are_tests: bool = True) -> str:
         ),
         when(
             any(effect.is_mostly_capped for effect in effects),
-            f"{CAPPED_MARK} Includes a variant whose runs are mostly unsolved, so the budget shapes it.",
+            f"{CAPPED_MARK} Includes a variant that is mostly unsolved, so the budget shapes it.",
         ),
     )

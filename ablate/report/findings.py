@@ -17,15 +17,38 @@ MOST_PAIRS_IN_FULL = 8
 
 
 def findings(analysis: Analysis) -> list[Bullets]:
-    groups = [Bullets("Overall", [Statement(text) for text in _overall(analysis)])]
+    overall = [*_across_tasks(analysis), *map(Statement, _overall(analysis))]
+    groups = [Bullets("Overall", overall)]
     groups += [Bullets(task, list(_on_task(analysis, task))) for task in analysis.plan.tasks]
     return [group for group in groups if group.statements]
 
 
+def _across_tasks(analysis: Analysis) -> Iterator[Statement]:
+    """Say for each switch where it helps, before the reader meets the tasks one by one."""
+    by_switch: dict[str, list[Effect]] = {}
+    for effect in analysis.effects:
+        if effect.contrast.family == "main" and effect.is_testable:
+            by_switch.setdefault(effect.contrast.name, []).append(effect)
+    for switch, effects in by_switch.items():
+        if len(effects) == 1:
+            continue
+        settled = [
+            f"{verb} on {listed(tasks)}"
+            for verb, helps in (("helps", True), ("hurts", False))
+            if (tasks := [e.task for e in effects if e.is_significant and e.helps == helps])
+        ]
+        open_tasks = [effect.task for effect in effects if not effect.is_significant]
+        rest = f"effect on {listed(open_tasks)} is not settled." if open_tasks else ""
+        if settled:
+            yield Statement(when(rest, f"Its {rest}"), f"{switch} {', and '.join(settled)}.")
+        else:
+            yield Statement(f"{switch}: its {rest}")
+
+
 def _overall(analysis: Analysis) -> Iterator[str]:
-    if ladder := analysis.plan.ladder:
-        heights = "; ".join(f"{reach.variant}, {height(reach)}" for reach in analysis.reaches)
-        yield f"The highest {ladder.label} solved for most seeds: {heights}."
+    if (ladder := analysis.plan.ladder) and analysis.reaches:
+        heights = listed(f"{height(reach)} for {reach.variant}" for reach in analysis.reaches)
+        yield f"The highest {ladder.label} solved for most seeds is {heights}."
     seeds = max((summary.finished for summary in analysis.summaries), default=0)
     if 0 < seeds < SEEDS_TO_TEST:
         standing = "descriptive only" if seeds <= MOST_DESCRIPTIVE_SEEDS else "provisional"
@@ -49,31 +72,31 @@ def _on_task(analysis: Analysis, task: str) -> Iterator[Statement]:
     if not summaries:
         yield Statement("No run has finished.")
         return
+    is_rung = ladder is not None and task in ladder.rungs  # which has a finding of its own
     if goal.threshold is None:
         yield Statement(_final_values(summaries, goal))
-    else:
+    elif not is_rung:
         yield Statement(_solve_counts(summaries, goal))
-        if not any(summary.solved for summary in summaries):
-            return
+    if all(summary.solved == 0 for summary in summaries):
+        return
 
     effects = [effect for effect in analysis.effects if effect.task == task and effect.seeds]
     main, interactions, pairs = (
         [effect for effect in effects if effect.contrast.family == family]
         for family in ("main", "interaction", "pair")
     )
-    is_rung = ladder is not None and task in ladder.rungs
     pairs_in_full = not main and not is_rung and len(pairs) <= MOST_PAIRS_IN_FULL
     comparisons = [_effect(analysis, e) for e in (pairs if pairs_in_full else main)]
-    comparisons += _interactions(interactions, goal)
+    comparisons += _interactions(analysis, interactions, goal)
     if not pairs_in_full:
         comparisons += _settled_pairs(pairs, analysis.plan.reference, goal)
-    yield from comparisons
+    yield from sorted(comparisons, key=lambda statement: not statement.headline)
 
     capped = [s.variant for s in summaries if s.solved is not None and s.solved < s.finished / 2]
     if capped and comparisons:
         yield Statement(
-            f"Most runs of {listed(capped)} are unsolved and count as the budget, so ratios that "
-            "include them may understate the difference."
+            f"Most runs of {listed(capped)} are unsolved, so the budget shapes the ratios that "
+            "include them."
         )
 
 
@@ -81,13 +104,16 @@ def _solve_counts(summaries: list[Summary], goal: Goal) -> str:
     solved, runs = sum(s.solved or 0 for s in summaries), sum(s.finished for s in summaries)
     always = [s.variant for s in summaries if s.solved == s.finished]
     never = [s.variant for s in summaries if not s.solved]
+    others = len(always) > 2 and len(always) + len(never) == len(summaries)
     seed = "finished seed" if any(summary.missing for summary in summaries) else "seed"
     is_mixed = 0 < solved < runs
     return sentences(
-        f"{solved:,} of {count(runs, 'finished run')} solved it, reaching "
+        f"{solved:,} of {count(runs, 'finished run')} solved the task: "
         f"{phrases.pass_mark(goal)} within {goal.budget:,} steps.",
-        f"{listed(always)} did in every {seed}." if always and is_mixed else "",
-        f"{listed(never)} did in no {seed}." if never and is_mixed else "",
+        f"{listed(never)} solved it in no {seed}." if never and is_mixed else "",
+        f"{'The others' if others else listed(always)} solved it in every {seed}."
+        if always and is_mixed
+        else "",
     )
 
 
@@ -105,7 +131,7 @@ def _effect(analysis: Analysis, effect: Effect) -> Statement:
     metric, reference = analysis.plan.tasks[effect.task].metric, analysis.plan.reference
     is_pair = effect.contrast.family == "pair"
     name = effect.contrast.subject if is_pair else effect.contrast.name
-    details = [f"adjusted {phrases.p_equals(effect.p_holm)}"] if effect.is_testable else []
+    details = [f"adjusted {phrases.p_equals(effect.p_holm)}"] if effect.is_significant else []
     amount = phrases.amount(effect, f"final {metric}", *details)
     rechecks = _rechecks(analysis, effect)
     if effect.is_significant:
@@ -119,10 +145,11 @@ def _effect(analysis: Analysis, effect: Effect) -> Statement:
 
     if effect.unsolved_shares and min(effect.unsolved_shares) == 1:
         return Statement(f"{effect.contrast.name} cannot be measured: none of its runs solved it.")
-    opening = f"{name} against {reference}" if is_pair else f"The effect of {name}"
+    opening = f"Against {reference}, {name}" if is_pair else f"The effect of {name}"
     standing = "is not settled:" if effect.is_testable else "is estimated at"
-    outlook = phrases.would_settle(effect.seeds_needed)
-    return Statement(sentences(f"{opening} {standing} {amount}.", outlook, rechecks))
+    return Statement(
+        sentences(f"{opening} {standing} {amount}.", phrases.outlook(effect), rechecks)
+    )
 
 
 def _comparative(effect: Effect) -> str:
@@ -145,15 +172,14 @@ def _rechecks(analysis: Analysis, effect: Effect) -> str:
     return sentences(f"This holds {listed(holds)}." if holds else "", *remarks)
 
 
-def _interactions(effects: list[Effect], goal: Goal) -> Iterator[Statement]:
+def _interactions(analysis: Analysis, effects: list[Effect], goal: Goal) -> Iterator[Statement]:
     settled = [effect for effect in effects if effect.is_significant]
     for effect in settled:
         adjusted = f"adjusted {phrases.p_equals(effect.p_holm)}"
         amount = phrases.amount(effect, f"final {goal.metric}", adjusted)
-        yield Statement(
-            f"together they give {amount}, relative to what their simpler effects predict.",
-            f"{effect.contrast.subject} interact:",
-        )
+        text = f"together they give {amount} relative to what their simpler effects predict."
+        headline = f"{effect.contrast.subject} interact:"
+        yield Statement(sentences(text, _rechecks(analysis, effect)), headline)
     if not settled and any(effect.is_testable for effect in effects):
         yield Statement("No interaction is settled, which does not show that there is none.")
 

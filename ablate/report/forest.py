@@ -52,7 +52,7 @@ def forest_pictures(analysis: Analysis) -> Iterator[Picture]:
         "Estimates with 95% intervals.",
         when(
             is_tested,
-            "A filled dot is settled by the exact test after Holm's correction; a hollow one is not.",
+            "A filled dot is settled by the exact test after Holm's correction.",
         ),
     )
     yield panels.picture("effects", "Effects", note)

@@ -35,7 +35,8 @@ _ESCAPES = str.maketrans(_COMMANDS | _GREEK)
 
 
 def escape(text: str) -> str:
-    hyphens_apart = re.split("(?<=-)(?=-)", one_line(text))  # TeX would join -- into a dash
+    text = re.sub(r"(?<![^\s(])-(?=\d)", "\N{MINUS SIGN}", one_line(text))
+    hyphens_apart = re.split("(?<=-)(?=-)", text)  # TeX would join -- into a dash
     return "{}".join(part.translate(_ESCAPES) for part in hyphens_apart)
 
 

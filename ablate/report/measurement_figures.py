@@ -35,13 +35,14 @@ def strip_picture(
 
 
 def _by_panel(rows: pd.DataFrame) -> tuple[dict[tuple[str, str], pd.DataFrame], int]:
-    """Return each (name, task) panel's rows, and a row length that keeps a task's together."""
-    groups = rows.groupby(["name", "task"], sort=False)
-    panels = {(str(name), str(task)): group for (name, task), group in groups}
-    names = int(rows.groupby("task")["name"].nunique().max())
-    if names == 2:
-        return panels, 6 if len(panels) == 6 else 4
-    return panels, {1: 3, 3: 3, 5: 5, 6: 3}.get(names, 4)
+    """Return the rows of each (task, name) panel in drawing order, and the panels in a row."""
+    groups = rows.groupby(["task", "name"], sort=False)
+    panels = {(str(task), str(name)): group for (task, name), group in groups}
+    names, tasks = list(rows["name"].unique()), list(rows["task"].unique())
+    if len(panels) == len(names) * len(tasks) and 1 < len(tasks) <= 4:
+        return {(task, name): panels[task, name] for name in names for task in tasks}, len(tasks)
+    most_names = int(rows.groupby("task")["name"].nunique().max())
+    return panels, 4 if most_names in (2, 4) else 3
 
 
 def _present(analysis: Analysis, rows: pd.DataFrame) -> dict[str, Look]:
@@ -61,14 +62,14 @@ def _strips(analysis: Analysis, rows: pd.DataFrame, display: ProbeDisplay) -> Pa
     left = label_margin(list(look))
     panels = Panels(list(groups), columns, height, left=left, gap=0.3, below=0.3)
     scales = _scales(rows, display)
-    for axes, ((_, task), group) in zip(panels.axes, groups.items(), strict=True):
+    for axes, ((task, _), group) in zip(panels.axes, groups.items(), strict=True):
         scale = scales[task]
         for variant, values in group.groupby("variant")["value"]:
             y, colour = list(look).index(str(variant)), look[str(variant)].colour
             spread = np.linspace(-0.25, 0.25, len(values) + 2)[1:-1]
             axes.plot(scale.place(values), y + spread, "o", color=colour, alpha=0.8, mew=0)
             axes.plot(scale.place([values.mean()]), [y], "|", color=INK, markersize=10, mew=1.3)
-        scale.apply(axes.xaxis, ticks=3)
+        scale.apply(axes.xaxis, ticks=4)
         names = [label(variant) for variant in look] if panels.starts_row(axes) else []
         axes.set_yticks(range(len(names)), names, color=INK)
         axes.set_ylim(len(look) - 0.4, -0.6)
@@ -87,7 +88,7 @@ def curve_picture(
     panels = Panels(list(groups), columns, height, left=0.75, gap=0.55, legend=look)
     scales = _scales(rows, display)
     has_bands = len(look) <= MOST_BANDS
-    for axes, ((_, task), group) in zip(panels.axes, groups.items(), strict=True):
+    for axes, ((task, _), group) in zip(panels.axes, groups.items(), strict=True):
         scale = scales[task]
         # Placed first: zeros and infinities then have a finite height to take a median of.
         placed = group.assign(value=scale.place(group["value"]))

@@ -1,10 +1,10 @@
 """Numbers and lists as the report words them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import groupby
 
-from ablate.analysis.effects import Effect
+from ablate.analysis.effects import SMALLEST_RATIO_THAT_MATTERS, Effect
 from ablate.analysis.stats import MOST_SEEDS_TO_SUGGEST, Median
 from ablate.report.document import NO_VALUE
 from ablate.tidy.outcome import Goal
@@ -21,12 +21,15 @@ def number(value: float, decimals: int | None = None) -> str:
     return f"{value:#.3g}" if value else "0"
 
 
+def decimals_for(scale: float) -> int | None:
+    """Return the decimals that give `scale` three digits, unless it calls for an exponent."""
+    return max(0, 2 - math.floor(math.log10(abs(scale)))) if 1e-4 <= abs(scale) < 1e7 else None
+
+
 def mean_and_sd(mean: float, sd: float, decimals: int | None = None) -> str:
     if math.isnan(sd):
         return number(mean, decimals)
-    scale = max(abs(mean), sd)
-    if decimals is None and 1e-4 <= scale < 1e7:
-        decimals = max(0, 2 - math.floor(math.log10(scale)))
+    decimals = decimals_for(max(abs(mean), sd)) if decimals is None else decimals
     return f"{number(mean, decimals)} ± {number(sd, decimals)}"
 
 
@@ -55,6 +58,12 @@ def interval(effect: Effect) -> str:
     return NO_VALUE if math.isnan(low) else f"{size(effect, low)} to {size(effect, high)}"
 
 
+def size_in(effect: Effect, quantity: str) -> str:
+    if effect.is_ratio:
+        return f"{size(effect)} times the steps"
+    return size(effect) + when(quantity, f" in {quantity}")
+
+
 def amount(effect: Effect, quantity: str, *details: str) -> str:
     """Such as "0.55 times the steps (95% interval 0.41 to 0.73)"."""
     remarks = [f"95% interval {interval(effect)}"] if effect.estimate.sd > 0 else []
@@ -62,26 +71,37 @@ def amount(effect: Effect, quantity: str, *details: str) -> str:
         remarks.append("the same in every seed")
     if effect.seeds_left_out or effect.seeds == 1:
         remarks.append(count(effect.seeds, "seed"))
-    measure = "times the steps" if effect.is_ratio else f"in {quantity}"
-    return f"{size(effect)} {measure} ({', '.join([*remarks, *details])})"
+    return f"{size_in(effect, quantity)} ({', '.join([*remarks, *details])})"
 
 
 def seeds_needed(seeds: float) -> str:
     return f"> {MOST_SEEDS_TO_SUGGEST:,}" if math.isinf(seeds) else number(seeds, 0)
 
 
-def would_settle(seeds: float) -> str:
+def would_settle(seeds: float, question: str = "settle it") -> str:
     if math.isnan(seeds):
         return ""
     if math.isinf(seeds):
-        return f"Settling it would take over {MOST_SEEDS_TO_SUGGEST:,} seeds."
-    return f"About {seeds:,.0f} seeds would settle it."
+        return f"It would take over {MOST_SEEDS_TO_SUGGEST:,} seeds to {question}."
+    return f"About {seeds:,.0f} seeds would {question}."
+
+
+def outlook(effect: Effect) -> str:
+    if effect.seems_small:
+        question = f"settle whether it reaches a factor of {SMALLEST_RATIO_THAT_MATTERS}"
+        return would_settle(effect.seeds_needed, question)
+    return would_settle(effect.seeds_needed, "settle an effect of this size")
+
+
+def by_task(values: Mapping[str, str]) -> str:
+    """Such as "500 on copy and 900 on recall", or "500" if they agree."""
+    if len(distinct := set(values.values())) == 1:
+        return distinct.pop()
+    return listed(f"{value} on {task}" for task, value in values.items())
 
 
 def pass_mark(goal: Goal) -> str:
-    return (
-        f"{goal.metric} of at {'most' if goal.direction == 'min' else 'least'} {goal.threshold:g}"
-    )
+    return f"{goal.metric} at {'most' if goal.direction == 'min' else 'least'} {goal.threshold:g}"
 
 
 def count(quantity: int, noun: str) -> str:

@@ -30,13 +30,14 @@ def notices(analysis: Analysis) -> Iterator[str]:
     missing = runs[runs["outcome"] == "missing"]
     if len(missing):
         failed = int((missing["error"] != "").sum())
+        failures = when(failed, f", of which {failed:,} failed")
         can_stop_early = any(
             goal.threshold is not None and goal.stop_when_solved
             for goal in analysis.plan.tasks.values()
         )
         yield sentences(
-            f"Missing: {count(len(missing), 'run')}{when(failed, f', of which {failed:,} failed')}.",
-            "A missing run is never scored, and a comparison uses only the seeds that it has whole.",
+            f"Missing: {count(len(missing), 'run')}{failures}.",
+            "A missing run is never scored, and comparisons use complete seeds only.",
             when(
                 can_stop_early,
                 "Runs that solve early also finish first, which can flatter a partial sweep.",

@@ -13,9 +13,9 @@ from ablate.analysis.summary import Summary, summaries_frame
 from ablate.report import phrases
 from ablate.report.document import NO_VALUE, Column, Table, crosstab, file_name
 from ablate.report.findings import height
-from ablate.report.phrases import listed, sentences, when
+from ablate.report.phrases import sentences, when
 from ablate.tidy.outcome import Goal
-from ablate.tidy.plan import Parts
+from ablate.tidy.plan import Parts, ProbeDisplay
 
 
 def headline_tables(analysis: Analysis) -> list[Table]:
@@ -35,11 +35,12 @@ def _overview_table(analysis: Analysis) -> Table:
                 final: phrases.mean_and_sd(summary.final_mean, summary.final_sd),
             }
         else:
+            decimals = phrases.decimals_for(goals[summary.task].threshold or 0)
             median = Median(summary.median_steps, summary.median_is_lower_bound)
             filled = {
                 "Solved": _solved(summary),
                 "Median steps": phrases.median_steps(median),
-                final: phrases.number(summary.final_mean, _decimals(goals[summary.task])),
+                final: phrases.number(summary.final_mean, decimals),
             }
         if summary.task in with_diverged:
             filled["Diverged"] = str(summary.diverged)
@@ -52,26 +53,22 @@ def _overview_table(analysis: Analysis) -> Table:
     note = sentences(
         when(
             has_thresholds,
-            "Solved counts finished runs. The median of steps to solve counts unsolved runs too, and "
-            "is a lower bound (>) where they decide it.",
+            "Solved is out of the finished runs. The median of steps to solve counts unsolved runs "
+            "too, and is a lower bound (>) where they decide it.",
         ),
-        f"The final value is the mean over seeds{when(has_finals, ', ± their standard deviation')}.",
-        *(_diverged_rule(task, goal) for task, goal in goals.items() if task in with_diverged),
+        f"The final value is the mean{when(has_finals, ' ± standard deviation')} over seeds.",
+        _diverged_rule({task: goal for task, goal in goals.items() if task in with_diverged}),
     )
     layout = crosstab("Variant", analysis.summaries, _place, cells, variant_order(analysis))
     return Table("results", "Results", note, *layout, summaries_frame(analysis.summaries))
 
 
-def _decimals(goal: Goal) -> int | None:
-    """Give a column the digits that tell its values from the threshold."""
-    if not goal.threshold or abs(goal.threshold) < 1e-4:
-        return None
-    return max(0, 2 - math.floor(math.log10(abs(goal.threshold))))
-
-
-def _diverged_rule(task: str, goal: Goal) -> str:
-    rule = "is left out of it" if goal.worst is None else f"counts as {goal.worst:g}"
-    return f"On {task} a diverged run {rule}."
+def _diverged_rule(goals: dict[str, Goal]) -> str:
+    rules = {
+        task: "is left out" if goal.worst is None else f"counts as {goal.worst:g}"
+        for task, goal in goals.items()
+    }
+    return f"In it, a diverged run {phrases.by_task(rules)}." if rules else ""
 
 
 def _solved(summary: Summary) -> str:
@@ -102,14 +99,15 @@ def solve_rate_tables(analysis: Analysis) -> Iterator[Table]:
         p = p_values.get(_place(summary), math.nan)
         return filled | {"p": phrases.p_value(p)} if p_values else filled
 
-    tasks = dict.fromkeys(summary.task for summary in summaries)
-    budgets = listed(f"{analysis.plan.tasks[task].budget:,} on {task}" for task in tasks)
+    budgets = phrases.by_task(
+        {s.task: f"{analysis.plan.tasks[s.task].budget:,}" for s in summaries}
+    )
     note = sentences(
         f"The interval is exact. In the mean, an unsolved run counts as the budget: {budgets}.",
         when(
             p_values,
-            f"p compares the solve rate with that of {analysis.plan.reference}, on the seeds where only "
-            "one of the two solved the task; it is not adjusted.",
+            f"p compares the solve rate with that of {analysis.plan.reference}, on the seeds "
+            "where only one of the two solved the task; it is not adjusted.",
         ),
     )
     columns = ["variant", "task", "solved", "finished", "solved_low", "solved_high"]
@@ -174,7 +172,7 @@ def _parts_table(task: str, goal: Goal, display: Parts, ours: dict[str, Breakdow
     return Table(
         file_name("parts", task),
         f"{task}: final {goal.metric}{when(display.unit, f' ({display.unit})')}",
-        "The mean over seeds, ± their standard deviation where there are several.",
+        "The mean over seeds, ± the standard deviation where there are several.",
         [Column(display.label), *map(Column, ours)],
         [*rows, ["Seeds", *(str(breakdown.overall.seeds) for breakdown in ours.values())]],
         pd.DataFrame(records, columns=["part", "variant", "seeds", "mean", "sd"]),
@@ -221,14 +219,21 @@ def published_parts_tables(analysis: Analysis) -> Iterator[Table]:
 
 def measurement_table(analysis: Analysis, probe: str, title: str, rows: pd.DataFrame) -> Table:
     described = describe_measurements(rows).drop(columns="x")
-    most_seeds = described["seeds"].max()
+    most_seeds = int(described["seeds"].max())
+    is_log = analysis.plan.probes.get(probe, ProbeDisplay()).log_y
+    largest = described["mean"].abs().groupby([described["task"], described["name"]]).max()
+    decimals = {
+        column: None if is_log else phrases.decimals_for(x) for column, x in largest.items()
+    }
     records = described.to_dict("records")
     layout = crosstab(
         "Variant",
         records,
         lambda record: (record["variant"], record["task"]),
         lambda record: {
-            record["name"]: phrases.mean_and_sd(record["mean"], record["sd"])
+            record["name"]: phrases.mean_and_sd(
+                record["mean"], record["sd"], decimals[record["task"], record["name"]]
+            )
             + when(record["seeds"] < most_seeds, f" ({record['seeds']})")
         },
         variant_order(analysis),

@@ -58,10 +58,11 @@ def _grid(table: Table) -> Grid:
         lines += [[one_line(row[place]) for place in places] for row in table.rows]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         upper, lower, *body = ("  ".join(map(str.rjust, line, widths)) for line in lines)
-        heading = [line for line in (one_line(name), upper, lower) if line.strip()]
-        grid.add_column(Text("\n".join(heading)), justify="right", overflow="fold")
+        width = max(len(name), len(lower))
+        heading = [one_line(name).center(width), upper.rjust(width), lower.rjust(width)]
+        grid.add_column(Text("\n".join(filter(str.strip, heading))), overflow="fold")
         for row, line in zip(rows, body, strict=True):
-            row.append(line)
+            row.append(line.rjust(width))
         start += size
     for place, row in enumerate(rows, start=1):
         grid.add_row(*map(Text, row), end_section=place in table.breaks)

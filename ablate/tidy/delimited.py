@@ -199,8 +199,8 @@ def _number(mark: str) -> str:
 
 
 def _refuse(column: "pd.Series[str]", faulty: "pd.Series[bool]", problem: str) -> NoReturn:
-    row = faulty.idxmax()
+    row, cell = faulty.idxmax(), column[faulty].iloc[0]
     raise InputError(
-        f"row {row}: the {column.name} {column[row]!r} {problem}. "
+        f"row {row}: the {column.name} {cell!r} {problem}. "
         "Write numbers like 1500 or 0.25, with no units or percent signs."
     )

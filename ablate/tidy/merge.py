@@ -1,6 +1,6 @@
 """Parts of one study, joined into one."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
 import numpy as np
@@ -92,16 +92,20 @@ def merge_results(parts: Mapping[str, Results], plan: Plan) -> Results:
     owners = pd.DataFrame([(*cell, owner[0]) for cell, owner in chosen.items()])
     owners.columns = pd.Index([*CELL, "source"])
 
-    def gather(table: str) -> pd.DataFrame:
+    def gather(table: Callable[[Results], pd.DataFrame]) -> pd.DataFrame:
         return pd.concat(
-            getattr(part, table).merge(owners.loc[owners["source"] == source, CELL])
+            table(part).merge(owners.loc[owners["source"] == source, CELL])
             for source, part in parts.items()
         )
 
     # A seed of one source and a task of another make cells that neither has.
     absent = pd.DataFrame([cell for cell in plan.cells() if cell not in chosen], columns=CELL)
-    runs = pd.concat([gather("runs"), absent.assign(outcome="missing", steps=0)], ignore_index=True)
-    return Results(plan, runs, gather("curves"), gather("measurements")).canonical()
+    runs = pd.concat(
+        [gather(lambda part: part.runs), absent.assign(outcome="missing", steps=0)],
+        ignore_index=True,
+    )
+    curves, measurements = gather(lambda part: part.curves), gather(lambda part: part.measurements)
+    return Results(plan, runs, curves, measurements).canonical()
 
 
 def _agree(one: Mapping[str, Trace], other: Mapping[str, Trace]) -> bool:

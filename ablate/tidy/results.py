@@ -1,6 +1,5 @@
 """A study's results in memory: its plan and three tidy tables."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, cast
@@ -78,7 +77,7 @@ class Results:
         )
 
 
-def with_types(table: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
+def with_types(table: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
     """Return `columns` of `table`, each with its usual type. Those it lacks come back empty."""
     typed: dict[str, pd.Series[Any]] = {}
     for name, column in table.reindex(columns=columns).items():
