@@ -3,24 +3,60 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ablate.errors import InputError
+from ablate.errors import InputError, RunsFailed
 
 if TYPE_CHECKING:
+    from ablate.commands.init import init_study
+    from ablate.commands.inspect import inspect_runs
+    from ablate.commands.report import load_results, make_report
+    from ablate.commands.status import show_status
+    from ablate.commands.sweep import run_sweep
+    from ablate.commands.train import train_run
+    from ablate.commands.ui import serve_ui
     from ablate.interfaces import Batch, Measurement, Subject, Task
     from ablate.models.baselines import LSTM, RNN
     from ablate.models.dnc import DNC
+    from ablate.training.subject import load_run
 
-__all__ = ["DNC", "LSTM", "RNN", "Batch", "InputError", "Measurement", "Subject", "Task"]
+__all__ = [
+    "DNC",
+    "LSTM",
+    "RNN",
+    "Batch",
+    "InputError",
+    "Measurement",
+    "RunsFailed",
+    "Subject",
+    "Task",
+    "init_study",
+    "inspect_runs",
+    "load_results",
+    "load_run",
+    "make_report",
+    "run_sweep",
+    "serve_ui",
+    "show_status",
+    "train_run",
+]
 
 # Imported on first use, so that `ablate --help` and reports never wait for torch.
 _HOMES = {
+    "DNC": "ablate.models.dnc",
+    "LSTM": "ablate.models.baselines",
+    "RNN": "ablate.models.baselines",
     "Batch": "ablate.interfaces",
     "Measurement": "ablate.interfaces",
     "Subject": "ablate.interfaces",
     "Task": "ablate.interfaces",
-    "DNC": "ablate.models.dnc",
-    "LSTM": "ablate.models.baselines",
-    "RNN": "ablate.models.baselines",
+    "init_study": "ablate.commands.init",
+    "inspect_runs": "ablate.commands.inspect",
+    "load_results": "ablate.commands.report",
+    "load_run": "ablate.training.subject",
+    "make_report": "ablate.commands.report",
+    "run_sweep": "ablate.commands.sweep",
+    "serve_ui": "ablate.commands.ui",
+    "show_status": "ablate.commands.status",
+    "train_run": "ablate.commands.train",
 }
 
 

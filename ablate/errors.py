@@ -1,4 +1,4 @@
-"""The one error that the command line prints without a traceback."""
+"""The errors that the command line prints without a traceback."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -8,6 +8,10 @@ class InputError(ValueError):
     """Something the user gave is wrong. The message names the cause and the fix."""
 
 
+class RunsFailed(RuntimeError):
+    """A sweep did all that it could, and some runs failed. The message lists them."""
+
+
 def suggest(word: object, choices: Iterable[object]) -> str:
     """Return a sentence that offers the choice nearest to `word`, or else all of them."""
     names = [str(choice) for choice in choices]
@@ -15,3 +19,11 @@ def suggest(word: object, choices: Iterable[object]) -> str:
     if nearest:
         return f"Did you mean {nearest[0]}?"
     return f"Choose from: {', '.join(names)}." if names else "There are none to choose from."
+
+
+def summarise(error: BaseException) -> str:
+    """Return one line that says what went wrong."""
+    if isinstance(error, SystemExit):
+        return f"its code called exit({error.code!r})"
+    message = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+    return message.strip().partition("\n")[0][:500]

@@ -1,0 +1,1 @@
+"""Runs on disk: their names, their folders, and the studies that they belong to."""

@@ -1,0 +1,1 @@
+"""Finding which cells are missing, and training them here or on Slurm."""

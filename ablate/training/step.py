@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from ablate.interfaces import Batch
+from ablate.training.fused import FusedOptimizer, covers
 
 
 class Stepper:
@@ -23,19 +24,28 @@ class Stepper:
         self.network = network
         self.loss = loss
         self.clip_norm = clip_norm
-        self.optimizer = optimizer(_decay_groups(network), **options)
+        self._parameters = list(network.parameters())
+        self.optimizer: FusedOptimizer | Optimizer
+        if covers(optimizer, options, self._parameters):
+            self.optimizer = FusedOptimizer(optimizer, _decay_groups(network), options)
+        else:
+            self.optimizer = optimizer(_decay_groups(network), **options)
         self.learning_rate = self.optimizer.defaults["lr"]
 
     def step(self, batch: Batch, rate_factor: float = 1.0) -> float:
         """Take one step at `rate_factor` times the learning rate, and return the batch's loss."""
-        self.optimizer.zero_grad()
+        for parameter in self._parameters:
+            parameter.grad = None
         loss = self.loss(self.network(batch), batch)
         loss.backward()
-        if self.clip_norm is not None:
-            nn.utils.clip_grad_norm_(self.network.parameters(), self.clip_norm)
         for group in self.optimizer.param_groups:
             group["lr"] = self.learning_rate * rate_factor
-        self.optimizer.step()
+        if isinstance(self.optimizer, FusedOptimizer):
+            self.optimizer.clip_and_step(self.clip_norm)
+        else:
+            if self.clip_norm is not None:
+                nn.utils.clip_grad_norm_(self._parameters, self.clip_norm)
+            self.optimizer.step()
         return loss.item()
 
     def state_dict(self) -> dict[str, Any]:

@@ -1,2 +1,2 @@
-# Worker processes on this machine; `workers=` says how many.
-name: local
+# Worker processes on this machine. `workers=` says how many.
+{}

@@ -1,0 +1,54 @@
+"""The `ablate` command. It imports little, so that help comes at once."""
+
+import errno
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.metadata import version
+
+from ablate.commands.help import COMMANDS, OVERVIEW
+from ablate.errors import InputError, RunsFailed, suggest
+from ablate.signals import Stopped
+
+# The state of the user's disk, as opposed to a fault in anyone's code.
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EFBIG)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Return 0, 1 if runs failed, 2 for bad input, or 128 plus the signal that stopped it."""
+    name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if name in ("-h", "--help", "help"):
+        print(COMMANDS[rest[0]] if rest and rest[0] in COMMANDS else OVERVIEW)
+    elif name == "--version":
+        print(f"ablate {version('ablate')}")
+    elif name not in COMMANDS:
+        return _fail(f"error: There is no command {name}. {suggest(name, COMMANDS)}", 2)
+    elif {"-h", "--help"} & set(rest):
+        print(COMMANDS[name])
+    else:
+        return _run(name, rest)
+    return 0
+
+
+def _run(name: str, arguments: list[str]) -> int:
+    try:
+        import_module(f"ablate.commands.{name}").main(*arguments)
+    except InputError as error:
+        return _fail(f"error: {error}", 2)
+    except RunsFailed as failure:
+        return _fail(str(failure), 1)
+    except KeyboardInterrupt as stop:
+        number = stop.signal if isinstance(stop, Stopped) else signal.SIGINT
+        return _fail("Stopped. The same command carries on from here.", 128 + number)
+    except OSError as error:
+        if error.errno not in _DISK_ERRORS:
+            raise
+        where = error.filename or "the results folder"
+        return _fail(f"error: {where}: {error.strerror}. Put that right and run this again.", 2)
+    return 0
+
+
+def _fail(message: str, code: int) -> int:
+    print(message, file=sys.stderr)
+    return code

@@ -1,0 +1,165 @@
+"""`ablate report`, and the report that ends a sweep."""
+
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+from filelock import FileLock
+
+from ablate.config.options import SWEEP_OPTIONS, Request, read_request
+from ablate.console import console, say
+from ablate.errors import InputError, summarise
+from ablate.store.files import digest, signature, write_atomically
+from ablate.store.folder import RunFolder
+from ablate.store.roster import ADHOC, read_rosters
+from ablate.study.adhoc import adhoc_grid, grid_of
+from ablate.study.grid import Grid, expand
+from ablate.tracking.location import Location
+
+# pandas and the plotting libraries take seconds, so they are imported where they are needed.
+if TYPE_CHECKING:
+    from ablate.tidy.results import Results
+
+_OPTIONS = [*SWEEP_OPTIONS, "source", "out"]
+_STAMP = ".summary"  # a digest of what the report was made from, then its printed summary
+
+
+def load_results(*overrides: str) -> "Results":
+    """Return a study's plan and its tidy tables: `runs`, `curves` and `measurements`."""
+    return _load(read_request(overrides, _OPTIONS))
+
+
+def make_report(*overrides: str) -> Path:
+    """Write a study's report, print its summary, and return its folder."""
+    request = read_request(overrides, _OPTIONS)
+    options, results = request.options, _load(request)
+    default = options.results / results.plan.study
+    folder = Path(options.out).expanduser().resolve() if options.out else default
+    if results.curves.empty:
+        raise InputError(_nothing_to_report(results.plan.study, options.results))
+    inputs = [*_source_paths(request), Path(options.study)]
+    _write(results, folder, inputs)
+    return folder
+
+
+main = make_report
+
+
+def refresh_report(grid: Grid, results_dir: Path) -> Path | None:
+    """Write the report, unless no run has begun or the one in place is up to date."""
+    folder = results_dir / grid.plan.study
+    runs = [
+        (job.folder.run_id, job.folder.signature(), job.fingerprint, list(job.probes.values()))
+        for *_, job in grid.cells
+    ]
+    inputs = digest([version("ablate"), grid.plan.model_dump(mode="json"), runs])
+    if (folder / _STAMP).is_file():
+        stamp, _, summary = (folder / _STAMP).read_text("utf-8", "replace").partition("\n")
+        if stamp == _stamp(inputs, folder):
+            say(f"{summary}\nReport: {folder / 'report.html'}")
+            return folder
+
+    from ablate.study.collect import collect
+
+    results = collect(grid)
+    if results.curves.empty:
+        return None
+    summary = _write(results, folder, [grid.path] if grid.path else [])
+    write_atomically(folder / _STAMP, f"{_stamp(inputs, folder)}\n{summary}")
+    return folder
+
+
+def _stamp(inputs: str, folder: Path) -> str:
+    outputs = sorted(path for path in folder.rglob("[!.]*") if path.is_file())
+    return digest([inputs, signature(*outputs)])
+
+
+def _load(request: Request) -> "Results":
+    from ablate.study.collect import collect
+    from ablate.tidy.sources import read_sources
+
+    if not request.options.source:
+        return collect(grid_of(request))
+    if request.options.source == ["mlflow"]:
+        with TemporaryDirectory() as scratch:
+            return collect(_from_mlflow(request, Path(scratch)))
+    paths = _source_paths(request)
+    is_named = "study" in request.options.model_fields_set
+    if not is_named and (request.run_overrides or request.study_overrides):
+        raise InputError("Overrides need a study to change. Add study=, or remove them.")
+    is_own = is_named and request.options.study != ADHOC
+    return read_sources(paths, expand(request).plan if is_own else None)
+
+
+def _source_paths(request: Request) -> list[Path]:
+    return [Path(each).expanduser() for each in request.options.source if each != "mlflow"]
+
+
+def _from_mlflow(request: Request, scratch: Path) -> Grid:
+    """Rebuild the study's run folders under `scratch`, and return its grid over them."""
+    from ablate.tracking.client import Tracker
+
+    location = Location.of(request.options.results)
+    if location.given_uri is None and not location.database.exists():
+        raise InputError(f"There is no {location}. Set MLFLOW_TRACKING_URI, or results_dir=.")
+    grid = None if request.options.study == ADHOC else expand(request)
+    study = grid.plan.study if grid else ADHOC
+    wanted = {cell.job.folder.run_id for cell in grid.cells} if grid else None
+    try:
+        goals = Tracker(location).download(study, scratch, wanted)
+    except Exception as error:  # MLflow, SQLAlchemy and requests each raise their own.
+        cause = f"{summarise(error):.200}"
+        raise InputError(f"Cannot read MLflow at {location} ({cause}). Is it up?") from None
+    if not goals:
+        raise InputError(
+            f"MLflow at {location} has no run of {study}. Repeat the sweep's overrides."
+        )
+    if grid is None:
+        return adhoc_grid(scratch, goals)
+    cells = [
+        cell._replace(job=replace(cell.job, folder=RunFolder(scratch, cell.job.folder.run_id)))
+        for cell in grid.cells
+    ]
+    return replace(grid, cells=cells)
+
+
+def _write(results: "Results", folder: Path, inputs: list[Path]) -> str:
+    """Return the summary that was printed, as plain text."""
+    from ablate.report import print_summary, write_report
+
+    for path in (each.resolve() for each in inputs if each.exists()):
+        is_output = path.name in (
+            "study.yaml",
+            "curves.csv",
+            "runs.csv",
+            "measurements.csv",
+            "effects.csv",
+        )
+        if (
+            path == folder
+            or (path.parent == folder and is_output)
+            or path.parent == folder / "tables"
+        ):
+            raise InputError(f"The report would overwrite {path}. Give another folder with out=.")
+    with FileLock(folder / ".lock"):
+        write_report(results, folder)
+    console.record = True
+    try:
+        print_summary(results, console)
+        summary = console.export_text()
+    finally:
+        console.record = False
+    say(f"\nReport: {folder / 'report.html'}")
+    return summary
+
+
+def _nothing_to_report(study: str, results_dir: Path) -> str:
+    rosters = read_rosters(results_dir, study)
+    if not rosters:
+        return f"{results_dir} holds no run of {study}. Sweep it first, or check results_dir=."
+    return (
+        f"No run of {study} with these settings has an evaluation yet. Give the overrides that "
+        f"the sweep had; the last one was: {rosters[-1].command}"
+    )

@@ -1,0 +1,108 @@
+"""`ablate sweep`."""
+
+import signal
+from collections.abc import Iterable
+from pathlib import Path
+
+from ablate.commands.report import refresh_report
+from ablate.config.options import SWEEP_OPTIONS, Options, read_request
+from ablate.console import count, say
+from ablate.errors import InputError, RunsFailed
+from ablate.signals import Stopped, StopRequest, stop_on
+from ablate.store.job import Job
+from ablate.store.roster import ADHOC, latest_members, read_rosters, write_roster
+from ablate.study.grid import Cell, Grid, expand
+from ablate.sweep import local, slurm
+from ablate.sweep.pool import Pool
+from ablate.sweep.preview import print_preview
+from ablate.sweep.survey import Standing, listing, require_code, settle_stale, survey
+from ablate.tracking.mirror import Mirror
+
+
+def run_sweep(*overrides: str) -> Path | None:
+    """Train what a study is missing. Return the folder of its report, if there is one yet.
+
+    Raises `RunsFailed` after the report is written, if any run failed.
+    """
+    request = read_request(overrides, [*SWEEP_OPTIONS, "dry_run"])
+    options = request.options
+    if options.study == ADHOC:
+        raise InputError("The study adhoc is made by `ablate train`. Name another to sweep.")
+    grid = expand(request)
+    cells = grid.select(options.only)
+    require_code(cell.job for cell in cells)
+    standings = [survey(cell.job) for cell in cells]
+
+    with stop_on(signal.SIGINT, signal.SIGTERM) as stop, _pool(options, cells, stop) as pool:
+        if options.dry_run:
+            timings = local.rehearse(pool, _samples(cells, standings), "time")
+            print_preview(
+                grid, list(zip(cells, standings, strict=True)), timings, options, pool.size
+            )
+            return None
+        if options.launcher:
+            slurm.require_slurm(options.results)
+        settle_stale(standings)
+        samples = _samples(cells, standings)
+        local.rehearse(pool, samples, "check for elsewhere" if options.launcher else "check")
+        failures = {} if stop else _train(grid, standings, options, pool)
+    if stop.signal:
+        raise Stopped(stop.signal)
+    if failures is None:
+        return None
+
+    folder = refresh_report(grid, options.results)
+    if failures:
+        lines = listing(f"{label}: {summary}" for label, summary in failures.items())
+        raise RunsFailed(
+            f"{count(len(failures), 'run')} failed; the same command retries:\n{lines}"
+        )
+    return folder
+
+
+main = run_sweep
+
+
+def _train(
+    grid: Grid, standings: list[Standing], options: Options, pool: Pool
+) -> dict[str, str] | None:
+    """Return the failures, or None if the jobs are left to Slurm."""
+    study, results_dir = grid.plan.study, options.results
+    jobs = [standing.job for standing in standings if not standing.is_done]
+    write_roster(results_dir, study, grid.members(), grid.plan.command)
+    mirror = Mirror(results_dir, latest_members(read_rosters(results_dir, study)))
+    heading = f"{study}: {count(len(standings), 'cell')}, {len(standings) - len(jobs):,} done"
+    if not jobs:
+        say(f"{heading}. Nothing to train.")
+        mirror.catch_up()
+        return {}
+
+    if options.launcher is None:
+        say(f"{heading}. Training {len(jobs):,} on {count(min(pool.size, len(jobs)), 'worker')}.")
+        with mirror.following():
+            return local.train(pool, jobs, fail_fast=options.fail_fast)
+
+    pool.close()
+    say(f"{heading}. Training {len(jobs):,} on Slurm.")
+    slurm_jobs = slurm.submit(study, jobs, options.launcher, fail_fast=options.fail_fast)
+    failures = None
+    if options.launcher.wait:
+        with mirror.following():
+            failures = slurm.follow(jobs, slurm_jobs, pool.stop, fail_fast=options.fail_fast)
+    if failures is None or pool.stop:
+        say("The jobs go on. `ablate status` shows them, and this command collects their results.")
+    return failures
+
+
+def _pool(options: Options, cells: list[Cell], stop: StopRequest) -> Pool:
+    threads = max(cell.job.config.threads for cell in cells)
+    shares_a_gpu = any(cell.job.config.device != "cpu" for cell in cells)
+    is_alone = options.launcher or (shares_a_gpu and options.workers is None)
+    return Pool(1 if is_alone else options.worker_count(threads), threads, stop)
+
+
+def _samples(cells: Iterable[Cell], standings: Iterable[Standing]) -> dict[str, Job]:
+    """One job for each variant of the tasks that have work left: seeds share their settings."""
+    pairs = list(zip(cells, standings, strict=True))
+    open_tasks = {cell.task for cell, standing in pairs if not standing.is_done}
+    return {cell.pair: cell.job for cell, _ in pairs if cell.task in open_tasks}

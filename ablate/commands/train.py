@@ -1,0 +1,185 @@
+"""`ablate train`, on Hydra's own command line, so that `-m` and its launchers work."""
+
+import argparse
+import os
+import re
+import signal
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException, MissingConfigException
+from hydra.experimental.callback import Callback
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from ablate.config.compose import CONFIG_PACKAGE, Composition, Layer, checked, resolved
+from ablate.config.options import Options, read_request
+from ablate.config.overrides import with_quotes
+from ablate.config.run import RunConfig
+from ablate.config.schema import validated
+from ablate.console import say, warn
+from ablate.errors import InputError, RunsFailed, suggest, summarise
+from ablate.signals import Stopped, stop_on
+from ablate.store.fingerprint import Fingerprinter
+from ablate.store.folder import RunFolder
+from ablate.store.identity import RunNamer
+from ablate.store.job import Job
+from ablate.store.roster import ADHOC, latest_members, read_rosters, write_roster
+from ablate.study.adhoc import adhoc_member, run_label
+from ablate.sweep.progress import RunProgress, describe_ending
+from ablate.sweep.survey import require_code, settle_stale, survey
+from ablate.tracking.mirror import Mirror
+
+_OPTIONS = ("results_dir", "stale")
+
+
+def train_run(*overrides: str) -> Path:
+    """Train one run, or carry it on, and return its folder."""
+    request = read_request(overrides, _OPTIONS)
+    settings = dict(request.run_overrides)
+    seed = settings.pop("seed", 0)
+    [config] = Composition([Layer(settings, Path.cwd())]).configs([seed])
+    return _train(_job(config, request.options))
+
+
+def main(*arguments: str) -> None:
+    # Hydra takes no flag between two overrides, so its one common flag goes first.
+    ordered = sorted(arguments, key=lambda argument: argument not in ("-m", "--multirun"))
+    sys.argv = ["ablate train", *map(with_quotes, ordered)]
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Errors come back to us, to be worded.
+    if sys.version_info >= (3, 14):  # Its argparse refuses Hydra's help text.
+        argparse.ArgumentParser._check_help = lambda *_: None
+    with _hydra_errors():
+        hydra.main(CONFIG_PACKAGE, "config", version_base="1.3")(_hydra_job)()
+
+
+def _hydra_job(config: DictConfig) -> None:
+    job = _job_from(config)
+    hydra_config = HydraConfig.get()
+    if hydra_config.mode == RunMode.MULTIRUN:
+        try:
+            _train(job)
+        except Exception as error:  # Hydra would show only the first, and only at the end.
+            warn(f"{job.label} failed: {summarise(error)}", "red")
+            raise
+    elif hydra_config.runtime.choices["hydra/launcher"] != "basic":
+        raise InputError("Hydra uses its launchers only in a multirun. Add -m.")
+    else:
+        _train(job)
+
+
+class Multirun(Callback):
+    """Checks all of a multirun's jobs before the first, and mirrors them after the last."""
+
+    def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        from ablate.training.rehearsal import rehearse
+
+        try:
+            with _hydra_errors():
+                jobs = _multirun_jobs(config)
+            settle_stale(survey(job) for job in jobs)
+            is_here = "slurm" not in config.hydra.launcher._target_.lower()
+            for job in {repr(j.config.model_dump(exclude={"seed"})): j for j in jobs}.values():
+                rehearse(job, here=is_here, timed=False)
+        except InputError as error:
+            warn(f"error: {error}", "none")
+            sys.exit(2)  # Hydra turns a callback's exception into a warning, and carries on.
+
+    def on_multirun_end(self, config: DictConfig, **_: Any) -> None:
+        results_dir = Path(config.results_dir).expanduser().resolve()
+        Mirror(results_dir, latest_members(read_rosters(results_dir, ADHOC))).catch_up()
+
+
+def _multirun_jobs(config: DictConfig) -> list[Job]:
+    loader = GlobalHydra.instance().config_loader()
+    overrides = OverridesParser.create(loader).parse_overrides(config.hydra.overrides.task)
+    batches = BasicSweeper.split_arguments(overrides, max_batch_size=None)
+    jobs = [
+        _job_from(loader.load_sweep_config(config, each)) for batch in batches for each in batch
+    ]
+    if not jobs:
+        raise InputError("The multirun is empty: a range or glob gives no values. Widen it.")
+    (run_id, _), repeats = Counter((job.folder.run_id, job.goal) for job in jobs).most_common(1)[0]
+    if repeats > 1:
+        raise InputError(f"The multirun holds the run {run_id} twice. Remove one.")
+    return jobs
+
+
+def _job_from(config: DictConfig) -> Job:
+    settings = resolved(OmegaConf.masked_copy(config, [str(k) for k in config if k != "hydra"]))
+    options = validated(Options, {key: settings.pop(key) for key in _OPTIONS})
+    return _job(checked(settings, {}), options)
+
+
+def _job(config: RunConfig, options: Options) -> Job:
+    folder = RunFolder(options.results, RunNamer().run_id(config))
+    fingerprint = Fingerprinter(Path.cwd()).of_run(config)
+    job = Job(
+        run_label(config),
+        folder,
+        config,
+        config.goal(),
+        Path.cwd(),
+        fingerprint,
+        stale=options.stale,
+    )
+    require_code([job])
+    return job
+
+
+def _train(job: Job) -> Path:
+    from ablate.training.loop import carry_out
+    from ablate.training.rehearsal import rehearse
+
+    standing = survey(job)
+    settle_stale([standing])
+    if not standing.is_done:
+        rehearse(job, here=True, timed=False)  # so that bad settings leave nothing behind
+    results_dir, member = job.folder.results_dir, adhoc_member(job.folder.run_id, job.config)
+    write_roster(results_dir, ADHOC, [member], "ablate train")
+    mirror = Mirror(results_dir, {ADHOC: [member]}, is_whole=False)
+    with mirror.following(), stop_on(signal.SIGINT, signal.SIGTERM) as stop:
+        try:
+            with RunProgress(job, stop) as progress:
+                ending = carry_out(job, progress)
+        except SystemExit as error:
+            raise RunsFailed(f"{job.label} failed: {summarise(error)}") from error
+    if stop.signal:
+        raise Stopped(stop.signal)
+    if ending == "busy":
+        raise InputError(f"Another process is training {job.folder.run_id}. Wait for it to end.")
+    already = "already " if ending == "already done" else ""
+    say(f"{job.label}: {already}{describe_ending(survey(job))}\nRun: {job.folder.path}")
+    return job.folder.path
+
+
+@contextmanager
+def _hydra_errors() -> Iterator[None]:
+    try:
+        yield
+    except MissingConfigException as error:
+        group, _, name = (error.missing_cfg_file or "").rpartition("/")
+        hint = suggest(name, error.options or [])
+        raise InputError(f"There is no {group or 'config'} {name}. {hint}") from None
+    except (HydraException, OmegaConfBaseException) as error:
+        # Hydra answers a typo by offering to add it as a new key.
+        if match := re.match(r"Could not override '([\w.]+)'", str(error)):
+            raise InputError(_unknown_key(match[1], error.__cause__)) from None
+        raise InputError(" ".join(str(error).split("\n\n")[0].split())) from None
+
+
+def _unknown_key(key: str, cause: BaseException | None) -> str:
+    section = getattr(cause, "parent_node", None) or []
+    names = [name for name in section if name not in ("_target_", "hydra")]
+    hint = suggest(key.rpartition(".")[2], names) if names else "`--cfg job` lists them."
+    return f"There is no setting {key}. {hint}"

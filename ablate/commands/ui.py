@@ -1,0 +1,110 @@
+"""`ablate ui`."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from ablate.config.options import read_request
+from ablate.console import say
+from ablate.errors import InputError
+from ablate.signals import StopRequest, stop_on
+from ablate.store.folder import Damaged, RunFolder
+from ablate.store.roster import ADHOC, RUN_ID, latest_members, read_rosters
+from ablate.study.adhoc import adhoc_member
+from ablate.tracking.location import NO_TELEMETRY, Location
+from ablate.tracking.mirror import Mirror, Studies
+
+_HOST = "127.0.0.1"
+_POLL_SECONDS = 10.0
+
+
+def serve_ui(*overrides: str) -> None:
+    """Bring MLflow up to date with the run folders, and serve its UI until interrupted."""
+    options = read_request(overrides, ["results_dir", "port"], takes_settings=False).options
+    location = Location.of(options.results)
+    if location.is_off_limits:
+        raise InputError("A Slurm job never opens MLflow's database. Run this outside the job.")
+    mirror = Mirror(options.results, _all_studies(options.results))
+    if not mirror.studies:
+        raise InputError(f"{options.results} holds no runs. Sweep first, or check results_dir=.")
+    if not location.is_server and _is_listening(options.port):
+        raise InputError(f"Port {options.port} is in use. Give another: port={options.port + 1}.")
+    say("Bringing MLflow up to date with the run folders ...")
+    if not mirror.try_sync():
+        raise InputError(f"MLflow at {location} is not up to date. Put the above right first.")
+    if location.is_server:
+        say(f"MLflow is up to date at {location}")
+        return
+
+    with stop_on(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as stop:
+        server = _start_server(location, options.port)
+        try:
+            _keep_up(server, mirror, options.port, stop)
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGTERM)
+            server.wait()
+
+
+main = serve_ui
+
+
+def _all_studies(results_dir: Path) -> Studies:
+    """Runs that no study lists, such as folders copied in on their own, count as `adhoc`."""
+    studies = latest_members(read_rosters(results_dir))
+    listed = {member.run_id for members in studies.values() for member in members}
+    for path in sorted(results_dir.glob("runs/*/config.yaml")):
+        if (run_id := path.parent.name) not in listed and re.fullmatch(RUN_ID, run_id):
+            with suppress(Damaged):
+                config = RunFolder(results_dir, run_id).read_config()
+                studies.setdefault(ADHOC, []).append(adhoc_member(run_id, config))
+    return studies
+
+
+def _start_server(location: Location, port: int) -> "subprocess.Popen[bytes]":
+    command = [sys.executable, "-P", "-m", "mlflow", "ui", "--backend-store-uri", location.uri]
+    command += ["--host", _HOST, "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
+    command += ["--default-artifact-root", location.artifacts.as_uri()]
+    # MLflow calls Docker's socket at start-up if it finds `docker` on the PATH.
+    path = [each for each in os.get_exec_path() if not Path(each, "docker").exists()]
+    environment = {"PATH": os.pathsep.join(path), "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with (location.results_dir / "mlflow-ui.log").open("wb") as log:
+        return subprocess.Popen(
+            command,
+            cwd=location.results_dir,
+            env=os.environ | NO_TELEMETRY | environment,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+
+
+def _keep_up(
+    server: "subprocess.Popen[bytes]", mirror: Mirror, port: int, stop: StopRequest
+) -> None:
+    """Go on mirroring, since Slurm jobs write only to their folders."""
+    results_dir = mirror.location.results_dir
+    synced_at, is_announced = time.monotonic(), False
+    while not stop:
+        if server.poll() is not None:
+            raise InputError(f"MLflow's UI stopped. See {results_dir / 'mlflow-ui.log'} for why.")
+        if not is_announced and _is_listening(port):
+            is_announced = True
+            say(f"MLflow is at http://{_HOST}:{port}  (Ctrl-C stops it)")
+        if time.monotonic() - synced_at > _POLL_SECONDS:
+            mirror.studies = _all_studies(results_dir)
+            mirror.try_sync()
+            synced_at = time.monotonic()
+        time.sleep(0.25)
+
+
+def _is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((_HOST, port)) == 0

@@ -1,0 +1,98 @@
+"""The settings of one run."""
+
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
+
+from ablate.config.schema import Schema, validated
+from ablate.tidy.outcome import Goal
+
+GROUPS = ("model", "task", "optimizer", "schedule")
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class Scoring(Schema):
+    """The keys of a task's config that are meant for the runner and not for the task."""
+
+    metric: str = "loss"
+    direction: Literal["min", "max"] = "min"
+    threshold: float | None = None
+    worst: float | None = None
+    hints: dict[str, Any] = Field(default_factory=dict)
+
+
+def _has_target(component: dict[str, Any]) -> dict[str, Any]:
+    target = component.get("_target_")
+    if not isinstance(target, str) or "." not in target:
+        raise ValueError("it needs a `_target_` such as my_file.MyClass")
+    if not all(part.isidentifier() for part in target.split(".")):
+        raise ValueError(f"the `_target_` {target} is not a dotted name such as my_file.MyClass")
+    return component
+
+
+Component = Annotated[dict[str, Any], AfterValidator(_has_target)]
+
+
+class Train(Schema):
+    steps: PositiveInt
+    batch_size: PositiveInt
+    eval_every: PositiveInt
+    clip_norm: PositiveFloat | None
+    stop_when_solved: bool
+    checkpoint_seconds: PositiveFloat
+
+
+class RunConfig(Schema):
+    """The schema of a component is the signature of its `_target_`, checked when it is built."""
+
+    model: Component
+    task: Component
+    optimizer: Component
+    schedule: Component
+    seed: Seed
+    train: Train
+    backend: Literal["auto", "fused", "reference"]
+    device: str
+    threads: PositiveInt
+    compile: bool
+
+    def goal(self) -> Goal:
+        given = {key: value for key, value in self.task.items() if key in Scoring.model_fields}
+        scoring = validated(Scoring, given, "task.")
+        return Goal(
+            **scoring.model_dump(exclude={"hints"}),
+            budget=self.train.steps,
+            eval_every=self.train.eval_every,
+            stop_when_solved=self.train.stop_when_solved,
+        )
+
+    def options(self, group: str) -> dict[str, Any]:
+        """What the `_target_` of `group` is called with."""
+        reserved = {"_target_", "_files_", *(Scoring.model_fields if group == "task" else ())}
+        return {key: value for key, value in getattr(self, group).items() if key not in reserved}
+
+    def targets(self, *groups: str) -> list[str]:
+        """Every `_target_` that building `groups` would import."""
+        return [target for group in groups for target in targets_in(getattr(self, group))]
+
+
+def targets_in(value: object) -> Iterator[str]:
+    if isinstance(value, dict):
+        if "_target_" in value:
+            yield str(value["_target_"])
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            yield from targets_in(item)
+
+
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Turn nested settings into dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        if isinstance(value, dict) and value:
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat

@@ -1,0 +1,25 @@
+"""The terminal. Users' names are printed as they are, never read as markup."""
+
+from rich.console import Console
+
+console = Console(markup=False, emoji=False, highlight=False)
+errors = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+
+def say(message: str, style: str | None = None) -> None:
+    console.print(message, style=style, soft_wrap=True)
+
+
+def warn(message: str, style: str = "yellow") -> None:
+    errors.print(message, style=style, soft_wrap=True)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("days", 86_400), ("h", 3_600)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.1f} {unit}"
+    return f"{seconds / 60:.0f} min" if seconds >= 120 else f"{seconds:.0f} s"

@@ -1,0 +1,214 @@
+"""A run's folder, which is the truth about it. docs/formats.md describes the files."""
+
+import json
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import yaml
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from ablate.config.run import RunConfig
+from ablate.errors import InputError
+from ablate.store.files import digest, signature, write_atomically, writing
+from ablate.store.fingerprint import Fingerprint
+from ablate.tidy.outcome import Goal, Judgement, judge
+
+FORMAT_VERSION = 1
+Row = dict[str, float]  # one evaluation
+
+
+class Damaged(InputError):
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"{path} is {'damaged' if path.exists() else 'missing'}")
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(ser_json_inf_nan="strings")
+
+    format_version: Literal[1] = 1
+
+
+Record = TypeVar("Record", bound=Stored)
+
+
+class Result(Stored):
+    """Written after each checkpoint, so it never claims more than a resume can deliver."""
+
+    state: Literal["running", "stopped", "diverged", "failed"]
+    steps: int = 0
+    seconds: float = 0.0
+    parameters: int | None = None
+    backend: str = ""
+    versions: dict[str, str] = {}
+    git_commit: str = ""
+    fingerprint: Fingerprint
+    kept_for: Fingerprint | None = None  # the newer code under which `stale=keep` accepted it
+    error: str = ""
+    evaluations: int = 0  # the rows of metrics.jsonl up to the checkpoint ...
+    curve_digest: str = digest([])  # ... and their digest
+
+    def changed(self, **changes: object) -> "Result":
+        return self.model_copy(update=changes)
+
+
+class Reading(BaseModel):
+    """What one probe measured at one step."""
+
+    model_config = ConfigDict(ser_json_inf_nan="strings")
+
+    probe: str  # a digest of the probe's settings and code
+    step: int
+    values: list[tuple[str, float | None, float]]  # name, x, value
+
+
+class Readings(Stored):
+    readings: list[Reading] = []
+
+
+class Run(NamedTuple):
+    """A folder's contents at one moment."""
+
+    result: Result | None  # None before the run has begun
+    rows: list[Row]
+    damage: str = ""
+
+    def judge(self, goal: Goal) -> Judgement:
+        return judge(self.rows, goal)
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    results_dir: Path
+    run_id: str
+
+    def __truediv__(self, name: str) -> Path:
+        return self.results_dir.joinpath("runs", self.run_id, name)
+
+    @property
+    def path(self) -> Path:
+        return self.results_dir / "runs" / self.run_id
+
+    def signature(self) -> list[tuple[int, int] | None]:
+        names = ("result.json", "metrics.jsonl", "measurements.json", "inspect.html")
+        return signature(*(self / name for name in names))
+
+    def read(self) -> Run:
+        """Never raises for damage: that costs the run's progress, and stops nothing else."""
+        result = None
+        try:
+            result = self.read_result()
+            return Run(result, self._read_rows(result) if result else [])
+        except Damaged as damage:
+            return Run(result, [], str(damage))
+
+    def read_result(self) -> Result | None:
+        # The result is written first, and looked at last, so a run that is just starting is whole.
+        has_begun = (self / "metrics.jsonl").exists() or (self / "checkpoint.pt").exists()
+        if not has_begun and not (self / "result.json").exists():
+            return None
+        return read_stored(self / "result.json", Result)
+
+    def read_config(self) -> RunConfig:
+        path = self / "config.yaml"
+        try:
+            return RunConfig.model_validate(yaml.safe_load(path.read_bytes()))
+        except (FileNotFoundError, yaml.YAMLError, ValidationError):
+            raise Damaged(path) from None
+
+    def read_readings(self) -> list[Reading]:
+        path = self / "measurements.json"
+        return read_stored(path, Readings).readings if path.exists() else []
+
+    def write_config(self, config: RunConfig) -> None:
+        text = yaml.safe_dump(config.model_dump(), sort_keys=False, allow_unicode=True)
+        write_atomically(self / "config.yaml", text)
+
+    def write_result(self, result: Result) -> None:
+        write_atomically(self / "result.json", result.model_dump_json(indent=1) + "\n")
+
+    def write_readings(self, readings: list[Reading]) -> None:
+        write_atomically(self / "measurements.json", Readings(readings=readings).model_dump_json())
+
+    def write_rows(self, rows: list[Row]) -> None:
+        write_atomically(self / "metrics.jsonl", "".join(f"{_line(row)}\n" for row in rows))
+
+    def append_row(self, row: Row) -> None:
+        path = self / "metrics.jsonl"
+        with writing(path), path.open("a", encoding="utf-8") as file:
+            file.write(f"{_line(row)}\n")
+
+    @contextmanager
+    def claim(self) -> Iterator[bool]:
+        """Hold the run against other processes. Yields False if one has it already.
+
+        The system drops the lock when its holder dies, which is how status tells running from dead.
+        """
+        path = self.results_dir / "locks" / self.run_id
+        lock = FileLock(path)
+        with writing(path), suppress(Timeout):
+            lock.acquire(timeout=0)
+        try:
+            yield lock.is_locked
+        finally:
+            lock.release()
+
+    def is_claimed(self) -> bool:
+        with self.claim() as ours:
+            return not ours
+
+    def set_aside(self) -> Path:
+        """Move the folder out of the way, whole. The caller holds the claim."""
+        moment = datetime.now(UTC).strftime("%Y%m%dT%H%M%S.%f")
+        destination = self.results_dir / "set-aside" / f"{self.run_id}-{moment}"
+        with writing(destination):
+            destination.parent.mkdir(exist_ok=True)
+            return self.path.rename(destination)
+
+    def _read_rows(self, result: Result) -> list[Row]:
+        path = self / "metrics.jsonl"
+        try:
+            # What follows the last line break is a write that was cut short.
+            lines = path.read_text(encoding="utf-8").split("\n")[:-1] if path.exists() else []
+            rows = [_row(values) for values in json.loads(f"[{','.join(lines)}]")]
+        except (ValueError, TypeError, AttributeError, KeyError):
+            raise Damaged(path) from None
+        if digest(lines[: result.evaluations]) != result.curve_digest:
+            raise Damaged(path)
+        return rows
+
+
+def read_stored(path: Path, schema: type[Record]) -> Record:
+    try:
+        return schema.model_validate_json(path.read_bytes())
+    except FileNotFoundError:
+        raise Damaged(path) from None
+    except ValidationError as error:
+        for fault in error.errors():
+            if fault["loc"] == ("format_version",):
+                refuse_newer(path, fault["input"])
+        raise Damaged(path) from None
+
+
+def refuse_newer(path: Path, version: object) -> None:
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise InputError(f"{path} has format {version}, from a newer ablate. Upgrade ablate.")
+
+
+def curve_digest(rows: list[Row]) -> str:
+    return digest([_line(row) for row in rows])
+
+
+def _line(row: Row) -> str:
+    """JSON has no NaN or infinity, so these are stored as null."""
+    return json.dumps({key: value if math.isfinite(value) else None for key, value in row.items()})
+
+
+def _row(values: dict[str, Any]) -> Row:
+    row = {key: math.nan if value is None else float(value) for key, value in values.items()}
+    return row | {"step": int(values["step"])}

@@ -1,0 +1,1 @@
+"""From a study file to its cells, and from their run folders to tidy results."""

@@ -1,0 +1,144 @@
+"""The runs of `ablate train`, read as a study. Settings that tell them apart become names."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from ablate.config.builtins import DNC_SWITCHES, model_label, short_name
+from ablate.config.compose import file_options
+from ablate.config.options import Request
+from ablate.config.run import GROUPS, RunConfig, flatten
+from ablate.console import warn
+from ablate.errors import InputError
+from ablate.store.fingerprint import Fingerprinter
+from ablate.store.folder import Damaged, RunFolder
+from ablate.store.job import Job
+from ablate.store.roster import ADHOC, Member, latest_members, read_rosters
+from ablate.study.grid import Cell, Grid, expand
+from ablate.tidy.outcome import Goal
+from ablate.tidy.plan import Plan, Variant
+
+Settings = dict[str, Any]
+
+
+def run_label(config: RunConfig) -> str:
+    return f"{model_label(config.model)} on {short_name(config.task)}, seed {config.seed}"
+
+
+def adhoc_member(run_id: str, config: RunConfig) -> Member:
+    return Member(
+        run_id=run_id,
+        variant=model_label(config.model),
+        task=short_name(config.task),
+        seed=config.seed,
+        goal=config.goal(),
+    )
+
+
+def adhoc_goals(results_dir: Path) -> dict[str, Goal]:
+    """Return the goal that each run of `ablate train` was last given, by run id."""
+    members = latest_members(read_rosters(results_dir, ADHOC)).get(ADHOC, [])
+    return {member.run_id: member.goal for member in members}
+
+
+def grid_of(request: Request) -> Grid:
+    """Expand the study that a command names, which may be `adhoc`."""
+    if request.options.study != ADHOC:
+        return expand(request)
+    if overrides := [*request.run_overrides, *request.study_overrides]:
+        raise InputError(f"The study adhoc is whatever `ablate train` ran. Remove {overrides[0]}.")
+    return adhoc_grid(request.options.results, adhoc_goals(request.options.results))
+
+
+def adhoc_grid(results_dir: Path, goals: Mapping[str, Goal]) -> Grid:
+    jobs = _jobs(results_dir, goals)
+    if not jobs:
+        raise InputError(f"{results_dir} holds no runs of `ablate train`. Check results_dir=.")
+    tasks = _names([(short_name(job.config.task), _task_settings(job), "") for job in jobs])
+    variants = _names(
+        [
+            (model_label(job.config.model), _variant_settings(job.config), task)
+            for job, task in zip(jobs, tasks, strict=True)
+        ]
+    )
+    cells: dict[tuple[str, str, int], Cell] = {}
+    for variant, task, job in zip(variants, tasks, jobs, strict=True):
+        seed = job.config.seed
+        if (variant, task, seed) in cells:  # Only the content of their data files differs.
+            task = f"{task} ({job.folder.run_id})"
+        cells[variant, task, seed] = Cell(variant, task, seed, job)
+
+    names = sorted(set(variants), key=lambda name: (len(name), name))
+    task_goals = {cell.task: cell.job.goal for cell in cells.values()}
+    plan = Plan(
+        study=ADHOC,
+        name="Runs of ablate train",
+        design="none",
+        factors={},
+        variants=[Variant(name=name, role="extra") for name in names],
+        reference=names[0],
+        tasks=task_goals,
+        seeds=sorted({seed for _, _, seed in cells}),
+        excluded=sorted(set(product(names, task_goals)) - {(v, t) for v, t, _ in cells}),
+        command="ablate report study=adhoc",
+    )
+    return Grid(plan, list(cells.values()))
+
+
+def _jobs(results_dir: Path, goals: Mapping[str, Goal]) -> list[Job]:
+    fingerprinter = Fingerprinter(Path.cwd())
+    jobs = []
+    for run_id, goal in goals.items():
+        folder = RunFolder(results_dir, run_id)
+        if not folder.path.exists():
+            continue
+        try:
+            config = folder.read_config()
+        except Damaged as damage:
+            warn(f"{damage}, so its run is left out. Train it again.")
+            continue
+        label, fingerprint = run_label(config), fingerprinter.of_run(config)
+        jobs.append(Job(label, folder, config, goal, Path.cwd(), fingerprint))
+    return jobs
+
+
+def _task_settings(job: Job) -> Settings:
+    options = job.config.options("task")
+    for name in file_options(job.config.task):
+        options[name] = options[name] and Path(options[name]).name
+    return flatten(options) | job.goal.model_dump()
+
+
+def _variant_settings(config: RunConfig) -> Settings:
+    settings: Settings = {
+        "batch_size": config.train.batch_size,
+        "clip_norm": config.train.clip_norm,
+    }
+    for group in (group for group in GROUPS if group != "task"):
+        settings[group] = short_name(getattr(config, group))
+        settings |= flatten(config.options(group), "" if group == "model" else f"{group}.")
+    if config.model["_target_"] == "ablate.DNC":  # Its label shows them.
+        return {key: value for key, value in settings.items() if key not in DNC_SWITCHES}
+    return settings
+
+
+def _names(items: list[tuple[str, Settings, str]]) -> list[str]:
+    """Name each (label, settings, scope) by its label and the settings in which its kind differ.
+
+    Sizes that merely follow the task differ between scopes only, and so stay out of the name.
+    """
+    kin: dict[tuple[str, str], list[Settings]] = defaultdict(list)
+    for label, settings, scope in items:
+        kin[label, scope].append(settings)
+    varying: dict[str, set[str]] = defaultdict(set)
+    for (label, _), group in kin.items():
+        keys = {key for settings in group for key in settings}
+        varying[label] |= {k for k in keys if len({repr(s[k]) for s in group if k in s}) > 1}
+
+    def name(label: str, settings: Settings) -> str:
+        shown = [f"{key}={value}" for key, value in settings.items() if key in varying[label]]
+        return " ".join([label, *shown])
+
+    return [name(label, settings) for label, settings, _ in items]

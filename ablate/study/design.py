@@ -1,0 +1,155 @@
+"""From a study's switches and factors to its variants."""
+
+from collections import Counter
+from itertools import combinations, product
+from math import prod
+from typing import Any, NamedTuple
+
+from ablate.config.compose import dotted
+from ablate.config.run import RunConfig
+from ablate.errors import InputError, suggest
+from ablate.study.file import MAX_CELLS, StudyFile
+from ablate.tidy.plan import SWITCH_LEVELS, Variant
+
+Levels = dict[str, dict[str, Any]]  # level -> its overrides; the base's level comes first
+
+
+class Recipe(NamedTuple):
+    variant: Variant
+    overrides: dict[str, Any]
+
+
+class Design:
+    def __init__(self, file: StudyFile) -> None:
+        self.file = file
+        if both := file.switches.keys() & file.factors.keys():
+            raise InputError(f"{min(both)} is both a switch and a factor. Rename one.")
+        self.factors = {name: _switch(name, value) for name, value in file.switches.items()}
+        self.factors |= {name: _factor(name, value) for name, value in file.factors.items()}
+        self.switches = [name for name, of in self.factors.items() if list(of) == SWITCH_LEVELS]
+        if file.design != "add_one":
+            self._refuse_collisions()
+
+        self.reference_levels = {name: next(iter(levels)) for name, levels in self.factors.items()}
+        if file.design == "leave_one_out":
+            self.reference_levels |= dict.fromkeys(self.switches, "on")
+
+    @property
+    def reference(self) -> str:
+        return self._name(self.reference_levels)
+
+    def size(self) -> int:
+        """The number of variants, without listing them."""
+        counts = [len(levels) for levels in self.factors.values()]
+        is_factorial = self.file.design == "factorial"
+        designed = prod(counts) if is_factorial else 1 + sum(count - 1 for count in counts)
+        return designed + len(self.file.variants) + len(self.file.baselines)
+
+    def keys_of(self, factor: str) -> set[str]:
+        return {key for overrides in self.factors[factor].values() for key in overrides}
+
+    def recipes(self) -> list[Recipe]:
+        recipes = [self._recipe(levels) for levels in self._combinations()]
+        for name, overrides in self.file.variants.items():
+            recipes.append(Recipe(Variant(name=name, role="extra"), dotted(overrides)))
+        for name, overrides in self.file.baselines.items():
+            recipes.append(Recipe(Variant(name=name, role="baseline"), dotted(overrides)))
+        name, count = Counter(recipe.variant.name for recipe in recipes).most_common(1)[0]
+        if count > 1:
+            raise InputError(f"Two variants are called {name}. Rename one.")
+        return recipes
+
+    def excluded(self, variants: list[Variant], tasks: list[str]) -> set[tuple[str, str]]:
+        """The (variant, task) pairs that match every key of some entry under `exclude`."""
+        choices = {name: list(levels) for name, levels in self.factors.items()}
+        choices |= {"variant": [variant.name for variant in variants], "task": tasks}
+        pairs = set()
+        for entry in self.file.exclude:
+            given = entry if isinstance(entry, dict) else {"variant": entry}
+            wanted = {}
+            for key, value in given.items():
+                if key not in choices:
+                    raise InputError(f"exclude: {key} is no switch. {suggest(key, choices)}")
+                wanted[key] = _level_name(value, is_switch=key in self.switches)
+                if wanted[key] not in choices[key]:
+                    raise InputError(
+                        f"exclude: {key} is never {value}. {suggest(value, choices[key])}"
+                    )
+            pairs |= {
+                (variant.name, task)
+                for variant, task in product(variants, tasks)
+                if wanted.items()
+                <= (variant.levels | {"variant": variant.name, "task": task}).items()
+            }
+        return pairs
+
+    def _combinations(self) -> list[dict[str, str]]:
+        reference = self.reference_levels
+        if self.file.design != "factorial":
+            changes = ((name, level) for name, levels in self.factors.items() for level in levels)
+            return [reference, *(reference | {n: at} for n, at in changes if at != reference[n])]
+        every = [dict(zip(self.factors, at, strict=True)) for at in product(*self.factors.values())]
+
+        def order(levels: dict[str, str]) -> tuple[int, list[int]]:
+            changed = [i for i, name in enumerate(levels) if levels[name] != reference[name]]
+            return len(changed), changed
+
+        return sorted(every, key=order)
+
+    def _recipe(self, levels: dict[str, str]) -> Recipe:
+        overrides: dict[str, Any] = {}
+        for name, level in levels.items():
+            overrides |= self.factors[name][level]
+        return Recipe(Variant(name=self._name(levels), role="design", levels=levels), overrides)
+
+    def _name(self, levels: dict[str, str]) -> str:
+        """Such as `DNC-MD`, `Net +norm +bias`, `Net without norm` or `DNC-M cells=32`."""
+        on = [switch for switch in self.switches if levels[switch] == "on"]
+        if all(len(switch) == 1 for switch in self.switches):
+            words = [f"{self.file.name}-{''.join(on)}" if on else self.file.name]
+        elif self.file.design == "leave_one_out":
+            words = [self.file.name, *(f"without {off}" for off in self.switches if off not in on)]
+        else:
+            words = [self.file.name, *(f"+{switch}" for switch in on)]
+        words += (f"{name}={at}" for name, at in levels.items() if name not in self.switches)
+        return " ".join(words)
+
+    def _refuse_collisions(self) -> None:
+        for first, second in combinations(self.factors, 2):
+            if shared := self.keys_of(first) & self.keys_of(second):
+                raise InputError(
+                    f"The switches {first} and {second} both set {min(shared)}, so they cannot be "
+                    "on together. Make them levels of one factor, or use `design: add_one`."
+                )
+
+
+def _switch(name: str, value: object) -> Levels:
+    if isinstance(value, list):
+        return _factor(name, value)
+    if not isinstance(value, dict) or not value:
+        raise InputError(f"The switch {name} sets nothing. Write {name}: {{model.option: true}}.")
+    return {"off": {}, "on": dotted(value)}
+
+
+def _factor(name: str, value: object) -> Levels:
+    """Read `cells: [16, 32]`, `rate: {optimizer.lr: [1, 2]}` or `size: {small: {...}, ...}`."""
+    key = name if name.partition(".")[0] in RunConfig.model_fields else f"model.{name}"
+    if isinstance(value, dict) and len(value) == 1:
+        [(key, value)] = value.items()
+    if isinstance(value, list):
+        if len(value) > MAX_CELLS:
+            raise InputError(f"The factor {name} exceeds the limit of {MAX_CELLS:,} cells.")
+        levels = [(_level_name(level), dotted({key: level})) for level in value]
+    elif isinstance(value, dict) and all(isinstance(v, dict | None) for v in value.values()):
+        levels = [(_level_name(at, is_switch=True), dotted(v or {})) for at, v in value.items()]
+    else:
+        levels = []
+    if len(dict(levels)) < max(2, len(levels)):
+        raise InputError(f"The factor {name} needs two or more distinct levels, such as [16, 32].")
+    return dict(levels)
+
+
+def _level_name(value: object, *, is_switch: bool = False) -> str:
+    if isinstance(value, bool):
+        return SWITCH_LEVELS[value] if is_switch else str(value).lower()
+    return "null" if value is None else str(value)

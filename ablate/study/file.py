@@ -1,0 +1,158 @@
+"""Reading and checking a study file. docs/studies.md describes the format."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
+
+import yaml
+from omegaconf import DictConfig, OmegaConf
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictInt
+
+from ablate.config.compose import assign, group_options, omegaconf_errors
+from ablate.config.run import Component
+from ablate.config.schema import validated
+from ablate.errors import InputError, suggest
+from ablate.tidy.claims import Claim, Published
+from ablate.tidy.plan import Ladder, Parts, ProbeDisplay
+
+MAX_CELLS = 100_000
+MAX_FILE_BYTES = 2**20
+RESERVED_NAMES = (
+    "adhoc",
+    "locks",
+    "multirun",
+    "published",
+    "runs",
+    "set-aside",
+    "slurm",
+    "studies",
+)
+
+
+def _as_name(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("YAML reads a bare on, off, yes or no as true or false. Put it in quotes")
+    return str(value).strip() if isinstance(value, str | int | float) else value
+
+
+def _as_seeds(value: object) -> object:
+    if isinstance(value, list):
+        return value
+    if type(value) is not int:
+        raise ValueError(f"give a count such as 10 or a list such as [0, 1, 2], not {value!r}")
+    if value > MAX_CELLS:
+        raise ValueError(f"{value:,} seeds exceed the limit of {MAX_CELLS:,} cells. Use fewer")
+    return list(range(value))
+
+
+def _distinct(seeds: list[int]) -> list[int]:
+    if not seeds:
+        raise ValueError("the grid is empty. Give at least one seed")
+    seed, count = Counter(seeds).most_common(1)[0]
+    if count > 1:
+        raise ValueError(f"{seed} is listed twice, and a repeat is no new evidence. Remove one")
+    return seeds
+
+
+def _as_entries(tasks: object) -> object:
+    names = [tasks] if isinstance(tasks, str) else tasks
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        return tasks
+    if len(set(names)) < len(names):
+        raise ValueError("a task is listed twice. Remove one")
+    return {name: {"task": name} for name in names}
+
+
+Name = Annotated[str, BeforeValidator(_as_name), Field(min_length=1, max_length=200)]
+Overrides = Annotated[dict[str, Any], BeforeValidator(lambda value: {} if value is None else value)]
+Seeds = list[Annotated[StrictInt, Field(ge=0, lt=2**63)]]
+
+
+class StudyFile(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    format_version: Literal[1] = 1
+    name: Name = "Base"
+    description: str = ""
+    base: Overrides = {}
+    switches: dict[Name, Any] = {}
+    factors: dict[Name, Any] = {}
+    design: Literal["factorial", "leave_one_out", "add_one"] = "factorial"
+    variants: dict[Name, Overrides] = {}
+    baselines: dict[Name, Overrides] = {}
+    tasks: Annotated[dict[Name, Overrides] | None, BeforeValidator(_as_entries)] = None
+    exclude: list[Any] = []
+    seeds: Annotated[Seeds, BeforeValidator(_as_seeds), AfterValidator(_distinct)] = list(range(10))
+    probes: dict[Name, Component] = {}
+    ladder: Ladder | None = None
+    parts: dict[Name, Parts] = {}
+    looser_thresholds: dict[Name, float] = {}
+    claims: list[Claim] = []
+    published: list[Published] = []
+
+
+class ProbeUse(BaseModel):
+    """The keys of a probe's entry that are meant for the study and not for the probe."""
+
+    tasks: list[Name] | None = None
+    display: ProbeDisplay = ProbeDisplay()
+
+
+class Study(NamedTuple):
+    name: str  # of its report's folder and its MLflow experiment
+    file: StudyFile
+    path: Path
+    code_folder: Path  # where its modules lie and its relative paths start
+
+
+def load_study(reference: str, overrides: Mapping[str, Any]) -> Study:
+    """`reference` is the name of a built-in study, or the path of a file."""
+    builtins = group_options("study")
+    if reference in builtins:
+        path, code_folder = Path(str(files("ablate.conf") / "study" / f"{reference}.yaml")), Path()
+    else:
+        path = Path(reference).expanduser()
+        code_folder = path.parent
+        if not path.is_file():
+            is_path = path.suffix or len(path.parts) > 1 or path.exists()
+            hint = "Give the path of a YAML file." if is_path else suggest(reference, builtins)
+            raise InputError(f"There is no study {reference}. {hint}")
+    if path.stem.lower() in RESERVED_NAMES or not re.match(r"\w", path.stem):
+        raise InputError(f"A study's results cannot be called {path.stem}. Rename {path}.")
+    try:
+        content = _read(path)
+        for key, value in overrides.items():
+            assign(content, key, value)
+        return Study(
+            path.stem, validated(StudyFile, content), path.resolve(), code_folder.resolve()
+        )
+    except InputError as error:
+        raise InputError(f"{reference}: {error}") from None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise InputError(f"a study file may hold {MAX_FILE_BYTES // 2**20} MiB. Is this one?")
+    try:
+        # From bytes, the YAML reader honours a byte-order mark. OmegaConf's refuses repeated keys.
+        with path.open("rb") as file, omegaconf_errors():
+            content = OmegaConf.load(file)
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        where = f"line {mark.line + 1}: " if mark else ""
+        hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        raise InputError(f"{where}{error.problem}.{hint}") from None
+    except yaml.YAMLError:
+        raise InputError("this is not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise InputError(error.strerror or "it should map keys to values.") from None
+    if not isinstance(content, DictConfig) or not content:
+        raise InputError("it should map keys such as base and switches to values.")
+    plain: dict[str, Any] = OmegaConf.to_container(content)  # type: ignore[assignment]
+    if isinstance(version := plain.get("format_version"), int) and version > 1:
+        raise InputError(f"format {version} is from a newer ablate. Upgrade ablate.")
+    # A heading with nothing under it is the same as no heading, but an empty grid is an error.
+    return {key: value for key, value in plain.items() if value is not None or key == "seeds"}

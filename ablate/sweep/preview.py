@@ -1,0 +1,82 @@
+"""What a dry run prints: the variants, the cells, and how long the rest may take."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+
+from rich.table import Table
+
+from ablate.config.builtins import short_name
+from ablate.config.options import Options
+from ablate.config.run import GROUPS, RunConfig, flatten
+from ablate.console import console, count, duration, say, warn
+from ablate.study.grid import Cell, Grid
+from ablate.sweep.board import print_board
+from ablate.sweep.survey import Standing, describe_stale
+
+Surveyed = Sequence[tuple[Cell, Standing]]
+
+
+def print_preview(
+    grid: Grid, surveyed: Surveyed, timings: Mapping[str, float], options: Options, workers: int
+) -> None:
+    _print_variants(grid, surveyed)
+    print_board(surveyed)
+    pending = [(cell, standing) for cell, standing in surveyed if not standing.is_done]
+    done = len(surveyed) - len(pending)
+    say(f"{count(len(surveyed), 'cell')}: {done:,} done, {len(pending):,} to train.")
+    if pending:
+        if slurm := options.launcher:
+            jobs = min(slurm.array_width, -(-len(pending) // slurm.cells_per_job))
+            workers = jobs * max(1, slurm.cpus // pending[0][0].job.config.threads)
+        say(_estimate(surveyed, timings, min(workers, len(pending))))
+    stale = [each for _, each in surveyed if each.is_stale and not each.is_kept]
+    if stale and options.stale == "ask":
+        warn(describe_stale(stale))
+
+
+def _print_variants(grid: Grid, surveyed: Surveyed) -> None:
+    samples = {cell.variant: cell for cell, _ in reversed(surveyed)}
+    reference = grid.plan.reference
+    bases = {(c.task, c.seed): c.job.config for c in grid.cells if c.variant == reference}
+    table = Table("Variant", f"Difference from {reference}", box=None, pad_edge=False)
+    for cell in (samples[each.name] for each in grid.plan.variants if each.name in samples):
+        base = bases.get((cell.task, cell.seed), next(iter(bases.values())))
+        table.add_row(cell.variant, ", ".join(_differences(base, cell.job.config)) or "none")
+    console.print(table, "")
+
+
+def _differences(base: RunConfig, variant: RunConfig) -> list[str]:
+    before, after = flatten(base.model_dump()), flatten(variant.model_dump())
+    names = {f"{group}._target_": group for group in GROUPS}
+    return [
+        f"{names[key]}={short_name({'_target_': value})}" if key in names else f"{key}={value}"
+        for key, value in after.items()
+        if key not in before or before[key] != value
+    ]
+
+
+def _estimate(surveyed: Surveyed, timings: Mapping[str, float], workers: int) -> str:
+    recorded = defaultdict(list)
+    for cell, standing in surveyed:
+        if standing.result and standing.result.steps:
+            recorded[cell.pair].append(standing.result.seconds / standing.result.steps)
+    rates = dict(timings) | {pair: fmean(values) for pair, values in recorded.items()}
+
+    seconds, unknown, can_stop_early = 0.0, 0, False
+    for cell, standing in surveyed:
+        if standing.is_done:
+            continue
+        restarts = standing.is_stale and cell.job.stale == "rerun"
+        reached = standing.result.steps if standing.result and not restarts else 0
+        seconds += max(0, cell.job.goal.budget - reached) * rates.get(cell.pair, 0.0)
+        unknown += cell.pair not in rates
+        can_stop_early |= cell.job.goal.threshold is not None and cell.job.goal.stop_when_solved
+    untimed = f"{count(unknown, 'cell')} could not be timed, for lack of data or a working model."
+    if not seconds and unknown:
+        return untimed
+    estimate = f"About {duration(seconds / workers)} on {count(workers, 'worker')}"
+    estimate += (
+        " if every run spends its budget; solved runs stop sooner." if can_stop_early else "."
+    )
+    return f"{estimate} {untimed}" if unknown else estimate

@@ -1,0 +1,132 @@
+"""Progress: bars on a terminal, and plain lines in a log."""
+
+import time
+from typing import Self
+
+from rich.progress import BarColumn, Progress, TaskID, TextColumn
+
+from ablate.console import console, duration, say, warn
+from ablate.signals import StopRequest
+from ablate.store.folder import Row
+from ablate.store.job import Job
+from ablate.sweep.survey import Standing
+
+_LINE_SECONDS = 10.0  # between one run's lines in a log
+
+
+class _Display:
+    def __init__(self) -> None:
+        self._began = time.monotonic()
+        self._bars = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            TextColumn("{task.fields[detail]}", markup=False),
+            console=console,
+            transient=True,
+            disable=not console.is_terminal,
+            refresh_per_second=2,
+        )
+
+    def __enter__(self) -> Self:
+        self._bars.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bars.disable:  # Rich would print an empty line.
+            self._bars.stop()
+
+    def _time_left(self, done: float, total: float) -> str:
+        if not 0 < done < total:
+            return ""
+        return f"{duration((time.monotonic() - self._began) * (total / done - 1))} left"
+
+
+class RunProgress(_Display):
+    """Watches one run in this process."""
+
+    def __init__(self, job: Job, stop: StopRequest) -> None:
+        super().__init__()
+        self.job = job
+        self.stop = stop
+        self._bar = self._bars.add_task(job.label, total=job.goal.budget, detail="")
+        self._first_step: int | None = None
+        self._score = ""
+        self._shown_at = 0.0
+
+    def should_stop(self) -> bool:
+        return bool(self.stop)
+
+    def stepped(self, step: int, row: Row | None) -> None:
+        goal, now = self.job.goal, time.monotonic()
+        if self._first_step is None:
+            self._first_step, self._began = step, now
+        if row and goal.metric in row:
+            self._score = f"{goal.metric} {row[goal.metric]:.3g}"
+        if now - self._shown_at < (_LINE_SECONDS if self._bars.disable else 0.2):
+            return
+        self._shown_at = now
+        left = self._time_left(step - self._first_step, goal.budget - self._first_step)
+        detail = "  ".join(filter(None, [f"step {step:,}/{goal.budget:,}", self._score, left]))
+        self._bars.update(self._bar, completed=step, detail=detail)
+        if self._bars.disable:
+            say(f"{self.job.label}: {detail}")
+
+
+def describe_ending(standing: Standing) -> str:
+    judgement, goal = standing.judgement, standing.job.goal
+    if standing.state == "diverged":
+        return f"diverged at step {judgement.steps:,}"
+    score = f"{goal.metric} {judgement.final:.3g}"
+    if standing.state == "solved":
+        return f"solved at step {judgement.solved_step:,}, {score}"
+    return f"{standing.state} after {judgement.steps:,} steps, {score}"
+
+
+class SweepProgress(_Display):
+    """Cells run seed by seed, so those behind are a fair sample of the time still ahead."""
+
+    def __init__(self, total: int) -> None:
+        super().__init__()
+        self.total = total
+        self.ended = 0
+        self._overall = self._bars.add_task("All runs", total=total, detail=f"0/{total}")
+        self._running: dict[str, TaskID] = {}
+        self._said: set[str] = set()
+
+    def stepped(self, job: Job, step: int) -> None:
+        budget = job.goal.budget
+        if job.label not in self._running:
+            self._running[job.label] = self._bars.add_task(job.label, total=budget, detail="")
+        self._bars.update(self._running[job.label], completed=step, detail=f"{step:,}/{budget:,}")
+        self._update()
+
+    def note(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            warn(text)
+
+    def finished(self, standing: Standing) -> None:
+        position = self._end(standing.job)
+        left = self._time_left(self._done(), self.total)
+        ending = f"{position} {standing.job.label}: {describe_ending(standing)}"
+        say(f"{ending} ({left})" if left and self._bars.disable else ending)
+
+    def failed(self, job: Job, summary: str, traceback: str = "") -> None:
+        warn(f"{self._end(job)} {job.label} failed: {summary}", "red")
+        if traceback:
+            self.note(traceback.rstrip())
+
+    def _end(self, job: Job) -> str:
+        self.ended += 1
+        if job.label in self._running:
+            self._bars.remove_task(self._running.pop(job.label))
+        self._update()
+        return f"[{self.ended:>{len(str(self.total))}}/{self.total}]"
+
+    def _done(self) -> float:
+        running = (task for task in self._bars.tasks if task.id != self._overall)
+        return self.ended + sum(task.percentage / 100 for task in running)
+
+    def _update(self) -> None:
+        detail = f"{self.ended}/{self.total}  {self._time_left(self._done(), self.total)}"
+        self._bars.update(self._overall, completed=self._done(), detail=detail)

@@ -1,0 +1,180 @@
+"""Training on a Slurm array. State comes from run folders and `squeue`, never `sacct`."""
+
+import getpass
+import re
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from shutil import which
+
+import submitit
+
+from ablate.config.options import Slurm
+from ablate.console import count, say, warn
+from ablate.errors import InputError
+from ablate.signals import StopRequest, stop_on
+from ablate.store.files import write_atomically
+from ablate.store.folder import Damaged, Stored, read_stored
+from ablate.store.job import Job
+from ablate.sweep import local
+from ablate.sweep.pool import Pool
+from ablate.sweep.progress import SweepProgress
+from ablate.sweep.survey import survey
+
+MAX_ARRAY = 1000  # Slurm's default MaxArraySize; a longer list goes out as several arrays
+_MAX_REQUEUES = 1000
+_POLL_SECONDS = 5.0
+
+
+class Submission(Stored):
+    runs: dict[str, list[str]]  # Slurm job id -> run ids
+
+
+class Bundle(submitit.helpers.Checkpointable):
+    """The cells of one Slurm job. Run again after a requeue, it resumes from their folders."""
+
+    def __init__(self, jobs: Sequence[Job], cpus: int, fail_fast: bool) -> None:
+        self.jobs = jobs
+        self.cpus = cpus
+        self.fail_fast = fail_fast
+
+    def __call__(self) -> None:
+        threads = max(job.config.threads for job in self.jobs)
+        workers = max(1, self.cpus // threads)
+        # submitit asks for SIGUSR2 ahead of the time limit. Pre-emption sends SIGTERM.
+        with stop_on(signal.SIGTERM, signal.SIGUSR2) as stop, Pool(workers, threads, stop) as pool:
+            failures = local.train(pool, self.jobs, fail_fast=self.fail_fast)
+        if stop.signal == signal.SIGUSR2:
+            signal.raise_signal(stop.signal)  # Now that all is saved, submitit requeues the job.
+        if failures or stop:
+            sys.exit(1)
+
+
+def require_slurm(results_dir: Path) -> None:
+    if not (which("sbatch") and which("squeue")):
+        raise InputError(
+            "Slurm's sbatch is not on the PATH. Run on a login node, or launcher=local."
+        )
+    if re.search(r"[%\\\n'\"]", str(results_dir)):
+        raise InputError(
+            f"Slurm cannot write logs in {results_dir}. Use a path without % \\ ' or \"."
+        )
+
+
+def queued(results_dir: Path) -> dict[str, str]:
+    """Return the Slurm job of each run that one is still waiting or running for."""
+    paths = list((results_dir / "slurm").glob("*.json"))
+    if not paths or not which("squeue"):
+        return {}
+    alive = _alive()
+    runs = {}
+    for path in paths:
+        try:
+            submission = read_stored(path, Submission)
+        except Damaged as damage:
+            warn(f"{damage}, so its runs may be submitted again.")
+            continue
+        for job_id in submission.runs.keys() & alive:
+            runs |= dict.fromkeys(submission.runs[job_id], job_id)
+    return runs
+
+
+def submit(study: str, jobs: Sequence[Job], options: Slurm, *, fail_fast: bool) -> dict[str, str]:
+    """Submit those of `jobs` that are not in the queue already. Return each run's Slurm job."""
+    results_dir = jobs[0].folder.results_dir
+    in_queue = queued(results_dir)
+    new = [job for job in jobs if job.folder.run_id not in in_queue]
+    if len(new) < len(jobs):
+        say(f"Already in Slurm's queue: {count(len(jobs) - len(new), 'run')}.")
+    size = options.cells_per_job
+    bundles = [Bundle(new[i : i + size], options.cpus, fail_fast) for i in range(0, len(new), size)]
+    executor = _executor(study, results_dir / "slurm", options)
+    for start in range(0, len(bundles), MAX_ARRAY):
+        array = bundles[start : start + MAX_ARRAY]
+        try:
+            submitted = executor.submit_array(array)
+        except submitit.core.utils.FailedJobError as error:
+            cause = " ".join(str(error).split())
+            raise InputError(
+                f"Slurm refused the jobs: {cause} Check the launcher.* options."
+            ) from None
+        runs = {
+            slurm_job.job_id: [job.folder.run_id for job in bundle.jobs]
+            for slurm_job, bundle in zip(submitted, array, strict=True)
+        }
+        array_id = submitted[0].job_id.partition("_")[0]
+        record = Submission(runs=runs).model_dump_json()
+        write_atomically(results_dir / "slurm" / f"{array_id}.json", record)
+        in_queue |= {run_id: job_id for job_id, run_ids in runs.items() for run_id in run_ids}
+        say(f"Submitted {count(len(array), 'job')} as {array_id}. Logs: {results_dir / 'slurm'}")
+    return in_queue
+
+
+def follow(
+    jobs: Sequence[Job], slurm_jobs: dict[str, str], stop: StopRequest, *, fail_fast: bool
+) -> dict[str, str]:
+    """Wait for `jobs`, and return the errors of those that failed, by their labels."""
+    failures: dict[str, str] = {}
+    pending = list(jobs)
+    # A failure from before this submission is not news until the folder changes.
+    at_start = {job.label: job.folder.signature() for job in jobs}
+    with SweepProgress(len(jobs)) as progress:
+        while pending and not stop and not (failures and fail_fast):
+            time.sleep(_POLL_SECONDS)
+            try:
+                alive = _alive()
+            except InputError as error:  # The controller restarts now and then.
+                progress.note(str(error))
+                continue
+            for job in list(pending):
+                slurm_job = slurm_jobs[job.folder.run_id]
+                if slurm_job in alive and job.folder.signature() == at_start[job.label]:
+                    continue
+                standing = survey(job)
+                if standing.is_done:
+                    progress.finished(standing)
+                elif standing.state == "failed" or slurm_job not in alive:
+                    log = job.folder.results_dir / "slurm" / f"{slurm_job}_0_log.err"
+                    cause = standing.trouble or "its Slurm job ended before it did"
+                    failures[job.label] = f"{cause} (see {log})"
+                    progress.failed(job, failures[job.label])
+                else:
+                    progress.stepped(job, standing.judgement.steps)
+                    continue
+                pending.remove(job)
+    if failures and fail_fast and pending:
+        subprocess.run(
+            ["scancel", *{slurm_jobs[job.folder.run_id] for job in pending}], check=False
+        )
+    return failures
+
+
+def _executor(study: str, folder: Path, options: Slurm) -> submitit.SlurmExecutor:
+    executor = submitit.SlurmExecutor(folder, max_num_timeout=_MAX_REQUEUES)
+    settings = {
+        "job_name": "ablate-" + re.sub(r"[^\w-]", "_", study, flags=re.ASCII),
+        "partition": options.partition,
+        "account": options.account,
+        "time": options.minutes,
+        "mem": options.memory_gb and f"{round(options.memory_gb * 1024)}M",
+        "cpus_per_task": options.cpus,
+        "gres": options.gpus and f"gpu:{options.gpus}",
+        "array_parallelism": options.array_width,
+        "setup": options.setup,
+        "additional_parameters": {"requeue": True} | options.sbatch,
+        # Slurm may signal up to a minute early, so a short job gets a short warning.
+        "signal_delay_s": min(90, options.minutes * 10),
+    }
+    executor.update_parameters(**{key: value for key, value in settings.items() if value})
+    return executor
+
+
+def _alive() -> set[str]:
+    command = ["squeue", "--noheader", "--array", "--format=%i", f"--user={getpass.getuser()}"]
+    answer = subprocess.run(command, capture_output=True, text=True)
+    if answer.returncode:
+        raise InputError(f"squeue failed: {answer.stderr.strip()}. Try again when Slurm answers.")
+    return set(answer.stdout.split())

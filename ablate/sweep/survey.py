@@ -1,0 +1,108 @@
+"""Where each cell stands, from its run folder alone."""
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from ablate.console import count, warn
+from ablate.errors import InputError
+from ablate.store.fingerprint import NOT_FOUND, differences
+from ablate.store.folder import Result, Run
+from ablate.store.job import Job
+from ablate.tidy.outcome import Judgement
+
+State = Literal[
+    "solved", "finished", "unsolved", "diverged",
+    "running", "queued", "paused", "dead", "failed", "damaged", "waiting",
+]  # fmt: skip
+_NAMED_AT_MOST = 12
+
+
+class Standing(NamedTuple):
+    job: Job
+    state: State
+    judgement: Judgement
+    result: Result | None
+    is_done: bool
+    is_stale: bool
+    is_kept: bool
+    trouble: str  # the error or the damage
+
+
+def survey(job: Job) -> Standing:
+    run = job.folder.read()
+    is_done, judgement = job.is_done(run), job.judge(run)
+    state = _state(job, run, judgement, is_done)
+    trouble = run.damage or (run.result.error if run.result and state == "failed" else "")
+    return Standing(
+        job, state, judgement, run.result, is_done, job.is_stale(run), job.is_kept(run), trouble
+    )
+
+
+def _state(job: Job, run: Run, judgement: Judgement, is_done: bool) -> State:
+    if is_done and judgement.outcome != "missing":
+        has_no_threshold = judgement.outcome == "unsolved" and job.goal.threshold is None
+        return "finished" if has_no_threshold else judgement.outcome
+    if run.result and run.result.state == "running":
+        return "running" if job.folder.is_claimed() else "dead"
+    if run.damage:
+        return "damaged"
+    if run.result is None:
+        return "waiting"
+    return "failed" if run.result.state == "failed" else "paused"
+
+
+def require_code(jobs: Iterable[Job]) -> None:
+    for job in jobs:
+        for module, mark in job.fingerprint.items():
+            if mark == NOT_FOUND:
+                raise InputError(f"Cannot find {module}.py in {job.code_folder}. Put it there.")
+
+
+def settle_stale(standings: Iterable[Standing]) -> None:
+    """Refuse to go on past runs that other code trained, unless told what to do with them."""
+    stale = [each for each in standings if each.is_stale and not each.is_kept]
+    for each in stale:
+        if each.job.stale == "keep":
+            _keep(each.job)
+    if stale and stale[0].job.stale == "ask":
+        raise InputError(describe_stale(stale))
+
+
+def describe_stale(stale: list[Standing]) -> str:
+    changed = {
+        name
+        for each in stale
+        if each.result
+        for name in differences(each.result.fingerprint, each.job.fingerprint)
+    }
+    return (
+        f"The code of {count(len(stale), 'run')} has changed since training "
+        f"({', '.join(sorted(changed))}):\n"
+        + listing(f"{each.job.label}  ({each.job.folder.run_id})" for each in stale)
+        + "\nAdd stale=rerun to set them aside and train them again, "
+        "or stale=keep to use them as they are."
+    )
+
+
+def listing(lines: Iterable[str]) -> str:
+    items = list(lines)
+    if len(items) > _NAMED_AT_MOST:
+        items[_NAMED_AT_MOST:] = [f"... and {len(items) - _NAMED_AT_MOST:,} more"]
+    return "\n".join(f"  {item}" for item in items)
+
+
+def record_failure(job: Job, summary: str) -> None:
+    """For a process that died before it could say so itself."""
+    try:
+        with job.folder.claim() as is_ours:
+            result = job.folder.read_result() if is_ours else None
+            if result and result.state == "running":
+                job.folder.write_result(result.changed(state="failed", error=summary))
+    except InputError as error:
+        warn(str(error))
+
+
+def _keep(job: Job) -> None:
+    with job.folder.claim() as is_ours:
+        if is_ours and (result := job.folder.read_result()):
+            job.folder.write_result(result.changed(kept_for=job.fingerprint))

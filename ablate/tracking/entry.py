@@ -1,0 +1,105 @@
+"""What MLflow should show for one run of one study."""
+
+import json
+import re
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from ablate.config.run import GROUPS, flatten
+from ablate.store.files import digest
+from ablate.store.folder import Damaged, Result, Row, RunFolder
+from ablate.store.roster import Member
+
+Status = Literal["RUNNING", "FINISHED", "FAILED", "KILLED"]
+_FILES = (
+    "config.yaml",
+    "result.json",
+    "metrics.jsonl",
+    "measurements.json",
+    "checkpoint.pt",
+    "inspect.html",
+)
+
+
+class Entry(NamedTuple):
+    run_id: str
+    name: str
+    status: Status
+    params: dict[str, str]  # only what the run id fixes, since MLflow refuses a changed one
+    tags: dict[str, str]
+    rows: list[Row]
+    keys: dict[str, str]  # metric -> a name that MLflow accepts
+    files: list[Path]
+    version: str  # changes with any of the above
+
+
+def entry_of(folder: RunFolder, member: Member) -> Entry | None:
+    """Return None for a run that has not begun, or whose settings cannot be read."""
+    signature = folder.signature()
+    run = folder.read()
+    try:
+        config = folder.read_config()
+    except Damaged:
+        return None
+    if run.result is None:
+        return None
+    judgement = run.judge(member.goal)
+    rows = [row for row in run.rows if row["step"] <= judgement.steps]
+    keys = _safe_keys([name for row in (*rows[:1], *rows[-1:]) for name in row])
+    status = _status(folder, run.result, judgement.outcome != "missing")
+
+    fixed = {
+        **{
+            group: {"_target_": getattr(config, group)["_target_"]} | config.options(group)
+            for group in GROUPS
+        },
+        "train": config.train.model_dump(include={"batch_size", "eval_every", "clip_norm"}),
+        "seed": config.seed,
+    }
+    params = flatten(fixed)
+    tags = {
+        "run_id": member.run_id,
+        "variant": member.variant,
+        "task": member.task,
+        "seed": member.seed,
+        **{f"switch.{name}": level for name, level in member.levels.items()},
+        "outcome": judgement.outcome,
+        "solved_step": judgement.solved_step or "",
+        "budget": member.goal.budget,
+        "backend": run.result.backend,
+        "error": run.result.error or run.damage,
+        "ablate.goal": member.goal.model_dump_json(),
+        "ablate.result": run.result.model_dump_json(),
+        "ablate.metrics": json.dumps({key: name for name, key in keys.items() if key != name}),
+    }
+    name = f"{member.variant} {member.task} s{member.seed}"
+    shown = _FILES[:1] if status == "RUNNING" else _FILES
+    files = [folder / file for file in shown if (folder / file).exists()]
+    version = digest([name, status, tags, signature])
+    return Entry(
+        member.run_id, name, status, _safe(params), _safe(tags), rows, keys, files, version
+    )
+
+
+def _status(folder: RunFolder, result: Result, has_outcome: bool) -> Status:
+    if result.state == "running" and folder.is_claimed():
+        return "RUNNING"
+    if has_outcome:
+        return "FINISHED"
+    return "FAILED" if result.state == "failed" else "KILLED"
+
+
+def _safe(values: dict[str, object]) -> dict[str, str]:
+    keys = _safe_keys(list(values))
+    return {keys[name]: str(value) for name, value in values.items()}
+
+
+def _safe_keys(names: list[str]) -> dict[str, str]:
+    """One key that MLflow refuses, such as `acc@1`, would lose the whole batch."""
+    keys: dict[str, str] = {}
+    for name in dict.fromkeys(names):
+        key = re.sub(r"[^\w./ -]|^[./]|[./]$|(?<=[./])[./]", "_", name)[:240]
+        while key != name and (key in names or key in keys.values()):
+            key += "_"
+        keys[name] = key
+    return keys

@@ -1,0 +1,137 @@
+"""Keeping MLflow equal to the run folders. Training never waits for it, or fails with it."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ablate.console import warn
+from ablate.errors import summarise
+from ablate.store.files import digest, signature, write_atomically
+from ablate.store.folder import RunFolder
+from ablate.store.roster import Member
+from ablate.tracking.entry import entry_of
+from ablate.tracking.location import Location
+
+if TYPE_CHECKING:
+    from ablate.tracking.client import Tracker
+
+Studies = dict[str, list[Member]]
+_POLL_SECONDS = 3.0
+_MOST_OF_A_CORE = 0.04  # Polls are spaced so that training keeps the rest.
+_LONGEST_PAUSE = 30.0
+
+
+class Mirror:
+    def __init__(self, results_dir: Path, studies: Studies, *, is_whole: bool = True) -> None:
+        """`is_whole` is false for a few runs of a study, which are not worth listing the rest."""
+        self.location = Location.of(results_dir)
+        self.studies = studies
+        self.is_whole = is_whole
+        self._shown: dict[str, dict[str, str | None]] = {}  # study -> run id -> version
+        self._settled: dict[tuple[str, str], object] = {}  # signatures of runs that are at rest
+        self._is_behind = False
+
+    def sync(self) -> None:
+        if self.location.is_off_limits:
+            return
+        with self.location.lock():
+            if self.location.given_uri is None and not self.location.database.exists():
+                self._forget()
+            for study, members in self.studies.items():
+                self._sync_study(study, members)
+
+    def try_sync(self) -> bool:
+        try:
+            self.sync()
+        except Exception as error:  # MLflow, SQLAlchemy and requests each raise their own.
+            self._forget()
+            if not self._is_behind:
+                warn(
+                    f"MLflow at {self.location} cannot be written ({summarise(error):.160}). "
+                    "Nothing is lost: it catches up when it can, or at the next sweep."
+                )
+            self._is_behind = True
+        else:
+            self._is_behind = False
+        return not self._is_behind
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        """Mirror in the background during the block, and once more after it."""
+        finished = threading.Event()
+
+        def poll() -> None:
+            pause = _POLL_SECONDS
+            while not finished.wait(pause):
+                began, was_open = time.thread_time(), bool(self._shown)
+                self.try_sync()
+                cost = time.thread_time() - began if was_open else 0.0
+                pause = min(_LONGEST_PAUSE, max(_POLL_SECONDS, cost / _MOST_OF_A_CORE))
+
+        thread = threading.Thread(target=poll, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            finished.set()
+            thread.join()
+            self.catch_up()
+
+    def catch_up(self) -> None:
+        """Like `try_sync`, but spares the seconds of opening MLflow if nothing has changed."""
+        if self.location.given_uri or self.location.is_off_limits or not self.is_whole:
+            self.try_sync()
+            return
+        results_dir = self.location.results_dir
+        stamp = results_dir / "locks" / f"mirrored-{digest(list(self.studies))}"
+        members = [(study, m) for study, members in self.studies.items() for m in members]
+        runs = digest([(self._signature(member), member.model_dump()) for _, member in members])
+
+        def state() -> str:
+            return digest([runs, str(results_dir), signature(self.location.database)])
+
+        if (
+            stamp.is_file()
+            and stamp.read_bytes() == state().encode()
+            and self.location.artifacts.exists()
+        ):
+            return
+        if self.try_sync() and all((study, m.run_id) in self._settled for study, m in members):
+            write_atomically(stamp, state())
+
+    def _sync_study(self, study: str, members: list[Member]) -> None:
+        signatures = {member.run_id: self._signature(member) for member in members}
+        changed = [
+            m for m in members if self._settled.get((study, m.run_id)) != signatures[m.run_id]
+        ]
+        if not changed:
+            return
+        tracker = self._open()
+        experiment = tracker.experiment(study)
+        if study not in self._shown:
+            self._shown[study] = tracker.versions(experiment) if self.is_whole else {}
+        shown = self._shown[study]
+        for member in changed:
+            entry = entry_of(RunFolder(self.location.results_dir, member.run_id), member)
+            if entry is None and member.run_id in shown:
+                tracker.close(experiment, member.run_id)
+            if entry and shown.get(entry.run_id) != entry.version:
+                tracker.put(experiment, entry)
+                shown[entry.run_id] = entry.version
+            if entry is None or entry.status != "RUNNING":
+                self._settled[study, member.run_id] = signatures[member.run_id]
+
+    def _open(self) -> "Tracker":
+        from ablate.tracking.client import Tracker  # takes seconds to import
+
+        return Tracker(self.location)
+
+    def _forget(self) -> None:
+        self._shown.clear()
+        self._settled.clear()
+
+    def _signature(self, member: Member) -> object:
+        return RunFolder(self.location.results_dir, member.run_id).signature()

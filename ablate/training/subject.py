@@ -1,0 +1,85 @@
+"""A trained run as probes, inspection and users' own scripts see it."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from ablate.config.builtins import BUILTINS
+from ablate.config.run import RunConfig
+from ablate.errors import InputError
+from ablate.interfaces import Batch, Task
+from ablate.store.folder import Reading, RunFolder
+from ablate.store.job import Job
+from ablate.training import build
+from ablate.training.checkpoint import load_checkpoint
+from ablate.training.evaluate import Evaluator, split_batches
+from ablate.training.network import Network
+from ablate.training.streams import seed_globals
+from ablate.training.targets import prepare
+
+
+class TrainedRun:
+    """Implements `ablate.Subject` on a run's last checkpoint."""
+
+    def __init__(self, folder: RunFolder, config: RunConfig) -> None:
+        self._config = config
+        self._checkpoint = load_checkpoint(folder / "checkpoint.pt")
+        self._task: Task | None = None
+        self.step = self._checkpoint["step"]
+
+    @property
+    def config(self) -> Mapping[str, Any]:
+        return self._config.model_dump()
+
+    def task(self, **options: Any) -> Task:
+        if options:
+            return build.build_task(self._config, **options)
+        if self._task is None:
+            self._task = build.build_task(self._config)
+        return self._task
+
+    def network(self, *, trained: bool = True, **options: Any) -> Network:
+        network = build.build_network(self._config, self.task(), **options)
+        if trained:
+            network.load_state_dict(self._checkpoint["network"])
+        build.choose_backend(network, self._config.backend)
+        return network.eval()
+
+    def batches(self, task: Task) -> list[Batch]:
+        return list(split_batches(task, "test", self._config.train.batch_size))
+
+    def evaluate(self, network: Any, task: Task) -> dict[str, float]:
+        evaluator = Evaluator(task, self._config.train.batch_size, torch.device("cpu"))
+        assert isinstance(network, nn.Module)
+        return evaluator.split(network, "test")
+
+
+def load_run(folder: str | Path) -> TrainedRun:
+    """Open the folder of a run with a built-in model and task, such as `results/runs/<id>`."""
+    path = Path(folder).resolve()
+    if path.parent.name != "runs" or not path.is_dir():
+        raise InputError(f"{folder} is not a run's folder. Give one such as results/runs/<run id>.")
+    run_folder = RunFolder(path.parent.parent, path.name)
+    config = run_folder.read_config()
+    for target in config.targets("model", "task"):
+        if target not in BUILTINS:
+            raise InputError(
+                f"{path.name} uses {target}, and a stored run cannot make ablate import code. "
+                "Name the study that it came from: study=path/to/study.yaml."
+            )
+    return TrainedRun(run_folder, config)
+
+
+def measure(job: Job, names: Iterable[str]) -> list[Reading]:
+    subject = TrainedRun(job.folder, job.config)
+    readings = []
+    for name in names:
+        call = job.probes[name]
+        probe, options = prepare(call.target, call.options, f"probes.{name}.", skip_first=True)
+        seed_globals("probe")
+        values = [(each.name, each.x, float(each.value)) for each in probe(subject, **options)]
+        readings.append(Reading(probe=call.key, step=subject.step, values=values))
+    return readings

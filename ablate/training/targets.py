@@ -1,0 +1,118 @@
+"""Finding a `_target_` and checking its options: its signature is their schema."""
+
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from pathlib import Path
+from typing import Any, cast, get_type_hints
+
+from hydra.utils import instantiate
+from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import PydanticSerializationError, to_json
+from torch import nn
+
+from ablate.config.run import targets_in
+from ablate.config.schema import explain, refuse_unknown
+from ablate.errors import InputError, suggest
+
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+
+
+def use_code_folder(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+
+
+def prepare(
+    target: str, options: Mapping[str, Any], prefix: str, *, skip_first: bool = False
+) -> tuple[Callable[..., Any], dict[str, Any]]:
+    """Return `target` and its checked options. `skip_first` leaves one argument to the caller."""
+    function = locate(target)
+    lineage = _lineage(function)
+    if not (lineage and _takes_any_keyword(lineage[-1])):
+        known = [each.name for ancestor in lineage for each in _parameters(ancestor)]
+        refuse_unknown(options, known[skip_first:], prefix)
+    for parameter in _parameters(lineage[0])[skip_first:] if lineage else ():
+        if parameter.default is parameter.empty and parameter.name not in options:
+            raise InputError(f"{target} needs {prefix}{parameter.name}. Set it.")
+    hints = {name: hint for each in reversed(lineage) for name, hint in _type_hints(each).items()}
+    return function, {
+        name: _typed(value, hints.get(name), prefix + name) for name, value in options.items()
+    }
+
+
+def accepts(target: str, name: str) -> bool:
+    lineage = _lineage(locate(target))
+    is_named = any(each.name == name for ancestor in lineage for each in _parameters(ancestor))
+    return is_named or bool(lineage and _takes_any_keyword(lineage[-1]))
+
+
+def defaults_of(target: str) -> dict[str, Any]:
+    return {
+        each.name: each.default
+        for ancestor in reversed(_lineage(locate(target)))
+        for each in _parameters(ancestor)
+        if each.default is not each.empty
+    }
+
+
+def locate(target: str) -> Callable[..., Any]:
+    module_name, _, name = target.rpartition(".")
+    try:
+        module = import_module(module_name)
+    except ModuleNotFoundError as error:
+        if not f"{module_name}.".startswith(f"{error.name}."):
+            raise  # an import inside the user's module, which keeps its traceback
+        raise InputError(
+            f"Cannot find {module_name}, the module of {target}. Put it beside the study file."
+        ) from None
+    if not callable(getattr(module, name, None)):
+        names = [each for each in dir(module) if not each.startswith("_")]
+        raise InputError(f"{module_name} has no {name}. {suggest(name, names)}")
+    return cast(Callable[..., Any], getattr(module, name))
+
+
+def _lineage(function: Callable[..., Any]) -> list[Callable[..., Any]]:
+    """The function, or a class's constructor and those that it hands its `**options` on to."""
+    if not isinstance(function, type):
+        return [function]
+    constructors = []
+    for ancestor in function.__mro__:
+        if "__init__" in vars(ancestor) and ancestor not in (object, nn.Module):
+            constructors.append(vars(ancestor)["__init__"])
+            if not _takes_any_keyword(constructors[-1]):
+                break
+    return constructors
+
+
+def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    parameters = inspect.signature(function).parameters.values()
+    return [each for each in parameters if each.name != "self" and each.kind not in _VARIADIC]
+
+
+def _takes_any_keyword(function: Callable[..., Any]) -> bool:
+    parameters = inspect.signature(function).parameters.values()
+    return any(each.kind is each.VAR_KEYWORD for each in parameters)
+
+
+def _type_hints(function: Callable[..., Any]) -> dict[str, Any]:
+    try:
+        return get_type_hints(function, include_extras=True)
+    except NameError:  # It names a type that is imported only for type checkers.
+        return {}
+
+
+def _typed(value: Any, hint: Any, key: str) -> Any:
+    if any(targets_in(value)):
+        return instantiate({"value": value}, _convert_="all")["value"]
+    if hint is None:
+        return value
+    try:
+        adapter = TypeAdapter(hint, config=ConfigDict(arbitrary_types_allowed=True))
+        # As JSON, a list may fill a tuple and text a Path, but text never fills a number.
+        return adapter.validate_json(to_json(value), strict=True)
+    except ValidationError as error:
+        raise InputError(explain(error, f"{key}.")) from None
+    except (PydanticUserError, PydanticSerializationError):
+        return value
