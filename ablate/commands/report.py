@@ -6,8 +6,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
-from filelock import FileLock
-
 from ablate.config.options import SWEEP_OPTIONS, Request, read_request
 from ablate.console import console, say
 from ablate.errors import InputError, summarise
@@ -23,6 +21,7 @@ if TYPE_CHECKING:
     from ablate.tidy.results import Results
 
 _OPTIONS = [*SWEEP_OPTIONS, "source", "out"]
+_DATA_FILES = ("study.yaml", "curves.csv", "runs.csv", "measurements.csv", "effects.csv")
 _STAMP = ".summary"  # a digest of what the report was made from, then its printed summary
 
 
@@ -130,21 +129,10 @@ def _write(results: "Results", folder: Path, inputs: list[Path]) -> str:
     from ablate.report import print_summary, write_report
 
     for path in (each.resolve() for each in inputs if each.exists()):
-        is_output = path.name in (
-            "study.yaml",
-            "curves.csv",
-            "runs.csv",
-            "measurements.csv",
-            "effects.csv",
-        )
-        if (
-            path == folder
-            or (path.parent == folder and is_output)
-            or path.parent == folder / "tables"
-        ):
+        is_output = path.parent == folder and path.name in _DATA_FILES
+        if is_output or path == folder or path.parent == folder / "tables":
             raise InputError(f"The report would overwrite {path}. Give another folder with out=.")
-    with FileLock(folder / ".lock"):
-        write_report(results, folder)
+    write_report(results, folder)
     console.record = True
     try:
         print_summary(results, console)

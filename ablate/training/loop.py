@@ -83,6 +83,18 @@ def _pick_up(job: Job, run: Run) -> tuple[Run, Checkpoint | None]:
     return Run(None, []), None
 
 
+class _Stopwatch:
+    def __init__(self) -> None:
+        self._wall, self._cpu = time.monotonic(), time.process_time()
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self._wall
+
+    def computing(self) -> float:
+        """Leaves out the time that other programs held the core, so runs compare fairly."""
+        return min(self.elapsed(), time.process_time() - self._cpu)
+
+
 class _Session:
     """One process's turn at a run."""
 
@@ -104,19 +116,18 @@ class _Session:
             outcome = judge(trainer.rows, job.goal).outcome
         self._begin(trainer)
 
-        saved_at = time.monotonic()
+        watch = _Stopwatch()
         while outcome == "missing" and not watcher.should_stop():
             row = trainer.advance()
             if row is not None:
                 folder.append_row(row)
                 outcome = judge(trainer.rows, job.goal).outcome
             watcher.stepped(trainer.step, row)
-            is_due = time.monotonic() - saved_at >= job.config.train.checkpoint_seconds
-            if is_due and outcome == "missing":
-                self._save(trainer, "running", time.monotonic() - saved_at)
-                saved_at = time.monotonic()
+            if outcome == "missing" and watch.elapsed() >= job.config.train.checkpoint_seconds:
+                self._save(trainer, "running", watch.computing())
+                watch = _Stopwatch()
         state = "diverged" if outcome == "diverged" else "stopped"
-        self._save(trainer, state, time.monotonic() - saved_at)
+        self._save(trainer, state, watch.computing())
         return outcome != "missing"
 
     def measure(self) -> None:

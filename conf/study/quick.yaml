@@ -31,3 +31,60 @@ tasks:
     optimizer.lr: 5e-3
     train.steps: 10000
 seeds: 5
+
+looser_thresholds: {repeat_copy: 0.05, associative_recall: 0.05, key_value_two_way: 0.05}
+
+# Made for the tasks at full size, which the study `paper` runs.
+claims:
+  - label: 1
+    text: M speeds up associative recall.
+    source: the paper
+    task: associative_recall
+    switch: M
+    expect: faster
+  - label: 2
+    text: D speeds up repeated copy.
+    source: the paper
+    task: repeat_copy
+    switch: D
+    expect: faster
+  - label: 3
+    text: With D on, S speeds up repeated copy.
+    source: the paper
+    task: repeat_copy
+    switch: S
+    given: {D: "on"}
+    expect: faster
+  - label: 4
+    text: M makes little difference on repeated copy.
+    source: the paper
+    task: repeat_copy
+    switch: M
+    expect: similar
+    within: 1.25
+  - label: 6
+    text: DNC-MSD is the best variant on repeated copy.
+    source: a published commentary
+    task: repeat_copy
+    variant: DNC-MSD
+    expect: best
+  - label: 7
+    text: DNC-MD is the best variant on associative recall.
+    source: a published commentary
+    task: associative_recall
+    variant: DNC-MD
+    expect: best
+  - label: 8
+    text: S slows associative recall, to worse than the plain DNC.
+    source: a published commentary
+    task: associative_recall
+    variant: DNC-S
+    against: DNC
+    expect: slower
+  - label: 9
+    text: D makes little difference on associative recall.
+    source: a published commentary
+    task: associative_recall
+    switch: D
+    expect: similar
+    within: 1.25
