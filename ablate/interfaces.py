@@ -26,7 +26,8 @@ class Batch(NamedTuple):
     groups: Tensor | None = None  # [batch] or [batch, time], the task's own labels for parts
 
     def to(self, device: torch.device | str) -> "Batch":
-        return self._make(None if field is None else field.to(device) for field in self)
+        moved: list[Any] = [None if field is None else field.to(device) for field in self]
+        return Batch(*moved)
 
 
 class Task(Protocol):

@@ -126,7 +126,8 @@ def group_option(group: str, name: object) -> dict[str, Any]:
     """Return the unresolved settings in `conf/<group>/<name>.yaml`."""
     if name not in group_options(group):
         raise InputError(f"There is no {group} {name}. {suggest(name, group_options(group))}")
-    return deepcopy(_load(f"{group}/{name}")[group])
+    option: dict[str, Any] = _load(f"{group}/{name}")[group]
+    return deepcopy(option)
 
 
 def assign(settings: dict[str, Any], key: str, value: Any) -> None:

@@ -1,6 +1,6 @@
 """Typed settings, and short messages for values that do not fit them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -30,7 +30,7 @@ def validated(schema: type[Model], values: Mapping[str, Any], prefix: str = "") 
         raise InputError(explain(error, prefix)) from None
 
 
-def refuse_unknown(keys: Iterable[object], known: Iterable[str], prefix: str = "") -> None:
+def refuse_unknown(keys: Iterable[object], known: Collection[str], prefix: str = "") -> None:
     names = [name for name in known if not name.startswith("_")]
     for key in keys:
         if key not in known:

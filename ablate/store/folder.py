@@ -21,6 +21,7 @@ from ablate.tidy.outcome import Goal, Judgement, judge
 
 FORMAT_VERSION = 1
 Row = dict[str, float]  # one evaluation
+_GLANCE_SECONDS = 0.2  # Status holds a run's lock for a moment, to see whether it is free.
 
 
 class Damaged(InputError):
@@ -144,7 +145,7 @@ class RunFolder:
             file.write(f"{_line(row)}\n")
 
     @contextmanager
-    def claim(self) -> Iterator[bool]:
+    def claim(self, patience: float = _GLANCE_SECONDS) -> Iterator[bool]:
         """Hold the run against other processes. Yields False if one has it already.
 
         The system drops the lock when its holder dies, which is how status tells running from dead.
@@ -152,14 +153,14 @@ class RunFolder:
         path = self.results_dir / "locks" / self.run_id
         lock = FileLock(path)
         with writing(path), suppress(Timeout):
-            lock.acquire(timeout=0)
+            lock.acquire(timeout=patience)
         try:
             yield lock.is_locked
         finally:
             lock.release()
 
     def is_claimed(self) -> bool:
-        with self.claim() as ours:
+        with self.claim(patience=0) as ours:
             return not ours
 
     def set_aside(self) -> Path:

@@ -25,7 +25,7 @@ def collect(grid: Grid) -> Results:
     curves = _Curves()
     measurements: list[tuple[Any, ...]] = []
     for cell in grid.plan.cells():
-        record = dict(zip(CELL, cell, strict=True)) | {"outcome": "missing", "steps": 0}
+        record: dict[str, Any] = dict(zip(CELL, cell, strict=True), outcome="missing", steps=0)
         if job := jobs.get(cell):
             run = job.folder.read()
             record |= _record(job, run)

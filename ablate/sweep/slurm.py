@@ -70,7 +70,7 @@ def queued(results_dir: Path) -> dict[str, str]:
     if not paths or not which("squeue"):
         return {}
     alive = _alive()
-    runs = {}
+    runs: dict[str, str] = {}
     for path in paths:
         try:
             submission = read_stored(path, Submission)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -89,7 +90,7 @@ def _status(folder: RunFolder, result: Result, has_outcome: bool) -> Status:
     return "FAILED" if result.state == "failed" else "KILLED"
 
 
-def _safe(values: dict[str, object]) -> dict[str, str]:
+def _safe(values: Mapping[str, object]) -> dict[str, str]:
     keys = _safe_keys(list(values))
     return {keys[name]: str(value) for name, value in values.items()}
 

@@ -1,0 +1,53 @@
+# Every target sets up .venv first if it has to.
+PYTHON ?= python3
+STUDY ?= quick
+ARGS ?=
+# The version that the published figures come from. pyproject.toml gives users a range.
+TORCH ?= torch==2.13.0
+
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: help install sweep status report ui test test-slow lint bench
+
+help: ## list the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
+
+$(INSTALLED): pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and \
+		sys.exit("ablate needs Python 3.11 or newer. Try: make PYTHON=python3.11")'
+	@echo "Setting up .venv. The first time takes a few minutes."
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check '$(TORCH)' --editable '.[dev]'
+	@touch $@
+
+install: $(INSTALLED) ## set up .venv
+
+sweep: $(INSTALLED) ## train what STUDY is missing, and write its report
+	$(BIN)/ablate sweep 'study=$(STUDY)' $(ARGS)
+
+status: $(INSTALLED) ## show where each cell of STUDY stands
+	$(BIN)/ablate status 'study=$(STUDY)' $(ARGS)
+
+report: $(INSTALLED) ## write the report of STUDY from what has been trained
+	$(BIN)/ablate report 'study=$(STUDY)' $(ARGS)
+
+ui: $(INSTALLED) ## open the runs in MLflow
+	$(BIN)/ablate ui $(ARGS)
+
+test: $(INSTALLED) ## run the tests, less the slow ones
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m 'not slow' $(ARGS)
+
+test-slow: $(INSTALLED) ## run the slow tests: kills, Slurm, servers, installs
+	$(BIN)/pytest -q -n 2 --dist loadfile -m slow -rs $(ARGS)
+
+lint: $(INSTALLED) ## check style, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p ablate
+	$(BIN)/mypy $(wildcard examples/*/*.py)
+	$(BIN)/lint-imports
+
+bench: $(INSTALLED) ## time a training step: the kernel, the reference and the `dnc` package
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps dnc
+	$(BIN)/python benchmarks/step.py $(ARGS)
