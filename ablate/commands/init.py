@@ -15,6 +15,8 @@ _FILES = ("my_study.yaml", "my_model.py")
 def init_study(folder: str | Path) -> Path:
     """Write a small working study into `folder`, and return the path of its YAML file."""
     folder = Path(folder).expanduser()
+    if folder.is_file():
+        raise InputError(f"{folder} is a file. Name a folder.")
     for name in _FILES:
         if (folder / name).exists():
             raise InputError(f"{folder / name} exists already. Name another folder.")
@@ -29,6 +31,6 @@ def init_study(folder: str | Path) -> Path:
 
 
 def main(*arguments: str) -> None:
-    if len(arguments) != 1 or re.match(r"-|\w+=", arguments[0]):
+    if len(arguments) != 1 or re.match(r"-|\w+=|$", arguments[0]):
         raise InputError("Name one folder: ablate init my_study")
     init_study(arguments[0])
