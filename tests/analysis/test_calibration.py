@@ -89,7 +89,12 @@ def test_error_rates_in_a_small_simulation():
 @pytest.mark.slow
 @pytest.mark.parametrize("base", [2000, 4000, 6000])
 def test_every_interval_covers_its_true_capped_effect(base):
-    assert coverage(base, STUDIES).between(0.93, 0.97).all()
+    rates = coverage(base, STUDIES)
+    assert rates.min() >= 0.93
+    # Two variants that are both mostly unsolved tie in most seeds, and then intervals run wide.
+    typical = planted(factorial_plan(), RATIOS, base)
+    stuck = [("pair", f"{name} vs Net") for name in typical if typical[name] > TO_SOLVE.budget]
+    assert rates.drop(stuck, errors="ignore").max() <= 0.97
 
 
 @pytest.mark.slow
