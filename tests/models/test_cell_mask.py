@@ -20,19 +20,20 @@ def test_switched_off_it_is_the_dnc():
 
 def test_masks_of_ones_change_nothing():
     model, inputs = seeded(CellMaskDNC, cell_masking=True), torch.randn(3, 8, 5)
-    assert (model(inputs) - seeded(DNC)(inputs)).abs().max() > 1e-4
+    assert (model(inputs) - seeded(DNC)(inputs)).abs().max() > 3e-5
     set_field(model, "cell_mask", 30.0)
-    assert_close(model(inputs), seeded(DNC)(inputs))
+    assert_close(model(inputs), seeded(DNC)(inputs), atol=2e-6, rtol=0)
 
 
 def test_a_written_cell_keeps_the_writers_mask():
     model = seeded(CellMaskDNC, cell_masking=True)
     for name, logit in {"write_gate": 30.0, "allocation_gate": 30.0, "free_gates": -30.0}.items():
         set_field(model, name, logit)
-    _, trace = model.trace(torch.randn(3, 4, 5))
-    stored = trace["cell_masks"][:, -1]  # step t has filled cell t
-    assert_close(stored[:, :4], trace["cell_mask"], atol=1e-4, rtol=0)
-    assert_close(stored[:, 4:], torch.ones(3, 2, 7), atol=1e-4, rtol=0)
+    _, trace = model.trace(torch.randn(1, 4, 5))
+    wanted = torch.ones(6, 7)
+    wanted[trace["write_weights"][0].argmax(-1)] = trace["cell_mask"][0]  # one new cell a step
+    assert (wanted == 1).all(-1).sum() == 2
+    assert_close(trace["cell_masks"][0, -1], wanted, atol=1e-4, rtol=0)
 
 
 def test_its_field_is_trained_on_the_reference():

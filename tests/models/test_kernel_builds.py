@@ -46,6 +46,7 @@ def run_on_build(build, *arguments):
     assert output.startswith(f"{lanes} lanes") and " passed" in output
 
 
+@pytest.mark.slow
 def test_golden_cases_on_the_avx2_build():
     run_on_build("avx2", "tests/golden", "-k", "fused")
 

@@ -66,7 +66,8 @@ def test_zero_vectors_and_saturated_gates(switches, logits):
     model = DNC(5, 4, hidden_size=12, cells=6, word_size=7, read_heads=2, **switches)
     for name in logits.keys() & model.interface.fields.keys():
         set_field(model, name, logits[name])
-    assert_backends_agree(model, torch.randn(3, 10, 5))
+    # Some gradients are exactly zero here, so both backends return only their rounding.
+    assert_backends_agree(model, torch.randn(3, 10, 5), tolerance=1e-3)
 
 
 def test_a_saturated_controller():

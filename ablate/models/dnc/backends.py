@@ -17,7 +17,7 @@ _STAGES = (
     *("interface_fields", "initial_state", "step", "control", "allocate", "address"),
     *("write", "link", "follow", "read", "lookup", "emit"),
 )
-_MODULES = {
+_MODULES: dict[str, type[nn.Module]] = {
     "controller": LSTMController,
     "controller.layers.0": nn.Linear,
     "interface": Interface,

@@ -52,7 +52,8 @@ def run(model: "DNC", inputs: Tensor, lengths: Tensor | None) -> Tensor:
             f"{job.tape_bytes / 2**30:.1f} GiB, and the kernel's limit is {TAPE_LIMIT // 2**30} "
             "GiB. Use a smaller batch, shorter sequences or fewer cells."
         )
-    outputs: Tensor = _Fused.apply(job, *(t.contiguous() for t in (inputs, *parameters)))
+    tensors = (tensor.contiguous() for tensor in (inputs, *parameters))
+    outputs: Tensor = _Fused.apply(job, *tensors)  # type: ignore[no-untyped-call]
     return outputs
 
 
@@ -72,5 +73,6 @@ class _Fused(torch.autograd.Function):
         if context.needs_input_grad[1]:
             d_inputs = d_outputs.new_zeros(*d_outputs.shape[:2], job.plan.sizes.real_inputs)
         d_parameters = [d_outputs.new_empty(shape) for shape in job.plan.parameter_shapes]
-        job.backward(*context.saved_tensors, d_outputs.contiguous(), d_inputs, d_parameters)
+        (tape,) = context.saved_tensors
+        job.backward(tape, d_outputs.contiguous(), d_inputs, d_parameters)
         return None, d_inputs, *d_parameters

@@ -24,17 +24,18 @@ REGISTERS = 16 if IS_X86 and LANES < 16 else 32
 # Given a literal 1, Numba would compile a second copy of the callee just for that value.
 ONE = cast(int, np.int64(1))
 
-_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_INNER = _OPTIONS | {"no_cpython_wrapper": True}
 
 
 def jit(function: F) -> F:
     """Compile a function that only other kernel functions call."""
-    return cast(F, numba.njit(function, no_cpython_wrapper=True, **_OPTIONS))
+    return cast(F, numba.njit(function, **_INNER))
 
 
 def inline(function: F) -> F:
     """Like `jit`, for a helper that is small enough to become part of each caller."""
-    return cast(F, numba.njit(function, no_cpython_wrapper=True, forceinline=True, **_OPTIONS))
+    return cast(F, numba.njit(function, forceinline=True, **_INNER))
 
 
 def entry_point(function: Callable[..., None]) -> Callable[..., None]:

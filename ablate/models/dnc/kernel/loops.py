@@ -6,6 +6,9 @@ for w in rows(word):            # four rows at a time
         erase[w], weights[n]    # [4, 1] and [1, LANES], which broadcast against it
 """
 
+# Numba's extension API is only partly typed.
+# mypy: disable-error-code="name-defined, no-untyped-call, untyped-decorator"
+
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
@@ -98,7 +101,7 @@ class _LoopType(types.SimpleIteratorType):  # type: ignore[misc]
 
 
 @register_model(_LoopType)
-class _LoopModel(models.PrimitiveModel):  # type: ignore[misc]
+class _LoopModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: _LoopType) -> None:
         counter_and_stop = ir.LiteralStructType([INDEX.as_pointer(), INDEX])
         super().__init__(manager, numba_type, counter_and_stop)

@@ -5,6 +5,9 @@ They run once, while Numba compiles the kernel function that uses them. To learn
 result, the same method is first run on a scratch function that is thrown away.
 """
 
+# Numba's extension API is only partly typed.
+# mypy: disable-error-code="attr-defined, no-untyped-call, untyped-decorator"
+
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -69,7 +72,7 @@ class Native:
         raise NotImplementedError
 
 
-class NativeType(types.Type):  # type: ignore[misc]
+class NativeType(types.Type):
     """The Numba type of every `Native` of one class and the same traits."""
 
     def __init__(self, kind: type[Native], *traits: Hashable) -> None:
@@ -81,10 +84,11 @@ class NativeType(types.Type):  # type: ignore[misc]
         return ir.LiteralStructType(self.kind.part_types(*self.traits))
 
     def unify(self, context: Any, other: types.Type) -> "NativeType | None":
-        alike = isinstance(other, NativeType) and other.kind is self.kind
-        if not alike and not isinstance(other, types.Number):
-            return None
-        traits = self.kind.common_traits(self.traits, other.traits if alike else None)
+        traits = None
+        if isinstance(other, NativeType) and other.kind is self.kind:
+            traits = self.kind.common_traits(self.traits, other.traits)
+        elif isinstance(other, types.Number):
+            traits = self.kind.common_traits(self.traits, None)
         return None if traits is None else NativeType(self.kind, *traits)
 
     def can_convert_from(self, context: Any, other: types.Type) -> Any:
@@ -92,7 +96,7 @@ class NativeType(types.Type):  # type: ignore[misc]
 
 
 @register_model(NativeType)
-class _NativeModel(models.PrimitiveModel):  # type: ignore[misc]
+class _NativeModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: NativeType) -> None:
         super().__init__(manager, numba_type, numba_type.struct)
 
@@ -105,7 +109,7 @@ class Argument:
         self.parts = parts
 
 
-_type_without_traits = cache(NativeType)
+_type_without_traits: Callable[[type[Native]], NativeType] = cache(NativeType)
 
 
 @unbox(NativeType)
@@ -126,7 +130,7 @@ def _wrap(numba_type: types.Type, value: ir.Value) -> Any:
         parts = [emit().extract_value(value, i) for i in range(len(value.type.elements))]
         return numba_type.kind(parts, *numba_type.traits)
     if isinstance(numba_type, types.BaseTuple):
-        members = enumerate(numba_type)
+        members = enumerate(numba_type.types)
         return tuple(_wrap(member, emit().extract_value(value, i)) for i, member in members)
     return value
 
@@ -139,7 +143,7 @@ def _stand_in(numba_type: types.Type) -> Any:
     if isinstance(numba_type, NativeType):
         return _wrap(numba_type, numba_type.struct(ir.Undefined))
     if isinstance(numba_type, types.BaseTuple):
-        return tuple(map(_stand_in, numba_type))
+        return tuple(map(_stand_in, numba_type.types))
     return (INDEX if isinstance(numba_type, types.Integer) else ir.DoubleType())(ir.Undefined)
 
 
@@ -161,7 +165,7 @@ def _lowering(function: Callable[..., Any]) -> Callable[..., ir.Value]:
 
 
 def _declare(function: Callable[..., Any], applies: Callable[[Any], bool]) -> None:
-    class Template(AbstractTemplate):  # type: ignore[misc]
+    class Template(AbstractTemplate):
         key = function
 
         def generic(self, arguments: Any, keywords: Any) -> Any:
@@ -199,10 +203,10 @@ _getter = cache(operator.attrgetter)
 
 
 @infer_getattr
-class _Attributes(AttributeTemplate):  # type: ignore[misc]
+class _Attributes(AttributeTemplate):
     key = NativeType
 
-    def generic_resolve(self, numba_type: NativeType, name: str) -> types.Type:
+    def generic_resolve(self, numba_type: NativeType, name: str) -> Any:  # type: ignore[override]
         return _result_type(_getter(name), numba_type)
 
 
