@@ -1,0 +1,18 @@
+import pytest
+
+from tests.support.lab import Lab
+
+
+@pytest.fixture(autouse=True, scope="session")
+def own_environment():
+    """Tests never log to the tracking server of whoever runs them."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("MLFLOW_TRACKING_URI", "SLURM_JOB_ID", "FORCE_COLOR"):
+            patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture
+def lab(tmp_path):
+    with Lab(tmp_path) as lab:
+        yield lab

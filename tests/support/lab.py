@@ -1,0 +1,150 @@
+"""A user's folder with a study in it, and ways to run ablate there and see what it left."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import yaml
+
+from ablate.config.options import SWEEP_OPTIONS, read_request
+from ablate.study.grid import expand
+
+STUDY = {
+    "name": "Toy",
+    "base": {
+        "model": {"_target_": "toy.Net"},
+        "task": {"_target_": "toy.Sum", "metric": "miss@1"},
+        "optimizer": "adam",
+        "optimizer.lr": 0.02,
+        "train": {"steps": 40, "eval_every": 10, "batch_size": 8},
+    },
+    "switches": {"W": {"model.width": 8}},
+    "seeds": 2,
+}
+
+
+class Lab:
+    def __init__(self, folder):
+        self.folder = Path(folder)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.results = self.folder / "results"
+        self.study = self.folder / "toy.yaml"
+        self.code = Path(shutil.copy(Path(__file__).with_name("toy.py"), self.folder))
+        self.environment = {}
+        self.prefix = []  # a command that the others run under
+        self._processes = []
+        self.write()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self._processes:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+    def write(self, **changes):
+        self.study.write_text(yaml.safe_dump(STUDY | changes, sort_keys=False))
+
+    def misbehave(self, **faults):
+        named = {key.removeprefix("width_"): fault for key, fault in faults.items()}
+        (self.folder / "faults.json").write_text(json.dumps(named))
+
+    def edit(self, old, new):
+        text = self.code.read_text()
+        assert old in text
+        self.code.write_text(text.replace(old, new))
+
+    def arguments(self, *overrides):
+        return f"study={self.study}", f"results_dir={self.results}", *overrides
+
+    def grid(self, *overrides):
+        return expand(read_request(self.arguments(*overrides), SWEEP_OPTIONS))
+
+    def jobs(self, *overrides):
+        return [cell.job for cell in self.grid(*overrides).cells]
+
+    def train(self, *overrides):
+        """Train every cell in this process: much quicker than a sweep, and with no MLflow."""
+        return [carry(job) for job in self.jobs(*overrides)]
+
+    def start(self, *arguments):
+        """Start `ablate` as a shell would, in a process group of its own."""
+        log = self.folder / f"output-{len(self._processes)}.log"
+        with log.open("wb") as output:
+            process = subprocess.Popen(
+                [*self.prefix, sys.executable, "-m", "ablate", *arguments],
+                cwd=self.folder,
+                env=os.environ | self.environment,
+                stdout=output,
+                stderr=output,
+                process_group=0,
+            )
+        process.output = log.read_text
+        self._processes.append(process)
+        return process
+
+    def run(self, *arguments, code=0):
+        return finish(self.start(*arguments), code)
+
+    def start_sweep(self, *overrides):
+        return self.start("sweep", "study=toy.yaml", *overrides)
+
+    def sweep(self, *overrides, code=0):
+        return finish(self.start_sweep(*overrides), code)
+
+    def steps_taken(self):
+        log = self.folder / "steps.log"
+        return log.stat().st_size if log.exists() else 0
+
+    def curves(self):
+        return {p.parent.name: p.read_bytes() for p in self.results.glob("runs/*/metrics.jsonl")}
+
+    def states(self):
+        paths = self.results.glob("runs/*/result.json")
+        return {path.parent.name: json.loads(path.read_text())["state"] for path in paths}
+
+
+class StopAt:
+    def __init__(self, step=None):
+        self.last, self.step = step, 0
+
+    def stepped(self, step, row):
+        self.step = step
+
+    def should_stop(self):
+        return self.step == self.last
+
+
+def carry(job, until=None):
+    from ablate.training.loop import carry_out
+
+    # Each lab has its own copy of the toy, and Python would keep the first that it imported.
+    sys.modules.pop("toy", None)
+    sys.path.insert(0, str(job.code_folder))
+    try:
+        return carry_out(job, StopAt(until))
+    finally:
+        sys.path.remove(str(job.code_folder))
+
+
+def finish(process, code=0):
+    process.wait(timeout=600)
+    assert process.returncode == code, process.output()
+    return process.output()
+
+
+def wait_until(condition, process=None, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not (answer := condition()):
+        assert process is None or process.poll() is None, process.output()
+        assert time.monotonic() < deadline, process.output() if process else "It never happened."
+        time.sleep(0.02)
+    return answer

@@ -1,0 +1,47 @@
+"""What MLflow holds, read with its own client and none of ablate's mirror."""
+
+import json
+from collections import Counter
+
+from ablate.tracking.client import MlflowClient  # imported here with its telemetry off
+from ablate.tracking.location import sqlite_uri
+
+
+def client_for(results):
+    return MlflowClient(sqlite_uri(results / "mlflow.db"))
+
+
+def runs_in(client, study="toy"):
+    experiment = client.get_experiment_by_name(study)
+    runs = client.search_runs([experiment.experiment_id]) if experiment else []
+    assert len({run.data.tags["run_id"] for run in runs}) == len(runs), "a run is doubled"
+    return {run.data.tags["run_id"]: run for run in runs}
+
+
+def points_in(client, run):
+    return Counter(
+        (point.key, point.step, point.value)
+        for key in run.data.metrics
+        for point in client.get_metric_history(run.info.run_id, key)
+    )
+
+
+def points_of(curve):
+    return Counter(
+        (key.replace("@", "_"), row["step"], value)
+        for row in map(json.loads, curve.splitlines())
+        for key, value in row.items()
+        if key != "step"
+    )
+
+
+def assert_mirrors(client, curves, study="toy"):
+    """Every curve is in MLflow once, finished, with each point once and its files attached."""
+    runs = runs_in(client, study)
+    assert curves
+    assert runs.keys() == curves.keys()
+    for run_id, run in runs.items():
+        assert run.info.status == "FINISHED"
+        assert points_in(client, run) == points_of(curves[run_id])
+        files = {artifact.path for artifact in client.list_artifacts(run.info.run_id)}
+        assert files >= {"config.yaml", "metrics.jsonl", "result.json", "checkpoint.pt"}
