@@ -25,7 +25,7 @@ REGISTERS = 16 if IS_X86 and LANES < 16 else 32
 ONE = cast(int, np.int64(1))
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_INNER = _OPTIONS | {"no_cpython_wrapper": True}
+_INNER: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 
 
 def jit(function: F) -> F:

@@ -109,7 +109,7 @@ class Argument:
         self.parts = parts
 
 
-_type_without_traits: Callable[[type[Native]], NativeType] = cache(NativeType)
+_type_without_traits: Callable[..., NativeType] = cache(NativeType)
 
 
 @unbox(NativeType)
