@@ -1,16 +1,20 @@
 """`ablate inspect`."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ablate.config.builtins import model_label, short_name
+from ablate.config.builtins import is_babi, model_label, short_name
 from ablate.config.options import Request, read_request
-from ablate.config.run import GROUPS, RunConfig, flatten
+from ablate.config.run import GROUPS, flatten
 from ablate.console import say, warn
 from ablate.errors import InputError
 from ablate.store.files import write_atomically
 from ablate.store.fingerprint import Fingerprinter
-from ablate.store.folder import RunFolder
+from ablate.store.folder import Damaged, RunFolder
+from ablate.store.identity import RunNamer
 from ablate.store.job import Job
 from ablate.store.roster import ADHOC, latest_members, read_rosters
 from ablate.study.adhoc import run_label
@@ -18,41 +22,41 @@ from ablate.study.grid import expand
 from ablate.sweep.survey import listing
 from ablate.tracking.mirror import Mirror
 
+if TYPE_CHECKING:
+    from ablate.interfaces import Subject
+
 _OPTIONS = ("study", "results_dir", "run", "example", "out")
 _SELECTORS = ("model", "task", "seed")
+
+
+class _Candidate(NamedTuple):
+    job: Job
+    names: dict[str, str]  # what its study calls its `model` and its `task`
+
+    def is_called(self, key: str, value: Any) -> bool:
+        return key in self.names and _plain(self.names[key]) == _plain(value)
 
 
 def inspect_runs(*overrides: str) -> Path:
     """Write the page of one run, or of two side by side, and return its path."""
     request = read_request(overrides, _OPTIONS)
     options = request.options
+    out = Path(options.out).expanduser().resolve() if options.out else None
+    if out and out.is_dir():
+        raise InputError(f"{out} is a folder. Name a file, such as out=page.html.")
     is_of_study = "study" in options.model_fields_set and options.study != ADHOC
-    if not options.run and not request.run_overrides.keys() & set(_SELECTORS):
-        raise InputError("Name a run: run=<id>, or model=... task=... seed=...")
-    if len(options.run) > 2:
-        raise InputError("A page shows one run or two. Name no more.")
-    candidates = _of_study(request) if is_of_study else _stored(request)
-    jobs = [_the_one(candidates, prefix, options.results) for prefix in options.run or [""]]
+    jobs = _find(request, is_of_study)
 
     from ablate.inspection import write_page
-    from ablate.training.subject import TrainedRun, load_run
-    from ablate.training.targets import use_code_folder
 
     subjects = {}
     for job in jobs:
-        if is_of_study:
-            use_code_folder(job.code_folder)
-        subject = TrainedRun(job.folder, job.config) if is_of_study else load_run(job.folder.path)
-        if job.is_stale(job.folder.read()):
-            warn(f"The code of {job.label} has changed since it was trained.")
-        label = f"{job.label}, step {subject.step:,}"
-        subjects[f"{label} ({job.folder.run_id})" if label in subjects else label] = subject
-
+        is_ambiguous = sum(each.label == job.label for each in jobs) > 1
+        subjects[job.folder.run_id if is_ambiguous else job.label] = _open(job, is_of_study)
     page = jobs[0].folder / "inspect.html"
     write_page(subjects, page, example=options.example)
-    copies = [job.folder / page.name for job in jobs[1:]]
-    out = Path(options.out).expanduser().resolve() if options.out else page
-    for path in {*copies, out} - {page}:
+    out = out or page
+    for path in {out, jobs[-1].folder / page.name} - {page}:
         write_atomically(path, page.read_bytes())
     _attach(jobs, options.results)
     say(f"Page: {out}")
@@ -62,63 +66,108 @@ def inspect_runs(*overrides: str) -> Path:
 main = inspect_runs
 
 
-def _of_study(request: Request) -> list[Job]:
-    """`model`, `task` and `seed` choose among its cells; other overrides are the sweep's."""
-    overrides = dict(request.run_overrides)
-    wanted = {key: overrides.pop(key) for key in _SELECTORS if key in overrides}
-    grid = expand(request._replace(run_overrides=overrides))
-    return [
-        cell.job
-        for cell in grid.cells
-        if _matches(wanted, cell.job.config, model=cell.variant, task=cell.task)
-    ]
+def _find(request: Request, is_of_study: bool) -> list[Job]:
+    """In a study, settings other than the selectors are the sweep's. Without one, they select."""
+    settings = dict(request.run_overrides)
+    choices = {key: settings.pop(key) for key in _SELECTORS if key in settings}
+    if request.options.run:
+        choices["run"] = request.options.run
+    if not choices:
+        raise InputError("Name a run: run=<id>, or model=... task=... seed=...")
+    lists = [value if isinstance(value, list) else [value] for value in choices.values()]
+    queries = [dict(zip(choices, values, strict=True)) for values in product(*lists)]
+    if len(queries) not in (1, 2):
+        raise InputError(f"A page shows one run or two, and this names {len(queries)}.")
+
+    results_dir = request.options.results
+    if is_of_study:
+        cells = expand(request._replace(run_overrides=settings)).cells
+        candidates = [_Candidate(c.job, {"model": c.variant, "task": c.task}) for c in cells]
+        return [_the_one(candidates, query, results_dir) for query in queries]
+    data_path = settings.pop("task.path", None)
+    candidates = list(_stored(results_dir, tuple(request.options.run or [""])))
+    jobs = [_the_one(candidates, query | settings, results_dir) for query in queries]
+    return [job if data_path is None else _with_data_at(job, str(data_path)) for job in jobs]
 
 
-def _stored(request: Request) -> list[Job]:
-    results_dir, prefixes = request.options.results, tuple(request.options.run or [""])
+def _stored(results_dir: Path, prefixes: tuple[str, ...]) -> Iterator[_Candidate]:
     fingerprinter = Fingerprinter(Path.cwd())
-    jobs = []
     for path in sorted(results_dir.glob("runs/*/checkpoint.pt")):
         folder = RunFolder(results_dir, path.parent.name)
-        if folder.run_id.startswith(prefixes):
+        if not folder.run_id.startswith(prefixes):
+            continue
+        try:
             config = folder.read_config()
-            if _matches(request.run_overrides, config):
-                code = fingerprinter.of_run(config)
-                jobs.append(Job(run_label(config), folder, config, config.goal(), Path.cwd(), code))
-    return jobs
+        except Damaged as damage:
+            warn(f"{damage}, so its run is left out.")
+            continue
+        code = fingerprinter.of_run(config)
+        job = Job(run_label(config), folder, config, config.goal(), Path.cwd(), code)
+        yield _Candidate(job, {})
 
 
-def _matches(wanted: dict[str, Any], config: RunConfig, **names: str) -> bool:
-    settings = flatten(config.model_dump())
-    for key, value in wanted.items():
-        if key in GROUPS:
-            own = model_label(config.model) if key == "model" else short_name(getattr(config, key))
-            if _plain(value) not in (_plain(own), _plain(names.get(key, own))):
-                return False
-        elif settings.get(key) != value:
-            return False
-    return True
+def _the_one(candidates: list[_Candidate], query: dict[str, Any], results_dir: Path) -> Job:
+    found = candidates
+    for key, value in query.items():
+        # A study's own names come first: all its variants may share the base's class name.
+        if any(each.is_called(key, value) for each in candidates):
+            found = [each for each in found if each.is_called(key, value)]
+        else:
+            found = [each for each in found if _matches(each.job, key, value)]
+    jobs = [each.job for each in found if (each.job.folder / "checkpoint.pt").exists()]
+    asked = " ".join(f"{key}={value}" for key, value in query.items())
+    if not jobs:
+        trained = [each.job for each in candidates if (each.job.folder / "checkpoint.pt").exists()]
+        hint = f"There are:\n{_listing(trained)}" if trained else "Its folder runs/ has the ids."
+        if found:
+            hint = "Train it first, or add the overrides that its sweep had."
+        raise InputError(f"No trained run in {results_dir} matches {asked}. {hint}")
+    if len(jobs) > 1:
+        raise InputError(f"{len(jobs):,} runs match {asked}. Name one with run=:\n{_listing(jobs)}")
+    return jobs[0]
+
+
+def _matches(job: Job, key: str, value: Any) -> bool:
+    if key == "run":
+        return job.folder.run_id.startswith(value)
+    if key in GROUPS:
+        name = model_label if key == "model" else short_name
+        return _plain(name(getattr(job.config, key))) == _plain(value)
+    return bool(flatten(job.config.model_dump()).get(key) == value)
 
 
 def _plain(name: object) -> str:
     return str(name).lower().replace("-", "_")
 
 
-def _the_one(candidates: list[Job], prefix: str, results_dir: Path) -> Job:
-    found = [
-        job
-        for job in candidates
-        if job.folder.run_id.startswith(prefix) and (job.folder / "checkpoint.pt").exists()
-    ]
-    if not found:
-        raise InputError(
-            f"No trained run in {results_dir} matches {prefix or 'those settings'}. "
-            "A report's runs.csv lists the ids."
-        )
-    if len(found) > 1:
-        ids = listing(f"{job.folder.run_id}  ({job.label})" for job in found)
-        raise InputError(f"{len(found):,} runs match. Name one with run=, or add study=:\n{ids}")
-    return found[0]
+def _listing(jobs: list[Job]) -> str:
+    return listing(f"{job.folder.run_id}  ({job.label})" for job in jobs)
+
+
+def _with_data_at(job: Job, path: str) -> Job:
+    if not is_babi(job.config.task):
+        raise InputError(f"{job.label} reads no data files. Remove task.path.")
+    task = job.config.task | {"path": path}
+    return replace(job, config=job.config.model_copy(update={"task": task}))
+
+
+def _open(job: Job, is_of_study: bool) -> "Subject":
+    from ablate.training.subject import TrainedRun, load_run
+    from ablate.training.targets import use_code_folder
+
+    if is_of_study:
+        use_code_folder(job.code_folder)
+    else:
+        load_run(job.folder.path)  # refuses a run that names code of its own
+        # Other data has another vocabulary, under which the answers would be nonsense.
+        if is_babi(job.config.task) and RunNamer().run_id(job.config) != job.folder.run_id:
+            raise InputError(
+                f"{job.label} was not trained on the data in {job.config.task['path']}. "
+                "Set task.path to the data that it had."
+            )
+    if job.is_stale(job.folder.read()):
+        warn(f"The code of {job.label} has changed since it was trained.")
+    return TrainedRun(job.folder, job.config)
 
 
 def _attach(jobs: list[Job], results_dir: Path) -> None:

@@ -1,7 +1,7 @@
 """Choose one test example, and record what each run does on it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -14,7 +14,6 @@ from ablate.probes.tracing import Traced, run_traced, select
 class Observation(NamedTuple):
     """One run on one example. Tensors keep a batch axis of length 1."""
 
-    config: Mapping[str, Any]
     task: Task
     traced: Traced
     gradients: Mapping[str, Tensor]  # stage -> [1, steps up to the last answer]; may be empty
@@ -54,7 +53,7 @@ def observe(subjects: Mapping[str, Subject], example: int) -> dict[str, Observat
         norms = {stage: gradient_norms(networks[key], batch) for stage, key in STAGES.items()}
         gradients = {stage: values for stage, values in norms.items() if values is not None}
         traced = run_traced(networks[True], batch)
-        observations[label] = Observation(subject.config, tasks[label], traced, gradients)
+        observations[label] = Observation(tasks[label], traced, gradients)
     return observations
 
 

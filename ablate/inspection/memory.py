@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping
 
 import torch
 from torch import Tensor
+from torch.linalg import vector_norm
 
-from ablate.inspection.behaviour import values_panel
+from ablate.inspection.behaviour import MAX_ROWS, values_panel
 from ablate.inspection.pictures import (
     BLUE,
     GREEN,
@@ -21,12 +22,7 @@ from ablate.inspection.pictures import (
     shade,
     tint,
 )
-from ablate.probes.freeing import (
-    freed_cells,
-    log_size_beside_epsilon,
-    lookups_on_freed,
-    sizes_beside_epsilon,
-)
+from ablate.probes.freeing import freed_cells, lookups_on_freed, sizes_beside_epsilon
 from ablate.probes.links import MODES, entropy_in_bits
 from ablate.probes.masks import emphasis, has_phases, mask_distances
 from ablate.probes.tracing import Traced
@@ -34,8 +30,10 @@ from ablate.probes.tracing import Traced
 _DNC_NAMES = {
     *("write_weights", "read_weights", "read_content", "forward_weights", "backward_weights"),
     *("usage", "memory", "read_keys", "read_modes", "write_gate", "allocation_gate", "free_gates"),
+    "write_vector",
 }
-_DECADES = 8  # of cell size above epsilon that the shading spans
+_TINY = 1e-20
+_DECADES = 2  # of a cell's norm that the shading spans
 
 
 def is_dnc(traced: Traced) -> bool:
@@ -55,6 +53,32 @@ def access_panels(traced: Traced) -> Iterator[Panel]:
         "stored there.",
         _per_head(shade(trace["read_weights"][..., cells], BLUE), "cell"),
     )
+    if len(trace["write_weights"]) <= MAX_ROWS:
+        yield Panel(
+            "What each read fetches",
+            "The step at which the content now read was written, with step 0 at the top. A short "
+            "diagonal replays an earlier stretch in order; a lone dot recalls one earlier step.",
+            [heatmap(shade(read_sources(trace), BLUE), "written at", tall=True)],
+        )
+
+
+def read_sources(trace: Mapping[str, Tensor]) -> Tensor:
+    """Return [time, time]: the share of what the heads read that each step's write supplied.
+
+    A write counts by its norm, and fades as the content of its cell is erased or de-allocated.
+    """
+    memory = trace["memory"]  # [time, cells, word]
+    added = trace["write_weights"][..., None] * trace["write_vector"][:, None]
+    before = vector_norm(memory.roll(1, 0), dim=-1).clamp(min=_TINY)
+    kept = (vector_norm(memory - added, dim=-1) / before).clamp(max=1)  # [time, cells]
+    held = torch.zeros_like(kept)  # [step of the write, cells]
+    sources = []
+    for step, weights in enumerate(trace["read_weights"].sum(1)):
+        held *= kept[step]
+        held[step] = vector_norm(added[step], dim=-1)
+        sources.append(held @ weights)
+    stacked = torch.stack(sources)
+    return stacked / stacked.sum(1, keepdim=True).clamp(min=_TINY)
 
 
 def freeing_panels(traced: Traced) -> Iterator[Panel]:
@@ -75,16 +99,17 @@ def freeing_panels(traced: Traced) -> Iterator[Panel]:
         note="" if freed.any() else "No cell is freed in this example.",
     )
 
-    size = log_size_beside_epsilon(traced.trace)[0].mean(-1)[:, cells]
+    norms = vector_norm(trace["memory"][:, cells], dim=-1).clamp(min=_TINY)
+    size = 1 + (norms / norms.max()).log10() / _DECADES
     sizes, lookups = sizes_beside_epsilon([traced]), lookups_on_freed([traced])
+    shrunk = 10 ** (sizes["freed cells"] - sizes["cells in use"])
     yield Panel(
         "Content left",
-        f"How much each cell holds, on a log scale: dark is 10^{_DECADES} times the lookup's "
-        "epsilon, blank is epsilon or less. A lookup ignores scale, so only a blank cell is hidden "
-        "from it. With D, content fades where a cell is freed.",
-        [heatmap(tint(shade(size / _DECADES, INK), freed, PALE_ORANGE), "cell")],
-        note=f"A freed cell is typically {10 ** sizes['freed cells']:.1e} times epsilon, and a "
-        f"cell in use {10 ** sizes['cells in use']:.1e}."
+        f"How much each cell holds, on a log scale: blank is 1/{10**_DECADES} of the fullest, or "
+        "less. With D, a bar fades where its cell is freed. Without D, it stays until overwritten.",
+        [heatmap(tint(shade(size, INK), freed, PALE_ORANGE), "cell")],
+        note=f"A freed cell is typically {shrunk:.2g} times the size of one in use, and "
+        f"{10 ** sizes['freed cells']:.1e} times the size at which a lookup would overlook it."
         if freed.any()
         else "",
     )

@@ -82,7 +82,7 @@ def write_page(subjects: Mapping[str, Subject], path: Path, *, example: int = 0)
         lstrip_blocks=True,
     )
     page = environment.get_template("page.html").render(
-        summaries={label: _summary(run) for label, run in runs.items()},
+        summaries={label: _summary(subjects[label], run) for label, run in runs.items()},
         task=type(first.task).__name__,
         about=inspect.cleandoc(type(first.task).__doc__ or "").partition("\n\n")[0],
         example=example,
@@ -125,12 +125,13 @@ def _rows(columns: Sequence[Sequence[Panel]]) -> list[Row]:
     ]
 
 
-def _summary(run: Observation) -> list[str]:
-    """The run's seed, and its scores on this example."""
+def _summary(subject: Subject, run: Observation) -> str:
+    """How long the run has trained, and its scores on this example."""
     batch, outputs, _ = run.traced
     metrics = run.task.metrics(outputs, batch).items()
     scores = [f"{name} {total / count:.3g}" for name, (total, count) in metrics if count]
-    return [f"seed {run.config['seed']}", *scores]
+    trained = f"After {subject.step:,} training steps. " if hasattr(subject, "step") else ""
+    return f"{trained}On this example: {', '.join(scores)}." if scores else trained
 
 
 def _spans(run: Observation) -> Iterator[Span]:

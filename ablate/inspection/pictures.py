@@ -70,14 +70,15 @@ def paint(pixels: Tensor, where: Tensor, colour: str) -> Tensor:
     return torch.where(where[..., None], torch.tensor(to_rgb(colour)), pixels)
 
 
-def heatmap(pixels: Tensor, *labels: str, timed: bool = True) -> Heatmap:
+def heatmap(pixels: Tensor, *labels: str, timed: bool = True, tall: bool = False) -> Heatmap:
     """Draw [columns, rows, rgb]. Give one label for each row, or one for them all."""
     rows = pixels.shape[1]
     file = BytesIO()
     imsave(file, pixels.transpose(0, 1).numpy(), origin="upper", format="png")
     source = f"data:image/png;base64,{b64encode(file.getvalue()).decode()}"
     # Whole pixels per row, and never less than one, so that no row is dropped.
-    row_pixels = _LABELLED_ROW_PIXELS if len(labels) == rows else min(8, max(1, 128 // rows))
+    fitting = min(8, max(1, (300 if tall else 128) // rows))
+    row_pixels = _LABELLED_ROW_PIXELS if len(labels) == rows else fitting
     return Heatmap(source, max(rows * row_pixels, _LABELLED_ROW_PIXELS), labels, timed)
 
 
