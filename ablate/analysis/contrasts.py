@@ -15,6 +15,7 @@ class Contrast(NamedTuple):
     family: Family
     subject: str  # the variant or switches that it is about
     weights: Mapping[str, float]
+    switches: tuple[str, ...] = ()  # of an interaction
 
 
 def planned_contrasts(plan: Plan, task: str) -> list[Contrast]:
@@ -72,7 +73,8 @@ def _interactions(plan: Plan, task: str) -> Iterator[Contrast]:
                 variant: math.prod(code[factor] for factor in factors) / divisor
                 for variant, code in codes.items()
             }
-            yield Contrast(" x ".join(factors), "interaction", " and ".join(factors), weights)
+            name = " x ".join(factors)
+            yield Contrast(name, "interaction", name, weights, factors)
 
 
 def _conditionals(plan: Plan, task: str) -> Iterator[Contrast]:

@@ -1,6 +1,7 @@
 """Effects of switches and variants, paired by seed."""
 
 import math
+import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -66,13 +67,27 @@ class Effect:
         return any(share > 0.5 for share in self.unsolved_shares)
 
     @property
+    def is_hidden_by_budget(self) -> bool:
+        """Whether most of the runs were never solved, which makes any two variants look alike."""
+        return bool(self.unsolved_shares) and statistics.fmean(self.unsolved_shares) > 0.5
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether enough seeds put the whole interval short of the smallest ratio that matters."""
+        margin, (*_, low, high) = math.log(SMALLEST_RATIO_THAT_MATTERS), self.estimate
+        return self.is_ratio and self.is_testable and -margin <= low and high <= margin
+
+    @property
     def seems_small(self) -> bool:
         return self.is_ratio and abs(self.estimate.mean) < math.log(SMALLEST_RATIO_THAT_MATTERS)
 
     @cached_property
     def seeds_needed(self) -> float:
-        """The seeds that would settle it if it is as large as it seems; NaN if it is settled."""
-        if self.is_significant or (self.is_ratio and self.estimate.sd == 0 == self.estimate.mean):
+        """The seeds that would settle it if it is as large as it seems; NaN if none are needed,
+        or if it would take a larger budget instead."""
+        is_tied = self.is_ratio and self.estimate.sd == 0 == self.estimate.mean
+        is_hidden = self.seems_small and self.is_hidden_by_budget
+        if self.is_significant or self.is_narrow or is_tied or is_hidden:
             return math.nan
         size = math.log(SMALLEST_RATIO_THAT_MATTERS) if self.seems_small else self.estimate.mean
         needed = stats.seeds_needed(size, self.estimate.sd, stats.ALPHA / self.family_size)

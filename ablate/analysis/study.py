@@ -1,13 +1,17 @@
 """A whole study's numbers, each computed once and only when it is asked for."""
 
+import math
+from dataclasses import replace
 from functools import cached_property
 
 import pandas as pd
 
+from ablate.analysis.contrasts import switch_contrast
 from ablate.analysis.convergence import Run, runs_by_variant
-from ablate.analysis.effects import Effect, all_effects
+from ablate.analysis.effects import Effect, all_effects, measure_family
 from ablate.analysis.measurements import counted_measurements
 from ablate.analysis.robustness import Recheck, recheck
+from ablate.analysis.scores import score_runs
 from ablate.analysis.summary import Reach, Summary, all_summaries, reaches
 from ablate.analysis.verdicts import Verdict, judge_claims
 from ablate.tidy.results import Results
@@ -46,6 +50,18 @@ class Analysis:
     @cached_property
     def measurements(self) -> pd.DataFrame:
         return counted_measurements(self.results)
+
+    def simple_effects(self, task: str, switch: str, other: str) -> dict[str, Effect]:
+        """Return the effect of `switch` at each level of `other`, over the seeds that have both."""
+        scores = score_runs(self.plan, self.results.runs, task)
+        levels = self.plan.factors[other]
+        contrasts = [switch_contrast(self.plan, task, switch, {other: level}) for level in levels]
+        values = scores.values.copy()
+        values[values[[name for c in contrasts for name in c.weights]].isna().any(axis=1)] = (
+            math.nan
+        )
+        effects = measure_family(replace(scores, values=values), contrasts)
+        return dict(zip(levels, effects, strict=True))
 
     def rechecks_of(self, effect: Effect) -> dict[str, Effect]:
         """Return the same contrast under each recheck that applies to its task."""

@@ -1,7 +1,6 @@
 """The rule that marks each claim supported, contradicted or inconclusive."""
 
 import math
-import statistics
 from typing import Literal, NamedTuple
 
 from ablate.analysis import stats
@@ -78,17 +77,12 @@ def _judge_similar(effect: Effect, within: float) -> tuple[Ruling, float]:
     seeds, mean, sd, low, high = effect.estimate
     if effect.is_testable and (low > margin or high < -margin):
         return "contradicted", math.nan
-    if is_hidden_by_budget(effect):
+    if effect.is_hidden_by_budget:
         return "inconclusive", math.nan
     if effect.is_testable and -margin <= low and high <= margin:
         return "supported", math.nan
     needed = stats.seeds_needed(margin - abs(mean), sd) if sd > 0 else math.nan
     return "inconclusive", needed if math.isnan(needed) else max(needed, seeds + 1)
-
-
-def is_hidden_by_budget(effect: Effect) -> bool:
-    """Whether most of the runs were never solved, which makes any two variants look alike."""
-    return bool(effect.unsolved_shares) and statistics.fmean(effect.unsolved_shares) > 0.5
 
 
 def beats(effect: Effect) -> bool:

@@ -38,8 +38,8 @@ def make_report(*overrides: str) -> Path:
     folder = Path(options.out).expanduser().resolve() if options.out else default
     if results.curves.empty:
         raise InputError(_nothing_to_report(results.plan.study, options.results))
-    inputs = [*_source_paths(request), Path(options.study)]
-    _write(results, folder, inputs)
+    study_file = Path(options.study).expanduser()
+    _write(results, folder, _source_paths(request) + [study_file] * study_file.is_file())
     return folder
 
 
@@ -84,6 +84,8 @@ def _load(request: Request) -> "Results":
     if request.options.source == ["mlflow"]:
         with TemporaryDirectory() as scratch:
             return collect(_from_mlflow(request, Path(scratch)))
+    if "mlflow" in request.options.source:
+        raise InputError("source=mlflow stands alone. Report it with out=, then merge that folder.")
     paths = _source_paths(request)
     is_named = "study" in request.options.model_fields_set
     if not is_named and (request.run_overrides or request.study_overrides):

@@ -113,7 +113,7 @@ class Panels:
     ) -> None:
         self.columns = min(columns, len(titles))
         rows = math.ceil(len(titles) / self.columns)
-        width = (WIDTH - left - 0.2 - gap * (self.columns - 1)) / self.columns
+        width = self.width = (WIDTH - left - 0.2 - gap * (self.columns - 1)) / self.columns
         above = 0.12 + 0.15 * max(map(len, titles))
         names = list(legend or {})
         across = max(1, int(WIDTH / (0.5 + label_margin(names)))) if names else 1

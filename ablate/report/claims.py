@@ -9,7 +9,7 @@ from ablate.analysis.convergence import Run, estimate_finite, first_crossing, va
 from ablate.analysis.effects import Effect
 from ablate.analysis.stats import SEEDS_TO_TEST
 from ablate.analysis.study import Analysis
-from ablate.analysis.verdicts import Verdict, beats, is_beaten, is_hidden_by_budget
+from ablate.analysis.verdicts import Verdict, beats, is_beaten
 from ablate.report import phrases
 from ablate.report.document import NO_VALUE, Column, Strong, Table
 from ablate.report.phrases import count, listed, sentences, when
@@ -28,7 +28,7 @@ def claim_tables(analysis: Analysis) -> Iterator[Table]:
     rows = [
         [
             label,
-            f"{text} ({source})" if source else text,
+            f"{text.removesuffix('.')} ({source})." if source else text,
             ruling if ruling == "inconclusive" else Strong(ruling),
             evidence,
         ]
@@ -54,14 +54,15 @@ def _evidence(analysis: Analysis, verdict: Verdict) -> str:
     claim = verdict.claim
     measured = [effect for effect in verdict.evidence if effect.seeds]
     if not measured:
-        return f"Not tested: {_why_untested(analysis, claim)}."
+        return f"Not tested: {_why_untested(analysis, verdict)}."
     quantity = when(claim.probe is None, f"final {analysis.plan.tasks[claim.task].metric}")
     if claim.expect == "best":
         facts = _against_rivals(verdict.evidence, quantity, analysis.plan.reference)
     else:
         facts = _comparison(measured[0], claim, quantity)
     outlook = phrases.would_settle(verdict.seeds_needed)
-    if outlook and claim.within is None:
+    is_open_direction = verdict.ruling == "inconclusive" and claim.expect not in ("best", "similar")
+    if is_open_direction and phrases.outlook(measured[0]) != phrases.HIDDEN_BY_BUDGET:
         outlook = phrases.outlook(measured[0])
     if not outlook and not any(effect.is_testable for effect in measured):
         outlook = f"A verdict takes at least {SEEDS_TO_TEST} seeds."
@@ -76,16 +77,26 @@ def _measurement_name(analysis: Analysis, claim: Claim) -> str:
     return f"{title} ({claim.measurement}{point}) on {claim.task}."
 
 
-def _why_untested(analysis: Analysis, claim: Claim) -> str:
-    rows = analysis.measurements
+def _why_untested(analysis: Analysis, verdict: Verdict) -> str:
+    claim, rows = verdict.claim, analysis.measurements
+    compared = {name for effect in verdict.evidence for name in effect.contrast.weights}
+    variants = [name for name in analysis.plan.variants_of(claim.task) if name in compared]
+    started = {s.variant for s in analysis.summaries if s.task == claim.task and s.finished}
+    if not started:
+        return f"no run on {claim.task} has finished"
+    if waiting := [name for name in variants if name not in started]:
+        return f"{claim.task} has no finished run of {listed(waiting)}"
     rows = rows[(rows["probe"] == claim.probe) & (rows["task"] == claim.task)]
     named = rows[rows["name"] == claim.measurement]
     if len(rows) and named.empty:
         return f"{claim.probe} measured {listed(rows['name'].unique())}, not {claim.measurement}"
     if len(named) and claim.x is None and named["x"].notna().all():
         return f"{claim.measurement} is a curve, so the claim needs an x"
-    what = "finished run" if claim.probe is None else f"measurement of {claim.measurement}"
-    return f"no seed has a {what} for each variant compared"
+    if claim.probe is None:
+        return "no seed has a score for every variant compared"
+    if lacking := [name for name in variants if name not in set(named["variant"])]:
+        return f"{claim.probe} has no value ({claim.measurement}) for {listed(lacking)}"
+    return f"no seed has a value ({claim.measurement}) for every variant compared"
 
 
 def _comparison(effect: Effect, claim: Claim, quantity: str) -> str:
@@ -99,8 +110,8 @@ def _comparison(effect: Effect, claim: Claim, quantity: str) -> str:
         facts.append(
             f"The claim allows {phrases.size(effect, low)} to {phrases.size(effect, high)}."
         )
-    if is_hidden_by_budget(effect):
-        facts.append("Most of these runs are unsolved, so the budget hides how far they differ.")
+    if effect.is_hidden_by_budget:
+        facts.append(phrases.HIDDEN_BY_BUDGET)
     elif effect.is_mostly_capped:
         facts.append("At least one variant is mostly unsolved and counts as the budget.")
     return sentences(*facts)

@@ -27,6 +27,7 @@ def compose(analysis: Analysis) -> Document:
 
 def _sections(analysis: Analysis) -> Iterator[tuple[str, list[Block]]]:
     yield "Findings", [*findings(analysis)]
+    yield "Authors' notes", [*_notes(analysis)]
     yield "Results", [*result_tables.headline_tables(analysis)]
     if effects := effect_tables.headline_effects(analysis):
         guide = effect_tables.reading_guide(effects)
@@ -41,6 +42,12 @@ def _sections(analysis: Analysis) -> Iterator[tuple[str, list[Block]]]:
     yield "Robustness", [*rechecked, *effect_tables.conditional_tables(analysis)]
     yield "Exceptions", [*provenance.exception_tables(analysis)]
     yield "Cost and reproduction", [*_reproduction(analysis)]
+
+
+def _notes(analysis: Analysis) -> Iterator[Block]:
+    for heading, text in analysis.plan.notes.items():
+        yield Heading(heading)
+        yield from filter(str.strip, text.splitlines())
 
 
 def _measurements(analysis: Analysis) -> Iterator[Block]:

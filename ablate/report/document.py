@@ -123,7 +123,10 @@ def crosstab(
     cells: Callable[[T], dict[str, str]],
     order: Sequence[str] = (),
 ) -> tuple[list[Column], list[list[str]]]:
-    """Lay entries out by their (row, column group), each filling some labelled cells."""
+    """Lay entries out by their (row, column group), each filling some labelled cells.
+
+    A column with no value in it is left out.
+    """
     grid: dict[str, dict[Column, str]] = {row: {} for row in order}
     groups: dict[str, dict[Column, None]] = {}
     for entry in entries:
@@ -131,7 +134,12 @@ def crosstab(
         filled = {Column(label, group): text for label, text in cells(entry).items()}
         grid.setdefault(row, {}).update(filled)
         groups.setdefault(group, {}).update(dict.fromkeys(filled))
-    columns = [column for group in groups.values() for column in group]
+    columns = [
+        column
+        for group in groups.values()
+        for column in group
+        if any(filled.get(column, NO_VALUE) != NO_VALUE for filled in grid.values())
+    ]
     rows = [
         [row, *(filled.get(column, NO_VALUE) for column in columns)]
         for row, filled in grid.items()

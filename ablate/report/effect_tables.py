@@ -1,9 +1,11 @@
 """Tables of effects."""
 
 from collections.abc import Iterator
+from typing import get_args
 
 import pandas as pd
 
+from ablate.analysis.contrasts import Family
 from ablate.analysis.effects import SMALLEST_RATIO_THAT_MATTERS, Effect, effects_frame
 from ablate.analysis.study import Analysis
 from ablate.report import phrases
@@ -14,9 +16,15 @@ CAPPED_MARK = "\N{DAGGER}"
 
 
 def headline_effects(analysis: Analysis) -> list[Effect]:
-    """Return the main effects, interactions and pairs of the tasks that have any to show."""
-    started = {effect.task for effect in analysis.effects if effect.seeds}
-    return [e for e in analysis.effects if e.task in started and e.contrast.family != "conditional"]
+    """Return the main effects, interactions and pairs that at least one seed measures."""
+    return [e for e in analysis.effects if e.seeds and e.contrast.family != "conditional"]
+
+
+def effect_order(analysis: Analysis) -> list[str]:
+    """Return the names of all planned effects, family by family, whichever task has them."""
+    families = get_args(Family)
+    effects = sorted(analysis.effects, key=lambda effect: families.index(effect.contrast.family))
+    return list(dict.fromkeys(effect.contrast.name for effect in effects))
 
 
 def reading_guide(effects: list[Effect]) -> str:
@@ -44,17 +52,14 @@ def reading_guide(effects: list[Effect]) -> str:
 def effect_tables(analysis: Analysis) -> Iterator[Table]:
     if not (effects := headline_effects(analysis)):
         return
-    tested = {effect.task for effect in effects if effect.is_testable}
-    incomplete = {effect.task for effect in effects if effect.seeds_left_out}
+    incomplete = any(effect.seeds_left_out for effect in effects)
 
     def cells(effect: Effect) -> dict[str, str]:
-        filled = _size_and_interval(effect)
-        if effect.task in tested:
-            filled["Holm p"] = phrases.p_value(effect.p_holm) if effect.is_testable else NO_VALUE
-        filled["Seeds needed"] = phrases.seeds_needed(effect.seeds_needed)
-        if effect.task in incomplete:
-            filled["Seeds left out"] = phrases.seed_list(effect.seeds_left_out) or NO_VALUE
-        return filled
+        return _size_and_interval(effect) | {
+            "Holm p": phrases.p_value(effect.p_holm) if effect.is_testable else NO_VALUE,
+            "Seeds needed": phrases.seeds_needed(effect.seeds_needed),
+            "Seeds left out": phrases.seed_list(effect.seeds_left_out) or NO_VALUE,
+        }
 
     floor = f" (at least a factor of {SMALLEST_RATIO_THAT_MATTERS})"
     note = sentences(
@@ -64,7 +69,7 @@ def effect_tables(analysis: Analysis) -> Iterator[Table]:
         f"{when(any(e.is_ratio for e in effects), floor)} four times in five.",
         when(incomplete, "A seed is left out if it lacks a score for any variant compared."),
     )
-    columns, rows = crosstab("Effect", effects, _place, cells)
+    columns, rows = crosstab("Effect", effects, _place, cells, effect_order(analysis))
     breaks = _family_breaks(effects, rows)
     yield Table("effects", "Effects", note, columns, rows, effects_frame(effects), breaks)
 
@@ -76,7 +81,8 @@ def conditional_tables(analysis: Analysis) -> Iterator[Table]:
             "Each row compares two variants. These describe an interaction, and do not test it.",
             _marks(effects, are_tests=False),
         )
-        layout = crosstab("Effect", effects, _place, lambda e: _size_and_interval(e, False))
+        order = effect_order(analysis)
+        layout = crosstab("Effect", effects, _place, lambda e: _size_and_interval(e, False), order)
         title = "Each switch at every setting of the others"
         yield Table("conditional_effects", title, note, *layout, effects_frame(effects))
 
@@ -93,14 +99,16 @@ def robustness_tables(analysis: Analysis) -> Iterator[Table]:
         lambda view: {
             name.removeprefix("a ").capitalize(): _marked(effect) for name, effect in view.items()
         },
+        effect_order(analysis),
     )
-    changes = []
+    changes, shown = [], {effect.task for effect in effects}
     for name, goals, _ in analysis.rechecks:
         settings = {
             task: f"{goal.budget:,} steps"
             if goal.threshold == analysis.plan.tasks[task].threshold
             else f"{goal.threshold:g}"
             for task, goal in goals.items()
+            if task in shown
         }
         changes += [f"{name.capitalize()} is {phrases.by_task(settings)}."] if settings else []
     every = [effect for view in views for effect in view.values()]

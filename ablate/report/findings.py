@@ -1,6 +1,5 @@
 """The findings: plain sentences that say no more than the seeds support."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from ablate.analysis.effects import Effect
@@ -17,7 +16,7 @@ MOST_PAIRS_IN_FULL = 8
 
 
 def findings(analysis: Analysis) -> list[Bullets]:
-    overall = [*_across_tasks(analysis), *map(Statement, _overall(analysis))]
+    overall = [*_across_tasks(analysis), *map(Statement, _overall(analysis)), *_claims(analysis)]
     groups = [Bullets("Overall", overall)]
     groups += [Bullets(task, list(_on_task(analysis, task))) for task in analysis.plan.tasks]
     return [group for group in groups if group.statements]
@@ -37,28 +36,54 @@ def _across_tasks(analysis: Analysis) -> Iterator[Statement]:
             for verb, helps in (("helps", True), ("hurts", False))
             if (tasks := [e.task for e in effects if e.is_significant and e.helps == helps])
         ]
-        open_tasks = [effect.task for effect in effects if not effect.is_significant]
-        rest = f"effect on {listed(open_tasks)} is not settled." if open_tasks else ""
+        unsettled = [effect for effect in effects if not effect.is_significant]
+        rest = ", and ".join(
+            f"{standing} on {listed(tasks)}"
+            for standing, is_small in (("small", True), ("not settled", False))
+            if (tasks := [e.task for e in unsettled if _is_small(e) == is_small])
+        )
         if settled:
-            yield Statement(when(rest, f"Its {rest}"), f"{switch} {', and '.join(settled)}.")
+            headline = f"{switch} {', and '.join(settled)}."
+            yield Statement(when(rest, f"Its effect is {rest}."), headline)
         else:
-            yield Statement(f"{switch}: its {rest}")
+            yield Statement(f"The effect of {switch} is {rest}.")
+
+
+def _is_small(effect: Effect) -> bool:
+    return effect.is_narrow and not effect.is_hidden_by_budget
 
 
 def _overall(analysis: Analysis) -> Iterator[str]:
     if (ladder := analysis.plan.ladder) and analysis.reaches:
         heights = listed(f"{height(reach)} for {reach.variant}" for reach in analysis.reaches)
         yield f"The highest {ladder.label} solved for most seeds is {heights}."
-    seeds = max((summary.finished for summary in analysis.summaries), default=0)
-    if 0 < seeds < SEEDS_TO_TEST:
-        standing = "descriptive only" if seeds <= MOST_DESCRIPTIVE_SEEDS else "provisional"
+    if 0 < (seeds := _most_seeds(analysis.summaries)) < SEEDS_TO_TEST:
         yield (
-            f"With {count(seeds, 'seed')}, these results are {standing}. The exact test needs at "
-            f"least {SEEDS_TO_TEST} seeds to settle anything, and more for several effects at once."
+            f"With {count(seeds, 'seed')}, these results are {_standing(seeds)}. The exact test "
+            f"needs at least {SEEDS_TO_TEST} seeds to settle anything, and more for several "
+            "effects at once."
         )
-    if rulings := Counter(verdict.ruling for verdict in analysis.verdicts):
-        tally = listed(f"{times} {ruling}" for ruling, times in sorted(rulings.items())[::-1])
-        yield f"Claims: {tally}."
+
+
+def _most_seeds(summaries: list[Summary]) -> int:
+    return max((summary.finished for summary in summaries), default=0)
+
+
+def _standing(seeds: int) -> str:
+    return "descriptive only" if seeds <= MOST_DESCRIPTIVE_SEEDS else "provisional"
+
+
+def _claims(analysis: Analysis) -> Iterator[Statement]:
+    rulings = [
+        verdict.ruling if any(effect.seeds for effect in verdict.evidence) else "not tested"
+        for verdict in analysis.verdicts
+    ]
+    order = ("supported", "contradicted", "inconclusive", "not tested")
+    if tally := [f"{rulings.count(ruling)} {ruling}" for ruling in order if ruling in rulings]:
+        yield Statement(f"Claims: {listed(tally)}.")
+    for verdict in analysis.verdicts:
+        if verdict.ruling == "contradicted":
+            yield Statement(verdict.claim.text, f"The runs contradict claim {verdict.label}:")
 
 
 def height(reach: Reach) -> str:
@@ -72,11 +97,12 @@ def _on_task(analysis: Analysis, task: str) -> Iterator[Statement]:
     if not summaries:
         yield Statement("No run has finished.")
         return
+    yield from _progress(analysis, task)
     is_rung = ladder is not None and task in ladder.rungs  # which has a finding of its own
     if goal.threshold is None:
         yield Statement(_final_values(summaries, goal))
     elif not is_rung:
-        yield Statement(_solve_counts(summaries, goal))
+        yield Statement(_solve_counts(summaries, goal, len(analysis.plan.variants_of(task))))
     if all(summary.solved == 0 for summary in summaries):
         return
 
@@ -100,11 +126,28 @@ def _on_task(analysis: Analysis, task: str) -> Iterator[Statement]:
         )
 
 
-def _solve_counts(summaries: list[Summary], goal: Goal) -> str:
+def _progress(analysis: Analysis, task: str) -> Iterator[Statement]:
+    """Put a task's gaps before its numbers, which might otherwise pass for the whole study's."""
+    summaries = [summary for summary in analysis.summaries if summary.task == task]
+    finished, missing = sum(s.finished for s in summaries), sum(s.missing for s in summaries)
+    if not missing:
+        return
+    seeds, waiting = _most_seeds(summaries), [s.variant for s in summaries if not s.finished]
+    lags_behind = seeds < min(SEEDS_TO_TEST, _most_seeds(analysis.summaries))
+    yield Statement(
+        sentences(
+            f"Incomplete: {finished:,} of {count(finished + missing, 'run')} finished"
+            + (f", and none of {listed(waiting)}." if waiting else "."),
+            when(lags_behind, f"With {count(seeds, 'seed')} at most, this is {_standing(seeds)}."),
+        )
+    )
+
+
+def _solve_counts(summaries: list[Summary], goal: Goal, variants: int) -> str:
     solved, runs = sum(s.solved or 0 for s in summaries), sum(s.finished for s in summaries)
     always = [s.variant for s in summaries if s.solved == s.finished]
     never = [s.variant for s in summaries if not s.solved]
-    others = len(always) > 2 and len(always) + len(never) == len(summaries)
+    others = len(always) > 2 and len(always) + len(never) == variants
     seed = "finished seed" if any(summary.missing for summary in summaries) else "seed"
     is_mixed = 0 < solved < runs
     return sentences(
@@ -147,6 +190,8 @@ def _effect(analysis: Analysis, effect: Effect) -> Statement:
         return Statement(f"{effect.contrast.name} cannot be measured: none of its runs solved it.")
     opening = f"Against {reference}, {name}" if is_pair else f"The effect of {name}"
     standing = "is not settled:" if effect.is_testable else "is estimated at"
+    if _is_small(effect):
+        standing = "differs little:" if is_pair else "is small:"
     return Statement(
         sentences(f"{opening} {standing} {amount}.", phrases.outlook(effect), rechecks)
     )
@@ -177,17 +222,35 @@ def _interactions(analysis: Analysis, effects: list[Effect], goal: Goal) -> Iter
     for effect in settled:
         adjusted = f"adjusted {phrases.p_equals(effect.p_holm)}"
         amount = phrases.amount(effect, f"final {goal.metric}", adjusted)
-        text = f"together they give {amount} relative to what their simpler effects predict."
-        headline = f"{effect.contrast.subject} interact:"
-        yield Statement(sentences(text, _rechecks(analysis, effect)), headline)
+        text = sentences(
+            f"together they give {amount} relative to what their simpler effects predict.",
+            _rechecks(analysis, effect),
+            _simple_effects(analysis, effect, goal),
+            when(effect.is_mostly_capped, "The budget alone can create such an interaction."),
+        )
+        yield Statement(text, f"{listed(effect.contrast.switches)} interact:")
     if not settled and any(effect.is_testable for effect in effects):
         yield Statement("No interaction is settled, which does not show that there is none.")
+
+
+def _simple_effects(analysis: Analysis, interaction: Effect, goal: Goal) -> str:
+    switch, other, *more = interaction.contrast.switches
+    if more:
+        return ""
+    (base, at_base), (level, at_level) = analysis.simple_effects(
+        interaction.task, switch, other
+    ).items()
+    return (
+        f"{switch} gives {phrases.size_in(at_level, f'final {goal.metric}')} with {other} {level}, "
+        f"and {phrases.size(at_base)} with {other} {base}."
+    )
 
 
 def _settled_pairs(pairs: list[Effect], reference: str, goal: Goal) -> Iterator[Statement]:
     for helps in (True, False):
         if settled := [e for e in pairs if e.is_significant and e.helps == helps]:
-            sizes = listed(f"{e.contrast.subject} ({phrases.size(e)})" for e in settled)
-            unit = "ratios of steps" if settled[0].is_ratio else f"differences in {goal.metric}"
+            sizes = [phrases.size_in(settled[0], f"final {goal.metric}")]
+            sizes += map(phrases.size, settled[1:])
+            each = (f"{e.contrast.subject} ({s})" for e, s in zip(settled, sizes, strict=True))
             headline = f"{_comparative(settled[0]).capitalize()} than {reference}:"
-            yield Statement(f"{sizes}, as {unit}.", headline)
+            yield Statement(f"{listed(each)}.", headline)

@@ -11,7 +11,7 @@ from ablate.analysis.effects import Effect
 from ablate.analysis.study import Analysis
 from ablate.report.canvas import INK, MUTED, Look, Panels, label, label_margin, looks
 from ablate.report.document import Picture
-from ablate.report.effect_tables import headline_effects
+from ablate.report.effect_tables import effect_order, headline_effects
 from ablate.report.phrases import sentences, when
 
 ROW_HEIGHT = 0.2
@@ -23,7 +23,7 @@ def forest_pictures(analysis: Analysis) -> Iterator[Picture]:
     if not (effects := headline_effects(analysis)):
         return
     tasks = list(dict.fromkeys(effect.task for effect in effects))
-    heights = _row_heights(effects)
+    heights = _row_heights(effects, effect_order(analysis))
     depth = max(heights.values())
     panels = Panels(
         [[task] for task in tasks],
@@ -35,7 +35,7 @@ def forest_pictures(analysis: Analysis) -> Iterator[Picture]:
     look = looks(analysis.plan)
     is_tested = any(effect.is_testable for effect in effects)
     for axes, task in zip(panels.axes, tasks, strict=True):
-        shown = [effect for effect in effects if effect.task == task and effect.seeds]
+        shown = [effect for effect in effects if effect.task == task]
         for effect in shown:
             _draw(axes, effect, heights[effect.contrast.name], look, is_tested)
         _effect_axis(axes, shown, analysis.plan.tasks[task].metric)
@@ -58,11 +58,11 @@ def forest_pictures(analysis: Analysis) -> Iterator[Picture]:
     yield panels.picture("effects", "Effects", note)
 
 
-def _row_heights(effects: list[Effect]) -> dict[str, float]:
-    families = list(dict.fromkeys(effect.contrast.family for effect in effects))
-    ranks = {effect.contrast.name: families.index(effect.contrast.family) for effect in effects}
-    names = sorted(ranks, key=lambda name: ranks[name])
-    return {name: row + FAMILY_GAP * ranks[name] for row, name in enumerate(names)}
+def _row_heights(effects: list[Effect], order: list[str]) -> dict[str, float]:
+    family = {effect.contrast.name: effect.contrast.family for effect in effects}
+    names = [name for name in order if name in family]
+    families = list(dict.fromkeys(family[name] for name in names))
+    return {name: row + FAMILY_GAP * families.index(family[name]) for row, name in enumerate(names)}
 
 
 def _draw(axes: Axes, effect: Effect, y: float, look: dict[str, Look], is_tested: bool) -> None:

@@ -35,7 +35,12 @@ def page(document: Document) -> str:
     parts += [f"> {_paragraph(notice)}" for notice in document.notices]
     for section in document.sections:
         parts.append(f"## {section.title}")
+        titles = {section.title}
         for block in section.blocks:
+            if isinstance(block, Table) and block.title not in titles:
+                parts.append(f"### {escape(block.title)}")
+            elif isinstance(block, Heading):
+                titles.add(block.text)
             parts += _block(block)
     return "\n\n".join(parts) + "\n"
 
@@ -43,10 +48,10 @@ def page(document: Document) -> str:
 def _block(block: Block) -> Iterator[str]:
     match block:
         case Table():
-            yield from (f"#### {escape(block.title)}", table(block).rstrip())
+            yield table(block).rstrip()
         case Picture():
             yield f"![{escape(block.title)}](figures/{block.name}.png)"
-            yield _paragraph(f"{block.title}. {block.note}")
+            yield f"**{escape(block.title)}.** {escape(block.note)}"
         case Bullets():
             yield f"### {escape(block.heading)}"
             yield "\n".join(
@@ -66,14 +71,18 @@ def table(whole: Table) -> str:
 
 
 def _grid(piece: Table) -> str:
-    """Markdown has no cells that span columns, so a group's name heads its first column."""
-    header, rules, previous = [], [], ""
-    for place, column in enumerate(piece.columns):
-        starts_group = column.group not in ("", previous)
-        header.append(f"{column.group}: {column.label}" if starts_group else column.label)
-        rules.append(":--" if column.wraps or not place else "--:")
-        previous = column.group
-    lines = [list(map(escape, header)), rules, *([*map(_cell, row)] for row in piece.rows)]
+    """Markdown has one row of headings and no spans. So a group's name heads its first column,
+    and the columns' own labels follow in italics."""
+    has_prose = any(column.wraps for column in piece.columns)
+    rules = [":--" if has_prose or not place else "--:" for place in range(len(piece.columns))]
+    labels = [escape(column.label) for column in piece.columns]
+    lines = [labels, rules]
+    if piece.groups:
+        groups = [
+            cell for name, size in piece.groups for cell in [escape(name), *[""] * (size - 1)]
+        ]
+        lines = [groups, rules, [label and f"*{label}*" for label in labels]]
+    lines += [[*map(_cell, row)] for row in piece.rows]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 

@@ -75,7 +75,7 @@ def _strips(analysis: Analysis, rows: pd.DataFrame, display: ProbeDisplay) -> Pa
         axes.set_ylim(len(look) - 0.4, -0.6)
         axes.yaxis.grid(False)
         if panels.ends_column(axes):
-            axes.set_xlabel(label(display.y_label, 1.9))
+            axes.set_xlabel(label(display.y_label, panels.width + 0.2))
     return panels
 
 

@@ -9,6 +9,8 @@ from ablate.analysis.stats import MOST_SEEDS_TO_SUGGEST, Median
 from ablate.report.document import NO_VALUE
 from ablate.tidy.outcome import Goal
 
+HIDDEN_BY_BUDGET = "Most of these runs are unsolved, so the budget hides how far they differ."
+
 
 def number(value: float, decimals: int | None = None) -> str:
     """Round to `decimals`, or else to three significant digits."""
@@ -87,6 +89,11 @@ def would_settle(seeds: float, question: str = "settle it") -> str:
 
 
 def outlook(effect: Effect) -> str:
+    """Say what it would take to settle an effect that is open."""
+    if effect.seems_small and effect.is_hidden_by_budget:
+        return HIDDEN_BY_BUDGET
+    if effect.is_narrow:
+        return f"The interval is within a factor of {SMALLEST_RATIO_THAT_MATTERS}."
     if effect.seems_small:
         question = f"settle whether it reaches a factor of {SMALLEST_RATIO_THAT_MATTERS}"
         return would_settle(effect.seeds_needed, question)
@@ -94,10 +101,12 @@ def outlook(effect: Effect) -> str:
 
 
 def by_task(values: Mapping[str, str]) -> str:
-    """Such as "500 on copy and 900 on recall", or "500" if they agree."""
-    if len(distinct := set(values.values())) == 1:
-        return distinct.pop()
-    return listed(f"{value} on {task}" for task, value in values.items())
+    """Such as "500 on copy and sort, and 900 on recall", or "500" if they agree."""
+    tasks: dict[str, list[str]] = {}
+    for task, value in values.items():
+        tasks.setdefault(value, []).append(task)
+    *others, last = (f"{value} on {listed(names)}" for value, names in tasks.items())
+    return f"{', '.join(others)}, and {last}" if others else next(iter(tasks))
 
 
 def pass_mark(goal: Goal) -> str:

@@ -1,7 +1,9 @@
 """CSV files, read as people and spreadsheets save them and written so that text stays text."""
 
 import csv
+import gzip
 import re
+import zlib
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -54,7 +56,7 @@ def read_csv(path: Path, columns: Sequence[str]) -> pd.DataFrame:
     """Read `columns`, indexed by row number. Empty numbers are NaN, and so is `nan` itself:
     the extra column `blank` tells them apart for `value`."""
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
+        with _open(path) as file:
             separator, header_row, header = _find_header(file, columns)
             file.seek(0)
             rows = _rows(file, separator, header_row, header, columns)
@@ -64,10 +66,18 @@ def read_csv(path: Path, columns: Sequence[str]) -> pd.DataFrame:
         return _typed(pd.concat(chunks), separator)
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
+    except (gzip.BadGzipFile, zlib.error, EOFError):
+        raise InputError(f"{path} is not a whole gzip file. Compress or copy it again.") from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def _open(path: Path) -> TextIO:
+    if path.suffix == ".gz":
+        return gzip.open(path, "rt", encoding="utf-8-sig", newline="")
+    return path.open(encoding="utf-8-sig", newline="")
 
 
 def _column_name(cell: str) -> str:

@@ -51,9 +51,15 @@ def read_folder(folder: Path) -> Results:
     return Results(
         plan,
         with_types(runs, RUN_COLUMNS),
-        read_curves(folder / "curves.csv"),
+        read_curves(curves_file(folder)),
         with_types(measurements, MEASUREMENT_COLUMNS),
     )
+
+
+def curves_file(folder: Path) -> Path:
+    """The curves are most of a folder's size, so whoever publishes it may gzip them."""
+    plain, packed = folder / "curves.csv", folder / "curves.csv.gz"
+    return packed if packed.exists() and not plain.exists() else plain
 
 
 def read_curves(path: Path) -> pd.DataFrame:

@@ -46,6 +46,7 @@ def merge_plans(plans: Mapping[str, Plan]) -> Plan:
             "seeds": sorted({seed for plan in every for seed in plan.seeds}),
             "excluded": [(v, task) for v in variants for task in tasks if (v, task) not in planned],
             "ladder": Ladder(label=ladders[0].label, rungs=rungs) if ladders else None,
+            "notes": {heading: text for plan in every for heading, text in plan.notes.items()},
             "probes": united("probe", (plan.probes for plan in every)),
             "parts": united("parts of", (plan.parts for plan in every)),
             "looser_thresholds": united(

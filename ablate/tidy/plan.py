@@ -57,6 +57,7 @@ class Plan(_Record):
     study: str  # the report's folder and the MLflow experiment, such as "quick"
     name: str  # such as "DNC"
     description: str = ""
+    notes: dict[str, str] = {}  # the authors' own paragraphs, by heading
     design: Design
     factors: dict[str, list[str]]  # factor -> levels, the base's first; SWITCH_LEVELS for a switch
     variants: list[Variant]

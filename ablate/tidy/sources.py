@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ablate.errors import InputError
 from ablate.tidy.curves import results_from_curves, with_known_names
-from ablate.tidy.folder import read_curves, read_folder
+from ablate.tidy.folder import curves_file, read_curves, read_folder
 from ablate.tidy.merge import merge_plans, merge_results
 from ablate.tidy.outcome import Judgement
 from ablate.tidy.plan import Plan
@@ -47,7 +47,7 @@ def _from_file(path: Path, plan: Plan) -> Results:
 
 
 def _from_folder(folder: Path, stored: Results, plan: Plan) -> Results:
-    with _naming(folder / "curves.csv"):
+    with _naming(curves_file(folder)):
         judged = results_from_curves(stored.curves, plan)
     with _naming(folder / "runs.csv"):
         details = with_known_names(stored.runs, plan)

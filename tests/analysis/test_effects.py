@@ -26,10 +26,18 @@ def test_planted_ratios_come_back_and_seed_luck_cancels():
     typical = planted(plan, {"M": 0.5, "SD": 0.25, "LSTM": 3}, base=200)
     ratios = effects_of(plan, lambda variant, seed: typical[variant] * (1 + seed))["ratio"]
     expected = {
-        **{"M": 0.5, "S": 0.5, "D": 0.5},  # S and D each help in half of the settings
-        **{"M x S": 1, "M x D": 1, "S x D": 0.25, "M x S x D": 1},
-        **{"Net-MSD vs Net": 0.125, "Net-S vs Net": 1, "LSTM vs Net": 3},
-        **{"S with M off, D off": 1, "S with M on, D on": 0.25},
+        "M": 0.5,
+        "S": 0.5,
+        "D": 0.5,  # S and D each help in half of the settings
+        "M x S": 1,
+        "M x D": 1,
+        "S x D": 0.25,
+        "M x S x D": 1,
+        "Net-MSD vs Net": 0.125,
+        "Net-S vs Net": 1,
+        "LSTM vs Net": 3,
+        "S with M off, D off": 1,
+        "S with M on, D on": 0.25,
     }
     assert ratios[list(expected)].to_dict() == pytest.approx(expected)
 

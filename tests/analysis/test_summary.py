@@ -11,9 +11,15 @@ def test_a_summary_counts_every_run_and_scores_no_missing_one():
     steps = [500, 1000, 1500, 9000, "diverged", "missing"]
     (row,) = summarise(plan, runs_from(plan, lambda v, seed: steps[seed])).to_dict("records")
     expected = {
-        **{"finished": 5, "missing": 1, "diverged": 1, "solved": 3},
-        **{"solved_low": 0.1466, "solved_high": 0.9473},
-        **{"median_steps": 1500, "mean_capped_steps": 2200, "final_mean": (0.4 + 1.0) / 5},
+        "finished": 5,
+        "missing": 1,
+        "diverged": 1,
+        "solved": 3,
+        "solved_low": 0.1466,
+        "solved_high": 0.9473,
+        "median_steps": 1500,
+        "mean_capped_steps": 2200,
+        "final_mean": (0.4 + 1.0) / 5,
     }
     assert {name: row[name] for name in expected} == pytest.approx(expected, abs=1e-4)
 
