@@ -13,7 +13,7 @@ from ablate.errors import InputError
 # These take a list, so `a,b` and `range(5)` mean one, as they would under `-m`.
 LISTS = ("only.tasks", "only.variants", "only.seeds", "source", "run")
 # These are text even where they look like a number or a call: `results_dir=2027`, `run=1e5`.
-TEXTS = ("results_dir", "study", "source", "out", "run")
+TEXTS = ("results_dir", "study", "source", "out", "run", "only.tasks", "only.variants")
 
 
 def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
@@ -49,8 +49,9 @@ def with_quotes(argument: str) -> str:
         return argument
     if key not in TEXTS and value.isascii():
         return argument
-    if value.startswith("[") and value.endswith("]"):
-        items = filter(None, (item.strip() for item in value[1:-1].split(",")))
+    if key.startswith("only.") or (value.startswith("[") and value.endswith("]")):
+        listed = value.removeprefix("[").removesuffix("]")
+        items = filter(None, (item.strip() for item in listed.split(",")))
         return f"{key}=[{','.join(map(_quoted, items))}]"
     return f"{key}={_quoted(value)}"
 

@@ -20,6 +20,7 @@ from ablate.tidy.plan import Ladder, Parts, ProbeDisplay
 
 MAX_CELLS = 100_000
 MAX_FILE_BYTES = 2**20
+MAX_FILE_VALUES = 200_000  # counting what YAML's aliases stand for
 RESERVED_NAMES = (
     "adhoc",
     "locks",
@@ -139,6 +140,8 @@ def _read(path: Path) -> dict[str, Any]:
     try:
         # From bytes, the YAML reader honours a byte-order mark. OmegaConf's refuses repeated keys.
         with path.open("rb") as file, omegaconf_errors():
+            _refuse_endless(yaml.compose(file, yaml.SafeLoader))
+            file.seek(0)
             content = OmegaConf.load(file)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
@@ -156,3 +159,18 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"format {version} is from a newer ablate. Upgrade ablate.")
     # A heading with nothing under it is the same as no heading, but an empty grid is an error.
     return {key: value for key, value in plain.items() if value is not None or key == "seeds"}
+
+
+def _refuse_endless(root: yaml.Node | None) -> None:
+    pending = [root]
+    for _ in range(MAX_FILE_VALUES):
+        node = pending.pop()
+        if isinstance(node, yaml.MappingNode):
+            pending += (value for _, value in node.value)
+        elif isinstance(node, yaml.SequenceNode):
+            pending += node.value
+        if not pending:
+            return
+        if len(pending) > MAX_FILE_VALUES:
+            break
+    raise InputError(f"its aliases expand past the limit of {MAX_FILE_VALUES:,} values. Use fewer.")

@@ -1,0 +1,66 @@
+import pytest
+
+from ablate.config.options import SWEEP_OPTIONS, read_request
+from ablate.errors import InputError
+
+
+def read(*arguments):
+    return read_request(arguments, SWEEP_OPTIONS)
+
+
+def test_a_command_line_is_sorted_into_options_study_and_settings():
+    request = read("study=paper", "study.seeds=3", "workers=2", "+optimizer.lr=1e-3", "model=lstm")
+    assert (request.options.study, request.options.workers) == ("paper", 2)
+    assert request.study_overrides == {"seeds": 3}
+    assert request.run_overrides == {"optimizer.lr": 0.001, "model": "lstm"}
+
+
+@pytest.mark.parametrize("value", ["[0,1,2]", "0,1,2", "range(3)", "[0, 1, 2]"])
+def test_a_list_may_be_typed_in_any_of_hydras_ways(value):
+    assert read(f"only.seeds={value}").options.only.seeds == [0, 1, 2]
+
+
+@pytest.mark.parametrize("name", ["2027", "1e5", "true", "résultats d'été", "a (copy)", "x=y,z"])
+def test_a_folder_name_stays_text(name):
+    assert read(f"results_dir={name}").options.results.name == name
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        ("[DNC-M,DNC]", ["DNC-M", "DNC"]),
+        ("['Net without norm']", ["Net without norm"]),
+        ("[Net without norm,Net]", ["Net without norm", "Net"]),
+        ("[DNC-M cells=32]", ["DNC-M cells=32"]),
+        ("Net +norm", ["Net +norm"]),
+        ("DNC cells=16,DNC cells=32", ["DNC cells=16", "DNC cells=32"]),
+    ],
+)
+def test_variants_can_be_named_as_the_report_shows_them(names, expected):
+    assert read(f"only.variants={names}").options.only.variants == expected
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [
+        ("wrokers=2", "Did you mean workers"),
+        ("+wrokers=2", "Did you mean workers"),
+        ("only.task=[copy]", "Did you mean tasks"),
+        ("workers=0", "workers cannot be 0"),
+        ("workers=true", "workers cannot be True"),
+        ("stale=maybe", "'ask', 'rerun' or 'keep'"),
+        ("paper", "key=value"),
+        ("model=dnc,lstm", "only `ablate train -m`"),
+        ("launcher.gpus=1", "Add launcher=slurm"),
+        ("launcher=slrum", "Did you mean slurm"),
+    ],
+)
+def test_bad_options_are_named(argument, message):
+    with pytest.raises(InputError, match=message):
+        read(argument)
+
+
+@pytest.mark.parametrize("text", ["'a b'", "'a\n#SBATCH --x'", "'$(id)'", "'a;b'", "'a\n'"])
+def test_text_for_a_job_script_is_one_plain_word(text):
+    with pytest.raises(InputError, match=r"launcher\.partition cannot be"):
+        read("launcher=slurm", f"launcher.partition={text}")
