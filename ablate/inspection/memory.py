@@ -7,18 +7,20 @@ from collections.abc import Iterator, Mapping
 
 import torch
 from torch import Tensor
-from torch.linalg import vector_norm
 
 from ablate.inspection.behaviour import MAX_ROWS, values_panel
+from ablate.inspection.contents import freeing_moments, fullness, read_sources, share_kept
 from ablate.inspection.pictures import (
     BLUE,
     GREEN,
     INK,
+    ORANGE,
     PALE_ORANGE,
     PURPLE,
     Heatmap,
     Panel,
     heatmap,
+    paint,
     shade,
     tint,
 )
@@ -30,10 +32,8 @@ from ablate.probes.tracing import Traced
 _DNC_NAMES = {
     *("write_weights", "read_weights", "read_content", "forward_weights", "backward_weights"),
     *("usage", "memory", "read_keys", "read_modes", "write_gate", "allocation_gate", "free_gates"),
-    "write_vector",
+    *("write_vector", "retention"),
 }
-_TINY = 1e-20
-_DECADES = 2  # of a cell's norm that the shading spans
 
 
 def is_dnc(traced: Traced) -> bool:
@@ -62,25 +62,6 @@ def access_panels(traced: Traced) -> Iterator[Panel]:
         )
 
 
-def read_sources(trace: Mapping[str, Tensor]) -> Tensor:
-    """Return [time, time]: the share of what the heads read that each step's write supplied.
-
-    A write counts by its norm, and fades as the content of its cell is erased or de-allocated.
-    """
-    memory = trace["memory"]  # [time, cells, word]
-    added = trace["write_weights"][..., None] * trace["write_vector"][:, None]
-    before = vector_norm(memory.roll(1, 0), dim=-1).clamp(min=_TINY)
-    kept = (vector_norm(memory - added, dim=-1) / before).clamp(max=1)  # [time, cells]
-    held = torch.zeros_like(kept)  # [step of the write, cells]
-    sources = []
-    for step, weights in enumerate(trace["read_weights"].sum(1)):
-        held *= kept[step]
-        held[step] = vector_norm(added[step], dim=-1)
-        sources.append(held @ weights)
-    stacked = torch.stack(sources)
-    return stacked / stacked.sum(1, keepdim=True).clamp(min=_TINY)
-
-
 def freeing_panels(traced: Traced) -> Iterator[Panel]:
     trace, cells = _one_example(traced), _cell_order(traced)
     freed = freed_cells(traced.trace)[0][:, cells]
@@ -92,26 +73,36 @@ def freeing_panels(traced: Traced) -> Iterator[Panel]:
         "Whether to write; whether to an unused cell; whether to free the cell just read.",
         [heatmap(shade(gates, INK), "write", "allocate", *free_labels)],
     )
+    freeings = freeing_moments(trace)[:, cells]
+
+    def marked(values: Tensor) -> list[Heatmap]:
+        pixels = tint(shade(values[:, cells], INK), freed, PALE_ORANGE)
+        return [heatmap(paint(pixels, freeings, ORANGE), "cell")]
+
     yield Panel(
         "Usage",
-        "A bar starts when a cell is written and ends when it is freed. Orange marks freed cells.",
-        [heatmap(tint(shade(trace["usage"][:, cells], INK), freed, PALE_ORANGE), "cell")],
-        note="" if freed.any() else "No cell is freed in this example.",
+        "A bar starts when a cell is written. An orange mark is the step at which it is freed, "
+        "and pale orange lasts while it then stays empty.",
+        marked(trace["usage"]),
+        note=f"Cells freed in this example: {freeings.sum()}.",
     )
 
-    norms = vector_norm(trace["memory"][:, cells], dim=-1).clamp(min=_TINY)
-    size = 1 + (norms / norms.max()).log10() / _DECADES
     sizes, lookups = sizes_beside_epsilon([traced]), lookups_on_freed([traced])
-    shrunk = 10 ** (sizes["freed cells"] - sizes["cells in use"])
+    notes = []
+    if freeings.any():
+        kept = share_kept(trace)[:, cells][freeings].median()
+        notes.append(f"As it is freed, a cell typically keeps {kept:.1%} of its content.")
+    if freed.any():
+        notes.append(
+            f"While empty, it is {10 ** sizes['freed cells']:.1e} times the size below which a "
+            "lookup would overlook it."
+        )
     yield Panel(
         "Content left",
-        f"How much each cell holds, on a log scale: blank is 1/{10**_DECADES} of the fullest, or "
-        "less. With D, a bar fades where its cell is freed. Without D, it stays until overwritten.",
-        [heatmap(tint(shade(size, INK), freed, PALE_ORANGE), "cell")],
-        note=f"A freed cell is typically {shrunk:.2g} times the size of one in use, and "
-        f"{10 ** sizes['freed cells']:.1e} times the size at which a lookup would overlook it."
-        if freed.any()
-        else "",
+        "How much each cell holds, beside a typical one in use. With D, a bar ends at its orange mark. Without D, it runs on "
+        "until the cell is overwritten.",
+        marked(fullness(trace)),
+        note=" ".join(notes),
     )
     matches = tint(shade(trace["read_content"][..., cells], BLUE), freed[:, None], PALE_ORANGE)
     yield Panel(

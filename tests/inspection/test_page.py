@@ -11,7 +11,6 @@ from torch import nn
 
 from ablate import DNC, LSTM, Batch, InputError
 from ablate.inspection import write_page
-from ablate.inspection.memory import read_sources
 from ablate.tasks.babi import Babi
 from ablate.tasks.copy import Copy
 from ablate.tasks.key_value_two_way import KeyValueTwoWay
@@ -169,16 +168,3 @@ def test_a_task_without_a_time_axis_still_gets_a_page(render, inputs, targets, r
     assert titles(page) == ["Input", "Target", "Output"]
     assert images(page, "Input")[0].shape == (24 // rows, rows, 3)
     assert "score 0.75" in page
-
-
-def test_reads_are_traced_back_to_the_writes_that_still_fill_their_cells():
-    first, second, neither = [1.0, 0.0], [0.0, 1.0], [0.0, 0.0]
-    # One number per cell. Step 2 adds 3 to a cell that holds 1, and step 3 wipes the other cell.
-    trace = {
-        "write_weights": torch.tensor([first, second, first, neither]),
-        "write_vector": torch.tensor([[1.0], [2.0], [3.0], [9.0]]),
-        "memory": torch.tensor([[1.0, 0.0], [1.0, 2.0], [4.0, 2.0], [4.0, 0.0]])[..., None],
-        "read_weights": torch.tensor([second, second, first, [0.5, 0.5]])[:, None],
-    }
-    expected = [[0, 0, 0, 0], [0, 1, 0, 0], [0.25, 0, 0.75, 0], [0.25, 0, 0.75, 0]]
-    assert read_sources(trace).numpy() == pytest.approx(np.array(expected))
