@@ -56,6 +56,15 @@ def _from_folder(folder: Path, stored: Results, plan: Plan) -> Results:
 
     verdicts = list(Judgement._fields)
     runs = judged.runs[CELL + verdicts].merge(details, "left", CELL, suffixes=("", "_stored"))
+    same_goal = [task for task, goal in plan.tasks.items() if stored.plan.tasks.get(task) == goal]
+    was_finished = runs["outcome_stored"].notna() & (runs["outcome_stored"] != "missing")
+    lost = runs[was_finished & (runs["outcome"] == "missing") & runs["task"].isin(same_goal)]
+    if len(lost):
+        variant, task, seed = lost[CELL].iloc[0]
+        raise InputError(
+            f"{curves_file(folder)} lacks the end of {variant} on {task}, seed {seed}, which "
+            "runs.csv calls finished. Restore the file, or name it alone as the source."
+        )
     # An unfinished run has a record of its progress, and perhaps no curve to show for it.
     unfinished = (runs["outcome"] == "missing") & (runs["outcome_stored"] == "missing")
     for name in ("steps", "final"):

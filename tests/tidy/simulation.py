@@ -13,6 +13,14 @@ from ablate.tidy.results import CELL, CURVE_COLUMNS
 
 TO_SOLVE = Goal(metric="error", direction="min", threshold=0.01, budget=4000, eval_every=100)
 BY_FINAL = Goal(metric="error", direction="min", threshold=None, budget=400, eval_every=100)
+AWKWARD_NAMES = [
+    "a_b & <c> 100%",
+    "=1+1",
+    "<script>x</script>",
+    "*a* | [b](c) `d`",
+    r"\input{x} $y^2$ #~",
+    "[bold]:smile: -- 5, é",
+]
 
 
 def factorial_plan(switches="MSD", seeds=10, goal=TO_SOLVE, baselines=(), **fields):
