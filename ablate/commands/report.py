@@ -130,6 +130,8 @@ def _write(results: "Results", folder: Path, inputs: list[Path]) -> str:
     """Return the summary that was printed, as plain text."""
     from ablate.report import print_summary, write_report
 
+    if folder.is_file():
+        raise InputError(f"{folder} is a file, and a report is a folder. Name one with out=.")
     for path in (each.resolve() for each in inputs if each.exists()):
         is_output = path.parent == folder and path.name in _DATA_FILES
         if is_output or path == folder or path.parent == folder / "tables":

@@ -106,3 +106,13 @@ def simulate(plan, ratios, spread=0.25):
         return 0.4 / (1 + 39 * (steps / solved_at) ** 8)
 
     return results_from(plan, values)
+
+
+def solving_at(plan, solved_step):
+    """Return results solved at solved_step(variant, task, seed), or missing where that is None."""
+
+    def values(variant, task, seed, steps):
+        at = solved_step(variant, task, seed)
+        return [] if at is None else np.where(steps < at, 0.4, 0.0)
+
+    return results_from(plan, values)

@@ -1,0 +1,38 @@
+import math
+
+import pytest
+
+from ablate.report.canvas import Scale, label, looks
+from ablate.report.document import file_name
+from tests.tidy.simulation import factorial_plan
+
+
+def test_ten_variants_differ_in_both_colour_and_marker():
+    found = looks(factorial_plan(baselines=["RNN", "LSTM"])).values()
+    assert len({look.colour for look in found}) == len({look.marker for look in found}) == 10
+
+
+def test_a_log_scale_gives_zero_and_infinity_lines_of_their_own():
+    values = [0, 1e-4, 1, math.inf]
+    scale = Scale(values, log=True)
+    zero, small, one, infinite = scale.place(values)
+    assert zero < small == pytest.approx(-4) and infinite > one == 0
+    assert (scale.ticks[zero], scale.ticks[infinite]) == ("0", "∞")
+
+
+def test_values_under_a_floor_lie_on_it():
+    scale = Scale([0, 1e-9, 0.5], log=True, floor=0.001)
+    assert scale.place([0, 1e-9, 0.1]).tolist() == [-3, -3, -1]
+    assert scale.ticks[-3] == "≤0.001"
+
+
+def test_a_long_label_keeps_both_ends():
+    short = label("start " + "x" * 80 + " end", inches=1.5)
+    assert short.startswith("start") and short.endswith("end") and len(short) <= 20
+
+
+def test_names_that_a_file_system_would_confuse_get_different_files():
+    names = ["copy", "Copy", "co/py", "co:py", "../copy", "コピー"]
+    files = {file_name("curves", name) for name in names}
+    assert len({file.lower() for file in files}) == len(names) and "curves_copy" in files
+    assert all(file.isascii() and not set(file) & set("/.:") for file in files)

@@ -1,0 +1,120 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from ablate.analysis.study import Analysis
+from ablate.report import effect_tables, provenance, result_tables
+from ablate.report.claims import published_tables
+from ablate.report.document import NO_VALUE, Column, Table
+from ablate.tidy.claims import Published
+from ablate.tidy.curves import results_from_curves
+from ablate.tidy.plan import Parts
+from ablate.tidy.results import CURVE_COLUMNS, MEASUREMENT_COLUMNS
+from tests.tidy.simulation import BY_FINAL, TO_SOLVE, factorial_plan, named_plan, solving_at
+
+STEPS = {"A": [500, 1000, 3000], "B": [200, math.inf, math.inf], "C": [700, None, None]}
+
+
+@pytest.fixture(scope="module")
+def analysis():
+    figures = Published(source="Them", task="copy", metric="loss", below=10, values={"A": "900"})
+    plan = named_plan(list(STEPS), 3, published=[figures])
+    return Analysis(solving_at(plan, lambda variant, task, seed: STEPS[variant][seed]))
+
+
+def labels(table):
+    return [column.label for column in table.columns]
+
+
+def test_results_count_unsolved_runs_and_set_missing_ones_apart(analysis):
+    (table,) = result_tables.headline_tables(analysis)
+    assert labels(table) == ["Variant", "Solved", "Median steps", "Final error", "Missing"]
+    assert table.rows == [
+        ["A", "3/3", "1,000", "0.0000", "0"],
+        ["B", "1/3", "> 4,000", "0.2667", "0"],
+        ["C", "1/1", "700", "0.0000", "2"],
+    ]
+
+
+def test_solve_rates_have_exact_intervals_and_capped_means(analysis):
+    (table,) = result_tables.solve_rate_tables(analysis)
+    assert table.rows[:2] == [
+        ["A", "3/3", "29% to 100%", "1,500"],
+        ["B", "1/3", "1% to 91%", "2,733"],
+    ]
+
+
+def test_effects_flag_the_budget_and_name_the_seeds_left_out(analysis):
+    (table,) = effect_tables.effect_tables(analysis)
+    rows = {row[0]: dict(zip(labels(table), row, strict=True)) for row in table.rows}
+    assert rows["B vs A"]["Ratio"] == f"{(0.4 * 4 * 4 / 3) ** (1 / 3):.2f}†"
+    single = [rows["C vs A"][label] for label in ("Ratio", "95% interval", "Seeds left out")]
+    assert single == ["1.40", NO_VALUE, "1, 2"]
+
+
+def test_published_figures_stand_beside_ours_with_their_source(analysis):
+    (table,) = published_tables(analysis)
+    assert table.rows == [["A", "900", "1,000", "3 of 3 got there"]]
+    assert "Source: Them." in table.note
+
+
+def test_effects_keep_their_order_when_the_first_task_has_few():
+    def steps(variant, task, seed):
+        return None if task == "begun" and "S" in variant else 500
+
+    plan = factorial_plan("MS", 1, tasks=dict.fromkeys(["begun", "whole"], TO_SOLVE))
+    (table,) = effect_tables.effect_tables(Analysis(solving_at(plan, steps)))
+    assert [row[0] for row in table.rows][:4] == ["M", "S", "M x S", "Net-M vs Net"]
+    assert table.breaks == (2, 3)
+
+
+def test_measurements_and_costs_are_taken_over_finished_runs(analysis):
+    values = {("A", 0): 1, ("A", 1): 2, ("A", 2): 3, ("C", 0): 5, ("C", 1): 99}
+    rows = [(v, "copy", seed, 100, "p", "size", math.nan, x) for (v, seed), x in values.items()]
+    runs = analysis.results.runs.assign(parameters=12345, seconds_per_step=0.0082)
+    measured = pd.DataFrame(rows, columns=MEASUREMENT_COLUMNS)
+    analysis = Analysis(replace(analysis.results, runs=runs, measurements=measured))
+    table = result_tables.measurement_table(analysis, "p", "", analysis.measurements)
+    assert table.rows == [["A", "2.00 ± 1.00"], ["C", "5.00 (1)"]]
+    assert next(provenance.cost_tables(analysis)).rows[0] == ["A", "12,345", "8.20"]
+
+
+def test_babi_has_the_layout_of_the_papers_table():
+    """Task n ends at n% with seed 0 and at n + 2% with seed 1."""
+    display = Parts(label="Task", names={1: "one fact"}, unit="%", decimals=1, pass_mark=5)
+    plan = named_plan(
+        ["DNC"],
+        2,
+        tasks={"babi": BY_FINAL},
+        parts={"babi": display},
+        published=[{"builtin": "babi_table1"}],
+    )
+    errors = {f"error/{task}": task for task in range(20, 0, -1)} | {"error": 10.5}
+    rows = [("DNC", "babi", s, 400, name, e + 2 * s) for s in (0, 1) for name, e in errors.items()]
+    analysis = Analysis(results_from_curves(pd.DataFrame(rows, columns=CURVE_COLUMNS), plan))
+
+    table = result_tables.headline_tables(analysis)[-1]
+    assert labels(table) == ["Task", "DNC"]
+    assert table.rows[:2] == [["1: one fact", "2.0 ± 1.4"], ["2", "3.0 ± 1.4"]]
+    assert table.rows[19:] == [
+        ["20", "21.0 ± 1.4"],
+        ["Mean", "11.5 ± 1.4"],
+        ["Failed (> 5%)", "16.0 ± 1.4"],
+        ["Seeds", "2"],
+    ]
+    (beside,) = result_tables.published_parts_tables(analysis)
+    assert beside.rows[1][:3] == ["2", "29.0 ± 19.4", "3.0 ± 1.4"]
+
+
+def test_a_wide_table_splits_between_groups_and_loses_no_cell():
+    columns = [Column("Name"), *(Column(label, group) for group in "abcde" for label in "xy")]
+    row = ["first", *(f"{number:08}" for number in np.arange(10))]
+    pieces = Table("t", "", "", columns, [row], pd.DataFrame()).split(70)
+    assert [piece.groups[1:] for piece in pieces] == [
+        [("a", 2), ("b", 2), ("c", 2)],
+        [("d", 2), ("e", 2)],
+    ]
+    assert [piece.rows for piece in pieces] == [[row[:7]], [["first", *row[7:]]]]

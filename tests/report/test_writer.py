@@ -1,0 +1,62 @@
+import re
+
+import pytest
+
+from ablate.report import write_report
+from ablate.tidy.claims import Claim
+from ablate.tidy.sources import read_sources
+from tests.tidy.simulation import BY_FINAL, factorial_plan, results_from, simulate
+
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
+
+def contents(folder):
+    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+@pytest.mark.parametrize(("seeds", "standing"), [(3, "descriptive only"), (5, "provisional")])
+def test_few_seeds_get_no_marks_and_are_told_what_more_would_settle(tmp_path, seeds, standing):
+    claim = Claim(text="M helps.", task="copy", switch="M", expect="faster")
+    write_report(simulate(factorial_plan("MS", seeds, claims=[claim]), {"M": 0.2}, 0.05), tmp_path)
+    text = (tmp_path / "report.md").read_text("utf-8")
+    assert f"With {seeds} seeds, these results are {standing}." in text
+    assert "About 7 seeds would settle an effect of this size." in text  # 2 * 2 / 2^7 < 0.05
+    assert "| inconclusive |" in text
+    assert not re.search(r"\\\*|- \*\*|\bp [=<]|Holm|filled dot|\*p\*", text)
+    assert "<strong>" not in (tmp_path / "report.html").read_text("utf-8")
+    assert not any("textbf" in path.read_text("utf-8") for path in tmp_path.glob("tables/*.tex"))
+
+
+def test_a_report_is_rebuilt_from_its_own_data_byte_for_byte(tmp_path):
+    write_report(simulate(factorial_plan("M", 7), {"M": 0.5}), tmp_path / "first")
+    write_report(read_sources([tmp_path / "first"], None), tmp_path / "second")
+    assert "speeds up" in (tmp_path / "first" / "report.md").read_text("utf-8")
+    assert contents(tmp_path / "second") == contents(tmp_path / "first")
+
+
+def test_a_new_report_removes_its_own_old_files_and_no_others(tmp_path):
+    write_report(simulate(factorial_plan("", 1), {}), tmp_path)
+    (tmp_path / "figures" / "mine.png").touch()
+    write_report(results_from(factorial_plan("", 1, BY_FINAL), lambda *_: [1] * 4), tmp_path)
+    figures = {path.stem for path in tmp_path.glob("figures/*.png")}
+    assert figures == {"curves", "curves_copy", "final", "mine"}
+
+
+def test_a_failure_while_writing_leaves_the_old_report_whole(tmp_path, monkeypatch):
+    write_report(simulate(factorial_plan("", 1), {}), tmp_path)
+    before = contents(tmp_path)
+
+    def fail(table):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr("ablate.report.latex.table", fail)
+    with pytest.raises(OSError, match="No space"):
+        write_report(simulate(factorial_plan("", 2), {}), tmp_path)
+    assert contents(tmp_path) == before
+
+
+def test_a_study_with_no_finished_run_shows_its_curves_so_far(tmp_path):
+    write_report(results_from(factorial_plan("M", 2), lambda *_: [0.4, 0.3]), tmp_path)
+    text = (tmp_path / "report.md").read_text("utf-8")
+    assert "0 of 4 runs finished" in text and "Grey dashes are unfinished runs" in text
+    assert [path.name for path in tmp_path.glob("figures/*.png")] == ["curves_copy.png"]
