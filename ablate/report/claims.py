@@ -145,11 +145,13 @@ def published_tables(analysis: Analysis) -> Iterator[Table]:
             (variant, theirs, *_our_figure(runs.get(variant, []), entry, goal))
             for variant, theirs in entry.values.items()
         ]
+        is_final = not (entry.step or _is_crossing(entry))
+        ours = f"Ours at step {goal.budget:,}" if is_final else "Ours"
         yield Table(
             f"published_{place}",
             f"{entry.task}: {_quantity(entry, goal)}",
             sentences(f"Source: {entry.source}.", entry.protocol, _our_protocol(entry, goal)),
-            [Column("Variant"), Column("Published"), Column("Ours"), Column("Our runs")],
+            [Column("Variant"), Column("Published"), Column(ours), Column("Our runs")],
             [list(record[:4]) for record in records],
             pd.DataFrame(
                 records, columns=["variant", "published", "ours", "runs", "our_value", "our_sd"]
@@ -172,9 +174,7 @@ def _quantity(entry: Published, goal: Goal) -> str:
 def _our_protocol(entry: Published, goal: Goal) -> str:
     if _is_crossing(entry):
         return f"Our budget is {goal.budget:,} steps."
-    return (
-        f"Ours is the mean ± standard deviation over seeds, with a budget of {goal.budget:,} steps."
-    )
+    return "Ours is the mean over seeds, ± the standard deviation where there are several."
 
 
 def _our_figure(runs: list[Run], entry: Published, goal: Goal) -> tuple[str, str, float, float]:

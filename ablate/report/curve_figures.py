@@ -57,7 +57,9 @@ def _frame(axes: Axes, goal: Goal, scale: Scale, ticks: int = 4) -> None:
 
 def _task_panels(analysis: Analysis, tasks: list[str]) -> Panels:
     columns = 2 if len(tasks) == 4 else 3
-    return Panels([[task] for task in tasks], columns, 2.4, gap=0.7, legend=looks(analysis.plan))
+    drawn = {s.variant for s in analysis.summaries if s.task in tasks and s.finished}
+    legend = {variant: look for variant, look in looks(analysis.plan).items() if variant in drawn}
+    return Panels([[task] for task in tasks], columns, 2.4, gap=0.7, legend=legend)
 
 
 def _medians(analysis: Analysis, scales: dict[str, Scale]) -> Picture:
@@ -99,7 +101,12 @@ def _medians(analysis: Analysis, scales: dict[str, Scale]) -> Picture:
 
 
 def _every_seed(analysis: Analysis, task: str, scale: Scale) -> Picture:
-    goal, runs, look = analysis.plan.tasks[task], analysis.runs[task], looks(analysis.plan)
+    goal, look = analysis.plan.tasks[task], looks(analysis.plan)
+    runs = {
+        variant: seeds
+        for variant, seeds in analysis.runs[task].items()
+        if any(run.traces for run in seeds)
+    }
     columns = math.ceil(len(runs) / math.ceil(len(runs) / 5))
     panels = Panels(
         [[variant] for variant in runs], columns, 1.25, gap=0.25, below=0.22, heading=task

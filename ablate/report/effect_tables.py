@@ -52,7 +52,6 @@ def reading_guide(effects: list[Effect]) -> str:
 def effect_tables(analysis: Analysis) -> Iterator[Table]:
     if not (effects := headline_effects(analysis)):
         return
-    incomplete = any(effect.seeds_left_out for effect in effects)
 
     def cells(effect: Effect) -> dict[str, str]:
         return _size_and_interval(effect) | {
@@ -61,15 +60,22 @@ def effect_tables(analysis: Analysis) -> Iterator[Table]:
             "Seeds left out": phrases.seed_list(effect.seeds_left_out) or NO_VALUE,
         }
 
+    columns, rows = crosstab("Effect", effects, _place, cells, effect_order(analysis))
+    shown = {column.label for column in columns}
     floor = f" (at least a factor of {SMALLEST_RATIO_THAT_MATTERS})"
     note = sentences(
         _marks(effects),
-        "Intervals are not adjusted for the number of comparisons.",
-        "Seeds needed would detect an effect of the estimated size"
-        f"{when(any(e.is_ratio for e in effects), floor)} four times in five.",
-        when(incomplete, "A seed is left out if it lacks a score for any variant compared."),
+        when("95% interval" in shown, "Intervals are not adjusted for the number of comparisons."),
+        when(
+            "Seeds needed" in shown,
+            "Seeds needed would detect an effect of the estimated size"
+            f"{when(any(e.is_ratio for e in effects), floor)} four times in five.",
+        ),
+        when(
+            "Seeds left out" in shown,
+            "A seed is left out if it lacks a score for any variant compared.",
+        ),
     )
-    columns, rows = crosstab("Effect", effects, _place, cells, effect_order(analysis))
     breaks = _family_breaks(effects, rows)
     yield Table("effects", "Effects", note, columns, rows, effects_frame(effects), breaks)
 

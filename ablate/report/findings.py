@@ -136,8 +136,8 @@ def _progress(analysis: Analysis, task: str) -> Iterator[Statement]:
     lags_behind = seeds < min(SEEDS_TO_TEST, _most_seeds(analysis.summaries))
     yield Statement(
         sentences(
-            f"Incomplete: {finished:,} of {count(finished + missing, 'run')} finished"
-            + (f", and none of {listed(waiting)}." if waiting else "."),
+            f"Incomplete: {finished:,} of {count(finished + missing, 'run')} finished.",
+            f"There is none for {listed(waiting)}." if waiting else "",
             when(lags_behind, f"With {count(seeds, 'seed')} at most, this is {_standing(seeds)}."),
         )
     )

@@ -50,6 +50,7 @@ def forest_pictures(analysis: Analysis) -> Iterator[Picture]:
         )
     note = sentences(
         "Estimates with 95% intervals.",
+        when(any(effect.seeds == 1 for effect in effects), "One seed gives no interval."),
         when(
             is_tested,
             "A filled dot is settled by the exact test after Holm's correction.",

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from ablate.analysis.convergence import finished
 from ablate.analysis.measurements import describe_measurements
 from ablate.analysis.parts import Breakdown, break_down, part_names
 from ablate.analysis.stats import Estimate, Median
@@ -49,18 +50,19 @@ def _overview_table(analysis: Analysis) -> Table:
         return filled
 
     has_thresholds = any(goal.threshold is not None for goal in goals.values())
-    has_finals = any(goal.threshold is None for goal in goals.values())
+    has_spreads = any(s.solved is None and s.final_seeds > 1 for s in analysis.summaries)
     note = sentences(
         when(
             has_thresholds,
             "Solved is out of the finished runs. The median of steps to solve counts unsolved runs "
             "too, and is a lower bound (>) where they decide it.",
         ),
-        f"The final value is the mean{when(has_finals, ' ± standard deviation')} over seeds.",
+        f"The final value is the mean{when(has_spreads, ' ± standard deviation')} over seeds.",
         _diverged_rule({task: goal for task, goal in goals.items() if task in with_diverged}),
     )
     layout = crosstab("Variant", analysis.summaries, _place, cells, variant_order(analysis))
-    return Table("results", "Results", note, *layout, summaries_frame(analysis.summaries))
+    title = "Results by task" if analysis.plan.ladder else "Results"
+    return Table("results", title, note, *layout, summaries_frame(analysis.summaries))
 
 
 def _diverged_rule(goals: dict[str, Goal]) -> str:
@@ -148,7 +150,8 @@ def _parts_tables(analysis: Analysis) -> Iterator[Table]:
 
 
 def _our_parts(analysis: Analysis, task: str) -> dict[str, Breakdown]:
-    goal, runs = analysis.plan.tasks[task], analysis.runs[task]
+    goal = analysis.plan.tasks[task]
+    runs = {variant: each for variant, each in analysis.runs[task].items() if finished(each)}
     if not (names := part_names(runs, goal)):
         return {}
     pass_mark = analysis.plan.parts.get(task, Parts()).pass_mark
@@ -192,10 +195,8 @@ def published_parts_tables(analysis: Analysis) -> Iterator[Table]:
     for place, entry in enumerate(analysis.plan.published, start=1):
         if not entry.parts:
             continue
-        display, ours = (
-            analysis.plan.parts.get(entry.task, Parts()),
-            _our_parts(analysis, entry.task),
-        )
+        display = analysis.plan.parts.get(entry.task, Parts())
+        ours, budget = _our_parts(analysis, entry.task), analysis.plan.tasks[entry.task].budget
         records = []
         for variant, parts in entry.parts.items():
             own = ours[variant].parts if variant in ours else {}
@@ -211,7 +212,7 @@ def published_parts_tables(analysis: Analysis) -> Iterator[Table]:
         yield Table(
             f"published_{place}_parts",
             f"{entry.task}: published and ours, by {display.label.lower()}",
-            sentences(f"Source: {entry.source}.", entry.protocol),
+            sentences(f"Source: {entry.source}.", entry.protocol, f"Ours is at step {budget:,}."),
             *layout,
             pd.DataFrame(records, columns=["part", "variant", "published", "ours"]),
         )

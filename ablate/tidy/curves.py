@@ -81,7 +81,7 @@ def with_known_names(table: pd.DataFrame, plan: Plan) -> pd.DataFrame:
 
 
 def _respell(column: "pd.Series[str]", known: Collection[str]) -> "pd.Series[str]":
-    """Forgive spacing and letter case, wherever that leaves one known name to choose."""
+    """Forgive spacing, letter case and a full stop, wherever that leaves one known name to choose."""
     alike = defaultdict(list)
     for name in known:
         alike[_fold(name)].append(name)
@@ -99,7 +99,8 @@ def _respell(column: "pd.Series[str]", known: Collection[str]) -> "pd.Series[str
 
 
 def _fold(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+    words = unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split()
+    return " ".join(words).removesuffix(".")
 
 
 def _refuse_duplicates(curves: pd.DataFrame) -> None:

@@ -139,8 +139,8 @@ def test_a_partial_study_states_each_tasks_gaps_first(partial):
     text = told(partial)
     assert text["whole"].startswith("40 of 40 finished runs")
     assert text["begun"].startswith(
-        "Incomplete: 2 of 40 runs finished, and none of Net-S and Net-MS. With 1 seed at most, "
-        "this is descriptive only."
+        "Incomplete: 2 of 40 runs finished. There is none for Net-S and Net-MS. With 1 seed at "
+        "most, this is descriptive only."
     )
     assert "*" not in text["begun"]
     assert text["waiting"] == "No run has finished."

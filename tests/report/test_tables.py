@@ -86,7 +86,7 @@ def test_babi_has_the_layout_of_the_papers_table():
     """Task n ends at n% with seed 0 and at n + 2% with seed 1."""
     display = Parts(label="Task", names={1: "one fact"}, unit="%", decimals=1, pass_mark=5)
     plan = named_plan(
-        ["DNC"],
+        ["DNC", "Not yet run"],
         2,
         tasks={"babi": BY_FINAL},
         parts={"babi": display},

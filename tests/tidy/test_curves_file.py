@@ -45,6 +45,7 @@ FORMS = {
     "title and empty rows": "Our runs,,,,,\n,,,,,\n" + CLEAN + ",,,,,\n\n",
     "all quoted": each_line(lambda line: '"' + line.replace(",", '","') + '"'),
     "spaces": CLEAN.replace(",", " , "),
+    "a stray full stop": CLEAN.replace("error", "error.", 1),
     "capitals": CLEAN.upper(),
     "columns reversed": each_line(lambda line: ",".join(reversed(line.split(",")))),
     "rows reversed": HEADER + "".join(reversed(CLEAN.splitlines(keepends=True)[1:])),
