@@ -1,0 +1,93 @@
+"""A real one-node Slurm, in a network namespace of its own, with its files in a scratch folder."""
+
+import os
+import signal
+import subprocess
+from contextlib import contextmanager, suppress
+from shutil import which
+
+import pytest
+
+from tests.support.lab import wait_until
+
+PROGRAMS = ("munged", "slurmctld", "slurmd", "sbatch", "unshare", "nsenter", "ip")
+CONFIG = """\
+ClusterName=test
+SlurmctldHost={host}(127.0.0.1)
+AuthInfo=socket={folder}/munge.socket
+SlurmUser=root
+StateSaveLocation={folder}/state
+SlurmdSpoolDir={folder}/spool
+SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdPidFile={folder}/slurmd.pid
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SlurmdParameters=config_overrides
+ReturnToService=2
+NodeName={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=8000
+PartitionName=main Nodes=ALL Default=YES State=UP
+"""
+# Slurm cannot resolve 127.0.0.1 unless the machine has a second address.
+START = """\
+ip link set lo up
+ip address add 127.0.0.2/8 dev lo
+munged --foreground --force --socket=munge.socket --key-file=munge.key \\
+    --pid-file=munge.pid --seed-file=munge.seed &
+until [ -S munge.socket ]; do sleep 0.1; done
+slurmctld -D &
+slurmd -D &
+wait
+"""
+
+
+class Cluster:
+    def __init__(self, pid, config):
+        self.prefix = ["nsenter", f"--net=/proc/{pid}/ns/net", "env", f"SLURM_CONF={config}"]
+
+    def run(self, *command, check=True):
+        answer = subprocess.run([*self.prefix, *command], capture_output=True, text=True)
+        assert not (check and answer.returncode), answer.stderr
+        return answer.stdout.strip()
+
+    def jobs(self, states="PENDING,RUNNING,COMPLETING"):
+        return self.run("squeue", "--noheader", "--array", "-o%i", f"--states={states}").split()
+
+    def release(self, job):
+        """Spare the two minutes for which Slurm holds a requeued job."""
+        wait_until(lambda: job in self.jobs("PENDING"))
+        self.run("scontrol", "update", f"JobId={job}", "StartTime=now")
+
+
+@contextmanager
+def cluster_in(folder):
+    if missing := [program for program in PROGRAMS if not which(program)]:
+        pytest.skip(f"Slurm is not installed: there is no {missing[0]}.")
+    if subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode:
+        pytest.skip("Starting Slurm's daemons in a network namespace needs root.")
+    config = folder / "slurm.conf"
+    config.write_text(CONFIG.format(folder=folder, host=os.uname().nodename.partition(".")[0]))
+    (folder / "munge.key").write_bytes(os.urandom(128))
+    (folder / "munge.key").chmod(0o600)
+    with (folder / "daemons.log").open("w") as log:
+        daemons = subprocess.Popen(
+            ["unshare", "--net", "sh", "-ec", START],
+            cwd=folder,
+            env=os.environ | {"SLURM_CONF": str(config)},
+            stdout=log,
+            stderr=log,
+            process_group=0,
+        )
+    daemons.output = (folder / "daemons.log").read_text
+    cluster = Cluster(daemons.pid, config)
+    try:
+        wait_until((folder / "munge.socket").exists, daemons)  # by now, in its own namespace
+        wait_until(lambda: cluster.run("sinfo", "-h", "-o%t", check=False) == "idle", daemons, 90)
+        yield cluster
+        cluster.run("scancel", "--signal=KILL", "--user=root")
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(daemons.pid, signal.SIGKILL)
+        daemons.wait()

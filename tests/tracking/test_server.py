@@ -1,0 +1,103 @@
+"""A real `mlflow server`, and `ablate ui`, on loopback."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.error import URLError
+from urllib.request import ProxyHandler, build_opener
+
+import psutil
+import pytest
+
+from ablate.tracking.location import NO_TELEMETRY
+from tests.support.lab import Lab, finish, wait_until
+from tests.support.tracking import MlflowClient, assert_mirrors, runs_in
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def fetch(port, path):
+    with suppress(URLError, ConnectionError):
+        return build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/{path}").read()
+
+
+@contextmanager
+def server(folder, port):
+    folder.mkdir(exist_ok=True)
+    command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", "sqlite:///db"]
+    command += ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    # MLflow calls Docker's socket at start-up if it finds `docker` on the PATH.
+    path = os.pathsep.join(p for p in os.get_exec_path() if not Path(p, "docker").exists())
+    settings = NO_TELEMETRY | {"PATH": path, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    process = subprocess.Popen(command, cwd=folder, env=os.environ | settings, process_group=0)
+    try:
+        wait_until(lambda: fetch(port, "health"))
+        yield MlflowClient(f"http://127.0.0.1:{port}")
+    finally:
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def test_training_outlasts_a_stopped_server_and_mlflow_catches_up(lab, port, tmp_path, monkeypatch):
+    uri = f"http://127.0.0.1:{port}"
+    lab.environment = {"MLFLOW_TRACKING_URI": uri}
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)  # where this test's client finds artifacts
+    lab.misbehave(pause=0.3)
+    with server(tmp_path / "server", port) as client:
+        sweep = lab.start_sweep("workers=1")
+        wait_until(
+            lambda: any(
+                run.info.status == "RUNNING" and run.data.metrics
+                for run in runs_in(client).values()
+            ),
+            sweep,
+        )
+    assert lab.steps_taken() < 160
+    lab.misbehave()
+    assert "Nothing is lost" in finish(sweep)
+    assert lab.steps_taken() == 160
+    assert not (lab.results / "mlflow.db").exists()
+
+    with server(tmp_path / "server", port) as client, Lab(tmp_path / "colleague") as colleague:
+        assert "Nothing to train" in lab.sweep()
+        assert_mirrors(client, lab.curves())
+        colleague.environment = lab.environment
+        colleague.run("report", "study=toy.yaml", "source=mlflow")
+    for table in ("runs.csv", "curves.csv", "effects.csv"):
+        ours, theirs = (each.results / "toy" / table for each in (lab, colleague))
+        assert ours.read_text() == theirs.read_text()
+
+
+def test_the_ui_shows_a_moved_folder_without_its_database(lab, port):
+    lab.sweep()
+    curves = lab.curves()
+    (lab.results / "mlflow.db").unlink()
+    shutil.move(lab.results, lab.folder / "moved here")
+
+    ui = lab.start("ui", "results_dir=moved here", f"port={port}")
+    wait_until(lambda: f"http://127.0.0.1:{port}" in ui.output(), ui)
+    family = psutil.Process(ui.pid).children(recursive=True)
+    try:
+        client = MlflowClient(f"http://127.0.0.1:{port}")
+        assert_mirrors(client, curves)
+        for run_id, run in runs_in(client).items():
+            path = f"get-artifact?path=metrics.jsonl&run_uuid={run.info.run_id}"
+            assert fetch(port, path) == curves[run_id]
+        connections = [each for process in family for each in process.net_connections()]
+        assert {each.laddr.ip for each in connections} == {"127.0.0.1"}
+    finally:
+        ui.send_signal(signal.SIGINT)
+    finish(ui)
+    wait_until(lambda: fetch(port, "health") is None, seconds=30)
