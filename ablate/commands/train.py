@@ -59,23 +59,29 @@ def main(*arguments: str) -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Errors come back to us, to be worded.
     if sys.version_info >= (3, 14):  # Its argparse refuses Hydra's help text.
         argparse.ArgumentParser._check_help = lambda *_: None
+    single_runs: list[tuple[DictConfig, str]] = []
+
+    def take(config: DictConfig) -> None:
+        if HydraConfig.get().mode == RunMode.MULTIRUN:
+            _multirun_job(config)
+        else:  # It trains after Hydra has returned, which would add its own words to any error.
+            single_runs.append((config, HydraConfig.get().runtime.choices["hydra/launcher"]))
+
     with _hydra_errors():
-        hydra.main(CONFIG_PACKAGE, "config", version_base="1.3")(_hydra_job)()
+        hydra.main(CONFIG_PACKAGE, "config", version_base="1.3")(take)()
+    for config, launcher in single_runs:
+        if launcher != "basic":
+            raise InputError("Hydra uses its launchers only in a multirun. Add -m.")
+        _train(_job_from(config))
 
 
-def _hydra_job(config: DictConfig) -> None:
+def _multirun_job(config: DictConfig) -> None:
     job = _job_from(config)
-    hydra_config = HydraConfig.get()
-    if hydra_config.mode == RunMode.MULTIRUN:
-        try:
-            _train(job)
-        except Exception as error:  # Hydra would show only the first, and only at the end.
-            warn(f"{job.label} failed: {summarise(error)}", "red")
-            raise
-    elif hydra_config.runtime.choices["hydra/launcher"] != "basic":
-        raise InputError("Hydra uses its launchers only in a multirun. Add -m.")
-    else:
+    try:
         _train(job)
+    except Exception as error:  # Hydra would show only the first, and only at the end.
+        warn(f"{job.label} failed: {summarise(error)}", "red")
+        raise
 
 
 class Multirun(Callback):
