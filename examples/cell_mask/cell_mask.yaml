@@ -1,28 +1,30 @@
-# Does a mask stored with each cell (C) do what a mask on the query (M) does?
+# Can a mask stored with each cell (C) do what a mask on the query (M) does?
 #
 #   ablate sweep study=cell_mask.yaml
-#
-# A subclass that overrides a stage runs on the PyTorch reference, so the task is kept small.
 name: DNC
 description: A learned mask per memory cell (C), beside the paper's mask per query (M).
 
 base:
   model: dnc
-  model._target_: cell_mask.CellMaskDNC
   optimizer: adam
-  optimizer.lr: 1e-2
+  optimizer.lr: 4e-2
+  train: {steps: 400, batch_size: 32, eval_every: 25}
 
+# The subclass runs on the PyTorch reference. Naming it only where C is on keeps the other
+# variants on the kernel, which computes the same function and is much faster.
 switches:
   M: {model.masking: true}
-  C: {model.cell_masking: true}
+  C: {model._target_: cell_mask.CellMaskDNC, model.cell_masking: true}
 design: factorial
 
+# As small as the task can be while masks still matter.
 tasks:
-  key_value:
-    task: key_value
-    task.bits: 4
-    task.max_words: 4
+  key_value_two_way:
+    task: key_value_two_way
+    task.bits: 3
+    task.min_words: 3
+    task.max_words: 3
     task.sorted_keys: false
-    task.hints: {cells: 8, word_size: 16, eval_every: 50, steps: 1500}
+    task.hints: {cells: 4, word_size: 12}
 
-seeds: 5
+seeds: 7
