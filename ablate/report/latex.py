@@ -46,7 +46,7 @@ def table(whole: Table) -> str:
         r"\begin{table}[htbp]",
         r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
         rf"\caption{{{escape(whole.title)}. {escape(whole.note)}}}",
-        rf"\label{{tab:{whole.name}}}",
+        rf"\label{{tab:{whole.name}}}\smallskip",
         "\n\\par\\medskip\n".join(map(_tabular, whole.split(TABLE_WIDTH))),
         r"\end{table}",
     ]

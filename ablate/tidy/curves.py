@@ -81,7 +81,7 @@ def with_known_names(table: pd.DataFrame, plan: Plan) -> pd.DataFrame:
 
 
 def _respell(column: "pd.Series[str]", known: Collection[str]) -> "pd.Series[str]":
-    """Forgive spacing, letter case and a full stop, wherever that leaves one known name to choose."""
+    """Forgive spacing, letter case and a full stop, where that leaves one known name."""
     alike = defaultdict(list)
     for name in known:
         alike[_fold(name)].append(name)
