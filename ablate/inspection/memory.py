@@ -99,8 +99,8 @@ def freeing_panels(traced: Traced) -> Iterator[Panel]:
         )
     yield Panel(
         "Content left",
-        "How much each cell holds, beside a typical one in use. With D, a bar ends at its orange mark. Without D, it runs on "
-        "until the cell is overwritten.",
+        "How much each cell holds, beside a typical one in use. With D, a bar ends at its "
+        "orange mark. Without D, it runs on until the cell is overwritten.",
         marked(fullness(trace)),
         note=" ".join(notes),
     )

@@ -93,6 +93,7 @@ class StudyFile(BaseModel):
     looser_thresholds: dict[Name, float] = {}
     claims: list[Claim] = []
     published: list[Published] = []
+    notes: dict[Name, str] = {}
 
 
 class ProbeUse(BaseModel):

@@ -114,7 +114,7 @@ def expand(request: Request) -> Grid:
 
 _PASSED_ON = (
     *("name", "description", "seeds", "ladder"),
-    *("parts", "looser_thresholds", "claims", "published"),
+    *("parts", "looser_thresholds", "claims", "published", "notes"),
 )
 
 

@@ -67,7 +67,7 @@ import torch, ablate
 from ablate.models.dnc.kernel import sequence
 torch.manual_seed(0)
 total = ablate.DNC(3, 3, backend="fused")(torch.ones(1, 4, 3)).sum().item()
-print("cached" if sequence.forward.stats.cache_hits else "compiled", total)
+print("cached" if sequence.forward.dispatcher.stats.cache_hits else "compiled", total)
 """
 
     def run():

@@ -26,7 +26,9 @@ def test_a_cell_that_raises_exits_or_is_killed_stops_no_other(lab, capfd):
     assert failures == {
         "Toy width=1 on Sum, seed 0": "ZeroDivisionError: the toy broke",
         "Toy width=2 on Sum, seed 0": "its code called exit(0)",
-        "Toy width=3 on Sum, seed 0": "its process was killed by SIGKILL, perhaps for lack of memory",
+        "Toy width=3 on Sum, seed 0": (
+            "its process was killed by SIGKILL, perhaps for lack of memory"
+        ),
     }
     standings = [survey(job) for job in lab.jobs()]
     assert [each.state for each in standings] == [*["failed"] * 3, "diverged", "finished"]

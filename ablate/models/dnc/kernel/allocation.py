@@ -5,17 +5,25 @@ that come before it, and comparing every pair is cheaper on a vector unit.
 """
 
 from ablate.models.dnc.equations import EPSILON
-from ablate.models.dnc.kernel.compiler import jit
+from ablate.models.dnc.kernel.compiler import LANES, ZERO, inline, jit
 from ablate.models.dnc.kernel.functions import next_down, next_up
 from ablate.models.dnc.kernel.layout import Frame, Gradients, Sizes
-from ablate.models.dnc.kernel.loops import groups, lanes, position, rows
-from ablate.models.dnc.kernel.tiles import ones, product_down, sum_across, sum_down, where, zeros
-from ablate.models.dnc.kernel.views import row_of
+from ablate.models.dnc.kernel.loops import lanes, position, register_at, rows, rows_between
+from ablate.models.dnc.kernel.tiles import (
+    Tile,
+    ones,
+    product_down,
+    sum_across,
+    sum_down,
+    where,
+    zeros,
+)
+from ablate.models.dnc.kernel.views import Vector, row_of
 
 
 @jit
 def update_usage(sizes: Sizes, batch: int, before: Frame, now: Frame) -> None:
-    for b in groups(batch):
+    for b in range(batch):
         for n in lanes(sizes.cells):
             retention = ones()
             for r in range(sizes.heads):
@@ -37,7 +45,7 @@ def update_usage_backward(
 ) -> None:
     """Carry `grad.usage` one step back, and add to the previous step's `grad.read_weights`."""
     heads = sizes.heads
-    for b in groups(batch):
+    for b in range(batch):
         for n in lanes(sizes.cells):
             previous, written = before.usage[b, n], before.write_weights[b, n]
             d_usage = grad.usage[b, n] + grad.used[b, n] * (1 - EPSILON)
@@ -57,16 +65,35 @@ def update_usage_backward(
             grad.free_gates[head] = sum_across(d_free_gate)
 
 
+@inline
+def _product_below(used: Vector, start: int, stop: int, bound: Tile) -> Tile:
+    product = ones()
+    for j in rows_between(start, stop):
+        product *= where(used[j] < bound, used[j], 1)
+    return product
+
+
+@inline
+def _sum_above(values: Vector, used: Vector, start: int, stop: int, bound: Tile) -> Tile:
+    total = zeros()
+    for j in rows_between(start, stop):
+        total += where(used[j] > bound, values[j], 0)
+    return total
+
+
 @jit
 def allocate(sizes: Sizes, batch: int, now: Frame) -> None:
+    """A tie goes to the lower index. For those cells, below next_up(own) means at most own."""
     for b in range(batch):
         used = row_of(now.used, b)
-        for n in lanes(sizes.cells):
-            own, product = used[n], ones()
-            for j in rows(sizes.cells):
-                # A tie goes to the lower index: below next_up(own) means at most own.
-                is_earlier = used[j] < where(position(j) < position(n), next_up(own), own)
-                product = where(is_earlier, product * used[j], product)
+        for first in range(0, sizes.cells, LANES):
+            n = register_at(first)
+            own = used[n]
+            product = _product_below(used, ZERO, first, next_up(own))
+            for k in rows(LANES):
+                bound = where(position(k) < position(register_at(0)), next_up(own), own)
+                product *= where(used[k + first] < bound, used[k + first], 1)
+            product *= _product_below(used, first + LANES, sizes.cells, own)
             all_earlier_used = product_down(product)
             now.all_earlier_used[b, n] = all_earlier_used
             now.allocation[b, n] = (1 - own) * all_earlier_used
@@ -75,16 +102,19 @@ def allocate(sizes: Sizes, batch: int, now: Frame) -> None:
 @jit
 def allocate_backward(sizes: Sizes, batch: int, now: Frame, grad: Gradients) -> None:
     """`grad.allocation` -> `grad.used`. The order of the cells is constant almost everywhere."""
-    for b in groups(batch):
+    for b in range(batch):
         for n in lanes(sizes.cells):
             grad.log_allocation[b, n] = grad.allocation[b, n] * now.allocation[b, n]
 
-    for sample in range(batch):
-        used, d_log = row_of(now.used, sample), row_of(grad.log_allocation, sample)
-        for n in lanes(sizes.cells):
-            own, later = used[n], zeros()
-            for j in rows(sizes.cells):
-                is_later = used[j] > where(position(j) > position(n), next_down(own), own)
-                later = where(is_later, later + d_log[j], later)
-            direct = grad.allocation[sample, n] * now.all_earlier_used[sample, n]
-            grad.used[sample, n] = sum_down(later) / own - direct
+    for b in range(batch):
+        used, d_log = row_of(now.used, b), row_of(grad.log_allocation, b)
+        for first in range(0, sizes.cells, LANES):
+            n = register_at(first)
+            own = used[n]
+            later = _sum_above(d_log, used, ZERO, first, own)
+            for k in rows(LANES):
+                bound = where(position(k) > position(register_at(0)), next_down(own), own)
+                later += where(used[k + first] > bound, d_log[k + first], 0)
+            later += _sum_above(d_log, used, first + LANES, sizes.cells, next_down(own))
+            direct = grad.allocation[b, n] * now.all_earlier_used[b, n]
+            grad.used[b, n] = sum_down(later) / own - direct

@@ -21,8 +21,8 @@ IS_X86 = _TARGET[0].startswith("x86_64")
 LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4  # floats per register
 REGISTERS = 16 if IS_X86 and LANES < 16 else 32
 
-# Given a literal 1, Numba would compile a second copy of the callee just for that value.
-ONE = cast(int, np.int64(1))
+# Given a literal, Numba would compile a second copy of the callee just for that value.
+ZERO, ONE = cast(tuple[int, int], (np.int64(0), np.int64(1)))
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _INNER: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
@@ -38,18 +38,26 @@ def inline(function: F) -> F:
     return cast(F, numba.njit(function, forceinline=True, **_INNER))
 
 
-def entry_point(function: Callable[..., None]) -> Callable[..., None]:
-    """Compile a function for Python to call, without the GIL, and keep the result on disk.
+class EntryPoint:
+    """A function for Python to call, which runs without the GIL and is kept on disk once compiled.
 
     Numba names its cache files after the function and would miss an edit to a callee, so the name
     carries a digest of everything that shapes the code. Each file then has one possible content
     and arrives by an atomic rename, which makes it safe for workers that race or are killed.
     """
-    function.__qualname__ += f"_{_DIGEST}"
-    dispatcher = numba.njit(function, nogil=True, **_OPTIONS)
-    with suppress(RuntimeError):  # no folder is writable, so every process compiles for itself
-        dispatcher.enable_caching()
-    return cast(Callable[..., None], dispatcher)
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        function.__qualname__ += f"_{_DIGEST}"
+        self.dispatcher = numba.njit(function, nogil=True, **_OPTIONS)
+        with suppress(RuntimeError):  # no folder is writable, so every process compiles for itself
+            self.dispatcher.enable_caching()
+        self._compiled: Callable[..., None] | None = None
+
+    def __call__(self, *arguments: object) -> None:
+        """Every call must pass the types of the first: finding them again would slow each step."""
+        if self._compiled is None:
+            self._compiled = self.dispatcher.compile(tuple(map(numba.typeof, arguments)))
+        self._compiled(*arguments)
 
 
 def _digest() -> str:

@@ -3,7 +3,7 @@
 from ablate.models.dnc.kernel.compiler import jit
 from ablate.models.dnc.kernel.functions import sigmoid, tanh
 from ablate.models.dnc.kernel.layout import Frame, Gradients, Sizes
-from ablate.models.dnc.kernel.loops import groups, lanes
+from ablate.models.dnc.kernel.loops import lanes
 from ablate.models.dnc.kernel.views import Matrix
 
 
@@ -11,7 +11,7 @@ from ablate.models.dnc.kernel.views import Matrix
 def control(sizes: Sizes, batch: int, before: Frame, now: Frame) -> None:
     """Activate `now.gates` in place, and from them compute the cell and the output."""
     gates, hidden = now.gates, sizes.hidden
-    for b in groups(batch):
+    for b in range(batch):
         for h in lanes(hidden):
             i, f, g, o = h, h + hidden, h + 2 * hidden, h + 3 * hidden
             gates[b, i] = sigmoid(gates[b, i])

@@ -22,7 +22,7 @@ def _clamp(logit: Tile) -> Tile:
 @jit
 def _words(out: Matrix, logits: Matrix, batch: int, count: int, word: int) -> None:
     for r in range(count):
-        for b in groups(batch):
+        for b in range(batch):
             for w in lanes(word):
                 out[b * count + r, w] = _clamp(logits[b, w + r * word])
 
@@ -30,7 +30,7 @@ def _words(out: Matrix, logits: Matrix, batch: int, count: int, word: int) -> No
 @jit
 def _words_backward(d_logits: Matrix, d_out: Matrix, batch: int, count: int, word: int) -> None:
     for r in range(count):
-        for b in groups(batch):
+        for b in range(batch):
             for w in lanes(word):
                 d_logits[b, w + r * word] = d_out[b * count + r, w]
 
@@ -38,7 +38,7 @@ def _words_backward(d_logits: Matrix, d_out: Matrix, batch: int, count: int, wor
 @jit
 def _masks(out: Matrix, logits: Matrix, batch: int, count: int, word: int, floor: float) -> None:
     for r in range(count):
-        for b in groups(batch):
+        for b in range(batch):
             for w in lanes(word):
                 out[b * count + r, w] = floor + (1 - floor) * sigmoid(
                     _clamp(logits[b, w + r * word])
@@ -50,7 +50,7 @@ def _masks_backward(
     d_logits: Matrix, out: Matrix, d_out: Matrix, batch: int, count: int, word: int, floor: float
 ) -> None:
     for r in range(count):
-        for b in groups(batch):
+        for b in range(batch):
             head = b * count + r
             for w in lanes(word):
                 slope = (out[head, w] - floor) * (1 - out[head, w]) * (1 / (1 - floor))
@@ -182,7 +182,7 @@ def activate_backward(
         strengths(columns.forward_sharpness, grad.forward.sharpness, heads)
         strengths(columns.backward_sharpness, grad.backward.sharpness, heads)
 
-    for b in groups(batch):
+    for b in range(batch):
         for i in lanes(sizes.logits):
             logit = now.logits[b, i]
-            d_logits[b, i] = where(_clamp(logit) == logit, d_logits[b, i], 0)
+            d_logits[b, i] *= where(_clamp(logit) == logit, 1, 0)

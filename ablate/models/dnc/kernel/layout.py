@@ -7,7 +7,7 @@ head r of sample b at `b * heads + r`.
 
 from typing import NamedTuple
 
-from ablate.models.dnc.kernel.records import Part, Record, matrix, row, vector
+from ablate.models.dnc.kernel.records import Part, Record, matrix, row, strips, vector
 
 
 class Sizes(NamedTuple):
@@ -55,7 +55,8 @@ class Lookup(Record):
 
     key = row("word")
     mask = row("word")  # all ones without M
-    masked_key = row("word")
+    dot_weights = row("word")  # key * mask^2, for the dot product with a word
+    norm_weights = row("word")  # mask^2, for a word's norm
     strength = vector()
     key_norm = vector()
     word_norms = row("cells")
@@ -121,5 +122,5 @@ class Gradients(Frame):
 class Store(Record):
     """One sample's two large matrices. The tape keeps them only once per segment of steps."""
 
-    memory = matrix("word", "cells")  # transposed, so that cells lie across the lanes
-    links = matrix("cells", "cells")
+    memory = strips("word", "cells")  # transposed, so that cells lie across the lanes
+    links = strips("cells", "cells")

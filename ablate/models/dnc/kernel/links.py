@@ -6,14 +6,14 @@ then used by every head while it is still in the nearest cache.
 
 from ablate.models.dnc.kernel.compiler import inline, jit
 from ablate.models.dnc.kernel.layout import Frame, Gradients, Sizes
-from ablate.models.dnc.kernel.loops import Rows, groups, lanes, position, rows
-from ablate.models.dnc.kernel.tiles import sum_across, sum_down, where, zeros
-from ablate.models.dnc.kernel.views import Matrix, Vector, add, fill, from_row, row_of
+from ablate.models.dnc.kernel.loops import Rows, lanes, register_around, rows
+from ablate.models.dnc.kernel.tiles import Tile, sum_across, sum_down, zeros
+from ablate.models.dnc.kernel.views import Strips, Vector, add, fill, from_row, off_diagonal, row_of
 
 
 @jit
 def update_precedence(sizes: Sizes, batch: int, before: Frame, now: Frame) -> None:
-    for b in groups(batch):
+    for b in range(batch):
         written = zeros()
         for n in lanes(sizes.cells):
             written += now.write_weights[b, n]
@@ -27,7 +27,7 @@ def update_precedence_backward(
     sizes: Sizes, batch: int, before: Frame, now: Frame, grad: Gradients
 ) -> None:
     """Carry `grad.precedence` one step back, and start `grad.write_weights`."""
-    for b in groups(batch):
+    for b in range(batch):
         written, d_unwritten = zeros(), zeros()
         for n in lanes(sizes.cells):
             written += now.write_weights[b, n]
@@ -39,17 +39,35 @@ def update_precedence_backward(
 
 
 @inline
+def _zero_diagonal(links: Strips, i: Rows) -> None:
+    links[i, register_around(i)] *= off_diagonal(i)
+
+
+@inline
 def _update_strip(
-    cells: int, i: Rows, weights: Vector, precedence: Vector, old: Matrix, new: Matrix
+    cells: int, i: Rows, weights: Vector, precedence: Vector, old: Strips, new: Strips
 ) -> None:
     weight_i = weights[i]
     for j in lanes(cells):
-        link = (1 - weights[j] - weight_i) * old[i, j] + weight_i * precedence[j]
-        new[i, j] = where(position(i) == position(j), 0, link)
+        new[i, j] = (1 - weights[j] - weight_i) * old[i, j] + weight_i * precedence[j]
+    _zero_diagonal(new, i)
+
+
+@inline
+def _both_products(
+    cells: int, i: Rows, links: Strips, right: Vector, left: Vector, total: Vector
+) -> Tile:
+    """Return the strip's rows of links @ right, and add its share of left @ links to `total`."""
+    left_i, product = left[i], zeros()
+    for j in lanes(cells):
+        strip = links[i, j]
+        product += strip * right[j]
+        total[j] += sum_down(strip * left_i)
+    return sum_across(product)
 
 
 @jit
-def link(sizes: Sizes, batch: int, before: Frame, now: Frame, old: Matrix, new: Matrix) -> None:
+def link(sizes: Sizes, batch: int, before: Frame, now: Frame, old: Strips, new: Strips) -> None:
     """Only update the links, to rebuild what the tape left out."""
     cells = sizes.cells
     for b in range(batch):
@@ -61,27 +79,23 @@ def link(sizes: Sizes, batch: int, before: Frame, now: Frame, old: Matrix, new: 
 
 @jit
 def link_and_follow(
-    sizes: Sizes, batch: int, before: Frame, now: Frame, old: Matrix, new: Matrix
+    sizes: Sizes, batch: int, before: Frame, now: Frame, old: Strips, new: Strips
 ) -> None:
     """Update the links, then forward = links @ last read, backward = links.T @ last read.
 
     `new` may be `old`.
     """
     cells, heads = sizes.cells, sizes.heads
-    fill(now.backward.raw, batch * heads, cells, 0.0)
+    reads, forwards, backwards = before.read_weights, now.forward.raw, now.backward.raw
+    fill(backwards, batch * heads, cells, 0.0)
     for b in range(batch):
         previous, links = from_row(old, b * cells), from_row(new, b * cells)
         weights, precedence = row_of(now.write_weights, b), row_of(before.precedence, b)
         for i in rows(cells):
             _update_strip(cells, i, weights, precedence, previous, links)
             for head in range(b * heads, (b + 1) * heads):
-                read, backward = row_of(before.read_weights, head), row_of(now.backward.raw, head)
-                read_i, forward = read[i], zeros()
-                for j in lanes(cells):
-                    strip = links[i, j]
-                    forward += strip * read[j]
-                    backward[j] += sum_down(strip * read_i)
-                now.forward.raw[head, i] = sum_across(forward)
+                read, backward = row_of(reads, head), row_of(backwards, head)
+                forwards[head, i] = _both_products(cells, i, links, read, read, backward)
 
 
 @jit
@@ -90,17 +104,19 @@ def link_and_follow_backward(
     batch: int,
     before: Frame,
     now: Frame,
-    old: Matrix,
-    new: Matrix,
+    old: Strips,
+    new: Strips,
     grad: Gradients,
-    d_all_links: Matrix,
+    d_all_links: Strips,
 ) -> None:
     """Carry `d_all_links` one step back, and start the previous step's `grad.read_weights`.
 
     Adds to `grad.write_weights` and to the previous step's `grad.precedence`.
     """
     cells, heads = sizes.cells, sizes.heads
-    fill(grad.read_weights, batch * heads, cells, 0.0)
+    reads, d_forwards, d_backwards = before.read_weights, grad.forward.raw, grad.backward.raw
+    d_reads, d_reads_by_row = grad.read_weights, grad.read_weights_by_row
+    fill(d_reads, batch * heads, cells, 0.0)
     for b in range(batch):
         previous, links = from_row(old, b * cells), from_row(new, b * cells)
         d_links = from_row(d_all_links, b * cells)
@@ -108,19 +124,19 @@ def link_and_follow_backward(
         precedence, d_precedence = row_of(before.precedence, b), row_of(grad.precedence, b)
         for i in rows(cells):
             for head in range(b * heads, (b + 1) * heads):
-                read, d_read = row_of(before.read_weights, head), row_of(grad.read_weights, head)
-                d_forward_i, d_backward = grad.forward.raw[head, i], row_of(grad.backward.raw, head)
-                read_i, d_read_i = read[i], zeros()
+                read, d_read = row_of(reads, head), row_of(d_reads, head)
+                d_forward, d_backward = row_of(d_forwards, head), row_of(d_backwards, head)
+                read_i, d_forward_i = read[i], d_forward[i]
                 for j in lanes(cells):
-                    strip, d_backward_j = links[i, j], d_backward[j]
-                    d_links[i, j] = d_links[i, j] + d_forward_i * read[j] + read_i * d_backward_j
-                    d_read_i += strip * d_backward_j
-                    d_read[j] += sum_down(strip * d_forward_i)
-                grad.read_weights_by_row[head, i] = sum_across(d_read_i)
+                    d_links[i, j] = d_links[i, j] + d_forward_i * read[j] + read_i * d_backward[j]
+                d_reads_by_row[head, i] = _both_products(
+                    cells, i, links, d_backward, d_forward, d_read
+                )
 
+            _zero_diagonal(d_links, i)
             weight_i, d_weight_i = weights[i], zeros()
             for j in lanes(cells):
-                strip, d_strip = previous[i, j], where(position(i) == position(j), 0, d_links[i, j])
+                strip, d_strip = previous[i, j], d_links[i, j]
                 d_weight_i += d_strip * (precedence[j] - strip)
                 d_links[i, j] = d_strip * (1 - weights[j] - weight_i)
                 d_weights[j] -= sum_down(d_strip * strip)
@@ -128,4 +144,4 @@ def link_and_follow_backward(
             grad.write_weights_by_row[b, i] = sum_across(d_weight_i)
 
     add(grad.write_weights, grad.write_weights_by_row, batch, cells)
-    add(grad.read_weights, grad.read_weights_by_row, batch * heads, cells)
+    add(d_reads, d_reads_by_row, batch * heads, cells)

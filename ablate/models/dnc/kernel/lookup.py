@@ -4,33 +4,34 @@ from ablate.models.dnc.equations import EPSILON
 from ablate.models.dnc.kernel.compiler import jit
 from ablate.models.dnc.kernel.functions import exp
 from ablate.models.dnc.kernel.layout import Lookup, Sizes
-from ablate.models.dnc.kernel.loops import groups, lanes, position, rows
+from ablate.models.dnc.kernel.loops import lanes, position, rows
 from ablate.models.dnc.kernel.tiles import sqrt, sum_across, sum_down, where, zeros
-from ablate.models.dnc.kernel.views import Matrix, from_row, row_of
+from ablate.models.dnc.kernel.views import Strips, from_row, row_of
 
 
 @jit
-def look_up(sizes: Sizes, batch: int, heads: int, memories: Matrix, lookup: Lookup) -> None:
+def look_up(sizes: Sizes, batch: int, heads: int, memories: Strips, lookup: Lookup) -> None:
     """From the key, mask and strength of `heads` heads per sample, fill the rest of `lookup`."""
     cells, word = sizes.cells, sizes.word
-    for h in groups(batch * heads):
+    for h in range(batch * heads):
         squares = zeros()
         for v in lanes(word):
-            masked = lookup.key[h, v] * lookup.mask[h, v]
-            lookup.masked_key[h, v] = masked
+            mask = lookup.mask[h, v]
+            masked = lookup.key[h, v] * mask
+            lookup.dot_weights[h, v] = masked * mask
+            lookup.norm_weights[h, v] = mask * mask
             squares += masked * masked
         lookup.key_norm[h] = sqrt(sum_across(squares))
 
     for b in range(batch):
         memory = from_row(memories, b * word)
-        for head in range(b * heads, (b + 1) * heads):
-            key, mask = row_of(lookup.masked_key, head), row_of(lookup.mask, head)
-            for n in lanes(cells):
+        for n in lanes(cells):
+            for head in range(b * heads, (b + 1) * heads):
                 dot, squares = zeros(), zeros()
                 for w in rows(word):
-                    masked = memory[w, n] * mask[w]
-                    dot += masked * key[w]
-                    squares += masked * masked
+                    stored = memory[w, n]
+                    dot += stored * lookup.dot_weights[head, w]
+                    squares += stored * stored * lookup.norm_weights[head, w]
                 word_norm = sqrt(sum_down(squares))
                 lookup.word_norms[head, n] = word_norm
                 lookup.similarity[head, n] = sum_down(dot) / (
@@ -38,7 +39,7 @@ def look_up(sizes: Sizes, batch: int, heads: int, memories: Matrix, lookup: Look
                 )
 
     # The interface's clamp keeps every score within 21 of zero, so none needs shifting.
-    for h in groups(batch * heads):
+    for h in range(batch * heads):
         strength, total = lookup.strength[h], zeros()
         for n in lanes(cells):
             score = where(
@@ -56,9 +57,9 @@ def look_up_backward(
     sizes: Sizes,
     batch: int,
     heads: int,
-    memories: Matrix,
+    memories: Strips,
     lookup: Lookup,
-    d_memories: Matrix,
+    d_memories: Strips,
     grad: Lookup,
 ) -> None:
     """`grad.weights` -> the key, the mask and the strength. Adds to `d_memories`.
@@ -67,7 +68,7 @@ def look_up_backward(
     kept divided by the norm, and is zero for a zero vector.
     """
     cells, word = sizes.cells, sizes.word
-    for h in groups(batch * heads):
+    for h in range(batch * heads):
         total = zeros()
         for n in lanes(cells):
             total += lookup.weights[h, n] * grad.weights[h, n]
@@ -87,25 +88,23 @@ def look_up_backward(
 
     for b in range(batch):
         memory, d_memory = from_row(memories, b * word), from_row(d_memories, b * word)
-        for head in range(b * heads, (b + 1) * heads):
-            key, mask = row_of(lookup.masked_key, head), row_of(lookup.mask, head)
-            d_dots, d_word_norms = row_of(grad.similarity, head), row_of(grad.word_norms, head)
-            d_key, d_mask = row_of(grad.masked_key, head), row_of(grad.mask, head)
-            for w in rows(word):
-                key_w, mask_w = key[w], mask[w]
-                through_dots, through_words = zeros(), zeros()
+        for w in rows(word):
+            for head in range(b * heads, (b + 1) * heads):
+                d_dots, d_word_norms = row_of(grad.similarity, head), row_of(grad.word_norms, head)
+                per_dot, per_norm = lookup.dot_weights[head, w], lookup.norm_weights[head, w]
+                through_dots, through_norms = zeros(), zeros()
                 for n in lanes(cells):
                     stored, d_dot = memory[w, n], d_dots[n]
-                    masked = stored * mask_w
-                    d_masked = d_dot * key_w + d_word_norms[n] * masked
-                    through_dots += d_dot * masked
-                    through_words += d_masked * stored
-                    d_memory[w, n] += d_masked * mask_w
-                d_key[w] = sum_across(through_dots)
-                d_mask[w] = sum_across(through_words)
+                    scaled = d_word_norms[n] * stored
+                    through_dots += d_dot * stored
+                    through_norms += scaled * stored
+                    d_memory[w, n] = d_memory[w, n] + d_dot * per_dot + scaled * per_norm
+                grad.dot_weights[head, w] = sum_across(through_dots)
+                grad.norm_weights[head, w] = sum_across(through_norms)
 
-    for h in groups(batch * heads):
+    for h in range(batch * heads):
         for v in lanes(word):
-            d_masked = grad.masked_key[h, v] + grad.key_norm[h] * lookup.masked_key[h, v]
-            grad.key[h, v] = d_masked * lookup.mask[h, v]
-            grad.mask[h, v] += d_masked * lookup.key[h, v]
+            key, mask, d_dot_weight = lookup.key[h, v], lookup.mask[h, v], grad.dot_weights[h, v]
+            d_key = d_dot_weight + grad.key_norm[h] * key  # but for a factor of mask^2
+            grad.key[h, v] = d_key * mask * mask
+            grad.mask[h, v] = ((d_key + d_dot_weight) * key + grad.norm_weights[h, v]) * mask

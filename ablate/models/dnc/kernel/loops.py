@@ -86,6 +86,12 @@ def register_at(column: int) -> Lanes:
 
 
 @primitive
+def register_around(index: Rows) -> Lanes:
+    """The register of columns that includes those numbered like these rows."""
+    return Lanes([emit().and_(index.parts[0], INDEX(-LANES))], LANES)
+
+
+@primitive
 def position(index: Lanes | Rows) -> Tile:
     """The numbers that an index of `lanes` or `rows` stands for."""
     if isinstance(index, Lanes):
@@ -122,15 +128,24 @@ def _advance(context: Any, builder: ir.IRBuilder, signature: Any, values: Any, r
 Index = TypeVar("Index", Lanes, Rows)
 
 
+def _start(builder: ir.IRBuilder, first: ir.Value, stop: ir.Value) -> ir.Value:
+    # Tiles are unrolled already, and most loops are too short to repay any more of it.
+    builder.function.attributes.add("optsize")
+    return cgutils.make_anonymous_struct(builder, [cgutils.alloca_once_value(builder, first), stop])
+
+
+@intrinsic
+def _rows_between(context: Any, first: types.Type, stop: types.Type) -> Any:
+    signature = _LoopType(NativeType(Rows, ROWS, True))(types.int64, types.int64)
+    return signature, lambda context, builder, signature, values: _start(builder, *values)
+
+
 def loop(kind: type[Index], *traits: Any) -> Callable[[int], Iterator[Index]]:
     """Make a counterpart of `range(stop)` that yields indices of this kind. `stop` is positive."""
 
     def start(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
-        # Tiles are unrolled already, and most loops are too short to repay any more of it.
-        builder.function.attributes.add("optsize")
         builder.assume(builder.icmp_signed(">", values[0], INDEX(0)))
-        counter = cgutils.alloca_once_value(builder, INDEX(0))
-        return cgutils.make_anonymous_struct(builder, [counter, values[0]])
+        return _start(builder, INDEX(0), values[0])
 
     def declare(context: Any, stop: types.Type) -> Any:
         return _LoopType(NativeType(kind, *traits))(types.int64), start
@@ -141,6 +156,7 @@ def loop(kind: type[Index], *traits: Any) -> Callable[[int], Iterator[Index]]:
 # `stop` is a padded size, so every column or row exists.
 lanes = loop(Lanes, LANES)
 rows = loop(Rows, ROWS, True)
+rows_between = cast(Callable[[int, int], Iterator[Rows]], _rows_between)  # may be empty
 
 # For samples and heads, of which there may be any number. The last group repeats its last member,
 # which computes and stores the same values again: harmless, as long as nothing sums down it.

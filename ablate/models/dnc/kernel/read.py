@@ -2,15 +2,15 @@
 
 from ablate.models.dnc.kernel.compiler import jit
 from ablate.models.dnc.kernel.layout import Frame, Gradients, Sizes
-from ablate.models.dnc.kernel.loops import groups, lanes, rows
+from ablate.models.dnc.kernel.loops import lanes, rows
 from ablate.models.dnc.kernel.tiles import sum_across, sum_down, zeros
-from ablate.models.dnc.kernel.views import Matrix, from_column, from_row, row_of
+from ablate.models.dnc.kernel.views import Matrix, Strips, from_column, from_row, row_of
 
 
 @jit
-def read(sizes: Sizes, batch: int, now: Frame, memories: Matrix) -> None:
+def read(sizes: Sizes, batch: int, now: Frame, memories: Strips) -> None:
     cells, word, heads = sizes.cells, sizes.word, sizes.heads
-    for h in groups(batch * heads):
+    for h in range(batch * heads):
         for n in lanes(cells):
             now.read_weights[h, n] = (
                 now.backward.mode[h] * now.backward.weights[h, n]
@@ -20,14 +20,13 @@ def read(sizes: Sizes, batch: int, now: Frame, memories: Matrix) -> None:
 
     for b in range(batch):
         memory = from_row(memories, b * word)
-        for r in range(heads):
-            weights = row_of(now.read_weights, b * heads + r)
-            reads = row_of(from_column(now.features, sizes.hidden + r * word), b)
-            for w in rows(word):
+        reads = row_of(from_column(now.features, sizes.hidden), b)
+        for w in rows(word):
+            for r in range(heads):
                 total = zeros()
                 for n in lanes(cells):
-                    total += memory[w, n] * weights[n]
-                reads[w] = sum_across(total)
+                    total += memory[w, n] * now.read_weights[b * heads + r, n]
+                reads[w + r * word] = sum_across(total)
 
 
 @jit
@@ -35,27 +34,24 @@ def read_backward(
     sizes: Sizes,
     batch: int,
     now: Frame,
-    memories: Matrix,
+    memories: Strips,
     grad: Gradients,
     d_features: Matrix,
-    d_memories: Matrix,
+    d_memories: Strips,
 ) -> None:
     """The reads' and `grad.read_weights` -> the modes and what they blend. Adds to `d_memories`."""
     cells, word, heads = sizes.cells, sizes.word, sizes.heads
     for b in range(batch):
         memory, d_memory = from_row(memories, b * word), from_row(d_memories, b * word)
-        for r in range(heads):
-            head = b * heads + r
-            d_reads = row_of(from_column(d_features, sizes.hidden + r * word), b)
-            for n in lanes(cells):
-                weights, total = now.read_weights[head, n], zeros()
-                for w in rows(word):
-                    d_read = d_reads[w]
-                    total += d_read * memory[w, n]
-                    d_memory[w, n] += d_read * weights
-                grad.read_weights[head, n] += sum_down(total)
+        d_reads = row_of(from_column(d_features, sizes.hidden), b)
+        for w in rows(word):
+            for r in range(heads):
+                head, d_read = b * heads + r, d_reads[w + r * word]
+                for n in lanes(cells):
+                    grad.read_weights[head, n] += sum_down(d_read * memory[w, n])
+                    d_memory[w, n] += d_read * now.read_weights[head, n]
 
-    for h in groups(batch * heads):
+    for h in range(batch * heads):
         d_backward, d_content, d_forward = zeros(), zeros(), zeros()
         for n in lanes(cells):
             d_weights = grad.read_weights[h, n]

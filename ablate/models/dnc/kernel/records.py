@@ -11,7 +11,7 @@ import numpy as np
 from llvmlite import ir
 
 from ablate.models.dnc.kernel.native import INDEX, Argument, Native, emit, primitive
-from ablate.models.dnc.kernel.views import POINTER, Matrix, Vector, advance
+from ablate.models.dnc.kernel.views import POINTER, Matrix, Strips, Vector, advance
 
 _FLOAT_BYTES = 4
 _CACHE_LINE = 16  # floats
@@ -61,7 +61,7 @@ class Record(Native):
 
 
 class Part(Generic[View]):
-    """A `Vector`, a `Matrix` or a nested `Record`.
+    """A `Vector`, a `Matrix`, `Strips` or a nested `Record`.
 
     `height` and `width` name sizes, and mean 1 if empty. A nested record is repeated `height`
     times in each slot, and `scope` names the member of the sizes that holds its own.
@@ -98,6 +98,10 @@ def vector(length: str = "") -> Part[Vector]:
 
 def matrix(height: str, width: str) -> Part[Matrix]:
     return Part(Matrix, height, width)
+
+
+def strips(height: str, width: str) -> Part[Strips]:
+    return Part(Strips, height, width)
 
 
 def row(width: str) -> Part[Matrix]:

@@ -6,7 +6,7 @@ from ablate.models.dnc.kernel.allocation import (
     update_usage,
     update_usage_backward,
 )
-from ablate.models.dnc.kernel.compiler import LANES, ONE, entry_point, jit
+from ablate.models.dnc.kernel.compiler import LANES, ONE, EntryPoint, jit
 from ablate.models.dnc.kernel.controller import control, control_backward
 from ablate.models.dnc.kernel.denormals import flush_denormals, restore
 from ablate.models.dnc.kernel.interface import activate, activate_backward
@@ -25,12 +25,21 @@ from ablate.models.dnc.kernel.read import read, read_backward
 from ablate.models.dnc.kernel.records import at
 from ablate.models.dnc.kernel.schedule import Schedule
 from ablate.models.dnc.kernel.sharpen import sharpen, sharpen_backward
-from ablate.models.dnc.kernel.views import Matrix, add, copy, fill, load_some, row_of, store_some
+from ablate.models.dnc.kernel.views import (
+    Matrix,
+    add,
+    clear,
+    copy,
+    fill,
+    load_some,
+    row_of,
+    store_some,
+)
 from ablate.models.dnc.kernel.weights import Weights, accumulate_gradient, apply
 from ablate.models.dnc.kernel.write import address, address_backward, write, write_backward
 
 
-@entry_point
+@EntryPoint
 def forward(
     sizes: Sizes,
     columns: Columns,
@@ -89,7 +98,7 @@ def forward(
     restore(callers_mode)
 
 
-@entry_point
+@EntryPoint
 def backward(
     sizes: Sizes,
     columns: Columns,
@@ -233,8 +242,8 @@ def _clear_state(sizes: Sizes, batch: int, frame: Frame, store: Store) -> None:
     fill(frame.write_weights, batch, sizes.cells, 0.0)
     fill(frame.precedence, batch, sizes.cells, 0.0)
     fill(frame.read_weights, batch * sizes.heads, sizes.cells, 0.0)
-    fill(store.memory, batch * sizes.word, sizes.cells, 0.0)
-    fill(store.links, batch * sizes.cells, sizes.cells, 0.0)
+    clear(store.memory, batch * sizes.word, sizes.cells)
+    clear(store.links, batch * sizes.cells, sizes.cells)
 
 
 @jit

@@ -4,7 +4,7 @@ from ablate.models.dnc.equations import EPSILON
 from ablate.models.dnc.kernel.compiler import jit
 from ablate.models.dnc.kernel.functions import exp, log
 from ablate.models.dnc.kernel.layout import Direction, Sizes
-from ablate.models.dnc.kernel.loops import groups, lanes, position
+from ablate.models.dnc.kernel.loops import lanes, position
 from ablate.models.dnc.kernel.native import primitive
 from ablate.models.dnc.kernel.tiles import Tile, at_least, max_across, sum_across, where, zeros
 from ablate.models.dnc.kernel.views import copy
@@ -21,7 +21,7 @@ def sharpen(sizes: Sizes, batch: int, direction: Direction) -> None:
     if not sizes.sharpness:
         copy(weights, raw, batch * sizes.heads, cells)
         return
-    for h in groups(batch * sizes.heads):
+    for h in range(batch * sizes.heads):
         largest = zeros()
         for n in lanes(cells):
             largest = at_least(largest, raw[h, n])
@@ -29,7 +29,7 @@ def sharpen(sizes: Sizes, batch: int, direction: Direction) -> None:
         for n in lanes(cells):
             direction.logs[h, n] = log(_shifted(raw[h, n]) * scale)
 
-    for h in groups(batch * sizes.heads):
+    for h in range(batch * sizes.heads):
         sharpness, total = direction.sharpness[h], zeros()
         for n in lanes(cells):
             power = where(position(n) < sizes.real_cells, exp(sharpness * direction.logs[h, n]), 0)
@@ -47,7 +47,7 @@ def sharpen_backward(sizes: Sizes, batch: int, direction: Direction, grad: Direc
     if not sizes.sharpness:
         copy(grad.raw, grad.weights, batch * sizes.heads, cells)
         return
-    for h in groups(batch * sizes.heads):
+    for h in range(batch * sizes.heads):
         total = zeros()
         for n in lanes(cells):
             total += weights[h, n] * grad.weights[h, n]

@@ -176,20 +176,22 @@ def _down(combine: _Instruction, tile: Tile) -> Tile:
 
 
 def _across(combine: _Instruction, tile: Tile) -> Tile:
-    """[4, LANES] -> [4, 1]. Interleaving the rows first reduces all four for the price of two."""
+    """[rows, LANES] -> [rows, 1]. Interleaving four rows reduces them for the price of two."""
 
     def interleave(a: ir.Value, b: ir.Value, low: list[int], high: list[int]) -> ir.Value:
         halves = [[i + quad for quad in range(0, LANES, 4) for i in half] for half in (low, high)]
         return combine(*(_shuffle(a, b, picks) for picks in halves))
 
-    a, b, c, d = Tile.convert(tile, ROWS, LANES).parts
-    singly = [0, LANES, 1, LANES + 1], [2, LANES + 2, 3, LANES + 3]
-    in_pairs = [0, 1, LANES, LANES + 1], [2, 3, LANES + 2, LANES + 3]
-    register = interleave(interleave(a, b, *singly), interleave(c, d, *singly), *in_pairs)
-    while (count := register.type.count) > ROWS:
+    register, *others = Tile.convert(tile, tile.rows, LANES).parts
+    if others:
+        a, (b, c, d) = register, others
+        singly = [0, LANES, 1, LANES + 1], [2, LANES + 2, 3, LANES + 3]
+        in_pairs = [0, 1, LANES, LANES + 1], [2, 3, LANES + 2, LANES + 3]
+        register = interleave(interleave(a, b, *singly), interleave(c, d, *singly), *in_pairs)
+    while (count := register.type.count) > tile.rows:
         halves = range(count // 2), range(count // 2, count)
         register = combine(*(_shuffle(register, register, half) for half in halves))
-    return Tile([register], ROWS, 1)
+    return Tile([register], tile.rows, 1)
 
 
 @primitive

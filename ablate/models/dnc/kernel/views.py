@@ -1,13 +1,14 @@
 """Vectors and matrices of float32 in memory. They are raw pointers: nothing checks a bound."""
 
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from llvmlite import ir
+from numba.core import cgutils
 
 from ablate.models.dnc.kernel.compiler import LANES, inline
-from ablate.models.dnc.kernel.loops import Lanes, Rows, lanes
+from ablate.models.dnc.kernel.loops import Lanes, Rows, lanes, register_at, rows
 from ablate.models.dnc.kernel.native import FLOAT, INDEX, Native, call_llvm, emit, primitive
-from ablate.models.dnc.kernel.tiles import INT32, Operand, Tile, column_of
+from ablate.models.dnc.kernel.tiles import INT32, ROWS, Operand, Tile, column_of
 
 POINTER = FLOAT.as_pointer()
 
@@ -90,21 +91,60 @@ class Matrix(Native):
         _store(self.starts(index[0]), index[1], value)
 
 
+class Strips(Native):
+    """A matrix that is only used in tiles of four rows, and stores each such tile in one piece.
+
+    A loop over it needs one pointer instead of four, and reads one unbroken stream.
+    """
+
+    @classmethod
+    def part_types(cls, *traits: Any) -> list[ir.Type]:
+        return [POINTER, INDEX]
+
+    def _tile(self, row: Rows, column: Lanes) -> tuple[list[ir.Value], Lanes]:
+        pointer, stride = self.parts
+        strip = advance(pointer, emit().mul(row.parts[0], stride))
+        tile = advance(strip, emit().mul(column.parts[0], INDEX(ROWS)))
+        return [advance(tile, INDEX(i * LANES)) for i in range(ROWS)], Lanes([INDEX(0)], LANES)
+
+    def __getitem__(self, index: tuple[Rows, Lanes]) -> Tile:
+        return _load(*self._tile(*index))
+
+    def __setitem__(self, index: tuple[Rows, Lanes], value: Operand) -> None:
+        _store(*self._tile(*index), value)
+
+
+Grid = TypeVar("Grid", Matrix, Strips)
+
+
 @primitive
 def row_of(matrix: Matrix, row: int) -> Vector:
     return Vector(matrix.starts(row))
 
 
 @primitive
-def from_row(matrix: Matrix, row: int) -> Matrix:
+def from_row(matrix: Grid, row: int) -> Grid:
     """`matrix[row:]`"""
-    return Matrix([*matrix.starts(row), matrix.parts[1]])
+    pointer, stride = matrix.parts
+    return type(matrix)([advance(pointer, emit().mul(row, stride)), stride])
 
 
 @primitive
 def from_column(matrix: Matrix, column: int) -> Matrix:
     """`matrix[:, column:]`"""
     return Matrix([advance(matrix.parts[0], column), matrix.parts[1]])
+
+
+@primitive
+def off_diagonal(index: Rows) -> Tile:
+    """For these rows and the columns `register_around` them: 0 on the diagonal, and else 1."""
+    values = [float(i != LANES) for i in range(2 * LANES)]
+    table = cgutils.global_constant(
+        emit().module, "off_diagonal", ir.ArrayType(FLOAT, len(values))(values)
+    )
+    lane = emit().and_(index.parts[0], INDEX(LANES - 1))
+    first = advance(emit().bitcast(table, POINTER), emit().sub(INDEX(LANES), lane))
+    return _load([advance(first, INDEX(-row)) for row in range(ROWS)], register_at(INDEX(0)))
 
 
 def _first(count: int) -> ir.Value:
@@ -126,11 +166,26 @@ def load_some(vector: Vector, start: int, count: int) -> Tile:
 
 
 @primitive
-def store_some(vector: Vector, start: int, count: int, value: Tile) -> None:
+def _store_masked(vector: Vector, start: int, count: int, value: Tile) -> None:
     address = _as_register(advance(vector.parts[0], start), LANES)
     (register,) = Tile.convert(value, 1, LANES).parts
     name = f"llvm.masked.store.v{LANES}f32.p0"
     call_llvm(name, ir.VoidType(), register, address, INT32(4), _first(count))
+
+
+@inline
+def store_some(vector: Vector, start: int, count: int, value: Tile) -> None:
+    if count >= LANES:  # a masked store is many times slower on AMD's processors
+        vector[register_at(start)] = value
+    else:
+        _store_masked(vector, start, count, value)
+
+
+@inline
+def clear(matrix: Strips, height: int, width: int) -> None:
+    for row in rows(height):
+        for column in lanes(width):
+            matrix[row, column] = 0
 
 
 @inline

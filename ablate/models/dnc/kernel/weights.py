@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ablate.models.dnc.kernel.compiler import LANES, entry_point, jit
+from ablate.models.dnc.kernel.compiler import LANES, EntryPoint, jit
 from ablate.models.dnc.kernel.loops import lanes, register_at, rows
 from ablate.models.dnc.kernel.products import PANEL, add_outer_products, add_product
 from ablate.models.dnc.kernel.records import Part, Record, at, matrix, round_up, vector
@@ -80,7 +80,7 @@ def accumulate_gradient(
             grad.bias[o] += d_out[row, o]
 
 
-@entry_point
+@EntryPoint
 def pack(layer: Layer, source: Source, weight: Matrix, bias: Vector) -> None:
     inputs, outputs = len(source.columns) * LANES, len(source.rows)
     for o in range(outputs):
@@ -100,7 +100,7 @@ def pack(layer: Layer, source: Source, weight: Matrix, bias: Vector) -> None:
                     transposed[column, r] = block[r, column]
 
 
-@entry_point
+@EntryPoint
 def unpack_gradient(
     shares: Layer, count: int, source: Source, weight: Matrix, bias: Vector
 ) -> None:

@@ -2,14 +2,14 @@
 
 from ablate.models.dnc.kernel.compiler import jit
 from ablate.models.dnc.kernel.layout import Frame, Gradients, Sizes
-from ablate.models.dnc.kernel.loops import groups, lanes, rows
+from ablate.models.dnc.kernel.loops import lanes, rows
 from ablate.models.dnc.kernel.tiles import ones, sum_across, sum_down, zeros
-from ablate.models.dnc.kernel.views import Matrix, from_row, row_of
+from ablate.models.dnc.kernel.views import Strips, from_row, row_of
 
 
 @jit
 def address(sizes: Sizes, batch: int, now: Frame) -> None:
-    for b in groups(batch):
+    for b in range(batch):
         gate, allocating = now.write_gate[b], now.allocation_gate[b]
         for n in lanes(sizes.cells):
             allocation, content = now.allocation[b, n], now.write_lookup.weights[b, n]
@@ -19,7 +19,7 @@ def address(sizes: Sizes, batch: int, now: Frame) -> None:
 @jit
 def address_backward(sizes: Sizes, batch: int, now: Frame, grad: Gradients) -> None:
     """`grad.write_weights` -> the two gates, the allocation and the lookup's weights."""
-    for b in groups(batch):
+    for b in range(batch):
         gate, allocating = now.write_gate[b], now.allocation_gate[b]
         d_gate, d_allocating = zeros(), zeros()
         for n in lanes(sizes.cells):
@@ -34,7 +34,7 @@ def address_backward(sizes: Sizes, batch: int, now: Frame, grad: Gradients) -> N
 
 
 @jit
-def write(sizes: Sizes, batch: int, now: Frame, old: Matrix, new: Matrix) -> None:
+def write(sizes: Sizes, batch: int, now: Frame, old: Strips, new: Strips) -> None:
     """De-allocate under D, erase, and add. `new` may be `old`."""
     for b in range(batch):
         previous, memory = from_row(old, b * sizes.word), from_row(new, b * sizes.word)
@@ -49,7 +49,7 @@ def write(sizes: Sizes, batch: int, now: Frame, old: Matrix, new: Matrix) -> Non
 
 @jit
 def write_backward(
-    sizes: Sizes, batch: int, now: Frame, old: Matrix, grad: Gradients, d_memories: Matrix
+    sizes: Sizes, batch: int, now: Frame, old: Strips, grad: Gradients, d_memories: Strips
 ) -> None:
     """Carry `d_memories` back through the write. Adds to `grad.write_weights`."""
     for b in range(batch):
