@@ -21,7 +21,8 @@ examples:
 `ablate COMMAND --help` lists a command's options."""
 
 _STUDY = """\
-  study=NAME|FILE     quick (the default), smoke, paper, babi, long_lag, or your own YAML file
+  study=NAME|FILE     your own YAML file, or quick (the default), smoke, paper, long_lag,
+                      unsorted_keys, babi, babi_check
   study.KEY=VALUE     change the study file, such as study.seeds=10
   KEY=VALUE           change every run, such as train.steps=5000 or task.path=babi.tar.gz
   results_dir=DIR     where runs and reports go (default: results)"""

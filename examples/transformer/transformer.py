@@ -36,8 +36,8 @@ class Block(nn.Module):
         return hidden, attention
 
     def _join(self, hidden: Tensor, update: Tensor) -> Tensor:
-        update = self.dropout(update)
-        return hidden + update if self.residual else update
+        dropped: Tensor = self.dropout(update)
+        return hidden + dropped if self.residual else dropped
 
 
 class Transformer(nn.Module):
