@@ -31,6 +31,7 @@ for _name, _default in {
 
 from mlflow import MlflowClient  # noqa: E402
 from mlflow.entities import Metric, Param, Run, RunTag  # noqa: E402
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository  # noqa: E402
 
 _VERSION = "ablate.version"  # the entry that the run shows
 _CURVE = "ablate.curve"  # "<rows>:<digest>" of the points logged, or "writing"
@@ -89,7 +90,7 @@ class Tracker:
         )
         if entry.status != "RUNNING" or not logged:
             for path in entry.files:
-                self._client.log_artifact(mlflow_id, str(path))
+                self._attach(run, path)
         if entry.name != run.info.run_name:
             self._client.update_run(mlflow_id, name=entry.name)
         if entry.status != run.info.status:
@@ -154,6 +155,12 @@ class Tracker:
             yield from (run for run in page if _CURVE in run.data.tags)
             if not (token := page.token):
                 return
+
+    def _attach(self, run: Run, path: Path) -> None:
+        if self.location.is_server:
+            self._client.log_artifact(run.info.run_id, str(path))
+        else:  # The client remembers a run's folder for the whole process, even after a move.
+            get_artifact_repository(run.info.artifact_uri).log_artifact(str(path))
 
     def _has_artifacts(self, run: Run) -> bool:
         address = urlparse(run.info.artifact_uri)

@@ -111,9 +111,9 @@ def test_stale_runs_stop_a_sweep_until_it_is_told_what_to_do(lab):
     lab.edit("Dropout(0.2)", "Dropout(0.25)")
     assert "stale=rerun" in lab.sweep(code=2)
     lab.sweep("stale=keep")
-    assert "older code" in (lab.results / "toy" / "report.md").read_text()
+    assert "Stale: 4 runs" in (lab.results / "toy" / "report.md").read_text()
     lab.sweep("stale=rerun")
-    assert "older code" not in (lab.results / "toy" / "report.md").read_text()
+    assert "Stale" not in (lab.results / "toy" / "report.md").read_text()
     assert_mirrors(client_for(lab.results), lab.curves())
 
 
