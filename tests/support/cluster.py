@@ -58,7 +58,8 @@ class Cluster:
     def release(self, job):
         """Spare the two minutes for which Slurm holds a requeued job."""
         wait_until(lambda: job in self.jobs("PENDING"))
-        self.run("scontrol", "update", f"JobId={job}", "StartTime=now")
+        # In the second of its requeue, the job's credential still counts as revoked.
+        self.run("scontrol", "update", f"JobId={job}", "StartTime=now+3")
 
 
 @contextmanager
