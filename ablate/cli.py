@@ -1,6 +1,7 @@
 """The `ablate` command. It imports little, so that help comes at once."""
 
 import errno
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from importlib.metadata import version
 
 from ablate.commands.help import COMMANDS, OVERVIEW
 from ablate.errors import InputError, RunsFailed, suggest
+from ablate.openmp import SHORT_SPIN
 from ablate.signals import Stopped
 
 # The state of the user's disk, as opposed to a fault in anyone's code.
@@ -32,6 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(name: str, arguments: list[str]) -> int:
+    os.environ.update(SHORT_SPIN | os.environ)
     try:
         import_module(f"ablate.commands.{name}").main(*arguments)
     except InputError as error:

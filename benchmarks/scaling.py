@@ -26,6 +26,7 @@ from workloads import (
 )
 
 from ablate import LSTM, RNN
+from ablate.openmp import SHORT_SPIN
 
 BABI_INPUTS, BABI_OUTPUTS = 128, 160
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
@@ -88,15 +89,20 @@ def padding() -> None:
     print_table(["bAbI stories, in tokens", "Forward and backward"], times.items())
 
 
-def threads() -> None:
+def _time_threads() -> list[Timing]:
     step = _kernel_step(BABI)
 
     def on(count: int) -> None:
         torch.set_num_threads(count)
         step()
 
-    one, two = interleave({n: partial(on, int(n)) for n in "12"}, clock=time.perf_counter).values()
-    torch.set_num_threads(1)
+    contenders = {count: partial(on, int(count)) for count in "12"}
+    return list(interleave(contenders, rounds=30, clock=time.perf_counter).values())
+
+
+def threads() -> None:
+    with patch.dict(os.environ, SHORT_SPIN):
+        one, two = in_new_process(_time_threads)
     row = [BABI.name, one, two, f"{one.median / two.median:.2f}x"]
     print_table(["Wall time", "One thread", "Two threads", "Faster by"], [row])
 

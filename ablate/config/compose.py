@@ -133,7 +133,9 @@ def group_option(group: str, name: object) -> dict[str, Any]:
 def assign(settings: dict[str, Any], key: str, value: Any) -> None:
     *sections, last = key.split(".")
     for section in sections:
-        settings = settings.setdefault(section, {})
+        if settings.get(section) is None:
+            settings[section] = {}
+        settings = settings[section]
         if not isinstance(settings, dict):
             raise InputError(f"There is no setting {key}: {section} is a single value.")
     settings[last] = deepcopy(value)

@@ -128,9 +128,9 @@ def load_study(reference: str, overrides: Mapping[str, Any]) -> Study:
         content = _read(path)
         for key, value in overrides.items():
             assign(content, key, value)
-        return Study(
-            path.stem, validated(StudyFile, content), path.resolve(), code_folder.resolve()
-        )
+        # A heading with nothing under it is the same as no heading, but an empty grid is an error.
+        given = {k: value for k, value in content.items() if value is not None or k == "seeds"}
+        return Study(path.stem, validated(StudyFile, given), path.resolve(), code_folder.resolve())
     except InputError as error:
         raise InputError(f"{reference}: {error}") from None
 
@@ -158,8 +158,7 @@ def _read(path: Path) -> dict[str, Any]:
     plain: dict[str, Any] = OmegaConf.to_container(content)  # type: ignore[assignment]
     if isinstance(version := plain.get("format_version"), int) and version > 1:
         raise InputError(f"format {version} is from a newer ablate. Upgrade ablate.")
-    # A heading with nothing under it is the same as no heading, but an empty grid is an error.
-    return {key: value for key, value in plain.items() if value is not None or key == "seeds"}
+    return plain
 
 
 def _refuse_endless(root: yaml.Node | None) -> None:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Self
 
+from ablate.openmp import SHORT_SPIN
 from ablate.signals import StopRequest
 from ablate.store.job import Job
 from ablate.sweep.messages import Failed, Message, Note, Order, Progress, Trained
@@ -32,7 +33,7 @@ class _Worker:
                 [sys.executable, "-P", "-m", "ablate.sweep.worker", str(theirs.fileno())],
                 stdin=subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
-                env=os.environ | dict.fromkeys(_THREAD_VARIABLES, str(threads)),
+                env=SHORT_SPIN | os.environ | dict.fromkeys(_THREAD_VARIABLES, str(threads)),
             )
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)

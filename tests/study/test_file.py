@@ -82,3 +82,8 @@ def test_a_study_cannot_take_the_name_of_a_results_folder(tmp_path):
     (tmp_path / "runs.yaml").write_text(CLEAN)
     with pytest.raises(InputError, match="cannot be called runs"):
         load_study(str(tmp_path / "runs.yaml"), {})
+
+
+def test_null_on_the_command_line_empties_a_section():
+    assert load_study("paper", {}).file.probes
+    assert load_study("paper", {"probes": None}).file.probes == {}
