@@ -1,6 +1,7 @@
 """The `ablate` command. It imports little, so that help comes at once."""
 
 import errno
+import io
 import os
 import signal
 import sys
@@ -35,6 +36,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _run(name: str, arguments: list[str]) -> int:
     os.environ.update(SHORT_SPIN | os.environ)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale lacks
     try:
         import_module(f"ablate.commands.{name}").main(*arguments)
     except InputError as error:
