@@ -17,19 +17,21 @@ tasks:
     task.max_repeats: 4
     task.max_length: 8
     optimizer.lr: 5e-3
-    train.steps: 4000
+    train.steps: 3000
   associative_recall:
     task: associative_recall
-    task.max_items: 6
-    task.hints: {hidden_size: 64, cells: 32, word_size: 16}
-    optimizer.lr: 3e-3
-    train.steps: 10000
+    task.max_items: 4
+    task.item_length: 2
+    task.hints: {hidden_size: 64, cells: 16, word_size: 16}
+    optimizer.lr: 1e-2
+    train.batch_size: 64
+    train.steps: 3000
   key_value_two_way:
     task: key_value_two_way
     task.max_words: 8
-    task.sorted_keys: false
-    optimizer.lr: 5e-3
-    train.steps: 10000
+    optimizer.lr: 1e-2
+    train.batch_size: 32
+    train.steps: 2500
 seeds: 5
 
 looser_thresholds: {repeat_copy: 0.05, associative_recall: 0.05, key_value_two_way: 0.05}
