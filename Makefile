@@ -5,10 +5,11 @@ ARGS ?=
 # The version that the published figures come from. pyproject.toml gives users a range.
 TORCH ?= torch==2.13.0
 
+COMMA := ,
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: help install sweep status report ui test test-slow lint bench
+.PHONY: help install sweep status report publish ui test test-slow lint bench
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -31,6 +32,15 @@ status: $(INSTALLED) ## show where each cell of STUDY stands
 
 report: $(INSTALLED) ## write the report of STUDY from what has been trained
 	$(BIN)/ablate report 'study=$(STUDY)' $(ARGS)
+
+NEW ?= results/$(STUDY)
+PUBLISHED := results/published/$(STUDY)
+publish: $(INSTALLED) ## merge the report of STUDY into results/published
+	rm -rf results/.merged
+	$(BIN)/ablate report 'study=$(STUDY)' out=results/.merged \
+		'source=[$(if $(wildcard $(PUBLISHED)),$(PUBLISHED)$(COMMA))$(NEW)]' $(ARGS)
+	cd results/.merged && gzip -n9 curves.csv && rm -f report.html figures/*.pdf .generated .lock
+	mkdir -p results/published && rm -rf $(PUBLISHED) && mv results/.merged $(PUBLISHED)
 
 ui: $(INSTALLED) ## open the runs in MLflow
 	$(BIN)/ablate ui $(ARGS)
