@@ -1,0 +1,109 @@
+format_version: 1
+study: paper
+name: DNC
+description: Masking (M), sharpness (S) and de-allocation (D) at the settings of Csordás and Schmidhuber,
+  ICLR 2019, beside RNN and LSTM baselines of the controller's size.
+design: factorial
+factors:
+  M: ['off', 'on']
+  S: ['off', 'on']
+  D: ['off', 'on']
+variants:
+- name: DNC
+  role: design
+  levels: {M: 'off', S: 'off', D: 'off'}
+- name: DNC-M
+  role: design
+  levels: {M: 'on', S: 'off', D: 'off'}
+- name: DNC-S
+  role: design
+  levels: {M: 'off', S: 'on', D: 'off'}
+- name: DNC-D
+  role: design
+  levels: {M: 'off', S: 'off', D: 'on'}
+- name: DNC-MS
+  role: design
+  levels: {M: 'on', S: 'on', D: 'off'}
+- name: DNC-MD
+  role: design
+  levels: {M: 'on', S: 'off', D: 'on'}
+- name: DNC-SD
+  role: design
+  levels: {M: 'off', S: 'on', D: 'on'}
+- name: DNC-MSD
+  role: design
+  levels: {M: 'on', S: 'on', D: 'on'}
+- {name: RNN, role: baseline}
+- {name: LSTM, role: baseline}
+reference: DNC
+tasks:
+  repeat_copy: {metric: bit_error, direction: min, threshold: 0.01, worst: 1.0, budget: 20000, eval_every: 100}
+  associative_recall: {metric: bit_error, direction: min, threshold: 0.01, worst: 1.0, budget: 20000,
+    eval_every: 100}
+  key_value_two_way: {metric: bit_error, direction: min, threshold: 0.01, worst: 1.0, budget: 30000, eval_every: 100}
+seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
+probes:
+  mask_shift: {title: 'M: how far the read mask moves', about: '0 is the same mask, and 1 a mask on other
+      parts of the word. Between phases the query changes from keys to values. The movement within a phase
+      is the yardstick.', y_label: distance between masks}
+  freed_cell_lookups: {title: 'D: content lookups that land on freed cells', about: 'The share of lookup
+      weight on cells that were used and then freed, beside the share that a lookup blind to content would
+      put there.', y_label: share of lookup weight}
+  freed_cell_size: {title: 'D: how small freed cells are', about: 'Cosine similarity ignores scale until
+      |key| |cell| nears epsilon, so a lookup overlooks a cell only where this is below 0.', y_label: log10(|key|
+      |cell| / epsilon)}
+  link_entropy: {title: 'S: entropy of the link distributions', about: During answers. 0 points at one
+      cell; 4 bits is an even spread over 16 cells., y_label: bits}
+  read_modes: {title: 'S: how reads are addressed', about: The share of each read mode during answers.,
+    y_label: share of reads}
+  generalisation: {title: Generalisation to longer sequences, about: 'One size at a time grows from its
+      largest in training to four times that. A DNC is also tried with four times its memory cells, without
+      retraining.', x_label: size, y_label: bit error}
+looser_thresholds: {repeat_copy: 0.05, associative_recall: 0.05, key_value_two_way: 0.05}
+claims:
+- {text: M speeds up associative recall., label: '1', source: the paper, task: associative_recall, expect: faster,
+  switch: M}
+- {text: D speeds up repeated copy., label: '2', source: the paper, task: repeat_copy, expect: faster,
+  switch: D}
+- text: With D on, S speeds up repeated copy.
+  label: '3'
+  source: the paper
+  task: repeat_copy
+  expect: faster
+  switch: S
+  given: {D: 'on'}
+- {text: M makes little difference on repeated copy., label: '4', source: the paper, task: repeat_copy,
+  expect: similar, switch: M, within: 1.25}
+- {text: DNC-MSD is the best variant on repeated copy., label: '6', source: a published commentary, task: repeat_copy,
+  expect: best, variant: DNC-MSD}
+- {text: DNC-MD is the best variant on associative recall., label: '7', source: a published commentary,
+  task: associative_recall, expect: best, variant: DNC-MD}
+- {text: 'S slows associative recall, to worse than the plain DNC.', label: '8', source: a published commentary,
+  task: associative_recall, expect: slower, variant: DNC-S, against: DNC}
+- {text: D makes little difference on associative recall., label: '9', source: a published commentary,
+  task: associative_recall, expect: similar, switch: D, within: 1.25}
+- {text: 'On two-way key-value, the read mask switches halves when the query does.', label: '10', source: the
+    paper, task: key_value_two_way, expect: higher, variant: DNC-M, value: 0.5, probe: mask_shift, measurement: between
+    phases}
+- {text: 'Without S, link distributions blur.', label: 11a, source: the paper, task: repeat_copy, expect: lower,
+  switch: S, probe: link_entropy, measurement: forward}
+- {text: 'Without S, reads fall back on content lookup.', label: 11b, source: the paper, task: repeat_copy,
+  expect: lower, switch: S, probe: read_modes, measurement: content}
+- {text: 'With D, freed cells stop matching content lookups.', label: '12', source: the paper, task: repeat_copy,
+  expect: lower, switch: D, probe: freed_cell_lookups, measurement: on freed cells}
+published:
+- source: Csordás and Schmidhuber (2019), read from the plot on their poster
+  task: repeat_copy
+  protocol: Theirs is one run of each variant, read from a plotted curve. Ours is a median over seeds,
+    checked only at evaluations, and a run that stops when solved may stop before it reaches this loss.
+  metric: train_loss
+  below: 10.0
+  values: {DNC: '> 14,000', DNC-D: '7,540', DNC-SD: '3,550', DNC-MSD: '3,330'}
+- source: Csordás and Schmidhuber (2019), read from the plot on their poster
+  task: repeat_copy
+  protocol: Theirs is one run of each variant, read from a plotted curve. Ours is a median over seeds,
+    checked only at evaluations, and a run that stops when solved may stop before it reaches this loss.
+  metric: train_loss
+  below: 1.0
+  values: {DNC: '> 14,000', DNC-D: '9,470', DNC-SD: '4,210', DNC-MSD: '3,960'}
+command: ablate sweep study=paper
