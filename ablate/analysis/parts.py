@@ -1,6 +1,7 @@
 """The parts of a task's metric, such as the twenty tasks inside bAbI's `error`."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -19,8 +20,12 @@ class Breakdown(NamedTuple):
 
 
 def part_names(runs: dict[str, list[Run]], goal: Goal) -> list[str]:
-    prefix = f"{goal.metric}/"
     metrics = {metric for variant in runs.values() for run in variant for metric in run.traces}
+    return names_of_parts(goal.metric, metrics)
+
+
+def names_of_parts(whole: str, metrics: Iterable[str]) -> list[str]:
+    prefix = f"{whole}/"
     names = [metric.removeprefix(prefix) for metric in metrics if metric.startswith(prefix)]
     return sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
 

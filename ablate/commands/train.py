@@ -21,13 +21,14 @@ from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
+from rich.table import Column, Table
 
 from ablate.config.compose import CONFIG_PACKAGE, Composition, Layer, checked, resolved
 from ablate.config.options import Options, read_request
 from ablate.config.overrides import with_quotes
 from ablate.config.run import RunConfig
 from ablate.config.schema import validated
-from ablate.console import say, warn
+from ablate.console import console, say, warn
 from ablate.errors import InputError, RunsFailed, suggest, summarise
 from ablate.signals import Stopped, stop_on
 from ablate.store.fingerprint import Fingerprinter
@@ -165,8 +166,23 @@ def _train(job: Job) -> Path:
     if ending == "busy":
         raise InputError(f"Another process is training {job.folder.run_id}. Wait for it to end.")
     already = "already " if ending == "already done" else ""
-    say(f"{job.label}: {already}{describe_ending(survey(job))}\nRun: {job.folder.path}")
+    standing = survey(job)
+    _show_parts(job, standing.judgement.steps)
+    say(f"{job.label}: {already}{describe_ending(standing)}\nRun: {job.folder.path}")
     return job.folder.path
+
+
+def _show_parts(job: Job, step: int) -> None:
+    """Print a metric's parts, such as the error on each of bAbI's tasks."""
+    from ablate.analysis.parts import names_of_parts
+
+    metric = job.goal.metric
+    row = next((row for row in job.folder.read().rows if row["step"] == step), {})
+    table = Table("Part", Column(metric, justify="right"), box=None, pad_edge=False)
+    for name in names_of_parts(metric, row):
+        table.add_row(name, f"{row[f'{metric}/{name}']:#.3g}")
+    if table.rows:
+        console.print(table)
 
 
 @contextmanager

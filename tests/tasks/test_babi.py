@@ -1,8 +1,11 @@
+import json
 import math
+import re
 
 import pytest
 import torch
 
+from ablate import train_run
 from ablate.errors import InputError
 from ablate.tasks.babi import Babi
 
@@ -89,3 +92,14 @@ def test_a_subsets_own_validation_files_are_used(tmp_path):
 def test_impossible_options_are_refused(babi_folder, options, message):
     with pytest.raises(InputError, match=message):
         Babi(babi_folder, **{"tasks": [1]} | options)
+
+
+def test_a_single_run_ends_in_a_table_of_each_tasks_error(babi_folder, tmp_path, capsys):
+    sizes = ["model.hidden_size=4", "model.cells=4", "model.word_size=4", "train.steps=2"]
+    data = ["task=babi", f"task.path='{babi_folder}'", "task.tasks=[1,8]"]
+    folder = train_run(*data, *sizes, f"results_dir={tmp_path}")
+    last = json.loads((folder / "metrics.jsonl").read_text().splitlines()[-1])
+    printed = dict(re.findall(r"^(\d+) +([\d.]+)$", capsys.readouterr().out, re.MULTILINE))
+    assert {task: float(error) for task, error in printed.items()} == pytest.approx(
+        {"1": last["error/1"], "8": last["error/8"]}, abs=0.05
+    )
