@@ -1,6 +1,7 @@
 """Building a run without training it, to refuse bad settings early and to estimate its time."""
 
 import time
+from statistics import median
 
 from ablate.config.run import GROUPS
 from ablate.store.files import digest
@@ -11,6 +12,7 @@ from ablate.training.targets import defaults_of, prepare
 from ablate.training.trainer import Trainer
 
 _TIMING_SECONDS = 0.2
+_TIMED_STEPS = 5
 
 
 def rehearse(job: Job, *, here: bool, timed: bool) -> tuple[str, float | None]:
@@ -34,8 +36,11 @@ def rehearse(job: Job, *, here: bool, timed: bool) -> tuple[str, float | None]:
 
 
 def _seconds_per_step(trainer: Trainer) -> float:
+    """The median, since one pause to load code or collect garbage would swamp so short a sample."""
     trainer.advance()  # loads or compiles what the first step needs
-    start = time.perf_counter()
-    while (elapsed := time.perf_counter() - start) < _TIMING_SECONDS or trainer.step < 4:
+    seconds: list[float] = []
+    while len(seconds) < _TIMED_STEPS or sum(seconds) < _TIMING_SECONDS:
+        start = time.perf_counter()
         trainer.advance()
-    return elapsed / (trainer.step - 1)
+        seconds.append(time.perf_counter() - start)
+    return median(seconds)

@@ -87,8 +87,10 @@ def _lineage(function: Callable[..., Any]) -> list[Callable[..., Any]]:
 
 
 def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    parameters = inspect.signature(function).parameters.values()
-    return [each for each in parameters if each.name != "self" and each.kind not in _VARIADIC]
+    parameters = list(inspect.signature(function).parameters.values())
+    if getattr(function, "__name__", None) == "__init__":
+        del parameters[:1]  # the instance, under whatever name
+    return [each for each in parameters if each.kind not in _VARIADIC]
 
 
 def _takes_any_keyword(function: Callable[..., Any]) -> bool:
