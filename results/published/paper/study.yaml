@@ -3,6 +3,13 @@ study: paper
 name: DNC
 description: Masking (M), sharpness (S) and de-allocation (D) at the settings of Csordás and Schmidhuber,
   ICLR 2019, beside RNN and LSTM baselines of the controller's size.
+notes: {Why repeated copy takes longer here than on the poster: 'We compared the settings, the task, the
+    initial weights and the optimiser with the authors'' code, and they agree, as does the loss on the
+    plateau, about 190. Two departures remain, neither tested as the cause: gradients are clipped by one
+    norm instead of by group, and every variant''s interface weights start with the plain DNC''s bound.
+    The poster also shows one run of each variant, while our DNC-SD needs from 4,600 steps to more than
+    20,000, depending on the seed.', The claim about bAbI: 'Claim 5, that DNC-MD has the lowest bAbI error,
+    belongs to the study babi. It is not tested here.'}
 design: factorial
 factors:
   M: ['off', 'on']
