@@ -1,14 +1,12 @@
 """The parts of a task's metric, such as the twenty tasks inside bAbI's `error`."""
 
-import re
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from ablate.analysis import stats
 from ablate.analysis.convergence import Run, estimate_finite, values_at
-from ablate.tidy.outcome import Goal
+from ablate.tidy.outcome import Goal, names_of_parts
 
 
 class Breakdown(NamedTuple):
@@ -22,12 +20,6 @@ class Breakdown(NamedTuple):
 def part_names(runs: dict[str, list[Run]], goal: Goal) -> list[str]:
     metrics = {metric for variant in runs.values() for run in variant for metric in run.traces}
     return names_of_parts(goal.metric, metrics)
-
-
-def names_of_parts(whole: str, metrics: Iterable[str]) -> list[str]:
-    prefix = f"{whole}/"
-    names = [metric.removeprefix(prefix) for metric in metrics if metric.startswith(prefix)]
-    return sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
 
 
 def break_down(runs: list[Run], goal: Goal, names: list[str], pass_mark: float | None) -> Breakdown:

@@ -39,6 +39,7 @@ from ablate.store.roster import ADHOC, latest_members, read_rosters, write_roste
 from ablate.study.adhoc import adhoc_member, run_label
 from ablate.sweep.progress import RunProgress, describe_ending
 from ablate.sweep.survey import require_code, settle_stale, survey
+from ablate.tidy.outcome import names_of_parts
 from ablate.tracking.mirror import Mirror
 
 _OPTIONS = ("results_dir", "stale")
@@ -174,8 +175,6 @@ def _train(job: Job) -> Path:
 
 def _show_parts(job: Job, step: int) -> None:
     """Print a metric's parts, such as the error on each of bAbI's tasks."""
-    from ablate.analysis.parts import names_of_parts
-
     metric = job.goal.metric
     row = next((row for row in job.folder.read().rows if row["step"] == step), {})
     table = Table("Part", Column(metric, justify="right"), box=None, pad_edge=False)

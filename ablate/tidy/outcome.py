@@ -1,6 +1,7 @@
 """The rule that turns a curve into an outcome. Training, sweeps and reports all use this one."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
@@ -64,3 +65,10 @@ def judge(curve: Iterable[Mapping[str, float]], goal: Goal) -> Judgement:
         if steps < goal.budget:
             return Judgement("missing", steps, None, final)
     return Judgement("unsolved" if solved_step is None else "solved", steps, solved_step, final)
+
+
+def names_of_parts(whole: str, metrics: Iterable[str]) -> list[str]:
+    """Such as "2" and "10", in that order, from `error/10` and `error/2`."""
+    prefix = f"{whole}/"
+    names = [metric.removeprefix(prefix) for metric in metrics if metric.startswith(prefix)]
+    return sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
