@@ -20,6 +20,7 @@ from workloads import (
     Workload,
     in_new_process,
     interleave,
+    kernel_peak_megabytes,
     machine,
     peak_megabytes,
     print_table,
@@ -32,43 +33,32 @@ BABI_INPUTS, BABI_OUTPUTS = 128, 160
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
 
 
-def _kernel_step(workload: Workload) -> Callable[[], float]:
-    return workload.trainer(partial(workload.dnc, backend="fused"))
-
-
 def length() -> None:
     def row(workload: Workload) -> list[object]:
         longer = workload._replace(steps=10 * workload.steps)
-        short, long = interleave({"1": _kernel_step(workload), "10": _kernel_step(longer)}).values()
+        short, long = interleave({"1": workload.dnc_step(), "10": longer.dnc_step()}).values()
         return [workload.name, short, long, f"{long.median / short.median:.1f}x"]
 
     print_table(["Length", "Usual", "Ten times", "Ratio"], map(row, (REPEAT_COPY, BABI)))
 
 
-def _training_peak(steps: int) -> float:
-    torch.set_num_threads(1)
-    step = _kernel_step(BABI._replace(steps=steps))
-    for _ in range(3):
-        step()
-    return peak_megabytes()
-
-
 @torch.no_grad()
-def _evaluation_peak(steps: int) -> float:
+def _evaluation_peak(workload: Workload) -> float:
     """Less the inputs and outputs themselves."""
     torch.set_num_threads(1)
-    inputs = torch.randn(BABI.batch, steps, BABI_INPUTS)
-    outputs = BABI.dnc(BABI_INPUTS, BABI_OUTPUTS, backend="fused")(inputs)
+    inputs = torch.randn(workload.batch, workload.steps, BABI_INPUTS)
+    outputs = workload.dnc(BABI_INPUTS, BABI_OUTPUTS, backend="fused")(inputs)
     return peak_megabytes() - (inputs.nbytes + outputs.nbytes) / 1e6
 
 
 def memory() -> None:
-    cases = [("training", _training_peak, steps) for steps in (128, 1_400)]
+    cases = [("training", kernel_peak_megabytes, steps) for steps in (128, 1_400)]
     cases += [("evaluation", _evaluation_peak, steps) for steps in (128, 1_400, 14_000)]
-    print_table(
-        ["Two bAbI stories", "Tokens each", "Peak MB"],
-        ([name, f"{steps:,}", f"{in_new_process(peak, steps):.0f}"] for name, peak, steps in cases),
+    rows = (
+        [name, f"{steps:,}", f"{in_new_process(peak, BABI._replace(steps=steps)):.0f}"]
+        for name, peak, steps in cases
     )
+    print_table(["Two bAbI stories", "Tokens each", "Peak MB"], rows)
 
 
 def padding() -> None:
@@ -90,7 +80,7 @@ def padding() -> None:
 
 
 def _time_threads() -> list[Timing]:
-    step = _kernel_step(BABI)
+    step = BABI.dnc_step()
 
     def on(count: int) -> None:
         torch.set_num_threads(count)
@@ -109,7 +99,7 @@ def threads() -> None:
 
 def _time_kernel() -> tuple[str, list[Timing]]:
     torch.set_num_threads(1)
-    times = interleave({workload.name: _kernel_step(workload) for workload in WORKLOADS})
+    times = interleave({workload.name: workload.dnc_step() for workload in WORKLOADS})
     return machine(), list(times.values())
 
 
@@ -132,7 +122,7 @@ def baselines() -> None:
             model.__name__: workload.trainer(partial(model, hidden_size=workload.hidden_size))
             for model in (RNN, LSTM)
         }
-        return [workload.name, *interleave({"DNC": _kernel_step(workload), **steps}).values()]
+        return [workload.name, *interleave({"DNC": workload.dnc_step(), **steps}).values()]
 
     print_table(["Baselines", "DNC-MSD", "RNN", "LSTM"], map(row, WORKLOADS))
 
@@ -145,7 +135,7 @@ def compiled() -> None:
         model.compile()
         return model
 
-    plain = REPEAT_COPY.trainer(partial(REPEAT_COPY.dnc, backend="reference"))
+    plain = REPEAT_COPY.dnc_step("reference")
     step, start = REPEAT_COPY.trainer(build), time.perf_counter()
     step()
     first = time.perf_counter() - start

@@ -15,8 +15,8 @@ from workloads import (
     Workload,
     in_new_process,
     interleave,
+    kernel_peak_megabytes,
     machine,
-    peak_megabytes,
     print_table,
 )
 
@@ -82,19 +82,8 @@ def multiply_adds(workload: Workload) -> int:
     return workload.batch * workload.steps * (3 * (dense + memory + links) - unwanted)
 
 
-def kernel_peak_megabytes(workload: Workload) -> float:
-    torch.set_num_threads(1)
-    step = workload.trainer(partial(workload.dnc, backend="fused"))
-    for _ in range(3):
-        step()
-    return peak_megabytes()
-
-
 def measure(workload: Workload, rate: float) -> list[object]:
-    steps = {
-        backend: workload.trainer(partial(workload.dnc, backend=backend))
-        for backend in ("fused", "reference")
-    }
+    steps = {backend: workload.dnc_step(backend) for backend in ("fused", "reference")}
     if importlib.util.find_spec("dnc"):
         steps["dnc"] = workload.trainer(partial(PackageDNC, workload))
     times = interleave(steps)

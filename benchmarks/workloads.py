@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -54,6 +55,9 @@ class Workload(NamedTuple):
         network = Network(encoder, make_model(task.input_size, task.output_size))
         stepper = Stepper(network, task.loss, torch.optim.RMSprop, RMSPROP, CLIP_NORM)
         return lambda: stepper.step(self._cut(task.train_batch(self.batch, generator)))
+
+    def dnc_step(self, backend: str = "fused") -> Callable[[], float]:
+        return self.trainer(partial(self.dnc, backend=backend))
 
     def _cut(self, batch: Batch) -> Batch:
         if batch.inputs.shape[1] == self.steps:
@@ -160,6 +164,14 @@ def machine() -> str:
         f"{name or platform.machine()}, {32 * LANES}-bit vectors, Python "
         f"{platform.python_version()}, torch {torch.__version__}, Numba {numba.__version__}"
     )
+
+
+def kernel_peak_megabytes(workload: Workload) -> float:
+    torch.set_num_threads(1)
+    step = workload.dnc_step()
+    for _ in range(3):
+        step()
+    return peak_megabytes()
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
