@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import torch
 
+from examples.departures.departures import GroupClippedRMSprop, OneMatrixDNC
 from examples.transformer.transformer import HELD_OUT, Sorting, Transformer
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -46,6 +47,24 @@ def test_sorting_has_sorted_targets_and_three_disjoint_splits():
         for row in split.tolist()
     ]
     assert len(set(rows)) == len(rows) > 2 * HELD_OUT
+
+
+def test_each_group_is_clipped_by_its_own_norm():
+    large, small = torch.zeros(2, requires_grad=True), torch.zeros(2, requires_grad=True)
+    large.grad, small.grad = torch.tensor([30.0, 40.0]), torch.tensor([3.0, 4.0])
+    GroupClippedRMSprop([{"params": [large]}, {"params": [small]}], clip_norm=10.0).step()
+    assert large.grad.tolist() == pytest.approx([6, 8])
+    assert small.grad.tolist() == [3, 4]
+    assert (large < 0).all()
+
+
+def test_one_xavier_matrix_has_the_bound_of_its_whole_width_and_stays_on_the_kernel():
+    torch.manual_seed(0)
+    model = OneMatrixDNC(9, 9, masking=True, sharpness=True)
+    hidden, plain, masks, sharpness = 32, 72, 32, 2
+    bound = (6 / (hidden + plain + masks + sharpness)) ** 0.5
+    assert 0.99 * bound < model.interface.linear.weight.abs().max() <= bound
+    assert model.use_backend("auto") == "fused"
 
 
 def ablate(folder, *arguments):
