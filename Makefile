@@ -33,12 +33,13 @@ status: $(INSTALLED) ## show where each cell of STUDY stands
 report: $(INSTALLED) ## write the report of STUDY from what has been trained
 	$(BIN)/ablate report 'study=$(STUDY)' $(ARGS)
 
-NEW ?= results/$(STUDY)
+NEW ?= $(wildcard results/$(STUDY))
 PUBLISHED := results/published/$(STUDY)
+# The published study.yaml comes first, so that its description and notes are kept.
+PARTS = $(subst $() ,$(COMMA),$(strip $(wildcard $(PUBLISHED)) $(NEW)))
 publish: $(INSTALLED) ## merge the report of STUDY into results/published
 	rm -rf results/.merged
-	$(BIN)/ablate report 'study=$(STUDY)' out=results/.merged \
-		'source=[$(if $(wildcard $(PUBLISHED)),$(PUBLISHED)$(COMMA))$(NEW)]' $(ARGS)
+	$(BIN)/ablate report 'source=[$(PARTS)]' out=results/.merged
 	cd results/.merged && gzip -n9 curves.csv && rm -f report.html figures/*.pdf .generated .lock
 	mkdir -p results/published && rm -rf $(PUBLISHED) && mv results/.merged $(PUBLISHED)
 

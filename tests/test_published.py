@@ -1,20 +1,24 @@
-"""The published reports follow from the published data, and that from the built-in studies."""
+"""The published reports follow from the published data, and that from the studies as planned."""
 
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import yaml
 
-from ablate import make_report
+from ablate import load_results, make_report
+from ablate.tidy.plan import Plan
 
-PUBLISHED = Path(__file__).parents[1] / "results" / "published"
+ROOT = Path(__file__).parents[1]
+PUBLISHED = ROOT / "results" / "published"
+STUDIES = sorted(path.name for path in PUBLISHED.iterdir())
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("study", ["long_lag", "paper"])
+@pytest.mark.parametrize("study", STUDIES)
 def test_the_tables_are_rebuilt_from_the_data(study, tmp_path):
     published, rebuilt = PUBLISHED / study, tmp_path / "rebuilt"
-    make_report(f"study={study}", f"source='{published}'", f"out='{rebuilt}'")
+    make_report(f"source='{published}'", f"out='{rebuilt}'")
 
     def tables(folder):
         return {path.relative_to(folder) for path in folder.glob("tables/*.csv")}
@@ -24,6 +28,16 @@ def test_the_tables_are_rebuilt_from_the_data(study, tmp_path):
     for table in ["effects.csv", "runs.csv", *tables(published)]:
         pd.testing.assert_frame_equal(pd.read_csv(rebuilt / table), pd.read_csv(published / table))
     assert (rebuilt / "report.md").read_text() == (published / "report.md").read_text()
+
+
+@pytest.mark.parametrize("study", STUDIES)
+def test_the_goals_seeds_and_claims_are_those_of_the_study_file(study, tmp_path):
+    example = ROOT / "examples" / study / f"{study}.yaml"
+    source = example if example.exists() else study
+    planned = load_results(f"study='{source}'", f"results_dir='{tmp_path}'").plan
+    published = Plan.model_validate(yaml.safe_load((PUBLISHED / study / "study.yaml").read_bytes()))
+    prose = {"description", "notes", "command"}
+    assert published.model_dump(exclude=prose) == planned.model_dump(exclude=prose)
 
 
 def test_the_published_files_stay_small():

@@ -165,11 +165,5 @@ published:
   - builtin: repeat_copy_loss_1
 
 notes:
-  Why repeated copy takes longer here than on the poster: >-
-    We compared the settings, the task, the initial weights and the optimiser with the authors' code,
-    and they agree, as does the loss on the plateau, about 190. Two departures remain, neither tested
-    as the cause: gradients are clipped by one norm instead of by group, and every variant's
-    interface weights start with the plain DNC's bound. The poster also shows one run of each variant,
-    while our DNC-SD needs from 4,600 steps to more than 20,000, depending on the seed.
   The claim about bAbI: >-
     Claim 5, that DNC-MD has the lowest bAbI error, belongs to the study babi. It is not tested here.
