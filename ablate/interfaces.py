@@ -7,6 +7,9 @@ no state between calls. It may also:
 - offer `trace(inputs) -> (outputs, {name: [batch, time, ...] tensor})` for inspection and probes;
 - offer `use_backend(requested) -> str`, called once the model is on its device. It is given the
   `backend` setting and returns the name of the implementation that will run.
+
+A probe is a function `probe(subject, **options)` that yields `Measurement`s, or nothing where it
+has no say.
 """
 
 from collections.abc import Iterable, Mapping
@@ -94,9 +97,3 @@ class Subject(Protocol):
 
     def evaluate(self, network: Network, task: Task) -> dict[str, float]:
         """Return the metrics of `network` on the test batches of `task`."""
-
-
-class Probe(Protocol):
-    """A function of a trained run and its own options. It yields nothing where it has no say."""
-
-    def __call__(self, subject: Subject, **options: Any) -> Iterable[Measurement]: ...

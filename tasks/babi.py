@@ -76,9 +76,8 @@ class Babi:
 
     def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
         answers = batch.mask
-        return cross_entropy(outputs[answers], batch.targets[answers], reduction="sum") / len(
-            outputs
-        )
+        total = cross_entropy(outputs[answers], batch.targets[answers], reduction="sum")
+        return total / len(outputs)
 
     def metrics(self, outputs: Tensor, batch: Batch) -> dict[str, tuple[float, float]]:
         """Return the loss per story, and each task's percentage of wrong answer words."""

@@ -27,9 +27,8 @@ class Sentence(NamedTuple):
 Story = tuple[Sentence, ...]
 
 
-@lru_cache(
-    maxsize=64
-)  # every split of 20 tasks, so that a worker parses them once for all its runs
+# Room for every split of 20 tasks, so that a worker parses them once for all its runs.
+@lru_cache(maxsize=64)
 def parse_stories(file: TextFile) -> tuple[Story, ...]:
     stories: list[list[Sentence]] = []
     first_lines: list[int] = []

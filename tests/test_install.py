@@ -41,7 +41,7 @@ def repository(tmp_path_factory):
 
 
 @pytest.mark.parametrize("route", ["wheel", "git"])
-def test_the_smoke_study_and_both_examples_run_when_installed(route, repository, tmp_path):
+def test_the_smoke_study_and_two_examples_run_when_installed(route, repository, tmp_path):
     home = tmp_path / "mes études à moi"
     shutil.copytree(repository / "examples", home)
     run(sys.executable, "-m", "venv", "--without-pip", "venv", folder=home)

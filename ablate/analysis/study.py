@@ -56,10 +56,9 @@ class Analysis:
         scores = score_runs(self.plan, self.results.runs, task)
         levels = self.plan.factors[other]
         contrasts = [switch_contrast(self.plan, task, switch, {other: level}) for level in levels]
+        compared = [name for contrast in contrasts for name in contrast.weights]
         values = scores.values.copy()
-        values[values[[name for c in contrasts for name in c.weights]].isna().any(axis=1)] = (
-            math.nan
-        )
+        values[values[compared].isna().any(axis=1)] = math.nan
         effects = measure_family(replace(scores, values=values), contrasts)
         return dict(zip(levels, effects, strict=True))
 

@@ -114,10 +114,10 @@ def _the_one(candidates: list[_Candidate], query: dict[str, Any], results_dir: P
             found = [each for each in found if each.is_called(key, value)]
         else:
             found = [each for each in found if _matches(each.job, key, value)]
-    jobs = [each.job for each in found if (each.job.folder / "checkpoint.pt").exists()]
+    jobs = _trained(found)
     asked = " ".join(f"{key}={value}" for key, value in query.items())
     if not jobs:
-        trained = [each.job for each in candidates if (each.job.folder / "checkpoint.pt").exists()]
+        trained = _trained(candidates)
         hint = f"There are:\n{_listing(trained)}" if trained else "Its folder runs/ has the ids."
         if found:
             hint = "Train it first, or add the overrides that its sweep had."
@@ -125,6 +125,10 @@ def _the_one(candidates: list[_Candidate], query: dict[str, Any], results_dir: P
     if len(jobs) > 1:
         raise InputError(f"{len(jobs):,} runs match {asked}. Name one with run=:\n{_listing(jobs)}")
     return jobs[0]
+
+
+def _trained(candidates: list[_Candidate]) -> list[Job]:
+    return [each.job for each in candidates if (each.job.folder / "checkpoint.pt").exists()]
 
 
 def _matches(job: Job, key: str, value: Any) -> bool:

@@ -31,7 +31,7 @@ def show_status(*overrides: str) -> dict[str, int]:
     for state, heading in _WORTH_A_LINE.items():
         if lines := [_line(each) for each in standings if each.state == state]:
             say(f"\n{heading}:\n{listing(lines)}")
-    if stale := [each for each in standings if each.is_stale and not each.is_kept]:
+    if stale := [each for each in standings if each.is_outdated]:
         warn(f"\n{describe_stale(stale)}")
     if kept := sum(each.is_stale and each.is_kept for each in standings):
         say(f"\nKept from older code: {count(kept, 'run')}.")

@@ -72,6 +72,15 @@ class RunConfig(Schema):
         reserved = {"_target_", "_files_", *(Scoring.model_fields if group == "task" else ())}
         return {key: value for key, value in getattr(self, group).items() if key not in reserved}
 
+    def curve_settings(self) -> dict[str, Any]:
+        """Leave out the budget, the threshold, the backend and all else that keeps the curve."""
+        components = {
+            group: {"_target_": getattr(self, group)["_target_"]} | self.options(group)
+            for group in GROUPS
+        }
+        train = self.train.model_dump(include={"batch_size", "eval_every", "clip_norm"})
+        return components | {"train": train, "seed": self.seed}
+
     def targets(self, *groups: str) -> list[str]:
         """Every `_target_` that building `groups` would import."""
         return [target for group in groups for target in targets_in(getattr(self, group))]

@@ -10,9 +10,10 @@ from ablate.analysis.effects import Effect
 from ablate.analysis.stats import SEEDS_TO_TEST
 from ablate.analysis.study import Analysis
 from ablate.analysis.verdicts import Verdict, beats, is_beaten
+from ablate.console import count
 from ablate.report import phrases
 from ablate.report.document import NO_VALUE, Column, Strong, Table
-from ablate.report.phrases import count, listed, sentences, when
+from ablate.report.phrases import listed, sentences, when
 from ablate.tidy.claims import Claim, Published
 from ablate.tidy.outcome import Goal
 from ablate.tidy.plan import ProbeDisplay

@@ -88,9 +88,13 @@ def _medians(analysis: Analysis, scales: dict[str, Scale]) -> Picture:
         if panels.starts_row(axes) or len(metrics) > 1:
             axes.set_ylabel(label(goal.metric, 2.2))
     outcomes = set(analysis.results.runs["outcome"])
+    stops_early = any(analysis.plan.tasks[task].stop_when_solved for task in scales)
     note = sentences(
         "The median over finished runs.",
-        when("solved" in outcomes, "A run that stopped when solved keeps its last value."),
+        when(
+            stops_early and "solved" in outcomes,
+            "A run that stopped when solved keeps its last value.",
+        ),
         when("diverged" in outcomes, "A run that diverged ranks last from then on."),
         when(
             any(analysis.plan.tasks[task].threshold is not None for task in scales),

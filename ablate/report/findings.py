@@ -6,9 +6,10 @@ from ablate.analysis.effects import Effect
 from ablate.analysis.stats import SEEDS_TO_TEST
 from ablate.analysis.study import Analysis
 from ablate.analysis.summary import Reach, Summary
+from ablate.console import count
 from ablate.report import phrases
 from ablate.report.document import Bullets, Statement
-from ablate.report.phrases import count, listed, sentences, when
+from ablate.report.phrases import listed, sentences, when
 from ablate.tidy.outcome import Goal
 
 MOST_DESCRIPTIVE_SEEDS = 3
@@ -237,9 +238,8 @@ def _simple_effects(analysis: Analysis, interaction: Effect, goal: Goal) -> str:
     switch, other, *more = interaction.contrast.switches
     if more:
         return ""
-    (base, at_base), (level, at_level) = analysis.simple_effects(
-        interaction.task, switch, other
-    ).items()
+    by_level = analysis.simple_effects(interaction.task, switch, other)
+    (base, at_base), (level, at_level) = by_level.items()
     return (
         f"{switch} gives {phrases.size_in(at_level, f'final {goal.metric}')} with {other} {level}, "
         f"and {phrases.size(at_base)} with {other} {base}."

@@ -6,6 +6,7 @@ from itertools import groupby
 
 from ablate.analysis.effects import SMALLEST_RATIO_THAT_MATTERS, Effect
 from ablate.analysis.stats import MOST_SEEDS_TO_SUGGEST, Median
+from ablate.console import count
 from ablate.report.document import NO_VALUE
 from ablate.tidy.outcome import Goal
 
@@ -111,10 +112,6 @@ def by_task(values: Mapping[str, str]) -> str:
 
 def pass_mark(goal: Goal) -> str:
     return f"{goal.metric} at {'most' if goal.direction == 'min' else 'least'} {goal.threshold:g}"
-
-
-def count(quantity: int, noun: str) -> str:
-    return f"{quantity:,} {noun}{when(quantity != 1, 's')}"
 
 
 def listed(items: Iterable[str]) -> str:

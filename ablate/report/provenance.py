@@ -7,9 +7,10 @@ from typing import Any
 import pandas as pd
 
 from ablate.analysis.study import Analysis
+from ablate.console import count
 from ablate.report import phrases
 from ablate.report.document import NO_VALUE, Column, Table, crosstab
-from ablate.report.phrases import count, listed, sentences, when
+from ablate.report.phrases import listed, sentences, when
 from ablate.report.result_tables import variant_order
 
 ONLY_BACKEND = "torch"  # recorded by models that have no choice, so it mixes with nothing

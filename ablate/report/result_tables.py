@@ -11,6 +11,7 @@ from ablate.analysis.parts import Breakdown, break_down, part_names
 from ablate.analysis.stats import Estimate, Median
 from ablate.analysis.study import Analysis
 from ablate.analysis.summary import Summary, summaries_frame
+from ablate.console import count
 from ablate.report import phrases
 from ablate.report.document import NO_VALUE, Column, Table, crosstab, file_name
 from ablate.report.findings import height
@@ -240,7 +241,7 @@ def measurement_table(analysis: Analysis, probe: str, title: str, rows: pd.DataF
         variant_order(analysis),
     )
     note = sentences(
-        f"The mean ± standard deviation over {phrases.count(most_seeds, 'seed')}, solved or not.",
+        f"The mean ± standard deviation over {count(most_seeds, 'seed')}, solved or not.",
         when(
             any(described["seeds"] < most_seeds), "Brackets give the number where there are fewer."
         ),

@@ -25,17 +25,14 @@ class RunNamer:
         return f"{prefix}-s{config.seed}-{digest(_canonical(self.identity(config)))}"
 
     def identity(self, config: RunConfig) -> dict[str, Any]:
-        """Leave out the budget, the threshold, the backend and all else that keeps the curve."""
-        identity: dict[str, Any] = {
-            "seed": config.seed,
-            "train": config.train.model_dump(include={"batch_size", "eval_every", "clip_norm"}),
-        }
+        """The curve's settings, with built-ins by their names and data files by their content."""
+        identity = config.curve_settings()
         for group in GROUPS:
             component = getattr(config, group)
-            target = component["_target_"]
-            name = BUILTINS[target].name if target in BUILTINS else target
-            data = {option: self._data(component, option) for option in file_options(component)}
-            identity[group] = {"_target_": name} | config.options(group) | data
+            if builtin := BUILTINS.get(component["_target_"]):
+                identity[group]["_target_"] = builtin.name
+            for option in file_options(component):
+                identity[group][option] = self._data(component, option)
         return identity
 
     def _data(self, component: dict[str, Any], option: str) -> str:

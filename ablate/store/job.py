@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ablate.config.options import Stale
 from ablate.config.run import RunConfig
@@ -10,6 +10,8 @@ from ablate.errors import InputError, suggest
 from ablate.store.fingerprint import Fingerprint
 from ablate.store.folder import Damaged, Reading, Row, Run, RunFolder
 from ablate.tidy.outcome import Goal, Judgement
+
+Ending = Literal["finished", "already done", "busy", "interrupted"]
 
 
 class ProbeCall(NamedTuple):

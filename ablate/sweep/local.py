@@ -1,22 +1,19 @@
 """Checking and training jobs on a pool of this machine's processes."""
 
 from collections.abc import Sequence
-from typing import Literal
 
 from ablate.config.builtins import is_babi
 from ablate.console import warn
 from ablate.errors import InputError
 from ablate.store.job import Job
 from ablate.study.grid import same_run
-from ablate.sweep.messages import Failed, Note, Order, Progress, Rehearsed
+from ablate.sweep.messages import Failed, Note, Order, Progress, Rehearsal, Rehearsed
 from ablate.sweep.pool import Pool
 from ablate.sweep.progress import SweepProgress
 from ablate.sweep.survey import record_failure, survey
 
 
-def rehearse(
-    pool: Pool, jobs: dict[str, Job], action: Literal["check", "check for elsewhere", "time"]
-) -> dict[str, float]:
+def rehearse(pool: Pool, jobs: dict[str, Job], action: Rehearsal) -> dict[str, float]:
     """Build each job, given by name, and refuse bad settings. Return those timed, in s per step.
 
     A crash is left for the cell itself to report, so that it stops no other.

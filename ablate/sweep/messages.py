@@ -2,12 +2,14 @@
 
 from typing import Literal, NamedTuple
 
-from ablate.store.job import Job
+from ablate.store.job import Ending, Job
+
+Rehearsal = Literal["check", "check for elsewhere", "time"]
 
 
 class Order(NamedTuple):
     job: Job
-    action: Literal["train", "check", "check for elsewhere", "time"] = "train"
+    action: Literal["train"] | Rehearsal = "train"
 
 
 class Progress(NamedTuple):
@@ -19,7 +21,7 @@ class Note(NamedTuple):
 
 
 class Trained(NamedTuple):
-    ending: Literal["finished", "already done", "busy", "interrupted"]
+    ending: Ending
 
 
 class Rehearsed(NamedTuple):

@@ -13,7 +13,7 @@ from typing import Self
 
 from ablate.openmp import SHORT_SPIN
 from ablate.signals import StopRequest
-from ablate.store.job import Job
+from ablate.store.job import Ending, Job
 from ablate.sweep.messages import Failed, Message, Note, Order, Progress, Trained
 
 _POLL_SECONDS = 0.2
@@ -142,5 +142,5 @@ class Pool:
         self._workers.remove(worker)
 
 
-def _ended_as(message: Message, ending: str) -> bool:
+def _ended_as(message: Message, ending: Ending) -> bool:
     return isinstance(message, Trained) and message.ending == ending

@@ -30,7 +30,7 @@ def print_preview(
             jobs = min(slurm.array_width, -(-len(pending) // slurm.cells_per_job))
             workers = jobs * max(1, slurm.cpus // pending[0][0].job.config.threads)
         say(_estimate(surveyed, timings, min(workers, len(pending))))
-    stale = [each for _, each in surveyed if each.is_stale and not each.is_kept]
+    stale = [each for _, each in surveyed if each.is_outdated]
     if stale and options.stale == "ask":
         warn(describe_stale(stale))
 

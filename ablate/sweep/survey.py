@@ -27,6 +27,11 @@ class Standing(NamedTuple):
     is_kept: bool
     trouble: str  # the error or the damage
 
+    @property
+    def is_outdated(self) -> bool:
+        """Whether other code trained it, and nobody has chosen to keep it."""
+        return self.is_stale and not self.is_kept
+
 
 def survey(job: Job) -> Standing:
     run = job.folder.read()
@@ -60,7 +65,7 @@ def require_code(jobs: Iterable[Job]) -> None:
 
 def settle_stale(standings: Iterable[Standing]) -> None:
     """Refuse to go on past runs that other code trained, unless told what to do with them."""
-    stale = [each for each in standings if each.is_stale and not each.is_kept]
+    stale = [each for each in standings if each.is_outdated]
     for each in stale:
         if each.job.stale == "keep":
             _keep(each.job)

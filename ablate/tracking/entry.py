@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from ablate.config.run import GROUPS, flatten
+from ablate.config.run import flatten
 from ablate.store.files import digest
 from ablate.store.folder import Damaged, Result, Row, RunFolder
 from ablate.store.roster import Member
@@ -49,15 +49,7 @@ def entry_of(folder: RunFolder, member: Member) -> Entry | None:
     keys = _safe_keys([name for row in (*rows[:1], *rows[-1:]) for name in row])
     status = _status(folder, run.result, judgement.outcome != "missing")
 
-    fixed = {
-        **{
-            group: {"_target_": getattr(config, group)["_target_"]} | config.options(group)
-            for group in GROUPS
-        },
-        "train": config.train.model_dump(include={"batch_size", "eval_every", "clip_norm"}),
-        "seed": config.seed,
-    }
-    params = flatten(fixed)
+    params = flatten(config.curve_settings())
     tags = {
         "run_id": member.run_id,
         "variant": member.variant,

@@ -4,12 +4,12 @@ import logging
 import time
 from contextlib import suppress
 from functools import cache
-from typing import Literal, Protocol
+from typing import Protocol
 
 from ablate.errors import InputError, summarise
 from ablate.store.fingerprint import Fingerprinter, differences
 from ablate.store.folder import Damaged, Result, Row, Run, curve_digest
-from ablate.store.job import Job
+from ablate.store.job import Ending, Job
 from ablate.tidy.outcome import judge
 from ablate.training.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
 from ablate.training.provenance import git_commit, versions
@@ -18,7 +18,6 @@ from ablate.training.targets import use_code_folder
 from ablate.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
-Ending = Literal["finished", "already done", "busy", "interrupted"]
 
 # One for the life of the process, like the modules that it describes.
 _fingerprinter = cache(Fingerprinter)

@@ -9,8 +9,6 @@ from ablate.errors import InputError
 from ablate.sweep.survey import survey
 from tests.support.lab import Lab, carry
 
-ONE = ("study.seeds=1",)
-
 
 def curve(job):
     return (job.folder / "metrics.jsonl").read_bytes()
