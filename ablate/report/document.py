@@ -61,12 +61,16 @@ class Table:
             2 + max(map(len, [*column.label.split(), *cells]), default=0)
             for column, *cells in zip(self.columns, *self.rows, strict=True)
         ]
-        pieces = [[0]]
+        pieces, used = [[0]], widths[0]
         for _, run in groupby(range(1, len(self.columns)), lambda c: self.columns[c].group or c):
             together = list(run)
-            if len(pieces[-1]) > 1 and sum(widths[c] for c in pieces[-1] + together) > width:
+            heading = self.columns[together[0]].group
+            needed = max(2 + len(heading), sum(widths[c] for c in together))
+            if len(pieces[-1]) > 1 and used + needed > width:
                 pieces.append([0])
+                used = widths[0]
             pieces[-1] += together
+            used += needed
         return pieces
 
 

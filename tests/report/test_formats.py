@@ -19,7 +19,7 @@ from ablate.report import print_summary, write_report
 from ablate.tidy.claims import Claim, Published
 from ablate.tidy.plan import ProbeDisplay
 from ablate.tidy.results import MEASUREMENT_COLUMNS
-from tests.tidy.simulation import AWKWARD_NAMES, TO_SOLVE, named_plan, simulate
+from tests.tidy.simulation import AWKWARD_NAMES, TO_SOLVE, named_plan, simulate, solving_at
 
 TASK, TEXT = "../a_b & <c> 100%", "# <b>1. $x$ | _y_</b>"
 
@@ -123,6 +123,21 @@ def test_names_stay_text_in_the_terminal(results):
     print_summary(results, Console(file=output, width=100))
     first_cells = {line.split("  ")[0].strip() for line in output.getvalue().splitlines()}
     assert set(AWKWARD_NAMES) <= first_cells
+
+
+@pytest.mark.parametrize("width", [60, 72, 80])
+def test_rows_do_not_wrap_under_task_names_wider_than_their_columns(width):
+    tasks = dict.fromkeys(["repeat_copy", "associative_recall", "key_value_two_way"], TO_SOLVE)
+    plan = named_plan(["Plain", "Masked"], 3, tasks=tasks)
+    partial = solving_at(
+        plan, lambda _, task, seed: 900 if task == "repeat_copy" and seed else None
+    )
+    output = StringIO()
+    print_summary(partial, Console(file=output, width=width))
+    lines = output.getvalue().splitlines()
+    first_rows = [place for place, line in enumerate(lines) if line.startswith("Plain")]
+    assert first_rows
+    assert all(lines[place + 1].startswith("Masked") for place in first_rows)
 
 
 @pytest.mark.skipif(
