@@ -7,6 +7,8 @@ import pandas as pd
 
 from ablate.analysis.convergence import Run, estimate_finite, first_crossing, values_at
 from ablate.analysis.effects import Effect
+from ablate.analysis.measurements import score_measurement
+from ablate.analysis.scores import finished_runs
 from ablate.analysis.stats import SEEDS_TO_TEST
 from ablate.analysis.study import Analysis
 from ablate.analysis.verdicts import Verdict, beats, is_beaten
@@ -67,7 +69,29 @@ def _evidence(analysis: Analysis, verdict: Verdict) -> str:
         outlook = phrases.outlook(measured[0])
     if not outlook and not any(effect.is_testable for effect in measured):
         outlook = f"A verdict takes at least {SEEDS_TO_TEST} seeds."
-    return sentences(_measurement_name(analysis, claim), facts, outlook)
+    gaps = _runs_without_value(analysis, verdict)
+    return sentences(_measurement_name(analysis, claim), facts, gaps, outlook)
+
+
+def _runs_without_value(analysis: Analysis, verdict: Verdict) -> str:
+    """Explain seeds that are left out although their runs have finished."""
+    claim = verdict.claim
+    if claim.probe is None:
+        return ""
+    values = score_measurement(analysis.results, claim).values
+    compared = {name for effect in verdict.evidence for name in effect.contrast.weights}
+    finished = finished_runs(analysis.results.runs, claim.task)
+    lacking = [
+        seed
+        for variant, seed in zip(finished["variant"], finished["seed"], strict=True)
+        if variant in compared and not math.isfinite(values[variant][seed])
+    ]
+    if not lacking:
+        return ""
+    return (
+        f"The probe has no value for {count(len(lacking), 'finished run')}, "
+        f"which leaves out {count(len(set(lacking)), 'seed')}."
+    )
 
 
 def _measurement_name(analysis: Analysis, claim: Claim) -> str:

@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from ablate.analysis.study import Analysis
@@ -13,6 +14,7 @@ from ablate.report.claims import claim_tables
 from ablate.report.findings import findings
 from ablate.tidy.claims import Claim
 from ablate.tidy.plan import Ladder, Variant
+from ablate.tidy.results import MEASUREMENT_COLUMNS
 from tests.tidy.simulation import (
     BY_FINAL,
     TO_SOLVE,
@@ -155,6 +157,24 @@ def test_an_untested_claim_says_what_it_lacks(partial):
         "Not tested: begun has no finished run of Net-S and Net-MS.",
         "Not tested: no run on waiting has finished.",
     ]
+
+
+def test_a_claim_says_when_finished_runs_lack_its_measurement():
+    claim = Claim(text="t", task="copy", switch="M", probe="p", measurement="m", expect="lower")
+    plan = factorial_plan("M", 8, baselines=["Other"], claims=[claim])
+    results = solving_at(plan, lambda variant, task, seed: None if seed == 7 else 500)
+    unmeasured = {("Net", 0), ("Net-M", 0), ("Net", 1), ("Other", 2)}
+    rows = [
+        (variant, task, seed, 500, "p", "m", math.nan, seed * len(variant))
+        for variant, task, seed in plan.cells()
+        if (variant, seed) not in unmeasured and seed != 7
+    ]
+    measurements = pd.DataFrame(rows, columns=MEASUREMENT_COLUMNS)
+    (table,) = claim_tables(Analysis(replace(results, measurements=measurements)))
+    assert (
+        "5 seeds). The probe has no value for 3 finished runs, which leaves out 2 seeds."
+        in table.rows[0][3]
+    )
 
 
 def test_no_missing_failed_diverged_or_stale_run_goes_unnamed():
