@@ -1,0 +1,22 @@
+format_version: 1
+study: unsorted_keys
+name: DNC
+description: The paper's code always stores the keys of two-way key-value in ascending order. Is the task
+  as easy when they come in any order? The sorted runs are those of the study `paper`.
+design: factorial
+factors:
+  M: ['off', 'on']
+variants:
+- name: DNC
+  role: design
+  levels: {M: 'off'}
+- name: DNC-M
+  role: design
+  levels: {M: 'on'}
+reference: DNC
+tasks:
+  sorted: {metric: bit_error, direction: min, threshold: 0.01, worst: 1.0, budget: 30000, eval_every: 100}
+  unsorted: {metric: bit_error, direction: min, threshold: 0.01, worst: 1.0, budget: 30000, eval_every: 100}
+seeds: [0, 1, 2, 3, 4]
+looser_thresholds: {sorted: 0.05, unsorted: 0.05}
+command: ablate sweep study=unsorted_keys
