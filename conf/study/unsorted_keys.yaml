@@ -1,7 +1,7 @@
 name: DNC
 description: >-
   The paper's code always stores the keys of two-way key-value in ascending order. Is the task as
-  easy when they come in any order? The sorted runs are those of the study `paper`.
+  easy when they come in any order? The sorted runs are those of the study paper.
 
 base: {model: dnc, task: key_value_two_way, train.steps: 30000}
 switches:

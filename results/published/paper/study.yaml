@@ -9,7 +9,13 @@ notes: {Why repeated copy takes longer here than on the poster: 'We compared the
     norm instead of by group, and every variant''s interface weights start with the plain DNC''s bound.
     The poster also shows one run of each variant, while our DNC-SD needs from 4,600 steps to more than
     20,000, depending on the seed.', The claim about bAbI: 'Claim 5, that DNC-MD has the lowest bAbI error,
-    belongs to the study babi. It is not tested here.'}
+    belongs to the study babi. It is not tested here.', Why claim 12 has only 4 seeds: 'Ten runs, five
+    with D and five without, free no cell when they are probed, so there is nothing to measure. All ten
+    are far from solved. The planned test needs all eight variants of a seed, and these runs fall in six
+    seeds. The other 70 runs point the paper''s way, although this comparison was not planned and we do
+    not test it: freed cells get 8% of the lookup weight with D and 21% without, where a blind lookup
+    would give them 11% and 8%. But D does not empty them. It makes the median freed cell about 20 times
+    smaller, which leaves it over 10,000 times too large for the lookup to overlook.'}
 design: factorial
 factors:
   M: ['off', 'on']

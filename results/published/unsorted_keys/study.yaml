@@ -2,7 +2,11 @@ format_version: 1
 study: unsorted_keys
 name: DNC
 description: The paper's code always stores the keys of two-way key-value in ascending order. Is the task
-  as easy when they come in any order? The sorted runs are those of the study `paper`.
+  as easy when they come in any order? The sorted runs are those of the study paper.
+notes: {What the sorted order is worth: 'At this budget it is the difference between learning and not
+    learning. With sorted keys, 7 of 10 runs solve the task. With keys in any order, every run ends at
+    a bit error of 0.37 to 0.38, with or without M. So the results on two-way key-value, ours and the
+    paper''s, are about lookup among sorted keys.'}
 design: factorial
 factors:
   M: ['off', 'on']
