@@ -40,5 +40,25 @@ def test_the_goals_seeds_and_claims_are_those_of_the_study_file(study, tmp_path)
     assert published.model_dump(exclude=prose) == planned.model_dump(exclude=prose)
 
 
+def test_the_readme_table_follows_from_the_runs():
+    tasks = {
+        "Repeated copy": "repeat_copy",
+        "Associative recall": "associative_recall",
+        "Two-way key-value": "key_value_two_way",
+    }
+    readme = (ROOT / "README.md").read_text("utf-8")
+    lines = readme[readme.index("| Median steps") :].split("\n\n")[0].splitlines()
+    (_, *headings), _, *rows = (line.strip("| ").split(" | ") for line in lines)
+    runs = pd.read_csv(PUBLISHED / "paper" / "runs.csv")
+    assert [row[0] for row in rows] == list(runs["variant"].unique())
+    for variant, *cells in rows:
+        for heading, cell in zip(headings, cells, strict=True):
+            own = runs[(runs["variant"] == variant) & (runs["task"] == tasks[heading])]
+            solved = own["solved_step"].count()
+            median = own["solved_step"].fillna(own["steps"].max()).median()
+            bound = "> " if solved <= len(own) / 2 else ""
+            assert cell == f"{bound}{median:,.0f} ({solved}/{len(own)})"
+
+
 def test_the_published_files_stay_small():
     assert 0 < sum(path.stat().st_size for path in PUBLISHED.rglob("*") if path.is_file()) < 15e6
