@@ -22,6 +22,11 @@ class Verdict(NamedTuple):
     evidence: list[Effect]  # one for each rival of a `best` claim, and otherwise one
     seeds_needed: float = math.nan
 
+    @property
+    def compared(self) -> set[str]:
+        """The variants that the evidence draws on."""
+        return {name for effect in self.evidence for name in effect.contrast.weights}
+
 
 def judge_claims(results: Results) -> list[Verdict]:
     """Return a verdict on each of the plan's claims. Each is its own planned test."""

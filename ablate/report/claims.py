@@ -79,12 +79,11 @@ def _runs_without_value(analysis: Analysis, verdict: Verdict) -> str:
     if claim.probe is None:
         return ""
     values = score_measurement(analysis.results, claim).values
-    compared = {name for effect in verdict.evidence for name in effect.contrast.weights}
     finished = finished_runs(analysis.results.runs, claim.task)
     lacking = [
         seed
         for variant, seed in zip(finished["variant"], finished["seed"], strict=True)
-        if variant in compared and not math.isfinite(values[variant][seed])
+        if variant in verdict.compared and not math.isfinite(values[variant][seed])
     ]
     if not lacking:
         return ""
@@ -104,8 +103,7 @@ def _measurement_name(analysis: Analysis, claim: Claim) -> str:
 
 def _why_untested(analysis: Analysis, verdict: Verdict) -> str:
     claim, rows = verdict.claim, analysis.measurements
-    compared = {name for effect in verdict.evidence for name in effect.contrast.weights}
-    variants = [name for name in analysis.plan.variants_of(claim.task) if name in compared]
+    variants = [name for name in analysis.plan.variants_of(claim.task) if name in verdict.compared]
     started = {s.variant for s in analysis.summaries if s.task == claim.task and s.finished}
     if not started:
         return f"no run on {claim.task} has finished"
