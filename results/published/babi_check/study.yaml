@@ -1,8 +1,9 @@
 format_version: 1
 study: babi_check
 name: DNC
-description: The first tenth of the paper's bAbI training, for one seed. It checks the pipeline against
-  the published curves, and is too short to rank variants.
+description: 'The first tenth of the paper''s bAbI training, for one seed. It checks the pipeline against
+  the published curves, and is too short to rank variants. The data is en-10k, except that the training
+  file of task 3 comes from en, which is a tenth of the size: our copy of en-10k lacks that file.'
 design: none
 factors: {}
 variants:
