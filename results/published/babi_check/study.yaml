@@ -4,6 +4,16 @@ name: DNC
 description: 'The first tenth of the paper''s bAbI training, for one seed. It checks the pipeline against
   the published curves, and is too short to rank variants. The data is en-10k, except that the training
   file of task 3 comes from en, which is a tenth of the size: our copy of en-10k lacks that file.'
+notes: {Why DNC-MD ends below the published curve: 'Our DNC stays within 2 points of the published curve
+    at all ten evaluations. Our DNC-MD is within 1 point from step 15,000 to 35,000, then pulls ahead,
+    and ends 3.5 points lower. The cause is in four tasks. It learns task 4 (two argument relations) by
+    step 30,000, and from step 40,000 it starts on tasks 1, 11 and 12, which all ask where someone is.
+    These four make 4.0 points of its 5.5-point lead over the DNC. The published DNC-MD also leaves the
+    DNC behind, but gets as low as 27.5 only at about step 80,000. One seed cannot tell whether ours is
+    early by chance. The smaller training file of task 3 may also matter, since it changes the mix of
+    all the tasks.', The full table: 'The study babi trains all eight variants and an LSTM for 500,000
+    steps and 3 seeds. At the 59 ms a step measured here, a DNC run takes 8.2 hours on one core, and all
+    24 take 196 core-hours. We have not run it. The command is: ablate sweep study=babi'}
 design: none
 factors: {}
 variants:
