@@ -13,8 +13,9 @@ notes: {Why DNC-MD ends below the published curve: 'Our DNC stays within 2 point
     too: task 3 is 0.3% of our training stories, and would be about 3% with its full file.', The full table: '"ablate
     sweep study=babi" trains all eight variants and an LSTM for 500,000 steps and 3 seeds. We have not
     run it. The runs here took 59 ms a step, each on one core of an AMD Zen 4. At that rate a DNC run
-    takes 8.2 hours, and all 24 take about 200 core-hours. Task 3 has the longest stories, so expect about
-    a fifth more with its full file.'}
+    takes 8.2 hours, and all 24 take about 200 core-hours. The three LSTM runs add about 10, going by
+    2,000 steps on an Intel Xeon. Task 3 has the longest stories, so expect about a fifth more with its
+    full file.'}
 design: none
 factors: {}
 variants:

@@ -4,6 +4,19 @@ name: DNC-SD
 description: Repeated copy at the paper's settings, for the 14,000 steps that the authors' poster shows,
   and without stopping when solved. Variants marked "as coded" clip gradients by group and draw the interface
   as one matrix, as the authors' code does.
+notes: {The departures do not explain the gap: 'Undoing them makes neither variant faster on average.
+    The intervals leave room for a saving of 6% of the steps for DNC-SD and 20% for DNC-MSD, and the poster''s
+    runs need about 40% fewer than our medians. As coded, half the seeds of each variant are unsolved
+    at 14,000 steps. Drawing one matrix also gives a seed other initial weights, so these pairs are looser
+    than usual.', The poster's runs look like our fastest seeds: 'Our fastest seeds reach a training loss
+    under 10 at step 7,800 for DNC-D, 3,600 for DNC-SD as coded and 3,700 for DNC-MSD as coded. The poster
+    has 7,540, 3,550 and 3,330. Its curves are thus about as fast as our best of ten, and much faster
+    than our median. We do not know how its runs were chosen, and cannot rule out a difference that we
+    have missed.', The same seed on another processor: 'DNC-D, DNC-SD and DNC-MSD repeat runs of the study
+    paper. Seed 0 gives the same curves in both. Seeds 1 to 9 ran on another kind of processor, which
+    rounds differently. Their losses agree to about 1% at first, and then part. That alone moves the median
+    steps to solve of DNC-SD from 9,150 to 6,000, and of DNC-MSD from 5,950 to 5,150. A median of ten
+    seeds is no more exact than that.'}
 design: none
 factors: {}
 variants:

@@ -3,13 +3,17 @@ study: paper
 name: DNC
 description: Masking (M), sharpness (S) and de-allocation (D) at the settings of Csordás and Schmidhuber,
   ICLR 2019, beside RNN and LSTM baselines of the controller's size.
-notes: {Why repeated copy takes longer here than on the poster: 'We compared the settings, the task, the
-    initial weights and the optimiser with the authors'' code, and they agree, as does the loss on the
-    plateau, about 190. Two departures remain, neither tested as the cause: gradients are clipped by one
-    norm instead of by group, and every variant''s interface weights start with the plain DNC''s bound.
-    The poster also shows one run of each variant, while our DNC-SD needs from 4,600 steps to more than
-    20,000, depending on the seed.', The claim about bAbI: 'Claim 5, that DNC-MD has the lowest bAbI error,
-    belongs to the study babi. It is not tested here.', Why claim 12 has only 4 seeds: 'Ten runs, five
+notes: {Why repeated copy takes longer here than on the poster: 'We looked for a cause and found none.
+    The settings, the task and the optimiser agree with the authors'' code, as does the loss on the plateau,
+    about 190. We depart from it in gradient clipping and in the interface''s initial weights, and the
+    study departures shows no gain from undoing both. That study also trains on after a run is solved,
+    so it measures what the tables below can only bound: a training loss under 10 takes a median of 6,200
+    steps for DNC-SD and 5,400 for DNC-MSD, against the poster''s 3,550 and 3,330. Seeds differ widely.
+    With the departures undone, our fastest take 3,600 and 3,700 steps, and half do not get there in 14,000.
+    The poster shows one run of each variant, and these look like our fastest seeds rather than our typical
+    ones.', The claim about bAbI: 'Claim 5, that DNC-MD has the lowest bAbI error, is not tested. It needs
+    the study babi, which takes over 200 core-hours. The study babi_check trains two variants for a tenth
+    of the steps and one seed, which cannot rank them.', Why claim 12 has only 4 seeds: 'Ten runs, five
     with D and five without, free no cell when they are probed, so there is nothing to measure. All ten
     are far from solved. The planned test needs all eight variants of a seed, and these runs fall in six
     seeds. The other 70 runs point the paper''s way, although this comparison was not planned and we do
