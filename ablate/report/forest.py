@@ -37,7 +37,7 @@ def forest_pictures(analysis: Analysis) -> Iterator[Picture]:
     for axes, task in zip(panels.axes, tasks, strict=True):
         shown = [effect for effect in effects if effect.task == task]
         for effect in shown:
-            _draw(axes, effect, heights[effect.contrast.name], look, is_tested)
+            _draw(axes, effect, heights[effect.contrast.name], look)
         _effect_axis(axes, shown, analysis.plan.tasks[task].metric)
         axes.set_ylim(depth + 0.7, -0.7)
         if panels.starts_row(axes):
@@ -66,7 +66,7 @@ def _row_heights(effects: list[Effect], order: list[str]) -> dict[str, float]:
     return {name: row + FAMILY_GAP * families.index(family[name]) for row, name in enumerate(names)}
 
 
-def _draw(axes: Axes, effect: Effect, y: float, look: dict[str, Look], is_tested: bool) -> None:
+def _draw(axes: Axes, effect: Effect, y: float, look: dict[str, Look]) -> None:
     colour = look[effect.contrast.subject].colour if effect.contrast.family == "pair" else INK
     _, mean, _, low, high = effect.estimate
     axes.plot(
@@ -78,7 +78,7 @@ def _draw(axes: Axes, effect: Effect, y: float, look: dict[str, Look], is_tested
         markevery=[1],
         markersize=5.5,
         markeredgewidth=1.3,
-        markerfacecolor="white" if is_tested and not effect.is_significant else colour,
+        markerfacecolor=colour if effect.is_significant else "white",
     )
 
 
