@@ -1,0 +1,2 @@
+def activate(values):
+    return values.tanh()
