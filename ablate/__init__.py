@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from ablate.commands.sweep import run_sweep
     from ablate.commands.train import train_run
     from ablate.commands.ui import serve_ui
-    from ablate.interfaces import Batch, Measurement, Subject, Task
+    from ablate.interfaces import Batch, Measurement, Subject, Task, TrainedRun
     from ablate.models.baselines import LSTM, RNN
     from ablate.models.dnc import DNC
-    from ablate.training.subject import load_run
+    from ablate.training.trained import load_run
 
 __all__ = [
     "DNC",
@@ -28,6 +28,7 @@ __all__ = [
     "RunsFailed",
     "Subject",
     "Task",
+    "TrainedRun",
     "init_study",
     "inspect_runs",
     "load_results",
@@ -48,10 +49,11 @@ _HOMES = {
     "Measurement": "ablate.interfaces",
     "Subject": "ablate.interfaces",
     "Task": "ablate.interfaces",
+    "TrainedRun": "ablate.interfaces",
     "init_study": "ablate.commands.init",
     "inspect_runs": "ablate.commands.inspect",
     "load_results": "ablate.commands.report",
-    "load_run": "ablate.training.subject",
+    "load_run": "ablate.training.trained",
     "make_report": "ablate.commands.report",
     "run_sweep": "ablate.commands.sweep",
     "serve_ui": "ablate.commands.ui",

@@ -79,7 +79,7 @@ class Network(Protocol):
         """Return the model's outputs."""
 
 
-class Subject(Protocol):
+class TrainedRun(Protocol):
     """A trained run, as a probe sees it. Networks come on the CPU, in evaluation mode."""
 
     @property
@@ -97,3 +97,6 @@ class Subject(Protocol):
 
     def evaluate(self, network: Network, task: Task) -> dict[str, float]:
         """Return the metrics of `network` on the test batches of `task`."""
+
+
+Subject = TrainedRun  # its first public name

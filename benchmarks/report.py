@@ -16,10 +16,10 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from ablate.report import write_report
-from ablate.tidy.outcome import Goal
-from ablate.tidy.plan import SWITCH_LEVELS, Plan, Variant
-from ablate.tidy.results import CURVE_COLUMNS
-from ablate.tidy.sources import read_sources
+from ablate.results.sources import read_sources
+from ablate.results.tables import CURVE_COLUMNS
+from ablate.spec.goal import Goal
+from ablate.spec.plan import SWITCH_LEVELS, Plan, Variant
 
 EVALUATIONS = 200
 METRICS = {"train_loss": 400, "loss": 380, "bit_error": 1}  # as multiples of the error

@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pooch
-from filelock import FileLock
 
 from ablate.errors import InputError
+from ablate.locks import file_lock
 
 
 class Source(NamedTuple):
@@ -37,7 +37,7 @@ def official_archive() -> Path:
     try:
         cache.mkdir(parents=True, exist_ok=True)
         # Workers that start together wait for the first one's download.
-        with FileLock(cache / "babi.lock"):
+        with file_lock(cache / "babi.lock"):
             for source in sorted(SOURCES, key=lambda s: not (cache / s.file_name).exists()):
                 try:
                     return _retrieve(source, cache)

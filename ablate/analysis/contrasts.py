@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from itertools import combinations
 from typing import Literal, NamedTuple
 
-from ablate.tidy.plan import SWITCH_LEVELS, Plan
+from ablate.spec.plan import SWITCH_LEVELS, Plan
 
 Family = Literal["main", "interaction", "pair", "conditional"]
 

@@ -8,15 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ablate.analysis import stats
-from ablate.tidy.claims import Published
-from ablate.tidy.outcome import Goal
-from ablate.tidy.results import Floats, Results, Trace, cells_of
+from ablate.results.tables import Floats, Results, Trace, cells_of
+from ablate.spec.claims import Published
+from ablate.spec.goal import Goal
 
 MOST_POINTS = 500
 NO_TRACE = Trace(np.empty(0, dtype=np.int64), np.empty(0))
 
 
-class Run(NamedTuple):
+class RunCurves(NamedTuple):
     outcome: str
     steps: int
     solved_step: float
@@ -26,21 +26,23 @@ class Run(NamedTuple):
         return self.traces.get(metric, NO_TRACE)
 
 
-def runs_by_variant(results: Results, task: str) -> dict[str, list[Run]]:
+def runs_by_variant(results: Results, task: str) -> dict[str, list[RunCurves]]:
     rows = results.runs[results.runs["task"] == task]
-    grouped: dict[str, list[Run]] = {variant: [] for variant in results.plan.variants_of(task)}
+    grouped: dict[str, list[RunCurves]] = {
+        variant: [] for variant in results.plan.variants_of(task)
+    }
     columns = rows["outcome"], rows["steps"], rows["solved_step"]
     for cell, outcome, steps, solved_step in zip(cells_of(rows), *columns, strict=True):
-        run = Run(outcome, int(steps), float(solved_step), results.traces.get(cell, {}))
+        run = RunCurves(outcome, int(steps), float(solved_step), results.traces.get(cell, {}))
         grouped.setdefault(cell[0], []).append(run)
     return grouped
 
 
-def finished(runs: list[Run]) -> list[Run]:
+def finished(runs: list[RunCurves]) -> list[RunCurves]:
     return [run for run in runs if run.outcome != "missing"]
 
 
-def median_curve(runs: list[Run], goal: Goal) -> Trace:
+def median_curve(runs: list[RunCurves], goal: Goal) -> Trace:
     """Return the median of the goal's metric over the same finished runs at every step.
 
     A run that stopped when solved keeps its last value, and a diverged one ranks last from then
@@ -57,7 +59,7 @@ def median_curve(runs: list[Run], goal: Goal) -> Trace:
     return Trace(steps, np.median(held, axis=0))
 
 
-def _held(run: Run, metric: str, steps: NDArray[np.int64], last_place: float) -> Floats:
+def _held(run: RunCurves, metric: str, steps: NDArray[np.int64], last_place: float) -> Floats:
     """Return the run's latest value at each step; NaN before its first."""
     trace = run.trace(metric)
     known = np.concatenate([[math.nan], np.where(np.isnan(trace.values), last_place, trace.values)])
@@ -65,7 +67,7 @@ def _held(run: Run, metric: str, steps: NDArray[np.int64], last_place: float) ->
     return np.where((steps >= run.steps) & (run.outcome == "diverged"), last_place, held)
 
 
-def solved_fraction(runs: list[Run], goal: Goal) -> Trace:
+def solved_fraction(runs: list[RunCurves], goal: Goal) -> Trace:
     """Return the share of finished runs that are solved by each step, as a step function."""
     runs = finished(runs)
     if not runs:
@@ -75,7 +77,9 @@ def solved_fraction(runs: list[Run], goal: Goal) -> Trace:
     return Trace(steps, np.searchsorted(times, steps, side="right") / len(runs))
 
 
-def first_crossing(runs: list[Run], metric: str, entry: Published) -> tuple[stats.Median, int, int]:
+def first_crossing(
+    runs: list[RunCurves], metric: str, entry: Published
+) -> tuple[stats.Median, int, int]:
     """Return the median first step past the entry's level, the runs that got there, and all."""
     below = -math.inf if entry.below is None else entry.below
     above = math.inf if entry.above is None else entry.above
@@ -90,7 +94,7 @@ def first_crossing(runs: list[Run], metric: str, entry: Published) -> tuple[stat
     return median, sum(reached), len(reached)
 
 
-def values_at(runs: list[Run], metric: str, step: int | None, worst: float | None) -> Floats:
+def values_at(runs: list[RunCurves], metric: str, step: int | None, worst: float | None) -> Floats:
     """Return each finished run's value at `step`, or at its end. Diverged runs take `worst`."""
     found = []
     for run in finished(runs):

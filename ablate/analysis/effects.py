@@ -12,7 +12,7 @@ import pandas as pd
 from ablate.analysis import stats
 from ablate.analysis.contrasts import Contrast, planned_contrasts
 from ablate.analysis.scores import Scores, score_runs
-from ablate.tidy.plan import Plan
+from ablate.spec.plan import Plan
 
 SMALLEST_RATIO_THAT_MATTERS = 1.25
 EFFECT_COLUMNS = [

@@ -3,8 +3,8 @@
 import pandas as pd
 
 from ablate.analysis.scores import Scores, by_seed_and_variant
-from ablate.tidy.claims import Claim
-from ablate.tidy.results import CELL, Results
+from ablate.results.tables import CELL, Results
+from ablate.spec.claims import Claim
 
 
 def counted_measurements(results: Results) -> pd.DataFrame:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ablate.analysis import stats
-from ablate.analysis.convergence import Run, estimate_finite, values_at
-from ablate.tidy.outcome import Goal, names_of_parts
+from ablate.analysis.convergence import RunCurves, estimate_finite, values_at
+from ablate.spec.goal import Goal, names_of_parts
 
 
 class Breakdown(NamedTuple):
@@ -17,12 +17,14 @@ class Breakdown(NamedTuple):
     failed: stats.Estimate | None  # how many parts end worse than the pass mark
 
 
-def part_names(runs: dict[str, list[Run]], goal: Goal) -> list[str]:
+def part_names(runs: dict[str, list[RunCurves]], goal: Goal) -> list[str]:
     metrics = {metric for variant in runs.values() for run in variant for metric in run.traces}
     return names_of_parts(goal.metric, metrics)
 
 
-def break_down(runs: list[Run], goal: Goal, names: list[str], pass_mark: float | None) -> Breakdown:
+def break_down(
+    runs: list[RunCurves], goal: Goal, names: list[str], pass_mark: float | None
+) -> Breakdown:
     values = np.array(
         [values_at(runs, f"{goal.metric}/{name}", None, goal.worst) for name in names]
     )

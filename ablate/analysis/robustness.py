@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from ablate.analysis.effects import Effect, all_effects
 from ablate.analysis.scores import finished_runs
-from ablate.tidy.curves import judge_cells
-from ablate.tidy.outcome import EVALUATIONS_TO_SOLVE, Goal
-from ablate.tidy.results import Results, cells_of
+from ablate.results.curves import judge_cells
+from ablate.results.tables import Results, cells_of
+from ablate.spec.goal import EVALUATIONS_TO_SOLVE, Goal
 
 LOOSENING = 0.1  # of the way from the threshold back to where training starts
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ablate.tidy.outcome import Goal
-from ablate.tidy.plan import Plan
+from ablate.spec.goal import Goal
+from ablate.spec.plan import Plan
 
 
 @dataclass(frozen=True)

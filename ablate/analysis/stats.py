@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
-from ablate.tidy.results import Floats
+from ablate.results.tables import Floats
 
 ALPHA = 0.05
 POWER = 0.8

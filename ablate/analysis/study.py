@@ -7,14 +7,14 @@ from functools import cached_property
 import pandas as pd
 
 from ablate.analysis.contrasts import switch_contrast
-from ablate.analysis.convergence import Run, runs_by_variant
+from ablate.analysis.convergence import RunCurves, runs_by_variant
 from ablate.analysis.effects import Effect, all_effects, measure_family
 from ablate.analysis.measurements import counted_measurements
 from ablate.analysis.robustness import Recheck, recheck
 from ablate.analysis.scores import score_runs
 from ablate.analysis.summary import Reach, Summary, all_summaries, reaches
 from ablate.analysis.verdicts import Verdict, judge_claims
-from ablate.tidy.results import Results
+from ablate.results.tables import Results
 
 
 class Analysis:
@@ -23,7 +23,7 @@ class Analysis:
         self.plan = results.plan
 
     @cached_property
-    def runs(self) -> dict[str, dict[str, list[Run]]]:
+    def runs(self) -> dict[str, dict[str, list[RunCurves]]]:
         """By task, then variant."""
         return {task: runs_by_variant(self.results, task) for task in self.plan.tasks}
 

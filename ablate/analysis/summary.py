@@ -9,8 +9,8 @@ import pandas as pd
 
 from ablate.analysis import stats
 from ablate.analysis.scores import capped_steps, final_scores
-from ablate.tidy.outcome import Goal
-from ablate.tidy.plan import Ladder, Plan
+from ablate.spec.goal import Goal
+from ablate.spec.plan import Ladder, Plan
 
 
 class Summary(NamedTuple):

@@ -8,9 +8,9 @@ from ablate.analysis.contrasts import Contrast, pair_contrast, switch_contrast
 from ablate.analysis.effects import Effect, measure_family
 from ablate.analysis.measurements import score_measurement
 from ablate.analysis.scores import score_runs
-from ablate.tidy.claims import Claim
-from ablate.tidy.plan import Plan
-from ablate.tidy.results import Results
+from ablate.results.tables import Results
+from ablate.spec.claims import Claim
+from ablate.spec.plan import Plan
 
 Ruling = Literal["supported", "contradicted", "inconclusive"]
 

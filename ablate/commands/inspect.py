@@ -16,14 +16,14 @@ from ablate.store.fingerprint import Fingerprinter
 from ablate.store.folder import Damaged, RunFolder
 from ablate.store.identity import RunNamer
 from ablate.store.job import Job
-from ablate.store.roster import ADHOC, latest_members, read_rosters
+from ablate.store.manifest import ADHOC, latest_members, read_manifests
 from ablate.study.adhoc import run_label
 from ablate.study.grid import expand
-from ablate.sweep.survey import listing
+from ablate.sweep.status import listing
 from ablate.tracking.mirror import Mirror
 
 if TYPE_CHECKING:
-    from ablate.interfaces import Subject
+    from ablate.interfaces import TrainedRun
 
 _OPTIONS = ("study", "results_dir", "run", "example", "out")
 _SELECTORS = ("model", "task", "seed")
@@ -155,9 +155,9 @@ def _with_data_at(job: Job, path: str) -> Job:
     return replace(job, config=job.config.model_copy(update={"task": task}))
 
 
-def _open(job: Job, is_of_study: bool) -> "Subject":
-    from ablate.training.subject import TrainedRun, load_run
+def _open(job: Job, is_of_study: bool) -> "TrainedRun":
     from ablate.training.targets import use_code_folder
+    from ablate.training.trained import StoredRun, load_run
 
     if is_of_study:
         use_code_folder(job.code_folder)
@@ -171,13 +171,13 @@ def _open(job: Job, is_of_study: bool) -> "Subject":
             )
     if job.is_stale(job.folder.read()):
         warn(f"The code of {job.label} has changed since it was trained.")
-    return TrainedRun(job.folder, job.config)
+    return StoredRun(job.folder, job.config)
 
 
 def _attach(jobs: list[Job], results_dir: Path) -> None:
     run_ids = {job.folder.run_id for job in jobs}
     studies = {
         study: [member for member in members if member.run_id in run_ids]
-        for study, members in latest_members(read_rosters(results_dir)).items()
+        for study, members in latest_members(read_manifests(results_dir)).items()
     }
     Mirror(results_dir, studies, is_whole=False).catch_up()

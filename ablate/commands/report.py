@@ -11,14 +11,14 @@ from ablate.console import console, say
 from ablate.errors import InputError, summarise
 from ablate.store.files import digest, signature, write_atomically
 from ablate.store.folder import RunFolder
-from ablate.store.roster import ADHOC, read_rosters
+from ablate.store.manifest import ADHOC, read_manifests
 from ablate.study.adhoc import adhoc_grid, grid_of
 from ablate.study.grid import Grid, expand
 from ablate.tracking.location import Location
 
 # pandas and the plotting libraries take seconds, so they are imported where they are needed.
 if TYPE_CHECKING:
-    from ablate.tidy.results import Results
+    from ablate.results.tables import Results
 
 _OPTIONS = [*SWEEP_OPTIONS, "source", "out"]
 _DATA_FILES = ("study.yaml", "curves.csv", "runs.csv", "measurements.csv", "effects.csv")
@@ -76,8 +76,8 @@ def _stamp(inputs: str, folder: Path) -> str:
 
 
 def _load(request: Request) -> "Results":
+    from ablate.results.sources import read_sources
     from ablate.study.collect import collect
-    from ablate.tidy.sources import read_sources
 
     if not request.options.source:
         return collect(grid_of(request))
@@ -148,10 +148,10 @@ def _write(results: "Results", folder: Path, inputs: list[Path]) -> str:
 
 
 def _nothing_to_report(study: str, results_dir: Path) -> str:
-    rosters = read_rosters(results_dir, study)
-    if not rosters:
+    manifests = read_manifests(results_dir, study)
+    if not manifests:
         return f"{results_dir} holds no run of {study}. Sweep it first, or check results_dir=."
     return (
         f"No run of {study} with these settings has an evaluation yet. Give the overrides that "
-        f"the sweep had; the last one was: {rosters[-1].command}"
+        f"the sweep had; the last one was: {manifests[-1].command}"
     )

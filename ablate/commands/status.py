@@ -6,8 +6,8 @@ from ablate.config.options import SWEEP_OPTIONS, read_request
 from ablate.console import count, say, warn
 from ablate.study.adhoc import grid_of
 from ablate.sweep import slurm
-from ablate.sweep.board import print_board
-from ablate.sweep.survey import Standing, describe_stale, listing, survey
+from ablate.sweep.status import Status, describe_stale, listing, status_of
+from ablate.sweep.table import print_table
 
 _WORTH_A_LINE = {
     "running": "Running",
@@ -23,30 +23,30 @@ def show_status(*overrides: str) -> dict[str, int]:
     grid = grid_of(request)
     cells = grid.select(request.options.only)
     in_queue = slurm.queued(request.options.results)
-    standings = [_with_queue(survey(cell.job), in_queue) for cell in cells]
+    statuses = [_with_queue(status_of(cell.job), in_queue) for cell in cells]
 
-    done = sum(standing.is_done for standing in standings)
+    done = sum(status.is_done for status in statuses)
     say(f"{grid.plan.study}: {done:,} of {count(len(cells), 'cell')} done\n")
-    print_board(list(zip(cells, standings, strict=True)))
+    print_table(list(zip(cells, statuses, strict=True)))
     for state, heading in _WORTH_A_LINE.items():
-        if lines := [_line(each) for each in standings if each.state == state]:
+        if lines := [_line(each) for each in statuses if each.state == state]:
             say(f"\n{heading}:\n{listing(lines)}")
-    if stale := [each for each in standings if each.is_outdated]:
+    if stale := [each for each in statuses if each.is_outdated]:
         warn(f"\n{describe_stale(stale)}")
-    if kept := sum(each.is_stale and each.is_kept for each in standings):
+    if kept := sum(each.is_stale and each.is_kept for each in statuses):
         say(f"\nKept from older code: {count(kept, 'run')}.")
-    return dict(Counter(standing.state for standing in standings))
+    return dict(Counter(status.state for status in statuses))
 
 
 main = show_status
 
 
-def _with_queue(standing: Standing, in_queue: dict[str, str]) -> Standing:
-    is_idle = not standing.is_done and standing.state not in ("running", "failed")
-    is_queued = is_idle and standing.job.folder.run_id in in_queue
-    return standing._replace(state="queued") if is_queued else standing
+def _with_queue(status: Status, in_queue: dict[str, str]) -> Status:
+    is_idle = not status.is_done and status.state not in ("running", "failed")
+    is_queued = is_idle and status.job.folder.run_id in in_queue
+    return status._replace(state="queued") if is_queued else status
 
 
-def _line(standing: Standing) -> str:
-    progress = f"step {standing.judgement.steps:,} of {standing.job.goal.budget:,}"
-    return f"{standing.job.label}: {standing.trouble or progress}"
+def _line(status: Status) -> str:
+    progress = f"step {status.judgement.steps:,} of {status.job.goal.budget:,}"
+    return f"{status.job.label}: {status.trouble or progress}"

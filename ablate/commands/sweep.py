@@ -10,13 +10,13 @@ from ablate.console import count, say
 from ablate.errors import InputError, RunsFailed
 from ablate.signals import Stopped, StopRequest, stop_on
 from ablate.store.job import Job
-from ablate.store.roster import ADHOC, latest_members, read_rosters, write_roster
+from ablate.store.manifest import ADHOC, latest_members, read_manifests, write_manifest
 from ablate.study.grid import Cell, Grid, expand
 from ablate.sweep import local, slurm
-from ablate.sweep.pool import Pool
 from ablate.sweep.preview import print_preview
-from ablate.sweep.survey import Standing, listing, require_code, settle_stale, survey
+from ablate.sweep.status import Status, listing, require_code, settle_stale, status_of
 from ablate.tracking.mirror import Mirror
+from ablate.workers.pool import Pool
 
 
 def run_sweep(*overrides: str) -> Path | None:
@@ -31,21 +31,21 @@ def run_sweep(*overrides: str) -> Path | None:
     grid = expand(request)
     cells = grid.select(options.only)
     require_code(cell.job for cell in cells)
-    standings = [survey(cell.job) for cell in cells]
+    statuses = [status_of(cell.job) for cell in cells]
 
     with stop_on(signal.SIGINT, signal.SIGTERM) as stop, _pool(options, cells, stop) as pool:
         if options.dry_run:
-            timings = local.rehearse(pool, _samples(cells, standings), "time")
+            timings = local.preflight(pool, _samples(cells, statuses), "time")
             print_preview(
-                grid, list(zip(cells, standings, strict=True)), timings, options, pool.size
+                grid, list(zip(cells, statuses, strict=True)), timings, options, pool.size
             )
             return None
         if options.launcher:
             slurm.require_slurm(options.results)
-        settle_stale(standings)
-        samples = _samples(cells, standings)
-        local.rehearse(pool, samples, "check for elsewhere" if options.launcher else "check")
-        failures = {} if stop else _train(grid, standings, options, pool)
+        settle_stale(statuses)
+        samples = _samples(cells, statuses)
+        local.preflight(pool, samples, "check for elsewhere" if options.launcher else "check")
+        failures = {} if stop else _train(grid, statuses, options, pool)
     if stop.signal:
         raise Stopped(stop.signal)
     if failures is None:
@@ -64,14 +64,14 @@ main = run_sweep
 
 
 def _train(
-    grid: Grid, standings: list[Standing], options: Options, pool: Pool
+    grid: Grid, statuses: list[Status], options: Options, pool: Pool
 ) -> dict[str, str] | None:
     """Return the failures, or None if the jobs are left to Slurm."""
     study, results_dir = grid.plan.study, options.results
-    jobs = [standing.job for standing in standings if not standing.is_done]
-    write_roster(results_dir, study, grid.members(), grid.plan.command)
-    mirror = Mirror(results_dir, latest_members(read_rosters(results_dir, study)))
-    heading = f"{study}: {count(len(standings), 'cell')}, {len(standings) - len(jobs):,} done"
+    jobs = [status.job for status in statuses if not status.is_done]
+    write_manifest(results_dir, study, grid.members(), grid.plan.command)
+    mirror = Mirror(results_dir, latest_members(read_manifests(results_dir, study)))
+    heading = f"{study}: {count(len(statuses), 'cell')}, {len(statuses) - len(jobs):,} done"
     if not jobs:
         say(f"{heading}. Nothing to train.")
         mirror.catch_up()
@@ -101,8 +101,8 @@ def _pool(options: Options, cells: list[Cell], stop: StopRequest) -> Pool:
     return Pool(1 if is_alone else options.worker_count(threads), threads, stop)
 
 
-def _samples(cells: Iterable[Cell], standings: Iterable[Standing]) -> dict[str, Job]:
+def _samples(cells: Iterable[Cell], statuses: Iterable[Status]) -> dict[str, Job]:
     """One job for each variant of the tasks that have work left: seeds share their settings."""
-    pairs = list(zip(cells, standings, strict=True))
-    open_tasks = {cell.task for cell, standing in pairs if not standing.is_done}
+    pairs = list(zip(cells, statuses, strict=True))
+    open_tasks = {cell.task for cell, status in pairs if not status.is_done}
     return {cell.pair: cell.job for cell, _ in pairs if cell.task in open_tasks}

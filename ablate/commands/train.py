@@ -31,15 +31,15 @@ from ablate.config.schema import validated
 from ablate.console import console, say, warn
 from ablate.errors import InputError, RunsFailed, suggest, summarise
 from ablate.signals import Stopped, stop_on
+from ablate.spec.goal import names_of_parts
 from ablate.store.fingerprint import Fingerprinter
 from ablate.store.folder import RunFolder
 from ablate.store.identity import RunNamer
 from ablate.store.job import Job
-from ablate.store.roster import ADHOC, latest_members, read_rosters, write_roster
+from ablate.store.manifest import ADHOC, latest_members, read_manifests, write_manifest
 from ablate.study.adhoc import adhoc_member, run_label
 from ablate.sweep.progress import RunProgress, describe_ending
-from ablate.sweep.survey import require_code, settle_stale, survey
-from ablate.tidy.outcome import names_of_parts
+from ablate.sweep.status import require_code, settle_stale, status_of
 from ablate.tracking.mirror import Mirror
 
 _OPTIONS = ("results_dir", "stale")
@@ -90,22 +90,22 @@ class Multirun(Callback):
     """Checks all of a multirun's jobs before the first, and mirrors them after the last."""
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
-        from ablate.training.rehearsal import rehearse
+        from ablate.training.preflight import preflight
 
         try:
             with _hydra_errors():
                 jobs = _multirun_jobs(config)
-            settle_stale(survey(job) for job in jobs)
+            settle_stale(status_of(job) for job in jobs)
             is_here = "slurm" not in config.hydra.launcher._target_.lower()
             for job in {repr(j.config.model_dump(exclude={"seed"})): j for j in jobs}.values():
-                rehearse(job, here=is_here, timed=False)
+                preflight(job, here=is_here, timed=False)
         except InputError as error:
             warn(f"error: {error}", "none")
             sys.exit(2)  # Hydra turns a callback's exception into a warning, and carries on.
 
     def on_multirun_end(self, config: DictConfig, **_: Any) -> None:
         results_dir = Path(config.results_dir).expanduser().resolve()
-        Mirror(results_dir, latest_members(read_rosters(results_dir, ADHOC))).catch_up()
+        Mirror(results_dir, latest_members(read_manifests(results_dir, ADHOC))).catch_up()
 
 
 def _multirun_jobs(config: DictConfig) -> list[Job]:
@@ -146,20 +146,20 @@ def _job(config: RunConfig, options: Options) -> Job:
 
 
 def _train(job: Job) -> Path:
-    from ablate.training.loop import carry_out
-    from ablate.training.rehearsal import rehearse
+    from ablate.training.loop import run
+    from ablate.training.preflight import preflight
 
-    standing = survey(job)
-    settle_stale([standing])
-    if not standing.is_done:
-        rehearse(job, here=True, timed=False)  # so that bad settings leave nothing behind
+    status = status_of(job)
+    settle_stale([status])
+    if not status.is_done:
+        preflight(job, here=True, timed=False)  # so that bad settings leave nothing behind
     results_dir, member = job.folder.results_dir, adhoc_member(job.folder.run_id, job.config)
-    write_roster(results_dir, ADHOC, [member], "ablate train")
+    write_manifest(results_dir, ADHOC, [member], "ablate train")
     mirror = Mirror(results_dir, {ADHOC: [member]}, is_whole=False)
     with mirror.following(), stop_on(signal.SIGINT, signal.SIGTERM) as stop:
         try:
             with RunProgress(job, stop) as progress:
-                ending = carry_out(job, progress)
+                ending = run(job, progress)
         except SystemExit as error:
             raise RunsFailed(f"{job.label} failed: {summarise(error)}") from error
     if stop.signal:
@@ -167,9 +167,9 @@ def _train(job: Job) -> Path:
     if ending == "busy":
         raise InputError(f"Another process is training {job.folder.run_id}. Wait for it to end.")
     already = "already " if ending == "already done" else ""
-    standing = survey(job)
-    _show_parts(job, standing.judgement.steps)
-    say(f"{job.label}: {already}{describe_ending(standing)}\nRun: {job.folder.path}")
+    status = status_of(job)
+    _show_parts(job, status.judgement.steps)
+    say(f"{job.label}: {already}{describe_ending(status)}\nRun: {job.folder.path}")
     return job.folder.path
 
 

@@ -15,7 +15,7 @@ from ablate.console import say
 from ablate.errors import InputError
 from ablate.signals import StopRequest, stop_on
 from ablate.store.folder import Damaged, RunFolder
-from ablate.store.roster import ADHOC, RUN_ID, latest_members, read_rosters
+from ablate.store.manifest import ADHOC, RUN_ID, latest_members, read_manifests
 from ablate.study.adhoc import adhoc_member
 from ablate.tracking.location import NO_TELEMETRY, Location
 from ablate.tracking.mirror import Mirror, Studies
@@ -57,7 +57,7 @@ main = serve_ui
 
 def _all_studies(results_dir: Path) -> Studies:
     """Runs that no study lists, such as folders copied in on their own, count as `adhoc`."""
-    studies = latest_members(read_rosters(results_dir))
+    studies = latest_members(read_manifests(results_dir))
     listed = {member.run_id for members in studies.values() for member in members}
     for path in sorted(results_dir.glob("runs/*/config.yaml")):
         if (run_id := path.parent.name) not in listed and re.fullmatch(RUN_ID, run_id):

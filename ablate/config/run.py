@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
 
 from ablate.config.schema import Schema, validated
-from ablate.tidy.outcome import Goal
+from ablate.spec.goal import Goal
 
 GROUPS = ("model", "task", "optimizer", "schedule")
 Seed = Annotated[int, Field(ge=0, lt=2**63)]

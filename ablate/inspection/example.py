@@ -6,7 +6,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from ablate.errors import InputError
-from ablate.interfaces import Batch, Subject, Task
+from ablate.interfaces import Batch, Task, TrainedRun
 from ablate.probes.gradients import STAGES, gradient_norms
 from ablate.probes.tracing import Traced, run_traced, select
 
@@ -33,7 +33,7 @@ class Observation(NamedTuple):
         return getattr(self.task, "vocabulary", None) if is_text and self.steps else None
 
 
-def observe(subjects: Mapping[str, Subject], example: int) -> dict[str, Observation]:
+def observe(subjects: Mapping[str, TrainedRun], example: int) -> dict[str, Observation]:
     """Run every subject on one example from the first subject's test data."""
     tasks = {label: subject.task() for label, subject in subjects.items()}
     batches = {label: subject.batches(tasks[label]) for label, subject in subjects.items()}

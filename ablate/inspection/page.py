@@ -16,7 +16,7 @@ from ablate.inspection.behaviour import behaviour_panels, story
 from ablate.inspection.example import Observation, observe
 from ablate.inspection.gradient import gradient_panels, shared_ticks
 from ablate.inspection.pictures import Panel
-from ablate.interfaces import Subject
+from ablate.interfaces import TrainedRun
 from ablate.probes.masks import has_phases
 
 _MEMORY_SECTIONS = (
@@ -64,7 +64,7 @@ class Span(NamedTuple):
     label: str  # empty between answers
 
 
-def write_page(subjects: Mapping[str, Subject], path: Path, *, example: int = 0) -> None:
+def write_page(subjects: Mapping[str, TrainedRun], path: Path, *, example: int = 0) -> None:
     """Show one run, or two side by side, on one example from the first run's test data.
 
     The keys of `subjects` label the columns. Example 0 is of a typical length.
@@ -125,7 +125,7 @@ def _rows(columns: Sequence[Sequence[Panel]]) -> list[Row]:
     ]
 
 
-def _summary(subject: Subject, run: Observation) -> str:
+def _summary(subject: TrainedRun, run: Observation) -> str:
     """How long the run has trained, and its scores on this example."""
     batch, outputs, _ = run.traced
     metrics = run.task.metrics(outputs, batch).items()

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
-from ablate.interfaces import Measurement, Subject
+from ablate.interfaces import Measurement, TrainedRun
 from ablate.models.dnc.equations import EPSILON
 from ablate.probes.links import MODES
 from ablate.probes.tracing import Traced, measurements, traces
@@ -17,14 +17,14 @@ _SMALLEST_RATIO = 1e-12  # keeps the logarithm of an empty cell finite
 _USAGE = ("usage", "write_weights")
 
 
-def freed_cell_lookups(subject: Subject, batches: int = 3) -> Iterator[Measurement]:
+def freed_cell_lookups(subject: TrainedRun, batches: int = 3) -> Iterator[Measurement]:
     """The weight that the read heads' content lookups put on freed cells, beside the weight that
     a blind lookup would put there."""
     if passes := traces(subject, *_USAGE, "read_content", "read_modes", batches=batches):
         yield from measurements(lookups_on_freed(passes))
 
 
-def freed_cell_size(subject: Subject, batches: int = 3) -> Iterator[Measurement]:
+def freed_cell_size(subject: TrainedRun, batches: int = 3) -> Iterator[Measurement]:
     """The median of log10(|key| |cell| / epsilon). Only below 0 does a lookup ignore a cell."""
     if passes := traces(subject, *_USAGE, "read_keys", "memory", batches=batches):
         yield from measurements(sizes_beside_epsilon(passes))

@@ -6,14 +6,14 @@ import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
-from ablate.interfaces import Batch, Measurement, Network, Subject
+from ablate.interfaces import Batch, Measurement, Network, TrainedRun
 from ablate.probes.tracing import evenly_spaced, without_padding
 
 STAGES = {"before training": False, "after training": True}
 EXACT_OUTPUTS = 16  # a wider output is measured along this many random directions
 
 
-def gradient_by_lag(subject: Subject) -> Iterator[Measurement]:
+def gradient_by_lag(subject: TrainedRun) -> Iterator[Measurement]:
     """The norm of the last answer's gradient with respect to the input x steps back: the median
     over the middle test batch, with the initial and with the final weights."""
     (batch,) = evenly_spaced(subject.batches(subject.task()), 1)

@@ -6,12 +6,12 @@ from typing import Any, cast
 import torch
 
 from ablate.errors import InputError
-from ablate.interfaces import Batch, Measurement, Subject, Task
+from ablate.interfaces import Batch, Measurement, Task, TrainedRun
 from ablate.probes.tracing import evenly_spaced
 
 
 def generalisation(
-    subject: Subject,
+    subject: TrainedRun,
     sizes: Sequence[str] | None = None,
     factors: Sequence[float] = (1, 1.5, 2, 3, 4),
     cell_factor: int = 4,

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from ablate.interfaces import Measurement, Subject
+from ablate.interfaces import Measurement, TrainedRun
 from ablate.models.dnc.equations import EPSILON
 from ablate.probes.tracing import measurements, pooled, traces
 
 MODES = ("backward", "content", "forward")  # in the order of `read_modes`
 
 
-def link_entropy(subject: Subject, batches: int = 3) -> Iterator[Measurement]:
+def link_entropy(subject: TrainedRun, batches: int = 3) -> Iterator[Measurement]:
     """The mean entropy, in bits, of the link distributions that reads see during answers."""
     names = {"forward": "forward_weights", "backward": "backward_weights"}
     if passes := traces(subject, *names.values(), batches=batches):
@@ -22,7 +22,7 @@ def link_entropy(subject: Subject, batches: int = 3) -> Iterator[Measurement]:
         )
 
 
-def read_modes(subject: Subject, batches: int = 3) -> Iterator[Measurement]:
+def read_modes(subject: TrainedRun, batches: int = 3) -> Iterator[Measurement]:
     """The mean share of each way to address a read during answers."""
     if passes := traces(subject, "read_modes", batches=batches):
         shares = pooled(passes, "read_modes").mean((0, 1))

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from ablate.interfaces import Batch, Measurement, Subject
+from ablate.interfaces import Batch, Measurement, TrainedRun
 from ablate.probes.tracing import Traced, measurements, traces
 
 
-def mask_shift(subject: Subject, batches: int = 3) -> Iterator[Measurement]:
+def mask_shift(subject: TrainedRun, batches: int = 3) -> Iterator[Measurement]:
     """How far the read mask moves between two phases of queries, from 0 (not at all) to 1 (to
     other parts of the word), and as a yardstick, how far it moves within a phase."""
     passes = traces(subject, "read_masks", batches=batches)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ablate.errors import InputError
-from ablate.interfaces import Batch, Measurement, Network, Subject
+from ablate.interfaces import Batch, Measurement, Network, TrainedRun
 
 
 class Traced(NamedTuple):
@@ -23,7 +23,7 @@ class Traced(NamedTuple):
         return values.flatten(0, 1) if self.batch.mask is None else values[self.batch.mask]
 
 
-def traces(subject: Subject, *needed: str, batches: int = 3) -> list[Traced]:
+def traces(subject: TrainedRun, *needed: str, batches: int = 3) -> list[Traced]:
     """Trace some test batches, evenly spaced. Return none unless the trace has all of `needed`."""
     network = subject.network()
     if not hasattr(network.model, "trace"):

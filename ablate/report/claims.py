@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from ablate.analysis.convergence import Run, estimate_finite, first_crossing, values_at
+from ablate.analysis.convergence import RunCurves, estimate_finite, first_crossing, values_at
 from ablate.analysis.effects import Effect
 from ablate.analysis.measurements import score_measurement
 from ablate.analysis.scores import finished_runs
@@ -16,9 +16,9 @@ from ablate.console import count
 from ablate.report import phrases
 from ablate.report.document import NO_VALUE, Column, Strong, Table
 from ablate.report.phrases import listed, sentences, when
-from ablate.tidy.claims import Claim, Published
-from ablate.tidy.outcome import Goal
-from ablate.tidy.plan import ProbeDisplay
+from ablate.spec.claims import Claim, Published
+from ablate.spec.goal import Goal
+from ablate.spec.plan import ProbeDisplay
 
 
 def claim_tables(analysis: Analysis) -> Iterator[Table]:
@@ -200,7 +200,9 @@ def _our_protocol(entry: Published, goal: Goal) -> str:
     return "Ours is the mean over seeds, ± the standard deviation where there are several."
 
 
-def _our_figure(runs: list[Run], entry: Published, goal: Goal) -> tuple[str, str, float, float]:
+def _our_figure(
+    runs: list[RunCurves], entry: Published, goal: Goal
+) -> tuple[str, str, float, float]:
     metric = entry.metric or goal.metric
     if _is_crossing(entry):
         median, reached, finished = first_crossing(runs, metric, entry)

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from ablate.analysis.study import Analysis
 from ablate.report import claims, effect_tables, measurement_figures, provenance, result_tables
-from ablate.report.canvas import house_style, looks
 from ablate.report.curve_figures import curve_pictures, solved_pictures
 from ablate.report.document import Block, Code, Document, Heading, Section
 from ablate.report.findings import findings
 from ablate.report.forest import forest_pictures
-from ablate.tidy.plan import ProbeDisplay
+from ablate.report.style import house_style, looks
+from ablate.spec.plan import ProbeDisplay
 
 
 def compose(analysis: Analysis) -> Document:

@@ -8,13 +8,19 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from ablate.analysis.convergence import MOST_POINTS, Run, finished, median_curve, solved_fraction
+from ablate.analysis.convergence import (
+    MOST_POINTS,
+    RunCurves,
+    finished,
+    median_curve,
+    solved_fraction,
+)
 from ablate.analysis.study import Analysis
-from ablate.report.canvas import INK, MUTED, Look, Panels, Scale, label, looks, step_axis
 from ablate.report.document import Picture, file_name
 from ablate.report.phrases import sentences, when
-from ablate.tidy.outcome import Goal
-from ablate.tidy.results import Floats
+from ablate.report.style import INK, MUTED, Look, Panels, Scale, label, looks, step_axis
+from ablate.results.tables import Floats
+from ablate.spec.goal import Goal
 
 MOST_VECTOR_POINTS = 5_000  # in one panel; beyond this a PDF gets large and slow to open
 WIDE_RANGE = 100  # the factor between values that calls for a log scale
@@ -36,7 +42,7 @@ def _has_finished(analysis: Analysis, task: str) -> bool:
     return any(map(finished, analysis.runs[task].values()))
 
 
-def _scale(runs: dict[str, list[Run]], goal: Goal) -> Scale | None:
+def _scale(runs: dict[str, list[RunCurves]], goal: Goal) -> Scale | None:
     traces = [run.trace(goal.metric).values for variant in runs.values() for run in variant]
     values = np.concatenate([np.empty(0), *traces])
     if not len(values := values[np.isfinite(values)]):
@@ -133,7 +139,7 @@ def _every_seed(analysis: Analysis, task: str, scale: Scale) -> Picture:
     return panels.picture(file_name("curves", task), f"{task}: every seed", note)
 
 
-def _draw_seeds(axes: Axes, runs: list[Run], goal: Goal, scale: Scale, look: Look) -> None:
+def _draw_seeds(axes: Axes, runs: list[RunCurves], goal: Goal, scale: Scale, look: Look) -> None:
     done: list[Floats] = []
     unfinished: list[Floats] = []
     solved, diverged = [], []

@@ -10,7 +10,7 @@ from ablate.console import count
 from ablate.report import phrases
 from ablate.report.document import Bullets, Statement
 from ablate.report.phrases import listed, sentences, when
-from ablate.tidy.outcome import Goal
+from ablate.spec.goal import Goal
 
 MOST_DESCRIPTIVE_SEEDS = 3
 MOST_PAIRS_IN_FULL = 8
@@ -39,8 +39,8 @@ def _across_tasks(analysis: Analysis) -> Iterator[Statement]:
         ]
         unsettled = [effect for effect in effects if not effect.is_significant]
         rest = ", and ".join(
-            f"{standing} on {listed(tasks)}"
-            for standing, is_small in (("small", True), ("not settled", False))
+            f"{wording} on {listed(tasks)}"
+            for wording, is_small in (("small", True), ("not settled", False))
             if (tasks := [e.task for e in unsettled if _is_small(e) == is_small])
         )
         if settled:
@@ -60,7 +60,7 @@ def _overall(analysis: Analysis) -> Iterator[str]:
         yield f"The highest {ladder.label} solved for most seeds is {heights}."
     if 0 < (seeds := _most_seeds(analysis.summaries)) < SEEDS_TO_TEST:
         yield (
-            f"With {count(seeds, 'seed')}, these results are {_standing(seeds)}. The exact test "
+            f"With {count(seeds, 'seed')}, these results are {_wording(seeds)}. The exact test "
             f"needs at least {SEEDS_TO_TEST} seeds to settle anything, and more for several "
             "effects at once."
         )
@@ -70,7 +70,7 @@ def _most_seeds(summaries: list[Summary]) -> int:
     return max((summary.finished for summary in summaries), default=0)
 
 
-def _standing(seeds: int) -> str:
+def _wording(seeds: int) -> str:
     return "descriptive only" if seeds <= MOST_DESCRIPTIVE_SEEDS else "provisional"
 
 
@@ -139,7 +139,7 @@ def _progress(analysis: Analysis, task: str) -> Iterator[Statement]:
         sentences(
             f"Incomplete: {finished:,} of {count(finished + missing, 'run')} finished.",
             f"There is none for {listed(waiting)}." if waiting else "",
-            when(lags_behind, f"With {count(seeds, 'seed')} at most, this is {_standing(seeds)}."),
+            when(lags_behind, f"With {count(seeds, 'seed')} at most, this is {_wording(seeds)}."),
         )
     )
 
@@ -190,12 +190,10 @@ def _effect(analysis: Analysis, effect: Effect) -> Statement:
     if effect.unsolved_shares and min(effect.unsolved_shares) == 1:
         return Statement(f"{effect.contrast.name} cannot be measured: none of its runs solved it.")
     opening = f"Against {reference}, {name}" if is_pair else f"The effect of {name}"
-    standing = "is not settled:" if effect.is_testable else "is estimated at"
+    wording = "is not settled:" if effect.is_testable else "is estimated at"
     if _is_small(effect):
-        standing = "differs little:" if is_pair else "is small:"
-    return Statement(
-        sentences(f"{opening} {standing} {amount}.", phrases.outlook(effect), rechecks)
-    )
+        wording = "differs little:" if is_pair else "is small:"
+    return Statement(sentences(f"{opening} {wording} {amount}.", phrases.outlook(effect), rechecks))
 
 
 def _comparative(effect: Effect) -> str:

@@ -9,10 +9,10 @@ from matplotlib.ticker import MaxNLocator
 
 from ablate.analysis.effects import Effect
 from ablate.analysis.study import Analysis
-from ablate.report.canvas import INK, MUTED, Look, Panels, label, label_margin, looks
 from ablate.report.document import Picture
 from ablate.report.effect_tables import effect_order, headline_effects
 from ablate.report.phrases import sentences, when
+from ablate.report.style import INK, MUTED, Look, Panels, label, label_margin, looks
 
 ROW_HEIGHT = 0.2
 FAMILY_GAP = 0.6  # in rows

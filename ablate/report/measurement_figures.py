@@ -7,10 +7,10 @@ import pandas as pd
 
 from ablate.analysis.scores import final_scores, finished_runs
 from ablate.analysis.study import Analysis
-from ablate.report.canvas import INK, Look, Panels, Scale, label, label_margin, looks
 from ablate.report.document import Picture, file_name
 from ablate.report.phrases import sentences, when
-from ablate.tidy.plan import ProbeDisplay
+from ablate.report.style import INK, Look, Panels, Scale, label, label_margin, looks
+from ablate.spec.plan import ProbeDisplay
 
 MOST_BANDS = 4  # variants whose ranges can overlap and still be told apart
 MOST_MARKERS = 12

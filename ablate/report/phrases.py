@@ -8,7 +8,7 @@ from ablate.analysis.effects import SMALLEST_RATIO_THAT_MATTERS, Effect
 from ablate.analysis.stats import MOST_SEEDS_TO_SUGGEST, Median
 from ablate.console import count
 from ablate.report.document import NO_VALUE
-from ablate.tidy.outcome import Goal
+from ablate.spec.goal import Goal
 
 HIDDEN_BY_BUDGET = "Most of these runs are unsolved, so the budget hides how far they differ."
 

@@ -16,8 +16,8 @@ from ablate.report import phrases
 from ablate.report.document import NO_VALUE, Column, Table, crosstab, file_name
 from ablate.report.findings import height
 from ablate.report.phrases import sentences, when
-from ablate.tidy.outcome import Goal
-from ablate.tidy.plan import Parts, ProbeDisplay
+from ablate.spec.goal import Goal
+from ablate.spec.plan import Parts, ProbeDisplay
 
 
 def headline_tables(analysis: Analysis) -> list[Table]:

@@ -10,7 +10,7 @@ from ablate.report import provenance
 from ablate.report.document import Table, one_line
 from ablate.report.findings import findings
 from ablate.report.result_tables import headline_tables
-from ablate.tidy.results import Results
+from ablate.results.tables import Results
 
 WIDEST_PROSE = 100
 

@@ -4,16 +4,15 @@ import re
 import shutil
 from pathlib import Path
 
-from filelock import FileLock
-
 from ablate.analysis.effects import effects_frame
 from ablate.analysis.study import Analysis
+from ablate.locks import file_lock
 from ablate.report import latex, markdown, webpage
 from ablate.report.contents import compose
 from ablate.report.document import Picture, Table
-from ablate.tidy.delimited import write_csv
-from ablate.tidy.folder import PLAN_FILE, write_folder
-from ablate.tidy.results import Results
+from ablate.results.delimited import write_csv
+from ablate.results.folder import PLAN_FILE, write_folder
+from ablate.results.tables import Results
 
 MANIFEST = ".generated"  # the tables and figures that a later report may delete
 _GENERATED = re.compile(r"(tables|figures)/[\w-]+\.(csv|md|tex|pdf|png)")
@@ -23,7 +22,7 @@ def write_report(results: Results, folder: Path) -> None:
     """Write the pages, tables, figures and tidy data, in place of any earlier report's."""
     folder.mkdir(parents=True, exist_ok=True)
     draft = folder / ".draft"
-    with FileLock(folder / ".lock"):  # two sweeps of one study may end together
+    with file_lock(folder / ".lock"):  # two sweeps of one study may end together
         shutil.rmtree(draft, ignore_errors=True)
         try:
             _write_draft(Analysis(results), draft)

@@ -10,14 +10,15 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import yaml
-from filelock import FileLock, Timeout
+from filelock import Timeout
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from ablate.config.run import RunConfig
 from ablate.errors import InputError
+from ablate.locks import file_lock
+from ablate.spec.goal import Goal, Judgement, judge
 from ablate.store.files import digest, signature, write_atomically, writing
 from ablate.store.fingerprint import Fingerprint
-from ablate.tidy.outcome import Goal, Judgement, judge
 
 FORMAT_VERSION = 1
 Row = dict[str, float]  # one evaluation
@@ -72,7 +73,7 @@ class Readings(Stored):
     readings: list[Reading] = []
 
 
-class Run(NamedTuple):
+class Snapshot(NamedTuple):
     """A folder's contents at one moment."""
 
     result: Result | None  # None before the run has begun
@@ -99,14 +100,14 @@ class RunFolder:
         names = ("result.json", "metrics.jsonl", "measurements.json", "inspect.html")
         return signature(*(self / name for name in names))
 
-    def read(self) -> Run:
+    def read(self) -> Snapshot:
         """Never raises for damage: that costs the run's progress, and stops nothing else."""
         result = None
         try:
             result = self.read_result()
-            return Run(result, self._read_rows(result) if result else [])
+            return Snapshot(result, self._read_rows(result) if result else [])
         except Damaged as damage:
-            return Run(result, [], str(damage))
+            return Snapshot(result, [], str(damage))
 
     def read_result(self) -> Result | None:
         # The result is written first, and looked at last, so a run that is just starting is whole.
@@ -151,7 +152,7 @@ class RunFolder:
         The system drops the lock when its holder dies, which is how status tells running from dead.
         """
         path = self.results_dir / "locks" / self.run_id
-        lock = FileLock(path)
+        lock = file_lock(path)
         with writing(path), suppress(Timeout):
             lock.acquire(timeout=patience)
         try:

@@ -7,9 +7,9 @@ from typing import Any, Literal, NamedTuple
 from ablate.config.options import Stale
 from ablate.config.run import RunConfig
 from ablate.errors import InputError, suggest
+from ablate.spec.goal import Goal, Judgement
 from ablate.store.fingerprint import Fingerprint
-from ablate.store.folder import Damaged, Reading, Row, Run, RunFolder
-from ablate.tidy.outcome import Goal, Judgement
+from ablate.store.folder import Damaged, Reading, Row, RunFolder, Snapshot
 
 Ending = Literal["finished", "already done", "busy", "interrupted"]
 
@@ -31,28 +31,28 @@ class Job:
     probes: dict[str, ProbeCall] = field(default_factory=dict)
     stale: Stale = "ask"
 
-    def judge(self, run: Run) -> Judgement:
+    def judge(self, run: Snapshot) -> Judgement:
         first = run.rows[0] if run.rows else {}
         if "loss" in first:  # A run that diverged before its first evaluation has no metrics.
             require_metric(self.goal, first)
         return run.judge(self.goal)
 
-    def is_stale(self, run: Run) -> bool:
+    def is_stale(self, run: Snapshot) -> bool:
         """Whether other code trained `run`. What no checkpoint holds is trained again anyway."""
         if run.result is None or run.result.fingerprint == self.fingerprint:
             return False
         return run.result.steps > 0 or run.judge(self.goal).outcome != "missing"
 
-    def is_kept(self, run: Run) -> bool:
+    def is_kept(self, run: Snapshot) -> bool:
         """Whether `stale=keep` has accepted `run` under today's code."""
         return run.result is not None and run.result.kept_for == self.fingerprint
 
-    def is_trained(self, run: Run) -> bool:
+    def is_trained(self, run: Snapshot) -> bool:
         judgement = run.judge(self.goal)
         is_saved = run.result is not None and run.result.steps >= judgement.steps
         return judgement.outcome != "missing" and is_saved
 
-    def is_done(self, run: Run) -> bool:
+    def is_done(self, run: Snapshot) -> bool:
         if not self.is_trained(run) or (self.stale == "rerun" and self.is_stale(run)):
             return False
         try:
@@ -60,13 +60,13 @@ class Job:
         except Damaged:
             return False
 
-    def probes_due(self, run: Run) -> list[str]:
+    def probes_due(self, run: Snapshot) -> list[str]:
         if run.result is None or run.result.state == "diverged":
             return []
         readings = self.readings(run)
         return [name for name in self.probes if name not in readings]
 
-    def readings(self, run: Run) -> dict[str, Reading]:
+    def readings(self, run: Snapshot) -> dict[str, Reading]:
         """By probe: those taken at this study's stop, or else at the later checkpoint."""
         if not self.probes or run.result is None:
             return {}

@@ -12,13 +12,13 @@ from ablate.config.options import Request
 from ablate.config.run import GROUPS, RunConfig, flatten
 from ablate.console import warn
 from ablate.errors import InputError
+from ablate.spec.goal import Goal
+from ablate.spec.plan import Plan, Variant
 from ablate.store.fingerprint import Fingerprinter
 from ablate.store.folder import Damaged, RunFolder
 from ablate.store.job import Job
-from ablate.store.roster import ADHOC, Member, latest_members, read_rosters
+from ablate.store.manifest import ADHOC, Member, latest_members, read_manifests
 from ablate.study.grid import Cell, Grid, expand
-from ablate.tidy.outcome import Goal
-from ablate.tidy.plan import Plan, Variant
 
 Settings = dict[str, Any]
 
@@ -39,7 +39,7 @@ def adhoc_member(run_id: str, config: RunConfig) -> Member:
 
 def adhoc_goals(results_dir: Path) -> dict[str, Goal]:
     """Return the goal that each run of `ablate train` was last given, by run id."""
-    members = latest_members(read_rosters(results_dir, ADHOC)).get(ADHOC, [])
+    members = latest_members(read_manifests(results_dir, ADHOC)).get(ADHOC, [])
     return {member.run_id: member.goal for member in members}
 
 

@@ -6,10 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ablate.store.folder import Damaged, Row, Run
-from ablate.store.job import Job
-from ablate.study.grid import Grid
-from ablate.tidy.results import (
+from ablate.results.tables import (
     CELL,
     CURVE_COLUMNS,
     MEASUREMENT_COLUMNS,
@@ -17,6 +14,9 @@ from ablate.tidy.results import (
     Results,
     with_types,
 )
+from ablate.store.folder import Damaged, Row, Snapshot
+from ablate.store.job import Job
+from ablate.study.grid import Grid
 
 
 def collect(grid: Grid) -> Results:
@@ -47,7 +47,7 @@ def collect(grid: Grid) -> Results:
     return Results(grid.plan, run_table, curves.table(run_table), measured)
 
 
-def _record(job: Job, run: Run) -> dict[str, Any]:
+def _record(job: Job, run: Snapshot) -> dict[str, Any]:
     record = {"run_id": job.folder.run_id, "error": run.damage, **job.judge(run)._asdict()}
     if result := run.result:
         has_failed = result.state == "failed" and not job.is_done(run)

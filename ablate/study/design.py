@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from ablate.config.compose import dotted
 from ablate.config.run import RunConfig
 from ablate.errors import InputError, suggest
+from ablate.spec.plan import SWITCH_LEVELS, Variant
 from ablate.study.file import MAX_CELLS, StudyFile
-from ablate.tidy.plan import SWITCH_LEVELS, Variant
 
 Levels = dict[str, dict[str, Any]]  # level -> its overrides; the base's level comes first
 

@@ -15,8 +15,8 @@ from ablate.config.compose import assign, group_options, omegaconf_errors
 from ablate.config.run import Component
 from ablate.config.schema import validated
 from ablate.errors import InputError, suggest
-from ablate.tidy.claims import Claim, Published
-from ablate.tidy.plan import Ladder, Parts, ProbeDisplay
+from ablate.spec.claims import Claim, Published
+from ablate.spec.plan import Ladder, Parts, ProbeDisplay
 
 MAX_CELLS = 100_000
 MAX_FILE_BYTES = 2**20

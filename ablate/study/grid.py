@@ -12,17 +12,17 @@ from ablate.config.options import Only, Request
 from ablate.config.run import targets_in
 from ablate.config.schema import validated
 from ablate.errors import InputError, suggest
+from ablate.spec.checks import check_claims
+from ablate.spec.goal import Goal
+from ablate.spec.plan import Plan
 from ablate.store.files import digest
 from ablate.store.fingerprint import Fingerprinter
 from ablate.store.folder import RunFolder
 from ablate.store.identity import RunNamer
 from ablate.store.job import Job, ProbeCall
-from ablate.store.roster import Member
+from ablate.store.manifest import Member
 from ablate.study.design import Design, Recipe
 from ablate.study.file import MAX_CELLS, ProbeUse, Study, load_study
-from ablate.tidy.claims import check_claims
-from ablate.tidy.outcome import Goal
-from ablate.tidy.plan import Plan
 
 # Options that change how a sweep runs, and nothing about what it finds.
 _HOW_IT_RUNS = ("only", "workers", "launcher", "dry_run", "fail_fast", "stale", "results_dir")

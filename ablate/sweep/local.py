@@ -7,13 +7,13 @@ from ablate.console import warn
 from ablate.errors import InputError
 from ablate.store.job import Job
 from ablate.study.grid import same_run
-from ablate.sweep.messages import Failed, Note, Order, Progress, Rehearsal, Rehearsed
-from ablate.sweep.pool import Pool
 from ablate.sweep.progress import SweepProgress
-from ablate.sweep.survey import record_failure, survey
+from ablate.sweep.status import record_failure, status_of
+from ablate.workers.messages import Check, Checked, Failed, Note, Order, Progress
+from ablate.workers.pool import Pool
 
 
-def rehearse(pool: Pool, jobs: dict[str, Job], action: Rehearsal) -> dict[str, float]:
+def preflight(pool: Pool, jobs: dict[str, Job], action: Check) -> dict[str, float]:
     """Build each job, given by name, and refuse bad settings. Return those timed, in s per step.
 
     A crash is left for the cell itself to report, so that it stops no other.
@@ -29,7 +29,7 @@ def rehearse(pool: Pool, jobs: dict[str, Job], action: Rehearsal) -> dict[str, f
             raise InputError(f"{name}: {message.summary}")
         if isinstance(message, Failed) and action != "check":
             warn(f"{name} will fail: {message.summary}")
-        if isinstance(message, Rehearsed):
+        if isinstance(message, Checked):
             if owners.setdefault(message.effective, name) != name:
                 raise same_run(*sorted([owners[message.effective], name]))
             if message.seconds_per_step is not None:
@@ -52,8 +52,8 @@ def train(pool: Pool, jobs: Sequence[Job], *, fail_fast: bool = False) -> dict[s
                 progress.failed(job, message.summary, message.traceback)
                 if fail_fast:
                     pool.wind_down()
-            elif (standing := survey(job)).is_done:
-                progress.finished(standing)
+            elif (status := status_of(job)).is_done:
+                progress.finished(status)
     return failures
 
 

@@ -11,32 +11,32 @@ from ablate.config.options import Options
 from ablate.config.run import GROUPS, RunConfig, flatten
 from ablate.console import console, count, duration, say, warn
 from ablate.study.grid import Cell, Grid
-from ablate.sweep.board import print_board
-from ablate.sweep.survey import Standing, describe_stale
+from ablate.sweep.status import Status, describe_stale
+from ablate.sweep.table import print_table
 
-Surveyed = Sequence[tuple[Cell, Standing]]
+Statuses = Sequence[tuple[Cell, Status]]
 
 
 def print_preview(
-    grid: Grid, surveyed: Surveyed, timings: Mapping[str, float], options: Options, workers: int
+    grid: Grid, statuses: Statuses, timings: Mapping[str, float], options: Options, workers: int
 ) -> None:
-    _print_variants(grid, surveyed)
-    print_board(surveyed)
-    pending = [(cell, standing) for cell, standing in surveyed if not standing.is_done]
-    done = len(surveyed) - len(pending)
-    say(f"{count(len(surveyed), 'cell')}: {done:,} done, {len(pending):,} to train.")
+    _print_variants(grid, statuses)
+    print_table(statuses)
+    pending = [(cell, status) for cell, status in statuses if not status.is_done]
+    done = len(statuses) - len(pending)
+    say(f"{count(len(statuses), 'cell')}: {done:,} done, {len(pending):,} to train.")
     if pending:
         if slurm := options.launcher:
             jobs = min(slurm.array_width, -(-len(pending) // slurm.cells_per_job))
             workers = jobs * max(1, slurm.cpus // pending[0][0].job.config.threads)
-        say(_estimate(surveyed, timings, min(workers, len(pending))))
-    stale = [each for _, each in surveyed if each.is_outdated]
+        say(_estimate(statuses, timings, min(workers, len(pending))))
+    stale = [each for _, each in statuses if each.is_outdated]
     if stale and options.stale == "ask":
         warn(describe_stale(stale))
 
 
-def _print_variants(grid: Grid, surveyed: Surveyed) -> None:
-    samples = {cell.variant: cell for cell, _ in reversed(surveyed)}
+def _print_variants(grid: Grid, statuses: Statuses) -> None:
+    samples = {cell.variant: cell for cell, _ in reversed(statuses)}
     reference = grid.plan.reference
     bases = {(c.task, c.seed): c.job.config for c in grid.cells if c.variant == reference}
     table = Table("Variant", f"Difference from {reference}", box=None, pad_edge=False)
@@ -56,19 +56,19 @@ def _differences(base: RunConfig, variant: RunConfig) -> list[str]:
     ]
 
 
-def _estimate(surveyed: Surveyed, timings: Mapping[str, float], workers: int) -> str:
+def _estimate(statuses: Statuses, timings: Mapping[str, float], workers: int) -> str:
     recorded = defaultdict(list)
-    for cell, standing in surveyed:
-        if standing.result and standing.result.steps:
-            recorded[cell.pair].append(standing.result.seconds / standing.result.steps)
+    for cell, status in statuses:
+        if status.result and status.result.steps:
+            recorded[cell.pair].append(status.result.seconds / status.result.steps)
     rates = dict(timings) | {pair: fmean(values) for pair, values in recorded.items()}
 
     seconds, unknown, can_stop_early = 0.0, 0, False
-    for cell, standing in surveyed:
-        if standing.is_done:
+    for cell, status in statuses:
+        if status.is_done:
             continue
-        restarts = standing.is_stale and cell.job.stale == "rerun"
-        reached = standing.result.steps if standing.result and not restarts else 0
+        restarts = status.is_stale and cell.job.stale == "rerun"
+        reached = status.result.steps if status.result and not restarts else 0
         seconds += max(0, cell.job.goal.budget - reached) * rates.get(cell.pair, 0.0)
         unknown += cell.pair not in rates
         can_stop_early |= cell.job.goal.threshold is not None and cell.job.goal.stop_when_solved

@@ -9,7 +9,7 @@ from ablate.console import console, duration, say, warn
 from ablate.signals import StopRequest
 from ablate.store.folder import Row
 from ablate.store.job import Job
-from ablate.sweep.survey import Standing
+from ablate.sweep.status import Status
 
 _LINE_SECONDS = 10.0  # between one run's lines in a log
 
@@ -72,14 +72,14 @@ class RunProgress(_Display):
             say(f"{self.job.label}: {detail}")
 
 
-def describe_ending(standing: Standing) -> str:
-    judgement, goal = standing.judgement, standing.job.goal
-    if standing.state == "diverged":
+def describe_ending(status: Status) -> str:
+    judgement, goal = status.judgement, status.job.goal
+    if status.state == "diverged":
         return f"diverged at step {judgement.steps:,}"
     score = f"{goal.metric} {judgement.final:.3g}"
-    if standing.state == "solved":
+    if status.state == "solved":
         return f"solved at step {judgement.solved_step:,}, {score}"
-    return f"{standing.state} after {judgement.steps:,} steps, {score}"
+    return f"{status.state} after {judgement.steps:,} steps, {score}"
 
 
 class SweepProgress(_Display):
@@ -105,10 +105,10 @@ class SweepProgress(_Display):
             self._said.add(text)
             warn(text)
 
-    def finished(self, standing: Standing) -> None:
-        position = self._end(standing.job)
+    def finished(self, status: Status) -> None:
+        position = self._end(status.job)
         left = self._time_left(self._done(), self.total)
-        ending = f"{position} {standing.job.label}: {describe_ending(standing)}"
+        ending = f"{position} {status.job.label}: {describe_ending(status)}"
         say(f"{ending} ({left})" if left and self._bars.disable else ending)
 
     def failed(self, job: Job, summary: str, traceback: str = "") -> None:

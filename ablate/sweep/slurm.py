@@ -20,9 +20,9 @@ from ablate.store.files import write_atomically
 from ablate.store.folder import Damaged, Stored, read_stored
 from ablate.store.job import Job
 from ablate.sweep import local
-from ablate.sweep.pool import Pool
 from ablate.sweep.progress import SweepProgress
-from ablate.sweep.survey import survey
+from ablate.sweep.status import status_of
+from ablate.workers.pool import Pool
 
 MAX_ARRAY = 1000  # Slurm's default MaxArraySize; a longer list goes out as several arrays
 _MAX_REQUEUES = 1000
@@ -133,16 +133,16 @@ def follow(
                 slurm_job = slurm_jobs[job.folder.run_id]
                 if slurm_job in alive and job.folder.signature() == at_start[job.label]:
                     continue
-                standing = survey(job)
-                if standing.is_done:
-                    progress.finished(standing)
-                elif standing.state == "failed" or slurm_job not in alive:
+                status = status_of(job)
+                if status.is_done:
+                    progress.finished(status)
+                elif status.state == "failed" or slurm_job not in alive:
                     log = job.folder.results_dir / "slurm" / f"{slurm_job}_0_log.err"
-                    cause = standing.trouble or "its Slurm job ended before it did"
+                    cause = status.trouble or "its Slurm job ended before it did"
                     failures[job.label] = f"{cause} (see {log})"
                     progress.failed(job, failures[job.label])
                 else:
-                    progress.stepped(job, standing.judgement.steps)
+                    progress.stepped(job, status.judgement.steps)
                     continue
                 pending.remove(job)
     if failures and fail_fast and pending:

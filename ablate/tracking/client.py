@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
+from ablate.spec.goal import Goal
 from ablate.store.folder import Result, Row, RunFolder, curve_digest
-from ablate.store.roster import RUN_ID
-from ablate.tidy.outcome import Goal
+from ablate.store.manifest import RUN_ID
 from ablate.tracking.database import prepare_database
 from ablate.tracking.entry import Entry
 from ablate.tracking.location import NO_TELEMETRY, Location

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from ablate.config.run import flatten
 from ablate.store.files import digest
 from ablate.store.folder import Damaged, Result, Row, RunFolder
-from ablate.store.roster import Member
+from ablate.store.manifest import Member
 
 Status = Literal["RUNNING", "FINISHED", "FAILED", "KILLED"]
 _FILES = (

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from filelock import BaseFileLock, FileLock
+from filelock import BaseFileLock
+
+from ablate.locks import file_lock
 
 NO_TELEMETRY = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -51,7 +53,7 @@ class Location:
         return "SLURM_JOB_ID" in os.environ and self.uri.startswith("sqlite:")
 
     def lock(self) -> BaseFileLock:
-        return FileLock(self.results_dir / "locks" / "mlflow")
+        return file_lock(self.results_dir / "locks" / "mlflow")
 
 
 def sqlite_uri(path: Path) -> str:

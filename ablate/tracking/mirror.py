@@ -11,7 +11,7 @@ from ablate.console import warn
 from ablate.errors import summarise
 from ablate.store.files import digest, signature, write_atomically
 from ablate.store.folder import RunFolder
-from ablate.store.roster import Member
+from ablate.store.manifest import Member
 from ablate.tracking.entry import entry_of
 from ablate.tracking.location import Location
 

@@ -7,14 +7,14 @@ from functools import cache
 from typing import Protocol
 
 from ablate.errors import InputError, summarise
+from ablate.spec.goal import judge
 from ablate.store.fingerprint import Fingerprinter, differences
-from ablate.store.folder import Damaged, Result, Row, Run, curve_digest
+from ablate.store.folder import Damaged, Result, Row, Snapshot, curve_digest
 from ablate.store.job import Ending, Job
-from ablate.tidy.outcome import judge
 from ablate.training.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
 from ablate.training.provenance import git_commit, versions
-from ablate.training.subject import measure
 from ablate.training.targets import use_code_folder
+from ablate.training.trained import measure
 from ablate.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ class Watcher(Protocol):
     def should_stop(self) -> bool: ...
 
 
-def carry_out(job: Job, watcher: Watcher) -> Ending:
+def run(job: Job, watcher: Watcher) -> Ending:
     """A failure is written to the run's folder, then raised."""
     with job.folder.claim() as is_ours:
         if not is_ours:
@@ -59,7 +59,7 @@ def load_code(job: Job) -> None:
         raise InputError(f"{', '.join(changed)} changed after this began. Start it again.")
 
 
-def _pick_up(job: Job, run: Run) -> tuple[Run, Checkpoint | None]:
+def _pick_up(job: Job, run: Snapshot) -> tuple[Snapshot, Checkpoint | None]:
     """Return what the folder holds, after setting it aside if it cannot or must not go on."""
     path = job.folder / "checkpoint.pt"
     if job.is_stale(run) and job.stale == "rerun":
@@ -69,7 +69,7 @@ def _pick_up(job: Job, run: Run) -> tuple[Run, Checkpoint | None]:
     elif run.result is None and run.damage:
         reason = run.damage
     elif run.result is None or (run.result.steps == 0 and not path.exists()):
-        return Run(None, []), None
+        return Snapshot(None, []), None
     else:
         try:
             checkpoint = load_checkpoint(path)
@@ -79,7 +79,7 @@ def _pick_up(job: Job, run: Run) -> tuple[Run, Checkpoint | None]:
         except Damaged as damage:
             reason = str(damage)
     log.warning("%s starts afresh: %s. Moved to %s", job.label, reason, job.folder.set_aside())
-    return Run(None, []), None
+    return Snapshot(None, []), None
 
 
 class _Stopwatch:

@@ -11,7 +11,7 @@ from scipy.stats import norm
 from ablate.analysis.contrasts import planned_contrasts
 from ablate.analysis.effects import measure_family
 from ablate.analysis.scores import score_runs
-from tests.tidy.simulation import TO_SOLVE, factorial_plan, planted, runs_from
+from tests.results.simulation import TO_SOLVE, factorial_plan, planted, runs_from
 
 SEEDS = 10
 FAMILIES = ("main", "interaction", "pair")

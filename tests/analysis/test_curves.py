@@ -10,9 +10,9 @@ from scipy.stats import CensoredData, ecdf
 from ablate.analysis.convergence import first_crossing, median_curve, solved_fraction, values_at
 from ablate.analysis.parts import break_down, part_names
 from ablate.analysis.study import Analysis
-from ablate.tidy.claims import Published
-from ablate.tidy.curves import results_from_curves
-from tests.tidy.simulation import (
+from ablate.results.curves import results_from_curves
+from ablate.spec.claims import Published
+from tests.results.simulation import (
     BY_FINAL,
     TO_SOLVE,
     curves_from,

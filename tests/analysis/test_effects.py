@@ -8,8 +8,8 @@ from scipy import stats as scipy_stats
 from statsmodels.stats.multitest import multipletests
 
 from ablate.analysis import estimate_effects
-from ablate.tidy.plan import Variant
-from tests.tidy.simulation import BY_FINAL, factorial_plan, named_plan, planted, runs_from
+from ablate.spec.plan import Variant
+from tests.results.simulation import BY_FINAL, factorial_plan, named_plan, planted, runs_from
 
 
 def effects_of(plan, score):

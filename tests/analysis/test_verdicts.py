@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from ablate.analysis import judge_claims
-from ablate.tidy.claims import Claim
-from ablate.tidy.results import MEASUREMENT_COLUMNS, Results
-from tests.tidy.simulation import BY_FINAL, TO_SOLVE, factorial_plan, planted, runs_from
+from ablate.results.tables import MEASUREMENT_COLUMNS, Results
+from ablate.spec.claims import Claim
+from tests.results.simulation import BY_FINAL, TO_SOLVE, factorial_plan, planted, runs_from
 
 RATIOS = {"D": 0.5, "SD": 0.5}  # M does nothing, and S helps only with D
 

@@ -51,4 +51,5 @@ def test_bad_input_exits_with_2_and_one_line(arguments, message, capsys, tmp_pat
 
 
 def test_every_public_name_can_be_imported():
-    assert [getattr(ablate, name).__name__ for name in ablate.__all__] == ablate.__all__
+    renamed = {name: getattr(ablate, name).__name__ for name in ablate.__all__}
+    assert {old: new for old, new in renamed.items() if old != new} == {"Subject": "TrainedRun"}

@@ -10,7 +10,7 @@ from ablate import DNC, LSTM, Batch, InputError, probes
 from ablate.probes.tracing import without_padding
 from ablate.tasks.copy import Copy
 from ablate.tasks.key_value_two_way import KeyValueTwoWay
-from tests.probes.subjects import InMemory
+from tests.probes.runs import InMemory
 
 MECHANISMS = [
     probes.mask_shift,

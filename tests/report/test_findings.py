@@ -12,10 +12,10 @@ from ablate.analysis.study import Analysis
 from ablate.report import provenance
 from ablate.report.claims import claim_tables
 from ablate.report.findings import findings
-from ablate.tidy.claims import Claim
-from ablate.tidy.plan import Ladder, Variant
-from ablate.tidy.results import MEASUREMENT_COLUMNS
-from tests.tidy.simulation import (
+from ablate.results.tables import MEASUREMENT_COLUMNS
+from ablate.spec.claims import Claim
+from ablate.spec.plan import Ladder, Variant
+from tests.results.simulation import (
     BY_FINAL,
     TO_SOLVE,
     factorial_plan,

@@ -1,7 +1,7 @@
 import pytest
 
 from ablate.report import write_report
-from tests.tidy.simulation import factorial_plan, simulate
+from tests.results.simulation import factorial_plan, simulate
 
 
 @pytest.mark.parametrize(("seeds", "filled"), [(1, False), (5, False), (8, True)])

@@ -16,10 +16,10 @@ from matplotlib.image import imread
 from rich.console import Console
 
 from ablate.report import print_summary, write_report
-from ablate.tidy.claims import Claim, Published
-from ablate.tidy.plan import ProbeDisplay
-from ablate.tidy.results import MEASUREMENT_COLUMNS
-from tests.tidy.simulation import AWKWARD_NAMES, TO_SOLVE, named_plan, simulate, solving_at
+from ablate.results.tables import MEASUREMENT_COLUMNS
+from ablate.spec.claims import Claim, Published
+from ablate.spec.plan import ProbeDisplay
+from tests.results.simulation import AWKWARD_NAMES, TO_SOLVE, named_plan, simulate, solving_at
 
 TASK, TEXT = "../a_b & <c> 100%", "# <b>1. $x$ | _y_</b>"
 

@@ -9,11 +9,11 @@ from ablate.analysis.study import Analysis
 from ablate.report import effect_tables, provenance, result_tables
 from ablate.report.claims import published_tables
 from ablate.report.document import NO_VALUE, Column, Table
-from ablate.tidy.claims import Published
-from ablate.tidy.curves import results_from_curves
-from ablate.tidy.plan import Parts
-from ablate.tidy.results import CURVE_COLUMNS, MEASUREMENT_COLUMNS
-from tests.tidy.simulation import BY_FINAL, TO_SOLVE, factorial_plan, named_plan, solving_at
+from ablate.results.curves import results_from_curves
+from ablate.results.tables import CURVE_COLUMNS, MEASUREMENT_COLUMNS
+from ablate.spec.claims import Published
+from ablate.spec.plan import Parts
+from tests.results.simulation import BY_FINAL, TO_SOLVE, factorial_plan, named_plan, solving_at
 
 STEPS = {"A": [500, 1000, 3000], "B": [200, math.inf, math.inf], "C": [700, None, None]}
 

@@ -3,9 +3,9 @@ import re
 import pytest
 
 from ablate.report import write_report
-from ablate.tidy.claims import Claim
-from ablate.tidy.sources import read_sources
-from tests.tidy.simulation import BY_FINAL, factorial_plan, results_from, simulate
+from ablate.results.sources import read_sources
+from ablate.spec.claims import Claim
+from tests.results.simulation import BY_FINAL, factorial_plan, results_from, simulate
 
 pytestmark = pytest.mark.usefixtures("blank_figures")
 
@@ -14,12 +14,12 @@ def contents(folder):
     return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
 
 
-@pytest.mark.parametrize(("seeds", "standing"), [(3, "descriptive only"), (5, "provisional")])
-def test_few_seeds_get_no_marks_and_are_told_what_more_would_settle(tmp_path, seeds, standing):
+@pytest.mark.parametrize(("seeds", "status"), [(3, "descriptive only"), (5, "provisional")])
+def test_few_seeds_get_no_marks_and_are_told_what_more_would_settle(tmp_path, seeds, status):
     claim = Claim(text="M helps.", task="copy", switch="M", expect="faster")
     write_report(simulate(factorial_plan("MS", seeds, claims=[claim]), {"M": 0.2}, 0.05), tmp_path)
     text = (tmp_path / "report.md").read_text("utf-8")
-    assert f"With {seeds} seeds, these results are {standing}." in text
+    assert f"With {seeds} seeds, these results are {status}." in text
     assert "About 7 seeds would settle an effect of this size." in text  # 2 * 2 / 2^7 < 0.05
     assert "| inconclusive |" in text
     assert not re.search(r"\\\*|- \*\*|\bp [=<]|Holm|filled dot|\*p\*", text)

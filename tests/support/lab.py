@@ -124,13 +124,13 @@ class StopAt:
 
 
 def carry(job, until=None):
-    from ablate.training.loop import carry_out
+    from ablate.training.loop import run
 
     # Each lab has its own copy of the toy, and Python would keep the first that it imported.
     sys.modules.pop("toy", None)
     sys.path.insert(0, str(job.code_folder))
     try:
-        return carry_out(job, StopAt(until))
+        return run(job, StopAt(until))
     finally:
         sys.path.remove(str(job.code_folder))
 

@@ -4,8 +4,8 @@ import pytest
 
 from ablate.signals import StopRequest
 from ablate.sweep import local
-from ablate.sweep.pool import Pool
-from ablate.sweep.survey import survey
+from ablate.sweep.status import status_of
+from ablate.workers.pool import Pool
 
 
 @pytest.mark.slow
@@ -14,7 +14,12 @@ def test_fail_fast_starts_nothing_after_the_first_failure(lab):
     with Pool(1, 1, StopRequest()) as pool:
         failures = local.train(pool, lab.jobs(), fail_fast=True)
     assert list(failures) == ["Toy-W on Sum, seed 0"]
-    assert [survey(job).state for job in lab.jobs()] == ["finished", "failed", "waiting", "waiting"]
+    assert [status_of(job).state for job in lab.jobs()] == [
+        "finished",
+        "failed",
+        "waiting",
+        "waiting",
+    ]
 
 
 def test_a_cell_that_raises_exits_or_is_killed_stops_no_other(lab, capfd):
@@ -30,7 +35,7 @@ def test_a_cell_that_raises_exits_or_is_killed_stops_no_other(lab, capfd):
             "its process was killed by SIGKILL, perhaps for lack of memory"
         ),
     }
-    standings = [survey(job) for job in lab.jobs()]
-    assert [each.state for each in standings] == [*["failed"] * 3, "diverged", "finished"]
-    assert [each.is_done for each in standings] == [False, False, False, True, True]
+    statuses = [status_of(job) for job in lab.jobs()]
+    assert [each.state for each in statuses] == [*["failed"] * 3, "diverged", "finished"]
+    assert [each.is_done for each in statuses] == [False, False, False, True, True]
     assert 'raise ZeroDivisionError("the toy broke")' in capfd.readouterr().err

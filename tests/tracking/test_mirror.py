@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from ablate import load_results
-from ablate.store.roster import latest_members, read_rosters, write_roster
+from ablate.store.manifest import latest_members, read_manifests, write_manifest
 from ablate.tracking.mirror import Mirror
 from tests.support.lab import Lab, carry
 from tests.support.tracking import assert_mirrors, client_for, points_in, points_of, runs_in
@@ -15,8 +15,8 @@ PROBES = {"size": {"_target_": "toy.weight_norm"}}
 
 
 def mirror(lab, *overrides):
-    write_roster(lab.results, "toy", lab.grid(*overrides).members(), "")
-    Mirror(lab.results, latest_members(read_rosters(lab.results))).sync()
+    write_manifest(lab.results, "toy", lab.grid(*overrides).members(), "")
+    Mirror(lab.results, latest_members(read_manifests(lab.results))).sync()
     return client_for(lab.results)
 
 

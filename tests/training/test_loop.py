@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from ablate.errors import InputError
-from ablate.sweep.survey import survey
+from ablate.sweep.status import status_of
 from ablate.training import schedules
 from ablate.training.streams import batch_generator, split_generator
 from tests.support import toy
@@ -49,12 +49,12 @@ def test_a_solved_run_stops_after_three_evaluations_unless_told_to_go_on(lab):
     job = lab.jobs("task.threshold=100", "train.steps=60")[0]
     carry(job)
     assert [row["step"] for row in rows(job)] == [10, 20, 30]
-    assert survey(job).judgement.solved_step == 10
+    assert status_of(job).judgement.solved_step == 10
 
     going_on = lab.jobs("task.threshold=100", "train.steps=60", "train.stop_when_solved=false")[0]
     carry(going_on)
     assert rows(job)[-1]["step"] == 60
-    assert survey(job).judgement.steps == 30
+    assert status_of(job).judgement.steps == 30
 
 
 def test_a_non_finite_loss_is_the_outcome_diverged(lab):
@@ -62,7 +62,7 @@ def test_a_non_finite_loss_is_the_outcome_diverged(lab):
     job = lab.jobs()[1]
     assert carry(job) == "finished"
     assert rows(job)[-1] == {"step": 15, "train_loss": None}
-    assert survey(job).state == "diverged"
+    assert status_of(job).state == "diverged"
     assert carry(job) == "already done"
 
 
@@ -71,14 +71,14 @@ def test_a_crash_is_recorded_and_raised(lab):
     job = lab.jobs()[1]
     with pytest.raises(ZeroDivisionError):
         carry(job)
-    assert survey(job).trouble == "ZeroDivisionError: the toy broke"
+    assert status_of(job).trouble == "ZeroDivisionError: the toy broke"
 
 
 def test_a_probe_added_later_measures_without_training(lab):
     lab.train()
     lab.write(probes={"size": {"_target_": "toy.weight_norm", "scale": 2.0}})
     job = lab.jobs()[0]
-    assert not survey(job).is_done
+    assert not status_of(job).is_done
     carry(job)
     weights = torch.load(job.folder / "checkpoint.pt")["network"]["model.layers.0.weight"]
     [(name, _, value)] = job.readings(job.folder.read())["size"].values

@@ -21,8 +21,8 @@ from ablate.training.streams import seed_globals
 from ablate.training.targets import prepare
 
 
-class TrainedRun:
-    """Implements `ablate.Subject` on a run's last checkpoint."""
+class StoredRun:
+    """Implements `ablate.TrainedRun` on a run's last checkpoint."""
 
     def __init__(self, folder: RunFolder, config: RunConfig) -> None:
         self._config = config
@@ -57,7 +57,7 @@ class TrainedRun:
         return evaluator.split(network, "test")
 
 
-def load_run(folder: str | Path) -> TrainedRun:
+def load_run(folder: str | Path) -> StoredRun:
     """Open the folder of a run with a built-in model and task, such as `results/runs/<id>`."""
     path = Path(folder).resolve()
     if path.parent.name != "runs" or not path.is_dir():
@@ -70,11 +70,11 @@ def load_run(folder: str | Path) -> TrainedRun:
                 f"{path.name} uses {target}, and a stored run cannot make ablate import code. "
                 "Name the study that it came from: study=path/to/study.yaml."
             )
-    return TrainedRun(run_folder, config)
+    return StoredRun(run_folder, config)
 
 
 def measure(job: Job, names: Iterable[str]) -> list[Reading]:
-    subject = TrainedRun(job.folder, job.config)
+    subject = StoredRun(job.folder, job.config)
     readings = []
     for name in names:
         call = job.probes[name]

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ablate.tidy.plan import Plan
+from ablate.spec.plan import Plan
 
-Cell = tuple[str, str, int]
+CellKey = tuple[str, str, int]
 Floats = NDArray[np.float64]
 
 CELL = ["variant", "task", "seed"]
@@ -52,7 +52,7 @@ class Results:
     measurements: pd.DataFrame
 
     @cached_property
-    def traces(self) -> dict[Cell, dict[str, Trace]]:
+    def traces(self) -> dict[CellKey, dict[str, Trace]]:
         """The curves as arrays, by cell and metric."""
         return split_curves(self.curves)
 
@@ -92,10 +92,10 @@ def with_types(table: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
     return pd.DataFrame(typed)
 
 
-def split_curves(curves: pd.DataFrame) -> dict[Cell, dict[str, Trace]]:
+def split_curves(curves: pd.DataFrame) -> dict[CellKey, dict[str, Trace]]:
     steps = curves["step"].to_numpy(dtype=np.int64)
     values = curves["value"].to_numpy(dtype=np.float64)
-    traces: dict[Cell, dict[str, Trace]] = {}
+    traces: dict[CellKey, dict[str, Trace]] = {}
     for key, rows in curves.groupby([*CELL, "metric"], sort=False, observed=True).indices.items():
         variant, task, seed, metric = cast(tuple[str, str, int, str], key)
         in_order = np.asarray(rows)[np.argsort(steps[rows])]
@@ -104,5 +104,5 @@ def split_curves(curves: pd.DataFrame) -> dict[Cell, dict[str, Trace]]:
     return traces
 
 
-def cells_of(table: pd.DataFrame) -> list[Cell]:
+def cells_of(table: pd.DataFrame) -> list[CellKey]:
     return list(zip(*(table[column].tolist() for column in CELL), strict=True))

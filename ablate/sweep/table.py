@@ -8,7 +8,7 @@ from rich.text import Text
 
 from ablate.console import console
 from ablate.study.grid import Cell
-from ablate.sweep.survey import Standing, State
+from ablate.sweep.status import State, Status
 
 MARKS: dict[State, tuple[str, str]] = {
     "solved": ("+", "green"),
@@ -26,10 +26,10 @@ MARKS: dict[State, tuple[str, str]] = {
 _MOST_MARKS = 20  # With more seeds than this, a cell gives counts.
 
 
-def print_board(surveyed: Sequence[tuple[Cell, Standing]]) -> None:
+def print_table(statuses: Sequence[tuple[Cell, Status]]) -> None:
     states: dict[tuple[str, str], list[State]] = defaultdict(list)
-    for cell, standing in surveyed:
-        states[cell.variant, cell.task].append(standing.state)
+    for cell, status in statuses:
+        states[cell.variant, cell.task].append(status.state)
     tasks = list(dict.fromkeys(task for _, task in states))
     table = Table(box=None, pad_edge=False)
     for heading in ("Variant", *tasks):
@@ -37,7 +37,7 @@ def print_board(surveyed: Sequence[tuple[Cell, Standing]]) -> None:
     for variant in dict.fromkeys(variant for variant, _ in states):
         table.add_row(variant, *(_marks(states.get((variant, task), [])) for task in tasks))
 
-    totals = Counter(standing.state for _, standing in surveyed)
+    totals = Counter(status.state for _, status in statuses)
     legend = (
         Text.assemble(mark, f" {state} {totals[state]:,}")
         for state, mark in MARKS.items()

@@ -1,4 +1,4 @@
-"""A `Subject` that lives in memory, for models whose weights are set by hand or left at random."""
+"""A `TrainedRun` in memory, for models whose weights are set by hand or left at random."""
 
 import inspect
 

@@ -12,7 +12,7 @@ from typing import NoReturn, TextIO
 import pandas as pd
 
 from ablate.errors import InputError
-from ablate.tidy.results import REAL_COLUMNS, WHOLE_COLUMNS
+from ablate.results.tables import REAL_COLUMNS, WHOLE_COLUMNS
 
 SEPARATORS = ",;\t|"
 ROWS_ABOVE_HEADER = 50

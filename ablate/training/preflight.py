@@ -15,7 +15,7 @@ _TIMING_SECONDS = 0.2
 _TIMED_STEPS = 5
 
 
-def rehearse(job: Job, *, here: bool, timed: bool) -> tuple[str, float | None]:
+def preflight(job: Job, *, here: bool, timed: bool) -> tuple[str, float | None]:
     """Return a digest of the settings with their targets' defaults, and the seconds per step.
 
     `here` is false if another machine may train the job, on a device that this one lacks.

@@ -22,8 +22,8 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from numpy.typing import ArrayLike
 
 from ablate.report.document import Picture, one_line
-from ablate.tidy.plan import Plan
-from ablate.tidy.results import Floats
+from ablate.results.tables import Floats
+from ablate.spec.plan import Plan
 
 WIDTH = 9.0
 CHARACTER = 0.072  # the width of a label's average character

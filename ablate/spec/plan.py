@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
-from ablate.tidy.claims import Claim, Published, Text
-from ablate.tidy.outcome import Goal
+from ablate.spec.claims import Claim, Published, Text
+from ablate.spec.goal import Goal
 
 Design = Literal["factorial", "leave_one_out", "add_one", "none"]
 SWITCH_LEVELS = ["off", "on"]

@@ -7,18 +7,18 @@ from collections.abc import Collection, Iterable, Mapping
 import pandas as pd
 
 from ablate.errors import InputError, suggest
-from ablate.tidy.outcome import LOSSES, Goal, Judgement, judge
-from ablate.tidy.plan import Plan
-from ablate.tidy.results import (
+from ablate.results.tables import (
     CELL,
     CURVE_COLUMNS,
-    Cell,
+    CellKey,
     Results,
     Trace,
     cells_of,
     split_curves,
     with_types,
 )
+from ablate.spec.goal import LOSSES, Goal, Judgement, judge
+from ablate.spec.plan import Plan
 
 
 def results_from_curves(curves: pd.DataFrame, plan: Plan) -> Results:
@@ -45,7 +45,9 @@ def results_from_curves(curves: pd.DataFrame, plan: Plan) -> Results:
 
 
 def judge_cells(
-    cells: Iterable[Cell], traces: Mapping[Cell, Mapping[str, Trace]], goals: Mapping[str, Goal]
+    cells: Iterable[CellKey],
+    traces: Mapping[CellKey, Mapping[str, Trace]],
+    goals: Mapping[str, Goal],
 ) -> pd.DataFrame:
     """Return each cell's outcome, steps, solved_step and final under its task's goal."""
     rows = [(*cell, *_judge_traces(traces.get(cell, {}), goals[cell[1]])) for cell in cells]
@@ -117,7 +119,7 @@ def _refuse_duplicates(curves: pd.DataFrame) -> None:
 
 
 def _require_metrics(
-    runs: pd.DataFrame, traces: Mapping[Cell, Mapping[str, Trace]], plan: Plan
+    runs: pd.DataFrame, traces: Mapping[CellKey, Mapping[str, Trace]], plan: Plan
 ) -> None:
     """A curve without its task's metric would otherwise pass for one that never solved."""
     scored_tasks = {task for (_, task, _), run in traces.items() if plan.tasks[task].metric in run}

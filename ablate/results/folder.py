@@ -7,11 +7,8 @@ import yaml
 from pydantic import ValidationError
 
 from ablate.errors import InputError
-from ablate.tidy.claims import check_claims
-from ablate.tidy.delimited import read_csv, write_csv
-from ablate.tidy.outcome import LOSSES
-from ablate.tidy.plan import Plan
-from ablate.tidy.results import (
+from ablate.results.delimited import read_csv, write_csv
+from ablate.results.tables import (
     CELL,
     CURVE_COLUMNS,
     MEASUREMENT_COLUMNS,
@@ -19,6 +16,9 @@ from ablate.tidy.results import (
     Results,
     with_types,
 )
+from ablate.spec.checks import check_claims
+from ablate.spec.goal import LOSSES
+from ablate.spec.plan import Plan
 
 # A folder is whole only while it holds this file: writers remove it first and add it last.
 PLAN_FILE = "study.yaml"

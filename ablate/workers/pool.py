@@ -14,7 +14,7 @@ from typing import Self
 from ablate.openmp import SHORT_SPIN
 from ablate.signals import StopRequest
 from ablate.store.job import Ending, Job
-from ablate.sweep.messages import Failed, Message, Note, Order, Progress, Trained
+from ablate.workers.messages import Failed, Message, Note, Order, Progress, Trained
 
 _POLL_SECONDS = 0.2
 _BUSY_SECONDS = 1.0  # between tries at a run that another sweep holds
@@ -30,7 +30,7 @@ class _Worker:
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         try:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "ablate.sweep.worker", str(theirs.fileno())],
+                [sys.executable, "-P", "-m", "ablate.workers.worker", str(theirs.fileno())],
                 stdin=subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
                 env=SHORT_SPIN | os.environ | dict.fromkeys(_THREAD_VARIABLES, str(threads)),

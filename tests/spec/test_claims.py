@@ -4,8 +4,9 @@ import pytest
 from pydantic import ValidationError
 
 from ablate.errors import InputError
-from ablate.tidy.claims import Claim, Published, check_claims
-from tests.tidy.simulation import BY_FINAL, TO_SOLVE, factorial_plan
+from ablate.spec.checks import check_claims
+from ablate.spec.claims import Claim, Published
+from tests.results.simulation import BY_FINAL, TO_SOLVE, factorial_plan
 
 VALID = {"text": "It helps.", "task": "copy", "switch": "M", "expect": "faster"}
 OF_VARIANT = {"switch": None, "variant": "Net-M"}

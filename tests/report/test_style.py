@@ -2,9 +2,9 @@ import math
 
 import pytest
 
-from ablate.report.canvas import Scale, label, looks
 from ablate.report.document import file_name
-from tests.tidy.simulation import factorial_plan
+from ablate.report.style import Scale, label, looks
+from tests.results.simulation import factorial_plan
 
 
 def test_ten_variants_differ_in_both_colour_and_marker():

@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ablate.errors import InputError
-from ablate.tidy.curves import results_from_curves, with_known_names
-from ablate.tidy.folder import curves_file, read_curves, read_folder
-from ablate.tidy.merge import merge_plans, merge_results
-from ablate.tidy.outcome import Judgement
-from ablate.tidy.plan import Plan
-from ablate.tidy.results import CELL, Results
+from ablate.results.curves import results_from_curves, with_known_names
+from ablate.results.folder import curves_file, read_curves, read_folder
+from ablate.results.merge import merge_plans, merge_results
+from ablate.results.tables import CELL, Results
+from ablate.spec.goal import Judgement
+from ablate.spec.plan import Plan
 
 
 def read_sources(paths: Sequence[Path], plan: Plan | None) -> Results:

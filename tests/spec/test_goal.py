@@ -2,8 +2,8 @@ import math
 
 import pytest
 
-from ablate.tidy.outcome import judge
-from tests.tidy.simulation import BY_FINAL, TO_SOLVE
+from ablate.spec.goal import judge
+from tests.results.simulation import BY_FINAL, TO_SOLVE
 
 GOAL = TO_SOLVE.model_copy(update={"budget": 600})
 

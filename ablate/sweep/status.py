@@ -5,10 +5,10 @@ from typing import Literal, NamedTuple
 
 from ablate.console import count, warn
 from ablate.errors import InputError
+from ablate.spec.goal import Judgement
 from ablate.store.fingerprint import NOT_FOUND, differences
-from ablate.store.folder import Result, Run
+from ablate.store.folder import Result, Snapshot
 from ablate.store.job import Job
-from ablate.tidy.outcome import Judgement
 
 State = Literal[
     "solved", "finished", "unsolved", "diverged",
@@ -17,7 +17,7 @@ State = Literal[
 _NAMED_AT_MOST = 12
 
 
-class Standing(NamedTuple):
+class Status(NamedTuple):
     job: Job
     state: State
     judgement: Judgement
@@ -33,17 +33,17 @@ class Standing(NamedTuple):
         return self.is_stale and not self.is_kept
 
 
-def survey(job: Job) -> Standing:
+def status_of(job: Job) -> Status:
     run = job.folder.read()
     is_done, judgement = job.is_done(run), job.judge(run)
     state = _state(job, run, judgement, is_done)
     trouble = run.damage or (run.result.error if run.result and state == "failed" else "")
-    return Standing(
+    return Status(
         job, state, judgement, run.result, is_done, job.is_stale(run), job.is_kept(run), trouble
     )
 
 
-def _state(job: Job, run: Run, judgement: Judgement, is_done: bool) -> State:
+def _state(job: Job, run: Snapshot, judgement: Judgement, is_done: bool) -> State:
     if is_done and judgement.outcome != "missing":
         has_no_threshold = judgement.outcome == "unsolved" and job.goal.threshold is None
         return "finished" if has_no_threshold else judgement.outcome
@@ -63,9 +63,9 @@ def require_code(jobs: Iterable[Job]) -> None:
                 raise InputError(f"Cannot find {module}.py in {job.code_folder}. Put it there.")
 
 
-def settle_stale(standings: Iterable[Standing]) -> None:
+def settle_stale(statuses: Iterable[Status]) -> None:
     """Refuse to go on past runs that other code trained, unless told what to do with them."""
-    stale = [each for each in standings if each.is_outdated]
+    stale = [each for each in statuses if each.is_outdated]
     for each in stale:
         if each.job.stale == "keep":
             _keep(each.job)
@@ -73,7 +73,7 @@ def settle_stale(standings: Iterable[Standing]) -> None:
         raise InputError(describe_stale(stale))
 
 
-def describe_stale(stale: list[Standing]) -> str:
+def describe_stale(stale: list[Status]) -> str:
     changed = {
         name
         for each in stale

@@ -9,12 +9,12 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from ablate.errors import InputError
-from ablate.tidy.claims import Claim
-from ablate.tidy.curves import results_from_curves
-from ablate.tidy.folder import write_folder
-from ablate.tidy.results import MEASUREMENT_COLUMNS
-from ablate.tidy.sources import read_sources
-from tests.tidy.simulation import AWKWARD_NAMES, TO_SOLVE, factorial_plan, named_plan, simulate
+from ablate.results.curves import results_from_curves
+from ablate.results.folder import write_folder
+from ablate.results.sources import read_sources
+from ablate.results.tables import MEASUREMENT_COLUMNS
+from ablate.spec.claims import Claim
+from tests.results.simulation import AWKWARD_NAMES, TO_SOLVE, factorial_plan, named_plan, simulate
 
 PLAN = factorial_plan("M", 3, tasks={"copy": TO_SOLVE, "sort": TO_SOLVE})
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from ablate.errors import InputError
-from ablate.tidy.plan import Ladder, Plan
-from ablate.tidy.results import CELL, Cell, Results, Trace, cells_of
+from ablate.results.tables import CELL, CellKey, Results, Trace, cells_of
+from ablate.spec.plan import Ladder, Plan
 
 T = TypeVar("T")
 
@@ -69,7 +69,7 @@ def _distinct(items: Iterable[T]) -> list[T]:
 
 def merge_results(parts: Mapping[str, Results], plan: Plan) -> Results:
     """Take each run from the source that has most of it. Two accounts of one run must agree."""
-    chosen: dict[Cell, tuple[str, str, tuple[bool, int, bool]]] = {}
+    chosen: dict[CellKey, tuple[str, str, tuple[bool, int, bool]]] = {}
     for source, part in parts.items():
         measured = set(cells_of(part.measurements[CELL].drop_duplicates()))
         for cell, run_id, outcome, steps in zip(

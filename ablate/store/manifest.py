@@ -12,9 +12,9 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
+from ablate.spec.goal import Goal
 from ablate.store.files import digest, write_atomically
 from ablate.store.folder import Damaged, Stored, read_stored
-from ablate.tidy.outcome import Goal
 
 ADHOC = "adhoc"
 RUN_ID = r"^[\w-]+$"
@@ -29,34 +29,34 @@ class Member(BaseModel):
     goal: Goal
 
 
-class Roster(Stored):
+class Manifest(Stored):
     study: str
     command: str
     written: float
     members: list[Member]
 
 
-def write_roster(results_dir: Path, study: str, members: list[Member], command: str) -> None:
+def write_manifest(results_dir: Path, study: str, members: list[Member], command: str) -> None:
     name = digest([member.model_dump() for member in members])
-    roster = Roster(study=study, command=command, written=time.time(), members=members)
-    write_atomically(results_dir / "studies" / study / f"{name}.json", roster.model_dump_json())
+    manifest = Manifest(study=study, command=command, written=time.time(), members=members)
+    write_atomically(results_dir / "studies" / study / f"{name}.json", manifest.model_dump_json())
 
 
-def read_rosters(results_dir: Path, study: str | None = None) -> list[Roster]:
-    """Return the rosters of `study`, or of every study, oldest first."""
+def read_manifests(results_dir: Path, study: str | None = None) -> list[Manifest]:
+    """Return the manifests of `study`, or of every study, oldest first."""
     folder = results_dir / "studies"
-    rosters = []
+    manifests = []
     for path in (folder / study).glob("*.json") if study else folder.glob("*/*.json"):
         try:
-            rosters.append(read_stored(path, Roster))
+            manifests.append(read_stored(path, Manifest))
         except Damaged as damage:
             logging.getLogger(__name__).warning("%s. Its command writes it again.", damage)
-    return sorted(rosters, key=lambda roster: roster.written)
+    return sorted(manifests, key=lambda manifest: manifest.written)
 
 
-def latest_members(rosters: Iterable[Roster]) -> dict[str, list[Member]]:
+def latest_members(manifests: Iterable[Manifest]) -> dict[str, list[Member]]:
     """Return each study's runs, under the names and goals that they were last given."""
     studies: dict[str, dict[str, Member]] = {}
-    for roster in rosters:
-        studies.setdefault(roster.study, {}).update({m.run_id: m for m in roster.members})
+    for manifest in manifests:
+        studies.setdefault(manifest.study, {}).update({m.run_id: m for m in manifest.members})
     return {study: list(members.values()) for study, members in studies.items()}

@@ -12,7 +12,7 @@ from multiprocessing.connection import Connection
 from ablate.errors import InputError, summarise
 from ablate.signals import StopRequest, stop_on
 from ablate.store.folder import Row
-from ablate.sweep.messages import Failed, Message, Note, Order, Progress, Rehearsed, Trained
+from ablate.workers.messages import Checked, Failed, Message, Note, Order, Progress, Trained
 
 _PROGRESS_SECONDS = 0.5
 
@@ -55,14 +55,14 @@ def serve(pool: Connection) -> None:
 
 def _obey(order: Order, reporter: _Reporter) -> Message:
     # Imported here, so that the watch on the pool has begun before torch takes its seconds.
-    from ablate.training.loop import carry_out
-    from ablate.training.rehearsal import rehearse
+    from ablate.training.loop import run
+    from ablate.training.preflight import preflight
 
     try:
         if order.action == "train":
-            return Trained(carry_out(order.job, reporter))
+            return Trained(run(order.job, reporter))
         here, timed = order.action == "check", order.action == "time"
-        return Rehearsed(*rehearse(order.job, here=here, timed=timed))
+        return Checked(*preflight(order.job, here=here, timed=timed))
     except InputError as error:
         return Failed(str(error), is_refusal=True)
     except (Exception, SystemExit) as error:

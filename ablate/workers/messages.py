@@ -4,12 +4,12 @@ from typing import Literal, NamedTuple
 
 from ablate.store.job import Ending, Job
 
-Rehearsal = Literal["check", "check for elsewhere", "time"]
+Check = Literal["check", "check for elsewhere", "time"]
 
 
 class Order(NamedTuple):
     job: Job
-    action: Literal["train"] | Rehearsal = "train"
+    action: Literal["train"] | Check = "train"
 
 
 class Progress(NamedTuple):
@@ -24,7 +24,7 @@ class Trained(NamedTuple):
     ending: Ending
 
 
-class Rehearsed(NamedTuple):
+class Checked(NamedTuple):
     effective: str  # a digest of the settings, with the defaults of their targets filled in
     seconds_per_step: float | None
 
@@ -35,4 +35,4 @@ class Failed(NamedTuple):
     is_refusal: bool = False  # of bad input, as opposed to a crash
 
 
-Message = Progress | Note | Trained | Rehearsed | Failed
+Message = Progress | Note | Trained | Checked | Failed

@@ -1,1 +1,0 @@
-"""A study's results as tidy tables, and the plan that gives them meaning."""

@@ -1,0 +1,1 @@
+"""The processes that runs are trained in."""
