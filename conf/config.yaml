@@ -23,6 +23,7 @@ compile: false # torch.compile, for models that the kernel does not cover
 
 results_dir: results
 stale: ask # rerun or keep, for runs whose code has changed
+timeout: null # for one run: seconds, or such as 30m or 2h
 
 # Runs have their own folders, so Hydra writes only a multirun's bookkeeping.
 hydra:

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path, PurePath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ablate.errors import InputError, suggest
 
@@ -51,6 +51,20 @@ def digest(path: str | Path | None, subset: str, tasks: Sequence[int] | None) ->
         f"{task} {split} {_text_digest(f.text)}" for (task, split), f in files.items()
     )
     return hashlib.sha256(listing.encode()).hexdigest()
+
+
+def data_selection(options: Mapping[str, Any]) -> tuple[str, list[int] | None]:
+    """Return the options that choose among the files, as `digest` takes them."""
+    subset, tasks = options["subset"], options["tasks"]
+    is_list = isinstance(tasks, list) and all(isinstance(task, int) for task in tasks)
+    if not isinstance(subset, str) or not (tasks is None or is_list):
+        raise InputError("Give bAbI a subset and a list: task.subset=en task.tasks=[1,2].")
+    return subset, tasks
+
+
+def data_files(path: str) -> list[Path]:
+    """Return the files under `path` that the task may read."""
+    return list(_find_sources(Path(path).expanduser().resolve()))
 
 
 def task_numbers(tasks: Sequence[int] | None) -> tuple[int, ...]:

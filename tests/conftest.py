@@ -4,11 +4,12 @@ from tests.support.lab import Lab
 
 
 @pytest.fixture(autouse=True, scope="session")
-def own_environment():
-    """Tests never log to the tracking server of whoever runs them."""
+def own_environment(tmp_path_factory):
+    """Tests never log to the tracking server of whoever runs them, or fill their cache."""
     with pytest.MonkeyPatch.context() as patch:
         for name in ("MLFLOW_TRACKING_URI", "SLURM_JOB_ID", "FORCE_COLOR"):
             patch.delenv(name, raising=False)
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
 
 

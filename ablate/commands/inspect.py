@@ -6,17 +6,18 @@ from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ablate.config.builtins import is_babi, model_label, short_name
+from ablate.config.components import file_options, model_label, short_name
 from ablate.config.options import Request, read_request
 from ablate.config.run import GROUPS, flatten
 from ablate.console import say, warn
 from ablate.errors import InputError
 from ablate.store.files import write_atomically
 from ablate.store.fingerprint import Fingerprinter
-from ablate.store.folder import Damaged, RunFolder
+from ablate.store.folder import RunFolder
 from ablate.store.identity import RunNamer
 from ablate.store.job import Job
 from ablate.store.manifest import ADHOC, latest_members, read_manifests
+from ablate.store.stored import Damaged
 from ablate.study.adhoc import run_label
 from ablate.study.grid import expand
 from ablate.sweep.status import listing
@@ -102,7 +103,7 @@ def _stored(results_dir: Path, prefixes: tuple[str, ...]) -> Iterator[_Candidate
             warn(f"{damage}, so its run is left out.")
             continue
         code = fingerprinter.of_run(config)
-        job = Job(run_label(config), folder, config, config.goal(), Path.cwd(), code)
+        job = Job(run_label(config), folder, config, config.goal(), fingerprinter, code)
         yield _Candidate(job, {})
 
 
@@ -149,7 +150,7 @@ def _listing(jobs: list[Job]) -> str:
 
 
 def _with_data_at(job: Job, path: str) -> Job:
-    if not is_babi(job.config.task):
+    if "path" not in file_options(job.config.task):
         raise InputError(f"{job.label} reads no data files. Remove task.path.")
     task = job.config.task | {"path": path}
     return replace(job, config=job.config.model_copy(update={"task": task}))
@@ -160,11 +161,11 @@ def _open(job: Job, is_of_study: bool) -> "TrainedRun":
     from ablate.training.trained import StoredRun, load_run
 
     if is_of_study:
-        use_code_folder(job.code_folder)
+        use_code_folder(job.code.folder)
     else:
         load_run(job.folder.path)  # refuses a run that names code of its own
-        # Other data has another vocabulary, under which the answers would be nonsense.
-        if is_babi(job.config.task) and RunNamer().run_id(job.config) != job.folder.run_id:
+        # Other data may have another vocabulary, under which the answers would be nonsense.
+        if file_options(job.config.task) and RunNamer().run_id(job.config) != job.folder.run_id:
             raise InputError(
                 f"{job.label} was not trained on the data in {job.config.task['path']}. "
                 "Set task.path to the data that it had."

@@ -42,7 +42,7 @@ from ablate.sweep.progress import RunProgress, describe_ending
 from ablate.sweep.status import require_code, settle_stale, status_of
 from ablate.tracking.mirror import Mirror
 
-_OPTIONS = ("results_dir", "stale")
+_OPTIONS = ("results_dir", "stale", "timeout")
 
 
 def train_run(*overrides: str) -> Path:
@@ -131,15 +131,16 @@ def _job_from(config: DictConfig) -> Job:
 
 def _job(config: RunConfig, options: Options) -> Job:
     folder = RunFolder(options.results, RunNamer().run_id(config))
-    fingerprint = Fingerprinter(Path.cwd()).of_run(config)
+    code = Fingerprinter(Path.cwd())
     job = Job(
         run_label(config),
         folder,
         config,
         config.goal(),
-        Path.cwd(),
-        fingerprint,
+        code,
+        code.of_run(config),
         stale=options.stale,
+        timeout=options.timeout,
     )
     require_code([job])
     return job
@@ -174,7 +175,7 @@ def _train(job: Job) -> Path:
 
 
 def _show_parts(job: Job, step: int) -> None:
-    """Print a metric's parts, such as the error on each of bAbI's tasks."""
+    """Print a metric's parts, such as `error/1` and `error/2`."""
     metric = job.goal.metric
     row = next((row for row in job.folder.read().rows if row["step"] == step), {})
     table = Table("Part", Column(metric, justify="right"), box=None, pad_edge=False)

@@ -14,8 +14,9 @@ from ablate.config.options import read_request
 from ablate.console import say
 from ablate.errors import InputError
 from ablate.signals import StopRequest, stop_on
-from ablate.store.folder import Damaged, RunFolder
+from ablate.store.folder import RunFolder
 from ablate.store.manifest import ADHOC, RUN_ID, latest_members, read_manifests
+from ablate.store.stored import Damaged
 from ablate.study.adhoc import adhoc_member
 from ablate.tracking.location import NO_TELEMETRY, Location
 from ablate.tracking.mirror import Mirror, Studies

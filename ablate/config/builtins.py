@@ -11,14 +11,24 @@ TRAINING_REVISION = 1
 class Builtin(NamedTuple):
     name: str  # its config file, and what a run id hashes in place of the import path
     revision: int = 1
+    declares: Mapping[str, Any] = {}  # `Declarations`, which a user's component has in its config
+    reader: str | None = None  # a module that says which files it reads; see store/data.py
 
 
 BUILTINS = {
-    "ablate.DNC": Builtin("dnc"),
-    "ablate.LSTM": Builtin("lstm"),
-    "ablate.RNN": Builtin("rnn"),
+    "ablate.DNC": Builtin(
+        "dnc",
+        declares={
+            "label": "DNC",
+            "letters": {"masking": "M", "sharpness": "S", "deallocation": "D"},
+        },
+    ),
+    "ablate.LSTM": Builtin("lstm", declares={"label": "LSTM"}),
+    "ablate.RNN": Builtin("rnn", declares={"label": "RNN"}),
     "ablate.tasks.associative_recall.AssociativeRecall": Builtin("associative_recall"),
-    "ablate.tasks.babi.Babi": Builtin("babi"),
+    "ablate.tasks.babi.Babi": Builtin(
+        "babi", declares={"files": ["path"], "downloads": True}, reader="ablate.tasks.babi_files"
+    ),
     "ablate.tasks.copy.Copy": Builtin("copy"),
     "ablate.tasks.delayed_cue.DelayedCue": Builtin("delayed_cue"),
     "ablate.tasks.key_value.KeyValue": Builtin("key_value"),
@@ -32,24 +42,3 @@ BUILTINS = {
     "torch.optim.RMSprop": Builtin("rmsprop"),
     "torch.optim.SGD": Builtin("sgd"),
 }
-DNC_SWITCHES = {"masking": "M", "sharpness": "S", "deallocation": "D"}
-
-
-def short_name(component: Mapping[str, Any]) -> str:
-    """Such as `repeat_copy`, or the class name of a user's own component."""
-    target: str = component["_target_"]
-    return BUILTINS[target].name if target in BUILTINS else target.rpartition(".")[2]
-
-
-def model_label(model: Mapping[str, Any]) -> str:
-    """Such as `DNC-MD` or `LSTM`."""
-    name = short_name(model)
-    if model["_target_"] not in BUILTINS:
-        return name
-    letters = "".join(letter for option, letter in DNC_SWITCHES.items() if model.get(option))
-    return f"{name.upper()}-{letters}".removesuffix("-")
-
-
-def is_babi(task: Mapping[str, Any]) -> bool:
-    """bAbI is the one built-in that reads files, and may download them."""
-    return bool(short_name(task) == "babi" and task["_target_"] in BUILTINS)

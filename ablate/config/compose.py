@@ -14,7 +14,8 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from ablate.config.builtins import BUILTINS, is_babi
+from ablate.config.builtins import BUILTINS
+from ablate.config.components import file_options
 from ablate.config.run import GROUPS, RunConfig, Scoring
 from ablate.config.schema import refuse_unknown, validated
 from ablate.errors import InputError, suggest
@@ -107,14 +108,6 @@ def checked(settings: dict[str, Any], origins: Mapping[str, Path]) -> RunConfig:
                 origin = origins.get(f"{group}.{option}", origins.get(group, Path.cwd()))
                 component[option] = str((origin / Path(component[option]).expanduser()).resolve())
     return config
-
-
-def file_options(component: Mapping[str, Any]) -> list[str]:
-    """The options that name data files: their content identifies a run, and their path does not."""
-    names = ["path"] if is_babi(component) else component.get("_files_", [])
-    if not isinstance(names, list) or not all(name in list(component) for name in names):
-        raise InputError(f"`_files_` lists options of {component['_target_']}, such as [path].")
-    return names
 
 
 def group_options(group: str) -> list[str]:

@@ -1,11 +1,12 @@
 """The options that belong to a command and not to a run."""
 
 import os
+import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from ablate.config.compose import assign, dotted, group_option
 from ablate.config.overrides import parse_overrides
@@ -16,6 +17,16 @@ from ablate.errors import InputError
 Stale = Literal["ask", "rerun", "keep"]
 # What goes into a job script stays on one line and cannot start another option.
 SlurmWord = Annotated[str, Field(pattern=r"^[\w.,:@&|*+=/\[\]-]+$")]
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3_600, "d": 86_400}
+
+
+def _as_seconds(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    match = re.fullmatch(r"(\d+\.?\d*) ?([a-z]+)", value.lower())
+    if not match or match[2] not in _SECONDS:
+        raise ValueError(f"give seconds, or a time such as 30m or 2h, not {value!r}")
+    return float(match[1]) * _SECONDS[match[2]]
 
 
 class Only(Schema):
@@ -49,6 +60,7 @@ class Options(Schema):
     dry_run: bool = False
     fail_fast: bool = False
     stale: Stale = "ask"
+    timeout: Annotated[PositiveFloat | None, BeforeValidator(_as_seconds)] = None
     source: list[str] = Field(default_factory=list)
     out: str | None = None
     run: list[str] = Field(default_factory=list)
@@ -66,7 +78,16 @@ class Options(Schema):
 
 
 # Every command on a study takes these, so that a sweep's arguments can be repeated as they are.
-SWEEP_OPTIONS = ("study", "results_dir", "only", "workers", "launcher", "fail_fast", "stale")
+SWEEP_OPTIONS = (
+    "study",
+    "results_dir",
+    "only",
+    "workers",
+    "launcher",
+    "fail_fast",
+    "stale",
+    "timeout",
+)
 
 
 class Request(NamedTuple):

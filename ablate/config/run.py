@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
 
+from ablate.config.components import DECLARATION_KEYS
 from ablate.config.schema import Schema, validated
 from ablate.spec.goal import Goal
 
@@ -34,13 +35,28 @@ def _has_target(component: dict[str, Any]) -> dict[str, Any]:
 Component = Annotated[dict[str, Any], AfterValidator(_has_target)]
 
 
+KEEPS_CURVE = object()  # marks a setting that changes no point of a curve
+
+
 class Train(Schema):
-    steps: PositiveInt
+    """A setting enters a run's id unless it is marked `KEEPS_CURVE`.
+
+    One with a default enters only away from it, so that adding a setting changes no stored id.
+    """
+
+    steps: Annotated[PositiveInt, KEEPS_CURVE]
     batch_size: PositiveInt
     eval_every: PositiveInt
     clip_norm: PositiveFloat | None
-    stop_when_solved: bool
-    checkpoint_seconds: PositiveFloat
+    stop_when_solved: Annotated[bool, KEEPS_CURVE]
+    checkpoint_seconds: Annotated[PositiveFloat, KEEPS_CURVE]
+
+    def curve_settings(self) -> dict[str, Any]:
+        return {
+            name: getattr(self, name)
+            for name, field in type(self).model_fields.items()
+            if KEEPS_CURVE not in field.metadata and getattr(self, name) != field.default
+        }
 
 
 class RunConfig(Schema):
@@ -69,7 +85,11 @@ class RunConfig(Schema):
 
     def options(self, group: str) -> dict[str, Any]:
         """What the `_target_` of `group` is called with."""
-        reserved = {"_target_", "_files_", *(Scoring.model_fields if group == "task" else ())}
+        reserved = {
+            "_target_",
+            *DECLARATION_KEYS,
+            *(Scoring.model_fields if group == "task" else ()),
+        }
         return {key: value for key, value in getattr(self, group).items() if key not in reserved}
 
     def curve_settings(self) -> dict[str, Any]:
@@ -78,8 +98,7 @@ class RunConfig(Schema):
             group: {"_target_": getattr(self, group)["_target_"]} | self.options(group)
             for group in GROUPS
         }
-        train = self.train.model_dump(include={"batch_size", "eval_every", "clip_norm"})
-        return components | {"train": train, "seed": self.seed}
+        return components | {"train": self.train.curve_settings(), "seed": self.seed}
 
     def targets(self, *groups: str) -> list[str]:
         """Every `_target_` that building `groups` would import."""

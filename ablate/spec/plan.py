@@ -55,7 +55,7 @@ class Plan(_Record):
 
     format_version: Literal[1] = 1
     study: str  # the report's folder and the MLflow experiment, such as "quick"
-    name: str  # such as "DNC"
+    name: str  # such as "Net"
     description: str = ""
     notes: dict[str, str] = {}  # the authors' own paragraphs, by heading
     design: Design

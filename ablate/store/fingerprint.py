@@ -30,8 +30,8 @@ class _Module(NamedTuple):
 class Fingerprinter:
     """Reads each module once, so its answers describe the code as it was when first asked."""
 
-    def __init__(self, code_folder: Path) -> None:
-        self.code_folder = code_folder
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
         self._modules: dict[Path, _Module] = {}
         self._targets: dict[str, Fingerprint] = {}
 
@@ -70,15 +70,15 @@ class Fingerprinter:
                 for imported in module.imports:
                     if not is_installed or imported.partition(".")[0] == package:
                         pending.append((root, imported))
-                    if root != self.code_folder:
-                        pending.append((self.code_folder, imported))
+                    if root != self.folder:
+                        pending.append((self.folder, imported))
         return fingerprint
 
     def _root(self, package: str) -> Path | None:
         """The folder that holds `package`, if it is the user's."""
-        spec = PathFinder.find_spec(package, [str(self.code_folder)])
+        spec = PathFinder.find_spec(package, [str(self.folder)])
         if spec is not None and package not in _LIBRARIES:
-            return self.code_folder
+            return self.folder
         spec = None if package in _LIBRARIES or package == "__main__" else find_spec(package)
         if spec is None:
             return None

@@ -7,36 +7,21 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import yaml
 from filelock import Timeout
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ablate.config.run import RunConfig
-from ablate.errors import InputError
 from ablate.locks import file_lock
 from ablate.spec.goal import Goal, Judgement, judge
 from ablate.store.files import digest, signature, write_atomically, writing
 from ablate.store.fingerprint import Fingerprint
+from ablate.store.stored import Damaged, Stored, read_stored
 
-FORMAT_VERSION = 1
 Row = dict[str, float]  # one evaluation
 _GLANCE_SECONDS = 0.2  # Status holds a run's lock for a moment, to see whether it is free.
-
-
-class Damaged(InputError):
-    def __init__(self, path: Path) -> None:
-        super().__init__(f"{path} is {'damaged' if path.exists() else 'missing'}")
-
-
-class Stored(BaseModel):
-    model_config = ConfigDict(ser_json_inf_nan="strings")
-
-    format_version: Literal[1] = 1
-
-
-Record = TypeVar("Record", bound=Stored)
 
 
 class Result(Stored):
@@ -47,7 +32,7 @@ class Result(Stored):
     seconds: float = 0.0
     parameters: int | None = None
     backend: str = ""
-    versions: dict[str, str] = {}
+    versions: dict[str, str] = Field(default_factory=dict)
     git_commit: str = ""
     fingerprint: Fingerprint
     kept_for: Fingerprint | None = None  # the newer code under which `stale=keep` accepted it
@@ -70,7 +55,7 @@ class Reading(BaseModel):
 
 
 class Readings(Stored):
-    readings: list[Reading] = []
+    readings: list[Reading] = Field(default_factory=list)
 
 
 class Snapshot(NamedTuple):
@@ -183,23 +168,6 @@ class RunFolder:
         if digest(lines[: result.evaluations]) != result.curve_digest:
             raise Damaged(path)
         return rows
-
-
-def read_stored(path: Path, schema: type[Record]) -> Record:
-    try:
-        return schema.model_validate_json(path.read_bytes())
-    except FileNotFoundError:
-        raise Damaged(path) from None
-    except ValidationError as error:
-        for fault in error.errors():
-            if fault["loc"] == ("format_version",):
-                refuse_newer(path, fault["input"])
-        raise Damaged(path) from None
-
-
-def refuse_newer(path: Path, version: object) -> None:
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise InputError(f"{path} has format {version}, from a newer ablate. Upgrade ablate.")
 
 
 def curve_digest(rows: list[Row]) -> str:

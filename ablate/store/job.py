@@ -1,15 +1,16 @@
 """What a worker is asked to do for one run, and whether its folder says that it is done."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from ablate.config.options import Stale
-from ablate.config.run import RunConfig
+from ablate.config.run import RunConfig, targets_in
 from ablate.errors import InputError, suggest
 from ablate.spec.goal import Goal, Judgement
-from ablate.store.fingerprint import Fingerprint
-from ablate.store.folder import Damaged, Reading, Row, RunFolder, Snapshot
+from ablate.store.files import digest
+from ablate.store.fingerprint import Fingerprint, Fingerprinter
+from ablate.store.folder import Reading, Row, RunFolder, Snapshot
+from ablate.store.stored import Damaged
 
 Ending = Literal["finished", "already done", "busy", "interrupted"]
 
@@ -20,16 +21,25 @@ class ProbeCall(NamedTuple):
     options: dict[str, Any]
 
 
+def probe_call(settings: dict[str, Any], code: Fingerprinter) -> ProbeCall:
+    """`settings` are the probe's `_target_` and its options."""
+    options = {name: value for name, value in settings.items() if name != "_target_"}
+    return ProbeCall(
+        digest([settings, code.of(targets_in(settings))]), settings["_target_"], options
+    )
+
+
 @dataclass(frozen=True)
 class Job:
-    label: str  # such as "DNC-M, copy, seed 3"
+    label: str  # such as "Net-R on spirals, seed 3"
     folder: RunFolder
     config: RunConfig
     goal: Goal
-    code_folder: Path  # where the user's modules lie
-    fingerprint: Fingerprint
+    code: Fingerprinter
+    fingerprint: Fingerprint  # of the code when the job was planned
     probes: dict[str, ProbeCall] = field(default_factory=dict)
     stale: Stale = "ask"
+    timeout: float | None = None  # in seconds
 
     def judge(self, run: Snapshot) -> Judgement:
         first = run.rows[0] if run.rows else {}

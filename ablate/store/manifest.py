@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field
 
 from ablate.spec.goal import Goal
 from ablate.store.files import digest, write_atomically
-from ablate.store.folder import Damaged, Stored, read_stored
+from ablate.store.stored import Damaged, Stored, read_stored
 
 ADHOC = "adhoc"
 RUN_ID = r"^[\w-]+$"

@@ -6,8 +6,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from ablate.config.builtins import DNC_SWITCHES, model_label, short_name
-from ablate.config.compose import file_options
+from ablate.config.components import declarations, file_options, model_label, short_name
 from ablate.config.options import Request
 from ablate.config.run import GROUPS, RunConfig, flatten
 from ablate.console import warn
@@ -15,9 +14,10 @@ from ablate.errors import InputError
 from ablate.spec.goal import Goal
 from ablate.spec.plan import Plan, Variant
 from ablate.store.fingerprint import Fingerprinter
-from ablate.store.folder import Damaged, RunFolder
+from ablate.store.folder import RunFolder
 from ablate.store.job import Job
 from ablate.store.manifest import ADHOC, Member, latest_members, read_manifests
+from ablate.store.stored import Damaged
 from ablate.study.grid import Cell, Grid, expand
 
 Settings = dict[str, Any]
@@ -100,7 +100,7 @@ def _jobs(results_dir: Path, goals: Mapping[str, Goal]) -> list[Job]:
             warn(f"{damage}, so its run is left out. Train it again.")
             continue
         label, fingerprint = run_label(config), fingerprinter.of_run(config)
-        jobs.append(Job(label, folder, config, goal, Path.cwd(), fingerprint))
+        jobs.append(Job(label, folder, config, goal, fingerprinter, fingerprint))
     return jobs
 
 
@@ -112,16 +112,13 @@ def _task_settings(job: Job) -> Settings:
 
 
 def _variant_settings(config: RunConfig) -> Settings:
-    settings: Settings = {
-        "batch_size": config.train.batch_size,
-        "clip_norm": config.train.clip_norm,
-    }
+    settings = config.train.curve_settings()
+    del settings["eval_every"]  # part of the goal, and so of the task's name
     for group in (group for group in GROUPS if group != "task"):
         settings[group] = short_name(getattr(config, group))
         settings |= flatten(config.options(group), "" if group == "model" else f"{group}.")
-    if config.model["_target_"] == "ablate.DNC":  # Its label shows them.
-        return {key: value for key, value in settings.items() if key not in DNC_SWITCHES}
-    return settings
+    in_label = declarations(config.model).letters
+    return {key: value for key, value in settings.items() if key not in in_label}
 
 
 def _names(items: list[tuple[str, Settings, str]]) -> list[str]:

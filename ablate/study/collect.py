@@ -14,8 +14,9 @@ from ablate.results.tables import (
     Results,
     with_types,
 )
-from ablate.store.folder import Damaged, Row, Snapshot
+from ablate.store.folder import Row, Snapshot
 from ablate.store.job import Job
+from ablate.store.stored import Damaged
 from ablate.study.grid import Grid
 
 

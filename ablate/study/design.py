@@ -103,7 +103,7 @@ class Design:
         return Recipe(Variant(name=self._name(levels), role="design", levels=levels), overrides)
 
     def _name(self, levels: dict[str, str]) -> str:
-        """Such as `DNC-MD`, `Net +norm +bias`, `Net without norm` or `DNC-M cells=32`."""
+        """Name a variant: `Net-RN`, `Net +norm +bias`, `Net without norm`, `Net-R width=32`."""
         on = [switch for switch in self.switches if levels[switch] == "on"]
         if all(len(switch) == 1 for switch in self.switches):
             words = [f"{self.file.name}-{''.join(on)}" if on else self.file.name]

@@ -6,26 +6,33 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ablate.config.builtins import short_name
+from ablate.config.components import short_name
 from ablate.config.compose import Composition, Layer, dotted, group_options
 from ablate.config.options import Only, Request
-from ablate.config.run import targets_in
 from ablate.config.schema import validated
 from ablate.errors import InputError, suggest
 from ablate.spec.checks import check_claims
 from ablate.spec.goal import Goal
 from ablate.spec.plan import Plan
-from ablate.store.files import digest
 from ablate.store.fingerprint import Fingerprinter
 from ablate.store.folder import RunFolder
 from ablate.store.identity import RunNamer
-from ablate.store.job import Job, ProbeCall
+from ablate.store.job import Job, ProbeCall, probe_call
 from ablate.store.manifest import Member
 from ablate.study.design import Design, Recipe
 from ablate.study.file import MAX_CELLS, ProbeUse, Study, load_study
 
 # Options that change how a sweep runs, and nothing about what it finds.
-_HOW_IT_RUNS = ("only", "workers", "launcher", "dry_run", "fail_fast", "stale", "results_dir")
+_HOW_IT_RUNS = (
+    "only",
+    "workers",
+    "launcher",
+    "dry_run",
+    "fail_fast",
+    "stale",
+    "timeout",
+    "results_dir",
+)
 _WHAT_IS_READ = ("source", "out")
 
 
@@ -182,7 +189,17 @@ def _jobs(
                     raise same_run(owners[run_id], where)
                 label = f"{where}, seed {config.seed}"
                 run = RunFolder(results_dir, run_id)
-                job = Job(label, run, config, goal, folder, fingerprint, probes, options.stale)
+                job = Job(
+                    label,
+                    run,
+                    config,
+                    goal,
+                    fingerprinter,
+                    fingerprint,
+                    probes,
+                    options.stale,
+                    options.timeout,
+                )
                 jobs[variant.name, task, config.seed] = job
     if not jobs:
         raise InputError("The grid is empty: `exclude` removes every cell.")
@@ -228,8 +245,7 @@ def _probe_calls(
                 raise InputError(f"probes.{name}: there is no task {each}. {suggest(each, tasks)}")
         if wanted is None or task in wanted:
             settings = {k: v for k, v in entry.items() if k not in ProbeUse.model_fields}
-            key = digest([settings, fingerprinter.of(targets_in(settings))])
-            calls[name] = ProbeCall(key, settings.pop("_target_"), settings)
+            calls[name] = probe_call(settings, fingerprinter)
     return calls
 
 

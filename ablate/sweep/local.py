@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ablate.config.builtins import is_babi
+from ablate.config.components import downloads
 from ablate.console import warn
 from ablate.errors import InputError
 from ablate.store.job import Job
@@ -19,7 +19,11 @@ def preflight(pool: Pool, jobs: dict[str, Job], action: Check) -> dict[str, floa
     A crash is left for the cell itself to report, so that it stops no other.
     """
     if action == "time":  # A dry run downloads nothing.
-        jobs = {name: job for name, job in jobs.items() if not _downloads(job)}
+        jobs = {
+            name: job
+            for name, job in jobs.items()
+            if not (downloads(job.config.model) or downloads(job.config.task))
+        }
     names = {job.folder: name for name, job in jobs.items()}
     owners: dict[str, str] = {}
     timings = {}
@@ -55,7 +59,3 @@ def train(pool: Pool, jobs: Sequence[Job], *, fail_fast: bool = False) -> dict[s
             elif (status := status_of(job)).is_done:
                 progress.finished(status)
     return failures
-
-
-def _downloads(job: Job) -> bool:
-    return is_babi(job.config.task) and job.config.task["path"] is None

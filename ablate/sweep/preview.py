@@ -6,7 +6,7 @@ from statistics import fmean
 
 from rich.table import Table
 
-from ablate.config.builtins import short_name
+from ablate.config.components import short_name
 from ablate.config.options import Options
 from ablate.config.run import GROUPS, RunConfig, flatten
 from ablate.console import console, count, duration, say, warn

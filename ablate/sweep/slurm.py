@@ -17,8 +17,8 @@ from ablate.console import count, say, warn
 from ablate.errors import InputError
 from ablate.signals import StopRequest, stop_on
 from ablate.store.files import write_atomically
-from ablate.store.folder import Damaged, Stored, read_stored
 from ablate.store.job import Job
+from ablate.store.stored import Damaged, Stored, read_stored
 from ablate.sweep import local
 from ablate.sweep.progress import SweepProgress
 from ablate.sweep.status import status_of

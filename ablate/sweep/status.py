@@ -60,7 +60,7 @@ def require_code(jobs: Iterable[Job]) -> None:
     for job in jobs:
         for module, mark in job.fingerprint.items():
             if mark == NOT_FOUND:
-                raise InputError(f"Cannot find {module}.py in {job.code_folder}. Put it there.")
+                raise InputError(f"Cannot find {module}.py in {job.code.folder}. Put it there.")
 
 
 def settle_stale(statuses: Iterable[Status]) -> None:

@@ -8,8 +8,9 @@ from typing import Literal, NamedTuple
 
 from ablate.config.run import flatten
 from ablate.store.files import digest
-from ablate.store.folder import Damaged, Result, Row, RunFolder
+from ablate.store.folder import Result, Row, RunFolder
 from ablate.store.manifest import Member
+from ablate.store.stored import Damaged
 
 Status = Literal["RUNNING", "FINISHED", "FAILED", "KILLED"]
 _FILES = (

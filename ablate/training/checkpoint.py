@@ -9,7 +9,8 @@ from typing import Any, TypedDict, cast
 import torch
 
 from ablate.store.files import write_atomically
-from ablate.store.folder import FORMAT_VERSION, Damaged, Row, refuse_newer
+from ablate.store.folder import Row
+from ablate.store.stored import FORMAT_VERSION, Damaged, refuse_newer
 
 
 class Checkpoint(TypedDict):

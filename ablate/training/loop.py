@@ -9,8 +9,9 @@ from typing import Protocol
 from ablate.errors import InputError, summarise
 from ablate.spec.goal import judge
 from ablate.store.fingerprint import Fingerprinter, differences
-from ablate.store.folder import Damaged, Result, Row, Snapshot, curve_digest
+from ablate.store.folder import Result, Row, Snapshot, curve_digest
 from ablate.store.job import Ending, Job
+from ablate.store.stored import Damaged
 from ablate.training.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
 from ablate.training.provenance import git_commit, versions
 from ablate.training.targets import use_code_folder
@@ -53,8 +54,8 @@ def run(job: Job, watcher: Watcher) -> Ending:
 
 def load_code(job: Job) -> None:
     """Make the user's modules importable, if they are still the ones that were planned."""
-    use_code_folder(job.code_folder)
-    now = _fingerprinter(job.code_folder).of_run(job.config)
+    use_code_folder(job.code.folder)
+    now = _fingerprinter(job.code.folder).of_run(job.config)
     if changed := differences(job.fingerprint, now):
         raise InputError(f"{', '.join(changed)} changed after this began. Start it again.")
 
@@ -159,7 +160,7 @@ class _Session:
             parameters=sum(parameter.numel() for parameter in trainer.network.parameters()),
             backend="+".join(sorted(backends - {""})),
             versions=versions(),
-            git_commit=git_commit(job.code_folder),
+            git_commit=git_commit(job.code.folder),
             fingerprint=fingerprint,
         )
         job.folder.write_rows(trainer.rows)

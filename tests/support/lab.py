@@ -128,11 +128,11 @@ def carry(job, until=None):
 
     # Each lab has its own copy of the toy, and Python would keep the first that it imported.
     sys.modules.pop("toy", None)
-    sys.path.insert(0, str(job.code_folder))
+    sys.path.insert(0, str(job.code.folder))
     try:
         return run(job, StopAt(until))
     finally:
-        sys.path.remove(str(job.code_folder))
+        sys.path.remove(str(job.code.folder))
 
 
 def finish(process, code=0):
