@@ -147,7 +147,8 @@ def _job(config: RunConfig, options: Options) -> Job:
 
 
 def _train(job: Job) -> Path:
-    from ablate.training.loop import run
+    from ablate.recording.run import run
+    from ablate.training.loop import TrainingLoop
     from ablate.training.preflight import preflight
 
     status = status_of(job)
@@ -160,7 +161,7 @@ def _train(job: Job) -> Path:
     with mirror.following(), stop_on(signal.SIGINT, signal.SIGTERM) as stop:
         try:
             with RunProgress(job, stop) as progress:
-                ending = run(job, progress)
+                ending = run(job, TrainingLoop(job), progress)
         except SystemExit as error:
             raise RunsFailed(f"{job.label} failed: {summarise(error)}") from error
     if stop.signal:

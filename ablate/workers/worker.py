@@ -55,12 +55,13 @@ def serve(pool: Connection) -> None:
 
 def _obey(order: Order, reporter: _Reporter) -> Message:
     # Imported here, so that the watch on the pool has begun before torch takes its seconds.
-    from ablate.training.loop import run
+    from ablate.recording.run import run
+    from ablate.training.loop import TrainingLoop
     from ablate.training.preflight import preflight
 
     try:
         if order.action == "train":
-            return Trained(run(order.job, reporter))
+            return Trained(run(order.job, TrainingLoop(order.job), reporter))
         here, timed = order.action == "check", order.action == "time"
         return Checked(*preflight(order.job, here=here, timed=timed))
     except InputError as error:

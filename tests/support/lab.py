@@ -124,13 +124,14 @@ class StopAt:
 
 
 def carry(job, until=None):
-    from ablate.training.loop import run
+    from ablate.recording.run import run
+    from ablate.training.loop import TrainingLoop
 
     # Each lab has its own copy of the toy, and Python would keep the first that it imported.
     sys.modules.pop("toy", None)
     sys.path.insert(0, str(job.code.folder))
     try:
-        return run(job, StopAt(until))
+        return run(job, TrainingLoop(job), StopAt(until))
     finally:
         sys.path.remove(str(job.code.folder))
 
