@@ -1,5 +1,6 @@
 """The errors that the command line prints without a traceback."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -25,5 +26,10 @@ def summarise(error: BaseException) -> str:
     """Return one line that says what went wrong."""
     if isinstance(error, SystemExit):
         return f"its code called exit({error.code!r})"
+    if wanted := re.search(r"can't allocate memory: you tried to allocate (\d+) bytes", str(error)):
+        return (
+            f"it asks for {int(wanted[1]) / 2**30:,.0f} GiB at once, which this machine lacks. "
+            "Lower the model's sizes or train.batch_size."
+        )
     message = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
     return message.strip().partition("\n")[0][:500]

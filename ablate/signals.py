@@ -2,9 +2,12 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from types import FrameType
+
+Handler = Callable[[int, FrameType | None], None]
+PATIENCE_SECONDS = 30.0  # from a signal until `stop_on` breaks off whatever is still waiting
 
 
 class StopRequest:
@@ -15,7 +18,7 @@ class StopRequest:
         return self.signal is not None
 
     def receive(self, number: int, frame: FrameType | None) -> None:
-        if number == self.signal == signal.SIGINT:
+        if self.signal and number == signal.SIGINT:
             raise KeyboardInterrupt  # A second Ctrl-C does not wait.
         self.signal = self.signal or number
 
@@ -29,12 +32,53 @@ class Stopped(KeyboardInterrupt):
 
 
 @contextmanager
-def stop_on(*numbers: int, request: StopRequest | None = None) -> Iterator[StopRequest]:
-    request = StopRequest() if request is None else request
+def stop_on(*numbers: int) -> Iterator[StopRequest]:
+    """Note these signals in a request. If the block then fails to end, raise `Stopped` in it."""
+    request = StopRequest()
+    main_thread = threading.get_ident()
+    is_overdue = threading.Event()
+
+    def insist() -> None:
+        is_overdue.set()
+        signal.pthread_kill(main_thread, numbers[0])  # wakes the block from a lock or a socket
+
+    timer = threading.Timer(PATIENCE_SECONDS, insist)
+    timer.daemon = True
+
+    def receive(number: int, frame: FrameType | None) -> None:
+        if request.signal and is_overdue.is_set():
+            raise Stopped(request.signal)
+        is_first = not request
+        request.receive(number, frame)
+        if is_first:
+            timer.start()
+
+    with _handling(dict.fromkeys(numbers, receive)):
+        try:
+            yield request
+        finally:
+            timer.cancel()
+
+
+@contextmanager
+def suspending(signal_children: Callable[[int], None]) -> Iterator[None]:
+    """Let Ctrl-Z and `fg` reach children that have process groups of their own."""
+
+    def suspend(number: int, frame: FrameType | None) -> None:
+        signal_children(signal.SIGSTOP)
+        signal.raise_signal(signal.SIGSTOP)
+        signal_children(signal.SIGCONT)
+
+    with _handling({signal.SIGTSTP: suspend}):
+        yield
+
+
+@contextmanager
+def _handling(handlers: Mapping[int, Handler]) -> Iterator[None]:
     can_handle = threading.current_thread() is threading.main_thread()
-    previous = {number: signal.signal(number, request.receive) for number in numbers if can_handle}
+    previous = {n: signal.signal(n, handler) for n, handler in handlers.items() if can_handle}
     try:
-        yield request
+        yield
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)

@@ -15,6 +15,7 @@ train:
   clip_norm: 10.0 # null turns clipping off
   stop_when_solved: true
   checkpoint_seconds: 30.0
+  decay_everything: false # true lets weight decay reach biases, norms and embeddings too
 
 backend: auto # auto, fused or reference
 device: cpu

@@ -53,7 +53,8 @@ def refresh_report(grid: Grid, results_dir: Path) -> Path | None:
         (job.folder.run_id, job.folder.signature(), job.fingerprint, list(job.probes.values()))
         for *_, job in grid.cells
     ]
-    inputs = digest([version("ablate"), grid.plan.model_dump(mode="json"), runs])
+    edits = [job.code.imports.digests_read() for *_, job in grid.cells[:1]]
+    inputs = digest([version("ablate"), grid.plan.model_dump(mode="json"), runs, edits])
     if (folder / _STAMP).is_file():
         stamp, _, summary = (folder / _STAMP).read_text("utf-8", "replace").partition("\n")
         if stamp == _stamp(inputs, folder):

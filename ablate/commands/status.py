@@ -6,7 +6,14 @@ from ablate.config.options import SWEEP_OPTIONS, read_request
 from ablate.console import count, say, warn
 from ablate.study.adhoc import grid_of
 from ablate.sweep import slurm
-from ablate.sweep.status import Status, describe_stale, listing, status_of
+from ablate.sweep.status import (
+    Status,
+    describe_caveats,
+    describe_stale,
+    describe_unaudited,
+    listing,
+    status_of,
+)
 from ablate.sweep.table import print_table
 
 _WORTH_A_LINE = {
@@ -33,6 +40,8 @@ def show_status(*overrides: str) -> dict[str, int]:
             say(f"\n{heading}:\n{listing(lines)}")
     if stale := [each for each in statuses if each.is_outdated]:
         warn(f"\n{describe_stale(stale)}")
+    for remark in filter(None, [describe_unaudited(statuses), describe_caveats(statuses)]):
+        warn(f"\n{remark}")
     if kept := sum(each.is_stale and each.is_kept for each in statuses):
         say(f"\nKept from older code: {count(kept, 'run')}.")
     return dict(Counter(status.state for status in statuses))

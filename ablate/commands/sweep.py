@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ablate.commands.report import refresh_report
 from ablate.config.options import SWEEP_OPTIONS, Options, read_request
-from ablate.console import count, say
+from ablate.console import count, say, warn
 from ablate.errors import InputError, RunsFailed
 from ablate.signals import Stopped, StopRequest, stop_on
 from ablate.store.job import Job
@@ -14,7 +14,14 @@ from ablate.store.manifest import ADHOC, latest_members, read_manifests, write_m
 from ablate.study.grid import Cell, Grid, expand
 from ablate.sweep import local, slurm
 from ablate.sweep.preview import print_preview
-from ablate.sweep.status import Status, listing, require_code, settle_stale, status_of
+from ablate.sweep.status import (
+    Status,
+    describe_caveats,
+    listing,
+    require_code,
+    settle_stale,
+    status_of,
+)
 from ablate.tracking.mirror import Mirror
 from ablate.workers.pool import Pool
 
@@ -42,7 +49,9 @@ def run_sweep(*overrides: str) -> Path | None:
             return None
         if options.launcher:
             slurm.require_slurm(options.results)
-        settle_stale(statuses)
+        statuses = local.audit(pool, statuses)
+        if not stop:
+            settle_stale(statuses)
         samples = _samples(cells, statuses)
         local.preflight(pool, samples, "check for elsewhere" if options.launcher else "check")
         failures = {} if stop else _train(grid, statuses, options, pool)
@@ -52,6 +61,8 @@ def run_sweep(*overrides: str) -> Path | None:
         return None
 
     folder = refresh_report(grid, options.results)
+    if caveats := describe_caveats(statuses):
+        warn(caveats)
     if failures:
         lines = listing(f"{label}: {summary}" for label, summary in failures.items())
         raise RunsFailed(

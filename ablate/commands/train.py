@@ -3,7 +3,6 @@
 import argparse
 import os
 import re
-import signal
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -21,25 +20,22 @@ from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
-from rich.table import Column, Table
 
 from ablate.config.compose import CONFIG_PACKAGE, Composition, Layer, checked, resolved
 from ablate.config.options import Options, read_request
 from ablate.config.overrides import with_quotes
 from ablate.config.run import RunConfig
 from ablate.config.schema import validated
-from ablate.console import console, say, warn
-from ablate.errors import InputError, RunsFailed, suggest, summarise
-from ablate.signals import Stopped, stop_on
-from ablate.spec.goal import names_of_parts
+from ablate.console import warn
+from ablate.errors import InputError, RunsFailed, suggest
 from ablate.store.fingerprint import Fingerprinter
 from ablate.store.folder import RunFolder
 from ablate.store.identity import RunNamer
 from ablate.store.job import Job
-from ablate.store.manifest import ADHOC, latest_members, read_manifests, write_manifest
-from ablate.study.adhoc import adhoc_member, run_label
-from ablate.sweep.progress import RunProgress, describe_ending
-from ablate.sweep.status import require_code, settle_stale, status_of
+from ablate.store.manifest import ADHOC, latest_members, read_manifests
+from ablate.study.adhoc import run_label
+from ablate.sweep import single
+from ablate.sweep.status import require_code
 from ablate.tracking.mirror import Mirror
 
 _OPTIONS = ("results_dir", "stale", "timeout")
@@ -51,7 +47,7 @@ def train_run(*overrides: str) -> Path:
     settings = dict(request.run_overrides)
     seed = settings.pop("seed", 0)
     [config] = Composition([Layer(settings, Path.cwd())]).configs([seed])
-    return _train(_job(config, request.options))
+    return single.train(_job(config, request.options), is_from_python=True)
 
 
 def main(*arguments: str) -> None:
@@ -74,15 +70,18 @@ def main(*arguments: str) -> None:
     for config, launcher in single_runs:
         if launcher != "basic":
             raise InputError("Hydra uses its launchers only in a multirun. Add -m.")
-        _train(_job_from(config))
+        single.train(_job_from(config))
 
 
 def _multirun_job(config: DictConfig) -> None:
     job = _job_from(config)
     try:
-        _train(job)
-    except Exception as error:  # Hydra would show only the first, and only at the end.
-        warn(f"{job.label} failed: {summarise(error)}", "red")
+        single.train(job)
+    except RunsFailed as failure:  # Hydra would show only the first, and only at the end.
+        warn(str(failure), "red")
+        raise RunsFailed(f"{job.label} failed, as shown above.") from None
+    except InputError as error:
+        warn(f"{job.label} failed: {error}", "red")
         raise
 
 
@@ -90,15 +89,11 @@ class Multirun(Callback):
     """Checks all of a multirun's jobs before the first, and mirrors them after the last."""
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
-        from ablate.training.preflight import preflight
-
         try:
             with _hydra_errors():
                 jobs = _multirun_jobs(config)
-            settle_stale(status_of(job) for job in jobs)
             is_here = "slurm" not in config.hydra.launcher._target_.lower()
-            for job in {repr(j.config.model_dump(exclude={"seed"})): j for j in jobs}.values():
-                preflight(job, here=is_here, timed=False)
+            single.check(jobs, is_here=is_here)
         except InputError as error:
             warn(f"error: {error}", "none")
             sys.exit(2)  # Hydra turns a callback's exception into a warning, and carries on.
@@ -144,46 +139,6 @@ def _job(config: RunConfig, options: Options) -> Job:
     )
     require_code([job])
     return job
-
-
-def _train(job: Job) -> Path:
-    from ablate.recording.run import run
-    from ablate.training.loop import TrainingLoop
-    from ablate.training.preflight import preflight
-
-    status = status_of(job)
-    settle_stale([status])
-    if not status.is_done:
-        preflight(job, here=True, timed=False)  # so that bad settings leave nothing behind
-    results_dir, member = job.folder.results_dir, adhoc_member(job.folder.run_id, job.config)
-    write_manifest(results_dir, ADHOC, [member], "ablate train")
-    mirror = Mirror(results_dir, {ADHOC: [member]}, is_whole=False)
-    with mirror.following(), stop_on(signal.SIGINT, signal.SIGTERM) as stop:
-        try:
-            with RunProgress(job, stop) as progress:
-                ending = run(job, TrainingLoop(job), progress)
-        except SystemExit as error:
-            raise RunsFailed(f"{job.label} failed: {summarise(error)}") from error
-    if stop.signal:
-        raise Stopped(stop.signal)
-    if ending == "busy":
-        raise InputError(f"Another process is training {job.folder.run_id}. Wait for it to end.")
-    already = "already " if ending == "already done" else ""
-    status = status_of(job)
-    _show_parts(job, status.judgement.steps)
-    say(f"{job.label}: {already}{describe_ending(status)}\nRun: {job.folder.path}")
-    return job.folder.path
-
-
-def _show_parts(job: Job, step: int) -> None:
-    """Print a metric's parts, such as `error/1` and `error/2`."""
-    metric = job.goal.metric
-    row = next((row for row in job.folder.read().rows if row["step"] == step), {})
-    table = Table("Part", Column(metric, justify="right"), box=None, pad_edge=False)
-    for name in names_of_parts(metric, row):
-        table.add_row(name, f"{row[f'{metric}/{name}']:#.3g}")
-    if table.rows:
-        console.print(table)
 
 
 @contextmanager

@@ -50,13 +50,14 @@ class Train(Schema):
     clip_norm: PositiveFloat | None
     stop_when_solved: Annotated[bool, KEEPS_CURVE]
     checkpoint_seconds: Annotated[PositiveFloat, KEEPS_CURVE]
+    decay_everything: bool = False
+
+    @classmethod
+    def shaping_curve(cls) -> list[str]:
+        return [name for name, of in cls.model_fields.items() if KEEPS_CURVE not in of.metadata]
 
     def curve_settings(self) -> dict[str, Any]:
-        return {
-            name: getattr(self, name)
-            for name, field in type(self).model_fields.items()
-            if KEEPS_CURVE not in field.metadata and getattr(self, name) != field.default
-        }
+        return self.model_dump(include=set(self.shaping_curve()), exclude_defaults=True)
 
 
 class RunConfig(Schema):

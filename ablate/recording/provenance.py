@@ -2,16 +2,32 @@
 
 import platform
 import subprocess
+import sys
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from shutil import which
 
+from ablate.config.run import GROUPS, RunConfig
+from ablate.store.imports import is_installed
+
+
+def versions(config: RunConfig) -> dict[str, str]:
+    """Return the versions of ablate, Python, their main libraries and any that `config` names."""
+    named = {target.partition(".")[0] for target in config.targets(*GROUPS)}
+    found = {"ablate": _version("ablate"), "python": platform.python_version()}
+    for name in ("torch", "numba", "numpy", *sorted(named)):
+        found.setdefault(name, _version(name))
+    return {name: number for name, number in found.items() if number}
+
 
 @cache
-def versions() -> dict[str, str]:
-    libraries = {name: version(name) for name in ("torch", "numba", "numpy")}
-    return {"ablate": version("ablate"), "python": platform.python_version(), **libraries}
+def _version(package: str) -> str:
+    if package in ("ablate", "torch", "numba", "numpy"):
+        return version(package)
+    module = sys.modules.get(package)
+    is_library = is_installed(Path(getattr(module, "__file__", None) or ""))
+    return str(getattr(module, "__version__", "")) if is_library else ""
 
 
 @cache

@@ -4,9 +4,14 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
+from ablate.errors import InputError
 from ablate.recording.provenance import git_commit, versions
+from ablate.recording.stopwatch import Cost, Stopwatch
 from ablate.spec.goal import judge
+from ablate.store.data import data_files
 from ablate.store.folder import Result, Row, curve_digest
+from ablate.store.identity import RunNamer
+from ablate.store.imports import Imported
 from ablate.store.job import Job
 
 
@@ -18,36 +23,32 @@ class Watcher(Protocol):
     def should_stop(self) -> bool: ...
 
 
-class _Stopwatch:
-    def __init__(self) -> None:
-        self._wall, self._cpu = time.monotonic(), time.process_time()
-
-    def elapsed(self) -> float:
-        return time.monotonic() - self._wall
-
-    def computing(self) -> float:
-        """Leaves out the time that other programs held the core, so runs compare fairly."""
-        return min(self.elapsed(), time.process_time() - self._cpu)
-
-
 class Recorder:
     """Records one process's turn at a run. Whoever makes it holds the run's lock."""
 
     def __init__(self, job: Job, previous: Result | None, watcher: Watcher) -> None:
         self.job = job
-        self.result = previous or Result(state="running", fingerprint=job.fingerprint)
+        self.result = previous or Result(state="running", fingerprint=job.fingerprint, imported=[])
+        self.is_resuming = previous is not None
         self.outcome = "missing"
         self._watcher = watcher
         self._step = 0
         self._rows: list[Row] = []
-        self._watch = _Stopwatch()
+        self._at_start = self.result
+        self._stopwatch = Stopwatch()
+        self._saved_at = time.monotonic()
+        self._data = [(data, data.stamp()) for data in data_files(job.config)]
+        if self._data and RunNamer().run_id(job.config) != job.folder.run_id:
+            raise _data_changed(" or ".join(data.path for data, _ in self._data if data.path))
 
-    def begin(self, step: int, rows: list[Row], *, parameters: int, backend: str) -> None:
+    def begin(
+        self, step: int, rows: list[Row], *, parameters: int, backend: str, optimizer: str
+    ) -> None:
         """Cut the curve back to the `rows` that the runner has at `step`, and note what it is."""
         job, result = self.job, self.result
         backends = {backend, *(result.backend.split("+") if step else ())}
         fingerprint = job.fingerprint
-        if step and result.fingerprint != job.fingerprint:
+        if step and set(job.changes(result)) - {result.outdated}:
             # No one version of the code gives this curve, so it stays stale under either.
             fingerprint = result.fingerprint | {"the code in mid-run": "changed"}
         self.update(
@@ -55,46 +56,84 @@ class Recorder:
             curve_digest=curve_digest([]),
             parameters=parameters,
             backend="+".join(sorted(backends - {""})),
-            versions=versions(),
+            optimizer=optimizer,
+            versions=versions(job.config),
             git_commit=git_commit(job.code.folder),
             fingerprint=fingerprint,
         )
         job.folder.write_rows(rows)
         self._step, self._rows = step, list(rows)
         self.outcome = judge(rows, job.goal).outcome
-        self._watch = _Stopwatch()
+        self._saved_at = time.monotonic()
+        self._stopwatch.start()
 
-    def stepped(self, step: int, row: Row | None) -> None:
+    def stepped(self, step: int, row: Row | None, *, is_warm_up: bool = False) -> None:
         """Record a step, and its evaluation if it has one."""
+        self._stopwatch.lap(step - self._step, is_warm_up=is_warm_up)
         self._step = step
         if row is not None:
             self.job.folder.append_row(row)
             self._rows.append(row)
             self.outcome = judge(self._rows, self.job.goal).outcome
+            self._stopwatch.start()
         self._watcher.stepped(step, row)
 
     def should_stop(self) -> bool:
         return self.outcome != "missing" or self._watcher.should_stop()
 
     def is_save_due(self) -> bool:
-        is_time = self._watch.elapsed() >= self.job.config.train.checkpoint_seconds
+        is_time = time.monotonic() - self._saved_at >= self.job.config.train.checkpoint_seconds
         return is_time and not self.should_stop()
 
     def save(self, write_checkpoint: Callable[[], None]) -> None:
         """Have the runner write what a resume needs, then vouch for the curve up to there."""
-        seconds = self._watch.computing()
+        try:
+            self.require_same_data()
+        except InputError:
+            self.job.folder.write_rows([r for r in self._rows if r["step"] <= self.result.steps])
+            raise
         write_checkpoint()
         state = "stopped" if self.should_stop() else "running"
         self.update(
             state="diverged" if self.outcome == "diverged" else state,
             steps=self._step,
-            seconds=self.result.seconds + seconds,
             evaluations=len(self._rows),
             curve_digest=curve_digest(self._rows),
+            imported=self._imported(),
+            **self._cost()._asdict(),
         )
-        self._watch = _Stopwatch()
+        self._saved_at = time.monotonic()
+        self._stopwatch.start()
 
     def update(self, **changes: object) -> None:
         """Change fields of the run's result, on disk too."""
         self.result = self.result.changed(**changes)
         self.job.folder.write_result(self.result)
+
+    def require_same_data(self) -> None:
+        """Refuse what was made since the last save, if a data file has been touched meanwhile."""
+        for data, stamp in self._data:
+            if data.stamp() != stamp:
+                raise _data_changed(str(data.path))
+
+    def _imported(self) -> list[Imported]:
+        """A module keeps the digest under which the run first used it."""
+        earlier = self.result.imported or []
+        known = {(each.module, each.relative) for each in earlier}
+        seen = self.job.code.imports.seen.values()
+        return earlier + [each for each in seen if (each.module, each.relative) not in known]
+
+    def _cost(self) -> Cost:
+        """Return the cost of all the run's steps, those of earlier processes included."""
+        before, steps = self._at_start, self._step
+        # The first release stored one figure, which was nearly always the processor's.
+        earlier = Cost(before.seconds, before.processor_seconds or before.seconds)
+        mean = self._stopwatch.mean()
+        if mean is None and before.steps:
+            mean = Cost(*(total / before.steps for total in earlier))
+        mean = mean or self._stopwatch.mean(of_warm_up=True) or Cost()
+        return Cost(*(a + b * (steps - before.steps) for a, b in zip(earlier, mean, strict=True)))
+
+
+def _data_changed(path: str) -> InputError:
+    return InputError(f"The data in {path} changed after this began. Start it again.")

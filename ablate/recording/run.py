@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from ablate.errors import InputError, summarise
 from ablate.recording.recorder import Recorder, Watcher
-from ablate.recording.runner import Runner
+from ablate.recording.runner import CannotResume, Runner
 from ablate.store.folder import Result, Snapshot
 from ablate.store.job import Ending, Job
 from ablate.store.stored import Damaged
@@ -14,51 +14,86 @@ log = logging.getLogger(__name__)
 
 
 def run(job: Job, runner: Runner, watcher: Watcher) -> Ending:
-    """Train and probe what the job's folder lacks. A failure is recorded there, then raised."""
+    """Train the job, or else probe it. A failure is recorded in its folder, then raised.
+
+    It never does both, since what training did to this process must not reach the probes.
+    """
     with job.folder.claim() as is_ours:
         if not is_ours:
             return "busy"
+        job.folder.remove_leftovers()
         snapshot = job.folder.read()
         if job.is_done(snapshot):
             return "already done"
-        previous = _pick_up(job, snapshot, runner)
-        recorder = Recorder(job, previous, watcher)
         try:
-            if previous is None or not job.is_trained(snapshot):
-                recorder.update(state="running", error="")
-                job.folder.write_config(job.config)
-                runner.train(recorder)
-                if recorder.outcome == "missing":
-                    return "interrupted"
-            _measure(job, runner, recorder)
-        except (Exception, SystemExit) as error:
-            with suppress(InputError):  # A full disk may refuse this too.
-                recorder.update(state="failed", error=summarise(error))
-            raise
-        return "finished"
+            recorder = Recorder(job, _previous_result(job, snapshot, runner), watcher)
+            return _take_turn(job, snapshot, runner, recorder)
+        except CannotResume as reason:
+            aside = job.folder.set_aside()
+            log.warning("%s starts afresh: %s. Moved to %s", job.label, reason, aside)
+            return "again"
 
 
-def _pick_up(job: Job, snapshot: Snapshot, runner: Runner) -> Result | None:
-    """Return the result to carry on from, or set the folder aside if it cannot go on."""
+def record_failure(job: Job, summary: str) -> None:
+    """Record the failure of a process that could not do so itself."""
+    with job.folder.claim() as is_ours:
+        if not is_ours:
+            return
+        job.folder.remove_leftovers()
+        result = job.folder.read_result()
+        if result is None:
+            result = Result(state="running", fingerprint=job.fingerprint, imported=[])
+            job.folder.write_config(job.config)
+        if result.state != "diverged":
+            job.folder.write_result(result.changed(state="failed", error=summary))
+
+
+def record_audit(job: Job, fault: str) -> None:
+    """Store what an audit found, with the modules that it imported in place of the run's own."""
+    with job.folder.claim() as is_ours:
+        result = job.folder.read_result() if is_ours else None
+        if result and job.needs_audit(result):
+            imported = list(job.code.imports.seen.values())
+            job.folder.write_result(result.changed(imported=imported, outdated=fault))
+
+
+def _previous_result(job: Job, snapshot: Snapshot, runner: Runner) -> Result | None:
+    """Return the result to carry on from, or None if the run has saved nothing."""
     result = snapshot.result
     if job.is_stale(snapshot) and job.stale == "rerun":
-        reason = "its code has changed"
-    elif job.is_stale(snapshot) and not job.is_kept(snapshot):
+        raise CannotResume("it is stale")
+    if job.is_stale(snapshot) and not job.is_kept(snapshot):
         raise InputError("Other code has trained this run. Add stale=rerun or stale=keep.")
-    elif result is None and snapshot.damage:
-        reason = snapshot.damage
-    elif result is None or (result.steps == 0 and not (job.folder / "checkpoint.pt").exists()):
+    if result is None and snapshot.damage:
+        raise CannotResume(snapshot.damage)
+    if result is None or (result.steps == 0 and not (job.folder / "checkpoint.pt").exists()):
         return None
-    else:
-        try:
-            runner.restore()
-            if snapshot.damage:
-                log.warning("%s, and is restored from the checkpoint.", snapshot.damage)
-            return result
-        except Damaged as damage:
-            reason = str(damage)
-    log.warning("%s starts afresh: %s. Moved to %s", job.label, reason, job.folder.set_aside())
-    return None
+    if not runner.can_resume and not job.is_trained(snapshot):
+        raise CannotResume("it has no way to resume")
+    if result.steps == 0 and job.changes(result):  # killed between its checkpoint and its result
+        raise CannotResume("it is stale")
+    return result
+
+
+def _take_turn(job: Job, snapshot: Snapshot, runner: Runner, recorder: Recorder) -> Ending:
+    try:
+        if job.is_trained(snapshot):
+            _measure(job, runner, recorder)
+            return "finished"
+        recorder.update(state="running", error="")
+        job.folder.write_config(job.config)
+        runner.train(recorder)
+    except CannotResume:
+        raise
+    except (Exception, SystemExit) as error:
+        with suppress(InputError):  # A full disk may refuse this too.
+            recorder.update(state="failed", error=summarise(error))
+        raise
+    if snapshot.damage:
+        log.warning("%s, and is restored from the checkpoint.", snapshot.damage)
+    if recorder.outcome == "missing":
+        return "interrupted"
+    return "again" if job.probes and recorder.outcome != "diverged" else "finished"
 
 
 def _measure(job: Job, runner: Runner, recorder: Recorder) -> None:
@@ -67,7 +102,15 @@ def _measure(job: Job, runner: Runner, recorder: Recorder) -> None:
     except Damaged as damage:
         log.warning("%s, so the probes run again.", damage)
         job.folder.write_readings(readings := [])
-    if due := job.probes_due(job.folder.read()):
-        recorder.update(state="running", error="")
-        job.folder.write_readings(readings + runner.measure(due))
-        recorder.update(state="stopped")
+    if not (due := job.probes_due(job.folder.read())):
+        return
+    if not runner.can_probe:
+        raise InputError(f"Probes cannot load the network of {job.label}. Remove `probes`.")
+    recorder.update(state="running", error="")
+    taken = runner.measure(due)
+    recorder.require_same_data()
+    runs_own = {*recorder.result.fingerprint, *(e.module for e in recorder.result.imported or ())}
+    imported = [each for each in job.code.imports.seen.values() if each.module not in runs_own]
+    taken = [reading.model_copy(update={"imported": imported}) for reading in taken]
+    job.folder.write_readings(readings + taken)
+    recorder.update(state="stopped")

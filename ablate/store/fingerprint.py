@@ -1,28 +1,31 @@
-"""What a run's code was: users' modules by their syntax tree, built-ins by their revision.
+"""What a run's code was: users' modules by their syntax, built-ins by their revision.
 
-Modules are read and never imported, so that status and reports run nothing.
+Modules are read and never imported, so that status and reports run nothing. This finds what
+`import` statements reach; imports.py adds what a run turns out to load by other routes.
 """
 
 import ast
 import sys
 from collections.abc import Iterable, Iterator
+from functools import cache
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ablate.config.builtins import BUILTINS, TRAINING_REVISION
 from ablate.config.run import GROUPS, RunConfig
 from ablate.errors import InputError
-from ablate.store.files import digest
+from ablate.store.imports import NOT_FOUND, Imports, is_installed
+from ablate.store.syntax import FORMER_SPELLINGS, syntax_digest
 
 Fingerprint = dict[str, str]  # module or built-in -> its digest or revision
-NOT_FOUND = "not found"
 _LIBRARIES = {"ablate", "torch", *sys.stdlib_module_names}
+_BUILTIN_WORDS = {target.rpartition(".")[2] for target in BUILTINS}
 
 
 class _Module(NamedTuple):
-    digest: str
+    source: bytes
     imports: set[str]  # may hold names of functions and classes too
     words: set[str]
 
@@ -31,9 +34,15 @@ class Fingerprinter:
     """Reads each module once, so its answers describe the code as it was when first asked."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.folder = folder  # where the user's modules lie
+        self.imports = Imports(folder)
         self._modules: dict[Path, _Module] = {}
         self._targets: dict[str, Fingerprint] = {}
+        self._sources: dict[str, bytes] = {}  # by digest
+        self._root = cache(self._find_root)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Fingerprinter, (self.folder,)  # Another process reads the files for itself.
 
     def of_run(self, config: RunConfig) -> Fingerprint:
         return {"training": f"revision {TRAINING_REVISION}"} | self.of(config.targets(*GROUPS))
@@ -42,19 +51,55 @@ class Fingerprinter:
         fingerprint: Fingerprint = {}
         for target in targets:
             if target not in self._targets:
-                self._targets[target] = self._of_target(target)
+                self._targets[target] = self._of_target(target, with_libraries=False)
             fingerprint |= self._targets[target]
         return fingerprint
 
-    def _of_target(self, target: str) -> Fingerprint:
+    def former(self, targets: Iterable[str]) -> list[Fingerprint]:
+        """Return each fingerprint that the first release could have given this code."""
+        ours: Fingerprint = {}
+        for target in targets:
+            ours |= self._of_target(target, with_libraries=True)
+        respelt = (
+            {
+                name: syntax_digest(self._sources[mark], spelling)
+                if mark in self._sources
+                else mark
+                for name, mark in ours.items()
+            }
+            for spelling in FORMER_SPELLINGS
+        )
+        return [ours, *respelt]
+
+    def differences(self, stored: Fingerprint, present: Fingerprint) -> list[str]:
+        """Return the names of what has changed. `present` comes from this fingerprinter."""
+        return sorted(
+            name
+            for name in stored.keys() | present.keys()
+            if not self._is_same(name, stored.get(name), present.get(name))
+        )
+
+    def _is_same(self, name: str, stored: str | None, present: str | None) -> bool:
+        if stored == present:
+            return True
+        if present is None:  # The first release fingerprinted a library that a `_target_` named.
+            package = name.partition(".")[0]
+            root = self._root(package) if package.isidentifier() else None
+            is_current = _revisions(_BUILTIN_WORDS).get(name) == stored
+            return is_current or (root is not None and self._is_library(root))
+        source = self._sources.get(present)
+        return source is not None and any(
+            stored == syntax_digest(source, spelling) for spelling in FORMER_SPELLINGS
+        )
+
+    def _of_target(self, target: str, *, with_libraries: bool) -> Fingerprint:
         package = target.partition(".")[0]
         if package == "ablate" or target in BUILTINS:
             return _revisions({target.rpartition(".")[2]})
         root = self._root(package)
         if root is None:
             return {} if package in _LIBRARIES else {package: NOT_FOUND}
-        # Beside a user's module lie their helpers; beside an installed one, other people's.
-        is_installed = root.name in ("site-packages", "dist-packages")
+        is_library = self._is_library(root)
 
         fingerprint: Fingerprint = {}
         pending = [(root, target)]
@@ -63,19 +108,25 @@ class Fingerprinter:
                 if name in fingerprint:
                     continue
                 module = self._read(name, path)
-                fingerprint[name] = module.digest
-                packages = {imported.partition(".")[0] for imported in module.imports}
-                if "ablate" in packages:
+                if any(imported.partition(".")[0] == "ablate" for imported in module.imports):
                     fingerprint |= _revisions(module.words)
+                if is_library and not with_libraries:
+                    continue
+                self._sources[mark := syntax_digest(module.source)] = module.source
+                fingerprint.setdefault(name, mark)
                 for imported in module.imports:
-                    if not is_installed or imported.partition(".")[0] == package:
+                    # Beside a user's module lie their helpers; beside a library, other people's.
+                    if not is_library or imported.partition(".")[0] == package:
                         pending.append((root, imported))
                     if root != self.folder:
                         pending.append((self.folder, imported))
         return fingerprint
 
-    def _root(self, package: str) -> Path | None:
-        """The folder that holds `package`, if it is the user's."""
+    def _is_library(self, root: Path) -> bool:
+        return root != self.folder and is_installed(root)
+
+    def _find_root(self, package: str) -> Path | None:
+        """Return the folder that holds `package`, unless it is Python's, torch's or ours."""
         spec = PathFinder.find_spec(package, [str(self.folder)])
         if spec is not None and package not in _LIBRARIES:
             return self.folder
@@ -86,18 +137,14 @@ class Fingerprinter:
 
     def _read(self, name: str, path: Path) -> _Module:
         if path not in self._modules:
+            source = path.read_bytes()
             try:
-                tree = ast.parse(path.read_bytes(), path)
+                tree = ast.parse(source, path)
             except SyntaxError as error:
                 raise InputError(f"{path}, line {error.lineno}: {error.msg}.") from None
             package = name if path.name == "__init__.py" else name.rpartition(".")[0]
-            code = ast.unparse(_WithoutDocstrings().visit(tree))
-            self._modules[path] = _Module(digest(code), set(_imports(tree, package)), _words(tree))
+            self._modules[path] = _Module(source, set(_imports(tree, package)), _words(tree))
         return self._modules[path]
-
-
-def differences(old: Fingerprint, new: Fingerprint) -> list[str]:
-    return sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
 
 
 def _revisions(words: set[str]) -> Fingerprint:
@@ -138,8 +185,3 @@ def _words(tree: ast.AST) -> set[str]:
     imported = {node.name for node in nodes if isinstance(node, ast.alias)}
     named = {node.id for node in nodes if isinstance(node, ast.Name)}
     return imported | named | {node.attr for node in nodes if isinstance(node, ast.Attribute)}
-
-
-class _WithoutDocstrings(ast.NodeTransformer):
-    def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
-        return None if isinstance(node.value, ast.Constant) else node

@@ -18,6 +18,7 @@ from ablate.locks import file_lock
 from ablate.spec.goal import Goal, Judgement, judge
 from ablate.store.files import digest, signature, write_atomically, writing
 from ablate.store.fingerprint import Fingerprint
+from ablate.store.imports import Imported
 from ablate.store.stored import Damaged, Stored, read_stored
 
 Row = dict[str, float]  # one evaluation
@@ -29,12 +30,16 @@ class Result(Stored):
 
     state: Literal["running", "stopped", "diverged", "failed"]
     steps: int = 0
-    seconds: float = 0.0
+    seconds: float = 0.0  # by the clock, for `steps`
+    processor_seconds: float | None = None
     parameters: int | None = None
     backend: str = ""
+    optimizer: str = ""  # the implementation that took the steps
     versions: dict[str, str] = Field(default_factory=dict)
     git_commit: str = ""
     fingerprint: Fingerprint
+    imported: list[Imported] | None = None  # None if the first release trained it, unaudited
+    outdated: str = ""  # a fault of the release that trained it, which changed its curve
     kept_for: Fingerprint | None = None  # the newer code under which `stale=keep` accepted it
     error: str = ""
     evaluations: int = 0  # the rows of metrics.jsonl up to the checkpoint ...
@@ -52,6 +57,7 @@ class Reading(BaseModel):
     probe: str  # a digest of the probe's settings and code
     step: int
     values: list[tuple[str, float | None, float]]  # name, x, value
+    imported: list[Imported] = Field(default_factory=list)  # beyond what its run did
 
 
 class Readings(Stored):
@@ -148,6 +154,12 @@ class RunFolder:
     def is_claimed(self) -> bool:
         with self.claim(patience=0) as ours:
             return not ours
+
+    def remove_leftovers(self) -> None:
+        """Remove what a killed process was writing. The caller holds the claim."""
+        for path in self.path.glob(".*.tmp"):
+            with writing(path):
+                path.unlink()
 
     def set_aside(self) -> Path:
         """Move the folder out of the way, whole. The caller holds the claim."""

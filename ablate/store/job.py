@@ -1,32 +1,36 @@
 """What a worker is asked to do for one run, and whether its folder says that it is done."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from ablate.config.builtins import BUILTINS
 from ablate.config.options import Stale
-from ablate.config.run import RunConfig, targets_in
+from ablate.config.run import GROUPS, RunConfig, targets_in
 from ablate.errors import InputError, suggest
 from ablate.spec.goal import Goal, Judgement
 from ablate.store.files import digest
 from ablate.store.fingerprint import Fingerprint, Fingerprinter
-from ablate.store.folder import Reading, Row, RunFolder, Snapshot
+from ablate.store.folder import Reading, Result, Row, RunFolder, Snapshot
 from ablate.store.stored import Damaged
 
-Ending = Literal["finished", "already done", "busy", "interrupted"]
+# After "again", a new process takes the run on: one that has built nothing.
+Ending = Literal["finished", "already done", "busy", "interrupted", "again"]
 
 
 class ProbeCall(NamedTuple):
     key: str  # a digest of its settings and code, under which its readings are stored
     target: str
     options: dict[str, Any]
+    former_keys: tuple[str, ...]  # those that the first release may have used
 
 
 def probe_call(settings: dict[str, Any], code: Fingerprinter) -> ProbeCall:
     """`settings` are the probe's `_target_` and its options."""
     options = {name: value for name, value in settings.items() if name != "_target_"}
-    return ProbeCall(
-        digest([settings, code.of(targets_in(settings))]), settings["_target_"], options
-    )
+    targets = list(targets_in(settings))
+    key, *former = (digest([settings, each]) for each in (code.of(targets), *code.former(targets)))
+    return ProbeCall(key, settings["_target_"], options, tuple(former))
 
 
 @dataclass(frozen=True)
@@ -47,15 +51,33 @@ class Job:
             require_metric(self.goal, first)
         return run.judge(self.goal)
 
+    def present_code(self, result: Result) -> Fingerprint:
+        """Return the fingerprint, with whatever else has changed since `result` was trained."""
+        correction = {result.outdated: "corrected"} if result.outdated else {}
+        return self.fingerprint | self.code.imports.changes(result.imported or ()) | correction
+
+    def changes(self, result: Result) -> list[str]:
+        """Return the names of the modules, revisions and corrections that `result` lacks."""
+        return self.code.differences(result.fingerprint, self.present_code(result))
+
     def is_stale(self, run: Snapshot) -> bool:
         """Whether other code trained `run`. What no checkpoint holds is trained again anyway."""
-        if run.result is None or run.result.fingerprint == self.fingerprint:
+        if run.result is None or not self.changes(run.result):
             return False
         return run.result.steps > 0 or run.judge(self.goal).outcome != "missing"
 
     def is_kept(self, run: Snapshot) -> bool:
         """Whether `stale=keep` has accepted `run` under today's code."""
-        return run.result is not None and run.result.kept_for == self.fingerprint
+        if run.result is None or run.result.kept_for is None:
+            return False
+        return not self.code.differences(run.result.kept_for, self.present_code(run.result))
+
+    def needs_audit(self, result: Result | None) -> bool:
+        """Whether the first release trained a user's code here, and may have got it wrong."""
+        if result is None or result.imported is not None or result.steps == 0:
+            return False
+        is_built_in = BUILTINS.keys() >= set(self.config.targets(*GROUPS))
+        return not is_built_in and not self.changes(result)
 
     def is_trained(self, run: Snapshot) -> bool:
         judgement = run.judge(self.goal)
@@ -71,22 +93,42 @@ class Job:
             return False
 
     def probes_due(self, run: Snapshot) -> list[str]:
-        if run.result is None or run.result.state == "diverged":
+        """Return the probes that have no reading yet, if the checkpoint is at this study's stop."""
+        is_at_stop = run.result is not None and run.result.steps == run.judge(self.goal).steps
+        return self.unmeasured(run) if is_at_stop else []
+
+    def unmeasured(self, run: Snapshot) -> list[str]:
+        if not self.probes or run.judge(self.goal).outcome in ("diverged", "missing"):
             return []
         readings = self.readings(run)
         return [name for name in self.probes if name not in readings]
 
     def readings(self, run: Snapshot) -> dict[str, Reading]:
-        """By probe: those taken at this study's stop, or else at the later checkpoint."""
+        """Return, by probe, what today's code has measured at this study's stop."""
         if not self.probes or run.result is None:
             return {}
-        stored = {(reading.probe, reading.step): reading for reading in self.folder.read_readings()}
+        stop = run.judge(self.goal).steps
         return {
-            name: stored[probe.key, step]
-            for step in (run.result.steps, run.judge(self.goal).steps)
+            name: reading
+            for reading in self.folder.read_readings()
+            if reading.step == stop and not self.code.imports.changes(reading.imported)
             for name, probe in self.probes.items()
-            if (probe.key, step) in stored
+            if reading.probe in (probe.key, *probe.former_keys)
         }
+
+    def caveat(self, run: Snapshot) -> str:
+        """Say where a run that is shared with a longer study cannot serve this one."""
+        judgement, goal = run.judge(self.goal), self.goal
+        if run.result is None or run.result.steps <= judgement.steps:
+            return ""
+        caveats = []
+        spends_budget = ("unsolved",) if goal.stop_when_solved else ("unsolved", "solved")
+        if judgement.outcome in spends_budget and judgement.steps < goal.budget:
+            caveats.append(f"scored at step {judgement.steps:,} and not {goal.budget:,}")
+        with suppress(Damaged):
+            if left_out := self.unmeasured(run):
+                caveats.append(f"left out of {', '.join(left_out)}")
+        return f"trained on for a longer study, so {' and '.join(caveats)}" if caveats else ""
 
 
 def require_metric(goal: Goal, row: Row) -> None:

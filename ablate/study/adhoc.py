@@ -112,7 +112,7 @@ def _task_settings(job: Job) -> Settings:
 
 
 def _variant_settings(config: RunConfig) -> Settings:
-    settings = config.train.curve_settings()
+    settings = {name: getattr(config.train, name) for name in config.train.shaping_curve()}
     del settings["eval_every"]  # part of the goal, and so of the task's name
     for group in (group for group in GROUPS if group != "task"):
         settings[group] = short_name(getattr(config, group))

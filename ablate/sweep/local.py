@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 from ablate.config.components import downloads
-from ablate.console import warn
+from ablate.console import count, say, warn
 from ablate.errors import InputError
+from ablate.recording.run import record_failure
 from ablate.store.job import Job
 from ablate.study.grid import same_run
 from ablate.sweep.progress import SweepProgress
-from ablate.sweep.status import record_failure, status_of
-from ablate.workers.messages import Check, Checked, Failed, Note, Order, Progress
+from ablate.sweep.status import Status, status_of
+from ablate.workers.messages import Audited, Check, Checked, Failed, Note, Order, Progress
 from ablate.workers.pool import Pool
 
 
@@ -29,6 +30,8 @@ def preflight(pool: Pool, jobs: dict[str, Job], action: Check) -> dict[str, floa
     timings = {}
     for job, message in pool.run(Order(job, action) for job in jobs.values()):
         name = names[job.folder]
+        if isinstance(message, Note):
+            warn(message.text)
         if isinstance(message, Failed) and message.is_refusal:
             raise InputError(f"{name}: {message.summary}")
         if isinstance(message, Failed) and action != "check":
@@ -41,6 +44,23 @@ def preflight(pool: Pool, jobs: dict[str, Job], action: Check) -> dict[str, floa
     return timings
 
 
+def audit(pool: Pool, statuses: Sequence[Status]) -> list[Status]:
+    """Check the runs that the first release may have got wrong. Return the statuses after that."""
+    jobs = [each.job for each in statuses if each.job.needs_audit(each.result)]
+    if not jobs:
+        return list(statuses)
+    say(f"Checking {count(len(jobs), 'run')} from an earlier ablate. This is done once.")
+    orders = [Order(job, "audit") for job in jobs]
+    while orders:
+        replies, orders = list(pool.run(orders)), []
+        for job, message in replies:
+            if isinstance(message, Audited) and message.is_suspect:
+                orders.append(Order(job, "replay"))
+            elif isinstance(message, Failed):
+                warn(f"{job.label} could not be checked: {message.summary}")
+    return [status_of(each.job) for each in statuses]
+
+
 def train(pool: Pool, jobs: Sequence[Job], *, fail_fast: bool = False) -> dict[str, str]:
     """Return the errors of the jobs that failed, by their labels."""
     failures = {}
@@ -49,13 +69,31 @@ def train(pool: Pool, jobs: Sequence[Job], *, fail_fast: bool = False) -> dict[s
             if isinstance(message, Progress):
                 progress.stepped(job, message.step)
             elif isinstance(message, Note):
-                progress.note(message.text)
+                warn(message.text)
             elif isinstance(message, Failed):
                 failures[job.label] = message.summary
-                record_failure(job, message.summary)
+                record(job, message)
                 progress.failed(job, message.summary, message.traceback)
                 if fail_fast:
                     pool.wind_down()
             elif (status := status_of(job)).is_done:
                 progress.finished(status)
+            else:
+                tidy_up(job)
     return failures
+
+
+def record(job: Job, failure: Failed) -> None:
+    """Put a failure in the run's folder, if the run's own process could not."""
+    if not failure.is_recorded and not failure.is_refusal:
+        try:
+            record_failure(job, failure.summary)
+        except InputError as error:
+            warn(str(error))
+
+
+def tidy_up(job: Job) -> None:
+    """Remove what a run was writing when it was killed for not stopping."""
+    with job.folder.claim() as is_ours:
+        if is_ours:
+            job.folder.remove_leftovers()

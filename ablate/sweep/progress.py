@@ -1,13 +1,12 @@
 """Progress: bars on a terminal, and plain lines in a log."""
 
+import math
 import time
 from typing import Self
 
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
 from ablate.console import console, duration, say, warn
-from ablate.signals import StopRequest
-from ablate.store.folder import Row
 from ablate.store.job import Job
 from ablate.sweep.status import Status
 
@@ -42,33 +41,25 @@ class _Display:
 
 
 class RunProgress(_Display):
-    """Watches one run in this process."""
+    """Shows one run."""
 
-    def __init__(self, job: Job, stop: StopRequest) -> None:
+    def __init__(self, job: Job) -> None:
         super().__init__()
         self.job = job
-        self.stop = stop
         self._bar = self._bars.add_task(job.label, total=job.goal.budget, detail="")
         self._first_step: int | None = None
-        self._score = ""
-        self._shown_at = 0.0
+        self._said_at = -math.inf
 
-    def should_stop(self) -> bool:
-        return bool(self.stop)
-
-    def stepped(self, step: int, row: Row | None) -> None:
+    def stepped(self, step: int, score: float | None) -> None:
         goal, now = self.job.goal, time.monotonic()
         if self._first_step is None:
             self._first_step, self._began = step, now
-        if row and goal.metric in row:
-            self._score = f"{goal.metric} {row[goal.metric]:.3g}"
-        if now - self._shown_at < (_LINE_SECONDS if self._bars.disable else 0.2):
-            return
-        self._shown_at = now
+        scored = "" if score is None else f"{goal.metric} {score:.3g}"
         left = self._time_left(step - self._first_step, goal.budget - self._first_step)
-        detail = "  ".join(filter(None, [f"step {step:,}/{goal.budget:,}", self._score, left]))
+        detail = "  ".join(filter(None, [f"step {step:,}/{goal.budget:,}", scored, left]))
         self._bars.update(self._bar, completed=step, detail=detail)
-        if self._bars.disable:
+        if self._bars.disable and now - self._said_at >= _LINE_SECONDS:
+            self._said_at = now
             say(f"{self.job.label}: {detail}")
 
 

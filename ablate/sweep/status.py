@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from ablate.console import count, warn
+from ablate.console import count
 from ablate.errors import InputError
 from ablate.spec.goal import Judgement
-from ablate.store.fingerprint import NOT_FOUND, differences
 from ablate.store.folder import Result, Snapshot
+from ablate.store.imports import NOT_FOUND
 from ablate.store.job import Job
 
 State = Literal[
@@ -26,6 +26,7 @@ class Status(NamedTuple):
     is_stale: bool
     is_kept: bool
     trouble: str  # the error or the damage
+    caveat: str  # how it falls short of what the study asks, though it is done
 
     @property
     def is_outdated(self) -> bool:
@@ -39,7 +40,15 @@ def status_of(job: Job) -> Status:
     state = _state(job, run, judgement, is_done)
     trouble = run.damage or (run.result.error if run.result and state == "failed" else "")
     return Status(
-        job, state, judgement, run.result, is_done, job.is_stale(run), job.is_kept(run), trouble
+        job,
+        state,
+        judgement,
+        run.result,
+        is_done,
+        job.is_stale(run),
+        job.is_kept(run),
+        trouble,
+        job.caveat(run),
     )
 
 
@@ -74,19 +83,39 @@ def settle_stale(statuses: Iterable[Status]) -> None:
 
 
 def describe_stale(stale: list[Status]) -> str:
-    changed = {
-        name
-        for each in stale
-        if each.result
-        for name in differences(each.result.fingerprint, each.job.fingerprint)
-    }
-    return (
-        f"The code of {count(len(stale), 'run')} has changed since training "
-        f"({', '.join(sorted(changed))}):\n"
-        + listing(f"{each.job.label}  ({each.job.folder.run_id})" for each in stale)
-        + "\nAdd stale=rerun to set them aside and train them again, "
+    results = [(each.job, each.result) for each in stale if each.result]
+    edited = [(job, result) for job, result in results if not result.outdated]
+    corrected = [(job, result) for job, result in results if result.outdated]
+    lines = []
+    if edited:
+        changed = sorted({name for job, result in edited for name in job.changes(result)})
+        runs = count(len(edited), "run")
+        lines.append(f"The code of {runs} has changed since training ({', '.join(changed)}):")
+        lines.append(listing(f"{job.label}  ({job.folder.run_id})" for job, _ in edited))
+    if corrected:
+        lines.append(f"An earlier ablate got {count(len(corrected), 'run')} wrong, now stale:")
+        lines.append(listing(f"{job.label}: {result.outdated}" for job, result in corrected))
+    lines.append(
+        "Add stale=rerun to set them aside and train them again, "
         "or stale=keep to use them as they are."
     )
+    return "\n".join(lines)
+
+
+def describe_unaudited(statuses: Iterable[Status]) -> str:
+    number = sum(each.job.needs_audit(each.result) for each in statuses)
+    return (
+        f"An earlier ablate trained {count(number, 'run')} of your own code. The next sweep checks "
+        "whether a fault that has since been corrected makes any stale."
+        if number
+        else ""
+    )
+
+
+def describe_caveats(statuses: Iterable[Status]) -> str:
+    lines = [f"{each.job.label}: {each.caveat}" for each in statuses if each.caveat]
+    advice = "To have them stop where this study does, give it another results_dir."
+    return f"Shared runs:\n{listing(lines)}\n{advice}" if lines else ""
 
 
 def listing(lines: Iterable[str]) -> str:
@@ -96,18 +125,7 @@ def listing(lines: Iterable[str]) -> str:
     return "\n".join(f"  {item}" for item in items)
 
 
-def record_failure(job: Job, summary: str) -> None:
-    """For a process that died before it could say so itself."""
-    try:
-        with job.folder.claim() as is_ours:
-            result = job.folder.read_result() if is_ours else None
-            if result and result.state == "running":
-                job.folder.write_result(result.changed(state="failed", error=summary))
-    except InputError as error:
-        warn(str(error))
-
-
 def _keep(job: Job) -> None:
     with job.folder.claim() as is_ours:
         if is_ours and (result := job.folder.read_result()):
-            job.folder.write_result(result.changed(kept_for=job.fingerprint))
+            job.folder.write_result(result.changed(kept_for=job.present_code(result)))

@@ -5,13 +5,14 @@ from typing import Any, cast
 
 import torch
 from torch import nn
+from torch.nn.parameter import is_lazy
 
 from ablate.config.run import RunConfig
 from ablate.errors import InputError
-from ablate.interfaces import Task
+from ablate.interfaces import Batch, Task
 from ablate.training.network import Network
 from ablate.training.step import Stepper
-from ablate.training.streams import seed_globals
+from ablate.training.streams import batch_generator, seed_globals
 from ablate.training.targets import accepts, prepare
 
 _TASK_MEMBERS = ("input_size", "output_size", "train_batch", "test_batches", "loss", "metrics")
@@ -45,7 +46,31 @@ def build_network(config: RunConfig, task: Task, **changes: Any) -> Network:
     model = make(**options | sizes)
     if not isinstance(model, nn.Module):
         raise InputError(f"The model {target} is not a torch.nn.Module. Make it a subclass.")
-    return Network(encoder, model)
+    network = Network(encoder, model)
+    if _unshaped(network):
+        generator = batch_generator(config.seed, 0)
+        _shape_lazy_layers(network, task.train_batch(config.train.batch_size, generator))
+    return network
+
+
+def _unshaped(network: Network) -> list[Any]:
+    return [each for each in (*network.parameters(), *network.buffers()) if is_lazy(each)]
+
+
+@torch.no_grad()
+def _shape_lazy_layers(network: Network, batch: Batch) -> None:
+    """Give lazy layers their weights, by a pass that leaves running statistics as they were."""
+    modes = [(module, module.training) for module in network.modules()]
+    network.eval()(batch)
+    if _unshaped(network):  # Some are used only in training.
+        buffers = [(each, each.clone()) for each in network.buffers() if not is_lazy(each)]
+        network.train()(batch)
+        for buffer, before in buffers:
+            buffer.copy_(before)
+    for unused in _unshaped(network):
+        unused.materialize((0,))
+    for module, mode in modes:
+        module.training = mode
 
 
 def choose_backend(network: Network, requested: str) -> str:
@@ -58,7 +83,14 @@ def build_stepper(config: RunConfig, task: Task, network: Network) -> Stepper:
     target = config.optimizer["_target_"]
     make, options = prepare(target, config.options("optimizer"), "optimizer.", skip_first=True)
     try:
-        return Stepper(network, task.loss, make, options, config.train.clip_norm)
+        return Stepper(
+            network,
+            task.loss,
+            make,
+            options,
+            config.train.clip_norm,
+            decay_everything=config.train.decay_everything,
+        )
     except ValueError as error:  # how torch's optimisers refuse a value
         raise InputError(f"{target} refuses its settings: {error}.") from None
 

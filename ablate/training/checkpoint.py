@@ -1,16 +1,29 @@
 """Everything that a resume needs, in one file that loads with `weights_only=True`."""
 
+import copy
 import io
 import pickle
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypedDict, cast
+from typing import Any, NotRequired, TypedDict, cast
 
+import numpy as np
 import torch
+from torch.serialization import get_unsafe_globals_in_checkpoint, safe_globals
 
+from ablate.errors import InputError
 from ablate.store.files import write_atomically
 from ablate.store.folder import Row
 from ablate.store.stored import FORMAT_VERSION, Damaged, refuse_newer
+from ablate.training.attributes import Saved
+
+_NUMPY = "__numpy__"
+# The first release pickled NumPy's values as they were. These rebuild its numbers, and no object.
+_NUMPY_GLOBALS: list[Any] = [
+    *(np.ndarray, np.dtype, np.empty(0).__reduce__()[0], np.float64().__reduce__()[0]),
+    *{type(np.dtype(code)) for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]},
+]
 
 
 class Checkpoint(TypedDict):
@@ -19,12 +32,29 @@ class Checkpoint(TypedDict):
     optimizer: dict[str, Any]
     rows: list[Row]  # metrics.jsonl up to `step`, so that a resume can restore it
     losses: list[float]  # of the training steps since the last evaluation on the grid
+    attributes: NotRequired[Saved]  # the first release stored none
+
+
+class Unloadable(InputError):
+    """A checkpoint is whole, but loading it would run code."""
+
+    def __init__(self, classes: list[str]) -> None:
+        super().__init__(
+            f"its checkpoint holds {', '.join(sorted(classes))}, which cannot be loaded safely. "
+            "Keep only tensors, NumPy values and Python's plain types in the state"
+        )
 
 
 def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     buffer = io.BytesIO()
-    torch.save({"format_version": FORMAT_VERSION, **checkpoint}, buffer)
+    torch.save(_mapped({"format_version": FORMAT_VERSION, **checkpoint}, _from_numpy), buffer)
     write_atomically(path, buffer.getvalue())
+
+
+def require_loadable(path: Path) -> None:
+    with safe_globals(_NUMPY_GLOBALS):
+        if classes := get_unsafe_globals_in_checkpoint(path):
+            raise Unloadable(classes)
 
 
 def load_checkpoint(path: Path) -> Checkpoint:
@@ -33,10 +63,42 @@ def load_checkpoint(path: Path) -> Checkpoint:
         with zipfile.ZipFile(path) as archive:
             if archive.testzip() is not None:
                 raise Damaged(path)
-        content = torch.load(path, map_location="cpu", weights_only=True)
-    except (FileNotFoundError, EOFError, zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError):
+        require_loadable(path)
+        with safe_globals(_NUMPY_GLOBALS):
+            content = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise Unloadable(["an object of a kind that torch refuses"]) from error
+    except (FileNotFoundError, EOFError, zipfile.BadZipFile, RuntimeError):
         raise Damaged(path) from None
     refuse_newer(path, content.get("format_version"))
     if not Checkpoint.__required_keys__ <= content.keys():
         raise Damaged(path)
-    return cast(Checkpoint, content)
+    return cast(Checkpoint, _mapped(content, _to_numpy))
+
+
+def _mapped(value: Any, convert: Callable[[Any], Any]) -> Any:
+    """Return a copy of nested containers, with `convert` applied at every level."""
+    value = convert(value)
+    if isinstance(value, dict):
+        mapped = copy.copy(value)  # keeps a state dict's `_metadata`
+        mapped.update((key, _mapped(item, convert)) for key, item in value.items())
+        return mapped
+    if type(value) in (list, tuple):
+        return type(value)(_mapped(item, convert) for item in value)
+    return value
+
+
+def _from_numpy(value: Any) -> Any:
+    if not isinstance(value, np.ndarray | np.generic) or value.dtype.hasobject:
+        return value
+    file = io.BytesIO()
+    np.save(file, value, allow_pickle=False)
+    content = torch.frombuffer(bytearray(file.getvalue()), dtype=torch.uint8)
+    return {_NUMPY: content, "is_scalar": isinstance(value, np.generic)}
+
+
+def _to_numpy(value: Any) -> Any:
+    if not (isinstance(value, dict) and _NUMPY in value):
+        return value
+    array = np.load(io.BytesIO(value[_NUMPY].numpy().tobytes()), allow_pickle=False)
+    return array[()] if value["is_scalar"] else array

@@ -43,12 +43,19 @@ class Evaluator:
         network.eval()
         sums: dict[str, float] = defaultdict(float)
         counts: dict[str, float] = defaultdict(float)
+        first_size = 0
         for index, batch in enumerate(self._batches(split)):
             seed_globals("evaluation", index)
             outputs = network(batch)
+            first_size = first_size or len(batch.inputs)
             scores = dict(self.task.metrics(outputs, batch))
             if "loss" not in scores:
-                scores = {"loss": (self.task.loss(outputs, batch).item(), 1), **scores}
+                # In units of the first batch, so that batches of one size weigh exactly 1.
+                weight = len(batch.inputs) / first_size
+                scores = {
+                    "loss": (weight * self.task.loss(outputs, batch).item(), weight),
+                    **scores,
+                }
             for name, score in scores.items():
                 if not isinstance(score, tuple | list) or name in ("step", "train_loss"):
                     raise InputError(
@@ -62,7 +69,7 @@ class Evaluator:
 
     def _batches(self, split: str) -> Iterable[Batch]:
         if split in self._kept:
-            yield from self._kept[split]
+            yield from map(_copied, self._kept[split])
             return
         kept, size = [], 0
         for drawn in split_batches(self.task, split, self.batch_size):
@@ -70,9 +77,14 @@ class Evaluator:
             size += batch.inputs.nbytes + batch.targets.nbytes
             if size <= _KEPT_BYTES:
                 kept.append(batch)
-            yield batch
+            yield _copied(batch)
         if size <= _KEPT_BYTES:
             self._kept[split] = kept
+
+
+def _copied(batch: Batch) -> Batch:
+    """A model or a loss that works in place must not change the next evaluation's data."""
+    return batch._replace(inputs=batch.inputs.clone(), targets=batch.targets.clone())
 
 
 def _with_wholes(metrics: dict[str, float]) -> dict[str, float]:

@@ -113,8 +113,8 @@ _RULES: dict[object, _Rule] = {
 }
 
 
-def covers(optimizer: object, options: Mapping[str, Any], parameters: Sequence[Tensor]) -> bool:
-    """Whether `FusedOptimizer` can stand in. Odd values are left for torch to take or refuse."""
+def takes(optimizer: object, options: Mapping[str, Any]) -> bool:
+    """Whether `FusedOptimizer` has these settings. Odd values are for torch to take or refuse."""
     rule = _RULES.get(optimizer)
     if rule is None or not options.keys() <= rule.options | {"lr", "weight_decay"}:
         return False
@@ -122,12 +122,26 @@ def covers(optimizer: object, options: Mapping[str, Any], parameters: Sequence[T
     betas = options.get("betas", (0.0, 0.0))
     return (
         all(isinstance(number, int | float) and number >= 0 for number in numbers)
+        and isinstance(betas, list | tuple)
         and len(betas) == 2
         and all(isinstance(beta, float) and 0 <= beta < 1 for beta in betas)
         and (not options.get("nesterov") or options.get("momentum", 0) > 0)
-        and len(parameters) > 0
-        and all(p.is_cpu and p.dtype == torch.float32 and p.is_contiguous() for p in parameters)
     )
+
+
+def covers(optimizer: object, options: Mapping[str, Any], parameters: Sequence[Tensor]) -> bool:
+    """Whether `FusedOptimizer` can stand in for `optimizer` on these parameters."""
+    return takes(optimizer, options) and all(
+        p.is_cpu and p.dtype == torch.float32 and p.is_contiguous() for p in parameters
+    )
+
+
+def preload(optimizer: Callable[..., Any]) -> None:
+    """Load the compiled update of `optimizer`, if it has one, by taking a step on one number."""
+    if optimizer in _RULES:
+        weight = torch.zeros(1, dtype=torch.float32, device="cpu")
+        weight.grad = torch.ones_like(weight)
+        FusedOptimizer(optimizer, [{"params": [weight]}], {}).clip_and_step(1.0)
 
 
 def _flat(tensor: Tensor) -> Floats:
@@ -138,6 +152,7 @@ class FusedOptimizer:
     def __init__(
         self, optimizer: Callable[..., Any], groups: Sequence[Group], options: Mapping[str, Any]
     ) -> None:
+        self.name = optimizer.__name__
         self._rule = _RULES[optimizer]
         declared = list(inspect.signature(optimizer).parameters.values())[1:]
         self.defaults = {option.name: option.default for option in declared} | dict(options)

@@ -1,21 +1,26 @@
 """Our own training loop, as a runner for the recorder."""
 
+import logging
+import sys
 from collections.abc import Iterable
-from functools import cache
 
-from ablate.errors import InputError
 from ablate.recording.recorder import Recorder
+from ablate.recording.runner import CannotResume
 from ablate.spec.goal import judge
-from ablate.store.fingerprint import Fingerprinter, differences
 from ablate.store.folder import Reading
 from ablate.store.job import Job
-from ablate.training.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
-from ablate.training.targets import use_code_folder
+from ablate.store.stored import Damaged
+from ablate.training.checkpoint import (
+    Unloadable,
+    load_checkpoint,
+    require_loadable,
+    save_checkpoint,
+)
+from ablate.training.optimizers import describe
 from ablate.training.trained import measure
 from ablate.training.trainer import Trainer
 
-# One for the life of the process, like the modules that it describes.
-_fingerprinter = cache(Fingerprinter)
+log = logging.getLogger(__name__)
 
 
 class TrainingLoop:
@@ -23,40 +28,77 @@ class TrainingLoop:
     can_probe = True
 
     def __init__(self, job: Job) -> None:
-        load_code(job)
         self.job = job
         self._path = job.folder / "checkpoint.pt"
-        self._checkpoint: Checkpoint | None = None
-
-    def restore(self) -> None:
-        self._checkpoint = load_checkpoint(self._path)
+        self._has_saved = False
 
     def train(self, recorder: Recorder) -> None:
-        trainer = Trainer(self.job.config)
-        if self._checkpoint:
-            trainer.restore(self._checkpoint)
-            if judge(trainer.rows, self.job.goal).outcome == "missing":
-                trainer.fit_rows_to_budget()
-        parameters = sum(parameter.numel() for parameter in trainer.network.parameters())
-        recorder.begin(trainer.step, trainer.rows, parameters=parameters, backend=trainer.backend)
-
-        def write_checkpoint() -> None:
-            save_checkpoint(self._path, trainer.checkpoint())
-
+        trainer = self._resumed() if recorder.is_resuming else Trainer(self.job.config)
+        recorder.begin(
+            trainer.step,
+            trainer.rows,
+            parameters=sum(parameter.numel() for parameter in trainer.network.parameters()),
+            backend=trainer.backend,
+            optimizer=describe(trainer.stepper.optimizer),
+        )
+        warm_up = _WarmUp()
         while not recorder.should_stop():
             row = trainer.advance()
-            recorder.stepped(trainer.step, row)
+            recorder.stepped(trainer.step, row, is_warm_up=warm_up.includes(row is not None))
             if recorder.is_save_due():
-                recorder.save(write_checkpoint)
-        recorder.save(write_checkpoint)
+                recorder.save(lambda: self._save(trainer))
+        recorder.save(lambda: self._save(trainer))
 
     def measure(self, probes: Iterable[str]) -> list[Reading]:
-        return measure(self.job, probes)
+        try:
+            return measure(self.job, probes)
+        except Damaged as damage:
+            raise CannotResume(str(damage)) from None
+
+    def _resumed(self) -> Trainer:
+        try:
+            checkpoint = load_checkpoint(self._path)
+        except (Damaged, Unloadable) as error:
+            raise CannotResume(str(error)) from None
+        trainer = Trainer(self.job.config)
+        if checkpoint["step"] == 0:
+            return trainer
+        if not trainer.repeats_its_batches():
+            raise CannotResume("its task keeps a place in the data, which no checkpoint holds")
+        trainer.restore(checkpoint)
+        if lost := checkpoint["attributes"]["lost"] if "attributes" in checkpoint else []:
+            log.warning(
+                "Warning: %s changed in training, and no checkpoint can hold it. If it matters, "
+                "a resumed run differs from an unbroken one; save it in get_extra_state().",
+                ", ".join(lost[:3]),
+            )
+        if judge(trainer.rows, self.job.goal).outcome == "missing":
+            trainer.fit_rows_to_budget()
+        return trainer
+
+    def _save(self, trainer: Trainer) -> None:
+        save_checkpoint(self._path, trainer.checkpoint())
+        if not self._has_saved:
+            self._has_saved = True
+            try:
+                require_loadable(self._path)
+            except Unloadable as error:
+                model = self.job.config.model["_target_"]
+                log.warning("Warning: a run of %s cannot resume, since %s.", model, error)
 
 
-def load_code(job: Job) -> None:
-    """Make the user's modules importable, if they are still the ones that were planned."""
-    use_code_folder(job.code.folder)
-    now = _fingerprinter(job.code.folder).of_run(job.config)
-    if changed := differences(job.fingerprint, now):
-        raise InputError(f"{', '.join(changed)} changed after this began. Start it again.")
+class _WarmUp:
+    """Tells the steps that load or compile: the first, the first to evaluate, and any in which
+    `torch.compile` made a graph."""
+
+    def __init__(self) -> None:
+        self._kinds: set[bool] = set()
+        self._graphs = 0
+
+    def includes(self, has_evaluated: bool) -> bool:
+        dynamo = sys.modules.get("torch._dynamo.utils")
+        graphs = dynamo.counters["stats"]["unique_graphs"] if dynamo else 0
+        is_new = has_evaluated not in self._kinds or graphs != self._graphs
+        self._kinds.add(has_evaluated)
+        self._graphs = graphs
+        return is_new

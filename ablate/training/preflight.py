@@ -1,15 +1,18 @@
 """Building a run without training it, to refuse bad settings early and to estimate its time."""
 
+import logging
 import time
 from statistics import median
 
-from ablate.config.run import GROUPS
+from ablate.config.builtins import BUILTINS
+from ablate.config.run import GROUPS, RunConfig
 from ablate.store.files import digest
 from ablate.store.job import Job
 from ablate.training import build
-from ablate.training.loop import load_code
 from ablate.training.targets import defaults_of, prepare
 from ablate.training.trainer import Trainer
+
+log = logging.getLogger(__name__)
 
 _TIMING_SECONDS = 0.2
 _TIMED_STEPS = 5
@@ -20,19 +23,38 @@ def preflight(job: Job, *, here: bool, timed: bool) -> tuple[str, float | None]:
 
     `here` is false if another machine may train the job, on a device that this one lacks.
     """
-    load_code(job)
-    config = job.config
-    if not here and build.parse_device(config.device).type != "cpu":
-        config, timed = config.model_copy(update={"device": "cpu"}), False
+    config = job.config if here else on_cpu(job.config)
     trainer = Trainer(config)
     for name, call in job.probes.items():
         prepare(call.target, call.options, f"probes.{name}.", skip_first=True)
+    _warn_of_hidden_state(trainer)
 
     effective = config.model_dump(exclude={"seed"})
     for group in GROUPS:
         options = defaults_of(effective[group]["_target_"]) | effective[group]
         effective[group] = {name: repr(value) for name, value in options.items()}
-    return digest(effective), _seconds_per_step(trainer) if timed else None
+    return digest(effective), _seconds_per_step(trainer) if timed and config == job.config else None
+
+
+def on_cpu(config: RunConfig) -> RunConfig:
+    is_there = build.parse_device(config.device).type == "cpu"
+    return config if is_there else config.model_copy(update={"device": "cpu"})
+
+
+def _warn_of_hidden_state(trainer: Trainer) -> None:
+    for name in trainer.attributes.unseeded():
+        log.warning(
+            "Warning: %s has no seed, so its runs cannot be repeated. Give it one, such as "
+            "default_rng(torch.initial_seed()).",
+            name,
+        )
+    task = trainer.config.task["_target_"]
+    if task not in BUILTINS and not trainer.repeats_its_batches():
+        log.warning(
+            "Warning: %s gives two different batches for one generator, so a run that is broken "
+            "off or extended starts again. To resume, draw each batch from `generator` alone.",
+            task,
+        )
 
 
 def _seconds_per_step(trainer: Trainer) -> float:

@@ -58,19 +58,34 @@ def defaults_of(target: str) -> dict[str, Any]:
 
 
 def locate(target: str) -> Callable[..., Any]:
-    module_name, _, name = target.rpartition(".")
-    try:
-        module = import_module(module_name)
-    except ModuleNotFoundError as error:
-        if not f"{module_name}.".startswith(f"{error.name}."):
-            raise  # an import inside the user's module, which keeps its traceback
+    """Import the longest start of `target` that is a module, and look up the rest in it."""
+    package, *names = target.split(".")
+    found, path = _imported(package), package
+    if found is None:
         raise InputError(
-            f"Cannot find {module_name}, the module of {target}. Put it beside the study file."
-        ) from None
-    if not callable(getattr(module, name, None)):
-        names = [each for each in dir(module) if not each.startswith("_")]
-        raise InputError(f"{module_name} has no {name}. {suggest(name, names)}")
-    return cast(Callable[..., Any], getattr(module, name))
+            f"Cannot find {package}, the module of {target}. Put it beside the study file."
+        )
+    for name in names:
+        is_last = f"{path}.{name}" == target
+        # A package may hold a function with the name of the submodule that it came from.
+        submodule = (
+            _imported(f"{path}.{name}") if hasattr(found, "__path__") and not is_last else None
+        )
+        inner = submodule or getattr(found, name, None)
+        if inner is None or (is_last and not callable(inner)):
+            known = [each for each in dir(found) if not each.startswith("_")]
+            raise InputError(f"{path} has no {name}. {suggest(name, known)}")
+        found, path = inner, f"{path}.{name}"
+    return cast(Callable[..., Any], found)
+
+
+def _imported(name: str) -> object:
+    try:
+        return import_module(name)
+    except ModuleNotFoundError as error:
+        if error.name != name:
+            raise  # an import inside the user's module, which keeps its traceback
+        return None
 
 
 def _lineage(function: Callable[..., Any]) -> list[Callable[..., Any]]:

@@ -14,6 +14,7 @@ from ablate.interfaces import Batch, Task
 from ablate.store.folder import Reading, RunFolder
 from ablate.store.job import Job
 from ablate.training import build
+from ablate.training.attributes import Attributes
 from ablate.training.checkpoint import load_checkpoint
 from ablate.training.evaluate import Evaluator, split_batches
 from ablate.training.network import Network
@@ -44,7 +45,9 @@ class StoredRun:
     def network(self, *, trained: bool = True, **options: Any) -> Network:
         network = build.build_network(self._config, self.task(), **options)
         if trained:
-            network.load_state_dict(self._checkpoint["network"])
+            network.load_weights(self._checkpoint["network"])
+            if "attributes" in self._checkpoint:
+                Attributes(network, None).restore(self._checkpoint["attributes"])
         build.choose_backend(network, self._config.backend)
         return network.eval()
 

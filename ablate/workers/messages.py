@@ -1,5 +1,8 @@
 """What a pool and its workers say to each other."""
 
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from signal import SIGKILL, Signals
 from typing import Literal, NamedTuple
 
 from ablate.store.job import Ending, Job
@@ -9,15 +12,27 @@ Check = Literal["check", "check for elsewhere", "time"]
 
 class Order(NamedTuple):
     job: Job
-    action: Literal["train"] | Check = "train"
+    action: Literal["train", "audit", "replay"] | Check = "train"
+
+
+class Began(NamedTuple):
+    """A process has taken the order on. Its time limit starts here, unless it is compiling."""
+
+    pid: int
+    stage: Literal["importing", "compiling", "working"]
 
 
 class Progress(NamedTuple):
     step: int
+    score: float | None  # at the latest evaluation
 
 
 class Note(NamedTuple):
     text: str
+
+
+class Spent(NamedTuple):
+    """A template is doing this order itself, and so will take no other."""
 
 
 class Trained(NamedTuple):
@@ -29,10 +44,39 @@ class Checked(NamedTuple):
     seconds_per_step: float | None
 
 
+class Audited(NamedTuple):
+    is_suspect: bool  # whether it takes a replay to decide
+
+
 class Failed(NamedTuple):
     summary: str
     traceback: str = ""
     is_refusal: bool = False  # of bad input, as opposed to a crash
+    pickled_error: bytes = b""
+    is_recorded: bool = False  # whether the run's folder knows, as far as it should
 
 
-Message = Progress | Note | Trained | Checked | Failed
+Reply = Trained | Checked | Audited | Failed  # the last message about an order
+Message = Began | Progress | Note | Spent | Reply
+
+
+def receive(connection: Connection, exit_code: Callable[[bool], int | None]) -> Message | None:
+    """Return a process's next message, a failure if it has died, or None if it is still at work.
+
+    `exit_code(True)` waits for the process. Its children may hold the connection open after it.
+    """
+    has_exited = exit_code(False) is not None
+    try:
+        if connection.poll():
+            message: Message = connection.recv()
+            return message
+    except (EOFError, OSError):
+        has_exited = True
+    if not has_exited:
+        return None
+    code = exit_code(True) or 0
+    if code >= 0:
+        return Failed(f"its process exited with code {code}")
+    hint = ", perhaps for lack of memory" if code == -SIGKILL else ""
+    name = Signals(-code).name if -code in set(Signals) else f"signal {-code}"
+    return Failed(f"its process was killed by {name}{hint}")

@@ -1,83 +1,109 @@
-"""A long-lived process that takes orders from a pool, one at a time."""
+"""A long-lived process that takes orders from a pool, and has each done in a new process.
 
-import logging
+    worker       has imported torch, and nothing of the user's
+      template   has imported one set of the user's modules, and built nothing
+        run      one order: training, probing or a check
+
+So a run starts from the same state whatever went before it, and pays for no import.
+"""
+
 import os
-import signal
-import sys
-import threading
-import time
-import traceback
+from contextlib import suppress
 from multiprocessing.connection import Connection
+from typing import NamedTuple
 
-from ablate.errors import InputError, summarise
-from ablate.signals import StopRequest, stop_on
-from ablate.store.folder import Row
-from ablate.workers.messages import Checked, Failed, Message, Note, Order, Progress, Trained
+from ablate.config.builtins import BUILTINS
+from ablate.errors import InputError
+from ablate.training.loading import preloaded_for, targets_of
+from ablate.workers.messages import Failed, Order, Reply, Spent, Trained
+from ablate.workers.processes import Child, adopt_orphans, end_children
+from ablate.workers.template import serve_template
 
-_PROGRESS_SECONDS = 0.5
+_MOST_TEMPLATES = 8
+_MOST_TURNS = 5  # a run takes three at most: set aside, train, probe
 
 
-class _Reporter(logging.Handler):
-    """Passes a job's progress and warnings to the pool."""
+class _Key(NamedTuple):
+    """All that a template's state depends on."""
 
-    def __init__(self, pool: Connection, stop: StopRequest) -> None:
-        super().__init__(logging.WARNING)
+    folder: str
+    modules: tuple[str, ...]
+    preloaded: tuple[object, ...]
+
+
+class _Worker:
+    def __init__(self, pool: Connection) -> None:
         self.pool = pool
-        self.stop = stop
-        self.reported_at = 0.0
+        self._templates: dict[_Key, Child] = {}  # the most recently used last
 
-    def emit(self, record: logging.LogRecord) -> None:
-        self.pool.send(Note(record.getMessage()))
+    def obey(self, order: Order) -> Reply:
+        for _ in range(_MOST_TURNS):
+            reply = self._take_turn(order)
+            if not (isinstance(reply, Trained) and reply.ending == "again"):
+                return reply
+        return Failed("its files are damaged as fast as they are written. Check the disk")
 
-    def stepped(self, step: int, row: Row | None) -> None:
-        if time.monotonic() - self.reported_at > _PROGRESS_SECONDS:
-            self.reported_at = time.monotonic()
-            self.pool.send(Progress(step))
+    def forget(self) -> None:
+        """Import everything again for the next order."""
+        for key in list(self._templates):
+            self._discard(key)
 
-    def should_stop(self) -> bool:
-        return bool(self.stop)
+    def _take_turn(self, order: Order) -> Reply:
+        job = order.job
+        # Training must not feel what a probe's module does as it is imported.
+        with_probes = order.action not in ("train", "audit", "replay")
+        with suppress(InputError):  # The run itself will meet it, and say so.
+            with_probes |= order.action == "train" and job.is_trained(job.folder.read())
+        key = _key(order, with_probes=with_probes)
+        template = self._template(key)
+        with suppress(ConnectionError):  # Its messages report its death.
+            template.connection.send((order, with_probes))
+
+        is_spent = False
+        for message in template.messages(self.pool):
+            if isinstance(message, Spent):
+                is_spent = True
+            elif not isinstance(message, Reply):
+                self.pool.send(message)
+        if is_spent or not template.process.is_alive():
+            self._discard(key)
+        assert isinstance(message, Reply)
+        return message
+
+    def _template(self, key: _Key) -> Child:
+        if key in self._templates and not self._templates[key].process.is_alive():
+            self._discard(key)
+        if key not in self._templates:
+            if len(self._templates) == _MOST_TEMPLATES:
+                self._discard(next(iter(self._templates)))
+            ours = [self.pool, *(each.connection for each in self._templates.values())]
+            self._templates[key] = Child(serve_template, ours)
+        self._templates[key] = self._templates.pop(key)
+        return self._templates[key]
+
+    def _discard(self, key: _Key) -> None:
+        self._templates.pop(key).end()
+        end_children(sparing=(each.process.pid for each in self._templates.values()))
+
+
+def _key(order: Order, *, with_probes: bool) -> _Key:
+    job, config = order.job, order.job.config
+    targets = targets_of(job, with_probes=with_probes)
+    own = (each for each in targets if each not in BUILTINS and not each.startswith("ablate."))
+    modules = tuple(dict.fromkeys(each.rpartition(".")[0] for each in own))
+    of_task = [each.rpartition(".")[0] in modules for each in config.targets("task")]
+    return _Key(str(job.code.folder), modules, (*of_task, *preloaded_for(config)))
 
 
 def serve(pool: Connection) -> None:
-    threading.Thread(target=_die_with_the_pool, args=(os.dup(0),), daemon=True).start()
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    signal.signal(signal.SIGUSR2, signal.SIG_IGN)  # Slurm's warning, which the pool acts on
-    stop = StopRequest()
-    reporter = _Reporter(pool, stop)
-    logging.getLogger("ablate").addHandler(reporter)
-    while not stop:
-        order = pool.recv()
-        with stop_on(signal.SIGTERM, request=stop):
-            reply = _obey(order, reporter)
-        sys.stdout.flush()
-        pool.send(reply)
-
-
-def _obey(order: Order, reporter: _Reporter) -> Message:
-    # Imported here, so that the watch on the pool has begun before torch takes its seconds.
-    from ablate.recording.run import run
-    from ablate.training.loop import TrainingLoop
-    from ablate.training.preflight import preflight
-
+    adopt_orphans()
+    worker = _Worker(pool)
     try:
-        if order.action == "train":
-            return Trained(run(order.job, TrainingLoop(order.job), reporter))
-        here, timed = order.action == "check", order.action == "time"
-        return Checked(*preflight(order.job, here=here, timed=timed))
-    except InputError as error:
-        return Failed(str(error), is_refusal=True)
-    except (Exception, SystemExit) as error:
-        return Failed(summarise(error), traceback.format_exc())
-
-
-def _die_with_the_pool(pipe: int) -> None:
-    """The pool holds the other end and writes nothing, so this returns when the pool is gone."""
-    os.read(pipe, 1)
-    os._exit(1)
-
-
-if __name__ == "__main__":
-    try:
-        serve(Connection(int(sys.argv[1])))
-    except (EOFError, ConnectionError):
-        os._exit(0)  # The pool is gone.
+        while True:
+            if (order := pool.recv()) is None:
+                worker.forget()
+            else:
+                pool.send(worker.obey(order))
+    except (EOFError, ConnectionError):  # The pool is gone.
+        end_children()
+        os._exit(0)

@@ -2,7 +2,7 @@ import pytest
 
 from ablate.config import builtins
 from ablate.errors import InputError
-from ablate.store.fingerprint import Fingerprinter, differences
+from ablate.store.fingerprint import Fingerprinter
 
 FILES = {
     "net.py": "import torch\nfrom parts.blocks import block\n\nclass Net:\n    rate = 0.5\n",
@@ -12,6 +12,11 @@ FILES = {
     "late.py": "raise SystemExit('a fingerprint runs nothing')\n",
     "plots.py": "COLOUR = 'red'\n",
 }
+
+
+def differences(before, folder, target):
+    code = Fingerprinter(folder)
+    return code.differences(before, code.of([target]))
 
 
 @pytest.fixture
@@ -24,7 +29,7 @@ def changed_by(tmp_path):
     def edit(name, old, new):
         assert old in FILES[name]
         (tmp_path / name).write_bytes(FILES[name].replace(old, new).encode())
-        return differences(before, Fingerprinter(tmp_path).of(["net.Net"]))
+        return differences(before, tmp_path, "net.Net")
 
     return edit
 
@@ -67,6 +72,6 @@ def test_a_subclass_follows_the_revision_of_its_builtin(tmp_path, monkeypatch):
     (tmp_path / "mine.py").write_text("from ablate import DNC\n\nclass Mine(DNC):\n    pass\n")
     before = Fingerprinter(tmp_path).of(["mine.Mine"])
     monkeypatch.setitem(builtins.BUILTINS, "ablate.LSTM", builtins.Builtin("lstm", 99))
-    assert differences(before, Fingerprinter(tmp_path).of(["mine.Mine"])) == []
+    assert differences(before, tmp_path, "mine.Mine") == []
     monkeypatch.setitem(builtins.BUILTINS, "ablate.DNC", builtins.Builtin("dnc", 99))
-    assert differences(before, Fingerprinter(tmp_path).of(["mine.Mine"])) == ["dnc"]
+    assert differences(before, tmp_path, "mine.Mine") == ["dnc"]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import shutil
 import signal
 import subprocess
@@ -125,13 +126,19 @@ class StopAt:
 
 def carry(job, until=None):
     from ablate.recording.run import run
+    from ablate.training.loading import require_planned_code
     from ablate.training.loop import TrainingLoop
 
     # Each lab has its own copy of the toy, and Python would keep the first that it imported.
     sys.modules.pop("toy", None)
     sys.path.insert(0, str(job.code.folder))
+    job, has_trained = pickle.loads(pickle.dumps(job)), False  # as a worker gets it
     try:
-        return run(job, TrainingLoop(job), StopAt(until))
+        require_planned_code(job)
+        with job.code.imports.watching():
+            while (ending := run(job, TrainingLoop(job), StopAt(until))) == "again":
+                has_trained = True
+        return "finished" if has_trained and ending == "already done" else ending
     finally:
         sys.path.remove(str(job.code.folder))
 

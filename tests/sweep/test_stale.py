@@ -2,7 +2,6 @@ import pytest
 
 from ablate import InputError, load_results
 from ablate.sweep.status import settle_stale, status_of
-from ablate.training import loop
 from tests.support.lab import carry
 
 
@@ -10,7 +9,6 @@ from tests.support.lab import carry
 def edit(lab):
     def edit(old="Dropout(0.2)", new="Dropout(0.25)"):
         lab.edit(old, new)
-        loop._fingerprinter.cache_clear()  # as in a new process
 
     return edit
 

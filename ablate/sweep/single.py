@@ -1,0 +1,137 @@
+"""Training one run at a time, for `ablate train`. Each still gets a clean process."""
+
+import atexit
+import os
+import pickle
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from rich.table import Column, Table
+
+from ablate.console import console, say, warn
+from ablate.errors import InputError, RunsFailed
+from ablate.signals import Stopped, stop_on
+from ablate.spec.goal import names_of_parts
+from ablate.store.job import Ending, Job
+from ablate.store.manifest import ADHOC, write_manifest
+from ablate.study.adhoc import adhoc_member
+from ablate.sweep import local
+from ablate.sweep.progress import RunProgress, describe_ending
+from ablate.sweep.status import settle_stale, status_of
+from ablate.tracking.mirror import Mirror
+from ablate.workers.messages import Failed, Note, Order, Progress, Trained
+from ablate.workers.pool import Pool
+
+# The worker outlives a run, so that the next run of a multirun need not wait for torch.
+_idle: dict[object, Pool] = {}  # by all that it has inherited from this process
+
+
+def check(jobs: Sequence[Job], *, is_here: bool) -> None:
+    """Refuse stale runs and bad settings before the first of `jobs` trains."""
+    kinds = {repr(job.config.model_dump(exclude={"seed"})): job for job in jobs}
+    with _pool(max(job.config.threads for job in jobs)) as pool:
+        _settle(pool, jobs)
+        for job in kinds.values():
+            _preflight(pool, job, is_here=is_here)
+
+
+def train(job: Job, *, is_from_python: bool = False) -> Path:
+    """Train a run, or carry it on, and return its folder. From Python, a crash is re-raised."""
+    results_dir, member = job.folder.results_dir, adhoc_member(job.folder.run_id, job.config)
+    with _pool(job.config.threads) as pool:
+        if is_from_python:
+            pool.forget_code()
+        _settle(pool, [job])
+        is_done = status_of(job).is_done
+        if not is_done:
+            _preflight(pool, job, is_here=True)  # so that bad settings leave nothing behind
+        write_manifest(results_dir, ADHOC, [member], "ablate train")
+        with Mirror(results_dir, {ADHOC: [member]}, is_whole=False).following():
+            ending = "already done" if is_done else _follow(pool, job)
+    if isinstance(ending, Failed):
+        raise _error(job, ending, is_from_python=is_from_python)
+    status = status_of(job)
+    _show_parts(job, status.judgement.steps)
+    already = "already " if ending == "already done" else ""
+    say(f"{job.label}: {already}{describe_ending(status)}\nRun: {job.folder.path}")
+    return job.folder.path
+
+
+@contextmanager
+def _pool(threads: int) -> Iterator[Pool]:
+    inherited = (threads, os.getpid(), Path.cwd(), *sys.path, *os.environ.items())
+    pool = _idle.pop(inherited, None)
+    _close_idle()
+    with stop_on(signal.SIGINT, signal.SIGTERM) as stop:
+        pool = pool or Pool(1, threads, stop, has_terminal=os.isatty(0))
+        pool.stop = stop
+        try:
+            yield pool
+            if stop.signal:
+                raise Stopped(stop.signal)
+        except BaseException:
+            pool.close()
+            raise
+    _idle[inherited] = pool
+
+
+@atexit.register
+def _close_idle() -> None:
+    while _idle:
+        _idle.popitem()[1].close()
+
+
+def _settle(pool: Pool, jobs: Sequence[Job]) -> None:
+    statuses = local.audit(pool, [status_of(job) for job in jobs])
+    if not pool.stop:
+        settle_stale(statuses)
+
+
+def _preflight(pool: Pool, job: Job, *, is_here: bool) -> None:
+    local.preflight(pool, {job.label: job}, "check" if is_here else "check for elsewhere")
+
+
+def _follow(pool: Pool, job: Job) -> Ending | Failed:
+    ending: Ending | Failed = "interrupted"
+    if job.folder.is_claimed() and status_of(job).state == "running":
+        raise InputError(f"Another process is training {job.folder.run_id}. Wait for it to end.")
+    with RunProgress(job) as progress:
+        for _, message in pool.run([Order(job)]):
+            if isinstance(message, Progress):
+                progress.stepped(*message)
+            elif isinstance(message, Note):
+                warn(message.text)
+            elif isinstance(message, Trained):
+                ending = message.ending
+                local.tidy_up(job)
+            elif isinstance(message, Failed):
+                ending = message
+                local.record(job, message)
+    return ending
+
+
+def _error(job: Job, failure: Failed, *, is_from_python: bool) -> Exception:
+    if failure.is_refusal:
+        return InputError(failure.summary)
+    error = None
+    if is_from_python:
+        with suppress(Exception):  # Its class may be one that only the run could import.
+            error = pickle.loads(failure.pickled_error)
+    if isinstance(error, Exception):
+        error.add_note(f"In the run's process:\n{failure.traceback}")
+        return error
+    return RunsFailed(f"{failure.traceback}{job.label} failed: {failure.summary}")
+
+
+def _show_parts(job: Job, step: int) -> None:
+    """Print a metric's parts, such as `error/1` and `error/2`."""
+    metric = job.goal.metric
+    row = next((row for row in job.folder.read().rows if row["step"] == step), {})
+    table = Table("Part", Column(metric, justify="right"), box=None, pad_edge=False)
+    for name in names_of_parts(metric, row):
+        table.add_row(name, f"{row[f'{metric}/{name}']:#.3g}")
+    if table.rows:
+        console.print(table)

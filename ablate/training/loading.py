@@ -1,0 +1,66 @@
+"""Importing what a run needs, once, in the process that runs are forked from."""
+
+import sys
+from importlib import import_module
+
+import torch
+
+from ablate.config.builtins import BUILTINS
+from ablate.config.run import GROUPS, RunConfig, targets_in
+from ablate.errors import InputError
+from ablate.recording.provenance import versions
+from ablate.store.job import Job
+from ablate.training import fused
+from ablate.training.streams import seed_globals
+from ablate.training.targets import locate
+
+
+def require_planned_code(job: Job) -> None:
+    """Refuse a job whose modules, as this process knows them, are not those that were planned."""
+    if changed := job.code.differences(job.fingerprint, job.code.of_run(job.config)):
+        raise InputError(f"{', '.join(changed)} changed after this began. Start it again.")
+
+
+def targets_of(job: Job, *, with_probes: bool) -> list[str]:
+    """Return the job's targets in the order of their import, the task's first."""
+    targets = job.config.targets("task", *GROUPS)
+    for call in job.probes.values() if with_probes else ():
+        targets += [call.target, *targets_in(call.options)]
+    return list(dict.fromkeys(targets))
+
+
+def import_code(job: Job, *, with_probes: bool) -> None:
+    torch.set_num_threads(1)  # A pool of OpenMP threads would hang after a fork.
+    sys.path.insert(0, str(job.code.folder))
+    of_task = job.config.targets("task")
+    for target in targets_of(job, with_probes=with_probes):
+        # What a module draws as it is imported is the same for every seed.
+        seed_globals("task" if target in of_task else "import")
+        locate(target)
+
+
+def preloaded_for(config: RunConfig) -> tuple[object, ...]:
+    """Return all that `preload` depends on."""
+    optimizer = config.optimizer["_target_"]
+    return config.model["_target_"], config.backend, config.device, optimizer, _uses_dynamo(config)
+
+
+def preload(config: RunConfig) -> None:
+    """Load the libraries and compiled code that each run would otherwise load for itself."""
+    if _uses_dynamo(config):
+        import_module("torch._dynamo")
+    if config.device == "cpu":
+        fused.preload(locate(config.optimizer["_target_"]))
+        model = locate(config.model["_target_"])
+        # Only a built-in's: a user's model may have a method of that name for its own ends.
+        for ancestor in getattr(model, "__mro__", ()):
+            if ancestor.__module__.startswith("ablate.") and "preload" in vars(ancestor):
+                ancestor.preload(config.backend)
+    versions(config)
+
+
+def _uses_dynamo(config: RunConfig) -> bool:
+    """torch's own optimisers import it too, which takes a second."""
+    target = config.optimizer["_target_"]
+    is_fused = target in BUILTINS and fused.takes(locate(target), config.options("optimizer"))
+    return config.compile or config.device != "cpu" or not is_fused

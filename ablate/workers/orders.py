@@ -1,0 +1,107 @@
+"""Doing one order, in a process that does nothing else."""
+
+import logging
+import os
+import pickle
+import signal
+import time
+import traceback
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Self
+
+from ablate.errors import InputError, summarise
+from ablate.recording.run import record_audit, run
+from ablate.signals import StopRequest
+from ablate.store.folder import Row
+from ablate.training import audit
+from ablate.training.loading import require_planned_code
+from ablate.training.loop import TrainingLoop
+from ablate.training.preflight import preflight
+from ablate.workers.messages import (
+    Audited,
+    Began,
+    Checked,
+    Failed,
+    Note,
+    Order,
+    Progress,
+    Reply,
+    Trained,
+)
+
+_PROGRESS_SECONDS = 0.3
+
+
+class Reporter(logging.Handler):
+    """Passes a run's progress, and our warnings during its block, to the pool."""
+
+    def __init__(self, pool: Connection, metric: str = "") -> None:
+        super().__init__(logging.WARNING)
+        self.pool = pool
+        self.stop = StopRequest()
+        self._metric = metric
+        self._score: float | None = None
+        self._reported_at = 0.0
+
+    def __enter__(self) -> Self:
+        logger = logging.getLogger("ablate")
+        logger.addHandler(self)
+        # The user's own logging must neither silence nor repeat them.
+        logger.setLevel(logging.WARNING)
+        logger.propagate = False
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        logging.getLogger("ablate").removeHandler(self)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.pool.send(Note(record.getMessage()))
+
+    def stepped(self, step: int, row: Row | None) -> None:
+        if row:
+            self._score = row.get(self._metric)
+        if time.monotonic() - self._reported_at > _PROGRESS_SECONDS:
+            self._reported_at = time.monotonic()
+            self.pool.send(Progress(step, self._score))
+
+    def should_stop(self) -> bool:
+        return bool(self.stop)
+
+
+def obey(order: Order, pool: Connection) -> None:
+    """Do the order, and send the reply."""
+    with Reporter(pool, order.job.goal.metric) as reporter:
+        signal.signal(signal.SIGTERM, reporter.stop.receive)
+        # A `multiprocessing.Pool` of the user's ends its processes with SIGTERM.
+        os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+        pool.send(Began(os.getpid(), "working"))
+        try:
+            reply = _reply_to(order, reporter)
+        except (Exception, SystemExit) as error:
+            reply = failure(error)._replace(is_recorded=True)
+    pool.send(reply)
+
+
+def failure(error: BaseException) -> Failed:
+    if isinstance(error, InputError):
+        return Failed(str(error), is_refusal=True)
+    if isinstance(error, RuntimeError) and "can't allocate memory" in str(error):
+        return Failed(summarise(error), is_refusal=True)
+    pickled = b""
+    with suppress(Exception):  # Not every error can be pickled, and each fails in its own way.
+        pickled = pickle.dumps(error)
+    return Failed(summarise(error), "".join(traceback.format_exception(error)), False, pickled)
+
+
+def _reply_to(order: Order, reporter: Reporter) -> Reply:
+    job = order.job
+    require_planned_code(job)
+    if order.action == "train":
+        return Trained(run(job, TrainingLoop(job), reporter))
+    if order.action in ("audit", "replay"):
+        fault = audit.audit(job) if order.action == "audit" else audit.replay(job)
+        if fault != audit.SUSPECT:
+            record_audit(job, fault)
+        return Audited(fault == audit.SUSPECT)
+    return Checked(*preflight(job, here=order.action == "check", timed=order.action == "time"))

@@ -1,0 +1,91 @@
+"""A process that imports the user's modules once, and forks for each order."""
+
+import gc
+import logging
+import os
+import threading
+from dataclasses import replace
+from multiprocessing.connection import Connection
+from typing import NamedTuple
+
+import psutil
+
+from ablate.store.job import Job
+from ablate.training import loading
+from ablate.workers.messages import Began, Order, Reply, Spent
+from ablate.workers.orders import Reporter, failure, obey
+from ablate.workers.processes import Child, adopt_orphans, end_children
+
+log = logging.getLogger(__name__)
+
+
+class _Holdings(NamedTuple):
+    """What forks would share, or lack. A GPU's context counts among the open files."""
+
+    open_files: int
+    threads: int
+    processes: int
+
+
+def serve_template(worker: Connection) -> None:
+    adopt_orphans()
+    order, with_probes = worker.recv()
+    code = order.job.code  # It goes on describing the modules as they were imported here.
+    try:
+        with code.imports.watching():
+            if not _load(order.job, worker, with_probes=with_probes):
+                obey(order, worker)
+                return
+            while True:
+                _fork_for(order._replace(job=replace(order.job, code=code)), worker)
+                order, _ = worker.recv()
+    except (EOFError, ConnectionError):
+        raise
+    except (Exception, SystemExit) as error:
+        worker.send(Spent())
+        worker.send(failure(error))
+    finally:
+        end_children()
+
+
+def _load(job: Job, worker: Connection, *, with_probes: bool) -> bool:
+    """Import the job's code. Return whether runs can be forked from what that leaves."""
+    worker.send(Began(os.getpid(), "importing"))
+    before = _holdings()
+    loading.require_planned_code(job)
+    loading.import_code(job, with_probes=with_probes)
+    worker.send(Began(os.getpid(), "compiling"))
+    loading.preload(job.config)
+    gc.collect()  # closes the files that were merely dropped
+    held = [
+        kind
+        for kind, *counts in zip(before._fields, before, _holdings(), strict=True)
+        if counts[1] > counts[0]
+    ]
+    if held:
+        with Reporter(worker):
+            log.warning(
+                "Importing the study's modules leaves %s behind, which runs cannot share. Each "
+                "run imports them again.",
+                " and ".join(held).replace("_", " "),
+            )
+        worker.send(Spent())
+    gc.freeze()  # A collection would touch every page, and each run would have to copy them all.
+    return not held
+
+
+def _holdings() -> _Holdings:
+    process = psutil.Process()
+    # With one thread a run, native threads can only be an allocator's, which survive a fork.
+    is_serial = os.environ.get("OMP_NUM_THREADS") == "1"
+    threads = threading.active_count() if is_serial else process.num_threads()
+    return _Holdings(process.num_fds(), threads, len(process.children()))
+
+
+def _fork_for(order: Order, worker: Connection) -> None:
+    run = Child(lambda template: obey(order, template), [worker])
+    for message in run.messages(worker):
+        if isinstance(message, Reply):  # First, let go of all that it held, such as its lock.
+            run.end()
+            end_children()
+        worker.send(message)
