@@ -7,13 +7,14 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from ablate.config.options import SWEEP_OPTIONS, Request, read_request
-from ablate.console import console, say
+from ablate.console import console, say, warn
 from ablate.errors import InputError, summarise
 from ablate.store.files import digest, signature, write_atomically
 from ablate.store.folder import RunFolder
 from ablate.store.manifest import ADHOC, read_manifests
 from ablate.study.adhoc import adhoc_grid, grid_of
 from ablate.study.grid import Grid, expand
+from ablate.sweep.status import describe_unaudited
 from ablate.tracking.location import Location
 
 # pandas and the plotting libraries take seconds, so they are imported where they are needed.
@@ -81,7 +82,10 @@ def _load(request: Request) -> "Results":
     from ablate.study.collect import collect
 
     if not request.options.source:
-        return collect(grid_of(request))
+        grid = grid_of(request)
+        if remark := describe_unaudited(cell.job for cell in grid.cells):
+            warn(remark)
+        return collect(grid)
     if request.options.source == ["mlflow"]:
         with TemporaryDirectory() as scratch:
             return collect(_from_mlflow(request, Path(scratch)))

@@ -40,7 +40,9 @@ def show_status(*overrides: str) -> dict[str, int]:
             say(f"\n{heading}:\n{listing(lines)}")
     if stale := [each for each in statuses if each.is_outdated]:
         warn(f"\n{describe_stale(stale)}")
-    for remark in filter(None, [describe_unaudited(statuses), describe_caveats(statuses)]):
+    for remark in filter(
+        None, [describe_unaudited(cell.job for cell in cells), describe_caveats(statuses)]
+    ):
         warn(f"\n{remark}")
     if kept := sum(each.is_stale and each.is_kept for each in statuses):
         say(f"\nKept from older code: {count(kept, 'run')}.")

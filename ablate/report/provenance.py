@@ -1,5 +1,6 @@
 """How complete the runs are, what they cost and what made them."""
 
+import math
 import textwrap
 from collections.abc import Iterator
 from typing import Any
@@ -48,6 +49,11 @@ def notices(analysis: Analysis) -> Iterator[str]:
         yield f"Diverged: {count(diverged, 'run')}, whose loss was no longer finite."
     if stale := int(runs["stale"].sum()):
         yield f"Stale: {count(stale, 'run')}, kept although the code has changed since training."
+    if shared := int(_has_caveat(runs).sum()):
+        yield (
+            f"Not taken at this study's stop: {count(shared, 'run')}, shared with a longer "
+            "study. Exceptions names them."
+        )
     for task, backends in runs.groupby("task", sort=False)["backend"]:
         used = {name for joined in backends for name in joined.split("+")} - {"", ONLY_BACKEND}
         if len(used) > 1:
@@ -61,7 +67,16 @@ def exception_tables(analysis: Analysis) -> Iterator[Table]:
     runs = analysis.results.runs
     states = runs["outcome"].mask(runs["error"].ne("") & runs["outcome"].eq("missing"), "failed")
     noted = runs.assign(state=states)[states.isin(["missing", "failed", "diverged"])]
-    noted = pd.concat([noted, runs[runs["stale"]].assign(state="stale")])
+    noted = pd.concat(
+        [
+            noted,
+            runs[runs["stale"]].assign(state="stale"),
+            runs[_has_caveat(runs)].assign(state="shared"),
+        ]
+    )
+    noted["error"] = noted["error"].mask(
+        noted["state"].isin(["stale", "shared"]) & noted["note"].ne(""), noted["note"]
+    )
     if noted.empty:
         return
     seeds = noted.groupby(["task", "state", "error", "variant"], sort=False)["seed"]
@@ -71,7 +86,10 @@ def exception_tables(analysis: Analysis) -> Iterator[Table]:
         key = str(task), str(state), phrases.seed_list(group), reason
         alike.setdefault(key, []).append(str(variant))
     columns = [Column("Task"), Column("State")]
-    columns += [Column(label, wraps=True) for label in ("Variants", "Seeds", "Error")]
+    columns += [
+        Column(label, wraps=True)
+        for label in ("Variants", "Seeds", "Reason" if noted["note"].ne("").any() else "Error")
+    ]
     rows = [
         [task, state, ", ".join(variants), seed_list, reason]
         for (task, state, seed_list, reason), variants in alike.items()
@@ -79,12 +97,17 @@ def exception_tables(analysis: Analysis) -> Iterator[Table]:
     shown = len(columns) if noted["error"].ne("").any() else -1
     yield Table(
         "exceptions",
-        "Runs that are missing, failed, diverged or stale",
+        "Runs that are missing, failed, diverged"
+        + (", stale or shared" if _has_caveat(runs).any() else " or stale"),
         "Running the sweep again trains the missing and failed runs. A diverged run is a result.",
         columns[:shown],
         [row[:shown] for row in rows],
         noted[["variant", "task", "seed", "state", "steps", "error"]],
     )
+
+
+def _has_caveat(runs: pd.DataFrame) -> "pd.Series[bool]":
+    return runs["note"].ne("") & ~runs["stale"]
 
 
 def cost_tables(analysis: Analysis) -> Iterator[Table]:
@@ -95,13 +118,22 @@ def cost_tables(analysis: Analysis) -> Iterator[Table]:
     costs = known.groupby(["variant", "task"], sort=False, as_index=False).agg(
         parameters=("parameters", "median"),
         seconds_per_step=("seconds_per_step", "median"),
+        processor_seconds_per_step=("processor_seconds_per_step", "median"),
         backend=("backend", lambda names: ", ".join(sorted(set(names) - {""}))),
     )
+    caption = "Times are medians over runs."
+    if costs["processor_seconds_per_step"].isna().all():
+        costs = costs.drop(columns="processor_seconds_per_step")
+    else:
+        caption += " They are by the clock, with the processor's time in brackets."
 
     def cells(cost: dict[Any, Any]) -> dict[str, str]:
+        time = phrases.number(1000 * cost["seconds_per_step"])
+        if pd.notna(processor := cost.get("processor_seconds_per_step", math.nan)):
+            time += f" ({phrases.number(1000 * processor)})"
         return {
             "Parameters": phrases.number(cost["parameters"], 0),
-            "ms per step": phrases.number(1000 * cost["seconds_per_step"]),
+            "ms per step": time,
             "Backend": cost["backend"] or NO_VALUE,
         }
 
@@ -112,7 +144,7 @@ def cost_tables(analysis: Analysis) -> Iterator[Table]:
         cells,
         variant_order(analysis),
     )
-    yield Table("cost", "Size and speed", "Times are medians over runs.", *layout, costs)
+    yield Table("cost", "Size and speed", caption, *layout, costs)
 
 
 def versions(analysis: Analysis) -> Iterator[str]:

@@ -12,6 +12,7 @@ from ablate.results.tables import (
     CELL,
     CURVE_COLUMNS,
     MEASUREMENT_COLUMNS,
+    OPTIONAL_RUN_COLUMNS,
     RUN_COLUMNS,
     Results,
     with_types,
@@ -26,7 +27,11 @@ PLAN_FILE = "study.yaml"
 
 def write_folder(results: Results, folder: Path) -> None:
     counts = dict.fromkeys(["solved_step", "parameters"], "Int64")
-    write_csv(results.runs.astype(counts), folder / "runs.csv")
+    runs = with_types(results.runs, RUN_COLUMNS)
+    unused = [
+        name for name in OPTIONAL_RUN_COLUMNS if (runs[name].isna() | runs[name].eq("")).all()
+    ]
+    write_csv(runs.drop(columns=unused).astype(counts), folder / "runs.csv")
     write_csv(results.curves, folder / "curves.csv", nan="nan")
     write_csv(results.measurements, folder / "measurements.csv")
     plan = results.plan.model_dump(mode="json", exclude_defaults=True)
@@ -43,7 +48,7 @@ def write_folder(results: Results, folder: Path) -> None:
 def read_folder(folder: Path) -> Results:
     """Return the folder's contents as written, with no run judged again."""
     plan = _read_plan(folder)
-    runs = read_csv(folder / "runs.csv", RUN_COLUMNS)
+    runs = read_csv(folder / "runs.csv", RUN_COLUMNS, optional=OPTIONAL_RUN_COLUMNS)
     runs["stale"] = runs["stale"].str.strip().str.lower().isin(["true", "1"])
     if (repeats := runs.duplicated(CELL)).any():
         raise InputError(f"{folder / 'runs.csv'}: row {repeats.idxmax()} repeats a run. Remove it.")

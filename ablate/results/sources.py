@@ -8,7 +8,7 @@ from ablate.errors import InputError
 from ablate.results.curves import results_from_curves, with_known_names
 from ablate.results.folder import curves_file, read_curves, read_folder
 from ablate.results.merge import merge_plans, merge_results
-from ablate.results.tables import CELL, Results
+from ablate.results.tables import CELL, Results, cells_of
 from ablate.spec.goal import Judgement
 from ablate.spec.plan import Plan
 
@@ -69,7 +69,20 @@ def _from_folder(folder: Path, stored: Results, plan: Plan) -> Results:
     unfinished = (runs["outcome"] == "missing") & (runs["outcome_stored"] == "missing")
     for name in ("steps", "final"):
         runs[name] = runs[name].mask(unfinished, runs[f"{name}_stored"])
-    return Results(judged.plan, runs, judged.curves, measurements).canonical()
+    return _without_late_measurements(Results(judged.plan, runs, judged.curves, measurements))
+
+
+def _without_late_measurements(results: Results) -> Results:
+    """Leave out, and name, the finished runs that were measured after this study's stop."""
+    results = results.canonical()
+    runs, measurements = results.runs.copy(), results.measurements
+    stops = measurements.merge(runs, "left", CELL)
+    is_late = (stops["step"] > stops["steps"]) & (stops["outcome"] != "missing")
+    late = set(cells_of(stops[is_late]))
+    runs.loc[[cell in late for cell in cells_of(runs)], "note"] = (
+        "measured after this study's stop, so left out of the measurements"
+    )
+    return Results(results.plan, runs, results.curves, measurements[~is_late]).canonical()
 
 
 @contextmanager

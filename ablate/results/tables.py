@@ -27,12 +27,23 @@ RUN_COLUMNS = [
     "stale",  # true if the code has changed since the run was trained
     "backend",  # fused, reference or torch; joined by + if it changed at a resume
     "parameters",
-    "seconds_per_step",
+    "seconds_per_step",  # by the clock
     "versions",  # such as "ablate 0.1.0, python 3.11.7, torch 2.13.0"
     "git_commit",
+    "processor_seconds_per_step",
+    "note",  # why it is stale, or how it falls short of what the study asks
 ]
+OPTIONAL_RUN_COLUMNS = ["processor_seconds_per_step", "note"]  # stored only if a run has one
 WHOLE_COLUMNS = {"seed", "step", "steps"}
-REAL_COLUMNS = {"value", "x", "solved_step", "final", "parameters", "seconds_per_step"}
+REAL_COLUMNS = {
+    "value",
+    "x",
+    "solved_step",
+    "final",
+    "parameters",
+    "seconds_per_step",
+    "processor_seconds_per_step",
+}
 
 
 class Trace(NamedTuple):

@@ -45,6 +45,10 @@ class Job:
     stale: Stale = "ask"
     timeout: float | None = None  # in seconds
 
+    @property
+    def has_own_code(self) -> bool:
+        return not BUILTINS.keys() >= set(self.config.targets(*GROUPS))
+
     def judge(self, run: Snapshot) -> Judgement:
         first = run.rows[0] if run.rows else {}
         if "loss" in first:  # A run that diverged before its first evaluation has no metrics.
@@ -76,8 +80,7 @@ class Job:
         """Whether the first release trained a user's code here, and may have got it wrong."""
         if result is None or result.imported is not None or result.steps == 0:
             return False
-        is_built_in = BUILTINS.keys() >= set(self.config.targets(*GROUPS))
-        return not is_built_in and not self.changes(result)
+        return self.has_own_code and not self.changes(result)
 
     def is_trained(self, run: Snapshot) -> bool:
         judgement = run.judge(self.goal)

@@ -14,7 +14,7 @@ from ablate.results.tables import (
     Results,
     with_types,
 )
-from ablate.store.folder import Row, Snapshot
+from ablate.store.folder import Result, Row, Snapshot
 from ablate.store.job import Job
 from ablate.store.stored import Damaged
 from ablate.study.grid import Grid
@@ -57,11 +57,17 @@ def _record(job: Job, run: Snapshot) -> dict[str, Any]:
             "stale": job.is_stale(run),
             "backend": result.backend,
             "parameters": result.parameters,
-            "seconds_per_step": result.seconds / result.steps if result.steps else math.nan,
+            "seconds_per_step": _per_step(result.seconds, result),
+            "processor_seconds_per_step": _per_step(result.processor_seconds, result),
+            "note": "; ".join(filter(None, [result.outdated, job.caveat(run)])),
             "versions": ", ".join(f"{name} {number}" for name, number in result.versions.items()),
             "git_commit": result.git_commit,
         }
     return record
+
+
+def _per_step(seconds: float | None, result: Result) -> float:
+    return seconds / result.steps if result.steps and seconds is not None else math.nan
 
 
 class _Curves:

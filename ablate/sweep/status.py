@@ -1,6 +1,7 @@
 """Where each cell stands, from its run folder alone."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from ablate.console import count
@@ -9,6 +10,7 @@ from ablate.spec.goal import Judgement
 from ablate.store.folder import Result, Snapshot
 from ablate.store.imports import NOT_FOUND
 from ablate.store.job import Job
+from ablate.store.stored import Damaged
 
 State = Literal[
     "solved", "finished", "unsolved", "diverged",
@@ -102,8 +104,11 @@ def describe_stale(stale: list[Status]) -> str:
     return "\n".join(lines)
 
 
-def describe_unaudited(statuses: Iterable[Status]) -> str:
-    number = sum(each.job.needs_audit(each.result) for each in statuses)
+def describe_unaudited(jobs: Iterable[Job]) -> str:
+    number = 0
+    for job in (job for job in jobs if job.has_own_code):
+        with suppress(Damaged):
+            number += job.needs_audit(job.folder.read_result())
     return (
         f"An earlier ablate trained {count(number, 'run')} of your own code. The next sweep checks "
         "whether a fault that has since been corrected makes any stale."
