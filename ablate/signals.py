@@ -32,9 +32,9 @@ class Stopped(KeyboardInterrupt):
 
 
 @contextmanager
-def stop_on(*numbers: int) -> Iterator[StopRequest]:
+def stop_on(*numbers: int, request: StopRequest | None = None) -> Iterator[StopRequest]:
     """Note these signals in a request. If the block then fails to end, raise `Stopped` in it."""
-    request = StopRequest()
+    request = StopRequest() if request is None else request
     main_thread = threading.get_ident()
     is_overdue = threading.Event()
 

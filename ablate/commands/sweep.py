@@ -49,6 +49,7 @@ def run_sweep(*overrides: str) -> Path | None:
             return None
         if options.launcher:
             slurm.require_slurm(options.results)
+            slurm.check_options(options.launcher, (s.job for s in statuses if not s.is_done))
         statuses = local.audit(pool, statuses)
         if not stop:
             settle_stale(statuses)

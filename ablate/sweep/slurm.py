@@ -1,12 +1,11 @@
 """Training on a Slurm array. State comes from run folders and `squeue`, never `sacct`."""
 
-import getpass
 import re
 import signal
-import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from shutil import which
 
@@ -15,18 +14,19 @@ import submitit
 from ablate.config.options import Slurm
 from ablate.console import count, say, warn
 from ablate.errors import InputError
-from ablate.signals import StopRequest, stop_on
+from ablate.signals import Stopped, StopRequest, stop_on
 from ablate.store.files import write_atomically
 from ablate.store.job import Job
 from ablate.store.stored import Damaged, Stored, read_stored
-from ablate.sweep import local
+from ablate.sweep import local, sbatch, slurm_client
 from ablate.sweep.progress import SweepProgress
+from ablate.sweep.requeue import WARNING_SIGNAL, why_not_requeued
 from ablate.sweep.status import status_of
 from ablate.workers.pool import Pool
 
 MAX_ARRAY = 1000  # Slurm's default MaxArraySize; a longer list goes out as several arrays
-_MAX_REQUEUES = 1000
 _POLL_SECONDS = 5.0
+_ENDED_EARLY = "its Slurm job ended before it did"
 
 
 class Submission(Stored):
@@ -44,12 +44,16 @@ class Bundle(submitit.helpers.Checkpointable):
     def __call__(self) -> None:
         threads = max(job.config.threads for job in self.jobs)
         workers = max(1, self.cpus // threads)
-        # submitit asks for SIGUSR2 ahead of the time limit. Pre-emption sends SIGTERM.
-        with stop_on(signal.SIGTERM, signal.SIGUSR2) as stop, Pool(workers, threads, stop) as pool:
+        stop, failures = StopRequest(), {}
+        with (
+            suppress(Stopped),
+            stop_on(signal.SIGTERM, WARNING_SIGNAL, request=stop),
+            Pool(workers, threads, stop) as pool,
+        ):
             failures = local.train(pool, self.jobs, fail_fast=self.fail_fast)
-        if stop.signal == signal.SIGUSR2:
-            signal.raise_signal(stop.signal)  # Now that all is saved, submitit requeues the job.
-        if failures or stop:
+        if stop.signal:
+            sys.exit(128 + stop.signal)  # All is saved. `ablate.sweep.requeue` reads this code.
+        if failures:
             sys.exit(1)
 
 
@@ -64,12 +68,24 @@ def require_slurm(results_dir: Path) -> None:
         )
 
 
+def check_options(options: Slurm, jobs: Iterable[Job]) -> None:
+    """Refuse options with which `jobs` could not be submitted, or could not train."""
+    flags = sbatch.flags_of(options)
+    sbatch.check_flags(flags)
+    for device in (job.config.device for job in jobs):
+        if device.startswith(("cuda", "xpu")) and not sbatch.asks_for_gpus(flags):
+            raise InputError(
+                f"device={device} needs a GPU, and the jobs ask Slurm for none. "
+                "Add launcher.gpus=1, or use device=cpu."
+            )
+
+
 def queued(results_dir: Path) -> dict[str, str]:
     """Return the Slurm job of each run that one is still waiting or running for."""
     paths = list((results_dir / "slurm").glob("*.json"))
     if not paths or not which("squeue"):
         return {}
-    alive = _alive()
+    alive = slurm_client.alive()
     runs: dict[str, str] = {}
     for path in paths:
         try:
@@ -91,11 +107,12 @@ def submit(study: str, jobs: Sequence[Job], options: Slurm, *, fail_fast: bool) 
         say(f"Already in Slurm's queue: {count(len(jobs) - len(new), 'run')}.")
     size = options.cells_per_job
     bundles = [Bundle(new[i : i + size], options.cpus, fail_fast) for i in range(0, len(new), size)]
-    executor = _executor(study, results_dir / "slurm", options)
+    executor = sbatch.executor_for(study, results_dir / "slurm", options)
     for start in range(0, len(bundles), MAX_ARRAY):
         array = bundles[start : start + MAX_ARRAY]
         try:
-            submitted = executor.submit_array(array)
+            with slurm_client.plain_environment(keep=sbatch.shell_defaults(options)):
+                submitted = executor.submit_array(array)
         except submitit.core.utils.FailedJobError as error:
             cause = " ".join(str(error).split())
             raise InputError(
@@ -125,7 +142,7 @@ def follow(
         while pending and not stop and not (failures and fail_fast):
             time.sleep(_POLL_SECONDS)
             try:
-                alive = _alive()
+                alive = slurm_client.alive()
             except InputError as error:  # The controller restarts now and then.
                 progress.note(str(error))
                 continue
@@ -138,7 +155,7 @@ def follow(
                     progress.finished(status)
                 elif status.state == "failed" or slurm_job not in alive:
                     log = job.folder.results_dir / "slurm" / f"{slurm_job}_0_log.err"
-                    cause = status.trouble or "its Slurm job ended before it did"
+                    cause = status.trouble or why_not_requeued(log) or _ENDED_EARLY
                     failures[job.label] = f"{cause} (see {log})"
                     progress.failed(job, failures[job.label])
                 else:
@@ -146,35 +163,5 @@ def follow(
                     continue
                 pending.remove(job)
     if failures and fail_fast and pending:
-        subprocess.run(
-            ["scancel", *{slurm_jobs[job.folder.run_id] for job in pending}], check=False
-        )
+        slurm_client.call("scancel", *{slurm_jobs[job.folder.run_id] for job in pending})
     return failures
-
-
-def _executor(study: str, folder: Path, options: Slurm) -> submitit.SlurmExecutor:
-    executor = submitit.SlurmExecutor(folder, max_num_timeout=_MAX_REQUEUES)
-    settings = {
-        "job_name": "ablate-" + re.sub(r"[^\w-]", "_", study, flags=re.ASCII),
-        "partition": options.partition,
-        "account": options.account,
-        "time": options.minutes,
-        "mem": options.memory_gb and f"{round(options.memory_gb * 1024)}M",
-        "cpus_per_task": options.cpus,
-        "gres": options.gpus and f"gpu:{options.gpus}",
-        "array_parallelism": options.array_width,
-        "setup": options.setup,
-        "additional_parameters": {"requeue": True} | options.sbatch,
-        # Slurm may signal up to a minute early, so a short job gets a short warning.
-        "signal_delay_s": min(90, options.minutes * 10),
-    }
-    executor.update_parameters(**{key: value for key, value in settings.items() if value})
-    return executor
-
-
-def _alive() -> set[str]:
-    command = ["squeue", "--noheader", "--array", "--format=%i", f"--user={getpass.getuser()}"]
-    answer = subprocess.run(command, capture_output=True, text=True)
-    if answer.returncode:
-        raise InputError(f"squeue failed: {answer.stderr.strip()}. Try again when Slurm answers.")
-    return set(answer.stdout.split())

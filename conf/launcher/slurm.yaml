@@ -4,9 +4,9 @@ account: null
 minutes: 240 # a job that reaches this limit is requeued, and resumes
 memory_gb: null
 cpus: 1
-gpus: 0
+gpus: 0 # for each job; device=cuda needs one
 cells_per_job: 4
 array_width: 32 # jobs that may run at once
 wait: true # false returns as soon as the jobs are submitted
 setup: [] # shell lines to run first, such as "module load cuda"
-sbatch: {} # further sbatch options, such as {qos: long}
+sbatch: {} # further sbatch options, such as {qos: long, requeue: false}

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.lab import wait_until
 
-PROGRAMS = ("munged", "slurmctld", "slurmd", "sbatch", "unshare", "nsenter", "ip")
+PROGRAMS = ("munged", "slurmctld", "slurmd", "sbatch", "unshare", "nsenter", "setpriv", "ip")
 CONFIG = """\
 ClusterName=test
 SlurmctldHost={host}(127.0.0.1)
@@ -27,8 +27,13 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 ReturnToService=2
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
 NodeName={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=8000
 PartitionName=main Nodes=ALL Default=YES State=UP
+PartitionName=spare Nodes=ALL State=UP GraceTime=600
+PartitionName=urgent Nodes=ALL State=UP PriorityTier=2
+PartitionName=hidden Nodes=ALL State=UP Hidden=YES
 """
 # Slurm cannot resolve 127.0.0.1 unless the machine has a second address.
 START = """\
@@ -41,6 +46,9 @@ slurmctld -D &
 slurmd -D &
 wait
 """
+# Root sees hidden partitions. This user does not, but can still reach root's files.
+AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+AS_NOBODY += ["--inh-caps=+dac_override", "--ambient-caps=+dac_override"]
 
 
 class Cluster:
@@ -52,8 +60,27 @@ class Cluster:
         assert not (check and answer.returncode), answer.stderr
         return answer.stdout.strip()
 
-    def jobs(self, states="PENDING,RUNNING,COMPLETING"):
+    def jobs(self, states="PENDING,RUNNING,SIGNALING,COMPLETING"):
         return self.run("squeue", "--noheader", "--array", "-o%i", f"--states={states}").split()
+
+    def details(self, job):
+        words = self.run("scontrol", "show", "job", job).split()
+        return dict(word.split("=", 1) for word in words if "=" in word)
+
+    def outcome(self, job):
+        """Wait until `job` has left the node. Return its state, and how often it was requeued."""
+        wait_until(lambda: job not in self.jobs("RUNNING,SIGNALING,COMPLETING"))
+        details = self.details(job)
+        return details["JobState"], int(details["Restarts"])
+
+    def preempt(self):
+        """Submit a short job that needs the whole node, and outranks those on it."""
+        self.run("sbatch", "--partition=urgent", "-c2", "--output=/dev/null", "--wrap=true")
+
+    def clear(self):
+        if jobs := self.jobs():
+            self.run("scancel", *jobs)
+        wait_until(lambda: not self.jobs())
 
     def release(self, job):
         """Spare the two minutes for which Slurm holds a requeued job."""
