@@ -1,5 +1,7 @@
 import pytest
 
+from ablate.signals import StopRequest
+from ablate.workers.pool import Pool
 from tests.support.lab import Lab
 
 
@@ -17,3 +19,16 @@ def own_environment(tmp_path_factory):
 def lab(tmp_path):
     with Lab(tmp_path) as lab:
         yield lab
+
+
+@pytest.fixture(scope="session")
+def shared_pool(own_environment):
+    with Pool(1, 1, StopRequest()) as pool:
+        yield pool
+
+
+@pytest.fixture
+def pool(shared_pool):
+    """A real worker, which has imported torch already and none of this test's code."""
+    shared_pool.start_afresh()
+    return shared_pool

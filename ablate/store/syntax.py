@@ -35,11 +35,11 @@ class _Normaliser(ast.NodeTransformer):
         parts = [(self._part(value), isinstance(value, ast.Constant)) for value in node.values]
         # From 3.12 on, the quotes inside a field may be those of the string itself.
         inside = [text for text, is_text in parts if is_text or self.spelling == "ours"]
-        quote = next((q for q in _QUOTES if not any(q in text for text in inside)), _QUOTES[-1])
-        body = "".join(text for text, _ in parts)
-        if len(quote) == 3 and body.endswith('"'):
-            quote = "'''"
-        return ast.Name(f"f{quote}{body}{quote}")
+        quotes = [quote for quote in _QUOTES if not any(quote in text for text in inside)]
+        for text in inside:
+            quotes.sort(key=lambda quote: text.endswith(quote[0]))
+        quote = quotes[0] if quotes else _QUOTES[-1]
+        return ast.Name(f"f{quote}{''.join(text for text, _ in parts)}{quote}")
 
     def _part(self, node: ast.expr) -> str:
         if isinstance(node, ast.Constant):

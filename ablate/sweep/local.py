@@ -85,7 +85,7 @@ def train(pool: Pool, jobs: Sequence[Job], *, fail_fast: bool = False) -> dict[s
 
 def record(job: Job, failure: Failed) -> None:
     """Put a failure in the run's folder, if the run's own process could not."""
-    if not failure.is_recorded and not failure.is_refusal:
+    if not failure.is_recorded:
         try:
             record_failure(job, failure.summary)
         except InputError as error:

@@ -43,7 +43,7 @@ def train(job: Job, *, is_from_python: bool = False) -> Path:
     results_dir, member = job.folder.results_dir, adhoc_member(job.folder.run_id, job.config)
     with _pool(job.config.threads) as pool:
         if is_from_python:
-            pool.forget_code()
+            pool.start_afresh()
         _settle(pool, [job])
         is_done = status_of(job).is_done
         if not is_done:

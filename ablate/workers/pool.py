@@ -140,8 +140,9 @@ class Pool:
         while self._workers:
             self._workers.pop().end()
 
-    def forget_code(self) -> None:
-        """Have idle workers import the user's modules again, which may have been edited."""
+    def start_afresh(self) -> None:
+        """Begin another command on idle workers. They import the user's modules again."""
+        self._notes.clear()
         for worker in self._workers:
             worker.give(None)
 

@@ -1,0 +1,246 @@
+"""What ordinary PyTorch code does, held to a plain loop and to an unbroken run."""
+
+import json
+
+import pytest
+import torch
+
+from ablate import InputError, load_results
+from ablate.sweep import local
+from ablate.training.streams import batch_generator, seed_globals, split_generator
+from tests.support import zoo
+
+ZOO = "tests.support.zoo"
+RESUMABLE = [
+    *("Plain", "Normed", "Tied", "Unused", "Lazy", "Sparse", "Reparametrised", "Scripted"),
+    *("Double", "InPlace", "LooseBuffer", "GrowingBuffer", "Annealed", "Remembering"),
+    *("OwnGenerators", "GlobalGenerators", "NumPyState", "Constant"),
+]
+
+
+@pytest.fixture
+def train(lab, pool):
+    """Train one run in a process of its own. Return its job, or else its error."""
+
+    def train(model="Plain", task="Line", folder="results", **settings):
+        base = {"model": {"_target_": f"{ZOO}.{model}"}, "task": {"_target_": f"{ZOO}.{task}"}}
+        base |= {"optimizer": "sgd", "train.steps": 30, "train.eval_every": 5}
+        lab.write(base=base | {"train.batch_size": 8} | settings, switches={}, seeds=1)
+        [job] = lab.jobs(f"results_dir={lab.folder / folder}")
+        local.preflight(pool, {"Zoo": job}, "check")
+        return next(iter(local.train(pool, [job]).values()), job)
+
+    return train
+
+
+def curve(job):
+    return (job.folder / "metrics.jsonl").read_bytes()
+
+
+def rows(job):
+    return [json.loads(line) for line in curve(job).splitlines()]
+
+
+def weights(job):
+    saved = torch.load(job.folder / "checkpoint.pt", weights_only=True)["network"]
+    return {name.removeprefix("model."): value for name, value in saved.items()}
+
+
+def plain_loop(model_class, make_optimizer, factor=None):
+    seed_globals("model", 0)
+    model, task = model_class(3, 1).train(), zoo.Line()
+    optimizer = make_optimizer(model)
+    schedule = factor and torch.optim.lr_scheduler.LambdaLR(optimizer, lambda i: factor(i + 1))
+    for step in range(1, 31):
+        batch = task.train_batch(8, batch_generator(0, step))
+
+        def closure(step=step, batch=batch):
+            seed_globals("step", 0, step)
+            model.zero_grad()
+            loss = task.loss(model(batch.inputs), batch)
+            loss.backward()
+            return loss
+
+        if isinstance(optimizer, torch.optim.LBFGS):
+            optimizer.step(closure)
+        else:
+            closure()
+            optimizer.step()
+        if schedule:
+            schedule.step()
+    return model.state_dict()
+
+
+def split(model):
+    matrices = [each for each in model.parameters() if each.ndim == 2]
+    return [{"params": matrices}, {"params": [p for p in model.parameters() if p.ndim == 1]}]
+
+
+def sgd(model):
+    return torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
+
+
+UNCLIPPED = {"train.clip_norm": None}
+
+
+@pytest.mark.parametrize("model", RESUMABLE)
+def test_a_resumed_run_equals_an_unbroken_one(train, model):
+    train(model, folder="parts", **{"train.steps": 17})
+    resumed = train(model, folder="parts")
+    assert curve(resumed) == curve(train(model))
+    assert len(rows(resumed)) == 6
+    assert not (resumed.folder.results_dir / "set-aside").exists()
+
+
+@pytest.mark.parametrize("model", ["Normed", "Tied", "Sparse", "Reparametrised", "Annealed"])
+def test_the_weights_are_those_of_a_plain_loop(train, model):
+    expected = plain_loop(getattr(zoo, model), sgd)
+    torch.testing.assert_close(weights(train(model, **UNCLIPPED)), dict(expected))
+
+
+@pytest.mark.parametrize("model", ["Plain.from_pretrained", "HalfInEval"])
+def test_a_model_that_arrives_in_evaluation_mode_trains_in_training_mode(train, model):
+    assert curve(train(model)) == curve(train("Plain"))
+
+
+def test_lazy_layers_are_trained_and_their_statistics_count_only_training_steps(train):
+    short = weights(train("Lazy", folder="short", **{"train.steps": 1}))
+    long = weights(train("Lazy"))
+    assert long["block.1.num_batches_tracked"] == 30
+    for name in ("block.0.weight", "in_training.weight"):
+        assert not torch.equal(short[name], long[name])
+
+
+def test_a_schedule_scales_each_groups_own_rate(train):
+    settings = {"optimizer": {"_target_": f"{ZOO}.two_rates", "lr": 0.1}, "schedule.warmup": 20}
+    train(**settings, **UNCLIPPED, **{"train.steps": 12})
+    expected = plain_loop(
+        zoo.Plain, lambda model: zoo.two_rates(split(model), 0.1), lambda step: min(1, step / 20)
+    )
+    torch.testing.assert_close(weights(train(**settings, **UNCLIPPED)), dict(expected))
+
+
+def test_an_optimiser_may_change_its_own_rate(train):
+    job = train(optimizer={"_target_": f"{ZOO}.Decaying", "lr": 0.05}, **UNCLIPPED)
+    expected = plain_loop(zoo.Plain, lambda model: zoo.Decaying(model.parameters(), lr=0.05))
+    torch.testing.assert_close(weights(job), dict(expected))
+
+
+def test_lbfgs_trains_as_in_a_plain_loop(train):
+    options = {"lr": 0.1, "max_iter": 2, "history_size": 3}
+    optimizer = {"_target_": "torch.optim.LBFGS", **options}
+    train(optimizer=optimizer, **UNCLIPPED, **{"train.steps": 12})
+    expected = plain_loop(zoo.Plain, lambda model: torch.optim.LBFGS(model.parameters(), **options))
+    torch.testing.assert_close(weights(train(optimizer=optimizer, **UNCLIPPED)), dict(expected))
+
+
+@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="This torch has no Muon.")
+def test_muon_trains_the_matrices_and_adamw_the_rest(train):
+    class Both:
+        def __init__(self, model):
+            matrices, vectors = split(model)
+            self.muon = torch.optim.Muon([matrices], lr=0.02)
+            self.adamw = torch.optim.AdamW([vectors], lr=0.02, weight_decay=0)
+
+        def step(self):
+            self.muon.step()
+            self.adamw.step()
+
+    optimizer = {"_target_": "torch.optim.Muon", "lr": 0.02}
+    train(optimizer=optimizer, **UNCLIPPED, **{"train.steps": 12})
+    job = train(optimizer=optimizer, **UNCLIPPED)
+    torch.testing.assert_close(weights(job), dict(plain_loop(zoo.Plain, Both)))
+    assert job.folder.read_result().optimizer == "Muon for matrices, and AdamW for the rest"
+
+
+@pytest.mark.parametrize("name", ["Adadelta", "Adafactor", "Adagrad", "AdamW", "RAdam", "Rprop"])
+def test_other_torch_optimisers_train_and_resume(train, name):
+    optimizer = {"_target_": f"torch.optim.{name}"}
+    train(optimizer=optimizer, **UNCLIPPED, **{"train.steps": 12, "train.decay_everything": True})
+    job = train(optimizer=optimizer, **UNCLIPPED, **{"train.decay_everything": True})
+    expected = plain_loop(zoo.Plain, lambda model: getattr(torch.optim, name)(model.parameters()))
+    torch.testing.assert_close(weights(job), dict(expected))
+
+
+def test_a_sparse_gradient_is_clipped_alike_by_torchs_optimiser_and_ours(train):
+    settings = {"train.clip_norm": 0.5, "optimizer": {"_target_": "torch.optim.SGD", "lr": 0.1}}
+    ours = train("Sparse", **settings)
+    torchs = train("Sparse", **settings, **{"optimizer.maximize": False})
+    torch.testing.assert_close(weights(ours), weights(torchs))
+    described = [job.folder.read_result().optimizer for job in (ours, torchs)]
+    assert described == ["SGD, in ablate's fused form", "SGD"]
+
+
+def test_weight_decay_reaches_biases_only_on_request(train):
+    settings = {"optimizer.weight_decay": 0.5, **UNCLIPPED}
+
+    def decaying(spared):
+        def make(model):
+            matrices, vectors = split(model)
+            groups = [matrices, vectors | spared]
+            return torch.optim.SGD(groups, lr=0.01, momentum=0.9, weight_decay=0.5)
+
+        return dict(plain_loop(zoo.Plain, make))
+
+    torch.testing.assert_close(weights(train(**settings)), decaying({"weight_decay": 0}))
+    everything = train(**settings, **{"train.decay_everything": True})
+    torch.testing.assert_close(weights(everything), decaying({}))
+
+
+@pytest.mark.parametrize("batch_size", [4, 25, 26])
+def test_the_loss_is_a_mean_over_examples_however_they_are_batched(train, batch_size):
+    targets = zoo.Line().train_batch(26, split_generator("test")).targets
+    job = train("Constant", **{"train.batch_size": batch_size})
+    assert rows(job)[-1]["loss"] == pytest.approx(targets.square().mean().item(), rel=1e-6)
+
+
+def test_a_task_that_counts_its_batches_resumes(train):
+    train(task="Curriculum", folder="parts", **{"train.steps": 15})
+    assert curve(train(task="Curriculum", folder="parts")) == curve(train(task="Curriculum"))
+
+
+def test_a_task_that_keeps_an_iterator_warns_and_starts_again(train, capsys):
+    train(task="Loader", folder="parts", **{"train.steps": 15})
+    assert "Loader gives two different batches for one generator" in capsys.readouterr().err
+    extended = train(task="Loader", folder="parts")
+    assert "starts afresh: its task keeps a place in the data" in capsys.readouterr().err
+    assert curve(extended) == curve(train(task="Loader"))
+
+
+def test_state_that_cannot_be_loaded_is_named_at_the_first_save(train, capsys):
+    train("ObjectState", **{"train.steps": 10})
+    assert f"cannot resume, since its checkpoint holds {ZOO}.Window" in capsys.readouterr().err
+    extended = train("ObjectState")
+    assert f"starts afresh: its checkpoint holds {ZOO}.Window" in capsys.readouterr().err
+    assert curve(extended) == curve(train("Plain"))
+
+
+def test_an_attribute_that_cannot_be_saved_is_named_at_a_resume(train, capsys):
+    train("Streaming", **{"train.steps": 10})
+    assert capsys.readouterr().err == ""
+    train("Streaming")
+    assert "model.stream changed in training" in capsys.readouterr().err
+
+
+def test_a_generator_without_a_seed_is_named(train, capsys):
+    train("OwnGenerators")
+    assert capsys.readouterr().err == ""
+    train("Unseeded")
+    assert "model.noise has no seed" in capsys.readouterr().err
+
+
+def test_a_parameter_that_no_optimiser_knows_is_refused(train):
+    assert "model.late.weight was made after the model was built" in train("LateParameter")
+
+
+def test_a_model_too_large_for_the_machine_is_refused(train):
+    with pytest.raises(InputError, match="asks for 372,529 GiB at once"):
+        train("Huge")
+
+
+def test_waiting_counts_by_the_clock_and_not_as_processor_time(train, lab):
+    result = train("Waiting").folder.read_result()
+    assert result.seconds - result.processor_seconds >= 0.9 * 30 * 0.01
+    [run] = load_results(*lab.arguments()).runs.itertuples()
+    assert run.seconds_per_step == result.seconds / 30
+    assert run.processor_seconds_per_step == result.processor_seconds / 30
