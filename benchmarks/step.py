@@ -20,10 +20,10 @@ from workloads import (
     print_table,
 )
 
-from ablate.models.dnc.kernel.compiler import LANES
-from ablate.models.dnc.kernel.loops import lanes, rows
-from ablate.models.dnc.kernel.native import Argument
-from ablate.models.dnc.kernel.views import Matrix
+from ablate.simd.compiler import LANES
+from ablate.simd.loops import lanes, rows
+from ablate.simd.native import Argument
+from ablate.simd.views import Matrix
 
 
 class PackageDNC(nn.Module):

@@ -22,7 +22,7 @@ BUILDS = {
 
 RUN_TESTS = """
 import sys, pytest
-from ablate.models.dnc.kernel.compiler import LANES
+from ablate.simd.compiler import LANES
 print(f"{LANES} lanes")
 sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", *sys.argv[1:]]))
 """
@@ -76,7 +76,7 @@ print("cached" if sequence.forward.dispatcher.stats.cache_hits else "compiled", 
     how, original = run()
     assert how == "compiled" and run() == ["cached", original]
 
-    callee = tmp_path / "ablate/models/dnc/kernel/functions.py"
+    callee = tmp_path / "ablate/simd/functions.py"
     callee.write_text(callee.read_text().replace("1 / (1 + exp(-x))", "0.5 / (1 + exp(-x))"))
     how, edited = run()
     assert how == "compiled" and edited != original

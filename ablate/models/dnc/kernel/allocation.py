@@ -5,11 +5,11 @@ that come before it, and comparing every pair is cheaper on a vector unit.
 """
 
 from ablate.models.dnc.equations import EPSILON
-from ablate.models.dnc.kernel.compiler import LANES, ZERO, inline, jit
-from ablate.models.dnc.kernel.functions import next_down, next_up
 from ablate.models.dnc.kernel.layout import Frame, Gradients, Sizes
-from ablate.models.dnc.kernel.loops import lanes, position, register_at, rows, rows_between
-from ablate.models.dnc.kernel.tiles import (
+from ablate.simd.compiler import LANES, ZERO, inline, jit
+from ablate.simd.functions import next_down, next_up
+from ablate.simd.loops import lanes, position, register_at, rows, rows_between
+from ablate.simd.tiles import (
     Tile,
     ones,
     product_down,
@@ -18,7 +18,7 @@ from ablate.models.dnc.kernel.tiles import (
     where,
     zeros,
 )
-from ablate.models.dnc.kernel.views import Vector, row_of
+from ablate.simd.views import Vector, row_of
 
 
 @jit

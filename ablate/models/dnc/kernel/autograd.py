@@ -8,15 +8,15 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from ablate.errors import InputError
-from ablate.models.dnc.kernel.job import Job
-from ablate.models.dnc.kernel.plan import Architecture
+from ablate.models.dnc.kernel.geometry import Architecture
+from ablate.models.dnc.kernel.passes import Passes
 
 if TYPE_CHECKING:
     from ablate.models.dnc.model import DNC
 
 TAPE_LIMIT = 4 * 2**30  # bytes that one forward pass may keep
 
-_job = lru_cache(maxsize=256)(Job)
+_passes = lru_cache(maxsize=256)(Passes)
 
 
 def run(model: "DNC", inputs: Tensor, lengths: Tensor | None) -> Tensor:
@@ -43,36 +43,36 @@ def run(model: "DNC", inputs: Tensor, lengths: Tensor | None) -> Tensor:
     batch, time, _ = inputs.shape
     steps = (time,) * batch if lengths is None else tuple(lengths.tolist())
     taped = torch.is_grad_enabled() and any(t.requires_grad for t in (inputs, *parameters))
-    job = _job(architecture, steps, time, torch.get_num_threads(), taped)
-    if [parameter.shape for parameter in parameters] != job.plan.parameter_shapes:
+    passes = _passes(architecture, steps, time, torch.get_num_threads(), taped)
+    if [parameter.shape for parameter in parameters] != passes.geometry.parameter_shapes:
         raise InputError("The DNC's weights no longer fit its sizes and switches. Build a new one.")
-    if job.tape_bytes > TAPE_LIMIT:
+    if passes.tape_bytes > TAPE_LIMIT:
         raise InputError(
             f"{batch} sequences of up to {time} steps with {model.cells} cells need "
-            f"{job.tape_bytes / 2**30:.1f} GiB, and the kernel's limit is {TAPE_LIMIT // 2**30} "
+            f"{passes.tape_bytes / 2**30:.1f} GiB, and the kernel's limit is {TAPE_LIMIT // 2**30} "
             "GiB. Use a smaller batch, shorter sequences or fewer cells."
         )
     tensors = (tensor.contiguous() for tensor in (inputs, *parameters))
-    outputs: Tensor = _Fused.apply(job, *tensors)  # type: ignore[no-untyped-call]
+    outputs: Tensor = _Fused.apply(passes, *tensors)  # type: ignore[no-untyped-call]
     return outputs
 
 
 class _Fused(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, job: Job, inputs: Tensor, *parameters: Tensor) -> Tensor:
-        outputs, tape = job.forward(inputs, parameters)
-        context.job = job
+    def forward(context: Any, passes: Passes, inputs: Tensor, *parameters: Tensor) -> Tensor:
+        outputs, tape = passes.forward(inputs, parameters)
+        context.passes = passes
         context.save_for_backward(tape)  # it holds its own copy of the inputs and the weights
         return outputs
 
     @staticmethod
     @once_differentiable
     def backward(context: Any, d_outputs: Tensor) -> tuple[Tensor | None, ...]:
-        job: Job = context.job
+        passes: Passes = context.passes
         d_inputs = None
         if context.needs_input_grad[1]:
-            d_inputs = d_outputs.new_zeros(*d_outputs.shape[:2], job.plan.sizes.real_inputs)
-        d_parameters = [d_outputs.new_empty(shape) for shape in job.plan.parameter_shapes]
+            d_inputs = d_outputs.new_zeros(*d_outputs.shape[:2], passes.geometry.sizes.real_inputs)
+        d_parameters = [d_outputs.new_empty(shape) for shape in passes.geometry.parameter_shapes]
         (tape,) = context.saved_tensors
-        job.backward(tape, d_outputs.contiguous(), d_inputs, d_parameters)
+        passes.backward(tape, d_outputs.contiguous(), d_inputs, d_parameters)
         return None, d_inputs, *d_parameters

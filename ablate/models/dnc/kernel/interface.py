@@ -5,13 +5,13 @@ Each kind of field has a helper, which takes the logits from the field's first c
 """
 
 from ablate.models.dnc.equations import INTERFACE_LIMIT
-from ablate.models.dnc.kernel.compiler import ONE, jit
-from ablate.models.dnc.kernel.functions import exp, oneplus, sigmoid
 from ablate.models.dnc.kernel.layout import Columns, Frame, Gradients, Sizes
-from ablate.models.dnc.kernel.loops import groups, lanes
-from ablate.models.dnc.kernel.native import primitive
-from ablate.models.dnc.kernel.tiles import Tile, at_least, at_most, where
-from ablate.models.dnc.kernel.views import Matrix, Vector, fill, from_column
+from ablate.simd.compiler import ONE, jit
+from ablate.simd.functions import exp, oneplus, sigmoid
+from ablate.simd.loops import groups, lanes
+from ablate.simd.native import primitive
+from ablate.simd.tiles import Tile, at_least, at_most, where
+from ablate.simd.views import Matrix, Vector, fill, from_column
 
 
 @primitive

@@ -7,7 +7,8 @@ head r of sample b at `b * heads + r`.
 
 from typing import NamedTuple
 
-from ablate.models.dnc.kernel.records import Part, Record, matrix, row, strips, vector
+from ablate.simd.layers import Layer
+from ablate.simd.records import Part, Record, matrix, row, strips, vector
 
 
 class Sizes(NamedTuple):
@@ -48,6 +49,13 @@ class Columns(NamedTuple):
     read_masks: int = 0
     forward_sharpness: int = 0
     backward_sharpness: int = 0
+
+
+class Weights(Record):
+    incoming = Part(Layer, scope="incoming")  # inputs -> gates
+    recurrent = Part(Layer, scope="recurrent")  # the previous features -> gates
+    interface = Part(Layer, scope="interface")  # the controller's output -> logits
+    readout = Part(Layer, scope="readout")  # features -> outputs
 
 
 class Lookup(Record):

@@ -4,11 +4,11 @@ The link matrix is the largest thing a step touches. So each strip of four rows 
 then used by every head while it is still in the nearest cache.
 """
 
-from ablate.models.dnc.kernel.compiler import inline, jit
 from ablate.models.dnc.kernel.layout import Frame, Gradients, Sizes
-from ablate.models.dnc.kernel.loops import Rows, lanes, register_around, rows
-from ablate.models.dnc.kernel.tiles import Tile, sum_across, sum_down, zeros
-from ablate.models.dnc.kernel.views import Strips, Vector, add, fill, from_row, off_diagonal, row_of
+from ablate.simd.compiler import inline, jit
+from ablate.simd.loops import Rows, lanes, register_around, rows
+from ablate.simd.tiles import Tile, sum_across, sum_down, zeros
+from ablate.simd.views import Strips, Vector, add, fill, from_row, off_diagonal, row_of
 
 
 @jit

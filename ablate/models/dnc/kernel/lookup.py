@@ -1,12 +1,12 @@
 """Content lookup: a softmax over the cells of their masked cosine similarity to a key."""
 
 from ablate.models.dnc.equations import EPSILON
-from ablate.models.dnc.kernel.compiler import jit
-from ablate.models.dnc.kernel.functions import exp
 from ablate.models.dnc.kernel.layout import Lookup, Sizes
-from ablate.models.dnc.kernel.loops import lanes, position, rows
-from ablate.models.dnc.kernel.tiles import sqrt, sum_across, sum_down, where, zeros
-from ablate.models.dnc.kernel.views import Strips, from_row, row_of
+from ablate.simd.compiler import jit
+from ablate.simd.functions import exp
+from ablate.simd.loops import lanes, position, rows
+from ablate.simd.tiles import sqrt, sum_across, sum_down, where, zeros
+from ablate.simd.views import Strips, from_row, row_of
 
 
 @jit

@@ -1,16 +1,15 @@
 """The forward and the backward pass over whole sequences: the stages, in order."""
 
+from ablate.models.dnc import equations
 from ablate.models.dnc.kernel.allocation import (
     allocate,
     allocate_backward,
     update_usage,
     update_usage_backward,
 )
-from ablate.models.dnc.kernel.compiler import LANES, ONE, EntryPoint, jit
 from ablate.models.dnc.kernel.controller import control, control_backward
-from ablate.models.dnc.kernel.denormals import flush_denormals, restore
 from ablate.models.dnc.kernel.interface import activate, activate_backward
-from ablate.models.dnc.kernel.layout import Columns, Frame, Gradients, Sizes, Store
+from ablate.models.dnc.kernel.layout import Columns, Frame, Gradients, Sizes, Store, Weights
 from ablate.models.dnc.kernel.links import (
     link,
     link_and_follow,
@@ -19,13 +18,17 @@ from ablate.models.dnc.kernel.links import (
     update_precedence_backward,
 )
 from ablate.models.dnc.kernel.lookup import look_up, look_up_backward
-from ablate.models.dnc.kernel.loops import register_at
-from ablate.models.dnc.kernel.products import add_product
 from ablate.models.dnc.kernel.read import read, read_backward
-from ablate.models.dnc.kernel.records import at
 from ablate.models.dnc.kernel.schedule import Schedule
 from ablate.models.dnc.kernel.sharpen import sharpen, sharpen_backward
-from ablate.models.dnc.kernel.views import (
+from ablate.models.dnc.kernel.write import address, address_backward, write, write_backward
+from ablate.simd.compiler import LANES, ONE, entry_point, jit
+from ablate.simd.denormals import flush_denormals, restore
+from ablate.simd.layers import accumulate_gradient, apply
+from ablate.simd.loops import register_at
+from ablate.simd.products import add_product
+from ablate.simd.records import at
+from ablate.simd.views import (
     Matrix,
     add,
     clear,
@@ -35,11 +38,9 @@ from ablate.models.dnc.kernel.views import (
     row_of,
     store_some,
 )
-from ablate.models.dnc.kernel.weights import Weights, accumulate_gradient, apply
-from ablate.models.dnc.kernel.write import address, address_backward, write, write_backward
 
 
-@EntryPoint
+@entry_point(equations)
 def forward(
     sizes: Sizes,
     columns: Columns,
@@ -98,7 +99,7 @@ def forward(
     restore(callers_mode)
 
 
-@EntryPoint
+@entry_point(equations)
 def backward(
     sizes: Sizes,
     columns: Columns,

@@ -1,13 +1,13 @@
 """Switch S, as softmax(sharpness * log(raw + epsilon)). Without it, weights are the raw values."""
 
 from ablate.models.dnc.equations import EPSILON
-from ablate.models.dnc.kernel.compiler import jit
-from ablate.models.dnc.kernel.functions import exp, log
 from ablate.models.dnc.kernel.layout import Direction, Sizes
-from ablate.models.dnc.kernel.loops import lanes, position
-from ablate.models.dnc.kernel.native import primitive
-from ablate.models.dnc.kernel.tiles import Tile, at_least, max_across, sum_across, where, zeros
-from ablate.models.dnc.kernel.views import copy
+from ablate.simd.compiler import jit
+from ablate.simd.functions import exp, log
+from ablate.simd.loops import lanes, position
+from ablate.simd.native import primitive
+from ablate.simd.tiles import Tile, at_least, max_across, sum_across, where, zeros
+from ablate.simd.views import copy
 
 
 @primitive

@@ -1,10 +1,10 @@
 """Where to write, and the write itself."""
 
-from ablate.models.dnc.kernel.compiler import jit
 from ablate.models.dnc.kernel.layout import Frame, Gradients, Sizes
-from ablate.models.dnc.kernel.loops import lanes, rows
-from ablate.models.dnc.kernel.tiles import ones, sum_across, sum_down, zeros
-from ablate.models.dnc.kernel.views import Strips, from_row, row_of
+from ablate.simd.compiler import jit
+from ablate.simd.loops import lanes, rows
+from ablate.simd.tiles import ones, sum_across, sum_down, zeros
+from ablate.simd.views import Strips, from_row, row_of
 
 
 @jit

@@ -1,4 +1,4 @@
-"""The bridge between Numba and the kernel's own value types.
+"""The bridge between Numba and the toolkit's own value types.
 
 A `Native` is a Python object around a few LLVM values, and its methods emit LLVM instructions.
 They run once, while Numba compiles the kernel function that uses them. To learn the type of a
@@ -77,7 +77,8 @@ class NativeType(types.Type):
 
     def __init__(self, kind: type[Native], *traits: Hashable) -> None:
         self.kind, self.traits = kind, traits
-        super().__init__(f"{kind.__name__}{traits}")
+        # Numba tells types apart by name, and two kernels may each have a record called Frame.
+        super().__init__(f"{kind.__module__}.{kind.__qualname__}{traits}")
 
     @property
     def struct(self) -> ir.Type:

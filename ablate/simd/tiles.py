@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 
-from ablate.models.dnc.kernel.compiler import LANES
-from ablate.models.dnc.kernel.native import FLOAT, Native, call_llvm, emit, primitive
+from ablate.simd.compiler import LANES
+from ablate.simd.native import FLOAT, Native, call_llvm, emit, primitive
 
 ROWS = 4  # the height of a full tile: four independent chains hide the latency of one
 

@@ -10,8 +10,8 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 import numpy as np
 from llvmlite import ir
 
-from ablate.models.dnc.kernel.native import INDEX, Argument, Native, emit, primitive
-from ablate.models.dnc.kernel.views import POINTER, Matrix, Strips, Vector, advance
+from ablate.simd.native import INDEX, Argument, Native, emit, primitive
+from ablate.simd.views import POINTER, Matrix, Strips, Vector, advance
 
 _FLOAT_BYTES = 4
 _CACHE_LINE = 16  # floats

@@ -4,9 +4,9 @@ from typing import Any
 
 from llvmlite import ir
 
-from ablate.models.dnc.kernel.compiler import IS_X86
-from ablate.models.dnc.kernel.native import Native, call_llvm, emit, primitive
-from ablate.models.dnc.kernel.tiles import INT32
+from ablate.simd.compiler import IS_X86
+from ablate.simd.native import Native, call_llvm, emit, primitive
+from ablate.simd.tiles import INT32
 
 _FLUSH_RESULTS_AND_INPUTS = 0x8040  # the FTZ and DAZ bits of MXCSR
 

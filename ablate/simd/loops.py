@@ -18,8 +18,8 @@ from numba.core import cgutils
 from numba.core.imputils import RefType, iternext_impl, lower_builtin
 from numba.extending import intrinsic, models, register_model
 
-from ablate.models.dnc.kernel.compiler import LANES
-from ablate.models.dnc.kernel.native import (
+from ablate.simd.compiler import LANES
+from ablate.simd.native import (
     FLOAT,
     INDEX,
     Native,
@@ -30,7 +30,7 @@ from ablate.models.dnc.kernel.native import (
     primitive,
     unwrap,
 )
-from ablate.models.dnc.kernel.tiles import ROWS, Tile, as_tile
+from ablate.simd.tiles import ROWS, Tile, as_tile
 
 
 class Lanes(Native):

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ablate.models.dnc.interface import Field, dnc_fields
-from ablate.models.dnc.kernel.compiler import LANES
 from ablate.models.dnc.kernel.layout import Columns, Sizes
-from ablate.models.dnc.kernel.records import round_up
-from ablate.models.dnc.kernel.weights import Indices, Source
+from ablate.simd.compiler import LANES
+from ablate.simd.layers import Indices, Source
+from ablate.simd.records import round_up
 
 _WORD_FIELDS = {
     "write_key",
@@ -44,7 +44,7 @@ class Sources(NamedTuple):
     readout: Source
 
 
-class Plan(NamedTuple):
+class Geometry(NamedTuple):
     sizes: Sizes
     columns: Columns
     sources: Sources
@@ -86,7 +86,7 @@ def _logits(fields: Mapping[str, Field], word: int) -> tuple[Indices, Columns]:
 
 
 @lru_cache(maxsize=64)
-def plan(model: Architecture) -> Plan:
+def geometry(model: Architecture) -> Geometry:
     inputs, hidden, word, heads = model.inputs, model.hidden, model.word, model.heads
     gates = _padded(0, hidden, 4)
     fields = dnc_fields(word, heads, masking=model.masking, sharpness=model.sharpness)
@@ -122,6 +122,6 @@ def plan(model: Architecture) -> Plan:
     )
     features, interface = hidden + heads * word, sum(field.size for field in fields.values())
     weights = (4 * hidden, inputs + features), (interface, hidden), (model.outputs, features)
-    return Plan(
+    return Geometry(
         sizes, columns, sources, [shape for weight in weights for shape in (weight, weight[:1])]
     )

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from llvmlite import ir
 
-from ablate.models.dnc.kernel.native import emit, primitive
-from ablate.models.dnc.kernel.tiles import INT32, Tile, as_tile, at_least, at_most, elementwise
+from ablate.simd.native import emit, primitive
+from ablate.simd.tiles import INT32, Tile, as_tile, at_least, at_most, elementwise
 
 _MANTISSA_BITS = 23
 _EXPONENT_BIAS = 127

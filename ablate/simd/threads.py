@@ -9,7 +9,7 @@ from functools import cache
 @cache
 def _helpers(process: int) -> ThreadPoolExecutor:
     """One pool for each process, because threads do not survive a fork."""
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="dnc-kernel")
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="ablate-simd")
 
 
 def in_parallel(work: Callable[[int], None], shares: int) -> None:

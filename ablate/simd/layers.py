@@ -1,16 +1,16 @@
-"""The four linear maps, padded and packed into panels once per call, and their gradients."""
+"""Linear maps, padded and packed into panels once per call, and their gradients."""
 
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ablate.models.dnc.kernel.compiler import LANES, EntryPoint, jit
-from ablate.models.dnc.kernel.loops import lanes, register_at, rows
-from ablate.models.dnc.kernel.products import PANEL, add_outer_products, add_product
-from ablate.models.dnc.kernel.records import Part, Record, at, matrix, round_up, vector
-from ablate.models.dnc.kernel.tiles import zeros
-from ablate.models.dnc.kernel.views import (
+from ablate.simd.compiler import LANES, entry_point, jit
+from ablate.simd.loops import lanes, register_at, rows
+from ablate.simd.products import PANEL, add_outer_products, add_product
+from ablate.simd.records import Record, at, matrix, round_up, vector
+from ablate.simd.tiles import zeros
+from ablate.simd.views import (
     Matrix,
     Vector,
     from_row,
@@ -28,13 +28,6 @@ class Layer(Record):
     weight = matrix("weight_rows", "panel")  # [outputs, inputs] as panels
     transposed = matrix("transposed_rows", "panel")  # [inputs, outputs] as panels
     bias = vector("outputs")
-
-
-class Weights(Record):
-    incoming = Part(Layer, scope="incoming")  # inputs -> gates
-    recurrent = Part(Layer, scope="recurrent")  # the previous features -> gates
-    interface = Part(Layer, scope="interface")  # the controller's output -> logits
-    readout = Part(Layer, scope="readout")  # features -> outputs
 
 
 class Source(NamedTuple):
@@ -80,7 +73,7 @@ def accumulate_gradient(
             grad.bias[o] += d_out[row, o]
 
 
-@EntryPoint
+@entry_point()
 def pack(layer: Layer, source: Source, weight: Matrix, bias: Vector) -> None:
     inputs, outputs = len(source.columns) * LANES, len(source.rows)
     for o in range(outputs):
@@ -100,7 +93,7 @@ def pack(layer: Layer, source: Source, weight: Matrix, bias: Vector) -> None:
                     transposed[column, r] = block[r, column]
 
 
-@EntryPoint
+@entry_point()
 def unpack_gradient(
     shares: Layer, count: int, source: Source, weight: Matrix, bias: Vector
 ) -> None:

@@ -6,22 +6,22 @@ from functools import cached_property
 from torch import Tensor
 
 from ablate.models.dnc.kernel import sequence
-from ablate.models.dnc.kernel.buffers import Recycler
-from ablate.models.dnc.kernel.layout import Frame, Gradients, Store
-from ablate.models.dnc.kernel.native import Argument
-from ablate.models.dnc.kernel.plan import Architecture, Sources, plan
-from ablate.models.dnc.kernel.records import Placement
+from ablate.models.dnc.kernel.geometry import Architecture, Sources, geometry
+from ablate.models.dnc.kernel.layout import Frame, Gradients, Store, Weights
 from ablate.models.dnc.kernel.schedule import schedules
-from ablate.models.dnc.kernel.threads import in_parallel
-from ablate.models.dnc.kernel.views import Matrix, Vector
-from ablate.models.dnc.kernel.weights import Weights, pack, unpack_gradient
+from ablate.simd.buffers import Recycler
+from ablate.simd.layers import pack, unpack_gradient
+from ablate.simd.native import Argument
+from ablate.simd.records import Placement
+from ablate.simd.threads import in_parallel
+from ablate.simd.views import Matrix, Vector
 
 _WORTH_A_THREAD = 5_000_000  # multiply-adds; with fewer, waking it takes longer than it saves
 
 _tapes, _scratch = Recycler(), Recycler()
 
 
-class Job:
+class Passes:
     """Holds no data, so batches of the same lengths share one. Tensors must be contiguous float32.
 
     `parameters` are the weight and the bias of the controller, the interface and the read-out.
@@ -30,14 +30,16 @@ class Job:
     def __init__(
         self, model: Architecture, lengths: Sequence[int], time: int, threads: int, taped: bool
     ) -> None:
-        self.plan = plan(model)
-        threads = max(1, min(threads, sum(lengths) * self.plan.multiply_adds // _WORTH_A_THREAD))
+        self.geometry = geometry(model)
+        threads = max(
+            1, min(threads, sum(lengths) * self.geometry.multiply_adds // _WORTH_A_THREAD)
+        )
         self.shares = schedules(lengths, time, threads, taped)
-        self._weights = last = Placement(Weights, self.plan.sources, 1)
+        self._weights = last = Placement(Weights, self.geometry.sources, 1)
         self._records = []
         for share in self.shares:
-            frames = Placement(Frame, self.plan.sizes, share.frame_slots, last.end)
-            last = Placement(Store, self.plan.sizes, share.store_slots, frames.end)
+            frames = Placement(Frame, self.geometry.sizes, share.frame_slots, last.end)
+            last = Placement(Store, self.geometry.sizes, share.store_slots, frames.end)
             self._records.append((frames, last))
         self.tape_bytes = last.end
 
@@ -46,7 +48,7 @@ class Job:
         tape = _tapes.lend(self.tape_bytes)
         for name, source, weight, bias in self._layers(parameters):
             pack(self._weights.nested(name, tape.data_ptr()), source, weight, bias)
-        outputs = inputs.new_zeros(*inputs.shape[:2], self.plan.sizes.real_outputs)
+        outputs = inputs.new_zeros(*inputs.shape[:2], self.geometry.sizes.real_outputs)
 
         def run(share: int) -> None:
             sequence.forward(*self._common(share, tape), _matrix(inputs), _matrix(outputs))
@@ -83,8 +85,8 @@ class Job:
 
     @cached_property
     def _scratch_layout(self) -> tuple[Placement, list[tuple[Placement, ...]], int]:
-        sizes = self.plan.sizes
-        d_weights = last = Placement(Weights, self.plan.sources, len(self.shares))
+        sizes = self.geometry.sizes
+        d_weights = last = Placement(Weights, self.geometry.sources, len(self.shares))
         workspaces: list[tuple[Placement, ...]] = []
         for share in self.shares:
             batch = len(share.first_rows)
@@ -98,7 +100,7 @@ class Job:
         records = (
             record.over(tape.data_ptr()) for record in (self._weights, *self._records[share])
         )
-        return self.plan.sizes, self.plan.columns, self.shares[share], *records
+        return self.geometry.sizes, self.geometry.columns, self.shares[share], *records
 
     def _layers(
         self, parameters: Sequence[Tensor]
@@ -106,7 +108,7 @@ class Job:
         controller, interface, readout = parameters[0:2], parameters[2:4], parameters[4:6]
         layers = zip(
             Sources._fields,
-            self.plan.sources,
+            self.geometry.sources,
             (controller, controller, interface, readout),
             strict=True,
         )

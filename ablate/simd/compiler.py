@@ -1,10 +1,12 @@
 """How kernel functions are compiled: for which vector unit, with which options, cached where."""
 
 import hashlib
+import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
@@ -46,8 +48,9 @@ class EntryPoint:
     and arrives by an atomic rename, which makes it safe for workers that race or are killed.
     """
 
-    def __init__(self, function: Callable[..., None]) -> None:
-        function.__qualname__ += f"_{_DIGEST}"
+    def __init__(self, function: Callable[..., None], sources: Iterable[Path]) -> None:
+        self.sources = sorted(set(sources))
+        function.__qualname__ += f"_{_digest(self.sources)}"
         self.dispatcher = numba.njit(function, nogil=True, **_OPTIONS)
         with suppress(RuntimeError):  # no folder is writable, so every process compiles for itself
             self.dispatcher.enable_caching()
@@ -60,12 +63,22 @@ class EntryPoint:
         self._compiled(*arguments)
 
 
-def _digest() -> str:
-    folder = Path(__file__).parent
+def entry_point(*others: ModuleType) -> Callable[[Callable[..., None]], EntryPoint]:
+    """Make a function an `EntryPoint`, compiled again after any edit to its folder or this one.
+
+    `others` are the modules elsewhere from which it, or a callee, takes a function or a constant.
+    """
+
+    def decorate(function: Callable[..., None]) -> EntryPoint:
+        folders = Path(__file__).parent, Path(inspect.getfile(function)).parent
+        neighbours = [source for folder in folders for source in folder.glob("*.py")]
+        return EntryPoint(function, [*neighbours, *map(Path, map(inspect.getfile, others))])
+
+    return decorate
+
+
+def _digest(sources: Iterable[Path]) -> str:
     digest = hashlib.sha256(repr((_TARGET, numba.__version__, sys.version)).encode())
-    for source in [*sorted(folder.glob("*.py")), folder.parent / "equations.py"]:
+    for source in sources:
         digest.update(source.read_bytes())
     return digest.hexdigest()[:16]
-
-
-_DIGEST = _digest()

@@ -6,11 +6,11 @@ The right-hand matrix is stored as panels: its first `PANEL` columns for every r
 
 from collections.abc import Callable
 
-from ablate.models.dnc.kernel.compiler import LANES, REGISTERS, jit
-from ablate.models.dnc.kernel.loops import Lanes, Rows, groups, loop, rows
-from ablate.models.dnc.kernel.native import INDEX, primitive
-from ablate.models.dnc.kernel.tiles import ROWS
-from ablate.models.dnc.kernel.views import Matrix, from_column, from_row
+from ablate.simd.compiler import LANES, REGISTERS, jit
+from ablate.simd.loops import Lanes, Rows, groups, loop, rows
+from ablate.simd.native import INDEX, primitive
+from ablate.simd.tiles import ROWS
+from ablate.simd.views import Matrix, from_column, from_row
 
 PANEL = LANES * (4 if REGISTERS == 32 else 3)  # the widest block that does not spill
 

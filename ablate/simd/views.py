@@ -5,10 +5,10 @@ from typing import Any, TypeAlias, TypeVar
 from llvmlite import ir
 from numba.core import cgutils
 
-from ablate.models.dnc.kernel.compiler import LANES, inline
-from ablate.models.dnc.kernel.loops import Lanes, Rows, lanes, register_at, rows
-from ablate.models.dnc.kernel.native import FLOAT, INDEX, Native, call_llvm, emit, primitive
-from ablate.models.dnc.kernel.tiles import INT32, ROWS, Operand, Tile, column_of
+from ablate.simd.compiler import LANES, inline
+from ablate.simd.loops import Lanes, Rows, lanes, register_at, rows
+from ablate.simd.native import FLOAT, INDEX, Native, call_llvm, emit, primitive
+from ablate.simd.tiles import INT32, ROWS, Operand, Tile, column_of
 
 POINTER = FLOAT.as_pointer()
 
