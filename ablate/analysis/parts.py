@@ -1,4 +1,4 @@
-"""The parts of a task's metric, such as the twenty tasks inside bAbI's `error`."""
+"""The parts of a task's metric, such as `error/1` and `error/2` inside `error`."""
 
 from typing import NamedTuple
 

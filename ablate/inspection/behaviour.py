@@ -1,17 +1,24 @@
 """What a model was given, what it should have answered, and what it did answer."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 from torch.nn.functional import one_hot
 
 from ablate.inspection.example import Observation
-from ablate.inspection.pictures import INK, RED, Panel, heatmap, paint, shade, shade_signed
-
-MAX_ROWS = 512
+from ablate.panels import (
+    INK,
+    MAX_ROWS,
+    RED,
+    Panel,
+    as_table,
+    heatmap,
+    is_binary,
+    paint,
+    shade,
+    values_panel,
+)
 
 
 class Word(NamedTuple):
@@ -29,7 +36,7 @@ def behaviour_panels(observation: Observation) -> Iterator[Panel]:
         inputs = one_hot(inputs.long())
     yield values_panel("Input", inputs, timed=timed)
 
-    if targets.shape == outputs.shape and _is_binary(targets):
+    if targets.shape == outputs.shape and is_binary(targets):
         wanted, given = targets.float(), outputs.sigmoid()
         wrong = (outputs > 0) != targets.bool()
     elif not targets.is_floating_point() and targets.shape == outputs.shape[:-1]:
@@ -45,24 +52,14 @@ def behaviour_panels(observation: Observation) -> Iterator[Panel]:
     if answers.shape == wrong.shape[:-1]:
         wrong &= answers[..., None]
     pictures = {
-        "Target": ("What it should answer.", shade(_as_table(wanted, timed), INK)),
+        "Target": ("What it should answer.", shade(as_table(wanted, timed), INK)),
         "Output": (
             "What it does answer, as probabilities. Mistakes are red.",
-            paint(shade(_as_table(given, timed), INK), _as_table(wrong, timed), RED),
+            paint(shade(as_table(given, timed), INK), as_table(wrong, timed), RED),
         ),
     }
     for title, (caption, pixels) in pictures.items():
         yield Panel(title, caption, [heatmap(pixels, "channel" if timed else "", timed=timed)])
-
-
-def values_panel(title: str, values: Tensor, *, timed: bool) -> Panel:
-    """Show a tensor of which nothing is known, time first if it is `timed`."""
-    table, rows = _as_table(values, timed).float(), "channel" if timed else ""
-    if _is_binary(table) or _is_binary((table + 1) / 2):
-        return Panel(title, "Dark is on.", [heatmap(shade(table, INK), rows, timed=timed)])
-    picture = heatmap(shade_signed(table), rows, timed=timed)
-    extremes = f"From {values.min():.3g} to {values.max():.3g}."
-    return Panel(title, "Blue is positive and orange negative.", [picture], note=extremes)
 
 
 def story(observation: Observation, vocabulary: Sequence[str]) -> list[list[Word]]:
@@ -81,14 +78,3 @@ def story(observation: Observation, vocabulary: Sequence[str]) -> list[list[Word
         if is_answer:
             lines[-1].append(Word(vocabulary[given] or "(blank)", vocabulary[wanted] or "(blank)"))
     return lines
-
-
-def _is_binary(values: Tensor) -> bool:
-    return bool(((values == 0) | (values == 1)).all())
-
-
-def _as_table(values: Tensor, timed: bool) -> Tensor:
-    """Lay any tensor out as [columns, rows], keeping at most MAX_ROWS rows."""
-    if timed:
-        return values.reshape(len(values), -1)[:, :MAX_ROWS]
-    return values.reshape(-1, math.prod(values.shape[-1:])).T[:, :MAX_ROWS]

@@ -3,18 +3,19 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from ablate.errors import InputError
 from ablate.interfaces import Batch, Task, TrainedRun
 from ablate.probes.gradients import STAGES, gradient_norms
-from ablate.probes.tracing import Traced, run_traced, select
+from ablate.tracing import Traced, run_traced, select
 
 
 class Observation(NamedTuple):
     """One run on one example. Tensors keep a batch axis of length 1."""
 
     task: Task
+    model: nn.Module
     traced: Traced
     gradients: Mapping[str, Tensor]  # stage -> [1, steps up to the last answer]; may be empty
 
@@ -53,7 +54,7 @@ def observe(subjects: Mapping[str, TrainedRun], example: int) -> dict[str, Obser
         norms = {stage: gradient_norms(networks[key], batch) for stage, key in STAGES.items()}
         gradients = {stage: values for stage, values in norms.items() if values is not None}
         traced = run_traced(networks[True], batch)
-        observations[label] = Observation(tasks[label], traced, gradients)
+        observations[label] = Observation(tasks[label], networks[True].model, traced, gradients)
     return observations
 
 

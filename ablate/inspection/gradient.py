@@ -7,7 +7,7 @@ import torch
 from matplotlib.ticker import MaxNLocator
 
 from ablate.inspection.example import Observation
-from ablate.inspection.pictures import BLUE, Chart, Line, Panel
+from ablate.panels import BLUE, Chart, Line, Panel
 
 _COLOURS = ("#9aa5b1", BLUE)  # before and after training
 

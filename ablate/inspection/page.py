@@ -1,7 +1,7 @@
 """Arrange the runs' panels side by side, and write them as one self-contained HTML file."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -11,36 +11,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.ticker import MaxNLocator
 
 from ablate.errors import InputError
-from ablate.inspection import memory
 from ablate.inspection.behaviour import behaviour_panels, story
 from ablate.inspection.example import Observation, observe
 from ablate.inspection.gradient import gradient_panels, shared_ticks
-from ablate.inspection.pictures import Panel
+from ablate.inspection.sections import other_panels, own_sections
 from ablate.interfaces import TrainedRun
-from ablate.probes.masks import has_phases
-
-_MEMORY_SECTIONS = (
-    (
-        "Writing and reading",
-        "Each row is a memory cell, in the order of first use. White is 0 and full colour is 1.",
-        memory.access_panels,
-    ),
-    (
-        "Masks",
-        "Switch M lets a lookup compare only part of each cell, and choose the part at every step.",
-        memory.mask_panels,
-    ),
-    (
-        "Following the order of writes",
-        "Links lead from each cell to the one written next. Switch S sharpens where they point.",
-        memory.order_panels,
-    ),
-    (
-        "Freeing cells",
-        "A freed cell may be written again. It keeps its old content unless switch D wipes it.",
-        memory.freeing_panels,
-    ),
-)
+from ablate.panels import Panel
+from ablate.tracing import has_phases
 
 
 class Row(NamedTuple):
@@ -49,7 +26,9 @@ class Row(NamedTuple):
     panels: Sequence[Panel | None]  # one per run; None where a run has nothing to show
 
 
-class Section(NamedTuple):
+class Block(NamedTuple):
+    """A section with every run's panels in its rows."""
+
     title: str
     about: str
     rows: Sequence[Row]
@@ -91,34 +70,35 @@ def write_page(subjects: Mapping[str, TrainedRun], path: Path, *, example: int =
         ticks=_time_ticks(first.steps or 1),
         words=[vocabulary[i] for i in first.traced.batch.inputs[0].tolist()] if vocabulary else [],
         stories=[story(run, vocabulary) for run in runs.values()] if vocabulary else [],
-        sections=[section for section in _sections(list(runs.values())) if section.rows],
+        sections=[block for block in _blocks(list(runs.values())) if block.rows],
     )
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(page, encoding="utf-8")
 
 
-def _sections(runs: Sequence[Observation]) -> Iterator[Section]:
-    def rows(draw: Callable[[Observation], Iterable[Panel]]) -> list[Row]:
-        return _rows([list(draw(run)) for run in runs])
-
+def _blocks(runs: Sequence[Observation]) -> Iterator[Block]:
     if not runs[0].vocabulary:
-        yield Section("Input, target and output", "", rows(behaviour_panels))
-    for title, about, draw in _MEMORY_SECTIONS:
-        columns = [list(draw(run.traced)) if memory.is_dnc(run.traced) else [] for run in runs]
-        yield Section(title, about, _rows(columns))
+        yield Block("Input, target and output", "", _rows(map(behaviour_panels, runs)))
+    own = [own_sections(run) for run in runs]
+    for title, about in {each.title: each.about for column in own for each in column}.items():
+        columns = (
+            [panel for each in column if each.title == title for panel in each.panels]
+            for column in own
+        )
+        yield Block(title, about, _rows(columns))
     ticks = shared_ticks(runs)
-    yield Section("Reach into the past", "", rows(lambda run: gradient_panels(run, ticks)))
-    yield Section(
+    yield Block("Reach into the past", "", _rows(gradient_panels(run, ticks) for run in runs))
+    yield Block(
         "Other traced values",
         "Under the names that the model's trace gives them.",
-        rows(lambda run: memory.other_panels(run.traced)),
-        folded=any(memory.is_dnc(run.traced) for run in runs),
+        _rows(map(other_panels, runs, own)),
+        folded=any(own),
     )
 
 
-def _rows(columns: Sequence[Sequence[Panel]]) -> list[Row]:
+def _rows(columns: Iterable[Iterable[Panel]]) -> list[Row]:
     by_title = [{panel.title: panel for panel in column} for column in columns]
-    captions = {panel.title: panel.caption for column in columns for panel in column}
+    captions = {title: panel.caption for panels in by_title for title, panel in panels.items()}
     return [
         Row(title, caption, [panels.get(title) for panels in by_title])
         for title, caption in captions.items()

@@ -1,11 +1,11 @@
 """Measurements on trained runs, which a study names by `_target_`. See docs/inspection.md."""
 
-from ablate.probes.freeing import freed_cell_lookups, freed_cell_size
+from ablate.models.dnc.mechanisms.freeing import freed_cell_lookups, freed_cell_size
+from ablate.models.dnc.mechanisms.links import link_entropy, read_modes
+from ablate.models.dnc.mechanisms.masks import mask_shift
 from ablate.probes.gradients import gradient_by_lag
 from ablate.probes.lengths import generalisation
-from ablate.probes.links import link_entropy, read_modes
-from ablate.probes.masks import mask_shift
-from ablate.probes.tracing import Traced, traces
+from ablate.tracing import Traced, traces
 
 __all__ = [
     "Traced",

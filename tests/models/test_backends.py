@@ -59,7 +59,7 @@ def test_a_subclass_that_changes_no_stage_keeps_the_kernel():
 
 
 def test_overriding_any_method_that_a_step_calls_leaves_the_kernel():
-    not_stages = {"use_backend", "compile", "forward", "trace"}
+    not_stages = {"use_backend", "compile", "forward", "trace", "page_sections"}
     for name in {name for name in vars(DNC) if not name.startswith("_")} - not_stages:
         method = getattr(DNC, name)
         subclass = type("Sub", (DNC,), {name: lambda *given, method=method: method(*given)})

@@ -1,7 +1,7 @@
 """The DNC as an `nn.Module`: its options, and one step as a sequence of overridable stages."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,10 @@ from ablate.models.dnc import backends, equations
 from ablate.models.dnc.controllers import FeedForwardController, LSTMController
 from ablate.models.dnc.interface import Field, Fields, Interface, dnc_fields
 from ablate.models.dnc.state import State
+from ablate.tracing import Traced
+
+if TYPE_CHECKING:
+    from ablate.panels import Section
 
 _CONTROLLERS: dict[str, type[LSTMController | FeedForwardController]] = {
     "lstm": LSTMController,
@@ -122,6 +126,12 @@ class DNC(nn.Module):
             steps.append({**fields, **state.traced()})
         trace = {name: torch.stack([step[name] for step in steps], 1) for name in steps[0]}
         return torch.stack(outputs, 1), trace
+
+    def page_sections(self, traced: Traced) -> Iterator["Section"]:
+        """Draw the memory's sections of the inspection page, from the trace of one example."""
+        from ablate.models.dnc.mechanisms.page import sections  # imports matplotlib
+
+        return sections(traced)
 
     def interface_fields(self) -> dict[str, Field]:
         """Name what the controller emits. Called once, by the constructor."""

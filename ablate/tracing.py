@@ -72,6 +72,12 @@ def without_padding(batch: Batch) -> Batch:
     return select(batch, batch.lengths == batch.lengths.mode().values)
 
 
+def has_phases(batch: Batch) -> bool:
+    """Whether the batch labels steps as phases 1 and 2 of a task's queries."""
+    groups = batch.groups
+    return groups is not None and groups.ndim == 2 and {1, 2} <= set(groups.unique().tolist())
+
+
 def pooled(passes: Iterable[Traced], name: str) -> Tensor:
     """Return [steps, ...]: a traced value on the answer steps of all passes."""
     return torch.cat([traced.at_answers(name) for traced in passes])

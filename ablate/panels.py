@@ -1,7 +1,11 @@
-"""The page's building blocks. An image has one pixel per value, and the browser stretches it."""
+"""The building blocks of an inspection page, from which a model makes its own sections.
 
+An image has one pixel per value, and the browser stretches it.
+"""
+
+import math
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from io import BytesIO
 from typing import NamedTuple
 
@@ -18,6 +22,7 @@ PURPLE = "#6b3fa0"
 RED = "#d7263d"
 ORANGE = "#d9730d"
 PALE_ORANGE = "#fde3c4"
+MAX_ROWS = 512
 _NOT_FINITE = "#ff00ff"
 _LABELLED_ROW_PIXELS = 15
 
@@ -50,6 +55,15 @@ class Panel(NamedTuple):
     note: str = ""  # what was measured on this example
 
 
+class Section(NamedTuple):
+    """One run's panels under one heading. Runs share a section where their titles are equal."""
+
+    title: str
+    about: str
+    panels: Iterable[Panel]
+    covers: Collection[str] = ()  # traced names, which the page then does not draw again
+
+
 def shade(values: Tensor, colour: str) -> Tensor:
     """[...] -> [..., rgb], from white at 0 to `colour` at 1."""
     return _colours(values, ["white", colour])
@@ -80,6 +94,27 @@ def heatmap(pixels: Tensor, *labels: str, timed: bool = True, tall: bool = False
     fitting = min(8, max(1, (300 if tall else 128) // rows))
     row_pixels = _LABELLED_ROW_PIXELS if len(labels) == rows else fitting
     return Heatmap(source, max(rows * row_pixels, _LABELLED_ROW_PIXELS), labels, timed)
+
+
+def values_panel(title: str, values: Tensor, *, timed: bool) -> Panel:
+    """Show a tensor of which nothing is known, time first if it is `timed`."""
+    table, rows = as_table(values, timed).float(), "channel" if timed else ""
+    if is_binary(table) or is_binary((table + 1) / 2):
+        return Panel(title, "Dark is on.", [heatmap(shade(table, INK), rows, timed=timed)])
+    picture = heatmap(shade_signed(table), rows, timed=timed)
+    extremes = f"From {values.min():.3g} to {values.max():.3g}."
+    return Panel(title, "Blue is positive and orange negative.", [picture], note=extremes)
+
+
+def is_binary(values: Tensor) -> bool:
+    return bool(((values == 0) | (values == 1)).all())
+
+
+def as_table(values: Tensor, timed: bool) -> Tensor:
+    """Lay any tensor out as [columns, rows], keeping at most MAX_ROWS rows."""
+    if timed:
+        return values.reshape(len(values), -1)[:, :MAX_ROWS]
+    return values.reshape(-1, math.prod(values.shape[-1:])).T[:, :MAX_ROWS]
 
 
 def _colours(values: Tensor, stops: list[str]) -> Tensor:

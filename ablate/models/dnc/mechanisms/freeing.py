@@ -8,8 +8,8 @@ from torch.linalg import vector_norm
 
 from ablate.interfaces import Measurement, TrainedRun
 from ablate.models.dnc.equations import EPSILON
-from ablate.probes.links import MODES
-from ablate.probes.tracing import Traced, measurements, traces
+from ablate.models.dnc.mechanisms.links import MODES
+from ablate.tracing import Traced, measurements, traces
 
 USED = 0.5  # a cell has held something once its usage has reached this
 FREED = 0.1  # and it is freed while its usage is back below this

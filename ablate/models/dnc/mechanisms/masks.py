@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from ablate.interfaces import Batch, Measurement, TrainedRun
-from ablate.probes.tracing import Traced, measurements, traces
+from ablate.interfaces import Measurement, TrainedRun
+from ablate.tracing import Traced, has_phases, measurements, traces
 
 
 def mask_shift(subject: TrainedRun, batches: int = 3) -> Iterator[Measurement]:
@@ -15,12 +15,6 @@ def mask_shift(subject: TrainedRun, batches: int = 3) -> Iterator[Measurement]:
     passes = traces(subject, "read_masks", batches=batches)
     if passes and has_phases(passes[0].batch):
         yield from measurements(mask_distances(passes))
-
-
-def has_phases(batch: Batch) -> bool:
-    """Whether the batch labels steps as phases 1 and 2, as two-way key-value does."""
-    groups = batch.groups
-    return groups is not None and groups.ndim == 2 and {1, 2} <= set(groups.unique().tolist())
 
 
 def mask_distances(passes: Sequence[Traced]) -> dict[str, Tensor]:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
-from ablate.probes.freeing import USED
+from ablate.models.dnc.mechanisms.freeing import USED
 
 _TINY = 1e-20
 

@@ -1,4 +1,4 @@
-"""Panels for a DNC's trace, one function per section of the page.
+"""The DNC's sections of the inspection page, one function for each.
 
 Each takes one example, so the batch axis has length 1.
 """
@@ -8,36 +8,65 @@ from collections.abc import Iterator, Mapping
 import torch
 from torch import Tensor
 
-from ablate.inspection.behaviour import MAX_ROWS, values_panel
-from ablate.inspection.contents import freeing_moments, fullness, read_sources, share_kept
-from ablate.inspection.pictures import (
+from ablate.models.dnc.mechanisms.contents import (
+    freeing_moments,
+    fullness,
+    read_sources,
+    share_kept,
+)
+from ablate.models.dnc.mechanisms.freeing import freed_cells, lookups_on_freed, sizes_beside_epsilon
+from ablate.models.dnc.mechanisms.links import MODES, entropy_in_bits
+from ablate.models.dnc.mechanisms.masks import emphasis, mask_distances
+from ablate.panels import (
     BLUE,
     GREEN,
     INK,
+    MAX_ROWS,
     ORANGE,
     PALE_ORANGE,
     PURPLE,
     Heatmap,
     Panel,
+    Section,
     heatmap,
     paint,
     shade,
     tint,
 )
-from ablate.probes.freeing import freed_cells, lookups_on_freed, sizes_beside_epsilon
-from ablate.probes.links import MODES, entropy_in_bits
-from ablate.probes.masks import emphasis, has_phases, mask_distances
-from ablate.probes.tracing import Traced
+from ablate.tracing import Traced, has_phases
 
-_DNC_NAMES = {
+_NEEDED = {
     *("write_weights", "read_weights", "read_content", "forward_weights", "backward_weights"),
     *("usage", "memory", "read_keys", "read_modes", "write_gate", "allocation_gate", "free_gates"),
     *("write_vector", "retention"),
 }
 
 
-def is_dnc(traced: Traced) -> bool:
-    return traced.trace.keys() >= _DNC_NAMES
+def sections(traced: Traced) -> Iterator[Section]:
+    if not traced.trace.keys() >= _NEEDED:  # a subclass or a wrapper has a trace of its own
+        return
+    yield Section(
+        "Writing and reading",
+        "Each row is a memory cell, in the order of first use. White is 0 and full colour is 1.",
+        access_panels(traced),
+        covers=_NEEDED,
+    )
+    yield Section(
+        "Masks",
+        "Switch M lets a lookup compare only part of each cell, and choose the part at every step.",
+        mask_panels(traced),
+        covers={"read_masks", "write_mask"},
+    )
+    yield Section(
+        "Following the order of writes",
+        "Links lead from each cell to the one written next. Switch S sharpens where they point.",
+        order_panels(traced),
+    )
+    yield Section(
+        "Freeing cells",
+        "A freed cell may be written again. It keeps its old content unless switch D wipes it.",
+        freeing_panels(traced),
+    )
 
 
 def access_panels(traced: Traced) -> Iterator[Panel]:
@@ -168,15 +197,6 @@ def mask_panels(traced: Traced) -> Iterator[Panel]:
             "The same for the write key. It matters only where the allocate gate is shut.",
             [heatmap(shade(trace["write_mask"][:, positions], GREEN), "position")],
         )
-
-
-def other_panels(traced: Traced) -> Iterator[Panel]:
-    """Show whatever else was traced, such as a subclass's state or another model's own values."""
-    drawn = _DNC_NAMES | {"read_masks", "write_mask"} if is_dnc(traced) else set()
-    for name, values in _one_example(traced).items():
-        timed = values.shape[:1] == traced.batch.inputs.shape[1:2]
-        if name not in drawn and values.numel():
-            yield values_panel(name, values, timed=timed)
 
 
 def _one_example(traced: Traced) -> Mapping[str, Tensor]:
