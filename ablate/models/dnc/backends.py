@@ -1,29 +1,23 @@
 """Which implementation runs: the fused kernel only where it computes what the model says."""
 
 import logging
-from functools import cache
+from functools import cache, partial
+from typing import Any
 
 import torch
 from torch import nn
 
 from ablate.errors import InputError, suggest
+from ablate.models.dnc import equations
 from ablate.models.dnc.controllers import LSTMController
-from ablate.models.dnc.interface import Interface
+from ablate.models.dnc.covered import Covered
+from ablate.models.dnc.kernel import coverage
 
 _BACKENDS = ("auto", "fused", "reference")
 
-# The methods whose work the kernel does, and the modules that it stands in for.
-_STAGES = (
-    *("interface_fields", "initial_state", "step", "control", "allocate", "address"),
-    *("write", "link", "follow", "read", "lookup", "emit"),
-)
-_MODULES: dict[str, type[nn.Module]] = {
-    "controller": LSTMController,
-    "controller.layers.0": nn.Linear,
-    "interface": Interface,
-    "interface.linear": nn.Linear,
-    "output": nn.Linear,
-}
+# Taken on import, so that a function which is patched later is noticed.
+_EQUATIONS = {name: value for name, value in vars(equations).items() if not name.startswith("_")}
+_PARTS = {kind: Covered(kind, names) for kind, names in coverage.PARTS.items()}
 
 
 def checked(backend: str) -> str:
@@ -32,11 +26,11 @@ def checked(backend: str) -> str:
     return backend
 
 
-def runs_fused(model: nn.Module, plain: type[nn.Module], backend: str) -> bool:
-    """Decide for `model` as it is now. `plain` is the class that the kernel implements."""
+def runs_fused(model: nn.Module, covered: Covered, backend: str) -> bool:
+    """Decide for `model` as it is now. `covered` is what the kernel implements of its class."""
     if backend == "reference":
         return False
-    obstacle = _obstacle(model, plain)
+    obstacle = covered.obstacle(model) or _other_module(model) or _other_equation(model)
     if obstacle is None:
         return True
     if backend == "fused":
@@ -50,23 +44,40 @@ def _say_once(message: str) -> None:
     logging.getLogger(__name__).warning(message)
 
 
-def _obstacle(model: nn.Module, plain: type[nn.Module]) -> str | None:
-    for stage in _STAGES:
-        if stage in vars(model) or getattr(type(model), stage) is not getattr(plain, stage):
-            return f"{type(model).__name__}'s own {stage}()"
+def _other_module(model: nn.Module) -> str | None:
     modules = dict(model.named_modules())
-    if "controller.layers.1" in modules or type(modules["controller"]) is not LSTMController:
+    if "controller.layers.1" in modules or type(modules.get("controller")) is not LSTMController:
         return "a controller other than a single LSTM layer"
-    for name, expected in _MODULES.items():
+    for name, expected in coverage.MODULES.items():
         module = modules.get(name)
         if module is None or type(module) is not expected or _is_hooked(module):
             return f"a replaced or hooked {name} module"
+        if expected in _PARTS and (obstacle := _PARTS[expected].obstacle(module)):
+            return obstacle
         for parameter in module._parameters.values():
             if parameter is None:
                 return f"{name} without a bias"
             if not parameter.is_cpu or parameter.dtype != torch.float32:
                 return f"{parameter.dtype} on {parameter.device.type}"
     return None
+
+
+def _other_equation(model: Any) -> str | None:
+    now = vars(equations)
+    for name, original in _EQUATIONS.items():
+        if now[name] is not original:
+            return f"a replaced equations.{name}"
+    known = coverage.activations(model.mask_floor)
+    for name, field in model.interface.fields.items():
+        if name not in known or not _is_same(field.activation, known[name]):
+            return f"a new or changed interface field, {name}"
+    return None
+
+
+def _is_same(first: object, second: object) -> bool:
+    if isinstance(first, partial) and isinstance(second, partial):
+        return all(getattr(first, at) == getattr(second, at) for at in ("func", "args", "keywords"))
+    return first is second
 
 
 def _is_hooked(module: nn.Module) -> bool:

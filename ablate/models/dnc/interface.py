@@ -45,7 +45,7 @@ def dnc_fields(
         "read_modes": Field((read_heads, 3), partial(torch.softmax, dim=-1)),
     }
     if masking:
-        mask = partial(_floored_sigmoid, floor=mask_floor)
+        mask = partial(floored_sigmoid, floor=mask_floor)
         fields["write_mask"] = Field((word_size,), mask)
         fields["read_masks"] = Field((read_heads, word_size), mask)
     if sharpness:
@@ -54,7 +54,7 @@ def dnc_fields(
     return fields
 
 
-def _floored_sigmoid(x: Tensor, floor: float) -> Tensor:
+def floored_sigmoid(x: Tensor, floor: float) -> Tensor:
     return floor + (1 - floor) * x.sigmoid()
 
 

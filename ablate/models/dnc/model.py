@@ -10,7 +10,9 @@ from ablate.errors import InputError, suggest
 from ablate.models.building import Streams, linear, require_positive
 from ablate.models.dnc import backends, equations
 from ablate.models.dnc.controllers import FeedForwardController, LSTMController
+from ablate.models.dnc.covered import Covered
 from ablate.models.dnc.interface import Field, Fields, Interface, dnc_fields
+from ablate.models.dnc.kernel import coverage
 from ablate.models.dnc.state import State
 from ablate.tracing import Traced
 
@@ -90,7 +92,7 @@ class DNC(nn.Module):
         "reference" is the plain PyTorch below. "auto" is the kernel wherever it applies.
         """
         requested = backends.checked(requested)
-        fused = backends.runs_fused(self, DNC, requested)
+        fused = backends.runs_fused(self, _COVERED, requested)
         self._backend = requested
         return "fused" if fused else "reference"
 
@@ -104,15 +106,11 @@ class DNC(nn.Module):
         `lengths` [batch] counts the steps before each sequence's padding, where outputs are zero.
         """
         self._check(inputs, lengths)
-        if backends.runs_fused(self, DNC, self._backend):
+        if backends.runs_fused(self, _COVERED, self._backend):
             from ablate.models.dnc.kernel.autograd import run  # imports Numba, which takes a while
 
-            return run(self, inputs, lengths)
-        outputs = torch.stack([self.emit(state) for state, _ in self._unroll(inputs)], 1)
-        if lengths is None:
-            return outputs
-        steps = torch.arange(inputs.shape[1], device=inputs.device)
-        return outputs.masked_fill((steps >= lengths.to(steps.device)[:, None])[..., None], 0)
+            return run(coverage.Architecture.of(self), coverage.parameters(self), inputs, lengths)
+        return self._run_reference(inputs, lengths)
 
     def trace(self, inputs: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """Return the outputs, and each interface field and part of `State` as [batch, time, ...].
@@ -235,6 +233,13 @@ class DNC(nn.Module):
         logits: Tensor = self.output(torch.cat([state.hidden, state.reads.flatten(1)], -1))
         return logits
 
+    def _run_reference(self, inputs: Tensor, lengths: Tensor | None) -> Tensor:
+        outputs = torch.stack([self.emit(state) for state, _ in self._unroll(inputs)], 1)
+        if lengths is None:
+            return outputs
+        steps = torch.arange(inputs.shape[1], device=inputs.device)
+        return outputs.masked_fill((steps >= lengths.to(steps.device)[:, None])[..., None], 0)
+
     def _unroll(self, inputs: Tensor) -> Iterator[tuple[State, Fields]]:
         compiled = self._compiled_step
         state = self.initial_state(inputs)
@@ -255,3 +260,6 @@ class DNC(nn.Module):
             raise InputError(f"lengths must hold {batch} whole numbers, one per sequence.")
         if not all(0 <= length <= time for length in lengths.tolist()):
             raise InputError(f"lengths must lie between 0 and {time}, not {lengths.tolist()}.")
+
+
+_COVERED = Covered(DNC, coverage.MODEL)

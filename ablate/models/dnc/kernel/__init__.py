@@ -2,6 +2,7 @@
 
 Read it from the top down:
 
+    coverage                  what of the reference it implements
     autograd                  the boundary with PyTorch, and its checks
     passes, geometry,         what is worked out in Python: padding, slots and shares of the batch
       schedule

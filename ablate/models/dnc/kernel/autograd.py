@@ -1,49 +1,34 @@
 """The boundary with PyTorch. Beyond it are raw pointers, so shapes and types are checked here."""
 
+from collections.abc import Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from ablate.errors import InputError
-from ablate.models.dnc.kernel.geometry import Architecture
+from ablate.models.dnc.kernel.coverage import Architecture
 from ablate.models.dnc.kernel.passes import Passes
-
-if TYPE_CHECKING:
-    from ablate.models.dnc.model import DNC
 
 TAPE_LIMIT = 4 * 2**30  # bytes that one forward pass may keep
 
 _passes = lru_cache(maxsize=256)(Passes)
 
 
-def run(model: "DNC", inputs: Tensor, lengths: Tensor | None) -> Tensor:
-    """The model's forward pass. It has checked the shapes of `inputs` and `lengths`."""
+def run(
+    model: Architecture, parameters: Sequence[Tensor], inputs: Tensor, lengths: Tensor | None
+) -> Tensor:
+    """Run the forward pass. The model has checked the shapes of `inputs` and `lengths`."""
     if not inputs.is_cpu or inputs.dtype != torch.float32:
         raise InputError(
             f"This DNC takes float32 on the CPU, not {inputs.dtype} on {inputs.device}."
         )
-    architecture = Architecture(
-        model.input_size,
-        model.output_size,
-        model.hidden_size,
-        model.cells,
-        model.word_size,
-        model.read_heads,
-        model.masking,
-        model.sharpness,
-        model.deallocation,
-        model.mask_floor,
-    )
-    layers: list[Any] = [model.controller.layers[0], model.interface.linear, model.output]
-    parameters = [tensor for layer in layers for tensor in (layer.weight, layer.bias)]
-
     batch, time, _ = inputs.shape
     steps = (time,) * batch if lengths is None else tuple(lengths.tolist())
     taped = torch.is_grad_enabled() and any(t.requires_grad for t in (inputs, *parameters))
-    passes = _passes(architecture, steps, time, torch.get_num_threads(), taped)
+    passes = _passes(model, steps, time, torch.get_num_threads(), taped)
     if [parameter.shape for parameter in parameters] != passes.geometry.parameter_shapes:
         raise InputError("The DNC's weights no longer fit its sizes and switches. Build a new one.")
     if passes.tape_bytes > TAPE_LIMIT:

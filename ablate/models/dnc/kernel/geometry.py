@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ablate.models.dnc.interface import Field, dnc_fields
+from ablate.models.dnc.kernel.coverage import Architecture
 from ablate.models.dnc.kernel.layout import Columns, Sizes
 from ablate.simd.compiler import LANES
 from ablate.simd.layers import Indices, Source
@@ -20,21 +21,6 @@ _WORD_FIELDS = {
     "write_mask",
     "read_masks",
 }
-
-
-class Architecture(NamedTuple):
-    """All that the kernel needs to know about a model, besides its weights."""
-
-    inputs: int
-    outputs: int
-    hidden: int
-    cells: int
-    word: int
-    heads: int
-    masking: bool
-    sharpness: bool
-    deallocation: bool
-    mask_floor: float
 
 
 class Sources(NamedTuple):
@@ -87,7 +73,8 @@ def _logits(fields: Mapping[str, Field], word: int) -> tuple[Indices, Columns]:
 
 @lru_cache(maxsize=64)
 def geometry(model: Architecture) -> Geometry:
-    inputs, hidden, word, heads = model.inputs, model.hidden, model.word, model.heads
+    inputs, outputs, hidden = model.input_size, model.output_size, model.hidden_size
+    word, heads = model.word_size, model.read_heads
     gates = _padded(0, hidden, 4)
     fields = dnc_fields(word, heads, masking=model.masking, sharpness=model.sharpness)
     logits, columns = _logits(fields, word)
@@ -98,16 +85,14 @@ def geometry(model: Architecture) -> Geometry:
             gates, _padded(inputs + heads * word, hidden), _padded(inputs, word, heads)
         ),
         interface=_source(logits, _padded(0, hidden)),
-        readout=_source(
-            _padded(0, model.outputs), _padded(0, hidden), _padded(hidden, word, heads)
-        ),
+        readout=_source(_padded(0, outputs), _padded(0, hidden), _padded(hidden, word, heads)),
     )
     sizes = Sizes(
         real_inputs=inputs,
-        real_outputs=model.outputs,
+        real_outputs=outputs,
         real_cells=model.cells,
         inputs=round_up(inputs, LANES),
-        outputs=round_up(model.outputs, LANES),
+        outputs=round_up(outputs, LANES),
         cells=round_up(model.cells, LANES),
         word=round_up(word, LANES),
         heads=heads,
@@ -121,7 +106,7 @@ def geometry(model: Architecture) -> Geometry:
         mask_floor=float(model.mask_floor),
     )
     features, interface = hidden + heads * word, sum(field.size for field in fields.values())
-    weights = (4 * hidden, inputs + features), (interface, hidden), (model.outputs, features)
+    weights = (4 * hidden, inputs + features), (interface, hidden), (outputs, features)
     return Geometry(
         sizes, columns, sources, [shape for weight in weights for shape in (weight, weight[:1])]
     )

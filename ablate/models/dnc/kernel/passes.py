@@ -6,7 +6,8 @@ from functools import cached_property
 from torch import Tensor
 
 from ablate.models.dnc.kernel import sequence
-from ablate.models.dnc.kernel.geometry import Architecture, Sources, geometry
+from ablate.models.dnc.kernel.coverage import Architecture
+from ablate.models.dnc.kernel.geometry import Sources, geometry
 from ablate.models.dnc.kernel.layout import Frame, Gradients, Store, Weights
 from ablate.models.dnc.kernel.schedule import schedules
 from ablate.simd.buffers import Recycler
