@@ -145,7 +145,7 @@ def test_a_new_option_submodule_or_stage_is_never_ignored(edited, default, line,
 
 
 def test_overriding_any_method_that_a_step_calls_leaves_the_kernel():
-    not_stages = {"use_backend", "compile", "forward", "trace", "page_sections"}
+    not_stages = {"use_backend", "compile", "forward", "trace", "page_sections", "preload"}
     for name in {name for name in vars(DNC) if not name.startswith("_")} - not_stages:
         method = getattr(DNC, name)
         subclass = type("Sub", (DNC,), {name: lambda *given, method=method: method(*given)})

@@ -85,6 +85,17 @@ class DNC(nn.Module):
         if backend == "fused":
             self.use_backend(backend)
 
+    @classmethod
+    def preload(cls, backend: str) -> None:
+        """Load the kernel now, so that processes forked from this one need not.
+
+        It starts no threads and draws no random numbers. For "reference" it does nothing.
+        """
+        if backends.checked(backend) != "reference":
+            from ablate.models.dnc.kernel.autograd import preload
+
+            preload()
+
     def use_backend(self, requested: str) -> Literal["fused", "reference"]:
         """Choose the implementation, and return the one that will run on the current device.
 

@@ -1,7 +1,7 @@
 """The boundary with PyTorch. Beyond it are raw pointers, so shapes and types are checked here."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -40,6 +40,19 @@ def run(
     tensors = (tensor.contiguous() for tensor in (inputs, *parameters))
     outputs: Tensor = _Fused.apply(passes, *tensors)  # type: ignore[no-untyped-call]
     return outputs
+
+
+def preload() -> None:
+    """Load or compile every entry point, by running the smallest model both ways.
+
+    It stays clear of autograd, whose engine may start threads that a fork would lose.
+    """
+    model = Architecture._make(kind(1) for kind in Architecture.__annotations__.values())
+    passes = Passes(model, [1], time=1, threads=1, taped=True)
+    zeros = partial(torch.zeros, dtype=torch.float32, device="cpu")
+    parameters = [zeros(shape) for shape in passes.geometry.parameter_shapes]
+    outputs, tape = passes.forward(zeros(1, 1, 1), parameters)
+    passes.backward(tape, outputs, None, parameters)
 
 
 class _Fused(torch.autograd.Function):

@@ -32,9 +32,8 @@ class Passes:
         self, model: Architecture, lengths: Sequence[int], time: int, threads: int, taped: bool
     ) -> None:
         self.geometry = geometry(model)
-        threads = max(
-            1, min(threads, sum(lengths) * self.geometry.multiply_adds // _WORTH_A_THREAD)
-        )
+        work = sum(lengths) * self.geometry.multiply_adds
+        threads = max(1, min(threads, work // _WORTH_A_THREAD))
         self.shares = schedules(lengths, time, threads, taped)
         self._weights = last = Placement(Weights, self.geometry.sources, 1)
         self._records = []
