@@ -14,7 +14,7 @@ from ablate.errors import InputError
 from ablate.interfaces import Batch
 from ablate.tasks.babi_download import official_archive
 from ablate.tasks.babi_files import read_files, task_numbers
-from ablate.tasks.babi_stories import Sentence, Story, parse_stories
+from ablate.tasks.babi_stories import SENTENCE_ENDS, Sentence, Story, parse_stories
 from ablate.tasks.options import at_least
 
 BLANK = 0  # the token of think steps, answer steps and padding, and the target off the answers
@@ -32,6 +32,8 @@ class Babi:
 
     Inputs and targets are indices into `vocabulary`, and `Batch.groups` holds each story's task.
     """
+
+    sentence_ends = SENTENCE_ENDS  # where the inspection page starts a new line
 
     def __init__(
         self,

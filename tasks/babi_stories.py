@@ -1,12 +1,23 @@
 """bAbI's text format: numbered sentences, where the number 1 starts a story."""
 
 import re
-from functools import lru_cache
+import unicodedata
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from ablate.errors import InputError
 from ablate.tasks.babi_files import TextFile
 
+_FULL_STOPS = (
+    ".\N{DEVANAGARI DANDA}\N{DEVANAGARI DOUBLE DANDA}\N{ARABIC FULL STOP}\N{ARMENIAN FULL STOP}"
+    "\N{ETHIOPIC FULL STOP}\N{MYANMAR SIGN SECTION}\N{KHMER SIGN KHAN}\N{IDEOGRAPHIC FULL STOP}"
+)
+_QUESTION_MARKS = "?\N{ARABIC QUESTION MARK}\N{ETHIOPIC QUESTION MARK}\N{FULLWIDTH QUESTION MARK}"
+_COMMAS = "\N{ARABIC COMMA}\N{ETHIOPIC COMMA}\N{IDEOGRAPHIC COMMA}\N{FULLWIDTH COMMA}"
+_JOINERS = "\N{ZERO WIDTH JOINER}\N{ZERO WIDTH NON-JOINER}\N{WORD JOINER}"
+SENTENCE_ENDS = _FULL_STOPS + _QUESTION_MARKS
+
+# The patterns are matched against a line's outline, in which those have their ASCII forms.
 _TEXT = r"\w[\w \xa0,'-]*"
 # An answer is never a number, or a supporting fact would pass for an answer that is missing.
 _ANSWER_WORD = r"[^\W\d][\w'-]*"
@@ -20,7 +31,7 @@ _FORMAT = (
 
 
 class Sentence(NamedTuple):
-    words: tuple[str, ...]  # in lower case, ending with "." or "?"
+    words: tuple[str, ...]  # in lower case, ending with one of SENTENCE_ENDS
     answer: tuple[str, ...]  # empty for a statement
 
 
@@ -63,11 +74,27 @@ def parse_stories(file: TextFile) -> tuple[Story, ...]:
 
 def _parse_sentence(text: str) -> Sentence | None:
     text = text.rstrip().lower()
-    if question := _QUESTION.fullmatch(text):
-        return Sentence(tuple(_TOKEN.findall(question[1])), tuple(_TOKEN.findall(question[2])))
-    if _STATEMENT.fullmatch(text):
-        return Sentence(tuple(_TOKEN.findall(text)), ())
+    outline = text if text.isascii() else "".join(map(_outline, text))
+
+    def tokens(start: int, stop: int) -> tuple[str, ...]:
+        found = [(text[slice(*t.span())], t[0]) for t in _TOKEN.finditer(outline, start, stop)]
+        # A word with marks can be typed in several ways. Any other word stays as it is.
+        return tuple(w if w == plain else unicodedata.normalize("NFC", w) for w, plain in found)
+
+    if question := _QUESTION.fullmatch(outline):
+        return Sentence(tokens(*question.span(1)), tokens(*question.span(2)))
+    if _STATEMENT.fullmatch(outline):
+        return Sentence(tokens(0, len(text)), ())
     return None
+
+
+@cache
+def _outline(character: str) -> str:
+    """Return the ASCII character that plays the same part. `re` takes no mark for a letter."""
+    if unicodedata.category(character).startswith("M") or character in _JOINERS:
+        return "a"
+    stand_ins = {_FULL_STOPS: ".", _QUESTION_MARKS: "?", _COMMAS: ","}
+    return next((plain for kind, plain in stand_ins.items() if character in kind), character)
 
 
 def _fault(file: TextFile, line_number: int, problem: str) -> InputError:

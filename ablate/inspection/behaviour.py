@@ -74,7 +74,7 @@ def story(observation: Observation, vocabulary: Sequence[str]) -> list[list[Word
             if line_is_over:
                 lines.append([])
             lines[-1].append(Word(word))
-            line_is_over = word in {".", "?"}
+            line_is_over = word in observation.sentence_ends
         if is_answer:
             lines[-1].append(Word(vocabulary[given] or "(blank)", vocabulary[wanted] or "(blank)"))
     return lines

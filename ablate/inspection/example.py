@@ -33,6 +33,10 @@ class Observation(NamedTuple):
         is_text = not batch.inputs.is_floating_point() and batch.inputs.shape == batch.targets.shape
         return getattr(self.task, "vocabulary", None) if is_text and self.steps else None
 
+    @property
+    def sentence_ends(self) -> set[str]:
+        return set(getattr(self.task, "sentence_ends", ".?"))
+
 
 def observe(subjects: Mapping[str, TrainedRun], example: int) -> dict[str, Observation]:
     """Run every subject on one example from the first subject's test data."""

@@ -69,6 +69,7 @@ def write_page(subjects: Mapping[str, TrainedRun], path: Path, *, example: int =
         spans=list(_spans(first)),
         ticks=_time_ticks(first.steps or 1),
         words=[vocabulary[i] for i in first.traced.batch.inputs[0].tolist()] if vocabulary else [],
+        sentence_ends=first.sentence_ends,
         stories=[story(run, vocabulary) for run in runs.values()] if vocabulary else [],
         sections=[block for block in _blocks(list(runs.values())) if block.rows],
     )

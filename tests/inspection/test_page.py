@@ -126,6 +126,14 @@ def test_a_story_marks_each_answer(render, tmp_path):
     ]
 
 
+def test_a_danda_ends_a_line_of_the_story(render, tmp_path):
+    for split in ("train", "test"):
+        story = "1 सीता रसोई में है।\n2 सीता कहाँ है?\tरसोई\t1\n"
+        (tmp_path / f"qa1_{split}.txt").write_text(story, encoding="utf-8")
+    page = render({"LSTM": InMemory(LSTM, Babi, path=tmp_path, tasks=[1], embedding_size=4)})
+    assert re.findall("<p>(.*?)</p>", page, re.DOTALL)[0].strip() == "सीता रसोई में है।"
+
+
 def test_another_models_trace_is_shown_under_its_own_names(render):
     class Attentive(nn.Linear):
         def __init__(self, input_size, output_size):

@@ -50,3 +50,27 @@ def test_ways_of_typing_a_file_give_the_same_stories(text):
 def test_a_malformed_file_is_named_with_its_line(text, message):
     with pytest.raises(InputError, match=f"qa1.txt,? {message}"):
         parse_stories(TextFile("qa1.txt", text))
+
+
+@pytest.mark.parametrize(
+    ("statement", "question", "answers", "comma"),
+    [
+        ("सीता रसोई में गयी ।", "सीता कहाँ है ?", "रसोई बगीचा", ","),
+        ("राम क्\u200dषेत्र में है ॥", "राम कहाँ है ?", "क्\u200dषेत्र", ","),
+        ("சீதா வீட்டில் இருக்கிறாள் .", "சீதா எங்கே ?", "வீட்டில்", ","),
+        ("مریم می\u200cرود \u06d4", "مریم کجاست ؟", "بَیت باغ", "،"),
+    ],
+    ids=["Hindi", "joiner", "Tamil", "Arabic script"],
+)
+def test_marks_and_joiners_stay_in_their_words(statement, question, answers, comma):
+    typed = [line[:-2] + line[-1] for line in (statement, question)]  # no space before the end
+    text = f"1 {typed[0]}\n2 {typed[1]}\t{answers.replace(' ', comma)}\t1\n"
+    words = [tuple(line.split()) for line in (statement, question, answers)]
+    assert parse_stories(TextFile("qa1.txt", text)) == (((words[0], ()), (words[1], words[2])),)
+
+
+def test_a_word_with_marks_has_one_spelling_and_no_other_word_changes():
+    # NFC would rewrite the last two, and so change vocabularies that runs were trained on.
+    text = "1 Is cafe\u0301 \u0958 \uf900?\tcaf\u00e9\n"
+    (((words, answer),),) = parse_stories(TextFile("qa1.txt", text))
+    assert (words, answer) == (("is", "caf\u00e9", "\u0958", "\uf900", "?"), ("caf\u00e9",))
