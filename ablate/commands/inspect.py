@@ -11,7 +11,6 @@ from ablate.config.options import Request, read_request
 from ablate.config.run import GROUPS, flatten
 from ablate.console import say, warn
 from ablate.errors import InputError
-from ablate.store.files import write_atomically
 from ablate.store.fingerprint import Fingerprinter
 from ablate.store.folder import RunFolder
 from ablate.store.identity import RunNamer
@@ -54,14 +53,18 @@ def inspect_runs(*overrides: str) -> Path:
     for job in jobs:
         is_ambiguous = sum(each.label == job.label for each in jobs) > 1
         subjects[job.folder.run_id if is_ambiguous else job.label] = _open(job, is_of_study)
-    page = jobs[0].folder / "inspect.html"
+    first, last = jobs[0].folder, jobs[-1].folder
+    own_page = first / "inspect.html"
+    page = out or (own_page if len(subjects) == 1 else first / f"beside-{last.run_id}.html")
+    runs = first.path.parent.resolve()
+    is_a_runs_own = page.name == own_page.name and page.parent.parent.resolve() == runs
+    if is_a_runs_own and (len(subjects) > 1 or page.parent.name != first.run_id):
+        raise InputError(f"{page} is one run's own page. Name another file, such as out=page.html.")
     write_page(subjects, page, example=options.example)
-    out = out or page
-    for path in {out, jobs[-1].folder / page.name} - {page}:
-        write_atomically(path, page.read_bytes())
-    _attach(jobs, options.results)
-    say(f"Page: {out}")
-    return out
+    if is_a_runs_own:
+        _attach(jobs, options.results)
+    say(f"Page: {page}")
+    return page
 
 
 main = inspect_runs

@@ -17,6 +17,7 @@ from ablate.inspection.gradient import gradient_panels, shared_ticks
 from ablate.inspection.sections import other_panels, own_sections
 from ablate.interfaces import TrainedRun
 from ablate.panels import Panel
+from ablate.store.files import write_atomically
 from ablate.tracing import has_phases
 
 
@@ -73,8 +74,7 @@ def write_page(subjects: Mapping[str, TrainedRun], path: Path, *, example: int =
         stories=[story(run, vocabulary) for run in runs.values()] if vocabulary else [],
         sections=[block for block in _blocks(list(runs.values())) if block.rows],
     )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(page, encoding="utf-8")
+    write_atomically(path, page)
 
 
 def _blocks(runs: Sequence[Observation]) -> Iterator[Block]:

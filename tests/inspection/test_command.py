@@ -54,20 +54,38 @@ def test_runs_are_found_by_prefix_or_by_settings(results, arguments, labels):
     assert columns(inspect_runs(*arguments, f"results_dir={results}")) == labels
 
 
-def test_the_page_is_kept_with_both_runs_and_attached_in_mlflow(results, tmp_path):
-    out = tmp_path / "new folder" / "page.html"
-    assert inspect_runs("model=lstm", "seed=[0,1]", f"out={out}", f"results_dir={results}") == out
-    assert "After 2 training steps" in out.read_text(encoding="utf-8")
+def test_a_runs_own_page_is_kept_with_it_and_attached_in_mlflow(results, tmp_path):
+    page = inspect_runs("run=lstm-copy-s1", f"results_dir={results}")
+    assert page == run_folder(results, "lstm-copy-s1") / "inspect.html"
+    assert "After 2 training steps" in page.read_text(encoding="utf-8")
     client = MlflowClient(f"sqlite:///{results / 'mlflow.db'}")
     experiment = client.get_experiment_by_name("adhoc").experiment_id
-    runs = client.search_runs([experiment], "tags.variant = 'LSTM'")
-    assert len(runs) == 2
-    for run in runs:
-        copy = tmp_path / run.info.run_id
-        copy.mkdir()
-        client.download_artifacts(run.info.run_id, "inspect.html", str(copy))
-        kept = run_folder(results, run.data.tags["run_id"]) / "inspect.html"
-        assert (copy / "inspect.html").read_bytes() == kept.read_bytes() == out.read_bytes()
+    (run,) = client.search_runs([experiment], f"tags.run_id = '{page.parent.name}'")
+    client.download_artifacts(run.info.run_id, "inspect.html", str(tmp_path))
+    assert (tmp_path / "inspect.html").read_bytes() == page.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("seeds", "out"), [("[0,1]", "new folder/pair.html"), ("0", "inspect.html"), ("[0,1]", None)]
+)
+def test_any_other_page_is_the_only_file_written(results, tmp_path, seeds, out):
+    def files():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+    shutil.copytree(results / "runs", tmp_path / "runs", ignore=shutil.ignore_patterns("*.html"))
+    first, second = (run_folder(tmp_path, f"lstm-copy-s{seed}") for seed in (0, 1))
+    (first / "inspect.html").write_text("its own")
+    before, where = files(), [f"out={tmp_path / out}"] if out else []
+    page = inspect_runs("model=lstm", f"seed={seeds}", *where, f"results_dir={tmp_path}")
+    assert page == (tmp_path / out if out else first / f"beside-{second.name}.html")
+    assert files() == before | {page: page.read_bytes()}
+
+
+@pytest.mark.parametrize("seeds", ["[0,1]", "1"])
+def test_out_cannot_put_another_runs_page_in_a_runs_own_place(results, seeds):
+    out = run_folder(results, "lstm-copy-s0") / "inspect.html"
+    with pytest.raises(InputError, match="one run's own page"):
+        inspect_runs("model=lstm", f"seed={seeds}", f"out={out}", f"results_dir={results}")
 
 
 @pytest.mark.parametrize(
