@@ -4,7 +4,7 @@ import numpy as np
 
 from ablate.interfaces import Batch
 from ablate.tasks.bits import BitTask, distinct_vectors, require_distinct
-from ablate.tasks.options import at_least, size_range
+from ablate.tasks.options import MAX_ITEMS, MAX_STEPS, MAX_WIDTH, check_longest, size_range, within
 
 SEPARATOR, END = -2, -1  # the flag channels
 
@@ -16,9 +16,12 @@ class AssociativeRecall(BitTask):
     def __init__(
         self, bits: int = 8, item_length: int = 3, min_items: int = 2, max_items: int = 16
     ) -> None:
-        self.bits = at_least("bits", bits, 1)
-        self.item_length = at_least("item_length", item_length, 1)
-        super().__init__(bits + 2, bits + 2, size_range("items", min_items, max_items, least=2))
+        self.bits = within("bits", bits, 1, MAX_WIDTH)
+        self.item_length = within("item_length", item_length, 1, MAX_STEPS)
+        items = size_range("items", min_items, max_items, least=2, most=MAX_ITEMS)
+        super().__init__(bits + 2, bits + 2, items)
+        steps = (max_items + 1) * (item_length + 1) + item_length
+        check_longest(steps, self.input_size, "bits, item_length or max_items")
         require_distinct("max_items", max_items, bits * item_length)
 
     def draw(self, batch_size: int, size: int, rng: np.random.Generator) -> Batch:

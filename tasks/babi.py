@@ -15,9 +15,10 @@ from ablate.interfaces import Batch
 from ablate.tasks.babi_download import official_archive
 from ablate.tasks.babi_files import read_files, task_numbers
 from ablate.tasks.babi_stories import SENTENCE_ENDS, Sentence, Story, parse_stories
-from ablate.tasks.options import at_least
+from ablate.tasks.options import MAX_WIDTH, within
 
 BLANK = 0  # the token of think steps, answer steps and padding, and the target off the answers
+MAX_THINK_STEPS = 1_000
 EVALUATION_BATCH = 16  # scores do not depend on it, and the paper's batch of 2 is slow
 
 
@@ -44,8 +45,8 @@ class Babi:
         embedding_size: int = 128,
         validation_fraction: float = 0.0,
     ) -> None:
-        self.think_steps = at_least("think_steps", think_steps, 0)
-        self.input_size = at_least("embedding_size", embedding_size, 1)
+        self.think_steps = within("think_steps", think_steps, 0, MAX_THINK_STEPS)
+        self.input_size = within("embedding_size", embedding_size, 1, MAX_WIDTH)
         self.tasks = task_numbers(tasks)
         if not 0 <= validation_fraction < 1:
             raise InputError(

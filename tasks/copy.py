@@ -4,7 +4,7 @@ import numpy as np
 
 from ablate.interfaces import Batch
 from ablate.tasks.bits import BitTask, random_bits
-from ablate.tasks.options import at_least, size_range
+from ablate.tasks.options import MAX_WIDTH, check_longest, size_range, within
 
 
 class Copy(BitTask):
@@ -12,8 +12,9 @@ class Copy(BitTask):
     follow, the model must repeat them, delimiter included."""
 
     def __init__(self, bits: int = 8, min_length: int = 2, max_length: int = 14) -> None:
-        channels = at_least("bits", bits, 1) + 1
+        channels = within("bits", bits, 1, MAX_WIDTH) + 1
         super().__init__(channels, channels, size_range("length", min_length, max_length))
+        check_longest(2 * (max_length + 1), channels, "bits or max_length")
 
     def draw(self, batch_size: int, size: int, rng: np.random.Generator) -> Batch:
         return copy_problems(self, batch_size, [size], rng)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ablate.interfaces import Batch
 from ablate.tasks.bits import BitTask, random_bits, summed_bit_loss
-from ablate.tasks.options import at_least
+from ablate.tasks.options import MAX_STEPS, MAX_WIDTH, check_longest, within
 
 CUE, QUERY = -2, -1  # the flag channels
 
@@ -15,8 +15,9 @@ class DelayedCue(BitTask):
     query, the model must give the cue."""
 
     def __init__(self, bits: int = 4, lag: int = 20) -> None:
-        self.bits = at_least("bits", bits, 1)
-        super().__init__(bits + 2, bits, range(at_least("lag", lag, 0), lag + 1))
+        self.bits = within("bits", bits, 1, MAX_WIDTH)
+        super().__init__(bits + 2, bits, range(within("lag", lag, 0, MAX_STEPS), lag + 1))
+        check_longest(lag + 2, self.input_size, "bits or lag")
 
     def draw(self, batch_size: int, size: int, rng: np.random.Generator) -> Batch:
         vectors = random_bits(rng, batch_size, 1 + size, self.bits)

@@ -4,7 +4,7 @@ import numpy as np
 
 from ablate.interfaces import Batch
 from ablate.tasks.bits import Bits, BitTask, Sequences, distinct_vectors, require_distinct
-from ablate.tasks.options import at_least, size_range
+from ablate.tasks.options import MAX_ITEMS, MAX_WIDTH, check_longest, size_range, within
 
 
 class KeyValue(BitTask):
@@ -16,9 +16,11 @@ class KeyValue(BitTask):
     def __init__(
         self, bits: int = 6, min_words: int = 2, max_words: int = 16, sorted_keys: bool = True
     ) -> None:
-        self.bits = at_least("bits", bits, 1)
+        self.bits = within("bits", bits, 1, MAX_WIDTH)
         self.sorted_keys = sorted_keys
-        super().__init__(2 * bits + self.phases, bits, size_range("words", min_words, max_words))
+        words = size_range("words", min_words, max_words, most=MAX_ITEMS)
+        super().__init__(2 * bits + self.phases, bits, words)
+        check_longest((1 + self.phases) * (max_words + 1), self.input_size, "bits or max_words")
         require_distinct("max_words", max_words, bits)
 
     def draw(self, batch_size: int, size: int, rng: np.random.Generator) -> Batch:

@@ -9,7 +9,7 @@ import torch
 from ablate.interfaces import Batch
 from ablate.tasks.bits import TEST_BATCHES, BitTask, numpy_generator, spread
 from ablate.tasks.copy import copy_problems
-from ablate.tasks.options import at_least, size_range
+from ablate.tasks.options import MAX_WIDTH, check_longest, size_range, within
 
 
 class RepeatCopy(BitTask):
@@ -24,9 +24,11 @@ class RepeatCopy(BitTask):
         min_repeats: int = 1,
         max_repeats: int = 8,
     ) -> None:
-        channels = at_least("bits", bits, 1) + 1
+        channels = within("bits", bits, 1, MAX_WIDTH) + 1
         super().__init__(channels, channels, size_range("repeats", min_repeats, max_repeats))
         self.lengths = size_range("length", min_length, max_length)
+        steps = 2 * (max_length + 1) * max_repeats
+        check_longest(steps, channels, "bits, max_length or max_repeats")
 
     def draw(self, batch_size: int, size: int, rng: np.random.Generator) -> Batch:
         lengths = rng.integers(self.lengths.start, self.lengths.stop, size)

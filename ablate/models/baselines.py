@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from ablate.models.building import Streams, linear, require_positive
+from ablate.models.building import Streams, linear
+from ablate.models.limits import check_sizes, check_weights
 
 
 class _Baseline(nn.Module):
@@ -34,7 +35,7 @@ class RNN(_Baseline):
     """An Elman network: h = tanh(W [x, h'] + b)."""
 
     def __init__(self, input_size: int, output_size: int, *, hidden_size: int = 32) -> None:
-        require_positive(input_size=input_size, output_size=output_size, hidden_size=hidden_size)
+        _check(input_size, output_size, hidden_size, gates=1)
         streams = Streams()
         with torch.random.fork_rng(devices=[]):
             recurrence = nn.RNN(input_size, hidden_size, batch_first=True)
@@ -47,10 +48,16 @@ class LSTM(_Baseline):
     """One LSTM layer, initialised like the DNC's controller (forget bias 1)."""
 
     def __init__(self, input_size: int, output_size: int, *, hidden_size: int = 32) -> None:
-        require_positive(input_size=input_size, output_size=output_size, hidden_size=hidden_size)
+        _check(input_size, output_size, hidden_size, gates=4)
         streams = Streams()
         with torch.random.fork_rng(devices=[]):
             recurrence = nn.LSTM(input_size, hidden_size, batch_first=True)
         weight, bias = streams.lstm("lstm", input_size, hidden_size)
         readout = streams.xavier("output.hidden", output_size, hidden_size)
         super().__init__(recurrence, weight, bias, readout)
+
+
+def _check(input_size: int, output_size: int, hidden_size: int, gates: int) -> None:
+    sizes = {"input_size": input_size, "output_size": output_size, "hidden_size": hidden_size}
+    check_sizes(**sizes)
+    check_weights(hidden_size * (gates * (input_size + hidden_size) + output_size), **sizes)

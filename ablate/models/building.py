@@ -1,18 +1,10 @@
-"""What the models' constructors share: size checks, and initial weights drawn block by block."""
+"""What the models' constructors share: initial weights drawn block by block."""
 
 import math
 import zlib
 
 import torch
 from torch import Tensor, nn
-
-from ablate.errors import InputError
-
-
-def require_positive(**sizes: int) -> None:
-    for name, size in sizes.items():
-        if isinstance(size, bool) or not isinstance(size, int) or size < 1:
-            raise InputError(f"{name} must be a whole number of at least 1, not {size!r}.")
 
 
 class Streams:

@@ -19,6 +19,12 @@ class LSTMController(nn.Module):
             for depth, width in enumerate(widths)
         )
 
+    @staticmethod
+    def measure(input_size: int, hidden_size: int, layers: int) -> tuple[int, int]:
+        """Count the weights, less biases, and the outputs that these sizes would give."""
+        columns = layers * input_size + (2 * layers - 1) * hidden_size
+        return 4 * hidden_size * columns, layers * hidden_size
+
     def initial_state(self, like: Tensor) -> tuple[Tensor, ...]:
         """Return zero outputs and cells, each [layers, batch, hidden], for the batch `like`."""
         shape = (len(self.layers), len(like), self.hidden_size)
@@ -48,6 +54,10 @@ class FeedForwardController(nn.Module):
             linear(gain * streams.xavier(f"controller.{depth}", hidden_size, width))
             for depth, width in enumerate(widths)
         )
+
+    @staticmethod
+    def measure(input_size: int, hidden_size: int, layers: int) -> tuple[int, int]:
+        return hidden_size * (input_size + (layers - 1) * hidden_size), hidden_size
 
     def initial_state(self, like: Tensor) -> tuple[Tensor, ...]:
         return ()

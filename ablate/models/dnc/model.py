@@ -7,13 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from ablate.errors import InputError, suggest
-from ablate.models.building import Streams, linear, require_positive
+from ablate.models.building import Streams, linear
 from ablate.models.dnc import backends, equations
 from ablate.models.dnc.controllers import FeedForwardController, LSTMController
 from ablate.models.dnc.covered import Covered
 from ablate.models.dnc.interface import Field, Fields, Interface, dnc_fields
 from ablate.models.dnc.kernel import coverage
 from ablate.models.dnc.state import State
+from ablate.models.limits import check_memory, check_sizes, check_weights
 from ablate.tracing import Traced
 
 if TYPE_CHECKING:
@@ -57,8 +58,9 @@ class DNC(nn.Module):
         backend: Literal["auto", "fused", "reference"] = "auto",
     ) -> None:
         super().__init__()
-        require_positive(input_size=input_size, output_size=output_size, hidden_size=hidden_size)
-        require_positive(cells=cells, word_size=word_size, read_heads=read_heads, layers=layers)
+        sizes = {"input_size": input_size, "output_size": output_size, "hidden_size": hidden_size}
+        sizes |= {"word_size": word_size, "read_heads": read_heads, "layers": layers}
+        check_sizes(cells=cells, **sizes)
         if controller not in _CONTROLLERS:
             raise InputError(f"No controller {controller!r}. {suggest(controller, _CONTROLLERS)}")
         if not 0 <= mask_floor < 1:
@@ -68,13 +70,14 @@ class DNC(nn.Module):
         self.masking, self.sharpness, self.deallocation = masking, sharpness, deallocation
         self.mask_floor = mask_floor
 
-        streams = Streams()
         read_size = read_heads * word_size
-        self.controller = _CONTROLLERS[controller](
-            input_size + read_size, hidden_size, layers, streams
-        )
-        width = self.controller.output_size
+        kind = _CONTROLLERS[controller]
+        weights, width = kind.measure(input_size + read_size, hidden_size, layers)
         plain_width = sum(field.size for field in dnc_fields(word_size, read_heads).values())
+        check_weights(weights + width * plain_width + output_size * (width + read_size), **sizes)
+
+        streams = Streams()
+        self.controller = kind(input_size + read_size, hidden_size, layers, streams)
         self.interface = Interface(self.interface_fields(), width, plain_width, streams)
         from_hidden = streams.xavier("output.hidden", output_size, width)
         from_reads = streams.xavier("output.reads", output_size, read_size)
@@ -121,6 +124,7 @@ class DNC(nn.Module):
             from ablate.models.dnc.kernel.autograd import run  # imports Numba, which takes a while
 
             return run(coverage.Architecture.of(self), coverage.parameters(self), inputs, lengths)
+        self._check_room(inputs)
         return self._run_reference(inputs, lengths)
 
     def trace(self, inputs: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
@@ -129,6 +133,7 @@ class DNC(nn.Module):
         It always runs the reference.
         """
         self._check(inputs, None)
+        self._check_room(inputs)
         outputs, steps = [], []
         for state, fields in self._unroll(inputs):
             outputs.append(self.emit(state))
@@ -257,6 +262,22 @@ class DNC(nn.Module):
         for x in inputs.unbind(1):
             state, fields = self.step(x, state) if compiled is None else compiled(self, x, state)
             yield state, fields
+
+    def _check_room(self, inputs: Tensor) -> None:
+        """Refuse a batch that the reference cannot hold. An accelerator refuses one by itself."""
+        if not inputs.is_cpu or torch.compiler.is_compiling():
+            return
+        batch, time, _ = inputs.shape
+        cells, word = self.cells, self.word_size
+        # A lower bound: what one step works on, and what autograd keeps of each step after it.
+        numbers = cells * (3 * cells + self.read_heads * word)
+        if torch.is_grad_enabled() and any(each.requires_grad for each in self.parameters()):
+            numbers += (time - 1) * 2 * cells * (cells + word)
+        check_memory(
+            batch * numbers * inputs.element_size(),
+            f"{batch} sequences of {time} steps with {cells} cells of {word} numbers",
+            "Use a smaller batch, shorter sequences or fewer cells.",
+        )
 
     def _check(self, inputs: Tensor, lengths: Tensor | None) -> None:
         if inputs.ndim != 3 or inputs.shape[2] != self.input_size or 0 in inputs.shape:
