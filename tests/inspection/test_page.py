@@ -2,6 +2,7 @@ import re
 from base64 import b64decode
 from html import unescape
 from io import BytesIO
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -132,6 +133,48 @@ def test_a_danda_ends_a_line_of_the_story(render, tmp_path):
         (tmp_path / f"qa1_{split}.txt").write_text(story, encoding="utf-8")
     page = render({"LSTM": InMemory(LSTM, Babi, path=tmp_path, tasks=[1], embedding_size=4)})
     assert re.findall("<p>(.*?)</p>", page, re.DOTALL)[0].strip() == "सीता रसोई में है।"
+
+
+@pytest.fixture
+def gated():
+    """The user's model in the docs."""
+    text = (Path(__file__).parents[2] / "docs/inspection.md").read_text(encoding="utf-8")
+    (code,) = re.findall(r"```python\n(from torch.*?)```", text, re.DOTALL)
+    exec(code, namespace := {})
+    return namespace["Gated"]
+
+
+def headings(page):
+    return re.findall("<h2>(.*?)</h2>", page)
+
+
+def test_a_users_model_declares_its_own_sections(render, gated):
+    mine = InMemory(gated, Copy)
+    page = render({"mine": mine, "DNC": InMemory(DNC, Copy, model_options=SMALL)})
+    assert headings(page)[1:3] == ["Gating", "Writing and reading"]
+    assert "passed" in titles(page) and "gates" not in titles(page)
+    wanted = mine.network().model.gate(mine.batches(mine.task())[8].inputs[0]).sigmoid()
+    assert darkness(images(page, "Gates")[0]) == pytest.approx(wanted.detach().numpy(), abs=0.02)
+
+
+@pytest.mark.parametrize("passes_on", [True, False])
+def test_a_wrapper_has_its_inner_models_sections_if_it_passes_the_trace_on(
+    render, gated, passes_on
+):
+    def wrapper(input_size, output_size):
+        model = nn.Sequential(gated(input_size, output_size))
+        if passes_on:
+            model.trace = model[0].trace
+        return model
+
+    assert ("Gating" in headings(render({"mine": InMemory(wrapper, Copy)}))) == passes_on
+
+
+@pytest.mark.parametrize("answer", [None, ["Gates"]])
+def test_sections_of_the_wrong_kind_are_refused(render, gated, answer):
+    gated.page_sections = lambda self, traced: answer
+    with pytest.raises(InputError, match=r"Gated\.page_sections must yield"):
+        render({"mine": InMemory(gated, Copy)})
 
 
 def test_another_models_trace_is_shown_under_its_own_names(render):

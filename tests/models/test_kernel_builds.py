@@ -6,10 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import grimp
 import pytest
 from llvmlite import binding
 
 import ablate
+from ablate.models.dnc.kernel import sequence
+from ablate.simd import layers
 
 ROOT = Path(__file__).parents[2]
 HOST = {name for name, present in binding.get_host_cpu_features().items() if present}
@@ -80,3 +83,85 @@ print("cached" if sequence.forward.dispatcher.stats.cache_hits else "compiled", 
     callee.write_text(callee.read_text().replace("1 / (1 + exp(-x))", "0.5 / (1 + exp(-x))"))
     how, edited = run()
     assert how == "compiled" and edited != original
+
+
+@pytest.mark.parametrize(
+    "entry", [sequence.forward, sequence.backward, layers.pack, layers.unpack_gradient]
+)
+def test_the_digest_covers_every_module_that_an_entry_point_imports(entry):
+    graph = grimp.build_graph("ablate", cache_dir=None)
+    home = entry.dispatcher.py_func.__module__
+    files = {
+        Path(sys.modules[name].__file__) for name in {home, *graph.find_upstream_modules(home)}
+    }
+    assert len(files) > 5 and files <= set(entry.sources)
+
+
+SECOND_KERNEL = """
+from types import SimpleNamespace
+import numpy as np
+import constants
+from constants import FACTOR
+from ablate.models.dnc.kernel import layout
+from ablate.simd.compiler import LANES, entry_point
+from ablate.simd.loops import lanes
+from ablate.simd.records import Placement, Record, vector
+
+class Frame(Record):
+    values = vector("width")
+
+@entry_point(constants)
+def scale(frame):
+    for n in lanes(LANES):
+        frame.values[n] = FACTOR * frame.values[n]
+
+dncs = Placement(layout.Frame, layout.Sizes(*[16] * len(layout.Sizes._fields)), 1).over(0)
+buffer, placed = np.ones(256, np.float32), Placement(Frame, SimpleNamespace(width=LANES), 1)
+scale(placed.over(buffer.ctypes.data))
+print("cached" if scale.dispatcher.stats.cache_hits else "compiled", buffer[0], buffer[LANES])
+"""
+
+
+@pytest.mark.slow
+def test_a_second_kernel_has_its_own_records_and_its_own_cache(tmp_path):
+    (tmp_path / "second").mkdir()
+    (tmp_path / "second/kernel.py").write_text(SECOND_KERNEL)
+
+    def run(factor):
+        (tmp_path / "constants.py").write_text(f"FACTOR = {factor}")
+        return python("import second.kernel", cwd=tmp_path, PYTHONDONTWRITEBYTECODE="1").split()
+
+    assert run(2.0) == ["compiled", "2.0", "1.0"]
+    assert run(2.0) == ["cached", "2.0", "1.0"]
+    assert run(3.0) == ["compiled", "3.0", "1.0"]
+
+
+PRELOAD = """
+import os, sys, numpy, psutil, random, torch
+from ablate import DNC
+
+def state():
+    generators = torch.get_rng_state().tolist(), random.getstate(), numpy.random.get_state()[1]
+    return psutil.Process().num_threads(), repr(generators)
+
+before = state()
+DNC.preload("reference")
+assert not {"numba", "matplotlib"} & sys.modules.keys()
+DNC.preload("auto")
+assert state() == before
+if not os.fork():
+    from numba.core.dispatcher import Dispatcher
+    Dispatcher.compile = None  # loading from disk goes through it too
+    model, inputs = DNC(5, 4, sharpness=True, backend="fused"), torch.randn(3, 20, 5)
+    outputs = model(inputs, torch.tensor([20, 20, 7]))
+    outputs.sum().backward()
+    torch.testing.assert_close(outputs[:2], model.trace(inputs)[0][:2])
+    print("trained", flush=True)
+    os._exit(0)
+os.wait()
+"""
+
+
+@pytest.mark.slow
+def test_a_process_forked_after_preload_has_nothing_left_to_load():
+    assert python(PRELOAD, OPENBLAS_NUM_THREADS="1") == "trained\n"

@@ -92,7 +92,8 @@ class DNC(nn.Module):
     def preload(cls, backend: str) -> None:
         """Load the kernel now, so that processes forked from this one need not.
 
-        It starts no threads and draws no random numbers. For "reference" it does nothing.
+        It draws no random numbers and starts no threads of its own. Numba imports SciPy, whose
+        BLAS has a pool that it stops at a fork. For "reference" this does nothing.
         """
         if backends.checked(backend) != "reference":
             from ablate.models.dnc.kernel.autograd import preload
