@@ -157,7 +157,10 @@ def _builtin_keys(group: str, name: str) -> list[str]:
         raise InputError(
             f"{name} is not a {group}. Choose from: {', '.join(group_options(group))}."
         )
-    return [*group_option(group, name), *(Scoring.model_fields if group == "task" else ())]
+    # A switch need not be in the config file, where it would change every stored run's id.
+    (builtin,) = (each for each in BUILTINS.values() if each.name == name)
+    keys = group_option(group, name) | builtin.declares.get("letters", {})
+    return [*keys, *(Scoring.model_fields if group == "task" else ())]
 
 
 def _plain(config: DictConfig, *, resolve: bool) -> dict[str, Any]:
