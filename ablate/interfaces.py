@@ -1,10 +1,11 @@
 """What the runner asks of a task and of a probe. None of it needs a base class.
 
-A model is any `nn.Module` built as `Model(input_size=..., output_size=..., **options)` that keeps
-no state between calls. It may also:
+A model is any `nn.Module` built as `Model(input_size=..., output_size=..., **options)` that
+carries no sequence over from one batch to the next. It may also:
 
 - accept `lengths=` in `forward`, and is then passed `Batch.lengths`;
 - offer `trace(inputs) -> (outputs, {name: [batch, time, ...] tensor})` for inspection and probes;
+- offer `page_sections(traced)`, which yields `ablate.panels.Section`s for the inspection page;
 - offer `use_backend(requested) -> str`, called once the model is on its device. It is given the
   `backend` setting and returns the name of the implementation that will run.
 
@@ -51,13 +52,14 @@ class Task(Protocol):
         """Yield the evaluation data. `generator` starts in the same state for every run."""
 
     def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
-        """Return the scalar to minimise."""
+        """Return the scalar to minimise: a mean over the batch's examples."""
 
     def metrics(self, outputs: Tensor, batch: Batch) -> Mapping[str, tuple[float, float]]:
         """Return each metric as (sum, count); both are added up over batches, then divided.
 
         Metrics named `error/1`, `error/2` ... are parts, and `error` becomes their plain mean.
-        The metric `loss` is the mean of `loss()` over batches, unless it is given here.
+        The metric `loss` is the mean of `loss()` with each batch weighted by its number of
+        examples, `len(batch.inputs)`, unless it is given here.
         """
 
 

@@ -91,7 +91,7 @@ class _Rule(NamedTuple):
     settings: Callable[[Group, int], tuple[float, ...]]  # what follows clip, decay and rate
 
 
-_RULES: dict[object, _Rule] = {
+_RULES: dict[Any, _Rule] = {
     torch.optim.RMSprop: _Rule(
         _rmsprop,
         ("square_avg", "momentum_buffer"),
@@ -136,11 +136,11 @@ def covers(optimizer: object, options: Mapping[str, Any], parameters: Sequence[T
     )
 
 
-def preload(optimizer: Callable[..., Any]) -> None:
-    """Load the compiled update of `optimizer`, if it has one, by taking a step on one number."""
-    if optimizer in _RULES:
-        weight = torch.zeros(1, dtype=torch.float32, device="cpu")
-        weight.grad = torch.ones_like(weight)
+def preload() -> None:
+    """Load the compiled updates, by taking a step on one number with each."""
+    weight = torch.zeros(1)
+    weight.grad = torch.ones(1)
+    for optimizer in _RULES:
         FusedOptimizer(optimizer, [{"params": [weight]}], {}).clip_and_step(1.0)
 
 

@@ -41,8 +41,7 @@ def import_code(job: Job, *, with_probes: bool) -> None:
 
 def preloaded_for(config: RunConfig) -> tuple[object, ...]:
     """Return all that `preload` depends on."""
-    optimizer = config.optimizer["_target_"]
-    return config.model["_target_"], config.backend, config.device, optimizer, _uses_dynamo(config)
+    return config.model["_target_"], config.backend, config.device, _uses_dynamo(config)
 
 
 def preload(config: RunConfig) -> None:
@@ -50,7 +49,6 @@ def preload(config: RunConfig) -> None:
     if _uses_dynamo(config):
         import_module("torch._dynamo")
     if config.device == "cpu":
-        fused.preload(locate(config.optimizer["_target_"]))
         model = locate(config.model["_target_"])
         # Only a built-in's: a user's model may have a method of that name for its own ends.
         for ancestor in getattr(model, "__mro__", ()):

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from ablate.config.builtins import BUILTINS
 from ablate.errors import InputError
+from ablate.training import fused
 from ablate.training.loading import preloaded_for, targets_of
 from ablate.workers.messages import Failed, Order, Reply, Spent, Trained
 from ablate.workers.processes import Child, adopt_orphans, end_children
@@ -97,6 +98,7 @@ def _key(order: Order, *, with_probes: bool) -> _Key:
 
 def serve(pool: Connection) -> None:
     adopt_orphans()
+    fused.preload()
     worker = _Worker(pool)
     try:
         while True:

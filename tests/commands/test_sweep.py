@@ -6,12 +6,14 @@ import re
 import shutil
 import signal
 import subprocess
+import time
 
 import psutil
 import pytest
 
 from ablate import show_status
-from tests.support.lab import Lab, carry, finish, wait_until
+from ablate.tracking.location import Location
+from tests.support.lab import Lab, carry, finish, is_gone, wait_until
 from tests.support.tracking import assert_mirrors, client_for, runs_in
 
 
@@ -173,3 +175,46 @@ def test_a_full_disk_is_named_and_costs_no_result(lab, tmp_path):
     roomy.train()
     assert lab.curves() == roomy.curves()
     assert_mirrors(client_for(lab.results), lab.curves())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", ["sweep", "train"])
+@pytest.mark.parametrize(
+    "signals", [[signal.SIGTERM], [signal.SIGINT] * 2], ids=["TERM", "INT INT"]
+)
+def test_a_hung_run_does_not_keep_its_command_alive(lab, command, signals):
+    lab.misbehave(width_8="hang")
+    own = ["model=lstm", "model._target_=toy.Net", "~model.hidden_size", "+model.width=8"]
+    process = lab.start(command, *(own if command == "train" else ["study=toy.yaml", "workers=1"]))
+    wait_until(lab.left_behind, process)
+    family = [each.pid for each in psutil.Process(process.pid).children(recursive=True)]
+    for number in signals:
+        time.sleep(0.5)
+        os.kill(process.pid, number)
+    assert "Traceback" not in finish(process, 128 + signals[0])
+    assert set(lab.left_behind()) < set(family)
+    assert all(map(is_gone, family))
+
+
+@pytest.mark.slow
+def test_a_sweep_that_waits_for_mlflow_still_ends_on_sigterm(lab):
+    lab.misbehave(pause=0.2)
+    with Location.of(lab.results).lock():
+        sweep = lab.start_sweep("workers=1")
+        wait_until(lambda: lab.steps_taken() > 3, sweep)
+        sweep.terminate()
+        assert "Traceback" not in finish(sweep, 128 + signal.SIGTERM)
+    assert list(lab.states().values()) == ["stopped"]
+
+
+@pytest.mark.slow
+def test_ctrl_z_suspends_the_runs_too(lab):
+    lab.misbehave(pause=0.05)
+    sweep = lab.start_sweep("workers=1")
+    wait_until(lambda: lab.steps_taken() > 3, sweep)
+    family = psutil.Process(sweep.pid).children(recursive=True)
+    os.killpg(sweep.pid, signal.SIGTSTP)
+    wait_until(lambda: {each.status() for each in family} == {psutil.STATUS_STOPPED}, sweep, 30)
+    os.killpg(sweep.pid, signal.SIGCONT)
+    finish(sweep)
+    assert lab.steps_taken() == 4 * 40

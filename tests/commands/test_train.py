@@ -96,3 +96,16 @@ def test_ctrl_c_saves_a_run_of_the_users_own_model_and_a_crash_keeps_its_traceba
     assert 'raise ZeroDivisionError("the toy broke")' in lab.run(
         "train", "seed=1", *command[1:], code=1
     )
+
+
+@pytest.mark.slow
+def test_from_python_a_crash_is_raised_as_itself_and_an_edit_is_seen(lab, monkeypatch):
+    monkeypatch.chdir(lab.folder)
+    settings = ("model={_target_: toy.Net}", "task={_target_: toy.Sum}", "train.steps=20")
+    lab.misbehave(width_4="raise")
+    with pytest.raises(ZeroDivisionError, match="the toy broke"):
+        train_run(*settings)
+    lab.misbehave()
+    first = (train_run(*settings) / "metrics.jsonl").read_bytes()
+    lab.edit("Dropout(0.2)", "Dropout(0.5)")
+    assert (train_run(*settings, "stale=rerun") / "metrics.jsonl").read_bytes() != first

@@ -9,6 +9,9 @@ import pandas as pd
 import pytest
 
 from ablate import load_results, load_run, show_status
+from ablate.sweep import local
+from ablate.sweep.status import status_of
+from ablate.training import audit
 from tests.support.lab import Lab
 from tests.support.tracking import client_for, points_in, points_of, runs_in
 
@@ -30,7 +33,7 @@ def lab(tmp_path, monkeypatch):
 
 
 def rows(curve):
-    return [json.loads(line) for line in curve.splitlines()]
+    return [json.loads(line.replace("null", "NaN")) for line in curve.splitlines()]
 
 
 @pytest.mark.parametrize("study", STATES)
@@ -58,7 +61,7 @@ def test_a_checkpoint_gives_the_score_that_was_stored(lab):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("study", "done"), [("builtin", 5)])
+@pytest.mark.parametrize(("study", "done"), [("builtin", 5), ("own", 5)])
 def test_finished_runs_are_reused_and_the_others_carry_on(lab, study, done):
     before, set_aside = lab.curves(), set(lab.results.glob("set-aside/*"))
     mlflow_ids = {k: run.info.run_id for k, run in runs_in(client_for(lab.results), study).items()}
@@ -73,6 +76,60 @@ def test_finished_runs_are_reused_and_the_others_carry_on(lab, study, done):
         assert curve.startswith(before[run_id])
         unbroken = (lab.folder / "unbroken" / "runs" / run_id / "metrics.jsonl").read_text()
         # Another processor rounds differently.
-        assert rows(curve) == [pytest.approx(row, rel=1e-4) for row in rows(unbroken)]
+        assert rows(curve.decode()) == [
+            pytest.approx(row, 1e-4, nan_ok=True) for row in rows(unbroken)
+        ]
         if b"null" not in curve:
             assert points_in(client, run) == points_of(curve)
+
+
+WRONG = {
+    "Eval mode": audit.IN_EVAL_MODE,
+    "Two rates": audit.AT_ONE_RATE,
+    "Short batch": audit.UNWEIGHTED,
+    "Leaked into": audit.NOT_REPRODUCED,
+}
+
+
+@pytest.mark.parametrize(("study", "wrong"), [("faults", WRONG), ("own", {}), ("builtin", {})])
+def test_the_runs_that_a_correction_changes_are_stale_and_no_others(lab, pool, study, wrong):
+    cells = lab.grid(f"study={study}.yaml").cells
+    statuses = local.audit(pool, [status_of(cell.job) for cell in cells])
+    stale = {
+        c.variant: s.result.outdated for c, s in zip(cells, statuses, strict=True) if s.is_stale
+    }
+    assert stale == wrong
+    assert not any(status.job.needs_audit(status.result) for status in statuses)
+
+    # Training every finished run again shows that these are the ones whose curves change.
+    again = lab.grid(f"study={study}.yaml", "results_dir=again").cells
+    finished = [pair for pair in zip(cells, again, strict=True) if pair[0].seed == 0]
+    assert local.train(pool, [new.job for _, new in finished]) == {}
+    changed = {
+        old.variant
+        for old, new in finished
+        if new.job.folder.read().rows
+        != [pytest.approx(row, rel=1e-4, nan_ok=True) for row in old.job.folder.read().rows]
+    }
+    assert changed == wrong.keys()
+
+
+def test_an_audited_run_notices_an_edit_that_its_fingerprint_missed(lab, pool):
+    local.audit(pool, [status_of(job) for job in lab.jobs("study=own.yaml")])
+    (lab.folder / "activation.py").write_text("def activate(values):\n    return values\n")
+    job = lab.jobs("study=own.yaml")[0]
+    assert job.changes(job.folder.read_result()) == ["activation"]
+
+
+@pytest.mark.slow
+def test_a_sweep_names_the_wrong_runs_with_their_reasons(lab):
+    assert "The next sweep checks" in lab.run("status", "study=faults.yaml")
+    output = lab.run("sweep", "study=faults.yaml", code=2)
+    for variant, reason in WRONG.items():
+        assert f"{variant} on Weighted, seed 0: {reason}" in output
+    assert "4 runs" in output
+
+    assert "Checking" not in lab.run("sweep", "study=faults.yaml", "stale=keep")
+    assert audit.UNWEIGHTED in (lab.results / "faults" / "report.md").read_text()
+    assert "5 done. Training 4" in lab.run("sweep", "study=faults.yaml", "stale=rerun")
+    assert not load_results("study=faults.yaml").runs["stale"].any()

@@ -11,6 +11,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import yaml
 
 from ablate.config.options import SWEEP_OPTIONS, read_request
@@ -105,6 +106,11 @@ class Lab:
         log = self.folder / "steps.log"
         return log.stat().st_size if log.exists() else 0
 
+    def left_behind(self):
+        """The processes that misbehaving toys have started or run in."""
+        log = self.folder / "pids.log"
+        return [int(pid) for pid in log.read_text().split()] if log.exists() else []
+
     def curves(self):
         return {p.parent.name: p.read_bytes() for p in self.results.glob("runs/*/metrics.jsonl")}
 
@@ -141,6 +147,13 @@ def carry(job, until=None):
         return "finished" if has_trained and ending == "already done" else ending
     finally:
         sys.path.remove(str(job.code.folder))
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def finish(process, code=0):

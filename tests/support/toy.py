@@ -7,6 +7,7 @@ It changes no setting and no code, like the faults of a real machine.
 import json
 import os
 import signal
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -42,9 +43,22 @@ class Net(nn.Module):
             raise ZeroDivisionError("the toy broke")
         if fault == "exit":
             sys.exit(0)
+        if fault in ("kill", "hang"):
+            self.leave_things_behind()
+        while fault == "hang":
+            time.sleep(1)
         if fault == "kill":
             os.kill(os.getpid(), signal.SIGKILL)
         return self.layers(inputs) * (torch.nan if fault == "nan" else 1.0)
+
+    def leave_things_behind(self):
+        """A daemon in a session of its own, and a file that looks half written."""
+        daemon = subprocess.Popen(["sleep", "600"], start_new_session=True)
+        for run in HERE.glob("results/runs/*"):
+            if f"width: {self.width}" in (run / "config.yaml").read_text():
+                (run / f".checkpoint.pt.{os.getpid()}.tmp").touch()
+        with (HERE / "pids.log").open("a") as log:
+            log.write(f"{daemon.pid} {os.getpid()}\n")
 
 
 class Sum:

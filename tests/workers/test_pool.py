@@ -1,11 +1,17 @@
 """Real worker processes on the toy study, without MLflow or a report."""
 
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
 import pytest
 
 from ablate.signals import StopRequest
 from ablate.sweep import local
 from ablate.sweep.status import status_of
+from ablate.workers import pool as pools
+from ablate.workers.messages import Failed, Note, Order
 from ablate.workers.pool import Pool
+from tests.support.lab import is_gone, wait_until
 
 
 @pytest.mark.slow
@@ -39,3 +45,78 @@ def test_a_cell_that_raises_exits_or_is_killed_stops_no_other(lab, capfd):
     assert [each.state for each in statuses] == [*["failed"] * 3, "diverged", "finished"]
     assert [each.is_done for each in statuses] == [False, False, False, True, True]
     assert 'raise ZeroDivisionError("the toy broke")' in capfd.readouterr().err
+    assert len(lab.left_behind()) == 2
+    assert all(map(is_gone, lab.left_behind()))
+    assert not list(lab.results.glob("runs/*/.*.tmp"))
+
+
+def test_a_run_past_its_timeout_fails_alone_and_later_resumes(lab, pool, monkeypatch):
+    monkeypatch.setattr(pools, "GRACE_SECONDS", 0.5)
+    lab.write(switches={}, factors={"width": [1, 2]}, seeds=1)
+    lab.misbehave(width_1="hang")
+    failures = local.train(pool, lab.jobs("timeout=3"))
+    assert failures == {"Toy width=1 on Sum, seed 0": "it ran past the timeout of 3 s"}
+    assert [status_of(job).state for job in lab.jobs()] == ["failed", "finished"]
+    assert len(lab.left_behind()) == 2
+    wait_until(lambda: all(map(is_gone, lab.left_behind())), seconds=10)
+    assert not list(lab.results.glob("runs/*/.*.tmp"))
+
+    monkeypatch.undo()
+    lab.misbehave(pause=0.2)
+    assert len(local.train(pool, lab.jobs("timeout=3")[:1])) == 1
+    saved, taken = status_of(lab.jobs()[0]).result.steps, lab.steps_taken()
+    lab.misbehave()
+    assert local.train(pool, lab.jobs()) == {}
+    assert 0 < saved == 40 - (lab.steps_taken() - taken)
+
+
+def test_a_module_that_hangs_as_it_is_imported_times_out(lab, pool):
+    lab.edit("HERE = ", "time.sleep(600)\nHERE = ")
+    [job, *_] = lab.jobs("timeout=1")
+    assert local.train(pool, [job]) == {job.label: "it ran past the timeout of 1 s"}
+    assert status_of(job).trouble == "it ran past the timeout of 1 s"
+
+
+@pytest.mark.parametrize("generations", [1, 2], ids=["template", "worker"])
+def test_nothing_outlives_a_killed_ancestor_of_a_run(lab, pool, generations):
+    lab.misbehave(width_8="hang", pause=0.05)
+    lab.write(seeds=1)
+    jobs = lab.jobs()[::-1]
+
+    def kill():
+        wait_until(lab.left_behind)
+        psutil.Process(lab.left_behind()[1]).parents()[generations - 1].kill()
+
+    with ThreadPoolExecutor() as threads:
+        threads.submit(kill)
+        failures = local.train(pool, jobs)
+    assert list(failures) == [jobs[0].label]
+    assert "killed by SIGKILL" in failures[jobs[0].label]
+    assert [status_of(job).state for job in jobs] == ["failed", "finished"]
+    wait_until(lambda: all(map(is_gone, lab.left_behind())), seconds=10)
+    assert not list(lab.results.glob("runs/*/.*.tmp"))
+
+
+def test_a_module_is_imported_once_and_an_edit_does_not_reach_a_running_sweep(lab, pool):
+    counting = 'print(file=(Path(__file__).parent / "imports.log").open("a"))\nHERE = '
+    lab.edit("HERE = ", counting)
+    lab.write(probes={"size": {"_target_": "toy.weight_norm"}})
+    first, *others = lab.jobs()
+    assert local.train(pool, [first]) == {}
+    lab.edit("Dropout(0.2)", "Dropout(0.9)")
+    assert local.train(pool, others) == {}
+    assert (lab.folder / "imports.log").read_text() == "\n"
+    assert all(status_of(job).is_stale for job in lab.jobs())
+    lab.edit("Dropout(0.9)", "Dropout(0.2)")
+    assert all(status_of(job).is_done and not status_of(job).is_stale for job in lab.jobs())
+
+
+def test_runs_on_two_threads_fork_after_a_module_has_used_them(lab):
+    lab.edit("HERE = ", "torch.ones(999, 999).square().sum()\nHERE = ")
+    lab.edit(
+        "        fault = self", "        torch.ones(999, 999).square().sum()\n        fault = self"
+    )
+    with Pool(1, 2, StopRequest()) as pool:
+        replies = [reply for _, reply in pool.run(map(Order, lab.jobs("threads=2", "timeout=60")))]
+    assert not [reply for reply in replies if isinstance(reply, Failed | Note)]
+    assert lab.steps_taken() == 4 * 40
