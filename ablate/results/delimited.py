@@ -52,12 +52,19 @@ def _guard(value: object) -> object:
     return f"'{text}" if re.match(_NEEDS_GUARD, text) else text
 
 
-def read_csv(path: Path, columns: Sequence[str]) -> pd.DataFrame:
-    """Read `columns`, indexed by row number. Empty numbers are NaN, and so is `nan` itself:
-    the extra column `blank` tells them apart for `value`."""
+def read_csv(path: Path, columns: Sequence[str], *, optional: Sequence[str] = ()) -> pd.DataFrame:
+    """Read `columns`, and those of `optional` that the file has, indexed by row number.
+
+    A name in both is optional. Empty numbers are NaN, and so is `nan` itself: the extra column
+    `blank` tells them apart for `value`.
+    """
+    required = [name for name in columns if name not in optional]
     try:
         with _open(path) as file:
-            separator, header_row, header = _find_header(file, columns)
+            separator, header_row, header = _find_header(file, required)
+            columns = [name for name in dict.fromkeys([*columns, *optional]) if name in header]
+            if doubled := [name for name in columns if header.count(name) > 1]:
+                raise InputError(f"two columns are called {doubled[0]}. Remove or rename one.")
             file.seek(0)
             rows = _rows(file, separator, header_row, header, columns)
             chunks = [_as_frame([], columns)]
@@ -103,8 +110,6 @@ def _find_header(file: TextIO, columns: Sequence[str]) -> tuple[str, int, list[s
             f"missing column{'s' * (len(missing) > 1)} {', '.join(missing)}. "
             f"The header must name {', '.join(columns)}."
         )
-    if doubled := [name for name in columns if header.count(name) > 1]:
-        raise InputError(f"two columns are called {doubled[0]}. Remove or rename one.")
     while not header[-1]:
         header.pop()
     return separator, row, header
