@@ -1,4 +1,4 @@
-"""A study expanded into its cells, each with the job that would train it."""
+"""A study's cells, each with the job that would train it."""
 
 import shlex
 from collections.abc import Iterable
@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ablate.config.components import short_name
-from ablate.config.compose import Composition, Layer, dotted, group_options
+from ablate.config.compose import Composition
 from ablate.config.options import Only, Request
+from ablate.config.run import RunConfig
 from ablate.config.schema import validated
 from ablate.errors import InputError, suggest
 from ablate.spec.checks import check_claims
@@ -19,8 +19,8 @@ from ablate.store.folder import RunFolder
 from ablate.store.identity import RunNamer
 from ablate.store.job import Job, ProbeCall, probe_call
 from ablate.store.manifest import Member
-from ablate.study.design import Design, Recipe
-from ablate.study.file import MAX_CELLS, ProbeUse, Study, load_study
+from ablate.study.file import ProbeUse, Study, load_study
+from ablate.study.pairs import Expansion, Pair, expand_pairs
 
 # Options that change how a sweep runs, and nothing about what it finds.
 _HOW_IT_RUNS = (
@@ -34,6 +34,11 @@ _HOW_IT_RUNS = (
     "results_dir",
 )
 _WHAT_IS_READ = ("source", "out")
+# What the plan takes from the study file as it is.
+_PASSED_ON = (
+    *("name", "description", "seeds", "ladder"),
+    *("parts", "looser_thresholds", "claims", "published", "notes"),
+)
 
 
 class Cell(NamedTuple):
@@ -82,132 +87,93 @@ class Grid:
         ]
 
 
-def expand(request: Request) -> Grid:
-    study = load_study(request.options.study, request.study_overrides)
-    file, design = study.file, Design(study.file)
-    tasks = _task_entries(study)
-    if (size := design.size() * len(tasks) * len(file.seeds)) > MAX_CELLS:
-        raise InputError(
-            f"The grid has {size:,} cells, and the limit is {MAX_CELLS:,}. "
-            "Use fewer switches or seeds, or `design: leave_one_out`."
-        )
-    recipes = design.recipes()
-    excluded = design.excluded([recipe.variant for recipe in recipes], list(tasks))
-    _check_overrides(request, study, design, [*tasks.values(), *(r.overrides for r in recipes)])
-    jobs = _jobs(request, study, tasks, recipes, excluded)
+class _Composed(NamedTuple):
+    pair: Pair
+    configs: list[RunConfig]  # one for each seed
+    goal: Goal
+    applied: set[str]  # the keys of the overrides that took effect
 
-    present = {variant for variant, _, _ in jobs}
-    if design.reference not in present:
-        raise InputError(f"`exclude` removes {design.reference}, which the rest are compared with.")
-    goals = _goals(jobs)
-    plan = Plan(
+
+def expand(request: Request) -> Grid:
+    """Read the study, expand it into pairs, compose each pair's settings, and check the whole."""
+    study = load_study(request.options.study, request.study_overrides)
+    expansion = expand_pairs(study, request)
+    composed = [_compose(pair, study.file.seeds) for pair in expansion.pairs]
+    jobs = _jobs(composed, study, expansion.tasks, request)
+    plan = _plan(composed, study, expansion, request)
+
+    _check_distinct(jobs)
+    _check_applied(composed)
+    _check_goals(composed, plan)
+    _check_ladder(plan, expansion.tasks)
+    check_claims(plan)
+    return Grid(plan, [Cell(*cell, jobs[cell]) for cell in plan.cells()], study.path)
+
+
+def _compose(pair: Pair, seeds: list[int]) -> _Composed:
+    try:
+        composition = Composition([*pair.shared, pair.own])
+        configs = list(composition.configs(seeds))
+    except InputError as error:
+        raise InputError(f"{pair}: {error}") from None
+    return _Composed(pair, configs, configs[0].goal(), set(composition.origins))
+
+
+def _jobs(
+    composed: list[_Composed], study: Study, tasks: list[str], request: Request
+) -> dict[tuple[str, str, int], Job]:
+    options = request.options
+    results_dir = options.results
+    namer, fingerprinter = RunNamer(), Fingerprinter(study.code_folder)
+    calls = {task: _probe_calls(study, task, tasks, fingerprinter) for task in tasks}
+    jobs = {}
+    for pair, configs, goal, _ in composed:
+        probes, fingerprint = calls[pair.task], fingerprinter.of_run(configs[0])
+        for config in configs:
+            label = f"{pair}, seed {config.seed}"
+            run = RunFolder(results_dir, namer.run_id(config))
+            jobs[pair.variant, pair.task, config.seed] = Job(
+                label,
+                run,
+                config,
+                goal,
+                fingerprinter,
+                fingerprint,
+                probes,
+                options.stale,
+                options.timeout,
+            )
+    return jobs
+
+
+def _plan(composed: list[_Composed], study: Study, expansion: Expansion, request: Request) -> Plan:
+    file, design = study.file, expansion.design
+    present = {pair.variant for pair in expansion.pairs}
+    goals: dict[str, Goal] = {}
+    for each in composed:
+        goals.setdefault(each.pair.task, each.goal)
+    return Plan(
         study=study.name,
         design=file.design if design.factors else "none",
         factors={name: list(levels) for name, levels in design.factors.items()},
-        variants=[recipe.variant for recipe in recipes if recipe.variant.name in present],
+        variants=[variant for variant in expansion.variants if variant.name in present],
         reference=design.reference,
         tasks=goals,
-        excluded=sorted(pair for pair in excluded if pair[0] in present and pair[1] in goals),
+        excluded=sorted(
+            (v, task) for v, task in expansion.excluded if v in present and task in goals
+        ),
         probes={name: _probe_use(name, entry).display for name, entry in file.probes.items()},
         command=_command(request),
         **{key: getattr(file, key) for key in _PASSED_ON},
     )
-    check_claims(plan)
-    for task in plan.ladder.rungs if plan.ladder else ():
-        if task not in tasks:
-            raise InputError(f"ladder: {task} is not a task of this study. {suggest(task, tasks)}")
-    return Grid(plan, [Cell(*cell, jobs[cell]) for cell in plan.cells()], study.path)
 
 
-_PASSED_ON = (
-    *("name", "description", "seeds", "ladder"),
-    *("parts", "looser_thresholds", "claims", "published", "notes"),
-)
-
-
-def _task_entries(study: Study) -> dict[str, dict[str, Any]]:
-    base_task = dotted(study.file.base).get("task")
-    if study.file.tasks is None and base_task is not None:
-        is_inline = isinstance(base_task, dict)
-        return {short_name(base_task) if is_inline else str(base_task): {}}
-    if not study.file.tasks:
-        raise InputError("The grid is empty: the study has no task. Add `tasks: [copy]`, say.")
-    entries = {name: dotted(overrides) for name, overrides in study.file.tasks.items()}
-    for name, overrides in entries.items():
-        if "task" not in overrides and base_task is None:
-            if name not in group_options("task"):
-                hint = suggest(name, group_options("task"))
-                raise InputError(f"The entry {name} under `tasks` sets no `task`. {hint}")
-            overrides["task"] = name
-    return entries
-
-
-def _check_overrides(
-    request: Request, study: Study, design: Design, entries: list[dict[str, Any]]
-) -> None:
-    if any("seed" in each for each in (request.run_overrides, study.file.base, *entries)):
-        raise InputError("A study sets the seed. Use study.seeds=[0,1] or only.seeds=[0,1].")
-    for factor in design.factors:
-        if switched := design.keys_of(factor) & request.run_overrides.keys():
-            raise InputError(
-                f"{min(switched)} belongs to the switch {factor}, so the command line cannot set "
-                "it. Choose variants with only.variants=[...]."
-            )
-
-
-def _jobs(
-    request: Request,
-    study: Study,
-    tasks: dict[str, dict[str, Any]],
-    recipes: list[Recipe],
-    excluded: set[tuple[str, str]],
-) -> dict[tuple[str, str, int], Job]:
-    options, folder = request.options, study.code_folder
-    results_dir = options.results
-    namer, fingerprinter = RunNamer(), Fingerprinter(folder)
-    base, command_line = dotted(study.file.base), Layer(request.run_overrides, Path.cwd())
-    unused = {*base, *request.run_overrides, *(key for entry in tasks.values() for key in entry)}
-    jobs: dict[tuple[str, str, int], Job] = {}
+def _check_distinct(jobs: dict[tuple[str, str, int], Job]) -> None:
     owners: dict[str, str] = {}
-    for task, entry in tasks.items():
-        probes = _probe_calls(study, task, list(tasks), fingerprinter)
-        for variant, overrides in recipes:
-            if (variant.name, task) in excluded:
-                continue
-            where = f"{variant.name} on {task}"
-            layers = [Layer(base, folder), Layer(entry, folder), command_line]
-            try:
-                composition = Composition([*layers, Layer(overrides, folder)])
-                configs = list(composition.configs(study.file.seeds))
-            except InputError as error:
-                raise InputError(f"{where}: {error}") from None
-            unused -= composition.origins.keys()
-            goal, fingerprint = configs[0].goal(), fingerprinter.of_run(configs[0])
-            for config in configs:
-                run_id = namer.run_id(config)
-                if owners.setdefault(run_id, where) != where:
-                    raise same_run(owners[run_id], where)
-                label = f"{where}, seed {config.seed}"
-                run = RunFolder(results_dir, run_id)
-                job = Job(
-                    label,
-                    run,
-                    config,
-                    goal,
-                    fingerprinter,
-                    fingerprint,
-                    probes,
-                    options.stale,
-                    options.timeout,
-                )
-                jobs[variant.name, task, config.seed] = job
-    if not jobs:
-        raise InputError("The grid is empty: `exclude` removes every cell.")
-    if unused:
-        raise InputError(
-            f"No cell has the setting {min(unused)}. Check its spelling, or remove it."
-        )
-    return jobs
+    for (variant, task, _), job in jobs.items():
+        where = f"{variant} on {task}"
+        if (owner := owners.setdefault(job.folder.run_id, where)) != where:
+            raise same_run(owner, where)
 
 
 def same_run(first: str, second: str) -> InputError:
@@ -217,16 +183,28 @@ def same_run(first: str, second: str) -> InputError:
     )
 
 
-def _goals(jobs: dict[tuple[str, str, int], Job]) -> dict[str, Goal]:
-    goals: dict[str, Goal] = {}
-    for (variant, task, _), job in jobs.items():
-        if goals.setdefault(task, job.goal) != job.goal:
-            changed = next(key for key, value in job.goal if getattr(goals[task], key) != value)
+def _check_applied(composed: list[_Composed]) -> None:
+    given = {key for each in composed for layer in each.pair.shared for key in layer.overrides}
+    if unused := given.difference(*(each.applied for each in composed)):
+        raise InputError(
+            f"No cell has the setting {min(unused)}. Check its spelling, or remove it."
+        )
+
+
+def _check_goals(composed: list[_Composed], plan: Plan) -> None:
+    for pair, _, goal, _ in composed:
+        if goal != (first := plan.tasks[pair.task]):
+            changed = next(key for key, value in goal if getattr(first, key) != value)
             raise InputError(
-                f"{variant} changes the {changed} on {task}, but all variants must be judged "
-                "alike. Set it in the base or in the task's entry."
+                f"{pair.variant} changes the {changed} on {pair.task}, but all variants must be "
+                "judged alike. Set it in the base or in the task's entry."
             )
-    return goals
+
+
+def _check_ladder(plan: Plan, tasks: list[str]) -> None:
+    for task in plan.ladder.rungs if plan.ladder else ():
+        if task not in tasks:
+            raise InputError(f"ladder: {task} is not a task of this study. {suggest(task, tasks)}")
 
 
 def _probe_use(name: str, entry: dict[str, Any]) -> ProbeUse:
