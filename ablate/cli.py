@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
 
-from ablate.commands.help import COMMANDS, OVERVIEW
+from ablate.commands.help import COMMANDS, help_text
 from ablate.errors import InputError, RunsFailed, suggest
 from ablate.openmp import SHORT_SPIN
 from ablate.signals import Stopped
@@ -22,13 +22,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Return 0, 1 if runs failed, 2 for bad input, or 128 plus the signal that stopped it."""
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if name in ("-h", "--help", "help"):
-        print(COMMANDS[rest[0]] if rest and rest[0] in COMMANDS else OVERVIEW)
+        print(help_text(rest[0] if rest and rest[0] in COMMANDS else None))
     elif name == "--version":
         print(f"ablate {version('ablate')}")
     elif name not in COMMANDS:
         return _fail(f"error: There is no command {name}. {suggest(name, COMMANDS)}", 2)
     elif {"-h", "--help"} & set(rest):
-        print(COMMANDS[name])
+        print(help_text(name))
     else:
         return _run(name, rest)
     return 0
