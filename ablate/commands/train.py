@@ -23,9 +23,10 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from rich.table import Column, Table
 
-from ablate.config.compose import CONFIG_PACKAGE, Composition, Layer, checked, resolved
+from ablate.config.compose import Composition, Layer, checked, resolved
+from ablate.config.groups import CONFIG_PACKAGE, Groups
 from ablate.config.options import Options, read_request
-from ablate.config.overrides import with_quotes
+from ablate.config.overrides import CONFIG_DIR, check_depth, check_multirun, take_flag, with_quotes
 from ablate.config.run import RunConfig
 from ablate.config.schema import validated
 from ablate.console import console, say, warn
@@ -48,16 +49,12 @@ _OPTIONS = ("results_dir", "stale", "timeout")
 def train_run(*overrides: str) -> Path:
     """Train one run, or carry it on, and return its folder."""
     request = read_request(overrides, _OPTIONS)
-    settings = dict(request.run_overrides)
-    seed = settings.pop("seed", 0)
-    [config] = Composition([Layer(settings, Path.cwd())]).configs([seed])
+    config = Composition([Layer(request.run_overrides, Path.cwd())], request.context).config()
     return _train(_job(config, request.options))
 
 
 def main(*arguments: str) -> None:
-    # Hydra takes no flag between two overrides, so its one common flag goes first.
-    ordered = sorted(arguments, key=lambda argument: argument not in ("-m", "--multirun"))
-    sys.argv = ["ablate train", *map(with_quotes, ordered)]
+    sys.argv = ["ablate train", *_for_hydra(arguments)]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Errors come back to us, to be worded.
     if sys.version_info >= (3, 14):  # Its argparse refuses Hydra's help text.
         argparse.ArgumentParser._check_help = lambda *_: None
@@ -75,6 +72,21 @@ def main(*arguments: str) -> None:
         if launcher != "basic":
             raise InputError("Hydra uses its launchers only in a multirun. Add -m.")
         _train(_job_from(config))
+
+
+def _for_hydra(arguments: tuple[str, ...]) -> list[str]:
+    """Check the arguments and the user's config files, and return what Hydra should be given."""
+    folder, others = take_flag(arguments, *CONFIG_DIR)
+    for argument in others:
+        check_depth(argument)
+    # Hydra takes no flag between two overrides, so its common flags go first.
+    ordered = sorted(map(with_quotes, others), key=lambda each: each not in ("-m", "--multirun"))
+    groups = Groups(folder)
+    with _hydra_errors():
+        overrides = groups.parse([each for each in ordered if re.match(r"[^-][^=]*=", each)])
+        check_multirun(overrides)
+        groups.check_choices(overrides)
+    return [f"--config-dir={groups.folder}", *ordered] if folder else ordered
 
 
 def _multirun_job(config: DictConfig) -> None:
@@ -110,11 +122,16 @@ class Multirun(Callback):
 
 def _multirun_jobs(config: DictConfig) -> list[Job]:
     loader = GlobalHydra.instance().config_loader()
-    overrides = OverridesParser.create(loader).parse_overrides(config.hydra.overrides.task)
-    batches = BasicSweeper.split_arguments(overrides, max_batch_size=None)
-    jobs = [
-        _job_from(loader.load_sweep_config(config, each)) for batch in batches for each in batch
-    ]
+    params = config.hydra.sweeper.get("params") or {}
+    typed: Any = OmegaConf.to_container(config.hydra.overrides.task)  # with `${seed}` unresolved
+    arguments = [*(f"{key}={value}" for key, value in params.items()), *typed]
+    overrides = OverridesParser.create(loader).parse_overrides(arguments)
+    check_multirun(overrides)  # again, now with the sweeper's own `params`
+    jobs = []
+    for each in BasicSweeper.split_arguments(overrides, max_batch_size=None)[0]:
+        composed = loader.load_sweep_config(config, each)
+        jobs.append(_job_from(composed))
+        OmegaConf.copy_cache(composed, config)  # so that every run gets the first one's `${now:}`
     if not jobs:
         raise InputError("The multirun is empty: a range or glob gives no values. Widen it.")
     (run_id, _), repeats = Counter((job.folder.run_id, job.goal) for job in jobs).most_common(1)[0]

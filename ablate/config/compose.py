@@ -1,96 +1,154 @@
 """Layers of overrides, composed over Hydra's config groups into one run's settings."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from copy import deepcopy
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache
-from importlib.resources import files
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.utils import create_config_search_path
-from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf import DictConfig
 
 from ablate.config.builtins import BUILTINS
 from ablate.config.components import file_options
+from ablate.config.groups import Groups, default_choices, defaults, group_option, group_options
+from ablate.config.interpolation import Clock, Interpolator, is_interpolation, plain
+from ablate.config.merging import KeyPath, assign, merges, value_at
 from ablate.config.run import GROUPS, RunConfig, Scoring
 from ablate.config.schema import refuse_unknown, validated
-from ablate.errors import InputError, suggest
-
-CONFIG_PACKAGE = "pkg://ablate.conf"
+from ablate.config.yaml_file import omegaconf_errors
+from ablate.errors import InputError
 
 
 class Layer(NamedTuple):
     """Overrides from one place. A group's value is an option's name or a whole component."""
 
-    overrides: Mapping[str, Any]  # by dotted key
+    overrides: Mapping[str, Any]  # by dotted key; one that starts with `~` removes its setting
     origin: Path  # the folder that its relative paths start from
+    is_variant: bool = False  # whether it is compared with what the layers before it give
 
 
-def dotted(overrides: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Read `model: {cells: 8}` as `model.cells: 8`. A mapping with a `_target_` stays whole."""
-    flat: dict[str, Any] = {}
-    for key, value in overrides.items():
-        name = prefix + str(key).lstrip("+")
-        is_section = isinstance(value, dict) and "_target_" not in value
-        opened = is_section and name in (*GROUPS, "train", "task.hints")
-        entries = dotted(value, f"{name}.") if opened else {name: value}
-        if repeated := entries.keys() & flat.keys():
-            raise InputError(f"{min(repeated)} is set twice in one place. Remove one.")
-        flat |= entries
-    return flat
+@dataclass(frozen=True)
+class Context:
+    """What all the compositions of one command share."""
+
+    groups: Groups = field(default_factory=Groups)
+    clock: Clock = field(default_factory=Clock)
+    options: Mapping[str, Any] = field(default_factory=dict)  # for `${results_dir}` and the like
 
 
 class Composition:
-    """The settings that `layers` give, later ones winning."""
+    """The settings that `layers` give, later ones winning.
 
-    def __init__(self, layers: Sequence[Layer]) -> None:
-        defaults = _load("config")
-        self._settings = {key: deepcopy(defaults[key]) for key in RunConfig.model_fields}
+    As in Hydra, each group's component is chosen first, and single settings are applied to it.
+    """
+
+    def __init__(self, layers: Sequence[Layer], context: Context | None = None) -> None:
+        self._context = context or Context()
+        self.settings = defaults()  # with their interpolations unresolved
+        self.settings |= {k: v for k, v in self._context.options.items() if k in self.settings}
+        self._choices = default_choices()
         self.origins: dict[str, Path] = {}  # of every override that took effect
-        chosen_in: dict[str, int] = {}
-        for depth, layer in enumerate(layers):
-            for group in layer.overrides.keys() & GROUPS:
-                choice = layer.overrides[group]
-                component = choice if isinstance(choice, dict) else group_option(group, choice)
-                self._set(group, component, layer)
-                chosen_in[group] = depth
+        swaps = {group: self._choose(group, layers) for group in GROUPS}
 
         for depth, layer in enumerate(layers):
+            for group in GROUPS:
+                if group in layer.overrides and depth > swaps[group]:
+                    self.origins.setdefault(group, layer.origin)
+                    for option, value in layer.overrides[group].items():
+                        self._set(f"{group}.{option}", value, layer)
             for key, value in layer.overrides.items():
-                swap = chosen_in.get(key.partition(".")[0], 0)
-                if key not in GROUPS and (depth >= swap or self._survives(key, layers[swap])):
+                name = key.removeprefix("~")
+                swap = swaps.get(name.partition(".")[0], -1)
+                if name not in GROUPS and (depth >= swap or self._survives(name, layers[swap])):
                     self._set(key, value, layer)
 
-    def configs(self, seeds: Iterable[int]) -> Iterator[RunConfig]:
-        reads_seed = "${seed}" in repr(self._settings)
-        config = None
+    def config(self) -> RunConfig:
+        """Return the run with the seed that the layers set."""
+        return checked(self.interpolator().resolve(RunConfig.model_fields), self.origins)
+
+    def configs(self, seeds: Sequence[int]) -> Iterator[RunConfig]:
+        resolved = self.interpolator().by_seed(RunConfig.model_fields, seeds)
         for seed in seeds:
-            if config is None or reads_seed:
-                config = checked(resolved(self._settings | {"seed": seed}), self.origins)
+            if settings := next(resolved, None):
+                config = checked(settings, self.origins)
             yield config.model_copy(update={"seed": seed})
 
+    def interpolator(self, others: Mapping[str, Any] = {}) -> Interpolator:
+        """Return a resolver of these settings, with `others` beside them."""
+        return Interpolator(self.settings | dict(others), self._context.clock, self._choices)
+
+    def _choose(self, group: str, layers: Sequence[Layer]) -> int:
+        """Put in place the last component that replaces another. Return its depth, or else -1.
+
+        One that is written out with the `_target_` already in place adds to it. But a default
+        that no layer has touched is nobody's choice, so only a variant adds to that.
+        """
+        swap, target, is_touched = -1, self.settings[group]["_target_"], False
+        for depth, layer in enumerate(layers):
+            given = layer.overrides
+            if f"~{group}" in given:
+                del self.settings[group]
+                self._choices.pop(group, None)
+                self.origins[f"~{group}"] = layer.origin
+                swap, target = depth, None
+            adds = (is_touched or layer.is_variant) and merges(
+                {"_target_": target}, given.get(group)
+            )
+            if group in given and not adds:
+                self._swap(group, layer)
+                swap, target = depth, self.settings[group].get("_target_")
+            target = given.get(f"{group}._target_", target)
+            is_touched |= any(key.removeprefix("~").partition(".")[0] == group for key in given)
+        if swap < 0:
+            self.settings[group] = self._context.groups.option(group, self._choices[group])
+        return swap
+
+    def _swap(self, group: str, layer: Layer) -> None:
+        choice = layer.overrides[group]
+        self.settings[group] = None
+        if isinstance(choice, dict):
+            self._choices.pop(group, None)
+            self._set(group, choice, layer)
+        else:
+            self._choices[group] = choice
+            self._set(group, self._context.groups.option(group, choice), layer)
+
     def _set(self, key: str, value: Any, layer: Layer) -> None:
-        assign(self._settings, key, value)
+        for path in _mappings_changed(tuple(key.removeprefix("~").split(".")), value):
+            self._write_out(path)
+        assign(self.settings, key, value)
         self.origins[key] = layer.origin
+
+    def _write_out(self, path: KeyPath) -> None:
+        """Replace a reference to a mapping by a copy, so that it can be changed in part."""
+        is_reference = is_interpolation(value_at(self.settings, path))
+        if is_reference and (mapping := self.interpolator().mapping_at(path)):
+            assign(self.settings, ".".join(path), mapping)
 
     def _survives(self, key: str, swapping: Layer) -> bool:
         """Whether an override outlives a later layer's swap of its component.
 
         After a baseline's `model: lstm`, `model.hidden_size` applies and `model.cells` cannot.
-        A component that is written out in full is taken as it stands.
+        A component that is written out with a new `_target_` is taken as it stands.
         """
         group, option, *_ = key.split(".")
-        is_named = isinstance(swapping.overrides[group], str)
-        return is_named and option != "_target_" and option in self._settings[group]
+        is_named = isinstance(swapping.overrides.get(group), str)
+        return is_named and option != "_target_" and option in self.settings[group]
 
 
-def resolved(settings: dict[str, Any] | DictConfig) -> dict[str, Any]:
+def _mappings_changed(path: KeyPath, value: object) -> Iterator[KeyPath]:
+    """Yield the paths of the mappings that an override may change in part, outer ones first."""
+    yield from (path[:length] for length in range(2, len(path)))
+    if isinstance(value, dict):
+        yield path
+        for key, item in value.items():
+            yield from _mappings_changed((*path, str(key)), item) if isinstance(item, dict) else ()
+
+
+def resolved(config: DictConfig) -> dict[str, Any]:
+    """Return what Hydra composed as plain values, without Hydra's own settings."""
     with omegaconf_errors():
-        return _plain(OmegaConf.create(settings), resolve=True)
+        return {str(key): plain(config[key], (key,)) for key in config if key != "hydra"}
 
 
 def checked(settings: dict[str, Any], origins: Mapping[str, Path]) -> RunConfig:
@@ -110,47 +168,6 @@ def checked(settings: dict[str, Any], origins: Mapping[str, Path]) -> RunConfig:
     return config
 
 
-def group_options(group: str) -> list[str]:
-    names = (file.name for file in (files("ablate.conf") / group).iterdir())
-    return sorted(name.removesuffix(".yaml") for name in names if name.endswith(".yaml"))
-
-
-def group_option(group: str, name: object) -> dict[str, Any]:
-    """Return the unresolved settings in `conf/<group>/<name>.yaml`."""
-    if name not in group_options(group):
-        raise InputError(f"There is no {group} {name}. {suggest(name, group_options(group))}")
-    option: dict[str, Any] = _load(f"{group}/{name}")[group]
-    return deepcopy(option)
-
-
-def assign(settings: dict[str, Any], key: str, value: Any) -> None:
-    *sections, last = key.split(".")
-    for section in sections:
-        if settings.get(section) is None:
-            settings[section] = {}
-        settings = settings[section]
-        if not isinstance(settings, dict):
-            raise InputError(f"There is no setting {key}: {section} is a single value.")
-    settings[last] = deepcopy(value)
-
-
-@contextmanager
-def omegaconf_errors() -> Iterator[None]:
-    try:
-        yield
-    except OmegaConfBaseException as error:
-        cause = str(error).splitlines()[0]
-        raise InputError(f"{error.full_key or 'A setting'} cannot be read: {cause}") from None
-
-
-@cache
-def _load(name: str) -> dict[str, Any]:
-    # A loader of our own leaves alone the global Hydra of a program that calls us.
-    loader = ConfigLoaderImpl(create_config_search_path(CONFIG_PACKAGE))
-    config = loader.load_configuration(name, [], RunMode.RUN, from_shell=False)
-    return _plain(config, resolve=False)
-
-
 @cache
 def _builtin_keys(group: str, name: str) -> list[str]:
     if name not in group_options(group):
@@ -158,8 +175,3 @@ def _builtin_keys(group: str, name: str) -> list[str]:
             f"{name} is not a {group}. Choose from: {', '.join(group_options(group))}."
         )
     return [*group_option(group, name), *(Scoring.model_fields if group == "task" else ())]
-
-
-def _plain(config: DictConfig, *, resolve: bool) -> dict[str, Any]:
-    plain = OmegaConf.to_container(config, resolve=resolve, throw_on_missing=resolve)
-    return cast(dict[str, Any], plain)

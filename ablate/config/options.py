@@ -3,13 +3,17 @@
 import os
 import re
 from collections.abc import Collection, Iterable
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from ablate.config.compose import assign, dotted, group_option
-from ablate.config.overrides import parse_overrides
+from ablate.config.compose import Composition, Context, Layer
+from ablate.config.groups import Groups
+from ablate.config.interpolation import Clock, Interpolator
+from ablate.config.merging import assign, dotted
+from ablate.config.overrides import CONFIG_DIR, parse_overrides, take_flag
 from ablate.config.run import RunConfig, Seed
 from ablate.config.schema import Schema, refuse_unknown, validated
 from ablate.errors import InputError
@@ -96,32 +100,63 @@ class Request(NamedTuple):
     options: Options
     study_overrides: dict[str, Any]  # such as {"seeds": 10}, from `study.seeds=10`
     run_overrides: dict[str, Any]
-    arguments: tuple[str, ...]
+    arguments: tuple[str, ...]  # as they were typed, without the flags
+    context: Context
+
+    def flags(self) -> list[str]:
+        """Return the flags under which another command would compose what this one has."""
+        folder, clock = self.context.groups.given, self.context.clock
+        flags = [f"--config-dir={folder}"] if folder else []
+        return flags + [f"--now={clock.now.isoformat()}"] * clock.was_read
 
 
 def read_request(
     arguments: Iterable[str], accepted: Collection[str], *, takes_settings: bool = True
 ) -> Request:
     """Sort overrides into the `accepted` options, changes to the study, and run settings."""
-    arguments = tuple(arguments)
+    folder = now = None
+    if takes_settings:
+        folder, arguments = take_flag(arguments, *CONFIG_DIR)
+        now, arguments = take_flag(arguments, "--now")
+    arguments, groups, instant = tuple(arguments), Groups(folder), _instant(now)
     overrides = parse_overrides(arguments)
     known = [*accepted, *(RunConfig.model_fields if takes_settings else ())]
-    refuse_unknown((key.partition(".")[0] for key in overrides), known)
 
     options: dict[str, Any] = {}
-    if "launcher" in overrides:
-        options["launcher"] = group_option("launcher", overrides.pop("launcher"))
+    if "launcher" in overrides and "launcher" in known:
+        options["launcher"] = groups.option("launcher", overrides.pop("launcher"))
     study_overrides, run_overrides = {}, {}
     for key, value in overrides.items():
-        section, _, rest = key.partition(".")
+        section, _, rest = key.removeprefix("~").partition(".")
+        if section not in known and groups.has(section):
+            raise InputError(f"Only `ablate train` takes the group {section}. Give its settings.")
+        refuse_unknown([section], known)
         if section == "study" and rest:
-            study_overrides[rest] = value
+            study_overrides[key.replace("study.", "", 1)] = value
         elif section in RunConfig.model_fields:
             run_overrides[key] = value
         elif section == "launcher" and not options.get("launcher"):
             raise InputError(f"{key} is an option of Slurm. Add launcher=slurm.")
         else:
             assign(options, key, value)
+    run_overrides = dotted(run_overrides)
+
+    # Variants' names and a job script's shell lines may hold a `${...}` that is not ours.
+    ours = {key: value for key, value in options.items() if key not in ("only", "launcher")}
+    if "${" in repr(ours):
+        interpolator = Interpolator(ours, Clock(instant), {})
+        if takes_settings and "study" not in accepted:  # one run, whose settings they may name
+            layer = Layer(run_overrides, Path.cwd())
+            interpolator = Composition([layer], Context(groups, Clock(instant))).interpolator(ours)
+        options |= interpolator.resolve(ours)
+    context = Context(groups, Clock(instant), dict(options))
     if launcher := options.pop("launcher", None):
         options["launcher"] = validated(Slurm, launcher, "launcher.")
-    return Request(validated(Options, options), study_overrides, dotted(run_overrides), arguments)
+    return Request(validated(Options, options), study_overrides, run_overrides, arguments, context)
+
+
+def _instant(text: str | None) -> datetime:
+    try:
+        return datetime.fromisoformat(text) if text else datetime.now()
+    except ValueError:
+        raise InputError(f"--now cannot be {text}. Give a time such as 2027-01-31T09:30.") from None

@@ -2,13 +2,20 @@
 
 import re
 from collections.abc import Iterable
+from fractions import Fraction
+from math import ceil, prod
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.override_parser.types import Override, Quote, QuotedString, RangeSweep
 from hydra.errors import HydraException
 
+from ablate.config.merging import merged, merges
 from ablate.errors import InputError
+from ablate.spec.limits import MAX_CELLS, MAX_DEPTH, TOO_DEEP, bracket_depth, in_figures
+
+CONFIG_DIR = ("--config-dir", "-cd")
+MAX_MULTIRUN = 10_000  # Hydra composes each run several times before the first one starts.
 
 # These take a list, so `a,b` and `range(5)` mean one, as they would under `-m`.
 LISTS = ("only.tasks", "only.variants", "only.seeds", "source", "run")
@@ -16,30 +23,90 @@ LISTS = ("only.tasks", "only.variants", "only.seeds", "source", "run")
 TEXTS = ("results_dir", "study", "source", "out", "run", "only.tasks", "only.variants")
 
 
+def take_flag(arguments: Iterable[str], *names: str) -> tuple[str | None, list[str]]:
+    """Return the value of `--flag value` or `--flag=value`, if given, and the other arguments."""
+    values, others, remaining = set(), [], iter(arguments)
+    for argument in remaining:
+        name, equals, value = argument.partition("=")
+        if name in names:
+            values.add(value if equals else next(remaining, ""))
+        else:
+            others.append(argument)
+    if len(values) > 1 or "" in values:
+        raise InputError(f"{names[0]} takes one value. Write it once, after the flag.")
+    return next(iter(values), None), others
+
+
 def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
-    """Return `key=value` arguments by dotted key. A leading `+` makes no difference."""
+    """Return arguments by dotted key, which keeps a leading `~`. A `+` makes no difference."""
     values: dict[str, Any] = {}
     for argument in arguments:
-        if not re.match(r"\+{0,2}[\w./-]+=", argument):
-            raise InputError(f"Cannot read {argument!r}. Write settings as key=value.")
-        try:
-            override = OverridesParser.create().parse_override(with_quotes(argument))
-        except HydraException as error:
-            cause = str(error).splitlines()[0]
-            raise InputError(f"Cannot read {argument!r}: {cause}. Try quotes.") from None
-        key = override.key_or_group
-        if not override.is_sweep_override():
-            value = override.value()
-        elif key in (*LISTS, "study.seeds") and override.is_discrete_sweep():
-            items = override.sweep_iterator()
-            value = [item.text if isinstance(item, QuotedString) else item for item in items]
-        else:
-            raise InputError(
-                f"{argument} gives several values, which only `ablate train -m` takes. "
-                "In a study, make it one of the `factors`."
-            )
-        values[key] = [value] if key in LISTS and not isinstance(value, list) else value
+        key, value = _parse(argument)
+        old = values.pop(key, None)
+        if merges(old, value) and any(each.lstrip("~").startswith(f"{key}.") for each in values):
+            raise InputError(f"{key} is given twice, and also in part. Write it as one mapping.")
+        values[key] = merged(old, value)
     return values
+
+
+def _parse(argument: str) -> tuple[str, Any]:
+    if not re.match(r"\+{0,2}[\w./-]+=|~[\w./-]+(=|$)", argument):
+        raise InputError(f"Cannot read {argument!r}. Write settings as key=value.")
+    check_depth(argument)
+    try:
+        override = OverridesParser.create().parse_override(with_quotes(argument))
+    except (HydraException, ValueError) as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(f"Cannot read {argument!r}: {cause}. Try quotes.") from None
+    key = "~" * override.is_delete() + override.key_or_group
+    if not override.is_sweep_override():
+        value = override.value()
+        return key, [value] if key in LISTS and not isinstance(value, list) else value
+    if key not in (*LISTS, "study.seeds") or not override.is_discrete_sweep():
+        raise InputError(
+            f"{argument} gives several values, which only `ablate train -m` takes. "
+            "In a study, make it one of the `factors`."
+        )
+    if (size := _size(override)) > MAX_CELLS:
+        raise InputError(
+            f"{argument} gives {in_figures(size)} values, and the limit is {MAX_CELLS:,}. "
+            "Use fewer."
+        )
+    items = override.sweep_iterator()
+    return key, [item.text if isinstance(item, QuotedString) else item for item in items]
+
+
+def check_depth(argument: str) -> None:
+    """Refuse what would take Hydra's parser or OmegaConf past Python's own limit."""
+    key, _, value = argument.partition("=")
+    if key.count(".") + bracket_depth(value) >= MAX_DEPTH:
+        raise InputError(f"Cannot read {argument:.60}...: {TOO_DEEP}")
+
+
+def check_multirun(overrides: Iterable[Override]) -> None:
+    """Refuse a multirun that is too large, without listing its runs."""
+    last = {override.get_key_element(): override for override in overrides}
+    sizes = [_size(each) for each in last.values() if each.is_discrete_sweep()]
+    # Hydra lists each sweep's values even where another has none.
+    if (size := max(prod(sizes), *sizes, 0)) > MAX_MULTIRUN:
+        raise InputError(
+            f"The multirun has {in_figures(size)} runs, and the limit is {MAX_MULTIRUN:,}. "
+            f"Use fewer values, or a study, which may have {MAX_CELLS:,}."
+        )
+
+
+def _size(override: Override) -> int:
+    sweep: Any = override.value()
+    try:
+        if not isinstance(sweep, RangeSweep):
+            return sum(1 for _ in override.sweep_iterator())
+        bounds: list[Any] = [sweep.start, sweep.stop, sweep.step]
+        start, stop, step = map(Fraction, bounds)
+        return max(0, ceil((stop - start) / step))
+    except (ArithmeticError, ValueError, HydraException):  # a step of 0, inf or nan; or a glob
+        raise InputError(
+            f"Cannot list the values of {override.input_line}. Give a list, or a range that ends."
+        ) from None
 
 
 def with_quotes(argument: str) -> str:

@@ -18,6 +18,7 @@ from ablate.results.tables import (
 )
 from ablate.spec.checks import check_claims
 from ablate.spec.goal import LOSSES
+from ablate.spec.limits import check_yaml
 from ablate.spec.plan import Plan
 
 # A folder is whole only while it holds this file: writers remove it first and add it last.
@@ -91,7 +92,11 @@ def _read_plan(folder: Path) -> Plan:
             "short. Name a folder that `ablate report` wrote, or a curves file."
         )
     try:
-        content = yaml.safe_load(path.read_bytes())
+        text = path.read_bytes()
+        check_yaml(text)
+        content = yaml.safe_load(text)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
     except yaml.YAMLError as error:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     version = content.get("format_version") if isinstance(content, dict) else None

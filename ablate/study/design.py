@@ -1,15 +1,16 @@
 """From a study's switches and factors to its variants."""
 
 from collections import Counter
-from itertools import combinations, product
+from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
-from ablate.config.compose import dotted
+from ablate.config.merging import dotted, merged
 from ablate.config.run import RunConfig
 from ablate.errors import InputError, suggest
+from ablate.spec.limits import MAX_CELLS
 from ablate.spec.plan import SWITCH_LEVELS, Variant
-from ablate.study.file import MAX_CELLS, StudyFile
+from ablate.study.file import StudyFile
 
 Levels = dict[str, dict[str, Any]]  # level -> its overrides; the base's level comes first
 
@@ -27,8 +28,6 @@ class Design:
         self.factors = {name: _switch(name, value) for name, value in file.switches.items()}
         self.factors |= {name: _factor(name, value) for name, value in file.factors.items()}
         self.switches = [name for name, of in self.factors.items() if list(of) == SWITCH_LEVELS]
-        if file.design != "add_one":
-            self._refuse_collisions()
 
         self.reference_levels = {name: next(iter(levels)) for name, levels in self.factors.items()}
         if file.design == "leave_one_out":
@@ -44,9 +43,6 @@ class Design:
         is_factorial = self.file.design == "factorial"
         designed = prod(counts) if is_factorial else 1 + sum(count - 1 for count in counts)
         return designed + len(self.file.variants) + len(self.file.baselines)
-
-    def keys_of(self, factor: str) -> set[str]:
-        return {key for overrides in self.factors[factor].values() for key in overrides}
 
     def recipes(self) -> list[Recipe]:
         recipes = [self._recipe(levels) for levels in self._combinations()]
@@ -98,8 +94,13 @@ class Design:
 
     def _recipe(self, levels: dict[str, str]) -> Recipe:
         overrides: dict[str, Any] = {}
-        for name, level in levels.items():
-            overrides |= self.factors[name][level]
+        names, join = list(levels), _joined
+        if self.file.design == "add_one":  # Its factors may share keys, so the change goes last.
+            names.sort(key=lambda name: levels[name] != self.reference_levels[name])
+            join = merged
+        for name in names:
+            for key, value in self.factors[name][levels[name]].items():
+                overrides[key] = join(overrides.pop(key, None), value)
         return Recipe(Variant(name=self._name(levels), role="design", levels=levels), overrides)
 
     def _name(self, levels: dict[str, str]) -> str:
@@ -114,13 +115,12 @@ class Design:
         words += (f"{name}={at}" for name, at in levels.items() if name not in self.switches)
         return " ".join(words)
 
-    def _refuse_collisions(self) -> None:
-        for first, second in combinations(self.factors, 2):
-            if shared := self.keys_of(first) & self.keys_of(second):
-                raise InputError(
-                    f"The switches {first} and {second} both set {min(shared)}, so they cannot be "
-                    "on together. Make them levels of one factor, or use `design: add_one`."
-                )
+
+def _joined(old: Any, new: Any) -> Any:
+    """Join two factors' values of one key. A `_target_` in either is no change, or they collide."""
+    if not isinstance(old, dict) or not isinstance(new, dict):
+        return new
+    return old | {key: _joined(old.get(key), value) for key, value in new.items()}
 
 
 def _switch(name: str, value: object) -> Levels:

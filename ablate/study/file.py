@@ -3,24 +3,22 @@
 import re
 from collections import Counter
 from collections.abc import Mapping
-from importlib.resources import files
+from copy import deepcopy
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
-import yaml
-from omegaconf import DictConfig, OmegaConf
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictInt
 
-from ablate.config.compose import assign, group_options, omegaconf_errors
-from ablate.config.run import Component
+from ablate.config.groups import Groups, group_options
+from ablate.config.merging import assign
+from ablate.config.run import GROUPS, Component, flatten
 from ablate.config.schema import validated
+from ablate.config.yaml_file import read_yaml
 from ablate.errors import InputError, suggest
 from ablate.spec.claims import Claim, Published
+from ablate.spec.limits import MAX_CELLS
 from ablate.spec.plan import Ladder, Parts, ProbeDisplay
 
-MAX_CELLS = 100_000
-MAX_FILE_BYTES = 2**20
-MAX_FILE_VALUES = 200_000  # counting what YAML's aliases stand for
 RESERVED_NAMES = (
     "adhoc",
     "locks",
@@ -110,24 +108,22 @@ class Study(NamedTuple):
     code_folder: Path  # where its modules lie and its relative paths start
 
 
-def load_study(reference: str, overrides: Mapping[str, Any]) -> Study:
-    """`reference` is the name of a built-in study, or the path of a file."""
-    builtins = group_options("study")
-    if reference in builtins:
-        path, code_folder = Path(str(files("ablate.conf") / "study" / f"{reference}.yaml")), Path()
-    else:
-        path = Path(reference).expanduser()
-        code_folder = path.parent
-        if not path.is_file():
-            is_path = path.suffix or len(path.parts) > 1 or path.exists()
-            hint = "Give the path of a YAML file." if is_path else suggest(reference, builtins)
-            raise InputError(f"There is no study {reference}. {hint}")
+def load_study(reference: str, overrides: Mapping[str, Any], groups: Groups | None = None) -> Study:
+    """`reference` is the name of a study among the config groups, or the path of a file."""
+    groups = groups or Groups()
+    names = groups.names("study")
+    path = groups.path("study", reference) if reference in names else Path(reference).expanduser()
+    code_folder = Path() if reference in group_options("study") else path.parent
+    if not path.is_file():
+        is_path = path.suffix or len(path.parts) > 1 or path.exists()
+        hint = "Give the path of a YAML file." if is_path else suggest(reference, names)
+        raise InputError(f"There is no study {reference}. {hint}")
     if path.stem.lower() in RESERVED_NAMES or not re.match(r"\w", path.stem):
         raise InputError(f"A study's results cannot be called {path.stem}. Rename {path}.")
     try:
         content = _read(path)
         for key, value in overrides.items():
-            assign(content, key, value)
+            content = _changed(content, key, value)
         # A heading with nothing under it is the same as no heading, but an empty grid is an error.
         given = {k: value for k, value in content.items() if value is not None or k == "seeds"}
         return Study(path.stem, validated(StudyFile, given), path.resolve(), code_folder.resolve())
@@ -136,41 +132,29 @@ def load_study(reference: str, overrides: Mapping[str, Any]) -> Study:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise InputError(f"a study file may hold {MAX_FILE_BYTES // 2**20} MiB. Is this one?")
-    try:
-        # From bytes, the YAML reader honours a byte-order mark. OmegaConf's refuses repeated keys.
-        with path.open("rb") as file, omegaconf_errors():
-            _refuse_endless(yaml.compose(file, yaml.SafeLoader))
-            file.seek(0)
-            content = OmegaConf.load(file)
-    except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark or error.context_mark
-        where = f"line {mark.line + 1}: " if mark else ""
-        hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
-        raise InputError(f"{where}{error.problem}.{hint}") from None
-    except yaml.YAMLError:
-        raise InputError("this is not UTF-8 text. Save it as UTF-8.") from None
-    except OSError as error:
-        raise InputError(error.strerror or "it should map keys to values.") from None
-    if not isinstance(content, DictConfig) or not content:
+    content = read_yaml(path)
+    if not isinstance(content, dict) or not content:
         raise InputError("it should map keys such as base and switches to values.")
-    plain: dict[str, Any] = OmegaConf.to_container(content)  # type: ignore[assignment]
-    if isinstance(version := plain.get("format_version"), int) and version > 1:
+    if isinstance(version := content.get("format_version"), int) and version > 1:
         raise InputError(f"format {version} is from a newer ablate. Upgrade ablate.")
-    return plain
+    return content
 
 
-def _refuse_endless(root: yaml.Node | None) -> None:
-    pending = [root]
-    for _ in range(MAX_FILE_VALUES):
-        node = pending.pop()
-        if isinstance(node, yaml.MappingNode):
-            pending += (value for _, value in node.value)
-        elif isinstance(node, yaml.SequenceNode):
-            pending += node.value
-        if not pending:
-            return
-        if len(pending) > MAX_FILE_VALUES:
-            break
-    raise InputError(f"its aliases expand past the limit of {MAX_FILE_VALUES:,} values. Use fewer.")
+def _changed(content: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
+    """Apply `study.<key>=<value>` to the file's content."""
+    changed = deepcopy(content)
+    if value == {} and not key.startswith("~"):  # Merging would do nothing, so it means "none".
+        assign(changed, key, None)
+    assign(changed, key, value)
+    # The options that `{model: {cells: 8}}` gives must not take the place of `model: dnc_m`.
+    after = flatten(changed)
+    for name, choice in flatten(content).items():
+        is_choice = isinstance(choice, str) and name.rpartition(".")[2] in GROUPS
+        added = [each for each in after if is_choice and each.startswith(f"{name}.")]
+        if added and name not in after and f"{name}._target_" not in after:
+            group = name.rpartition(".")[2]
+            raise InputError(
+                f"study.{key} would drop `{group}: {choice}`. "
+                f"Set the option for all runs, as {group}{added[-1].removeprefix(name)}=..."
+            )
+    return changed

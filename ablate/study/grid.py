@@ -1,14 +1,15 @@
 """A study's cells, each with the job that would train it."""
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ablate.config.compose import Composition
+from ablate.config.compose import Composition, Context
 from ablate.config.options import Only, Request
-from ablate.config.run import RunConfig
+from ablate.config.run import GROUPS, RunConfig
 from ablate.config.schema import validated
 from ablate.errors import InputError, suggest
 from ablate.spec.checks import check_claims
@@ -19,6 +20,7 @@ from ablate.store.folder import RunFolder
 from ablate.store.identity import RunNamer
 from ablate.store.job import Job, ProbeCall, probe_call
 from ablate.store.manifest import Member
+from ablate.study.collisions import refuse_collisions, refuse_switched
 from ablate.study.file import ProbeUse, Study, load_study
 from ablate.study.pairs import Expansion, Pair, expand_pairs
 
@@ -96,12 +98,14 @@ class _Composed(NamedTuple):
 
 def expand(request: Request) -> Grid:
     """Read the study, expand it into pairs, compose each pair's settings, and check the whole."""
-    study = load_study(request.options.study, request.study_overrides)
+    study = load_study(request.options.study, request.study_overrides, request.context.groups)
     expansion = expand_pairs(study, request)
-    composed = [_compose(pair, study.file.seeds) for pair in expansion.pairs]
+    _check_switches(expansion, request)
+    composed = [_compose(pair, study.file.seeds, request.context) for pair in expansion.pairs]
     jobs = _jobs(composed, study, expansion.tasks, request)
     plan = _plan(composed, study, expansion, request)
 
+    _check_seeds(composed)
     _check_distinct(jobs)
     _check_applied(composed)
     _check_goals(composed, plan)
@@ -110,13 +114,30 @@ def expand(request: Request) -> Grid:
     return Grid(plan, [Cell(*cell, jobs[cell]) for cell in plan.cells()], study.path)
 
 
-def _compose(pair: Pair, seeds: list[int]) -> _Composed:
-    try:
-        composition = Composition([*pair.shared, pair.own])
+def _check_switches(expansion: Expansion, request: Request) -> None:
+    """Refuse switches that cannot be composed together, given what lies under them on each task."""
+    design = expansion.design
+    refuse_switched(design.factors, request.run_overrides)
+    if design.file.design != "add_one":
+        for pair in {pair.task: pair for pair in reversed(expansion.pairs)}.values():
+            with _naming(pair):
+                before = Composition(pair.shared, request.context).settings
+            refuse_collisions(design.factors, before)
+
+
+def _compose(pair: Pair, seeds: list[int], context: Context) -> _Composed:
+    with _naming(pair):
+        composition = Composition([*pair.shared, pair.own], context)
         configs = list(composition.configs(seeds))
+    return _Composed(pair, configs, configs[0].goal(), set(composition.origins))
+
+
+@contextmanager
+def _naming(pair: Pair) -> Iterator[None]:
+    try:
+        yield
     except InputError as error:
         raise InputError(f"{pair}: {error}") from None
-    return _Composed(pair, configs, configs[0].goal(), set(composition.origins))
 
 
 def _jobs(
@@ -168,6 +189,25 @@ def _plan(composed: list[_Composed], study: Study, expansion: Expansion, request
     )
 
 
+def _check_seeds(composed: list[_Composed]) -> None:
+    """Refuse seeds that differ in their code or their goal, and so are no repeats of one run."""
+    for pair, (first, *others), goal, _ in composed:
+        targets = first.targets(*GROUPS)
+        for config in others:
+            changed = "a `_target_`" if config.targets(*GROUPS) != targets else None
+            if (config.task, config.train) != (first.task, first.train) and config.goal() != goal:
+                changed = f"the {_difference(goal, config.goal())}"
+            if changed:
+                raise InputError(
+                    f"{pair}: {changed} follows the seed, but all seeds must run the same code "
+                    "and be judged alike. Give it one value."
+                )
+
+
+def _difference(first: Goal, second: Goal) -> str:
+    return next(key for key, value in first if getattr(second, key) != value)
+
+
 def _check_distinct(jobs: dict[tuple[str, str, int], Job]) -> None:
     owners: dict[str, str] = {}
     for (variant, task, _), job in jobs.items():
@@ -194,7 +234,7 @@ def _check_applied(composed: list[_Composed]) -> None:
 def _check_goals(composed: list[_Composed], plan: Plan) -> None:
     for pair, _, goal, _ in composed:
         if goal != (first := plan.tasks[pair.task]):
-            changed = next(key for key, value in goal if getattr(first, key) != value)
+            changed = _difference(first, goal)
             raise InputError(
                 f"{pair.variant} changes the {changed} on {pair.task}, but all variants must be "
                 "judged alike. Set it in the base or in the task's entry."
@@ -228,7 +268,7 @@ def _probe_calls(
 
 
 def _selected(kind: str, wanted: Iterable[object] | None, names: Iterable[str]) -> set[str]:
-    known = list(names)
+    known = dict.fromkeys(names)
     chosen = known if wanted is None else [str(name) for name in wanted]
     for name in chosen:
         if name not in known:
@@ -239,9 +279,10 @@ def _selected(kind: str, wanted: Iterable[object] | None, names: Iterable[str]) 
 
 def _command(request: Request) -> str:
     def section(argument: str) -> str:
-        return argument.lstrip("+").partition("=")[0].partition(".")[0]
+        return argument.lstrip("+~").partition("=")[0].partition(".")[0]
 
     left_out = (*_HOW_IT_RUNS, *_WHAT_IS_READ)
     kept = [each for each in request.arguments if section(each) not in left_out]
     rest = [each for each in kept if not each.startswith("study=")]
-    return shlex.join(["ablate", "sweep", f"study={request.options.study}", *rest])
+    study = f"study={request.options.study}"
+    return shlex.join(["ablate", "sweep", study, *rest, *request.flags()])

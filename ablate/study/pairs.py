@@ -4,12 +4,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ablate.config.components import short_name
-from ablate.config.compose import Layer, dotted, group_options
+from ablate.config.compose import Layer
+from ablate.config.merging import dotted
 from ablate.config.options import Request
 from ablate.errors import InputError, suggest
+from ablate.spec.limits import MAX_CELLS, in_figures
 from ablate.spec.plan import Variant
 from ablate.study.design import Design
-from ablate.study.file import MAX_CELLS, Study
+from ablate.study.file import Study
 
 
 class Pair(NamedTuple):
@@ -36,17 +38,22 @@ def expand_pairs(study: Study, request: Request) -> Expansion:
     design, folder = Design(study.file), study.code_folder
     base = Layer(dotted(study.file.base), folder)
     command_line = Layer(request.run_overrides, Path.cwd())
-    tasks = _task_entries(study, base.overrides.get("task"))
+    tasks = _task_entries(study, base.overrides.get("task"), request.context.groups.names("task"))
     if (size := design.size() * len(tasks) * len(study.file.seeds)) > MAX_CELLS:
         raise InputError(
-            f"The grid has {size:,} cells, and the limit is {MAX_CELLS:,}. "
+            f"The grid has {in_figures(size)} cells, and the limit is {MAX_CELLS:,}. "
             "Use fewer switches or seeds, or `design: leave_one_out`."
         )
     recipes = design.recipes()
     variants = [recipe.variant for recipe in recipes]
     excluded = design.excluded(variants, list(tasks))
     pairs = [
-        Pair(variant.name, task, [base, Layer(entry, folder), command_line], Layer(own, folder))
+        Pair(
+            variant.name,
+            task,
+            [base, Layer(entry, folder), command_line],
+            Layer(own, folder, is_variant=True),
+        )
         for task, entry in tasks.items()
         for variant, own in recipes
         if (variant.name, task) not in excluded
@@ -55,13 +62,13 @@ def expand_pairs(study: Study, request: Request) -> Expansion:
         raise InputError("The grid is empty: `exclude` removes every cell.")
     if not any(pair.variant == design.reference for pair in pairs):
         raise InputError(f"`exclude` removes {design.reference}, which the rest are compared with.")
-    if any("seed" in layer.overrides for pair in pairs for layer in (*pair.shared, pair.own)):
+    layers = (layer for pair in pairs for layer in (*pair.shared, pair.own))
+    if any(layer.overrides.keys() & {"seed", "~seed"} for layer in layers):
         raise InputError("A study sets the seed. Use study.seeds=[0,1] or only.seeds=[0,1].")
-    _refuse_switched(design, request.run_overrides)
     return Expansion(design, variants, list(tasks), excluded, pairs)
 
 
-def _task_entries(study: Study, base_task: Any) -> dict[str, dict[str, Any]]:
+def _task_entries(study: Study, base_task: Any, known: list[str]) -> dict[str, dict[str, Any]]:
     if study.file.tasks is None and base_task is not None:
         is_inline = isinstance(base_task, dict)
         return {short_name(base_task) if is_inline else str(base_task): {}}
@@ -70,17 +77,8 @@ def _task_entries(study: Study, base_task: Any) -> dict[str, dict[str, Any]]:
     entries = {name: dotted(overrides) for name, overrides in study.file.tasks.items()}
     for name, overrides in entries.items():
         if "task" not in overrides and base_task is None:
-            if name not in group_options("task"):
-                hint = suggest(name, group_options("task"))
+            if name not in known:
+                hint = suggest(name, known)
                 raise InputError(f"The entry {name} under `tasks` sets no `task`. {hint}")
             overrides["task"] = name
     return entries
-
-
-def _refuse_switched(design: Design, command_line: dict[str, Any]) -> None:
-    for factor in design.factors:
-        if switched := design.keys_of(factor) & command_line.keys():
-            raise InputError(
-                f"{min(switched)} belongs to the switch {factor}, so the command line cannot set "
-                "it. Choose variants with only.variants=[...]."
-            )

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -6,6 +7,9 @@ import pytest
 import ablate
 from ablate.cli import main
 from ablate.commands.help import COMMANDS
+from ablate.config.groups import group_options
+from ablate.config.options import SWEEP_OPTIONS
+from ablate.config.run import GROUPS
 
 HEAVY = {"torch", "mlflow", "pandas", "matplotlib", "numba"}
 
@@ -17,7 +21,7 @@ def libraries_loaded_by(*arguments, folder):
 
 
 def test_help_and_status_load_no_heavy_library(tmp_path):
-    assert not libraries_loaded_by("--help", folder=tmp_path) & {*HEAVY, "hydra"}
+    assert not libraries_loaded_by("train", "--help", folder=tmp_path) & {*HEAVY, "hydra"}
     assert libraries_loaded_by("status", "study=smoke", folder=tmp_path) & {*HEAVY, "hydra"} == {
         "hydra"
     }
@@ -28,6 +32,20 @@ def test_help_and_status_load_no_heavy_library(tmp_path):
 def test_every_command_has_help_with_an_example(command, capsys):
     assert main([command, "--help"]) == 0
     assert f"examples:\n  ablate {command}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("train", [*(name for group in GROUPS for name in group_options(group)), "timeout"]),
+        ("sweep", [*group_options("study"), *SWEEP_OPTIONS]),
+        ("help", list(COMMANDS)),
+    ],
+)
+def test_help_lists_what_there_is_to_choose_from(command, words, capsys):
+    assert main([command, "--help"]) == 0
+    listing = capsys.readouterr().out.partition("examples:")[0]
+    assert set(words) <= set(re.findall(r"\w+", listing))
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,8 @@ import pytest
 from hydra import compose, initialize_config_module
 from omegaconf import OmegaConf
 
-from ablate.config.compose import Composition, Layer, group_options
+from ablate.config.compose import Composition, Layer
+from ablate.config.groups import group_options
 from ablate.config.run import GROUPS
 from ablate.errors import InputError
 

@@ -1,0 +1,159 @@
+"""`${...}` in settings, resolved by OmegaConf for each seed that changes the answer."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from copy import deepcopy
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import reduce
+from itertools import count
+from operator import getitem
+from pathlib import Path
+from typing import Any
+
+from hydra.core.utils import setup_globals
+from omegaconf import MISSING, Container, DictConfig, ListConfig, OmegaConf
+from omegaconf.errors import InterpolationResolutionError
+
+from ablate.config.yaml_file import omegaconf_errors
+from ablate.errors import InputError, suggest
+from ablate.spec.limits import MAX_COPIED_VALUES, MAX_DEPTH
+
+Place = tuple[Any, ...]  # the keys and indices that lead to a value
+
+# Hydra's two resolvers that need a running Hydra are answered by ours. Those have other names,
+# because resolvers are global and a program that calls us may use Hydra too.
+_NEEDS_HYDRA = re.compile(r"((?<!\\)(?:\\\\)*\$\{\s*)(?=(?:now|hydra)\s*:)")
+
+
+@dataclass
+class Clock:
+    """The one instant that `${now:...}` shows throughout a command."""
+
+    now: datetime = field(default_factory=datetime.now)
+    was_read: bool = False
+
+
+class Interpolator:
+    def __init__(self, settings: dict[str, Any], clock: Clock, choices: Mapping[str, str]) -> None:
+        """`choices` names the chosen option of each group."""
+        self._settings, self._clock, self._choices = settings, clock, choices
+        self._seed, self._reads_seed = 0, False
+        _register()
+        with omegaconf_errors():
+            self._config = OmegaConf.create(_with_our_resolvers(settings))
+        OmegaConf.get_cache(self._config)["ablate"]["interpolator"] = self
+
+    def resolve(self, keys: Collection[str]) -> dict[str, Any]:
+        """Return the settings under `keys`, with their interpolations filled in."""
+        values = {key: deepcopy(value) for key, value in self._settings.items() if key in keys}
+        for place in list(_unresolved(values)):
+            self._fill(values, place)
+        return values
+
+    def by_seed(self, keys: Collection[str], seeds: Iterable[int]) -> Iterator[dict[str, Any]]:
+        """Yield `resolve(keys)` for each seed, or for the first alone if nothing reads the seed.
+
+        Resolving is slow. So the first seed is given through a resolver that notes which values
+        ask for it, by whatever route, and only those are resolved again.
+        """
+        self._seed, *others = seeds
+        self._config.seed = "${ablate.seed:}"
+        values = {key: deepcopy(value) for key, value in self._settings.items() if key in keys}
+        following = []
+        for place in list(_unresolved(values)):
+            self._reads_seed = False
+            self._fill(values, place)
+            if self._reads_seed:
+                following.append(place)
+        yield values | {"seed": self._seed}
+        for seed in others if following else ():
+            self._config.seed = seed
+            OmegaConf.clear_cache(self._config)  # A resolver's cache knows nothing of the seed.
+            OmegaConf.get_cache(self._config)["ablate"]["interpolator"] = self
+            values = deepcopy(values)
+            for place in following:
+                self._fill(values, place)
+            yield values | {"seed": seed}
+
+    def mapping_at(self, place: Place) -> dict[Any, Any] | None:
+        """Return the unresolved mapping that the interpolation at `place` names, if any."""
+        found = OmegaConf.select(self._config, ".".join(place), throw_on_resolution_failure=False)
+        value = OmegaConf.to_container(found) if isinstance(found, DictConfig) else found
+        return value if isinstance(value, dict) else None
+
+    def _fill(self, values: dict[str, Any], place: Place) -> None:
+        with omegaconf_errors():
+            value = plain(reduce(getitem, place, self._config), place)
+        reduce(getitem, place[:-1], values)[place[-1]] = value
+
+    def read_seed(self) -> int:
+        self._reads_seed = True
+        return self._seed
+
+    def read_now(self, pattern: str) -> str:
+        self._clock.was_read = True
+        return self._clock.now.strftime(pattern)
+
+    def read_hydra(self, key: str) -> str:
+        known = {"job.name": "ablate", "runtime.cwd": str(Path.cwd())}
+        known |= {f"runtime.choices.{group}": name for group, name in self._choices.items()}
+        if key not in known:
+            message = f"outside `ablate train`, Hydra has no {key}. {suggest(key, known)}"
+            raise InterpolationResolutionError(message)
+        return known[key]
+
+
+def is_interpolation(value: object) -> bool:
+    return isinstance(value, str) and "${" in value
+
+
+def _register() -> None:
+    def of(root: Container) -> Any:
+        return OmegaConf.get_cache(root)["ablate"]["interpolator"]  # type: ignore[arg-type]
+
+    if not OmegaConf.has_resolver("python_version"):
+        setup_globals()
+    if not OmegaConf.has_resolver("ablate.seed"):
+        register = OmegaConf.register_new_resolver
+        register("ablate.seed", lambda _root_: of(_root_).read_seed())
+        register("ablate.now", lambda pattern="", *, _root_: of(_root_).read_now(pattern))
+        register("ablate.hydra", lambda key="", *, _root_: of(_root_).read_hydra(key))
+
+
+def _with_our_resolvers(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_our_resolvers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_our_resolvers(item) for item in value]
+    return _NEEDS_HYDRA.sub(r"\1ablate.", value) if is_interpolation(value) else value
+
+
+def _unresolved(value: object, place: Place = ()) -> Iterator[Place]:
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _unresolved(item, (*place, key))
+    elif is_interpolation(value) or value == MISSING:
+        yield place
+
+
+def plain(node: Any, place: Place) -> Any:
+    """Copy the value at `place` out of OmegaConf. Its interpolations might go on without end."""
+    copied = count(1)
+
+    def copy(value: Any, depth: int, is_reference: bool) -> Any:
+        if depth > MAX_DEPTH or (is_reference and next(copied) > MAX_COPIED_VALUES):
+            raise InputError(
+                f"{'.'.join(map(str, place))} expands past the limit of {MAX_DEPTH} levels or "
+                f"{MAX_COPIED_VALUES:,} values. Check whether it refers to itself."
+            )
+        if not isinstance(value, DictConfig | ListConfig):
+            return value
+        keys: Iterable[Any] = value if isinstance(value, DictConfig) else range(len(value))
+        items = {
+            key: copy(value[key], depth + 1, is_reference or OmegaConf.is_interpolation(value, key))
+            for key in keys
+        }
+        return items if isinstance(value, DictConfig) else list(items.values())
+
+    return copy(node, len(place), is_reference=False)
