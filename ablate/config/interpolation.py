@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from copy import deepcopy
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import reduce
@@ -46,9 +45,9 @@ class Interpolator:
 
     def resolve(self, keys: Collection[str]) -> dict[str, Any]:
         """Return the settings under `keys`, with their interpolations filled in."""
-        values = {key: deepcopy(value) for key, value in self._settings.items() if key in keys}
-        for place in list(_unresolved(values)):
-            self._fill(values, place)
+        values = {key: value for key, value in self._settings.items() if key in keys}
+        for place in _unresolved(values):
+            values = self._filled(values, place)
         return values
 
     def by_seed(self, keys: Collection[str], seeds: Iterable[int]) -> Iterator[dict[str, Any]]:
@@ -59,11 +58,11 @@ class Interpolator:
         """
         self._seed, *others = seeds
         self._config.seed = "${ablate.seed:}"
-        values = {key: deepcopy(value) for key, value in self._settings.items() if key in keys}
+        values = {key: value for key, value in self._settings.items() if key in keys}
         following = []
-        for place in list(_unresolved(values)):
+        for place in _unresolved(values):
             self._reads_seed = False
-            self._fill(values, place)
+            values = self._filled(values, place)
             if self._reads_seed:
                 following.append(place)
         yield values | {"seed": self._seed}
@@ -71,9 +70,8 @@ class Interpolator:
             self._config.seed = seed
             OmegaConf.clear_cache(self._config)  # A resolver's cache knows nothing of the seed.
             OmegaConf.get_cache(self._config)["ablate"]["interpolator"] = self
-            values = deepcopy(values)
             for place in following:
-                self._fill(values, place)
+                values = self._filled(values, place)
             yield values | {"seed": seed}
 
     def mapping_at(self, place: Place) -> dict[Any, Any] | None:
@@ -82,10 +80,10 @@ class Interpolator:
         value = OmegaConf.to_container(found) if isinstance(found, DictConfig) else found
         return value if isinstance(value, dict) else None
 
-    def _fill(self, values: dict[str, Any], place: Place) -> None:
+    def _filled(self, values: dict[str, Any], place: Place) -> Any:
         with omegaconf_errors():
             value = plain(reduce(getitem, place, self._config), place)
-        reduce(getitem, place[:-1], values)[place[-1]] = value
+        return _replaced(values, place, value)
 
     def read_seed(self) -> int:
         self._reads_seed = True
@@ -135,6 +133,15 @@ def _unresolved(value: object, place: Place = ()) -> Iterator[Place]:
             yield from _unresolved(item, (*place, key))
     elif is_interpolation(value) or value == MISSING:
         yield place
+
+
+def _replaced(values: Any, place: Place, value: Any) -> Any:
+    """Return `values` with `value` at `place`, copying only the containers on the way there."""
+    if not place:
+        return value
+    changed = values.copy()
+    changed[place[0]] = _replaced(values[place[0]], place[1:], value)
+    return changed
 
 
 def plain(node: Any, place: Place) -> Any:

@@ -36,6 +36,10 @@ def read_yaml(path: Path) -> Any:
         raise InputError(f"{where}{error.problem}.{hint}") from None
     except yaml.YAMLError:
         raise InputError("this is not UTF-8 text. Save it as UTF-8.") from None
+    except InputError:
+        raise
+    except ValueError as error:  # such as a number of thousands of digits
+        raise InputError(f"a value cannot be read: {error!s:.100}") from None
     except OSError as error:
         raise InputError(error.strerror or "it should map keys to values.") from None
 

@@ -97,7 +97,7 @@ def _read_plan(folder: Path) -> Plan:
         content = yaml.safe_load(text)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     version = content.get("format_version") if isinstance(content, dict) else None
     if version != Plan.model_fields["format_version"].default:

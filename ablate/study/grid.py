@@ -194,6 +194,8 @@ def _check_seeds(composed: list[_Composed]) -> None:
     for pair, (first, *others), goal, _ in composed:
         targets = first.targets(*GROUPS)
         for config in others:
+            if vars(config) | {"seed": first.seed} == vars(first):
+                continue
             changed = "a `_target_`" if config.targets(*GROUPS) != targets else None
             if (config.task, config.train) != (first.task, first.train) and config.goal() != goal:
                 changed = f"the {_difference(goal, config.goal())}"

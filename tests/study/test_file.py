@@ -62,6 +62,7 @@ def test_other_ways_to_save_it_give_the_same_study(load, saved):
         (f"My study\n{CLEAN}", "line 2"),
         (f"{CLEAN}---\n{CLEAN}", "another document"),
         (CLEAN.replace("dnc", "!!python/object/apply:os.getcwd []"), "line 3"),
+        (CLEAN.replace("[0, 1]", "9" * 5000), "4300 digits"),
         ("", "should map keys"),
         ("#" * 2**21, "1 MiB"),
     ],
