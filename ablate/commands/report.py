@@ -7,13 +7,14 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from ablate.config.options import SWEEP_OPTIONS, Request, read_request
-from ablate.console import console, say
+from ablate.console import console, say, warn
 from ablate.errors import InputError, summarise
 from ablate.store.files import digest, signature, write_atomically
 from ablate.store.folder import RunFolder
 from ablate.store.manifest import ADHOC, read_manifests
 from ablate.study.adhoc import adhoc_grid, grid_of
 from ablate.study.grid import Grid, expand
+from ablate.sweep.status import describe_unaudited
 from ablate.tracking.location import Location
 
 # pandas and the plotting libraries take seconds, so they are imported where they are needed.
@@ -53,7 +54,8 @@ def refresh_report(grid: Grid, results_dir: Path) -> Path | None:
         (job.folder.run_id, job.folder.signature(), job.fingerprint, list(job.probes.values()))
         for *_, job in grid.cells
     ]
-    inputs = digest([version("ablate"), grid.plan.model_dump(mode="json"), runs])
+    edits = [job.code.imports.digests_read() for *_, job in grid.cells[:1]]
+    inputs = digest([version("ablate"), grid.plan.model_dump(mode="json"), runs, edits])
     if (folder / _STAMP).is_file():
         stamp, _, summary = (folder / _STAMP).read_text("utf-8", "replace").partition("\n")
         if stamp == _stamp(inputs, folder):
@@ -80,7 +82,10 @@ def _load(request: Request) -> "Results":
     from ablate.study.collect import collect
 
     if not request.options.source:
-        return collect(grid_of(request))
+        grid = grid_of(request)
+        if remark := describe_unaudited(cell.job for cell in grid.cells):
+            warn(remark)
+        return collect(grid)
     if request.options.source == ["mlflow"]:
         with TemporaryDirectory() as scratch:
             return collect(_from_mlflow(request, Path(scratch)))
