@@ -1,0 +1,84 @@
+"""A study expanded into its variants on its tasks, each as layers of overrides."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ablate.config.components import short_name
+from ablate.config.compose import Layer
+from ablate.config.merging import dotted
+from ablate.config.options import Request
+from ablate.errors import InputError, suggest
+from ablate.spec.limits import MAX_CELLS, in_figures
+from ablate.spec.plan import Variant
+from ablate.study.design import Design
+from ablate.study.file import Study
+
+
+class Pair(NamedTuple):
+    """One variant on one task."""
+
+    variant: str
+    task: str
+    shared: list[Layer]  # the base, the task's entry and the command line
+    own: Layer
+
+    def __str__(self) -> str:
+        return f"{self.variant} on {self.task}"
+
+
+class Expansion(NamedTuple):
+    design: Design
+    variants: list[Variant]
+    tasks: list[str]
+    excluded: set[tuple[str, str]]
+    pairs: list[Pair]  # task by task, without the excluded ones
+
+
+def expand_pairs(study: Study, request: Request) -> Expansion:
+    design, folder = Design(study.file), study.code_folder
+    base = Layer(dotted(study.file.base), folder)
+    command_line = Layer(request.run_overrides, Path.cwd())
+    tasks = _task_entries(study, base.overrides.get("task"), request.context.groups.names("task"))
+    if (size := design.size() * len(tasks) * len(study.file.seeds)) > MAX_CELLS:
+        raise InputError(
+            f"The grid has {in_figures(size)} cells, and the limit is {MAX_CELLS:,}. "
+            "Use fewer switches or seeds, or `design: leave_one_out`."
+        )
+    recipes = design.recipes()
+    variants = [recipe.variant for recipe in recipes]
+    excluded = design.excluded(variants, list(tasks))
+    pairs = [
+        Pair(
+            variant.name,
+            task,
+            [base, Layer(entry, folder), command_line],
+            Layer(own, folder, is_variant=True),
+        )
+        for task, entry in tasks.items()
+        for variant, own in recipes
+        if (variant.name, task) not in excluded
+    ]
+    if not pairs:
+        raise InputError("The grid is empty: `exclude` removes every cell.")
+    if not any(pair.variant == design.reference for pair in pairs):
+        raise InputError(f"`exclude` removes {design.reference}, which the rest are compared with.")
+    layers = (layer for pair in pairs for layer in (*pair.shared, pair.own))
+    if any(layer.overrides.keys() & {"seed", "~seed"} for layer in layers):
+        raise InputError("A study sets the seed. Use study.seeds=[0,1] or only.seeds=[0,1].")
+    return Expansion(design, variants, list(tasks), excluded, pairs)
+
+
+def _task_entries(study: Study, base_task: Any, known: list[str]) -> dict[str, dict[str, Any]]:
+    if study.file.tasks is None and base_task is not None:
+        is_inline = isinstance(base_task, dict)
+        return {short_name(base_task) if is_inline else str(base_task): {}}
+    if not study.file.tasks:
+        raise InputError("The grid is empty: the study has no task. Add `tasks: [copy]`, say.")
+    entries = {name: dotted(overrides) for name, overrides in study.file.tasks.items()}
+    for name, overrides in entries.items():
+        if "task" not in overrides and base_task is None:
+            if name not in known:
+                hint = suggest(name, known)
+                raise InputError(f"The entry {name} under `tasks` sets no `task`. {hint}")
+            overrides["task"] = name
+    return entries
