@@ -136,7 +136,7 @@ def _multirun_jobs(config: DictConfig) -> list[Job]:
 
 
 def _job_from(config: DictConfig) -> Job:
-    settings = resolved(OmegaConf.masked_copy(config, [str(k) for k in config if k != "hydra"]))
+    settings = resolved(config)
     options = validated(Options, {key: settings.pop(key) for key in _OPTIONS})
     return _job(checked(settings, {}), options)
 

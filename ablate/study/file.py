@@ -146,7 +146,7 @@ def _changed(content: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
     if value == {} and not key.startswith("~"):  # Merging would do nothing, so it means "none".
         assign(changed, key, None)
     assign(changed, key, value)
-    # The options that `{model: {cells: 8}}` gives must not take the place of `model: dnc_m`.
+    # The options that `{model: {width: 8}}` gives must not take the place of `model: lstm`.
     after = flatten(changed)
     for name, choice in flatten(content).items():
         is_choice = isinstance(choice, str) and name.rpartition(".")[2] in GROUPS

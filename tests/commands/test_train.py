@@ -109,3 +109,12 @@ def test_from_python_a_crash_is_raised_as_itself_and_an_edit_is_seen(lab, monkey
     first = (train_run(*settings) / "metrics.jsonl").read_bytes()
     lab.edit("Dropout(0.2)", "Dropout(0.5)")
     assert (train_run(*settings, "stale=rerun") / "metrics.jsonl").read_bytes() != first
+
+
+@pytest.mark.slow
+def test_the_runs_of_a_multirun_see_one_time(lab):
+    width = "model.hidden_size=${oc.decode:1${now:%S}}"
+    lab.run("train", "-m", "model=rnn", *SMALL, width, "seed=range(8)")
+    configs = [yaml.safe_load(path.read_text()) for path in lab.results.glob("runs/*/config.yaml")]
+    assert len(configs) == 8
+    assert len({config["model"]["hidden_size"] for config in configs}) == 1
