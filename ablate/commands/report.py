@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from ablate.config.options import SWEEP_OPTIONS, Request, read_request
 from ablate.console import console, say
-from ablate.errors import InputError, summarise
+from ablate.errors import InputError
 from ablate.store.files import digest, signature, write_atomically
 from ablate.store.folder import RunFolder
 from ablate.store.manifest import ADHOC, read_manifests
@@ -100,7 +100,7 @@ def _source_paths(request: Request) -> list[Path]:
 
 def _from_mlflow(request: Request, scratch: Path) -> Grid:
     """Rebuild the study's run folders under `scratch`, and return its grid over them."""
-    from ablate.tracking.client import Tracker
+    from ablate.tracking.download import download
 
     location = Location.of(request.options.results)
     if location.given_uri is None and not location.database.exists():
@@ -108,11 +108,7 @@ def _from_mlflow(request: Request, scratch: Path) -> Grid:
     grid = None if request.options.study == ADHOC else expand(request)
     study = grid.plan.study if grid else ADHOC
     wanted = {cell.job.folder.run_id for cell in grid.cells} if grid else None
-    try:
-        goals = Tracker(location).download(study, scratch, wanted)
-    except Exception as error:  # MLflow, SQLAlchemy and requests each raise their own.
-        cause = f"{summarise(error):.200}"
-        raise InputError(f"Cannot read MLflow at {location} ({cause}). Is it up?") from None
+    goals = download(location, study, scratch, wanted)
     if not goals:
         raise InputError(
             f"MLflow at {location} has no run of {study}. Repeat the sweep's overrides."

@@ -6,9 +6,11 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 from ablate.config.options import read_request
 from ablate.console import say
@@ -44,12 +46,15 @@ def serve_ui(*overrides: str) -> None:
 
     with stop_on(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as stop:
         server = _start_server(location, options.port)
+        logger = threading.Thread(target=_write_log, args=(server.stdout, location), daemon=True)
+        logger.start()
         try:
             _keep_up(server, mirror, options.port, stop)
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(server.pid, signal.SIGTERM)
             server.wait()
+            logger.join(_POLL_SECONDS)
 
 
 main = serve_ui
@@ -67,28 +72,39 @@ def _all_studies(results_dir: Path) -> Studies:
     return studies
 
 
-def _start_server(location: Location, port: int) -> "subprocess.Popen[bytes]":
-    command = [sys.executable, "-P", "-m", "mlflow", "ui", "--backend-store-uri", location.uri]
+def _start_server(location: Location, port: int) -> "subprocess.Popen[str]":
+    command = [sys.executable, "-P", "-m", "mlflow", "ui"]
     command += ["--host", _HOST, "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
     command += ["--default-artifact-root", location.artifacts.as_uri()]
     # MLflow calls Docker's socket at start-up if it finds `docker` on the PATH.
     path = [each for each in os.get_exec_path() if not Path(each, "docker").exists()]
     environment = {"PATH": os.pathsep.join(path), "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    with (location.results_dir / "mlflow-ui.log").open("wb") as log:
-        return subprocess.Popen(
-            command,
-            cwd=location.results_dir,
-            env=os.environ | NO_TELEMETRY | environment,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        )
+    # Not as an argument, where every user of the machine could read its password.
+    environment["MLFLOW_BACKEND_STORE_URI"] = location.uri
+    if location.given_uri:
+        environment["MLFLOW_TRACKING_URI"] = location.uri
+    return subprocess.Popen(
+        command,
+        cwd=location.results_dir,
+        env=os.environ | NO_TELEMETRY | environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+        start_new_session=True,
+    )
 
 
-def _keep_up(
-    server: "subprocess.Popen[bytes]", mirror: Mirror, port: int, stop: StopRequest
-) -> None:
+def _write_log(output: IO[str], location: Location) -> None:
+    path = location.results_dir / "mlflow-ui.log"
+    with output:
+        with suppress(OSError), path.open("w", encoding="utf-8", buffering=1) as log:
+            log.writelines(location.address.hide(line) for line in output)
+        for _ in output:  # If the disk is full, the server must not block on its pipe.
+            pass
+
+
+def _keep_up(server: "subprocess.Popen[str]", mirror: Mirror, port: int, stop: StopRequest) -> None:
     """Go on mirroring, since Slurm jobs write only to their folders."""
     results_dir = mirror.location.results_dir
     synced_at, is_announced = time.monotonic(), False

@@ -1,20 +1,24 @@
 """The one module that imports MLflow."""
 
-import json
+import logging
 import os
 import re
 import time
-from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from urllib.parse import unquote, urlparse
 
-from ablate.spec.goal import Goal
-from ablate.store.folder import Result, Row, RunFolder, curve_digest
+from ablate.console import count, say
+from ablate.store.folder import Row, RunFolder, curve_digest
 from ablate.store.manifest import RUN_ID
-from ablate.tracking.database import prepare_database
+from ablate.tracking import records, sql
+from ablate.tracking.database import prepare_database, upgrade_database
 from ablate.tracking.entry import Entry
-from ablate.tracking.location import NO_TELEMETRY, Location
+from ablate.tracking.faults import Fault, Uploads, cause_of
+from ablate.tracking.location import NO_TELEMETRY, PREFIX, Location
+from ablate.tracking.receipts import OWNER, RECEIPT, Receipts, owner_name
 
 os.environ.update(NO_TELEMETRY)
 for _name, _default in {
@@ -24,55 +28,91 @@ for _name, _default in {
     # A server that is down is tried again at the next poll, and must not hold up the sweep.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+    "PGCONNECT_TIMEOUT": "20",
     # A pooled connection would go on writing to a database that has been deleted or replaced.
     "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",
 }.items():
     os.environ.setdefault(_name, _default)
 
-from mlflow import MlflowClient  # noqa: E402
-from mlflow.entities import Metric, Param, Run, RunTag  # noqa: E402
+from mlflow import MlflowClient, MlflowException  # noqa: E402
+from mlflow.db import commands  # noqa: E402
+from mlflow.entities import Experiment, Metric, Param, RunTag, ViewType  # noqa: E402
+from mlflow.entities import Run as Run  # noqa: E402
+from mlflow.store import db_migrations  # noqa: E402
+from mlflow.store.artifact.artifact_repo import ArtifactRepository  # noqa: E402
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository  # noqa: E402
+from mlflow.utils.uri import add_databricks_profile_info_to_artifact_uri  # noqa: E402
 
+UNSTORED = "ablate.unstored"  # the files that could not be attached
 _VERSION = "ablate.version"  # the entry that the run shows
 _CURVE = "ablate.curve"  # "<rows>:<digest>" of the points logged, or "writing"
 
 
+def _without_secrets(record: logging.LogRecord) -> bool:
+    record.msg = Location.of(Path()).address.hide(record.getMessage())
+    record.args = record.exc_info = record.exc_text = None
+    return True
+
+
+for _handler in logging.getLogger("mlflow").handlers:
+    _handler.addFilter(_without_secrets)
+logging.getLogger("alembic").setLevel(logging.WARNING)  # MLflow 3.9 has it report every opening.
+
+
 class Tracker:
-    """Writers hold the location's lock."""
+    """Reads any run of ablate's, and writes only the results folder's own, under its lock."""
 
     def __init__(self, location: Location) -> None:
         self.location = location
+        if location.address.is_ambiguous:
+            fix = "Write / as %2F and @ as %40 in the password, and @ as %40 in the path."
+            raise Fault("it is unclear where the password in MLFLOW_TRACKING_URI ends", fix)
         if location.given_uri is None:
             prepare_database(location, lambda uri: MlflowClient(uri).search_experiments())
+        if location.is_database and sql.needs_upgrade(location, Path(db_migrations.__path__[0])):
+            upgrade_database(
+                location, lambda uri: commands(["upgrade", uri], standalone_mode=False)
+            )
         self._client = MlflowClient(location.uri)
 
     def experiment(self, study: str) -> str:
         """Return the id of the study's experiment, which is created or restored if need be."""
-        experiment = self._client.get_experiment_by_name(study)
-        if experiment is None:
-            artifacts = (
-                None if self.location.is_server else (self.location.artifacts / study).as_uri()
-            )
-            return str(self._client.create_experiment(study, artifacts))
+        experiment = self._find(study) or self._create(study)
         if experiment.lifecycle_stage != "active":
+            # Restoring an experiment restores all of its runs.
+            everything = self._search(experiment.experiment_id, "", ViewType.ALL)
+            if self.location.given_uri and not all(self.owns(run) for run in everything):
+                fix = f"Restore it in MLflow, or set {PREFIX} to start another."
+                raise Fault(
+                    f"the experiment {experiment.name} is deleted, and is not ours alone", fix
+                )
             self._client.restore_experiment(experiment.experiment_id)
         return str(experiment.experiment_id)
 
     def versions(self, experiment: str) -> dict[str, str | None]:
         """Return the version of the entry that each run shows, or None if it needs writing."""
         versions: dict[str, str | None] = {}
-        for run in self._runs(experiment):
+        moved = 0
+        for run in self._own_runs(experiment):
+            moved += self._claim(run)
             run_id = run.data.tags["run_id"]
             is_sound = run_id not in versions and self._has_artifacts(run)
             versions[run_id] = run.data.tags.get(_VERSION) if is_sound else None
+        if moved:
+            say(f"MLflow now finds the files of {count(moved, 'run')} in {self.location.artifacts}")
         return versions
 
-    def put(self, experiment: str, entry: Entry) -> None:
+    def put(self, experiment: str, entry: Entry, uploads: Uploads) -> None:
         run, logged = self._run_to_extend(experiment, entry)
+        self._claim(run)
         mlflow_id = run.info.run_id
         if len(entry.rows) > logged:
             # Points cannot be removed, so a run whose writer died in here gets replaced.
-            self._client.set_tag(mlflow_id, _CURVE, "writing")
+            marks = {_CURVE: "writing"} | self._new_receipt(entry.run_id)
+            self._client.log_batch(mlflow_id, tags=[RunTag(*mark) for mark in marks.items()])
+            if RECEIPT in marks:
+                self._receipts(entry.run_id).retire(run.data.tags[RECEIPT])
+                run.data.tags[RECEIPT] = marks[RECEIPT]
             now = int(time.time() * 1000)
             points = [
                 Metric(entry.keys.get(name, name), value, now, int(row["step"]))
@@ -82,15 +122,16 @@ class Tracker:
             ]
             self._client.log_batch(mlflow_id, points)
 
-        tags = entry.tags | {_CURVE: _mark(entry.rows)}
+        # What a tag no longer says has to be unsaid.
+        tags = {key: "" for key in (records.RECORDS, UNSTORED) if key in run.data.tags}
+        tags |= entry.tags | {_CURVE: _mark(entry.rows)}
         self._client.log_batch(
             mlflow_id,
             params=[Param(k, v) for k, v in entry.params.items() if k not in run.data.params],
             tags=[RunTag(k, v) for k, v in tags.items() if run.data.tags.get(k) != v],
         )
-        if entry.status != "RUNNING" or not logged:
-            for path in entry.files:
-                self._attach(run, path)
+        files = entry.files if entry.status != "RUNNING" or not logged else []
+        unstored = self._attach(run, files, entry.records, uploads)
         if entry.name != run.info.run_name:
             self._client.update_run(mlflow_id, name=entry.name)
         if entry.status != run.info.status:
@@ -98,73 +139,177 @@ class Tracker:
             (self._client.set_terminated if is_over else self._client.update_run)(
                 mlflow_id, entry.status
             )
-        self._client.set_tag(mlflow_id, _VERSION, entry.version)
+        if unstored:
+            self._client.set_tag(mlflow_id, UNSTORED, ", ".join(unstored))
+        # Without its version, the next command writes the run again.
+        self._client.set_tag(mlflow_id, _VERSION, "" if unstored else entry.version)
 
     def close(self, experiment: str, run_id: str) -> None:
         """End a run that has no folder any more."""
-        for run in self._runs(experiment, run_id):
+        for run in self._own_runs(experiment, run_id):
             if run.info.status == "RUNNING":
                 self._client.set_terminated(run.info.run_id, "KILLED")
 
-    def download(self, study: str, results_dir: Path, wanted: set[str] | None) -> dict[str, Goal]:
-        """Rebuild the folders of a study's runs, less their checkpoints. Return their goals."""
-        experiment = self._client.get_experiment_by_name(study)
-        found = {}
-        for run in self._runs(experiment.experiment_id) if experiment else ():
-            run_id = run.data.tags["run_id"]
-            is_wanted = re.fullmatch(RUN_ID, run_id) and (wanted is None or run_id in wanted)
-            if is_wanted and "ablate.result" in run.data.tags:
-                self._download(run, RunFolder(results_dir, run_id))
-                found[run_id] = Goal.model_validate_json(run.data.tags["ablate.goal"])
-        return found
+    def runs_of(self, study: str) -> list[Run]:
+        """Return what any results folder has mirrored of `study`."""
+        experiment = self._find(study)
+        return (
+            list(filter(_is_mirrored, self._search(experiment.experiment_id))) if experiment else []
+        )
 
-    def _download(self, run: Run, folder: RunFolder) -> None:
-        names = json.loads(run.data.tags["ablate.metrics"])
-        by_step: dict[int, Row] = defaultdict(dict)
-        for key in run.data.metrics:
-            for point in self._client.get_metric_history(run.info.run_id, key):
-                by_step[point.step][names.get(key, key)] = point.value
-        rows = [{"step": step, **by_step[step]} for step in sorted(by_step)]
-        result = Result.model_validate_json(run.data.tags["ablate.result"])
-        folder.write_result(result.changed(evaluations=len(rows), curve_digest=curve_digest(rows)))
-        folder.write_rows(rows)
-        for artifact in self._client.list_artifacts(run.info.run_id):
-            if artifact.path in ("config.yaml", "measurements.json"):
-                self._client.download_artifacts(run.info.run_id, artifact.path, str(folder.path))
+    def owns(self, run: Run) -> bool:
+        if not _is_mirrored(run):
+            return False
+        if self.location.given_uri is None and RECEIPT not in run.data.tags:
+            return True  # The database is itself a part of the results folder.
+        return self._receipts(run.data.tags["run_id"]).covers(run.data.tags, run.info.status)
+
+    def points(self, run: Run) -> dict[tuple[int, str], float]:
+        return {
+            (point.step, key): point.value
+            for key in run.data.metrics
+            for point in self._client.get_metric_history(run.info.run_id, key)
+        }
+
+    def files(self, run: Run) -> set[str]:
+        """Return the names of a run's artifacts, or none if they cannot be reached."""
+        try:
+            return {each.path for each in self._artifacts(run).list_artifacts()}
+        except Exception:  # Each kind of artifact store raises its own.
+            return set()
+
+    def fetch(self, run: Run, name: str, folder: Path) -> Path | None:
+        """Download an artifact into `folder`. Return None if it cannot be had."""
+        try:
+            return Path(self._artifacts(run).download_artifacts(name, str(folder)))
+        except Exception:
+            return None
+
+    def _find(self, study: str) -> Experiment | None:
+        name = self.location.experiment_name(study)
+        try:
+            return self._client.get_experiment_by_name(name)
+        except MlflowException as error:
+            self._explain_name(error, name)
+            raise
+
+    def _create(self, study: str) -> Experiment:
+        name = self.location.experiment_name(study)
+        artifacts = None if self.location.is_server else (self.location.artifacts / study).as_uri()
+        try:
+            return self._client.get_experiment(self._client.create_experiment(name, artifacts))
+        except MlflowException as error:
+            if experiment := self._find(study):  # Someone else was quicker.
+                return experiment
+            self._explain_name(error, name)
+            raise
+
+    def _explain_name(self, error: MlflowException, name: str) -> None:
+        if error.error_code in ("INVALID_PARAMETER_VALUE", "RESOURCE_DOES_NOT_EXIST", "NOT_FOUND"):
+            raise Fault(
+                f"it refuses the experiment {name}: {cause_of(error, self.location)}",
+                f"Set {PREFIX}; on Databricks, to a folder that exists, such as /Users/NAME/.",
+            ) from None
 
     def _run_to_extend(self, experiment: str, entry: Entry) -> tuple[Run, int]:
-        """Return the entry's MLflow run and how many rows it has. Any that disagrees is deleted."""
+        """Return the entry's MLflow run and how many rows it has. Our others are deleted."""
         kept = None
-        for run in self._runs(experiment, entry.run_id):
-            mark = run.data.tags.get(_CURVE, "")
-            logged = int(mark.partition(":")[0]) if ":" in mark else 0
-            if kept is None and mark == _mark(entry.rows[:logged]):
-                kept = run, logged
+        for run in sorted(self._own_runs(experiment, entry.run_id), key=_logged, reverse=True):
+            if kept is None and run.data.tags[_CURVE] == _mark(entry.rows[: _logged(run)]):
+                kept = run, _logged(run)
             else:
                 self._client.set_terminated(run.info.run_id, "KILLED")
                 self._client.delete_run(run.info.run_id)
-        tags = {"run_id": entry.run_id, _CURVE: _mark([])}
-        return kept or (self._client.create_run(experiment, tags=tags, run_name=entry.name), 0)
+        if kept:
+            return kept
+        tags = {"run_id": entry.run_id, _CURVE: _mark([])} | self._new_receipt(entry.run_id)
+        return self._client.create_run(experiment, tags=tags, run_name=entry.name), 0
 
-    def _runs(self, experiment: str, run_id: str | None = None) -> Iterator[Run]:
-        """Yield our runs. A run id needs no escaping: it is letters, digits, `_` and `-`."""
+    def _claim(self, run: Run) -> bool:
+        """Mark our run as this folder's. Return whether its artifacts had to follow a move."""
+        if self.location.given_uri is None:
+            return False
+        tags = run.data.tags
+        token = tags.get(RECEIPT) or self._receipts(tags["run_id"]).issue()
+        marks = {RECEIPT: token, OWNER: owner_name(self.location.results_dir)}
+        if changed := [RunTag(k, v) for k, v in marks.items() if tags.get(k) != v]:
+            self._client.log_batch(run.info.run_id, tags=changed)
+            tags.update(marks)
+        # An experiment keeps its creator's folder, which may be gone or be someone else's.
+        if (artifact_uri := self._artifact_uri(run)) == run.info.artifact_uri:
+            return False
+        sql.move_artifacts(self.location, run.info.run_id, artifact_uri)
+        return True
+
+    def _new_receipt(self, run_id: str) -> dict[str, str]:
+        return {RECEIPT: self._receipts(run_id).issue()} if self.location.given_uri else {}
+
+    def _receipts(self, run_id: str) -> Receipts:
+        return Receipts(RunFolder(self.location.results_dir, run_id))
+
+    def _own_runs(self, experiment: str, run_id: str | None = None) -> list[Run]:
+        """A run id needs no escaping: it is letters, digits, `_` and `-`."""
         condition = f"tags.run_id = '{run_id}'" if run_id else ""
+        return [run for run in self._search(experiment, condition) if self.owns(run)]
+
+    def _search(
+        self, experiment: str, condition: str = "", view: int = ViewType.ACTIVE_ONLY
+    ) -> Iterator[Run]:
         token = None
         while True:
-            page = self._client.search_runs([experiment], condition, page_token=token)
-            yield from (run for run in page if _CURVE in run.data.tags)
+            page = self._client.search_runs([experiment], condition, view, page_token=token)
+            yield from page
             if not (token := page.token):
                 return
 
-    def _attach(self, run: Run, path: Path) -> None:
-        if self.location.is_server:
-            self._client.log_artifact(run.info.run_id, str(path))
-        else:  # The client remembers a run's folder for the whole process, even after a move.
-            get_artifact_repository(run.info.artifact_uri).log_artifact(str(path))
+    def _attach(
+        self, run: Run, files: list[Path], texts: dict[str, str], uploads: Uploads
+    ) -> list[str]:
+        """Store files and long records. Return the names of those that MLflow did not take."""
+
+        def store(path: Path) -> None:
+            self._artifacts(run).log_artifact(str(path))
+
+        def store_text(name: str) -> None:
+            with TemporaryDirectory() as scratch:
+                Path(scratch, name).write_bytes(texts[name].encode())
+                self._artifacts(run).log_artifact(str(Path(scratch, name)), records.FOLDER)
+
+        tasks = {name: partial(store_text, name) for name in texts}
+        tasks |= {path.name: partial(store, path) for path in files}
+        root = self._artifact_uri(run).partition(f"/{run.info.run_id}")[0]
+        return [name for name, task in tasks.items() if not uploads.attempt(task, name, root)]
+
+    def _artifacts(self, run: Run) -> ArtifactRepository:
+        """The client's own remembers a run's folder for the whole process, even after a move."""
+        uri = add_databricks_profile_info_to_artifact_uri(
+            self._artifact_uri(run), self.location.uri
+        )
+        return get_artifact_repository(uri, tracking_uri=self.location.uri)
+
+    def _artifact_uri(self, run: Run) -> str:
+        """Return where a run's artifacts belong. With a database, ours are in this folder."""
+        folder = self.location.artifacts
+        pattern = rf"file:.*/{folder.name}/([^/]+/{run.info.run_id}/artifacts)"
+        found = re.fullmatch(pattern, run.info.artifact_uri)
+        if found and self.location.is_database and self.owns(run):
+            return f"{folder.as_uri()}/{found[1]}"
+        return str(run.info.artifact_uri)
 
     def _has_artifacts(self, run: Run) -> bool:
-        address = urlparse(run.info.artifact_uri)
-        return self.location.is_server or Path(unquote(address.path), "config.yaml").exists()
+        address = urlparse(self._artifact_uri(run))
+        is_local = not self.location.is_server and address.scheme in ("", "file")
+        # Unlike Path.exists, this does not raise where the folder may not be entered.
+        return not is_local or os.access(Path(unquote(address.path), "config.yaml"), os.F_OK)
+
+
+def _is_mirrored(run: Run) -> bool:
+    return _CURVE in run.data.tags and bool(re.fullmatch(RUN_ID, run.data.tags.get("run_id", "")))
+
+
+def _logged(run: Run) -> int:
+    rows, found, _ = run.data.tags[_CURVE].partition(":")
+    return int(rows) if found else 0
 
 
 def _mark(rows: list[Row]) -> str:

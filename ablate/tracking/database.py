@@ -1,9 +1,10 @@
-"""The default SQLite database: made safely, and kept pointing at its own artifacts."""
+"""The default SQLite database: made and upgraded safely, and kept pointing at its own artifacts."""
 
 import sqlite3
 import time
 from collections.abc import Callable
 from contextlib import closing
+from pathlib import Path
 from uuid import uuid4
 
 from ablate.console import warn
@@ -19,9 +20,7 @@ def prepare_database(location: Location, create: Callable[[str], object]) -> Non
         except sqlite3.DatabaseError as error:
             if error.sqlite_errorname not in ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR"):
                 raise
-            aside = location.results_dir / "set-aside" / f"mlflow-{time.time_ns()}.db"
-            aside.parent.mkdir(exist_ok=True)
-            location.database.rename(aside)
+            aside = location.database.rename(_aside(location))
             warn(f"{location.database} is damaged, and is being rebuilt. Moved to {aside}")
 
     # A kill during creation leaves a file that never opens, so it gets its name last.
@@ -33,6 +32,32 @@ def prepare_database(location: Location, create: Callable[[str], object]) -> Non
     temporary = location.results_dir / f".mlflow-{uuid4().hex}"
     create(sqlite_uri(temporary))
     temporary.replace(location.database)
+
+
+def upgrade_database(location: Location, upgrade: Callable[[str], object]) -> None:
+    """Bring an older MLflow's database up to date. The caller holds the location's lock."""
+    # Migrations are not atomic, so they run on a copy.
+    temporary = location.results_dir / f".mlflow-{uuid4().hex}"
+    try:
+        _copy(location.database, temporary)
+        upgrade(sqlite_uri(temporary))
+        _copy(location.database, aside := _aside(location))
+        _copy(temporary, location.database)
+    finally:
+        temporary.unlink(missing_ok=True)
+    warn(f"{location.database} was upgraded for this MLflow. The old one is kept as {aside}")
+
+
+def _copy(source: Path, target: Path) -> None:
+    """Copy in one transaction, and with whatever the source's journal still holds."""
+    with closing(sqlite3.connect(source)) as reader, closing(sqlite3.connect(target)) as writer:
+        reader.backup(writer)
+
+
+def _aside(location: Location) -> Path:
+    folder = location.results_dir / "set-aside"
+    folder.mkdir(exist_ok=True)
+    return folder / f"mlflow-{time.time_ns()}.db"
 
 
 def _follow_move(location: Location) -> None:

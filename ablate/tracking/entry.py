@@ -10,6 +10,7 @@ from ablate.config.run import flatten
 from ablate.store.files import digest
 from ablate.store.folder import Damaged, Result, Row, RunFolder
 from ablate.store.manifest import Member
+from ablate.tracking.records import fit, shorten
 
 Status = Literal["RUNNING", "FINISHED", "FAILED", "KILLED"]
 _FILES = (
@@ -28,6 +29,7 @@ class Entry(NamedTuple):
     status: Status
     params: dict[str, str]  # only what the run id fixes, since MLflow refuses a changed one
     tags: dict[str, str]
+    records: dict[str, str]  # artifact -> the whole text of a tag that was too long
     rows: list[Row]
     keys: dict[str, str]  # metric -> a name that MLflow accepts
     files: list[Path]
@@ -49,7 +51,7 @@ def entry_of(folder: RunFolder, member: Member) -> Entry | None:
     keys = _safe_keys([name for row in (*rows[:1], *rows[-1:]) for name in row])
     status = _status(folder, run.result, judgement.outcome != "missing")
 
-    params = flatten(config.curve_settings())
+    params = {key: shorten(text) for key, text in _safe(flatten(config.curve_settings())).items()}
     tags = {
         "run_id": member.run_id,
         "variant": member.variant,
@@ -68,10 +70,9 @@ def entry_of(folder: RunFolder, member: Member) -> Entry | None:
     name = f"{member.variant} {member.task} s{member.seed}"
     shown = _FILES[:1] if status == "RUNNING" else _FILES
     files = [folder / file for file in shown if (folder / file).exists()]
-    version = digest([name, status, tags, signature])
-    return Entry(
-        member.run_id, name, status, _safe(params), _safe(tags), rows, keys, files, version
-    )
+    fitted, records = fit(_safe(tags))
+    version = digest([name, status, fitted if records else tags, signature])
+    return Entry(member.run_id, name, status, params, fitted, records, rows, keys, files, version)
 
 
 def _status(folder: RunFolder, result: Result, has_outcome: bool) -> Status:

@@ -1,15 +1,16 @@
 """Where a results folder is mirrored, and the environment that MLflow runs in."""
 
 import os
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 from filelock import BaseFileLock
 
 from ablate.locks import file_lock
+from ablate.tracking.address import Address
 
+PREFIX = "ABLATE_MLFLOW_PREFIX"
 NO_TELEMETRY = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "DO_NOT_TRACK": "true",
@@ -20,7 +21,7 @@ NO_TELEMETRY = {
 @dataclass(frozen=True)
 class Location:
     results_dir: Path
-    given_uri: str | None
+    given_uri: str | None = field(repr=False)
 
     @classmethod
     def of(cls, results_dir: Path) -> Self:
@@ -28,11 +29,15 @@ class Location:
 
     def __str__(self) -> str:
         """For messages, so without a password."""
-        return re.sub(r"//[^/]*@", "//", self.given_uri) if self.given_uri else str(self.database)
+        return str(self.address if self.given_uri else self.database)
+
+    @property
+    def address(self) -> Address:
+        return Address.parse(self.given_uri or "")
 
     @property
     def uri(self) -> str:
-        return self.given_uri or sqlite_uri(self.database)
+        return self.address.uri if self.given_uri else sqlite_uri(self.database)
 
     @property
     def database(self) -> Path:
@@ -48,9 +53,20 @@ class Location:
         return self.uri.startswith(("http:", "https:", "databricks"))
 
     @property
+    def is_database(self) -> bool:
+        return self.uri.startswith(("sqlite", "postgresql", "mysql", "mssql"))
+
+    @property
     def is_off_limits(self) -> bool:
         """SQLite's locks cannot be trusted on a cluster's shared disks, so jobs leave it shut."""
         return "SLURM_JOB_ID" in os.environ and self.uri.startswith("sqlite:")
+
+    def experiment_name(self, study: str) -> str:
+        """Return the name of the study's experiment. On Databricks, it has to be a path."""
+        if self.given_uri is None:
+            return study
+        default = "/Shared/ablate-" if self.uri.startswith("databricks") else ""
+        return os.environ.get(PREFIX, default) + study
 
     def lock(self) -> BaseFileLock:
         return file_lock(self.results_dir / "locks" / "mlflow")

@@ -3,17 +3,19 @@
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ablate.console import warn
-from ablate.errors import summarise
+from ablate.errors import InputError
 from ablate.store.files import digest, signature, write_atomically
 from ablate.store.folder import RunFolder
 from ablate.store.manifest import Member
 from ablate.tracking.entry import entry_of
+from ablate.tracking.faults import Fault, Uploads, explained
 from ablate.tracking.location import Location
+from ablate.tracking.receipts import Receipts
 
 if TYPE_CHECKING:
     from ablate.tracking.client import Tracker
@@ -32,12 +34,19 @@ class Mirror:
         self.is_whole = is_whole
         self._shown: dict[str, dict[str, str | None]] = {}  # study -> run id -> version
         self._settled: dict[tuple[str, str], object] = {}  # signatures of runs that are at rest
-        self._is_behind = False
+        self._fault: Fault | None = None  # why the last try failed
+        self._uploads = Uploads(self.location)
+        if self.location.given_uri:
+            # Now, since training is about to overwrite the evidence.
+            for run_id in {member.run_id for members in studies.values() for member in members}:
+                with suppress(InputError, OSError):  # `sync` meets it again, and says so.
+                    Receipts(RunFolder(results_dir, run_id)).keep_proof()
 
     def sync(self) -> None:
+        """Bring MLflow up to date, or raise a `Fault`."""
         if self.location.is_off_limits:
             return
-        with self.location.lock():
+        with explained(self.location), self.location.lock():
             if self.location.given_uri is None and not self.location.database.exists():
                 self._forget()
             for study, members in self.studies.items():
@@ -46,26 +55,28 @@ class Mirror:
     def try_sync(self) -> bool:
         try:
             self.sync()
-        except Exception as error:  # MLflow, SQLAlchemy and requests each raise their own.
+        except Fault as fault:
             self._forget()
-            if not self._is_behind:
-                warn(
-                    f"MLflow at {self.location} cannot be written ({summarise(error):.160}). "
-                    "Nothing is lost: it catches up when it can, or at the next sweep."
+            if self._fault is None or self._fault.fix != fault.fix:
+                outlook = (
+                    f"This will not pass by itself. {fault.fix} The next sweep then catches up."
+                    if fault.fix
+                    else "Nothing is lost: it catches up when it can, or at the next sweep."
                 )
-            self._is_behind = True
+                warn(f"MLflow at {self.location} cannot be written ({fault.cause}). {outlook}")
+            self._fault = fault
         else:
-            self._is_behind = False
-        return not self._is_behind
+            self._fault = None
+        return self._fault is None
 
     @contextmanager
     def following(self) -> Iterator[None]:
-        """Mirror in the background during the block, and once more after it."""
+        """Mirror in the background during the block, and once more unless it is interrupted."""
         finished = threading.Event()
 
         def poll() -> None:
             pause = _POLL_SECONDS
-            while not finished.wait(pause):
+            while not finished.wait(pause) and not (self._fault and self._fault.fix):
                 began, was_open = time.thread_time(), bool(self._shown)
                 self.try_sync()
                 cost = time.thread_time() - began if was_open else 0.0
@@ -73,12 +84,17 @@ class Mirror:
 
         thread = threading.Thread(target=poll, daemon=True)
         thread.start()
+        is_interrupted = False
         try:
             yield
+        except KeyboardInterrupt:
+            is_interrupted = True
+            raise
         finally:
             finished.set()
-            thread.join()
-            self.catch_up()
+            if not is_interrupted:
+                thread.join()
+                self.catch_up()
 
     def catch_up(self) -> None:
         """Like `try_sync`, but spares the seconds of opening MLflow if nothing has changed."""
@@ -99,7 +115,8 @@ class Mirror:
             and self.location.artifacts.exists()
         ):
             return
-        if self.try_sync() and all((study, m.run_id) in self._settled for study, m in members):
+        is_complete = self.try_sync() and not self._uploads.has_failed
+        if is_complete and all((study, m.run_id) in self._settled for study, m in members):
             write_atomically(stamp, state())
 
     def _sync_study(self, study: str, members: list[Member]) -> None:
@@ -119,7 +136,7 @@ class Mirror:
             if entry is None and member.run_id in shown:
                 tracker.close(experiment, member.run_id)
             if entry and shown.get(entry.run_id) != entry.version:
-                tracker.put(experiment, entry)
+                tracker.put(experiment, entry, self._uploads)
                 shown[entry.run_id] = entry.version
             if entry is None or entry.status != "RUNNING":
                 self._settled[study, member.run_id] = signatures[member.run_id]

@@ -1,10 +1,22 @@
-"""What MLflow holds, read with its own client and none of ablate's mirror."""
+"""Mirroring a lab, and what MLflow then holds, read with its own client."""
 
 import json
 from collections import Counter
 
+from ablate.store.manifest import latest_members, read_manifests, write_manifest
 from ablate.tracking.client import MlflowClient  # imported here with its telemetry off
-from ablate.tracking.location import sqlite_uri
+from ablate.tracking.location import Location, sqlite_uri
+from ablate.tracking.mirror import Mirror
+
+
+def mirror_of(lab, *overrides):
+    write_manifest(lab.results, "toy", lab.grid(*overrides).members(), "")
+    return Mirror(lab.results, latest_members(read_manifests(lab.results)))
+
+
+def mirror(lab, *overrides):
+    mirror_of(lab, *overrides).sync()
+    return MlflowClient(Location.of(lab.results).uri)
 
 
 def client_for(results):
@@ -16,6 +28,12 @@ def runs_in(client, study="toy"):
     runs = client.search_runs([experiment.experiment_id]) if experiment else []
     assert len({run.data.tags["run_id"] for run in runs}) == len(runs), "a run is doubled"
     return {run.data.tags["run_id"]: run for run in runs}
+
+
+def all_runs(client, study="toy"):
+    """Everything about every run that is not deleted, by MLflow's id."""
+    runs = client.search_runs([client.get_experiment_by_name(study).experiment_id])
+    return {run.info.run_id: (run.to_dictionary(), points_in(client, run)) for run in runs}
 
 
 def points_in(client, run):

@@ -6,18 +6,11 @@ import pandas as pd
 import pytest
 
 from ablate import load_results
-from ablate.store.manifest import latest_members, read_manifests, write_manifest
 from ablate.tracking.mirror import Mirror
 from tests.support.lab import Lab, carry
-from tests.support.tracking import assert_mirrors, client_for, points_in, points_of, runs_in
+from tests.support.tracking import assert_mirrors, client_for, mirror, points_in, points_of, runs_in
 
 PROBES = {"size": {"_target_": "toy.weight_norm"}}
-
-
-def mirror(lab, *overrides):
-    write_manifest(lab.results, "toy", lab.grid(*overrides).members(), "")
-    Mirror(lab.results, latest_members(read_manifests(lab.results))).sync()
-    return client_for(lab.results)
 
 
 @pytest.fixture(scope="module")

@@ -1,53 +1,16 @@
 """A real `mlflow server`, and `ablate ui`, on loopback."""
 
-import os
 import shutil
 import signal
-import socket
-import subprocess
-import sys
-from contextlib import contextmanager, suppress
-from pathlib import Path
-from urllib.error import URLError
-from urllib.request import ProxyHandler, build_opener
 
 import psutil
 import pytest
 
-from ablate.tracking.location import NO_TELEMETRY
 from tests.support.lab import Lab, finish, wait_until
+from tests.support.servers import fetch, server
 from tests.support.tracking import MlflowClient, assert_mirrors, runs_in
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture
-def port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-def fetch(port, path):
-    with suppress(URLError, ConnectionError):
-        return build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/{path}").read()
-
-
-@contextmanager
-def server(folder, port):
-    folder.mkdir(exist_ok=True)
-    command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", "sqlite:///db"]
-    command += ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
-    # MLflow calls Docker's socket at start-up if it finds `docker` on the PATH.
-    path = os.pathsep.join(p for p in os.get_exec_path() if not Path(p, "docker").exists())
-    settings = NO_TELEMETRY | {"PATH": path, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    process = subprocess.Popen(command, cwd=folder, env=os.environ | settings, process_group=0)
-    try:
-        wait_until(lambda: fetch(port, "health"))
-        yield MlflowClient(f"http://127.0.0.1:{port}")
-    finally:
-        os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
 
 
 def test_training_outlasts_a_stopped_server_and_mlflow_catches_up(lab, port, tmp_path, monkeypatch):
