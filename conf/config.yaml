@@ -15,6 +15,7 @@ train:
   clip_norm: 10.0 # null turns clipping off
   stop_when_solved: true
   checkpoint_seconds: 30.0
+  decay_everything: false # true lets weight decay reach biases, norms and embeddings too
 
 backend: auto # auto, fused or reference
 device: cpu
@@ -23,6 +24,7 @@ compile: false # torch.compile, for models that the kernel does not cover
 
 results_dir: results
 stale: ask # rerun or keep, for runs whose code has changed
+timeout: null # for one run: seconds, or such as 30m or 2h
 
 # Runs have their own folders, so Hydra writes only a multirun's bookkeeping.
 hydra:

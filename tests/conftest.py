@@ -1,14 +1,17 @@
 import pytest
 
+from ablate.signals import StopRequest
+from ablate.workers.pool import Pool
 from tests.support.lab import Lab
 
 
 @pytest.fixture(autouse=True, scope="session")
-def own_environment():
-    """Tests never log to the tracking server of whoever runs them."""
+def own_environment(tmp_path_factory):
+    """Tests never log to the tracking server of whoever runs them, or fill their cache."""
     with pytest.MonkeyPatch.context() as patch:
         for name in ("MLFLOW_TRACKING_URI", "SLURM_JOB_ID", "FORCE_COLOR"):
             patch.delenv(name, raising=False)
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
 
 
@@ -16,3 +19,16 @@ def own_environment():
 def lab(tmp_path):
     with Lab(tmp_path) as lab:
         yield lab
+
+
+@pytest.fixture(scope="session")
+def shared_pool(own_environment):
+    with Pool(1, 1, StopRequest()) as pool:
+        yield pool
+
+
+@pytest.fixture
+def pool(shared_pool):
+    """A real worker, which has imported torch already and none of this test's code."""
+    shared_pool.start_afresh()
+    return shared_pool

@@ -14,7 +14,8 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from ablate.config.builtins import BUILTINS, is_babi
+from ablate.config.builtins import BUILTINS
+from ablate.config.components import file_options
 from ablate.config.run import GROUPS, RunConfig, Scoring
 from ablate.config.schema import refuse_unknown, validated
 from ablate.errors import InputError, suggest
@@ -109,14 +110,6 @@ def checked(settings: dict[str, Any], origins: Mapping[str, Path]) -> RunConfig:
     return config
 
 
-def file_options(component: Mapping[str, Any]) -> list[str]:
-    """The options that name data files: their content identifies a run, and their path does not."""
-    names = ["path"] if is_babi(component) else component.get("_files_", [])
-    if not isinstance(names, list) or not all(name in list(component) for name in names):
-        raise InputError(f"`_files_` lists options of {component['_target_']}, such as [path].")
-    return names
-
-
 def group_options(group: str) -> list[str]:
     names = (file.name for file in (files("ablate.conf") / group).iterdir())
     return sorted(name.removesuffix(".yaml") for name in names if name.endswith(".yaml"))
@@ -164,7 +157,10 @@ def _builtin_keys(group: str, name: str) -> list[str]:
         raise InputError(
             f"{name} is not a {group}. Choose from: {', '.join(group_options(group))}."
         )
-    return [*group_option(group, name), *(Scoring.model_fields if group == "task" else ())]
+    # A switch need not be in the config file, where it would change every stored run's id.
+    (builtin,) = (each for each in BUILTINS.values() if each.name == name)
+    keys = group_option(group, name) | builtin.declares.get("letters", {})
+    return [*keys, *(Scoring.model_fields if group == "task" else ())]
 
 
 def _plain(config: DictConfig, *, resolve: bool) -> dict[str, Any]:

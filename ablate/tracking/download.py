@@ -14,7 +14,8 @@ from ablate.console import count, warn
 from ablate.errors import InputError
 from ablate.spec.goal import Goal
 from ablate.store.files import digest
-from ablate.store.folder import Result, Row, RunFolder, curve_digest, refuse_newer
+from ablate.store.folder import Result, Row, RunFolder, curve_digest
+from ablate.store.stored import refuse_newer
 from ablate.tracking import records
 from ablate.tracking.client import UNSTORED, Run, Tracker
 from ablate.tracking.faults import Fault, explained
@@ -56,7 +57,7 @@ def download(
     if lacking:
         warn(
             f"MLflow cannot give some files of {count(len(lacking), 'run')}, such as {lacking[0]}. "
-            "The curves are whole, but measurements may be left out, and runs marked as stale. "
+            "The curves are whole, but measurements may be left out, and staleness misjudged. "
             "For those, report from the run folders."
         )
     return goals

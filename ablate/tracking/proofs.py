@@ -9,7 +9,8 @@ from collections.abc import Mapping
 from typing import Self
 
 from ablate.store.files import digest, signature
-from ablate.store.folder import RunFolder, Stored
+from ablate.store.folder import RunFolder
+from ablate.store.stored import Stored
 
 _SIGNED = ("result.json", "metrics.jsonl", "measurements.json", "inspect.html")
 _NUMBERS = ("seed", "solved_step", "budget")

@@ -13,7 +13,8 @@ from pathlib import Path
 from uuid import uuid4
 
 from ablate.store.files import digest, write_atomically
-from ablate.store.folder import Damaged, RunFolder, Stored, read_stored
+from ablate.store.folder import RunFolder
+from ablate.store.stored import Damaged, Stored, read_stored
 from ablate.tracking.proofs import Proof
 
 RECEIPT = "ablate.receipt"

@@ -1,17 +1,24 @@
 """The DNC as an `nn.Module`: its options, and one step as a sequence of overridable stages."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from ablate.errors import InputError, suggest
-from ablate.models.building import Streams, linear, require_positive
+from ablate.models.building import Streams, linear
 from ablate.models.dnc import backends, equations
 from ablate.models.dnc.controllers import FeedForwardController, LSTMController
+from ablate.models.dnc.covered import Covered
 from ablate.models.dnc.interface import Field, Fields, Interface, dnc_fields
+from ablate.models.dnc.kernel import coverage
 from ablate.models.dnc.state import State
+from ablate.models.limits import check_memory, check_sizes, check_weights
+from ablate.tracing import Traced
+
+if TYPE_CHECKING:
+    from ablate.panels import Section
 
 _CONTROLLERS: dict[str, type[LSTMController | FeedForwardController]] = {
     "lstm": LSTMController,
@@ -51,8 +58,9 @@ class DNC(nn.Module):
         backend: Literal["auto", "fused", "reference"] = "auto",
     ) -> None:
         super().__init__()
-        require_positive(input_size=input_size, output_size=output_size, hidden_size=hidden_size)
-        require_positive(cells=cells, word_size=word_size, read_heads=read_heads, layers=layers)
+        sizes = {"input_size": input_size, "output_size": output_size, "hidden_size": hidden_size}
+        sizes |= {"word_size": word_size, "read_heads": read_heads, "layers": layers}
+        check_sizes(cells=cells, **sizes)
         if controller not in _CONTROLLERS:
             raise InputError(f"No controller {controller!r}. {suggest(controller, _CONTROLLERS)}")
         if not 0 <= mask_floor < 1:
@@ -62,13 +70,14 @@ class DNC(nn.Module):
         self.masking, self.sharpness, self.deallocation = masking, sharpness, deallocation
         self.mask_floor = mask_floor
 
-        streams = Streams()
         read_size = read_heads * word_size
-        self.controller = _CONTROLLERS[controller](
-            input_size + read_size, hidden_size, layers, streams
-        )
-        width = self.controller.output_size
+        kind = _CONTROLLERS[controller]
+        weights, width = kind.measure(input_size + read_size, hidden_size, layers)
         plain_width = sum(field.size for field in dnc_fields(word_size, read_heads).values())
+        check_weights(weights + width * plain_width + output_size * (width + read_size), **sizes)
+
+        streams = Streams()
+        self.controller = kind(input_size + read_size, hidden_size, layers, streams)
         self.interface = Interface(self.interface_fields(), width, plain_width, streams)
         from_hidden = streams.xavier("output.hidden", output_size, width)
         from_reads = streams.xavier("output.reads", output_size, read_size)
@@ -79,6 +88,18 @@ class DNC(nn.Module):
         if backend == "fused":
             self.use_backend(backend)
 
+    @classmethod
+    def preload(cls, backend: str) -> None:
+        """Load the kernel now, so that processes forked from this one need not.
+
+        It draws no random numbers and starts no threads of its own. Numba imports SciPy, whose
+        BLAS has a pool that it stops at a fork. For "reference" this does nothing.
+        """
+        if backends.checked(backend) != "reference":
+            from ablate.models.dnc.kernel.autograd import preload
+
+            preload()
+
     def use_backend(self, requested: str) -> Literal["fused", "reference"]:
         """Choose the implementation, and return the one that will run on the current device.
 
@@ -86,7 +107,7 @@ class DNC(nn.Module):
         "reference" is the plain PyTorch below. "auto" is the kernel wherever it applies.
         """
         requested = backends.checked(requested)
-        fused = backends.runs_fused(self, DNC, requested)
+        fused = backends.runs_fused(self, _COVERED, requested)
         self._backend = requested
         return "fused" if fused else "reference"
 
@@ -100,15 +121,12 @@ class DNC(nn.Module):
         `lengths` [batch] counts the steps before each sequence's padding, where outputs are zero.
         """
         self._check(inputs, lengths)
-        if backends.runs_fused(self, DNC, self._backend):
+        if backends.runs_fused(self, _COVERED, self._backend):
             from ablate.models.dnc.kernel.autograd import run  # imports Numba, which takes a while
 
-            return run(self, inputs, lengths)
-        outputs = torch.stack([self.emit(state) for state, _ in self._unroll(inputs)], 1)
-        if lengths is None:
-            return outputs
-        steps = torch.arange(inputs.shape[1], device=inputs.device)
-        return outputs.masked_fill((steps >= lengths.to(steps.device)[:, None])[..., None], 0)
+            return run(coverage.Architecture.of(self), coverage.parameters(self), inputs, lengths)
+        self._check_room(inputs)
+        return self._run_reference(inputs, lengths)
 
     def trace(self, inputs: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """Return the outputs, and each interface field and part of `State` as [batch, time, ...].
@@ -116,12 +134,19 @@ class DNC(nn.Module):
         It always runs the reference.
         """
         self._check(inputs, None)
+        self._check_room(inputs)
         outputs, steps = [], []
         for state, fields in self._unroll(inputs):
             outputs.append(self.emit(state))
             steps.append({**fields, **state.traced()})
         trace = {name: torch.stack([step[name] for step in steps], 1) for name in steps[0]}
         return torch.stack(outputs, 1), trace
+
+    def page_sections(self, traced: Traced) -> Iterator["Section"]:
+        """Draw the memory's sections of the inspection page, from the trace of one example."""
+        from ablate.models.dnc.mechanisms.page import sections  # imports matplotlib
+
+        return sections(traced)
 
     def interface_fields(self) -> dict[str, Field]:
         """Name what the controller emits. Called once, by the constructor."""
@@ -225,12 +250,35 @@ class DNC(nn.Module):
         logits: Tensor = self.output(torch.cat([state.hidden, state.reads.flatten(1)], -1))
         return logits
 
+    def _run_reference(self, inputs: Tensor, lengths: Tensor | None) -> Tensor:
+        outputs = torch.stack([self.emit(state) for state, _ in self._unroll(inputs)], 1)
+        if lengths is None:
+            return outputs
+        steps = torch.arange(inputs.shape[1], device=inputs.device)
+        return outputs.masked_fill((steps >= lengths.to(steps.device)[:, None])[..., None], 0)
+
     def _unroll(self, inputs: Tensor) -> Iterator[tuple[State, Fields]]:
         compiled = self._compiled_step
         state = self.initial_state(inputs)
         for x in inputs.unbind(1):
             state, fields = self.step(x, state) if compiled is None else compiled(self, x, state)
             yield state, fields
+
+    def _check_room(self, inputs: Tensor) -> None:
+        """Refuse a batch that the reference cannot hold. An accelerator refuses one by itself."""
+        if not inputs.is_cpu or torch.compiler.is_compiling():
+            return
+        batch, time, _ = inputs.shape
+        cells, word = self.cells, self.word_size
+        # A lower bound: what one step works on, and what autograd keeps of each step after it.
+        numbers = cells * (3 * cells + self.read_heads * word)
+        if torch.is_grad_enabled() and any(each.requires_grad for each in self.parameters()):
+            numbers += (time - 1) * 2 * cells * (cells + word)
+        check_memory(
+            batch * numbers * inputs.element_size(),
+            f"{batch} sequences of {time} steps with {cells} cells of {word} numbers",
+            "Use a smaller batch, shorter sequences or fewer cells.",
+        )
 
     def _check(self, inputs: Tensor, lengths: Tensor | None) -> None:
         if inputs.ndim != 3 or inputs.shape[2] != self.input_size or 0 in inputs.shape:
@@ -245,3 +293,6 @@ class DNC(nn.Module):
             raise InputError(f"lengths must hold {batch} whole numbers, one per sequence.")
         if not all(0 <= length <= time for length in lengths.tolist()):
             raise InputError(f"lengths must lie between 0 and {time}, not {lengths.tolist()}.")
+
+
+_COVERED = Covered(DNC, coverage.MODEL)
