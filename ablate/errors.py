@@ -32,4 +32,7 @@ def summarise(error: BaseException) -> str:
             "Lower the model's sizes or train.batch_size."
         )
     message = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+    message = re.sub(
+        r"(?<=://)[^\s/:]*:\S*@", "", message
+    )  # It is stored, so it keeps no password.
     return message.strip().partition("\n")[0][:500]

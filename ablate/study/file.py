@@ -22,6 +22,9 @@ from ablate.spec.plan import Ladder, Parts, ProbeDisplay
 RESERVED_NAMES = (
     "adhoc",
     "locks",
+    "mlartifacts",
+    "mlflow.db",
+    "mlflow.receipts",
     "multirun",
     "published",
     "runs",

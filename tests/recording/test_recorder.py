@@ -102,3 +102,12 @@ class TestData:
         lines = (job.folder / "metrics.jsonl").read_text().splitlines()
         assert [json.loads(line)["step"] for line in lines] == [10, 20]
         assert status_of(job).state == "failed"
+
+
+def test_a_stored_error_keeps_no_password(lab):
+    def fail(step):
+        raise ConnectionError("no answer from postgresql://ana:s3/cr@t@db/runs")
+
+    with pytest.raises(ConnectionError):
+        run(lab.jobs()[0], Countdown(at_step=fail), StopAt())
+    assert status_of(lab.jobs()[0]).trouble.endswith("no answer from postgresql://db/runs")
