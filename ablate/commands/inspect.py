@@ -160,11 +160,11 @@ def _with_data_at(job: Job, path: str) -> Job:
 
 
 def _open(job: Job, is_of_study: bool) -> "TrainedRun":
-    from ablate.training.targets import use_code_folder
+    from ablate.training.loading import import_code
     from ablate.training.trained import StoredRun, load_run
 
     if is_of_study:
-        use_code_folder(job.code.folder)
+        import_code(job, with_probes=False)
     else:
         load_run(job.folder.path)  # refuses a run that names code of its own
         # Other data may have another vocabulary, under which the answers would be nonsense.

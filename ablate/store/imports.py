@@ -133,7 +133,9 @@ def is_the_users(path: Path) -> bool:
     """Whether a file is code that its user may edit, as opposed to a library's."""
     if is_installed(path):
         return _own_version(path) is not None
-    return not str(path.resolve()).startswith(_library_folders())
+    compiled = os.environ.get("TORCHINDUCTOR_CACHE_DIR")  # torch sets it before it compiles
+    generated = [f"{Path(compiled).resolve()}/"] if compiled else []
+    return not str(path.resolve()).startswith((*_library_folders(), *generated))
 
 
 @cache

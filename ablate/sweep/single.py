@@ -27,6 +27,8 @@ from ablate.workers.pool import Pool
 
 # The worker outlives a run, so that the next run of a multirun need not wait for torch.
 _idle: dict[object, Pool] = {}  # by all that it has inherited from this process
+os.register_at_fork(after_in_child=_idle.clear)
+_MLFLOWS = ("MLFLOW_", "_MLFLOW_", "DO_NOT_TRACK")
 
 
 def check(jobs: Sequence[Job], *, is_here: bool) -> None:
@@ -62,7 +64,9 @@ def train(job: Job, *, is_from_python: bool = False) -> Path:
 
 @contextmanager
 def _pool(threads: int) -> Iterator[Pool]:
-    inherited = (threads, os.getpid(), Path.cwd(), *sys.path, *os.environ.items())
+    # Opening the mirror sets MLflow's variables, which are nothing to a run.
+    variables = [each for each in os.environ.items() if not each[0].startswith(_MLFLOWS)]
+    inherited = (threads, Path.cwd(), *sys.path, *variables)
     pool = _idle.pop(inherited, None)
     _close_idle()
     with stop_on(signal.SIGINT, signal.SIGTERM) as stop:

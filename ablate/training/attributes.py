@@ -1,17 +1,16 @@
-"""State that models and tasks keep outside `state_dict`: counters, generators, loose tensors.
+"""State that is kept outside any `state_dict`: counters, generators, lists and loose tensors.
 
 A checkpoint holds the attributes that have changed since construction, so that a resume is exact
 for a model that counts its steps or draws from a generator of its own.
 """
 
-import copy
 import random
 import sys
-import zlib
 from collections import deque
 from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypedDict
 
 import numpy as np
@@ -19,63 +18,72 @@ import torch
 from torch import Tensor, nn
 
 from ablate.store.imports import is_the_users
+from ablate.training import values
 
-_SCALARS = (bool, int, float, str, type(None))
 _GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
-_SEQUENCES = (list, tuple, deque)
 _MODULE_MACHINERY = vars(nn.Module()).keys()
-# Anything larger is taken for data. It counts as changed only if it is replaced.
-_MOST_ITEMS = 10_000
-_MOST_BYTES = 16 * 2**20
+_OPTIMIZER_MACHINERY = ("state", "param_groups", "defaults")
 _MOST_DEPTH = 3  # of plain objects inside one another
+_MOST_OBJECTS = 100  # in one container. More are taken for data.
 _FRESH_ENTROPY = 2**96  # NumPy draws 128 bits from the system for a generator without a seed
 
 
 class Saved(TypedDict):
-    values: dict[str, dict[str, Any]]  # by owner and name
+    replaced: dict[str, dict[str, Any]]  # by owner and name
+    refilled: dict[str, dict[str, Any]]  # changed in place, and so perhaps shared
     generators: dict[str, Any]
     lost: list[str]  # what changed, and cannot be stored
 
 
 class Attributes:
-    def __init__(self, network: nn.Module, task: object) -> None:
-        self._network, self._task = network, task
-        self._marks = {
-            (path, name): _mark(value)
-            for path, owner in self._owners()
-            for name, value in _attributes(owner).items()
-        }
+    def __init__(self, network: nn.Module, **others: object) -> None:
+        self._network = network
+        self._roots = [*network.named_children(), *others.items()]
+        self._marks: dict[tuple[str, str], object] = {}
+        self._originals: dict[tuple[str, str], object] = {}
+        for path, owner in self._owners():
+            for name, value in _attributes(owner).items():
+                self._marks[path, name] = values.mark(value)
+                if values.can_refill(value):
+                    self._originals[path, name] = value
 
     def save(self) -> Saved:
-        saved = Saved(values={}, generators={}, lost=[])
+        saved = Saved(replaced={}, refilled={}, generators={}, lost=[])
         for path, owner in self._owners():
             changed = {
                 name: value
                 for name, value in _attributes(owner).items()
                 if not isinstance(value, _GENERATORS)
-                and self._marks.get((path, name)) != _mark(value)
+                and self._marks.get((path, name)) != values.mark(value)
             }
+            refilled = {
+                name: values.contents(value)
+                for name, value in changed.items()
+                if value is self._originals.get((path, name), self)
+            }
+            replaced = {name: value for name, value in changed.items() if name not in refilled}
+            lost = [name for name, v in (replaced | refilled).items() if not values.is_plain(v)]
             # All or none, since a flag may stand for an object that a resume would lack.
-            if lost := [
-                f"{path}.{name}" for name, value in changed.items() if not _is_plain(value)
-            ]:
-                saved["lost"] += lost
+            if lost:
+                saved["lost"] += (f"{path}.{name}" for name in lost)
             elif changed:
-                saved["values"][path] = _copied(changed)
+                saved["replaced"][path] = values.copied(replaced)
+                saved["refilled"][path] = values.copied(refilled)
         saved["generators"] = {name: _state(each) for name, each in self._generators()}
         return saved
 
     def restore(self, saved: Saved) -> None:
-        device = next((p.device for p in self._network.parameters()), None)
+        device = next((parameter.device for parameter in self._network.parameters()), None)
         for path, owner in self._owners():
-            for name, value in saved["values"].get(path, {}).items():
-                before = _attributes(owner).get(name)
-                if isinstance(before, deque):
-                    value = deque(value, before.maxlen)
-                elif isinstance(value, Tensor):
-                    default = device if isinstance(owner, nn.Module) else None
-                    value = value.to(getattr(before, "device", default))
-                setattr(owner, name, value)
+            for name, value in saved["refilled"].get(path, {}).items():
+                values.refill(_attributes(owner)[name], value)
+            for name, value in saved["replaced"].get(path, {}).items():
+                is_module = isinstance(owner, nn.Module)
+                if isinstance(value, Tensor):
+                    before = _attributes(owner).get(name)
+                    value = value.to(getattr(before, "device", device if is_module else None))
+                buffers: dict[str, Any] = vars(owner)["_buffers"] if is_module else {}
+                (buffers if name in buffers else vars(owner))[name] = value
         for name, generator in self._generators():
             if name in saved["generators"]:
                 _set_state(generator, saved["generators"][name])
@@ -91,9 +99,8 @@ class Attributes:
         ]
 
     def _owners(self) -> Iterator[tuple[str, object]]:
-        """Yield the network's modules, the task, and the user's plain objects that they hold."""
-        roots = [*self._network.named_children(), ("task", self._task)]
-        pending = deque((name, root, 0) for name, root in roots)
+        """Yield the roots, their modules, and the user's plain objects that they hold."""
+        pending = deque((name, root, 0) for name, root in self._roots)
         seen = set()
         while pending:
             path, owner, depth = pending.popleft()
@@ -104,98 +111,55 @@ class Attributes:
             if isinstance(owner, nn.Module):
                 pending += ((f"{path}.{n}", child, depth) for n, child in owner.named_children())
             if depth < _MOST_DEPTH:
-                held = _attributes(owner).items()
+                held = _held(_attributes(owner))
                 pending += ((f"{path}.{n}", v, depth + 1) for n, v in held if _is_own_object(v))
 
     def _generators(self) -> Iterator[tuple[str, Any]]:
-        """Yield those of the owners, and of the modules that define their classes."""
+        """Yield those of the owners, and of the user's modules that define their classes."""
         scopes: dict[str, Mapping[str, Any]] = {}
         for path, owner in self._owners():
             scopes[path] = _attributes(owner)
-            if _is_own_object(owner):
-                scopes[type(owner).__module__] = vars(sys.modules[type(owner).__module__])
+            if _is_own_module(module := type(owner).__module__):
+                scopes[module] = vars(sys.modules[module])
         for path, scope in scopes.items():
-            for name, value in scope.items():
+            for name, value in _held(scope):
                 if isinstance(value, _GENERATORS) and not isinstance(value, random.SystemRandom):
                     yield f"{path}.{name}", value
 
 
-def _is_own_object(value: object) -> bool:
-    is_instance = hasattr(value, "__dict__") and not isinstance(value, type)
-    return is_instance and _is_own_module(type(value).__module__)
-
-
-@cache
-def _is_own_module(name: str) -> bool:
-    file = getattr(sys.modules.get(name), "__file__", None)
-    return file is not None and is_the_users(Path(file))
-
-
 def _attributes(owner: object) -> dict[str, Any]:
-    # torch's layers and our built-ins keep nothing from one step to the next.
-    is_stateless = type(owner).__module__.startswith(("torch.", "ablate."))
-    own = {} if is_stateless else dict(getattr(owner, "__dict__", {}))
+    own = dict(getattr(owner, "__dict__", {}))
+    if type(owner).__module__.startswith(("torch.", "ablate.")):
+        # These keep no state of their own, but a model may tune a layer's number, such as `p`.
+        own = {name: value for name, value in own.items() if values.is_scalar(value)}
+    if isinstance(owner, torch.optim.Optimizer):
+        return {name: value for name, value in own.items() if name not in _OPTIMIZER_MACHINERY}
     if not isinstance(owner, nn.Module):
         return own
     buffers = {name: owner._buffers[name] for name in owner._non_persistent_buffers_set}
     return {name: value for name, value in own.items() if name not in _MODULE_MACHINERY} | buffers
 
 
-def _leaves(value: object) -> list[Any] | None:
-    """Return what plain containers hold, with their lengths, or None if that is too much."""
-    leaves: list[Any] = []
-    pending: list[Any] = [value]
-    while pending:
-        item = pending.pop()
-        if type(item) not in (*_SEQUENCES, dict):
-            leaves.append(item)
-        elif len(item) + len(leaves) + len(pending) > _MOST_ITEMS:
-            return None
-        else:
-            leaves.append(len(item))
-            pending += [*item, *item.values()] if isinstance(item, dict) else item
-    size = sum(leaf.nbytes for leaf in leaves if _is_array(leaf))
-    return leaves if size <= _MOST_BYTES else None
+def _held(scope: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Yield each named value, and what it holds if it is a short list or dictionary."""
+    for name, value in scope.items():
+        yield name, value
+        if isinstance(value, list | tuple | dict) and len(value) <= _MOST_OBJECTS:
+            items = value.items() if isinstance(value, dict) else enumerate(value)
+            yield from ((f"{name}[{key}]", item) for key, item in items)
 
 
-def _is_array(value: object) -> bool:
-    if type(value) is Tensor:
-        return value.layout == torch.strided and not (value.is_meta or value.is_quantized)
-    return type(value) is np.ndarray and value.dtype.kind in "biufc"
+def _is_own_object(value: object) -> bool:
+    is_instance = hasattr(value, "__dict__") and not isinstance(value, type)
+    return is_instance and (
+        isinstance(value, SimpleNamespace) or _is_own_module(type(value).__module__)
+    )
 
 
-def _is_plain(value: object) -> bool:
-    leaves = _leaves(value)
-    return leaves is not None and all(_is_scalar(each) or _is_array(each) for each in leaves)
-
-
-def _is_scalar(value: object) -> bool:
-    return type(value) in _SCALARS or isinstance(value, np.number | np.bool_)
-
-
-def _mark(value: object) -> object:
-    """Return something small that changes when `value` does."""
-    leaves = _leaves(value)
-    return id(value) if leaves is None else list(map(_leaf_mark, leaves))
-
-
-def _leaf_mark(leaf: Any) -> object:
-    if not _is_array(leaf):
-        return repr(leaf) if _is_scalar(leaf) else id(leaf)
-    if isinstance(leaf, np.ndarray):
-        return leaf.shape, zlib.crc32(leaf.tobytes())
-    flat = leaf.detach().cpu().flatten().clone(memory_format=torch.contiguous_format)
-    return leaf.shape, zlib.crc32(flat.view(torch.uint8).numpy().tobytes())
-
-
-def _copied(value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return value.detach().clone()
-    if isinstance(value, dict):
-        return {key: _copied(item) for key, item in value.items()}
-    if isinstance(value, _SEQUENCES):
-        return (tuple if isinstance(value, tuple) else list)(map(_copied, value))
-    return copy.copy(value)
+@cache
+def _is_own_module(name: str) -> bool:
+    file = getattr(sys.modules.get(name), "__file__", None)
+    return file is not None and is_the_users(Path(file))
 
 
 def _state(generator: Any) -> Any:

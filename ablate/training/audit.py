@@ -4,8 +4,10 @@ That release left a model in the mode that it arrived in, gave all parameter gro
 averaged the loss over batches of any size, and trained run after run in one process.
 """
 
+import copy
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 
@@ -14,6 +16,7 @@ from ablate.store.stored import Damaged
 from ablate.training.checkpoint import Unloadable, load_checkpoint
 from ablate.training.evaluate import split_batches
 from ablate.training.preflight import on_cpu
+from ablate.training.streams import seed_globals
 from ablate.training.trainer import Trainer
 
 IN_EVAL_MODE = "it was trained in evaluation mode up to its first evaluation"
@@ -29,14 +32,17 @@ _REPLAYED_EVALUATIONS = 2
 def audit(job: Job) -> str:
     """Return the fault that changed the job's stored curve, `SUSPECT`, or nothing."""
     trainer = Trainer(on_cpu(job.config))
-    if _mode_matters(trainer):
-        return IN_EVAL_MODE
-    if _has_own_rates(trainer):
-        return AT_ONE_RATE
+    has_own_rates = _has_own_rates(trainer)
     try:
         checkpoint = load_checkpoint(job.folder / "checkpoint.pt")
     except (Damaged, Unloadable):
         checkpoint = None
+    # With trained weights too, since a layer that starts at zero would hide the dropout before it.
+    for weights in (None, *([checkpoint["network"]] if checkpoint else [])):
+        if _mode_matters(trainer, weights):
+            return IN_EVAL_MODE
+    if has_own_rates:
+        return AT_ONE_RATE
     rows = job.folder.read().rows
     if any("loss" in row for row in rows) and _has_uneven_batches(trainer):
         return UNWEIGHTED
@@ -59,23 +65,31 @@ def replay(job: Job) -> str:
 
 
 @torch.no_grad()
-def _mode_matters(trainer: Trainer) -> bool:
+def _mode_matters(trainer: Trainer, weights: dict[str, Any] | None) -> bool:
     if not trainer.arrived_in_eval:
         return False
-    for module in trainer.arrived_in_eval:
-        module.training = False
-    batch, seeded = trainer.batch(1), torch.get_rng_state()
-    as_arrived = trainer.task.loss(trainer.network(batch), batch)
-    torch.set_rng_state(seeded)
-    return not torch.equal(as_arrived, trainer.task.loss(trainer.network.train()(batch), batch))
+    network, batch = trainer.network, trainer.batch(1)
+    weights = weights or copy.deepcopy(network.state_dict())
+    attributes, losses = trainer.attributes.save(), []
+    for in_eval in (trainer.arrived_in_eval, []):
+        network.train().load_weights(weights)
+        for module in in_eval:
+            module.training = False
+        trainer.attributes.restore(attributes)
+        seed_globals("audit")
+        same = batch._replace(inputs=batch.inputs.clone())
+        losses.append(trainer.task.loss(network(same), same))
+    return not torch.allclose(losses[0], losses[1], rtol=0, atol=0, equal_nan=True)
 
 
 def _has_own_rates(trainer: Trainer) -> bool:
     optimizer = trainer.stepper.optimizer
     if not isinstance(optimizer, torch.optim.Optimizer):
         return False
-    if not type(optimizer).__module__.startswith("torch."):
-        optimizer.step()  # without gradients, to see whether it moves a rate by itself
+    if not (type(optimizer).__module__.startswith("torch.") or trainer.stepper.needs_closure):
+        for parameter in trainer.network.parameters():
+            parameter.grad = torch.zeros_like(parameter)
+        optimizer.step()  # to see whether it moves a rate by itself
     groups = (group for group in optimizer.param_groups if group["params"])
     return any(group.get("lr") != optimizer.defaults.get("lr") for group in groups)
 

@@ -12,7 +12,7 @@ from ablate.errors import InputError
 from ablate.interfaces import Batch, Task
 from ablate.training.network import Network
 from ablate.training.step import Stepper
-from ablate.training.streams import batch_generator, seed_globals
+from ablate.training.streams import batch_generator, seed_globals, seed_task
 from ablate.training.targets import accepts, prepare
 
 _TASK_MEMBERS = ("input_size", "output_size", "train_batch", "test_batches", "loss", "metrics")
@@ -20,7 +20,7 @@ _TASK_MEMBERS = ("input_size", "output_size", "train_batch", "test_batches", "lo
 
 def build_task(config: RunConfig, **changes: Any) -> Task:
     target = config.task["_target_"]
-    seed_globals("task")  # data that a task draws once is the same for every seed
+    seed_task()
     make, options = prepare(target, config.options("task") | changes, "task.")
     task = make(**options)
     if missing := [name for name in _TASK_MEMBERS if not hasattr(task, name)]:

@@ -81,7 +81,8 @@ def _mapped(value: Any, convert: Callable[[Any], Any]) -> Any:
     value = convert(value)
     if isinstance(value, dict):
         mapped = copy.copy(value)  # keeps a state dict's `_metadata`
-        mapped.update((key, _mapped(item, convert)) for key, item in value.items())
+        for key, item in value.items():
+            mapped[key] = _mapped(item, convert)
         return mapped
     if type(value) in (list, tuple):
         return type(value)(_mapped(item, convert) for item in value)

@@ -3,15 +3,13 @@
 import sys
 from importlib import import_module
 
-import torch
-
 from ablate.config.builtins import BUILTINS
 from ablate.config.run import GROUPS, RunConfig, targets_in
 from ablate.errors import InputError
 from ablate.recording.provenance import versions
 from ablate.store.job import Job
 from ablate.training import fused
-from ablate.training.streams import seed_globals
+from ablate.training.streams import importing_task, seed_globals
 from ablate.training.targets import locate
 
 
@@ -30,12 +28,13 @@ def targets_of(job: Job, *, with_probes: bool) -> list[str]:
 
 
 def import_code(job: Job, *, with_probes: bool) -> None:
-    torch.set_num_threads(1)  # A pool of OpenMP threads would hang after a fork.
+    """Import the job's modules. What they draw as they load is the same for every seed."""
     sys.path.insert(0, str(job.code.folder))
-    of_task = job.config.targets("task")
+    with importing_task():
+        for target in job.config.targets("task"):
+            locate(target)
+    seed_globals("import")
     for target in targets_of(job, with_probes=with_probes):
-        # What a module draws as it is imported is the same for every seed.
-        seed_globals("task" if target in of_task else "import")
         locate(target)
 
 

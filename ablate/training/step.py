@@ -34,7 +34,7 @@ class Stepper:
         self.optimizer = make_optimizer(
             optimizer, network, options, decay_everything=decay_everything
         )
-        self._needs_closure = _needs_closure(self.optimizer)
+        self.needs_closure = _needs_closure(self.optimizer)
 
     def step(self, batch: Batch, rate_factor: float = 1.0) -> float:
         """Take one step at `rate_factor` times each group's rate, and return the batch's loss."""
@@ -79,7 +79,7 @@ class Stepper:
         self.optimizer.load_state_dict(state)
 
     def _step(self, batch: Batch) -> float:
-        if self._needs_closure:
+        if self.needs_closure:
             return self._step_with_closure(batch)
         loss = self._backward(batch)
         if isinstance(self.optimizer, FusedOptimizer):

@@ -1,10 +1,15 @@
 """Random streams. Each is a function of (seed, step), so a resume needs no stream position."""
 
 import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from hashlib import blake2b
+from typing import Any
 
 import numpy as np
 import torch
+
+_drawn_at_import: set[str] = set()
 
 
 def _stream_seed(*parts: object) -> int:
@@ -20,6 +25,38 @@ def seed_globals(*parts: object) -> None:
         torch.cuda.manual_seed_all(seed)
     np.random.seed(seed)
     random.seed(seed)
+
+
+@contextmanager
+def importing_task() -> Iterator[None]:
+    """Seed the import of a task's modules, and note which generators it draws from."""
+    seed_globals("task")
+    seed, unused = torch.initial_seed(), torch.get_rng_state()
+    yield
+    if torch.initial_seed() == seed and not torch.equal(torch.get_rng_state(), unused):
+        _drawn_at_import.add("torch")
+    # A module that only seeds these two leaves them as any fresh generator is.
+    now: Any = np.random.get_state()
+    fresh: Any = np.random.RandomState(now[1][0]).get_state()
+    if not np.array_equal(now[1], fresh[1]):
+        _drawn_at_import.add("numpy")
+    if random.getstate()[1][-1] != random.Random(0).getstate()[1][-1]:
+        _drawn_at_import.add("python")
+
+
+def seed_task() -> None:
+    """Seed a task's constructor, alike for every seed, and never to repeat its import's draws.
+
+    Otherwise test data drawn in one would be training data drawn in the other.
+    """
+    seed_globals("task")
+    seeders: dict[str, Callable[[int], object]] = {
+        "torch": torch.default_generator.manual_seed,
+        "numpy": np.random.seed,
+        "python": random.seed,
+    }
+    for name in _drawn_at_import:
+        seeders[name](_stream_seed("task after import"))
 
 
 def batch_generator(seed: int, step: int) -> torch.Generator:

@@ -1,10 +1,8 @@
 """Finding a `_target_` and checking its options: its signature is their schema."""
 
 import inspect
-import sys
 from collections.abc import Callable, Mapping
 from importlib import import_module
-from pathlib import Path
 from typing import Any, cast, get_type_hints
 
 from hydra.utils import instantiate
@@ -17,11 +15,6 @@ from ablate.config.schema import explain, refuse_unknown
 from ablate.errors import InputError, suggest
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
-
-
-def use_code_folder(folder: Path) -> None:
-    if str(folder) not in sys.path:
-        sys.path.insert(0, str(folder))
 
 
 def prepare(

@@ -46,8 +46,8 @@ class StoredRun:
         network = build.build_network(self._config, self.task(), **options)
         if trained:
             network.load_weights(self._checkpoint["network"])
-            if "attributes" in self._checkpoint:
-                Attributes(network, None).restore(self._checkpoint["attributes"])
+            if "attributes" in self._checkpoint and not options:  # Other sizes would not fit.
+                Attributes(network).restore(self._checkpoint["attributes"])
         build.choose_backend(network, self._config.backend)
         return network.eval()
 
@@ -77,6 +77,7 @@ def load_run(folder: str | Path) -> StoredRun:
 
 
 def measure(job: Job, names: Iterable[str]) -> list[Reading]:
+    torch.set_num_threads(job.config.threads)
     subject = StoredRun(job.folder, job.config)
     readings = []
     for name in names:

@@ -32,7 +32,7 @@ class Trainer:
         self.stepper = build.build_stepper(config, self.task, self.network)
         self.schedule = build.build_schedule(config)
         self.evaluator = Evaluator(self.task, config.train.batch_size, self.device)
-        self.attributes = Attributes(self.network, self.task)
+        self.attributes = Attributes(self.network, task=self.task, optimizer=self.stepper.optimizer)
 
         self.step = 0
         self.rows: list[Row] = []

@@ -73,8 +73,6 @@ def obey(order: Order, pool: Connection) -> None:
     """Do the order, and send the reply."""
     with Reporter(pool, order.job.goal.metric) as reporter:
         signal.signal(signal.SIGTERM, reporter.stop.receive)
-        # A `multiprocessing.Pool` of the user's ends its processes with SIGTERM.
-        os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
         pool.send(Began(os.getpid(), "working"))
         try:
             reply = _reply_to(order, reporter)

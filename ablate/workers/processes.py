@@ -3,6 +3,7 @@
 import ctypes
 import multiprocessing
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -25,7 +26,14 @@ class Child:
         self.connection: Connection
         self.connection, theirs = Pipe()
 
+        start_method = multiprocessing.get_start_method(allow_none=True)
+        on_sigterm = signal.getsignal(signal.SIGTERM)
+
         def main() -> None:
+            # Undo what forking did to the settings that the user's code may look at or change.
+            multiprocessing.set_start_method(start_method, force=True)
+            signal.signal(signal.SIGTERM, on_sigterm)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
             for connection in (self.connection, *ours):
                 connection.close()
             sys.stdin = open(0, closefd=False)  # noqa: SIM115 - given back, for a debugger
@@ -33,7 +41,9 @@ class Child:
                 serve(theirs)
 
         self.process = multiprocessing.get_context("fork").Process(target=main)
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
         self.process.start()
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
         theirs.close()
 
     def messages(self, parent: Connection) -> Iterator[Message]:

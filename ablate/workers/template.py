@@ -3,12 +3,13 @@
 import gc
 import logging
 import os
-import threading
 from dataclasses import replace
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+import torch
 
 from ablate.store.job import Job
 from ablate.training import loading
@@ -51,6 +52,7 @@ def serve_template(worker: Connection) -> None:
 def _load(job: Job, worker: Connection, *, with_probes: bool) -> bool:
     """Import the job's code. Return whether runs can be forked from what that leaves."""
     worker.send(Began(os.getpid(), "importing"))
+    torch.set_num_threads(1)  # A pool of OpenMP's threads would not survive a fork.
     before = _holdings()
     loading.require_planned_code(job)
     loading.import_code(job, with_probes=with_probes)
@@ -76,9 +78,9 @@ def _load(job: Job, worker: Connection, *, with_probes: bool) -> bool:
 
 def _holdings() -> _Holdings:
     process = psutil.Process()
-    # With one thread a run, native threads can only be an allocator's, which survive a fork.
-    is_serial = os.environ.get("OMP_NUM_THREADS") == "1"
-    threads = threading.active_count() if is_serial else process.num_threads()
+    # An allocator's thread, which pyarrow starts, is made anew after a fork.
+    names = (path.read_text() for path in Path("/proc/self/task").glob("*/comm"))
+    threads = process.num_threads() - sum(name.startswith("jemalloc") for name in names)
     return _Holdings(process.num_fds(), threads, len(process.children()))
 
 

@@ -8,12 +8,14 @@ So a run starts from the same state whatever went before it, and pays for no imp
 """
 
 import os
+import signal
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
 from ablate.config.builtins import BUILTINS
 from ablate.errors import InputError
+from ablate.store.data import data_files
 from ablate.training import fused
 from ablate.training.loading import preloaded_for, targets_of
 from ablate.workers.messages import Failed, Order, Reply, Spent, Trained
@@ -36,6 +38,7 @@ class _Worker:
     def __init__(self, pool: Connection) -> None:
         self.pool = pool
         self._templates: dict[_Key, Child] = {}  # the most recently used last
+        self._stamps: dict[str, str] = {}  # of the data files, which a module may read at import
 
     def obey(self, order: Order) -> Reply:
         for _ in range(_MOST_TURNS):
@@ -53,7 +56,11 @@ class _Worker:
         job = order.job
         # Training must not feel what a probe's module does as it is imported.
         with_probes = order.action not in ("train", "audit", "replay")
-        with suppress(InputError):  # The run itself will meet it, and say so.
+        with suppress(InputError, OSError):  # The run itself will meet it, and say so.
+            stamps = {data.key: data.stamp() for data in data_files(job.config)}
+            if any(self._stamps.get(key, stamp) != stamp for key, stamp in stamps.items()):
+                self.forget()
+            self._stamps |= stamps
             with_probes |= order.action == "train" and job.is_trained(job.folder.read())
         key = _key(order, with_probes=with_probes)
         template = self._template(key)
@@ -98,6 +105,8 @@ def _key(order: Order, *, with_probes: bool) -> _Key:
 
 def serve(pool: Connection) -> None:
     adopt_orphans()
+    # A `multiprocessing.Pool` of the user's ends its processes with SIGTERM.
+    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
     fused.preload()
     worker = _Worker(pool)
     try:

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from ablate.signals import StopRequest
+from ablate.store.imports import is_the_users
 from ablate.sweep import local
 from ablate.sweep.status import settle_stale, status_of
 from ablate.workers.pool import Pool
@@ -134,3 +135,9 @@ def test_an_edit_to_a_probes_helper_measures_again_and_trains_nothing(lab, pool)
         assert local.train(pool, [job]) == {}
         assert job.readings(job.folder.read())["n"].values == [("n", None, number)]
     assert lab.steps_taken() == 40
+
+
+def test_what_torch_compiles_is_not_the_users_code(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "cache"))
+    assert is_the_users(tmp_path / "net.py")
+    assert not is_the_users(tmp_path / "cache" / "ab" / "kernel.main.so")

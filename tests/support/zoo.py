@@ -3,9 +3,11 @@ assume it does not."""
 
 import random
 import time
-from collections import deque
+from collections import Counter, defaultdict, deque
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -55,6 +57,16 @@ class Curriculum(Line):
 
     def test_batches(self, batch_size, generator):
         return Line().test_batches(batch_size, generator)
+
+
+@dataclass(frozen=True)
+class Frozen(Line):
+    @cached_property
+    def gain(self):
+        return torch.tensor(2.0)
+
+    def loss(self, outputs, batch):
+        return super().loss(outputs * self.gain, batch)
 
 
 class Plain(nn.Module):
@@ -187,6 +199,36 @@ class Remembering(Plain):
         return hidden - sum(self.window.values)
 
 
+class Tallying(Plain):
+    """Keeps one count in each kind of container, and a dictionary that its block shares."""
+
+    def prepare(self):
+        self.tally, self.seen, self.space = defaultdict(int), set(), SimpleNamespace(n=0)
+        self.windows, self.counter = [Window(deque(maxlen=3))], Counter()
+        self.shared = self.block.shared = {"n": 0}
+        self.view = (whole := torch.zeros(2))[:1]
+        self.whole = whole
+
+    def get_extra_state(self):
+        return self.counter
+
+    def set_extra_state(self, state):
+        self.counter = state
+
+    def middle(self, hidden):
+        if self.training:
+            for counts in (self.tally, self.counter, self.shared):
+                counts["n"] += 1
+            self.space.n += 1
+            self.seen.add(self.space.n)
+            self.windows[0].values.append(self.space.n)
+            self.whole += 1
+            self.dropout.p *= 0.9
+        counts = [self.tally["n"], self.counter.total(), self.block.shared["n"], self.space.n]
+        counts += [len(self.seen), sum(self.windows[0].values), self.view.item()]
+        return hidden + sum(counts) / 100
+
+
 class OwnGenerators(Plain):
     def prepare(self):
         self.torchs, self.pythons = torch.Generator().manual_seed(1), random.Random(2)
@@ -276,3 +318,24 @@ class Decaying(torch.optim.SGD):
         super().step()
         for group in self.param_groups:
             group["lr"] *= 0.9
+
+
+class Counting(torch.optim.Optimizer):
+    def __init__(self, groups, lr):
+        super().__init__(groups, {"lr": lr})
+        self.steps = 0
+
+    @torch.no_grad()
+    def step(self):
+        self.steps += 1
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                parameter -= group["lr"] / self.steps * parameter.grad
+
+
+class Adapter(Plain):
+    """Its dropout lies before a layer that starts at zero, and it arrives in evaluation mode."""
+
+    def prepare(self):
+        nn.init.zeros_(self.last.weight)
+        self.eval()

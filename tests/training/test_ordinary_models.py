@@ -7,6 +7,8 @@ import torch
 
 from ablate import InputError, load_results
 from ablate.sweep import local
+from ablate.training import audit
+from ablate.training.loop import _WarmUp
 from ablate.training.streams import batch_generator, seed_globals, split_generator
 from tests.support import zoo
 
@@ -14,7 +16,7 @@ ZOO = "tests.support.zoo"
 RESUMABLE = [
     *("Plain", "Normed", "Tied", "Unused", "Lazy", "Sparse", "Reparametrised", "Scripted"),
     *("Double", "InPlace", "LooseBuffer", "GrowingBuffer", "Annealed", "Remembering"),
-    *("OwnGenerators", "GlobalGenerators", "NumPyState", "Constant"),
+    *("Tallying", "OwnGenerators", "GlobalGenerators", "NumPyState", "Constant"),
 ]
 
 
@@ -80,6 +82,7 @@ def sgd(model):
     return torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
 
 
+COUNTING = {"_target_": f"{ZOO}.Counting", "lr": 0.1}
 UNCLIPPED = {"train.clip_norm": None}
 
 
@@ -194,9 +197,22 @@ def test_the_loss_is_a_mean_over_examples_however_they_are_batched(train, batch_
     assert rows(job)[-1]["loss"] == pytest.approx(targets.square().mean().item(), rel=1e-6)
 
 
-def test_a_task_that_counts_its_batches_resumes(train):
-    train(task="Curriculum", folder="parts", **{"train.steps": 15})
-    assert curve(train(task="Curriculum", folder="parts")) == curve(train(task="Curriculum"))
+@pytest.mark.parametrize(
+    "settings",
+    [{"task": "Curriculum"}, {"task": "Frozen"}, {"optimizer": COUNTING}],
+    ids=["curriculum", "frozen dataclass", "optimiser"],
+)
+def test_a_task_or_an_optimiser_with_attributes_of_its_own_resumes(train, settings):
+    train(**settings, folder="parts", **{"train.steps": 17})
+    assert curve(train(**settings, folder="parts")) == curve(train(**settings))
+
+
+@pytest.mark.parametrize(
+    ("settings", "fault"),
+    [({"model": "Adapter"}, audit.IN_EVAL_MODE), ({"optimizer": COUNTING}, "")],
+)
+def test_the_audit_looks_past_a_zero_layer_and_steps_any_optimiser(train, settings, fault):
+    assert audit.audit(train(**settings, **{"train.batch_size": 13})) == fault
 
 
 def test_a_task_that_keeps_an_iterator_warns_and_starts_again(train, capsys):
@@ -244,3 +260,14 @@ def test_waiting_counts_by_the_clock_and_not_as_processor_time(train, lab):
     [run] = load_results(*lab.arguments()).runs.itertuples()
     assert run.seconds_per_step == result.seconds / 30
     assert run.processor_seconds_per_step == result.processor_seconds / 30
+
+
+def test_the_first_step_the_first_evaluation_and_each_compilation_are_warm_up():
+    compiled, warm_up = torch.compile(lambda x: x + 1, backend="eager", dynamic=False), _WarmUp()
+
+    def is_warm_up(size, has_evaluated=False):
+        compiled(torch.ones(size))
+        return warm_up.includes(has_evaluated)
+
+    steps = [(2,), (2,), (2, True), (2, True), (3,), (3,)]
+    assert [is_warm_up(*step) for step in steps] == [True, False, True, False, True, False]

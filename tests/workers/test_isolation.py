@@ -11,7 +11,7 @@ from ablate.signals import StopRequest
 from ablate.sweep import local
 from ablate.workers.pool import Pool
 from tests.support import meddling
-from tests.support.lab import Lab
+from tests.support.lab import STUDY, Lab
 
 AT_IMPORT = 'import meddling\nmeddling.MEDDLERS["{}"]()\nNet = meddling.Net\n'
 
@@ -93,3 +93,51 @@ def test_every_command_gives_a_cell_the_same_bytes(tmp_path, trial):
     assert last_curve("last", *sweep, "workers=1") == alone
     assert last_curve("beside", *sweep, "workers=2") == alone
     assert last_curve("multirun", "train", "-m", "model=m0,m1,m2,m3,m4,m5,mine") == alone
+
+
+AT_THE_TOP = {
+    "a start method": (
+        "import multiprocessing as mp; mp.set_start_method('spawn')",
+        "assert mp.get_start_method() == 'spawn'",
+    ),
+    "a busy process pool": (
+        "import multiprocessing as mp\nwith mp.Pool(1) as p: p.map_async(time.sleep, [600]); "
+        "time.sleep(0.3)",
+        "",
+    ),
+    "native threads": (
+        "import numba, numpy; total = numba.njit(lambda x: (x + x).sum(), parallel=True)\n"
+        "total(numpy.ones(9))",
+        "assert total(numpy.ones(9)) == 18",
+    ),
+    "random draws": (
+        "import numpy, random; draw = lambda: {torch.rand(()).item(), numpy.random.rand(), "
+        "random.random()}; FIRST = draw()",
+        "assert not draw() & FIRST",
+    ),
+    "loader workers": (
+        "from torch.utils.data import DataLoader",
+        "assert len(list(DataLoader(range(4), num_workers=2))) == 4",
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", AT_THE_TOP)
+def test_what_modules_do_as_they_are_imported_works_in_the_run(lab, pool, kind):
+    at_import, in_task = AT_THE_TOP[kind]
+    lab.edit("FAULT_STEP = 15", f"FAULT_STEP = 15\n{at_import}")
+    lab.edit("self.validated = validated", f"self.validated = validated\n        {in_task}")
+    assert local.train(pool, lab.jobs("timeout=120")[:1]) == {}
+    assert lab.steps_taken() == 40
+
+
+def test_a_module_that_read_the_data_is_imported_again_when_that_changes(lab, pool):
+    lab.edit("FAULT_STEP = 15", 'FAULT_STEP = 15\nGAIN = float((HERE / "gain.txt").read_text())')
+    lab.edit("validated: bool = False", "validated: bool = False, path=None")
+    lab.edit('return {"miss@1"', 'return {"gain": (GAIN, 1), "miss@1"')
+    task = STUDY["base"]["task"] | {"path": "gain.txt", "_files_": ["path"]}
+    lab.write(base=STUDY["base"] | {"task": task})
+    for gain in (1, 2):
+        (lab.folder / "gain.txt").write_text(str(gain))
+        assert local.train(pool, [job := lab.jobs()[0]]) == {}
+        assert job.folder.read().rows[0]["gain"] == gain
