@@ -19,7 +19,7 @@ from ablate.config.options import SWEEP_OPTIONS, read_request
 from ablate.store.folder import Result, curve_digest
 from ablate.study.grid import Grid, expand
 
-SWEEP = ["study=paper", "study.probes=null", "study.claims=null", "train.steps=20000"]
+SWEEP = ["study=paper", "study.probes=null", "study.claims=null", "train.steps=5000"]
 SWEEP += ["only.tasks=[repeat_copy]", "only.variants=[DNC-MSD]", "train.stop_when_solved=false"]
 SWEEP += ["only.seeds=[0,1,2,3]"]
 
