@@ -78,6 +78,7 @@ def test_an_edit_is_seen_by_any_route_and_after_a_move(tmp_path, pool, file):
     assert lab.curves() != first
 
 
+@pytest.mark.slow
 def test_pythonpath_and_an_editable_install_are_followed(tmp_path, monkeypatch):
     lab = lab_with(tmp_path, '__import__("outer")')
     for folder, factor in (("v1", "1"), ("v2", "2")):
@@ -95,6 +96,7 @@ def test_pythonpath_and_an_editable_install_are_followed(tmp_path, monkeypatch):
     assert changes(lab) == ["inner"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_from_a_folder", [False, True])
 def test_a_new_version_of_a_library_makes_nothing_stale(tmp_path, monkeypatch, is_from_a_folder):
     packages = tmp_path / "site-packages"

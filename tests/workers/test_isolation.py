@@ -40,7 +40,7 @@ def prepare(lab, chance):
     return width, seed, optimizer
 
 
-@pytest.mark.parametrize("trial", range(3))
+@pytest.mark.parametrize("trial", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2))])
 def test_a_run_is_the_same_alone_and_after_others_have_meddled(lab, pool, trial):
     prepare(lab, random.Random(trial))
     jobs = lab.jobs()
@@ -122,6 +122,7 @@ AT_THE_TOP = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", AT_THE_TOP)
 def test_what_modules_do_as_they_are_imported_works_in_the_run(lab, pool, kind):
     at_import, in_task = AT_THE_TOP[kind]

@@ -50,6 +50,7 @@ def test_a_cell_that_raises_exits_or_is_killed_stops_no_other(lab, capfd):
     assert not list(lab.results.glob("runs/*/.*.tmp"))
 
 
+@pytest.mark.slow
 def test_a_run_past_its_timeout_fails_alone_and_later_resumes(lab, pool, monkeypatch):
     monkeypatch.setattr(pools, "GRACE_SECONDS", 0.5)
     lab.write(switches={}, factors={"width": [1, 2]}, seeds=1)
@@ -77,6 +78,7 @@ def test_a_module_that_hangs_as_it_is_imported_times_out(lab, pool):
     assert status_of(job).trouble == "it ran past the timeout of 1 s"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("generations", [1, 2], ids=["template", "worker"])
 def test_nothing_outlives_a_killed_ancestor_of_a_run(lab, pool, generations):
     lab.misbehave(width_8="hang", pause=0.05)
@@ -111,6 +113,7 @@ def test_a_module_is_imported_once_and_an_edit_does_not_reach_a_running_sweep(la
     assert all(status_of(job).is_done and not status_of(job).is_stale for job in lab.jobs())
 
 
+@pytest.mark.slow
 def test_runs_on_two_threads_fork_after_a_module_has_used_them(lab):
     lab.edit("HERE = ", "torch.ones(999, 999).square().sum()\nHERE = ")
     lab.edit(
