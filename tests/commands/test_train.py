@@ -113,7 +113,7 @@ def test_from_python_a_crash_is_raised_as_itself_and_an_edit_is_seen(lab, monkey
 
 @pytest.mark.slow
 def test_the_runs_of_a_multirun_see_one_time(lab):
-    width = "model.hidden_size=${oc.decode:1${now:%S}}"
+    width = "model.hidden_size='${oc.decode:1${now:%S}}'"
     lab.run("train", "-m", "model=rnn", *SMALL, width, "seed=range(8)")
     configs = [yaml.safe_load(path.read_text()) for path in lab.results.glob("runs/*/config.yaml")]
     assert len(configs) == 8

@@ -25,7 +25,16 @@ def test_a_failed_block_is_caught_up(lab):
     assert_mirrors(client_for(lab.results), lab.curves())
 
 
+@pytest.fixture
+def ctrl_c():
+    """A shell starts its background jobs with SIGINT ignored, and Python leaves it so."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.mark.slow
+@pytest.mark.usefixtures("ctrl_c")
 @pytest.mark.parametrize("moment", ["block", "join", "catch-up"])
 def test_ctrl_c_does_not_wait_for_a_server_that_hangs(lab, moment, monkeypatch, capsys):
     callers = []
