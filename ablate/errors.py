@@ -1,7 +1,8 @@
 """The errors that the command line prints without a traceback."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -11,6 +12,15 @@ class InputError(ValueError):
 
 class RunsFailed(RuntimeError):
     """A sweep did all that it could, and some runs failed. The message lists them."""
+
+
+@contextmanager
+def naming(place: object) -> Iterator[None]:
+    """Put `place`, such as a file or a variant, before the message of the block's `InputError`."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
 
 
 def suggest(word: object, choices: Iterable[object]) -> str:

@@ -19,7 +19,6 @@ from ablate.sweep.status import (
     describe_caveats,
     listing,
     require_code,
-    settle_stale,
     status_of,
 )
 from ablate.tracking.mirror import Mirror
@@ -50,9 +49,7 @@ def run_sweep(*overrides: str) -> Path | None:
         if options.launcher:
             slurm.require_slurm(options.results)
             slurm.check_options(options.launcher, (s.job for s in statuses if not s.is_done))
-        statuses = local.audit(pool, statuses)
-        if not stop:
-            settle_stale(statuses)
+        statuses = local.settle(pool, statuses)
         samples = _samples(cells, statuses)
         local.preflight(pool, samples, "check for elsewhere" if options.launcher else "check")
         failures = {} if stop else _train(grid, statuses, options, pool)

@@ -23,12 +23,17 @@ class Watcher(Protocol):
     def should_stop(self) -> bool: ...
 
 
+def new_result(job: Job) -> Result:
+    """Return the result of a run that has taken no step yet."""
+    return Result(state="running", fingerprint=job.fingerprint, imported=[])
+
+
 class Recorder:
     """Records one process's turn at a run. Whoever makes it holds the run's lock."""
 
     def __init__(self, job: Job, previous: Result | None, watcher: Watcher) -> None:
         self.job = job
-        self.result = previous or Result(state="running", fingerprint=job.fingerprint, imported=[])
+        self.result = previous or new_result(job)
         self.is_resuming = previous is not None
         self.outcome = "missing"
         self._watcher = watcher

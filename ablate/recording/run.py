@@ -4,7 +4,7 @@ import logging
 from contextlib import suppress
 
 from ablate.errors import InputError, summarise
-from ablate.recording.recorder import Recorder, Watcher
+from ablate.recording.recorder import Recorder, Watcher, new_result
 from ablate.recording.runner import CannotResume, Runner
 from ablate.store.folder import Result, Snapshot
 from ablate.store.job import Ending, Job
@@ -42,7 +42,7 @@ def record_failure(job: Job, summary: str) -> None:
         job.folder.remove_leftovers()
         result = job.folder.read_result()
         if result is None:
-            result = Result(state="running", fingerprint=job.fingerprint, imported=[])
+            result = new_result(job)
             job.folder.write_config(job.config)
         if result.state != "diverged":
             job.folder.write_result(result.changed(state="failed", error=summary))

@@ -1,10 +1,9 @@
 """Results read from curves files and from earlier report folders."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
-from ablate.errors import InputError
+from ablate.errors import InputError, naming
 from ablate.results.curves import results_from_curves, with_known_names
 from ablate.results.folder import curves_file, read_curves, read_folder
 from ablate.results.merge import merge_plans, merge_results
@@ -42,16 +41,16 @@ def _from_file(path: Path, plan: Plan) -> Results:
     curves = read_curves(path)
     if curves.empty:
         raise InputError(f"{path} has a header and no values. Add a row for each evaluation.")
-    with _naming(path):
+    with naming(path):
         return results_from_curves(curves, plan)
 
 
 def _from_folder(folder: Path, stored: Results, plan: Plan) -> Results:
-    with _naming(curves_file(folder)):
+    with naming(curves_file(folder)):
         judged = results_from_curves(stored.curves, plan)
-    with _naming(folder / "runs.csv"):
+    with naming(folder / "runs.csv"):
         details = with_known_names(stored.runs, plan)
-    with _naming(folder / "measurements.csv"):
+    with naming(folder / "measurements.csv"):
         measurements = with_known_names(stored.measurements, plan)
 
     verdicts = list(Judgement._fields)
@@ -83,11 +82,3 @@ def _without_late_measurements(results: Results) -> Results:
         "measured after this study's stop, so left out of the measurements"
     )
     return Results(results.plan, runs, results.curves, measurements[~is_late]).canonical()
-
-
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None

@@ -48,9 +48,8 @@ class DataFile:
         builtin = BUILTINS.get(component["_target_"])
         module = builtin.reader if builtin else None
         self._reader = cast(Reader, import_module(module)) if module else None
-        selection = self._reader.data_selection(component) if self._reader else ()
-        self._selection = selection
-        self.key = digest([path, module, selection])
+        self._selection = self._reader.data_selection(component) if self._reader else ()
+        self.key = digest([path, module, self._selection])
 
     def stamp(self) -> str:
         """Return a digest of the files' sizes and times, which costs no read."""

@@ -97,8 +97,9 @@ class Job:
 
     def probes_due(self, run: Snapshot) -> list[str]:
         """Return the probes that have no reading yet, if the checkpoint is at this study's stop."""
-        is_at_stop = run.result is not None and run.result.steps == run.judge(self.goal).steps
-        return self.unmeasured(run) if is_at_stop else []
+        if not self.probes or run.result is None:
+            return []
+        return self.unmeasured(run) if run.result.steps == run.judge(self.goal).steps else []
 
     def unmeasured(self, run: Snapshot) -> list[str]:
         if not self.probes or run.judge(self.goal).outcome in ("diverged", "missing"):

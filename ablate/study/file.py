@@ -14,7 +14,7 @@ from ablate.config.merging import assign
 from ablate.config.run import GROUPS, Component, flatten
 from ablate.config.schema import validated
 from ablate.config.yaml_file import read_yaml
-from ablate.errors import InputError, suggest
+from ablate.errors import InputError, naming, suggest
 from ablate.spec.claims import Claim, Published
 from ablate.spec.limits import MAX_CELLS
 from ablate.spec.plan import Ladder, Parts, ProbeDisplay
@@ -123,15 +123,13 @@ def load_study(reference: str, overrides: Mapping[str, Any], groups: Groups | No
         raise InputError(f"There is no study {reference}. {hint}")
     if path.stem.lower() in RESERVED_NAMES or not re.match(r"\w", path.stem):
         raise InputError(f"A study's results cannot be called {path.stem}. Rename {path}.")
-    try:
+    with naming(reference):
         content = _read(path)
         for key, value in overrides.items():
             content = _changed(content, key, value)
         # A heading with nothing under it is the same as no heading, but an empty grid is an error.
         given = {k: value for k, value in content.items() if value is not None or k == "seeds"}
         return Study(path.stem, validated(StudyFile, given), path.resolve(), code_folder.resolve())
-    except InputError as error:
-        raise InputError(f"{reference}: {error}") from None
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -1,8 +1,7 @@
 """A study's cells, each with the job that would train it."""
 
 import shlex
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ from ablate.config.compose import Composition, Context
 from ablate.config.options import Only, Request
 from ablate.config.run import GROUPS, RunConfig
 from ablate.config.schema import validated
-from ablate.errors import InputError, suggest
+from ablate.errors import InputError, naming, suggest
 from ablate.spec.checks import check_claims
 from ablate.spec.goal import Goal
 from ablate.spec.plan import Plan
@@ -120,24 +119,16 @@ def _check_switches(expansion: Expansion, request: Request) -> None:
     refuse_switched(design.factors, request.run_overrides)
     if design.file.design != "add_one":
         for pair in {pair.task: pair for pair in reversed(expansion.pairs)}.values():
-            with _naming(pair):
+            with naming(pair):
                 before = Composition(pair.shared, request.context).settings
             refuse_collisions(design.factors, before)
 
 
 def _compose(pair: Pair, seeds: list[int], context: Context) -> _Composed:
-    with _naming(pair):
+    with naming(pair):
         composition = Composition([*pair.shared, pair.own], context)
         configs = list(composition.configs(seeds))
     return _Composed(pair, configs, configs[0].goal(), set(composition.origins))
-
-
-@contextmanager
-def _naming(pair: Pair) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{pair}: {error}") from None
 
 
 def _jobs(

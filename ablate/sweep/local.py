@@ -9,7 +9,7 @@ from ablate.recording.run import record_failure
 from ablate.store.job import Job
 from ablate.study.grid import same_run
 from ablate.sweep.progress import SweepProgress
-from ablate.sweep.status import Status, status_of
+from ablate.sweep.status import Status, settle_stale, status_of
 from ablate.workers.messages import Audited, Check, Checked, Failed, Note, Order, Progress
 from ablate.workers.pool import Pool
 
@@ -59,6 +59,14 @@ def audit(pool: Pool, statuses: Sequence[Status]) -> list[Status]:
             elif isinstance(message, Failed):
                 warn(f"{job.label} could not be checked: {message.summary}")
     return [status_of(each.job) for each in statuses]
+
+
+def settle(pool: Pool, statuses: Sequence[Status]) -> list[Status]:
+    """Audit older runs, then refuse or keep the stale ones. Return the statuses after the audit."""
+    audited = audit(pool, statuses)
+    if not pool.stop:
+        settle_stale(audited)
+    return audited
 
 
 def train(pool: Pool, jobs: Sequence[Job], *, fail_fast: bool = False) -> dict[str, str]:

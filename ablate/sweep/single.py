@@ -20,7 +20,7 @@ from ablate.store.manifest import ADHOC, write_manifest
 from ablate.study.adhoc import adhoc_member
 from ablate.sweep import local
 from ablate.sweep.progress import RunProgress, describe_ending
-from ablate.sweep.status import settle_stale, status_of
+from ablate.sweep.status import status_of
 from ablate.tracking.mirror import Mirror
 from ablate.workers.messages import Failed, Note, Order, Progress, Trained
 from ablate.workers.pool import Pool
@@ -35,7 +35,7 @@ def check(jobs: Sequence[Job], *, is_here: bool) -> None:
     """Refuse stale runs and bad settings before the first of `jobs` trains."""
     kinds = {repr(job.config.model_dump(exclude={"seed"})): job for job in jobs}
     with _pool(max(job.config.threads for job in jobs)) as pool:
-        _settle(pool, jobs)
+        local.settle(pool, [status_of(job) for job in jobs])
         for job in kinds.values():
             _preflight(pool, job, is_here=is_here)
 
@@ -46,13 +46,12 @@ def train(job: Job, *, is_from_python: bool = False) -> Path:
     with _pool(job.config.threads) as pool:
         if is_from_python:
             pool.start_afresh()
-        _settle(pool, [job])
-        is_done = status_of(job).is_done
-        if not is_done:
+        [status] = local.settle(pool, [status_of(job)])
+        if not status.is_done:
             _preflight(pool, job, is_here=True)  # so that bad settings leave nothing behind
         write_manifest(results_dir, ADHOC, [member], "ablate train")
         with Mirror(results_dir, {ADHOC: [member]}, is_whole=False).following():
-            ending = "already done" if is_done else _follow(pool, job)
+            ending = "already done" if status.is_done else _follow(pool, job)
     if isinstance(ending, Failed):
         raise _error(job, ending, is_from_python=is_from_python)
     status = status_of(job)
@@ -86,12 +85,6 @@ def _pool(threads: int) -> Iterator[Pool]:
 def _close_idle() -> None:
     while _idle:
         _idle.popitem()[1].close()
-
-
-def _settle(pool: Pool, jobs: Sequence[Job]) -> None:
-    statuses = local.audit(pool, [status_of(job) for job in jobs])
-    if not pool.stop:
-        settle_stale(statuses)
 
 
 def _preflight(pool: Pool, job: Job, *, is_here: bool) -> None:
