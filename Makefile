@@ -49,7 +49,8 @@ ui: $(INSTALLED) ## open the runs in MLflow
 test: $(INSTALLED) ## run the tests, less the slow ones
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m 'not slow' $(ARGS)
 
-test-slow: $(INSTALLED) ## run the slow tests: kills, Slurm, servers, installs
+test-slow: $(INSTALLED) ## run the slow tests: kills, Slurm, servers, installs, others' scripts
+	$(BIN)/pip install --quiet --disable-pip-version-check '$(TORCH)' --editable '.[libraries]'
 	$(BIN)/pytest -q -n 2 --dist loadfile -m slow -rs $(ARGS)
 
 lint: $(INSTALLED) ## check style, types and the direction of imports

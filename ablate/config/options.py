@@ -39,6 +39,15 @@ class Only(Schema):
     seeds: list[Seed] | None = None
 
 
+class Columns(Schema):
+    """Where a table of many runs, or an MLflow experiment, keeps what tells them apart."""
+
+    variant: str | None = None
+    task: str | None = None
+    seed: str | None = None
+    step: str | None = None
+
+
 class Slurm(Schema):
     """See conf/launcher/slurm.yaml."""
 
@@ -67,6 +76,12 @@ class Options(Schema):
     timeout: Annotated[PositiveFloat | None, BeforeValidator(_as_seconds)] = None
     source: list[str] = Field(default_factory=list)
     out: str | None = None
+    metric: str | None = None
+    direction: Literal["min", "max"] | None = None
+    base: str | None = None
+    columns: Columns = Columns()
+    experiment: str | None = None
+    pattern: str | None = None
     run: list[str] = Field(default_factory=list)
     example: NonNegativeInt = 0
     port: Annotated[int, Field(gt=0, lt=65536)] = 5000
@@ -92,6 +107,10 @@ SWEEP_OPTIONS = (
     "stale",
     "timeout",
 )
+
+
+# How `ablate report` reads the logs of other tools.
+LOG_OPTIONS = ("metric", "direction", "base", "columns", "experiment", "pattern")
 
 
 class Request(NamedTuple):

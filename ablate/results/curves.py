@@ -31,7 +31,7 @@ def results_from_curves(curves: pd.DataFrame, plan: Plan) -> Results:
     curves = with_known_names(with_types(curves, CURVE_COLUMNS), plan)
     _refuse_duplicates(curves)
     new_seeds = sorted(set(curves["seed"].unique().tolist()) - set(plan.seeds))
-    plan = plan.model_copy(update={"seeds": [*plan.seeds, *new_seeds]})
+    plan = fit_goals(plan.model_copy(update={"seeds": [*plan.seeds, *new_seeds]}), curves)
 
     traces = split_curves(curves)
     if unplanned := traces.keys() - set(plan.cells()):
@@ -42,6 +42,22 @@ def results_from_curves(curves: pd.DataFrame, plan: Plan) -> Results:
     ends = curves[CELL].merge(runs[[*CELL, "steps"]], how="left")["steps"]
     counted = curves[curves["step"].to_numpy() <= ends.to_numpy()]
     return Results(plan, runs, counted, pd.DataFrame()).canonical()
+
+
+def fit_goals(plan: Plan, curves: pd.DataFrame) -> Plan:
+    """Give each open-ended goal the length of its longest curve, and its usual spacing."""
+    goals = dict(plan.tasks)
+    for task, goal in plan.tasks.items():
+        if goal.open_ended:
+            points = curves[curves["task"] == task]
+            scored = points.loc[points["metric"] == goal.metric, ["variant", "seed", "step"]]
+            gaps = scored.sort_values("step").groupby(["variant", "seed"])["step"].diff().dropna()
+            fitted = {
+                "budget": max(1, int(points["step"].max())) if len(points) else 1,
+                "eval_every": max(1, int(gaps.median())) if len(gaps) else 1,
+            }
+            goals[task] = goal.model_copy(update=fitted)
+    return plan.model_copy(update={"tasks": goals})
 
 
 def judge_cells(

@@ -11,6 +11,7 @@ Outcome = Literal["solved", "unsolved", "diverged", "missing"]
 
 EVALUATIONS_TO_SOLVE = 3
 LOSSES = ("train_loss", "loss")
+NO_BUDGET = 2**53  # of an open-ended goal, until its runs have shown how long they are
 
 
 class Goal(BaseModel):
@@ -25,11 +26,34 @@ class Goal(BaseModel):
     budget: PositiveInt
     eval_every: PositiveInt
     stop_when_solved: bool = True
+    # A script or an old log ends where its own code ended it. In a report, `budget` is then the
+    # longest run, and the tidy tables hold no curve of a run that has not ended.
+    open_ended: bool = False
+    unit: str = "step"  # what the curve's `step` counts, such as "epoch"
 
     def is_met(self, value: float) -> bool:
         if self.threshold is None:
             return False
         return value <= self.threshold if self.direction == "min" else value >= self.threshold
+
+
+def open_goal(
+    metric: str,
+    direction: Literal["min", "max"],
+    threshold: float | None = None,
+    worst: float | None = None,
+) -> Goal:
+    """Return the goal of runs that declare no budget."""
+    return Goal(
+        metric=metric,
+        direction=direction,
+        threshold=threshold,
+        worst=worst,
+        budget=NO_BUDGET,
+        eval_every=1,
+        stop_when_solved=False,
+        open_ended=True,
+    )
 
 
 class Judgement(NamedTuple):
@@ -43,16 +67,19 @@ def judge(curve: Iterable[Mapping[str, float]], goal: Goal) -> Judgement:
     """Judge evaluations, given in order of `step`, as far as the goal's own stop."""
     steps, final, streak_start, streak = 0, math.nan, 0, 0
     solved_step = None
+    latest: dict[str, float] = {}  # of the metric and the losses, under an open-ended goal
     for row in curve:
         if row["step"] > goal.budget:
             break
         steps = int(row["step"])
-        if not all(math.isfinite(row.get(loss, 0.0)) for loss in LOSSES):
+        if goal.open_ended:  # Others' loops skip a step that overflows, and recover.
+            latest |= {name: row[name] for name in (goal.metric, *LOSSES) if name in row}
+        elif not all(math.isfinite(row.get(loss, 0.0)) for loss in LOSSES):
             return Judgement("diverged", steps, None, math.nan)
         if goal.metric not in row:
             continue
         final = row[goal.metric]
-        off_grid = steps == goal.budget and steps % goal.eval_every != 0
+        off_grid = steps == goal.budget and steps % goal.eval_every != 0 and not goal.open_ended
         if solved_step is None and not off_grid:
             streak = streak + 1 if goal.is_met(final) else 0
             if streak == 1:
@@ -62,8 +89,12 @@ def judge(curve: Iterable[Mapping[str, float]], goal: Goal) -> Judgement:
                 if goal.stop_when_solved:
                     return Judgement("solved", steps, solved_step, final)
     else:
-        if steps < goal.budget:
+        if steps < goal.budget and not goal.open_ended:
             return Judgement("missing", steps, None, final)
+    if not all(map(math.isfinite, latest.values())):
+        return Judgement("diverged", steps, None, math.nan)
+    if goal.open_ended and goal.metric not in latest:
+        return Judgement("missing", steps, None, final)
     return Judgement("unsolved" if solved_step is None else "solved", steps, solved_step, final)
 
 

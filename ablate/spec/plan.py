@@ -58,6 +58,7 @@ class Plan(_Record):
     name: str  # such as "Net"
     description: str = ""
     notes: dict[str, str] = {}  # the authors' own paragraphs, by heading
+    remarks: list[str] = []  # what was assumed in reading the runs, which the report states
     design: Design
     factors: dict[str, list[str]]  # factor -> levels, the base's first; SWITCH_LEVELS for a switch
     variants: list[Variant]

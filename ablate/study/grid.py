@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ablate.config.compose import Composition, Context
-from ablate.config.options import Only, Request
+from ablate.config.options import LOG_OPTIONS, Only, Request
 from ablate.config.run import GROUPS, RunConfig
 from ablate.config.schema import validated
 from ablate.errors import InputError, naming, suggest
@@ -34,7 +34,7 @@ _HOW_IT_RUNS = (
     "timeout",
     "results_dir",
 )
-_WHAT_IS_READ = ("source", "out")
+_WHAT_IS_READ = ("source", "out", *LOG_OPTIONS)
 # What the plan takes from the study file as it is.
 _PASSED_ON = (
     *("name", "description", "seeds", "ladder"),

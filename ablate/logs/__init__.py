@@ -1,0 +1,1 @@
+"""The one reader of the logs that other people's code writes."""
