@@ -38,6 +38,11 @@ def read_numbers(text: pd.DataFrame, separator: str) -> pd.DataFrame:
     return table
 
 
+def parse_columns(text: pd.DataFrame, separator: str) -> pd.DataFrame:
+    """Parse columns of real numbers, whatever they are called."""
+    return _numbers({str(name): _respell(column) for name, column in text.items()}, separator)
+
+
 def _respell(column: "pd.Series[str]") -> "pd.Series[str]":
     column = column.str.lower()
     for spelling, plain in _SPELLINGS.items():

@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from ablate.results.trace import Floats as Floats
+from ablate.results.trace import Trace as Trace
 from ablate.spec.plan import Plan
 
 CellKey = tuple[str, str, int]
-Floats = NDArray[np.float64]
 
 CELL = ["variant", "task", "seed"]
 CURVE_COLUMNS = [*CELL, "step", "metric", "value"]
@@ -44,13 +44,6 @@ REAL_COLUMNS = {
     "seconds_per_step",
     "processor_seconds_per_step",
 }
-
-
-class Trace(NamedTuple):
-    """One metric of one run, in order of step."""
-
-    steps: NDArray[np.int64]
-    values: Floats
 
 
 @dataclass(frozen=True)

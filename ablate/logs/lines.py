@@ -1,0 +1,123 @@
+"""The counters and the named numbers in one printed line."""
+
+import re
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from ablate.logs.names import SPLITS
+
+# "ratio" is a count over a total, such as 9850/10000. "unclear" is never used as a value.
+Form = Literal["plain", "percent", "ratio", "unclear"]
+
+_NUMBER = r"[-+]?(?:(?:\d+\.\d+|\d+\.(?![.\w])|\.?\d+)(?:e[-+]?\d+)?|(?:nan|inf(?:inity)?)\b)"
+HAS_NUMBER = re.compile(r"\d|\b(?:nan|inf|Na[Nn]|NAN|Inf|INF)")
+_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x08")
+_NOISE = re.compile(
+    r"\d{4}-\d\d-\d\d[ T]?|\b\d+:\d\d(?::\d\d)?(?:[.,]\d+)?\b(?<![.]\d)(?=[\s\]<,|]|$)"
+    r"|\b(?:INFO|DEBUG|WARNING)\b"
+)
+_WRAPPER = re.compile(r"\b(?:tensor|tf\.Tensor|[aA]rray|(?:np|numpy)\.(?:float|int)\d+)\(\[?")
+_TQDM = re.compile(r"\d+%\|[^|]*\| *(?P<done>[\d.]+\w?)/(?P<total>[\d.]+\w?) \[(?P<inside>[^]]*)\]")
+_KERAS = re.compile(r"\s*(?P<done>\d+)/(?P<total>\d+) (?:\[[=>.]+\]|━+|- \d+m?s)")
+_COUNTER = re.compile(
+    r"""(?<![\w/-])(?<!per\ )(?<!best\ )(?<!at\ )(?<!from\ )(?<!max\ )(?<!last\ )
+    (?: (?P<epoch>epoch) | (?P<step>(?:global[_ ])?step|iter(?:ation)?|episode|update|round)
+      | (?P<batch>batch(?:_idx)?) )
+    ['"]?\s*[:=\#]?\s*['"[(]?\s*
+    (?P<count>\d{1,3}(?:,\d{3})+(?![\d.])|\d+(?:\.\d+)?)(?P<scale>k\b)?(?![\w%])
+    (?:\s*(?:/|of)\s*\d[\d,]*)?\]?
+    (?:\s*\[\s*(?P<within>\d+)\s*/\s*\d+[^]]*\])?""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_WORD = r"[^\W\d][\w@/.-]{0,80}+(?:\([\w%]{1,12}\))?"
+_PAIR = re.compile(
+    rf"""(?<![\w@/.])(?P<name>{_WORD}(?:\ (?!(?:nan|inf)\b){_WORD}){{0,5}}+)
+    (?:['"]?\s*[:=]\s*['"]?|\s+)(?P<number>{_NUMBER})
+    (?P<rest>(?:,\d+)+(?:\.\d+)?|\ ?/\ ?[\d.]+|\ ?%|[.:-]\d|\w+|\ \d{{3}}\b|\ ->|\ to\ \d)?""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(?:(?:,\d{3}){2,}(?:\.\d+)?|,\d{3}\.\d+)")
+_SPLIT = re.compile(rf"(?<![\w/.-])({'|'.join(SPLITS)})(?![\w/.-])", re.IGNORECASE)
+
+
+class Value(NamedTuple):
+    name: str
+    number: float
+    form: Form
+
+
+class Line(NamedTuple):
+    values: list[Value]
+    epoch: float | None = None
+    step: float | None = None
+    is_batch: bool = False  # whether `step` counts only within the epoch
+    is_bar: bool = False
+
+
+def without_colours(text: str) -> str:
+    return _ESCAPES.sub("", text) if "\x1b" in text or "\x08" in text else text
+
+
+def read_line(text: str) -> Iterator[Line]:
+    """A progress bar gives values only once it is full. What follows it is a line of its own."""
+    if "%|" in text and (bar := _TQDM.search(text)):
+        inside = bar["inside"].partition(",")[2].partition(",")[2]  # after the time and the rate
+        line = _read(f"{text[: bar.start()]} | {inside}")
+        is_full = bar["done"] == bar["total"]
+        yield line._replace(values=line.values if is_full else [], is_bar=True)
+        yield _read(text[bar.end() :])
+    elif bar := _KERAS.match(text):
+        if bar["done"] == bar["total"]:
+            yield _read(text[bar.end() :])._replace(is_bar=True)
+    else:
+        yield _read(text)
+
+
+def _read(text: str) -> Line:
+    text = _WRAPPER.sub("", _NOISE.sub("|", text.replace("\N{MINUS SIGN}", "-")))
+    counts: dict[str, float] = {}
+
+    def take(counter: re.Match[str]) -> str:
+        kind = next(kind for kind in ("epoch", "step", "batch") if counter[kind])
+        count = float(counter["count"].replace(",", "")) * (1000 if counter["scale"] else 1)
+        counts.setdefault(kind, count)
+        if counter["within"]:
+            counts.setdefault("batch", float(counter["within"]))
+        return " | "
+
+    text = _COUNTER.sub(take, text)
+    is_batch = "batch" in counts and "step" not in counts
+    step = counts.get("step", counts.get("batch"))
+    return Line(list(_values(text)), counts.get("epoch"), step, is_batch)
+
+
+def _values(text: str) -> Iterator[Value]:
+    """A split that stands as a word, as in `val Loss: 0.3 Acc: 0.9`, names all that follows it."""
+    split, end = "", 0
+    for pair in _PAIR.finditer(text):
+        if splits := _SPLIT.findall(text, end, pair.end("name")):
+            split = splits[-1].lower()
+        end = pair.end()
+        name = pair["name"].lower().replace(" ", "_").rstrip(".-")
+        if split and SPLITS.isdisjoint(re.split(r"[_/.-]", name)):
+            name = f"{split}_{name}"
+        yield Value(name, *read_number(pair["number"], pair["rest"] or ""))
+
+
+def read_number(digits: str, rest: str = "") -> tuple[float, Form]:
+    rest = rest.strip()
+    if not rest or rest == "%":
+        return float(digits), "percent" if rest else "plain"
+    if _THOUSANDS.fullmatch(digits + rest):
+        return float((digits + rest).replace(",", "")), "plain"
+    total = rest.removeprefix("/").strip()
+    is_ratio = rest[0] == "/" and digits.isdecimal() and total.isdecimal()
+    if is_ratio and float(total) >= max(float(digits), 1):
+        return float(digits) / float(total), "ratio"
+    return float("nan"), "unclear"
+
+
+def read_captured(text: str) -> tuple[float, Form]:
+    """Read the whole of what a pattern's group caught."""
+    found = re.fullmatch(f"({_NUMBER})(.*)", text.strip(), re.IGNORECASE | re.DOTALL)
+    return read_number(*found.groups()) if found else (float("nan"), "unclear")

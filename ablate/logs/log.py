@@ -1,0 +1,87 @@
+"""A run's log: as a writer left it, and as curves."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ablate.errors import InputError
+from ablate.logs.names import listed, nearest
+from ablate.results.trace import Floats, Trace
+
+
+class Points(NamedTuple):
+    """One metric's values in the order of writing. A counter is NaN where none was written."""
+
+    values: Floats
+    steps: Floats
+    epochs: Floats
+
+    @classmethod
+    def of(
+        cls, values: ArrayLike, steps: ArrayLike | None = None, epochs: ArrayLike | None = None
+    ) -> "Points":
+        numbers = np.array(values, dtype=np.float64)
+        counters = (
+            np.full(len(numbers), np.nan) if each is None else np.array(each, dtype=np.float64)
+            for each in (steps, epochs)
+        )
+        return cls(numbers, *counters)
+
+    def where(self, kept: ArrayLike) -> "Points":
+        return Points(*(column[np.asarray(kept)] for column in self))
+
+
+@dataclass
+class Reading:
+    """What one writer recorded of one run."""
+
+    writer: str  # such as "Lightning's CSV"
+    files: list[Path]
+    series: dict[str, Points]
+    notices: list[str] = field(default_factory=list)
+    unread: list[str] = field(default_factory=list)  # metrics that it has, and nobody asked for
+
+
+class Log(NamedTuple):
+    metrics: dict[str, Trace]
+    unit: str  # "step" or "epoch"
+    origin: str  # such as "out/metrics.csv, as Lightning's CSV"
+    notices: list[str]
+    files: list[Path]
+
+    def rows(self) -> list[dict[str, float]]:
+        """Return one row for each step, in order."""
+        rows: dict[int, dict[str, float]] = defaultdict(dict)
+        for name, (steps, values) in self.metrics.items():
+            for step, value in zip(steps.tolist(), values.tolist(), strict=True):
+                rows[step][name] = value
+        return [{"step": step, **rows[step]} for step in sorted(rows)]
+
+
+class MetricNotFound(InputError):
+    """No log has the metric. `found` gives the names that did turn up, by place."""
+
+    def __init__(self, message: str, found: Mapping[str, Sequence[str]] | None = None) -> None:
+        super().__init__(message)
+        self.found = dict(found or {})
+
+    @classmethod
+    def among(
+        cls, metric: str, found: Mapping[str, Sequence[str]], faults: Iterable[str] = ()
+    ) -> "MetricNotFound":
+        found = {place: names for place, names in found.items() if names}
+        guess = nearest(metric, [name for names in found.values() for name in names])
+        likeliest = sorted(found, key=lambda place: guess not in found[place])[:3]
+        places = "; ".join(f"{listed(found[place])} in {place}" for place in likeliest)
+        sentences = [
+            f"{metric} was not logged.",
+            f"Did you mean {guess}?" if guess else "",
+            f"Found {places}." if places else "No metric turned up.",
+            *list(faults)[:2],
+        ]
+        return cls(" ".join(" ".join(sentences).split()), found)

@@ -1,0 +1,55 @@
+"""The names of metrics and of counters, as different writers spell them."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Sequence
+from difflib import get_close_matches
+from functools import lru_cache
+
+from ablate.errors import InputError
+
+# Folded, and the most telling first.
+STEPS = (
+    *("globalstep", "trainerglobalstep", "trainglobalstep", "timetotaltimesteps", "step"),
+    *("totaltimesteps", "timestep", "timesteps", "iteration", "iter", "update", "batch"),
+    *("batchidx", "episode", "round"),
+)
+EPOCHS = ("epoch", "trainepoch")
+COUNTERS = frozenset((*STEPS, *EPOCHS))
+SPLITS = frozenset(
+    ("train", "training", "val", "valid", "validation", "dev", "eval", "evaluation", "test")
+)
+
+
+@lru_cache(maxsize=4096)
+def fold(name: str) -> str:
+    """Drop letter case, spaces and separators: `Val Acc` and `val/acc` both give `valacc`."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def find_name(wanted: str, names: Collection[str]) -> str | None:
+    """Return the one name that spells `wanted`, if any."""
+    if wanted in names:
+        return wanted
+    alike = [name for name in names if fold(name) == fold(wanted)]
+    if len(alike) > 1:
+        raise InputError(f"{wanted} may mean {' or '.join(alike)}. Name one exactly.")
+    return alike[0] if alike else None
+
+
+def first_of(kinds: Sequence[str], names: Collection[str]) -> str | None:
+    """Return the name that folds to the earliest of `kinds`."""
+    folded = {fold(name): name for name in names}
+    return next((folded[kind] for kind in kinds if kind in folded), None)
+
+
+def nearest(wanted: str, names: Sequence[str]) -> str | None:
+    folded, key = {fold(name): name for name in names}, fold(wanted)
+    close = get_close_matches(key, folded, n=1, cutoff=0.6)
+    close = close or [name for name in folded if key in name]
+    return folded[close[0]] if close else None
+
+
+def listed(names: Collection[object], most: int = 12) -> str:
+    shown = ", ".join(f"{name!s:.60}" for name in list(names)[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

@@ -1,0 +1,192 @@
+"""Metrics gathered from the lines that a script prints."""
+
+import math
+from array import array
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from ablate.errors import InputError
+from ablate.logs.limits import MAX_LINE, MAX_PRINTED_NAMES, MAX_PRINTED_VALUES
+from ablate.logs.lines import HAS_NUMBER, Form, Line, read_line, without_colours
+from ablate.logs.log import Points, Reading
+from ablate.logs.names import find_name, fold, listed
+from ablate.logs.pattern import UNNAMED, LinePattern
+
+WRITER = "printed lines"
+_FIX = "Give a pattern for the lines to read."
+
+# Where a value stood: in a line with a step, in another line, or in a progress bar.
+Place = Literal["step", "line", "bar"]
+
+
+@dataclass
+class _Series:
+    numbers: "array[float]" = field(default_factory=lambda: array("d"))  # value, step, epoch ...
+    forms: set[Form] = field(default_factory=set)
+    unclear: str = ""  # the first line in which it could not be read
+    is_counted: bool = False  # whether a line gave it a counter of its own
+
+    def points(self) -> Points:
+        return Points(*np.array(self.numbers).reshape(-1, 3).T)
+
+
+class PrintedLines:
+    """Keeps at most 2,000,000 values. Past that, it gives up the metric that has the most."""
+
+    def __init__(self, pattern: str | None = None) -> None:
+        self.pattern = pattern
+        self.step: int | None = None  # the latest epoch, or the latest step if there are none
+        self._read = read_line if pattern is None else LinePattern(pattern).read
+        self._series: dict[str, dict[Place, _Series]] = defaultdict(dict)
+        self._given_up: set[tuple[str, Place]] = set()
+        self._epoch = self._step = math.nan
+        self._follows_heading = self._has_too_many_names = False
+        self._count = 0
+
+    def feed(self, text: str) -> None:
+        """Take one or more whole lines."""
+        if not HAS_NUMBER.search(text):
+            return
+        for row in without_colours(text).splitlines():
+            if len(row) <= MAX_LINE and HAS_NUMBER.search(row):
+                for line in self._read(row):
+                    self._add(line, row)
+
+    def _add(self, line: Line, text: str) -> None:
+        if line.epoch is not None:
+            self._epoch = line.epoch
+        if line.step is not None and not line.is_batch:
+            self._step = line.step
+        if has_counter := line.epoch is not None or line.step is not None:
+            latest = self._step if math.isnan(self._epoch) else self._epoch
+            self.step = int(latest) if math.isfinite(latest) else self.step
+        place: Place = "bar" if line.is_bar else "line" if line.step is None else "step"
+        step = self._step if line.step is None else line.step
+        for name, number, form in line.values:
+            if name not in self._series and len(self._series) >= MAX_PRINTED_NAMES:
+                self._has_too_many_names = True
+            elif (name, place) not in self._given_up:
+                if (series := self._series[name].get(place)) is None:
+                    series = self._series[name][place] = _Series()
+                series.numbers.extend((number, step, self._epoch))
+                series.forms.add(form)
+                series.is_counted |= has_counter or self._follows_heading
+                if form == "unclear":
+                    series.unclear = series.unclear or text.strip()[:100]
+                self._count += 1
+        if has_counter or line.values:
+            self._follows_heading = not line.values
+        if self._count > MAX_PRINTED_VALUES:
+            self._give_up_longest()
+
+    def _give_up_longest(self) -> None:
+        keys = [(name, place) for name, places in self._series.items() for place in places]
+        name, place = max(keys, key=lambda key: len(self._series[key[0]][key[1]].numbers))
+        self._count -= len(self._series[name].pop(place).numbers) // 3
+        self._given_up.add((name, place))
+
+    def reading(self, metric: str) -> Reading:
+        """Return what was printed. The series of `metric`, if any, is under that name."""
+        names = sorted(filter(None, self._series), key=self._likelihood, reverse=True)
+        notices: list[str] = []
+        if not metric or (name := self._name_of(metric, notices)) is None:
+            return Reading(WRITER, [], {}, unread=names)
+        series = {metric: self._points(name, metric, notices)}
+        for other in names:
+            if other not in (name, metric) and (self._is_in_training(other) or self.step is None):
+                with suppress(InputError):
+                    series[other] = self._points(other, other, [])
+        return Reading(WRITER, [], series, notices)
+
+    def _likelihood(self, name: str) -> tuple[bool, bool]:
+        """Put the names that look like metrics before those of settings and timings."""
+        is_clear = not any(series.unclear for series in self._series[name].values())
+        return is_clear, self._is_in_training(name)
+
+    def _is_in_training(self, name: str) -> bool:
+        counters = (each.numbers[-2:] for each in self._series[name].values())
+        return any(math.isfinite(count) for pair in counters for count in pair)
+
+    def _name_of(self, metric: str, notices: list[str]) -> str | None:
+        if UNNAMED in self._series and metric not in self._series:
+            return UNNAMED
+        if (name := find_name(metric, self._series)) is not None:
+            return name
+        if self._has_too_many_names:
+            raise InputError(f"numbers have over {MAX_PRINTED_NAMES:,} different names. {_FIX}")
+        # Where a name begins in a sentence is anyone's guess.
+        longer = [
+            name
+            for name in self._series
+            if any(fold(name.split("_", cut)[-1]) == fold(metric) for cut in range(1, 7))
+        ]
+        if len(longer) > 1:
+            raise InputError(f"{metric} may mean any of {listed(longer)}. Name one of them.")
+        notices += [f"{name} is taken as {metric}." for name in longer]
+        return longer[0] if longer else None
+
+    def _points(self, name: str, metric: str, notices: list[str]) -> Points:
+        places = self._series[name]
+        line = places.get("line")
+        has_summaries = line is not None and len(np.unique(line.points().epochs)) > 1
+        if not has_summaries and any(name == lost for lost, _ in self._given_up):
+            raise InputError(
+                f"they hold over {MAX_PRINTED_VALUES:,} values, and {metric} is among the most "
+                "frequent. Print it less often, or log it to a file."
+            )
+        place = self._place_of(places, metric, notices)
+        series = places[place]
+        if series.unclear:
+            raise InputError(f"{metric} is not a plain number in {series.unclear!r}. {_FIX}")
+        if len(series.forms) > 1:
+            raise InputError(
+                f"{metric} is printed as {' and as '.join(sorted(series.forms))}. {_FIX}"
+            )
+        if "ratio" in series.forms:
+            notices.append(f"{metric} is printed as a count over a total, and read as a fraction.")
+        points = series.points()
+        if place == "step":
+            return points
+        if place == "bar":
+            notices.append(f"{metric} is read from a progress bar, as it stood when full.")
+            epochs = np.nan_to_num(points.epochs, nan=-1)
+            points = points.where(np.append(np.diff(epochs) != 0, True))
+        if len(points.values) == 1 and not series.is_counted:
+            return Points.of(points.values)
+        return _under_headings(points, metric)
+
+    @staticmethod
+    def _place_of(places: dict[Place, _Series], metric: str, notices: list[str]) -> Place:
+        if "step" not in places or "line" not in places:
+            return next(place for place in ("line", "step", "bar") if place in places)
+        stepped, plain = places["step"].points(), places["line"].points()
+        if np.isin(plain.values, stepped.values).all() and len(plain.values) == 1:
+            return "step"
+        epochs = [len(np.unique(each.epochs[each.epochs >= 0])) for each in (plain, stepped)]
+        if epochs[0] > 1 or epochs == [1, 1]:
+            notices.append(f"{metric} is printed for batches and for epochs. The epochs' is used.")
+            return "line"
+        raise InputError(f"{metric} is printed both with a step and without one. {_FIX}")
+
+
+def _under_headings(points: Points, metric: str) -> Points:
+    """Count values by the epoch that was last printed, or else by the step."""
+    values, steps, epochs = points
+    repeats = (np.diff(epochs) == 0) | (np.isnan(epochs[1:]) & np.isnan(epochs[:-1]))
+    differs = (values[1:] != values[:-1]) & ~(np.isnan(values[1:]) & np.isnan(values[:-1]))
+    if np.isfinite(epochs).any() and not (repeats & differs).any():
+        return Points.of(values, None, epochs)
+    same_step = (np.diff(steps) == 0) | (np.isnan(steps[1:]) & np.isnan(steps[:-1]))
+    is_counted = np.isfinite(epochs[1:]) | np.isfinite(steps[1:])
+    if (clash := repeats & same_step & differs & is_counted).any():
+        at = int(clash.argmax())
+        where = f"step {steps[at]:g}" if math.isnan(epochs[at]) else f"epoch {epochs[at]:g}"
+        raise InputError(
+            f"{metric} is printed more than once at {where}, as {values[at]:g} and "
+            f"{values[at + 1]:g}. {_FIX}"
+        )
+    return points
