@@ -31,6 +31,15 @@ class Stopped(KeyboardInterrupt):
         self.signal = number
 
 
+def describe_exit(code: int) -> str:
+    """Say how a process ended. A negative code is the signal that killed it."""
+    if code >= 0:
+        return f"exited with code {code}"
+    hint = ", perhaps for lack of memory" if code == -signal.SIGKILL else ""
+    name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
+    return f"was killed by {name}{hint}"
+
+
 @contextmanager
 def stop_on(*numbers: int, request: StopRequest | None = None) -> Iterator[StopRequest]:
     """Note these signals in a request. If the block then fails to end, raise `Stopped` in it."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ablate.config.components import file_options, model_label, short_name
 from ablate.config.options import Request, read_request
-from ablate.config.run import GROUPS, flatten
+from ablate.config.run import GROUPS, RunConfig, flatten
 from ablate.console import say, warn
 from ablate.errors import InputError
 from ablate.store.fingerprint import Fingerprinter
@@ -86,6 +86,7 @@ def _find(request: Request, is_of_study: bool) -> list[Job]:
     results_dir = request.options.results
     if is_of_study:
         cells = expand(request._replace(run_overrides=settings)).cells
+        cells[0].job.loop  # noqa: B018 - refuses a script's study
         candidates = [_Candidate(c.job, {"model": c.variant, "task": c.task}) for c in cells]
         return [_the_one(candidates, query, results_dir) for query in queries]
     data_path = settings.pop("task.path", None)
@@ -104,6 +105,8 @@ def _stored(results_dir: Path, prefixes: tuple[str, ...]) -> Iterator[_Candidate
             config = folder.read_config()
         except Damaged as damage:
             warn(f"{damage}, so its run is left out.")
+            continue
+        if not isinstance(config, RunConfig):
             continue
         code = fingerprinter.of_run(config)
         job = Job(run_label(config), folder, config, config.goal(), fingerprinter, code)
@@ -140,8 +143,8 @@ def _matches(job: Job, key: str, value: Any) -> bool:
         return job.folder.run_id.startswith(value)
     if key in GROUPS:
         name = model_label if key == "model" else short_name
-        return _plain(name(getattr(job.config, key))) == _plain(value)
-    return bool(flatten(job.config.model_dump()).get(key) == value)
+        return _plain(name(getattr(job.loop, key))) == _plain(value)
+    return bool(flatten(job.loop.model_dump()).get(key) == value)
 
 
 def _plain(name: object) -> str:
@@ -153,10 +156,10 @@ def _listing(jobs: list[Job]) -> str:
 
 
 def _with_data_at(job: Job, path: str) -> Job:
-    if "path" not in file_options(job.config.task):
+    if "path" not in file_options(job.loop.task):
         raise InputError(f"{job.label} reads no data files. Remove task.path.")
-    task = job.config.task | {"path": path}
-    return replace(job, config=job.config.model_copy(update={"task": task}))
+    task = job.loop.task | {"path": path}
+    return replace(job, config=job.loop.model_copy(update={"task": task}))
 
 
 def _open(job: Job, is_of_study: bool) -> "TrainedRun":
@@ -168,14 +171,14 @@ def _open(job: Job, is_of_study: bool) -> "TrainedRun":
     else:
         load_run(job.folder.path)  # refuses a run that names code of its own
         # Other data may have another vocabulary, under which the answers would be nonsense.
-        if file_options(job.config.task) and RunNamer().run_id(job.config) != job.folder.run_id:
+        if file_options(job.loop.task) and RunNamer().run_id(job.loop) != job.folder.run_id:
             raise InputError(
-                f"{job.label} was not trained on the data in {job.config.task['path']}. "
+                f"{job.label} was not trained on the data in {job.loop.task['path']}. "
                 "Set task.path to the data that it had."
             )
     if job.is_stale(job.folder.read()):
         warn(f"The code of {job.label} has changed since it was trained.")
-    return StoredRun(job.folder, job.config)
+    return StoredRun(job.folder, job.loop)
 
 
 def _attach(jobs: list[Job], results_dir: Path) -> None:

@@ -4,6 +4,8 @@ from collections import Counter
 
 from ablate.config.options import SWEEP_OPTIONS, read_request
 from ablate.console import count, say, warn
+from ablate.scripts.output import last_lines
+from ablate.store.script_job import OUTPUT, ScriptJob
 from ablate.study.adhoc import grid_of
 from ablate.sweep import slurm
 from ablate.sweep.status import (
@@ -18,7 +20,7 @@ from ablate.sweep.table import print_table
 
 _WORTH_A_LINE = {
     "running": "Running",
-    "dead": "Dead: the process is gone. The next sweep resumes from the checkpoint",
+    "dead": "Dead: the process is gone. The next sweep resumes them or starts them again",
     "failed": "Failed. The next sweep tries again",
     "damaged": "Damaged. The next sweep restores them or trains them again",
 }
@@ -60,4 +62,6 @@ def _with_queue(status: Status, in_queue: dict[str, str]) -> Status:
 
 def _line(status: Status) -> str:
     progress = f"step {status.judgement.steps:,} of {status.job.goal.budget:,}"
+    if isinstance(status.job, ScriptJob):
+        progress = "".join(last_lines(status.job.folder / OUTPUT)[-1:]) or "nothing printed yet"
     return f"{status.job.label}: {status.trouble or progress}"

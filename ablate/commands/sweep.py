@@ -1,6 +1,7 @@
 """`ablate sweep`."""
 
 import signal
+import textwrap
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -8,9 +9,11 @@ from ablate.commands.report import refresh_report
 from ablate.config.options import SWEEP_OPTIONS, Options, read_request
 from ablate.console import count, say, warn
 from ablate.errors import InputError, RunsFailed
+from ablate.scripts.holds import HELD_BACK
 from ablate.signals import Stopped, StopRequest, stop_on
 from ablate.store.job import Job
 from ablate.store.manifest import ADHOC, latest_members, read_manifests, write_manifest
+from ablate.store.script_job import ScriptJob
 from ablate.study.grid import Cell, Grid, expand
 from ablate.sweep import local, slurm
 from ablate.sweep.preview import print_preview
@@ -21,6 +24,7 @@ from ablate.sweep.status import (
     require_code,
     status_of,
 )
+from ablate.sweep.twins import Twins
 from ablate.tracking.mirror import Mirror
 from ablate.workers.pool import Pool
 
@@ -52,6 +56,7 @@ def run_sweep(*overrides: str) -> Path | None:
         statuses = local.settle(pool, statuses)
         samples = _samples(cells, statuses)
         local.preflight(pool, samples, "check for elsewhere" if options.launcher else "check")
+        _freeze(status.job for status in statuses if not status.is_done)
         failures = {} if stop else _train(grid, statuses, options, pool)
     if stop.signal:
         raise Stopped(stop.signal)
@@ -62,10 +67,7 @@ def run_sweep(*overrides: str) -> Path | None:
     if caveats := describe_caveats(statuses):
         warn(caveats)
     if failures:
-        lines = listing(f"{label}: {summary}" for label, summary in failures.items())
-        raise RunsFailed(
-            f"{count(len(failures), 'run')} failed; the same command retries:\n{lines}"
-        )
+        raise RunsFailed(_describe_failures(failures))
     return folder
 
 
@@ -77,7 +79,9 @@ def _train(
 ) -> dict[str, str] | None:
     """Return the failures, or None if the jobs are left to Slurm."""
     study, results_dir = grid.plan.study, options.results
-    jobs = [status.job for status in statuses if not status.is_done]
+    # A script's failure holds back its other seeds, so a seed that has failed must not lead.
+    in_turn = sorted(statuses, key=lambda s: isinstance(s.job, ScriptJob) and s.state == "failed")
+    jobs = [status.job for status in in_turn if not status.is_done]
     write_manifest(results_dir, study, grid.members(), grid.plan.command)
     mirror = Mirror(results_dir, latest_members(read_manifests(results_dir, study)))
     heading = f"{study}: {count(len(statuses), 'cell')}, {len(statuses) - len(jobs):,} done"
@@ -89,7 +93,9 @@ def _train(
     if options.launcher is None:
         say(f"{heading}. Training {len(jobs):,} on {count(min(pool.size, len(jobs)), 'worker')}.")
         with mirror.following():
-            return local.train(pool, jobs, fail_fast=options.fail_fast)
+            return local.train(
+                pool, jobs, fail_fast=options.fail_fast, on_finish=Twins(grid.cells).finished
+            )
 
     pool.close()
     say(f"{heading}. Training {len(jobs):,} on Slurm.")
@@ -101,6 +107,25 @@ def _train(
     if failures is None or pool.stop:
         say("The jobs go on. `ablate status` shows them, and this command collects their results.")
     return failures
+
+
+def _freeze(jobs: Iterable[Job]) -> None:
+    """Copy the scripts' folders, so that edits from here on do not reach this sweep."""
+    scripts = {id(job.project): job for job in jobs if isinstance(job, ScriptJob)}
+    left_out = set()
+    for job in scripts.values():
+        left_out.update(job.project.freeze(job.folder.results_dir).left_out)
+    if left_out:
+        names = textwrap.shorten(", ".join(sorted(left_out)), 200, placeholder=" ...")
+        say(f"Runs start without what looks like output: {names}. List any input under `inputs`.")
+
+
+def _describe_failures(failures: dict[str, str]) -> str:
+    failed = [f"{label}: {summary}" for label, summary in failures.items() if summary != HELD_BACK]
+    held = len(failures) - len(failed)
+    others = f", and {held:,} more did not start" * bool(held)
+    heading = f"{count(len(failed), 'run')} failed{others}; the same command retries"
+    return f"{heading}:\n{listing(failed)}"
 
 
 def _pool(options: Options, cells: list[Cell], stop: StopRequest) -> Pool:

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,7 @@ from ablate.config.options import Options, read_request
 from ablate.config.overrides import CONFIG_DIR, check_depth, check_multirun, take_flag, with_quotes
 from ablate.config.run import RunConfig
 from ablate.config.schema import validated
+from ablate.config.script import ScriptConfig
 from ablate.console import warn
 from ablate.errors import InputError, RunsFailed, suggest
 from ablate.store.fingerprint import Fingerprinter
@@ -45,6 +46,7 @@ _OPTIONS = ("results_dir", "stale", "timeout")
 def train_run(*overrides: str) -> Path:
     """Train one run, or carry it on, and return its folder."""
     request = read_request(overrides, _OPTIONS)
+    _refuse_scripts(request.run_overrides)
     config = Composition([Layer(request.run_overrides, Path.cwd())], request.context).config()
     return single.train(_job(config, request.options), is_from_python=True)
 
@@ -73,6 +75,7 @@ def main(*arguments: str) -> None:
 def _for_hydra(arguments: tuple[str, ...]) -> list[str]:
     """Check the arguments and the user's config files, and return what Hydra should be given."""
     folder, others = take_flag(arguments, *CONFIG_DIR)
+    _refuse_scripts(others)
     for argument in others:
         check_depth(argument)
     # Hydra takes no flag between two overrides, so its common flags go first.
@@ -83,6 +86,15 @@ def _for_hydra(arguments: tuple[str, ...]) -> list[str]:
         check_multirun(overrides)
         groups.check_choices(overrides)
     return [f"--config-dir={groups.folder}", *ordered] if folder else ordered
+
+
+def _refuse_scripts(keys: Iterable[str]) -> None:
+    for key in (key.lstrip("+").partition("=")[0].partition(".")[0] for key in keys):
+        if key in ScriptConfig.model_fields and key not in RunConfig.model_fields:
+            raise InputError(
+                f"{key} is for a script or a function, which runs in a study. "
+                "`ablate init --from train.py` writes one."
+            )
 
 
 def _multirun_job(config: DictConfig) -> None:

@@ -20,8 +20,9 @@ def dotted(overrides: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Read `model: {cells: 8}` as `model.cells: 8`. A mapping with a `_target_` stays whole."""
     flat: dict[str, Any] = {}
     for key, value in overrides.items():
-        name = prefix + str(key).lstrip("+")
-        opened = is_section(value) and name in (*GROUPS, "train", "task.hints")
+        # In `args`, a `+` is for the script's own Hydra.
+        name = prefix + (str(key) if prefix == "args." else str(key).lstrip("+"))
+        opened = is_section(value) and name in (*GROUPS, "train", "task.hints", "args", "env")
         entries = dotted(value, f"{name}.") if opened else {name: value}
         if repeated := entries.keys() & flat.keys():
             raise InputError(f"{min(repeated)} is set twice in one place. Remove one.")

@@ -14,8 +14,9 @@ from ablate.config.groups import Groups
 from ablate.config.interpolation import Clock, Interpolator
 from ablate.config.merging import assign, dotted
 from ablate.config.overrides import CONFIG_DIR, parse_overrides, take_flag
-from ablate.config.run import RunConfig, Seed
+from ablate.config.run import Seed
 from ablate.config.schema import Schema, refuse_unknown, validated
+from ablate.config.script import SETTINGS
 from ablate.errors import InputError
 
 Stale = Literal["ask", "rerun", "keep"]
@@ -139,7 +140,7 @@ def read_request(
         now, arguments = take_flag(arguments, "--now")
     arguments, groups, instant = tuple(arguments), Groups(folder), _instant(now)
     overrides = parse_overrides(arguments)
-    known = [*accepted, *(RunConfig.model_fields if takes_settings else ())]
+    known = [*accepted, *(SETTINGS if takes_settings else ())]
 
     options: dict[str, Any] = {}
     if "launcher" in overrides and "launcher" in known:
@@ -152,7 +153,7 @@ def read_request(
         refuse_unknown([section], known)
         if section == "study" and rest:
             study_overrides[key.replace("study.", "", 1)] = value
-        elif section in RunConfig.model_fields:
+        elif section in SETTINGS:
             run_overrides[key] = value
         elif section == "launcher" and not options.get("launcher"):
             raise InputError(f"{key} is an option of Slurm. Add launcher=slurm.")

@@ -47,7 +47,14 @@ class Recorder:
             raise _data_changed(" or ".join(data.path for data, _ in self._data if data.path))
 
     def begin(
-        self, step: int, rows: list[Row], *, parameters: int, backend: str, optimizer: str
+        self,
+        step: int,
+        rows: list[Row],
+        *,
+        parameters: int,
+        backend: str,
+        optimizer: str,
+        trainable_parameters: int | None = None,
     ) -> None:
         """Cut the curve back to the `rows` that the runner has at `step`, and note what it is."""
         job, result = self.job, self.result
@@ -60,9 +67,10 @@ class Recorder:
             evaluations=0,
             curve_digest=curve_digest([]),
             parameters=parameters,
+            trainable_parameters=trainable_parameters,
             backend="+".join(sorted(backends - {""})),
             optimizer=optimizer,
-            versions=versions(job.config),
+            versions=versions(job.loop),
             git_commit=git_commit(job.code.folder),
             fingerprint=fingerprint,
         )
@@ -83,11 +91,27 @@ class Recorder:
             self._stopwatch.start()
         self._watcher.stepped(step, row)
 
+    def show(self, step: int) -> None:
+        """Show how far a run has come whose curve is handed over at its end."""
+        self._watcher.stepped(step, None)
+
+    def conclude(self, rows: list[Row], **facts: object) -> None:
+        """Record the whole curve of a run that has ended by itself."""
+        self.job.folder.write_rows(rows)
+        self.outcome = judge(rows, self.job.goal).outcome
+        self.update(
+            state="diverged" if self.outcome == "diverged" else "stopped",
+            steps=int(rows[-1]["step"]),
+            evaluations=len(rows),
+            curve_digest=curve_digest(rows),
+            **facts,
+        )
+
     def should_stop(self) -> bool:
         return self.outcome != "missing" or self._watcher.should_stop()
 
     def is_save_due(self) -> bool:
-        is_time = time.monotonic() - self._saved_at >= self.job.config.train.checkpoint_seconds
+        is_time = time.monotonic() - self._saved_at >= self.job.loop.train.checkpoint_seconds
         return is_time and not self.should_stop()
 
     def save(self, write_checkpoint: Callable[[], None]) -> None:

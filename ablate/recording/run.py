@@ -66,11 +66,12 @@ def _previous_result(job: Job, snapshot: Snapshot, runner: Runner) -> Result | N
         raise InputError("Other code has trained this run. Add stale=rerun or stale=keep.")
     if result is None and snapshot.damage:
         raise CannotResume(snapshot.damage)
-    if result is None or (result.steps == 0 and not (job.folder / "checkpoint.pt").exists()):
+    if result is None or not job.has_saved(result):
         return None
     if not runner.can_resume and not job.is_trained(snapshot):
         raise CannotResume("it has no way to resume")
-    if result.steps == 0 and job.changes(result):  # killed between its checkpoint and its result
+    # It was killed between its checkpoint and its result, or is a script that never ended.
+    if result.steps == 0 and job.changes(result) and not job.is_kept(snapshot):
         raise CannotResume("it is stale")
     return result
 

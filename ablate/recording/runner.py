@@ -14,13 +14,17 @@ class CannotResume(Exception):
 class Runner(Protocol):
     """Makes one run's evaluations. Nothing that reads the run's folder learns which runner did."""
 
-    can_resume: bool  # if not, a run that was broken off starts again
     can_probe: bool  # whether probes can load its network
+
+    @property
+    def can_resume(self) -> bool:
+        """If not, a run that was broken off starts again."""
 
     def train(self, recorder: Recorder) -> None:
         """Carry on from the last save, if `recorder.is_resuming`, or raise `CannotResume`.
 
         Call `begin`, then `stepped` until `should_stop`, and `save` when due and at the end.
+        A runner that learns its curve only at the end calls `conclude` instead.
         """
 
     def measure(self, probes: Iterable[str]) -> list[Reading]:

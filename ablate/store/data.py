@@ -13,6 +13,7 @@ from platformdirs import user_cache_path
 from ablate.config.builtins import BUILTINS
 from ablate.config.components import file_options
 from ablate.config.run import GROUPS, RunConfig
+from ablate.config.script import Config
 from ablate.errors import InputError
 from ablate.store.files import digest, write_atomically
 from ablate.store.stored import Stored, read_stored
@@ -84,8 +85,8 @@ class DataFile:
         return "" if self.path is None else _content_digest(Path(self.path))
 
 
-def data_files(config: RunConfig) -> list[DataFile]:
-    components = (getattr(config, group) for group in GROUPS)
+def data_files(config: Config) -> list[DataFile]:
+    components = (getattr(config, group) for group in GROUPS if isinstance(config, RunConfig))
     return [DataFile(each, option) for each in components for option in file_options(each)]
 
 

@@ -55,6 +55,9 @@ class Fingerprinter:
             fingerprint |= self._targets[target]
         return fingerprint
 
+    def can_import(self, package: str) -> bool:
+        return package in _LIBRARIES or self._root(package) is not None
+
     def former(self, targets: Iterable[str]) -> list[Fingerprint]:
         """Return each fingerprint that the first release could have given this code."""
         ours: Fingerprint = {}

@@ -14,6 +14,7 @@ from filelock import Timeout
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ablate.config.run import RunConfig
+from ablate.config.script import Config, ScriptConfig
 from ablate.locks import file_lock
 from ablate.spec.goal import Goal, Judgement, judge
 from ablate.store.files import digest, signature, write_atomically, writing
@@ -33,6 +34,7 @@ class Result(Stored):
     seconds: float = 0.0  # by the clock, for `steps`
     processor_seconds: float | None = None
     parameters: int | None = None
+    trainable_parameters: int | None = None
     backend: str = ""
     optimizer: str = ""  # the implementation that took the steps
     versions: dict[str, str] = Field(default_factory=dict)
@@ -44,6 +46,11 @@ class Result(Stored):
     error: str = ""
     evaluations: int = 0  # the rows of metrics.jsonl up to the checkpoint ...
     curve_digest: str = digest([])  # ... and their digest
+    # The rest is for scripts and functions.
+    has_ended: bool = False  # whether it exited with 0, though its curve may still be unread
+    read_by: dict[str, str] = Field(default_factory=dict)  # scored metric -> a digest of `read`
+    source: list[str] = Field(default_factory=list)  # where the curve was read, then any notices
+    unit: str = "step"
 
     def changed(self, **changes: object) -> "Result":
         return self.model_copy(update=changes)
@@ -107,10 +114,12 @@ class RunFolder:
             return None
         return read_stored(self / "result.json", Result)
 
-    def read_config(self) -> RunConfig:
+    def read_config(self) -> Config:
         path = self / "config.yaml"
         try:
-            return RunConfig.model_validate(yaml.safe_load(path.read_bytes()))
+            settings = yaml.safe_load(path.read_bytes())
+            is_scripts = isinstance(settings, dict) and "script" in settings
+            return (ScriptConfig if is_scripts else RunConfig).model_validate(settings)
         except (FileNotFoundError, yaml.YAMLError, ValidationError):
             raise Damaged(path) from None
 
@@ -118,7 +127,7 @@ class RunFolder:
         path = self / "measurements.json"
         return read_stored(path, Readings).readings if path.exists() else []
 
-    def write_config(self, config: RunConfig) -> None:
+    def write_config(self, config: Config) -> None:
         text = yaml.safe_dump(config.model_dump(), sort_keys=False, allow_unicode=True)
         write_atomically(self / "config.yaml", text)
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from ablate.config.builtins import BUILTINS
 from ablate.config.components import file_options, model_label, short_name
-from ablate.config.run import GROUPS, RunConfig
+from ablate.config.run import GROUPS
+from ablate.config.script import Config, ScriptConfig
 from ablate.store.data import DataFile
 from ablate.store.files import digest
 
@@ -16,11 +17,13 @@ class RunNamer:
     def __init__(self) -> None:
         self._data_digests: dict[str, str] = {}
 
-    def run_id(self, config: RunConfig) -> str:
+    def run_id(self, config: Config) -> str:
         settings = config.curve_settings()
+        if isinstance(config, ScriptConfig):
+            # A script gets `1` and `1.0` as different words, so they are hashed apart.
+            return f"{_prefix(config.name)}-s{config.seed}-{digest(settings)}"
         # From the settings alone, so that a model can be relabelled and keep its runs.
-        names = f"{model_label(settings['model'])[:40]} {short_name(config.task)[:40]}".lower()
-        prefix = re.sub(r"[^a-z0-9 ]", "_", names).replace(" ", "-")
+        prefix = _prefix(model_label(settings["model"]), short_name(config.task))
         # Built-ins count by their names, and data files by their content.
         for group in GROUPS:
             component = getattr(config, group)
@@ -34,6 +37,11 @@ class RunNamer:
         if data.key not in self._data_digests:
             self._data_digests[data.key] = data.content()
         return self._data_digests[data.key]
+
+
+def _prefix(*names: str) -> str:
+    words = " ".join(name[:40] for name in names).lower()
+    return re.sub(r"[^a-z0-9 ]", "_", words).replace(" ", "-")
 
 
 def _canonical(value: Any) -> Any:

@@ -86,7 +86,7 @@ class Imports:
         path = path.resolve()
         self.seen[str(path)] = Imported(
             module=name,
-            digest=_digest(path, content),
+            digest=content_digest(path, content),
             path=str(path),
             relative=os.path.relpath(path, self.folder),
             is_on_path=self._find(name) == path,
@@ -106,7 +106,7 @@ class Imports:
         if not is_the_users(path) or _own_version(path) not in (None, imported.version):
             return None
         seen = self.seen.get(str(path))
-        return seen.digest if seen else _digest(path, path.read_bytes())
+        return seen.digest if seen else content_digest(path, path.read_bytes())
 
     def _find(self, name: str) -> Path | None:
         """Return the file that importing `name` would run, without running any."""
@@ -167,7 +167,7 @@ def _built_from_source(packages: Path, modified: int) -> dict[str, str]:
     return {top: version for top, version in versions.items() if "__editable__" not in top}
 
 
-def _digest(path: Path, content: bytes) -> str:
+def content_digest(path: Path, content: bytes) -> str:
     try:
         if path.suffix == ".py":
             return syntax_digest(content)

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 from ablate.config.builtins import BUILTINS
 from ablate.config.options import Stale
 from ablate.config.run import GROUPS, RunConfig, targets_in
+from ablate.config.script import Config
 from ablate.errors import InputError, suggest
 from ablate.spec.goal import Goal, Judgement
 from ablate.store.files import digest
@@ -37,13 +38,20 @@ def probe_call(settings: dict[str, Any], code: Fingerprinter) -> ProbeCall:
 class Job:
     label: str  # such as "Net-R on spirals, seed 3"
     folder: RunFolder
-    config: RunConfig
+    config: Config
     goal: Goal
     code: Fingerprinter
     fingerprint: Fingerprint  # of the code when the job was planned
     probes: dict[str, ProbeCall] = field(default_factory=dict)
     stale: Stale = "ask"
     timeout: float | None = None  # in seconds
+
+    @property
+    def loop(self) -> RunConfig:
+        """Its settings, for what only our own loop can do."""
+        if not isinstance(self.config, RunConfig):
+            raise InputError(f"{self.label} is a script's run, so ablate cannot load its network.")
+        return self.config
 
     @property
     def has_own_code(self) -> bool:
@@ -86,6 +94,10 @@ class Job:
         judgement = run.judge(self.goal)
         is_saved = run.result is not None and run.result.steps >= judgement.steps
         return judgement.outcome != "missing" and is_saved
+
+    def has_saved(self, result: Result) -> bool:
+        """Whether there is anything to carry on from, or else to set aside."""
+        return result.steps > 0 or (self.folder / "checkpoint.pt").exists()
 
     def is_done(self, run: Snapshot) -> bool:
         if not self.is_trained(run) or (self.stale == "rerun" and self.is_stale(run)):

@@ -9,6 +9,7 @@ from typing import Any
 from ablate.config.components import declarations, file_options, model_label, short_name
 from ablate.config.options import Request
 from ablate.config.run import GROUPS, RunConfig, flatten
+from ablate.config.script import Config
 from ablate.console import warn
 from ablate.errors import InputError
 from ablate.spec.goal import Goal
@@ -27,14 +28,13 @@ def run_label(config: RunConfig) -> str:
     return f"{model_label(config.model)} on {short_name(config.task)}, seed {config.seed}"
 
 
-def adhoc_member(run_id: str, config: RunConfig) -> Member:
-    return Member(
-        run_id=run_id,
-        variant=model_label(config.model),
-        task=short_name(config.task),
-        seed=config.seed,
-        goal=config.goal(),
-    )
+def adhoc_member(run_id: str, config: Config) -> Member:
+    goal = config.goal()
+    if isinstance(config, RunConfig):
+        variant, task = model_label(config.model), short_name(config.task)
+    else:
+        variant, task = config.name, goal.metric
+    return Member(run_id=run_id, variant=variant, task=task, seed=config.seed, goal=goal)
 
 
 def adhoc_goals(results_dir: Path) -> dict[str, Goal]:
@@ -56,16 +56,16 @@ def adhoc_grid(results_dir: Path, goals: Mapping[str, Goal]) -> Grid:
     jobs = _jobs(results_dir, goals)
     if not jobs:
         raise InputError(f"{results_dir} holds no runs of `ablate train`. Check results_dir=.")
-    tasks = _names([(short_name(job.config.task), _task_settings(job), "") for job in jobs])
+    tasks = _names([(short_name(job.loop.task), _task_settings(job), "") for job in jobs])
     variants = _names(
         [
-            (model_label(job.config.model), _variant_settings(job.config), task)
+            (model_label(job.loop.model), _variant_settings(job.loop), task)
             for job, task in zip(jobs, tasks, strict=True)
         ]
     )
     cells: dict[tuple[str, str, int], Cell] = {}
     for variant, task, job in zip(variants, tasks, jobs, strict=True):
-        seed = job.config.seed
+        seed = job.loop.seed
         if (variant, task, seed) in cells:  # Only the content of their data files differs.
             task = f"{task} ({job.folder.run_id})"
         cells[variant, task, seed] = Cell(variant, task, seed, job)
@@ -99,14 +99,16 @@ def _jobs(results_dir: Path, goals: Mapping[str, Goal]) -> list[Job]:
         except Damaged as damage:
             warn(f"{damage}, so its run is left out. Train it again.")
             continue
+        if not isinstance(config, RunConfig):  # Only its own study can judge a script's run.
+            continue
         label, fingerprint = run_label(config), fingerprinter.of_run(config)
         jobs.append(Job(label, folder, config, goal, fingerprinter, fingerprint))
     return jobs
 
 
 def _task_settings(job: Job) -> Settings:
-    options = job.config.options("task")
-    for name in file_options(job.config.task):
+    options = job.loop.options("task")
+    for name in file_options(job.loop.task):
         options[name] = options[name] and Path(options[name]).name
     return flatten(options) | job.goal.model_dump()
 

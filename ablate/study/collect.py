@@ -1,11 +1,14 @@
 """From a grid's run folders to the tidy tables."""
 
 import math
+import re
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ablate.results.curves import fit_goals
 from ablate.results.tables import (
     CELL,
     CURVE_COLUMNS,
@@ -14,10 +17,13 @@ from ablate.results.tables import (
     Results,
     with_types,
 )
+from ablate.spec.plan import Plan
 from ablate.store.folder import Result, Row, Snapshot
 from ablate.store.job import Job
 from ablate.store.stored import Damaged
 from ablate.study.grid import Grid
+
+_MOST_SOURCES = 3
 
 
 def collect(grid: Grid) -> Results:
@@ -25,12 +31,16 @@ def collect(grid: Grid) -> Results:
     runs: list[dict[str, Any]] = []
     curves = _Curves()
     measurements: list[tuple[Any, ...]] = []
+    scripts: dict[tuple[str, str], list[Result]] = defaultdict(list)  # by metric and task
     for cell in grid.plan.cells():
         record: dict[str, Any] = dict(zip(CELL, cell, strict=True), outcome="missing", steps=0)
         if job := jobs.get(cell):
             run = job.folder.read()
             record |= _record(job, run)
-            curves.add(len(runs), [row for row in run.rows if row["step"] <= record["steps"]])
+            if record["outcome"] != "missing" or not job.goal.open_ended:
+                curves.add(len(runs), [row for row in run.rows if row["step"] <= record["steps"]])
+                if run.result and run.result.source:
+                    scripts[job.goal.metric, cell[1]].append(run.result)
             try:
                 measurements += [
                     (*cell, reading.step, probe, *value)
@@ -45,7 +55,25 @@ def collect(grid: Grid) -> Results:
     measured = with_types(
         pd.DataFrame(measurements, columns=MEASUREMENT_COLUMNS), MEASUREMENT_COLUMNS
     )
-    return Results(grid.plan, run_table, curves.table(run_table), measured)
+    points = curves.table(run_table)
+    return Results(_as_read(fit_goals(grid.plan, points), scripts), run_table, points, measured)
+
+
+def _as_read(plan: Plan, scripts: dict[tuple[str, str], list[Result]]) -> Plan:
+    """Add what scripts' steps count, and where their curves were read."""
+    goals, remarks = dict(plan.tasks), list(plan.remarks)
+    for (metric, task), results in scripts.items():
+        if len(units := {result.unit for result in results}) == 1:
+            goals[task] = goals[task].model_copy(update={"unit": units.pop()})
+        else:
+            remarks.append(f"On {task}, some curves count epochs and others steps.")
+        # Paths and notices differ by dates and seeds, which would make a remark of each run.
+        alike: dict[str, list[list[str]]] = defaultdict(list)
+        for result in results:
+            alike[re.sub(r"\d+", "", repr(result.source))].append(result.source)
+        for (origin, *notices), *_ in list(alike.values())[:_MOST_SOURCES]:
+            remarks += [f"{metric} was read from {origin}.", *notices]
+    return plan.model_copy(update={"tasks": goals, "remarks": list(dict.fromkeys(remarks))})
 
 
 def _record(job: Job, run: Snapshot) -> dict[str, Any]:
@@ -57,6 +85,7 @@ def _record(job: Job, run: Snapshot) -> dict[str, Any]:
             "stale": job.is_stale(run),
             "backend": result.backend,
             "parameters": result.parameters,
+            "trainable_parameters": result.trainable_parameters,
             "seconds_per_step": _per_step(result.seconds, result),
             "processor_seconds_per_step": _per_step(result.processor_seconds, result),
             "note": "; ".join(filter(None, [result.outdated, job.caveat(run)])),
@@ -67,7 +96,8 @@ def _record(job: Job, run: Snapshot) -> dict[str, Any]:
 
 
 def _per_step(seconds: float | None, result: Result) -> float:
-    return seconds / result.steps if result.steps and seconds is not None else math.nan
+    steps = result.steps or result.has_ended  # A function's one score counts as a step.
+    return seconds / steps if steps and seconds is not None else math.nan
 
 
 class _Curves:

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 from ablate.config.merging import dotted, merged
 from ablate.config.run import RunConfig
+from ablate.config.script import RUNNERS
 from ablate.errors import InputError, suggest
 from ablate.spec.limits import MAX_CELLS
 from ablate.spec.plan import SWITCH_LEVELS, Variant
 from ablate.study.file import StudyFile
 
 Levels = dict[str, dict[str, Any]]  # level -> its overrides; the base's level comes first
+_OWN = ("args", "env", *RUNNERS)  # what a factor of a script's study may name outright
 
 
 class Recipe(NamedTuple):
@@ -25,8 +27,9 @@ class Design:
         self.file = file
         if both := file.switches.keys() & file.factors.keys():
             raise InputError(f"{min(both)} is both a switch and a factor. Rename one.")
-        self.factors = {name: _switch(name, value) for name, value in file.switches.items()}
-        self.factors |= {name: _factor(name, value) for name, value in file.factors.items()}
+        home = "args" if file.runs_scripts else "model"
+        self.factors = {name: _switch(name, value, home) for name, value in file.switches.items()}
+        self.factors |= {name: _factor(name, value, home) for name, value in file.factors.items()}
         self.switches = [name for name, of in self.factors.items() if list(of) == SWITCH_LEVELS]
 
         self.reference_levels = {name: next(iter(levels)) for name, levels in self.factors.items()}
@@ -123,17 +126,21 @@ def _joined(old: Any, new: Any) -> Any:
     return old | {key: _joined(old.get(key), value) for key, value in new.items()}
 
 
-def _switch(name: str, value: object) -> Levels:
+def _switch(name: str, value: object, home: str) -> Levels:
     if isinstance(value, list):
-        return _factor(name, value)
+        return _factor(name, value, home)
     if not isinstance(value, dict) or not value:
-        raise InputError(f"The switch {name} sets nothing. Write {name}: {{model.option: true}}.")
+        raise InputError(f"The switch {name} sets nothing. Write {name}: {{{home}.option: true}}.")
     return {"off": {}, "on": dotted(value)}
 
 
-def _factor(name: str, value: object) -> Levels:
-    """Read `cells: [16, 32]`, `rate: {optimizer.lr: [1, 2]}` or `size: {small: {...}, ...}`."""
-    key = name if name.partition(".")[0] in RunConfig.model_fields else f"model.{name}"
+def _factor(name: str, value: object, home: str) -> Levels:
+    """Read `cells: [16, 32]`, `rate: {optimizer.lr: [1, 2]}` or `size: {small: {...}, ...}`.
+
+    `home` is where a bare name such as `cells` lives.
+    """
+    is_setting = name.partition(".")[0] in (RunConfig.model_fields if home == "model" else _OWN)
+    key = name if is_setting else f"{home}.{name}"
     if isinstance(value, dict) and len(value) == 1:
         [(key, value)] = value.items()
     if isinstance(value, list):

@@ -13,6 +13,7 @@ from ablate.config.groups import Groups, group_options
 from ablate.config.merging import assign
 from ablate.config.run import GROUPS, Component, flatten
 from ablate.config.schema import validated
+from ablate.config.script import RUNNERS
 from ablate.config.yaml_file import read_yaml
 from ablate.errors import InputError, naming, suggest
 from ablate.spec.claims import Claim, Published
@@ -96,6 +97,11 @@ class StudyFile(BaseModel):
     published: list[Published] = []
     notes: dict[Name, str] = {}
 
+    @property
+    def runs_scripts(self) -> bool:
+        entries = (self.base, *(self.tasks or {}).values())
+        return any(runner in entry for entry in entries for runner in RUNNERS)
+
 
 class ProbeUse(BaseModel):
     """The keys of a probe's entry that are meant for the study and not for the probe."""
@@ -109,6 +115,7 @@ class Study(NamedTuple):
     file: StudyFile
     path: Path
     code_folder: Path  # where its modules lie and its relative paths start
+    generated: Mapping[str, str] = {}  # modules that hold a notebook's functions, by file name
 
 
 def load_study(reference: str, overrides: Mapping[str, Any], groups: Groups | None = None) -> Study:

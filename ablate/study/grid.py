@@ -4,23 +4,22 @@ import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ablate.config.compose import Composition, Context
+from ablate.config.compose import Context
 from ablate.config.options import LOG_OPTIONS, Only, Request
-from ablate.config.run import GROUPS, RunConfig
-from ablate.config.schema import validated
+from ablate.config.run import GROUPS
+from ablate.config.script import Config, ScriptConfig
+from ablate.config.script_layers import compose
 from ablate.errors import InputError, naming, suggest
 from ablate.spec.checks import check_claims
 from ablate.spec.goal import Goal
 from ablate.spec.plan import Plan
-from ablate.store.fingerprint import Fingerprinter
-from ablate.store.folder import RunFolder
-from ablate.store.identity import RunNamer
-from ablate.store.job import Job, ProbeCall, probe_call
+from ablate.store.job import Job
 from ablate.store.manifest import Member
 from ablate.study.collisions import refuse_collisions, refuse_switched
-from ablate.study.file import ProbeUse, Study, load_study
+from ablate.study.file import Study, load_study
+from ablate.study.jobs import JobMaker, probe_use
 from ablate.study.pairs import Expansion, Pair, expand_pairs
 
 # Options that change how a sweep runs, and nothing about what it finds.
@@ -90,7 +89,7 @@ class Grid:
 
 class _Composed(NamedTuple):
     pair: Pair
-    configs: list[RunConfig]  # one for each seed
+    configs: list[Config]  # one for each seed
     goal: Goal
     applied: set[str]  # the keys of the overrides that took effect
 
@@ -120,42 +119,26 @@ def _check_switches(expansion: Expansion, request: Request) -> None:
     if design.file.design != "add_one":
         for pair in {pair.task: pair for pair in reversed(expansion.pairs)}.values():
             with naming(pair):
-                before = Composition(pair.shared, request.context).settings
+                before = compose(pair.shared, request.context).settings
             refuse_collisions(design.factors, before)
 
 
 def _compose(pair: Pair, seeds: list[int], context: Context) -> _Composed:
     with naming(pair):
-        composition = Composition([*pair.shared, pair.own], context)
-        configs = list(composition.configs(seeds))
+        composition = compose([*pair.shared, pair.own], context)
+        configs: list[Config] = list(composition.configs(seeds))
     return _Composed(pair, configs, configs[0].goal(), set(composition.origins))
 
 
 def _jobs(
     composed: list[_Composed], study: Study, tasks: list[str], request: Request
 ) -> dict[tuple[str, str, int], Job]:
-    options = request.options
-    results_dir = options.results
-    namer, fingerprinter = RunNamer(), Fingerprinter(study.code_folder)
-    calls = {task: _probe_calls(study, task, tasks, fingerprinter) for task in tasks}
-    jobs = {}
-    for pair, configs, goal, _ in composed:
-        probes, fingerprint = calls[pair.task], fingerprinter.of_run(configs[0])
-        for config in configs:
-            label = f"{pair}, seed {config.seed}"
-            run = RunFolder(results_dir, namer.run_id(config))
-            jobs[pair.variant, pair.task, config.seed] = Job(
-                label,
-                run,
-                config,
-                goal,
-                fingerprinter,
-                fingerprint,
-                probes,
-                options.stale,
-                options.timeout,
-            )
-    return jobs
+    maker = JobMaker(study, tasks, request.options)
+    return {
+        (pair.variant, pair.task, job.config.seed): job
+        for pair, configs, goal, _ in composed
+        for job in maker.jobs(pair, configs, goal)
+    }
 
 
 def _plan(composed: list[_Composed], study: Study, expansion: Expansion, request: Request) -> Plan:
@@ -164,8 +147,10 @@ def _plan(composed: list[_Composed], study: Study, expansion: Expansion, request
     goals: dict[str, Goal] = {}
     for each in composed:
         goals.setdefault(each.pair.task, each.goal)
+    scripts = [each.configs[0] for each in composed if isinstance(each.configs[0], ScriptConfig)]
     return Plan(
         study=study.name,
+        remarks=list(dict.fromkeys(remark for each in scripts for remark in each.remarks())),
         design=file.design if design.factors else "none",
         factors={name: list(levels) for name, levels in design.factors.items()},
         variants=[variant for variant in expansion.variants if variant.name in present],
@@ -174,7 +159,7 @@ def _plan(composed: list[_Composed], study: Study, expansion: Expansion, request
         excluded=sorted(
             (v, task) for v, task in expansion.excluded if v in present and task in goals
         ),
-        probes={name: _probe_use(name, entry).display for name, entry in file.probes.items()},
+        probes={name: probe_use(name, entry).display for name, entry in file.probes.items()},
         command=_command(request),
         **{key: getattr(file, key) for key in _PASSED_ON},
     )
@@ -188,7 +173,7 @@ def _check_seeds(composed: list[_Composed]) -> None:
             if vars(config) | {"seed": first.seed} == vars(first):
                 continue
             changed = "a `_target_`" if config.targets(*GROUPS) != targets else None
-            if (config.task, config.train) != (first.task, first.train) and config.goal() != goal:
+            if config.goal() != goal:
                 changed = f"the {_difference(goal, config.goal())}"
             if changed:
                 raise InputError(
@@ -238,26 +223,6 @@ def _check_ladder(plan: Plan, tasks: list[str]) -> None:
     for task in plan.ladder.rungs if plan.ladder else ():
         if task not in tasks:
             raise InputError(f"ladder: {task} is not a task of this study. {suggest(task, tasks)}")
-
-
-def _probe_use(name: str, entry: dict[str, Any]) -> ProbeUse:
-    own = {key: value for key, value in entry.items() if key in ProbeUse.model_fields}
-    return validated(ProbeUse, own, f"probes.{name}.")
-
-
-def _probe_calls(
-    study: Study, task: str, tasks: list[str], fingerprinter: Fingerprinter
-) -> dict[str, ProbeCall]:
-    calls = {}
-    for name, entry in study.file.probes.items():
-        wanted = _probe_use(name, entry).tasks
-        for each in wanted or ():
-            if each not in tasks:
-                raise InputError(f"probes.{name}: there is no task {each}. {suggest(each, tasks)}")
-        if wanted is None or task in wanted:
-            settings = {k: v for k, v in entry.items() if k not in ProbeUse.model_fields}
-            calls[name] = probe_call(settings, fingerprinter)
-    return calls
 
 
 def _selected(kind: str, wanted: Iterable[object] | None, names: Iterable[str]) -> set[str]:

@@ -38,7 +38,11 @@ def expand_pairs(study: Study, request: Request) -> Expansion:
     design, folder = Design(study.file), study.code_folder
     base = Layer(dotted(study.file.base), folder)
     command_line = Layer(request.run_overrides, Path.cwd())
-    tasks = _task_entries(study, base.overrides.get("task"), request.context.groups.names("task"))
+    if study.file.runs_scripts:
+        tasks = _script_tasks(study, {**base.overrides, **command_line.overrides})
+    else:
+        known = request.context.groups.names("task")
+        tasks = _task_entries(study, base.overrides.get("task"), known)
     if (size := design.size() * len(tasks) * len(study.file.seeds)) > MAX_CELLS:
         raise InputError(
             f"The grid has {in_figures(size)} cells, and the limit is {MAX_CELLS:,}. "
@@ -66,6 +70,12 @@ def expand_pairs(study: Study, request: Request) -> Expansion:
     if any(layer.overrides.keys() & {"seed", "~seed"} for layer in layers):
         raise InputError("A study sets the seed. Use study.seeds=[0,1] or only.seeds=[0,1].")
     return Expansion(design, variants, list(tasks), excluded, pairs)
+
+
+def _script_tasks(study: Study, shared: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """A script that is given no tasks has one, which is named after its metric."""
+    entries = {name: dotted(overrides) for name, overrides in (study.file.tasks or {}).items()}
+    return entries or {str(shared.get("task.metric") or "score"): {}}
 
 
 def _task_entries(study: Study, base_task: Any, known: list[str]) -> dict[str, dict[str, Any]]:

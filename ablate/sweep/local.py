@@ -1,12 +1,14 @@
 """Checking and training jobs on a pool of this machine's processes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ablate.config.components import downloads
 from ablate.console import count, say, warn
 from ablate.errors import InputError
 from ablate.recording.run import record_failure
+from ablate.scripts.holds import HELD_BACK, hold_back
 from ablate.store.job import Job
+from ablate.store.script_job import ScriptJob
 from ablate.study.grid import same_run
 from ablate.sweep.progress import SweepProgress
 from ablate.sweep.status import Status, settle_stale, status_of
@@ -23,7 +25,8 @@ def preflight(pool: Pool, jobs: dict[str, Job], action: Check) -> dict[str, floa
         jobs = {
             name: job
             for name, job in jobs.items()
-            if not (downloads(job.config.model) or downloads(job.config.task))
+            if isinstance(job, ScriptJob)
+            or not (downloads(job.loop.model) or downloads(job.loop.task))
         }
     names = {job.folder: name for name, job in jobs.items()}
     owners: dict[str, str] = {}
@@ -69,9 +72,15 @@ def settle(pool: Pool, statuses: Sequence[Status]) -> list[Status]:
     return audited
 
 
-def train(pool: Pool, jobs: Sequence[Job], *, fail_fast: bool = False) -> dict[str, str]:
-    """Return the errors of the jobs that failed, by their labels."""
-    failures = {}
+def train(
+    pool: Pool,
+    jobs: Sequence[Job],
+    *,
+    fail_fast: bool = False,
+    on_finish: Callable[[Job], None] = lambda _: None,
+) -> dict[str, str]:
+    """Return the errors of the jobs that failed or were held back, by their labels."""
+    failures, has_finished = {}, False
     with SweepProgress(len(jobs)) as progress:
         for job, message in pool.run(map(Order, jobs)):
             if isinstance(message, Progress):
@@ -80,12 +89,16 @@ def train(pool: Pool, jobs: Sequence[Job], *, fail_fast: bool = False) -> dict[s
                 warn(message.text)
             elif isinstance(message, Failed):
                 failures[job.label] = message.summary
-                record(job, message)
+                if message.summary != HELD_BACK:
+                    record(job, message)
+                    hold_back(job, everything=message.stops_sweep and not has_finished)
                 progress.failed(job, message.summary, message.traceback)
                 if fail_fast:
                     pool.wind_down()
             elif (status := status_of(job)).is_done:
+                has_finished = True
                 progress.finished(status)
+                on_finish(job)
             else:
                 tidy_up(job)
     return failures

@@ -6,10 +6,13 @@ from statistics import fmean
 
 from rich.table import Table
 
+from ablate.config.command import describe
 from ablate.config.components import short_name
 from ablate.config.options import Options
-from ablate.config.run import GROUPS, RunConfig, flatten
+from ablate.config.run import GROUPS, flatten
+from ablate.config.script import Config
 from ablate.console import console, count, duration, say, warn
+from ablate.store.script_job import ScriptJob
 from ablate.study.grid import Cell, Grid
 from ablate.sweep.status import Status, describe_stale
 from ablate.sweep.table import print_table
@@ -21,6 +24,7 @@ def print_preview(
     grid: Grid, statuses: Statuses, timings: Mapping[str, float], options: Options, workers: int
 ) -> None:
     _print_variants(grid, statuses)
+    _print_commands(statuses)
     print_table(statuses)
     pending = [(cell, status) for cell, status in statuses if not status.is_done]
     done = len(statuses) - len(pending)
@@ -46,7 +50,15 @@ def _print_variants(grid: Grid, statuses: Statuses) -> None:
     console.print(table, "")
 
 
-def _differences(base: RunConfig, variant: RunConfig) -> list[str]:
+def _print_commands(statuses: Statuses) -> None:
+    scripts = [(c.job.label, c.job.config) for c, _ in statuses if isinstance(c.job, ScriptJob)]
+    for label, config in scripts:
+        say(f"{label}: {describe(config)}")
+    if scripts:
+        say("")
+
+
+def _differences(base: Config, variant: Config) -> list[str]:
     before, after = flatten(base.model_dump()), flatten(variant.model_dump())
     names = {f"{group}._target_": group for group in GROUPS}
     return [
@@ -59,7 +71,9 @@ def _differences(base: RunConfig, variant: RunConfig) -> list[str]:
 def _estimate(statuses: Statuses, timings: Mapping[str, float], workers: int) -> str:
     recorded = defaultdict(list)
     for cell, status in statuses:
-        if status.result and status.result.steps:
+        if status.result and status.result.has_ended:  # A script's rate is for a whole run.
+            recorded[cell.pair].append(status.result.seconds)
+        elif status.result and status.result.steps:
             recorded[cell.pair].append(status.result.seconds / status.result.steps)
     rates = dict(timings) | {pair: fmean(values) for pair, values in recorded.items()}
 
@@ -69,10 +83,13 @@ def _estimate(statuses: Statuses, timings: Mapping[str, float], workers: int) ->
             continue
         restarts = status.is_stale and cell.job.stale == "rerun"
         reached = status.result.steps if status.result and not restarts else 0
-        seconds += max(0, cell.job.goal.budget - reached) * rates.get(cell.pair, 0.0)
+        left = 1 if cell.job.goal.open_ended else max(0, cell.job.goal.budget - reached)
+        seconds += left * rates.get(cell.pair, 0.0)
         unknown += cell.pair not in rates
         can_stop_early |= cell.job.goal.threshold is not None and cell.job.goal.stop_when_solved
     untimed = f"{count(unknown, 'cell')} could not be timed, for lack of data or a working model."
+    if statuses[0][0].job.goal.open_ended:
+        untimed = f"{count(unknown, 'cell')} cannot be timed until a seed of their variant has run."
     if not seconds and unknown:
         return untimed
     estimate = f"About {duration(seconds / workers)} on {count(workers, 'worker')}"

@@ -1,13 +1,18 @@
 """Progress: bars on a terminal, and plain lines in a log."""
 
 import math
+import re
 import time
+from pathlib import Path
 from typing import Self
 
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
 from ablate.console import console, duration, say, warn
+from ablate.scripts.holds import HELD_BACK
+from ablate.scripts.output import last_lines
 from ablate.store.job import Job
+from ablate.store.script_job import OUTPUT, ScriptJob
 from ablate.sweep.status import Status
 
 _LINE_SECONDS = 10.0  # between one run's lines in a log
@@ -70,6 +75,9 @@ def describe_ending(status: Status) -> str:
     score = f"{goal.metric} {judgement.final:.3g}"
     if status.state == "solved":
         return f"solved at step {judgement.solved_step:,}, {score}"
+    if goal.open_ended:
+        unit = status.result.unit if status.result else goal.unit
+        return f"{status.state}{f' at {unit} {judgement.steps:,}' * bool(judgement.steps)}, {score}"
     return f"{status.state} after {judgement.steps:,} steps, {score}"
 
 
@@ -85,10 +93,11 @@ class SweepProgress(_Display):
         self._said: set[str] = set()
 
     def stepped(self, job: Job, step: int) -> None:
-        budget = job.goal.budget
+        budget = None if job.goal.open_ended else job.goal.budget
         if job.label not in self._running:
             self._running[job.label] = self._bars.add_task(job.label, total=budget, detail="")
-        self._bars.update(self._running[job.label], completed=step, detail=f"{step:,}/{budget:,}")
+        detail = f"{step:,}/{budget:,}" if budget else f"{step:,}" * bool(step)
+        self._bars.update(self._running[job.label], completed=step, detail=detail)
         self._update()
 
     def note(self, text: str) -> None:
@@ -103,9 +112,21 @@ class SweepProgress(_Display):
         say(f"{ending} ({left})" if left and self._bars.disable else ending)
 
     def failed(self, job: Job, summary: str, traceback: str = "") -> None:
-        warn(f"{self._end(job)} {job.label} failed: {summary}", "red")
+        position = self._end(job)
+        if summary == HELD_BACK:
+            return
+        warn(f"{position} {job.label} failed: {summary}", "red")
         if traceback:
             self.note(traceback.rstrip())
+        elif isinstance(job, ScriptJob):
+            self._show_last_lines(job.folder / OUTPUT)
+
+    def _show_last_lines(self, log: Path) -> None:
+        """Once for each kind of ending. Variants that fail alike differ only in their numbers."""
+        lines = last_lines(log)
+        if lines and (gist := re.sub(r"\d+", "", lines[-1])) not in self._said:
+            self._said.add(gist)
+            warn("\n  | ".join([f"The last lines of {log}:", *lines]), "none")
 
     def _end(self, job: Job) -> str:
         self.ended += 1

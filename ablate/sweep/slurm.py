@@ -14,6 +14,7 @@ import submitit
 from ablate.config.options import Slurm
 from ablate.console import count, say, warn
 from ablate.errors import InputError
+from ablate.scripts.holds import HELD_BACK, is_held_back
 from ablate.signals import Stopped, StopRequest, stop_on
 from ablate.store.files import write_atomically
 from ablate.store.job import Job
@@ -148,7 +149,8 @@ def follow(
                 continue
             for job in list(pending):
                 slurm_job = slurm_jobs[job.folder.run_id]
-                if slurm_job in alive and job.folder.signature() == at_start[job.label]:
+                has_changed = job.folder.signature() != at_start[job.label]
+                if slurm_job in alive and not has_changed:
                     continue
                 status = status_of(job)
                 if status.is_done:
@@ -156,7 +158,8 @@ def follow(
                 elif status.state == "failed" or slurm_job not in alive:
                     log = job.folder.results_dir / "slurm" / f"{slurm_job}_0_log.err"
                     cause = status.trouble or why_not_requeued(log) or _ENDED_EARLY
-                    failures[job.label] = f"{cause} (see {log})"
+                    is_held = not has_changed and is_held_back(job)
+                    failures[job.label] = HELD_BACK if is_held else f"{cause} (see {log})"
                     progress.failed(job, failures[job.label])
                 else:
                     progress.stepped(job, status.judgement.steps)

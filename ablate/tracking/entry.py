@@ -21,6 +21,7 @@ _FILES = (
     "measurements.json",
     "checkpoint.pt",
     "inspect.html",
+    "output.log",
 )
 
 
@@ -49,7 +50,9 @@ def entry_of(folder: RunFolder, member: Member) -> Entry | None:
         return None
     judgement = run.judge(member.goal)
     rows = [row for row in run.rows if row["step"] <= judgement.steps]
-    keys = _safe_keys([name for row in (*rows[:1], *rows[-1:]) for name in row])
+    # Our own loop's rows are all alike. A script's each hold what it logged at that step.
+    named = rows if member.goal.open_ended else (*rows[:1], *rows[-1:])
+    keys = _safe_keys(list(dict.fromkeys(name for row in named for name in row)))
     status = _status(folder, run.result, judgement.outcome != "missing")
 
     params = {key: shorten(text) for key, text in _safe(flatten(config.curve_settings())).items()}
@@ -61,7 +64,7 @@ def entry_of(folder: RunFolder, member: Member) -> Entry | None:
         **{f"switch.{name}": level for name, level in member.levels.items()},
         "outcome": judgement.outcome,
         "solved_step": judgement.solved_step or "",
-        "budget": member.goal.budget,
+        "budget": "" if member.goal.open_ended else member.goal.budget,
         "backend": run.result.backend,
         "error": run.result.error or run.damage,
         "ablate.goal": member.goal.model_dump_json(),

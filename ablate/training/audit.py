@@ -31,7 +31,7 @@ _REPLAYED_EVALUATIONS = 2
 
 def audit(job: Job) -> str:
     """Return the fault that changed the job's stored curve, `SUSPECT`, or nothing."""
-    trainer = Trainer(on_cpu(job.config))
+    trainer = Trainer(on_cpu(job.loop))
     has_own_rates = _has_own_rates(trainer)
     try:
         checkpoint = load_checkpoint(job.folder / "checkpoint.pt")
@@ -56,7 +56,7 @@ def audit(job: Job) -> str:
 def replay(job: Job) -> str:
     """Train a suspect's first steps again, since state outside its checkpoint may explain it."""
     stored = job.folder.read().rows[:_REPLAYED_EVALUATIONS]
-    config = on_cpu(job.config)
+    config = on_cpu(job.loop)
     train = config.train.model_copy(update={"steps": int(stored[-1]["step"])})
     trainer = Trainer(config.model_copy(update={"train": train}))
     while trainer.step < train.steps:

@@ -15,13 +15,13 @@ from ablate.training.targets import locate
 
 def require_planned_code(job: Job) -> None:
     """Refuse a job whose modules, as this process knows them, are not those that were planned."""
-    if changed := job.code.differences(job.fingerprint, job.code.of_run(job.config)):
+    if changed := job.code.differences(job.fingerprint, job.code.of_run(job.loop)):
         raise InputError(f"{', '.join(changed)} changed after this began. Start it again.")
 
 
 def targets_of(job: Job, *, with_probes: bool) -> list[str]:
     """Return the job's targets in the order of their import, the task's first."""
-    targets = job.config.targets("task", *GROUPS)
+    targets = job.loop.targets("task", *GROUPS)
     for call in job.probes.values() if with_probes else ():
         targets += [call.target, *targets_in(call.options)]
     return list(dict.fromkeys(targets))
@@ -31,7 +31,7 @@ def import_code(job: Job, *, with_probes: bool) -> None:
     """Import the job's modules. What they draw as they load is the same for every seed."""
     sys.path.insert(0, str(job.code.folder))
     with importing_task():
-        for target in job.config.targets("task"):
+        for target in job.loop.targets("task"):
             locate(target)
     seed_globals("import")
     for target in targets_of(job, with_probes=with_probes):

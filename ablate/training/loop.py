@@ -33,11 +33,13 @@ class TrainingLoop:
         self._has_saved = False
 
     def train(self, recorder: Recorder) -> None:
-        trainer = self._resumed() if recorder.is_resuming else Trainer(self.job.config)
+        trainer = self._resumed() if recorder.is_resuming else Trainer(self.job.loop)
+        parameters = list(trainer.network.parameters())
         recorder.begin(
             trainer.step,
             trainer.rows,
-            parameters=sum(parameter.numel() for parameter in trainer.network.parameters()),
+            parameters=sum(each.numel() for each in parameters),
+            trainable_parameters=sum(each.numel() for each in parameters if each.requires_grad),
             backend=trainer.backend,
             optimizer=describe(trainer.stepper.optimizer),
         )
@@ -60,7 +62,7 @@ class TrainingLoop:
             checkpoint = load_checkpoint(self._path)
         except (Damaged, Unloadable) as error:
             raise CannotResume(str(error)) from None
-        trainer = Trainer(self.job.config)
+        trainer = Trainer(self.job.loop)
         if checkpoint["step"] == 0:
             return trainer
         if not trainer.repeats_its_batches():
@@ -83,7 +85,7 @@ class TrainingLoop:
             try:
                 require_loadable(self._path)
             except Unloadable as error:
-                model = self.job.config.model["_target_"]
+                model = self.job.loop.model["_target_"]
                 log.warning("Warning: a run of %s cannot resume, since %s.", model, error)
 
 

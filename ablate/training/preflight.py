@@ -23,7 +23,7 @@ def preflight(job: Job, *, here: bool, timed: bool) -> tuple[str, float | None]:
 
     `here` is false if another machine may train the job, on a device that this one lacks.
     """
-    config = job.config if here else on_cpu(job.config)
+    config = job.loop if here else on_cpu(job.loop)
     trainer = Trainer(config)
     for name, call in job.probes.items():
         prepare(call.target, call.options, f"probes.{name}.", skip_first=True)
@@ -33,7 +33,7 @@ def preflight(job: Job, *, here: bool, timed: bool) -> tuple[str, float | None]:
     for group in GROUPS:
         options = defaults_of(effective[group]["_target_"]) | effective[group]
         effective[group] = {name: repr(value) for name, value in options.items()}
-    return digest(effective), _seconds_per_step(trainer) if timed and config == job.config else None
+    return digest(effective), _seconds_per_step(trainer) if timed and config == job.loop else None
 
 
 def on_cpu(config: RunConfig) -> RunConfig:

@@ -67,6 +67,8 @@ def load_run(folder: str | Path) -> StoredRun:
         raise InputError(f"{folder} is not a run's folder. Give one such as results/runs/<run id>.")
     run_folder = RunFolder(path.parent.parent, path.name)
     config = run_folder.read_config()
+    if not isinstance(config, RunConfig):
+        raise InputError(f"{path.name} is a script's run. What it saved is in {path / 'work'}.")
     for target in config.targets("model", "task"):
         if target not in BUILTINS:
             raise InputError(
@@ -77,8 +79,8 @@ def load_run(folder: str | Path) -> StoredRun:
 
 
 def measure(job: Job, names: Iterable[str]) -> list[Reading]:
-    torch.set_num_threads(job.config.threads)
-    subject = StoredRun(job.folder, job.config)
+    torch.set_num_threads(job.loop.threads)
+    subject = StoredRun(job.folder, job.loop)
     readings = []
     for name in names:
         call = job.probes[name]

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from multiprocessing.connection import Connection
-from signal import SIGKILL, Signals
 from typing import Literal, NamedTuple
 
+from ablate.signals import describe_exit
 from ablate.store.job import Ending, Job
 
 Check = Literal["check", "check for elsewhere", "time"]
@@ -54,6 +54,7 @@ class Failed(NamedTuple):
     is_refusal: bool = False  # of bad input, as opposed to a crash
     pickled_error: bytes = b""
     is_recorded: bool = False  # whether the run's folder knows, as far as it should
+    stops_sweep: bool = False  # whether every other run would fail alike
 
 
 Reply = Trained | Checked | Audited | Failed  # the last message about an order
@@ -74,9 +75,4 @@ def receive(connection: Connection, exit_code: Callable[[bool], int | None]) -> 
         has_exited = True
     if not has_exited:
         return None
-    code = exit_code(True) or 0
-    if code >= 0:
-        return Failed(f"its process exited with code {code}")
-    hint = ", perhaps for lack of memory" if code == -SIGKILL else ""
-    name = Signals(-code).name if -code in set(Signals) else f"signal {-code}"
-    return Failed(f"its process was killed by {name}{hint}")
+    return Failed(f"its process {describe_exit(exit_code(True) or 0)}")

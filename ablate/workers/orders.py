@@ -6,28 +6,21 @@ import pickle
 import signal
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Self
 
 from ablate.errors import InputError, summarise
-from ablate.recording.run import record_audit, run
 from ablate.signals import StopRequest
 from ablate.store.folder import Row
-from ablate.training import audit
-from ablate.training.loading import require_planned_code
-from ablate.training.loop import TrainingLoop
-from ablate.training.preflight import preflight
 from ablate.workers.messages import (
-    Audited,
     Began,
-    Checked,
     Failed,
     Note,
     Order,
     Progress,
     Reply,
-    Trained,
 )
 
 _PROGRESS_SECONDS = 0.3
@@ -69,13 +62,13 @@ class Reporter(logging.Handler):
         return bool(self.stop)
 
 
-def obey(order: Order, pool: Connection) -> None:
-    """Do the order, and send the reply."""
+def obey(order: Order, pool: Connection, reply_to: Callable[[Order, Reporter], Reply]) -> None:
+    """Have `reply_to` do the order, and send the reply."""
     with Reporter(pool, order.job.goal.metric) as reporter:
         signal.signal(signal.SIGTERM, reporter.stop.receive)
         pool.send(Began(os.getpid(), "working"))
         try:
-            reply = _reply_to(order, reporter)
+            reply = reply_to(order, reporter)
         except (Exception, SystemExit) as error:
             reply = failure(error)._replace(is_recorded=True)
     pool.send(reply)
@@ -90,16 +83,3 @@ def failure(error: BaseException) -> Failed:
     with suppress(Exception):  # Not every error can be pickled, and each fails in its own way.
         pickled = pickle.dumps(error)
     return Failed(summarise(error), "".join(traceback.format_exception(error)), False, pickled)
-
-
-def _reply_to(order: Order, reporter: Reporter) -> Reply:
-    job = order.job
-    require_planned_code(job)
-    if order.action == "train":
-        return Trained(run(job, TrainingLoop(job), reporter))
-    if order.action in ("audit", "replay"):
-        fault = audit.audit(job) if order.action == "audit" else audit.replay(job)
-        if fault != audit.SUSPECT:
-            record_audit(job, fault)
-        return Audited(fault == audit.SUSPECT)
-    return Checked(*preflight(job, here=order.action == "check", timed=order.action == "time"))

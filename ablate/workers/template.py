@@ -11,9 +11,12 @@ from typing import NamedTuple
 import psutil
 import torch
 
+from ablate.recording.run import record_audit, run
 from ablate.store.job import Job
-from ablate.training import loading
-from ablate.workers.messages import Began, Order, Reply, Spent
+from ablate.training import audit, loading
+from ablate.training.loop import TrainingLoop
+from ablate.training.preflight import preflight
+from ablate.workers.messages import Audited, Began, Checked, Order, Reply, Spent, Trained
 from ablate.workers.orders import Reporter, failure, obey
 from ablate.workers.processes import Child, adopt_orphans, end_children
 
@@ -35,7 +38,7 @@ def serve_template(worker: Connection) -> None:
     try:
         with code.imports.watching():
             if not _load(order.job, worker, with_probes=with_probes):
-                obey(order, worker)
+                obey(order, worker, _reply_to)
                 return
             while True:
                 _fork_for(order._replace(job=replace(order.job, code=code)), worker)
@@ -57,7 +60,7 @@ def _load(job: Job, worker: Connection, *, with_probes: bool) -> bool:
     loading.require_planned_code(job)
     loading.import_code(job, with_probes=with_probes)
     worker.send(Began(os.getpid(), "compiling"))
-    loading.preload(job.config)
+    loading.preload(job.loop)
     gc.collect()  # closes the files that were merely dropped
     held = [
         kind
@@ -85,9 +88,22 @@ def _holdings() -> _Holdings:
 
 
 def _fork_for(order: Order, worker: Connection) -> None:
-    run = Child(lambda template: obey(order, template), [worker])
-    for message in run.messages(worker):
+    child = Child(lambda template: obey(order, template, _reply_to), [worker])
+    for message in child.messages(worker):
         if isinstance(message, Reply):  # First, let go of all that it held, such as its lock.
-            run.end()
+            child.end()
             end_children()
         worker.send(message)
+
+
+def _reply_to(order: Order, reporter: Reporter) -> Reply:
+    job = order.job
+    loading.require_planned_code(job)
+    if order.action == "train":
+        return Trained(run(job, TrainingLoop(job), reporter))
+    if order.action in ("audit", "replay"):
+        fault = audit.audit(job) if order.action == "audit" else audit.replay(job)
+        if fault != audit.SUSPECT:
+            record_audit(job, fault)
+        return Audited(fault == audit.SUSPECT)
+    return Checked(*preflight(job, here=order.action == "check", timed=order.action == "time"))

@@ -4,23 +4,25 @@
       template   has imported one set of the user's modules, and built nothing
         run      one order: training, probing or a check
 
-So a run starts from the same state whatever went before it, and pays for no import.
+So a run starts from the same state whatever went before it, and pays for no import. A script or
+a function has a Python of its own, so its run needs no template, and its worker no torch.
 """
 
 import os
 import signal
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
 from ablate.config.builtins import BUILTINS
 from ablate.errors import InputError
 from ablate.store.data import data_files
-from ablate.training import fused
-from ablate.training.loading import preloaded_for, targets_of
+from ablate.store.script_job import ScriptJob
 from ablate.workers.messages import Failed, Order, Reply, Spent, Trained
+from ablate.workers.orders import obey
 from ablate.workers.processes import Child, adopt_orphans, end_children
-from ablate.workers.template import serve_template
 
 _MOST_TEMPLATES = 8
 _MOST_TURNS = 5  # a run takes three at most: set aside, train, probe
@@ -41,8 +43,9 @@ class _Worker:
         self._stamps: dict[str, str] = {}  # of the data files, which a module may read at import
 
     def obey(self, order: Order) -> Reply:
+        take_turn = self._script_turn if isinstance(order.job, ScriptJob) else self._loop_turn
         for _ in range(_MOST_TURNS):
-            reply = self._take_turn(order)
+            reply = take_turn(order)
             if not (isinstance(reply, Trained) and reply.ending == "again"):
                 return reply
         return Failed("its files are damaged as fast as they are written. Check the disk")
@@ -52,7 +55,19 @@ class _Worker:
         for key in list(self._templates):
             self._discard(key)
 
-    def _take_turn(self, order: Order) -> Reply:
+    def _script_turn(self, order: Order) -> Reply:
+        from ablate.workers.scripts import reply_to  # brings pandas, which our loop does without
+
+        child = Child(lambda worker: obey(order, worker, reply_to), self._connections())
+        for message in child.messages(self.pool):
+            if not isinstance(message, Reply):
+                self.pool.send(message)
+        child.end()
+        self._end_strays()
+        assert isinstance(message, Reply)
+        return message
+
+    def _loop_turn(self, order: Order) -> Reply:
         job = order.job
         # Training must not feel what a probe's module does as it is imported.
         with_probes = order.action not in ("train", "audit", "replay")
@@ -84,18 +99,35 @@ class _Worker:
         if key not in self._templates:
             if len(self._templates) == _MOST_TEMPLATES:
                 self._discard(next(iter(self._templates)))
-            ours = [self.pool, *(each.connection for each in self._templates.values())]
-            self._templates[key] = Child(serve_template, ours)
+            self._templates[key] = Child(_with_torch(), self._connections())
         self._templates[key] = self._templates.pop(key)
         return self._templates[key]
 
     def _discard(self, key: _Key) -> None:
         self._templates.pop(key).end()
+        self._end_strays()
+
+    def _connections(self) -> list[Connection]:
+        return [self.pool, *(each.connection for each in self._templates.values())]
+
+    def _end_strays(self) -> None:
         end_children(sparing=(each.process.pid for each in self._templates.values()))
 
 
+@cache
+def _with_torch() -> Callable[[Connection], None]:
+    """Import all that our loop needs, and return what serves a template."""
+    from ablate.training import fused
+    from ablate.workers.template import serve_template
+
+    fused.preload()
+    return serve_template
+
+
 def _key(order: Order, *, with_probes: bool) -> _Key:
-    job, config = order.job, order.job.config
+    from ablate.training.loading import preloaded_for, targets_of
+
+    job, config = order.job, order.job.loop
     targets = targets_of(job, with_probes=with_probes)
     own = (each for each in targets if each not in BUILTINS and not each.startswith("ablate."))
     modules = tuple(dict.fromkeys(each.rpartition(".")[0] for each in own))
@@ -107,7 +139,6 @@ def serve(pool: Connection) -> None:
     adopt_orphans()
     # A `multiprocessing.Pool` of the user's ends its processes with SIGTERM.
     os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
-    fused.preload()
     worker = _Worker(pool)
     try:
         while True:

@@ -1,0 +1,1 @@
+"""Running a user's own script or function, unchanged, as a runner for the recorder."""
