@@ -38,7 +38,13 @@ def run_sweep(*overrides: str) -> Path | None:
     options = request.options
     if options.study == ADHOC:
         raise InputError("The study adhoc is made by `ablate train`. Name another to sweep.")
-    grid = expand(request)
+    return sweep_grid(expand(request), options)
+
+
+main = run_sweep
+
+
+def sweep_grid(grid: Grid, options: Options) -> Path | None:
     cells = grid.select(options.only)
     require_code(cell.job for cell in cells)
     statuses = [status_of(cell.job) for cell in cells]
@@ -56,7 +62,7 @@ def run_sweep(*overrides: str) -> Path | None:
         statuses = local.settle(pool, statuses)
         samples = _samples(cells, statuses)
         local.preflight(pool, samples, "check for elsewhere" if options.launcher else "check")
-        _freeze(status.job for status in statuses if not status.is_done)
+        freeze(status.job for status in statuses if not status.is_done)
         failures = {} if stop else _train(grid, statuses, options, pool)
     if stop.signal:
         raise Stopped(stop.signal)
@@ -69,9 +75,6 @@ def run_sweep(*overrides: str) -> Path | None:
     if failures:
         raise RunsFailed(_describe_failures(failures))
     return folder
-
-
-main = run_sweep
 
 
 def _train(
@@ -109,7 +112,7 @@ def _train(
     return failures
 
 
-def _freeze(jobs: Iterable[Job]) -> None:
+def freeze(jobs: Iterable[Job]) -> None:
     """Copy the scripts' folders, so that edits from here on do not reach this sweep."""
     scripts = {id(job.project): job for job in jobs if isinstance(job, ScriptJob)}
     left_out = set()

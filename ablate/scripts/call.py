@@ -28,7 +28,7 @@ class Run:
         self.should_stop = False  # true once the sweep is stopping: save, and return
         self._record = record
 
-    def log(self, step: int, /, **metrics: float) -> None:
+    def log(self, step: int, **metrics: float) -> None:
         """Record an evaluation. Each value is a number, or a tensor that holds one."""
         if (number := _as_number(step)) is None or not number.is_integer() or number < 0:
             raise ValueError(f"run.log takes a whole step from 0, and not {step!r}")
@@ -52,7 +52,7 @@ def _as_number(value: Any) -> float | None:
 
 def _seeder() -> Callable[[int], None]:
     """Return what seeds the generators. A library that is imported later is seeded then."""
-    seeds, when_imported = [0], import_module("_ablate_watch").when_imported
+    seeds, when_imported = [0], import_module("_ablate_libraries").when_imported
     seeders: dict[str, Callable[[Any], object]] = {
         "numpy.random": lambda module: module.seed(seeds[-1] % 2**32),
         "torch": lambda module: module.manual_seed(seeds[-1]),

@@ -73,7 +73,7 @@ def _find(job: ScriptJob, metric: str, workspace: Workspace, printed: PrintedLin
         return given.curve(given.returned, "the function's return value")
     names = list(dict.fromkeys(n for row in (*given.logged.values(), given.returned) for n in row))
     try:
-        has_number = given.number is not None
+        has_number = bool(given.number)  # It beats a rounded print, but 0 may be an exit code.
         return _from_logs(workspace.outputs(), metric, workspace, None if has_number else printed)
     except MetricNotFound:
         if given.number is not None and metric == job.goal.metric and not given.logged:

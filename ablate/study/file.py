@@ -113,7 +113,7 @@ class ProbeUse(BaseModel):
 class Study(NamedTuple):
     name: str  # of its report's folder and its MLflow experiment
     file: StudyFile
-    path: Path
+    path: Path | None  # None if it was built in Python
     code_folder: Path  # where its modules lie and its relative paths start
     generated: Mapping[str, str] = {}  # modules that hold a notebook's functions, by file name
 
@@ -131,12 +131,16 @@ def load_study(reference: str, overrides: Mapping[str, Any], groups: Groups | No
     if path.stem.lower() in RESERVED_NAMES or not re.match(r"\w", path.stem):
         raise InputError(f"A study's results cannot be called {path.stem}. Rename {path}.")
     with naming(reference):
-        content = _read(path)
-        for key, value in overrides.items():
-            content = _changed(content, key, value)
-        # A heading with nothing under it is the same as no heading, but an empty grid is an error.
-        given = {k: value for k, value in content.items() if value is not None or k == "seeds"}
-        return Study(path.stem, validated(StudyFile, given), path.resolve(), code_folder.resolve())
+        file = checked_file(_read(path), overrides)
+    return Study(path.stem, file, path.resolve(), code_folder.resolve())
+
+
+def checked_file(content: dict[str, Any], overrides: Mapping[str, Any]) -> StudyFile:
+    for key, value in overrides.items():
+        content = _changed(content, key, value)
+    # A heading with nothing under it is the same as no heading, but an empty grid is an error.
+    given = {key: value for key, value in content.items() if value is not None or key == "seeds"}
+    return validated(StudyFile, given)
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -94,9 +94,10 @@ class _Composed(NamedTuple):
     applied: set[str]  # the keys of the overrides that took effect
 
 
-def expand(request: Request) -> Grid:
+def expand(request: Request, built: Study | None = None) -> Grid:
     """Read the study, expand it into pairs, compose each pair's settings, and check the whole."""
-    study = load_study(request.options.study, request.study_overrides, request.context.groups)
+    reference, groups = request.options.study, request.context.groups
+    study = built or load_study(reference, request.study_overrides, groups)
     expansion = expand_pairs(study, request)
     _check_switches(expansion, request)
     composed = [_compose(pair, study.file.seeds, request.context) for pair in expansion.pairs]
@@ -160,7 +161,7 @@ def _plan(composed: list[_Composed], study: Study, expansion: Expansion, request
             (v, task) for v, task in expansion.excluded if v in present and task in goals
         ),
         probes={name: probe_use(name, entry).display for name, entry in file.probes.items()},
-        command=_command(request),
+        command=_command(request) if study.path else "",
         **{key: getattr(file, key) for key in _PASSED_ON},
     )
 

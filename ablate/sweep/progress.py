@@ -3,8 +3,9 @@
 import math
 import re
 import time
+from importlib import import_module
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
@@ -16,6 +17,7 @@ from ablate.store.script_job import OUTPUT, ScriptJob
 from ablate.sweep.status import Status
 
 _LINE_SECONDS = 10.0  # between one run's lines in a log
+_DRAW_SECONDS = 0.5
 
 
 class _Display:
@@ -27,17 +29,31 @@ class _Display:
             TextColumn("{task.fields[detail]}", markup=False),
             console=console,
             transient=True,
-            disable=not console.is_terminal,
+            disable=console.is_jupyter or not console.is_terminal,
             refresh_per_second=2,
         )
+        self._cell: Any = None  # a notebook's output, where rich itself would need ipywidgets
+        self._drawn_at = -math.inf
 
     def __enter__(self) -> Self:
         self._bars.start()
+        if console.is_jupyter:
+            self._cell = import_module("IPython.display").display(self._bars, display_id=True)
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._draw(is_urgent=True)
         if not self._bars.disable:  # Rich would print an empty line.
             self._bars.stop()
+
+    @property
+    def _has_bars(self) -> bool:
+        return self._cell is not None or not self._bars.disable
+
+    def _draw(self, *, is_urgent: bool = False) -> None:
+        if self._cell and (is_urgent or time.monotonic() - self._drawn_at >= _DRAW_SECONDS):
+            self._drawn_at = time.monotonic()
+            self._cell.update(self._bars)
 
     def _time_left(self, done: float, total: float) -> str:
         if not 0 < done < total:
@@ -63,7 +79,8 @@ class RunProgress(_Display):
         left = self._time_left(step - self._first_step, goal.budget - self._first_step)
         detail = "  ".join(filter(None, [f"step {step:,}/{goal.budget:,}", scored, left]))
         self._bars.update(self._bar, completed=step, detail=detail)
-        if self._bars.disable and now - self._said_at >= _LINE_SECONDS:
+        self._draw()
+        if not self._has_bars and now - self._said_at >= _LINE_SECONDS:
             self._said_at = now
             say(f"{self.job.label}: {detail}")
 
@@ -109,7 +126,8 @@ class SweepProgress(_Display):
         position = self._end(status.job)
         left = self._time_left(self._done(), self.total)
         ending = f"{position} {status.job.label}: {describe_ending(status)}"
-        say(f"{ending} ({left})" if left and self._bars.disable else ending)
+        if not self._cell:  # In a notebook, each line would be an output of its own.
+            say(f"{ending} ({left})" if left and not self._has_bars else ending)
 
     def failed(self, job: Job, summary: str, traceback: str = "") -> None:
         position = self._end(job)
@@ -142,3 +160,4 @@ class SweepProgress(_Display):
     def _update(self) -> None:
         detail = f"{self.ended}/{self.total}  {self._time_left(self._done(), self.total)}"
         self._bars.update(self._overall, completed=self._done(), detail=detail)
+        self._draw()

@@ -10,25 +10,18 @@ import functools
 import json
 import os
 import sys
-from importlib.util import find_spec, source_from_cache
+from importlib import import_module
+from importlib.util import source_from_cache
 
 TYPE_CHECKING = False  # `typing` would add to the start of every process.
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from importlib.machinery import ModuleSpec
     from typing import Any
 
 SETTINGS = "ABLATE_RUN"  # JSON: tree, origin, project, results, journal and mlflow
 _WRITES = os.O_WRONLY | os.O_RDWR
 _MOST_LINKED_READS = 100  # a sample of a folder of examples tells if it has been replaced
 _FEW_ENTRIES = 500
-# These write from compiled code, which raises no audit event: module, function, path's position.
-_NATIVE_WRITERS = (
-    ("torch", "save", 1),
-    ("torch.jit", "save", 1),
-    ("safetensors.torch", "save_file", 1),
-    ("pyarrow.parquet", "write_table", 1),
-)
 
 
 def _is_within(path: str, folder: str) -> bool:
@@ -49,6 +42,7 @@ class Watch:
         self._journal = settings["journal"]
         self._libraries = tuple(f"{each}/" for each in (sys.prefix, sys.base_prefix))
         self._seen: set[str] = set()
+        self._made: set[str] = set()  # by this process, in the user's folder
         self._linked_reads = 0
         self._events: dict[str, Callable[..., None]] = {
             "open": self._opening,
@@ -61,7 +55,9 @@ class Watch:
             "os.link": lambda _, new, *rest: self._removing(new, *rest[-1:]),
             "os.symlink": lambda _, new, *rest: self._removing(new, *rest[-1:]),
             "os.truncate": lambda path, _: self.before_writing(path, keeps_content=True),
-            "sqlite3.connect": lambda path: self.before_writing(path, keeps_content=True, may=True),
+            "sqlite3.connect": lambda path: self.before_writing(
+                path, keeps_content=True, may_only_read=True
+            ),
         }
 
     def hear(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -72,19 +68,20 @@ class Watch:
         with open(self._journal, "a", encoding="utf-8") as journal:
             journal.write(json.dumps(entry) + "\n")
 
-    def before_writing(self, file: object, *, keeps_content: bool, may: bool = False) -> None:
-        """`may` is for an opening that more often only reads."""
+    def before_writing(
+        self, file: object, *, keeps_content: bool, may_only_read: bool = False
+    ) -> None:
         path = _absolute(file)
         if path is None or not _is_within(path, self.tree):
-            return None if path is None or may else self._protect(path)
+            if path is not None and not may_only_read:
+                self._protect(path)
+            return
         self._own_folder(os.path.dirname(path))
         if self._is_link(path) and os.path.isfile(path):
-            if not keeps_content:
-                return os.unlink(path)
-            import shutil
-
-            os.replace(shutil.copy(path, f"{path}.{os.getpid()}.tmp"), path)
-        return None
+            if keeps_content:
+                os.replace(import_module("shutil").copy(path, f"{path}.{os.getpid()}.tmp"), path)
+            else:
+                os.unlink(path)
 
     def in_copy(self, path: str) -> str:
         """Return the run's own version of a folder that Python imports from, if it has one."""
@@ -159,20 +156,16 @@ class Watch:
         """Refuse to change a file of the user's that is reached by its absolute path."""
         if not _is_within(path, self.project) or _is_within(path, self.results):
             return
-        is_ours = path in self._seen_as_new or "/__pycache__/" in path or path.endswith(".lock")
+        is_ours = path in self._made or "/__pycache__/" in path or path.endswith(".lock")
         if is_ours or path.startswith(self._libraries):
             return
         if not os.path.exists(path):
-            self._seen_as_new.add(path)
-        elif not any(_is_within(path, new) for new in self._seen_as_new):
+            self._made.add(path)
+        elif not any(_is_within(path, new) for new in self._made):
             raise PermissionError(
                 f"ablate keeps runs from overwriting {path}. Give the script a relative path, or "
                 "one under ${run_dir}."
             )
-
-    @functools.cached_property
-    def _seen_as_new(self) -> set[str]:
-        return set()
 
     def _is_link(self, path: str) -> bool:
         """Whether it is one of our links, as opposed to one that the script made."""
@@ -208,111 +201,6 @@ def _is_data_folder(folder: str) -> bool:
     return os.path.realpath(folder) != folder
 
 
-class _Imports:
-    """Calls back when certain modules have been imported."""
-
-    def __init__(self) -> None:
-        self.callbacks: dict[str, list[Callable[[Any], object]]] = {}
-        self._is_finding = False
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name not in self.callbacks or self._is_finding:
-            return None
-        self._is_finding = True
-        try:
-            spec = find_spec(name)
-        finally:
-            self._is_finding = False
-        if spec and spec.loader and not isinstance(spec.loader, type):
-            execute = spec.loader.exec_module
-
-            def execute_and_tell(module: Any) -> None:
-                execute(module)
-                for callback in self.callbacks.pop(module.__name__, ()):
-                    callback(module)
-
-            spec.loader.exec_module = execute_and_tell  # type: ignore[method-assign]
-        return spec
-
-
-_imports = _Imports()
-
-
-def when_imported(name: str, callback: Callable[[Any], object]) -> None:
-    if name in sys.modules:
-        callback(sys.modules[name])
-        return
-    if _imports not in sys.meta_path:
-        sys.meta_path.insert(0, _imports)
-    _imports.callbacks.setdefault(name, []).append(callback)
-
-
-def _before(owner: Any, name: str, action: Callable[..., object]) -> None:
-    """Have `action` see the arguments of each call of a function, if the library has it."""
-    function = getattr(owner, name, None)
-    if function is None:
-        return
-
-    @functools.wraps(function)
-    def watched(*args: Any, **kwargs: Any) -> Any:
-        action(*args, **kwargs)
-        return function(*args, **kwargs)
-
-    setattr(owner, name, watched)
-
-
-def _watch_native_writers(watch: Watch) -> None:
-    def guard(name: str, position: int, module: Any) -> None:
-        def writing(*args: Any, **kwargs: Any) -> None:
-            named = (kwargs.get(key) for key in ("f", "filename", "where"))
-            path = args[position] if len(args) > position else next(filter(None, named), None)
-            watch.before_writing(path, keeps_content=False)
-
-        _before(module, name, writing)
-
-    def opening_hdf5(file: Any, name: object = None, mode: str = "r", *_: Any, **__: Any) -> None:
-        if mode != "r":
-            watch.before_writing(name, keeps_content=mode != "w")
-
-    for module, name, position in _NATIVE_WRITERS:
-        when_imported(module, functools.partial(guard, name, position))
-    when_imported("h5py", lambda h5py: _before(getattr(h5py, "File", 0), "__init__", opening_hdf5))
-
-
-def _count_parameters(watch: Watch, torch: Any) -> None:
-    """Count what optimisers are given to train, since a script does not say."""
-    if not hasattr(torch, "optim"):  # the user's own torch.py
-        return
-    watch.note("version", "torch", str(torch.__version__))
-    sizes: dict[int, int] = {}
-    add_group = torch.optim.Optimizer.add_param_group
-
-    @functools.wraps(add_group)
-    def add_and_count(optimizer: Any, *args: Any, **kwargs: Any) -> None:
-        add_group(optimizer, *args, **kwargs)
-        for each in optimizer.param_groups[-1]["params"] if optimizer.param_groups else ():
-            if each.requires_grad and not torch.nn.parameter.is_lazy(each):
-                sizes[id(each)] = each.numel()
-        watch.note("parameters", sum(sizes.values()))
-
-    torch.optim.Optimizer.add_param_group = add_and_count
-
-
-def _redirect_mlflow(uri: str, mlflow: Any) -> None:
-    """The cell has one run in MLflow already, so the script's go to a database of its own."""
-    if not hasattr(mlflow, "MlflowClient"):
-        return
-    set_uri, make_client = mlflow.set_tracking_uri, mlflow.MlflowClient.__init__
-    set_uri(uri)
-    mlflow.set_tracking_uri = mlflow.tracking.set_tracking_uri = lambda *_, **__: set_uri(uri)
-
-    @functools.wraps(make_client)
-    def make_own_client(client: Any, tracking_uri: object = None, *args: Any, **kw: Any) -> None:
-        make_client(client, uri, *args, **kw)
-
-    mlflow.MlflowClient.__init__ = make_own_client
-
-
 def start() -> None:
     if SETTINGS not in os.environ:
         return
@@ -326,7 +214,4 @@ def start() -> None:
 
     watch.note("version", "python", sys.version.split()[0])
     sys.addaudithook(watch.hear)
-    _watch_native_writers(watch)
-    when_imported("torch", functools.partial(_count_parameters, watch))
-    if settings["mlflow"]:
-        when_imported("mlflow", functools.partial(_redirect_mlflow, settings["mlflow"]))
+    import_module("_ablate_libraries").watch(watch.before_writing, watch.note, settings["mlflow"])

@@ -1,0 +1,133 @@
+"""Small additions to the libraries that a script imports, made as it imports them."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from importlib.util import find_spec
+
+TYPE_CHECKING = False  # `typing` would add to the start of every process.
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from importlib.machinery import ModuleSpec
+    from typing import Any
+
+# These write from compiled code, which raises no audit event: module, function, path's position.
+_NATIVE_WRITERS = (
+    ("torch", "save", 1),
+    ("torch.jit", "save", 1),
+    ("safetensors.torch", "save_file", 1),
+    ("pyarrow.parquet", "write_table", 1),
+)
+
+
+class _Imports:
+    """Calls back when certain modules have been imported."""
+
+    def __init__(self) -> None:
+        self.callbacks: dict[str, list[Callable[[Any], object]]] = {}
+        self._is_finding = False
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name not in self.callbacks or self._is_finding:
+            return None
+        self._is_finding = True
+        try:
+            spec = find_spec(name)
+        finally:
+            self._is_finding = False
+        if spec and spec.loader and not isinstance(spec.loader, type):
+            execute = spec.loader.exec_module
+
+            def execute_and_tell(module: Any) -> None:
+                execute(module)
+                for callback in self.callbacks.pop(module.__name__, ()):
+                    callback(module)
+
+            spec.loader.exec_module = execute_and_tell  # type: ignore[method-assign]
+        return spec
+
+
+_imports = _Imports()
+
+
+def when_imported(name: str, callback: Callable[[Any], object]) -> None:
+    if name in sys.modules:
+        callback(sys.modules[name])
+        return
+    if _imports not in sys.meta_path:
+        sys.meta_path.insert(0, _imports)
+    _imports.callbacks.setdefault(name, []).append(callback)
+
+
+def _before(owner: Any, name: str, action: Callable[..., object]) -> None:
+    """Have `action` see the arguments of each call of a function, if the library has it."""
+    function = getattr(owner, name, None)
+    if function is None:
+        return
+
+    @functools.wraps(function)
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        action(*args, **kwargs)
+        return function(*args, **kwargs)
+
+    setattr(owner, name, watched)
+
+
+def _watch_native_writers(before_writing: Callable[..., None]) -> None:
+    def guard(name: str, position: int, module: Any) -> None:
+        def writing(*args: Any, **kwargs: Any) -> None:
+            named = (kwargs.get(key) for key in ("f", "filename", "where"))
+            path = args[position] if len(args) > position else next(filter(None, named), None)
+            before_writing(path, keeps_content=False)
+
+        _before(module, name, writing)
+
+    def opening_hdf5(file: Any, name: object = None, mode: str = "r", *_: Any, **__: Any) -> None:
+        if mode != "r":
+            before_writing(name, keeps_content=mode != "w")
+
+    for module, name, position in _NATIVE_WRITERS:
+        when_imported(module, functools.partial(guard, name, position))
+    when_imported("h5py", lambda h5py: _before(getattr(h5py, "File", 0), "__init__", opening_hdf5))
+
+
+def _count_parameters(note: Callable[..., None], torch: Any) -> None:
+    """Count what optimisers are given to train, since a script does not say."""
+    if not hasattr(torch, "optim"):  # the user's own torch.py
+        return
+    note("version", "torch", str(torch.__version__))
+    sizes: dict[int, int] = {}
+    add_group = torch.optim.Optimizer.add_param_group
+
+    @functools.wraps(add_group)
+    def add_and_count(optimizer: Any, *args: Any, **kwargs: Any) -> None:
+        add_group(optimizer, *args, **kwargs)
+        for each in optimizer.param_groups[-1]["params"] if optimizer.param_groups else ():
+            if each.requires_grad and not torch.nn.parameter.is_lazy(each):
+                sizes[id(each)] = each.numel()
+        note("parameters", sum(sizes.values()))
+
+    torch.optim.Optimizer.add_param_group = add_and_count
+
+
+def _redirect_mlflow(uri: str, mlflow: Any) -> None:
+    """The cell has one run in MLflow already, so the script's go to a database of its own."""
+    if not hasattr(mlflow, "MlflowClient"):
+        return
+    set_uri, make_client = mlflow.set_tracking_uri, mlflow.MlflowClient.__init__
+    set_uri(uri)
+    mlflow.set_tracking_uri = mlflow.tracking.set_tracking_uri = lambda *_, **__: set_uri(uri)
+
+    @functools.wraps(make_client)
+    def make_own_client(client: Any, tracking_uri: object = None, *args: Any, **kw: Any) -> None:
+        make_client(client, uri, *args, **kw)
+
+    mlflow.MlflowClient.__init__ = make_own_client
+
+
+def watch(before_writing: Callable[..., None], note: Callable[..., None], mlflow_uri: str) -> None:
+    _watch_native_writers(before_writing)
+    when_imported("torch", functools.partial(_count_parameters, note))
+    if mlflow_uri:
+        when_imported("mlflow", functools.partial(_redirect_mlflow, mlflow_uri))
