@@ -1,16 +1,18 @@
 """What the curves say over the course of training."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from ablate.analysis import stats
-from ablate.results.tables import Floats, Results, Trace, cells_of
+from ablate.results.tables import CellKey, Floats, Trace, cells_of
 from ablate.spec.claims import Published
 from ablate.spec.goal import Goal
+from ablate.spec.plan import Plan
 
 MOST_POINTS = 500
 NO_TRACE = Trace(np.empty(0, dtype=np.int64), np.empty(0))
@@ -26,14 +28,14 @@ class RunCurves(NamedTuple):
         return self.traces.get(metric, NO_TRACE)
 
 
-def runs_by_variant(results: Results, task: str) -> dict[str, list[RunCurves]]:
-    rows = results.runs[results.runs["task"] == task]
-    grouped: dict[str, list[RunCurves]] = {
-        variant: [] for variant in results.plan.variants_of(task)
-    }
+def runs_by_variant(
+    plan: Plan, runs: pd.DataFrame, traces: Mapping[CellKey, Mapping[str, Trace]], task: str
+) -> dict[str, list[RunCurves]]:
+    rows = runs[runs["task"] == task]
+    grouped: dict[str, list[RunCurves]] = {variant: [] for variant in plan.variants_of(task)}
     columns = rows["outcome"], rows["steps"], rows["solved_step"]
     for cell, outcome, steps, solved_step in zip(cells_of(rows), *columns, strict=True):
-        run = RunCurves(outcome, int(steps), float(solved_step), results.traces.get(cell, {}))
+        run = RunCurves(outcome, int(steps), float(solved_step), traces.get(cell, {}))
         grouped.setdefault(cell[0], []).append(run)
     return grouped
 
@@ -42,21 +44,44 @@ def finished(runs: list[RunCurves]) -> list[RunCurves]:
     return [run for run in runs if run.outcome != "missing"]
 
 
+def last_steps(runs: Iterable[RunCurves], metric: str) -> list[int]:
+    """Return the step at which each run that ended well was last evaluated."""
+    curves = (run.trace(metric) for run in runs if run.outcome not in ("missing", "diverged"))
+    return [int(steps[-1]) for steps, _ in curves if len(steps)]
+
+
 def median_curve(runs: list[RunCurves], goal: Goal) -> Trace:
     """Return the median of the goal's metric over the same finished runs at every step.
 
     A run that stopped when solved keeps its last value, and a diverged one ranks last from then
-    on. Dropping either would bend the median towards the runs that are left.
+    on. Dropping either would bend the median towards the runs that are left. Without a budget,
+    nothing says how a run would have gone on, so the median ends with the shortest run.
     """
     runs = finished(runs)
     if not runs:
         return NO_TRACE
     steps = np.unique(np.concatenate([run.trace(goal.metric).steps for run in runs]))
+    if goal.open_ended:
+        whole = [run.trace(goal.metric).steps for run in runs if run.outcome != "diverged"]
+        start = max((each[0] for each in whole if len(each)), default=0)
+        end = min((each[-1] for each in whole if len(each)), default=goal.budget)
+        steps = steps[(start <= steps) & (steps <= end)]
     if len(steps) > MOST_POINTS:
         steps = steps[np.linspace(0, len(steps) - 1, MOST_POINTS).round().astype(int)]
     last_place = math.inf if goal.direction == "min" else -math.inf
-    held = np.array([_held(run, goal.metric, steps, last_place) for run in runs])
-    return Trace(steps, np.median(held, axis=0))
+    read = _interpolated if goal.open_ended else _held
+    values = np.array([read(run, goal.metric, steps, last_place) for run in runs])
+    return Trace(steps, np.median(values, axis=0))
+
+
+def _interpolated(
+    run: RunCurves, metric: str, steps: NDArray[np.int64], last_place: float
+) -> Floats:
+    """Read a run on other runs' steps. Only a diverged one can end before they do."""
+    own_steps, values = run.trace(metric)
+    if not (known := np.isfinite(values)).any():
+        return np.full(len(steps), last_place)
+    return np.interp(steps, own_steps[known], values[known], right=last_place)
 
 
 def _held(run: RunCurves, metric: str, steps: NDArray[np.int64], last_place: float) -> Floats:

@@ -5,19 +5,28 @@ import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from ablate.analysis import stats
 from ablate.analysis.contrasts import Contrast, planned_contrasts
+from ablate.analysis.repeats import RepeatsByTask, repeats_in
 from ablate.analysis.scores import Scores, score_runs
+from ablate.spec.goal import Goal
 from ablate.spec.plan import Plan
 
+EffectVerdict = Literal["helps", "hurts", "negligible", "open", "not estimable"]
+# Why an effect is not estimable: the sides have the same curves, a variant's seeds have the same
+# curves, or both sides are nearly always unsolved.
+Obstacle = Literal["identical", "one run", "capped"]
+
 SMALLEST_RATIO_THAT_MATTERS = 1.25
+NEARLY_ALL = 0.9
 EFFECT_COLUMNS = [
     *("task", "effect", "ratio", "difference", "low", "high", "p", "p_holm", "seeds"),
-    *("family", "seeds_left_out", "seeds_needed", "mostly_capped", "p_solve_rate"),
+    *("family", "seeds_left_out", "seeds_needed", "mostly_capped", "p_solve_rate", "verdict"),
 ]
 
 
@@ -26,6 +35,7 @@ class Effect:
     """A contrast's value over the seeds that have every variant in it."""
 
     task: str
+    goal: Goal
     contrast: Contrast
     is_ratio: bool
     lower_is_better: bool
@@ -36,6 +46,21 @@ class Effect:
     solved_alone: tuple[int, int] | None = None  # seeds that only the first, or second, solved
     p_holm: float = math.nan
     family_size: int = 1
+    obstacle: Obstacle | None = None
+
+    @property
+    def verdict(self) -> EffectVerdict:
+        """The one ruling that findings, tables and figures draw on."""
+        if self.obstacle or not self.seeds:
+            return "not estimable"
+        if self.is_significant:
+            return "helps" if self.helps else "hurts"
+        return "negligible" if self.is_narrow and not self.is_hidden_by_budget else "open"
+
+    @property
+    def has_size(self) -> bool:
+        """Whether its size says anything. That of single runs does, though it has no interval."""
+        return self.seeds > 0 and self.obstacle in (None, "one run")
 
     @property
     def seeds(self) -> int:
@@ -55,7 +80,7 @@ class Effect:
 
     @property
     def is_testable(self) -> bool:
-        return self.seeds >= stats.SEEDS_TO_TEST
+        return self.seeds >= stats.SEEDS_TO_TEST and not self.obstacle
 
     @property
     def is_significant(self) -> bool:
@@ -101,15 +126,21 @@ class Effect:
         return math.exp(value) if self.is_ratio else value
 
 
-def estimate_effects(plan: Plan, runs: pd.DataFrame) -> pd.DataFrame:
-    """Return every planned effect, from a frame with `runs.csv`'s columns, as in `effects.csv`."""
-    return effects_frame(all_effects(plan, runs))
+def estimate_effects(
+    plan: Plan, runs: pd.DataFrame, curves: pd.DataFrame | None = None
+) -> pd.DataFrame:
+    """Return every planned effect, from a frame with `runs.csv`'s columns, as in `effects.csv`.
+
+    It takes the `curves` to notice a switch or a seed that does nothing.
+    """
+    return effects_frame(all_effects(plan, runs, repeats_in(plan, runs, curves)))
 
 
-def all_effects(plan: Plan, runs: pd.DataFrame) -> list[Effect]:
+def all_effects(plan: Plan, runs: pd.DataFrame, repeats: RepeatsByTask) -> list[Effect]:
     effects = []
     for task in plan.tasks:
-        scores, contrasts = score_runs(plan, runs, task), planned_contrasts(plan, task)
+        scores = score_runs(plan, runs, task, repeats[task])
+        contrasts = planned_contrasts(plan, task)
         for family in dict.fromkeys(contrast.family for contrast in contrasts):
             effects += measure_family(scores, [c for c in contrasts if c.family == family])
     return effects
@@ -120,20 +151,50 @@ def measure_family(scores: Scores, contrasts: list[Contrast], offset: float = 0.
     effects = [_measure(scores, contrast, offset) for contrast in contrasts]
     adjusted = stats.holm([effect.p for effect in effects])
     return [
-        replace(effect, p_holm=p_holm, family_size=len(effects))
+        _checked(replace(effect, p_holm=p_holm, family_size=len(effects)), scores)
         for effect, p_holm in zip(effects, adjusted, strict=True)
     ]
 
 
+def _checked(effect: Effect, scores: Scores) -> Effect:
+    """Withdraw what the runs cannot support. The effect has counted in its family all the same."""
+    if not effect.seeds:
+        return effect
+    weights, mean = effect.contrast.weights, effect.estimate.mean
+    if mean == 0 and scores.repeats.cancels(weights):
+        return _untested(effect, "identical", math.nan)
+    is_capped = _is_capped_on_both_sides(effect)
+    if not scores.repeats.one_run.keys().isdisjoint(weights):
+        return _untested(effect, "capped" if is_capped else "one run", mean)
+    return replace(effect, obstacle="capped") if is_capped and not effect.is_significant else effect
+
+
+def _untested(effect: Effect, obstacle: Obstacle, mean: float) -> Effect:
+    estimate = stats.Estimate(effect.seeds, mean, *[math.nan] * 3)
+    return replace(
+        effect, estimate=estimate, p=math.nan, p_holm=math.nan, solved_alone=None, obstacle=obstacle
+    )
+
+
+def _is_capped_on_both_sides(effect: Effect) -> bool:
+    sides: dict[bool, list[float]] = {True: [], False: []}
+    for weight, share in zip(
+        effect.contrast.weights.values(), effect.unsolved_shares, strict=False
+    ):
+        sides[weight > 0].append(share)
+    return all(side and statistics.fmean(side) >= NEARLY_ALL - 1e-9 for side in sides.values())
+
+
 def _measure(scores: Scores, contrast: Contrast, offset: float) -> Effect:
-    places = list(map(scores.values.columns.tolist().index, contrast.weights))
+    places, weights = scores.locate(contrast.weights)
     values = scores.values.to_numpy()[:, places]
     complete = np.isfinite(values).all(axis=1)
-    per_seed = values[complete] @ np.array(list(contrast.weights.values())) - offset
+    per_seed = values[complete] @ weights - offset
     # Runs that tie at the budget must cancel exactly, or rounding would pass for a sign.
     per_seed[np.abs(per_seed) <= 1e-12 * np.abs(values[complete]).sum(axis=1)] = 0.0
     effect = Effect(
         scores.task,
+        scores.goal,
         contrast,
         scores.is_ratio,
         scores.lower_is_better,
@@ -167,6 +228,7 @@ def effects_frame(effects: Iterable[Effect]) -> pd.DataFrame:
             effect.seeds_needed,
             effect.is_mostly_capped,
             effect.p_solve_rate,
+            effect.verdict,
         )
         for effect in effects
     ]

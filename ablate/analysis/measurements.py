@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from ablate.analysis.repeats import NO_REPEATS, Repeats
 from ablate.analysis.scores import Scores, by_seed_and_variant
 from ablate.results.tables import CELL, Results
 from ablate.spec.claims import Claim
@@ -22,7 +23,7 @@ def describe_measurements(measurements: pd.DataFrame) -> pd.DataFrame:
     return groups.agg(seeds="count", mean="mean", sd="std", median="median").reset_index()
 
 
-def score_measurement(results: Results, claim: Claim) -> Scores:
+def score_measurement(results: Results, claim: Claim, repeats: Repeats = NO_REPEATS) -> Scores:
     rows = counted_measurements(results)
     rows = rows[
         (rows["task"] == claim.task)
@@ -31,4 +32,5 @@ def score_measurement(results: Results, claim: Claim) -> Scores:
         & (rows["x"].isna() if claim.x is None else rows["x"] == claim.x)
     ]
     values = by_seed_and_variant(results.plan, claim.task, rows, rows["value"])
-    return Scores(claim.task, values, lower_is_better=False)
+    goal = results.plan.tasks[claim.task]
+    return Scores(claim.task, goal, values, lower_is_better=False, repeats=repeats)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ablate.analysis.effects import Effect, all_effects
+from ablate.analysis.repeats import RepeatsByTask
 from ablate.analysis.scores import finished_runs
 from ablate.results.curves import judge_cells
 from ablate.results.tables import Results, cells_of
@@ -19,19 +20,22 @@ class Recheck(NamedTuple):
     effects: list[Effect]
 
 
-def recheck(results: Results) -> list[Recheck]:
+def recheck(results: Results, repeats: RepeatsByTask) -> list[Recheck]:
     changes: dict[str, Callable[[Results, str], Goal | None]] = {
         "a looser threshold": _looser_threshold,
         "half the budget": _half_budget,
+        "the halfway point": _halfway,
     }
     rechecks = []
     for name, change in changes.items():
         goals = {task: goal for task in results.plan.tasks if (goal := change(results, task))}
+        if not goals:
+            continue
         # Only runs that count in the main analysis count here, so that the seeds are the same.
         cells = [cell for task in goals for cell in cells_of(finished_runs(results.runs, task))]
         runs = judge_cells(cells, results.traces, goals)
         plan = results.plan.model_copy(update={"tasks": goals})
-        rechecks.append(Recheck(name, goals, all_effects(plan, runs)))
+        rechecks.append(Recheck(name, goals, all_effects(plan, runs, repeats)))
     return rechecks
 
 
@@ -57,6 +61,23 @@ def _looser_threshold(results: Results, task: str) -> Goal | None:
 def _half_budget(results: Results, task: str) -> Goal | None:
     goal = results.plan.tasks[task]
     evaluations = goal.budget // 2 // goal.eval_every
-    if evaluations < (1 if goal.threshold is None else EVALUATIONS_TO_SOLVE):
+    if goal.open_ended or evaluations < (1 if goal.threshold is None else EVALUATIONS_TO_SOLVE):
         return None
     return goal.model_copy(update={"budget": evaluations * goal.eval_every})
+
+
+def _halfway(results: Results, task: str) -> Goal | None:
+    """Runs that declare no budget are cut at half the length of the longest."""
+    goal = results.plan.tasks[task]
+    if not goal.open_ended:
+        return None
+    scored = finished_runs(results.runs, task)
+    runs = (
+        results.traces.get(cell, {}) for cell in cells_of(scored[scored["outcome"] != "diverged"])
+    )
+    curves = [run[goal.metric].steps for run in runs if goal.metric in run]
+    half = max((int(steps[-1]) for steps in curves), default=0) // 2
+    needed = 1 if goal.threshold is None else EVALUATIONS_TO_SOLVE
+    if not half or any(len(steps) < 2 or (steps <= half).sum() < needed for steps in curves):
+        return None
+    return goal.model_copy(update={"budget": half})

@@ -7,29 +7,56 @@ from functools import cached_property
 import pandas as pd
 
 from ablate.analysis.contrasts import switch_contrast
-from ablate.analysis.convergence import RunCurves, runs_by_variant
+from ablate.analysis.convergence import RunCurves, last_steps, runs_by_variant
+from ablate.analysis.costs import Costs, Size, Time
 from ablate.analysis.effects import Effect, all_effects, measure_family
 from ablate.analysis.measurements import counted_measurements
+from ablate.analysis.repeats import RepeatsByTask, find_repeats
 from ablate.analysis.robustness import Recheck, recheck
-from ablate.analysis.scores import score_runs
+from ablate.analysis.scores import Scores, score_runs
 from ablate.analysis.summary import Reach, Summary, all_summaries, reaches
-from ablate.analysis.verdicts import Verdict, judge_claims
-from ablate.results.tables import Results
+from ablate.analysis.verdicts import Verdict, all_verdicts
+from ablate.results.tables import Results, cells_of
 
 
 class Analysis:
     def __init__(self, results: Results) -> None:
         self.results = results.canonical()
         self.plan = results.plan
+        self._times: dict[tuple[str, str], Time | None] = {}
+
+    @cached_property
+    def repeats(self) -> RepeatsByTask:
+        return find_repeats(self.plan, self.results.runs, self.results.traces)
+
+    def distinct(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Return a tidy table without the seeds that only repeat their variant's first."""
+        copies = {
+            (variant, task, seed)
+            for task, repeats in self.repeats.items()
+            for variant in repeats.one_run
+            for seed in list(repeats.runs[variant])[1:]
+        }
+        return rows.loc[[cell not in copies for cell in cells_of(rows)]] if copies else rows
 
     @cached_property
     def runs(self) -> dict[str, dict[str, list[RunCurves]]]:
         """By task, then variant."""
-        return {task: runs_by_variant(self.results, task) for task in self.plan.tasks}
+        runs, traces = self.distinct(self.results.runs), self.results.traces
+        return {task: runs_by_variant(self.plan, runs, traces, task) for task in self.plan.tasks}
+
+    def ends(self, task: str) -> list[int]:
+        """Return the distinct steps at which the task's runs were scored, in order."""
+        runs = (run for seeds in self.runs[task].values() for run in seeds)
+        return sorted(set(last_steps(runs, self.plan.tasks[task].metric)))
+
+    def most_evaluations(self, task: str) -> int:
+        metric, variants = self.plan.tasks[task].metric, self.runs[task].values()
+        return max((len(run.trace(metric).steps) for runs in variants for run in runs), default=0)
 
     @cached_property
     def summaries(self) -> list[Summary]:
-        return all_summaries(self.plan, self.results.runs)
+        return all_summaries(self.plan, self.results.runs, self.repeats)
 
     @cached_property
     def reaches(self) -> list[Reach]:
@@ -37,23 +64,42 @@ class Analysis:
 
     @cached_property
     def effects(self) -> list[Effect]:
-        return all_effects(self.plan, self.results.runs)
+        return all_effects(self.plan, self.results.runs, self.repeats)
 
     @cached_property
     def rechecks(self) -> list[Recheck]:
-        return recheck(self.results)
+        return recheck(self.results, self.repeats)
 
     @cached_property
     def verdicts(self) -> list[Verdict]:
-        return judge_claims(self.results)
+        return all_verdicts(self.results, self.repeats)
 
     @cached_property
     def measurements(self) -> pd.DataFrame:
-        return counted_measurements(self.results)
+        return self.distinct(counted_measurements(self.results))
+
+    def size_of(self, effect: Effect) -> Size | None:
+        """Return the sizes of the two sides, if they differ enough to mention."""
+        return self._costs[effect.task].size(effect.contrast) if _has_costs(effect) else None
+
+    def time_of(self, effect: Effect) -> Time | None:
+        """Return how the two sides' times differ, if they do so enough to mention."""
+        if not _has_costs(effect):
+            return None
+        if (key := (effect.task, effect.contrast.name)) not in self._times:
+            self._times[key] = self._costs[effect.task].time(effect.contrast)
+        return self._times[key]
+
+    @cached_property
+    def _costs(self) -> dict[str, Costs]:
+        return {task: Costs(self.results, self._scores(task)) for task in self.plan.tasks}
+
+    def _scores(self, task: str) -> Scores:
+        return score_runs(self.plan, self.results.runs, task, self.repeats[task])
 
     def simple_effects(self, task: str, switch: str, other: str) -> dict[str, Effect]:
         """Return the effect of `switch` at each level of `other`, over the seeds that have both."""
-        scores = score_runs(self.plan, self.results.runs, task)
+        scores = self._scores(task)
         levels = self.plan.factors[other]
         contrasts = [switch_contrast(self.plan, task, switch, {other: level}) for level in levels]
         compared = [name for contrast in contrasts for name in contrast.weights]
@@ -73,3 +119,7 @@ class Analysis:
             for effect in effects:
                 found.setdefault((effect.task, effect.contrast.name), {})[name] = effect
         return found
+
+
+def _has_costs(effect: Effect) -> bool:
+    return effect.has_size and effect.contrast.family != "interaction"

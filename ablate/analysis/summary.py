@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ablate.analysis import stats
+from ablate.analysis.repeats import RepeatsByTask, repeats_in
 from ablate.analysis.scores import capped_steps, final_scores
 from ablate.spec.goal import Goal
 from ablate.spec.plan import Ladder, Plan
@@ -31,6 +32,11 @@ class Summary(NamedTuple):
     median_steps: float = math.nan
     median_is_lower_bound: bool = False
     mean_capped_steps: float = math.nan
+    is_one_run: bool = False  # its seeds have identical curves, and so give no spread or interval
+
+    @property
+    def distinct_runs(self) -> int:
+        return 1 if self.is_one_run else self.finished
 
 
 class Reach(NamedTuple):
@@ -42,22 +48,37 @@ class Reach(NamedTuple):
     is_open: bool  # missing runs could still raise it
 
 
-def summarise(plan: Plan, runs: pd.DataFrame) -> pd.DataFrame:
-    """Return a row for each variant and task, from a frame with `runs.csv`'s columns."""
-    return summaries_frame(all_summaries(plan, runs))
+def summarise(plan: Plan, runs: pd.DataFrame, curves: pd.DataFrame | None = None) -> pd.DataFrame:
+    """Return a row for each variant and task, from a frame with `runs.csv`'s columns.
+
+    It takes the `curves` to notice a seed that does nothing.
+    """
+    return summaries_frame(all_summaries(plan, runs, repeats_in(plan, runs, curves)))
 
 
 def summaries_frame(summaries: Iterable[Summary]) -> pd.DataFrame:
     return pd.DataFrame(list(summaries), columns=Summary._fields).astype({"solved": "Int64"})
 
 
-def all_summaries(plan: Plan, runs: pd.DataFrame) -> list[Summary]:
+def all_summaries(
+    plan: Plan, runs: pd.DataFrame, repeats: RepeatsByTask | None = None
+) -> list[Summary]:
     rows = runs.groupby(["variant", "task"]).indices
-    return [
+    summaries = [
         _summarise(variant, task, runs.iloc[rows.get((variant, task), [])], goal)
         for task, goal in plan.tasks.items()
         for variant in plan.variants_of(task)
     ]
+    return [
+        _as_one_run(each) if repeats and each.variant in repeats[each.task].one_run else each
+        for each in summaries
+    ]
+
+
+def _as_one_run(summary: Summary) -> Summary:
+    return summary._replace(
+        final_sd=math.nan, solved_low=math.nan, solved_high=math.nan, is_one_run=True
+    )
 
 
 def _summarise(variant: str, task: str, runs: pd.DataFrame, goal: Goal) -> Summary:

@@ -7,6 +7,7 @@ from ablate.analysis import stats
 from ablate.analysis.contrasts import Contrast, pair_contrast, switch_contrast
 from ablate.analysis.effects import Effect, measure_family
 from ablate.analysis.measurements import score_measurement
+from ablate.analysis.repeats import Repeats, RepeatsByTask, repeats_in
 from ablate.analysis.scores import score_runs
 from ablate.results.tables import Results
 from ablate.spec.claims import Claim
@@ -30,11 +31,17 @@ class Verdict(NamedTuple):
 
 def judge_claims(results: Results) -> list[Verdict]:
     """Return a verdict on each of the plan's claims. Each is its own planned test."""
+    return all_verdicts(results, repeats_in(results.plan, results.runs, results.curves))
+
+
+def all_verdicts(results: Results, repeats: RepeatsByTask) -> list[Verdict]:
     verdicts = []
     for place, claim in enumerate(results.plan.claims, start=1):
-        evidence = _evidence(results, claim)
+        evidence = _evidence(results, claim, repeats[claim.task])
         if claim.expect == "best":
             ruling, needed = _judge_best(evidence), math.nan
+        elif evidence[0].obstacle:
+            ruling, needed = "inconclusive", math.nan
         elif claim.within is not None:
             ruling, needed = _judge_similar(evidence[0], claim.within)
         else:
@@ -44,11 +51,11 @@ def judge_claims(results: Results) -> list[Verdict]:
     return verdicts
 
 
-def _evidence(results: Results, claim: Claim) -> list[Effect]:
+def _evidence(results: Results, claim: Claim, repeats: Repeats) -> list[Effect]:
     if claim.probe is None:
-        scores = score_runs(results.plan, results.runs, claim.task)
+        scores = score_runs(results.plan, results.runs, claim.task, repeats)
     else:
-        scores = score_measurement(results, claim)
+        scores = score_measurement(results, claim, repeats)
     offset = 0.0
     if claim.value is not None:
         offset = math.log(claim.value) if scores.is_ratio else claim.value
@@ -91,7 +98,7 @@ def _judge_similar(effect: Effect, within: float) -> tuple[Ruling, float]:
 
 
 def beats(effect: Effect) -> bool:
-    return effect.helps and effect.p <= stats.ALPHA
+    return effect.helps and effect.p <= stats.ALPHA and not effect.obstacle
 
 
 def is_beaten(effect: Effect) -> bool:

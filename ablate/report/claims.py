@@ -14,6 +14,7 @@ from ablate.analysis.study import Analysis
 from ablate.analysis.verdicts import Verdict, beats, is_beaten
 from ablate.console import count
 from ablate.report import phrases
+from ablate.report.cost_notes import cost_notes
 from ablate.report.document import NO_VALUE, Column, Strong, Table
 from ablate.report.phrases import listed, sentences, when
 from ablate.spec.claims import Claim, Published
@@ -63,14 +64,33 @@ def _evidence(analysis: Analysis, verdict: Verdict) -> str:
         facts = _against_rivals(verdict.evidence, quantity, analysis.plan.reference)
     else:
         facts = _comparison(measured[0], claim, quantity)
+        if claim.probe is None:
+            facts = sentences(
+                facts, cost_notes(analysis, measured[0]), _unplanned(analysis, verdict)
+            )
     outlook = phrases.would_settle(verdict.seeds_needed)
     is_open_direction = verdict.ruling == "inconclusive" and claim.expect not in ("best", "similar")
-    if is_open_direction and phrases.outlook(measured[0]) != phrases.HIDDEN_BY_BUDGET:
+    if is_open_direction and phrases.outlook(measured[0]) != phrases.hidden_by_cap(measured[0]):
         outlook = phrases.outlook(measured[0])
-    if not outlook and not any(effect.is_testable for effect in measured):
+    if not outlook and not any(effect.is_testable or effect.obstacle for effect in measured):
         outlook = f"A verdict takes at least {SEEDS_TO_TEST} seeds."
     gaps = _runs_without_value(analysis, verdict)
     return sentences(_measurement_name(analysis, claim), facts, gaps, outlook)
+
+
+def _unplanned(analysis: Analysis, verdict: Verdict) -> str:
+    """Say so where the claim's single test settles what the table of effects leaves open."""
+    (tested,) = verdict.evidence
+    if verdict.ruling == "inconclusive":
+        return ""
+    for effect in analysis.effects:
+        is_same = effect.task == tested.task and effect.contrast.weights == tested.contrast.weights
+        if is_same and effect.verdict == "open" and verdict.claim.within is None:
+            return (
+                f"That decides it as one planned test; as one of {effect.family_size:,} effects it "
+                f"stays open (adjusted {phrases.p_equals(effect.p_holm)})."
+            )
+    return ""
 
 
 def _runs_without_value(analysis: Analysis, verdict: Verdict) -> str:
@@ -127,6 +147,8 @@ def _comparison(effect: Effect, claim: Claim, quantity: str) -> str:
     details = [phrases.p_equals(effect.p)] if is_tested else []
     subject = f"Effect of {effect.contrast.name}" if claim.switch else effect.contrast.name
     facts = [f"{subject}: {phrases.amount(effect, quantity, *details)}."]
+    if not effect.has_size:
+        return facts[0]
     if claim.within is not None:
         within = claim.within
         low, high = (1 / within, within) if effect.is_ratio else (-within, within)
@@ -134,15 +156,16 @@ def _comparison(effect: Effect, claim: Claim, quantity: str) -> str:
             f"The claim allows {phrases.size(effect, low)} to {phrases.size(effect, high)}."
         )
     if effect.is_hidden_by_budget:
-        facts.append(phrases.HIDDEN_BY_BUDGET)
+        facts.append(phrases.hidden_by_cap(effect))
     elif effect.is_mostly_capped:
-        facts.append("At least one variant is mostly unsolved and counts as the budget.")
+        cap = phrases.cap([effect.goal])
+        facts.append(f"At least one variant is mostly unsolved and counts as {cap}.")
     return sentences(*facts)
 
 
 def _against_rivals(evidence: list[Effect], quantity: str, reference: str) -> str:
     measured = [effect for effect in evidence if effect.seeds]
-    toughest = max(measured, key=lambda e: e.estimate.mean * (1 if e.lower_is_better else -1))
+    toughest = max(measured, key=_shortfall)
     base = [e for e in measured if _rival(e) == reference and e is not toughest]
     lists = {
         "It loses to": [_rival(effect) for effect in measured if is_beaten(effect)],
@@ -157,6 +180,11 @@ def _against_rivals(evidence: list[Effect], quantity: str, reference: str) -> st
     )
 
 
+def _shortfall(effect: Effect) -> float:
+    mean = 0.0 if effect.obstacle == "identical" else effect.estimate.mean
+    return mean if effect.lower_is_better else -mean
+
+
 def _rival(effect: Effect) -> str:
     return next(name for name, weight in effect.contrast.weights.items() if weight < 0)
 
@@ -169,10 +197,11 @@ def published_tables(analysis: Analysis) -> Iterator[Table]:
             for variant, theirs in entry.values.items()
         ]
         is_final = not (entry.step or _is_crossing(entry))
-        ours = f"Ours at step {goal.budget:,}" if is_final else "Ours"
+        ours = f"Ours at step {goal.budget:,}" if is_final and not goal.open_ended else "Ours"
+        task, quantity = phrases.task_label(analysis.plan, entry.task), _quantity(entry, goal)
         yield Table(
             f"published_{place}",
-            f"{entry.task}: {_quantity(entry, goal)}",
+            f"{task}: {quantity}" if task else f"Published: {quantity}",
             sentences(f"Source: {entry.source}.", entry.protocol, _our_protocol(entry, goal)),
             [Column("Variant"), Column("Published"), Column(ours), Column("Our runs")],
             [list(record[:4]) for record in records],
@@ -190,12 +219,14 @@ def _quantity(entry: Published, goal: Goal) -> str:
     metric = entry.metric or goal.metric
     if _is_crossing(entry):
         level = f"above {entry.above:g}" if entry.below is None else f"below {entry.below:g}"
-        return f"first step with {metric} {level}"
-    return f"{metric} at step {entry.step:,}" if entry.step else f"final {metric}"
+        return f"first {goal.unit} with {metric} {level}"
+    return f"{metric} at {goal.unit} {entry.step:,}" if entry.step else f"final {metric}"
 
 
 def _our_protocol(entry: Published, goal: Goal) -> str:
     if _is_crossing(entry):
+        if goal.open_ended:
+            return f"Our longest run ends at {goal.unit} {goal.budget:,}."
         return f"Our budget is {goal.budget:,} steps."
     return "Ours is the mean over seeds, ± the standard deviation where there are several."
 

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 from ablate.analysis.study import Analysis
 from ablate.report import claims, effect_tables, measurement_figures, provenance, result_tables
+from ablate.report.alerts import alerts
+from ablate.report.cost_notes import equal_time_tables
 from ablate.report.curve_figures import curve_pictures, solved_pictures
 from ablate.report.document import Block, Code, Document, Heading, Section
 from ablate.report.findings import findings
@@ -18,7 +20,8 @@ def compose(analysis: Analysis) -> Document:
         sections = [Section(title, list(blocks)) for title, blocks in _sections(analysis)]
     return Document(
         f"{plan.name}: {plan.study}" if plan.name != plan.study else plan.name,
-        [text for text in (plan.description, provenance.scope(analysis)) if text],
+        alerts(analysis),
+        [text for text in (plan.description, provenance.scope(analysis), *plan.remarks) if text],
         list(provenance.notices(analysis)),
         [section for section in sections if section.blocks],
         {variant: look.colour for variant, look in looks(plan).items()},
@@ -31,8 +34,10 @@ def _sections(analysis: Analysis) -> Iterator[tuple[str, list[Block]]]:
     yield "Results", [*result_tables.headline_tables(analysis)]
     if effects := effect_tables.headline_effects(analysis):
         guide = effect_tables.reading_guide(effects)
-        yield "Effects", [guide, *forest_pictures(analysis), *effect_tables.effect_tables(analysis)]
-    yield "Curves", [*curve_pictures(analysis), *measurement_figures.final_value_pictures(analysis)]
+        tables = [*effect_tables.effect_tables(analysis), *equal_time_tables(analysis)]
+        yield "Effects", [guide, *forest_pictures(analysis), *tables]
+    curves, finals = [*curve_pictures(analysis)], measurement_figures.final_value_pictures(analysis)
+    yield "Curves" if curves else "Seeds", [*curves, *finals]
     yield "Solved", [*solved_pictures(analysis), *result_tables.solve_rate_tables(analysis)]
     yield "Claims", [*claims.claim_tables(analysis)]
     published = claims.published_tables(analysis)

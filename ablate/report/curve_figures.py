@@ -17,7 +17,7 @@ from ablate.analysis.convergence import (
 )
 from ablate.analysis.study import Analysis
 from ablate.report.document import Picture, file_name
-from ablate.report.phrases import sentences, when
+from ablate.report.phrases import sentences, task_label, titled, unit, when
 from ablate.report.style import INK, MUTED, Look, Panels, Scale, label, looks, step_axis
 from ablate.results.tables import Floats
 from ablate.spec.goal import Goal
@@ -30,12 +30,21 @@ def curve_pictures(analysis: Analysis) -> Iterator[Picture]:
     scales = {
         task: scale
         for task, goal in analysis.plan.tasks.items()
-        if (scale := _scale(analysis.runs[task], goal))
+        if _has_curves(analysis, task) and (scale := _scale(analysis.runs[task], goal))
     }
     if started := {task: scale for task, scale in scales.items() if _has_finished(analysis, task)}:
         yield _medians(analysis, started)
     for task, scale in scales.items():
         yield _every_seed(analysis, task, scale)
+
+
+def _has_curves(analysis: Analysis, task: str) -> bool:
+    """A function's result, or a row in a table of scores, is a single value."""
+    return not analysis.plan.tasks[task].open_ended or analysis.most_evaluations(task) > 1
+
+
+def _step_label(goal: Goal) -> str:
+    return "training step" if goal.unit == "step" else goal.unit
 
 
 def _has_finished(analysis: Analysis, task: str) -> bool:
@@ -65,7 +74,9 @@ def _task_panels(analysis: Analysis, tasks: list[str]) -> Panels:
     columns = 2 if len(tasks) == 4 else 3
     drawn = {s.variant for s in analysis.summaries if s.task in tasks and s.finished}
     legend = {variant: look for variant, look in looks(analysis.plan).items() if variant in drawn}
-    return Panels([[task] for task in tasks], columns, 2.4, gap=0.7, legend=legend)
+    return Panels(
+        [[task_label(analysis.plan, task)] for task in tasks], columns, 2.4, gap=0.7, legend=legend
+    )
 
 
 def _medians(analysis: Analysis, scales: dict[str, Scale]) -> Picture:
@@ -77,7 +88,8 @@ def _medians(analysis: Analysis, scales: dict[str, Scale]) -> Picture:
             steps, values = median_curve(runs, goal)
             if len(steps):
                 # Staggered, so that the markers of lines that coincide do not hide each other.
-                stride = max(1, min(goal.budget // goal.eval_every, MOST_POINTS) // 6)
+                points = len(steps) if goal.open_ended else goal.budget // goal.eval_every
+                stride = max(1, min(points, MOST_POINTS) // 6)
                 markers = slice(stride * place // len(look), None, stride)
                 sns.lineplot(
                     x=steps,
@@ -90,7 +102,7 @@ def _medians(analysis: Analysis, scales: dict[str, Scale]) -> Picture:
                     **look[variant].style(),
                 )
         _frame(axes, goal, scale)
-        axes.set_xlabel("training step")
+        axes.set_xlabel(_step_label(goal))
         if panels.starts_row(axes) or len(metrics) > 1:
             axes.set_ylabel(label(goal.metric, 2.2))
     outcomes = set(analysis.results.runs["outcome"])
@@ -101,6 +113,10 @@ def _medians(analysis: Analysis, scales: dict[str, Scale]) -> Picture:
             stops_early and "solved" in outcomes,
             "A run that stopped when solved keeps its last value.",
         ),
+        when(
+            any(_ends_differ(analysis, task) for task in scales),
+            "The runs differ in length, and each median ends with its variant's shortest run.",
+        ),
         when("diverged" in outcomes, "A run that diverged ranks last from then on."),
         when(
             any(analysis.plan.tasks[task].threshold is not None for task in scales),
@@ -108,6 +124,10 @@ def _medians(analysis: Analysis, scales: dict[str, Scale]) -> Picture:
         ),
     )
     return panels.picture("curves", "Median curves", note)
+
+
+def _ends_differ(analysis: Analysis, task: str) -> bool:
+    return analysis.plan.tasks[task].open_ended and len(analysis.ends(task)) > 1
 
 
 def _every_seed(analysis: Analysis, task: str, scale: Scale) -> Picture:
@@ -118,25 +138,38 @@ def _every_seed(analysis: Analysis, task: str, scale: Scale) -> Picture:
         if any(run.traces for run in seeds)
     }
     columns = math.ceil(len(runs) / math.ceil(len(runs) / 5))
-    panels = Panels(
-        [[variant] for variant in runs], columns, 1.25, gap=0.25, below=0.22, heading=task
-    )
+    titles, heading = [[variant] for variant in runs], task_label(analysis.plan, task)
+    panels = Panels(titles, columns, 1.25, gap=0.25, below=0.22, heading=heading)
+    marks_ends = _ends_differ(analysis, task)
     for axes, (variant, seeds) in zip(panels.axes, runs.items(), strict=True):
         _draw_seeds(axes, seeds, goal, scale, look[variant])
+        if marks_ends:
+            _draw_ends(axes, seeds, goal, scale)
         _frame(axes, goal, scale, ticks=4)
         axes.tick_params(labelleft=panels.starts_row(axes))
         if panels.starts_row(axes):
             axes.set_ylabel(label(goal.metric, 1.5))
         if panels.ends_column(axes):
-            axes.set_xlabel("training step")
+            axes.set_xlabel(_step_label(goal))
     outcomes = {run.outcome for seeds in runs.values() for run in seeds if run.traces}
+    unscored = "short or unfinished" if goal.open_ended else "unfinished"
     note = sentences(
         "One line for each seed.",
+        when(analysis.repeats[task].one_run, "Seeds with identical curves are drawn once."),
+        when(marks_ends, "A bar marks where a run ended."),
         when("solved" in outcomes, "A dot marks where a run was solved."),
         when("diverged" in outcomes, "A cross marks the last value before a run diverged."),
-        when("missing" in outcomes, "Grey dashes are unfinished runs, which are not scored."),
+        when("missing" in outcomes, f"Grey dashes are {unscored} runs, which are not scored."),
     )
-    return panels.picture(file_name("curves", task), f"{task}: every seed", note)
+    return panels.picture(
+        file_name("curves", task), titled(analysis.plan, task, "every seed"), note
+    )
+
+
+def _draw_ends(axes: Axes, runs: list[RunCurves], goal: Goal, scale: Scale) -> None:
+    traces = [run.trace(goal.metric) for run in runs if run.outcome in ("solved", "unsolved")]
+    steps, values = [each.steps[-1] for each in traces], [each.values[-1] for each in traces]
+    axes.plot(steps, scale.place(values), "|", color=INK, markersize=5)
 
 
 def _draw_seeds(axes: Axes, runs: list[RunCurves], goal: Goal, scale: Scale, look: Look) -> None:
@@ -170,6 +203,7 @@ def _draw_seeds(axes: Axes, runs: list[RunCurves], goal: Goal, scale: Scale, loo
 def solved_pictures(analysis: Analysis) -> Iterator[Picture]:
     goals, look = analysis.plan.tasks, looks(analysis.plan)
     tasks = [t for t in goals if goals[t].threshold is not None and _has_finished(analysis, t)]
+    tasks = [task for task in tasks if _has_curves(analysis, task)]
     if not tasks:
         return
     panels = _task_panels(analysis, tasks)
@@ -190,7 +224,7 @@ def solved_pictures(analysis: Analysis) -> Iterator[Picture]:
             )
         step_axis(axes, goals[task].budget)
         ylabel = when(panels.starts_row(axes), "runs solved")
-        axes.set(xlabel="training step", ylabel=ylabel, ylim=(-0.06, 1.06))
+        axes.set(xlabel=_step_label(goals[task]), ylabel=ylabel, ylim=(-0.06, 1.06))
         axes.set_yticks([0, 0.5, 1], ["0%", "50%", "100%"])
     note = "The share of finished runs. Lines are nudged apart so that none hides another."
-    yield panels.picture("solved", "Solved fraction by step", note)
+    yield panels.picture("solved", f"Solved fraction by {unit(goals[t] for t in tasks)}", note)

@@ -11,6 +11,7 @@ import pandas as pd
 
 T = TypeVar("T")
 NO_VALUE = "\N{EN DASH}"
+TICK = "\N{CHECK MARK}"
 
 
 class Strong(str):
@@ -21,6 +22,7 @@ class Column(NamedTuple):
     label: str
     group: str = ""  # a heading above neighbouring columns, such as their task
     wraps: bool = False  # prose, where other columns hold figures
+    centred: bool = False
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ class Picture:
 
 class Statement(NamedTuple):
     text: str
-    headline: str = ""  # set in bold before the text; kept for what a test has settled
+    headline: str = ""  # set in bold before the text; kept for what is settled
 
 
 class Bullets(NamedTuple):
@@ -111,6 +113,7 @@ class Section(NamedTuple):
 
 class Document(NamedTuple):
     title: str
+    alerts: list[Statement]  # signs that the study does not test what it was meant to
     introduction: list[str]
     notices: list[str]  # what a reader must know before trusting the numbers
     sections: list[Section]

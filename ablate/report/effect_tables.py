@@ -1,16 +1,21 @@
 """Tables of effects."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import get_args
 
 import pandas as pd
 
 from ablate.analysis.contrasts import Family
+from ablate.analysis.costs import SIZE_MARGIN
 from ablate.analysis.effects import SMALLEST_RATIO_THAT_MATTERS, Effect, effects_frame
 from ablate.analysis.study import Analysis
+from ablate.console import count
 from ablate.report import phrases
+from ablate.report.cost_notes import size_change
 from ablate.report.document import NO_VALUE, Strong, Table, crosstab
-from ablate.report.phrases import sentences, when
+from ablate.report.phrases import ONE_RUN_MARK, sentences, when
+from ablate.spec.goal import Goal
 
 CAPPED_MARK = "\N{DAGGER}"
 
@@ -29,13 +34,15 @@ def effect_order(analysis: Analysis) -> list[str]:
 
 def reading_guide(effects: list[Effect]) -> str:
     ratios, differences = any(e.is_ratio for e in effects), any(not e.is_ratio for e in effects)
+    goals = [effect.goal for effect in effects if effect.is_ratio]
+    steps = f"{phrases.unit(goals)}s"
     families = {effect.contrast.family for effect in effects}
     return sentences(
         "Every comparison is made within a seed, then averaged over seeds.",
         when(
             ratios,
-            "A ratio compares steps to solve, with unsolved runs counted as the budget: below 1 "
-            "means fewer steps.",
+            f"A ratio compares {steps} to solve, with unsolved runs counted as "
+            f"{phrases.cap(goals)}: below 1 means fewer {steps}.",
         ),
         when(differences, "A difference is in the final value of the task's metric."),
         when(
@@ -54,13 +61,19 @@ def effect_tables(analysis: Analysis) -> Iterator[Table]:
         return
 
     def cells(effect: Effect) -> dict[str, str]:
+        size = analysis.size_of(effect)
         return _size_and_interval(effect) | {
             "Holm p": phrases.p_value(effect.p_holm) if effect.is_testable else NO_VALUE,
-            "Seeds needed": phrases.seeds_needed(effect.seeds_needed),
+            "Seeds needed": NO_VALUE
+            if effect.obstacle
+            else phrases.seeds_needed(effect.seeds_needed),
+            "Parameters": size_change(size) if size else NO_VALUE,
             "Seeds left out": phrases.seed_list(effect.seeds_left_out) or NO_VALUE,
         }
 
-    columns, rows = crosstab("Effect", effects, _place, cells, effect_order(analysis))
+    columns, rows = crosstab(
+        "Effect", effects, partial(phrases.place, analysis.plan), cells, effect_order(analysis)
+    )
     shown = {column.label for column in columns}
     floor = f" (at least a factor of {SMALLEST_RATIO_THAT_MATTERS})"
     note = sentences(
@@ -70,6 +83,11 @@ def effect_tables(analysis: Analysis) -> Iterator[Table]:
             "Seeds needed" in shown,
             "Seeds needed would detect an effect of the estimated size"
             f"{when(any(e.is_ratio for e in effects), floor)} four times in five.",
+        ),
+        when(
+            "Parameters" in shown,
+            f"Parameters gives a change in size of over {SIZE_MARGIN:.0%}, which is part of "
+            "the effect.",
         ),
         when(
             "Seeds left out" in shown,
@@ -88,7 +106,13 @@ def conditional_tables(analysis: Analysis) -> Iterator[Table]:
             _marks(effects, are_tests=False),
         )
         order = effect_order(analysis)
-        layout = crosstab("Effect", effects, _place, lambda e: _size_and_interval(e, False), order)
+        layout = crosstab(
+            "Effect",
+            effects,
+            partial(phrases.place, analysis.plan),
+            lambda e: _size_and_interval(e, False),
+            order,
+        )
         title = "Each switch at every setting of the others"
         yield Table("conditional_effects", title, note, *layout, effects_frame(effects))
 
@@ -101,16 +125,17 @@ def robustness_tables(analysis: Analysis) -> Iterator[Table]:
     columns, rows = crosstab(
         "Effect",
         views,
-        lambda view: _place(view["as planned"]),
+        lambda view: phrases.place(analysis.plan, view["as planned"]),
         lambda view: {
-            name.removeprefix("a ").capitalize(): _marked(effect) for name, effect in view.items()
+            name.removeprefix("a ").removeprefix("the ").capitalize(): _marked(effect)
+            for name, effect in view.items()
         },
         effect_order(analysis),
     )
     changes, shown = [], {effect.task for effect in effects}
     for name, goals, _ in analysis.rechecks:
         settings = {
-            task: f"{goal.budget:,} steps"
+            task: _length(goal)
             if goal.threshold == analysis.plan.tasks[task].threshold
             else f"{goal.threshold:g}"
             for task, goal in goals.items()
@@ -130,8 +155,8 @@ def robustness_tables(analysis: Analysis) -> Iterator[Table]:
     )
 
 
-def _place(effect: Effect) -> tuple[str, str]:
-    return effect.contrast.name, effect.task
+def _length(goal: Goal) -> str:
+    return f"{goal.unit} {goal.budget:,}" if goal.open_ended else count(goal.budget, goal.unit)
 
 
 def _family_breaks(effects: list[Effect], rows: list[list[str]]) -> tuple[int, ...]:
@@ -145,11 +170,14 @@ def _size_and_interval(effect: Effect, is_test: bool = True) -> dict[str, str]:
 
 
 def _marked(effect: Effect, is_test: bool = True) -> str:
-    text = phrases.size(effect) + when(effect.is_mostly_capped, CAPPED_MARK)
+    text = phrases.size(effect) + when(effect.is_mostly_capped and effect.has_size, CAPPED_MARK)
+    text += when(effect.obstacle == "one run", ONE_RUN_MARK)
     return Strong(f"{text}*") if is_test and effect.is_significant else text
 
 
 def _marks(effects: list[Effect], are_tests: bool = True) -> str:
+    capped = [effect.goal for effect in effects if effect.is_mostly_capped and effect.has_size]
+    reasons = sorted({phrases.obstacle(e) for e in effects if e.obstacle and not e.has_size})
     return sentences(
         when(
             are_tests and any(effect.is_testable for effect in effects),
@@ -157,7 +185,13 @@ def _marks(effects: list[Effect], are_tests: bool = True) -> str:
             "within the task's main effects, interactions or pairs.",
         ),
         when(
-            any(effect.is_mostly_capped for effect in effects),
-            f"{CAPPED_MARK} Includes a variant that is mostly unsolved, so the budget shapes it.",
+            capped,
+            f"{CAPPED_MARK} Includes a variant that is mostly unsolved, so {phrases.cap(capped)} "
+            "shapes it.",
         ),
+        when(
+            any(effect.obstacle == "one run" for effect in effects),
+            f"{ONE_RUN_MARK} Includes a variant whose seeds are all one run: no interval or test.",
+        ),
+        when(reasons, f"Not estimable: {', or '.join(reasons)}."),
     )

@@ -8,18 +8,22 @@ from ablate.analysis.study import Analysis
 from ablate.analysis.summary import Reach, Summary
 from ablate.console import count
 from ablate.report import phrases
+from ablate.report.cost_notes import cost_notes
 from ablate.report.document import Bullets, Statement
 from ablate.report.phrases import listed, sentences, when
-from ablate.spec.goal import Goal
+from ablate.spec.goal import EVALUATIONS_TO_SOLVE, Goal
 
 MOST_DESCRIPTIVE_SEEDS = 3
 MOST_PAIRS_IN_FULL = 8
+UNSETTLED = {"negligible": "small", "open": "not settled", "not estimable": "not estimable"}
 
 
 def findings(analysis: Analysis) -> list[Bullets]:
     overall = [*_across_tasks(analysis), *map(Statement, _overall(analysis)), *_claims(analysis)]
     groups = [Bullets("Overall", overall)]
-    groups += [Bullets(task, list(_on_task(analysis, task))) for task in analysis.plan.tasks]
+    for task in analysis.plan.tasks:
+        heading = phrases.task_label(analysis.plan, task) or "Comparisons"
+        groups.append(Bullets(heading, list(_on_task(analysis, task))))
     return [group for group in groups if group.statements]
 
 
@@ -27,21 +31,20 @@ def _across_tasks(analysis: Analysis) -> Iterator[Statement]:
     """Say for each switch where it helps, before the reader meets the tasks one by one."""
     by_switch: dict[str, list[Effect]] = {}
     for effect in analysis.effects:
-        if effect.contrast.family == "main" and effect.is_testable:
+        if effect.contrast.family == "main" and effect.seeds >= SEEDS_TO_TEST:
             by_switch.setdefault(effect.contrast.name, []).append(effect)
     for switch, effects in by_switch.items():
         if len(effects) == 1:
             continue
         settled = [
-            f"{verb} on {listed(tasks)}"
-            for verb, helps in (("helps", True), ("hurts", False))
-            if (tasks := [e.task for e in effects if e.is_significant and e.helps == helps])
+            f"{verdict} on {listed(tasks)}"
+            for verdict in ("helps", "hurts")
+            if (tasks := [e.task for e in effects if e.verdict == verdict])
         ]
-        unsettled = [effect for effect in effects if not effect.is_significant]
         rest = ", and ".join(
             f"{wording} on {listed(tasks)}"
-            for wording, is_small in (("small", True), ("not settled", False))
-            if (tasks := [e.task for e in unsettled if _is_small(e) == is_small])
+            for verdict, wording in UNSETTLED.items()
+            if (tasks := [e.task for e in effects if e.verdict == verdict])
         )
         if settled:
             headline = f"{switch} {', and '.join(settled)}."
@@ -50,24 +53,22 @@ def _across_tasks(analysis: Analysis) -> Iterator[Statement]:
             yield Statement(f"The effect of {switch} is {rest}.")
 
 
-def _is_small(effect: Effect) -> bool:
-    return effect.is_narrow and not effect.is_hidden_by_budget
-
-
 def _overall(analysis: Analysis) -> Iterator[str]:
     if (ladder := analysis.plan.ladder) and analysis.reaches:
         heights = listed(f"{height(reach)} for {reach.variant}" for reach in analysis.reaches)
         yield f"The highest {ladder.label} solved for most seeds is {heights}."
     if 0 < (seeds := _most_seeds(analysis.summaries)) < SEEDS_TO_TEST:
+        are_copies = seeds == 1 and any(summary.is_one_run for summary in analysis.summaries)
+        runs = "one distinct run of each variant" if are_copies else count(seeds, "seed")
         yield (
-            f"With {count(seeds, 'seed')}, these results are {_wording(seeds)}. The exact test "
+            f"With {runs}, these results are {_wording(seeds)}. The exact test "
             f"needs at least {SEEDS_TO_TEST} seeds to settle anything, and more for several "
             "effects at once."
         )
 
 
 def _most_seeds(summaries: list[Summary]) -> int:
-    return max((summary.finished for summary in summaries), default=0)
+    return max((summary.distinct_runs for summary in summaries), default=0)
 
 
 def _wording(seeds: int) -> str:
@@ -101,10 +102,12 @@ def _on_task(analysis: Analysis, task: str) -> Iterator[Statement]:
     yield from _progress(analysis, task)
     is_rung = ladder is not None and task in ladder.rungs  # which has a finding of its own
     if goal.threshold is None:
-        yield Statement(_final_values(summaries, goal))
+        yield Statement(_final_values(analysis, summaries, goal))
     elif not is_rung:
         yield Statement(_solve_counts(summaries, goal, len(analysis.plan.variants_of(task))))
     if all(summary.solved == 0 for summary in summaries):
+        if goal.open_ended:
+            yield Statement(_final_values(analysis, summaries, goal))
         return
 
     effects = [effect for effect in analysis.effects if effect.task == task and effect.seeds]
@@ -118,12 +121,43 @@ def _on_task(analysis: Analysis, task: str) -> Iterator[Statement]:
     if not pairs_in_full:
         comparisons += _settled_pairs(pairs, analysis.plan.reference, goal)
     yield from sorted(comparisons, key=lambda statement: not statement.headline)
+    if not pairs_in_full:
+        yield from _unlike_pairs(analysis, pairs)
+    yield from _unpaired(analysis, summaries)
 
     capped = [s.variant for s in summaries if s.solved is not None and s.solved < s.finished / 2]
     if capped and comparisons:
         yield Statement(
-            f"Most runs of {listed(capped)} are unsolved, so the budget shapes the ratios that "
-            "include them."
+            f"Most runs of {listed(capped)} are unsolved, so {phrases.cap([goal])} shapes the "
+            "ratios that include them."
+        )
+
+
+def _unlike_pairs(analysis: Analysis, pairs: list[Effect]) -> Iterator[Statement]:
+    """Give the costs of the pairs that have no sentence of their own, and no switch to blame."""
+    outside = {v.name for v in analysis.plan.variants if not v.levels}
+    has_main = any(effect.contrast.family == "main" for effect in analysis.effects)
+    pairs = [pair for pair in pairs if not has_main or pair.contrast.subject in outside]
+    for quality, measure in (("size", analysis.size_of), ("speed", analysis.time_of)):
+        if unlike := [pair.contrast.subject for pair in pairs if measure(pair)]:
+            yield Statement(
+                f"{phrases.some(unlike)} also differ{when(len(unlike) == 1, 's')} from "
+                f"{analysis.plan.reference} in {quality}: see Effects."
+            )
+
+
+def _unpaired(analysis: Analysis, summaries: list[Summary]) -> Iterator[Statement]:
+    scored = {summary.variant for summary in summaries if summary.final_seeds}
+    apart = [
+        effect.contrast.subject
+        for effect in analysis.effects
+        if (effect.task, effect.contrast.family, effect.seeds) == (summaries[0].task, "pair", 0)
+        and effect.contrast.weights.keys() <= scored
+    ]
+    if apart:
+        yield Statement(
+            f"Comparisons are paired by seed, and {analysis.plan.reference} shares no scored seed "
+            f"with {phrases.some(apart)}."
         )
 
 
@@ -151,9 +185,14 @@ def _solve_counts(summaries: list[Summary], goal: Goal, variants: int) -> str:
     others = len(always) > 2 and len(always) + len(never) == variants
     seed = "finished seed" if any(summary.missing for summary in summaries) else "seed"
     is_mixed = 0 < solved < runs
+    limit = (
+        f"at {EVALUATIONS_TO_SOLVE} evaluations in a row"
+        if goal.open_ended
+        else f"within {goal.budget:,} steps"
+    )
     return sentences(
         f"{solved:,} of {count(runs, 'finished run')} solved the task: "
-        f"{phrases.pass_mark(goal)} within {goal.budget:,} steps.",
+        f"{phrases.pass_mark(goal)} {limit}.",
         f"{listed(never)} solved it in no {seed}." if never and is_mixed else "",
         f"{'The others' if others else listed(always)} solved it in every {seed}."
         if always and is_mixed
@@ -161,14 +200,25 @@ def _solve_counts(summaries: list[Summary], goal: Goal, variants: int) -> str:
     )
 
 
-def _final_values(summaries: list[Summary], goal: Goal) -> str:
+def _final_values(analysis: Analysis, summaries: list[Summary], goal: Goal) -> str:
     scored = sorted((s for s in summaries if s.final_seeds), key=lambda s: s.final_mean)
     if not scored:
         return f"No finished run has a finite {goal.metric}."
     ends = [f"{phrases.number(s.final_mean)} for {s.variant}" for s in (scored[0], scored[-1])]
     span = f"ranges from {ends[0]} to {ends[1]}" if len(scored) > 1 else f"is {ends[0]}"
+    if len(scored) > 1 and scored[0].final_mean == scored[-1].final_mean:
+        span = f"is {phrases.number(scored[0].final_mean)} for every variant"
     better = "lower" if goal.direction == "min" else "higher"
-    return f"After {goal.budget:,} steps, mean {goal.metric} {span}; {better} is better."
+    values = f"{goal.metric} {span}; {better} is better."
+    if not goal.open_ended:
+        return f"After {count(goal.budget, goal.unit)}, mean {values}"
+    steps = analysis.ends(summaries[0].task)
+    if len(steps) > 1:
+        return (
+            f"Mean final {values} The runs end between {goal.unit} {steps[0]:,} and "
+            f"{steps[-1]:,}, and each is scored where it ends."
+        )
+    return f"At {goal.unit} {steps[0]:,}, mean {values}" if any(steps) else f"Mean {values}"
 
 
 def _effect(analysis: Analysis, effect: Effect) -> Statement:
@@ -177,7 +227,7 @@ def _effect(analysis: Analysis, effect: Effect) -> Statement:
     name = effect.contrast.subject if is_pair else effect.contrast.name
     details = [f"adjusted {phrases.p_equals(effect.p_holm)}"] if effect.is_significant else []
     amount = phrases.amount(effect, f"final {metric}", *details)
-    rechecks = _rechecks(analysis, effect)
+    rechecks = sentences(_rechecks(analysis, effect), cost_notes(analysis, effect))
     if effect.is_significant:
         if is_pair:
             headline = f"{name} is {_comparative(effect)} than {reference}:"
@@ -187,11 +237,13 @@ def _effect(analysis: Analysis, effect: Effect) -> Statement:
             headline = f"{name} {'helps' if effect.helps else 'hurts'}:"
         return Statement(sentences(f"{amount}.", rechecks), headline)
 
-    if effect.unsolved_shares and min(effect.unsolved_shares) == 1:
-        return Statement(f"{effect.contrast.name} cannot be measured: none of its runs solved it.")
     opening = f"Against {reference}, {name}" if is_pair else f"The effect of {name}"
+    if not effect.has_size:
+        return Statement(sentences(f"{opening} is {amount}.", rechecks))
     wording = "is not settled:" if effect.is_testable else "is estimated at"
-    if _is_small(effect):
+    if effect.obstacle:
+        wording = "appears as"
+    if effect.verdict == "negligible":
         wording = "differs little:" if is_pair else "is small:"
     return Statement(sentences(f"{opening} {wording} {amount}.", phrases.outlook(effect), rechecks))
 
@@ -225,7 +277,10 @@ def _interactions(analysis: Analysis, effects: list[Effect], goal: Goal) -> Iter
             f"together they give {amount} relative to what their simpler effects predict.",
             _rechecks(analysis, effect),
             _simple_effects(analysis, effect, goal),
-            when(effect.is_mostly_capped, "The budget alone can create such an interaction."),
+            when(
+                effect.is_mostly_capped,
+                f"{phrases.cap([goal]).capitalize()} alone can create such an interaction.",
+            ),
         )
         yield Statement(text, f"{listed(effect.contrast.switches)} interact:")
     if not settled and any(effect.is_testable for effect in effects):
@@ -238,10 +293,14 @@ def _simple_effects(analysis: Analysis, interaction: Effect, goal: Goal) -> str:
         return ""
     by_level = analysis.simple_effects(interaction.task, switch, other)
     (base, at_base), (level, at_level) = by_level.items()
-    return (
-        f"{switch} gives {phrases.size_in(at_level, f'final {goal.metric}')} with {other} {level}, "
-        f"and {phrases.size(at_base)} with {other} {base}."
-    )
+    quantity = f"final {goal.metric}"
+    first = f"gives {phrases.size_in(at_level, quantity)}"
+    second = phrases.size(at_base)
+    if not at_level.has_size:
+        first, second = f"is {phrases.NOT_ESTIMABLE}", f"gives {phrases.size_in(at_base, quantity)}"
+    if not at_base.has_size:
+        second = f"is {phrases.NOT_ESTIMABLE}"
+    return f"{switch} {first} with {other} {level}, and {second} with {other} {base}."
 
 
 def _settled_pairs(pairs: list[Effect], reference: str, goal: Goal) -> Iterator[Statement]:

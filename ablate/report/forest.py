@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,7 +12,7 @@ from ablate.analysis.effects import Effect
 from ablate.analysis.study import Analysis
 from ablate.report.document import Picture
 from ablate.report.effect_tables import effect_order, headline_effects
-from ablate.report.phrases import sentences, when
+from ablate.report.phrases import NOT_ESTIMABLE, sentences, task_label, when
 from ablate.report.style import INK, MUTED, Look, Panels, label, label_margin, looks
 
 ROW_HEIGHT = 0.2
@@ -20,13 +21,14 @@ FURTHEST_INTERVAL = 3  # times the largest estimate, or one wild interval would 
 
 
 def forest_pictures(analysis: Analysis) -> Iterator[Picture]:
-    if not (effects := headline_effects(analysis)):
+    effects = headline_effects(analysis)
+    if not any(effect.has_size for effect in effects):
         return
     tasks = list(dict.fromkeys(effect.task for effect in effects))
     heights = _row_heights(effects, effect_order(analysis))
     depth = max(heights.values())
     panels = Panels(
-        [[task] for task in tasks],
+        [[task_label(analysis.plan, task)] for task in tasks],
         2 if len(tasks) == 4 else 3,
         max(0.6, ROW_HEIGHT * (depth + 1.4)),
         left=label_margin(list(heights)),
@@ -38,7 +40,7 @@ def forest_pictures(analysis: Analysis) -> Iterator[Picture]:
         shown = [effect for effect in effects if effect.task == task]
         for effect in shown:
             _draw(axes, effect, heights[effect.contrast.name], look)
-        _effect_axis(axes, shown, analysis.plan.tasks[task].metric)
+        _effect_axis(axes, shown, panels.width)
         axes.set_ylim(depth + 0.7, -0.7)
         if panels.starts_row(axes):
             axes.set_yticks(list(heights.values()), [label(name) for name in heights], color=INK)
@@ -51,6 +53,10 @@ def forest_pictures(analysis: Analysis) -> Iterator[Picture]:
     note = sentences(
         "Estimates with 95% intervals.",
         when(any(effect.seeds == 1 for effect in effects), "One seed gives no interval."),
+        when(
+            any(effect.obstacle == "one run" for effect in effects),
+            "A variant whose seeds are all one run gives no interval.",
+        ),
         when(
             is_tested,
             "A filled dot is settled by the exact test after Holm's correction.",
@@ -67,6 +73,12 @@ def _row_heights(effects: list[Effect], order: list[str]) -> dict[str, float]:
 
 
 def _draw(axes: Axes, effect: Effect, y: float, look: dict[str, Look]) -> None:
+    if not effect.has_size:
+        across = axes.get_yaxis_transform()
+        backing = {"facecolor": "white", "edgecolor": "none", "pad": 1}
+        style: dict[str, Any] = {"color": MUTED, "size": 7.5, "style": "italic", "bbox": backing}
+        axes.text(0.5, y, NOT_ESTIMABLE, transform=across, ha="center", va="center", **style)
+        return
     colour = look[effect.contrast.subject].colour if effect.contrast.family == "pair" else INK
     _, mean, _, low, high = effect.estimate
     axes.plot(
@@ -82,12 +94,13 @@ def _draw(axes: Axes, effect: Effect, y: float, look: dict[str, Look]) -> None:
     )
 
 
-def _effect_axis(axes: Axes, effects: list[Effect], metric: str) -> None:
+def _effect_axis(axes: Axes, effects: list[Effect], width: float) -> None:
     """Ratios are drawn by their logs, so that halving and doubling are equally far from 1."""
-    is_ratio = effects[0].is_ratio
+    is_ratio, goal = effects[0].is_ratio, effects[0].goal
+    estimates = [effect.estimate for effect in effects if effect.has_size]
     least = math.log(2) if is_ratio else 0.0
-    largest = max(least, *(abs(effect.estimate.mean) for effect in effects))
-    ends = [end for e in effects for end in (e.estimate.mean, e.estimate.low, e.estimate.high)]
+    largest = max([least, *(abs(estimate.mean) for estimate in estimates)])
+    ends = [end for e in estimates for end in (e.mean, e.low, e.high)]
     reach = FURTHEST_INTERVAL * largest or math.inf
     low = max(float(np.nanmin([*ends, -least])), -reach)
     high = min(float(np.nanmax([*ends, least])), reach)
@@ -98,11 +111,11 @@ def _effect_axis(axes: Axes, effects: list[Effect], metric: str) -> None:
         powers = locator.tick_values(low / math.log(2), high / math.log(2))
         labels = [f"1/{2**-p:g}" if p < 0 else f"{2**p:g}" for p in powers]
         axes.set_xticks([power * math.log(2) for power in powers], labels)
-        axes.set_xlabel("← fewer   ratio of steps   more →")
+        axes.set_xlabel(f"← fewer   ratio of {goal.unit}s   more →")
     else:
         axes.xaxis.set_major_locator(MaxNLocator(4))
         axes.xaxis.set_major_formatter("{x:g}")
-        name = f"difference in {label(metric, 1.0)}"
+        name = f"difference in {label(goal.metric, max(1.0, width - 1.8))}"
         axes.set_xlabel(
             f"← better   {name}" if effects[0].lower_is_better else f"{name}   better →"
         )

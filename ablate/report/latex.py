@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from ablate.report.document import Column, Strong, Table, one_line
+from ablate.report.document import TICK, Column, Strong, Table, one_line
 
 TABLE_WIDTH = 100
 PROSE_SHARE = 0.7  # of the line, divided among the columns that wrap
@@ -24,6 +24,8 @@ _COMMANDS = {
     "\N{MINUS SIGN}": "$-$",
     "\N{EN DASH}": "--",
     "\N{DAGGER}": r"$^\dagger$",
+    "\N{DOUBLE DAGGER}": r"$^\ddagger$",
+    TICK: r"\ifdefined\checkmark\checkmark\else$\surd$\fi{}",
 }
 # pdfLaTeX has Greek only in mathematics, and no command for letters that look like Latin ones.
 _GREEK = {
@@ -57,7 +59,7 @@ def _tabular(piece: Table) -> str:
     prose_columns = sum(column.wraps for column in piece.columns)
     prose = f"p{{{PROSE_SHARE / max(1, prose_columns):.2f}\\linewidth}}"
     alignment = [
-        prose if column.wraps else "l" if prose_columns or not place else "r"
+        prose if column.wraps else _alignment(column, bool(prose_columns) or not place)
         for place, column in enumerate(piece.columns)
     ]
     lines = [rf"\begin{{tabular}}{{{''.join(alignment)}}}", r"\toprule"]
@@ -73,6 +75,10 @@ def _tabular(piece: Table) -> str:
         lines += [r"\midrule"] * (place in piece.breaks)
         lines.append(_row([_cell(text) for text in row]))
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])
+
+
+def _alignment(column: Column, is_text: bool) -> str:
+    return "c" if column.centred else "l" if is_text else "r"
 
 
 def _heading(column: Column) -> str:

@@ -31,7 +31,9 @@ def _paragraph(text: str) -> str:
 
 
 def page(document: Document) -> str:
-    parts = [f"# {escape(document.title)}", *map(_paragraph, document.introduction)]
+    parts = [f"# {escape(document.title)}"]
+    parts += [f"> **{escape(headline)}** {escape(text)}" for text, headline in document.alerts]
+    parts += map(_paragraph, document.introduction)
     parts += [f"> {_paragraph(notice)}" for notice in document.notices]
     for section in document.sections:
         parts.append(f"## {section.title}")
@@ -74,7 +76,10 @@ def _grid(piece: Table) -> str:
     """Markdown has one row of headings and no spans. So a group's name heads its first column,
     and the columns' own labels follow in italics."""
     has_prose = any(column.wraps for column in piece.columns)
-    rules = [":--" if has_prose or not place else "--:" for place in range(len(piece.columns))]
+    rules = [
+        ":-:" if column.centred else ":--" if has_prose or not place else "--:"
+        for place, column in enumerate(piece.columns)
+    ]
     labels = [escape(column.label) for column in piece.columns]
     lines = [labels, rules]
     if piece.groups:

@@ -1,6 +1,6 @@
 """Figures of one number per run, and of the curves that probes measure."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,7 @@ import pandas as pd
 from ablate.analysis.scores import final_scores, finished_runs
 from ablate.analysis.study import Analysis
 from ablate.report.document import Picture, file_name
-from ablate.report.phrases import sentences, when
+from ablate.report.phrases import sentences, task_label, when
 from ablate.report.style import INK, Look, Panels, Scale, label, label_margin, looks
 from ablate.spec.plan import ProbeDisplay
 
@@ -21,7 +21,7 @@ def final_value_pictures(analysis: Analysis) -> Iterator[Picture]:
     finals = []
     for task, goal in analysis.plan.tasks.items():
         if goal.threshold is None:
-            runs = finished_runs(analysis.results.runs, task)
+            runs = finished_runs(analysis.distinct(analysis.results.runs), task)
             finals.append(runs.assign(name=f"final {goal.metric}", value=final_scores(runs, goal)))
     if finals and len(rows := pd.concat(finals).dropna(subset="value")):
         yield _strips(analysis, rows, ProbeDisplay()).picture("final", "Final values", STRIP_NOTE)
@@ -45,6 +45,10 @@ def _by_panel(rows: pd.DataFrame) -> tuple[dict[tuple[str, str], pd.DataFrame], 
     return panels, 4 if most_names in (2, 4) else 3
 
 
+def _titles(analysis: Analysis, panels: Iterable[tuple[str, str]]) -> list[list[str]]:
+    return [[task, name] if task_label(analysis.plan, task) else [name] for task, name in panels]
+
+
 def _present(analysis: Analysis, rows: pd.DataFrame) -> dict[str, Look]:
     present = set(rows["variant"])
     return {variant: look for variant, look in looks(analysis.plan).items() if variant in present}
@@ -60,7 +64,7 @@ def _strips(analysis: Analysis, rows: pd.DataFrame, display: ProbeDisplay) -> Pa
     look = _present(analysis, rows)
     height = max(0.5, 0.19 * len(look))
     left = label_margin(list(look))
-    panels = Panels(list(groups), columns, height, left=left, gap=0.3, below=0.3)
+    panels = Panels(_titles(analysis, groups), columns, height, left=left, gap=0.3, below=0.3)
     scales = _scales(rows, display)
     for axes, ((task, _), group) in zip(panels.axes, groups.items(), strict=True):
         scale = scales[task]
@@ -85,7 +89,7 @@ def curve_picture(
     groups, columns = _by_panel(rows)
     look = _present(analysis, rows)
     height = 1.9 if len(groups) <= 3 else 1.4
-    panels = Panels(list(groups), columns, height, left=0.75, gap=0.55, legend=look)
+    panels = Panels(_titles(analysis, groups), columns, height, left=0.75, gap=0.55, legend=look)
     scales = _scales(rows, display)
     has_bands = len(look) <= MOST_BANDS
     for axes, ((task, _), group) in zip(panels.axes, groups.items(), strict=True):

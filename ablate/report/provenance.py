@@ -13,26 +13,46 @@ from ablate.report import phrases
 from ablate.report.document import NO_VALUE, Column, Table, crosstab
 from ablate.report.phrases import listed, sentences, when
 from ablate.report.result_tables import variant_order
+from ablate.spec.goal import EVALUATIONS_TO_SOLVE
 
 ONLY_BACKEND = "torch"  # recorded by models that have no choice, so it mixes with nothing
 LONGEST_ERROR = 240
+SHORT = "short:"  # how `error` begins for a run that ended well before its siblings
+REASONS = {"failed": "failed", "short": "ended short", "left out": "could not be used"}
 
 
 def scope(analysis: Analysis) -> str:
     plan, runs = analysis.plan, analysis.results.runs
     finished = int((runs["outcome"] != "missing").sum())
-    return (
-        f"{count(len(plan.variants), 'variant')}, {count(len(plan.tasks), 'task')} and "
-        f"{count(len(plan.seeds), 'seed')}. {finished:,} of {count(len(runs), 'run')} finished."
-    )
+    sizes = [count(len(plan.variants), "variant"), count(len(plan.seeds), "seed")]
+    if any(phrases.task_label(plan, task) for task in plan.tasks):
+        sizes.insert(1, count(len(plan.tasks), "task"))
+    return f"{listed(sizes)}. {finished:,} of {count(len(runs), 'run')} finished."
+
+
+def _is_open_ended(analysis: Analysis) -> bool:
+    return all(goal.open_ended for goal in analysis.plan.tasks.values())
+
+
+def _states(analysis: Analysis) -> "pd.Series[str]":
+    """Return the outcomes, with the missing runs told apart by their reasons."""
+    runs = analysis.results.runs
+    has_reason = runs["error"].ne("") & runs["outcome"].eq("missing")
+    # A log that cannot be used says nothing of how its training went.
+    is_imported = _is_open_ended(analysis) and not analysis.plan.command
+    states = runs["outcome"].mask(has_reason, "left out" if is_imported else "failed")
+    return states.mask(has_reason & runs["error"].str.startswith(SHORT), "short")
 
 
 def notices(analysis: Analysis) -> Iterator[str]:
     runs = analysis.results.runs
     missing = runs[runs["outcome"] == "missing"]
     if len(missing):
-        failed = int((missing["error"] != "").sum())
-        failures = when(failed, f", of which {failed:,} failed")
+        states = _states(analysis).value_counts()
+        reasons = [
+            f"{states[state]:,} {wording}" for state, wording in REASONS.items() if state in states
+        ]
+        failures = f", of which {listed(reasons)}" if reasons else ""
         can_stop_early = any(
             goal.threshold is not None and goal.stop_when_solved
             for goal in analysis.plan.tasks.values()
@@ -46,10 +66,14 @@ def notices(analysis: Analysis) -> Iterator[str]:
             ),
         )
     if diverged := int((runs["outcome"] == "diverged").sum()):
-        yield f"Diverged: {count(diverged, 'run')}, whose loss was no longer finite."
+        value = "last loss or score was not" if _is_open_ended(analysis) else "loss was no longer"
+        yield f"Diverged: {count(diverged, 'run')}, whose {value} finite."
+    yield from _threshold_notices(analysis)
     if stale := int(runs["stale"].sum()):
         yield f"Stale: {count(stale, 'run')}, kept although the code has changed since training."
-    if shared := int(_has_caveat(runs).sum()):
+    if (shared := int(_has_caveat(runs).sum())) and _is_open_ended(analysis):
+        yield f"With a note: {count(shared, 'run')}. Exceptions gives each note."
+    elif shared:
         yield (
             f"Not taken at this study's stop: {count(shared, 'run')}, shared with a longer "
             "study. Exceptions names them."
@@ -63,19 +87,40 @@ def notices(analysis: Analysis) -> Iterator[str]:
             )
 
 
+def _threshold_notices(analysis: Analysis) -> Iterator[str]:
+    for task, goal in analysis.plan.tasks.items():
+        if not goal.open_ended or goal.threshold is None:
+            continue
+        if 0 < analysis.most_evaluations(task) < EVALUATIONS_TO_SOLVE:
+            yield (
+                f"The threshold on {goal.metric} must be met at {EVALUATIONS_TO_SOLVE} evaluations "
+                "in a row, and no run has that many. Leave it out to compare the final values."
+            )
+        elif goal.unit == "epoch" and _starts_at_zero(analysis, task):
+            yield (
+                f"The curves of {goal.metric} start at epoch 0, and ratios compare the epochs as "
+                "logged. If epoch 0 is the first that trains, they overstate a difference."
+            )
+
+
+def _starts_at_zero(analysis: Analysis, task: str) -> bool:
+    metric, variants = analysis.plan.tasks[task].metric, analysis.runs[task].values()
+    return any(0 in run.trace(metric).steps[:1] for runs in variants for run in runs)
+
+
 def exception_tables(analysis: Analysis) -> Iterator[Table]:
-    runs = analysis.results.runs
-    states = runs["outcome"].mask(runs["error"].ne("") & runs["outcome"].eq("missing"), "failed")
-    noted = runs.assign(state=states)[states.isin(["missing", "failed", "diverged"])]
+    plan, runs, states = analysis.plan, analysis.results.runs, _states(analysis)
+    caveat = "noted" if _is_open_ended(analysis) else "shared"
+    noted = runs.assign(state=states)[~states.isin(["solved", "unsolved"])]
     noted = pd.concat(
         [
             noted,
             runs[runs["stale"]].assign(state="stale"),
-            runs[_has_caveat(runs)].assign(state="shared"),
+            runs[_has_caveat(runs)].assign(state=caveat),
         ]
     )
     noted["error"] = noted["error"].mask(
-        noted["state"].isin(["stale", "shared"]) & noted["note"].ne(""), noted["note"]
+        noted["state"].isin(["stale", caveat]) & noted["note"].ne(""), noted["note"]
     )
     if noted.empty:
         return
@@ -85,23 +130,33 @@ def exception_tables(analysis: Analysis) -> Iterator[Table]:
         reason = textwrap.shorten(str(error), LONGEST_ERROR, placeholder=" ...")
         key = str(task), str(state), phrases.seed_list(group), reason
         alike.setdefault(key, []).append(str(variant))
+    are_errors = noted["note"].eq("").all() and not states.isin(["short", "left out"]).any()
     columns = [Column("Task"), Column("State")]
     columns += [
         Column(label, wraps=True)
-        for label in ("Variants", "Seeds", "Reason" if noted["note"].ne("").any() else "Error")
+        for label in ("Variants", "Seeds", "Error" if are_errors else "Reason")
     ]
     rows = [
         [task, state, ", ".join(variants), seed_list, reason]
         for (task, state, seed_list, reason), variants in alike.items()
     ]
-    shown = len(columns) if noted["error"].ne("").any() else -1
+    has_tasks = any(phrases.task_label(plan, task) for task in plan.tasks)
+    shown = slice(0 if has_tasks else 1, None if noted["error"].ne("").any() else -1)
+    present = set(noted["state"])
+    note = sentences(
+        when(
+            plan.command and present & {"missing", "failed"},
+            "Running the sweep again trains the missing and failed runs.",
+        ),
+        when("short" in present, "A short run ended well before its siblings, and is not scored."),
+        when("diverged" in present, "A diverged run is a result."),
+    )
     yield Table(
         "exceptions",
-        "Runs that are missing, failed, diverged"
-        + (", stale or shared" if _has_caveat(runs).any() else " or stale"),
-        "Running the sweep again trains the missing and failed runs. A diverged run is a result.",
-        columns[:shown],
-        [row[:shown] for row in rows],
+        f"Runs that are {listed(noted['state'].unique(), 'or')}",
+        note,
+        columns[shown],
+        [row[shown] for row in rows],
         noted[["variant", "task", "seed", "state", "steps", "error"]],
     )
 
@@ -112,7 +167,9 @@ def _has_caveat(runs: pd.DataFrame) -> "pd.Series[bool]":
 
 def cost_tables(analysis: Analysis) -> Iterator[Table]:
     runs = analysis.results.runs
-    known = runs[runs["parameters"].notna() | runs["seconds_per_step"].notna()]
+    known = runs[
+        runs[["parameters", "trainable_parameters", "seconds_per_step"]].notna().any(axis=1)
+    ]
     if known.empty:
         return
     costs = known.groupby(["variant", "task"], sort=False, as_index=False).agg(
@@ -120,27 +177,39 @@ def cost_tables(analysis: Analysis) -> Iterator[Table]:
         seconds_per_step=("seconds_per_step", "median"),
         processor_seconds_per_step=("processor_seconds_per_step", "median"),
         backend=("backend", lambda names: ", ".join(sorted(set(names) - {""}))),
+        trainable_parameters=("trainable_parameters", "median"),
     )
-    caption = "Times are medians over runs."
+    if costs["trainable_parameters"].isna().all():
+        costs = costs.drop(columns="trainable_parameters")
+    has_frozen = (
+        known["trainable_parameters"].notna()
+        & known["trainable_parameters"].ne(known["parameters"])
+    ).any()
+    caption = when(costs["seconds_per_step"].notna().any(), "Times are medians over runs.")
     if costs["processor_seconds_per_step"].isna().all():
         costs = costs.drop(columns="processor_seconds_per_step")
     else:
         caption += " They are by the clock, with the processor's time in brackets."
 
     def cells(cost: dict[Any, Any]) -> dict[str, str]:
-        time = phrases.number(1000 * cost["seconds_per_step"])
+        unit = analysis.plan.tasks[cost["task"]].unit
+        scale, label = (1000, "ms per step") if unit == "step" else (1, f"Seconds per {unit}")
+        time = phrases.number(scale * cost["seconds_per_step"])
         if pd.notna(processor := cost.get("processor_seconds_per_step", math.nan)):
-            time += f" ({phrases.number(1000 * processor)})"
+            time += f" ({phrases.number(scale * processor)})"
         return {
             "Parameters": phrases.number(cost["parameters"], 0),
-            "ms per step": time,
+            "Trainable": phrases.number(cost["trainable_parameters"], 0)
+            if has_frozen
+            else NO_VALUE,
+            label: time,
             "Backend": cost["backend"] or NO_VALUE,
         }
 
     layout = crosstab(
         "Variant",
         costs.to_dict("records"),
-        lambda cost: (cost["variant"], cost["task"]),
+        lambda cost: (cost["variant"], phrases.task_label(analysis.plan, cost["task"])),
         cells,
         variant_order(analysis),
     )

@@ -1,27 +1,30 @@
 """Tables of what each variant achieved."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import pandas as pd
 
 from ablate.analysis.convergence import finished
 from ablate.analysis.measurements import describe_measurements
 from ablate.analysis.parts import Breakdown, break_down, part_names
-from ablate.analysis.stats import Estimate, Median
+from ablate.analysis.stats import SEEDS_TO_TEST, Estimate, Median
 from ablate.analysis.study import Analysis
 from ablate.analysis.summary import Summary, summaries_frame
 from ablate.console import count
 from ablate.report import phrases
 from ablate.report.document import NO_VALUE, Column, Table, crosstab, file_name
 from ablate.report.findings import height
-from ablate.report.phrases import sentences, when
+from ablate.report.phrases import ONE_RUN_MARK, sentences, when
+from ablate.report.score_table import diverged_rule, one_run_note, score_table
 from ablate.spec.goal import Goal
 from ablate.spec.plan import Parts, ProbeDisplay
 
 
 def headline_tables(analysis: Analysis) -> list[Table]:
-    return [*_ladder_tables(analysis), _overview_table(analysis), *_parts_tables(analysis)]
+    by_score = all(g.open_ended and g.threshold is None for g in analysis.plan.tasks.values())
+    overview = score_table(analysis) if by_score else _overview_table(analysis)
+    return [*_ladder_tables(analysis), overview, *_parts_tables(analysis)]
 
 
 def _overview_table(analysis: Analysis) -> Table:
@@ -33,7 +36,7 @@ def _overview_table(analysis: Analysis) -> Table:
         final = f"Final {goals[summary.task].metric}"
         if summary.solved is None:
             filled = {
-                "Finished": str(summary.finished),
+                "Finished": str(summary.distinct_runs) + when(summary.is_one_run, ONE_RUN_MARK),
                 final: phrases.mean_and_sd(summary.final_mean, summary.final_sd),
             }
         else:
@@ -41,7 +44,7 @@ def _overview_table(analysis: Analysis) -> Table:
             median = Median(summary.median_steps, summary.median_is_lower_bound)
             filled = {
                 "Solved": _solved(summary),
-                "Median steps": phrases.median_steps(median),
+                f"Median {goals[summary.task].unit}s": phrases.median_steps(median),
                 final: phrases.number(summary.final_mean, decimals),
             }
         if summary.task in with_diverged:
@@ -51,30 +54,38 @@ def _overview_table(analysis: Analysis) -> Table:
         return filled
 
     has_thresholds = any(goal.threshold is not None for goal in goals.values())
-    has_spreads = any(s.solved is None and s.final_seeds > 1 for s in analysis.summaries)
+    has_spreads = any(s.solved is None and s.final_sd >= 0 for s in analysis.summaries)
     note = sentences(
         when(
             has_thresholds,
-            "Solved is out of the finished runs. The median of steps to solve counts unsolved runs "
-            "too, and is a lower bound (>) where they decide it.",
+            f"Solved is out of the finished runs. The median of {phrases.unit(goals.values())}s to "
+            "solve counts unsolved runs too, and is a lower bound (>) where they decide it.",
         ),
         f"The final value is the mean{when(has_spreads, ' ± standard deviation')} over seeds.",
-        _diverged_rule({task: goal for task, goal in goals.items() if task in with_diverged}),
+        diverged_rule(analysis),
+        when(
+            any(goal.open_ended and len(analysis.ends(task)) > 1 for task, goal in goals.items()),
+            "The runs differ in length, and each gives its own last value.",
+        ),
+        one_run_note(analysis),
     )
-    layout = crosstab("Variant", analysis.summaries, _place, cells, variant_order(analysis))
+    layout = _by_variant(analysis, analysis.summaries, cells)
     title = "Results by task" if analysis.plan.ladder else "Results"
     return Table("results", title, note, *layout, summaries_frame(analysis.summaries))
 
 
-def _diverged_rule(goals: dict[str, Goal]) -> str:
-    rules = {
-        task: "is left out" if goal.worst is None else f"counts as {goal.worst:g}"
-        for task, goal in goals.items()
-    }
-    return f"In it, a diverged run {phrases.by_task(rules)}." if rules else ""
+def _by_variant(
+    analysis: Analysis, summaries: list[Summary], cells: Callable[[Summary], dict[str, str]]
+) -> tuple[list[Column], list[list[str]]]:
+    def place(summary: Summary) -> tuple[str, str]:
+        return summary.variant, phrases.task_label(analysis.plan, summary.task)
+
+    return crosstab("Variant", summaries, place, cells, variant_order(analysis))
 
 
 def _solved(summary: Summary) -> str:
+    if summary.is_one_run:
+        return f"{min(1, summary.solved or 0)}/1{ONE_RUN_MARK}"
     return f"{summary.solved}/{summary.finished}" if summary.finished else NO_VALUE
 
 
@@ -90,33 +101,37 @@ def solve_rate_tables(analysis: Analysis) -> Iterator[Table]:
     summaries = [s for s in analysis.summaries if s.solved is not None and s.finished]
     if not summaries:
         return
-    pairs = [e for e in analysis.effects if e.contrast.family == "pair" and e.is_testable]
+    goals = {summary.task: analysis.plan.tasks[summary.task] for summary in summaries}
+    pairs = [
+        e for e in analysis.effects if e.contrast.family == "pair" and e.seeds >= SEEDS_TO_TEST
+    ]
     p_values = {(effect.contrast.subject, effect.task): effect.p_solve_rate for effect in pairs}
 
     def cells(summary: Summary) -> dict[str, str]:
+        interval = f"{summary.solved_low:.0%} to {summary.solved_high:.0%}"
         filled = {
             "Solved": _solved(summary),
-            "95% interval": f"{summary.solved_low:.0%} to {summary.solved_high:.0%}",
-            "Mean steps": phrases.number(summary.mean_capped_steps, 0),
+            "95% interval": NO_VALUE if summary.is_one_run else interval,
+            f"Mean {goals[summary.task].unit}s": phrases.steps(summary.mean_capped_steps),
         }
         p = p_values.get(_place(summary), math.nan)
         return filled | {"p": phrases.p_value(p)} if p_values else filled
 
-    budgets = phrases.by_task(
-        {s.task: f"{analysis.plan.tasks[s.task].budget:,}" for s in summaries}
-    )
+    budgets = phrases.by_task({task: f"{goal.budget:,}" for task, goal in goals.items()})
+    cap = phrases.cap(goals.values())
     note = sentences(
-        f"The interval is exact. In the mean, an unsolved run counts as the budget: {budgets}.",
+        f"The interval is exact. In the mean, an unsolved run counts as {cap}: {budgets}.",
         when(
             p_values,
             f"p compares the solve rate with that of {analysis.plan.reference}, on the seeds "
             "where only one of the two solved the task; it is not adjusted.",
         ),
+        one_run_note(analysis),
     )
     columns = ["variant", "task", "solved", "finished", "solved_low", "solved_high"]
     data = summaries_frame(summaries)[[*columns, "mean_capped_steps"]]
     data["p_solve_rate"] = [p_values.get(_place(summary), math.nan) for summary in summaries]
-    layout = crosstab("Variant", summaries, _place, cells, variant_order(analysis))
+    layout = _by_variant(analysis, summaries, cells)
     yield Table("solve_rates", "Solve rates", note, *layout, data)
 
 
@@ -152,6 +167,8 @@ def _parts_tables(analysis: Analysis) -> Iterator[Table]:
 
 def _our_parts(analysis: Analysis, task: str) -> dict[str, Breakdown]:
     goal = analysis.plan.tasks[task]
+    if goal.open_ended and task not in analysis.plan.parts:
+        return {}  # In others' logs, `loss/aux` need be no part of `loss`.
     runs = {variant: each for variant, each in analysis.runs[task].items() if finished(each)}
     if not (names := part_names(runs, goal)):
         return {}
@@ -197,7 +214,8 @@ def published_parts_tables(analysis: Analysis) -> Iterator[Table]:
         if not entry.parts:
             continue
         display = analysis.plan.parts.get(entry.task, Parts())
-        ours, budget = _our_parts(analysis, entry.task), analysis.plan.tasks[entry.task].budget
+        ours, goal = _our_parts(analysis, entry.task), analysis.plan.tasks[entry.task]
+        end = "the end of each run" if goal.open_ended else f"step {goal.budget:,}"
         records = []
         for variant, parts in entry.parts.items():
             own = ours[variant].parts if variant in ours else {}
@@ -213,7 +231,7 @@ def published_parts_tables(analysis: Analysis) -> Iterator[Table]:
         yield Table(
             f"published_{place}_parts",
             f"{entry.task}: published and ours, by {display.label.lower()}",
-            sentences(f"Source: {entry.source}.", entry.protocol, f"Ours is at step {budget:,}."),
+            sentences(f"Source: {entry.source}.", entry.protocol, f"Ours is at {end}."),
             *layout,
             pd.DataFrame(records, columns=["part", "variant", "published", "ours"]),
         )

@@ -7,6 +7,7 @@ from rich.text import Text
 
 from ablate.analysis.study import Analysis
 from ablate.report import provenance
+from ablate.report.alerts import alerts
 from ablate.report.document import Table, one_line
 from ablate.report.findings import findings
 from ablate.report.result_tables import headline_tables
@@ -19,6 +20,10 @@ def print_summary(results: Results, console: Console) -> None:
     """Print the findings, then the variants by tasks table, so that it stays on the screen."""
     analysis = Analysis(results)
     width = min(console.width, WIDEST_PROSE)
+    warnings = alerts(analysis)
+    for text, headline in warnings:
+        alert = Text.assemble((one_line(headline), "bold red"), " ", one_line(text))
+        console.print(alert, width=width, end="\n\n")
     for heading, statements in findings(analysis):
         bullets = Grid.grid(padding=(0, 1))
         bullets.add_column()
@@ -33,7 +38,10 @@ def print_summary(results: Results, console: Console) -> None:
             console.print(_grid(piece), "")
         console.print(_text(table.note, "dim"), width=width, end="\n\n")
     console.print(_text(provenance.scope(analysis)))
-    for notice in provenance.notices(analysis):
+    for remark in results.plan.remarks:
+        console.print(_text(remark), width=width)
+    # The first lines may have scrolled away by now.
+    for notice in [*provenance.notices(analysis), *(alert.headline for alert in warnings)]:
         console.print(_text(notice, "yellow"), width=width)
 
 

@@ -27,12 +27,12 @@ PLAN_FILE = "study.yaml"
 
 
 def write_folder(results: Results, folder: Path) -> None:
-    counts = dict.fromkeys(["solved_step", "parameters"], "Int64")
+    counts = dict.fromkeys(["solved_step", "parameters", "trainable_parameters"], "Int64")
     runs = with_types(results.runs, RUN_COLUMNS)
     unused = [
         name for name in OPTIONAL_RUN_COLUMNS if (runs[name].isna() | runs[name].eq("")).all()
     ]
-    write_csv(runs.drop(columns=unused).astype(counts), folder / "runs.csv")
+    write_csv(runs.astype(counts).drop(columns=unused), folder / "runs.csv")
     write_csv(results.curves, folder / "curves.csv", nan="nan")
     write_csv(results.measurements, folder / "measurements.csv")
     plan = results.plan.model_dump(mode="json", exclude_defaults=True)

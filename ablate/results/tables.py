@@ -32,8 +32,10 @@ RUN_COLUMNS = [
     "git_commit",
     "processor_seconds_per_step",
     "note",  # why it is stale, or how it falls short of what the study asks
+    "trainable_parameters",
 ]
-OPTIONAL_RUN_COLUMNS = ["processor_seconds_per_step", "note"]  # stored only if a run has one
+# Stored only if a run has one.
+OPTIONAL_RUN_COLUMNS = ["processor_seconds_per_step", "note", "trainable_parameters"]
 WHOLE_COLUMNS = {"seed", "step", "steps"}
 REAL_COLUMNS = {
     "value",
@@ -43,6 +45,7 @@ REAL_COLUMNS = {
     "parameters",
     "seconds_per_step",
     "processor_seconds_per_step",
+    "trainable_parameters",
 }
 
 

@@ -62,7 +62,8 @@ def test_an_interaction_is_spelled_out():
     [
         ({}, 0.1, r"M is small: .* within a factor of 1\.25"),
         ({}, 0.7, r"M is not settled: .* About \d+ seeds would settle"),
-        ({"Net": 4.4, "M": 4.4}, 0.1, r"M is not settled: .* the budget hides"),
+        ({"Net": 4.0, "M": 4.0}, 0.1, r"M is not settled: .* the budget hides"),
+        ({"Net": 4.4, "M": 4.4}, 0.1, r"M is not estimable, as both sides are unsolved"),
     ],
 )
 def test_an_open_effect_is_small_or_needs_seeds_or_needs_a_budget(ratios, spread, expected):
@@ -72,7 +73,7 @@ def test_an_open_effect_is_small_or_needs_seeds_or_needs_a_budget(ratios, spread
 def test_a_long_tail_is_pointed_out():
     def long_tail(variant, task, seed, steps):
         leaves, ends = {"Net": (1000, 1500), "Net-M": (500, 3000)}[variant]
-        return np.select([steps < leaves, steps < ends], [0.4, 0.03], 0.0)
+        return np.select([steps < leaves, steps < ends], [0.4, 0.03 + seed / 1000], 0.0)
 
     text = told(results_from(factorial_plan("M"), long_tail))["copy"]
     assert "*M slows learning:*" in text

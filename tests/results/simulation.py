@@ -110,9 +110,11 @@ def simulate(plan, ratios, spread=0.25):
 
 def solving_at(plan, solved_step):
     """Return results solved at solved_step(variant, task, seed), or missing where that is None."""
+    random = np.random.default_rng(0)
 
     def values(variant, task, seed, steps):
         at = solved_step(variant, task, seed)
-        return [] if at is None else np.where(steps < at, 0.4, 0.0)
+        # Identical curves would count as one run.
+        return [] if at is None else np.where(steps < at, random.uniform(0.4, 0.400001), 0.0)
 
     return results_from(plan, values)

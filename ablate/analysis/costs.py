@@ -1,0 +1,125 @@
+"""What else a comparison changes: the size of the model, and the time that a step takes."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ablate.analysis import stats
+from ablate.analysis.contrasts import Contrast
+from ablate.analysis.convergence import NO_TRACE
+from ablate.analysis.effects import Effect, measure_family
+from ablate.analysis.scores import Scores, by_seed_and_variant, finished_runs
+from ablate.results.tables import Floats, Results, Trace
+
+SIZE_MARGIN = 0.1
+TIME_FACTOR = 1.25
+AGREEING_SEEDS = 0.8  # the share whose times must each differ by that factor
+
+
+class Size(NamedTuple):
+    """The mean parameters on the two sides of a comparison."""
+
+    own: float
+    rival: float
+    is_trainable: bool  # otherwise they are totals
+
+
+class Time(NamedTuple):
+    ratio: float  # of the time for each step: the median over seeds
+    at_equal_time: Effect | None  # with a threshold, a ratio of times to solve
+
+
+class Costs:
+    """The sizes and times of one task's finished runs."""
+
+    def __init__(self, results: Results, scores: Scores) -> None:
+        plan, task = results.plan, scores.task
+        runs = finished_runs(results.runs, task)
+
+        def by_seed(values: "pd.Series[float]") -> Floats:
+            return by_seed_and_variant(plan, task, runs, values).to_numpy()
+
+        self._goal, self._scores, self._traces = plan.tasks[task], scores, results.traces
+        self._totals = by_seed(runs["parameters"])
+        self._trainable = by_seed(runs["trainable_parameters"])
+        self._seconds = by_seed(runs["seconds_per_step"].where(runs["seconds_per_step"] > 0))
+        self._steps = by_seed(runs["steps"])
+        self._backends = runs[runs["backend"] != ""].groupby("variant")["backend"].agg(set)
+        self._diverged = by_seed(runs["outcome"].eq("diverged").astype(float)) == 1
+
+    def size(self, contrast: Contrast) -> Size | None:
+        """Return the two sides' sizes, if they differ by more than the margin."""
+        places, weights = self._scores.locate(contrast.weights)
+        is_finished = np.isfinite(self._steps[:, places])
+        is_trainable = bool(np.isfinite(self._trainable[:, places][is_finished]).all())
+        counts = (self._trainable if is_trainable else self._totals)[:, places]
+        if weights.min() > 0 or not np.isfinite(counts).any(axis=0).all():
+            return None
+        means = np.nanmean(counts, axis=0)
+        own, rival = float(means[weights > 0].mean()), float(means[weights < 0].mean())
+        return Size(own, rival, is_trainable) if abs(own - rival) > SIZE_MARGIN * rival else None
+
+    def time(self, contrast: Contrast) -> Time | None:
+        """Return the ratio of the sides' times, if it passes the factor across the seeds."""
+        places, weights = self._scores.locate(contrast.weights)
+        timed = np.isfinite(self._seconds[:, places]).all(axis=1)
+        if weights.min() > 0 or timed.sum() < 2:
+            return None
+        seconds = self._seconds[timed][:, places]
+        log_ratios = np.log(seconds) @ weights
+        typical = float(np.median(log_ratios))
+        excess = np.sign(typical) * log_ratios
+        if self._goal.open_ended:
+            # A script's start-up weighs more on each step of a shorter run, but not on its total.
+            totals = seconds * np.maximum(self._steps[timed][:, places], 1)
+            excess = np.minimum(excess, np.sign(typical) * np.log(totals) @ weights)
+        agree = np.mean(excess > math.log(TIME_FACTOR) + 1e-9) >= AGREEING_SEEDS
+        if not agree or stats.estimate(excess).low <= 0 or self._mixes_backends(contrast):
+            return None
+        return Time(math.exp(typical), self._at_equal_time(contrast, np.median(seconds, axis=0)))
+
+    def _mixes_backends(self, contrast: Contrast) -> bool:
+        used = {name for variant in contrast.weights for name in self._backends.get(variant, ())}
+        return len(used) > 1 or any("+" in name for name in used)
+
+    def _at_equal_time(self, contrast: Contrast, seconds: Floats) -> Effect | None:
+        """Measure the contrast as if each variant had only the time that the quickest takes."""
+        scores, names = self._scores, list(contrast.weights)
+        if scores.solved is None:
+            scores = replace(scores, values=self._values_in_time(names, seconds))
+        else:
+            times = scores.values[names] + np.log(seconds)
+            limit = math.log(self._goal.budget * seconds.min())
+            solved = scores.solved[names] & (times <= limit)
+            scores = replace(scores, values=times.clip(upper=limit), solved=solved)
+        (effect,) = measure_family(scores, [contrast])
+        return effect if effect.has_size else None
+
+    def _values_in_time(self, names: list[str], seconds: Floats) -> pd.DataFrame:
+        finals = self._scores.values[names]
+        values, places = finals.to_numpy(copy=True), self._scores.locate(dict.fromkeys(names, 1))[0]
+        scored = np.isfinite(values) & ~self._diverged[:, places]
+        curves = {
+            (row, column): self._curve(names[column], finals.index[row])
+            for row, column in np.argwhere(scored)
+        }
+        lengths = np.zeros(len(names))
+        for (_, column), (steps, _) in curves.items():
+            lengths[column] = max(lengths[column], steps.max(initial=0))
+        limit = np.min(lengths * seconds, where=lengths > 0, initial=math.inf)
+        for (row, column), curve in curves.items():
+            step = limit / seconds[column] * (1 + 1e-12)
+            has_curve = len(curve.steps) > 1
+            values[row, column] = np.interp(step, *curve, left=math.nan) if has_curve else math.nan
+        return pd.DataFrame(values, finals.index, names)
+
+    def _curve(self, variant: str, seed: int) -> Trace:
+        """Return the finite values of the metric, by the amount of training behind each."""
+        traces = self._traces.get((variant, self._scores.task, seed), {})
+        steps, values = traces.get(self._goal.metric, NO_TRACE)
+        if self._goal.unit == "epoch" and 0 in steps[:1]:
+            steps = steps + 1  # epoch 0 is the first
+        return Trace(steps[np.isfinite(values)], values[np.isfinite(values)])

@@ -1,0 +1,165 @@
+"""Runs whose curves are identical, between variants or between the seeds of one."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ablate.results.tables import CellKey, Floats, Trace, cells_of, split_curves
+from ablate.spec.direction import direction_of
+from ablate.spec.plan import Plan
+
+VALUES_TO_BE_CERTAIN = 3  # distinct ones of one metric; fewer may agree by chance
+BOUNDS = (0.0, 1.0, 100.0)  # where unrelated runs end up alike
+_CLOCK = re.compile(r"runtime|second|duration|elapsed", re.IGNORECASE)
+
+
+class Run(NamedTuple):
+    """A finished run, as far as it shows what was learned."""
+
+    digests: dict[str, int]  # by metric
+    values: dict[str, Floats]
+
+
+@dataclass(frozen=True)
+class Repeats:
+    """What repeats on one task."""
+
+    # variant -> the first of the variants that have its curves, if there are several
+    twins: Mapping[str, str] = field(default_factory=dict)
+    # variant whose seeds all have one curve -> whether chance is ruled out
+    one_run: Mapping[str, bool] = field(default_factory=dict)
+    runs: Mapping[str, Mapping[int, Run]] = field(default_factory=dict)  # by variant and seed
+
+    def cancels(self, weights: Mapping[str, float]) -> bool:
+        """Whether a comparison only sets variants against their own twins."""
+        if not weights.keys() <= self.twins.keys():
+            return False
+        totals: dict[str, float] = defaultdict(float)
+        for variant, weight in weights.items():
+            totals[self.twins[variant]] += weight
+        return all(abs(total) < 1e-9 for total in totals.values())
+
+    def is_certain(self, variant: str, twin: str) -> bool:
+        """Whether two twins agree on too many values for it to be chance."""
+        ours, theirs = self.runs[variant], self.runs[twin]
+        shared = (
+            (metric, ours[seed].values[metric])
+            for seed in ours.keys() & theirs.keys()
+            for metric in ours[seed].values.keys() & theirs[seed].values.keys()
+        )
+        return _telling_values(shared) >= VALUES_TO_BE_CERTAIN
+
+
+NO_REPEATS = Repeats()
+RepeatsByTask = Mapping[str, Repeats]
+
+
+def repeats_in(plan: Plan, runs: pd.DataFrame, curves: pd.DataFrame | None) -> RepeatsByTask:
+    return find_repeats(plan, runs, {} if curves is None or curves.empty else split_curves(curves))
+
+
+def find_repeats(
+    plan: Plan, runs: pd.DataFrame, traces: Mapping[CellKey, Mapping[str, Trace]]
+) -> RepeatsByTask:
+    found: dict[str, dict[str, dict[int, Run]]] = {
+        task: {variant: {} for variant in plan.variants_of(task)} for task in plan.tasks
+    }
+    for cell, outcome in zip(cells_of(runs), runs["outcome"], strict=True):
+        variant, task, seed = cell
+        if outcome != "missing" and cell in traces and variant in found.get(task, {}):
+            found[task][variant][seed] = _run(traces[cell], plan.tasks[task].metric, outcome)
+    return {
+        task: Repeats(_twins(variants, plan.tasks[task].metric), _one_run(variants), variants)
+        for task, variants in found.items()
+    }
+
+
+def _run(traces: Mapping[str, Trace], scored: str, outcome: str) -> Run:
+    digests, compared = {scored: 0}, {}
+    for metric, (steps, values) in traces.items():
+        if metric == scored or metric.startswith(f"{scored}/") or _measures_learning(metric):
+            one_nan = np.where(np.isnan(values), np.nan, values)  # NaN has many bit patterns
+            digests[metric] = hash((steps.tobytes(), one_nan.tobytes()))
+            # Runs that diverge at once agree on their start, whatever their settings.
+            compared[metric] = values[1:] if outcome == "diverged" else values
+    return Run(digests, compared)
+
+
+@cache
+def _measures_learning(metric: str) -> bool:
+    """Clocks differ between any two runs, and a logged `lr` between any two settings of it."""
+    return direction_of(metric) is not None and not _CLOCK.search(metric)
+
+
+def _constants(runs: Mapping[int, Run]) -> set[str]:
+    """Return the metrics that never move, such as `aux_loss_coef` or a loss that is turned off."""
+    first = next(iter(runs.values()), Run({}, {}))
+    return {
+        metric
+        for metric, values in first.values.items()
+        if len(values) > 1
+        and (values == values[0]).all()
+        and all(run.digests.get(metric) == first.digests[metric] for run in runs.values())
+    }
+
+
+def _telling_values(curves: Iterable[tuple[str, Floats]]) -> int:
+    """Count the distinct values of the metric that has most, apart from bounds."""
+    distinct: dict[str, set[float]] = defaultdict(set)
+    for metric, values in curves:
+        distinct[metric].update(values[np.isfinite(values)].tolist())
+    return max((len(values.difference(BOUNDS)) for values in distinct.values()), default=0)
+
+
+def _twins(variants: Mapping[str, Mapping[int, Run]], scored: str) -> dict[str, str]:
+    """Group the variants that share a seed, and agree on every seed and metric that they share."""
+    groups: dict[str, dict[tuple[int, str], int]] = {}  # all that is known of each one's curves
+    with_curve: dict[tuple[int, int], dict[str, None]] = defaultdict(dict)
+    firsts = {}
+    for variant, runs in variants.items():
+        ignored = _constants(runs) - {scored}
+        own = {
+            (seed, metric): digest
+            for seed, run in runs.items()
+            for metric, digest in run.digests.items()
+            if metric not in ignored
+        }
+        keys = [(seed, run.digests[scored]) for seed, run in runs.items()]
+        candidates: dict[str, None] = {}
+        for key in keys:
+            candidates |= with_curve[key]
+        alike = (
+            name
+            for name in candidates
+            if all(groups[name].get(key, digest) == digest for key, digest in own.items())
+        )
+        first = firsts[variant] = next(alike, variant)
+        groups.setdefault(first, {}).update(own)
+        for key in keys:
+            with_curve[key][first] = None
+    repeated = {first for variant, first in firsts.items() if variant != first}
+    return {variant: first for variant, first in firsts.items() if first in repeated}
+
+
+def _one_run(variants: Mapping[str, Mapping[int, Run]]) -> dict[str, bool]:
+    telling, seed_matters = {}, False
+    for variant, runs in variants.items():
+        if len(runs) < 2:
+            continue
+        first, *others = runs.values()
+        if all(run.digests == first.digests for run in others):
+            telling[variant] = _telling_values(first.values.items())
+        else:
+            seed_matters = True
+    # Where the seed moves other variants, a perfect score or a divergence on each is a result.
+    return {
+        variant: values >= VALUES_TO_BE_CERTAIN
+        for variant, values in telling.items()
+        if values or not seed_matters
+    }
