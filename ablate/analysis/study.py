@@ -16,7 +16,7 @@ from ablate.analysis.robustness import Recheck, recheck
 from ablate.analysis.scores import Scores, score_runs
 from ablate.analysis.summary import Reach, Summary, all_summaries, reaches
 from ablate.analysis.verdicts import Verdict, all_verdicts
-from ablate.results.tables import Results, cells_of
+from ablate.results.tables import Results, Trace, cells_of
 
 
 class Analysis:
@@ -51,8 +51,14 @@ class Analysis:
         return sorted(set(last_steps(runs, self.plan.tasks[task].metric)))
 
     def most_evaluations(self, task: str) -> int:
-        metric, variants = self.plan.tasks[task].metric, self.runs[task].values()
-        return max((len(run.trace(metric).steps) for runs in variants for run in runs), default=0)
+        return max((len(curve.steps) for curve in self._curves(task)), default=0)
+
+    def starts_at_zero(self, task: str) -> bool:
+        return any(0 in curve.steps[:1] for curve in self._curves(task))
+
+    def _curves(self, task: str) -> list[Trace]:
+        metric = self.plan.tasks[task].metric
+        return [run.trace(metric) for seeds in self.runs[task].values() for run in seeds]
 
     @cached_property
     def summaries(self) -> list[Summary]:

@@ -63,8 +63,13 @@ def _scale(runs: dict[str, list[RunCurves]], goal: Goal) -> Scale | None:
     return Scale(np.append(values, goal.threshold), log=False)
 
 
-def _frame(axes: Axes, goal: Goal, scale: Scale, ticks: int = 4) -> None:
-    step_axis(axes, goal.budget, ticks)
+def _start(analysis: Analysis, task: str) -> int:
+    """Epochs that count from 1 leave no gap at 0, which among a few would be a wide one."""
+    return int(analysis.plan.tasks[task].unit == "epoch" and not analysis.starts_at_zero(task))
+
+
+def _frame(axes: Axes, goal: Goal, scale: Scale, start: int) -> None:
+    step_axis(axes, goal.budget, start=start)
     scale.apply(axes.yaxis)
     if goal.threshold is not None:
         axes.axhline(float(scale.place(goal.threshold)), color=INK, linewidth=0.7, linestyle=":")
@@ -101,7 +106,7 @@ def _medians(analysis: Analysis, scales: dict[str, Scale]) -> Picture:
                     markeredgewidth=0,
                     **look[variant].style(),
                 )
-        _frame(axes, goal, scale)
+        _frame(axes, goal, scale, _start(analysis, task))
         axes.set_xlabel(_step_label(goal))
         if panels.starts_row(axes) or len(metrics) > 1:
             axes.set_ylabel(label(goal.metric, 2.2))
@@ -140,12 +145,12 @@ def _every_seed(analysis: Analysis, task: str, scale: Scale) -> Picture:
     columns = math.ceil(len(runs) / math.ceil(len(runs) / 5))
     titles, heading = [[variant] for variant in runs], task_label(analysis.plan, task)
     panels = Panels(titles, columns, 1.25, gap=0.25, below=0.22, heading=heading)
-    marks_ends = _ends_differ(analysis, task)
+    marks_ends, start = _ends_differ(analysis, task), _start(analysis, task)
     for axes, (variant, seeds) in zip(panels.axes, runs.items(), strict=True):
         _draw_seeds(axes, seeds, goal, scale, look[variant])
         if marks_ends:
             _draw_ends(axes, seeds, goal, scale)
-        _frame(axes, goal, scale, ticks=4)
+        _frame(axes, goal, scale, start)
         axes.tick_params(labelleft=panels.starts_row(axes))
         if panels.starts_row(axes):
             axes.set_ylabel(label(goal.metric, 1.5))

@@ -37,7 +37,7 @@ _ESCAPES = str.maketrans(_COMMANDS | _GREEK)
 
 
 def escape(text: str) -> str:
-    text = re.sub(r"(?<![^\s(])-(?=\d)", "\N{MINUS SIGN}", one_line(text))
+    text = re.sub(r"(?<![^\s(\[])-(?=\d)", "\N{MINUS SIGN}", one_line(text))
     hyphens_apart = re.split("(?<=-)(?=-)", text)  # TeX would join -- into a dash
     return "{}".join(part.translate(_ESCAPES) for part in hyphens_apart)
 

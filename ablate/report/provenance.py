@@ -96,16 +96,11 @@ def _threshold_notices(analysis: Analysis) -> Iterator[str]:
                 f"The threshold on {goal.metric} must be met at {EVALUATIONS_TO_SOLVE} evaluations "
                 "in a row, and no run has that many. Leave it out to compare the final values."
             )
-        elif goal.unit == "epoch" and _starts_at_zero(analysis, task):
+        elif goal.unit == "epoch" and analysis.starts_at_zero(task):
             yield (
                 f"The curves of {goal.metric} start at epoch 0, and ratios compare the epochs as "
                 "logged. If epoch 0 is the first that trains, they overstate a difference."
             )
-
-
-def _starts_at_zero(analysis: Analysis, task: str) -> bool:
-    metric, variants = analysis.plan.tasks[task].metric, analysis.runs[task].values()
-    return any(0 in run.trace(metric).steps[:1] for runs in variants for run in runs)
 
 
 def exception_tables(analysis: Analysis) -> Iterator[Table]:

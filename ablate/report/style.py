@@ -155,8 +155,9 @@ class Panels:
         return Picture(name, title, note, png.getvalue(), pdf.getvalue())
 
 
-def step_axis(axes: Axes, budget: int, ticks: int = 4) -> None:
-    axes.set_xlim(0, budget * 1.02)
+def step_axis(axes: Axes, budget: int, ticks: int = 4, start: int = 0) -> None:
+    margin = 0.02 * (budget - start)
+    axes.set_xlim(max(0, start - margin), budget + margin)
     axes.xaxis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 2.5, 5, 10], integer=True))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
