@@ -36,7 +36,12 @@ def pair_contrast(variant: str, rival: str) -> Contrast:
 
 def switch_contrast(plan: Plan, task: str, switch: str, given: Mapping[str, str]) -> Contrast:
     """Return on against off, averaged over the settings of the others that agree with `given`."""
-    pairs = plan.switch_pairs(task, switch, given)
+    return _over_pairs(plan, switch, given, plan.switch_pairs(task, switch, given))
+
+
+def _over_pairs(
+    plan: Plan, switch: str, given: Mapping[str, str], pairs: list[tuple[str, str]]
+) -> Contrast:
     weights = {on: 1 / len(pairs) for on, _ in pairs} | {off: -1 / len(pairs) for _, off in pairs}
     name = _factor_name(plan, switch)
     if not given:
@@ -79,8 +84,9 @@ def _interactions(plan: Plan, task: str) -> Iterator[Contrast]:
 
 def _conditionals(plan: Plan, task: str) -> Iterator[Contrast]:
     design = plan.design_of(task)
-    for switch, (off, _) in plan.factors.items():
-        for key in design:
+    for place, (switch, (off, on)) in enumerate(plan.factors.items()):
+        for key, variant in design.items():
             others = dict(zip(plan.factors, key, strict=True))
             if others.pop(switch) == off:
-                yield switch_contrast(plan, task, switch, others)
+                twin = design[*key[:place], on, *key[place + 1 :]]
+                yield _over_pairs(plan, switch, others, [(twin, variant)])
