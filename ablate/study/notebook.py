@@ -14,7 +14,7 @@ from argparse import Namespace
 from collections.abc import Callable, Iterable
 from contextlib import redirect_stdout
 from enum import Enum
-from functools import partial, reduce
+from functools import partial
 from io import StringIO
 from pathlib import PurePath
 from types import CodeType, FunctionType, GenericAlias, ModuleType, SimpleNamespace, UnionType
@@ -254,7 +254,9 @@ def _importable(value: object) -> tuple[str, str] | None:
     if module is None or not callable(value) or not _is_on_disk(module):
         return None
     for name in (getattr(value, "__qualname__", ""), getattr(value, "__name__", "")):
-        found: object = reduce(lambda at, part: getattr(at, part, None), name.split("."), module)
+        found: object = module
+        for part in name.split("."):
+            found = getattr(found, part, None)
         if found is value or (inspect.ismethod(found) and found == value):
             return module.__name__, name
     return None
