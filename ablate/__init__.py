@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from ablate.commands.inspect import inspect_runs
     from ablate.commands.report import load_results, make_report
     from ablate.commands.status import show_status
+    from ablate.commands.study import Study, Tables
     from ablate.commands.sweep import run_sweep
     from ablate.commands.train import train_run
     from ablate.commands.ui import serve_ui
@@ -26,7 +27,9 @@ __all__ = [
     "InputError",
     "Measurement",
     "RunsFailed",
+    "Study",
     "Subject",
+    "Tables",
     "Task",
     "TrainedRun",
     "init_study",
@@ -47,7 +50,9 @@ _HOMES = {
     "RNN": "ablate.models.baselines",
     "Batch": "ablate.interfaces",
     "Measurement": "ablate.interfaces",
+    "Study": "ablate.commands.study",
     "Subject": "ablate.interfaces",
+    "Tables": "ablate.commands.study",
     "Task": "ablate.interfaces",
     "TrainedRun": "ablate.interfaces",
     "init_study": "ablate.commands.init",

@@ -12,6 +12,7 @@ from ablate.errors import InputError
 from ablate.store.files import digest, signature, write_atomically
 from ablate.store.folder import RunFolder
 from ablate.store.manifest import ADHOC, read_manifests
+from ablate.store.script_job import ScriptJob
 from ablate.study.adhoc import adhoc_grid, grid_of
 from ablate.study.grid import Grid, expand
 from ablate.sweep.status import describe_unaudited
@@ -55,6 +56,7 @@ def refresh_report(grid: Grid, results_dir: Path) -> Path | None:
         for *_, job in grid.cells
     ]
     edits = [job.code.imports.digests_read() for *_, job in grid.cells[:1]]
+    edits += [_edits(job) for *_, job in grid.cells if isinstance(job, ScriptJob)]
     inputs = digest([version("ablate"), grid.plan.model_dump(mode="json"), runs, edits])
     if (folder / _STAMP).is_file():
         stamp, _, summary = (folder / _STAMP).read_text("utf-8", "replace").partition("\n")
@@ -70,6 +72,11 @@ def refresh_report(grid: Grid, results_dir: Path) -> Path | None:
     summary = _write(results, folder, [grid.path] if grid.path else [])
     write_atomically(folder / _STAMP, f"{_stamp(inputs, folder)}\n{summary}")
     return folder
+
+
+def _edits(job: ScriptJob) -> list[str]:
+    result = job.folder.read().result
+    return job.changes(result) if result else []
 
 
 def _stamp(inputs: str, folder: Path) -> str:

@@ -1,5 +1,7 @@
 """The findings and the main tables, for a terminal."""
 
+from io import StringIO
+
 from rich import box
 from rich.console import Console
 from rich.table import Table as Grid
@@ -43,6 +45,12 @@ def print_summary(results: Results, console: Console) -> None:
     # The first lines may have scrolled away by now.
     for notice in [*provenance.notices(analysis), *(alert.headline for alert in warnings)]:
         console.print(_text(notice, "yellow"), width=width)
+
+
+def summary_text(results: Results) -> str:
+    console = Console(file=(text := StringIO()), width=WIDEST_PROSE, force_jupyter=False)
+    print_summary(results, console)
+    return text.getvalue()
 
 
 def _text(text: str, style: str = "") -> Text:

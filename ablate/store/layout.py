@@ -128,8 +128,13 @@ def _skeleton(path: Path, name: str) -> list[str]:
 
 
 def _is_copied(entry: os.DirEntry[str], *, has_room: bool) -> bool:
-    """A hidden file is not, since `.env` must not end up in results that are passed on."""
-    if entry.name.startswith(".") or not entry.is_file() or not os.access(entry, os.R_OK):
+    """A hidden file is not, since `.env` must not end up in results that are passed on.
+
+    Nor is a notebook, whose every autosave would make another copy.
+    """
+    if entry.name.startswith(".") or entry.name.endswith(".ipynb"):
+        return False
+    if not entry.is_file() or not os.access(entry, os.R_OK):
         return False
     size = entry.stat().st_size
     return size <= 16 * _LARGEST_COPY if is_code(entry.name) else has_room and size <= _LARGEST_COPY

@@ -96,10 +96,6 @@ class Project:
             present[name] = self._mark(name, is_stamped=is_stamped) or absent
         return present
 
-    def marks_read(self) -> list[str]:
-        """Return the present mark of every file that has been asked about."""
-        return sorted(filter(None, self._marks.values()))
-
     def _is_copied(self, name: str) -> bool:
         return bool(self.copy) and not name.startswith("../") and self.copy_of(name).is_file()
 

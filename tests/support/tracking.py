@@ -53,7 +53,7 @@ def points_of(curve):
     )
 
 
-def assert_mirrors(client, curves, study="toy"):
+def assert_mirrors(client, curves, study="toy", saved="checkpoint.pt"):
     """Every curve is in MLflow once, finished, with each point once and its files attached."""
     runs = runs_in(client, study)
     assert curves
@@ -62,4 +62,4 @@ def assert_mirrors(client, curves, study="toy"):
         assert run.info.status == "FINISHED"
         assert points_in(client, run) == points_of(curves[run_id])
         files = {artifact.path for artifact in client.list_artifacts(run.info.run_id)}
-        assert files >= {"config.yaml", "metrics.jsonl", "result.json", "checkpoint.pt"}
+        assert files >= {"config.yaml", "metrics.jsonl", "result.json", saved}
