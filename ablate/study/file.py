@@ -128,8 +128,7 @@ def load_study(reference: str, overrides: Mapping[str, Any], groups: Groups | No
         is_path = path.suffix or len(path.parts) > 1 or path.exists()
         hint = "Give the path of a YAML file." if is_path else suggest(reference, names)
         raise InputError(f"There is no study {reference}. {hint}")
-    if path.stem.lower() in RESERVED_NAMES or not re.match(r"\w", path.stem):
-        raise InputError(f"A study's results cannot be called {path.stem}. Rename {path}.")
+    require_usable_name(path)
     with naming(reference):
         content = _read(path)
         for key, value in overrides.items():
@@ -137,6 +136,11 @@ def load_study(reference: str, overrides: Mapping[str, Any], groups: Groups | No
         # A heading with nothing under it is the same as no heading, but an empty grid is an error.
         given = {k: value for k, value in content.items() if value is not None or k == "seeds"}
         return Study(path.stem, validated(StudyFile, given), path.resolve(), code_folder.resolve())
+
+
+def require_usable_name(path: Path) -> None:
+    if path.stem.lower() in RESERVED_NAMES or not re.match(r"\w", path.stem):
+        raise InputError(f"A study's results cannot be called {path.stem}. Rename {path}.")
 
 
 def _read(path: Path) -> dict[str, Any]:

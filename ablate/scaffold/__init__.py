@@ -1,0 +1,1 @@
+"""A first study for a script, from its syntax tree. The script is never run or imported."""

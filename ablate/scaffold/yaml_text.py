@@ -1,0 +1,39 @@
+"""Values and comments written so that a study file reads them back as the same text."""
+
+import math
+import re
+
+import yaml
+
+WIDTH = 100
+_PLAIN = re.compile(r"[A-Za-z_][\w./-]*( [\w./-]+)*", re.ASCII)
+_YAMLS_WORDS = re.compile(r"y|n|yes|no|on|off|true|false|null", re.IGNORECASE)
+
+
+def quoted(text: str) -> str:
+    if _PLAIN.fullmatch(text) and not _YAMLS_WORDS.fullmatch(text):
+        return text
+    return yaml.safe_dump(text, default_style='"', allow_unicode=True, width=math.inf).rstrip()
+
+
+def escaped(text: str) -> str:
+    """Keep `${` from being read as an interpolation."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+
+
+def literal(value: object) -> str:
+    if isinstance(value, str):
+        return quoted(escaped(value))
+    return yaml.safe_dump([value], default_flow_style=True, width=math.inf).strip()[1:-1]
+
+
+def one_line(text: str) -> str:
+    return " ".join("".join(c if c.isprintable() else " " for c in text).split())
+
+
+def remarked(line: str, remark: str) -> str:
+    """Add a comment, cut to fit."""
+    text, room = one_line(remark), max(WIDTH - len(line) - 4, 50)
+    if len(text) > room:
+        text = text[: room - 3].rsplit(" ", 1)[0] + "..."
+    return f"{line}  # {text}" if text else line
