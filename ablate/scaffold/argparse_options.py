@@ -52,7 +52,8 @@ def _arguments(source: Source, notes: list[str]) -> tuple[list[_Argument], dict[
     """Return the options in the order of the source, and the default of each destination."""
     owners: dict[str, _Owner] = {}
     targets = {each.value: ast.unparse(each.targets[0]) for each in source.all(ast.Assign)}
-    arguments, defaults, unread = [], {}, 0
+    defaults: dict[str, Any] = {}
+    arguments, unread = [], 0
     for call in source.all(ast.Call):
         method, given = name_of(call.func), keywords(call)
         if not method.startswith(("add_", "set_defaults")):

@@ -18,8 +18,8 @@ LAZY_ANNOTATIONS = __future__.annotations.compiler_flag
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _SETTERS = re.compile(
     r"set_default_\w+|set_config|set_float32_matmul_precision|use_deterministic_algorithms"
-    r"|update|append|extend|insert|setdefault|clear"
 )
+_MUTATORS = ("update", "append", "extend", "insert", "setdefault", "add", "pop", "remove", "clear")
 # Runs inherit the first two, and the others change only how things are shown.
 _HARMLESS = re.compile(r"\b(environ|sys\.path|rcParams|options\.display)\b")
 
@@ -78,8 +78,11 @@ class Cells:
                     targets = node.targets
                 case ast.AugAssign() | ast.AnnAssign():
                     targets = [node.target]
-                case ast.Expr(ast.Call(ast.Attribute(attr=method) as called)):
-                    targets = [called] if _SETTERS.fullmatch(method) else []
+                case ast.Expr(ast.Call(ast.Attribute(owner, method) as called)):
+                    # `np.append` changes nothing in NumPy.
+                    is_module = inspect.ismodule(self.namespace.get(ast.unparse(owner)))
+                    if _SETTERS.fullmatch(method) or (method in _MUTATORS and not is_module):
+                        targets = [called]
             for target in targets:
                 root = target
                 while isinstance(root, ast.Attribute | ast.Subscript):

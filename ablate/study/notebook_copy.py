@@ -69,7 +69,7 @@ class Comparison:
             case FunctionType():
                 code = value.__code__
                 return _attributes(value) | {
-                    "<code>": (code.co_qualname, code.co_varnames, code.co_names),
+                    "<code>": (value.__name__, code.co_qualname, code.co_varnames, code.co_names),
                     "<defaults>": (value.__defaults__, value.__kwdefaults__),
                     "<closure>": value.__closure__,
                 }

@@ -145,8 +145,8 @@ WORKS = {
         "def train(x: Undefined = 1): return dataclasses.asdict(Config())",
     ],
     "a setting that the function repeats": [
-        "import json\njson.encoder.INFINITY = float('inf')",
-        "def train():\n    json.encoder.INFINITY = float('inf')\n    return json.dumps(1)",
+        "import json, operator\njson.encoder.INFINITY = float('inf')\noperator.add(1, 2)",
+        "def train():\n    json.encoder.INFINITY = float('inf')\n    return operator.neg(1)",
     ],
 }
 
@@ -193,6 +193,9 @@ REFUSED = {
     "miss the line `this_json.encoder.INFINITY = ": [
         "import json as this_json\nthis_json.encoder.INFINITY = float('inf')",
         "from json import dumps\ndef train(): return dumps(1)",
+    ],
+    "miss the line `mimetypes.suffix_map.update": [
+        "import mimetypes\nmimetypes.suffix_map.update({})\ndef train(): mimetypes.guess_type('a')"
     ],
     "relies on globals": ["RATE = 1\ndef train(): return globals().get('RATE')"],
     "a magic or a shell line": ["def train():\n    %time 1"],
