@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from functools import partial
 
-from ablate.analysis.costs import TIME_FACTOR, Size, Time
+from ablate.analysis.costs import SIZE_MARGIN, TIME_FACTOR, Size, Time
 from ablate.analysis.effects import Effect, effects_frame
 from ablate.analysis.study import Analysis
 from ablate.report import phrases
@@ -19,7 +19,11 @@ def cost_notes(analysis: Analysis, effect: Effect) -> str:
 
 def size_change(size: Size) -> str:
     """Such as "+14%"."""
-    return f"{size.own / size.rival - 1:+,.0%}" if size.rival else f"+{size.own:,.0f}"
+    if not size.rival:
+        return f"+{size.own:,.0f}"
+    change = size.own / size.rival - 1
+    is_borderline = round(abs(change), 2) == SIZE_MARGIN
+    return f"{change:+.1%}" if is_borderline else f"{change:+,.0%}"
 
 
 def _size_note(size: Size) -> str:

@@ -121,7 +121,7 @@ def _on_task(analysis: Analysis, task: str) -> Iterator[Statement]:
     if not pairs_in_full:
         comparisons += _settled_pairs(pairs, analysis.plan.reference, goal)
     yield from sorted(comparisons, key=lambda statement: not statement.headline)
-    if not pairs_in_full:
+    if not pairs_in_full and not is_rung:
         yield from _unlike_pairs(analysis, pairs)
     yield from _unpaired(analysis, summaries)
 
