@@ -1,12 +1,13 @@
 """`ablate report`, and the report that ends a sweep."""
 
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
-from ablate.config.options import SWEEP_OPTIONS, Request, read_request
+from ablate.config.options import LOG_OPTIONS, SWEEP_OPTIONS, Request, read_request
 from ablate.console import console, say, warn
 from ablate.errors import InputError
 from ablate.store.files import digest, signature, write_atomically
@@ -21,26 +22,26 @@ from ablate.tracking.location import Location
 if TYPE_CHECKING:
     from ablate.results.tables import Results
 
-_OPTIONS = [*SWEEP_OPTIONS, "source", "out"]
+_OPTIONS = [*SWEEP_OPTIONS, "source", "out", *LOG_OPTIONS]
 _DATA_FILES = ("study.yaml", "curves.csv", "runs.csv", "measurements.csv", "effects.csv")
 _STAMP = ".summary"  # a digest of what the report was made from, then its printed summary
 
 
 def load_results(*overrides: str) -> "Results":
     """Return a study's plan and its tidy tables: `runs`, `curves` and `measurements`."""
-    return _load(read_request(overrides, _OPTIONS))
+    return _load(read_request(overrides, _OPTIONS))[0]
 
 
 def make_report(*overrides: str) -> Path:
     """Write a study's report, print its summary, and return its folder."""
     request = read_request(overrides, _OPTIONS)
-    options, results = request.options, _load(request)
+    options, (results, sources) = request.options, _load(request)
     default = options.results / results.plan.study
     folder = Path(options.out).expanduser().resolve() if options.out else default
     if results.curves.empty:
         raise InputError(_nothing_to_report(results.plan.study, options.results))
     study_file = Path(options.study).expanduser()
-    _write(results, folder, _source_paths(request) + [study_file] * study_file.is_file())
+    _write(results, folder, sources + [study_file] * study_file.is_file())
     return folder
 
 
@@ -77,7 +78,30 @@ def _stamp(inputs: str, folder: Path) -> str:
     return digest([inputs, signature(*outputs)])
 
 
-def _load(request: Request) -> "Results":
+def _load(request: Request) -> tuple["Results", list[Path]]:
+    """Return the results, and the files and folders that they were read from."""
+    from ablate.logs.sources import read_runs
+    from ablate.study.imported import import_logs, names_logs
+
+    options = request.options
+    if "mlflow" in options.source and len(options.source) > 1:
+        raise InputError("source=mlflow stands alone. Report it with out=, then merge that folder.")
+    is_named = "study" in options.model_fields_set
+    has_overrides = request.run_overrides or request.study_overrides
+    is_foreign = names_logs(options)
+    if has_overrides and not is_named and (is_foreign or _source_paths(request)):
+        raise InputError("Overrides need a study to change. Add study=, or remove them.")
+    if not is_foreign:
+        return _load_ours(request), _source_paths(request)
+    if options.source != ["mlflow"]:
+        return import_logs(request, partial(read_runs, options.source))
+
+    from ablate.tracking.foreign import read_experiment
+
+    return import_logs(request, partial(read_experiment, options.experiment, options.results))
+
+
+def _load_ours(request: Request) -> "Results":
     from ablate.results.sources import read_sources
     from ablate.study.collect import collect
 
@@ -89,14 +113,8 @@ def _load(request: Request) -> "Results":
     if request.options.source == ["mlflow"]:
         with TemporaryDirectory() as scratch:
             return collect(_from_mlflow(request, Path(scratch)))
-    if "mlflow" in request.options.source:
-        raise InputError("source=mlflow stands alone. Report it with out=, then merge that folder.")
-    paths = _source_paths(request)
-    is_named = "study" in request.options.model_fields_set
-    if not is_named and (request.run_overrides or request.study_overrides):
-        raise InputError("Overrides need a study to change. Add study=, or remove them.")
-    is_own = is_named and request.options.study != ADHOC
-    return read_sources(paths, expand(request).plan if is_own else None)
+    is_own = "study" in request.options.model_fields_set and request.options.study != ADHOC
+    return read_sources(_source_paths(request), expand(request).plan if is_own else None)
 
 
 def _source_paths(request: Request) -> list[Path]:

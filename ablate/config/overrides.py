@@ -21,6 +21,11 @@ MAX_MULTIRUN = 10_000  # Hydra composes each run several times before the first 
 LISTS = ("only.tasks", "only.variants", "only.seeds", "source", "run")
 # These are text even where they look like a number or a call: `results_dir=2027`, `run=1e5`.
 TEXTS = ("results_dir", "study", "source", "out", "run", "only.tasks", "only.variants")
+# These are one text each, brackets and all: `metric=mAP50(B)`, `base=1e-3`, `pattern=[0-9]+ (.*)`.
+VERBATIM = (
+    *("metric", "base", "pattern", "experiment"),
+    *("columns.variant", "columns.task", "columns.seed", "columns.step"),
+)
 
 
 def take_flag(arguments: Iterable[str], *names: str) -> tuple[str | None, list[str]]:
@@ -112,7 +117,11 @@ def _size(override: Override) -> int:
 def with_quotes(argument: str) -> str:
     """Quote the names and paths that Hydra's grammar would refuse or misread."""
     key, equals, value = argument.partition("=")
-    if not equals or key.startswith("-") or "${" in value or re.match(r"\[?['\"]|\{", value):
+    if not equals or key.startswith("-") or "${" in value:
+        return argument
+    if key in VERBATIM:
+        return argument if re.fullmatch("'[^']*'|\"[^\"]*\"", value) else f"{key}={_quoted(value)}"
+    if re.match(r"\[?['\"]", value) or (value.startswith("{") and key != "source"):
         return argument
     if key not in TEXTS and value.isascii():
         return argument

@@ -1,5 +1,6 @@
 """Values as they were written, placed on one axis with one value for each step."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Literal
 
@@ -14,7 +15,9 @@ Axis = Literal["step", "epoch", "batch", "order"]
 MAX_STEP = 2**53
 
 
-def as_log(reading: Reading, name: str, metric: str, origin: str) -> Log:
+def as_log(
+    reading: Reading, name: str, metric: str, origin: str, keeps: Callable[[str], bool] = bool
+) -> Log:
     """Return the curves, with the series `name` as `metric`, on the axis that suits that one."""
     notices = list(reading.notices)
     if fold(name) != fold(metric):
@@ -24,7 +27,10 @@ def as_log(reading: Reading, name: str, metric: str, origin: str) -> Log:
     others = {
         other: points
         for other, points in reading.series.items()
-        if other not in (name, metric) and fold(other) not in COUNTERS and len(points.values)
+        if other not in (name, metric)
+        and keeps(other)
+        and fold(other) not in COUNTERS
+        and len(points.values)
     }
     if axis == "batch":
         notices.append(f"{metric} is logged within epochs, so its steps are counted across them.")

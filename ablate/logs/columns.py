@@ -48,7 +48,7 @@ def read_columns(table: Table, path: Path, wanted: Wanted, writer: str = "") -> 
     if wanted.step:
         step = table.column(wanted.step, "columns.step")
         step, epoch = (None, step) if "epoch" in fold(step) else (step, None)
-    table = _widened(table)
+    table = widened(table)
     counters = [name for name in (step, epoch) if name]
     names = [name for name in table.columns if name not in counters and fold(name) not in COUNTERS]
     scored = [name for name in names if wanted.is_scored(name)]
@@ -75,7 +75,7 @@ def _refuse_many_runs(table: Table) -> None:
             )
 
 
-def _widened(table: Table) -> Table:
+def widened(table: Table) -> Table:
     """Give each metric a column, where a cell of the row says which metric or split it holds."""
     columns = dict(table.columns)
     label, value = first_of(NAME_COLUMNS, columns), first_of(["value"], columns)

@@ -8,7 +8,14 @@ from ablate.errors import InputError
 from ablate.logs.columns import NAME_COLUMNS, SPLIT_COLUMNS, read_columns, writer_of
 from ablate.logs.events import is_event_file
 from ablate.logs.json_files import read_json
-from ablate.logs.limits import MAX_LINE, MAX_TEXT_BYTES, MB, check_size
+from ablate.logs.limits import (
+    MAX_EVENT_BYTES,
+    MAX_LINE,
+    MAX_TABLE_BYTES,
+    MAX_TEXT_BYTES,
+    MB,
+    check_size,
+)
 from ablate.logs.log import Reading
 from ablate.logs.mlflow_database import read_database
 from ablate.logs.names import COUNTERS, first_of, fold
@@ -18,6 +25,12 @@ from ablate.logs.wanted import Wanted
 
 Kind = Literal["events", "database", "table", "json", "text"]
 
+LIMITS: dict[Kind | None, int] = {
+    "events": MAX_EVENT_BYTES,
+    "table": MAX_TABLE_BYTES,
+    "json": MAX_TABLE_BYTES,
+    "text": MAX_TEXT_BYTES,
+}
 _BY_SUFFIX: dict[str, Kind] = {
     **dict.fromkeys((".csv", ".tsv"), "table"),
     **dict.fromkeys((".json", ".jsonl", ".ndjson"), "json"),

@@ -12,6 +12,7 @@ MAX_PRINTED_VALUES = 2_000_000  # 64 MB
 MAX_PRINTED_NAMES = 10_000
 MAX_LINE = 10_000  # characters
 MAX_RUNS = 100_000
+MAX_FILES = 1_000_000  # that a pattern matches, or one run has
 MAX_VALUES = 50_000_000  # of all the runs of a report
 
 

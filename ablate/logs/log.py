@@ -63,6 +63,16 @@ class Log(NamedTuple):
         return [{"step": step, **rows[step]} for step in sorted(rows)]
 
 
+class FoundRun(NamedTuple):
+    """One run of many. Its names are as the source spells them, and empty where it gives none."""
+
+    variant: str
+    task: str
+    seed: str
+    place: str  # such as "logs/full/seed0"
+    log: Log | InputError  # the error says why it is left out
+
+
 class MetricNotFound(InputError):
     """No log has the metric. `found` gives the names that did turn up, by place."""
 

@@ -51,5 +51,5 @@ def nearest(wanted: str, names: Sequence[str]) -> str | None:
 
 
 def listed(names: Collection[object], most: int = 12) -> str:
-    shown = ", ".join(f"{name!s:.60}" for name in list(names)[:most])
+    shown = ", ".join(f"{name!s:.200}" for name in list(names)[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

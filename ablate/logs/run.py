@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -78,7 +78,7 @@ class Search:
         self._found[PRINTED] += reading.unread
         return None
 
-    def _from_files(self, kinds: dict[Path, Kind]) -> Log | None:
+    def _from_files(self, kinds: Mapping[Path, Kind]) -> Log | None:
         readings: list[Reading] = []
         if events := [path for path, kind in kinds.items() if kind == "events"]:
             with self._guard(self._place(events)):
@@ -93,7 +93,7 @@ class Search:
             place = self._place(reading.files)
             with self._guard(place):
                 origin = f"{place}, as {reading.writer}"
-                logs.append(as_log(reading, name, self._wanted.metric, origin))
+                logs.append(as_log(reading, name, self._wanted.metric, origin, self._wanted.keeps))
         return choose(logs, self._wanted.metric, self._fix) if logs else None
 
     def _candidates(self, reading: Reading) -> Iterator[Candidate]:

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -54,6 +55,21 @@ class Table:
         if self.separator != ";" and (plain := _plain_numbers(self.columns[name])) is not None:
             return plain
         return self._spreadsheet_numbers(name, beside)
+
+    def in_plain_numbers(self) -> "Table":
+        """Settle the decimal mark by the whole table, since one run's rows may not tell it."""
+        numeric = [name for name in self.columns if self.may_be_numbers(name)]
+        columns = dict(self.columns)
+        for name in numeric:
+            if self.separator == ";" or _plain_numbers(columns[name]) is None:
+                for beside in (numeric, ()):
+                    with suppress(InputError):  # It is raised again if the column is wanted.
+                        values, given = self.numbers(name, beside)
+                        columns[name] = np.where(given, values.astype(str), "").tolist()
+                        break
+                else:
+                    return self
+        return replace(self, columns=columns, separator=",")
 
     def may_be_numbers(self, name: str) -> bool:
         cell = next((cell for cell in self.columns[name] if cell.strip().lower() not in BLANKS), "")

@@ -17,7 +17,7 @@ from ablate.results.tables import (
     split_curves,
     with_types,
 )
-from ablate.spec.goal import LOSSES, Goal, Judgement, judge
+from ablate.spec.goal import LOSSES, NO_BUDGET, Goal, Judgement, judge
 from ablate.spec.plan import Plan
 
 
@@ -58,6 +58,13 @@ def fit_goals(plan: Plan, curves: pd.DataFrame) -> Plan:
             }
             goals[task] = goal.model_copy(update=fitted)
     return plan.model_copy(update={"tasks": goals})
+
+
+def unfitted(goal: Goal) -> Goal:
+    """Return the goal without what `fit_goals` took from the curves."""
+    if not goal.open_ended:
+        return goal
+    return goal.model_copy(update={"budget": NO_BUDGET, "eval_every": 1})
 
 
 def judge_cells(

@@ -94,7 +94,8 @@ def _read_plan(folder: Path) -> Plan:
     if not path.is_file():
         raise InputError(
             f"{folder} has no {PLAN_FILE}, so it is not a report folder, or writing it was cut "
-            "short. Name a folder that `ablate report` wrote, or a curves file."
+            "short. Name a folder that `ablate report` wrote, a curves file, or logs by a "
+            f"pattern such as {folder}/{{variant}}/seed{{seed}}."
         )
     try:
         text = path.read_bytes()

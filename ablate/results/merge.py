@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 
 from ablate.errors import InputError
+from ablate.results.curves import fit_goals, unfitted
+from ablate.results.lengths import describe_lengths
 from ablate.results.tables import CELL, CellKey, Results, Trace, cells_of
 from ablate.spec.plan import Ladder, Plan
 
@@ -31,11 +33,16 @@ def merge_plans(plans: Mapping[str, Plan]) -> Plan:
         return {name: entry for name, (_, entry) in found.items()}
 
     every = list(plans.values())
-    united(
-        "study's", (plan.model_dump(include={"design", "factors", "reference"}) for plan in every)
+    # Imported logs without a design each took a reference from among their own variants.
+    is_imported = not any(plan.factors or plan.command for plan in every) and all(
+        goal.open_ended for plan in every for goal in plan.tasks.values()
     )
+    shared = {"design", "factors"} if is_imported else {"design", "factors", "reference"}
+    united("study's", (plan.model_dump(include=shared) for plan in every))
     variants = united("variant", ({v.name: v for v in plan.variants} for plan in every))
-    tasks = united("task", (plan.tasks for plan in every))
+    tasks = united(
+        "task", ({task: unfitted(goal) for task, goal in p.tasks.items()} for p in every)
+    )
     planned = {(name, task) for p in every for task in p.tasks for name in p.variants_of(task)}
     ladders = [plan.ladder for plan in every if plan.ladder]
     rungs = united("rung", (plan.ladder.rungs if plan.ladder else {} for plan in every))
@@ -47,6 +54,7 @@ def merge_plans(plans: Mapping[str, Plan]) -> Plan:
             "excluded": [(v, task) for v in variants for task in tasks if (v, task) not in planned],
             "ladder": Ladder(label=ladders[0].label, rungs=rungs) if ladders else None,
             "notes": {heading: text for plan in every for heading, text in plan.notes.items()},
+            "remarks": _distinct(remark for plan in every for remark in plan.remarks),
             "probes": united("probe", (plan.probes for plan in every)),
             "parts": united("parts of", (plan.parts for plan in every)),
             "looser_thresholds": united(
@@ -106,6 +114,9 @@ def merge_results(parts: Mapping[str, Results], plan: Plan) -> Results:
         ignore_index=True,
     )
     curves, measurements = gather(lambda part: part.curves), gather(lambda part: part.measurements)
+    plan = fit_goals(plan, curves)
+    remarks = _distinct([*plan.remarks, *describe_lengths(curves, plan)])
+    plan = plan.model_copy(update={"remarks": remarks})
     return Results(plan, runs, curves, measurements).canonical()
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ablate.errors import InputError, naming
-from ablate.results.curves import results_from_curves, with_known_names
+from ablate.results.curves import results_from_curves, unfitted, with_known_names
 from ablate.results.folder import curves_file, read_curves, read_folder
 from ablate.results.merge import merge_plans, merge_results
 from ablate.results.tables import CELL, Results, cells_of
@@ -22,7 +22,10 @@ def read_sources(paths: Sequence[Path], plan: Plan | None) -> Results:
     folders = {path: read_folder(path) for path in paths if path.is_dir()}
     if plan is None:
         if not folders:
-            raise InputError(f"{paths[0]} does not say which study it belongs to. Add `study=`.")
+            raise InputError(
+                f"{paths[0]} does not say which study it belongs to. "
+                "Add `study=`, or `metric=` to report it without one."
+            )
         plan = merge_plans({str(path): stored.plan for path, stored in folders.items()})
 
     parts = {
@@ -55,7 +58,8 @@ def _from_folder(folder: Path, stored: Results, plan: Plan) -> Results:
 
     verdicts = list(Judgement._fields)
     runs = judged.runs[CELL + verdicts].merge(details, "left", CELL, suffixes=("", "_stored"))
-    same_goal = [task for task, goal in plan.tasks.items() if stored.plan.tasks.get(task) == goal]
+    goals = {task: unfitted(goal) for task, goal in stored.plan.tasks.items()}
+    same_goal = [task for task, goal in plan.tasks.items() if goals.get(task) == unfitted(goal)]
     was_finished = runs["outcome_stored"].notna() & (runs["outcome_stored"] != "missing")
     lost = runs[was_finished & (runs["outcome"] == "missing") & runs["task"].isin(same_goal)]
     if len(lost):

@@ -80,7 +80,7 @@ class Tracker:
         experiment = self._find(study) or self._create(study)
         if experiment.lifecycle_stage != "active":
             # Restoring an experiment restores all of its runs.
-            everything = self._search(experiment.experiment_id, "", ViewType.ALL)
+            everything = _search(self._client, experiment.experiment_id, "", ViewType.ALL)
             if self.location.given_uri and not all(self.owns(run) for run in everything):
                 fix = f"Restore it in MLflow, or set {PREFIX} to start another."
                 raise Fault(
@@ -154,7 +154,9 @@ class Tracker:
         """Return what any results folder has mirrored of `study`."""
         experiment = self._find(study)
         return (
-            list(filter(_is_mirrored, self._search(experiment.experiment_id))) if experiment else []
+            list(filter(_is_mirrored, _search(self._client, experiment.experiment_id)))
+            if experiment
+            else []
         )
 
     def owns(self, run: Run) -> bool:
@@ -250,17 +252,7 @@ class Tracker:
     def _own_runs(self, experiment: str, run_id: str | None = None) -> list[Run]:
         """A run id needs no escaping: it is letters, digits, `_` and `-`."""
         condition = f"tags.run_id = '{run_id}'" if run_id else ""
-        return [run for run in self._search(experiment, condition) if self.owns(run)]
-
-    def _search(
-        self, experiment: str, condition: str = "", view: int = ViewType.ACTIVE_ONLY
-    ) -> Iterator[Run]:
-        token = None
-        while True:
-            page = self._client.search_runs([experiment], condition, view, page_token=token)
-            yield from page
-            if not (token := page.token):
-                return
+        return [run for run in _search(self._client, experiment, condition) if self.owns(run)]
 
     def _attach(
         self, run: Run, files: list[Path], texts: dict[str, str], uploads: Uploads
@@ -301,6 +293,43 @@ class Tracker:
         is_local = not self.location.is_server and address.scheme in ("", "file")
         # Unlike Path.exists, this does not raise where the folder may not be entered.
         return not is_local or os.access(Path(unquote(address.path), "config.yaml"), os.F_OK)
+
+
+class Reader:
+    """Reads anyone's experiment from a server or a folder of files, and writes nothing."""
+
+    def __init__(self, uri: str) -> None:
+        self._client = MlflowClient(uri)
+
+    def experiments(self) -> dict[str, str]:
+        """Return the ids by name. Asked for a name, a folder's store would read it as a filter."""
+        ids, token = {}, None
+        while True:
+            page = self._client.search_experiments(page_token=token)
+            ids |= {experiment.name: experiment.experiment_id for experiment in page}
+            if not (token := page.token):
+                return ids
+
+    def runs(self, name: str) -> list[Run] | None:
+        """Return the runs of the experiment `name`, or None if there is no such experiment."""
+        experiment = self.experiments().get(name)
+        return None if experiment is None else list(_search(self._client, experiment))
+
+    def history(self, run: Run, key: str) -> list[tuple[float, int]]:
+        """Return each value with its step, in the order of writing."""
+        points = self._client.get_metric_history(run.info.run_id, key)
+        return [(each.value, each.step) for each in sorted(points, key=lambda p: p.timestamp)]
+
+
+def _search(
+    client: MlflowClient, experiment: str, condition: str = "", view: int = ViewType.ACTIVE_ONLY
+) -> Iterator[Run]:
+    token = None
+    while True:
+        page = client.search_runs([experiment], condition, view, page_token=token)
+        yield from page
+        if not (token := page.token):
+            return
 
 
 def _is_mirrored(run: Run) -> bool:
