@@ -58,7 +58,7 @@ class Project:
             layout.model_dump() | {"copies": list(contents), "levels_up": levels_up}
         )
         hashes = [sha256(content).hexdigest() for content in contents.values()]
-        copy = results_dir / "code" / digest([frozen.model_dump(), hashes, modes])
+        copy = results_dir / "code.copies" / digest([frozen.model_dump(), hashes, modes])
         if not copy.exists():
             _write_copy(copy, frozen, contents, modes)
         self.copy = copy

@@ -22,6 +22,7 @@ from ablate.spec.plan import Ladder, Parts, ProbeDisplay
 
 RESERVED_NAMES = (
     "adhoc",
+    "code.copies",
     "locks",
     "mlartifacts",
     "mlflow.db",
