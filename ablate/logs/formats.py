@@ -108,11 +108,12 @@ def _read_text(path: Path, wanted: Wanted) -> Reading:
     check_size(path, MAX_TEXT_BYTES)
     lines = PrintedLines(wanted.pattern)
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        is_rest = False  # of a line that is too long to be read
-        while line := file.readline(MAX_LINE + 1):
-            if not is_rest:
-                lines.feed(line)
-            is_rest = not line.endswith("\n")
+        unfinished = ""
+        while block := file.read(_HEAD_BYTES):
+            whole, _, unfinished = (unfinished + block).rpartition("\n")
+            unfinished = unfinished[: MAX_LINE + 1]  # still too long to be read
+            lines.feed(whole)
+        lines.feed(unfinished)
     reading = lines.reading(wanted.metric)
     reading.files = [path]
     return reading

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from ablate.logs.names import SPLITS
@@ -38,16 +39,11 @@ _PAIR = re.compile(
 )
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(?:(?:,\d{3}){2,}(?:\.\d+)?|,\d{3}\.\d+)")
 _SPLIT = re.compile(rf"(?<![\w/.-])({'|'.join(SPLITS)})(?![\w/.-])", re.IGNORECASE)
-
-
-class Value(NamedTuple):
-    name: str
-    number: float
-    form: Form
+_ZEROS = str.maketrans("123456789", "0" * 9)
 
 
 class Line(NamedTuple):
-    values: list[Value]
+    values: list[tuple[str, float, Form]]  # each with its name
     epoch: float | None = None
     step: float | None = None
     is_batch: bool = False  # whether `step` counts only within the epoch
@@ -73,35 +69,59 @@ def read_line(text: str) -> Iterator[Line]:
         yield _read(text)
 
 
+class _Layout(NamedTuple):
+    """Where a line's counters and values stand."""
+
+    counters: dict[str, tuple[slice, int]]  # by kind: the count, and what to multiply it by
+    values: list[tuple[slice, str, slice, slice]]  # the name, its split, the number, what follows
+
+
 def _read(text: str) -> Line:
-    text = _WRAPPER.sub("", _NOISE.sub("|", text.replace("\N{MINUS SIGN}", "-")))
-    counts: dict[str, float] = {}
+    """A log repeats a few lines with other digits, so each is taken apart only once."""
+    text = text.replace("\N{MINUS SIGN}", "-")
+    counters, places = _layout(text.translate(_ZEROS))
+    counts = {kind: float(text[at].replace(",", "")) * by for kind, (at, by) in counters.items()}
+    values: list[tuple[str, float, Form]] = [
+        (_name(text[name], split), *read_number(text[number], tail))
+        if (tail := text[rest])
+        else (_name(text[name], split), float(text[number]), "plain")
+        for name, split, number, rest in places
+    ]
+    is_batch = "batch" in counts and "step" not in counts
+    return Line(values, counts.get("epoch"), counts.get("step", counts.get("batch")), is_batch)
+
+
+@lru_cache(maxsize=1024)
+def _layout(text: str) -> _Layout:
+    """What is passed over is blanked at its own length, so that the rest keeps its place."""
+    text = _NOISE.sub(lambda noise: "|" * len(noise[0]), text)
+    text = _WRAPPER.sub(lambda wrapper: " " * len(wrapper[0]), text)
+    layout = _Layout({}, [])
 
     def take(counter: re.Match[str]) -> str:
         kind = next(kind for kind in ("epoch", "step", "batch") if counter[kind])
-        count = float(counter["count"].replace(",", "")) * (1000 if counter["scale"] else 1)
-        counts.setdefault(kind, count)
+        scale = 1000 if counter["scale"] else 1
+        layout.counters.setdefault(kind, (slice(*counter.span("count")), scale))
         if counter["within"]:
-            counts.setdefault("batch", float(counter["within"]))
-        return " | "
+            layout.counters.setdefault("batch", (slice(*counter.span("within")), 1))
+        return f" {'|' * (len(counter[0]) - 2)} "
 
     text = _COUNTER.sub(take, text)
-    is_batch = "batch" in counts and "step" not in counts
-    step = counts.get("step", counts.get("batch"))
-    return Line(list(_values(text)), counts.get("epoch"), step, is_batch)
-
-
-def _values(text: str) -> Iterator[Value]:
-    """A split that stands as a word, as in `val Loss: 0.3 Acc: 0.9`, names all that follows it."""
     split, end = "", 0
     for pair in _PAIR.finditer(text):
         if splits := _SPLIT.findall(text, end, pair.end("name")):
             split = splits[-1].lower()
         end = pair.end()
-        name = pair["name"].lower().replace(" ", "_").rstrip(".-")
-        if split and SPLITS.isdisjoint(re.split(r"[_/.-]", name)):
-            name = f"{split}_{name}"
-        yield Value(name, *read_number(pair["number"], pair["rest"] or ""))
+        name, number, rest = (slice(*pair.span(part)) for part in ("name", "number", "rest"))
+        layout.values.append((name, split, number, rest))
+    return layout
+
+
+@lru_cache(maxsize=4096)
+def _name(words: str, split: str) -> str:
+    """A split that stands as a word, as in `val Loss: 0.3 Acc: 0.9`, names all that follows it."""
+    name = words.lower().replace(" ", "_").rstrip(".-")
+    return f"{split}_{name}" if split and SPLITS.isdisjoint(re.split(r"[_/.-]", name)) else name
 
 
 def read_number(digits: str, rest: str = "") -> tuple[float, Form]:

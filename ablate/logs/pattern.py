@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ablate.errors import InputError
-from ablate.logs.lines import Line, Value, read_captured
+from ablate.logs.lines import Line, read_captured
 
 UNNAMED = ""  # the name of an unnamed group's values, which are the scored metric's
 _EXAMPLE = r"epoch (?P<epoch>\d+).*acc (?P<accuracy>\S+)"
@@ -31,7 +31,7 @@ class LinePattern:
     def read(self, text: str) -> Iterator[Line]:
         for found in self._regex.finditer(text):
             values = [
-                Value(name, *read_captured(found[group]))
+                (name, *read_captured(found[group]))
                 for name, group in self._metrics.items()
                 if found[group]
             ]

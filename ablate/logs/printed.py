@@ -42,6 +42,7 @@ class PrintedLines:
         self.step: int | None = None  # the latest epoch, or the latest step if there are none
         self._read = read_line if pattern is None else LinePattern(pattern).read
         self._series: dict[str, dict[Place, _Series]] = defaultdict(dict)
+        self._open: dict[tuple[str, Place], _Series] = {}  # the same, in one lookup
         self._given_up: set[tuple[str, Place]] = set()
         self._epoch = self._step = math.nan
         self._follows_heading = self._has_too_many_names = False
@@ -66,15 +67,12 @@ class PrintedLines:
             self.step = int(latest) if math.isfinite(latest) else self.step
         place: Place = "bar" if line.is_bar else "line" if line.step is None else "step"
         step = self._step if line.step is None else line.step
+        is_counted = has_counter or self._follows_heading
         for name, number, form in line.values:
-            if name not in self._series and len(self._series) >= MAX_PRINTED_NAMES:
-                self._has_too_many_names = True
-            elif (name, place) not in self._given_up:
-                if (series := self._series[name].get(place)) is None:
-                    series = self._series[name][place] = _Series()
+            if (series := self._open.get((name, place)) or self._start(name, place)) is not None:
                 series.numbers.extend((number, step, self._epoch))
                 series.forms.add(form)
-                series.is_counted |= has_counter or self._follows_heading
+                series.is_counted |= is_counted
                 if form == "unclear":
                     series.unclear = series.unclear or text.strip()[:100]
                 self._count += 1
@@ -83,9 +81,16 @@ class PrintedLines:
         if self._count > MAX_PRINTED_VALUES:
             self._give_up_longest()
 
+    def _start(self, name: str, place: Place) -> _Series | None:
+        if name not in self._series and len(self._series) >= MAX_PRINTED_NAMES:
+            self._has_too_many_names = True
+        elif (name, place) not in self._given_up:
+            self._series[name][place] = self._open[name, place] = _Series()
+        return self._open.get((name, place))
+
     def _give_up_longest(self) -> None:
-        keys = [(name, place) for name, places in self._series.items() for place in places]
-        name, place = max(keys, key=lambda key: len(self._series[key[0]][key[1]].numbers))
+        name, place = max(self._open, key=lambda key: len(self._open[key].numbers))
+        del self._open[name, place]
         self._count -= len(self._series[name].pop(place).numbers) // 3
         self._given_up.add((name, place))
 

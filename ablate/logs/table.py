@@ -122,7 +122,7 @@ def find_header(lines: Iterable[str], known: Collection[str] = ()) -> Header | N
     expected = COUNTERS | {fold(name) for name in known if name}
     best, best_score = None, (False, 0)
     for row, line in enumerate(islice(lines, ROWS_ABOVE_HEADER), start=1):
-        for separator in SEPARATORS:
+        for separator in [each for each in SEPARATORS if each in line] or SEPARATORS[:1]:
             text = line[: csv.field_size_limit()].rstrip("\r\n")
             cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])
             names = [cell.strip("\ufeff").strip() for cell in cells]
