@@ -1,6 +1,6 @@
 """What a sweep adds to each run of a script, against starting the same script from a loop.
 
-python benchmarks/scripts.py
+python benchmarks/scripts.py [words of the cases to run]
 """
 
 import os
@@ -89,8 +89,9 @@ def _row(name: str, folder: Path) -> list[str]:
 
 
 if __name__ == "__main__":
+    names = [name for name in CASES if any(word in name for word in sys.argv[1:] or [""])]
     with TemporaryDirectory() as scratch:
-        rows = [_row(name, Path(scratch, str(number))) for number, name in enumerate(CASES)]
+        rows = [_row(name, Path(scratch, str(number))) for number, name in enumerate(names)]
     print(f"\n{machine()}.\n")
     headings = ["By hand", "In a sweep", "Added", "Once, to start", "Once, for MLflow and report"]
     print_table(["Seconds a run", *headings], rows)

@@ -11,6 +11,7 @@ from ablate.config.command import arguments, command, variables
 from ablate.errors import InputError
 from ablate.scripts.startup._ablate_watch import SETTINGS
 from ablate.scripts.workspace import Workspace
+from ablate.store.project import COPIES
 from ablate.store.script_job import ScriptJob
 from ablate.tracking.location import NO_TELEMETRY, sqlite_uri
 
@@ -54,6 +55,7 @@ def environment(job: ScriptJob, workspace: Workspace) -> dict[str, str]:
         "origin": workspace.origin,
         "project": job.project.folder,
         "results": job.folder.results_dir,
+        "copies": job.folder.results_dir / COPIES,
         "journal": job.folder / JOURNAL,
         "mlflow": "" if "MLFLOW_TRACKING_URI" in given else database,
     }

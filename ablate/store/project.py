@@ -16,6 +16,7 @@ from ablate.store.imports import NOT_FOUND, content_digest
 from ablate.store.layout import Layout, is_code, lay_out
 from ablate.store.stored import read_stored
 
+COPIES = "code.copies"  # in the results folder
 EDITED = "size and time changed in mid-run"  # a mark that no file matches
 _STAMPED = "size "  # starts the mark of a file that is never read
 _MOST_LEVELS = 3
@@ -58,11 +59,12 @@ class Project:
             layout.model_dump() | {"copies": list(contents), "levels_up": levels_up}
         )
         hashes = [sha256(content).hexdigest() for content in contents.values()]
-        copy = results_dir / "code.copies" / digest([frozen.model_dump(), hashes, modes])
+        copy = results_dir / COPIES / digest([frozen.model_dump(), hashes, modes])
         if not copy.exists():
             _write_copy(copy, frozen, contents, modes)
         self.copy = copy
         self._marks.clear()
+        self.fingerprint(contents)  # once, or each run's process would parse every module
         return frozen
 
     def layout(self) -> FrozenLayout:

@@ -303,7 +303,8 @@ class Reader:
 
     def experiments(self) -> dict[str, str]:
         """Return the ids by name. Asked for a name, a folder's store would read it as a filter."""
-        ids, token = {}, None
+        ids: dict[str, str] = {}
+        token = None
         while True:
             page = self._client.search_experiments(page_token=token)
             ids |= {experiment.name: experiment.experiment_id for experiment in page}

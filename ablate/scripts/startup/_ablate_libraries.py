@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import os
 import sys
+from importlib import import_module
 from importlib.util import find_spec
 
 TYPE_CHECKING = False  # `typing` would add to the start of every process.
@@ -126,8 +128,32 @@ def _redirect_mlflow(uri: str, mlflow: Any) -> None:
     mlflow.MlflowClient.__init__ = make_own_client
 
 
-def watch(before_writing: Callable[..., None], note: Callable[..., None], mlflow_uri: str) -> None:
+def _share_tables(uri: str, copies: str, utils: Any) -> None:
+    """MLflow takes over a second to set up a database, so later runs copy the first one's."""
+    make_tables = getattr(utils, "_initialize_tables", None)
+    if make_tables is None:
+        return
+    empty = os.path.join(copies, f"mlflow-{sys.modules['mlflow'].__version__}.db")
+
+    def make_or_copy(engine: Any) -> None:
+        database = engine.url.database
+        if str(engine.url) != uri or os.path.getsize(database):
+            make_tables(engine)
+        elif os.path.exists(empty):
+            import_module("shutil").copyfile(empty, database)
+        else:
+            make_tables(engine)
+            fresh = f"{empty}.{os.urandom(8).hex()}.tmp"
+            os.replace(import_module("shutil").copyfile(database, fresh), empty)
+
+    utils._initialize_tables = make_or_copy
+
+
+def watch(
+    before_writing: Callable[..., None], note: Callable[..., None], mlflow_uri: str, copies: str
+) -> None:
     _watch_native_writers(before_writing)
     when_imported("torch", functools.partial(_count_parameters, note))
     if mlflow_uri:
         when_imported("mlflow", functools.partial(_redirect_mlflow, mlflow_uri))
+        when_imported("mlflow.store.db.utils", functools.partial(_share_tables, mlflow_uri, copies))

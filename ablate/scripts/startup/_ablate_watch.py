@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-SETTINGS = "ABLATE_RUN"  # JSON: tree, origin, project, results, journal and mlflow
+SETTINGS = "ABLATE_RUN"  # JSON: tree, origin, project, results, copies, journal and mlflow
 _WRITES = os.O_WRONLY | os.O_RDWR
 _MOST_LINKED_READS = 100  # a sample of a folder of examples tells if it has been replaced
 _FEW_ENTRIES = 500
@@ -214,4 +214,6 @@ def start() -> None:
 
     watch.note("version", "python", sys.version.split()[0])
     sys.addaudithook(watch.hear)
-    import_module("_ablate_libraries").watch(watch.before_writing, watch.note, settings["mlflow"])
+    import_module("_ablate_libraries").watch(
+        watch.before_writing, watch.note, settings["mlflow"], settings["copies"]
+    )
