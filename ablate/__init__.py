@@ -8,6 +8,7 @@ from ablate.errors import InputError, RunsFailed
 if TYPE_CHECKING:
     from ablate.commands.init import init_study
     from ablate.commands.inspect import inspect_runs
+    from ablate.commands.load import load_model
     from ablate.commands.report import load_results, make_report
     from ablate.commands.status import show_status
     from ablate.commands.study import Study, Tables
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from ablate.interfaces import Batch, Measurement, Subject, Task, TrainedRun
     from ablate.models.baselines import LSTM, RNN
     from ablate.models.dnc import DNC
+    from ablate.training.supervised.task import Supervised
     from ablate.training.trained import load_run
 
 __all__ = [
@@ -29,11 +31,13 @@ __all__ = [
     "RunsFailed",
     "Study",
     "Subject",
+    "Supervised",
     "Tables",
     "Task",
     "TrainedRun",
     "init_study",
     "inspect_runs",
+    "load_model",
     "load_results",
     "load_run",
     "make_report",
@@ -52,11 +56,13 @@ _HOMES = {
     "Measurement": "ablate.interfaces",
     "Study": "ablate.commands.study",
     "Subject": "ablate.interfaces",
+    "Supervised": "ablate.training.supervised.task",
     "Tables": "ablate.commands.study",
     "Task": "ablate.interfaces",
     "TrainedRun": "ablate.interfaces",
     "init_study": "ablate.commands.init",
     "inspect_runs": "ablate.commands.inspect",
+    "load_model": "ablate.commands.load",
     "load_results": "ablate.commands.report",
     "load_run": "ablate.training.trained",
     "make_report": "ablate.commands.report",

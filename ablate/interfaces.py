@@ -1,7 +1,7 @@
 """What the runner asks of a task and of a probe. None of it needs a base class.
 
-A model is any `nn.Module` built as `Model(input_size=..., output_size=..., **options)` that
-carries no sequence over from one batch to the next. It may also:
+A model is any callable that returns an `nn.Module`, which carries no sequence over from one batch
+to the next. It is given the task's `input_size` and `output_size` if it takes them. It may also:
 
 - accept `lengths=` in `forward`, and is then passed `Batch.lengths`;
 - offer `trace(inputs) -> (outputs, {name: [batch, time, ...] tensor})` for inspection and probes;
@@ -30,8 +30,9 @@ class Batch(NamedTuple):
     groups: Tensor | None = None  # [batch] or [batch, time], the task's own labels for parts
 
     def to(self, device: torch.device | str) -> "Batch":
+        """`lengths` stay on the CPU, where packed sequences need them."""
         moved: list[Any] = [None if field is None else field.to(device) for field in self]
-        return Batch(*moved)
+        return Batch(*moved)._replace(lengths=self.lengths)
 
 
 class Task(Protocol):

@@ -16,6 +16,11 @@ train:
   stop_when_solved: true
   checkpoint_seconds: 30.0
   decay_everything: false # true lets weight decay reach biases, norms and embeddings too
+  epochs: null # the budget, in place of `steps`, for an ablate.Supervised task
+  accumulate: 1 # batches for each step
+  precision: float32 # bfloat16 or float16, by autocast
+  patience: null # stop after this many evaluations without a better task.select, or val_loss
+  keep: last # best or none: the weights that a finished run keeps
 
 backend: auto # auto, fused or reference
 device: cpu

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ablate.analysis import stats
 from ablate.results.tables import CellKey, Floats, Trace, cells_of
 from ablate.spec.claims import Published
-from ablate.spec.goal import Goal
+from ablate.spec.goal import Best, Goal
 from ablate.spec.plan import Plan
 
 MOST_POINTS = 500
@@ -23,6 +23,7 @@ class RunCurves(NamedTuple):
     steps: int
     solved_step: float
     traces: Mapping[str, Trace]
+    selected_step: int | None = None  # where it is scored, if not at its end
 
     def trace(self, metric: str) -> Trace:
         return self.traces.get(metric, NO_TRACE)
@@ -35,9 +36,32 @@ def runs_by_variant(
     grouped: dict[str, list[RunCurves]] = {variant: [] for variant in plan.variants_of(task)}
     columns = rows["outcome"], rows["steps"], rows["solved_step"]
     for cell, outcome, steps, solved_step in zip(cells_of(rows), *columns, strict=True):
-        run = RunCurves(outcome, int(steps), float(solved_step), traces.get(cell, {}))
+        own = traces.get(cell, {})
+        selected = selections(own, plan.tasks[task])[-1:]
+        run = RunCurves(outcome, int(steps), float(solved_step), own, *selected)
         grouped.setdefault(cell[0], []).append(run)
     return grouped
+
+
+def selections(traces: Mapping[str, Trace], goal: Goal) -> list[int | None]:
+    """Return the step that `goal.select` would have chosen after each evaluation."""
+    if goal.select is None:
+        return []
+    best, chosen = Best(goal), []
+    for step, value in zip(*traces.get(goal.select, NO_TRACE), strict=True):
+        best.see({"step": step, goal.select: value})
+        chosen.append(best.step)
+    return chosen
+
+
+def scores_so_far(traces: Mapping[str, Trace], goal: Goal) -> Trace:
+    """Return the score that a run would have had, if it had ended at each evaluation."""
+    steps, values = traces.get(goal.metric, NO_TRACE)
+    if goal.select is None:
+        return Trace(steps, values)
+    at = dict(zip(steps.tolist(), values.tolist(), strict=True))
+    scores = [at.get(step, math.nan) for step in selections(traces, goal)]
+    return Trace(traces.get(goal.select, NO_TRACE).steps, np.array(scores))
 
 
 def finished(runs: list[RunCurves]) -> list[RunCurves]:
@@ -120,14 +144,15 @@ def first_crossing(
 
 
 def values_at(runs: list[RunCurves], metric: str, step: int | None, worst: float | None) -> Floats:
-    """Return each finished run's value at `step`, or at its end. Diverged runs take `worst`."""
+    """Return each finished run's value at `step`, or its score's. Diverged runs take `worst`."""
     found = []
     for run in finished(runs):
         steps, values = run.trace(metric)
         if run.outcome == "diverged" and (step is None or step >= run.steps):
             found.append(math.nan if worst is None else worst)
         else:
-            at = values[-1:] if step is None else values[steps == step]
+            wanted = run.selected_step if step is None else step
+            at = values[-1:] if wanted is None else values[steps == wanted]
             found.append(at[0] if len(at) else math.nan)
     return np.array(found, dtype=float)
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ablate.analysis import stats
 from ablate.analysis.contrasts import Contrast
-from ablate.analysis.convergence import NO_TRACE
+from ablate.analysis.convergence import scores_so_far
 from ablate.analysis.effects import Effect, measure_family
 from ablate.analysis.scores import Scores, by_seed_and_variant, finished_runs
 from ablate.results.tables import Floats, Results, Trace
@@ -119,7 +119,7 @@ class Costs:
     def _curve(self, variant: str, seed: int) -> Trace:
         """Return the finite values of the metric, by the amount of training behind each."""
         traces = self._traces.get((variant, self._scores.task, seed), {})
-        steps, values = traces.get(self._goal.metric, NO_TRACE)
+        steps, values = scores_so_far(traces, self._goal)
         if self._goal.unit == "epoch" and 0 in steps[:1]:
             steps = steps + 1  # epoch 0 is the first
         return Trace(steps[np.isfinite(values)], values[np.isfinite(values)])

@@ -135,7 +135,10 @@ def _the_one(candidates: list[_Candidate], query: dict[str, Any], results_dir: P
 
 
 def _trained(candidates: list[_Candidate]) -> list[Job]:
-    return [each.job for each in candidates if (each.job.folder / "checkpoint.pt").exists()]
+    jobs = (each.job for each in candidates)
+    return [
+        job for job in jobs if any((job.folder / f).exists() for f in ("checkpoint.pt", "best.pt"))
+    ]
 
 
 def _matches(job: Job, key: str, value: Any) -> bool:

@@ -61,7 +61,7 @@ def _with_queue(status: Status, in_queue: dict[str, str]) -> Status:
 
 
 def _line(status: Status) -> str:
-    progress = f"step {status.judgement.steps:,} of {status.job.goal.budget:,}"
+    progress = f"{status.job.goal.unit} {status.judgement.steps:,} of {status.job.goal.budget:,}"
     if isinstance(status.job, ScriptJob):
         progress = "".join(last_lines(status.job.folder / OUTPUT)[-1:]) or "nothing printed yet"
     return f"{status.job.label}: {status.trouble or progress}"

@@ -17,6 +17,7 @@ from ablate.store.script_job import ScriptJob
 from ablate.study.grid import Cell, Grid, expand
 from ablate.sweep import local, slurm
 from ablate.sweep.preview import print_preview
+from ablate.sweep.restarts import describe_restarts
 from ablate.sweep.status import (
     Status,
     describe_caveats,
@@ -48,6 +49,8 @@ def sweep_grid(grid: Grid, options: Options) -> Path | None:
     cells = grid.select(options.only)
     require_code(cell.job for cell in cells)
     statuses = [status_of(cell.job) for cell in cells]
+    if restarts := describe_restarts(grid.plan.study, zip(cells, statuses, strict=True)):
+        say(restarts)
 
     with stop_on(signal.SIGINT, signal.SIGTERM) as stop, _pool(options, cells, stop) as pool:
         if options.dry_run:

@@ -19,6 +19,7 @@ class Declarations(Schema):
     downloads: bool = False  # whether it fetches data unless all its `files` are given
 
 
+SUPERVISED = "ablate.Supervised"
 DECLARATION_KEYS = {f"_{name}_": name for name in Declarations.model_fields}
 _NONE = Declarations()
 
@@ -36,6 +37,8 @@ def declarations(component: Mapping[str, Any]) -> Declarations:
 def short_name(component: Mapping[str, Any]) -> str:
     """Return a built-in's name, such as `repeat_copy`, or else the last word of the `_target_`."""
     target: str = component["_target_"]
+    if target == SUPERVISED and isinstance(data := component.get("train"), dict):
+        target = str(data.get("_target_", target))  # It goes by the name of its data.
     return BUILTINS[target].name if target in BUILTINS else target.rpartition(".")[2]
 
 

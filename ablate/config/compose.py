@@ -1,12 +1,13 @@
 """Layers of overrides, composed over Hydra's config groups into one run's settings."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf, read_write
 
 from ablate.config.builtins import BUILTINS
 from ablate.config.components import file_options
@@ -61,6 +62,8 @@ class Composition:
                 swap = swaps.get(name.partition(".")[0], -1)
                 if name not in GROUPS and (depth >= swap or self._survives(name, layers[swap])):
                     self._set(key, value, layer)
+        if isinstance(train := self.settings.get("train"), dict):
+            train |= counted_in_epochs(train)
 
     def config(self) -> RunConfig:
         """Return the run with the seed that the layers set."""
@@ -145,9 +148,32 @@ def _mappings_changed(path: KeyPath, value: object) -> Iterator[KeyPath]:
             yield from _mappings_changed((*path, str(key)), item) if isinstance(item, dict) else ()
 
 
+def counted_in_epochs(train: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what `train.epochs` changes in the unresolved `train`.
+
+    A schedule that refers to `train.steps` then gets the budget, and its run's id holds it.
+    """
+    if train.get("epochs") is None:
+        return {}
+    usual = defaults()["train"]
+    if train.get("steps") not in (usual["steps"], None):
+        raise InputError(
+            "train.steps and train.epochs are both set. Remove one, or set it to null."
+        )
+    is_usual = train.get("eval_every") == usual["eval_every"]
+    return {"steps": "${train.epochs} epochs"} | ({"eval_every": 1} if is_usual else {})
+
+
 def resolved(config: DictConfig) -> dict[str, Any]:
     """Return what Hydra composed as plain values, without Hydra's own settings."""
     with omegaconf_errors():
+        train: Any = config.get("train")
+        if isinstance(train, DictConfig):
+            train = OmegaConf.to_container(train)
+            if changes := counted_in_epochs(train):
+                config = deepcopy(config)
+                with read_write(config):
+                    config.train.update(changes)
         return {str(key): plain(config[key], (key,)) for key in config if key != "hydra"}
 
 

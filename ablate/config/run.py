@@ -1,16 +1,45 @@
 """The settings of one run."""
 
+import re
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    TypeAdapter,
+    field_validator,
+    model_validator,
+)
 
-from ablate.config.components import DECLARATION_KEYS
+from ablate.config.components import DECLARATION_KEYS, SUPERVISED
 from ablate.config.schema import Schema, validated
+from ablate.errors import InputError
+from ablate.spec.direction import Direction, direction_of
 from ablate.spec.goal import Goal
 
 GROUPS = ("model", "task", "optimizer", "schedule")
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
+EPOCHS = re.compile(r"(\d+(?:\.\d+)?) epochs?")  # a number of steps that only the data can tell
+_PRECISIONS = {
+    **dict.fromkeys(("32", "fp32", "32-true"), "float32"),
+    **dict.fromkeys(("bf16", "bf16-mixed"), "bfloat16"),
+    **dict.fromkeys(("16", "fp16", "16-mixed"), "float16"),
+}
+Precision = Annotated[
+    Literal["float32", "bfloat16", "float16"],
+    BeforeValidator(lambda name: _PRECISIONS.get(str(name), name)),
+]
+Keep = Annotated[Literal["last", "best", "none"], BeforeValidator(lambda name: name or "none")]
+
+
+def _is_on_validation(metric: str) -> str:
+    if not metric.startswith("val_"):
+        raise ValueError(f"choosing by {metric} would flatter the test score. Use val_{metric}")
+    return metric
 
 
 class Scoring(Schema):
@@ -20,6 +49,8 @@ class Scoring(Schema):
     direction: Literal["min", "max"] = "min"
     threshold: float | None = None
     worst: float | None = None
+    select: Annotated[str, AfterValidator(_is_on_validation)] | None = None
+    select_direction: Direction | None = None
     hints: dict[str, Any] = Field(default_factory=dict)
 
 
@@ -35,6 +66,7 @@ def _has_target(component: dict[str, Any]) -> dict[str, Any]:
 Component = Annotated[dict[str, Any], AfterValidator(_has_target)]
 
 
+_STEPS = TypeAdapter[int](PositiveInt, config={"strict": True})
 KEEPS_CURVE = object()  # marks a setting that changes no point of a curve
 
 
@@ -44,20 +76,42 @@ class Train(Schema):
     One with a default enters only away from it, so that adding a setting changes no stored id.
     """
 
-    steps: Annotated[PositiveInt, KEEPS_CURVE]
+    steps: Annotated[int | str, KEEPS_CURVE]  # beside `epochs`, text such as "10 epochs"
     batch_size: PositiveInt
     eval_every: PositiveInt
     clip_norm: PositiveFloat | None
     stop_when_solved: Annotated[bool, KEEPS_CURVE]
     checkpoint_seconds: Annotated[PositiveFloat, KEEPS_CURVE]
     decay_everything: bool = False
+    epochs: Annotated[PositiveInt | None, KEEPS_CURVE] = None
+    accumulate: PositiveInt = 1
+    precision: Precision = "float32"
+    patience: Annotated[PositiveInt | None, KEEPS_CURVE] = None
+    keep: Annotated[Keep, KEEPS_CURVE] = "last"
+
+    @field_validator("steps", mode="plain")
+    @classmethod
+    def _is_a_length(cls, steps: Any) -> Any:
+        return steps if str(steps).endswith(" epochs") else _STEPS.validate_python(steps)
+
+    @model_validator(mode="after")
+    def _has_one_budget(self) -> Self:
+        if self.epochs is None and isinstance(self.steps, str):
+            raise ValueError("`steps` is a number. To count in epochs, set train.epochs")
+        if self.epochs and self.eval_every > self.epochs:
+            raise ValueError(
+                f"beside `epochs`, `eval_every` counts epochs, and {self.eval_every} is more than "
+                "there are. Leave it out to evaluate after each"
+            )
+        return self
 
     @classmethod
     def shaping_curve(cls) -> list[str]:
         return [name for name, of in cls.model_fields.items() if KEEPS_CURVE not in of.metadata]
 
     def curve_settings(self) -> dict[str, Any]:
-        return self.model_dump(include=set(self.shaping_curve()), exclude_defaults=True)
+        settings = self.model_dump(include=set(self.shaping_curve()), exclude_defaults=True)
+        return settings | ({"unit": "epoch"} if self.epochs else {})
 
 
 class RunConfig(Schema):
@@ -75,23 +129,43 @@ class RunConfig(Schema):
     compile: bool
 
     def goal(self) -> Goal:
-        given = {key: value for key, value in self.task.items() if key in Scoring.model_fields}
+        train, reserved = self.train, self._reserved("task") & Scoring.model_fields.keys()
+        given = {key: value for key, value in self.task.items() if key in reserved}
         scoring = validated(Scoring, given, "task.")
+        direction, select = scoring.direction, scoring.select
+        if self.task["_target_"] == SUPERVISED and "direction" not in given:
+            direction = _direction(scoring.metric, "task.direction")
+        if train.keep == "best" and not (select or train.patience):
+            raise InputError(
+                "train.keep=best needs a metric to choose by. Set task.select, such as val_loss."
+            )
+        is_same = select == f"val_{scoring.metric}"
         return Goal(
-            **scoring.model_dump(exclude={"hints"}),
-            budget=self.train.steps,
-            eval_every=self.train.eval_every,
-            stop_when_solved=self.train.stop_when_solved,
+            **scoring.model_dump(include={"metric", "threshold", "worst", "select"}),
+            direction=direction,
+            select_direction=scoring.select_direction
+            or (direction if is_same else _direction(select or "loss", "task.select_direction")),
+            patience=train.patience,
+            budget=train.epochs or int(train.steps),
+            unit="epoch" if train.epochs else "step",
+            eval_every=train.eval_every,
+            stop_when_solved=train.stop_when_solved,
         )
 
     def options(self, group: str) -> dict[str, Any]:
         """What the `_target_` of `group` is called with."""
-        reserved = {
-            "_target_",
-            *DECLARATION_KEYS,
-            *(Scoring.model_fields if group == "task" else ()),
-        }
+        reserved = self._reserved(group)
         return {key: value for key, value in getattr(self, group).items() if key not in reserved}
+
+    def _reserved(self, group: str) -> set[str]:
+        reserved = {"_target_", *DECLARATION_KEYS}
+        if group != "task":
+            return reserved
+        # A user's task may have a `select` of its own, which names no validation metric.
+        select, target = self.task.get("select"), self.task["_target_"]
+        is_ours = str(select).startswith("val_") or target.startswith("ablate.")
+        others = set() if is_ours else {"select", "select_direction"}
+        return reserved | Scoring.model_fields.keys() - others
 
     def curve_settings(self) -> dict[str, Any]:
         """Leave out the budget, the threshold, the backend and all else that keeps the curve."""
@@ -99,11 +173,21 @@ class RunConfig(Schema):
             group: {"_target_": getattr(self, group)["_target_"]} | self.options(group)
             for group in GROUPS
         }
+        if self.task["_target_"] == SUPERVISED:
+            components["task"].pop("workers", None)
         return components | {"train": self.train.curve_settings(), "seed": self.seed}
 
     def targets(self, *groups: str) -> list[str]:
         """Every `_target_` that building `groups` would import."""
         return [target for group in groups for target in targets_in(getattr(self, group))]
+
+
+def _direction(metric: str, key: str) -> Direction:
+    if direction := direction_of(metric):
+        return direction
+    raise InputError(
+        f"The name {metric} does not say whether more is better. Set {key} to max or min."
+    )
 
 
 def targets_in(value: object) -> Iterator[str]:

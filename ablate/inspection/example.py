@@ -43,6 +43,10 @@ def observe(subjects: Mapping[str, TrainedRun], example: int) -> dict[str, Obser
     tasks = {label: subject.task() for label, subject in subjects.items()}
     batches = {label: subject.batches(tasks[label]) for label, subject in subjects.items()}
     first, *others = subjects
+    if not all(isinstance(each[0].inputs, Tensor) for each in batches.values()):
+        raise InputError(
+            "A page shows a task with one input. Use ablate.load_model to look inside."
+        )
     batch = _choose(batches[first], example)
     for other in others:
         ours, theirs = (_format(tasks[label], batches[label][0]) for label in (first, other))

@@ -18,7 +18,7 @@ from ablate.store.job import Job
 class Watcher(Protocol):
     """Shows a run's progress, and may ask it to stop."""
 
-    def stepped(self, step: int, row: Row | None) -> None: ...
+    def stepped(self, step: float, row: Row | None) -> None: ...
 
     def should_stop(self) -> bool: ...
 
@@ -37,7 +37,7 @@ class Recorder:
         self.is_resuming = previous is not None
         self.outcome = "missing"
         self._watcher = watcher
-        self._step = 0
+        self._step, self._steps_per_unit = 0, 1
         self._rows: list[Row] = []
         self._at_start = self.result
         self._stopwatch = Stopwatch()
@@ -55,6 +55,7 @@ class Recorder:
         backend: str,
         optimizer: str,
         trainable_parameters: int | None = None,
+        steps_per_epoch: int | None = None,
     ) -> None:
         """Cut the curve back to the `rows` that the runner has at `step`, and note what it is."""
         job, result = self.job, self.result
@@ -68,6 +69,8 @@ class Recorder:
             curve_digest=curve_digest([]),
             parameters=parameters,
             trainable_parameters=trainable_parameters,
+            steps_per_epoch=steps_per_epoch,
+            unit=job.goal.unit,
             backend="+".join(sorted(backends - {""})),
             optimizer=optimizer,
             versions=versions(job.loop),
@@ -76,6 +79,7 @@ class Recorder:
         )
         job.folder.write_rows(rows)
         self._step, self._rows = step, list(rows)
+        self._steps_per_unit = steps_per_epoch if steps_per_epoch and job.loop.train.epochs else 1
         self.outcome = judge(rows, job.goal).outcome
         self._saved_at = time.monotonic()
         self._stopwatch.start()
@@ -89,7 +93,8 @@ class Recorder:
             self._rows.append(row)
             self.outcome = judge(self._rows, self.job.goal).outcome
             self._stopwatch.start()
-        self._watcher.stepped(step, row)
+        unit = self._steps_per_unit
+        self._watcher.stepped(step if unit == 1 else 100 * step // unit / 100, row)
 
     def show(self, step: int) -> None:
         """Show how far a run has come whose curve is handed over at its end."""
@@ -125,7 +130,7 @@ class Recorder:
         state = "stopped" if self.should_stop() else "running"
         self.update(
             state="diverged" if self.outcome == "diverged" else state,
-            steps=self._step,
+            steps=self._reached(),
             evaluations=len(self._rows),
             curve_digest=curve_digest(self._rows),
             imported=self._imported(),
@@ -145,6 +150,11 @@ class Recorder:
             if data.stamp() != stamp:
                 raise _data_changed(str(data.path))
 
+    def _reached(self) -> int:
+        """Return the whole steps or epochs so far. A run that diverges ends its epoch there."""
+        last = int(self._rows[-1]["step"]) if self._rows else 0
+        return max(self._step // self._steps_per_unit, last)
+
     def _imported(self) -> list[Imported]:
         """A module keeps the digest under which the run first used it."""
         earlier = self.result.imported or []
@@ -154,14 +164,15 @@ class Recorder:
 
     def _cost(self) -> Cost:
         """Return the cost of all the run's steps, those of earlier processes included."""
-        before, steps = self._at_start, self._step
+        before, unit = self._at_start, self._steps_per_unit
+        steps = (self._reached() - before.steps) * unit
         # The first release stored one figure, which was nearly always the processor's.
         earlier = Cost(before.seconds, before.processor_seconds or before.seconds)
         mean = self._stopwatch.mean()
         if mean is None and before.steps:
-            mean = Cost(*(total / before.steps for total in earlier))
+            mean = Cost(*(total / (before.steps * unit) for total in earlier))
         mean = mean or self._stopwatch.mean(of_warm_up=True) or Cost()
-        return Cost(*(a + b * (steps - before.steps) for a, b in zip(earlier, mean, strict=True)))
+        return Cost(*(a + b * steps for a, b in zip(earlier, mean, strict=True)))
 
 
 def _data_changed(path: str) -> InputError:

@@ -80,6 +80,7 @@ def _take_turn(job: Job, snapshot: Snapshot, runner: Runner, recorder: Recorder)
     try:
         if job.is_trained(snapshot):
             _measure(job, runner, recorder)
+            runner.tidy(recorder.result)
             return "finished"
         recorder.update(state="running", error="")
         job.folder.write_config(job.config)
@@ -94,7 +95,10 @@ def _take_turn(job: Job, snapshot: Snapshot, runner: Runner, recorder: Recorder)
         log.warning("%s, and is restored from the checkpoint.", snapshot.damage)
     if recorder.outcome == "missing":
         return "interrupted"
-    return "again" if job.probes and recorder.outcome != "diverged" else "finished"
+    if job.probes and recorder.outcome != "diverged":
+        return "again"
+    runner.tidy(recorder.result)
+    return "finished"
 
 
 def _measure(job: Job, runner: Runner, recorder: Recorder) -> None:

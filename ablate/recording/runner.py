@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Protocol
 
 from ablate.recording.recorder import Recorder
-from ablate.store.folder import Reading
+from ablate.store.folder import Reading, Result
 
 
 class CannotResume(Exception):
@@ -29,3 +29,6 @@ class Runner(Protocol):
 
     def measure(self, probes: Iterable[str]) -> list[Reading]:
         """Run the named probes on what the run last saved."""
+
+    def tidy(self, result: Result) -> None:
+        """Remove what a run that is trained and probed need not keep."""

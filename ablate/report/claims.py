@@ -197,7 +197,8 @@ def published_tables(analysis: Analysis) -> Iterator[Table]:
             for variant, theirs in entry.values.items()
         ]
         is_final = not (entry.step or _is_crossing(entry))
-        ours = f"Ours at step {goal.budget:,}" if is_final and not goal.open_ended else "Ours"
+        has_one_end = not goal.open_ended and not goal.watched
+        ours = f"Ours at {goal.unit} {goal.budget:,}" if is_final and has_one_end else "Ours"
         task, quantity = phrases.task_label(analysis.plan, entry.task), _quantity(entry, goal)
         yield Table(
             f"published_{place}",
@@ -227,7 +228,7 @@ def _our_protocol(entry: Published, goal: Goal) -> str:
     if _is_crossing(entry):
         if goal.open_ended:
             return f"Our longest run ends at {goal.unit} {goal.budget:,}."
-        return f"Our budget is {goal.budget:,} steps."
+        return f"Our budget is {goal.budget:,} {goal.unit}s."
     return "Ours is the mean over seeds, ± the standard deviation where there are several."
 
 

@@ -122,6 +122,10 @@ def _medians(analysis: Analysis, scales: dict[str, Scale]) -> Picture:
             any(_ends_differ(analysis, task) for task in scales),
             "The runs differ in length, and each median ends with its variant's shortest run.",
         ),
+        when(
+            any(analysis.plan.tasks[task].patience for task in scales),
+            "A run that stopped early keeps its last value.",
+        ),
         when("diverged" in outcomes, "A run that diverged ranks last from then on."),
         when(
             any(analysis.plan.tasks[task].threshold is not None for task in scales),
@@ -145,7 +149,7 @@ def _every_seed(analysis: Analysis, task: str, scale: Scale) -> Picture:
     columns = math.ceil(len(runs) / math.ceil(len(runs) / 5))
     titles, heading = [[variant] for variant in runs], task_label(analysis.plan, task)
     panels = Panels(titles, columns, 1.25, gap=0.25, below=0.22, heading=heading)
-    marks_ends, start = _ends_differ(analysis, task), _start(analysis, task)
+    marks_ends, start = bool(goal.patience) or _ends_differ(analysis, task), _start(analysis, task)
     for axes, (variant, seeds) in zip(panels.axes, runs.items(), strict=True):
         _draw_seeds(axes, seeds, goal, scale, look[variant])
         if marks_ends:

@@ -188,7 +188,7 @@ def _solve_counts(summaries: list[Summary], goal: Goal, variants: int) -> str:
     limit = (
         f"at {EVALUATIONS_TO_SOLVE} evaluations in a row"
         if goal.open_ended
-        else f"within {goal.budget:,} steps"
+        else f"within {count(goal.budget, goal.unit)}"
     )
     return sentences(
         f"{solved:,} of {count(runs, 'finished run')} solved the task: "
@@ -210,6 +210,8 @@ def _final_values(analysis: Analysis, summaries: list[Summary], goal: Goal) -> s
         span = f"is {phrases.number(scored[0].final_mean)} for every variant"
     better = "lower" if goal.direction == "min" else "higher"
     values = f"{goal.metric} {span}; {better} is better."
+    if selection := phrases.selection(goal):
+        return f"Within {count(goal.budget, goal.unit)}, {selection}, mean {values}"
     if not goal.open_ended:
         return f"After {count(goal.budget, goal.unit)}, mean {values}"
     steps = analysis.ends(summaries[0].task)

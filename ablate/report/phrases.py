@@ -36,6 +36,14 @@ def unit(goals: Iterable[Goal]) -> str:
     return units.pop() if len(units) == 1 else "step"
 
 
+def selection(goal: Goal) -> str:
+    """Say where runs are scored, if that is not simply at the end of the budget."""
+    if goal.select:
+        moment = "epoch" if goal.unit == "epoch" else "evaluation"
+        return f"at the {moment} with the best {goal.select}"
+    return "where each run stopped" if goal.patience else ""
+
+
 def cap(goals: Iterable[Goal]) -> str:
     """Name what an unsolved run counts as."""
     is_open = all(goal.open_ended for goal in goals)

@@ -22,7 +22,10 @@ from ablate.spec.plan import Parts, ProbeDisplay
 
 
 def headline_tables(analysis: Analysis) -> list[Table]:
-    by_score = all(g.open_ended and g.threshold is None for g in analysis.plan.tasks.values())
+    by_score = all(
+        goal.threshold is None and (goal.open_ended or goal.unit == "epoch" or goal.watched)
+        for goal in analysis.plan.tasks.values()
+    )
     overview = score_table(analysis) if by_score else _overview_table(analysis)
     return [*_ladder_tables(analysis), overview, *_parts_tables(analysis)]
 
@@ -53,6 +56,7 @@ def _overview_table(analysis: Analysis) -> Table:
             filled["Missing"] = str(summary.missing)
         return filled
 
+    selections = {task: phrases.selection(goal) for task, goal in goals.items() if goal.watched}
     has_thresholds = any(goal.threshold is not None for goal in goals.values())
     has_spreads = any(s.solved is None and s.final_sd >= 0 for s in analysis.summaries)
     note = sentences(
@@ -62,6 +66,7 @@ def _overview_table(analysis: Analysis) -> Table:
             "solve counts unsolved runs too, and is a lower bound (>) where they decide it.",
         ),
         f"The final value is the mean{when(has_spreads, ' ± standard deviation')} over seeds.",
+        f"It is taken {phrases.by_task(selections)}." if selections else "",
         diverged_rule(analysis),
         when(
             any(goal.open_ended and len(analysis.ends(task)) > 1 for task, goal in goals.items()),
@@ -215,7 +220,7 @@ def published_parts_tables(analysis: Analysis) -> Iterator[Table]:
             continue
         display = analysis.plan.parts.get(entry.task, Parts())
         ours, goal = _our_parts(analysis, entry.task), analysis.plan.tasks[entry.task]
-        end = "the end of each run" if goal.open_ended else f"step {goal.budget:,}"
+        end = "the end of each run" if goal.open_ended else f"{goal.unit} {goal.budget:,}"
         records = []
         for variant, parts in entry.parts.items():
             own = ours[variant].parts if variant in ours else {}

@@ -147,6 +147,8 @@ def _score(analysis: Analysis, task: str) -> str:
     moment = " at the end of each run" if len(ends) > 1 else ""
     if len(ends) == 1 and ends[0]:
         moment = f" at {goal.unit} {ends[0]:,}"
+    if selection := phrases.selection(goal):
+        moment = f" {selection}, of up to {count(goal.budget, goal.unit)}"
     return f"{goal.metric}{moment} ({'lower' if goal.direction == 'min' else 'higher'} is better)"
 
 

@@ -80,7 +80,7 @@ def judge_cells(
 
 def _judge_traces(traces: Mapping[str, Trace], goal: Goal) -> Judgement:
     evaluations: dict[int, dict[str, float]] = defaultdict(dict)
-    for metric in traces.keys() & {goal.metric, *LOSSES}:
+    for metric in traces.keys() & {*goal.metrics, *LOSSES}:
         steps, values = traces[metric]
         for step, value in zip(steps.tolist(), values.tolist(), strict=True):
             evaluations[step][metric] = value
@@ -101,7 +101,7 @@ def with_known_names(table: pd.DataFrame, plan: Plan) -> pd.DataFrame:
         table = table.assign(**{kind: spelled})
     if "metric" not in table:
         return table
-    goals = [goal.metric for goal in plan.tasks.values()]
+    goals = [metric for goal in plan.tasks.values() for metric in goal.metrics]
     return table.assign(metric=_respell(table["metric"], {*goals, *LOSSES}))
 
 
@@ -149,10 +149,11 @@ def _require_metrics(
     for cell, outcome in zip(cells_of(runs), runs["outcome"], strict=True):
         variant, task, seed = cell
         goal, run = plan.tasks[task], traces.get(cell, {})
-        if not run or (goal.metric in run and run[goal.metric].steps[0] <= goal.budget):
+        lacks = [m for m in goal.metrics if m not in run or run[m].steps[0] > goal.budget]
+        if not run or not lacks:
             continue
         if outcome == "unsolved" or (outcome == "missing" and task not in scored_tasks):
             raise InputError(
-                f"{variant} on {task}, seed {seed}, has no {goal.metric} within {goal.budget:,} "
-                f"steps, and the study scores that. Its metrics are: {', '.join(run)}."
+                f"{variant} on {task}, seed {seed}, has no {lacks[0]} within {goal.budget:,} "
+                f"{goal.unit}s, and the study scores that. Its metrics are: {', '.join(run)}."
             )

@@ -18,7 +18,7 @@ from ablate.scripts.metrics import Curve, find_curve, latest_step
 from ablate.scripts.workspace import Workspace, remove
 from ablate.signals import describe_exit
 from ablate.store.files import signature, writing
-from ablate.store.folder import Reading, Row
+from ablate.store.folder import Reading, Result, Row
 from ablate.store.script_job import OUTPUT, ScriptJob
 
 log = logging.getLogger(__name__)
@@ -60,6 +60,9 @@ class ScriptRunner:
 
     def measure(self, probes: Iterable[str]) -> list[Reading]:
         return []
+
+    def tidy(self, result: Result) -> None:
+        """All that a script wrote is kept."""
 
     def _forget(self) -> None:
         with writing(self.job.folder.path):

@@ -12,7 +12,7 @@ _WORDS: dict[Direction, set[str]] = {
     },
     "max": {
         *("accuracy", "acc", "reward", "rew", "f1", "auc", "auroc"),
-        *("precision", "recall", "bleu", "rouge", "map", "iou", "miou", "psnr"),
+        *("precision", "recall", "r2", "bleu", "rouge", "map", "iou", "miou", "psnr"),
     },
 }
 # These make it another quantity: `neg_log_loss`, `reward_std`, `accuracy_drop`, `loss_scale`.

@@ -30,6 +30,19 @@ class Goal(BaseModel):
     # longest run, and the tidy tables hold no curve of a run that has not ended.
     open_ended: bool = False
     unit: str = "step"  # what the curve's `step` counts, such as "epoch"
+    select: str | None = None  # the metric whose best evaluation is scored, in place of the last
+    select_direction: Literal["min", "max"] = "min"
+    patience: PositiveInt | None = None  # evaluations without a new best, after which a run stops
+
+    @property
+    def watched(self) -> str | None:
+        """The metric that says which evaluation is best, if anything asks."""
+        return self.select or ("val_loss" if self.patience else None)
+
+    @property
+    def metrics(self) -> list[str]:
+        """Those that a run must give."""
+        return [self.metric, *filter(None, [self.watched])]
 
     def is_met(self, value: float) -> bool:
         if self.threshold is None:
@@ -60,13 +73,35 @@ class Judgement(NamedTuple):
     outcome: Outcome
     steps: int  # the last evaluation that the study counts; 0 if there is none
     solved_step: int | None
-    final: float  # the goal's metric at `steps`; NaN if diverged or never evaluated
+    final: float  # the goal's metric at `steps`, or as selected; NaN if diverged or not evaluated
+
+
+class Best:
+    """Follows a goal's watched metric. Of equal values, the first is the best."""
+
+    def __init__(self, goal: Goal, curve: Iterable[Mapping[str, float]] = ()) -> None:
+        self.step: int | None = None
+        self.score = math.nan  # the goal's metric there
+        self.evaluations_since = 0
+        self._goal, self._lowest = goal, math.inf
+        for row in curve:
+            self.see(row)
+
+    def see(self, row: Mapping[str, float]) -> None:
+        goal = self._goal
+        if goal.watched is None or goal.watched not in row:
+            return
+        value = row[goal.watched] if goal.select_direction == "min" else -row[goal.watched]
+        self.evaluations_since += 1
+        if value < self._lowest:
+            self.step, self.score = int(row["step"]), row.get(goal.metric, math.nan)
+            self._lowest, self.evaluations_since = value, 0
 
 
 def judge(curve: Iterable[Mapping[str, float]], goal: Goal) -> Judgement:
     """Judge evaluations, given in order of `step`, as far as the goal's own stop."""
     steps, final, streak_start, streak = 0, math.nan, 0, 0
-    solved_step = None
+    solved_step, best = None, Best(goal) if goal.watched else None
     latest: dict[str, float] = {}  # of the metric and the losses, under an open-ended goal
     for row in curve:
         if row["step"] > goal.budget:
@@ -78,16 +113,20 @@ def judge(curve: Iterable[Mapping[str, float]], goal: Goal) -> Judgement:
             return Judgement("diverged", steps, None, math.nan)
         if goal.metric not in row:
             continue
-        final = row[goal.metric]
+        if best:
+            best.see(row)
+        final = best.score if best and goal.select else row[goal.metric]
         off_grid = steps == goal.budget and steps % goal.eval_every != 0 and not goal.open_ended
         if solved_step is None and not off_grid:
-            streak = streak + 1 if goal.is_met(final) else 0
+            streak = streak + 1 if goal.is_met(row[goal.metric]) else 0
             if streak == 1:
                 streak_start = steps
             if streak == EVALUATIONS_TO_SOLVE:
                 solved_step = streak_start
                 if goal.stop_when_solved:
                     return Judgement("solved", steps, solved_step, final)
+        if best and best.evaluations_since == goal.patience:
+            break
     else:
         if steps < goal.budget and not goal.open_ended:
             return Judgement("missing", steps, None, final)

@@ -46,11 +46,13 @@ class Result(Stored):
     error: str = ""
     evaluations: int = 0  # the rows of metrics.jsonl up to the checkpoint ...
     curve_digest: str = digest([])  # ... and their digest
+    unit: str = "step"  # what `steps` and the curve count
+    steps_per_epoch: int | None = None
+    keep: list[str] = Field(default_factory=list)  # each `train.keep` that it was trained under
     # The rest is for scripts and functions.
     has_ended: bool = False  # whether it exited with 0, though its curve may still be unread
     read_by: dict[str, str] = Field(default_factory=dict)  # scored metric -> a digest of `read`
     source: list[str] = Field(default_factory=list)  # where the curve was read, then any notices
-    unit: str = "step"
 
     def changed(self, **changes: object) -> "Result":
         return self.model_copy(update=changes)
@@ -81,6 +83,9 @@ class Snapshot(NamedTuple):
     def judge(self, goal: Goal) -> Judgement:
         return judge(self.rows, goal)
 
+    def until(self, step: int) -> list[Row]:
+        return [row for row in self.rows if row["step"] <= step]
+
 
 @dataclass(frozen=True)
 class RunFolder:
@@ -96,7 +101,8 @@ class RunFolder:
 
     def signature(self) -> list[tuple[int, int] | None]:
         names = ("result.json", "metrics.jsonl", "measurements.json", "inspect.html")
-        return signature(*(self / name for name in names))
+        best = [self / "best.pt"] if (self / "best.pt").exists() else []
+        return signature(*(self / name for name in names), *best)
 
     def read(self) -> Snapshot:
         """Never raises for damage: that costs the run's progress, and stops nothing else."""

@@ -9,7 +9,7 @@ from ablate.config.options import Stale
 from ablate.config.run import GROUPS, RunConfig, targets_in
 from ablate.config.script import Config
 from ablate.errors import InputError, suggest
-from ablate.spec.goal import Goal, Judgement
+from ablate.spec.goal import Best, Goal, Judgement
 from ablate.store.files import digest
 from ablate.store.fingerprint import Fingerprint, Fingerprinter
 from ablate.store.folder import Reading, Result, Row, RunFolder, Snapshot
@@ -139,8 +139,12 @@ class Job:
             return ""
         caveats = []
         spends_budget = ("unsolved",) if goal.stop_when_solved else ("unsolved", "solved")
-        if judgement.outcome in spends_budget and judgement.steps < goal.budget:
-            caveats.append(f"scored at step {judgement.steps:,} and not {goal.budget:,}")
+        has_stopped_early = (
+            Best(goal, run.until(judgement.steps)).evaluations_since == goal.patience
+        )
+        is_short = judgement.steps < goal.budget and not has_stopped_early
+        if judgement.outcome in spends_budget and is_short:
+            caveats.append(f"scored at {goal.unit} {judgement.steps:,} and not {goal.budget:,}")
         with suppress(Damaged):
             if left_out := self.unmeasured(run):
                 caveats.append(f"left out of {', '.join(left_out)}")
@@ -148,6 +152,12 @@ class Job:
 
 
 def require_metric(goal: Goal, row: Row) -> None:
+    names = [name for name in row if name != "step"]
     if goal.metric not in row:
-        hint = suggest(goal.metric, [name for name in row if name != "step"])
+        hint = suggest(goal.metric, names)
         raise InputError(f"task.metric is {goal.metric}, which the task does not give. {hint}")
+    if goal.watched and goal.watched not in row:
+        key = "task.select is" if goal.select else "train.patience watches"
+        on_validation = [name for name in names if name.startswith("val_")]
+        hint = suggest(goal.watched, on_validation) if on_validation else "Give it validation data."
+        raise InputError(f"{key} {goal.watched}, which the task does not give. {hint}")

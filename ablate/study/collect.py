@@ -32,6 +32,7 @@ def collect(grid: Grid) -> Results:
     curves = _Curves()
     measurements: list[tuple[Any, ...]] = []
     scripts: dict[tuple[str, str], list[Result]] = defaultdict(list)  # by metric and task
+    epochs: dict[str, set[int]] = defaultdict(set)  # their lengths in steps, by task
     for cell in grid.plan.cells():
         record: dict[str, Any] = dict(zip(CELL, cell, strict=True), outcome="missing", steps=0)
         if job := jobs.get(cell):
@@ -41,6 +42,8 @@ def collect(grid: Grid) -> Results:
                 curves.add(len(runs), [row for row in run.rows if row["step"] <= record["steps"]])
                 if run.result and run.result.source:
                     scripts[job.goal.metric, cell[1]].append(run.result)
+            if run.result and run.result.steps_per_epoch:
+                epochs[cell[1]].add(run.result.steps_per_epoch)
             try:
                 measurements += [
                     (*cell, reading.step, probe, *value)
@@ -56,7 +59,17 @@ def collect(grid: Grid) -> Results:
         pd.DataFrame(measurements, columns=MEASUREMENT_COLUMNS), MEASUREMENT_COLUMNS
     )
     points = curves.table(run_table)
-    return Results(_as_read(fit_goals(grid.plan, points), scripts), run_table, points, measured)
+    plan = _with_epochs(_as_read(fit_goals(grid.plan, points), scripts), epochs)
+    return Results(plan, run_table, points, measured)
+
+
+def _with_epochs(plan: Plan, epochs: dict[str, set[int]]) -> Plan:
+    remarks = list(plan.remarks)
+    for task, lengths in epochs.items():
+        steps = " to ".join(f"{each:,}" for each in sorted({min(lengths), max(lengths)}))
+        varying = ", depending on the variant" * (len(lengths) > 1)
+        remarks.append(f"On {task}, an epoch is {steps} steps{varying}.")
+    return plan.model_copy(update={"remarks": remarks})
 
 
 def _as_read(plan: Plan, scripts: dict[tuple[str, str], list[Result]]) -> Plan:

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
-from ablate.console import console, duration, say, warn
+from ablate.console import console, count, duration, say, warn
 from ablate.scripts.holds import HELD_BACK
 from ablate.scripts.output import last_lines
 from ablate.store.job import Job
@@ -68,16 +68,16 @@ class RunProgress(_Display):
         super().__init__()
         self.job = job
         self._bar = self._bars.add_task(job.label, total=job.goal.budget, detail="")
-        self._first_step: int | None = None
+        self._first_step: float | None = None
         self._said_at = -math.inf
 
-    def stepped(self, step: int, score: float | None) -> None:
+    def stepped(self, step: float, score: float | None) -> None:
         goal, now = self.job.goal, time.monotonic()
         if self._first_step is None:
             self._first_step, self._began = step, now
         scored = "" if score is None else f"{goal.metric} {score:.3g}"
         left = self._time_left(step - self._first_step, goal.budget - self._first_step)
-        detail = "  ".join(filter(None, [f"step {step:,}/{goal.budget:,}", scored, left]))
+        detail = "  ".join(filter(None, [f"{goal.unit} {step:,}/{goal.budget:,}", scored, left]))
         self._bars.update(self._bar, completed=step, detail=detail)
         self._draw()
         if not self._has_bars and now - self._said_at >= _LINE_SECONDS:
@@ -86,16 +86,24 @@ class RunProgress(_Display):
 
 
 def describe_ending(status: Status) -> str:
-    judgement, goal = status.judgement, status.job.goal
+    judgement, goal, result = status.judgement, status.job.goal, status.result
+    unit = result.unit if result else goal.unit
     if status.state == "diverged":
-        return f"diverged at step {judgement.steps:,}"
-    score = f"{goal.metric} {judgement.final:.3g}"
+        return f"diverged at {unit} {judgement.steps:,}"
+    score = f"{goal.metric} {judgement.final:.3g}" + f" at its best {goal.select}" * bool(
+        goal.select
+    )
     if status.state == "solved":
-        return f"solved at step {judgement.solved_step:,}, {score}"
+        return f"solved at {unit} {judgement.solved_step:,}, {score}"
     if goal.open_ended:
-        unit = status.result.unit if status.result else goal.unit
         return f"{status.state}{f' at {unit} {judgement.steps:,}' * bool(judgement.steps)}, {score}"
-    return f"{status.state} after {judgement.steps:,} steps, {score}"
+    length = count(judgement.steps, unit)
+    if result and (per_epoch := result.steps_per_epoch):
+        in_steps = count(judgement.steps * per_epoch, "step")
+        length += (
+            f" ({in_steps if unit == 'epoch' else f'{judgement.steps / per_epoch:.1f} epochs'})"
+        )
+    return f"{status.state} after {length}, {score}"
 
 
 class SweepProgress(_Display):
@@ -109,7 +117,7 @@ class SweepProgress(_Display):
         self._running: dict[str, TaskID] = {}
         self._said: set[str] = set()
 
-    def stepped(self, job: Job, step: int) -> None:
+    def stepped(self, job: Job, step: float) -> None:
         budget = None if job.goal.open_ended else job.goal.budget
         if job.label not in self._running:
             self._running[job.label] = self._bars.add_task(job.label, total=budget, detail="")

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ablate.config.run import flatten
+from ablate.spec.goal import Best
 from ablate.store.files import digest
 from ablate.store.folder import Result, Row, RunFolder
 from ablate.store.manifest import Member
@@ -20,6 +21,7 @@ _FILES = (
     "metrics.jsonl",
     "measurements.json",
     "checkpoint.pt",
+    "best.pt",
     "inspect.html",
     "output.log",
 )
@@ -49,7 +51,7 @@ def entry_of(folder: RunFolder, member: Member) -> Entry | None:
     if run.result is None:
         return None
     judgement = run.judge(member.goal)
-    rows = [row for row in run.rows if row["step"] <= judgement.steps]
+    rows = run.until(judgement.steps)
     # Our own loop's rows are all alike. A script's each hold what it logged at that step.
     named = rows if member.goal.open_ended else (*rows[:1], *rows[-1:])
     keys = _safe_keys(list(dict.fromkeys(name for row in named for name in row)))
@@ -65,6 +67,7 @@ def entry_of(folder: RunFolder, member: Member) -> Entry | None:
         "outcome": judgement.outcome,
         "solved_step": judgement.solved_step or "",
         "budget": "" if member.goal.open_ended else member.goal.budget,
+        **({"selected_step": Best(member.goal, rows).step or ""} if member.goal.select else {}),
         "backend": run.result.backend,
         "error": run.result.error or run.damage,
         "ablate.goal": member.goal.model_dump_json(),
@@ -72,7 +75,9 @@ def entry_of(folder: RunFolder, member: Member) -> Entry | None:
         "ablate.metrics": json.dumps({key: name for name, key in keys.items() if key != name}),
     }
     name = f"{member.variant} {member.task} s{member.seed}"
-    shown = _FILES[:1] if status == "RUNNING" else _FILES
+    shown: tuple[str, ...] = _FILES[:1] if status == "RUNNING" else _FILES
+    if run.result.keep and "last" not in run.result.keep:  # It is about to be removed.
+        shown = tuple(file for file in shown if file != "checkpoint.pt")
     files = [folder / file for file in shown if (folder / file).exists()]
     fitted, records = fit(_safe(tags))
     version = digest([name, status, fitted if records else tags, signature])

@@ -19,8 +19,8 @@ from torch import Tensor, nn
 
 from ablate.store.imports import is_the_users
 from ablate.training import values
+from ablate.training.streams import GENERATORS, state_of
 
-_GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 _MODULE_MACHINERY = vars(nn.Module()).keys()
 _OPTIMIZER_MACHINERY = ("state", "param_groups", "defaults")
 _MOST_DEPTH = 3  # of plain objects inside one another
@@ -53,7 +53,7 @@ class Attributes:
             changed = {
                 name: value
                 for name, value in _attributes(owner).items()
-                if not isinstance(value, _GENERATORS)
+                if not isinstance(value, GENERATORS)
                 and self._marks.get((path, name)) != values.mark(value)
             }
             refilled = {
@@ -69,7 +69,7 @@ class Attributes:
             elif changed:
                 saved["replaced"][path] = values.copied(replaced)
                 saved["refilled"][path] = values.copied(refilled)
-        saved["generators"] = {name: _state(each) for name, each in self._generators()}
+        saved["generators"] = {name: state_of(each) for name, each in self._generators()}
         return saved
 
     def restore(self, saved: Saved) -> None:
@@ -123,7 +123,7 @@ class Attributes:
                 scopes[module] = vars(sys.modules[module])
         for path, scope in scopes.items():
             for name, value in _held(scope):
-                if isinstance(value, _GENERATORS) and not isinstance(value, random.SystemRandom):
+                if isinstance(value, GENERATORS) and not isinstance(value, random.SystemRandom):
                     yield f"{path}.{name}", value
 
 
@@ -160,12 +160,6 @@ def _is_own_object(value: object) -> bool:
 def _is_own_module(name: str) -> bool:
     file = getattr(sys.modules.get(name), "__file__", None)
     return file is not None and is_the_users(Path(file))
-
-
-def _state(generator: Any) -> Any:
-    if isinstance(generator, np.random.Generator):
-        return generator.bit_generator.state
-    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
 
 
 def _set_state(generator: Any, state: Any) -> None:

@@ -59,7 +59,7 @@ def replay(job: Job) -> str:
     config = on_cpu(job.loop)
     train = config.train.model_copy(update={"steps": int(stored[-1]["step"])})
     trainer = Trainer(config.model_copy(update={"train": train}))
-    while trainer.step < train.steps:
+    while trainer.step < trainer.goal.budget:
         trainer.advance()
     return "" if all(map(_agree, trainer.rows, stored)) else NOT_REPRODUCED
 

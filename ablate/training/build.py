@@ -1,28 +1,40 @@
 """From a run's settings to its task, network, optimiser and schedule."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, cast
 
 import torch
 from torch import nn
 from torch.nn.parameter import is_lazy
 
-from ablate.config.run import RunConfig
+from ablate.config.run import EPOCHS, RunConfig
 from ablate.errors import InputError
 from ablate.interfaces import Batch, Task
+from ablate.training.feeds import NEEDS_LENGTH, AnyTask
+from ablate.training.groups import is_groups, own_settings
 from ablate.training.network import Network
+from ablate.training.precision import Precision
 from ablate.training.step import Stepper
 from ablate.training.streams import batch_generator, seed_globals, seed_task
-from ablate.training.targets import accepts, prepare
+from ablate.training.supervised.task import Supervised
+from ablate.training.targets import accepts, as_function, locate, names, prepare
 
-_TASK_MEMBERS = ("input_size", "output_size", "train_batch", "test_batches", "loss", "metrics")
+_SIZES = ("input_size", "output_size")
+_TASK_MEMBERS = (*_SIZES, "train_batch", "test_batches", "loss", "metrics")
 
 
 def build_task(config: RunConfig, **changes: Any) -> Task:
     target = config.task["_target_"]
     seed_task()
-    make, options = prepare(target, config.options("task") | changes, "task.")
+    options = config.options("task") | changes
+    if isinstance(kind := locate(target), type) and issubclass(kind, Supervised):
+        options |= {key: as_function(options[key]) for key in ("loss", "collate") if key in options}
+        if isinstance(metrics := options.get("metrics"), dict):
+            options["metrics"] = {name: as_function(each) for name, each in metrics.items()}
+    make, options = prepare(target, options, "task.")
     task = make(**options)
+    if isinstance(task, Supervised):
+        return cast(Task, task)  # It has all but `metrics`, for which the evaluator knows better.
     if missing := [name for name in _TASK_MEMBERS if not hasattr(task, name)]:
         raise InputError(
             f"The task {target} has no {missing[0]}. `ablate init` writes one to copy."
@@ -34,23 +46,28 @@ def build_network(config: RunConfig, task: Task, **changes: Any) -> Network:
     """Return the network on the CPU, with the initial weights of the run's seed."""
     seed_globals("encoder", config.seed)
     encoder = task.make_encoder() if hasattr(task, "make_encoder") else nn.Identity()
+    target, given = config.model["_target_"], config.options("model") | changes
+    sizes = _sizes(target, given, task)
     seed_globals("model", config.seed)
-    target = config.model["_target_"]
-    sizes = {"input_size": task.input_size, "output_size": task.output_size}
-    for size in sizes:
-        if not accepts(target, size):
-            raise InputError(f"The model {target} does not take {size}. Add it to its __init__.")
-        if size in config.model:
-            raise InputError(f"model.{size} comes from the task. Remove it.")
-    make, options = prepare(target, config.options("model") | changes | sizes, "model.")
+    make, options = prepare(target, given | sizes, "model.")
     model = make(**options | sizes)
     if not isinstance(model, nn.Module):
         raise InputError(f"The model {target} is not a torch.nn.Module. Make it a subclass.")
-    network = Network(encoder, model)
+    network = Network(encoder, model, task.caller(model) if isinstance(task, Supervised) else None)
     if _unshaped(network):
         generator = batch_generator(config.seed, 0)
         _shape_lazy_layers(network, task.train_batch(config.train.batch_size, generator))
     return network
+
+
+def _sizes(target: str, given: Mapping[str, Any], task: AnyTask) -> dict[str, int]:
+    if isinstance(task, Supervised):  # It can only infer them, so the user's own come first.
+        wanted = [size for size in _SIZES if names(target, size) and size not in given]
+    else:
+        wanted = [size for size in _SIZES if accepts(target, size)]
+        if repeated := [size for size in wanted if size in given]:
+            raise InputError(f"model.{repeated[0]} comes from the task. Remove it.")
+    return {size: getattr(task, size) for size in wanted}
 
 
 def _unshaped(network: Network) -> list[Any]:
@@ -73,15 +90,25 @@ def _shape_lazy_layers(network: Network, batch: Batch) -> None:
         module.training = mode
 
 
-def choose_backend(network: Network, requested: str) -> str:
-    if hasattr(network.model, "use_backend"):
-        return str(cast(Any, network.model).use_backend(requested))
-    return "torch"
+def choose_backend(network: Network, config: RunConfig) -> str:
+    if not hasattr(network.model, "use_backend"):
+        return "torch"
+    requested = config.backend
+    if config.train.precision != "float32":
+        if requested == "fused":
+            raise InputError("backend=fused computes in float32. Remove it, or train.precision.")
+        requested = "reference"
+    return str(cast(Any, network.model).use_backend(requested))
 
 
-def build_stepper(config: RunConfig, task: Task, network: Network) -> Stepper:
-    target = config.optimizer["_target_"]
-    make, options = prepare(target, config.options("optimizer"), "optimizer.", skip_first=True)
+def build_stepper(
+    config: RunConfig, task: AnyTask, network: Network, steps_per_epoch: int | None = None
+) -> Stepper:
+    target, given = config.optimizer["_target_"], _in_steps(config, "optimizer", steps_per_epoch)
+    groups = given.pop("groups") if is_groups(given.get("groups")) else {}
+    make, options = prepare(target, given, "optimizer.", skip_first=True)
+    for pattern, own in groups.items():
+        prepare(target, given | own, f"optimizer.groups.{pattern}.", skip_first=True)
     try:
         return Stepper(
             network,
@@ -90,15 +117,29 @@ def build_stepper(config: RunConfig, task: Task, network: Network) -> Stepper:
             options,
             config.train.clip_norm,
             decay_everything=config.train.decay_everything,
+            own_settings=own_settings(network.model, groups),
+            weight=task.weight if isinstance(task, Supervised) else None,
+            precision=Precision(config.train.precision, config.device),
         )
     except ValueError as error:  # how torch's optimisers refuse a value
         raise InputError(f"{target} refuses its settings: {error}.") from None
 
 
-def build_schedule(config: RunConfig) -> Callable[[int], float]:
-    target = config.schedule["_target_"]
-    schedule, options = prepare(target, config.options("schedule"), "schedule.", skip_first=True)
+def build_schedule(config: RunConfig, steps_per_epoch: int | None = None) -> Callable[[int], float]:
+    target, given = config.schedule["_target_"], _in_steps(config, "schedule", steps_per_epoch)
+    schedule, options = prepare(target, given, "schedule.", skip_first=True)
     return lambda step: float(schedule(step, **options))
+
+
+def _in_steps(config: RunConfig, group: str, steps_per_epoch: int | None) -> dict[str, Any]:
+    """Return a group's options, with text such as `2 epochs` turned into steps."""
+    options = config.options(group)
+    for name, value in options.items():
+        if isinstance(value, str) and (epochs := EPOCHS.fullmatch(value)):
+            if steps_per_epoch is None:
+                raise InputError(f"{group}.{name}: {value} {NEEDS_LENGTH}. Give steps.")
+            options[name] = round(float(epochs[1]) * steps_per_epoch)
+    return options
 
 
 def parse_device(name: str) -> torch.device:

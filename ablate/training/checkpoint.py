@@ -24,15 +24,24 @@ _NUMPY_GLOBALS: list[Any] = [
     *(np.ndarray, np.dtype, np.empty(0).__reduce__()[0], np.float64().__reduce__()[0]),
     *{type(np.dtype(code)) for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]},
 ]
+LAST, BEST = "checkpoint.pt", "best.pt"
 
 
-class Checkpoint(TypedDict):
+class Trained(TypedDict):
+    """A network at one step."""
+
     step: int
     network: dict[str, Any]
+    frozen: NotRequired[dict[str, int]]  # the checksums of the weights that `network` leaves out
+    attributes: NotRequired[Saved]  # the first release stored none
+
+
+class Checkpoint(Trained):
     optimizer: dict[str, Any]
     rows: list[Row]  # metrics.jsonl up to `step`, so that a resume can restore it
     losses: list[float]  # of the training steps since the last evaluation on the grid
-    attributes: NotRequired[Saved]  # the first release stored none
+    scaler: NotRequired[dict[str, Any]]
+    best: NotRequired[Trained]
 
 
 class Unloadable(InputError):
@@ -45,7 +54,7 @@ class Unloadable(InputError):
         )
 
 
-def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+def save_checkpoint(path: Path, checkpoint: Trained) -> None:
     buffer = io.BytesIO()
     torch.save(_mapped({"format_version": FORMAT_VERSION, **checkpoint}, _from_numpy), buffer)
     write_atomically(path, buffer.getvalue())
@@ -58,6 +67,13 @@ def require_loadable(path: Path) -> None:
 
 
 def load_checkpoint(path: Path) -> Checkpoint:
+    content = load_trained(path)
+    if not Checkpoint.__required_keys__ <= content.keys():
+        raise Damaged(path)
+    return cast(Checkpoint, content)
+
+
+def load_trained(path: Path) -> Trained:
     try:
         # torch does not check the archive's checksums, so it would load flipped bits.
         with zipfile.ZipFile(path) as archive:
@@ -71,9 +87,20 @@ def load_checkpoint(path: Path) -> Checkpoint:
     except (FileNotFoundError, EOFError, zipfile.BadZipFile, RuntimeError):
         raise Damaged(path) from None
     refuse_newer(path, content.get("format_version"))
-    if not Checkpoint.__required_keys__ <= content.keys():
+    if not Trained.__required_keys__ <= content.keys():
         raise Damaged(path)
-    return cast(Checkpoint, _mapped(content, _to_numpy))
+    return cast(Trained, _mapped(content, _to_numpy))
+
+
+def copied(trained: Trained) -> Trained:
+    """Return a copy on the CPU, which further training leaves alone."""
+
+    def copy_of(value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return value.detach().to("cpu", copy=True)
+        return value.copy() if isinstance(value, np.ndarray) else value
+
+    return cast(Trained, _mapped(trained, copy_of))
 
 
 def _mapped(value: Any, convert: Callable[[Any], Any]) -> Any:

@@ -3,14 +3,18 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import islice
 from statistics import fmean
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ablate.errors import InputError
 from ablate.interfaces import Batch, Task
+from ablate.training.precision import Precision
 from ablate.training.streams import seed_globals, split_generator
+from ablate.training.supervised.examples import Examples, tensors_of
+from ablate.training.supervised.task import Supervised
 
 # Batches up to this size in all are drawn once, and larger splits at each evaluation.
 _KEPT_BYTES = 256 * 2**20
@@ -24,48 +28,36 @@ def split_batches(task: Task, split: str, batch_size: int) -> Iterable[Batch]:
 
 
 class Evaluator:
-    def __init__(self, task: Task, batch_size: int, device: torch.device) -> None:
+    def __init__(
+        self, task: Task, batch_size: int, device: torch.device, precision: Precision | None = None
+    ) -> None:
         self.task = task
         self.batch_size = batch_size
         self.device = device
+        self._precision = precision or Precision()
         self._kept: dict[str, list[Batch]] = {}
 
-    def __call__(self, network: nn.Module) -> dict[str, float]:
+    def __call__(self, network: nn.Module, most_batches: int | None = None) -> dict[str, float]:
         """Return the test metrics, and the validation metrics as `val_<name>`."""
-        metrics = self.split(network, "test")
+        metrics = self.split(network, "test", most_batches)
         if not metrics:
             raise InputError("The task's test_batches yields nothing. Yield at least one batch.")
-        return metrics | {f"val_{k}": v for k, v in self.split(network, "validation").items()}
+        validation = self.split(network, "validation", most_batches)
+        return metrics | {f"val_{name}": value for name, value in validation.items()}
 
     @torch.no_grad()
-    def split(self, network: nn.Module, split: str) -> dict[str, float]:
+    def split(
+        self, network: nn.Module, split: str, most_batches: int | None = None
+    ) -> dict[str, float]:
         was_training = network.training
         network.eval()
-        sums: dict[str, float] = defaultdict(float)
-        counts: dict[str, float] = defaultdict(float)
-        first_size = 0
-        for index, batch in enumerate(self._batches(split)):
+        tally = self.task.tally() if isinstance(self.task, Supervised) else _Sums(self.task)
+        for index, batch in enumerate(islice(self._batches(split), most_batches)):
             seed_globals("evaluation", index)
-            outputs = network(batch)
-            first_size = first_size or len(batch.inputs)
-            scores = dict(self.task.metrics(outputs, batch))
-            if "loss" not in scores:
-                # In units of the first batch, so that batches of one size weigh exactly 1.
-                weight = len(batch.inputs) / first_size
-                scores = {
-                    "loss": (weight * self.task.loss(outputs, batch).item(), weight),
-                    **scores,
-                }
-            for name, score in scores.items():
-                if not isinstance(score, tuple | list) or name in ("step", "train_loss"):
-                    raise InputError(
-                        f"The task's metric {name} should be a pair (sum, count), "
-                        "under a name other than step or train_loss."
-                    )
-                sums[name] += float(score[0])
-                counts[name] += float(score[1])
+            with self._precision.casting():
+                tally.add(network(batch), batch)
         network.train(was_training)
-        return _with_wholes({k: sums[k] / counts[k] if counts[k] else math.nan for k in sums})
+        return _with_wholes(tally.result())
 
     def _batches(self, split: str) -> Iterable[Batch]:
         if split in self._kept:
@@ -74,7 +66,7 @@ class Evaluator:
         kept, size = [], 0
         for drawn in split_batches(self.task, split, self.batch_size):
             batch = drawn.to(self.device)
-            size += batch.inputs.nbytes + batch.targets.nbytes
+            size += sum(each.nbytes for each in tensors_of((batch.inputs, batch.targets)))
             if size <= _KEPT_BYTES:
                 kept.append(batch)
             yield _copied(batch)
@@ -82,8 +74,40 @@ class Evaluator:
             self._kept[split] = kept
 
 
+class _Sums:
+    """Adds up the (sum, count) pairs that a task gives for each batch."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._sums: dict[str, float] = defaultdict(float)
+        self._counts: dict[str, float] = defaultdict(float)
+        self._first_size = 0
+
+    def add(self, outputs: Tensor, batch: Batch) -> None:
+        self._first_size = self._first_size or len(batch.inputs)
+        scores = dict(self._task.metrics(outputs, batch))
+        if "loss" not in scores:
+            # In units of the first batch, so that batches of one size weigh exactly 1.
+            weight = len(batch.inputs) / self._first_size
+            scores = {"loss": (weight * self._task.loss(outputs, batch).item(), weight), **scores}
+        for name, score in scores.items():
+            if not isinstance(score, tuple | list) or name in ("step", "train_loss"):
+                raise InputError(
+                    f"The task's metric {name} should be a pair (sum, count), "
+                    "under a name other than step or train_loss."
+                )
+            self._sums[name] += float(score[0])
+            self._counts[name] += float(score[1])
+
+    def result(self) -> dict[str, float]:
+        counts = self._counts
+        return {k: total / counts[k] if counts[k] else math.nan for k, total in self._sums.items()}
+
+
 def _copied(batch: Batch) -> Batch:
     """A model or a loss that works in place must not change the next evaluation's data."""
+    if isinstance(batch, Examples):
+        return batch.mapped(Tensor.clone)
     return batch._replace(inputs=batch.inputs.clone(), targets=batch.targets.clone())
 
 

@@ -59,5 +59,6 @@ def preload(config: RunConfig) -> None:
 def _uses_dynamo(config: RunConfig) -> bool:
     """torch's own optimisers import it too, which takes a second."""
     target = config.optimizer["_target_"]
-    is_fused = target in BUILTINS and fused.takes(locate(target), config.options("optimizer"))
+    options = {key: value for key, value in config.options("optimizer").items() if key != "groups"}
+    is_fused = target in BUILTINS and fused.takes(locate(target), options)
     return config.compile or config.device != "cpu" or not is_fused

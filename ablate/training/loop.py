@@ -3,19 +3,24 @@
 import logging
 import sys
 from collections.abc import Iterable
+from contextlib import closing
 
 from ablate.recording.recorder import Recorder
 from ablate.recording.runner import CannotResume
 from ablate.spec.goal import judge
-from ablate.store.folder import Reading
+from ablate.store.files import writing
+from ablate.store.folder import Reading, Result
 from ablate.store.job import Job
 from ablate.store.stored import Damaged
 from ablate.training.checkpoint import (
+    BEST,
+    LAST,
     Unloadable,
     load_checkpoint,
     require_loadable,
     save_checkpoint,
 )
+from ablate.training.frozen import NotRebuilt
 from ablate.training.optimizers import describe
 from ablate.training.trained import measure
 from ablate.training.trainer import Trainer
@@ -29,11 +34,17 @@ class TrainingLoop:
 
     def __init__(self, job: Job) -> None:
         self.job = job
-        self._path = job.folder / "checkpoint.pt"
+        self._path = job.folder / LAST
         self._has_saved = False
 
     def train(self, recorder: Recorder) -> None:
-        trainer = self._resumed() if recorder.is_resuming else Trainer(self.job.loop)
+        before = recorder.result
+        trainer = self._resumed(before) if recorder.is_resuming else Trainer(self.job.loop)
+        recorder.update(keep=self._wishes(before))
+        with closing(trainer.feed):
+            self._carry_on(trainer, recorder)
+
+    def _carry_on(self, trainer: Trainer, recorder: Recorder) -> None:
         parameters = list(trainer.network.parameters())
         recorder.begin(
             trainer.step,
@@ -42,6 +53,7 @@ class TrainingLoop:
             trainable_parameters=sum(each.numel() for each in parameters if each.requires_grad),
             backend=trainer.backend,
             optimizer=describe(trainer.stepper.optimizer),
+            steps_per_epoch=trainer.feed.steps_per_epoch,
         )
         warm_up = _WarmUp()
         while not recorder.should_stop():
@@ -52,12 +64,33 @@ class TrainingLoop:
         recorder.save(lambda: self._save(trainer))
 
     def measure(self, probes: Iterable[str]) -> list[Reading]:
+        self._require_last(self.job.folder.read_result())
         try:
             return measure(self.job, probes)
-        except Damaged as damage:
+        except (Damaged, NotRebuilt) as damage:
             raise CannotResume(str(damage)) from None
 
-    def _resumed(self) -> Trainer:
+    def tidy(self, result: Result) -> None:
+        """Another study may share the run, so what any has asked for is kept."""
+        wishes, best = self._wishes(result), self.job.folder / BEST
+        if wishes == ["last"] or not self._path.exists():
+            return
+        if "best" in wishes and (trained := load_checkpoint(self._path).get("best")):
+            save_checkpoint(best, trained)
+        if "last" not in wishes:
+            with writing(self._path):
+                self._path.unlink()
+
+    def _wishes(self, result: Result) -> list[str]:
+        earlier = result.keep or ["last"] * bool(result.steps)
+        return sorted({*earlier, self.job.loop.train.keep})
+
+    def _require_last(self, result: Result | None) -> None:
+        if result and result.keep and "last" not in result.keep and not self._path.exists():
+            raise CannotResume(f"train.keep={result.keep[0]} kept no checkpoint to go on from")
+
+    def _resumed(self, result: Result) -> Trainer:
+        self._require_last(result if result.steps else None)
         try:
             checkpoint = load_checkpoint(self._path)
         except (Damaged, Unloadable) as error:
@@ -65,9 +98,14 @@ class TrainingLoop:
         trainer = Trainer(self.job.loop)
         if checkpoint["step"] == 0:
             return trainer
+        if result.steps_per_epoch != trainer.feed.steps_per_epoch:
+            raise CannotResume("its training data have another length now")
         if not trainer.repeats_its_batches():
             raise CannotResume("its task keeps a place in the data, which no checkpoint holds")
-        trainer.restore(checkpoint)
+        try:
+            trainer.restore(checkpoint)
+        except NotRebuilt as error:
+            raise CannotResume(str(error).partition(". Restore")[0]) from None
         if lost := checkpoint["attributes"]["lost"] if "attributes" in checkpoint else []:
             log.warning(
                 "Warning: %s changed in training, and no checkpoint can hold it. If it matters, "
@@ -76,6 +114,8 @@ class TrainingLoop:
             )
         if judge(trainer.rows, self.job.goal).outcome == "missing":
             trainer.fit_rows_to_budget()
+        if trainer.keeps_best and not trainer.has_best():
+            raise CannotResume("its checkpoint lacks the weights that train.keep=best asks for")
         return trainer
 
     def _save(self, trainer: Trainer) -> None:

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from ablate.training.fused import FusedOptimizer, covers
+from ablate.errors import InputError
+from ablate.training.fused import FusedOptimizer, Group, covers, takes
 
 _MUON = getattr(torch.optim, "Muon", None)  # from torch 2.9 on
 
@@ -43,12 +44,20 @@ def make_optimizer(
     options: Mapping[str, Any],
     *,
     decay_everything: bool = False,
+    own_settings: Mapping[int, Mapping[str, Any]] = {},
+    may_fuse: bool = True,
 ) -> AnyOptimizer:
+    """`own_settings` holds what `optimizer.groups` gives a parameter, by its `id`."""
     parameters = list(network.parameters())
     weights, others = _weights_and_others(network)
     spared = {} if decay_everything else {"weight_decay": 0.0}
     groups: list[dict[str, Any]] = [{"params": weights}, {"params": others, **spared}]
-    if covers(make, options, parameters):
+    if own_settings:
+        if _is_kind_of(make, torch.optim.LBFGS) or _is_kind_of(make, _MUON):
+            raise InputError(f"{make.__name__} cannot take optimizer.groups. Remove them.")
+        groups = [part for group in groups for part in _split(group, own_settings)]
+    every = [options, *({**options, **own} for own in own_settings.values())]
+    if may_fuse and covers(make, options, parameters) and all(takes(make, each) for each in every):
         return FusedOptimizer(make, groups, options)
     if _is_kind_of(make, torch.optim.LBFGS):  # It takes one group, and has no weight decay.
         return make(parameters, **options)
@@ -59,6 +68,15 @@ def make_optimizer(
         shared = {name: muon.defaults[name] for name in ("lr", "weight_decay")}
         return MuonAndAdamW(muon, torch.optim.AdamW(groups, **shared))
     return make(groups, **options)
+
+
+def _split(group: Group, own_settings: Mapping[int, Mapping[str, Any]]) -> list[Group]:
+    parts: dict[str, Group] = {}
+    for parameter in group["params"]:
+        own = dict(own_settings.get(id(parameter), {}))
+        part = parts.setdefault(repr(sorted(own.items())), group | own | {"params": []})
+        part["params"].append(parameter)
+    return list(parts.values())
 
 
 def describe(optimizer: AnyOptimizer) -> str:

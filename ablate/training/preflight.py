@@ -2,13 +2,17 @@
 
 import logging
 import time
+import warnings
+from contextlib import closing
 from statistics import median
 
 from ablate.config.builtins import BUILTINS
 from ablate.config.run import GROUPS, RunConfig
 from ablate.store.files import digest
-from ablate.store.job import Job
+from ablate.store.job import Job, require_metric
 from ablate.training import build
+from ablate.training.supervised.calling import Caller
+from ablate.training.supervised.task import Supervised
 from ablate.training.targets import defaults_of, prepare
 from ablate.training.trainer import Trainer
 
@@ -19,21 +23,30 @@ _TIMED_STEPS = 5
 
 
 def preflight(job: Job, *, here: bool, timed: bool) -> tuple[str, float | None]:
-    """Return a digest of the settings with their targets' defaults, and the seconds per step.
+    """Return a digest of the settings with their targets' defaults, and the seconds for a step,
+    or for an epoch if the budget counts those.
 
     `here` is false if another machine may train the job, on a device that this one lacks.
     """
     config = job.loop if here else on_cpu(job.loop)
     trainer = Trainer(config)
+    with closing(trainer.feed):
+        return _check(job, trainer, timed=timed and config == job.loop)
+
+
+def _check(job: Job, trainer: Trainer, *, timed: bool) -> tuple[str, float | None]:
+    config = trainer.config
     for name, call in job.probes.items():
         prepare(call.target, call.options, f"probes.{name}.", skip_first=True)
     _warn_of_hidden_state(trainer)
+    if isinstance(trainer.task, Supervised):
+        _check_supervised(trainer, trainer.task)
 
     effective = config.model_dump(exclude={"seed"})
     for group in GROUPS:
         options = defaults_of(effective[group]["_target_"]) | effective[group]
         effective[group] = {name: repr(value) for name, value in options.items()}
-    return digest(effective), _seconds_per_step(trainer) if timed and config == job.loop else None
+    return digest(effective), _seconds_per_step(trainer) if timed else None
 
 
 def on_cpu(config: RunConfig) -> RunConfig:
@@ -49,11 +62,39 @@ def _warn_of_hidden_state(trainer: Trainer) -> None:
             name,
         )
     task = trainer.config.task["_target_"]
+    if isinstance(trainer.task, Supervised):
+        return
     if task not in BUILTINS and not trainer.repeats_its_batches():
         log.warning(
             "Warning: %s gives two different batches for one generator, so a run that is broken "
             "off or extended starts again. To resume, draw each batch from `generator` alone.",
             task,
+        )
+
+
+def _check_supervised(trainer: Trainer, task: Supervised) -> None:
+    """Score one batch, so that a misspelt metric does not cost an epoch."""
+    with warnings.catch_warnings(action="ignore"):  # One batch may lack a class.
+        try:
+            names = trainer.evaluator(trainer.network, most_batches=1)
+        except ValueError:
+            names = trainer.evaluator(trainer.network)
+    require_metric(trainer.goal, names | {"train_loss": 0})
+    caller = trainer.network.call
+    if isinstance(caller, Caller) and (unused := caller.left_out(trainer.batch(1))):
+        log.warning(
+            "Warning: the model's forward does not take the examples' %s.", ", ".join(unused)
+        )
+    if task.splits["train"].is_stream:
+        log.warning(
+            "task.train has no indices, so it is read in its own order, without shuffling or "
+            "workers. A resume reads it again from the start, and is exact only if it repeats "
+            "itself."
+        )
+    elif not trainer.repeats_its_batches():
+        log.warning(
+            "Warning: task.train gives two different examples for one seed, epoch and index, so "
+            "its runs cannot be repeated or resumed. Draw from torch's or NumPy's generator."
         )
 
 
@@ -65,4 +106,4 @@ def _seconds_per_step(trainer: Trainer) -> float:
         start = time.perf_counter()
         trainer.advance()
         seconds.append(time.perf_counter() - start)
-    return median(seconds)
+    return median(seconds) * trainer.steps_per_unit

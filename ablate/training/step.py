@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,7 @@ from ablate.errors import InputError
 from ablate.interfaces import Batch
 from ablate.training.fused import FusedOptimizer
 from ablate.training.optimizers import make_optimizer
+from ablate.training.precision import Precision
 
 
 class Stepper:
@@ -26,24 +27,38 @@ class Stepper:
         clip_norm: float | None,
         *,
         decay_everything: bool = False,
+        own_settings: Mapping[int, Mapping[str, Any]] = {},
+        weight: Callable[[Batch], float] | None = None,
+        precision: Precision | None = None,
     ) -> None:
+        """`weight` says how much a batch counts among those of one step."""
         self.network = network
         self.loss = loss
         self.clip_norm = clip_norm
         self._parameters = list(network.parameters())
+        self._weight = weight or (lambda batch: len(batch.inputs))
+        self.precision = precision or Precision()
         self.optimizer = make_optimizer(
-            optimizer, network, options, decay_everything=decay_everything
+            optimizer,
+            network,
+            options,
+            decay_everything=decay_everything,
+            own_settings=own_settings,
+            may_fuse=self.precision.scaler is None,
         )
         self.needs_closure = _needs_closure(self.optimizer)
+        if self.precision.scaler and self.needs_closure:
+            raise InputError("float16 cannot serve an optimiser with a closure. Use bfloat16.")
 
-    def step(self, batch: Batch, rate_factor: float = 1.0) -> float:
-        """Take one step at `rate_factor` times each group's rate, and return the batch's loss."""
+    def step(self, batches: Batch | list[Batch], rate_factor: float = 1.0) -> float:
+        """Take one step at `rate_factor` times each group's rate, and return the mean loss."""
+        batches = batches if isinstance(batches, list) else [batches]
         if rate_factor == 1:
-            return self._step(batch)
+            return self._step(batches)
         rates = self.rates()
         scaled = [None if rate is None else rate * rate_factor for rate in rates]
         self.set_rates(scaled)
-        loss = self._step(batch)
+        loss = self._step(batches)
         # An optimiser that has changed a rate by itself keeps the change.
         self.set_rates(
             [
@@ -78,37 +93,60 @@ class Stepper:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.optimizer.load_state_dict(state)
 
-    def _step(self, batch: Batch) -> float:
+    def _step(self, batches: list[Batch]) -> float:
         if self.needs_closure:
-            return self._step_with_closure(batch)
-        loss = self._backward(batch)
+            return self._step_with_closure(batches)
+        loss = self._backward(batches)
         if isinstance(self.optimizer, FusedOptimizer):
             self.optimizer.clip_and_step(self.clip_norm)
+        elif (scaler := self.precision.scaler) and self._is_trainable():
+            optimizer = cast(Optimizer, self.optimizer)
+            scaler.unscale_(optimizer)
+            self._clip()
+            scaler.step(optimizer)  # unless a gradient has overflowed
+            scaler.update()
         else:
             self._clip()
             self.optimizer.step()
         return loss.item()
 
-    def _step_with_closure(self, batch: Batch) -> float:
+    def _step_with_closure(self, batches: list[Batch]) -> float:
         losses = []
 
         def closure() -> Tensor:
             with torch.random.fork_rng(devices=[]):  # A line search needs the same dropout.
-                losses.append(self._backward(batch))
+                losses.append(self._backward(batches))
             self._clip()
             return losses[-1]
 
         self.optimizer.step(closure)  # type: ignore[union-attr, call-arg, arg-type]
         return losses[0].item()
 
-    def _backward(self, batch: Batch) -> Tensor:
+    def _backward(self, batches: list[Batch]) -> Tensor:
+        """Leave the gradient of the mean over all the batches, as if they were one."""
         for parameter in self._parameters:
             parameter.grad = None
-        loss = self.loss(self.network(batch), batch)
+        if len(batches) == 1:
+            return self._add_gradient(batches[0], 1)
+        weights = [self._weight(batch) for batch in batches]
+        total = sum(weights)
+        if not total:
+            return self._add_gradient(batches[0], 1)
+        shares = [(b, weight / total) for b, weight in zip(batches, weights, strict=True) if weight]
+        return torch.stack([self._add_gradient(*each) for each in shares]).sum()
+
+    def _add_gradient(self, batch: Batch, share: float) -> Tensor:
+        with self.precision.casting():
+            loss = self.loss(self.network(batch), batch)
+        if share != 1:
+            loss = loss * share
         # A baseline may have nothing to train. Otherwise a loss without a gradient is a fault.
-        if loss.requires_grad or any(each.requires_grad for each in self._parameters):
-            loss.backward()
+        if loss.requires_grad or self._is_trainable():
+            (self.precision.scaler.scale(loss) if self.precision.scaler else loss).backward()
         return loss.detach()
+
+    def _is_trainable(self) -> bool:
+        return any(each.requires_grad for each in self._parameters)
 
     def _clip(self) -> None:
         if self.clip_norm is None:

@@ -9,22 +9,41 @@ from typing import Any
 import numpy as np
 import torch
 
+GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 _drawn_at_import: set[str] = set()
 
 
-def _stream_seed(*parts: object) -> int:
+def stream_seed(*parts: object) -> int:
     return int.from_bytes(blake2b(repr(parts).encode(), digest_size=4).digest())
 
 
 def seed_globals(*parts: object) -> None:
     """Seed the generators that dropout, initialisers and careless code draw from."""
-    seed = _stream_seed("global", *parts)
+    seed = stream_seed("global", *parts)
     # `torch.manual_seed` visits every kind of device, which costs a tenth of a small step.
     torch.default_generator.manual_seed(seed)
     if torch.cuda.is_initialized():
         torch.cuda.manual_seed_all(seed)
     np.random.seed(seed)
     random.seed(seed)
+
+
+def state_of(generator: Any) -> Any:
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
+
+
+@contextmanager
+def globals_kept() -> Iterator[None]:
+    """Leave the global generators of the CPU as they were."""
+    states = torch.get_rng_state(), np.random.get_state(), random.getstate()
+    try:
+        yield
+    finally:
+        torch.set_rng_state(states[0])
+        np.random.set_state(states[1])
+        random.setstate(states[2])
 
 
 @contextmanager
@@ -56,13 +75,13 @@ def seed_task() -> None:
         "python": random.seed,
     }
     for name in _drawn_at_import:
-        seeders[name](_stream_seed("task after import"))
+        seeders[name](stream_seed("task after import"))
 
 
 def batch_generator(seed: int, step: int) -> torch.Generator:
-    return torch.Generator().manual_seed(_stream_seed("batch", seed, step))
+    return torch.Generator().manual_seed(stream_seed("batch", seed, step))
 
 
 def split_generator(split: str) -> torch.Generator:
     """The stream of the test or the validation data, which is the same for every seed."""
-    return torch.Generator().manual_seed(_stream_seed("split", split))
+    return torch.Generator().manual_seed(stream_seed("split", split))

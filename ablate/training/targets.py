@@ -2,6 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from typing import Any, cast, get_type_hints
 
@@ -14,6 +16,7 @@ from ablate.config.run import targets_in
 from ablate.config.schema import explain, refuse_unknown
 from ablate.errors import InputError, suggest
 
+_HYDRAS = ("_target_", "_partial_", "_args_", "_convert_", "_recursive_")
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
@@ -22,6 +25,10 @@ def prepare(
 ) -> tuple[Callable[..., Any], dict[str, Any]]:
     """Return `target` and its checked options. `skip_first` leaves one argument to the caller."""
     function = locate(target)
+    if "_args_" in options:  # Hydra's key for positional arguments
+        arguments = _typed(options["_args_"], None, f"{prefix}_args_")
+        others = {key: value for key, value in options.items() if key != "_args_"}
+        return partial(function, *arguments), _typed(others, None, prefix)
     lineage = _lineage(function)
     if not (lineage and _takes_any_keyword(lineage[-1])):
         known = [each.name for ancestor in lineage for each in _parameters(ancestor)]
@@ -37,8 +44,23 @@ def prepare(
 
 def accepts(target: str, name: str) -> bool:
     lineage = _lineage(locate(target))
-    is_named = any(each.name == name for ancestor in lineage for each in _parameters(ancestor))
-    return is_named or bool(lineage and _takes_any_keyword(lineage[-1]))
+    return names(target, name) or bool(lineage and _takes_any_keyword(lineage[-1]))
+
+
+def names(target: str, name: str) -> bool:
+    lineage = _lineage(locate(target))
+    return any(each.name == name for ancestor in lineage for each in _parameters(ancestor))
+
+
+def as_function(setting: Any) -> Any:
+    """Have `{_target_: f}` stand for f itself, if f lacks arguments, and not for its result."""
+    if not isinstance(setting, dict) or "_target_" not in setting:
+        return setting
+    function = locate(setting["_target_"])
+    if isinstance(function, type) or "_args_" in setting:
+        return setting
+    lacks = any(p.default is p.empty and p.name not in setting for p in _parameters(function))
+    return {"_partial_": True} | setting if lacks else setting
 
 
 def defaults_of(target: str) -> dict[str, Any]:
@@ -52,13 +74,13 @@ def defaults_of(target: str) -> dict[str, Any]:
 
 def locate(target: str) -> Callable[..., Any]:
     """Import the longest start of `target` that is a module, and look up the rest in it."""
-    package, *names = target.split(".")
+    package, *attributes = target.split(".")
     found, path = _imported(package), package
     if found is None:
         raise InputError(
             f"Cannot find {package}, the module of {target}. Put it beside the study file."
         )
-    for name in names:
+    for name in attributes:
         is_last = f"{path}.{name}" == target
         # A package may hold a function with the name of the submodule that it came from.
         submodule = (
@@ -113,8 +135,27 @@ def _type_hints(function: Callable[..., Any]) -> dict[str, Any]:
         return {}
 
 
+def _check_inner(value: Any, key: str) -> None:
+    """Refuse an inner `_target_` or option that is misspelt. Hydra would give a traceback."""
+    if isinstance(value, dict) and isinstance(target := value.get("_target_"), str):
+        function = locate(target)
+        with suppress(ValueError):  # A compiled function may have no signature.
+            lineage = _lineage(function)
+            if lineage and not _takes_any_keyword(lineage[-1]) and not _has_own_new(function):
+                known = [each.name for ancestor in lineage for each in _parameters(ancestor)]
+                refuse_unknown([name for name in value if name not in _HYDRAS], known, f"{key}.")
+    if isinstance(value, dict | list):
+        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+            _check_inner(item, f"{key}.{name}")
+
+
+def _has_own_new(function: object) -> bool:
+    return isinstance(function, type) and inspect.isfunction(function.__new__)
+
+
 def _typed(value: Any, hint: Any, key: str) -> Any:
     if any(targets_in(value)):
+        _check_inner(value, key)
         return instantiate({"value": value}, _convert_="all")["value"]
     if hint is None:
         return value

@@ -15,19 +15,21 @@ from ablate.store.folder import Reading, RunFolder
 from ablate.store.job import Job
 from ablate.training import build
 from ablate.training.attributes import Attributes
-from ablate.training.checkpoint import load_checkpoint
+from ablate.training.checkpoint import BEST, LAST, load_trained
 from ablate.training.evaluate import Evaluator, split_batches
+from ablate.training.frozen import with_frozen
 from ablate.training.network import Network
 from ablate.training.streams import seed_globals
 from ablate.training.targets import prepare
 
 
 class StoredRun:
-    """Implements `ablate.TrainedRun` on a run's last checkpoint."""
+    """Implements `ablate.TrainedRun` on weights that a run has kept."""
 
-    def __init__(self, folder: RunFolder, config: RunConfig) -> None:
+    def __init__(self, folder: RunFolder, config: RunConfig, file: str | None = None) -> None:
+        """By default, it takes the best weights if `config` asks for those, and else the last."""
         self._config = config
-        self._checkpoint = load_checkpoint(folder / "checkpoint.pt")
+        self._checkpoint = load_trained(folder / (file or _kept_file(folder, config)))
         self._task: Task | None = None
         self.step = self._checkpoint["step"]
 
@@ -45,10 +47,10 @@ class StoredRun:
     def network(self, *, trained: bool = True, **options: Any) -> Network:
         network = build.build_network(self._config, self.task(), **options)
         if trained:
-            network.load_weights(self._checkpoint["network"])
+            network.load_weights(with_frozen(network, self._checkpoint))
             if "attributes" in self._checkpoint and not options:  # Other sizes would not fit.
                 Attributes(network).restore(self._checkpoint["attributes"])
-        build.choose_backend(network, self._config.backend)
+        build.choose_backend(network, self._config)
         return network.eval()
 
     def batches(self, task: Task) -> list[Batch]:
@@ -58,6 +60,17 @@ class StoredRun:
         evaluator = Evaluator(task, self._config.train.batch_size, torch.device("cpu"))
         assert isinstance(network, nn.Module)
         return evaluator.split(network, "test")
+
+
+def _kept_file(folder: RunFolder, config: RunConfig) -> str:
+    result = folder.read_result()
+    has_last, has_best = ((folder / name).exists() for name in (LAST, BEST))
+    if result and result.keep == ["none"] and not has_last:
+        raise InputError(
+            f"{folder.run_id} kept no weights, since train.keep was none. Delete its folder, and "
+            "train it with train.keep=last."
+        )
+    return BEST if has_best and (config.train.keep == "best" or not has_last) else LAST
 
 
 def load_run(folder: str | Path) -> StoredRun:
@@ -73,19 +86,22 @@ def load_run(folder: str | Path) -> StoredRun:
         if target not in BUILTINS:
             raise InputError(
                 f"{path.name} uses {target}, and a stored run cannot make ablate import code. "
-                "Name the study that it came from: study=path/to/study.yaml."
+                "Name the study that it came from: study=path/to/study.yaml, or in Python "
+                "ablate.load_model(study)."
             )
     return StoredRun(run_folder, config)
 
 
 def measure(job: Job, names: Iterable[str]) -> list[Reading]:
     torch.set_num_threads(job.loop.threads)
-    subject = StoredRun(job.folder, job.loop)
+    subject = StoredRun(job.folder, job.loop, LAST)
+    result = job.folder.read_result()
+    assert result
     readings = []
     for name in names:
         call = job.probes[name]
         probe, options = prepare(call.target, call.options, f"probes.{name}.", skip_first=True)
         seed_globals("probe")
         values = [(each.name, each.x, float(each.value)) for each in probe(subject, **options)]
-        readings.append(Reading(probe=call.key, step=subject.step, values=values))
+        readings.append(Reading(probe=call.key, step=result.steps, values=values))
     return readings

@@ -1,19 +1,23 @@
 """A run in memory: one step at a time, with no knowledge of files."""
 
 import math
+from typing import cast
 
 import torch
 from torch import Tensor
 
 from ablate.config.run import RunConfig
 from ablate.interfaces import Batch
+from ablate.spec.goal import Best
 from ablate.store.folder import Row
 from ablate.store.job import require_metric
 from ablate.training import build
 from ablate.training.attributes import Attributes
-from ablate.training.checkpoint import Checkpoint
+from ablate.training.checkpoint import Checkpoint, Trained, copied
 from ablate.training.evaluate import Evaluator
-from ablate.training.streams import batch_generator, seed_globals
+from ablate.training.feeds import feed_of
+from ablate.training.frozen import Frozen, with_frozen
+from ablate.training.supervised.examples import tensors_of
 
 
 class Trainer:
@@ -23,90 +27,123 @@ class Trainer:
         self.device = build.available_device(config.device)
         torch.set_num_threads(config.threads)
         self.task = build.build_task(config)
+        self.feed = feed_of(config, self.task)
+        per_epoch = self.feed.steps_per_epoch
+        self.steps_per_unit = per_epoch if per_epoch and config.train.epochs else 1  # of the goal
         self.network = build.build_network(config, self.task).to(self.device)
         self.arrived_in_eval = [each for each in self.network.modules() if not each.training]
         self.network.train()
-        self.backend = build.choose_backend(self.network, config.backend)
+        self.backend = build.choose_backend(self.network, config)
         if config.compile and self.backend != "fused":
             self.network.model.compile()
-        self.stepper = build.build_stepper(config, self.task, self.network)
-        self.schedule = build.build_schedule(config)
-        self.evaluator = Evaluator(self.task, config.train.batch_size, self.device)
+        self.stepper = build.build_stepper(config, self.task, self.network, per_epoch)
+        self.schedule = build.build_schedule(config, per_epoch)
+        self.evaluator = Evaluator(
+            self.task, config.train.batch_size, self.device, self.stepper.precision
+        )
         self.attributes = Attributes(self.network, task=self.task, optimizer=self.stepper.optimizer)
+        self._frozen = Frozen(self.network)
 
         self.step = 0
         self.rows: list[Row] = []
         self.losses: list[float] = []  # since the last evaluation on the grid
+        self.keeps_best = config.train.keep == "best"
+        self.best: Trained | None = None
+        self._interval = self.goal.eval_every * self.steps_per_unit
+        self._last_step = self.goal.budget * self.steps_per_unit
 
     def advance(self) -> Row | None:
         """Take one step, and return its evaluation if one is due."""
         self.step += 1
-        loss = self.stepper.step(self.batch(self.step), self.schedule(self.step))
+        loss = self.stepper.step(self.batches(self.step), self.schedule(self.step))
         self.losses.append(loss)
         if not math.isfinite(loss):
-            self.rows.append({"step": self.step, "train_loss": loss})
+            self.rows.append({"step": self.place, "train_loss": loss})
             return self.rows[-1]
-        is_due = self.step % self.goal.eval_every == 0 or self.step == self.goal.budget
+        is_due = self.step % self._interval == 0 or self.step == self._last_step
         return self.evaluate() if is_due else None
 
+    @property
+    def place(self) -> int:
+        """Where the step lies on the curve: its number, or that of its epoch."""
+        return -(-self.step // self.steps_per_unit)
+
+    def batches(self, step: int) -> list[Batch]:
+        return [batch.to(self.device) for batch in self.feed.batches(step)]
+
     def batch(self, step: int) -> Batch:
-        """Draw a step's batch, and leave the global generators as that step needs them."""
-        seed_globals("step", self.config.seed, step)
-        generator = batch_generator(self.config.seed, step)
-        return self.task.train_batch(self.config.train.batch_size, generator).to(self.device)
+        return self.batches(step)[0]
 
     def evaluate(self) -> Row:
         self.stepper.require_same_parameters()
-        is_on_grid = self.step % self.goal.eval_every == 0
+        is_on_grid = self.step % self._interval == 0
         # A larger budget would not have evaluated here, so this must leave no trace.
         before = None if is_on_grid else self.attributes.save()
         train_loss = math.fsum(self.losses) / len(self.losses)
-        row = {"step": self.step, "train_loss": train_loss, **self.evaluator(self.network)}
+        row = {"step": self.place, "train_loss": train_loss, **self.evaluator(self.network)}
+        if per_epoch := self.feed.steps_per_epoch:
+            is_in_epochs = self.config.train.epochs
+            row |= {"train_steps": self.step} if is_in_epochs else {"epoch": self.step / per_epoch}
         require_metric(self.goal, row)
         if before is None:
             self.losses = []
         else:
             self.attributes.restore(before)
         self.rows.append(row)
+        if self.keeps_best and Best(self.goal, self.rows).step == self.place:
+            self.best = copied(self._trained())
         return row
 
+    def has_best(self) -> bool:
+        """Whether the weights that it holds as the best are those of its curve's best point."""
+        step = Best(self.goal, self.rows).step
+        held = self.best["step"] // self.steps_per_unit if self.best else None
+        return step in (None, held)
+
     def repeats_its_batches(self) -> bool:
-        """Whether one generator gives one batch. If not, asking has moved the task on."""
-        first = [None if field is None else field.clone() for field in self.batch(1)]
-        return all(map(_is_same, first, self.batch(1)))
+        """Whether one step always gets one batch. If not, asking has moved the task on."""
+        first = [each.clone() for each in tensors_of(self.batch(1))]
+        second = list(tensors_of(self.batch(1)))
+        return len(first) == len(second) and all(map(_is_same, first, second))
 
     def checkpoint(self) -> Checkpoint:
-        return Checkpoint(
-            step=self.step,
-            network=self.network.state_dict(),
-            optimizer=self.stepper.state_dict(),
-            rows=self.rows,
-            losses=self.losses,
-            attributes=self.attributes.save(),
-        )
+        rest = {"optimizer": self.stepper.state_dict(), "rows": self.rows, "losses": self.losses}
+        checkpoint = cast(Checkpoint, {**self._trained(), **rest})
+        if scaler := self.stepper.precision.scaler:
+            checkpoint["scaler"] = scaler.state_dict()
+        if self.best:
+            checkpoint["best"] = self.best
+        return checkpoint
 
     def restore(self, checkpoint: Checkpoint) -> None:
         rates = self.stepper.rates()
-        self.network.load_weights(checkpoint["network"])
+        self.network.load_weights(with_frozen(self.network, checkpoint))
         self.stepper.load_state_dict(checkpoint["optimizer"])
+        if scaler := self.stepper.precision.scaler:
+            scaler.load_state_dict(checkpoint["scaler"])
         if "attributes" in checkpoint:
             self.attributes.restore(checkpoint["attributes"])
         else:  # The first release stored the rates as its schedule had left them.
             self.stepper.set_rates(rates)
-        self.step = checkpoint["step"]
+        self.step, self.best = checkpoint["step"], checkpoint.get("best")
         self.rows, self.losses = checkpoint["rows"], checkpoint["losses"]
 
     def fit_rows_to_budget(self) -> None:
         """After a restore: only this budget's last evaluation may lie off the grid."""
-        if self.step % self.goal.eval_every == 0:
+        if self.step % self._interval == 0:
             return
-        self.rows = [row for row in self.rows if row["step"] != self.step]
-        if self.step == self.goal.budget:
+        self.rows = [row for row in self.rows if row["step"] != self.place]
+        if self.step == self._last_step:
             self.evaluate()
 
+    def _trained(self) -> Trained:
+        trained = self._frozen.weights(self.step)
+        trained["attributes"] = self.attributes.save()
+        return trained
 
-def _is_same(first: Tensor | None, second: Tensor | None) -> bool:
-    if first is None or second is None or first.shape != second.shape:
-        return first is second
+
+def _is_same(first: Tensor, second: Tensor) -> bool:
+    if first.shape != second.shape:
+        return False
     first, second = first.to_dense(), second.to_dense()
     return bool(((first == second) | (first.isnan() & second.isnan())).all())

@@ -23,7 +23,7 @@ class Began(NamedTuple):
 
 
 class Progress(NamedTuple):
-    step: int
+    step: float  # or the epochs, with a fraction
     score: float | None  # at the latest evaluation
 
 

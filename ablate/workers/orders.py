@@ -51,7 +51,7 @@ class Reporter(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         self.pool.send(Note(record.getMessage()))
 
-    def stepped(self, step: int, row: Row | None) -> None:
+    def stepped(self, step: float, row: Row | None) -> None:
         if row:
             self._score = row.get(self._metric)
         if time.monotonic() - self._reported_at > _PROGRESS_SECONDS:

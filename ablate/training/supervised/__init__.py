@@ -1,0 +1,1 @@
+"""`ablate.Supervised`: a task made of ordinary PyTorch data sets."""

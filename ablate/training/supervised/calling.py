@@ -1,0 +1,91 @@
+"""Handing a batch to a model's `forward`, and reading what it returns."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from ablate.errors import InputError
+from ablate.interfaces import Batch
+from ablate.training.supervised.examples import TARGET_NAMES, Examples
+
+
+class Caller:
+    """Calls a model as its signature asks. It gets the targets only to compute its own loss."""
+
+    def __init__(self, model: nn.Module, target: str | None, *, wants_loss: bool | None) -> None:
+        """`wants_loss` is None if that is up to the model."""
+        every = inspect.signature(model.forward).parameters.values()
+        named = [each for each in every if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+        self._names = [each.name for each in named]
+        self._required = [each.name for each in named if each.default is each.empty]
+        self._takes_any = any(each.kind is each.VAR_KEYWORD for each in every)
+        name = next((each for each in (target, *TARGET_NAMES) if each in self._names[1:]), None)
+        self._gives_targets = name in self._required or (
+            name is not None if wants_loss is None else wants_loss
+        )
+        self._target_name = name or ("labels" if self._takes_any else None)
+
+    def __call__(self, model: nn.Module, batch: Batch) -> Any:
+        assert isinstance(batch, Examples)
+        inputs: Any = batch.inputs
+        arguments = inputs if isinstance(inputs, tuple) else (inputs,)
+        keywords: dict[str, Any] = {}
+        if isinstance(inputs, dict):
+            arguments, keywords = self._by_name(inputs)
+        if self._gives_targets and batch.has_targets:
+            if self._target_name:
+                keywords[self._target_name] = batch.targets
+            else:
+                arguments = (*arguments, batch.targets)
+        return model(*arguments, **keywords)
+
+    def left_out(self, batch: Batch) -> list[str]:
+        """Return the names of the batch's tensors that the model does not get."""
+        inputs: Any = batch.inputs
+        if not isinstance(inputs, dict):
+            return []
+        arguments, keywords = self._by_name(inputs)
+        unused = (k for k, v in inputs.items() if isinstance(v, Tensor) and k not in keywords)
+        return [] if arguments else list(unused)
+
+    def _by_name(self, inputs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        tensors = {name: each for name, each in inputs.items() if isinstance(each, Tensor)}
+        keywords = {name: each for name, each in inputs.items() if name in self._names}
+        lacks = [n for n in self._required if n not in keywords and n != self._target_name]
+        if lacks == self._names[:1] and not keywords and len(tensors) == 1:
+            return tuple(tensors.values()), {}  # such as an `image` for `forward(x)`
+        if lacks == ["batch"] == self._names[:1]:
+            return (inputs,), {}
+        keywords |= tensors if self._takes_any else {}
+        if lacks or not keywords:
+            raise InputError(
+                f"The model's forward takes {', '.join(self._names[:6]) or 'no named input'}, and "
+                f"the examples have {', '.join(inputs)}. Give them the same names."
+            )
+        return (), keywords
+
+
+class Returned(NamedTuple):
+    predictions: Any  # such as logits; None if the model gave only a loss
+    loss: Tensor | None
+
+
+def read_outputs(outputs: Any) -> Returned:
+    """A model's own loss is named `loss`, or else is the one scalar that it returns."""
+    if isinstance(outputs, Tensor):
+        return Returned(outputs, None) if outputs.ndim else Returned(None, outputs)
+    if isinstance(outputs, Mapping):
+        named = dict(outputs)
+    else:
+        named = {name: getattr(outputs, name, None) for name in ("loss", "logits")}
+    loss, predictions = named.pop("loss", None), named.get("logits")
+    parts = outputs if isinstance(outputs, tuple | list) else list(named.values())
+    tensors = [each for each in parts if isinstance(each, Tensor)]
+    scalars = [each for each in tensors if each.ndim == 0]
+    if loss is None and isinstance(outputs, tuple | list) and len(scalars) == 1:
+        loss = scalars[0]
+    if predictions is None:
+        predictions = next((each for each in tensors if each.ndim), None)
+    return Returned(predictions, loss)

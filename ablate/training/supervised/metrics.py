@@ -1,0 +1,172 @@
+"""Metrics over a whole split. None is a mean over batches, so none depends on their size."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ablate.errors import InputError
+from ablate.training.supervised.losses import Kind
+
+MOST_AUC_COLUMNS = 100
+MOST_AUC_VALUES = 20_000_000
+MOST_KEPT_BYTES = 2 * 2**30
+
+
+class Classes:
+    """Accuracy, F1 and the area under the ROC curve, as scikit-learn defines them."""
+
+    def __init__(self, kind: Kind) -> None:
+        self._is_one_of_many = kind == "classes"
+        self._right = self._items = 0
+        self._counts = torch.zeros(3, 1, dtype=torch.long)  # found, predicted and true, by column
+        self._scores: list[tuple[Tensor, Tensor]] | None = []  # each [items, columns]
+
+    def add(self, logits: Tensor, targets: Tensor) -> None:
+        columns = logits.shape[1]
+        if self._is_one_of_many:
+            predicted = logits.argmax(1)
+            classes = (targets[predicted == targets], predicted, targets)
+            counts = [torch.bincount(each, minlength=columns)[:columns] for each in classes]
+            self._right += len(classes[0])
+        else:
+            predicted, targets = logits > 0, targets > 0.5
+            counts = [each.sum(0) for each in (predicted & targets, predicted, targets)]
+            self._right += int((predicted == targets).all(1).sum())
+        self._counts = self._counts + torch.stack(counts).cpu()
+        self._items += len(targets)
+        if columns > MOST_AUC_COLUMNS or self._items * columns > MOST_AUC_VALUES:
+            self._scores = None
+        if self._scores is not None:
+            scores, truths = logits.cpu().double(), targets.cpu()
+            if self._is_one_of_many:
+                scores, truths = scores.log_softmax(1), truths[:, None] == torch.arange(columns)
+            self._scores.append((scores, truths))
+
+    def result(self) -> dict[str, float]:
+        found, predicted, true = self._counts.double()
+        f1 = (2 * found / (predicted + true)).nan_to_num()
+        macro = f1[predicted + true > 0].mean() if self._is_one_of_many else f1.mean()
+        metrics = {"accuracy": self._right / self._items if self._items else math.nan}
+        if self._is_one_of_many and len(f1) == 2:
+            metrics |= {"f1": f1[1].item(), "macro_f1": macro.item()}
+        else:
+            metrics["f1"] = macro.item()
+        if self._scores:
+            metrics["auc"] = _mean_auc(*map(torch.cat, zip(*self._scores, strict=True)))
+        return metrics
+
+
+def _mean_auc(scores: Tensor, truths: Tensor) -> float:
+    """The chance that a positive outscores a negative, over the columns that have both."""
+    areas = []
+    for column, is_true in zip(scores.T, truths.T, strict=True):
+        positives, negatives = column[is_true], column[~is_true].sort().values
+        if len(positives) and len(negatives):
+            below = (torch.searchsorted(negatives, positives, right=r) for r in (False, True))
+            areas.append(sum(int(n.sum()) for n in below) / (2 * len(positives) * len(negatives)))
+    return math.fsum(areas) / len(areas) if areas else math.nan
+
+
+class Values:
+    """The mean squared and absolute errors, and R² as the mean over outputs."""
+
+    def __init__(self) -> None:
+        self._origin: Tensor | None = None  # near the targets, so that their variance is exact
+        self._sums = torch.zeros(4, 1, dtype=torch.float64)
+        self._items = 0
+
+    def add(self, predictions: Tensor, targets: Tensor) -> None:
+        targets = targets.cpu().double()
+        self._origin = targets[0] if self._origin is None else self._origin
+        errors, shifted = predictions.cpu().double() - targets, targets - self._origin
+        self._sums = self._sums + torch.stack([errors**2, errors.abs(), shifted, shifted**2]).sum(1)
+        self._items += len(targets)
+
+    def result(self) -> dict[str, float]:
+        squared, absolute, mean, square = self._sums / self._items
+        variance = square - mean**2
+        r2 = torch.where(variance > 0, 1 - squared / variance, (squared == 0).double())
+        return {"mse": squared.mean().item(), "mae": absolute.mean().item(), "r2": r2.mean().item()}
+
+
+class Given:
+    """The user's metrics: objects like torchmetrics', and functions of a whole split."""
+
+    def __init__(self, metrics: Mapping[str, Any]) -> None:
+        self._objects = {name: each for name, each in metrics.items() if hasattr(each, "compute")}
+        self._functions = {name: f for name, f in metrics.items() if name not in self._objects}
+        self._kept: list[tuple[Tensor, Tensor]] = []
+        self._bytes = 0
+        self._kind: Kind | None = None
+        for metric in self._objects.values():
+            metric.reset()
+
+    def add(self, predictions: Any, targets: Any, kind: Kind | None) -> None:
+        """Classifiers give probabilities: torchmetrics would guess, for each batch, what it has."""
+        self._kind = kind
+        if kind == "classes":
+            predictions = predictions.softmax(1)
+        elif kind == "labels":
+            predictions, targets = predictions.sigmoid(), targets.round().long()
+        if kind and predictions.shape[1] == 1:
+            predictions, targets = predictions[:, 0], targets[:, 0]
+        for metric in self._objects.values():
+            if hasattr(metric, "to") and isinstance(predictions, Tensor):
+                metric.to(predictions.device)
+            is_binary = kind == "classes" and type(metric).__name__.startswith("Binary")
+            metric.update(_of_class_1(predictions) if is_binary else predictions, targets)
+        if self._functions:
+            self._keep(predictions.cpu(), targets.cpu())
+
+    def _keep(self, predictions: Tensor, targets: Tensor) -> None:
+        self._bytes += predictions.nbytes + targets.nbytes
+        if self._bytes > MOST_KEPT_BYTES:
+            raise InputError(
+                f"task.metrics.{next(iter(self._functions))} needs a split's predictions, which "
+                "come to over 2 GiB. Give an object with update, compute and reset."
+            )
+        self._kept.append((predictions, targets))
+
+    def result(self) -> dict[str, float]:
+        values = {name: metric.compute() for name, metric in self._objects.items()}
+        if self._functions:
+            whole = [torch.cat(each) for each in zip(*self._kept, strict=True)]
+            values |= {name: self._call(each, *whole) for name, each in self._functions.items()}
+        return {name: number for each in values.items() for name, number in _numbers(*each).items()}
+
+    def _call(self, function: Callable[..., Any], predictions: Tensor, targets: Tensor) -> Any:
+        first, second, *_ = (*inspect.signature(function).parameters, "", "")
+        if first not in ("y_true", "labels_true", "y1"):
+            return function(predictions, targets)
+        # scikit-learn's take the truth first, and then classes or scores.
+        name = getattr(function, "func", function).__name__
+        wants_scores = second.startswith(("y_score", "y_prob")) or name == "log_loss"
+        if self._kind == "classes" and wants_scores:
+            predictions = _of_class_1(predictions)
+        elif self._kind in ("classes", "labels") and not wants_scores:
+            predictions = predictions.argmax(1) if self._kind == "classes" else predictions > 0.5
+        return function(targets.numpy(), predictions.numpy())
+
+
+def _of_class_1(probabilities: Tensor) -> Tensor:
+    return probabilities[:, 1] if probabilities.shape[1] == 2 else probabilities
+
+
+def _numbers(name: str, value: Any) -> dict[str, float]:
+    """A value for each class gives the parts `name/0`, `name/1` ..., and a dict `name_key`."""
+    if isinstance(value, Mapping):
+        named = (_numbers(f"{name}_{key}", item) for key, item in value.items())
+        return {key: number for each in named for key, number in each.items()}
+    try:
+        numbers = torch.as_tensor(value, dtype=torch.float64, device="cpu").squeeze()
+    except (TypeError, ValueError, RuntimeError):
+        numbers = None
+    if numbers is None or numbers.ndim > 1:
+        raise InputError(f"task.metrics.{name} gives {value!r:.40}. It should give a number.")
+    if numbers.ndim == 0:
+        return {name: numbers.item()}
+    return {f"{name}/{index}": number for index, number in enumerate(numbers.tolist())}
