@@ -72,7 +72,7 @@ def _printed(source: Source) -> Iterator[str]:
         for row in text.splitlines():
             is_one_batch = "[1/1]" in row and "epoch" not in row.lower()
             for line in () if is_one_batch else read_line(row[:1000]):
-                names = (value.name for value in line.values if value.form != "unclear")
+                names = (name for name, _, form in line.values if form != "unclear")
                 yield from (name for name in names if name.count("_") < _SENTENCE_WORDS)
 
 
