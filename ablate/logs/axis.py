@@ -10,6 +10,7 @@ from ablate.errors import InputError
 from ablate.logs.log import Log, Points, Reading
 from ablate.logs.names import COUNTERS, fold
 from ablate.results.trace import Floats, Trace
+from ablate.spec.goal import LOSSES
 
 Axis = Literal["step", "epoch", "batch", "order"]
 MAX_STEP = 2**53
@@ -32,6 +33,10 @@ def as_log(
         and fold(other) not in COUNTERS
         and len(points.values)
     }
+    for loss in LOSSES:  # Divergence is judged by these names, so `train/loss` takes one.
+        alike = [other for other in others if fold(other) == fold(loss)]
+        if len(alike) == 1 and loss != metric:
+            others[loss] = others.pop(alike[0])
     if axis == "batch":
         notices.append(f"{metric} is logged within epochs, so its steps are counted across them.")
     if axis == "order" and len(scored.values) > 1:
@@ -119,10 +124,17 @@ def _trace(points: Points, axis: Axis, metric: str, notices: list[str]) -> Trace
             f"{unit}."
         )
     latest = values[::-1][from_end]
-    if not np.array_equal(values, latest[np.searchsorted(unique, steps)], equal_nan=True):
+    if np.array_equal(values, latest[np.searchsorted(unique, steps)], equal_nan=True):
+        return Trace(unique, latest)
+    # A lone value at the first step is a summary, such as TensorBoard's for hyperparameters.
+    starts = np.flatnonzero((np.diff(steps) < 0) & (steps[1:] <= steps[0])) + 1
+    if len(starts) and steps[-1] > steps[starts[-1]]:
+        last_pass = points.where(np.flatnonzero(placed)[starts[-1] :])
         notices.append(
-            f"Some {unit}s were written again, as after a restart. The later write wins."
+            f"The {unit}s start over, as for another try, phase or fold. Only the last is read."
         )
-        if steps[-1] < unique[-1]:
-            notices.append("The restart did not get as far, so the last value is from before it.")
+        return _trace(last_pass, axis, metric, notices)
+    notices.append(f"Some {unit}s were written again, as after a restart. The later write wins.")
+    if steps[-1] < unique[-1]:
+        notices.append("The restart did not get as far, so the last value is from before it.")
     return Trace(unique, latest)

@@ -6,7 +6,8 @@ where that is installed, and elsewhere sums every byte of every image in Python.
 
 import struct
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -30,13 +31,13 @@ def is_event_file(path: Path) -> bool:
     )
 
 
-def read_events(paths: Iterable[Path]) -> list[Reading]:
+def read_events(paths: Collection[Path]) -> list[Reading]:
     """Return one reading for each log folder, with the sub-folders that belong to it."""
     runs: dict[Path, dict[tuple[str, str], Written]] = defaultdict(lambda: defaultdict(list))
     files: dict[Path, list[Path]] = defaultdict(list)
     notices: dict[Path, list[str]] = defaultdict(list)
     for path in sorted(paths):
-        with naming(path.name):
+        with naming(path.name) if len(paths) > 1 else nullcontext():  # The caller names one.
             scalars, is_whole = _scalars(path)
         folder = path.parent.name
         homes = set()

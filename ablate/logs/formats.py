@@ -37,6 +37,7 @@ _BY_SUFFIX: dict[str, Kind] = {
 }
 _TEXT_SUFFIXES = (".log", ".txt", ".out", ".err")
 _SETTINGS = re.compile(r"(config|args|params|settings|options|tokenizer|vocab|metadata)$")
+_HALF_A_NUMBER = re.compile(r"(?<![\d.])\d+\.$|\de[-+]?$")
 _HEAD_BYTES = 2**16
 
 
@@ -113,7 +114,9 @@ def _read_text(path: Path, wanted: Wanted) -> Reading:
             whole, _, unfinished = (unfinished + block).rpartition("\n")
             unfinished = unfinished[: MAX_LINE + 1]  # still too long to be read
             lines.feed(whole)
-        lines.feed(unfinished)
+    is_cut_off = bool(_HALF_A_NUMBER.search(unfinished))
+    lines.feed("" if is_cut_off else unfinished)
     reading = lines.reading(wanted.metric)
+    reading.notices += ["The last line is cut off, and is left out."] * is_cut_off
     reading.files = [path]
     return reading

@@ -15,7 +15,7 @@ HAS_NUMBER = re.compile(r"\d|\b(?:nan|inf|Na[Nn]|NAN|Inf|INF)")
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x08")
 _NOISE = re.compile(
     r"\d{4}-\d\d-\d\d[ T]?|\b\d+:\d\d(?::\d\d)?(?:[.,]\d+)?\b(?<![.]\d)(?=[\s\]<,|]|$)"
-    r"|\b(?:INFO|DEBUG|WARNING)\b"
+    r"|\b(?:INFO|DEBUG|WARNING)\b|(?<![\w./-])[\w./-]+\.py:\d+"
 )
 _WRAPPER = re.compile(r"\b(?:tensor|tf\.Tensor|[aA]rray|(?:np|numpy)\.(?:float|int)\d+)\(\[?")
 _TQDM = re.compile(r"\d+%\|[^|]*\| *(?P<done>[\d.]+\w?)/(?P<total>[\d.]+\w?) \[(?P<inside>[^]]*)\]")

@@ -88,10 +88,11 @@ class MetricNotFound(InputError):
         guess = nearest(metric, [name for names in found.values() for name in names])
         likeliest = sorted(found, key=lambda place: guess not in found[place])[:3]
         places = "; ".join(f"{listed(found[place])} in {place}" for place in likeliest)
+        faults = list(faults)[:2]
         sentences = [
-            f"{metric} was not logged.",
+            f"{metric} was not {'found' if faults else 'logged'}.",
             f"Did you mean {guess}?" if guess else "",
             f"Found {places}." if places else "No metric turned up.",
-            *list(faults)[:2],
+            *faults,
         ]
         return cls(" ".join(" ".join(sentences).split()), found)

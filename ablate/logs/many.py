@@ -135,15 +135,21 @@ def _refuse_repeats(steps: Sequence[str], counter: str, fields: Mapping[str, str
 
 
 def _is_export(table: Table) -> bool:
-    names = list(table.columns)[1:]
-    return bool(names) and all(" - " in name for name in names)
+    _, *names = table.columns or [""]
+    return any(" - " in name and name.endswith("__MIN") for name in table.columns) or (
+        bool(names) and all(" - " in name for name in names)
+    )
 
 
 def _side_by_side(
     table: Table, path: Path, known: Mapping[str, str], query: Query
 ) -> Iterator[FoundRun]:
-    axis, *names = table.columns
-    if fold(axis) not in COUNTERS and "step" not in query.columns:
+    others = [name for name in table.columns if " - " not in name]
+    axis = first_of([*STEPS, *EPOCHS], others) or [*others, *table.columns][0]
+    if step := query.columns.get("step"):
+        axis = table.column(step, "columns.step")
+    names = [name for name in table.columns if " - " in name and name != axis]
+    if fold(axis) not in COUNTERS and not step:
         raise InputError(f"its x axis is {axis}. Export it by step, or set columns.step={axis}.")
     runs: dict[str, dict[str, Sequence[str]]] = defaultdict(lambda: {axis: table.columns[axis]})
     notices = list(table.notices)

@@ -45,9 +45,16 @@ def first_of(kinds: Sequence[str], names: Collection[str]) -> str | None:
 
 def nearest(wanted: str, names: Sequence[str]) -> str | None:
     folded, key = {fold(name): name for name in names}, fold(wanted)
-    close = get_close_matches(key, folded, n=1, cutoff=0.6)
+    close = [each for each, name in folded.items() if _gist(name) == _gist(wanted)]
+    close = get_close_matches(key, close or folded, n=1, cutoff=0 if close else 0.6)
     close = close or [name for name in folded if key in name]
     return folded[close[0]] if close else None
+
+
+def _gist(name: str) -> set[str]:
+    """`val_loss` is nearer to `loss/test` than to `loss`, which is the training's."""
+    words = re.findall(r"[^\W_]+", name.casefold())
+    return {"test" if word in SPLITS - {"train", "training"} else word for word in words}
 
 
 def listed(names: Collection[object], most: int = 12) -> str:

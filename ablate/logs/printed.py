@@ -153,7 +153,7 @@ class PrintedLines:
             )
         if "ratio" in series.forms:
             notices.append(f"{metric} is printed as a count over a total, and read as a fraction.")
-        points = series.points()
+        points = _since_the_count_began(series.points(), metric, notices)
         if place == "step":
             return points
         if place == "bar":
@@ -169,13 +169,27 @@ class PrintedLines:
         if "step" not in places or "line" not in places:
             return next(place for place in ("line", "step", "bar") if place in places)
         stepped, plain = places["step"].points(), places["line"].points()
-        if np.isin(plain.values, stepped.values).all() and len(plain.values) == 1:
+        is_echo = np.isin(plain.values, stepped.values).all()  # as in "loss 0.3 is the best so far"
+        if is_echo and len(plain.values) == 1:
             return "step"
         epochs = [len(np.unique(each.epochs[each.epochs >= 0])) for each in (plain, stepped)]
         if epochs[0] > 1 or epochs == [1, 1]:
             notices.append(f"{metric} is printed for batches and for epochs. The epochs' is used.")
             return "line"
+        if is_echo:
+            return "step"
         raise InputError(f"{metric} is printed both with a step and without one. {_FIX}")
+
+
+def _since_the_count_began(points: Points, metric: str, notices: list[str]) -> Points:
+    """A script that prints its settings, such as `epoch=100`, seems to begin at its end."""
+    counts = points.epochs if np.isfinite(points.epochs).any() else points.steps
+    first = int(np.isfinite(counts).argmax())
+    moved = first + int((counts[first:] != counts[first]).argmax())
+    if not counts[moved] < counts[first]:
+        return points
+    notices.append(f"Values of {metric} from before the count began are left out.")
+    return points.where(np.arange(moved, len(counts)))
 
 
 def _under_headings(points: Points, metric: str) -> Points:

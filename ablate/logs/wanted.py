@@ -19,4 +19,4 @@ class Wanted:
         return bool(self.metric) and fold(name) == fold(self.metric)
 
     def keeps(self, name: str) -> bool:
-        return self.others is None or name in self.others or self.is_scored(name)
+        return self.others is None or fold(name) in map(fold, self.others) or self.is_scored(name)

@@ -16,6 +16,7 @@ from ablate.logs.seeds import by_cell, in_natural_order
 from ablate.logs.table import find_header
 from ablate.logs.template import is_template
 from ablate.logs.tidy import tidy_results
+from ablate.logs.typed import with_one_spelling, without_summaries
 from ablate.results.folder import PLAN_FILE
 from ablate.results.tables import CURVE_COLUMNS, CellKey, Results
 from ablate.spec.checks import check_claims
@@ -70,8 +71,9 @@ def import_logs(
     found = read(query)
     if not all(map(metric_of, outline.tasks)):
         raise _ask_for_metric(islice(found, _RUNS_TO_LIST))
-    runs = _within_limits(found)
-    remarks = describe_reading(runs)
+    remarks: list[str] = []
+    runs = with_one_spelling(without_summaries(_within_limits(found), remarks), remarks)
+    remarks[:0] = describe_reading(runs)
     runs = _without_strays(runs, remarks)
 
     spelled = outline.respell(dict.fromkeys(run.variant for run in runs), options.base)

@@ -182,6 +182,28 @@ def test_a_resumed_run_is_joined(tmp_path):
     assert curve(read(tmp_path, "a", files), "a") == {1: 5, 2: 3, 3: 2}
 
 
+@pytest.mark.parametrize(
+    ("rows", "expected", "notice"),
+    [
+        ("0,9 1,8 2,7 0,3 1,2", {0: 3, 1: 2}, "start over"),
+        ("0,9 1,8 2,7 3,6 1,3 2,2", {0: 9, 1: 3, 2: 2, 3: 6}, "did not get as far"),
+        ("0,9 1,8 2,7 0,7", {0: 7, 1: 8, 2: 7}, "later write wins"),
+        ("2,7 1,8 0,9", {0: 9, 1: 8, 2: 7}, ""),
+    ],
+)
+def test_steps_that_go_back(tmp_path, rows, expected, notice):
+    log = read(tmp_path, "a", {"m.csv": "\n".join(["step,a", *rows.split()])})
+    assert curve(log, "a") == expected
+    assert notice in " ".join(log.notices) and bool(notice) == bool(log.notices)
+
+
+@pytest.mark.parametrize(("end", "last"), [("0.", 0.5), ("2.5e-", 0.5), ("0.25", 0.25)])
+def test_text_that_ends_within_a_number(tmp_path, end, last):
+    log = read(tmp_path, "loss", {"job.out": f"step 1 loss 0.5\nstep 2 loss {end}"})
+    assert log.metrics["loss"].values[-1] == last
+    assert any("cut off" in notice for notice in log.notices) == (last == 0.5)
+
+
 def test_a_missing_metric_says_what_turned_up(tmp_path):
     message = r"Did you mean val_loss\? Found train_loss, val_loss in metrics.csv\.$"
     with pytest.raises(MetricNotFound, match=message):

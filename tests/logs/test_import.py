@@ -161,6 +161,39 @@ def test_a_table_of_final_scores():
     assert results.plan.reference == "1e-3" and set(results.curves["step"]) == {0}
 
 
+@pytest.mark.parametrize("extra", ["a,mean,2\nb,mean,6\nb,Std.,1\n", "Total,2,16\n"])
+def test_rows_that_sum_up_others_are_no_runs(extra):
+    write("s.csv", f"variant,seed,acc\na,0,1\na,1,3\nb,0,5\nb,1,7\n{extra}")
+    results = load_results("source=s.csv", "metric=acc")
+    assert finals(results) == {("a", 0): 1, ("a", 1): 3, ("b", 0): 5, ("b", 1): 7}
+    assert "summary of other runs: s.csv, row 6" in said(results)
+
+
+@pytest.mark.parametrize("rows", ["max,1\nmean,2\n", "max,1\nmax,3\nmean,2\nmean,4\n"])
+def test_a_variant_may_be_called_mean(rows):
+    write("s.csv", f"variant,acc\n{rows}")
+    assert finals(load_results("source=s.csv", "metric=acc"))["mean", 0] == 2
+
+
+def test_names_that_look_the_same_are_one_and_those_nearly_alike_are_pointed_out():
+    Path("s.csv").write_bytes("variant,seed,acc\n\xe9,0,1\ne\u0301,1,2\nd,0,3\nD,1,4\n".encode())
+    results = load_results("source=s.csv", "metric=acc")
+    assert finals(results) == {("\xe9", 0): 1, ("\xe9", 1): 2, ("d", 0): 3, ("D", 1): 4}
+    assert "kept apart: D, d." in said(results)
+
+
+@pytest.mark.parametrize("loss", ["train/loss", "Train Loss", "Loss"])
+def test_a_loss_under_any_spelling_shows_divergence(loss):
+    write("a.csv", f"epoch,{loss},acc\n1,0.5,0.7\n2,nan,0.1\n")
+    assert load_results("source={variant}.csv", "metric=acc").runs["outcome"][0] == "diverged"
+
+
+def test_a_wandb_export_with_its_columns_moved_and_a_note():
+    write("w.csv", "a - acc,a - acc__MIN,a - acc__MAX,note,Step\n1,1,1,x,5\n2,2,2,y,10\n")
+    curves = load_results("source=w.csv", "metric=acc").curves
+    assert curves[["variant", "step", "value"]].to_numpy().tolist() == [["a", 5, 1], ["a", 10, 2]]
+
+
 def test_scores_with_a_best_epoch_and_several_columns_for_the_variant():
     write("s.csv", "norm;depth;seed;epoch;acc\nyes;2;7;3;1,250\nno;2;7;90;0,5\n")
     results = load_results("source=s.csv", "metric=acc", "columns.variant=norm,depth")

@@ -113,6 +113,28 @@ val_acc: 0.6"""
             "step",
             {10: 0.9, 20: 0.8, 30: 0.7},
         ),
+        (
+            "Namespace(epoch=2, lr=0.1)\nInitial: acc 0.1\nepoch 0 acc 0.5\nepoch 1 acc 0.6",
+            "acc",
+            "epoch",
+            {0: 0.5, 1: 0.6},
+        ),
+        ("step: 30\nloss: 9\nstep 1\nloss 5\nstep 2\nloss 4", "loss", "step", {1: 5, 2: 4}),
+        (
+            "step 5 test loss: 0.7\ntest loss 0.7 is the best so far\n"
+            "step 10 test loss: 0.6\ntest loss 0.6 is the best so far\nstep 15 test loss: 0.8",
+            "test_loss",
+            "step",
+            {5: 0.7, 10: 0.6, 15: 0.8},
+        ),
+        (
+            "epoch 1 acc 0.1\nepoch 2 acc 0.2\nepoch 3 acc 0.3\nFine-tuning\n"
+            "epoch 1 acc 0.8\nepoch 2 acc 0.9",
+            "acc",
+            "epoch",
+            {1: 0.8, 2: 0.9},
+        ),
+        ("[train.py:80] epoch 1 acc 0.5", "acc", "epoch", {1: 0.5}),
     ],
 )
 def test_what_scripts_print(text, metric, unit, expected):
@@ -149,6 +171,12 @@ def test_what_could_be_misread_is_refused(text, metric, message):
 def test_a_missing_metric_lists_what_was_printed():
     with pytest.raises(MetricNotFound, match=r"Did you mean val_loss\? Found .* in printed lines"):
         read(NANOGPT, "valid_loss")
+
+
+def test_the_suggestion_is_another_held_out_metric_and_never_a_place_in_the_code():
+    text = "/runs/s0-a1/train.py:80: UserWarning: old\nloss: 0.5\ntest loss: 0.6"
+    with pytest.raises(MetricNotFound, match=r"mean test_loss\? Found loss, test_loss in printed"):
+        read(text, "val_loss")
 
 
 def test_patterns():
