@@ -1,10 +1,14 @@
 """A study that is built in Python, and in a notebook."""
 
 import re
+import subprocess
+import sys
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import pytest
+from rich.text import Text
 
 import ablate
 
@@ -75,7 +79,18 @@ def test_a_notebook_runs_its_own_function_with_a_bar_and_shows_the_table(bench):
     nbclient.execute(notebook, cwd=str(bench.folder), kernel_name="python3", timeout=300)
     *_, ran, effect, edited = (cell.outputs for cell in notebook.cells)
     shown = [each.data for each in ran if "data" in each]
-    assert any(re.search(r"All runs ━+ 6/6", each["text/plain"]) for each in shown)
+    texts = [Text.from_ansi(each["text/plain"]).plain for each in shown]
+    assert any(re.search(r"All runs ━+ 6/6", text) for text in texts)
     assert "<td>&lt;b&gt;Net-W</td>" in shown[-1]["text/html"]
     assert float(effect[0].text) == pytest.approx(0.25)
     assert "has changed since training" in edited[-1].text
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not find_spec("sklearn"), reason="It needs the extra `libraries`.")
+def test_the_example_in_the_docs_runs_as_a_main_script(bench):
+    page = (Path(__file__).parents[2] / "docs" / "scripts.md").read_text()
+    example = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+    bench.put("forest.py", example.replace("seeds=7", "seeds=1"))
+    printed = subprocess.check_output([sys.executable, "forest.py"], text=True)
+    assert re.search(r"effect +difference +verdict\n0 +B ", printed)
