@@ -77,12 +77,26 @@ def _find(job: ScriptJob, metric: str, workspace: Workspace, printed: PrintedLin
         return _from_logs(workspace.outputs(), metric, workspace, None if has_number else printed)
     except MetricNotFound:
         if given.number is not None and metric == job.goal.metric and not given.logged:
-            return given.curve({metric: given.number}, "the function's return value")
+            curve = given.curve({metric: given.number}, "the function's return value")
+            curve.source.extend(_printed_otherwise(metric, given.number, workspace, printed))
+            return curve
         if names:
             raise MetricNotFound(
                 f"{job.config.function} never gave {metric}. {suggest(metric, names)}"
             ) from None
         raise
+
+
+def _printed_otherwise(
+    metric: str, number: float, workspace: Workspace, printed: PrintedLines | None
+) -> list[str]:
+    """A returned number has no name, so it may be some other quantity than the one printed."""
+    with suppress(InputError):
+        last = float(_from_logs([], metric, workspace, printed).rows[-1][metric])
+        decimals = len(f"{last:.12f}".rstrip("0").partition(".")[2])
+        if all(abs(number * scale - last) >= 10**-decimals for scale in (1, 100)):
+            return [f"The function also printed another {metric}. To score that, set read.pattern."]
+    return []
 
 
 def _given(path: Path) -> _Given:

@@ -35,6 +35,14 @@ def test_the_curve_is_what_it_logs_or_returns(bench, pool, body, rows):
     assert rows_of(bench, pool, f"def main(size, run): {body}") == rows
 
 
+@pytest.mark.parametrize(("shown", "differs"), [("0.67", False), ("66.7%", False), ("0.91", True)])
+def test_a_returned_number_that_is_not_the_printed_one_is_pointed_out(bench, pool, shown, differs):
+    rows = rows_of(bench, pool, f"def main(size): print('epoch 1 accuracy {shown}'); return 2 / 3")
+    assert rows == [{"step": 0, "accuracy": 2 / 3}]
+    source = bench.jobs()[0].folder.read().result.source
+    assert ("printed another accuracy" in source[-1]) == differs
+
+
 def test_generators_are_seeded_whenever_their_library_is_imported(bench, pool):
     body = """
         import random
