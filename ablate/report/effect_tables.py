@@ -68,7 +68,7 @@ def effect_tables(analysis: Analysis) -> Iterator[Table]:
             if effect.obstacle
             else phrases.seeds_needed(effect.seeds_needed),
             "Parameters": size_change(size) if size else NO_VALUE,
-            "Seeds left out": phrases.seed_list(effect.seeds_left_out) or NO_VALUE,
+            "Left out": _left_out(effect),
         }
 
     columns, rows = crosstab(
@@ -90,12 +90,18 @@ def effect_tables(analysis: Analysis) -> Iterator[Table]:
             "the effect.",
         ),
         when(
-            "Seeds left out" in shown,
+            "Left out" in shown,
             "A seed is left out if it lacks a score for any variant compared.",
         ),
     )
     breaks = _family_breaks(effects, rows)
     yield Table("effects", "Effects", note, columns, rows, effects_frame(effects), breaks)
+
+
+def _left_out(effect: Effect) -> str:
+    """A bare 3 would read as three seeds."""
+    seeds = effect.seeds_left_out
+    return f"seed{when(len(seeds) > 1, 's')} {phrases.seed_list(seeds)}" if seeds else NO_VALUE
 
 
 def conditional_tables(analysis: Analysis) -> Iterator[Table]:

@@ -51,8 +51,8 @@ def test_effects_flag_the_budget_and_name_the_seeds_left_out(analysis):
     (table,) = effect_tables.effect_tables(analysis)
     rows = {row[0]: dict(zip(labels(table), row, strict=True)) for row in table.rows}
     assert rows["B vs A"]["Ratio"] == f"{(0.4 * 4 * 4 / 3) ** (1 / 3):.2f}†"
-    single = [rows["C vs A"][label] for label in ("Ratio", "95% interval", "Seeds left out")]
-    assert single == ["1.40", NO_VALUE, "1, 2"]
+    single = [rows["C vs A"][label] for label in ("Ratio", "95% interval", "Left out")]
+    assert single == ["1.40", NO_VALUE, "seeds 1, 2"]
 
 
 def test_published_figures_stand_beside_ours_with_their_source(analysis):
