@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from ablate.errors import InputError
 from ablate.spec.limits import check_yaml
@@ -48,6 +48,8 @@ def read_yaml(path: Path) -> Any:
 def omegaconf_errors() -> Iterator[None]:
     try:
         yield
+    except MissingMandatoryValue as error:
+        raise InputError(f"{error.full_key or 'A setting'} is still ???. Fill it in.") from None
     except OmegaConfBaseException as error:
         cause = str(error).splitlines()[0]
         raise InputError(f"{error.full_key or 'A setting'} cannot be read: {cause}") from None

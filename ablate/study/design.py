@@ -130,7 +130,8 @@ def _switch(name: str, value: object, home: str) -> Levels:
     if isinstance(value, list):
         return _factor(name, value, home)
     if not isinstance(value, dict) or not value:
-        raise InputError(f"The switch {name} sets nothing. Write {name}: {{{home}.option: true}}.")
+        fault = "is still ???" if value == "???" else "sets nothing"
+        raise InputError(f"The switch {name} {fault}. Write {name}: {{{home}.option: true}}.")
     return {"off": {}, "on": dotted(value)}
 
 

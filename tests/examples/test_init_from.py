@@ -179,6 +179,7 @@ def test_what_cannot_be_known_is_marked_and_refused_until_filled_in(parsed, caps
     values = ["python train.py mine", "a", "loss", "{args.arch: b}"]
     for value in values:
         assert main(["sweep", f"study={study}", "dry_run=true"]) == 2
+        assert "is still ???" in capsys.readouterr().err
         study.write_text(study.read_text().replace("???", value, 1))
     assert parsed(study)["train +change"] == {"data": "mine", "extra": None, "arch": "b"}
 
