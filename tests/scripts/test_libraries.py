@@ -59,8 +59,8 @@ class Project:
     def contents(self):
         return {path: path.is_file() and path.read_bytes() for path in self.folder.rglob("*")}
 
-    def stored(self, metric):
-        curves = ablate.load_results(*self.arguments).curves
+    def stored(self, metric, *overrides):
+        curves = ablate.load_results(*self.arguments, *overrides).curves
         cells = curves[curves["metric"] == metric].groupby(["variant", "seed"], observed=True)
         return {cell: dict(zip(of["step"], of["value"], strict=True)) for cell, of in cells}
 
@@ -220,7 +220,7 @@ def test_the_study_that_init_writes_runs_as_it_is(project):
     assert "???" not in printed
     user.sweep("study.seeds=[5]")
     logged = python(user.copy("by_hand"), "train.py", "seed=5", "model.norm=true")
-    stored = user.stored("val/loss")
+    stored = user.stored("val/loss", "study.seeds=[5]")
     assert list(stored) == [("train", 5), ("train +model.norm", 5)]
     lines = [f"step {n}: val loss {loss:.2f}" for n, loss in stored["train +model.norm", 5].items()]
     assert lines == [line.rpartition(" - ")[2] for line in logged.splitlines()]
