@@ -37,11 +37,11 @@ def test_a_task_downloads_only_if_it_says_so_and_lacks_its_files():
 
 def test_a_new_train_setting_enters_the_id_only_away_from_its_default():
     class Later(Train):
-        accumulate: int = 1
+        later: int = 1
 
     settings = config_of().train.model_dump()
     assert Later(**settings).curve_settings() == Train(**settings).curve_settings()
-    assert Later(**settings, accumulate=2).curve_settings()["accumulate"] == 2
+    assert Later(**settings, later=2).curve_settings()["later"] == 2
 
 
 @pytest.mark.parametrize(("given", "seconds"), [("90", 90), ("1.5m", 90), ("2H", 7200)])

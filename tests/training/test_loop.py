@@ -92,7 +92,7 @@ def test_a_probe_added_later_measures_without_training(lab):
         ("model.widht=3", r"no setting model\.widht\. Did you mean width"),
         ("model.width=wide", r"model\.width cannot be 'wide'"),
         ("model._target_=toy.Nett", "toy has no Nett. Did you mean Net"),
-        ("model._target_=toy.Sum", "does not take input_size"),
+        ("model._target_=toy.Sum", "is not a torch.nn.Module"),
         ("task.metric=mis@1", "Did you mean miss@1"),
         ("optimizer.lr=-1", "refuses its settings"),
         ("optimizer.momentun=0.9", r"no setting optimizer\.momentun"),
