@@ -21,6 +21,7 @@ backend: auto # auto, fused or reference
 device: cpu
 threads: 1
 compile: false # torch.compile, for models that the kernel does not cover
+edits: {} # by name, such as stem: {freeze: "layer1.*"}; also remove, replace and reset
 
 results_dir: results
 stale: ask # rerun or keep, for runs whose code has changed

@@ -80,6 +80,8 @@ def _for_hydra(arguments: tuple[str, ...]) -> list[str]:
         check_depth(argument)
     # Hydra takes no flag between two overrides, so its common flags go first.
     ordered = sorted(map(with_quotes, others), key=lambda each: each not in ("-m", "--multirun"))
+    # An edit's name is the user's own, so Hydra must be told that it may be new.
+    ordered = [re.sub(r"^\+?(?=edits[.=])", "++", each) for each in ordered]
     groups = Groups(folder)
     with _hydra_errors():
         overrides = groups.parse([each for each in ordered if re.match(r"[^-][^=]*=", each)])

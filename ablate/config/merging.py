@@ -9,6 +9,7 @@ from ablate.errors import InputError, suggest
 from ablate.spec.limits import MAX_DEPTH, TOO_DEEP
 
 KeyPath = tuple[str, ...]
+_SECTIONS = (*GROUPS, "train", "task.hints", "edits", "args", "env")
 
 
 def is_section(value: object) -> TypeGuard[dict[Any, Any]]:
@@ -22,7 +23,7 @@ def dotted(overrides: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     for key, value in overrides.items():
         # In `args`, a `+` is for the script's own Hydra.
         name = prefix + (str(key) if prefix == "args." else str(key).lstrip("+"))
-        opened = is_section(value) and name in (*GROUPS, "train", "task.hints", "args", "env")
+        opened = is_section(value) and name in _SECTIONS
         entries = dotted(value, f"{name}.") if opened else {name: value}
         if repeated := entries.keys() & flat.keys():
             raise InputError(f"{min(repeated)} is set twice in one place. Remove one.")

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
 
 from ablate.config.components import DECLARATION_KEYS
+from ablate.config.edits import Edits, canonical
 from ablate.config.schema import Schema, validated
 from ablate.spec.goal import Goal
 
@@ -73,6 +74,7 @@ class RunConfig(Schema):
     device: str
     threads: PositiveInt
     compile: bool
+    edits: Edits = Field(default_factory=dict)
 
     def goal(self) -> Goal:
         given = {key: value for key, value in self.task.items() if key in Scoring.model_fields}
@@ -99,11 +101,14 @@ class RunConfig(Schema):
             group: {"_target_": getattr(self, group)["_target_"]} | self.options(group)
             for group in GROUPS
         }
+        if self.edits:  # Only then, so that the ids of other runs stay as they were.
+            components["edits"] = canonical(self.edits)
         return components | {"train": self.train.curve_settings(), "seed": self.seed}
 
     def targets(self, *groups: str) -> list[str]:
-        """Every `_target_` that building `groups` would import."""
-        return [target for group in groups for target in targets_in(getattr(self, group))]
+        """Every `_target_` that building `groups` would import. A model's include its edits'."""
+        parts = [getattr(self, group) for group in groups]
+        return list(targets_in([*parts, canonical(self.edits)] if "model" in groups else parts))
 
 
 def targets_in(value: object) -> Iterator[str]:

@@ -6,6 +6,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from ablate.config import edits
 from ablate.config.components import declarations, file_options, model_label, short_name
 from ablate.config.options import Request
 from ablate.config.run import GROUPS, RunConfig, flatten
@@ -119,6 +120,7 @@ def _variant_settings(config: RunConfig) -> Settings:
     for group in (group for group in GROUPS if group != "task"):
         settings[group] = short_name(getattr(config, group))
         settings |= flatten(config.options(group), "" if group == "model" else f"{group}.")
+    settings["edits"] = edits.label(config.edits)
     in_label = declarations(config.model).letters
     return {key: value for key, value in settings.items() if key not in in_label}
 

@@ -9,7 +9,7 @@ from rich.table import Table
 from ablate.config.command import describe
 from ablate.config.components import short_name
 from ablate.config.options import Options
-from ablate.config.run import GROUPS, flatten
+from ablate.config.run import GROUPS, RunConfig, flatten
 from ablate.config.script import Config
 from ablate.console import console, count, duration, say, warn
 from ablate.store.script_job import ScriptJob
@@ -61,6 +61,9 @@ def _print_commands(statuses: Statuses) -> None:
 def _differences(base: Config, variant: Config) -> list[str]:
     before, after = flatten(base.model_dump()), flatten(variant.model_dump())
     names = {f"{group}._target_": group for group in GROUPS}
+    after.pop("edits", None)  # there only if empty
+    if isinstance(base, RunConfig) and isinstance(variant, RunConfig):
+        after |= {f"edits.{name}": "null" for name in base.edits if name not in variant.edits}
     return [
         f"{names[key]}={short_name({'_target_': value})}" if key in names else f"{key}={value}"
         for key, value in after.items()

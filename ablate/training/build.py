@@ -10,6 +10,7 @@ from torch.nn.parameter import is_lazy
 from ablate.config.run import RunConfig
 from ablate.errors import InputError
 from ablate.interfaces import Batch, Task
+from ablate.training.edits.apply import apply_edits
 from ablate.training.network import Network
 from ablate.training.step import Stepper
 from ablate.training.streams import batch_generator, seed_globals, seed_task
@@ -47,9 +48,17 @@ def build_network(config: RunConfig, task: Task, **changes: Any) -> Network:
     if not isinstance(model, nn.Module):
         raise InputError(f"The model {target} is not a torch.nn.Module. Make it a subclass.")
     network = Network(encoder, model)
-    if _unshaped(network):
-        generator = batch_generator(config.seed, 0)
-        _shape_lazy_layers(network, task.train_batch(config.train.batch_size, generator))
+
+    def sample() -> Batch:
+        return task.train_batch(config.train.batch_size, batch_generator(config.seed, 0))
+
+    def shape_lazy_layers() -> None:
+        if _unshaped(network):
+            _shape_lazy_layers(network, sample())
+
+    if config.edits:
+        apply_edits(network, config, sample, shape_lazy_layers)
+    shape_lazy_layers()
     return network
 
 

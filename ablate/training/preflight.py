@@ -9,6 +9,7 @@ from ablate.config.run import GROUPS, RunConfig
 from ablate.store.files import digest
 from ablate.store.job import Job
 from ablate.training import build
+from ablate.training.edit_check import check_edits, effective_edits
 from ablate.training.targets import defaults_of, prepare
 from ablate.training.trainer import Trainer
 
@@ -24,12 +25,13 @@ def preflight(job: Job, *, here: bool, timed: bool) -> tuple[str, float | None]:
     `here` is false if another machine may train the job, on a device that this one lacks.
     """
     config = job.loop if here else on_cpu(job.loop)
+    check_edits(config, lists_matches=timed)
     trainer = Trainer(config)
     for name, call in job.probes.items():
         prepare(call.target, call.options, f"probes.{name}.", skip_first=True)
     _warn_of_hidden_state(trainer)
 
-    effective = config.model_dump(exclude={"seed"})
+    effective = config.model_dump(exclude={"seed"}) | {"edits": effective_edits(config)}
     for group in GROUPS:
         options = defaults_of(effective[group]["_target_"]) | effective[group]
         effective[group] = {name: repr(value) for name, value in options.items()}
