@@ -22,6 +22,11 @@ from ablate.training.targets import defaults_of
 
 log = logging.getLogger(__name__)
 
+_ADVICE = {
+    "remove": " A removed module only passes its input on. Narrow the pattern, or use `replace`.",
+    "replace": " A replacement must take the same arguments, and give the same shapes.",
+}
+
 
 class _Trial(NamedTuple):
     outcomes: list[Outcome]
@@ -121,14 +126,10 @@ def _refusal(config: RunConfig, task: Task, edits: list[Edit], error: Exception)
         remaining = _error_of(config, task, others) if others else None
         if remaining is not None and not isinstance(remaining, EditRefused):
             edits, error = others, remaining
-    advice = {
-        "remove": "A removed module passes its input on, so what follows must fit that. Narrow "
-        "the pattern, or use `replace`.",
-        "replace": "A replacement must take the same arguments, and give the same shapes.",
-    }.get(edits[0].kind, "Narrow the pattern.")
+    cause = summarise(error).removesuffix(".")
+    advice = "" if isinstance(error, InputError) else _ADVICE.get(edits[0].kind, " Narrow it.")
     return InputError(
-        f"{' with '.join(map(str, edits))} breaks the model{_place(error)}: "
-        f"{summarise(error).removesuffix('.')}. {'' if isinstance(error, InputError) else advice}"
+        f"{' with '.join(map(str, edits))} breaks the model{_place(error)}: {cause}.{advice}"
     )
 
 

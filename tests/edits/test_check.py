@@ -19,6 +19,7 @@ def said(caplog):
     return check
 
 
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
 @pytest.mark.parametrize(
     ("model", "edit", "message"),
     [

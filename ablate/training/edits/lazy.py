@@ -6,18 +6,18 @@ from typing import Any
 
 from torch import nn
 from torch.nn.modules.lazy import LazyModuleMixin
-from torch.nn.parameter import UninitializedBuffer, is_lazy
+from torch.nn.parameter import is_lazy
 
 from ablate.training.edits.matching import modules_of, put
 
 
 def blank_copies(model: nn.Module) -> dict[nn.Module, nn.Module]:
     """Copy each lazy layer, before it is shaped."""
-    blanks = {}
+    blanks: dict[nn.Module, nn.Module] = {}
     for module in model.modules():
         if isinstance(module, LazyModuleMixin) and module.has_uninitialized_params():
-            lazy = filter(is_lazy, module.buffers())  # torch cannot copy these.
-            memo: Any = {id(each): UninitializedBuffer(dtype=each.dtype) for each in lazy}
+            lazy: Any = filter(is_lazy, module.buffers())  # torch cannot copy these.
+            memo: Any = {id(each): type(each)(dtype=each.dtype) for each in lazy}
             blanks[module] = deepcopy(module, memo)
     return blanks
 

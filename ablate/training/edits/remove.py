@@ -19,7 +19,7 @@ _RETURN_SEVERAL = (nn.RNNBase, nn.LSTMCell, nn.MultiheadAttention, nn.Sequential
 class _Argument(NamedTuple):
     """A place in an output that is filled with one of the call's arguments."""
 
-    position: int
+    place: int | str  # its position or keyword
 
 
 class _Nest(NamedTuple):
@@ -27,6 +27,7 @@ class _Nest(NamedTuple):
     parts: dict[Any, Any]
 
 
+_Arguments = dict[int | str, Any]
 _INPUT = _Argument(0)
 
 
@@ -59,13 +60,14 @@ def _is_plain(value: object) -> bool:
     return all(map(_is_plain, value)) if type(value) is tuple else isinstance(value, _PLAIN)
 
 
-def _arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-    return args or tuple(each for each in kwargs.values() if isinstance(each, Tensor))[:1]
+def _arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Arguments:
+    tensors = [each for each in kwargs.values() if isinstance(each, Tensor)]
+    return dict([*enumerate(args or tensors[:1]), *kwargs.items()])
 
 
-def _filled(form: object, arguments: tuple[Any, ...]) -> Any:
+def _filled(form: object, arguments: _Arguments) -> Any:
     if isinstance(form, _Argument):
-        value = arguments[form.position] if form.position < len(arguments) else None
+        value = arguments.get(form.place)
         # A copy, or an in-place ReLU after it would also change what a skip connection carries.
         return value.clone() if isinstance(value, Tensor) else value
     if not isinstance(form, _Nest):
@@ -76,15 +78,22 @@ def _filled(form: object, arguments: tuple[Any, ...]) -> Any:
     return getattr(form.kind, "_make", form.kind)(parts.values())
 
 
-def _form_of(output: object, arguments: tuple[Any, ...]) -> object:
-    """The first result is the input. Another is its like among the arguments, 0 or else None."""
-    if not _is_nest(output) or (arguments and _is_nest(arguments[0])):
+def _form_of(output: object, arguments: _Arguments) -> object:
+    if not _is_nest(output) or _is_nest(arguments.get(0)):
         return _INPUT
-    parts = {}
-    for position, (key, part) in enumerate(_items(output)):
-        is_carried = 0 < position < len(arguments) and _is_alike(part, arguments[position])
-        parts[key] = _Argument(position) if position == 0 or is_carried else _blank(part)
+    parts = {
+        key: _source_of(part, position, arguments) if position else _INPUT
+        for position, (key, part) in enumerate(_items(output))
+    }
     return _Nest(type(output), parts)
+
+
+def _source_of(part: object, position: int, arguments: _Arguments) -> object:
+    """Find the argument that a further result hands on, as T5's position bias, or updates."""
+    for place, argument in arguments.items():
+        if argument is part and part is not None:
+            return _Argument(place)
+    return _Argument(position) if _is_alike(part, arguments.get(position)) else _blank(part)
 
 
 def _blank(part: object) -> object:
