@@ -3,26 +3,42 @@
 import os
 import re
 import shlex
+from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
-from ablate.config.overrides import take_flag
+from ablate.config.merging import assign
+from ablate.config.overrides import parse_overrides, take_flag
 from ablate.console import say
 from ablate.errors import InputError
 from ablate.scaffold.draft import SEEDS, Draft
-from ablate.scaffold.yaml_text import one_line
+from ablate.scaffold.yaml_text import StudyText, one_line
 from ablate.store.files import write_atomically
 from ablate.study.file import require_usable_name
 
 _FILES = ("my_study.yaml", "my_model.py")
 
 
-def init_study(folder: str | Path, *, script: str | Path | None = None) -> Path:
+def init_study(
+    folder: str | Path,
+    *,
+    script: str | Path | None = None,
+    model: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Path:
     """Write a small working study into `folder`, and return the path of its YAML file.
 
-    With `script`, the study is of that Python file, and `folder` may be the YAML file's own path.
+    With `script`, the study is of that Python file. With `model`, a `_target_` that is built with
+    `options`, it takes out each kind of layer in turn. `folder` may then be the YAML file's path.
     """
     folder = Path(folder).expanduser()
+    if model is not None and script is not None:
+        raise InputError("A study is of a script or of a model, and not both. Give one.")
+    if model is not None:
+        return _init_model(model, options or {}, folder)
+    if options:
+        raise InputError("`options` are a model's. Add `model`, or leave them out.")
     if script is not None:
         return _init_from(Path(script).expanduser(), folder)
     if folder.is_file():
@@ -49,16 +65,7 @@ def _init_from(script: Path, place: Path) -> Path:
             f"{script} is not a .py file, and only Python's options can be read. Name the Python "
             "file that it runs, or write a study with `script: COMMAND` in its base."
         )
-    is_named = place.suffix.lower() in (".yaml", ".yml")
-    if not is_named and (place.is_file() or (place.suffix and not place.is_dir())):
-        raise InputError(f"{place} cannot be the study. Name a new .yaml file, or a folder.")
-    study = place if is_named else place / f"{script.stem.lstrip('-.')}_study.yaml"
-    require_usable_name(study)
-    if os.path.lexists(study):
-        raise InputError(
-            f"{study} exists already. Name another file: "
-            f"ablate init --from {shlex.quote(str(script))} OTHER.yaml"
-        )
+    study = _new_study(place, script.stem.lstrip("-."), f"--from {shlex.quote(str(script))}")
     try:
         draft = Draft(script.parent.resolve() / script.name, study.resolve())
     except RecursionError:
@@ -73,13 +80,45 @@ def _init_from(script: Path, place: Path) -> Path:
         say(f"Metric: {draft.metric}. Check that this is the one to score.")
     for note in draft.notes:
         say(note)
+    _say_what_is_next(draft, study, "commands")
+    return study
+
+
+def _init_model(target: str, options: Mapping[str, Any], place: Path) -> Path:
+    from ablate.scaffold.model_draft import ModelDraft, name_of  # imports torch
+
+    study = _new_study(place, name_of(target).lower(), f"--model {shlex.quote(target)}")
+    draft = ModelDraft(target, options, study.resolve())
+    write_atomically(study, draft.text)
+    say(f"Wrote {study}.")
+    if names := [kind.name for kind in draft.kinds]:
+        say(
+            f"It takes out in turn: {', '.join(names)} ({len(names) + 1} variants x {SEEDS} seeds)."
+        )
+    _say_what_is_next(draft, study, "matching modules")
+    return study
+
+
+def _new_study(place: Path, stem: str, flag: str) -> Path:
+    is_named = place.suffix.lower() in (".yaml", ".yml")
+    if not is_named and (place.is_file() or (place.suffix and not place.is_dir())):
+        raise InputError(f"{place} cannot be the study. Name a new .yaml file, or a folder.")
+    study = place if is_named else place / f"{stem}_study.yaml"
+    require_usable_name(study)
+    if os.path.lexists(study):
+        raise InputError(
+            f"{study} exists already. Name another file: ablate init {flag} OTHER.yaml"
+        )
+    return study
+
+
+def _say_what_is_next(draft: StudyText, study: Path, previewed: str) -> None:
     if draft.blanks:
         say("Fill in the lines marked ???:")
     for line, wanted in draft.blanks:
         say(f"  line {line}: {wanted}")
-    say("Next (add dry_run=true to see the commands first):")
+    say(f"Next (add dry_run=true to see the {previewed} first):")
     say(f"  {_sweep_command(study)}")
-    return study
 
 
 def _sweep_command(study: Path) -> str:
@@ -88,6 +127,10 @@ def _sweep_command(study: Path) -> str:
 
 def main(*arguments: str) -> None:
     script, places = take_flag(arguments, "--from")
+    model, places = take_flag(places, "--model")
+    if model:
+        _main_for_model(model, script, places)
+        return
     is_place = len(places) == 1 and not re.match(r"-|\w+=|$", places[0])
     if script and (is_place or not places):
         init_study(places[0] if places else Path(script).parent, script=script)
@@ -99,3 +142,18 @@ def main(*arguments: str) -> None:
         )
     else:
         init_study(places[0])
+
+
+def _main_for_model(model: str, script: str | None, arguments: list[str]) -> None:
+    given = [each for each in arguments if re.match(r"[\w.]+=", each)]
+    places = [each for each in arguments if each not in given]
+    if len(places) > 1 or any(re.match(r"-|$", place) for place in places):
+        raise InputError(
+            "Name one model, its options and at most one study: ablate init --model net.Net width=8"
+        )
+    settings: dict[str, Any] = {}
+    for key, value in parse_overrides(f"model.{o.removeprefix('model.')}" for o in given).items():
+        assign(settings, key, value)
+    init_study(
+        places[0] if places else ".", script=script, model=model, options=settings.get("model")
+    )

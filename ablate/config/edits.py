@@ -109,7 +109,7 @@ def _checked(key: str, edit: object) -> dict[str, Any]:
             f"{key}: `replace` and `with` go together, as in "
             "{replace: PATTERN, with: {_target_: torch.nn.GELU}}."
         )
-    if kind == "replace" and not _is_target(_target_of(given["with"])):
+    if kind == "replace" and not is_target(_target_of(given["with"])):
         raise InputError(f"{key}.with needs a `_target_` such as torch.nn.GELU or my_file.MyClass.")
     return given
 
@@ -118,7 +118,7 @@ def _target_of(component: object) -> object:
     return component.get("_target_") if isinstance(component, dict) else None
 
 
-def _is_target(name: object) -> bool:
+def is_target(name: object) -> bool:
     return isinstance(name, str) and "." in name and all(map(str.isidentifier, name.split(".")))
 
 

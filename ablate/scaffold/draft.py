@@ -3,14 +3,13 @@
 import os
 import shlex
 from pathlib import Path
-from textwrap import wrap
 
 from ablate.scaffold.interface import Option, Switch
 from ablate.scaffold.metrics import likely_direction, metrics_of
 from ablate.scaffold.names import is_incidental, seed_among
 from ablate.scaffold.options import read_interface
 from ablate.scaffold.source import Source
-from ablate.scaffold.yaml_text import WIDTH, escaped, literal, one_line, quoted, remarked
+from ablate.scaffold.yaml_text import StudyText, escaped, literal, one_line, quoted
 from ablate.spec.direction import direction_of
 
 SEEDS = 5
@@ -23,8 +22,9 @@ _NO_SEED = (
 )
 
 
-class Draft:
+class Draft(StudyText):
     def __init__(self, script: Path, study: Path) -> None:
+        super().__init__()
         self._script, self._study = script, study
         self._folder = study.parent if script.is_relative_to(study.parent) else script.parent
         source = Source(script, self._folder)
@@ -32,7 +32,6 @@ class Draft:
         self._metrics = metrics_of(source)
         self.metric = next(filter(likely_direction, self._metrics), None)
         self.notes = list(self._interface.notes)
-        self.blanks: list[tuple[int, str]] = []  # the line, and what it needs
 
         self._offered = list({each.name: each for each in self._interface.switches}.values())
         likely = [each for each in self._offered if not each.doubt and not is_incidental(each.name)]
@@ -41,15 +40,10 @@ class Draft:
         self._is_crossed = len(likely) <= MOST_CROSSED and len(set(rivals)) == len(rivals)
         self.variants = 2 ** len(likely) if self._is_crossed else 1 + len(self.switches)
 
-        self._lines: list[str] = []
         self._write_base()
         self._write_switches()
         self._write_factors()
         self._add(f"seeds: {SEEDS}")
-
-    @property
-    def text(self) -> str:
-        return "\n".join(self._lines) + "\n"
 
     def _write_base(self) -> None:
         interface = self._interface
@@ -147,16 +141,6 @@ class Draft:
         if lines:
             self._comment("Options with several values. The first value is the base's.")
             self._lines += ["# factors:", *lines, ""]
-
-    def _add(self, line: str, remark: str = "") -> None:
-        self._lines.append(remarked(line, remark))
-
-    def _comment(self, text: str, indent: int = 0) -> None:
-        self._lines += (f"{' ' * indent}# {row}" for row in wrap(one_line(text), WIDTH - 4))
-
-    def _blank(self, line: str, wanted: str, hint: str) -> None:
-        self._lines.append(f"{line}  # FILL IN: {one_line(hint or wanted)}")
-        self.blanks.append((len(self._lines), one_line(wanted)))
 
 
 def _entry(switch: Switch) -> str:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from textwrap import wrap
 
 import yaml
 
@@ -37,3 +38,25 @@ def remarked(line: str, remark: str) -> str:
     if len(text) > room:
         text = text[: room - 3].rsplit(" ", 1)[0] + "..."
     return f"{line}  # {text}" if text else line
+
+
+class StudyText:
+    """A study file that is written line by line."""
+
+    def __init__(self) -> None:
+        self._lines: list[str] = []
+        self.blanks: list[tuple[int, str]] = []  # the line, and what it needs
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self._lines) + "\n"
+
+    def _add(self, line: str, remark: str = "") -> None:
+        self._lines.append(remarked(line, remark))
+
+    def _comment(self, text: str, indent: int = 0) -> None:
+        self._lines += (f"{' ' * indent}# {row}" for row in wrap(one_line(text), WIDTH - 4))
+
+    def _blank(self, line: str, wanted: str, hint: str) -> None:
+        self._lines.append(f"{line}  # FILL IN: {one_line(hint or wanted)}")
+        self.blanks.append((len(self._lines), one_line(wanted)))
