@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from ablate.config.components import DECLARATION_KEYS, SUPERVISED
+from ablate.config.edits import Edits, canonical
 from ablate.config.schema import Schema, validated
 from ablate.errors import InputError
 from ablate.spec.direction import Direction, direction_of
@@ -127,6 +128,7 @@ class RunConfig(Schema):
     device: str
     threads: PositiveInt
     compile: bool
+    edits: Edits = Field(default_factory=dict)
 
     def goal(self) -> Goal:
         train, reserved = self.train, self._reserved("task") & Scoring.model_fields.keys()
@@ -175,11 +177,14 @@ class RunConfig(Schema):
         }
         if self.task["_target_"] == SUPERVISED:
             components["task"].pop("workers", None)
+        if self.edits:  # Only then, so that the ids of other runs stay as they were.
+            components["edits"] = canonical(self.edits)
         return components | {"train": self.train.curve_settings(), "seed": self.seed}
 
     def targets(self, *groups: str) -> list[str]:
-        """Every `_target_` that building `groups` would import."""
-        return [target for group in groups for target in targets_in(getattr(self, group))]
+        """Every `_target_` that building `groups` would import. A model's include its edits'."""
+        parts = [getattr(self, group) for group in groups]
+        return list(targets_in([*parts, canonical(self.edits)] if "model" in groups else parts))
 
 
 def _direction(metric: str, key: str) -> Direction:

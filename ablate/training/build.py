@@ -10,6 +10,7 @@ from torch.nn.parameter import is_lazy
 from ablate.config.run import EPOCHS, RunConfig
 from ablate.errors import InputError
 from ablate.interfaces import Batch, Task
+from ablate.training.edits.apply import apply_edits
 from ablate.training.feeds import NEEDS_LENGTH, AnyTask
 from ablate.training.groups import is_groups, own_settings
 from ablate.training.network import Network
@@ -54,9 +55,17 @@ def build_network(config: RunConfig, task: Task, **changes: Any) -> Network:
     if not isinstance(model, nn.Module):
         raise InputError(f"The model {target} is not a torch.nn.Module. Make it a subclass.")
     network = Network(encoder, model, task.caller(model) if isinstance(task, Supervised) else None)
-    if _unshaped(network):
-        generator = batch_generator(config.seed, 0)
-        _shape_lazy_layers(network, task.train_batch(config.train.batch_size, generator))
+
+    def sample() -> Batch:
+        return task.train_batch(config.train.batch_size, batch_generator(config.seed, 0))
+
+    def shape_lazy_layers() -> None:
+        if _unshaped(network):
+            _shape_lazy_layers(network, sample())
+
+    if config.edits:
+        apply_edits(network, config, sample, shape_lazy_layers)
+    shape_lazy_layers()
     return network
 
 

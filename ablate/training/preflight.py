@@ -11,6 +11,7 @@ from ablate.config.run import GROUPS, RunConfig
 from ablate.store.files import digest
 from ablate.store.job import Job, require_metric
 from ablate.training import build
+from ablate.training.edit_check import check_edits, effective_edits
 from ablate.training.supervised.calling import Caller
 from ablate.training.supervised.task import Supervised
 from ablate.training.targets import defaults_of, prepare
@@ -29,6 +30,7 @@ def preflight(job: Job, *, here: bool, timed: bool) -> tuple[str, float | None]:
     `here` is false if another machine may train the job, on a device that this one lacks.
     """
     config = job.loop if here else on_cpu(job.loop)
+    check_edits(config, lists_matches=timed)
     trainer = Trainer(config)
     with closing(trainer.feed):
         return _check(job, trainer, timed=timed and config == job.loop)
@@ -42,7 +44,7 @@ def _check(job: Job, trainer: Trainer, *, timed: bool) -> tuple[str, float | Non
     if isinstance(trainer.task, Supervised):
         _check_supervised(trainer, trainer.task)
 
-    effective = config.model_dump(exclude={"seed"})
+    effective = config.model_dump(exclude={"seed"}) | {"edits": effective_edits(config)}
     for group in GROUPS:
         options = defaults_of(effective[group]["_target_"]) | effective[group]
         effective[group] = {name: repr(value) for name, value in options.items()}

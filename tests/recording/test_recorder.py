@@ -35,6 +35,9 @@ class Countdown:
                 recorder.save(lambda: None)
         recorder.save(lambda: None)
 
+    def tidy(self, result):
+        pass
+
 
 def test_another_runners_curve_reaches_the_tables(lab):
     assert run(lab.jobs()[0], Countdown(), StopAt()) == "finished"
