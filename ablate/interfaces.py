@@ -3,7 +3,7 @@
 A model is any `nn.Module` built as `Model(input_size=..., output_size=..., **options)` that
 carries no sequence over from one batch to the next. It may also:
 
-- accept `lengths=` in `forward`, and is then passed `Batch.lengths`;
+- accept `lengths=` in `forward`, and is then passed `Batch.lengths`, on the CPU;
 - offer `trace(inputs) -> (outputs, {name: [batch, time, ...] tensor})` for inspection and probes;
 - offer `page_sections(traced)`, which yields `ablate.panels.Section`s for the inspection page;
 - offer `use_backend(requested) -> str`, called once the model is on its device. It is given the
@@ -30,8 +30,10 @@ class Batch(NamedTuple):
     groups: Tensor | None = None  # [batch] or [batch, time], the task's own labels for parts
 
     def to(self, device: torch.device | str) -> "Batch":
-        moved: list[Any] = [None if field is None else field.to(device) for field in self]
-        return Batch(*moved)
+        """Move all but `lengths`, which packed sequences need on the CPU."""
+        fields = self._replace(lengths=None)
+        moved: list[Any] = [None if field is None else field.to(device) for field in fields]
+        return Batch(*moved)._replace(lengths=self.lengths)
 
 
 class Task(Protocol):
@@ -80,6 +82,9 @@ class Network(Protocol):
     def __call__(self, batch: Batch) -> Tensor:
         """Return the model's outputs."""
 
+    def to(self, device: torch.device) -> "Network":
+        """Move it, and return it."""
+
 
 class TrainedRun(Protocol):
     """A trained run, as a probe sees it. Networks come on the CPU, in evaluation mode."""
@@ -87,6 +92,10 @@ class TrainedRun(Protocol):
     @property
     def config(self) -> Mapping[str, Any]:
         """The run's resolved settings: `model`, `task`, `optimizer`, `train`, `seed` ..."""
+
+    @property
+    def device(self) -> torch.device:
+        """Where `evaluate` works: the run's device, or the CPU on a machine that lacks it."""
 
     def task(self, **options: Any) -> Task:
         """Build the run's task, with `options` in place of its own."""

@@ -10,12 +10,13 @@ from ablate.config.options import SWEEP_OPTIONS, Options, read_request
 from ablate.console import count, say, warn
 from ablate.errors import InputError, RunsFailed
 from ablate.scripts.holds import HELD_BACK
-from ablate.signals import Stopped, StopRequest, stop_on
+from ablate.signals import Stopped, stop_on
 from ablate.store.job import Job
 from ablate.store.manifest import ADHOC, latest_members, read_manifests, write_manifest
 from ablate.store.script_job import ScriptJob
 from ablate.study.grid import Cell, Grid, expand
 from ablate.sweep import local, slurm
+from ablate.sweep.placement import describe_placement, pool_for
 from ablate.sweep.preview import print_preview
 from ablate.sweep.status import (
     Status,
@@ -49,7 +50,9 @@ def sweep_grid(grid: Grid, options: Options) -> Path | None:
     require_code(cell.job for cell in cells)
     statuses = [status_of(cell.job) for cell in cells]
 
-    with stop_on(signal.SIGINT, signal.SIGTERM) as stop, _pool(options, cells, stop) as pool:
+    with stop_on(signal.SIGINT, signal.SIGTERM) as stop, pool_for(options, cells, stop) as pool:
+        if options.devices:
+            say(describe_placement(options, pool))
         if options.dry_run:
             timings = local.preflight(pool, _samples(cells, statuses), "time")
             print_preview(
@@ -102,7 +105,9 @@ def _train(
 
     pool.close()
     say(f"{heading}. Training {len(jobs):,} on Slurm.")
-    slurm_jobs = slurm.submit(study, jobs, options.launcher, fail_fast=options.fail_fast)
+    slurm_jobs = slurm.submit(
+        study, jobs, options.launcher, fail_fast=options.fail_fast, by_gpu=bool(options.devices)
+    )
     failures = None
     if options.launcher.wait:
         with mirror.following():
@@ -129,13 +134,6 @@ def _describe_failures(failures: dict[str, str]) -> str:
     others = f", and {held:,} more did not start" * bool(held)
     heading = f"{count(len(failed), 'run')} failed{others}; the same command retries"
     return f"{heading}:\n{listing(failed)}"
-
-
-def _pool(options: Options, cells: list[Cell], stop: StopRequest) -> Pool:
-    threads = max(cell.job.config.threads for cell in cells)
-    shares_a_gpu = any(cell.job.config.device != "cpu" for cell in cells)
-    is_alone = options.launcher or (shares_a_gpu and options.workers is None)
-    return Pool(1 if is_alone else options.worker_count(threads), threads, stop)
 
 
 def _samples(cells: Iterable[Cell], statuses: Iterable[Status]) -> dict[str, Job]:

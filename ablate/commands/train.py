@@ -22,6 +22,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ablate.config.compose import Composition, Layer, checked, resolved
+from ablate.config.devices import refuse_outside_sweep
 from ablate.config.groups import CONFIG_PACKAGE, Groups
 from ablate.config.options import Options, read_request
 from ablate.config.overrides import CONFIG_DIR, check_depth, check_multirun, take_flag, with_quotes
@@ -45,6 +46,7 @@ _OPTIONS = ("results_dir", "stale", "timeout")
 
 def train_run(*overrides: str) -> Path:
     """Train one run, or carry it on, and return its folder."""
+    refuse_outside_sweep(overrides)
     request = read_request(overrides, _OPTIONS)
     _refuse_scripts(request.run_overrides)
     config = Composition([Layer(request.run_overrides, Path.cwd())], request.context).config()
@@ -76,6 +78,7 @@ def _for_hydra(arguments: tuple[str, ...]) -> list[str]:
     """Check the arguments and the user's config files, and return what Hydra should be given."""
     folder, others = take_flag(arguments, *CONFIG_DIR)
     _refuse_scripts(others)
+    refuse_outside_sweep(others)
     for argument in others:
         check_depth(argument)
     # Hydra takes no flag between two overrides, so its common flags go first.

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from ablate.config.compose import Composition, Context, Layer
+from ablate.config.devices import DEVICE_OPTIONS, Devices
 from ablate.config.groups import Groups
 from ablate.config.interpolation import Clock, Interpolator
 from ablate.config.merging import assign, dotted
@@ -70,6 +71,8 @@ class Options(Schema):
     results_dir: Annotated[str, Field(min_length=1)] = "results"
     only: Only = Only()
     workers: PositiveInt | None = None
+    devices: Devices = None
+    runs_per_device: Annotated[int, Field(gt=0, le=1024)] = 1
     launcher: Slurm | None = None
     dry_run: bool = False
     fail_fast: bool = False
@@ -103,6 +106,7 @@ SWEEP_OPTIONS = (
     "results_dir",
     "only",
     "workers",
+    *DEVICE_OPTIONS,
     "launcher",
     "fail_fast",
     "stale",

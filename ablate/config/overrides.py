@@ -67,7 +67,7 @@ def _parse(argument: str) -> tuple[str, Any]:
     if not override.is_sweep_override():
         value = override.value()
         return key, [value] if key in LISTS and not isinstance(value, list) else value
-    if key not in (*LISTS, "study.seeds") or not override.is_discrete_sweep():
+    if key not in (*LISTS, "study.seeds", "devices") or not override.is_discrete_sweep():
         raise InputError(
             f"{argument} gives several values, which only `ablate train -m` takes. "
             "In a study, make it one of the `factors`."

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ablate.config.compose import Composition, Context, Layer
+from ablate.config.devices import DEVICE_OPTIONS
 from ablate.config.interpolation import Interpolator
 from ablate.config.merging import assign
 from ablate.config.run import RunConfig, flatten
@@ -69,6 +70,9 @@ class ScriptComposition:
 
 def compose(layers: Sequence[Layer], context: Context) -> Composition | ScriptComposition:
     """Compose for whatever trains the run: a script, a function, or else our own loop."""
+    for key in (key for layer in layers for key in layer.overrides if key in DEVICE_OPTIONS):
+        if not _is_read(key, layers):  # Passing over it would leave the runs on the CPU.
+            raise InputError(f"{key} belongs to a machine. Give it to `ablate sweep` instead.")
     if _runners(layers):
         return ScriptComposition(layers, context)
     for key in (key for layer in layers for key in layer.overrides):

@@ -3,7 +3,8 @@
 import logging
 from contextlib import suppress
 
-from ablate.errors import InputError, summarise
+from ablate.errors import InputError
+from ablate.recording.out_of_memory import summarise_failure
 from ablate.recording.recorder import Recorder, Watcher, new_result
 from ablate.recording.runner import CannotResume, Runner
 from ablate.store.folder import Result, Snapshot
@@ -88,7 +89,7 @@ def _take_turn(job: Job, snapshot: Snapshot, runner: Runner, recorder: Recorder)
         raise
     except (Exception, SystemExit) as error:
         with suppress(InputError):  # A full disk may refuse this too.
-            recorder.update(state="failed", error=summarise(error))
+            recorder.update(state="failed", error=summarise_failure(error, job))
         raise
     if snapshot.damage:
         log.warning("%s, and is restored from the checkpoint.", snapshot.damage)

@@ -10,6 +10,7 @@ import pandas as pd
 from ablate.analysis.study import Analysis
 from ablate.console import count
 from ablate.report import phrases
+from ablate.report.devices import device_notices
 from ablate.report.document import NO_VALUE, Column, Table, crosstab
 from ablate.report.phrases import listed, sentences, when
 from ablate.report.result_tables import variant_order
@@ -18,6 +19,12 @@ from ablate.spec.goal import EVALUATIONS_TO_SOLVE
 ONLY_BACKEND = "torch"  # recorded by models that have no choice, so it mixes with nothing
 LONGEST_ERROR = 240
 SHORT = "short:"  # how `error` begins for a run that ended well before its siblings
+ORIGINS = {
+    "versions": "Trained with",
+    "device": "Trained on",
+    "tf32": "With TF32:",
+    "git_commit": "At git commit",
+}
 REASONS = {"failed": "failed", "short": "ended short", "left out": "could not be used"}
 
 
@@ -85,6 +92,7 @@ def notices(analysis: Analysis) -> Iterator[str]:
                 f"Mixed backends on {task}: {listed(sorted(used))}. They round differently, and "
                 "their times per step cannot be compared."
             )
+    yield from device_notices(analysis)
 
 
 def _threshold_notices(analysis: Analysis) -> Iterator[str]:
@@ -213,7 +221,7 @@ def cost_tables(analysis: Analysis) -> Iterator[Table]:
 
 def versions(analysis: Analysis) -> Iterator[str]:
     runs = analysis.results.runs
-    for column, opening in (("versions", "Trained with"), ("git_commit", "At git commit")):
+    for column, opening in ORIGINS.items():
         tally = runs.loc[runs[column] != "", column].value_counts()
         if len(tally):
             each = (f"{value} ({count(int(times), 'run')})" for value, times in tally.items())

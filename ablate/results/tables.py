@@ -33,9 +33,17 @@ RUN_COLUMNS = [
     "processor_seconds_per_step",
     "note",  # why it is stale, or how it falls short of what the study asks
     "trainable_parameters",
+    "device",  # such as "cuda: NVIDIA L4"; joined by " + " if it changed at a resume
+    "tf32",  # on an NVIDIA GPU: off, or what was allowed to use it
 ]
 # Stored only if a run has one.
-OPTIONAL_RUN_COLUMNS = ["processor_seconds_per_step", "note", "trainable_parameters"]
+OPTIONAL_RUN_COLUMNS = [
+    "processor_seconds_per_step",
+    "note",
+    "trainable_parameters",
+    "device",
+    "tf32",
+]
 WHOLE_COLUMNS = {"seed", "step", "steps"}
 REAL_COLUMNS = {
     "value",

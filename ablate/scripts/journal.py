@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ablate.hardware import joined
 from ablate.scripts.launch import JOURNAL
 from ablate.scripts.workspace import Workspace
 from ablate.store.files import signature
@@ -22,6 +23,8 @@ class Usage(NamedTuple):
     fingerprint: Fingerprint
     versions: dict[str, str]
     trainable_parameters: int | None
+    device: str
+    tf32: str
 
 
 def all_code(workspace: Workspace) -> Fingerprint:
@@ -33,11 +36,14 @@ def usage(job: ScriptJob, workspace: Workspace, words: list[str]) -> Usage:
     """Call it before the workspace is cleared."""
     reads: dict[Path, int] = {}
     versions, parameters = {}, None
+    device = tf32 = ""
     for kind, *entry in _entries(job.folder / JOURNAL):
         if kind == "read":
             reads.setdefault(Path(entry[0]), entry[1])
         elif kind == "version":
             versions[entry[0]] = entry[1]
+        elif kind == "device":
+            device, tf32 = joined(device, entry[0]), joined(tf32, entry[1])
         else:
             parameters = max(parameters or 0, entry[0])
 
@@ -61,7 +67,8 @@ def usage(job: ScriptJob, workspace: Workspace, words: list[str]) -> Usage:
                 names.add(name)
                 if [each[1] for each in signature(path) if each] != [modified]:
                     edited[name] = EDITED
-    return Usage(workspace.project.fingerprint(names) | edited, versions, parameters or None)
+    fingerprint = workspace.project.fingerprint(names) | edited
+    return Usage(fingerprint, versions, parameters or None, device, tf32)
 
 
 def _is_input(name: str) -> bool:

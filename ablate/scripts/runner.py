@@ -13,7 +13,7 @@ from ablate.logs import MetricNotFound, PrintedLines
 from ablate.recording.provenance import git_commit
 from ablate.recording.recorder import Recorder
 from ablate.recording.runner import CannotResume
-from ablate.scripts import journal, launch, output, process
+from ablate.scripts import devices, journal, launch, output, process
 from ablate.scripts.metrics import Curve, find_curve, latest_step
 from ablate.scripts.workspace import Workspace, remove
 from ablate.signals import describe_exit
@@ -77,6 +77,7 @@ class ScriptRunner:
             git_commit=git_commit(job.project.folder),
         )
         saved = signature(*workspace.outputs())
+        printed_before = self._log.stat().st_size if self._log.exists() else 0
         workspace.set_up()
         words = launch.words(job, workspace.work, is_resuming=is_resuming)
         began, used = time.perf_counter(), sum(os.times()[2:4])
@@ -95,6 +96,8 @@ class ScriptRunner:
                 name,
             )
         workspace.clear()
+        recorder.ran_on(usage.device, usage.tf32, is_resuming=is_resuming)
+        devices.warn_if_on_cpu(job, usage.device)
         has_ended = code == 0 and not is_stopped
         recorder.update(
             state="stopped" if is_stopped else "running",
@@ -107,6 +110,8 @@ class ScriptRunner:
         )
         if has_ended or is_stopped:
             return has_ended
+        if code > 0:
+            devices.raise_if_out_of_memory(job, self._log, printed_before)
         cause = self._cause(code, workspace)
         if is_resuming and code > 0 and signature(*workspace.outputs()) == saved:
             raise CannotResume(f"with its resume_args, {cause.removesuffix('.')}")

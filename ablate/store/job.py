@@ -45,6 +45,7 @@ class Job:
     probes: dict[str, ProbeCall] = field(default_factory=dict)
     stale: Stale = "ask"
     timeout: float | None = None  # in seconds
+    runs_per_device: int = 1
 
     @property
     def loop(self) -> RunConfig:

@@ -84,6 +84,8 @@ def _record(job: Job, run: Snapshot) -> dict[str, Any]:
             "error": result.error if has_failed else run.damage,
             "stale": job.is_stale(run),
             "backend": result.backend,
+            "device": result.device,
+            "tf32": result.tf32,
             "parameters": result.parameters,
             "trainable_parameters": result.trainable_parameters,
             "seconds_per_step": _per_step(result.seconds, result),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from ablate.config.compose import Context
+from ablate.config.devices import DEVICE_OPTIONS, on_gpus
 from ablate.config.options import LOG_OPTIONS, Only, Request
 from ablate.config.run import GROUPS
 from ablate.config.script import Config, ScriptConfig
@@ -26,6 +26,7 @@ from ablate.study.pairs import Expansion, Pair, expand_pairs
 _HOW_IT_RUNS = (
     "only",
     "workers",
+    *DEVICE_OPTIONS,
     "launcher",
     "dry_run",
     "fail_fast",
@@ -100,7 +101,7 @@ def expand(request: Request, built: Study | None = None) -> Grid:
     study = built or load_study(reference, request.study_overrides, groups)
     expansion = expand_pairs(study, request)
     _check_switches(expansion, request)
-    composed = [_compose(pair, study.file.seeds, request.context) for pair in expansion.pairs]
+    composed = [_compose(pair, study.file.seeds, request) for pair in expansion.pairs]
     jobs = _jobs(composed, study, expansion.tasks, request)
     plan = _plan(composed, study, expansion, request)
 
@@ -124,10 +125,12 @@ def _check_switches(expansion: Expansion, request: Request) -> None:
             refuse_collisions(design.factors, before)
 
 
-def _compose(pair: Pair, seeds: list[int], context: Context) -> _Composed:
+def _compose(pair: Pair, seeds: list[int], request: Request) -> _Composed:
     with naming(pair):
-        composition = compose([*pair.shared, pair.own], context)
+        composition = compose([*pair.shared, pair.own], request.context)
         configs: list[Config] = list(composition.configs(seeds))
+        if request.options.devices:
+            configs = on_gpus(configs, composition.settings, composition.origins)
     return _Composed(pair, configs, configs[0].goal(), set(composition.origins))
 
 

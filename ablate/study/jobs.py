@@ -41,6 +41,7 @@ class JobMaker:
             "probes": probes,
             "stale": self._options.stale,
             "timeout": self._options.timeout,
+            "runs_per_device": self._options.runs_per_device,
         }
         for config in configs:
             run = RunFolder(self._results_dir, self._namer.run_id(config))

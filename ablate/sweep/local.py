@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from ablate.config.components import downloads
 from ablate.console import count, say, warn
 from ablate.errors import InputError
+from ablate.recording.out_of_memory import OUT_OF_MEMORY
 from ablate.recording.run import record_failure
 from ablate.scripts.holds import HELD_BACK, hold_back
 from ablate.store.job import Job
@@ -91,6 +92,8 @@ def train(
                 failures[job.label] = message.summary
                 if message.summary != HELD_BACK:
                     record(job, message)
+                # Another seed may have more room, on another GPU or beside other runs.
+                if not message.summary.startswith((HELD_BACK, OUT_OF_MEMORY)):
                     hold_back(job, everything=message.stops_sweep and not has_finished)
                 progress.failed(job, message.summary, message.traceback)
                 if fail_fast:

@@ -33,6 +33,8 @@ def print_preview(
         if slurm := options.launcher:
             jobs = min(slurm.array_width, -(-len(pending) // slurm.cells_per_job))
             workers = jobs * max(1, slurm.cpus // pending[0][0].job.config.threads)
+            if options.devices:
+                workers = jobs * max(1, slurm.gpus) * options.runs_per_device
         say(_estimate(statuses, timings, min(workers, len(pending))))
     stale = [each for _, each in statuses if each.is_outdated]
     if stale and options.stale == "ask":
@@ -88,7 +90,8 @@ def _estimate(statuses: Statuses, timings: Mapping[str, float], workers: int) ->
         unknown += cell.pair not in rates
         can_stop_early |= cell.job.goal.threshold is not None and cell.job.goal.stop_when_solved
     untimed = f"{count(unknown, 'cell')} could not be timed, for lack of data or a working model."
-    if statuses[0][0].job.goal.open_ended:
+    # Neither a script nor a GPU is timed by a dry run.
+    if statuses[0][0].job.goal.open_ended or statuses[0][0].job.config.device != "cpu":
         untimed = f"{count(unknown, 'cell')} cannot be timed until a seed of their variant has run."
     if not seconds and unknown:
         return untimed

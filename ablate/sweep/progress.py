@@ -10,6 +10,7 @@ from typing import Any, Self
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
 from ablate.console import console, duration, say, warn
+from ablate.recording.out_of_memory import OUT_OF_MEMORY
 from ablate.scripts.holds import HELD_BACK
 from ablate.scripts.output import last_lines
 from ablate.store.job import Job
@@ -136,7 +137,7 @@ class SweepProgress(_Display):
         warn(f"{position} {job.label} failed: {summary}", "red")
         if traceback:
             self.note(traceback.rstrip())
-        elif isinstance(job, ScriptJob):
+        elif isinstance(job, ScriptJob) and not summary.startswith(OUT_OF_MEMORY):
             self._show_last_lines(job.folder / OUTPUT)
 
     def _show_last_lines(self, log: Path) -> None:

@@ -118,7 +118,7 @@ def _error(job: Job, failure: Failed, *, is_from_python: bool) -> Exception:
         with suppress(Exception):  # Its class may be one that only the run could import.
             error = pickle.loads(failure.pickled_error)
     if isinstance(error, Exception):
-        error.add_note(f"In the run's process:\n{failure.traceback}")
+        error.add_note(f"In the run's process:\n{failure.traceback or failure.summary}")
         return error
     return RunsFailed(f"{failure.traceback}{job.label} failed: {failure.summary}")
 

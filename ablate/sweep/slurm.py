@@ -23,6 +23,7 @@ from ablate.sweep import local, sbatch, slurm_client
 from ablate.sweep.progress import SweepProgress
 from ablate.sweep.requeue import WARNING_SIGNAL, why_not_requeued
 from ablate.sweep.status import status_of
+from ablate.workers.devices import gpus_of_workers
 from ablate.workers.pool import Pool
 
 MAX_ARRAY = 1000  # Slurm's default MaxArraySize; a longer list goes out as several arrays
@@ -37,19 +38,25 @@ class Submission(Stored):
 class Bundle(submitit.helpers.Checkpointable):
     """The cells of one Slurm job. Run again after a requeue, it resumes from their folders."""
 
-    def __init__(self, jobs: Sequence[Job], cpus: int, fail_fast: bool) -> None:
+    by_gpu = False  # for those that an earlier release has left in the queue
+
+    def __init__(
+        self, jobs: Sequence[Job], cpus: int, fail_fast: bool, by_gpu: bool = False
+    ) -> None:
         self.jobs = jobs
         self.cpus = cpus
         self.fail_fast = fail_fast
+        self.by_gpu = by_gpu
 
     def __call__(self) -> None:
         threads = max(job.config.threads for job in self.jobs)
-        workers = max(1, self.cpus // threads)
+        gpus = gpus_of_workers("auto", self.jobs[0].runs_per_device) if self.by_gpu else []
+        workers = len(gpus) or max(1, self.cpus // threads)
         stop, failures = StopRequest(), {}
         with (
             suppress(Stopped),
             stop_on(signal.SIGTERM, WARNING_SIGNAL, request=stop),
-            Pool(workers, threads, stop) as pool,
+            Pool(workers, threads, stop, gpus=gpus) as pool,
         ):
             failures = local.train(pool, self.jobs, fail_fast=self.fail_fast)
         if stop.signal:
@@ -99,15 +106,22 @@ def queued(results_dir: Path) -> dict[str, str]:
     return runs
 
 
-def submit(study: str, jobs: Sequence[Job], options: Slurm, *, fail_fast: bool) -> dict[str, str]:
-    """Submit those of `jobs` that are not in the queue already. Return each run's Slurm job."""
+def submit(
+    study: str, jobs: Sequence[Job], options: Slurm, *, fail_fast: bool, by_gpu: bool = False
+) -> dict[str, str]:
+    """Submit those of `jobs` that are not in the queue already. Return each run's Slurm job.
+
+    With `by_gpu`, a job starts workers for each of its GPUs, and not for its cores.
+    """
     results_dir = jobs[0].folder.results_dir
     in_queue = queued(results_dir)
     new = [job for job in jobs if job.folder.run_id not in in_queue]
     if len(new) < len(jobs):
         say(f"Already in Slurm's queue: {count(len(jobs) - len(new), 'run')}.")
     size = options.cells_per_job
-    bundles = [Bundle(new[i : i + size], options.cpus, fail_fast) for i in range(0, len(new), size)]
+    bundles = [
+        Bundle(new[i : i + size], options.cpus, fail_fast, by_gpu) for i in range(0, len(new), size)
+    ]
     executor = sbatch.executor_for(study, results_dir / "slurm", options)
     for start in range(0, len(bundles), MAX_ARRAY):
         array = bundles[start : start + MAX_ARRAY]

@@ -66,6 +66,7 @@ def entry_of(folder: RunFolder, member: Member) -> Entry | None:
         "solved_step": judgement.solved_step or "",
         "budget": "" if member.goal.open_ended else member.goal.budget,
         "backend": run.result.backend,
+        **run.result.model_dump(include={"device", "tf32"}, exclude_defaults=True),
         "error": run.result.error or run.damage,
         "ablate.goal": member.goal.model_dump_json(),
         "ablate.result": run.result.model_dump_json(),

@@ -10,6 +10,8 @@ from torch.nn.parameter import is_lazy
 from ablate.config.run import RunConfig
 from ablate.errors import InputError
 from ablate.interfaces import Batch, Task
+from ablate.training.borrowing import scoring_on
+from ablate.training.devices import expect_device
 from ablate.training.network import Network
 from ablate.training.step import Stepper
 from ablate.training.streams import batch_generator, seed_globals, seed_task
@@ -85,7 +87,7 @@ def build_stepper(config: RunConfig, task: Task, network: Network) -> Stepper:
     try:
         return Stepper(
             network,
-            task.loss,
+            scoring_on(parse_device(config.device), task.loss),
             make,
             options,
             config.train.clip_norm,
@@ -113,5 +115,9 @@ def available_device(name: str) -> torch.device:
     module = getattr(torch, device.type, None)
     is_available = module is not None and module.is_available()
     if not is_available or (device.index or 0) >= cast(Any, module).device_count():
-        raise InputError(f"torch finds no device {name} on this machine. Use device=cpu.")
+        raise InputError(
+            f"torch {torch.__version__} finds no device {name} on this machine. "
+            "Install a build that does, or use device=cpu, without devices=."
+        )
+    expect_device(name)
     return device

@@ -10,6 +10,7 @@ from torch import nn
 
 from ablate.errors import InputError
 from ablate.interfaces import Batch, Task
+from ablate.training.borrowing import scoring_on
 from ablate.training.streams import seed_globals, split_generator
 
 # Batches up to this size in all are drawn once, and larger splits at each evaluation.
@@ -48,14 +49,12 @@ class Evaluator:
             seed_globals("evaluation", index)
             outputs = network(batch)
             first_size = first_size or len(batch.inputs)
-            scores = dict(self.task.metrics(outputs, batch))
+            scores = dict(scoring_on(self.device, self.task.metrics)(outputs, batch))
             if "loss" not in scores:
                 # In units of the first batch, so that batches of one size weigh exactly 1.
                 weight = len(batch.inputs) / first_size
-                scores = {
-                    "loss": (weight * self.task.loss(outputs, batch).item(), weight),
-                    **scores,
-                }
+                loss = scoring_on(self.device, self.task.loss)(outputs, batch)
+                scores = {"loss": (weight * loss.item(), weight), **scores}
             for name, score in scores.items():
                 if not isinstance(score, tuple | list) or name in ("step", "train_loss"):
                     raise InputError(

@@ -9,6 +9,7 @@ from ablate.errors import InputError
 from ablate.recording.provenance import versions
 from ablate.store.job import Job
 from ablate.training import fused
+from ablate.training.devices import expect_device
 from ablate.training.streams import importing_task, seed_globals
 from ablate.training.targets import locate
 
@@ -30,6 +31,7 @@ def targets_of(job: Job, *, with_probes: bool) -> list[str]:
 def import_code(job: Job, *, with_probes: bool) -> None:
     """Import the job's modules. What they draw as they load is the same for every seed."""
     sys.path.insert(0, str(job.code.folder))
+    expect_device(job.loop.device, will_fork=True)
     with importing_task():
         for target in job.loop.targets("task"):
             locate(target)

@@ -4,6 +4,9 @@ import logging
 import sys
 from collections.abc import Iterable
 
+import torch
+
+from ablate.hardware import describe_device
 from ablate.recording.recorder import Recorder
 from ablate.recording.runner import CannotResume
 from ablate.spec.goal import judge
@@ -35,6 +38,7 @@ class TrainingLoop:
     def train(self, recorder: Recorder) -> None:
         trainer = self._resumed() if recorder.is_resuming else Trainer(self.job.loop)
         parameters = list(trainer.network.parameters())
+        recorder.ran_on(*describe_device(torch, trainer.device), is_resuming=trainer.step > 0)
         recorder.begin(
             trainer.step,
             trainer.rows,

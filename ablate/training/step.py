@@ -4,12 +4,12 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from ablate.errors import InputError
 from ablate.interfaces import Batch
+from ablate.training.devices import device_of, rewinding_generators
 from ablate.training.fused import FusedOptimizer
 from ablate.training.optimizers import make_optimizer
 
@@ -93,7 +93,8 @@ class Stepper:
         losses = []
 
         def closure() -> Tensor:
-            with torch.random.fork_rng(devices=[]):  # A line search needs the same dropout.
+            # A line search needs the same dropout.
+            with rewinding_generators(device_of(self.network)):
                 losses.append(self._backward(batch))
             self._clip()
             return losses[-1]

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from ablate.training.devices import seed_accelerators
+
 _drawn_at_import: set[str] = set()
 
 
@@ -19,10 +21,8 @@ def _stream_seed(*parts: object) -> int:
 def seed_globals(*parts: object) -> None:
     """Seed the generators that dropout, initialisers and careless code draw from."""
     seed = _stream_seed("global", *parts)
-    # `torch.manual_seed` visits every kind of device, which costs a tenth of a small step.
     torch.default_generator.manual_seed(seed)
-    if torch.cuda.is_initialized():
-        torch.cuda.manual_seed_all(seed)
+    seed_accelerators(seed)
     np.random.seed(seed)
     random.seed(seed)
 

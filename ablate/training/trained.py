@@ -16,6 +16,7 @@ from ablate.store.job import Job
 from ablate.training import build
 from ablate.training.attributes import Attributes
 from ablate.training.checkpoint import load_checkpoint
+from ablate.training.devices import visiting
 from ablate.training.evaluate import Evaluator, split_batches
 from ablate.training.network import Network
 from ablate.training.streams import seed_globals
@@ -34,6 +35,13 @@ class StoredRun:
     @property
     def config(self) -> Mapping[str, Any]:
         return self._config.model_dump()
+
+    @property
+    def device(self) -> torch.device:
+        try:
+            return build.available_device(self._config.device)
+        except InputError:
+            return torch.device("cpu")
 
     def task(self, **options: Any) -> Task:
         if options:
@@ -55,9 +63,9 @@ class StoredRun:
         return list(split_batches(task, "test", self._config.train.batch_size))
 
     def evaluate(self, network: Any, task: Task) -> dict[str, float]:
-        evaluator = Evaluator(task, self._config.train.batch_size, torch.device("cpu"))
         assert isinstance(network, nn.Module)
-        return evaluator.split(network, "test")
+        with visiting(network, self.device) as device:
+            return Evaluator(task, self._config.train.batch_size, device).split(network, "test")
 
 
 def load_run(folder: str | Path) -> StoredRun:

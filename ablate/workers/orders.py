@@ -12,8 +12,10 @@ from multiprocessing.connection import Connection
 from typing import Self
 
 from ablate.errors import InputError, summarise
+from ablate.recording.out_of_memory import is_out_of_memory, summarise_failure
 from ablate.signals import StopRequest
 from ablate.store.folder import Row
+from ablate.store.job import Job
 from ablate.workers.messages import (
     Began,
     Failed,
@@ -70,11 +72,11 @@ def obey(order: Order, pool: Connection, reply_to: Callable[[Order, Reporter], R
         try:
             reply = reply_to(order, reporter)
         except (Exception, SystemExit) as error:
-            reply = failure(error)._replace(is_recorded=True)
+            reply = failure(error, order.job)._replace(is_recorded=True)
     pool.send(reply)
 
 
-def failure(error: BaseException) -> Failed:
+def failure(error: BaseException, job: Job) -> Failed:
     if isinstance(error, InputError):
         return Failed(str(error), is_refusal=True)
     if isinstance(error, RuntimeError) and "can't allocate memory" in str(error):
@@ -82,4 +84,6 @@ def failure(error: BaseException) -> Failed:
     pickled = b""
     with suppress(Exception):  # Not every error can be pickled, and each fails in its own way.
         pickled = pickle.dumps(error)
+    if is_out_of_memory(error):  # No refusal, which in a check would stop the cells that do fit.
+        return Failed(summarise_failure(error, job), pickled_error=pickled)
     return Failed(summarise(error), "".join(traceback.format_exception(error)), False, pickled)

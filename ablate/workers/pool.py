@@ -5,14 +5,15 @@ import signal
 import subprocess
 import sys
 import time
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Self
 
 import psutil
 
+from ablate.config.devices import VISIBLE
 from ablate.console import duration
 from ablate.openmp import SHORT_SPIN
 from ablate.signals import StopRequest, suspending
@@ -29,7 +30,8 @@ _FIXED_HASHES = {"PYTHONHASHSEED": "0"}  # or a set of words has another order i
 
 
 class _Worker:
-    def __init__(self, threads: int, *, has_terminal: bool) -> None:
+    def __init__(self, threads: int, gpu: str | None, *, has_terminal: bool) -> None:
+        self.gpu = gpu
         self.order: Order | None = None
         self.connection: Connection
         self.connection, theirs = Pipe()
@@ -39,6 +41,7 @@ class _Worker:
         self._limit: float | None = None  # the seconds left until it is asked to stop ...
         self._grace: float | None = None  # ... and from then until it is killed
         threads_each = dict.fromkeys(_THREAD_VARIABLES, str(threads))
+        own_gpu = {} if gpu is None else {VISIBLE: gpu}
         # Ctrl-C may reach the whole process group. Workers inherit this mask, and hear it from us.
         blocked = {signal.SIGINT, signal.SIGTERM, signal.SIGUSR2}
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, blocked)
@@ -47,7 +50,7 @@ class _Worker:
                 [sys.executable, "-P", "-m", "ablate.workers", str(theirs.fileno()), *sys.path],
                 stdin=None if has_terminal else subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
-                env=SHORT_SPIN | _FIXED_HASHES | os.environ | threads_each,
+                env=SHORT_SPIN | _FIXED_HASHES | os.environ | threads_each | own_gpu,
                 process_group=None if has_terminal else 0,
             )
         finally:
@@ -119,9 +122,19 @@ class _Worker:
 
 class Pool:
     def __init__(
-        self, size: int, threads: int, stop: StopRequest, *, has_terminal: bool = False
+        self,
+        size: int,
+        threads: int,
+        stop: StopRequest,
+        *,
+        has_terminal: bool = False,
+        gpus: Sequence[str] = (),
     ) -> None:
-        """With `has_terminal`, runs can read the terminal, as a debugger does."""
+        """With `has_terminal`, runs can read the terminal, as a debugger does.
+
+        `gpus` is empty, or holds the one GPU that each of the workers may see.
+        """
+        self.gpus = gpus
         self.size = size
         self.threads = threads
         self.stop = stop
@@ -190,12 +203,17 @@ class Pool:
     def _free_worker(self) -> _Worker | None:
         if self._is_winding_down:
             return None
-        for worker in [each for each in self._workers if each.order is None]:
+        busy = Counter(each.gpu for each in self._workers if each.order)
+        idle = [each for each in self._workers if each.order is None]
+        for worker in sorted(idle, key=lambda each: busy[each.gpu]):
             if worker.process.poll() is None:
                 return worker
             self._retire(worker)
         if len(self._workers) < self.size:
-            self._workers.append(_Worker(self.threads, has_terminal=self._has_terminal))
+            vacant = Counter(self.gpus)
+            vacant.subtract(each.gpu for each in self._workers if each.gpu)
+            gpu = max(vacant, key=vacant.__getitem__, default=None)
+            self._workers.append(_Worker(self.threads, gpu, has_terminal=self._has_terminal))
             return self._workers[-1]
         return None
 

@@ -25,4 +25,4 @@ def reply_to(order: Order, reporter: Reporter) -> Reply:
     try:
         return Trained(run(job, ScriptRunner(job), reporter))
     except MetricNotFound as error:
-        return failure(error)._replace(is_recorded=True, stops_sweep=True)
+        return failure(error, job)._replace(is_recorded=True, stops_sweep=True)

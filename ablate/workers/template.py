@@ -47,7 +47,7 @@ def serve_template(worker: Connection) -> None:
         raise
     except (Exception, SystemExit) as error:
         worker.send(Spent())
-        worker.send(failure(error))
+        worker.send(failure(error, order.job))
     finally:
         end_children()
 

@@ -1,2 +1,2 @@
-# Worker processes on this machine. `workers=` says how many.
+# Worker processes on this machine. `workers=` or `devices=` says how many.
 {}

@@ -4,7 +4,7 @@ account: null
 minutes: 240 # a job that reaches this limit is requeued, and resumes
 memory_gb: null
 cpus: 1
-gpus: 0 # for each job; device=cuda needs one
+gpus: 0 # for each job; device=cuda needs one, and devices=auto uses them all
 cells_per_job: 4
 array_width: 32 # jobs that may run at once
 wait: true # false returns as soon as the jobs are submitted

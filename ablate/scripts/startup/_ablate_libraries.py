@@ -154,6 +154,7 @@ def watch(
 ) -> None:
     _watch_native_writers(before_writing)
     when_imported("torch", functools.partial(_count_parameters, note))
+    when_imported("torch", functools.partial(import_module("_ablate_device").watch_steps, note))
     if mlflow_uri:
         when_imported("mlflow", functools.partial(_redirect_mlflow, mlflow_uri))
         when_imported("mlflow.store.db.utils", functools.partial(_share_tables, mlflow_uri, copies))

@@ -1,0 +1,57 @@
+"""What a run records of the device that trained it.
+
+A script's Python runs this file too. That may be any from 3.8 on, with any torch and no ablate.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+JOINER = " + "  # between the values of a run that changed its device
+_FIRST_WITH_TF32 = 8  # the compute capability of NVIDIA's Ampere
+
+
+def describe_device(torch: Any, device: Any) -> tuple[str, str]:
+    """Return its kind and model, such as "cuda: NVIDIA L4", and where it may round to TF32."""
+    kind, model, tf32 = device.type, "", ""
+    if kind == "cpu":
+        model = _processor()
+    elif kind in ("cuda", "xpu"):
+        model = getattr(torch, kind).get_device_name(device)
+    if kind == "cuda" and not torch.version.hip:
+        has_tf32 = torch.cuda.get_device_capability(device)[0] >= _FIRST_WITH_TF32
+        tf32 = tf32_settings(torch) if has_tf32 else "off"
+    return f"{kind}: {model}" if model else kind, tf32
+
+
+def tf32_settings(torch: Any) -> str:
+    """Return "off", or which of "matmul and cudnn" are allowed TF32."""
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    if hasattr(cudnn, "rnn") and hasattr(cudnn, "conv"):
+        # `allow_tf32` raises once these newer settings have been used, but they follow it.
+        allowed = {
+            "matmul": matmul.fp32_precision == "tf32",
+            "cudnn": "tf32" in (cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision),
+        }
+    else:
+        allowed = {"matmul": matmul.allow_tf32, "cudnn": cudnn.allow_tf32}
+    if os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":
+        return "off"
+    return " and ".join(name for name, is_on in allowed.items() if is_on) or "off"
+
+
+def joined(*values: str) -> str:
+    """Return each distinct value once, of those given and those joined into them."""
+    return JOINER.join(sorted({part for each in values for part in each.split(JOINER)} - {""}))
+
+
+def _processor() -> str:
+    try:
+        listing = Path("/proc/cpuinfo").read_text(errors="replace")
+    except OSError:
+        return ""
+    named = re.search(r"^model name\s*:(.*)", listing, re.MULTILINE)
+    return " ".join(named[1].split()) if named else ""

@@ -1,0 +1,58 @@
+"""What a report says of runs that were trained on different devices."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from ablate.analysis.study import Analysis
+from ablate.hardware import JOINER
+from ablate.report.phrases import sentences, some, task_label, when
+
+_Used = dict[tuple[str, int], set[str]]  # by variant and seed
+
+
+def device_notices(analysis: Analysis) -> Iterator[str]:
+    runs = analysis.results.runs
+    for task, scored in runs[runs["outcome"] != "missing"].groupby("task", sort=False):
+        where = when(task_label(analysis.plan, str(task)), f" on {task}")
+        for column, heading, consequence in (
+            ("device", "devices", ", and their times per step cannot be compared"),
+            ("tf32", "TF32 settings", ""),
+        ):
+            used = _used(scored, column)
+            if len(values := set().union(*used.values())) < 2:
+                continue
+            mixed = _mixed_comparisons(analysis, str(task), used)
+            yield sentences(
+                f"Mixed {heading}{where}: {'; '.join(sorted(values))}.",
+                f"They round differently{consequence}.",
+                f"Comparisons that mix them: {some(mixed) if mixed else 'none'}.",
+                when(_agrees_by_seed(used), "Within each seed, all variants had the same."),
+            )
+
+
+def _used(runs: pd.DataFrame, column: str) -> _Used:
+    known = runs[runs[column] != ""]
+    rows = zip(known["variant"], known["seed"], known[column], strict=True)
+    return {(variant, seed): set(value.split(JOINER)) for variant, seed, value in rows}
+
+
+def _mixed_comparisons(analysis: Analysis, task: str, used: _Used) -> list[str]:
+    names = []
+    for effect in analysis.effects:
+        if effect.task == task and effect.contrast.family != "conditional":
+            values = {
+                value
+                for (variant, seed), values in used.items()
+                if variant in effect.contrast.weights and seed not in effect.seeds_left_out
+                for value in values
+            }
+            names += [effect.contrast.name] * (len(values) > 1)
+    return names
+
+
+def _agrees_by_seed(used: _Used) -> bool:
+    seeds = {seed for _, seed in used}
+    return len({(seed, each) for (_, seed), values in used.items() for each in values}) == len(
+        seeds
+    )
