@@ -9,7 +9,7 @@ COMMA := ,
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: help install sweep status report publish ui test test-slow lint bench
+.PHONY: help install sweep status report publish ui test test-slow test-gpu lint bench
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -47,11 +47,14 @@ ui: $(INSTALLED) ## open the runs in MLflow
 	$(BIN)/ablate ui $(ARGS)
 
 test: $(INSTALLED) ## run the tests, less the slow ones
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m 'not slow' $(ARGS)
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m 'not slow and not gpu' $(ARGS)
 
 test-slow: $(INSTALLED) ## run the slow tests: kills, Slurm, servers, installs, others' scripts
 	$(BIN)/pip install --quiet --disable-pip-version-check '$(TORCH)' --editable '.[libraries]'
 	$(BIN)/pytest -q -n 2 --dist loadfile -m slow -rs $(ARGS)
+
+test-gpu: $(INSTALLED) ## run the tests that need a GPU; they skip without one
+	$(BIN)/pytest -q -m gpu -rs tests/gpu $(ARGS)
 
 lint: $(INSTALLED) ## check style, types and the direction of imports
 	$(BIN)/ruff check .
