@@ -61,6 +61,15 @@ def test_a_script_that_takes_the_cpu_is_recorded_and_named(bench, pool, capfd):
 
 
 @pytest.mark.slow
+def test_a_script_may_compile_its_optimiser(bench, pool):
+    bench.write(switches={}, seeds=1)
+    compiled = "torch.compile(optimizer.step, backend='eager')(); optimizer.step()"
+    bench.script(TRAINS_WITH_TORCH.replace("optimizer.step()", compiled))
+    assert bench.train_on(pool) == {}
+    assert bench.jobs()[0].folder.read_result().device.startswith("cpu")
+
+
+@pytest.mark.slow
 def test_tf32_is_read_however_it_was_set():
     program = """
 import os, torch

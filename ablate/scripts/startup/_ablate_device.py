@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-import weakref
 from importlib import import_module
 
 TYPE_CHECKING = False  # `typing` would add to the start of every process.
@@ -20,7 +19,7 @@ def watch_steps(note: Callable[..., None], torch: Any) -> None:
     optimizers = sys.modules.get("torch.optim.optimizer")
     register = getattr(optimizers, "register_optimizer_step_pre_hook", None)  # from torch 2.0
     is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
-    seen: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+    seen = import_module("weakref").WeakValueDictionary()  # the optimisers, by id
     noted: set[Any] = set()
 
     def before_step(optimizer: Any, *_: object) -> None:
