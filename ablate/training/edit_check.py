@@ -13,7 +13,9 @@ from ablate.config.edits import Edit, canonical, listed
 from ablate.config.run import RunConfig
 from ablate.errors import InputError, summarise
 from ablate.interfaces import Task
+from ablate.recording.out_of_memory import is_out_of_memory
 from ablate.training import build
+from ablate.training.borrowing import scoring_on
 from ablate.training.edits.apply import OUTCOMES, Outcome
 from ablate.training.edits.matching import EditRefused, briefly
 from ablate.training.network import Network
@@ -45,7 +47,7 @@ def check_edits(config: RunConfig, *, lists_matches: bool) -> None:
     except EditRefused:
         raise
     except Exception as error:
-        if _is_out_of_memory(error):  # Training may need less, and has its own words for it.
+        if is_out_of_memory(error):  # Training may need less, and has its own words for it.
             return
         if _error_of(config, task, []):
             raise
@@ -78,7 +80,7 @@ def _try(config: RunConfig, task: Task, edits: Iterable[Edit]) -> _Trial:
     chosen = {name: edit for name, edit in config.edits.items() if f"edits.{name}" in keys}
     device = build.available_device(config.device)
     network = build.build_network(config.model_copy(update={"edits": chosen}), task).to(device)
-    build.choose_backend(network.train(), config.backend)
+    build.choose_backend(network.train(), config)
     seed_globals("step", config.seed, 1)
     batch = task.train_batch(config.train.batch_size, batch_generator(config.seed, 1)).to(device)
 
@@ -86,7 +88,7 @@ def _try(config: RunConfig, task: Task, edits: Iterable[Edit]) -> _Trial:
     # A global hook, since one on a module would turn a fused kernel off.
     with nn.modules.module.register_module_forward_pre_hook(lambda each, _: called.add(each)):
         outputs = network(batch)
-        loss = task.loss(outputs, batch)
+        loss = scoring_on(device, task.loss)(outputs, batch)
         if loss.requires_grad or any(each.requires_grad for each in network.parameters()):
             loss.backward()
         with torch.no_grad():
@@ -156,7 +158,3 @@ def _warn_of_other_outputs(
                 "Warning: with %s, the model's outputs have the shape %s and not %s.",
                 *(" and ".join(map(str, removals)), shape, before),
             )
-
-
-def _is_out_of_memory(error: Exception) -> bool:
-    return isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from ablate.errors import InputError
 from ablate.interfaces import Batch, Task
+from ablate.training.borrowing import scoring_on
 from ablate.training.precision import Precision
 from ablate.training.streams import seed_globals, split_generator
 from ablate.training.supervised.examples import Examples, tensors_of
@@ -51,7 +52,11 @@ class Evaluator:
     ) -> dict[str, float]:
         was_training = network.training
         network.eval()
-        tally = self.task.tally() if isinstance(self.task, Supervised) else _Sums(self.task)
+        tally = (
+            self.task.tally()
+            if isinstance(self.task, Supervised)
+            else _Sums(self.task, self.device)
+        )
         for index, batch in enumerate(islice(self._batches(split), most_batches)):
             seed_globals("evaluation", index)
             with self._precision.casting():
@@ -77,19 +82,19 @@ class Evaluator:
 class _Sums:
     """Adds up the (sum, count) pairs that a task gives for each batch."""
 
-    def __init__(self, task: Task) -> None:
-        self._task = task
+    def __init__(self, task: Task, device: torch.device) -> None:
+        self._metrics, self._loss = scoring_on(device, task.metrics), scoring_on(device, task.loss)
         self._sums: dict[str, float] = defaultdict(float)
         self._counts: dict[str, float] = defaultdict(float)
         self._first_size = 0
 
     def add(self, outputs: Tensor, batch: Batch) -> None:
         self._first_size = self._first_size or len(batch.inputs)
-        scores = dict(self._task.metrics(outputs, batch))
+        scores = dict(self._metrics(outputs, batch))
         if "loss" not in scores:
             # In units of the first batch, so that batches of one size weigh exactly 1.
             weight = len(batch.inputs) / self._first_size
-            scores = {"loss": (weight * self._task.loss(outputs, batch).item(), weight), **scores}
+            scores = {"loss": (weight * self._loss(outputs, batch).item(), weight), **scores}
         for name, score in scores.items():
             if not isinstance(score, tuple | list) or name in ("step", "train_loss"):
                 raise InputError(

@@ -5,6 +5,9 @@ import sys
 from collections.abc import Iterable
 from contextlib import closing
 
+import torch
+
+from ablate.hardware import describe_device
 from ablate.recording.recorder import Recorder
 from ablate.recording.runner import CannotResume
 from ablate.spec.goal import judge
@@ -46,6 +49,7 @@ class TrainingLoop:
 
     def _carry_on(self, trainer: Trainer, recorder: Recorder) -> None:
         parameters = list(trainer.network.parameters())
+        recorder.ran_on(*describe_device(torch, trainer.device), is_resuming=trainer.step > 0)
         recorder.begin(
             trainer.step,
             trainer.rows,
