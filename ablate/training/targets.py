@@ -138,12 +138,13 @@ def _type_hints(function: Callable[..., Any]) -> dict[str, Any]:
 def _check_inner(value: Any, key: str) -> None:
     """Refuse an inner `_target_` or option that is misspelt. Hydra would give a traceback."""
     if isinstance(value, dict) and isinstance(target := value.get("_target_"), str):
-        function = locate(target)
+        function, known = locate(target), None
         with suppress(ValueError):  # A compiled function may have no signature.
             lineage = _lineage(function)
             if lineage and not _takes_any_keyword(lineage[-1]) and not _has_own_new(function):
                 known = [each.name for ancestor in lineage for each in _parameters(ancestor)]
-                refuse_unknown([name for name in value if name not in _HYDRAS], known, f"{key}.")
+        if known is not None:
+            refuse_unknown([name for name in value if name not in _HYDRAS], known, f"{key}.")
     if isinstance(value, dict | list):
         for name, item in value.items() if isinstance(value, dict) else enumerate(value):
             _check_inner(item, f"{key}.{name}")

@@ -104,3 +104,64 @@ def test_the_cell_mask_study_adds_one_interface_field(tmp_path):
     hidden_size, word_size = 32, 12
     assert runs["parameters"]["DNC-C"] - runs["parameters"]["DNC"] == (hidden_size + 1) * word_size
     assert "Read mask" in page and "cell_masks" in page
+
+
+@pytest.mark.slow
+def test_the_digits_study_trains_a_cnn_on_a_plain_data_set(tmp_path):
+    shutil.copytree(EXAMPLES / "digits", tmp_path, dirs_exist_ok=True)
+    study = ["study=digits_cnn.yaml", "study.seeds=1", "train.epochs=6"]
+    ablate(tmp_path, "sweep", *study)
+    ablate(tmp_path, "inspect", *study, "model=CNN-N", "out=page.html")
+    runs = pd.read_csv(tmp_path / "results/digits_cnn/runs.csv", index_col="variant")
+    assert runs["parameters"]["CNN-N"] - runs["parameters"]["CNN"] == 4 * 2 * 16
+    assert len(runs) == 8 and runs["final"]["CNN-NR"] > 0.9
+
+
+CUT_BY_HAND = """
+import ablate, torch, transformers
+model = ablate.load_model("minilm.yaml", *{overrides!r}, variant="top removed").bert
+plain = transformers.AutoModel.from_pretrained({name!r})
+del plain.encoder.layer[3:]
+tokens = torch.tensor([[101, 1996, 2143, 2001, 2986, 102]])
+torch.testing.assert_close(model(tokens).pooler_output, plain(tokens).pooler_output)
+"""
+
+
+@pytest.mark.slow
+def test_the_minilm_study_edits_a_pretrained_encoder_and_stores_little(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    fetch = f"import transformers; transformers.AutoModel.from_pretrained({name!r})"
+    if subprocess.run([sys.executable, "-c", fetch], capture_output=True).returncode:
+        pytest.skip(f"needs transformers, and {name} from its hub")
+
+    def megabytes(results):
+        files = (each for kind in ("runs", "mlartifacts") for each in results.glob(f"{kind}/**/*"))
+        return sum(each.stat().st_size for each in files if each.is_file()) / 1e6
+
+    shutil.copytree(EXAMPLES / "minilm", tmp_path, dirs_exist_ok=True)
+    ablate(tmp_path, "sweep", "study=minilm.yaml", "study.seeds=1")
+    runs = pd.read_csv(tmp_path / "results/minilm/runs.csv", index_col="variant")
+    trainable = runs["trainable_parameters"]
+    assert trainable["frozen"] == 384 * 385 + 2 * 385 and trainable["top reset"] == trainable.max()
+    assert runs["final"]["MiniLM"] > 0.8 and megabytes(tmp_path / "results") < 1
+
+    frozen = ("edits.words.freeze=bert", "train.keep=last", "train.epochs=1", "results_dir=frozen")
+    ablate(
+        tmp_path,
+        "sweep",
+        "study=minilm.yaml",
+        "only.variants=[top removed]",
+        "only.seeds=[0,1,2,3]",
+        *frozen,
+    )
+    assert len(list(tmp_path.glob("frozen/runs/*/checkpoint.pt"))) == 4
+    assert megabytes(tmp_path / "frozen") < 10
+    script = CUT_BY_HAND.format(overrides=frozen, name=name)
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("study", ["digits/digits_cnn.yaml", "minilm/minilm.yaml"])
+def test_a_study_on_a_data_set_takes_at_most_25_lines(study):
+    assert len((EXAMPLES / study).read_text().splitlines()) <= 25

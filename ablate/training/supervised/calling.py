@@ -21,11 +21,8 @@ class Caller:
         self._names = [each.name for each in named]
         self._required = [each.name for each in named if each.default is each.empty]
         self._takes_any = any(each.kind is each.VAR_KEYWORD for each in every)
-        name = next((each for each in (target, *TARGET_NAMES) if each in self._names[1:]), None)
-        self._gives_targets = name in self._required or (
-            name is not None if wants_loss is None else wants_loss
-        )
-        self._target_name = name or ("labels" if self._takes_any else None)
+        self._target_names = [each for each in (target, *TARGET_NAMES) if each in self._names[1:]]
+        self._wants_loss = wants_loss
 
     def __call__(self, model: nn.Module, batch: Batch) -> Any:
         assert isinstance(batch, Examples)
@@ -34,12 +31,18 @@ class Caller:
         keywords: dict[str, Any] = {}
         if isinstance(inputs, dict):
             arguments, keywords = self._by_name(inputs)
-        if self._gives_targets and batch.has_targets:
-            if self._target_name:
-                keywords[self._target_name] = batch.targets
-            else:
-                arguments = (*arguments, batch.targets)
+        if batch.has_targets and (name := self._place_of_targets(len(arguments), keywords)):
+            keywords[name] = batch.targets
         return model(*arguments, **keywords)
+
+    def _place_of_targets(self, arguments: int, keywords: Mapping[str, Any]) -> str | None:
+        free = [name for name in self._names[arguments:] if name not in keywords]
+        named = [name for name in self._target_names if name in free]
+        if needed := [name for name in free if name in self._required]:
+            return needed[0] if needed[0] in named or self._wants_loss else None
+        if named and self._wants_loss is not False:
+            return named[0]
+        return "labels" if self._wants_loss and self._takes_any else None
 
     def left_out(self, batch: Batch) -> list[str]:
         """Return the names of the batch's tensors that the model does not get."""
@@ -53,7 +56,7 @@ class Caller:
     def _by_name(self, inputs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         tensors = {name: each for name, each in inputs.items() if isinstance(each, Tensor)}
         keywords = {name: each for name, each in inputs.items() if name in self._names}
-        lacks = [n for n in self._required if n not in keywords and n != self._target_name]
+        lacks = [n for n in self._required if n not in keywords and n not in self._target_names]
         if lacks == self._names[:1] and not keywords and len(tensors) == 1:
             return tuple(tensors.values()), {}  # such as an `image` for `forward(x)`
         if lacks == ["batch"] == self._names[:1]:
