@@ -7,12 +7,11 @@ from torch import nn
 from ablate.config.options import SWEEP_OPTIONS, read_request
 from ablate.console import warn
 from ablate.errors import InputError, naming, suggest
-from ablate.spec.goal import Best
 from ablate.store.job import Job
 from ablate.study.grid import Grid, expand
 from ablate.training.loading import import_code
 from ablate.training.streams import globals_kept
-from ablate.training.trained import StoredRun
+from ablate.training.trained import StoredRun, scored_and_loaded
 
 
 def load_model(
@@ -38,7 +37,7 @@ def load_model(
         import_code(job, with_probes=False)
         run = StoredRun(job.folder, job.loop)
         network = run.network()
-    _warn_of_differences(job, run.step)
+    _warn_of_differences(job, run)
     is_bare = isinstance(network.encoder, nn.Identity)
     return network.model if is_bare else nn.Sequential(network.encoder, network.model).eval()
 
@@ -57,14 +56,10 @@ def _job(grid: Grid, variant: str | None, task: str | None, seed: int | None) ->
     return cells[0].job
 
 
-def _warn_of_differences(job: Job, step: int) -> None:
-    run, goal = job.folder.read(), job.goal
-    if job.is_stale(run):
+def _warn_of_differences(job: Job, run: StoredRun) -> None:
+    if job.is_stale(job.folder.read()):
         warn(f"The code of {job.label} has changed since it was trained.")
-    end = job.judge(run).steps
-    scored = Best(goal, run.until(end)).step if goal.select else end
-    per_unit = run.result.steps_per_epoch if run.result and job.loop.train.epochs else None
-    loaded = -(-step // (per_unit or 1))
+    goal, (scored, loaded) = job.goal, scored_and_loaded(job, run)
     if loaded != scored:
         warn(
             f"The weights of {job.label} are from {goal.unit} {loaded:,}, and its score from "

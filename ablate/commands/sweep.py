@@ -18,7 +18,7 @@ from ablate.study.grid import Cell, Grid, expand
 from ablate.sweep import local, slurm
 from ablate.sweep.placement import describe_placement, pool_for
 from ablate.sweep.preview import print_preview
-from ablate.sweep.restarts import describe_restarts
+from ablate.sweep.restarts import describe_restarts, describe_unkept
 from ablate.sweep.status import (
     Status,
     describe_caveats,
@@ -52,6 +52,8 @@ def sweep_grid(grid: Grid, options: Options) -> Path | None:
     statuses = [status_of(cell.job) for cell in cells]
     if restarts := describe_restarts(grid.plan.study, zip(cells, statuses, strict=True)):
         say(restarts)
+    if unkept := describe_unkept(statuses):
+        say(unkept)
 
     with stop_on(signal.SIGINT, signal.SIGTERM) as stop, pool_for(options, cells, stop) as pool:
         if options.devices:

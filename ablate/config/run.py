@@ -135,9 +135,11 @@ class RunConfig(Schema):
         given = {key: value for key, value in self.task.items() if key in reserved}
         scoring = validated(Scoring, given, "task.")
         direction, select = scoring.direction, scoring.select
-        if self.task["_target_"] == SUPERVISED and "direction" not in given:
+        # Other tasks minimise by default, as the first release had them do.
+        is_by_name = self.task["_target_"] == SUPERVISED or select or train.epochs
+        if is_by_name and "direction" not in given:
             direction = _direction(scoring.metric, "task.direction")
-        if train.keep == "best" and not (select or train.patience):
+        if train.keep == "best" and not select:
             raise InputError(
                 "train.keep=best needs a metric to choose by. Set task.select, such as val_loss."
             )

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from ablate.errors import InputError
@@ -43,10 +44,8 @@ def observe(subjects: Mapping[str, TrainedRun], example: int) -> dict[str, Obser
     tasks = {label: subject.task() for label, subject in subjects.items()}
     batches = {label: subject.batches(tasks[label]) for label, subject in subjects.items()}
     first, *others = subjects
-    if not all(isinstance(each[0].inputs, Tensor) for each in batches.values()):
-        raise InputError(
-            "A page shows a task with one input. Use ablate.load_model to look inside."
-        )
+    for label, subject in subjects.items():
+        _require_tensors(subject, batches[label][0])
     batch = _choose(batches[first], example)
     for other in others:
         ours, theirs = (_format(tasks[label], batches[label][0]) for label in (first, other))
@@ -64,6 +63,16 @@ def observe(subjects: Mapping[str, TrainedRun], example: int) -> dict[str, Obser
         traced = run_traced(networks[True], batch)
         observations[label] = Observation(tasks[label], networks[True].model, traced, gradients)
     return observations
+
+
+@torch.no_grad()
+def _require_tensors(subject: TrainedRun, batch: Batch) -> None:
+    is_plain = all(isinstance(each, Tensor) and len(each) for each in batch[:2])
+    if not is_plain or not isinstance(subject.network(trained=False)(batch), Tensor):
+        raise InputError(
+            "A page needs one tensor each as input, output and target. To look inside this model, "
+            "use ablate.load_model."
+        )
 
 
 def _choose(batches: Sequence[Batch], example: int) -> Batch:

@@ -56,7 +56,7 @@ def _overview_table(analysis: Analysis) -> Table:
             filled["Missing"] = str(summary.missing)
         return filled
 
-    selections = {task: phrases.selection(goal) for task, goal in goals.items() if goal.watched}
+    selections = {task: phrases.selection(goal) or "at the end" for task, goal in goals.items()}
     has_thresholds = any(goal.threshold is not None for goal in goals.values())
     has_spreads = any(s.solved is None and s.final_sd >= 0 for s in analysis.summaries)
     note = sentences(
@@ -66,7 +66,7 @@ def _overview_table(analysis: Analysis) -> Table:
             "solve counts unsolved runs too, and is a lower bound (>) where they decide it.",
         ),
         f"The final value is the mean{when(has_spreads, ' ± standard deviation')} over seeds.",
-        f"It is taken {phrases.by_task(selections)}." if selections else "",
+        when(any(g.watched for g in goals.values()), f"It is taken {phrases.by_task(selections)}."),
         diverged_rule(analysis),
         when(
             any(goal.open_ended and len(analysis.ends(task)) > 1 for task, goal in goals.items()),

@@ -3,11 +3,13 @@
 import math
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ablate.console import count
 from ablate.results.curves import fit_goals
 from ablate.results.tables import (
     CELL,
@@ -60,7 +62,28 @@ def collect(grid: Grid) -> Results:
     )
     points = curves.table(run_table)
     plan = _with_epochs(_as_read(fit_goals(grid.plan, points), scripts), epochs)
+    plan = plan.model_copy(update={"remarks": [*plan.remarks, *_selections(grid, run_table)]})
     return Results(plan, run_table, points, measured)
+
+
+def _selections(grid: Grid, runs: pd.DataFrame) -> Iterator[str]:
+    """Say what validation decided on each task."""
+    for task, goal in grid.plan.tasks.items():
+        if goal.patience:
+            waited = count(goal.patience, "evaluation")
+            yield f"On {task}, a run stops after {waited} without a better {goal.watched}."
+        if not goal.select:
+            continue
+        yield f"On {task}, a run's final {goal.metric} is the one where its {goal.select} was best."
+        jobs = (cell.job for cell in grid.cells if cell.task == task and cell.job.probes)
+        if any(job.loop.train.keep != "best" for job in jobs):
+            yield f"On {task}, probes measure the last weights. train.keep=best gives the scored."
+        ended = runs[runs["task"].eq(task) & runs["outcome"].eq("unsolved")]
+        if unscored := int(ended["final"].isna().sum()):
+            yield (
+                f"On {task}, the score is missing in {count(unscored, 'run')}: {goal.select} was "
+                f"never a number, or {goal.metric} was none there."
+            )
 
 
 def _with_epochs(plan: Plan, epochs: dict[str, set[int]]) -> Plan:

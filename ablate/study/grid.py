@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from ablate.config.components import SUPERVISED
 from ablate.config.devices import DEVICE_OPTIONS, on_gpus
 from ablate.config.options import LOG_OPTIONS, Only, Request
-from ablate.config.run import GROUPS
+from ablate.config.run import GROUPS, RunConfig
 from ablate.config.script import Config, ScriptConfig
 from ablate.config.script_layers import compose
 from ablate.errors import InputError, naming, suggest
 from ablate.spec.checks import check_claims
-from ablate.spec.goal import Goal
+from ablate.spec.goal import LOSSES, Goal
 from ablate.spec.plan import Plan
 from ablate.store.job import Job
 from ablate.store.manifest import Member
@@ -106,9 +107,10 @@ def expand(request: Request, built: Study | None = None) -> Grid:
     plan = _plan(composed, study, expansion, request)
 
     _check_seeds(composed)
+    _check_goals(composed, plan)
+    _check_losses(composed)
     _check_distinct(jobs)
     _check_applied(composed)
-    _check_goals(composed, plan)
     _check_ladder(plan, expansion.tasks)
     check_claims(plan)
     return Grid(plan, [Cell(*cell, jobs[cell]) for cell in plan.cells()], study.path)
@@ -221,6 +223,19 @@ def _check_goals(composed: list[_Composed], plan: Plan) -> None:
                 f"{pair.variant} changes the {changed} on {pair.task}, but all variants must be "
                 "judged alike. Set it in the base or in the task's entry."
             )
+
+
+def _check_losses(composed: list[_Composed]) -> None:
+    """Refuse to compare the values of two different loss functions."""
+    losses: dict[str, object] = {}
+    for pair, (config, *_), goal, _ in composed:
+        if isinstance(config, RunConfig) and config.task["_target_"] == SUPERVISED:
+            loss, is_scored = config.task.get("loss"), goal.metric in (*LOSSES, "val_loss")
+            if is_scored and losses.setdefault(pair.task, loss) != loss:
+                raise InputError(
+                    f"{pair.variant} changes task.loss on {pair.task}, so its {goal.metric} is on "
+                    "another scale. Set task.metric to one that all share, such as accuracy."
+                )
 
 
 def _check_ladder(plan: Plan, tasks: list[str]) -> None:

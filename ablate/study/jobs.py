@@ -6,10 +6,12 @@ from typing import Any
 from uuid import uuid4
 
 from ablate.config.options import Options
+from ablate.config.run import RunConfig
 from ablate.config.schema import validated
 from ablate.config.script import Config, ScriptConfig
 from ablate.errors import InputError, suggest
 from ablate.spec.goal import Goal
+from ablate.store.files import digest
 from ablate.store.fingerprint import Fingerprinter
 from ablate.store.folder import RunFolder
 from ablate.store.identity import RunNamer
@@ -34,6 +36,12 @@ class JobMaker:
         first, probes = configs[0], self._probes[pair.task]
         if isinstance(first, ScriptConfig) and probes:
             raise InputError(f"Probes cannot load the network of {pair}. Remove `probes`.")
+        if isinstance(first, RunConfig) and first.train.keep == "best":
+            weights = [goal.select, goal.select_direction]  # others than a reading of the last
+            probes = {
+                name: call._replace(key=digest([call.key, weights]), former_keys=())
+                for name, call in probes.items()
+            }
         shared: dict[str, Any] = {
             "goal": goal,
             "code": self._code,

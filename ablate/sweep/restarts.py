@@ -1,4 +1,4 @@
-"""Saying why a study with another budget does not carry its earlier runs on."""
+"""Saying why a study's earlier runs cannot be carried on, or lack the weights that it asks for."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -37,6 +37,25 @@ def describe_restarts(study: str, statuses: Iterable[tuple[Cell, Status]]) -> st
         f"the budget and so changes every step. They start afresh. With a fixed {key}, a run can "
         "be extended."
     )
+
+
+def describe_unkept(statuses: Iterable[Status]) -> str:
+    done = afresh = 0
+    for status in statuses:
+        job, result = status.job, status.result
+        if not result or not result.steps or not isinstance(job.config, RunConfig):
+            continue
+        kept, wish = result.keep or ["last"], job.config.train.keep
+        if status.is_done:
+            done += wish not in (*kept, "none") and status.state != "diverged"
+        elif "last" not in kept and not (job.folder / "checkpoint.pt").exists():
+            afresh += status.judgement.outcome == "missing" or wish != "best" or wish not in kept
+    lacking = (
+        f"{count(done, 'finished run')} had another train.keep, and so other weights or none. To "
+        "train one again, delete its folder."
+    )
+    restarting = f"{count(afresh, 'run')} will start afresh, since train.keep left no checkpoint."
+    return " ".join([lacking] * bool(done) + [restarting] * bool(afresh))
 
 
 def _only_change(old: RunConfig, new: RunConfig) -> str | None:

@@ -19,8 +19,9 @@ from ablate.training.network import Network
 from ablate.training.precision import Precision
 from ablate.training.step import Stepper
 from ablate.training.streams import batch_generator, seed_globals, seed_task
+from ablate.training.supervised.building import build_supervised
 from ablate.training.supervised.task import Supervised
-from ablate.training.targets import accepts, as_function, locate, names, prepare
+from ablate.training.targets import accepts, locate, names, prepare
 
 _SIZES = ("input_size", "output_size")
 _TASK_MEMBERS = (*_SIZES, "train_batch", "test_batches", "loss", "metrics")
@@ -31,11 +32,10 @@ def build_task(config: RunConfig, **changes: Any) -> Task:
     seed_task()
     options = config.options("task") | changes
     if isinstance(kind := locate(target), type) and issubclass(kind, Supervised):
-        options |= {key: as_function(options[key]) for key in ("loss", "collate") if key in options}
-        if isinstance(metrics := options.get("metrics"), dict):
-            options["metrics"] = {name: as_function(each) for name, each in metrics.items()}
-    make, options = prepare(target, options, "task.")
-    task = make(**options)
+        task: Any = build_supervised(target, options)
+    else:
+        make, options = prepare(target, options, "task.")
+        task = make(**options)
     if isinstance(task, Supervised):
         return cast(Task, task)  # It has all but `metrics`, for which the evaluator knows better.
     if missing := [name for name in _TASK_MEMBERS if not hasattr(task, name)]:
@@ -117,6 +117,10 @@ def build_stepper(
 ) -> Stepper:
     target, given = config.optimizer["_target_"], _in_steps(config, "optimizer", steps_per_epoch)
     groups = given.pop("groups") if is_groups(given.get("groups")) else {}
+    if "groups" in given and target.startswith("torch."):
+        raise InputError(
+            'optimizer.groups gives patterns their settings, as in {"fc.*": {lr: 0.1}}.'
+        )
     make, options = prepare(target, given, "optimizer.", skip_first=True)
     for pattern, own in groups.items():
         prepare(target, given | own, f"optimizer.groups.{pattern}.", skip_first=True)

@@ -30,6 +30,9 @@ def own_settings(model: nn.Module, groups: Groups) -> dict[int, dict[str, Any]]:
         matched[pattern] = {id(parameters[name]) for name in names}
 
     given = {str(pattern): options for pattern, options in groups.items()}
+    for pattern, options in given.items():  # torch checks only an optimiser's defaults.
+        if negative := [k for k, v in options.items() if isinstance(v, int | float) and v < 0]:
+            raise InputError(f"optimizer.groups: {pattern} has a negative {negative[0]}.")
     widest_first = sorted(matched, key=lambda pattern: (-len(matched[pattern]), pattern))
     settings: dict[int, dict[str, Any]] = {}
     for place, pattern in enumerate(widest_first):

@@ -25,7 +25,7 @@ from ablate.training.checkpoint import (
 )
 from ablate.training.frozen import NotRebuilt
 from ablate.training.optimizers import describe
-from ablate.training.trained import measure
+from ablate.training.trained import LACKS_BEST, measure
 from ablate.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -68,7 +68,8 @@ class TrainingLoop:
         recorder.save(lambda: self._save(trainer))
 
     def measure(self, probes: Iterable[str]) -> list[Reading]:
-        self._require_last(self.job.folder.read_result())
+        if self.job.loop.train.keep != "best" or not (self.job.folder / BEST).exists():
+            self._require_last(self.job.folder.read_result())
         try:
             return measure(self.job, probes)
         except (Damaged, NotRebuilt) as damage:
@@ -119,7 +120,7 @@ class TrainingLoop:
         if judge(trainer.rows, self.job.goal).outcome == "missing":
             trainer.fit_rows_to_budget()
         if trainer.keeps_best and not trainer.has_best():
-            raise CannotResume("its checkpoint lacks the weights that train.keep=best asks for")
+            raise CannotResume(LACKS_BEST)
         return trainer
 
     def _save(self, trainer: Trainer) -> None:

@@ -2,18 +2,17 @@
 
 import logging
 import time
-import warnings
 from contextlib import closing
 from statistics import median
 
 from ablate.config.builtins import BUILTINS
 from ablate.config.run import GROUPS, RunConfig
 from ablate.store.files import digest
-from ablate.store.job import Job, require_metric
+from ablate.store.job import Job
 from ablate.training import build
 from ablate.training.edit_check import check_edits, effective_edits
-from ablate.training.supervised.calling import Caller
 from ablate.training.supervised.task import Supervised
+from ablate.training.supervised_check import check_supervised
 from ablate.training.targets import defaults_of, prepare
 from ablate.training.trainer import Trainer
 
@@ -42,7 +41,7 @@ def _check(job: Job, trainer: Trainer, *, timed: bool) -> tuple[str, float | Non
         prepare(call.target, call.options, f"probes.{name}.", skip_first=True)
     _warn_of_hidden_state(trainer)
     if isinstance(trainer.task, Supervised):
-        _check_supervised(trainer, trainer.task)
+        check_supervised(trainer, trainer.task)
 
     effective = config.model_dump(exclude={"seed"}) | {"edits": effective_edits(config)}
     for group in GROUPS:
@@ -71,32 +70,6 @@ def _warn_of_hidden_state(trainer: Trainer) -> None:
             "Warning: %s gives two different batches for one generator, so a run that is broken "
             "off or extended starts again. To resume, draw each batch from `generator` alone.",
             task,
-        )
-
-
-def _check_supervised(trainer: Trainer, task: Supervised) -> None:
-    """Score one batch, so that a misspelt metric does not cost an epoch."""
-    with warnings.catch_warnings(action="ignore"):  # One batch may lack a class.
-        try:
-            names = trainer.evaluator(trainer.network, most_batches=1)
-        except ValueError:
-            names = trainer.evaluator(trainer.network)
-    require_metric(trainer.goal, names | {"train_loss": 0})
-    caller = trainer.network.call
-    if isinstance(caller, Caller) and (unused := caller.left_out(trainer.batch(1))):
-        log.warning(
-            "Warning: the model's forward does not take the examples' %s.", ", ".join(unused)
-        )
-    if task.splits["train"].is_stream:
-        log.warning(
-            "task.train has no indices, so it is read in its own order, without shuffling or "
-            "workers. A resume reads it again from the start, and is exact only if it repeats "
-            "itself."
-        )
-    elif not trainer.repeats_its_batches():
-        log.warning(
-            "Warning: task.train gives two different examples for one seed, epoch and index, so "
-            "its runs cannot be repeated or resumed. Draw from torch's or NumPy's generator."
         )
 
 

@@ -42,6 +42,12 @@ def prepare(
     }
 
 
+def built(setting: Any, key: str) -> Any:
+    """Return the object that a setting with a `_target_` describes."""
+    _check_inner(setting, key)
+    return instantiate({"value": setting}, _convert_="all")["value"]
+
+
 def accepts(target: str, name: str) -> bool:
     lineage = _lineage(locate(target))
     return names(target, name) or bool(lineage and _takes_any_keyword(lineage[-1]))
@@ -156,8 +162,7 @@ def _has_own_new(function: object) -> bool:
 
 def _typed(value: Any, hint: Any, key: str) -> Any:
     if any(targets_in(value)):
-        _check_inner(value, key)
-        return instantiate({"value": value}, _convert_="all")["value"]
+        return built(value, key)
     if hint is None:
         return value
     try:

@@ -11,26 +11,30 @@ from ablate.config.builtins import BUILTINS
 from ablate.config.run import RunConfig
 from ablate.errors import InputError
 from ablate.interfaces import Batch, Task
+from ablate.recording.runner import CannotResume
+from ablate.spec.goal import Best
 from ablate.store.folder import Reading, RunFolder
 from ablate.store.job import Job
 from ablate.training import build
 from ablate.training.attributes import Attributes
-from ablate.training.checkpoint import BEST, LAST, load_trained
+from ablate.training.checkpoint import BEST, LAST, Trained, load_checkpoint, load_trained
 from ablate.training.devices import visiting
 from ablate.training.evaluate import Evaluator, split_batches
 from ablate.training.frozen import with_frozen
 from ablate.training.network import Network
+from ablate.training.precision import Precision
 from ablate.training.streams import seed_globals
 from ablate.training.targets import prepare
+
+LACKS_BEST = "it did not keep the weights that train.keep=best asks for"
 
 
 class StoredRun:
     """Implements `ablate.TrainedRun` on weights that a run has kept."""
 
-    def __init__(self, folder: RunFolder, config: RunConfig, file: str | None = None) -> None:
-        """By default, it takes the best weights if `config` asks for those, and else the last."""
+    def __init__(self, folder: RunFolder, config: RunConfig) -> None:
         self._config = config
-        self._checkpoint = load_trained(folder / (file or _kept_file(folder, config)))
+        self._checkpoint = _kept_weights(folder, config)
         self._task: Task | None = None
         self.step = self._checkpoint["step"]
 
@@ -67,18 +71,33 @@ class StoredRun:
     def evaluate(self, network: Any, task: Task) -> dict[str, float]:
         assert isinstance(network, nn.Module)
         with visiting(network, self.device) as device:
-            return Evaluator(task, self._config.train.batch_size, device).split(network, "test")
+            train = self._config.train
+            precision = Precision(train.precision, device.type)
+            return Evaluator(task, train.batch_size, device, precision).split(network, "test")
 
 
-def _kept_file(folder: RunFolder, config: RunConfig) -> str:
+def _kept_weights(folder: RunFolder, config: RunConfig) -> Trained:
+    """Return the best weights if `config` asks for those or no others are left; else the last."""
     result = folder.read_result()
     has_last, has_best = ((folder / name).exists() for name in (LAST, BEST))
+    if has_best and not has_last:
+        return load_trained(folder / BEST)
     if result and result.keep == ["none"] and not has_last:
         raise InputError(
             f"{folder.run_id} kept no weights, since train.keep was none. Delete its folder, and "
             "train it with train.keep=last."
         )
-    return BEST if has_best and (config.train.keep == "best" or not has_last) else LAST
+    last = load_checkpoint(folder / LAST)
+    return last.get("best", last) if config.train.keep == "best" else last
+
+
+def scored_and_loaded(job: Job, run: StoredRun) -> tuple[int | None, int]:
+    """Return the points on the curve of the job's score, and of the weights that `run` holds."""
+    stored, goal = job.folder.read(), job.goal
+    end = job.judge(stored).steps
+    per_epoch = stored.result.steps_per_epoch if stored.result and job.loop.train.epochs else None
+    scored = Best(goal, stored.until(end)).step if goal.select else end
+    return scored, -(-run.step // (per_epoch or 1))
 
 
 def load_run(folder: str | Path) -> StoredRun:
@@ -102,7 +121,10 @@ def load_run(folder: str | Path) -> StoredRun:
 
 def measure(job: Job, names: Iterable[str]) -> list[Reading]:
     torch.set_num_threads(job.loop.threads)
-    subject = StoredRun(job.folder, job.loop, LAST)
+    subject = StoredRun(job.folder, job.loop)
+    scored, loaded = scored_and_loaded(job, subject)
+    if job.loop.train.keep == "best" and scored not in (None, loaded):
+        raise CannotResume(LACKS_BEST)
     result = job.folder.read_result()
     assert result
     readings = []

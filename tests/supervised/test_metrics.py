@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from sklearn import metrics as sk
@@ -11,6 +12,7 @@ from torch import nn
 from ablate import InputError, Supervised
 from ablate.training.evaluate import Evaluator
 from ablate.training.network import Network
+from tests.support.parts import squared
 
 SIZES = [1, 7, 64]
 
@@ -105,6 +107,14 @@ def test_padding_and_class_weights_count_as_in_one_batch(size, is_image):
     found, counts = scores(data, size=size, loss=loss), labels != -100
     assert found["loss"] == pytest.approx(loss(logits, labels).item())
     assert found["accuracy"] == sk.accuracy_score(labels[counts], logits.argmax(1)[counts])
+
+
+def test_a_users_loss_and_metric_are_not_broadcast_on_a_table_from_pandas():
+    predictions, targets = drawn(1)[0], drawn(1, seed=1)[0][:, 0]
+    data = pd.DataFrame(predictions), pd.Series(targets, index=range(50, 0, -1))
+    found = scores(data, loss=squared, metrics={"own": squared})
+    error = sk.mean_squared_error(targets, predictions)
+    assert found == pytest.approx({"loss": error, "own": error})
 
 
 def test_functions_get_the_whole_split_and_scikit_learns_the_truth_first():

@@ -11,7 +11,7 @@ import torch
 import ablate
 from ablate import InputError
 from ablate.store.manifest import write_manifest
-from ablate.sweep.restarts import describe_restarts
+from ablate.sweep.restarts import describe_restarts, describe_unkept
 from ablate.sweep.status import status_of
 from tests.support.lab import carry, finish, is_gone, wait_until
 
@@ -138,6 +138,21 @@ def test_keeping_nothing_still_serves_probes_and_says_why_more_epochs_start_agai
     shop.train("train.epochs=5")
     assert "train.keep=none kept no checkpoint" in caplog.text
     assert stored(shop, "train.epochs=5") == unbroken(shop, "train.epochs=5")
+
+
+def test_a_probe_that_is_added_later_measures_the_best_weights_and_trains_nothing(shop):
+    settings = (*OVERFITS, "train.keep=best")
+    shop.train(*settings)
+    shop.write(probes={"weight": {"_target_": "parts.mean_weight"}})
+    assert describe_unkept([status_of(shop.job(*settings))]) == ""
+    shop.train(*settings)
+    best = torch.load(shop.job(*settings).folder / "best.pt")["network"]["model.3.bias"]
+    measured = ablate.load_results(*shop.arguments(*settings)).measurements
+    assert measured["value"].tolist() == [best.mean().item()]
+    assert not (shop.results / "set-aside").exists()
+    assert "will start afresh" in describe_unkept([status_of(shop.job(*OVERFITS))])
+    shop.write()
+    assert "had another train.keep" in describe_unkept([status_of(shop.job(*OVERFITS))])
 
 
 def test_a_study_that_keeps_nothing_leaves_a_shared_run_its_checkpoint(shop):

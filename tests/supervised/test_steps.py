@@ -160,6 +160,16 @@ def test_an_iterable_data_set_trains_by_steps_and_says_what_it_cannot_promise(sh
         ("task.loss=model", "the model returns no loss"),
         ("task.train.splt=train", r"task\.train\.splt\. Did you mean split"),
         ("task.train._target_=parts.Blob", "Did you mean Blobs"),
+        ("model._target_=parts.Peeking model.has_loss=false", "takes target but returns no loss"),
+        ("model={_target_:parts.Penalised,in_features:4,out_features:3}", "scalar without seeing"),
+        ("task.train._target_=parts.drawn task.test._target_=parts.drawn", "same examples"),
+        ("task._target_=parts.supervised train.epochs=null", "Set task.direction"),
+        ("task.loss=binary_cross_entropy", "A target is 2, and the model's outputs allow 0 to 1"),
+        ("model.output_size=2", "A target is 2"),
+        ("model.norm=true task.train.size=49", "task.drop_last"),
+        ("task.loss={_target_:torch.nn.functional.cross_entropy,reduction:sum}", "must be a mean"),
+        ("optimizer.groups={0:0.1}", "gives patterns their settings"),
+        ("optimizer.groups={0:{lr:-1.0}}", "negative lr"),
         ("task.test.size=0", "task.test has no examples"),
         ("optimizer.groups={fc:{lr:1.0}}", "no parameter matches fc"),
         ("optimizer.groups={0:{rate:1.0}}", r"no setting optimizer\.groups\.0\.rate"),
@@ -169,3 +179,34 @@ def test_an_iterable_data_set_trains_by_steps_and_says_what_it_cannot_promise(sh
 def test_mistakes_are_refused_before_training(shop, overrides, message):
     with pytest.raises(InputError, match=message):
         preflight(shop.job(*overrides.split()), here=True, timed=False)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "warning"),
+    [
+        ("model._target_=parts.Peeking model.has_loss=true", "predictions depend on the targets"),
+        (
+            "model={_target_:torch.nn.Embedding,num_embeddings:3,embedding_dim:3} "
+            "task.train._target_=parts.echoed task.test._target_=parts.echoed "
+            "task.validation=null task.loss=cross_entropy",
+            "targets repeat an input",
+        ),
+        ("task.loss={_target_:torch.nn.CrossEntropyLoss,weight:[1,2,3]}", ""),
+    ],
+)
+def test_a_score_that_is_too_easy_is_warned_of(shop, caplog, overrides, warning):
+    preflight(shop.job(*overrides.split()), here=True, timed=False)
+    assert warning in caplog.text and bool(caplog.text) == bool(warning)
+
+
+def test_a_function_that_splits_at_random_gives_splits_that_share_nothing(shop):
+    names = ("train", "validation", "test")
+    task = shop.trainer(*(f"task.{name}._target_=parts.shuffled" for name in names)).task
+    assert sorted(n for name in names for n in task.splits[name].data.indices) == list(range(90))
+
+
+def test_variants_with_two_losses_are_not_compared_by_their_losses(shop):
+    shop.write(switches={"M": {"task.loss": "mae"}})
+    assert len(shop.jobs()) == 2
+    with pytest.raises(InputError, match=r"Net-M changes task\.loss"):
+        shop.jobs("task.metric=loss")

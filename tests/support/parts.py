@@ -45,6 +45,46 @@ class Stream(IterableDataset):
         return (self.blobs[n] for n in random.sample(range(len(self.blobs)), len(self.blobs)))
 
 
+def shuffled(split):
+    """As in a script, which would split only once."""
+    parts = torch.utils.data.random_split(Blobs("train", 90), [50, 20, 20])
+    return parts[OFFSETS[split]]
+
+
+def drawn(split):
+    return torch.rand(40 + OFFSETS[split], 4), torch.arange(40 + OFFSETS[split]) % 3
+
+
+def echoed(split):
+    tokens = torch.randint(3, (9, 5), generator=torch.Generator().manual_seed(OFFSETS[split]))
+    return tokens, tokens
+
+
+def squared(predictions, targets):
+    return ((predictions - targets) ** 2).mean()
+
+
+class Peeking(nn.Module):
+    def __init__(self, has_loss):
+        super().__init__()
+        self.layer, self.has_loss = nn.Linear(4, 3), has_loss
+
+    def forward(self, inputs, target=None):
+        logits = self.layer(inputs) + (0 if target is None else nn.functional.one_hot(target, 3))
+        return (logits, nn.functional.cross_entropy(logits, target)) if self.has_loss else logits
+
+
+class Penalised(nn.Linear):
+    def forward(self, inputs):
+        return super().forward(inputs), self.weight.abs().mean()
+
+
+def supervised(**options):
+    import ablate
+
+    return ablate.Supervised(**options)
+
+
 def mlp(input_size, output_size, width=8, dropout=0.0, norm=False):
     first = [nn.Linear(input_size, width), *[nn.BatchNorm1d(width)] * norm]
     return nn.Sequential(*first, nn.Tanh(), nn.Dropout(dropout), nn.Linear(width, output_size))

@@ -25,15 +25,23 @@ class Caller:
         self._wants_loss = wants_loss
 
     def __call__(self, model: nn.Module, batch: Batch) -> Any:
-        assert isinstance(batch, Examples)
+        batch = Examples.of(batch)
         inputs: Any = batch.inputs
         arguments = inputs if isinstance(inputs, tuple) else (inputs,)
         keywords: dict[str, Any] = {}
         if isinstance(inputs, dict):
             arguments, keywords = self._by_name(inputs)
-        if batch.has_targets and (name := self._place_of_targets(len(arguments), keywords)):
-            keywords[name] = batch.targets
-        return model(*arguments, **keywords)
+        name = self._place_of_targets(len(arguments), keywords) if batch.has_targets else None
+        outputs = model(*arguments, **keywords | ({name: batch.targets} if name else {}))
+        is_up_to_model = self._wants_loss is None and batch.has_targets
+        if is_up_to_model and bool(name) != (read_outputs(outputs).loss is not None):
+            doubt = (
+                f"takes {name} but returns no loss"
+                if name
+                else "returns a scalar without seeing the targets"
+            )
+            raise InputError(f"The model {doubt}. Set task.loss, to a loss's name or to model.")
+        return outputs
 
     def _place_of_targets(self, arguments: int, keywords: Mapping[str, Any]) -> str | None:
         free = [name for name in self._names[arguments:] if name not in keywords]

@@ -46,13 +46,15 @@ class _Columns:
 def _as_data_set(data: Any, key: str) -> Any:
     if isinstance(data, DataLoader):
         raise InputError(f"{key} is a DataLoader. Give its `dataset`: ablate makes the batches.")
+    if isinstance(data, tuple):  # pandas would take an index for a column's name.
+        data = tuple(each.to_numpy() if hasattr(each, "iloc") else each for each in data)
     parts = list(data.values()) if isinstance(data, Mapping) else data
     if isinstance(parts, tuple | list) and (not isinstance(data, list) or len(data) == 2):
         columns = [each for each in parts if isinstance(each, Tensor | np.ndarray) and each.ndim]
         if len(columns) == len(parts) and len({len(each) for each in columns}) == 1:
             return _Columns(data)
     is_several = isinstance(data, Mapping) or (isinstance(data, tuple) and len(data) <= 4)
-    if is_several or isinstance(data, str) or not _is_iterable(data):
+    if is_several or isinstance(data, str) or hasattr(data, "iloc") or not _is_iterable(data):
         kind = type(data).__name__
         raise InputError(
             f"{key} gives a {kind}, which is not one data set. Name a `_target_` that returns a "

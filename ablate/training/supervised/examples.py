@@ -19,6 +19,11 @@ class Examples(Batch):
 
     __slots__ = ()
 
+    @classmethod
+    def of(cls, batch: Batch) -> "Examples":
+        """A probe may have made a plain batch of it."""
+        return batch if isinstance(batch, cls) else cls(*batch)
+
     def mapped(self, change: Callable[[Tensor], Tensor]) -> "Examples":
         return Examples(_mapped(self.inputs, change), _mapped(self.targets, change))
 

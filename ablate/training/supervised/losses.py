@@ -1,6 +1,7 @@
 """The losses that have a name, and the shapes that each expects."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 from torch import Tensor, nn
@@ -33,6 +34,25 @@ def kind_of(loss: object) -> Kind | None:
     return next(kinds, None)
 
 
+def option_of(loss: object, name: str, default: Any = None) -> Any:
+    """Return a setting of a loss, which may be a module or a partial function."""
+    return (
+        loss.keywords.get(name, default)
+        if isinstance(loss, partial)
+        else getattr(loss, name, default)
+    )
+
+
+def require_targets(kind: Kind, predictions: Tensor, targets: Tensor) -> None:
+    """Refuse what the loss would crash on, or worse, accept."""
+    highest = predictions.shape[1] - 1 if kind == "classes" else 1
+    if kind != "values" and len(outside := targets[(targets < 0) | (targets > highest)]):
+        raise InputError(
+            f"A target is {outside[0].item():g}, and the model's outputs allow 0 to {highest}. "
+            "Number the classes from 0, with an output for each."
+        )
+
+
 def is_classification(predictions: Any, targets: Any) -> bool:
     """Whether the shapes alone say so. Tokens' labels may be shifted, so they never do."""
     if not isinstance(predictions, Tensor) or not isinstance(targets, Tensor):
@@ -47,15 +67,26 @@ def aligned(kind: Kind, predictions: Any, targets: Any) -> tuple[Tensor, Tensor]
         raise InputError("The model returns no tensor of predictions. Return one, or `logits`.")
     if not isinstance(targets, Tensor):
         raise InputError("The targets are not numbers. Turn them into numbers in the data set.")
-    shapes = (predictions.shape, targets.shape)
     if predictions.dtype.itemsize < 4:
         predictions = predictions.float()
     if kind == "classes":
         return _by_class(predictions, targets)
-    if [n for n in shapes[0] if n != 1] != [n for n in shapes[1] if n != 1]:
+    if not _differ_only_by_ones(predictions, targets):
         raise _mismatch(predictions, targets)
     flat = predictions.reshape(len(targets), -1)
     return flat, targets.to(flat.dtype).reshape(flat.shape)
+
+
+def unbroadcast(predictions: Any, targets: Any) -> Any:
+    """For a function of the user's, in which [batch, 1] less [batch] would be [batch, batch]."""
+    are_tensors = isinstance(predictions, Tensor) and isinstance(targets, Tensor)
+    if are_tensors and _differ_only_by_ones(predictions, targets):
+        return predictions.reshape(targets.shape)
+    return predictions
+
+
+def _differ_only_by_ones(first: Tensor, second: Tensor) -> bool:
+    return [n for n in first.shape if n != 1] == [n for n in second.shape if n != 1]
 
 
 def _by_class(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
@@ -88,6 +119,6 @@ def weight_of(loss: object, targets: Any, examples: int) -> float:
     is_by_class = kind_of(loss) == "classes" or (loss is None and targets.ndim > 1)
     if not is_by_class or targets.is_floating_point() or not targets.numel():
         return examples
-    counted = targets[targets != getattr(loss, "ignore_index", IGNORED)].long()
-    weights = getattr(loss, "weight", None)
+    counted = targets[targets != option_of(loss, "ignore_index", IGNORED)].long()
+    weights = option_of(loss, "weight")
     return len(counted) if weights is None else float(weights.to(counted.device)[counted].sum())

@@ -145,6 +145,10 @@ class Given:
         # scikit-learn's take the truth first, and then classes or scores.
         name = getattr(function, "func", function).__name__
         wants_scores = second.startswith(("y_score", "y_prob")) or name == "log_loss"
+        if not wants_scores and second not in ("y_pred", "labels_pred", "y2"):
+            raise InputError(
+                f"ablate cannot tell what {name}'s {second} is. Wrap it in a function."
+            )
         if self._kind == "classes" and wants_scores:
             predictions = _of_class_1(predictions)
         elif self._kind in ("classes", "labels") and not wants_scores:

@@ -72,7 +72,7 @@ class Supervised:
 
     @cached_property
     def output_size(self) -> int:
-        """The number of classes in the training data, or the length of a target."""
+        """The number of classes in the data, or the length of a target."""
         if self._output_size:
             return self._output_size
         batch, train = self.train_batch(1, torch.Generator().manual_seed(0)), self.splits["train"]
@@ -83,7 +83,8 @@ class Supervised:
             ):
                 return targets.shape[-1] if targets.ndim > 1 else 1
             if not train.is_stream and (self._kind or not targets.is_floating_point()):
-                return 1 + max(int(each.targets.max()) for each in train.whole(256))
+                splits = (each for each in self.splits.values() if not each.is_stream)
+                return 1 + max(int(b.targets.max()) for each in splits for b in each.whole(256))
         raise InputError("The data do not tell the model's output_size. Set model.output_size.")
 
     def caller(self, model: nn.Module) -> Caller:
@@ -107,7 +108,7 @@ class Supervised:
         return self.splits["validation"].whole(batch_size) if "validation" in self.splits else ()
 
     def loss(self, outputs: Any, batch: Batch) -> Tensor:
-        assert isinstance(batch, Examples)
+        batch = Examples.of(batch)
         predictions, own = read_outputs(outputs)
         if self._own_loss is not False and own is not None:
             return own.mean()
@@ -128,21 +129,23 @@ class Supervised:
         ):
             function.to(predictions.device)
         if self._loss is not None and self._kind is None:
-            loss: Tensor = function(
-                outputs if isinstance(outputs, tuple) else predictions, batch.targets
-            )
+            is_several = isinstance(outputs, tuple)
+            given = outputs if is_several else losses.unbroadcast(predictions, batch.targets)
+            loss: Tensor = function(given, batch.targets)
         else:
             loss = function(*losses.aligned(self._kind or "classes", predictions, batch.targets))
         return loss
 
     def weight(self, batch: Batch) -> float:
         """Return how much the batch's loss counts beside others'."""
-        assert isinstance(batch, Examples)
-        return losses.weight_of(self._loss, batch.targets, batch.size)
+        return losses.weight_of(self._loss, batch.targets, Examples.of(batch).size)
 
     def tally(self) -> "Tally":
         return Tally(
-            self, self._kind, getattr(self._loss, "ignore_index", losses.IGNORED), self._metrics
+            self,
+            self._kind,
+            losses.option_of(self._loss, "ignore_index", losses.IGNORED),
+            self._metrics,
         )
 
 
@@ -160,9 +163,6 @@ class Tally:
 
     def add(self, outputs: Any, batch: Batch) -> None:
         self._is_empty = False
-        if weight := self._task.weight(batch):  # A batch of padding alone has no mean.
-            self._loss += weight * self._task.loss(outputs, batch).item()
-            self._weight += weight
         predictions, targets = read_outputs(outputs).predictions, batch.targets
         kind = self._kind or ("classes" if losses.is_classification(predictions, targets) else None)
         if kind:
@@ -171,8 +171,14 @@ class Tally:
                 targets = targets.argmax(1) if targets.ndim == 2 else targets
                 counts = targets != self._ignored
                 predictions, targets = predictions[counts], targets[counts]
+            losses.require_targets(kind, predictions, targets)
             self._usual = self._usual or (Values() if kind == "values" else Classes(kind))
             self._usual.add(predictions, targets)
+        else:
+            predictions = losses.unbroadcast(predictions, targets)
+        if weight := self._task.weight(batch):  # A batch of padding alone has no mean.
+            self._loss += weight * self._task.loss(outputs, batch).item()
+            self._weight += weight
         if self._given and (not kind or len(targets)):
             self._given.add(predictions, targets, kind)
 
@@ -192,7 +198,7 @@ def _loss_function(loss: Any) -> Any:
         raise InputError(
             f"task.loss cannot be {loss!r:.60}. {suggest(loss, [*losses.NAMED, OWN_LOSS])}"
         )
-    if getattr(loss, "reduction", "mean") in ("sum", "none"):
+    if losses.option_of(loss, "reduction") in ("sum", "none"):
         raise InputError("task.loss must be a mean over the batch. Set its `reduction` to mean.")
     if isinstance(loss, nn.Module) and any(each.requires_grad for each in loss.parameters()):
         raise InputError(
