@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from importlib import import_module
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -129,6 +130,11 @@ def _plain(value: Any, place: tuple[str, ...], modules: dict[str, str]) -> Any:
 
 
 def _dotted_name(value: Any, key: str, modules: dict[str, str]) -> str:
+    own = getattr(value, "__name__", "")
+    if getattr(value, "__module__", "").startswith("ablate.") and hasattr(
+        import_module("ablate"), own
+    ):
+        return f"ablate.{own}"  # as a study file names it, so that the two share their runs
     name, needed = portable(value)
     if needed and key.endswith("_target_"):
         raise InputError(

@@ -1,6 +1,7 @@
 """`ablate train`, on Hydra's own command line, so that `-m` and its launchers work."""
 
 import argparse
+import logging
 import os
 import re
 import sys
@@ -56,6 +57,7 @@ def train_run(*overrides: str) -> Path:
 def main(*arguments: str) -> None:
     sys.argv = ["ablate train", *_for_hydra(arguments)]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Errors come back to us, to be worded.
+    logging.getLogger("alembic").setLevel(logging.WARNING)  # Hydra would print its every import.
     if sys.version_info >= (3, 14):  # Its argparse refuses Hydra's help text.
         argparse.ArgumentParser._check_help = lambda *_: None
     single_runs: list[tuple[DictConfig, str]] = []

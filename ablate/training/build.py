@@ -136,6 +136,8 @@ def build_stepper(
             weight=task.weight if isinstance(task, Supervised) else None,
             precision=Precision(config.train.precision, config.device),
         )
+    except InputError:
+        raise
     except ValueError as error:  # how torch's optimisers refuse a value
         raise InputError(f"{target} refuses its settings: {error}.") from None
 

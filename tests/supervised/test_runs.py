@@ -239,3 +239,13 @@ def test_a_signal_in_mid_epoch_with_augmentation_and_two_loaders_changes_no_byte
     assert stored(shop, *settings) == stored(
         shop, *settings, f"results_dir={shop.folder / 'unbroken'}"
     )
+
+
+def test_a_study_in_python_shares_its_runs_with_the_study_file(shop):
+    import parts
+
+    base = shop.base | {"model": {"_target_": parts.mlp}}
+    base["task"] = base["task"] | {"_target_": ablate.Supervised}
+    shop.train()
+    tables = ablate.Study("Net", base=base, seeds=1).tables(f"results_dir={shop.results}")
+    assert tables.runs["final"].tolist() == [shop.rows()[-1]["accuracy"]]
