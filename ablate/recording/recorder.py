@@ -137,6 +137,7 @@ class Recorder:
         self.update(
             state="diverged" if self.outcome == "diverged" else state,
             steps=self._reached(),
+            is_mid_epoch=self._step > self._reached() * self._steps_per_unit,
             evaluations=len(self._rows),
             curve_digest=curve_digest(self._rows),
             imported=self._imported(),

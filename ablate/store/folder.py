@@ -50,11 +50,15 @@ class Result(Stored):
     curve_digest: str = digest([])  # ... and their digest
     unit: str = "step"  # what `steps` and the curve count
     steps_per_epoch: int | None = None
+    is_mid_epoch: bool = False  # whether the checkpoint lies past the whole epochs in `steps`
     keep: list[str] = Field(default_factory=list)  # each `train.keep` that it was trained under
     # The rest is for scripts and functions.
     has_ended: bool = False  # whether it exited with 0, though its curve may still be unread
     read_by: dict[str, str] = Field(default_factory=dict)  # scored metric -> a digest of `read`
     source: list[str] = Field(default_factory=list)  # where the curve was read, then any notices
+
+    def is_past(self, steps: int) -> bool:
+        return self.steps + self.is_mid_epoch > steps
 
     def changed(self, **changes: object) -> "Result":
         return self.model_copy(update=changes)

@@ -112,7 +112,9 @@ class Job:
         """Return the probes that have no reading yet, if the checkpoint is at this study's stop."""
         if not self.probes or run.result is None:
             return []
-        return self.unmeasured(run) if run.result.steps == run.judge(self.goal).steps else []
+        stop = run.judge(self.goal).steps
+        is_at_stop = run.result.steps == stop and not run.result.is_past(stop)
+        return self.unmeasured(run) if is_at_stop else []
 
     def unmeasured(self, run: Snapshot) -> list[str]:
         if not self.probes or run.judge(self.goal).outcome in ("diverged", "missing"):
@@ -136,7 +138,7 @@ class Job:
     def caveat(self, run: Snapshot) -> str:
         """Say where a run that is shared with a longer study cannot serve this one."""
         judgement, goal = run.judge(self.goal), self.goal
-        if run.result is None or run.result.steps <= judgement.steps:
+        if run.result is None or not run.result.is_past(judgement.steps):
             return ""
         caveats = []
         spends_budget = ("unsolved",) if goal.stop_when_solved else ("unsolved", "solved")

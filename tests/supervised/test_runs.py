@@ -155,6 +155,13 @@ def test_a_probe_that_is_added_later_measures_the_best_weights_and_trains_nothin
     assert "had another train.keep" in describe_unkept([status_of(shop.job(*OVERFITS))])
 
 
+def test_weights_from_the_middle_of_a_later_epoch_are_not_probed_as_the_final_ones(shop):
+    carry(shop.job("train.epochs=6"), until=4.42)
+    shop.write(probes={"weight": {"_target_": "parts.mean_weight"}})
+    assert shop.train() == ["already done"]
+    assert "left out of weight" in shop.job().caveat(shop.job().folder.read())
+
+
 def test_a_study_that_keeps_nothing_leaves_a_shared_run_its_checkpoint(shop):
     shop.train()
     shop.train("train.epochs=5", "train.keep=none")
