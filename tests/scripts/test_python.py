@@ -87,7 +87,6 @@ def test_a_notebook_runs_its_own_function_with_a_bar_and_shows_the_table(bench):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not find_spec("sklearn"), reason="It needs the extra `libraries`.")
 def test_the_example_in_the_docs_runs_as_a_main_script(bench):
     page = (Path(__file__).parents[2] / "docs" / "scripts.md").read_text()
     example = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
