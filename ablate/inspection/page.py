@@ -19,6 +19,7 @@ from ablate.interfaces import TrainedRun
 from ablate.panels import Panel
 from ablate.store.files import write_atomically
 from ablate.tracing import has_phases
+from ablate.training.supervised.task import Supervised
 
 
 class Row(NamedTuple):
@@ -109,7 +110,10 @@ def _rows(columns: Iterable[Iterable[Panel]]) -> list[Row]:
 def _summary(subject: TrainedRun, run: Observation) -> str:
     """How long the run has trained, and its scores on this example."""
     batch, outputs, _ = run.traced
-    metrics = run.task.metrics(outputs, batch).items()
+    if isinstance(run.task, Supervised):  # Its metrics, such as F1, are those of a whole split.
+        metrics = {"loss": (run.task.loss(outputs, batch).item(), 1.0)}.items()
+    else:
+        metrics = dict(run.task.metrics(outputs, batch)).items()
     scores = [f"{name} {total / count:.3g}" for name, (total, count) in metrics if count]
     trained = f"After {subject.step:,} training steps. " if hasattr(subject, "step") else ""
     return f"{trained}On this example: {', '.join(scores)}." if scores else trained

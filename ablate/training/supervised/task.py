@@ -24,7 +24,10 @@ _TAKEN_NAMES = ("step", "train_loss", "train_steps", "epoch")
 
 
 class Supervised:
-    """Trains on `train`, and scores `test` and `validation` as wholes. See docs/supervised.md."""
+    """A task made of data sets: one to train on, and one or two that are scored as wholes.
+
+    docs/supervised.md describes the options.
+    """
 
     def __init__(
         self,
