@@ -54,9 +54,9 @@ class Net(nn.Module):
     def leave_things_behind(self):
         """A daemon in a session of its own, and a file that looks half written."""
         daemon = subprocess.Popen(["sleep", "600"], start_new_session=True)
-        for run in HERE.glob("results/runs/*"):
-            if f"width: {self.width}" in (run / "config.yaml").read_text():
-                (run / f".checkpoint.pt.{os.getpid()}.tmp").touch()
+        for config in HERE.glob("results/runs/*/config.yaml"):  # A new run has none yet.
+            if f"width: {self.width}" in config.read_text():
+                config.with_name(f".checkpoint.pt.{os.getpid()}.tmp").touch()
         with (HERE / "pids.log").open("a") as log:
             log.write(f"{daemon.pid} {os.getpid()}\n")
 
