@@ -31,7 +31,7 @@ def advice(message: str, job: Job) -> str:
         fix = f"Lower {' or '.join(names) or 'its batch size'}."
     else:
         fix = "Lower train.batch_size, and raise train.accumulate to keep the effective batch"
-        is_halved = getattr(job.config.train, "precision", None) in ("bfloat16", "float16")
+        is_halved = job.config.train.precision != "float32"
         fix += "." if is_halved else "; or set train.precision=bfloat16."
     if job.runs_per_device > 1:
         fix = f"Lower runs_per_device from {job.runs_per_device}. Or l{fix[1:]}"

@@ -41,7 +41,7 @@ def collect(grid: Grid) -> Results:
             run = job.folder.read()
             record |= _record(job, run)
             if record["outcome"] != "missing" or not job.goal.open_ended:
-                curves.add(len(runs), [row for row in run.rows if row["step"] <= record["steps"]])
+                curves.add(len(runs), run.until(record["steps"]))
                 if run.result and run.result.source:
                     scripts[job.goal.metric, cell[1]].append(run.result)
             if run.result and run.result.steps_per_epoch:
@@ -61,8 +61,9 @@ def collect(grid: Grid) -> Results:
         pd.DataFrame(measurements, columns=MEASUREMENT_COLUMNS), MEASUREMENT_COLUMNS
     )
     points = curves.table(run_table)
-    plan = _with_epochs(_as_read(fit_goals(grid.plan, points), scripts), epochs)
-    plan = plan.model_copy(update={"remarks": [*plan.remarks, *_selections(grid, run_table)]})
+    plan = _as_read(fit_goals(grid.plan, points), scripts)
+    remarks = [*plan.remarks, *_epoch_lengths(epochs), *_selections(grid, run_table)]
+    plan = plan.model_copy(update={"remarks": remarks})
     return Results(plan, run_table, points, measured)
 
 
@@ -86,13 +87,11 @@ def _selections(grid: Grid, runs: pd.DataFrame) -> Iterator[str]:
             )
 
 
-def _with_epochs(plan: Plan, epochs: dict[str, set[int]]) -> Plan:
-    remarks = list(plan.remarks)
+def _epoch_lengths(epochs: dict[str, set[int]]) -> Iterator[str]:
     for task, lengths in epochs.items():
         steps = " to ".join(f"{each:,}" for each in sorted({min(lengths), max(lengths)}))
         varying = ", depending on the variant" * (len(lengths) > 1)
-        remarks.append(f"On {task}, an epoch is {steps} steps{varying}.")
-    return plan.model_copy(update={"remarks": remarks})
+        yield f"On {task}, an epoch is {steps} steps{varying}."
 
 
 def _as_read(plan: Plan, scripts: dict[tuple[str, str], list[Result]]) -> Plan:
