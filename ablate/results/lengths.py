@@ -33,6 +33,11 @@ def short_runs(ends: Mapping[CellKey, int]) -> dict[CellKey, int]:
     return short
 
 
+def are_short(errors: pd.Series) -> pd.Series:
+    """Tell by its `error` that a run ended early. That of a log begins with its place."""
+    return errors.str.contains("(?:^| is )short: ")
+
+
 def describe_lengths(curves: pd.DataFrame, plan: Plan) -> list[str]:
     """Return a sentence for each open-ended task whose runs are scored at different steps."""
     sentences = []

@@ -6,8 +6,10 @@ import pandas as pd
 import pytest
 
 from ablate import InputError, load_results, make_report
+from ablate.analysis.study import Analysis
 from ablate.config.overrides import parse_overrides
 from ablate.logs.limits import MAX_TABLE_BYTES
+from ablate.report.wording.progress import runs_with_states
 from ablate.results.folder import write_folder
 from tests.support.imported import SOURCE, errors, finals, log, said, write, write_logs
 
@@ -77,6 +79,8 @@ def test_every_run_that_is_left_out_has_its_reason():
     assert "has no metrics.csv" in reasons.pop(("full", 3))
     assert "Did you mean loss" in reasons.pop(("no_norm", 1))
     assert not reasons
+    states = runs_with_states(Analysis(results)).query("variant == 'full'")["state"]
+    assert states.tolist()[:4] == ["finished", "short", "left out", "left out"]
     assert set(results.curves.query("variant == 'full'")["seed"]) == {0, 4, 5}
     assert results.runs.query("outcome == 'diverged'")["seed"].tolist() == [0]
 

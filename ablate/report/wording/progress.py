@@ -12,9 +12,9 @@ from ablate.analysis.study import Analysis
 from ablate.console import count
 from ablate.report.wording import names, phrases
 from ablate.report.wording.phrases import listed, sentences, some, when
+from ablate.results.lengths import are_short
 from ablate.results.tables import cells_of
 
-SHORT = "short:"  # how `error` begins for a run that ended well before its siblings
 _STATES: WeakKeyDictionary[Analysis, pd.DataFrame] = WeakKeyDictionary()
 
 
@@ -42,7 +42,7 @@ def _with_states(analysis: Analysis) -> pd.DataFrame:
     scored_by = runs["task"].map({task: goal.scored_by for task, goal in plan.tasks.items()})
     values = runs["score"].where(scored_by.isin(["best", "area"]), runs["final"])
     cases = {
-        "short": is_missing & runs["error"].str.startswith(SHORT),
+        "short": is_missing & are_short(runs["error"]),
         "left out" if is_imported else "failed": is_missing & has_error,
         "missing": is_missing & is_absent,
         "to come": is_missing,
