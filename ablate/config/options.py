@@ -113,6 +113,11 @@ SWEEP_OPTIONS = (
     "timeout",
 )
 
+# Keys of a study file that people type as if they were options.
+STUDY_KEYS = (
+    *("switches", "factors", "design", "variants", "baselines", "tasks", "exclude", "seeds"),
+    *("within", "also", "tune", "probes", "claims", "labels"),
+)
 
 # How `ablate report` reads the logs of other tools.
 LOG_OPTIONS = ("metric", "direction", "base", "columns", "experiment", "pattern")
@@ -154,6 +159,9 @@ def read_request(
         section, _, rest = key.removeprefix("~").partition(".")
         if section not in known and groups.has(section):
             raise InputError(f"Only `ablate train` takes the group {section}. Give its settings.")
+        if section in STUDY_KEYS and section not in known and "study" in accepted:
+            part = f", or only.{key}=[...] to take a part" if section in Only.model_fields else ""
+            raise InputError(f"{section} is a key of the study. Write study.{key}=...{part}.")
         refuse_unknown([section], known)
         if section == "study" and rest:
             study_overrides[key.replace("study.", "", 1)] = value

@@ -1,7 +1,8 @@
 import pytest
 
-from ablate.config.options import SWEEP_OPTIONS, read_request
+from ablate.config.options import STUDY_KEYS, SWEEP_OPTIONS, read_request
 from ablate.errors import InputError
+from ablate.study.file import StudyFile
 
 
 def read(*arguments):
@@ -46,6 +47,8 @@ def test_variants_can_be_named_as_the_report_shows_them(names, expected):
         ("wrokers=2", "Did you mean workers"),
         ("+wrokers=2", "Did you mean workers"),
         ("only.task=[copy]", "Did you mean tasks"),
+        ("seeds=3", r"Write study\.seeds=\.\.\., or only\.seeds=\["),
+        ("tune.trials=4", r"Write study\.tune\.trials=\.\.\.\.$"),
         ("workers=0", "workers cannot be 0"),
         ("workers=true", "workers cannot be True"),
         ("stale=maybe", "'ask', 'rerun' or 'keep'"),
@@ -64,3 +67,7 @@ def test_bad_options_are_named(argument, message):
 def test_text_for_a_job_script_is_one_plain_word(text):
     with pytest.raises(InputError, match=r"launcher\.partition cannot be"):
         read("launcher=slurm", f"launcher.partition={text}")
+
+
+def test_the_keys_that_are_pointed_to_the_study_are_the_studys():
+    assert set(STUDY_KEYS) <= StudyFile.model_fields.keys()
