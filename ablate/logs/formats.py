@@ -13,7 +13,7 @@ from ablate.logs.limits import (
     MAX_LINE,
     MAX_TABLE_BYTES,
     MAX_TEXT_BYTES,
-    MB,
+    MIB,
     check_size,
 )
 from ablate.logs.log import Reading
@@ -78,7 +78,7 @@ def read_file(path: Path, kind: Kind, wanted: Wanted) -> list[Reading]:
         return read_database(path)
     if kind == "text":
         return [_read_text(path, wanted)]
-    if not wanted.is_named and path.stat().st_size > MB and not _may_be_log(path, kind, wanted):
+    if not wanted.is_named and path.stat().st_size > MIB and not _may_be_log(path, kind, wanted):
         return []
     if kind == "json":
         table, writer = read_json(path)

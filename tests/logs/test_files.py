@@ -213,7 +213,7 @@ def test_a_missing_metric_says_what_turned_up(tmp_path):
 def test_a_file_past_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "log.csv").open("wb") as file:
         file.truncate(MAX_TABLE_BYTES + 1)
-    with pytest.raises(InputError, match="the limit for such a log is 256 MB"):
+    with pytest.raises(InputError, match="the limit for such a log is 256 MiB"):
         read(tmp_path, "acc", is_named=True)
 
 

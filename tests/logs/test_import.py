@@ -226,7 +226,7 @@ def test_one_file_past_the_limit_stops_the_reading():
     write_logs()
     with Path("logs/full/seed2/metrics.csv").open("ab") as file:
         file.truncate(MAX_TABLE_BYTES + 1)
-    with pytest.raises(InputError, match=r"seed2/metrics.csv: it is 256 MB"):
+    with pytest.raises(InputError, match=r"seed2/metrics.csv: it is 256 MiB"):
         load_results(SOURCE, "metric=val_loss")
 
 
