@@ -13,7 +13,7 @@ from ablate.config.run import GROUPS, RunConfig, flatten
 from ablate.console import say, warn
 from ablate.errors import InputError
 from ablate.store.fingerprint import Fingerprinter
-from ablate.store.folder import RunFolder
+from ablate.store.folder import BEST, LAST, RunFolder
 from ablate.store.identity import RunNamer
 from ablate.store.job import Job
 from ablate.store.manifest import ADHOC, latest_members, read_manifests
@@ -157,7 +157,7 @@ def _explain_lack_of_weights(job: Job) -> None:
     if result.steps and result.keep == ["none"]:
         cause = f"kept no weights, since train.keep was none. To have some, {again} without that."
     elif result.steps:
-        cause = f"has lost its checkpoint.pt. Restore that, or {again}."
+        cause = f"has lost its {LAST}. Restore that, or {again}."
     elif result.state == "failed":
         cause = f"failed before it saved any weights: {result.error}"
     else:
@@ -167,9 +167,7 @@ def _explain_lack_of_weights(job: Job) -> None:
 
 def _trained(candidates: list[_Candidate]) -> list[Job]:
     jobs = (each.job for each in candidates)
-    return [
-        job for job in jobs if any((job.folder / f).exists() for f in ("checkpoint.pt", "best.pt"))
-    ]
+    return [job for job in jobs if any((job.folder / f).exists() for f in (LAST, BEST))]
 
 
 def _matches(job: Job, key: str, value: Any) -> bool:

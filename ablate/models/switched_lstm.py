@@ -9,6 +9,7 @@ from ablate.compiler.scan import BACKENDS, backend_for, scan
 from ablate.errors import InputError, suggest
 from ablate.models.building import Streams, linear
 from ablate.models.limits import check_sizes, check_weights
+from ablate.models.sequences import check_inputs, zero_padding
 
 _BLOCKS = ("input", "forget", "candidate", "output")  # the rows of a whole LSTM's weight
 
@@ -122,17 +123,9 @@ class SwitchedLSTM(nn.Module):
 
         `lengths` [batch] counts the steps before each sequence's padding, where outputs are zero.
         """
-        if inputs.ndim != 3 or inputs.shape[2] != self.input_size or 0 in inputs.shape:
-            raise InputError(
-                f"The LSTM takes inputs of shape [batch, time, {self.input_size}] with at least "
-                f"one step, not {list(inputs.shape)}."
-            )
+        check_inputs("LSTM", inputs, self.input_size)
         hidden, _ = scan(self.cell, inputs, self._first_state(inputs), lengths, self._backend)
-        outputs: Tensor = self.output(hidden)
-        if lengths is None:
-            return outputs
-        steps = torch.arange(inputs.shape[1], device=inputs.device)
-        return outputs.masked_fill((steps >= lengths.to(steps.device)[:, None])[..., None], 0)
+        return zero_padding(self.output(hidden), lengths)
 
     def _first_state(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         hidden, cell = inputs.new_zeros(2, len(inputs), self.hidden_size)

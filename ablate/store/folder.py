@@ -23,6 +23,7 @@ from ablate.store.imports import Imported
 from ablate.store.stored import Damaged, Stored, read_stored
 
 Row = dict[str, float]  # one evaluation
+LAST, BEST = "checkpoint.pt", "best.pt"  # the files that hold weights
 _GLANCE_SECONDS = 0.2  # Status holds a run's lock for a moment, to see whether it is free.
 
 
@@ -110,7 +111,7 @@ class RunFolder:
 
     def signature(self) -> list[tuple[int, int] | None]:
         names = ("result.json", "metrics.jsonl", "measurements.json", "inspect.html")
-        best = [self / "best.pt"] if (self / "best.pt").exists() else []
+        best = [self / BEST] if (self / BEST).exists() else []
         return signature(*(self / name for name in names), *best)
 
     def read(self) -> Snapshot:
@@ -124,7 +125,7 @@ class RunFolder:
 
     def read_result(self) -> Result | None:
         # The result is written first, and looked at last, so a run that is just starting is whole.
-        has_begun = (self / "metrics.jsonl").exists() or (self / "checkpoint.pt").exists()
+        has_begun = (self / "metrics.jsonl").exists() or (self / LAST).exists()
         if not has_begun and not (self / "result.json").exists():
             return None
         return read_stored(self / "result.json", Result)

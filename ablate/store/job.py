@@ -12,7 +12,7 @@ from ablate.errors import InputError, suggest
 from ablate.spec.goal import Best, Goal, Judgement
 from ablate.store.files import digest
 from ablate.store.fingerprint import Fingerprint, Fingerprinter
-from ablate.store.folder import Reading, Result, Row, RunFolder, Snapshot
+from ablate.store.folder import LAST, Reading, Result, Row, RunFolder, Snapshot
 from ablate.store.stored import Damaged
 
 # After "again", a new process takes the run on: one that has built nothing.
@@ -99,7 +99,7 @@ class Job:
 
     def has_saved(self, result: Result) -> bool:
         """Whether there is anything to carry on from, or else to set aside."""
-        return result.steps > 0 or (self.folder / "checkpoint.pt").exists()
+        return result.steps > 0 or (self.folder / LAST).exists()
 
     def is_done(self, run: Snapshot) -> bool:
         if not self.is_trained(run) or (self.stale == "rerun" and self.is_stale(run)):

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from ablate.config.run import RunConfig, flatten
 from ablate.console import count
-from ablate.store.folder import RunFolder
+from ablate.store.folder import LAST, RunFolder
 from ablate.store.manifest import read_manifests
 from ablate.store.stored import Damaged
 from ablate.study.grid import Cell
@@ -48,7 +48,7 @@ def describe_unkept(statuses: Iterable[Status]) -> str:
         kept, wish = result.keep or ["last"], job.config.train.keep
         if status.is_done:
             done += wish not in (*kept, "none") and status.state != "diverged"
-        elif "last" not in kept and not (job.folder / "checkpoint.pt").exists():
+        elif "last" not in kept and not (job.folder / LAST).exists():
             afresh += status.judgement.outcome == "missing" or wish != "best" or wish not in kept
     lacking = (
         f"{count(done, 'finished run')} had another train.keep, and so other weights or none. To "

@@ -13,7 +13,7 @@ from ablate.store.manifest import RUN_ID
 from ablate.tracking import sql
 from ablate.tracking.database import prepare_database, upgrade_database
 from ablate.tracking.entry import SUMMARIES
-from ablate.tracking.faults import Fault, cause_of
+from ablate.tracking.faults import Fault, cause_of, require_clear_address
 from ablate.tracking.location import NO_TELEMETRY, PREFIX, Location
 from ablate.tracking.receipts import OWNER, RECEIPT, Receipts, owner_name
 
@@ -66,9 +66,7 @@ class Tracker:
 
     def __init__(self, location: Location) -> None:
         self.location = location
-        if location.address.is_ambiguous:
-            fix = "Write / as %2F and @ as %40 in the password, and @ as %40 in the path."
-            raise Fault("it is unclear where the password in MLFLOW_TRACKING_URI ends", fix)
+        require_clear_address(location)
         if location.given_uri is None:
             prepare_database(location, lambda uri: MlflowClient(uri).search_experiments())
         if location.is_database and sql.needs_upgrade(location, Path(db_migrations.__path__[0])):

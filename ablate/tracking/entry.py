@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from ablate.config.run import RunConfig, flatten
 from ablate.spec.goal import Best, Goal, Judgement
 from ablate.store.files import digest
-from ablate.store.folder import Result, Row, RunFolder
+from ablate.store.folder import BEST, LAST, Result, Row, RunFolder
 from ablate.store.manifest import Member
 from ablate.store.stored import Damaged
 from ablate.tracking.description import as_code
@@ -31,8 +31,8 @@ _FILES = (
     "result.json",
     "metrics.jsonl",
     "measurements.json",
-    "checkpoint.pt",
-    "best.pt",
+    LAST,
+    BEST,
     "inspect.html",
     "output.log",
 )
@@ -97,7 +97,7 @@ def entry_of(folder: RunFolder, member: Member, command: str = "") -> Entry | No
     name = f"{member.variant} {member.task} s{member.seed}"
     shown: tuple[str, ...] = _FILES[:1] if status == "RUNNING" else _FILES
     if run.result.keep and "last" not in run.result.keep:  # It is about to be removed.
-        shown = tuple(file for file in shown if file != "checkpoint.pt")
+        shown = tuple(file for file in shown if file != LAST)
     files = [folder / file for file in shown if (folder / file).exists()]
     fitted, records = fit({key: text for key, text in _safe(tags).items() if text})
     description = _inspection(folder, files, command, isinstance(config, RunConfig), status)
@@ -142,7 +142,7 @@ def _inspection(
         return "Its inspection page is inspect.html, under Artifacts."
     if not is_ours:
         return "A script's run has no inspection page. What it printed is output.log."
-    if status != "RUNNING" and not names & {"checkpoint.pt", "best.pt"}:
+    if status != "RUNNING" and not names & {LAST, BEST}:
         return "It has no inspection page, since it kept no weights."
     study = f"{command.removeprefix(_SWEEP)} " if command.startswith(_SWEEP) else ""
     if len(as_code(study).encode(errors="replace")) > _LONGEST_COMMAND:

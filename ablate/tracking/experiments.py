@@ -18,7 +18,7 @@ from urllib.request import url2pathname
 from sqlalchemy import Connection, NullPool, column, create_engine, make_url, select, table
 
 from ablate.logs.mlflow_database import as_logged
-from ablate.tracking.faults import Fault
+from ablate.tracking.faults import Fault, require_clear_address
 from ablate.tracking.location import Location
 
 _ALLOW_FILES = "MLFLOW_ALLOW_FILE_STORE"
@@ -40,9 +40,7 @@ class Store(NamedTuple):
 
 @contextmanager
 def open_store(location: Location) -> Iterator[Store]:
-    if location.address.is_ambiguous:
-        fix = "Write / as %2F and @ as %40 in the password, and @ as %40 in the path."
-        raise Fault("it is unclear where the password in MLFLOW_TRACKING_URI ends", fix)
+    require_clear_address(location)
     address = urlparse(location.uri)
     if location.is_database:
         with _connect(location.uri) as database:

@@ -36,6 +36,12 @@ class Fault(InputError):
         self.cause, self.fix = cause, fix
 
 
+def require_clear_address(location: Location) -> None:
+    if location.address.is_ambiguous:
+        fix = "Write / as %2F and @ as %40 in the password, and @ as %40 in the path."
+        raise Fault("it is unclear where the password in MLFLOW_TRACKING_URI ends", fix)
+
+
 @contextmanager
 def explained(location: Location) -> Iterator[None]:
     """Turn any error of the block into a `Fault`, which holds no password."""

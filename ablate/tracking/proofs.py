@@ -1,4 +1,4 @@
-"""What shows that a run which ablate 0.1 mirrored, with no receipt, came from a given folder.
+"""What shows that a run which the first release mirrored, with no receipt, came from a folder.
 
 Two people can get the same curve, but not in the same number of nanoseconds, and not in files
 that were written in the same nanosecond.

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from ablate.store.folder import LAST
 from ablate.store.job import Job
 from ablate.store.stored import Damaged
 from ablate.training.checkpoint import Unloadable, load_checkpoint
@@ -34,7 +35,7 @@ def audit(job: Job) -> str:
     trainer = Trainer(on_cpu(job.loop))
     has_own_rates = _has_own_rates(trainer)
     try:
-        checkpoint = load_checkpoint(job.folder / "checkpoint.pt")
+        checkpoint = load_checkpoint(job.folder / LAST)
     except (Damaged, Unloadable):
         checkpoint = None
     # With trained weights too, since a layer that starts at zero would hide the dropout before it.

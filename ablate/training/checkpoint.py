@@ -24,7 +24,6 @@ _NUMPY_GLOBALS: list[Any] = [
     *(np.ndarray, np.dtype, np.empty(0).__reduce__()[0], np.float64().__reduce__()[0]),
     *{type(np.dtype(code)) for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]},
 ]
-LAST, BEST = "checkpoint.pt", "best.pt"
 
 
 class Trained(TypedDict):

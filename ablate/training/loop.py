@@ -12,12 +12,10 @@ from ablate.recording.recorder import Recorder
 from ablate.recording.runner import CannotResume
 from ablate.spec.goal import judge
 from ablate.store.files import writing
-from ablate.store.folder import Reading, Result
+from ablate.store.folder import BEST, LAST, Reading, Result
 from ablate.store.job import Job
 from ablate.store.stored import Damaged
 from ablate.training.checkpoint import (
-    BEST,
-    LAST,
     Unloadable,
     load_checkpoint,
     require_loadable,

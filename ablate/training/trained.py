@@ -13,11 +13,11 @@ from ablate.errors import InputError
 from ablate.interfaces import Batch, Task
 from ablate.recording.runner import CannotResume
 from ablate.spec.goal import Best
-from ablate.store.folder import Reading, RunFolder
+from ablate.store.folder import BEST, LAST, Reading, RunFolder
 from ablate.store.job import Job
 from ablate.training import build
 from ablate.training.attributes import Attributes
-from ablate.training.checkpoint import BEST, LAST, Trained, load_checkpoint, load_trained
+from ablate.training.checkpoint import Trained, load_checkpoint, load_trained
 from ablate.training.devices import visiting
 from ablate.training.evaluate import Evaluator, split_batches
 from ablate.training.frozen import with_frozen

@@ -42,7 +42,7 @@ def prepare(lab, chance):
     return width, seed, optimizer
 
 
-@pytest.mark.parametrize("trial", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2))])
+@pytest.mark.parametrize("trial", range(3))
 def test_a_run_is_the_same_alone_and_after_others_have_meddled(lab, pool, trial):
     prepare(lab, random.Random(trial))
     jobs = lab.jobs()

@@ -16,6 +16,7 @@ from ablate.models.dnc.interface import Field, Fields, Interface, dnc_fields
 from ablate.models.dnc.kernel import coverage
 from ablate.models.dnc.state import State
 from ablate.models.limits import check_memory, check_sizes, check_weights
+from ablate.models.sequences import check_inputs, zero_padding
 from ablate.tracing import Traced
 
 if TYPE_CHECKING:
@@ -336,10 +337,7 @@ class DNC(nn.Module):
 
     def _run_reference(self, inputs: Tensor, lengths: Tensor | None) -> Tensor:
         outputs = torch.stack([self.emit(state) for state, _ in self._unroll(inputs)], 1)
-        if lengths is None:
-            return outputs
-        steps = torch.arange(inputs.shape[1], device=inputs.device)
-        return outputs.masked_fill((steps >= lengths.to(steps.device)[:, None])[..., None], 0)
+        return zero_padding(outputs, lengths)
 
     def _unroll(self, inputs: Tensor) -> Iterator[tuple[State, Fields]]:
         compiled = self._compiled_step
@@ -366,11 +364,7 @@ class DNC(nn.Module):
         )
 
     def _check(self, inputs: Tensor, lengths: Tensor | None) -> None:
-        if inputs.ndim != 3 or inputs.shape[2] != self.input_size or 0 in inputs.shape:
-            raise InputError(
-                f"The DNC takes inputs of shape [batch, time, {self.input_size}] with at least "
-                f"one step, not {list(inputs.shape)}."
-            )
+        check_inputs("DNC", inputs, self.input_size)
         checked_lengths(lengths, *inputs.shape[:2])
 
 

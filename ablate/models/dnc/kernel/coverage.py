@@ -1,4 +1,4 @@
-"""What the kernel implements. A model that uses anything else runs on the reference.
+"""What the kernel implements. A model that uses anything else runs through `scan`.
 
 This module does not import Numba, so asking costs nothing.
 """

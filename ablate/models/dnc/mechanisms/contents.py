@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
-from ablate.models.dnc.mechanisms.freeing import USED
+from ablate.models.dnc.mechanisms.freeing import USED, usage_as_read
 
 _TINY = 1e-20
 
@@ -29,8 +29,7 @@ def share_kept(trace: Mapping[str, Tensor]) -> Tensor:
 
 def freeing_moments(trace: Mapping[str, Tensor]) -> Tensor:
     """[time, cells]: true where the free gates take most of the usage of a cell in use."""
-    usage, writes = trace["usage"], trace["write_weights"]
-    was_in_use = (usage + writes * (1 - usage) >= USED).roll(1, 0)
+    was_in_use = (usage_as_read(trace) >= USED).roll(1, 0)
     was_in_use[0] = False
     return was_in_use & (trace["retention"] < 0.5)
 
