@@ -14,7 +14,7 @@ from ablate.results.tables import CURVE_COLUMNS, Results
 from ablate.spec.claims import Claim
 from ablate.spec.goal import open_goal
 from ablate.spec.looks import Looks, level_for, looks_up_to, simulated_level
-from tests.results.simulation import BY_FINAL, TO_SOLVE, factorial_plan, named_plan, runs_from
+from tests.support.simulation import BY_FINAL, TO_SOLVE, factorial_plan, named_plan, runs_from
 
 LOOKS = Looks(at=looks_up_to(40), level=level_for(40))
 

@@ -5,7 +5,7 @@ import pytest
 from ablate.analysis.study import Analysis
 from ablate.report.tuning import tuning_warnings
 from ablate.spec.tuning import TunedTask, Tuning
-from tests.results.simulation import BY_FINAL, named_plan, simulate
+from tests.support.simulation import BY_FINAL, named_plan, simulate
 
 
 @pytest.mark.parametrize(

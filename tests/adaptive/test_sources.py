@@ -7,7 +7,7 @@ from ablate.results.folder import write_folder
 from ablate.results.sources import read_sources
 from ablate.spec.looks import Looks
 from ablate.spec.tuning import TunedTask, Tuning
-from tests.results.simulation import BY_FINAL, named_plan, simulate
+from tests.support.simulation import BY_FINAL, named_plan, simulate
 
 LOW, HIGH = [[0.1], [0.2]], [[0.2], [0.1]]
 

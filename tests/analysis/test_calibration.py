@@ -12,7 +12,7 @@ from ablate.analysis.contrasts import planned_contrasts
 from ablate.analysis.inference import measure_family
 from ablate.analysis.scores import score_runs
 from benchmarks import error_rates
-from tests.results.simulation import TO_SOLVE, factorial_plan, planted, runs_from
+from tests.support.simulation import TO_SOLVE, factorial_plan, planted, runs_from
 
 SEEDS = 10
 FAMILIES = ("main", "interaction", "pair")

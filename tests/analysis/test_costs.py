@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from ablate.analysis.study import Analysis
-from tests.analysis.scripts import METRIC, learning, logged, script_plan, with_columns
-from tests.results.simulation import named_plan, solving_at
+from tests.support.open_ended import METRIC, learning, logged, script_plan, with_columns
+from tests.support.simulation import named_plan, solving_at
 
 PAIR = script_plan(["A", "B"])
 

@@ -19,7 +19,7 @@ from ablate.analysis.study import Analysis
 from ablate.results.curves import results_from_curves
 from ablate.results.tables import Trace
 from ablate.spec.claims import Published
-from tests.results.simulation import (
+from tests.support.simulation import (
     BY_FINAL,
     TO_SOLVE,
     curves_from,

@@ -9,7 +9,7 @@ from statsmodels.stats.multitest import multipletests
 
 from ablate.analysis import estimate_effects
 from ablate.spec.plan import Variant
-from tests.results.simulation import BY_FINAL, factorial_plan, named_plan, planted, runs_from
+from tests.support.simulation import BY_FINAL, factorial_plan, named_plan, planted, runs_from
 
 
 def effects_of(plan, score):

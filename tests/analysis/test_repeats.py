@@ -6,8 +6,8 @@ import pytest
 
 from ablate.analysis import estimate_effects, judge_claims, summarise
 from ablate.spec.claims import Claim
-from tests.analysis.scripts import METRIC, learning, logged, script_plan
-from tests.results.simulation import (
+from tests.support.open_ended import METRIC, learning, logged, script_plan
+from tests.support.simulation import (
     BY_FINAL,
     factorial_plan,
     named_plan,

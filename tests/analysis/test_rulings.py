@@ -10,7 +10,7 @@ from ablate import load_results
 from ablate.analysis import estimate_effects
 from ablate.analysis.study import Analysis
 from ablate.results.tables import Results
-from tests.results.simulation import (
+from tests.support.simulation import (
     BY_FINAL,
     TO_SOLVE,
     centred_noise,

@@ -3,7 +3,7 @@ import pytest
 from ablate.analysis import summarise
 from ablate.analysis.summary import all_summaries, reaches
 from ablate.spec.plan import Ladder
-from tests.results.simulation import TO_SOLVE, named_plan, runs_from
+from tests.support.simulation import TO_SOLVE, named_plan, runs_from
 
 
 def test_a_summary_counts_every_run_and_scores_no_missing_one():

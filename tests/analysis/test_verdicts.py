@@ -7,7 +7,7 @@ import pytest
 from ablate.analysis import judge_claims
 from ablate.results.tables import MEASUREMENT_COLUMNS, Results
 from ablate.spec.claims import Claim
-from tests.results.simulation import BY_FINAL, TO_SOLVE, factorial_plan, planted, runs_from
+from tests.support.simulation import BY_FINAL, TO_SOLVE, factorial_plan, planted, runs_from
 
 RATIOS = {"D": 0.5, "SD": 0.5}  # M does nothing, and S helps only with D
 

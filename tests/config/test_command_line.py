@@ -12,7 +12,7 @@ from ablate.config import options
 from ablate.config.options import SWEEP_OPTIONS, read_request
 from ablate.errors import InputError
 from ablate.study.grid import expand
-from tests.config.hydras import hydras, ours
+from tests.support.hydras import hydras, ours
 
 FILES = {
     "model/mine.yaml": "defaults: [{encoder: small}, _self_]\n_target_: toy.Net\nsplit: ${seed}\n",

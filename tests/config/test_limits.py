@@ -8,7 +8,7 @@ from ablate.config.groups import group_options
 from ablate.config.overrides import check_multirun
 from ablate.errors import InputError
 from ablate.spec.limits import check_yaml
-from tests.config.hydras import hydras, ours
+from tests.support.hydras import hydras, ours
 
 
 def nested(levels, opening="[", closing="]", core="1"):

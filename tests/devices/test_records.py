@@ -13,8 +13,8 @@ from ablate.report.prose.provenance import notices
 from ablate.results.folder import read_folder, write_folder
 from ablate.study.collect import collect
 from ablate.tracking.entry import entry_of
-from tests.analysis.scripts import METRIC, learning, logged, script_plan, with_columns
 from tests.support.lab import carry
+from tests.support.open_ended import METRIC, learning, logged, script_plan, with_columns
 
 L4, H100 = "cuda: NVIDIA L4", "cuda: NVIDIA H100"
 TRAINS_WITH_TORCH = """

@@ -6,8 +6,8 @@ from ablate import DNC, LSTM
 from ablate.inspection import write_page
 from ablate.tasks.babi import Babi
 from ablate.tasks.key_value_two_way import KeyValueTwoWay
-from tests.probes.runs import InMemory
 from tests.support.browser import NO_TEXT, VIEWS, chromium, visit
+from tests.support.in_memory import InMemory
 
 pytestmark = pytest.mark.slow
 

@@ -16,7 +16,7 @@ from ablate.tasks.babi import Babi
 from ablate.tasks.copy import Copy
 from ablate.tasks.key_value_two_way import KeyValueTwoWay
 from ablate.tasks.repeat_copy import RepeatCopy
-from tests.probes.runs import InMemory
+from tests.support.in_memory import InMemory
 
 SMALL = {"hidden_size": 8, "cells": 5, "word_size": 4, "backend": "reference"}
 MSD = SMALL | {"masking": True, "sharpness": True, "deallocation": True}

@@ -14,7 +14,7 @@ from ablate.models.dnc import equations
 from ablate.tasks.key_value_two_way import KeyValueTwoWay
 from examples.cell_mask.cell_mask import CellMaskDNC
 from tests.models.parity import MSD, set_field
-from tests.probes.runs import InMemory
+from tests.support.in_memory import InMemory
 
 OPTIONS = {
     "interface_norm": True,

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from ablate import LSTM, InputError, SwitchedLSTM, probes
 from ablate.tasks.delayed_cue import DelayedCue
 from tests.models.parity import disagreements, results
-from tests.probes.runs import InMemory
+from tests.support.in_memory import InMemory
 
 # Each variant's options, and the blocks of its weight in order.
 VARIANTS = {

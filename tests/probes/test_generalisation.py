@@ -8,7 +8,7 @@ from ablate.tasks.copy import Copy
 from ablate.tasks.delayed_cue import DelayedCue
 from ablate.tasks.key_value import KeyValue
 from ablate.tasks.repeat_copy import RepeatCopy
-from tests.probes.runs import InMemory
+from tests.support.in_memory import InMemory
 
 
 class Copier(nn.Module):

@@ -7,7 +7,7 @@ from ablate import DNC
 from ablate.probes import gradient_by_lag
 from ablate.tasks.delayed_cue import DelayedCue
 from ablate.tasks.key_value import KeyValue
-from tests.probes.runs import InMemory
+from tests.support.in_memory import InMemory
 
 
 class LinearRNN(nn.Module):

@@ -10,7 +10,7 @@ from ablate import DNC, LSTM, Batch, InputError, probes
 from ablate.tasks.copy import Copy
 from ablate.tasks.key_value_two_way import KeyValueTwoWay
 from ablate.tracing import without_padding
-from tests.probes.runs import InMemory
+from tests.support.in_memory import InMemory
 
 MECHANISMS = [
     probes.mask_shift,

@@ -16,7 +16,7 @@ from ablate.results.curves import results_from_curves
 from ablate.results.tables import CURVE_COLUMNS
 from ablate.spec.goal import Goal
 from ablate.spec.plan import SWITCH_LEVELS, Variant
-from tests.results.simulation import factorial_plan
+from tests.support.simulation import factorial_plan
 
 ACCURACY = Goal(
     metric="accuracy", direction="max", threshold=None, budget=4, eval_every=1, unit="epoch"

@@ -7,8 +7,8 @@ import numpy as np
 from ablate.spec.claims import Published
 from ablate.spec.goal import open_goal
 from ablate.spec.plan import SWITCH_LEVELS, Labels, Variant
-from tests.analysis.scripts import learning, logged, script_plan, with_columns
-from tests.results.simulation import (
+from tests.support.open_ended import learning, logged, script_plan, with_columns
+from tests.support.simulation import (
     AWKWARD_NAMES,
     BY_FINAL,
     TO_SOLVE,

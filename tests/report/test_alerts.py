@@ -14,7 +14,7 @@ from ablate.report.prose.caveats import caveats
 from ablate.report.prose.claims import claim_tables
 from ablate.spec.claims import Claim
 from ablate.spec.plan import Variant
-from tests.analysis.scripts import METRIC, learning, logged, script_plan, with_columns
+from tests.support.open_ended import METRIC, learning, logged, script_plan, with_columns
 
 
 def headlines(plan, curve):

@@ -23,7 +23,7 @@ from ablate.report.figures.measurement_figures import curve_picture
 from ablate.report.figures.seed_figures import seed_pictures
 from ablate.spec.plan import ProbeDisplay
 from tests.report.stretched import script_study, wide_study
-from tests.results.simulation import BY_FINAL, factorial_plan, named_plan, results_from, solving_at
+from tests.support.simulation import BY_FINAL, factorial_plan, named_plan, results_from, solving_at
 
 
 def marks(panel, kind):

@@ -21,7 +21,7 @@ from ablate.spec.claims import Claim
 from ablate.spec.looks import Looks
 from ablate.spec.plan import Ladder, Variant
 from tests.report.designs import ACCURACY, design_plan, page, trained
-from tests.results.simulation import (
+from tests.support.simulation import (
     BY_FINAL,
     TO_SOLVE,
     factorial_plan,

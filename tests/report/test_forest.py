@@ -5,7 +5,7 @@ import pytest
 from ablate.analysis.study import Analysis
 from ablate.report.chart import Dots
 from ablate.report.figures.forest import forest_pictures
-from tests.results.simulation import factorial_plan, simulate
+from tests.support.simulation import factorial_plan, simulate
 
 
 @pytest.mark.parametrize(("seeds", "filled"), [(1, False), (2, False), (8, True)])

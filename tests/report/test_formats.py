@@ -20,7 +20,7 @@ from ablate.report import print_summary, write_report
 from ablate.results.tables import MEASUREMENT_COLUMNS
 from ablate.spec.claims import Claim, Published
 from ablate.spec.plan import ProbeDisplay
-from tests.results.simulation import AWKWARD_NAMES, TO_SOLVE, named_plan, simulate, solving_at
+from tests.support.simulation import AWKWARD_NAMES, TO_SOLVE, named_plan, simulate, solving_at
 
 TASK, TEXT = "../a_b & <c> 100%", "# <b>1. $x$ | _y_</b>"
 

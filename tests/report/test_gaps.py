@@ -12,7 +12,7 @@ from ablate.report.prose import provenance
 from ablate.report.prose.claims import claim_tables
 from ablate.spec.claims import Claim
 from tests.report.designs import ACCURACY, design_plan, page, printed, trained, unfolded
-from tests.results.simulation import named_plan, results_from
+from tests.support.simulation import named_plan, results_from
 
 
 def test_no_missing_failed_diverged_or_stale_run_goes_without_its_name_and_reason():

@@ -23,7 +23,7 @@ from ablate.spec.plan import Labels, Setup
 from ablate.spec.tuning import TunedTask, Tuning
 from tests.report.designs import ACCURACY, design_plan, page, printed, trained, unfolded
 from tests.report.test_formats import Page, rendered
-from tests.results.simulation import AWKWARD_NAMES, TO_SOLVE, factorial_plan, solving_at
+from tests.support.simulation import AWKWARD_NAMES, TO_SOLVE, factorial_plan, solving_at
 
 PAPER = Path(__file__).parents[2] / "results" / "published" / "paper"
 SETUP = Setup(

@@ -13,7 +13,7 @@ from ablate.config.options import SWEEP_OPTIONS, read_request
 from ablate.report.formats.run_list import list_runs
 from ablate.study.collect import collect
 from tests.report.stretched import ERROR, HOSTILE_NAMES, hostile_study, script_study
-from tests.results.simulation import named_plan, simulate
+from tests.support.simulation import named_plan, simulate
 
 
 def as_a_shell_reads(command):

@@ -6,7 +6,7 @@ from ablate.report.document import file_name
 from ablate.report.drawing.axes import Scale
 from ablate.report.drawing.canvas import fitted
 from ablate.report.drawing.style import looks
-from tests.results.simulation import factorial_plan
+from tests.support.simulation import factorial_plan
 
 
 def test_ten_variants_differ_in_both_colour_and_marker():

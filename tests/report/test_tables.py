@@ -14,7 +14,7 @@ from ablate.results.curves import results_from_curves
 from ablate.results.tables import CURVE_COLUMNS, MEASUREMENT_COLUMNS
 from ablate.spec.claims import Published
 from ablate.spec.plan import Parts
-from tests.results.simulation import BY_FINAL, TO_SOLVE, factorial_plan, named_plan, solving_at
+from tests.support.simulation import BY_FINAL, TO_SOLVE, factorial_plan, named_plan, solving_at
 
 STEPS = {"A": [500, 1000, 3000], "B": [200, math.inf, math.inf], "C": [700, None, None]}
 

@@ -20,7 +20,7 @@ from ablate.report.tables.score_table import score_table
 from ablate.report.wording.scales import score_scales
 from ablate.spec.plan import Setup
 from tests.report.designs import ACCURACY, design_plan, page, printed, trained
-from tests.results.simulation import named_plan, solving_at
+from tests.support.simulation import named_plan, solving_at
 
 
 def with_each_seed_broken():

@@ -5,7 +5,7 @@ import pytest
 from ablate.report import write_report
 from ablate.results.sources import read_sources
 from ablate.spec.claims import Claim
-from tests.results.simulation import BY_FINAL, factorial_plan, results_from, simulate
+from tests.support.simulation import BY_FINAL, factorial_plan, results_from, simulate
 
 pytestmark = pytest.mark.usefixtures("blank_figures")
 

@@ -8,7 +8,7 @@ import pytest
 
 from ablate.errors import InputError
 from ablate.results.sources import read_sources
-from tests.results.simulation import TO_SOLVE, named_plan
+from tests.support.simulation import TO_SOLVE, named_plan
 
 GOAL = TO_SOLVE.model_copy(update={"budget": 3000, "eval_every": 1000})
 PLAN = named_plan(["Net", "Net B"], 1, GOAL)

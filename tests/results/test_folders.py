@@ -14,7 +14,7 @@ from ablate.results.folder import write_folder
 from ablate.results.sources import read_sources
 from ablate.results.tables import MEASUREMENT_COLUMNS
 from ablate.spec.claims import Claim
-from tests.results.simulation import AWKWARD_NAMES, TO_SOLVE, factorial_plan, named_plan, simulate
+from tests.support.simulation import AWKWARD_NAMES, TO_SOLVE, factorial_plan, named_plan, simulate
 
 PLAN = factorial_plan("M", 3, tasks={"copy": TO_SOLVE, "sort": TO_SOLVE})
 

@@ -8,7 +8,7 @@ import pytest
 from ablate.results.delimited import csv_text, read_csv
 from ablate.results.plain_curves import read_plain_curves, write_plain_curves
 from ablate.results.tables import CURVE_COLUMNS
-from tests.results.simulation import AWKWARD_NAMES
+from tests.support.simulation import AWKWARD_NAMES
 
 HEADER = "variant,task,seed,step,metric,value\n"
 

@@ -6,7 +6,7 @@ from pydantic import ValidationError
 from ablate.errors import InputError
 from ablate.spec.checks import check_claims
 from ablate.spec.claims import Claim, Published
-from tests.results.simulation import BY_FINAL, TO_SOLVE, factorial_plan
+from tests.support.simulation import BY_FINAL, TO_SOLVE, factorial_plan
 
 VALID = {"text": "It helps.", "task": "copy", "switch": "M", "expect": "faster"}
 OF_VARIANT = {"switch": None, "variant": "Net-M"}

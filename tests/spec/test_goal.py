@@ -3,7 +3,7 @@ import math
 import pytest
 
 from ablate.spec.goal import judge
-from tests.results.simulation import BY_FINAL, TO_SOLVE
+from tests.support.simulation import BY_FINAL, TO_SOLVE
 
 GOAL = TO_SOLVE.model_copy(update={"budget": 600})
 

@@ -12,8 +12,8 @@ from ablate.analysis.study import Analysis
 from ablate.errors import InputError
 from ablate.results.tables import Results
 from ablate.study.fraction import fraction
-from tests.results.simulation import centred_noise, runs_from
 from tests.support.bench import Bench
+from tests.support.simulation import centred_noise, runs_from
 
 
 @pytest.fixture

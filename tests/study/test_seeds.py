@@ -4,7 +4,7 @@ import pytest
 from omegaconf import OmegaConf
 
 from ablate.errors import InputError
-from tests.config.hydras import hydras, ours
+from tests.support.hydras import hydras, ours
 from tests.support.lab import STUDY
 
 SEEDS = [3, 5, 4]

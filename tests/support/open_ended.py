@@ -9,7 +9,7 @@ import pandas as pd
 from ablate.results.curves import results_from_curves
 from ablate.results.tables import CURVE_COLUMNS, cells_of
 from ablate.spec.goal import open_goal
-from tests.results.simulation import factorial_plan, named_plan
+from tests.support.simulation import factorial_plan, named_plan
 
 METRIC = "val_accuracy"
 
