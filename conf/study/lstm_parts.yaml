@@ -89,21 +89,3 @@ claims:
     switch: NP
     expect: similar
     within: 1.25
-
-notes:
-  Why the forget gate is not critical here: >-
-    This task never needs to forget: a sequence has one cue, and all state starts at zero. A cell
-    without the gate keeps everything, so before training its gradient at the cue of lag 20 is 16
-    times the whole LSTM's (0.60 against 0.037). These results do not carry over to speech,
-    handwriting or music, and do not refute Greff and others. They also compared final errors, where
-    we count the steps to solve. We found no cause for the gain without the output activation.
-  How much is the learning rate: >-
-    Claim 3 is contradicted because coupling helps. Coupled gates, and a cell without a forget gate,
-    still learn at rates where the whole LSTM fails, and both chose the highest that was tried. After
-    seeing this, we trained three variants on lag 20 at the LSTM's own rate of 0.003, with the same
-    seeds; that was not planned. Coupled gates then take 0.84 times the steps (0.59 to 1.18), so most
-    of their gain is the rate that they allow. No forget gate still takes 0.32 times (0.25 to 0.40).
-    No output gate takes 0.65 times (0.52 to 0.83) and solves every seed: its six failures above
-    come from a rate of 0.1, which two tuning seeds chose.
-  The smallest scores are bounds: >-
-    Runs are evaluated every 50 steps, so one that is solved at step 50 may have been solved sooner.
