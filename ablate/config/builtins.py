@@ -30,6 +30,7 @@ BUILTINS = {
                 "bypass_dropout": "B",
                 "stored_masks": "C",
                 "usage_lookup": "U",
+                "plain_xavier": "X",
             },
         },
     ),

@@ -33,6 +33,15 @@ class Streams:
         bias[hidden_size : 2 * hidden_size] = 1
         return weight, bias
 
+    @torch.no_grad()
+    def redraw(self, name: str, module: nn.Module) -> None:
+        """Draw each of the module's matrices whole by Xavier's rule, and zero its biases."""
+        for path, parameter in module.named_parameters(name):
+            if parameter.ndim == 2:
+                parameter.copy_(self.xavier(path, *parameter.shape))
+            elif path.endswith("bias"):
+                parameter.zero_()
+
 
 def xavier_bound(rows: int, columns: int) -> float:
     return math.sqrt(6 / (rows + columns))

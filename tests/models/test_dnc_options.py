@@ -91,6 +91,19 @@ def test_nonsense_is_refused(options, message):
         DNC(5, 4, **options)
 
 
+@pytest.mark.parametrize("controller_norm", [False, True])
+def test_plain_xavier_has_torchs_bounds_and_no_forget_bias(controller_norm):
+    options = {"hidden_size": 64, "word_size": 32, "controller_norm": controller_norm}
+    model, usual = seeded(plain_xavier=True, **options), seeded(**options)
+    for layer in (model.controller.layers[0], model.output):
+        wanted = nn.init.xavier_uniform_(torch.empty_like(layer.weight)).abs().max().item()
+        largest = [block.abs().max().item() for block in layer.weight.chunk(4)]
+        assert largest == pytest.approx([wanted] * 4, rel=0.05)
+    assert not any(each.any() for name, each in model.named_parameters() if "bias" in name)
+    assert torch.equal(model.interface.linear.weight, usual.interface.linear.weight)
+    assert DNC(5, 4, plain_xavier=True).use_backend("auto") == "fused"
+
+
 def test_the_interface_is_normalised_as_one_vector():
     model = shaken(seeded(interface_norm=True))
     _, trace = model.trace(INPUTS)

@@ -45,6 +45,7 @@ class DNC(nn.Module):
         bypass_dropout: switch B, the share of the controller's direct path to the output to drop.
         stored_masks: switch C, each cell keeps a mask from its writer, which weights its lookups.
         usage_lookup: switch U, lookups count a cell only as far as it is in use.
+        plain_xavier: switch X, whole Xavier matrices and no forget bias, as the initial weights.
         backend: see `use_backend`.
     """
 
@@ -69,6 +70,7 @@ class DNC(nn.Module):
         bypass_dropout: float | None = None,
         stored_masks: bool = False,
         usage_lookup: bool = False,
+        plain_xavier: bool = False,
         backend: Literal["auto", "fused", "compiled", "reference"] = "auto",
     ) -> None:
         super().__init__()
@@ -104,6 +106,9 @@ class DNC(nn.Module):
         from_hidden = streams.xavier("output.hidden", output_size, width)
         from_reads = streams.xavier("output.reads", output_size, read_size)
         self.output = linear(torch.cat([from_hidden, from_reads], 1))
+        if plain_xavier:
+            streams.redraw("controller", self.controller)
+            streams.redraw("output", self.output)
         self.bypass_dropout = nn.Dropout(bypass_dropout) if bypass_dropout else None
 
         self._compiled_step: Callable[[DNC, Tensor, State], tuple[State, Fields]] | None = None
