@@ -11,6 +11,7 @@ base:
   model.word_size: 32
   model.read_heads: 2
   model.controller_norm: true
+  model.plain_xavier: true
   optimizer.alpha: 0.9 # TensorFlow's default
   optimizer.weight_decay: 0.0
   train: {steps: 4000, batch_size: 32, eval_every: 100}
@@ -22,6 +23,9 @@ switches:
 design: cumulative
 variants:
   DNC-MD: {model.masking: true, model.deallocation: true}
+  DNC-NOB-usual: # with the initial weights of our other DNCs
+    model: {interface_norm: true, content_only: true, bypass_dropout: 0.2}
+    ~model.plain_xavier: null
 
 tasks:
   babi:
@@ -36,6 +40,7 @@ within: 1.25
 
 labels:
   switches: {N: Normalisation, O: Content only, B: Bypass dropout}
+  variants: {DNC-NOB-usual: "DNC-NOB, usual start"}
   tasks: {babi: bAbI task 1}
 
 claims:
@@ -51,14 +56,20 @@ claims:
     variant: DNC-N
     against: DNC
     expect: faster
+  - text: Their initial weights speed up learning.
+    source: our pilot runs
+    task: babi
+    variant: DNC-NOB
+    against: DNC-NOB-usual
+    expect: faster
 
 published:
   - source: Franke, Niehues and Waibel (2018), read by eye from their plot
     task: babi
     below: 5.0
     protocol: >-
-      The range over those of their 5 seeds that solve the task within 4,000 steps. They clip each
-      element of the gradient at 10, and we clip its norm.
+      The range over those of their 5 seeds that solve the task within 4,000 steps. Their code also
+      differs in its loss, its clipping, its first state, and in where dropout and gradients reach.
     values:
       DNC: about 3,700 (1 of 5)
       DNC-N: 1,200 to 3,100 (4 of 5)
