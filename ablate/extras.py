@@ -46,6 +46,7 @@ def _from_origin(extra: str, origin: dict[str, Any]) -> list[str]:
     if not url or (path and not path.exists()):
         return []
     if vcs := origin.get("vcs_info"):  # The same commit, so that the command upgrades nothing.
+        url = url.replace("file:///", "file://localhost/", 1)  # pip 23 wants a host after `git+`
         url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
     elif path and "subdirectory" not in origin:
         is_editable = origin.get("dir_info", {}).get("editable")

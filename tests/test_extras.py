@@ -4,6 +4,7 @@ import shlex
 import sys
 import tomllib
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 from hydra.errors import MissingConfigException
@@ -31,7 +32,7 @@ def test_the_packages_are_those_of_pyproject():
     [
         ("{uri}", {"dir_info": {}}, ["{path}[tensorboard]"]),
         ("{uri}", {"dir_info": {"editable": True}}, ["-e", "{path}[tensorboard]"]),
-        ("{uri}", GIT, ["ablate[tensorboard] @ git+{uri}@abc"]),
+        ("{uri}", GIT, ["ablate[tensorboard] @ git+{local}@abc"]),
         ("{uri}/deleted.whl", {"archive_info": {}}, ["tensorboard"]),
         ("", {}, ["tensorboard"]),
         ("https://x.invalid/a.whl", {}, ["ablate[tensorboard] @ https://x.invalid/a.whl"]),
@@ -46,6 +47,7 @@ def test_the_command_names_where_ablate_came_from(url, notes, expected, tmp_path
     path = tmp_path / "mes études"
     path.mkdir()
     places = {"path": path, "uri": path.as_uri()}
+    places["local"] = f"file://localhost{quote(str(path))}"
     monkeypatch.setattr(extras, "_origin", lambda: {"url": url.format(**places)} | notes)
     arguments = [each.format(**places) for each in expected]
     assert shlex.split(extras.install_command("tensorboard")) == ["pip", "install", *arguments]

@@ -2,6 +2,7 @@
 
 import csv
 import os
+import shlex
 import shutil
 import site
 import subprocess
@@ -61,6 +62,10 @@ def test_the_smoke_study_and_two_examples_run_when_installed(route, repository, 
     where = run(python, "-c", "import ablate.tasks as t; print(t.__file__)", folder=home)
     assert Path(where.strip()).is_relative_to(packages)
     assert not {"conf", "tasks"} & {path.name for path in packages.iterdir()}
+
+    advise = "from ablate.extras import install_command as c; print(c('tensorboard'))"
+    advice = shlex.split(run(python, "-c", advise, folder=home))
+    assert "Would install ablate" in run(python, "-m", *advice, *offline, "--dry-run", folder=home)
 
     run(ablate, "sweep", "study=smoke", folder=home)
     for example in ("transformer", "cell_mask"):
