@@ -1,5 +1,6 @@
 """Passes over the whole graph, between lowering and fusion."""
 
+import math
 from collections.abc import Callable, Iterable
 from functools import reduce
 
@@ -7,6 +8,7 @@ from ablate.compiler import ir
 from ablate.compiler.ir import Node, Strides
 
 _STEPPED = ir.BOOLEANS | {"floor", "ceil", "trunc", "round"}  # where rounding can change much
+_FEW_TERMS = 4
 
 
 def faults(forward: Iterable[Node]) -> Node | None:
@@ -69,7 +71,26 @@ def _sum(source: Node, shape: ir.Shape) -> Node:
         for factor, rest in (source.arguments, source.arguments[::-1]):
             if not _varying(factor) & axes:
                 return _product(_sum(rest, shape), ir.narrowed(factor, shape))
+        if _is_sum_of_few_outer_products(source, shape):
+            return _written_out(source, shape)
     return ir.reduce("sum", source, axes)
+
+
+def _is_sum_of_few_outer_products(terms: Node, shape: ir.Shape) -> bool:
+    kept = {axis for axis, size in enumerate(shape) if size > 1}
+    is_outer = all(kept - _varying(factor) for factor in terms.arguments)
+    return is_outer and terms.size <= _FEW_TERMS * math.prod(shape)
+
+
+def _written_out(terms: Node, shape: ir.Shape) -> Node:
+    """The sum as a formula, which joins the loop that uses it and so needs no matrix of its own."""
+    steps = ir.row_major(terms.shape)
+    summed = tuple(size // kept for size, kept in zip(terms.shape, shape, strict=True))
+    products = [
+        ir.elementwise("mul", [ir.view(f, shape, Strides(steps, start)) for f in terms.arguments])
+        for start in Strides(steps).places(summed).ravel().tolist()
+    ]
+    return reduce(lambda a, b: ir.elementwise("add", [a, b]), products)
 
 
 def _unless_divisor_is_zero(condition: Node, quotient: Node) -> Node | None:
