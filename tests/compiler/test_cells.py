@@ -134,6 +134,18 @@ def test_empty_tensors():
     assert_like_the_loop(cell, (inputs, inputs[..., :0]), (h[:, :0], h))
 
 
+@pytest.mark.parametrize("heads", [2, pytest.param(4, marks=pytest.mark.slow)])
+def test_a_matrix_that_a_few_heads_read_in_both_directions(heads):
+    """Its gradient is a sum of outer products, which the compiler writes out."""
+
+    def step(x, matrix):
+        rows, columns = x.unflatten(1, (heads, 8)).split([3, 5], -1)
+        matrix = (matrix + rows[:, 0, :, None] * columns[:, 1, None]).tanh()
+        return (rows @ matrix, columns @ matrix.mT), matrix
+
+    assert_like_the_loop(step, sequences(width=8 * heads)[0], torch.randn(3, 3, 5))
+
+
 def test_a_cell_without_outputs():
     assert_like_the_loop(Cell(lambda s, x, h: (None, h * s.w + x), w=weights(4)), *sequences())
 
