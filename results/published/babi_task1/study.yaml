@@ -3,6 +3,21 @@ study: babi_task1
 name: DNC
 description: Normalisation (N), content-only memory (O) and bypass dropout (B) on the first bAbI task,
   at the settings of Franke, Niehues and Waibel (2018), beside DNC-MD.
+notes: {Why fewer runs solve it than published: 'Their code differs from ours in more than its settings.
+    Its loss has a term for each wrong word, it clips each element of the gradient, and its RMSProp starts
+    the mean square at one. Its first state is above zero, gradients flow from usage into the write weights,
+    and the controller sees its last output a second time, after dropout. With all of these (examples/franke),
+    DNC-NOB solves 5 of 5 seeds, in 1,400 to 2,300 steps, which is within their range. That check was
+    not planned. Five seeds cannot tell 5 of 5 from 3 of 5, and we did not try the differences one at
+    a time.', The initial weights were chosen after a first look: 'The study was first planned with our
+    usual initial weights. We stopped it when seed 0 of DNC, DNC-N, DNC-NO and DNC-NOB stayed near 50%
+    error. In pilot runs of DNC-NOB on one other seed, their initial weights solved the task in about
+    1,400 steps, while their scale or their forget bias alone did not in 3,000. Every variant then got
+    their initial weights, and the last variant and claim 3 were added. Seed 0 of that variant had therefore
+    been seen.', One seed can go either way: 'Training amplifies rounding. In a start of this study on
+    another processor, whose runs were not kept, seed 0 of DNC-NOB was solved in about 2,300 steps; here
+    it is unsolved. The five other runs that we saw end there came out solved or unsolved as they do here.',
+  Times: 'Other work shared the processor during some runs, so the times in brackets are the ones to compare.'}
 design: cumulative
 factors:
   N: ['off', 'on']
