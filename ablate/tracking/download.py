@@ -1,7 +1,6 @@
 """Run folders, rebuilt from MLflow for `source=mlflow`."""
 
 import json
-import math
 import os
 from collections import defaultdict
 from collections.abc import Iterable
@@ -18,6 +17,7 @@ from ablate.store.folder import Result, Row, RunFolder, curve_digest
 from ablate.store.stored import refuse_newer
 from ablate.tracking import records
 from ablate.tracking.client import UNSTORED, Run, Tracker
+from ablate.tracking.entry import is_same_point
 from ablate.tracking.faults import Fault, explained
 from ablate.tracking.location import Location
 from ablate.tracking.receipts import OWNER
@@ -108,8 +108,8 @@ def _owners(copies: Iterable[_Copy]) -> str:
 
 
 def _agree(one: _Copy, other: _Copy) -> bool:
-    pairs = ((one.points[key], other.points[key]) for key in one.points.keys() & other.points)
-    return all(a == b or (math.isnan(a) and math.isnan(b)) for a, b in pairs)
+    shared = one.points.keys() & other.points
+    return all(is_same_point(one.points[key], other.points[key]) for key in shared)
 
 
 def _rebuild(tracker: Tracker, copy: _Copy, folder: RunFolder) -> tuple[Goal, list[str]]:

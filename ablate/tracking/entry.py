@@ -73,6 +73,8 @@ def entry_of(folder: RunFolder, member: Member, command: str = "") -> Entry | No
     named = rows if member.goal.open_ended else (*rows[:1], *rows[-1:])
     keys = _safe_keys(list(dict.fromkeys(name for row in named for name in row)), SUMMARIES)
     status = _status(folder, run.result, judgement.outcome != "missing")
+    if status in ("FAILED", "KILLED") and folder.signature() != signature:
+        status = "RUNNING"  # It began or ended while it was read, so the rows may be cut short.
 
     params = {key: shorten(text) for key, text in _safe(flatten(config.curve_settings())).items()}
     start, end = (round(1000 * moment) for moment in folder.times(run.result))
@@ -116,6 +118,10 @@ def entry_of(folder: RunFolder, member: Member, command: str = "") -> Entry | No
         description,
         version=digest([name, status, fitted, description, signature]),
     )
+
+
+def is_same_point(one: float, other: float) -> bool:
+    return one == other or (math.isnan(one) and math.isnan(other))
 
 
 def _summaries(judgement: Judgement, goal: Goal) -> dict[str, float]:

@@ -12,7 +12,7 @@ from ablate.store.folder import Row, curve_digest
 from ablate.tracking import records
 from ablate.tracking.client import CURVE, UNSTORED, VERSION, Metric, Param, Run, RunTag, Tracker
 from ablate.tracking.description import DESCRIPTION, rewritten
-from ablate.tracking.entry import PASSING_TAGS, STARTED, SUMMARIES, Entry
+from ablate.tracking.entry import PASSING_TAGS, STARTED, SUMMARIES, Entry, is_same_point
 from ablate.tracking.faults import Uploads
 from ablate.tracking.receipts import RECEIPT
 
@@ -37,7 +37,12 @@ class RunWriter:
         return versions
 
     def put(self, experiment: str, entry: Entry, uploads: Uploads) -> None:
-        run, logged = self._run_to_extend(experiment, entry)
+        runs = self._tracker.own_runs(experiment, entry.run_id)
+        if len(runs) == 1 and self._is_retraced(runs[0], entry):
+            # To replace it now would lose its address and its notes, for points that come back.
+            self._client.update_run(runs[0].info.run_id, "RUNNING")
+            return
+        run, logged = self._run_to_extend(experiment, entry, runs)
         self._tracker.claim(run)
         mlflow_id = run.info.run_id
         if len(entry.rows) > logged:
@@ -48,13 +53,8 @@ class RunWriter:
                 self._tracker.receipts(entry.run_id).retire(run.data.tags[RECEIPT])
                 run.data.tags[RECEIPT] = marks[RECEIPT]
             now = int(time.time() * 1000)
-            points = [
-                Metric(entry.keys.get(name, name), value, now, int(row["step"]))
-                for row in entry.rows[logged:]
-                for name, value in row.items()
-                if name != "step"
-            ]
-            self._client.log_batch(mlflow_id, points)
+            points = _points(entry, entry.rows[logged:])
+            self._client.log_batch(mlflow_id, [Metric(k, v, now, step) for k, v, step in points])
 
         tags = entry.tags | {CURVE: _mark(entry.rows)}
         tags[DESCRIPTION] = rewritten(run.data.tags.get(DESCRIPTION, ""), entry.description)
@@ -90,12 +90,21 @@ class RunWriter:
             if run.info.status == "RUNNING":
                 self._client.set_terminated(run.info.run_id, "KILLED")
 
-    def _run_to_extend(self, experiment: str, entry: Entry) -> tuple[Run, int]:
-        """Return the entry's MLflow run and how many rows it has. Our others are deleted."""
+    def _is_retraced(self, run: Run, entry: Entry) -> bool:
+        """Return whether a resume has cut the curve back, and repeats `run`'s points so far."""
+        is_resuming = entry.status == "RUNNING" and run.info.status != "FINISHED"
+        if not is_resuming or len(entry.rows) >= _logged(run):
+            return False
+        shown = self._tracker.points(run)
+        return all(
+            (step, key) in shown and is_same_point(shown[step, key], value)
+            for key, value, step in _points(entry, entry.rows)
+        )
+
+    def _run_to_extend(self, experiment: str, entry: Entry, runs: list[Run]) -> tuple[Run, int]:
+        """Return the entry's MLflow run and how many rows it has. The other `runs` are deleted."""
         kept = None
-        for run in sorted(
-            self._tracker.own_runs(experiment, entry.run_id), key=_logged, reverse=True
-        ):
+        for run in sorted(runs, key=_logged, reverse=True):
             # A run that has begun again needs a new start, which only a database can be given.
             starts = {run.data.tags.get(STARTED), entry.tags.get(STARTED)} - {None}
             may_stay = kept is None and (self._location.is_database or len(starts) < 2)
@@ -128,11 +137,19 @@ class RunWriter:
         return [name for name, task in tasks.items() if not uploads.attempt(task, name, root)]
 
 
+def _points(entry: Entry, rows: list[Row]) -> Iterator[tuple[str, float, int]]:
+    """Return each value of `rows` between MLflow's name for its metric and its step."""
+    for row in rows:
+        for name, value in row.items():
+            if name != "step":
+                yield entry.keys.get(name, name), value, int(row["step"])
+
+
 def _changed_summaries(run: Run, entry: Entry) -> Iterator[Metric]:
     """A metric cannot be removed, so one that no longer holds becomes NaN."""
     for key in SUMMARIES:
         value, shown = entry.summaries.get(key, math.nan), run.data.metrics.get(key, math.nan)
-        if value != shown and not (math.isnan(value) and math.isnan(shown)):
+        if not is_same_point(value, shown):
             yield Metric(key, value, int(time.time() * 1000), 0)
 
 

@@ -91,6 +91,33 @@ def test_points_from_before_a_crash_do_not_outlive_the_resume(copy):
     assert_mirrors(mirror(copy), copy.curves())
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("is_same", [True, False])
+def test_a_run_that_retraces_its_curve_keeps_its_place_in_mlflow(copy, is_same):
+    def shown():
+        return runs_in(mirror(copy, "study.seeds=[5]"))[job.folder.run_id].info
+
+    job = copy.jobs("study.seeds=[5]")[0]
+    carry(job, until=2)
+    checkpoint, saved = (job.folder / "checkpoint.pt").read_bytes(), job.folder.read_result()
+    carry(job, until=25)
+    first, _ = job.folder.read().rows
+    # As after a crash at step 25, with a checkpoint from step 2.
+    (job.folder / "checkpoint.pt").write_bytes(checkpoint)
+    job.folder.write_result(saved.changed(state="running"))
+    crashed = shown()
+    assert crashed.status == "KILLED"
+
+    with job.folder.claim():
+        job.folder.write_rows([])
+        assert (shown().run_id, shown().status) == (crashed.run_id, "RUNNING")
+        job.folder.append_row(first if is_same else first | {"loss": 9.0})
+        assert (shown().run_id == crashed.run_id) == is_same
+    carry(job)
+    assert (shown().run_id == crashed.run_id) == is_same
+    assert_mirrors(mirror(copy), copy.curves())
+
+
 def test_mlflow_alone_gives_the_same_tables(copy):
     from_folders = load_results(*copy.arguments())
     shutil.rmtree(copy.results / "runs")
