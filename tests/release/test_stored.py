@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from ablate import load_results, load_run, show_status
+from ablate.store.folder import RunFolder
 from ablate.sweep import local
 from ablate.sweep.status import status_of
 from ablate.training import audit
@@ -64,18 +65,20 @@ def test_a_checkpoint_gives_the_score_that_was_stored(lab):
 @pytest.mark.parametrize(("study", "done"), [("builtin", 5), ("own", 5)])
 def test_finished_runs_are_reused_and_the_others_carry_on(lab, study, done):
     before, set_aside = lab.curves(), set(lab.results.glob("set-aside/*"))
+    saved = {run_id: RunFolder(lab.results, run_id).read_result().evaluations for run_id in before}
     mlflow_ids = {k: run.info.run_id for k, run in runs_in(client_for(lab.results), study).items()}
     assert f"{done} done" in lab.run("sweep", f"study={study}.yaml")
     assert set(lab.results.glob("set-aside/*")) == set_aside
 
     client = client_for(lab.results)
     mirrored = runs_in(client, study)
-    assert {run_id: run.info.run_id for run_id, run in mirrored.items()} == mlflow_ids
+    assert mirrored.keys() == mlflow_ids.keys()
     for run_id, run in mirrored.items():
-        curve = lab.curves()[run_id]
-        assert curve.startswith(before[run_id])
+        curve, kept = lab.curves()[run_id], saved[run_id]
+        assert curve.splitlines()[:kept] == before[run_id].splitlines()[:kept]
+        # Later rows are trained again, and another processor rounds them differently.
+        assert (run.info.run_id == mlflow_ids[run_id]) == curve.startswith(before[run_id])
         unbroken = (lab.folder / "unbroken" / "runs" / run_id / "metrics.jsonl").read_text()
-        # Another processor rounds differently.
         assert rows(curve.decode()) == [
             pytest.approx(row, 1e-4, nan_ok=True) for row in rows(unbroken)
         ]
