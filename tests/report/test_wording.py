@@ -61,6 +61,7 @@ def test_the_method_counts_each_kind_of_lost_run():
     text = method(with_each_seed_broken()).text
     for kind in ("diverged", "failed", "had not finished"):
         assert f"A run that {kind} (1 of 12) is left out." in text
+    assert "Each was to be trained with 3 seeds" in text
 
 
 @pytest.mark.parametrize(

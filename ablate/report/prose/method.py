@@ -74,7 +74,8 @@ def _training(analysis: Analysis) -> str:
     ]
     length = f", for {phrases.by_task(plan, lengths)}" if lengths else ""
     aside = when(stated, f" ({'; '.join(stated)})")
-    return f"Each was trained with {seed_span(analysis)}{length}{aside}."
+    is_short = runs_with_states(analysis)["state"].isin(["to come", "missing"]).any()
+    return f"Each was {when(is_short, 'to be ')}trained with {seed_span(analysis)}{length}{aside}."
 
 
 def _varies(plan: Plan, key: str) -> bool:
