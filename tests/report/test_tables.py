@@ -14,6 +14,7 @@ from ablate.results.curves import results_from_curves
 from ablate.results.tables import CURVE_COLUMNS, MEASUREMENT_COLUMNS
 from ablate.spec.claims import Published
 from ablate.spec.plan import Parts
+from tests.report.designs import design_plan
 from tests.support.simulation import BY_FINAL, TO_SOLVE, factorial_plan, named_plan, solving_at
 
 STEPS = {"A": [500, 1000, 3000], "B": [200, math.inf, math.inf], "C": [700, None, None]}
@@ -47,6 +48,26 @@ def test_solve_rates_have_exact_intervals_and_medians_that_count_unsolved_runs(a
         ["A", "3/3", "29% to 100%", "1,000", "0.0000"],
         ["B", "1/3", "1% to 91%", "> 4,000", "0.2667"],
     ]
+
+
+@pytest.mark.parametrize(
+    "plan",
+    [
+        named_plan(["A", "B"], 7),
+        factorial_plan("M", 7),
+        factorial_plan("MS", 7),
+        design_plan("cumulative", "MS", 7, goal=TO_SOLVE),
+    ],
+    ids=["named", "one switch", "factorial", "cumulative"],
+)
+def test_every_variants_solve_rate_is_tested_against_the_references(plan):
+    def solved_step(variant, task, seed):
+        return 500 + 100 * seed if variant != plan.reference or seed < 2 else math.inf
+
+    (table,) = result_tables.solve_rate_tables(Analysis(solving_at(plan, solved_step)))
+    reference, *others = table.data["p_solve_rate"]
+    assert math.isnan(reference)
+    assert others == pytest.approx([2 / 2**5] * (len(plan.variants) - 1))
 
 
 def test_effects_say_why_they_are_open_and_name_the_seeds_left_out(analysis):
@@ -118,6 +139,14 @@ def test_a_count_of_failed_parts_is_a_whole_number():
     rows = [("A", "t", 0, 400, name, error) for name, error in errors.items()]
     analysis = Analysis(results_from_curves(pd.DataFrame(rows, columns=CURVE_COLUMNS), plan))
     assert result_tables.headline_tables(analysis)[-1].rows[-2] == ["Failed (> 5)", "2"]
+
+
+@pytest.mark.parametrize(("part", "tables"), [(6, 1), (2, 2)])
+def test_a_lone_part_is_shown_unless_it_is_the_whole(part, tables):
+    rows = [("A", "t", 0, 400, "error", 6), ("A", "t", 0, 400, "error/a", part)]
+    plan = named_plan(["A"], 1, tasks={"t": BY_FINAL})
+    analysis = Analysis(results_from_curves(pd.DataFrame(rows, columns=CURVE_COLUMNS), plan))
+    assert len(result_tables.headline_tables(analysis)) == tables
 
 
 def test_frozen_weights_are_told_from_trainable_ones(analysis):

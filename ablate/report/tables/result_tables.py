@@ -29,15 +29,25 @@ def _place(summary: Summary) -> tuple[str, str]:
     return summary.variant, summary.task
 
 
+def _solve_rate_p_values(analysis: Analysis) -> dict[tuple[str, str], float]:
+    """Each variant against the reference, which may be a ladder's first step or a lone switch."""
+    reference, fewest = analysis.plan.reference, seeds_for_exact_test(ALPHA)
+    return {
+        (variant, effect.task): effect.p_solve_rate
+        for effect in analysis.effects
+        if len(sides := effect.contrast.weights.keys()) == 2 and reference in sides
+        if effect.seeds >= fewest
+        for variant in sides - {reference}
+    }
+
+
 def solve_rate_tables(analysis: Analysis) -> Iterator[Table]:
     summaries = [s for s in analysis.summaries if s.solved is not None and s.finished]
     if not summaries:
         return
     plan = analysis.plan
     goals = {summary.task: plan.tasks[summary.task] for summary in summaries}
-    fewest = seeds_for_exact_test(ALPHA)
-    pairs = [e for e in analysis.effects if e.contrast.family == "pair" and e.seeds >= fewest]
-    p_values = {(effect.contrast.subject, effect.task): effect.p_solve_rate for effect in pairs}
+    p_values = _solve_rate_p_values(analysis)
 
     def cells(summary: Summary) -> dict[str, str]:
         goal = goals[summary.task]
@@ -99,7 +109,9 @@ def _ladder_tables(analysis: Analysis) -> Iterator[Table]:
 
 def _parts_tables(analysis: Analysis) -> Iterator[Table]:
     for task in analysis.plan.tasks:
-        if ours := _our_parts(analysis, task):
+        ours = _our_parts(analysis, task)
+        # A lone part that is the whole would only repeat the results.
+        if any([part.mean for part in b.parts.values()] != [b.overall.mean] for b in ours.values()):
             yield _parts_table(analysis, task, ours)
 
 
