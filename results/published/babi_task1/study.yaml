@@ -8,7 +8,7 @@ notes: {Why fewer runs solve it than published: 'Their code differs from ours in
     the mean square at one. Its first state is above zero, gradients flow from usage into the write weights,
     and the controller sees its last output a second time, after dropout. With all of these (examples/franke),
     DNC-NOB solves 5 of 5 seeds, in 1,400 to 2,300 steps, which is within their range. That check was
-    not planned. Five seeds cannot tell 5 of 5 from 3 of 5, and we did not try the differences one at
+    not planned. So few seeds cannot tell 5 of 5 from 5 of 7, and we did not try the differences one at
     a time.', The initial weights were chosen after a first look: 'The study was first planned with our
     usual initial weights. We stopped it when seed 0 of DNC, DNC-N, DNC-NO and DNC-NOB stayed near 50%
     error. In pilot runs of DNC-NOB on one other seed, their initial weights solved the task in about
