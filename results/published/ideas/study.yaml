@@ -3,6 +3,21 @@ study: ideas
 name: DNC
 description: A mask stored with each cell (C), and a lookup weighted by usage (U), crossed with masking
   (M) and de-allocation (D) at the settings of Csordás and Schmidhuber.
+notes: {Why D does not hide a freed cell: 'D scales a cell by its retention, and a cosine ignores scale.
+    Seven of the eight DNC-D runs keep 0.5% to 4% of the cell that they free most, which is far above
+    the lookup''s epsilon. In all 32 runs with D and without U, that cell keeps at least 99.8% of its
+    weight. This rules on one freeing of one cell. A network may still learn to look elsewhere, and we
+    have not found why D helps.', Why claim B is open: 'U does hide a cell that is freed: in the 29 runs
+    with U whose retention is below 0.1, the cell keeps less than 0.1% of its weight. But seven of the
+    eight DNC-U runs hardly learn to allocate or to free. Our U weights the write head''s lookup too,
+    and these runs write by content. The study usage_on_reads, which was not planned with this one, keeps
+    U to the read heads. There all eight runs free their cells, and hide them.', The plain DNC beside the study paper: 'It
+    solves repeated copy in 3 of 8 seeds here, and in 0 of 10 there, with the same settings and seeds.
+    In the two seeds that we compared, the training loss of the first 100 steps agrees to within 0.002%,
+    and the curves part later, as they do when runs round differently. The plain DNC often hovers just
+    above the threshold, so small differences decide whether it counts as solved. The two studies share
+    their seeds, and do not confirm each other.', Times: 'Other work shared the processor during some
+    runs, so the times in brackets are the ones to compare.'}
 design: factorial
 factors:
   M: ['off', 'on']
