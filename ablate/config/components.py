@@ -17,6 +17,7 @@ class Declarations(Schema):
     letters: dict[str, str] = Field(default_factory=dict)  # option -> what it adds to the label
     files: list[str] = Field(default_factory=list)  # options whose files' content names a run
     downloads: bool = False  # whether it fetches data unless all its `files` are given
+    own: list[str] = Field(default_factory=list)  # a task's options named like the runner's keys
 
 
 SUPERVISED = "ablate.Supervised"

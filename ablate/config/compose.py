@@ -14,6 +14,7 @@ from ablate.config.components import file_options
 from ablate.config.groups import Groups, default_choices, defaults, group_option, group_options
 from ablate.config.interpolation import Clock, Interpolator, is_interpolation, plain
 from ablate.config.merging import KeyPath, assign, merges, value_at
+from ablate.config.own_options import declare_own_options
 from ablate.config.run import GROUPS, RunConfig, Scoring
 from ablate.config.schema import refuse_unknown, validated
 from ablate.config.yaml_file import omegaconf_errors
@@ -180,6 +181,7 @@ def resolved(config: DictConfig) -> dict[str, Any]:
 def checked(settings: dict[str, Any], origins: Mapping[str, Path]) -> RunConfig:
     """Check resolved settings, and make the paths of data files absolute."""
     config = validated(RunConfig, settings)
+    declare_own_options(config.task, dict.fromkeys([*origins.values(), Path.cwd()]))
     config.goal()
     for group in GROUPS:
         component = getattr(config, group)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -17,6 +17,7 @@ from pydantic import (
 
 from ablate.config.components import DECLARATION_KEYS, SUPERVISED
 from ablate.config.edits import Edits, canonical
+from ablate.config.own_options import own_options
 from ablate.config.schema import Schema, validated
 from ablate.errors import InputError
 from ablate.spec.direction import Direction, direction_of
@@ -171,14 +172,7 @@ class RunConfig(Schema):
         reserved = {"_target_", *DECLARATION_KEYS}
         if group != "task":
             return reserved
-        # A user's task may have a `select` or a `score` of its own, with values unlike ours.
-        others = set()
-        if not self.task["_target_"].startswith("ablate."):
-            if not str(self.task.get("select")).startswith("val_"):
-                others |= {"select", "select_direction"}
-            if self.task.get("score") not in get_args(Score):
-                others.add("score")
-        return reserved | Scoring.model_fields.keys() - others
+        return reserved | Scoring.model_fields.keys() - own_options(self.task)
 
     def curve_settings(self) -> dict[str, Any]:
         """Leave out the budget, the threshold, the backend and all else that keeps the curve."""

@@ -31,11 +31,12 @@ def build_task(config: RunConfig, **changes: Any) -> Task:
     target = config.task["_target_"]
     seed_task()
     options = config.options("task") | changes
-    if "score" in config.task.keys() - options.keys() and names(target, "score"):
-        raise InputError(
-            f"task.score={config.task['score']} says how runs are scored, and {target} has an "
-            "option of that name too. Rename the option."
-        )
+    for key in ("score", "select"):
+        if key in config.task.keys() - options.keys() and names(target, key):
+            raise InputError(
+                f"task.{key}={config.task[key]} says how runs are scored, and {target} has an "
+                f"option of that name too. To pass it to the task, set task._own_=[{key}]."
+            )
     if isinstance(kind := locate(target), type) and issubclass(kind, Supervised):
         task: Any = build_supervised(target, options)
     else:

@@ -6,6 +6,7 @@ from contextlib import closing
 from statistics import median
 
 from ablate.config.builtins import BUILTINS
+from ablate.config.components import file_options
 from ablate.config.run import GROUPS, RunConfig
 from ablate.store.files import digest
 from ablate.store.job import Job
@@ -40,6 +41,7 @@ def _check(job: Job, trainer: Trainer, *, timed: bool) -> tuple[str, float | Non
     for name, call in job.probes.items():
         prepare(call.target, call.options, f"probes.{name}.", skip_first=True)
     _warn_of_hidden_state(trainer)
+    _warn_of_unwatched_files(trainer)
     if isinstance(trainer.task, Supervised):
         check_supervised(trainer, trainer.task)
 
@@ -71,6 +73,25 @@ def _warn_of_hidden_state(trainer: Trainer) -> None:
             "off or extended starts again. To resume, draw each batch from `generator` alone.",
             task,
         )
+
+
+def _warn_of_unwatched_files(trainer: Trainer) -> None:
+    """Planning imports nothing, so it cannot see that a class descends from a built-in."""
+    task = trainer.config.task
+    ancestors = {f"{each.__module__}.{each.__name__}" for each in type(trainer.task).__mro__}
+    inherited = {
+        option
+        for target in BUILTINS.keys() & ancestors
+        for option in BUILTINS[target].declares.get("files", [])
+    }
+    for option in sorted(inherited - set(file_options(task))):
+        if task.get(option):
+            log.warning(
+                "Warning: a change to the files at task.%s would go unnoticed. Add "
+                "`_files_: [%s]` to the task, so that a run's id covers their content.",
+                option,
+                option,
+            )
 
 
 def _seconds_per_step(trainer: Trainer) -> float:
