@@ -154,9 +154,10 @@ class _Sweep:
             say(f"{heading}. Nothing to train.")
             return True
 
+        work = _describe_work(statuses)
         if options.launcher is None:
             workers = count(min(pool.size, len(jobs)), "worker")
-            say(f"{heading}. Training {len(jobs):,} on {workers}.")
+            say(f"{heading}. {work} on {workers}.")
             # Two trials may well agree, as when neither of two clipping norms is ever reached.
             twins = Twins([] if stage.is_tuning else stage.cells)
             with self.mirror.following():
@@ -166,7 +167,7 @@ class _Sweep:
             return True
 
         pool.close()
-        say(f"{heading}. Training {len(jobs):,} on Slurm.")
+        say(f"{heading}. {work} on Slurm.")
         fail_fast, by_gpu = options.fail_fast, bool(options.devices)
         queue = slurm.submit(
             stage.study, jobs, options.launcher, fail_fast=fail_fast, by_gpu=by_gpu
@@ -216,6 +217,13 @@ def freeze(jobs: Iterable[Job]) -> None:
     if left_out:
         names = textwrap.shorten(", ".join(sorted(left_out)), 200, placeholder=" ...")
         say(f"Runs start without what looks like output: {names}. List any input under `inputs`.")
+
+
+def _describe_work(statuses: list[Status]) -> str:
+    trained = sum(status.needs_training for status in statuses)
+    measured = sum(not status.is_done for status in statuses) - trained
+    parts = [f"training {trained:,}" * bool(trained), f"measuring {measured:,}" * bool(measured)]
+    return " and ".join(filter(None, parts)).capitalize()
 
 
 def _describe_failures(failures: dict[str, str]) -> str:

@@ -101,8 +101,11 @@ class Job:
         """Whether there is anything to carry on from, or else to set aside."""
         return result.steps > 0 or (self.folder / LAST).exists()
 
+    def needs_training(self, run: Snapshot) -> bool:
+        return not self.is_trained(run) or (self.stale == "rerun" and self.is_stale(run))
+
     def is_done(self, run: Snapshot) -> bool:
-        if not self.is_trained(run) or (self.stale == "rerun" and self.is_stale(run)):
+        if self.needs_training(run):
             return False
         try:
             return not self.probes_due(run)

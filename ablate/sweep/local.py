@@ -82,7 +82,7 @@ def train(
 ) -> dict[str, str]:
     """Return the errors of the jobs that failed or were held back, by their labels."""
     failures, has_finished = {}, False
-    with SweepProgress(len(jobs)) as progress:
+    with SweepProgress(jobs) as progress:
         for job, message in pool.run(map(Order, jobs)):
             if isinstance(message, Progress):
                 progress.stepped(job, message.step)

@@ -85,7 +85,7 @@ def _estimate(statuses: Statuses, timings: Mapping[str, float], workers: int) ->
 
     seconds, unknown, can_stop_early = 0.0, 0, False
     for cell, status in statuses:
-        if status.is_done:
+        if not status.needs_training:
             continue
         restarts = status.is_stale and cell.job.stale == "rerun"
         reached = status.result.steps if status.result and not restarts else 0

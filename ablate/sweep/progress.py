@@ -3,6 +3,7 @@
 import math
 import re
 import time
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
@@ -114,10 +115,15 @@ def describe_ending(status: Status) -> str:
 class SweepProgress(_Display):
     """Cells run seed by seed, so those behind are a fair sample of the time still ahead."""
 
-    def __init__(self, total: int) -> None:
+    def __init__(self, jobs: Sequence[Job]) -> None:
         super().__init__()
-        self.total = total
+        self.total = total = len(jobs)
         self.ended = 0
+        # A run that only lacks a reading ends at once, and says nothing of the time left.
+        self._to_train = {
+            j.label for j in jobs if not j.probes or j.needs_training(j.folder.read())
+        }
+        self._trained = 0
         self._overall = self._bars.add_task("All runs", total=total, detail=f"0/{total}")
         self._running: dict[str, TaskID] = {}
         self._said: set[str] = set()
@@ -137,7 +143,7 @@ class SweepProgress(_Display):
 
     def finished(self, status: Status) -> None:
         position = self._end(status.job)
-        left = self._time_left(self._done(), self.total)
+        left = self._training_left()
         ending = f"{position} {status.job.label}: {describe_ending(status)}"
         if not self._cell:  # In a notebook, each line would be an output of its own.
             say(f"{ending} ({left})" if left and not self._has_bars else ending)
@@ -161,16 +167,19 @@ class SweepProgress(_Display):
 
     def _end(self, job: Job) -> str:
         self.ended += 1
+        self._trained += job.label in self._to_train
         if job.label in self._running:
             self._bars.remove_task(self._running.pop(job.label))
         self._update()
         return f"[{self.ended:>{len(str(self.total))}}/{self.total}]"
 
-    def _done(self) -> float:
-        running = (task for task in self._bars.tasks if task.id != self._overall)
-        return self.ended + sum(task.percentage / 100 for task in running)
+    def _under_way(self) -> float:
+        return sum(task.percentage / 100 for task in self._bars.tasks if task.id != self._overall)
+
+    def _training_left(self) -> str:
+        return self._time_left(self._trained + self._under_way(), len(self._to_train))
 
     def _update(self) -> None:
-        detail = f"{self.ended}/{self.total}  {self._time_left(self._done(), self.total)}"
-        self._bars.update(self._overall, completed=self._done(), detail=detail)
+        detail = f"{self.ended}/{self.total}  {self._training_left()}"
+        self._bars.update(self._overall, completed=self.ended + self._under_way(), detail=detail)
         self._draw()

@@ -153,7 +153,7 @@ def follow(
     pending = list(jobs)
     # A failure from before this submission is not news until the folder changes.
     at_start = {job.label: job.folder.signature() for job in jobs}
-    with SweepProgress(len(jobs)) as progress:
+    with SweepProgress(jobs) as progress:
         while pending and not stop and not (failures and fail_fast):
             time.sleep(_POLL_SECONDS)
             try:

@@ -26,6 +26,7 @@ class Status(NamedTuple):
     judgement: Judgement
     result: Result | None
     is_done: bool
+    needs_training: bool  # One that is not done may lack only a probe's reading.
     is_stale: bool
     is_kept: bool
     trouble: str  # the error or the damage
@@ -48,6 +49,7 @@ def status_of(job: Job) -> Status:
         judgement,
         run.result,
         is_done,
+        not is_done and job.needs_training(run),
         job.is_stale(run),
         job.is_kept(run),
         trouble,

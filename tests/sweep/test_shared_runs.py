@@ -1,5 +1,7 @@
 """A run that a longer study has trained on."""
 
+import pytest
+
 from ablate import load_results, make_report
 from ablate.sweep.status import describe_caveats, status_of
 from tests.support.lab import carry
@@ -41,3 +43,15 @@ def test_a_budget_between_two_evaluations_of_a_longer_run_is_named(lab):
     carry(lab.jobs()[0])
     assert status_of(lab.jobs("train.steps=25")[0]).caveat.endswith("scored at step 20 and not 25")
     assert status_of(lab.jobs("train.steps=20")[0]).caveat == ""
+
+
+@pytest.mark.slow
+def test_a_new_probe_measures_finished_runs_and_is_not_counted_as_training(lab):
+    lab.write(seeds=1)
+    lab.train()
+    lab.write(probes=PROBES, seeds=2)
+    output = lab.sweep("workers=1")
+    assert "Training 2 and measuring 2 on 1 worker" in output
+    endings = [line for line in output.splitlines() if line.startswith("[")]
+    assert [line.endswith("left)") for line in endings] == [False, False, True, False]
+    assert lab.steps_taken() == 4 * 40
