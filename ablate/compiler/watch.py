@@ -1,5 +1,6 @@
 """Watch the Python side of a step: what it reads, and what it changes, which is then undone."""
 
+import gc
 import operator
 import random
 import sys
@@ -35,6 +36,8 @@ class Watch:
     def watching(self) -> Iterator[None]:
         other: Any = sys.getprofile()
         self._remember()
+        was_collecting = gc.isenabled()
+        gc.disable()  # A collection would run others' finalisers and callbacks within the step.
         sys.setprofile(self._on_event)
         try:
             yield
@@ -42,6 +45,8 @@ class Watch:
             sys.setprofile(other if callable(other) else None)
             if other is not None and not callable(other):
                 other.enable()  # cProfile
+            if was_collecting:
+                gc.enable()
 
     def contents(self) -> list[dict[Hashable, Any]]:
         return [_contents(holder) for holder, _, _ in self._before.values()]

@@ -1,5 +1,6 @@
 """Steps that must not compile. Each is refused with its line, or run as the loop would run it."""
 
+import gc
 import itertools
 import logging
 import random
@@ -322,3 +323,18 @@ def test_a_crash_of_the_cell_keeps_its_own_traceback():
     with pytest.raises(RuntimeError, match="size mismatch") as crash:
         scan(cell, *sequences(), backend="compiled")
     assert crash.traceback[-1].name == "<lambda>"
+
+
+def test_a_garbage_collection_neither_counts_as_the_steps_code_nor_ends_the_watch():
+    def step(self, x):
+        litter = [[] for _ in range(2 * gc.get_threshold()[0])]
+        print(len(litter))
+        return x
+
+    gc.callbacks.append(lambda *_: time.time())
+    try:
+        with pytest.raises(InputError, match="its step prints"):
+            scan(cell_of(step), *sequences(), backend="compiled")
+    finally:
+        gc.callbacks.pop()
+    assert gc.isenabled()
