@@ -127,9 +127,9 @@ class Analysis:
         plan, runs = self.plan, self.results.runs
         return {task: score_runs(plan, runs, task, self.repeats[task]) for task in plan.tasks}
 
-    def simple_effects(self, interaction: Effect) -> dict[str, Effect]:
-        """Return the effect of a two-way interaction's first switch at each level of its second."""
-        switch, other = interaction.contrast.switches
+    def simple_effects(self, interaction: Effect, switch: str) -> dict[str, Effect]:
+        """Return the effect of one switch of a two-way interaction at each level of the other."""
+        (other,) = set(interaction.contrast.switches) - {switch}
         scores = self.scores[interaction.task].at(interaction.look)
         return simple_effects(self.plan, scores, switch, other)
 

@@ -70,6 +70,24 @@ def test_an_interaction_is_spelled_out():
     assert cells(results)["S"].qualifier == "helps where D is on"
 
 
+@pytest.mark.parametrize(("split", "is_named"), [(0.3, True), (0.1, False)])
+def test_a_negligible_average_of_a_gain_and_a_loss_is_named(split, is_named):
+    """M's log ratio is -split with S off and +split with S on, and the seeds scatter round that."""
+    scatter = [-1.2, -1.1, -1.0, -0.9, 0.9, 1.0, 1.1, 1.2]
+
+    def solved_step(variant, task, seed):
+        on = variant.removeprefix("Net")
+        change = split * (1 + scatter[seed]) * (1 if "S" in on else -1) + 0.02 * (-1) ** seed
+        return 500 * math.exp(change / 2 * (1 if "M" in on else -1))
+
+    goal = TO_SOLVE.model_copy(update={"eval_every": 1})
+    results = solving_at(factorial_plan(seeds=8, goal=goal), solved_step)
+    assert cells(results)["M"].verdict == "negligible"
+    sizes = f"M ({times('0.74')} with S off, {times('1.35')} with S on)"
+    assert ("*Negligible only on average.*" in told(results)) == is_named
+    assert (sizes in told(results)) == is_named
+
+
 @pytest.mark.parametrize(
     ("ratios", "spread", "verdict", "expected"),
     [

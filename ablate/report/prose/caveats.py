@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import permutations
 
 from ablate.analysis.costs import Size
 from ablate.analysis.effects import Effect
@@ -32,6 +33,7 @@ def caveats(analysis: Analysis) -> list[Statement]:
         *notices(analysis),
         *map(Statement, remarks.doubts(plan)),
         *_other_goals(analysis, named, scales),
+        *_may_cancel(analysis, scales),
         *map(Statement, tuning_warnings(analysis)),
         *_flattered(plan),
         *outlook.more_seeds(plan, named),
@@ -64,6 +66,39 @@ def _other_goals(analysis: Analysis, named: Named, scales: dict[str, Scale]) -> 
     for goal, examples in shown.items():
         text = f"It would show a larger, settled effect of {some(examples, MOST_EXAMPLES)}."
         yield Statement(text, f"{capitalised(goal)}.")
+
+
+def _may_cancel(analysis: Analysis, scales: dict[str, Scale]) -> Iterator[Statement]:
+    """Say where a negligible average may be a gain in one setting and a loss in another."""
+    plan, examples = analysis.plan, []
+    negligible = {
+        (e.task, e.contrast.subject)
+        for e in analysis.effects
+        if e.contrast.family == "main" and e.verdict == "negligible" and not e.where
+    }
+    for interaction in filter(_is_hinted, analysis.effects if plan.design == "factorial" else ()):
+        task = interaction.task
+        for switch, other in permutations(interaction.contrast.switches):
+            if (task, switch) not in negligible:
+                continue
+            by_level = analysis.simple_effects(interaction, switch)
+            if any(e.has_size and not e.seems_small for e in by_level.values()):
+                beside = names.switch(plan, other)
+                sizes = ", ".join(
+                    f"{phrases.short_size(e, scales[task])} with {beside} {level}"
+                    for level, e in by_level.items()
+                )
+                place = names.switch(plan, switch) + phrases.on_task(plan, task)
+                examples.append(f"{place} ({sizes})")
+    if examples:
+        text = f"The seeds hint at a split, and do not settle it: {some(examples, MOST_EXAMPLES)}."
+        yield Statement(text, "Negligible only on average.")
+
+
+def _is_hinted(effect: Effect) -> bool:
+    """Whether it is an open two-way interaction whose own interval lies to one side."""
+    is_open = len(effect.contrast.switches) == 2 and effect.verdict == "open"
+    return is_open and (effect.estimate.low > 0 or effect.estimate.high < 0)
 
 
 def _flattered(plan: Plan) -> Iterator[Statement]:

@@ -115,9 +115,10 @@ def _simple_effects(analysis: Analysis, interaction: Effect, scale: Scale) -> st
     switch, other, *more = (names.switch(analysis.plan, s) for s in interaction.contrast.switches)
     if more or analysis.plan.design != "factorial":
         return ""
+    by_level = analysis.simple_effects(interaction, interaction.contrast.switches[0])
     sizes = [
         f"{phrases.short_size(effect, scale) or phrases.NOT_ESTIMABLE} with {other} {level}"
-        for level, effect in analysis.simple_effects(interaction).items()
+        for level, effect in by_level.items()
     ]
     return f"The effect of {switch} is {', and '.join(sizes)}."
 
