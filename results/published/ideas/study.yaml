@@ -16,8 +16,11 @@ notes: {Why D does not hide a freed cell: 'D scales a cell by its retention, and
     In the two seeds that we compared, the training loss of the first 100 steps agrees to within 0.002%,
     and the curves part later, as they do when runs round differently. The plain DNC often hovers just
     above the threshold, so small differences decide whether it counts as solved. The two studies share
-    their seeds, and do not confirm each other.', Times: 'Other work shared the processor during some
-    runs, so the times in brackets are the ones to compare.'}
+    their seeds, and do not confirm each other.', Why the claim on C is open: 'The planned test averages
+    C over every setting of U, and there it comes to nothing. DNC-C alone takes 0.56 times the DNC''s
+    steps (0.38 to 0.82), and each variant with U is slower with C than without. We saw that split after
+    the runs, and no test of it is settled, so it needs a study of its own.', Times: 'Other work shared
+    the processor during some runs, so the times in brackets are the ones to compare.'}
 design: factorial
 factors:
   M: ['off', 'on']
