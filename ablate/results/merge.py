@@ -107,7 +107,9 @@ def united_looks(every: list[Looks]) -> Looks:
     for task, counts in (each for looks in every for each in looks.allotted.items()):
         known = allotted.setdefault(task, {})
         known |= {variant: max(count, known.get(variant, 0)) for variant, count in counts.items()}
-    return every[0].model_copy(update={"allotted": allotted})
+    # The one that went furthest knows the cap, and whether it ended the study.
+    furthest = max(every, key=lambda looks: sum(sum(c.values()) for c in looks.allotted.values()))
+    return furthest.model_copy(update={"allotted": allotted})
 
 
 def _united_tuning(plans: Mapping[str, Plan]) -> Tuning | None:

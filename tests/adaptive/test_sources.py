@@ -7,7 +7,7 @@ from ablate.results.folder import write_folder
 from ablate.results.sources import read_sources
 from ablate.spec.looks import Looks
 from ablate.spec.tuning import TunedTask, Tuning
-from tests.support.simulation import BY_FINAL, named_plan, simulate
+from tests.support.simulation import BY_FINAL, named_plan, results_from, simulate
 
 LOW, HIGH = [[0.1], [0.2]], [[0.2], [0.1]]
 
@@ -53,3 +53,21 @@ def test_seeds_that_were_trained_at_different_choices_are_not_pooled(tmp_path, p
     later = plan_of(tuning=tuning(A=LOW, B=HIGH)).model_copy(update={"seeds": [3, 4, 5]})
     with pytest.raises(InputError, match="Tuning chose otherwise on copy"):
         read_sources([first, stored(tmp_path / "b", later)], plan)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("ends_at_cap", [True, False])
+def test_the_source_that_went_furthest_says_how_the_study_ended(tmp_path, order, ends_at_cap):
+    def report(seeds, **ending):
+        allotted = {"copy": dict.fromkeys("AB", seeds)}
+        looks = Looks(at=[3, 5, 8], level=0.03, allotted=allotted, **ending)
+        plan = named_plan("AB", seeds, BY_FINAL, looks=looks)
+        folder = tmp_path / str(seeds)
+        folder.mkdir()
+        write_folder(results_from(plan, lambda v, _, seed, steps: (ord(v) + seed) / steps), folder)
+        return folder
+
+    earlier = report(3, hours=1, is_out_of_hours=not ends_at_cap)
+    later = report(5, hours=2, is_out_of_hours=ends_at_cap)
+    looks = read_sources([earlier, later][::order], None).plan.looks
+    assert (looks.hours, looks.is_out_of_hours) == (2, ends_at_cap)
