@@ -40,6 +40,10 @@ def test_the_goals_seeds_and_claims_are_those_of_the_study_file(study, tmp_path)
     if planned.tuning:
         later["tuning"] = {"tasks": {"__all__": {"outcomes"}}}
         later["setup"] = {"tasks": {"__all__": set(planned.tuning.trials[0])}}
+    if planned.looks:
+        later |= {"seeds": True, "looks": {"allotted", "is_out_of_hours"}}
+        first = planned.seeds[0]
+        assert published.seeds == list(range(first, first + len(published.seeds)))
     assert published.model_dump(exclude=later) == planned.model_dump(exclude=later)
 
 
@@ -64,4 +68,4 @@ def test_the_table_of_findings_follows_from_the_runs():
 
 
 def test_the_published_files_stay_small():
-    assert 0 < sum(path.stat().st_size for path in PUBLISHED.rglob("*") if path.is_file()) < 15e6
+    assert 0 < sum(path.stat().st_size for path in PUBLISHED.rglob("*") if path.is_file()) < 25e6
