@@ -21,9 +21,9 @@ def plan_of(names="AB", **fields):
     return named_plan(names, 3, BY_FINAL, **fields)
 
 
-def stored(folder, plan):
+def stored(folder, plan, curve=None):
     folder.mkdir()
-    write_folder(simulate(plan, {}), folder)
+    write_folder(results_from(plan, curve) if curve else simulate(plan, {}), folder)
     return folder
 
 
@@ -62,10 +62,7 @@ def test_the_source_that_went_furthest_says_how_the_study_ended(tmp_path, order,
         allotted = {"copy": dict.fromkeys("AB", seeds)}
         looks = Looks(at=[3, 5, 8], level=0.03, allotted=allotted, **ending)
         plan = named_plan("AB", seeds, BY_FINAL, looks=looks)
-        folder = tmp_path / str(seeds)
-        folder.mkdir()
-        write_folder(results_from(plan, lambda v, _, seed, steps: (ord(v) + seed) / steps), folder)
-        return folder
+        return stored(tmp_path / str(seeds), plan, lambda v, _, seed, at: (ord(v) + seed) / at)
 
     earlier = report(3, hours=1, is_out_of_hours=not ends_at_cap)
     later = report(5, hours=2, is_out_of_hours=ends_at_cap)

@@ -119,6 +119,20 @@ def test_an_open_verdict_says_what_is_known():
     assert "set the study's key within" in told(results)
 
 
+@pytest.mark.parametrize(("last_gain", "is_explained"), [(0.15, True), (0.012, False)])
+def test_a_verdict_whose_interval_includes_no_effect_is_explained(last_gain, is_explained):
+    """Six gains of six give an exact p of 2 / 64, however widely the last one makes them spread."""
+    gains = [0.008, 0.009, 0.01, 0.01, 0.011, last_gain]
+
+    def curve(variant, seed, *_):
+        return 0.6 + 0.03 * seed + gains[seed] * (variant == "Net-A")
+
+    grid = answer.grid(Analysis(trained(design_plan("factorial", "A", 6), {}, curve=curve)))
+    assert grid.findings[0][0].verdict == "helps"
+    assert grid.findings[0][0].detail.startswith("-") == is_explained
+    assert ("differs from the t intervals" in grid.note) == is_explained
+
+
 def test_a_margin_allows_negligible():
     results = trained(design_plan("factorial", "A", 5, within={"digits": 0.02}), {})
     grid = answer.grid(Analysis(results))
