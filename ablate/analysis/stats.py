@@ -7,7 +7,7 @@ slow both to import and to call.
 import math
 from bisect import bisect_left
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from ablate.results.tables import Floats
 ALPHA = 0.05
 POWER = 0.8
 FEWEST_SEEDS = 3  # for any verdict
-MOST_SEEDS_TO_ENUMERATE = 15
+MOST_SEEDS_TO_ENUMERATE = 30
 SAMPLED_FLIPS = 19_999
 MOST_SEEDS_TO_SUGGEST = 1_000
 
@@ -85,25 +85,34 @@ def estimate(values: Floats) -> Estimate:
 def sign_flip_p(values: Floats) -> float:
     """Return the two-sided p-value for symmetry about zero.
 
-    This is `scipy.stats.permutation_test` as one matrix product.
+    This is `scipy.stats.permutation_test`, which is too slow to try every flip of so many seeds.
     """
-    if not len(values):
+    seeds = len(values)
+    if not seeds:
         return math.nan
-    rounding = 1e-12 * np.abs(values).sum()
-    return float(np.mean(np.abs(_flips(len(values)) @ values) >= abs(values.sum()) - rounding))
+    observed = abs(values.sum()) - 1e-12 * np.abs(values).sum()  # rounding must not break a tie
+    if seeds > MOST_SEEDS_TO_ENUMERATE:
+        return float(np.mean(np.abs(_sampled_flips(seeds) @ values) >= observed))
+    # A flip is a flip of each half, so two short lists of sums stand for all of them.
+    first, second = (np.sort(_all_flips(len(half)) @ half) for half in np.array_split(values, 2))
+    in_lower_tail = int(np.searchsorted(first, -observed - second, side="right").sum())
+    return min(1.0, math.ldexp(2 * in_lower_tail, -seeds))
 
 
 def smallest_sign_flip_p(seeds: int) -> float:
     return 2 / 2**seeds if seeds <= MOST_SEEDS_TO_ENUMERATE else 1 / (SAMPLED_FLIPS + 1)
 
 
+@cache
+def _all_flips(seeds: int) -> Floats:
+    flipped = (np.arange(2**seeds)[:, None] >> np.arange(seeds)) & 1
+    return np.asarray(1 - 2 * flipped, dtype=np.float64)
+
+
 @lru_cache(maxsize=8)
-def _flips(seeds: int) -> Floats:
-    if seeds <= MOST_SEEDS_TO_ENUMERATE:
-        flipped = (np.arange(2**seeds)[:, None] >> np.arange(seeds)) & 1
-    else:
-        flipped = np.random.default_rng(0).integers(2, size=(SAMPLED_FLIPS + 1, seeds), dtype="i1")
-        flipped[0] = 0  # counting the observed signs keeps a sampled test valid
+def _sampled_flips(seeds: int) -> Floats:
+    flipped = np.random.default_rng(0).integers(2, size=(SAMPLED_FLIPS + 1, seeds), dtype="i1")
+    flipped[0] = 0  # counting the observed signs keeps a sampled test valid
     return np.asarray(1 - 2 * flipped, dtype=np.float64)
 
 

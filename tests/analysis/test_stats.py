@@ -34,21 +34,32 @@ def test_no_interval_without_a_spread(values):
 
 
 @pytest.mark.parametrize(
-    "values", [sample(3), sample(6), sample(10), np.array([0, 0, 0.1, 0.2, -0.3, 0.3, 0.7])]
+    "values",
+    [
+        *map(sample, [2, 3, 6, 10, 17]),
+        -sample(7),
+        np.array([0, 0, 0.1, 0.2, -0.3, 0.3, 0.7]),
+        np.array([0.1, 0.2, -0.3]),
+        np.zeros(4),
+    ],
 )
 def test_sign_flip_is_scipys_permutation_test(values):
     assert stats.sign_flip_p(values) == pytest.approx(scipy_sign_flip_p(values))
 
 
-@pytest.mark.parametrize(("seeds", "smallest"), [(3, 0.25), (5, 0.0625), (10, 2 / 1024)])
+@pytest.mark.parametrize(("seeds", "smallest"), [(1, 1), (3, 0.25), (10, 2 / 1024), (30, 2**-29)])
 def test_smallest_p_that_seeds_allow(seeds, smallest):
     assert stats.sign_flip_p(np.arange(1.0, seeds + 1)) == smallest
 
 
-def test_sampled_flips_approach_the_exact_test_and_never_give_zero():
-    signs = np.array([1.0] * 20 + [-1.0] * 10)  # equal sizes make it the sign test
-    exact = scipy_stats.binomtest(20, 30).pvalue
-    assert stats.sign_flip_p(signs) == pytest.approx(exact, abs=0.007)
+@pytest.mark.parametrize(("seeds", "error"), [(27, 1e-12), (30, 1e-12), (31, 0.007)])
+def test_flips_of_equal_sizes_are_the_sign_test(seeds, error):
+    signs = np.where(np.arange(seeds) < 20, 0.1, -0.1)
+    exact = scipy_stats.binomtest(20, seeds).pvalue
+    assert stats.sign_flip_p(signs) == pytest.approx(exact, abs=error)
+
+
+def test_sampled_flips_never_give_zero():
     assert 0 < stats.sign_flip_p(np.ones(60)) < 1e-4
 
 
