@@ -47,7 +47,9 @@ def test_sign_flip_is_scipys_permutation_test(values):
     assert stats.sign_flip_p(values) == pytest.approx(scipy_sign_flip_p(values))
 
 
-@pytest.mark.parametrize(("seeds", "smallest"), [(1, 1), (3, 0.25), (10, 2 / 1024), (30, 2**-29)])
+@pytest.mark.parametrize(
+    ("seeds", "smallest"), [(1, 1), (3, 0.25), (5, 0.0625), (10, 2 / 1024), (30, 2**-29)]
+)
 def test_smallest_p_that_seeds_allow(seeds, smallest):
     assert stats.sign_flip_p(np.arange(1.0, seeds + 1)) == smallest
 
