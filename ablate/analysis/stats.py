@@ -85,7 +85,7 @@ def estimate(values: Floats) -> Estimate:
 def sign_flip_p(values: Floats) -> float:
     """Return the two-sided p-value for symmetry about zero.
 
-    This is `scipy.stats.permutation_test`, which is too slow to try every flip of so many seeds.
+    This is `scipy.stats.permutation_test`, made quick enough to count every flip of many seeds.
     """
     seeds = len(values)
     if not seeds:

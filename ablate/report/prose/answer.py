@@ -137,10 +137,10 @@ def _note(analysis: Analysis, shown: list[Row], planned: int) -> str:
     switches = (e for row in shown if row.question.factor for e in row.effects.values())
     partial = {names.task(plan, e.task): None for e in switches if e.contrast.family != "main"}
     verdicts = {effect.verdict for effect in effects}
-    is_clear = any(
+    is_stricter = any(
         e.verdict == "open" and e.is_testable and _is_one_sided(e) for e in with_intervals
     )
-    is_unclear = any(e.is_significant and not _is_one_sided(e) for e in with_intervals)
+    is_looser = any(e.is_significant and not _is_one_sided(e) for e in with_intervals)
     return sentences(
         when(others, f"Each switch is on against off, {others}."),
         f"Some combinations are not run on {phrases.some(partial)}, so there the others are off."
@@ -150,8 +150,8 @@ def _note(analysis: Analysis, shown: list[Row], planned: int) -> str:
         f"Ranges are {phrases.confidence(with_intervals)} intervals." if with_intervals else "",
         when(any(map(phrases.bound, effects)), phrases.BOUND_NOTE),
         when("open" in verdicts, "Open means that the seeds cannot tell."),
-        when(is_clear and not is_unclear, "The test is stricter than the intervals."),
-        when(is_unclear, "The verdicts are by an exact test, which differs from the t intervals."),
+        when(is_stricter and not is_looser, "The test is stricter than the intervals."),
+        when(is_looser, "The verdicts are by an exact test, which differs from the t intervals."),
         when("negligible" in verdicts, f"Negligible means {_margins(analysis, effects)}."),
         when(
             len(shown) < planned,
