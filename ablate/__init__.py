@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Any
 from ablate.errors import InputError, RunsFailed
 
 if TYPE_CHECKING:
-    from ablate.commands.init import init_study
-    from ablate.commands.inspect import inspect_runs
-    from ablate.commands.load import load_model
-    from ablate.commands.report import load_results, make_report
-    from ablate.commands.status import show_status
-    from ablate.commands.study import Study, Tables
-    from ablate.commands.sweep import run_sweep
-    from ablate.commands.train import train_run
-    from ablate.commands.ui import serve_ui
-    from ablate.compiler.scan import scan
+    from ablate.cli.init import init_study
+    from ablate.cli.inspect import inspect_runs
+    from ablate.cli.load import load_model
+    from ablate.cli.report import load_results, make_report
+    from ablate.cli.status import show_status
+    from ablate.cli.study import Study, Tables
+    from ablate.cli.sweep import run_sweep
+    from ablate.cli.train import train_run
+    from ablate.cli.ui import serve_ui
     from ablate.interfaces import Batch, Measurement, Subject, Task, TrainedRun
     from ablate.models.baselines import LSTM, RNN
+    from ablate.models.compiler.scan import scan
     from ablate.models.dnc import DNC
     from ablate.models.switched_lstm import SwitchedLSTM
     from ablate.training.supervised.task import Supervised
@@ -58,24 +58,24 @@ _HOMES = {
     "RNN": "ablate.models.baselines",
     "Batch": "ablate.interfaces",
     "Measurement": "ablate.interfaces",
-    "Study": "ablate.commands.study",
+    "Study": "ablate.cli.study",
     "Subject": "ablate.interfaces",
     "Supervised": "ablate.training.supervised.task",
     "SwitchedLSTM": "ablate.models.switched_lstm",
-    "Tables": "ablate.commands.study",
+    "Tables": "ablate.cli.study",
     "Task": "ablate.interfaces",
     "TrainedRun": "ablate.interfaces",
-    "init_study": "ablate.commands.init",
-    "inspect_runs": "ablate.commands.inspect",
-    "load_model": "ablate.commands.load",
-    "load_results": "ablate.commands.report",
+    "init_study": "ablate.cli.init",
+    "inspect_runs": "ablate.cli.inspect",
+    "load_model": "ablate.cli.load",
+    "load_results": "ablate.cli.report",
     "load_run": "ablate.training.trained",
-    "make_report": "ablate.commands.report",
-    "run_sweep": "ablate.commands.sweep",
-    "scan": "ablate.compiler.scan",
-    "serve_ui": "ablate.commands.ui",
-    "show_status": "ablate.commands.status",
-    "train_run": "ablate.commands.train",
+    "make_report": "ablate.cli.report",
+    "run_sweep": "ablate.cli.sweep",
+    "scan": "ablate.models.compiler.scan",
+    "serve_ui": "ablate.cli.ui",
+    "show_status": "ablate.cli.status",
+    "train_run": "ablate.cli.train",
 }
 
 

@@ -21,7 +21,7 @@ from torch import Tensor, nn
 from workloads import in_new_process, interleave, machine, print_table
 
 import ablate
-from ablate.compiler.notices import backends_used
+from ablate.models.compiler.notices import backends_used
 
 sys.path.append(str(Path(__file__).parents[1]))
 from examples.cells.gru import GRUCell

@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 from workloads import in_new_process, machine, print_table
 
 from ablate.config.options import SWEEP_OPTIONS, read_request
-from ablate.store.folder import Result, curve_digest
+from ablate.runs.folder import Result, curve_digest
 from ablate.study.grid import Grid, expand
 
 SWEEP = ["study=paper", "study.probes=null", "study.claims=null", "train.steps=5000"]

@@ -15,13 +15,13 @@ import pandas as pd
 
 from ablate.analysis.contrasts import Contrast, planned_contrasts
 from ablate.analysis.effects import Effect
-from ablate.analysis.families import effects_on
+from ablate.analysis.inference import effects_on
+from ablate.analysis.results.folder import read_folder
 from ablate.analysis.scores import Scores, score_runs
-from ablate.results.folder import read_folder
-from ablate.spec.goal import Goal
-from ablate.spec.looks import DEFAULT_MOST_SEEDS, Looks, level_for, looks_up_to
-from ablate.spec.plan import SWITCH_LEVELS, Plan, Variant
-from ablate.spec.tuning import TunedTask
+from ablate.config.goal import Goal
+from ablate.config.looks import DEFAULT_MOST_SEEDS, Looks, level_for, looks_up_to
+from ablate.config.plan import SWITCH_LEVELS, Plan, Variant
+from ablate.config.tuning import TunedTask
 
 AUTO = "auto"
 SEEDS = (3, 5, 10, AUTO)

@@ -16,9 +16,9 @@ from workloads import in_new_process, machine, print_table
 
 from ablate import init_study
 from ablate.config.options import SWEEP_OPTIONS, read_request
-from ablate.recording.run import run
-from ablate.store.folder import Row
+from ablate.runs.folder import Row
 from ablate.study.grid import expand
+from ablate.training.execute import run
 
 RUNS = 21
 SHORT = ["train.steps=20", "train.eval_every=10", "train.stop_when_solved=false"]

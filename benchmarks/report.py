@@ -22,9 +22,9 @@ from typing import NamedTuple
 import numpy as np
 import yaml
 
-from ablate.results.tables import CURVE_COLUMNS, MEASUREMENT_COLUMNS, RUN_COLUMNS
-from ablate.spec.goal import Goal
-from ablate.spec.plan import SWITCH_LEVELS, Plan, Variant
+from ablate.analysis.results.tables import CURVE_COLUMNS, MEASUREMENT_COLUMNS, RUN_COLUMNS
+from ablate.config.goal import Goal
+from ablate.config.plan import SWITCH_LEVELS, Plan, Variant
 
 ROOT = Path(__file__).resolve().parents[1]
 EVALUATIONS = 200

@@ -27,7 +27,7 @@ from workloads import (
 )
 
 from ablate import LSTM, RNN
-from ablate.openmp import SHORT_SPIN
+from ablate.runs.hardware import SHORT_SPIN
 
 BABI_INPUTS, BABI_OUTPUTS = 128, 160
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}

@@ -16,8 +16,8 @@ from torch.utils.data import DataLoader
 from workloads import machine, print_table
 
 from ablate.config.options import SWEEP_OPTIONS, read_request
-from ablate.recording.recorder import Recorder
-from ablate.store.job import Job
+from ablate.runs.job import Job
+from ablate.runs.recorder import Recorder
 from ablate.study.grid import expand
 from ablate.training.trainer import Trainer
 

@@ -157,7 +157,7 @@ def _proc_entry(file: str, key: str) -> str:
 def machine() -> str:
     import numba
 
-    from ablate.simd.compiler import LANES
+    from ablate.models.simd.compiler import LANES
 
     name = _proc_entry("cpuinfo", "model name") if sys.platform == "linux" else ""
     return (

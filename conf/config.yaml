@@ -44,4 +44,4 @@ hydra:
     dir: ${results_dir}/multirun/${now:%Y-%m-%d_%H-%M-%S}
   callbacks:
     multirun:
-      _target_: ablate.commands.train.Multirun
+      _target_: ablate.cli.train.Multirun

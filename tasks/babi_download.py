@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pooch
 
 from ablate.errors import InputError
-from ablate.locks import file_lock
+from ablate.runs.locks import file_lock
 
 
 class Source(NamedTuple):

@@ -1,7 +1,7 @@
 import pytest
 
-from ablate.signals import StopRequest
-from ablate.workers.pool import Pool
+from ablate.launch.pool import Pool
+from ablate.runs.signals import StopRequest
 from tests.support.lab import Lab
 
 

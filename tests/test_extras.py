@@ -10,11 +10,11 @@ import pytest
 from hydra.errors import MissingConfigException
 from packaging.requirements import Requirement
 
-from ablate import extras
+from ablate import errors as extras
 from ablate.cli import main
-from ablate.commands.train import _hydra_errors
+from ablate.cli.train import _hydra_errors
 from ablate.errors import InputError
-from ablate.store.fingerprint import NOT_FOUND, Fingerprinter
+from ablate.runs.fingerprint import NOT_FOUND, Fingerprinter
 
 GIT = {"vcs_info": {"vcs": "git", "commit_id": "abc", "requested_revision": "main"}}
 

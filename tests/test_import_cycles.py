@@ -5,7 +5,7 @@ import pytest
 from tests.support.source import copy_source, shell
 
 CYCLES = {
-    "modules of one package": ("spec/plan.py", "ablate.spec.checks", "modules"),
+    "modules of one package": ("config/goal.py", "ablate.config.plan", "modules"),
     "a module and its package": ("models/dnc/state.py", "ablate.models.dnc", "modules"),
     "the kernel and the model": (
         "models/dnc/kernel/autograd.py",

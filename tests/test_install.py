@@ -63,7 +63,7 @@ def test_the_smoke_study_and_two_examples_run_when_installed(route, repository, 
     assert Path(where.strip()).is_relative_to(packages)
     assert not {"conf", "tasks"} & {path.name for path in packages.iterdir()}
 
-    advise = "from ablate.extras import install_command as c; print(c('tensorboard'))"
+    advise = "from ablate.errors import install_command as c; print(c('tensorboard'))"
     advice = shlex.split(run(python, "-c", advise, folder=home))
     assert "Would install ablate" in run(python, "-m", *advice, *offline, "--dry-run", folder=home)
 

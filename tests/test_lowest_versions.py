@@ -95,7 +95,7 @@ def test_a_sweep_trains_reports_and_mirrors(ablate, tmp_path):
 
     # Today's MLflow opens the oldest one's database whole, which the oldest then leaves alone.
     note = (
-        "from ablate.tracking.client import MlflowClient as C; c = C('sqlite:///results/mlflow.db');"
+        "from ablate.runs.mlflow.client import MlflowClient as C; c = C('sqlite:///results/mlflow.db');"
         "[c.set_tag(r.info.run_id, 'mlflow.note.content', 'mine') for r in c.search_runs(['1'])]"
     )
     run(ablate[0], "-c", note, folder=tmp_path)

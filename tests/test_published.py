@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from ablate import load_results, make_report
-from ablate.spec.plan import Plan
+from ablate.config.plan import Plan
 
 ROOT = Path(__file__).parents[1]
 PUBLISHED = ROOT / "results" / "published"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ablate.analysis.contrasts import Contrast, factor_name
 from ablate.analysis.effects import Effect
-from ablate.spec.plan import Plan
+from ablate.config.plan import Plan
 
 
 class Question(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ablate.spec.plan import SWITCH_LEVELS, Plan
+from ablate.config.plan import SWITCH_LEVELS, Plan
 
 Family = Literal["main", "step", "interaction", "pair", "conditional"]
 

@@ -9,11 +9,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ablate.analysis import stats
-from ablate.results.tables import CellKey, Floats, Trace, cells_of
-from ablate.spec.claims import Published
-from ablate.spec.direction import direction_of
-from ablate.spec.goal import LOSSES, Best, Goal
-from ablate.spec.plan import Plan
+from ablate.analysis.results.tables import CellKey, Floats, Trace, cells_of
+from ablate.config.claims import Published
+from ablate.config.goal import LOSSES, Best, Goal, direction_of
+from ablate.config.plan import Plan
 
 MOST_POINTS = 500
 NO_TRACE = Trace(np.empty(0, dtype=np.int64), np.empty(0))

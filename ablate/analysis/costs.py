@@ -11,8 +11,8 @@ from ablate.analysis.contrasts import Contrast
 from ablate.analysis.convergence import scores_so_far
 from ablate.analysis.effects import Effect
 from ablate.analysis.inference import measure_family
+from ablate.analysis.results.tables import Floats, Results, Trace
 from ablate.analysis.scores import Layout, Scores, finished_runs
-from ablate.results.tables import Floats, Results, Trace
 
 SIZE_MARGIN = 0.1
 TIME_FACTOR = 1.25

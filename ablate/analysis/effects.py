@@ -11,7 +11,7 @@ import pandas as pd
 
 from ablate.analysis import stats
 from ablate.analysis.contrasts import Contrast
-from ablate.spec.goal import Goal
+from ablate.config.goal import Goal
 
 EffectVerdict = Literal["helps", "hurts", "negligible", "open", "not estimable"]
 Basis = Literal["exact", "t"]

@@ -1,14 +1,18 @@
-"""What the probes measured on finished runs."""
+"""What the probes measured on finished runs, and the parts of a task's metric."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from ablate.analysis import stats
+from ablate.analysis.convergence import RunCurves, estimate_finite, values_at
 from ablate.analysis.repeats import NO_REPEATS, Repeats
+from ablate.analysis.results.tables import CELL, Results
 from ablate.analysis.scores import Layout, Scores, score_runs
-from ablate.results.tables import CELL, Results
-from ablate.spec.claims import Claim
+from ablate.config.claims import Claim
+from ablate.config.goal import Goal, names_of_parts
 
 
 def counted_measurements(results: Results) -> pd.DataFrame:
@@ -43,4 +47,34 @@ def score_measurement(results: Results, claim: Claim, repeats: Repeats = NO_REPE
         lower_is_better=False,
         solved=None,
         within=None,
+    )
+
+
+class Breakdown(NamedTuple):
+    """One variant's final values over seeds."""
+
+    parts: dict[str, stats.Estimate]
+    overall: stats.Estimate
+    failed: stats.Estimate | None  # how many parts end worse than the pass mark
+
+
+def part_names(runs: dict[str, list[RunCurves]], goal: Goal) -> list[str]:
+    metrics = {metric for variant in runs.values() for run in variant for metric in run.traces}
+    return names_of_parts(goal.metric, metrics)
+
+
+def break_down(
+    runs: list[RunCurves], goal: Goal, names: list[str], pass_mark: float | None
+) -> Breakdown:
+    values = np.array(
+        [values_at(runs, f"{goal.metric}/{name}", None, goal.worst) for name in names]
+    )
+    failed = None
+    if pass_mark is not None:
+        fails = values > pass_mark if goal.direction == "min" else values < pass_mark
+        failed = stats.estimate(fails.sum(axis=0)[np.isfinite(values).all(axis=0)].astype(float))
+    return Breakdown(
+        {name: estimate_finite(row) for name, row in zip(names, values, strict=True)},
+        estimate_finite(values_at(runs, goal.metric, None, goal.worst)),
+        failed,
     )

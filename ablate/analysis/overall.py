@@ -17,9 +17,9 @@ from ablate.analysis.answers import Answer
 from ablate.analysis.contrasts import Contrast
 from ablate.analysis.effects import Effect, effects_frame
 from ablate.analysis.inference import measure_family
+from ablate.analysis.results.tables import Floats
 from ablate.analysis.scores import Scores
-from ablate.results.tables import Floats
-from ablate.spec.plan import Plan
+from ablate.config.plan import Plan
 
 EVEN = 0.5
 

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from ablate.analysis.contrasts import planned_contrasts
 from ablate.analysis.effects import Effect
-from ablate.analysis.families import effects_on
+from ablate.analysis.inference import effects_on
 from ablate.analysis.repeats import RepeatsByTask
+from ablate.analysis.results.curves import judge_cells
+from ablate.analysis.results.tables import Results, cells_of
 from ablate.analysis.scores import finished_runs, score_runs
-from ablate.results.curves import judge_cells
-from ablate.results.tables import Results, cells_of
-from ablate.spec.goal import EVALUATIONS_TO_SOLVE, Goal
+from ablate.config.goal import EVALUATIONS_TO_SOLVE, Goal
 
 LOOSENING = 0.1  # of the way from the threshold back to where training starts
 

@@ -10,11 +10,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ablate.analysis.repeats import NO_REPEATS, Repeats
+from ablate.analysis.results.tables import Floats
 from ablate.analysis.stats import ALPHA
-from ablate.results.tables import Floats
-from ablate.spec.goal import Goal
-from ablate.spec.looks import Looks
-from ablate.spec.plan import Plan
+from ablate.config.goal import Goal
+from ablate.config.looks import Looks
+from ablate.config.plan import Plan
 
 Flags = NDArray[np.bool_]
 

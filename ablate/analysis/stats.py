@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from ablate.results.tables import Floats
+from ablate.analysis.results.tables import Floats
 
 ALPHA = 0.05
 POWER = 0.8

@@ -6,19 +6,19 @@ from weakref import WeakKeyDictionary
 import pandas as pd
 
 from ablate.analysis.answers import Answer, answers
+from ablate.analysis.claims import Verdict, all_verdicts
 from ablate.analysis.contrasts import planned_contrasts
 from ablate.analysis.convergence import RunCurves, last_steps, runs_by_variant, values_at
 from ablate.analysis.costs import Costs, Size, Time
 from ablate.analysis.effects import Effect
-from ablate.analysis.families import effects_on, simple_effects
+from ablate.analysis.inference import effects_on, simple_effects
 from ablate.analysis.measurements import counted_measurements
 from ablate.analysis.overall import Overall, overall_effects
 from ablate.analysis.repeats import RepeatsByTask, find_repeats
+from ablate.analysis.results.tables import Floats, Results, Trace, cells_of
 from ablate.analysis.robustness import Recheck, recheck
 from ablate.analysis.scores import Scores, score_runs
 from ablate.analysis.summary import Reach, Summary, all_summaries, reaches
-from ablate.analysis.verdicts import Verdict, all_verdicts
-from ablate.results.tables import Floats, Results, Trace, cells_of
 
 
 class Analysis:

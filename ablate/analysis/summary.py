@@ -10,10 +10,10 @@ import pandas as pd
 from ablate.analysis import stats
 from ablate.analysis.convergence import estimate_finite
 from ablate.analysis.repeats import RepeatsByTask, repeats_in
+from ablate.analysis.results.tables import Floats
 from ablate.analysis.scores import Flags, capped_steps, final_scores, finished_runs
-from ablate.results.tables import Floats
-from ablate.spec.goal import Goal
-from ablate.spec.plan import Ladder, Plan
+from ablate.config.goal import Goal
+from ablate.config.plan import Ladder, Plan
 
 
 class Summary(NamedTuple):

@@ -1,1 +1,1 @@
-"""From YAML files and overrides to one run's checked settings. Nothing here imports torch."""
+"""Files and overrides in, checked settings out."""

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 from omegaconf import DictConfig, OmegaConf, read_write
 
-from ablate.config.builtins import BUILTINS
-from ablate.config.components import file_options
+from ablate.config.components import BUILTINS, file_options
 from ablate.config.groups import Groups, default_choices, defaults, group_option, group_options
 from ablate.config.interpolation import Clock, Interpolator, is_interpolation, plain
 from ablate.config.merging import KeyPath, assign, merges, value_at

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
-from ablate.config.script import Config, ScriptConfig
 from ablate.errors import InputError
+from ablate.training.scripts.settings import Config, ScriptConfig
 
 DEVICE_OPTIONS = ("devices", "runs_per_device")
 VISIBLE = "CUDA_VISIBLE_DEVICES"

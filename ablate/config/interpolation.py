@@ -14,9 +14,8 @@ from hydra.core.utils import setup_globals
 from omegaconf import MISSING, Container, DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import InterpolationResolutionError
 
-from ablate.config.yaml_file import omegaconf_errors
+from ablate.config.yaml_file import MAX_COPIED_VALUES, MAX_DEPTH, omegaconf_errors
 from ablate.errors import InputError, suggest
-from ablate.spec.limits import MAX_COPIED_VALUES, MAX_DEPTH
 
 Place = tuple[Any, ...]  # the keys and indices that lead to a value
 

@@ -5,8 +5,8 @@ from copy import deepcopy
 from typing import Any, TypeGuard
 
 from ablate.config.run import GROUPS
+from ablate.config.yaml_file import MAX_DEPTH, TOO_DEEP
 from ablate.errors import InputError, suggest
-from ablate.spec.limits import MAX_DEPTH, TOO_DEEP
 
 KeyPath = tuple[str, ...]
 _SECTIONS = (*GROUPS, "train", "task.hints", "edits", "args", "env")

@@ -17,8 +17,8 @@ from ablate.config.merging import assign, dotted
 from ablate.config.overrides import CONFIG_DIR, parse_overrides, take_flag
 from ablate.config.run import Seed
 from ablate.config.schema import Schema, refuse_unknown, validated
-from ablate.config.script import SETTINGS
 from ablate.errors import InputError
+from ablate.training.scripts.settings import SETTINGS
 
 Stale = Literal["ask", "rerun", "keep"]
 # What goes into a job script stays on one line and cannot start another option.

@@ -11,8 +11,8 @@ from hydra.core.override_parser.types import Override, Quote, QuotedString, Rang
 from hydra.errors import HydraException
 
 from ablate.config.merging import merged, merges
+from ablate.config.yaml_file import MAX_CELLS, MAX_DEPTH, TOO_DEEP, bracket_depth, in_figures
 from ablate.errors import InputError
-from ablate.spec.limits import MAX_CELLS, MAX_DEPTH, TOO_DEEP, bracket_depth, in_figures
 
 CONFIG_DIR = ("--config-dir", "-cd")
 MAX_MULTIRUN = 10_000  # Hydra composes each run several times before the first one starts.

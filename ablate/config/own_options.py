@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from ablate.config.components import declarations
-from ablate.spec.goal import Score
+from ablate.config.goal import Score
 
 _SHARED = frozenset({"select", "select_direction", "score"})
 

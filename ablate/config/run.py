@@ -1,8 +1,9 @@
 """The settings of one run."""
 
 import re
-from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal, Self
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -17,11 +18,10 @@ from pydantic import (
 
 from ablate.config.components import DECLARATION_KEYS, SUPERVISED
 from ablate.config.edits import Edits, canonical
+from ablate.config.goal import Direction, Goal, Score, direction_of
 from ablate.config.own_options import own_options
 from ablate.config.schema import Schema, validated
 from ablate.errors import InputError
-from ablate.spec.direction import Direction, direction_of
-from ablate.spec.goal import Goal, Score
 
 GROUPS = ("model", "task", "optimizer", "schedule")
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
@@ -117,8 +117,35 @@ class Train(Schema):
         return settings | ({"unit": "epoch"} if self.epochs else {})
 
 
-class RunConfig(Schema):
-    """The schema of a component is the signature of its `_target_`, checked when it is built."""
+class Settings(Schema):
+    """The checked settings of one run, whatever trains it. Each runner has its own subclass."""
+
+    has_network: ClassVar[bool]  # whether probes and `ablate inspect` can load the trained model
+
+    if TYPE_CHECKING:  # Each subclass declares these, in the order of its config.yaml.
+        seed: int
+        device: str
+        threads: int
+
+    @abstractmethod
+    def goal(self) -> Goal:
+        """Return the rule that scores the run's curve."""
+
+    @abstractmethod
+    def curve_settings(self) -> dict[str, Any]:
+        """Return the settings that determine the curve, and so the run's id."""
+
+
+ParseSettings = Callable[[Any], Settings]  # from the content of a stored config.yaml
+
+
+class RunConfig(Settings):
+    """The settings of a run of our own training loop.
+
+    A component's options are checked against the signature of its `_target_` when it is built.
+    """
+
+    has_network: ClassVar[bool] = True
 
     model: Component
     task: Component

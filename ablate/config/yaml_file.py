@@ -1,8 +1,11 @@
-"""A user's YAML file of settings, read within limits and with its faults worded."""
+"""Reading a user's YAML file, and the limits on its size and depth."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BytesIO
+from itertools import accumulate
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +14,13 @@ from omegaconf import OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from ablate.errors import InputError
-from ablate.spec.limits import check_yaml
 
 MAX_FILE_BYTES = 2**20
 MAX_FILE_VALUES = 200_000
+MAX_CELLS = 100_000
+MAX_DEPTH = 32
+MAX_COPIED_VALUES = 10_000  # that a file's aliases, or one interpolation, may stand for
+TOO_DEEP = f"it is nested past the limit of {MAX_DEPTH} levels. Flatten it."
 
 
 def read_yaml(path: Path) -> Any:
@@ -53,3 +59,53 @@ def omegaconf_errors() -> Iterator[None]:
     except OmegaConfBaseException as error:
         cause = str(error).splitlines()[0]
         raise InputError(f"{error.full_key or 'A setting'} cannot be read: {cause}") from None
+
+
+def check_yaml(content: bytes, max_values: float = inf) -> None:
+    """Refuse YAML that is too deep or too large once its aliases are written out."""
+    anchors: dict[str | None, tuple[int, int]] = {}  # each one's number of values and of levels
+    unclosed: list[tuple[str | None, int]] = []  # each one's anchor, and the count at its start
+    deepest = [0]  # the depth reached inside the file and inside each of `unclosed`
+    count = copied = 0
+    for event in yaml.parse(content, yaml.SafeLoader):
+        size = levels = 0
+        if isinstance(event, yaml.CollectionStartEvent):
+            unclosed.append((event.anchor, count))
+            deepest.append(0)
+            anchors[event.anchor] = (0, MAX_DEPTH)  # An alias inside it would never end.
+            size = 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = unclosed.pop()
+            levels = deepest.pop() - len(unclosed)
+            anchors[anchor] = (count - start, levels)
+        elif isinstance(event, yaml.AliasEvent):
+            size, levels = anchors.get(event.anchor, (1, 0))
+            copied += size
+        elif isinstance(event, yaml.ScalarEvent):
+            size = 1
+        count += size
+        deepest[-1] = max(deepest[-1], len(unclosed) + levels)
+
+        line = f"line {event.start_mark.line + 1}" if event.start_mark else "the end"
+        if deepest[-1] > MAX_DEPTH or _is_deep_interpolation(event):
+            raise InputError(f"{line}: {TOO_DEEP}")
+        if copied > MAX_COPIED_VALUES:
+            limit = f"{MAX_COPIED_VALUES:,} values"
+            raise InputError(f"{line}: its aliases expand past the limit of {limit}. Use fewer.")
+        if count > max_values:
+            raise InputError(f"{line}: it passes the limit of {max_values:,} values. Use fewer.")
+
+
+def bracket_depth(text: str) -> int:
+    steps = (1 if bracket in "[{(" else -1 for bracket in re.findall(r"[][{}()]", text))
+    return max(accumulate(steps, lambda depth, step: max(0, depth + step), initial=0))
+
+
+def in_figures(size: int) -> str:
+    """Write a count that may have more digits than a line can hold."""
+    return f"{size:,}" if size < 10**24 else "more than 10^24"
+
+
+def _is_deep_interpolation(event: yaml.Event) -> bool:
+    text = event.value if isinstance(event, yaml.ScalarEvent) else ""
+    return "${" in text and bracket_depth(text) > MAX_DEPTH

@@ -6,11 +6,10 @@ from typing import Literal
 
 import numpy as np
 
+from ablate.config.goal import LOSSES
 from ablate.errors import InputError
-from ablate.logs.log import Log, Points, Reading
+from ablate.logs.log import Floats, Log, Points, Reading, Trace
 from ablate.logs.names import COUNTERS, fold
-from ablate.results.trace import Floats, Trace
-from ablate.spec.goal import LOSSES
 
 Axis = Literal["step", "epoch", "batch", "order"]
 MAX_STEP = 2**53

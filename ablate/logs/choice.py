@@ -10,8 +10,7 @@ import numpy as np
 from ablate.errors import InputError
 from ablate.logs import events
 from ablate.logs.json_files import TRAINER_STATE
-from ablate.logs.log import Log, Points, Reading
-from ablate.results.trace import Floats
+from ablate.logs.log import Floats, Log, Points, Reading
 
 
 class Candidate(NamedTuple):

@@ -8,10 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from ablate.errors import InputError
-from ablate.logs.log import Points, Reading
+from ablate.logs.log import Points, Reading, Wanted
 from ablate.logs.names import COUNTERS, EPOCHS, SPLITS, STEPS, first_of, fold
 from ablate.logs.table import BLANKS, Table
-from ablate.logs.wanted import Wanted
 
 RUN_COLUMNS = ("variant", "seed", "fold", "run", "runid", "trial")
 NAME_COLUMNS = ("metric", "tag", "key", "name")  # beside `value`, in a long table

@@ -11,10 +11,8 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from ablate.errors import InputError, naming
-from ablate.extras import install_command
-from ablate.logs.limits import MAX_EVENT_BYTES, check_size
-from ablate.logs.log import Points, Reading
+from ablate.errors import InputError, install_command, naming
+from ablate.logs.log import MAX_EVENT_BYTES, Points, Reading, check_size
 from ablate.logs.names import SPLITS, fold
 
 WRITER = "TensorBoard events"

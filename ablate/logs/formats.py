@@ -8,20 +8,20 @@ from ablate.errors import InputError
 from ablate.logs.columns import NAME_COLUMNS, SPLIT_COLUMNS, read_columns, writer_of
 from ablate.logs.events import is_event_file
 from ablate.logs.json_files import read_json
-from ablate.logs.limits import (
+from ablate.logs.log import (
     MAX_EVENT_BYTES,
     MAX_LINE,
     MAX_TABLE_BYTES,
     MAX_TEXT_BYTES,
     MIB,
+    Reading,
+    Wanted,
     check_size,
 )
-from ablate.logs.log import Reading
 from ablate.logs.mlflow_database import read_database
 from ablate.logs.names import COUNTERS, first_of, fold
 from ablate.logs.printed import PrintedLines
 from ablate.logs.table import find_header, read_table
-from ablate.logs.wanted import Wanted
 
 Kind = Literal["events", "database", "table", "json", "text"]
 

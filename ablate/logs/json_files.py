@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ablate.errors import InputError
-from ablate.logs.limits import MAX_TABLE_BYTES, check_size
+from ablate.logs.log import MAX_TABLE_BYTES, check_size
 from ablate.logs.names import COUNTERS, fold
 from ablate.logs.table import Table
 

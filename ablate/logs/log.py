@@ -1,17 +1,35 @@
 """A run's log: as a writer left it, and as curves."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from ablate.errors import InputError
-from ablate.logs.names import listed, nearest
-from ablate.results.trace import Floats, Trace
+from ablate.logs.names import fold, listed, nearest
+
+Floats = NDArray[np.float64]
+MIB = 2**20
+MAX_TABLE_BYTES = 256 * MIB  # CSV and JSON, which are held in memory
+MAX_TEXT_BYTES = 1024 * MIB
+MAX_EVENT_BYTES = 16 * 1024 * MIB  # Images make up most of such a file, and are stepped over.
+MAX_PRINTED_VALUES = 2_000_000  # 64 MB
+MAX_PRINTED_NAMES = 10_000
+MAX_LINE = 10_000  # characters
+MAX_RUNS = 100_000
+MAX_FILES = 1_000_000  # that a pattern matches, or one run has
+MAX_VALUES = 50_000_000  # of all the runs of a report
+
+
+class Trace(NamedTuple):
+    """One metric of one run, in order of step."""
+
+    steps: NDArray[np.int64]
+    values: Floats
 
 
 class Points(NamedTuple):
@@ -96,3 +114,27 @@ class MetricNotFound(InputError):
             *faults,
         ]
         return cls(" ".join(" ".join(sentences).split()), found)
+
+
+@dataclass(frozen=True)
+class Wanted:
+    metric: str  # empty: only list the names
+    others: Collection[str] | None = None  # the other metrics to keep; by default all
+    step: str | None = None  # the column that counts steps, if the user named it
+    pattern: str | None = None  # for lines of text
+    is_named: bool = False  # The user named the files, so a fault in one is no reason to skip it.
+    is_only_file: bool = False
+
+    def is_scored(self, name: str) -> bool:
+        return bool(self.metric) and fold(name) == fold(self.metric)
+
+    def keeps(self, name: str) -> bool:
+        return self.others is None or fold(name) in map(fold, self.others) or self.is_scored(name)
+
+
+def check_size(path: Path, limit: int) -> None:
+    if (size := path.stat().st_size) > limit:
+        raise InputError(
+            f"it is {size / MIB:,.0f} MiB, and the limit for such a log is {limit // MIB:,} MiB. "
+            "Keep fewer rows or columns."
+        )

@@ -8,12 +8,10 @@ from pathlib import Path
 from ablate.errors import InputError
 from ablate.logs.axis import as_log
 from ablate.logs.columns import read_columns, widened
-from ablate.logs.log import FoundRun, Log, MetricNotFound
+from ablate.logs.log import FoundRun, Log, MetricNotFound, Wanted
 from ablate.logs.names import COUNTERS, EPOCHS, STEPS, find_name, first_of, fold, listed
-from ablate.logs.query import Query, joined
+from ablate.logs.paths import FIELDS, Query, joined
 from ablate.logs.table import Table
-from ablate.logs.template import FIELDS
-from ablate.logs.wanted import Wanted
 
 _USUAL_COLUMNS = {"variant": ["variant"], "task": ["task", "dataset"], "seed": ["seed"]}
 _EXPORT = "a W&B export"

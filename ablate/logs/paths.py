@@ -1,15 +1,21 @@
-"""The files and folders that a pattern names, run by run."""
+"""What `ablate report` asks of many runs' logs: name templates, and the files that they match."""
 
 import os
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from ablate.errors import InputError
-from ablate.logs.limits import MAX_FILES, MAX_RUNS
-from ablate.logs.template import FIELDS, fields_of, is_template, match
+from ablate.config.goal import LOSSES
+from ablate.errors import InputError, suggest
+from ablate.logs.log import MAX_FILES, MAX_RUNS, Wanted
+
+FIELDS = ("variant", "task", "seed")
+_TOKEN = re.compile(r"(\{[^{}/]*\}|\*+|\?)")
+_ENDS_IN_SEED = re.compile(r"(?P<variant>.+?)[-_ /,]+seed[-_= ]?(?P<seed>[0-9]+)", re.IGNORECASE)
 
 
 class Match(NamedTuple):
@@ -101,3 +107,86 @@ def files_under(path: Path) -> list[Path]:
     if len(files) > MAX_FILES:
         raise InputError(f"it has over {MAX_FILES:,} files. End the pattern with the log's name.")
     return files
+
+
+def is_template(text: str) -> bool:
+    return _TOKEN.search(text) is not None
+
+
+def fields_of(template: str) -> set[str]:
+    fields = {token[1:-1] for token in _TOKEN.findall(template) if token[0] == "{"}
+    if unknown := sorted(fields - {*FIELDS}):
+        hint = suggest(f"{{{unknown[0]}}}", [f"{{{field}}}" for field in FIELDS])
+        raise InputError(f"{template}: {{{unknown[0]}}} is unknown, and * matches anything. {hint}")
+    return fields
+
+
+def match(template: str, name: str, known: Mapping[str, str]) -> dict[str, str] | None:
+    """Return the `known` fields and those that `name` adds. A seed is a number where it can be."""
+    for seed in (r"(?<![0-9])[0-9]+", "[^_ -]+" if template != "{seed}" else ".+"):
+        greedy, lazy = (
+            re.fullmatch(_regex(template, known, seed, repeat), name) for repeat in ("+", "+?")
+        )
+        if greedy and lazy:
+            if greedy.groupdict() != lazy.groupdict() and seed.startswith("(?"):
+                raise InputError(
+                    f"{name} fits {template} in two ways: {_shown(greedy)}, or {_shown(lazy)}. "
+                    "Write one of the names out, or rename it."
+                )
+            return {**known, **greedy.groupdict()}
+        if "{seed}" not in template:
+            break
+    return None
+
+
+def _regex(template: str, known: Mapping[str, str], seed: str, repeat: str) -> str:
+    parts, seen = [], set()
+    for place, token in enumerate(_TOKEN.split(template)):
+        field = token[1:-1]
+        if place % 2 == 0:
+            parts.append(re.escape(token))
+        elif token[0] != "{":
+            parts.append("." if token == "?" else ".*?" if repeat == "+" else ".*")
+        elif field in known:
+            parts.append(re.escape(known[field]))
+        elif field in seen:
+            parts.append(f"(?P={field})")
+        else:
+            parts.append(f"(?P<{field}>{seed if field == 'seed' else f'.{repeat}'})")
+            seen.add(field)
+    return "".join(parts)
+
+
+def _shown(found: re.Match[str]) -> str:
+    return " and ".join(f"{field} {value}" for field, value in found.groupdict().items())
+
+
+@dataclass(frozen=True)
+class Query:
+    metric_of: Callable[[str], str]  # by task; it gives "" where the names are only to be listed
+    columns: Mapping[str, str]  # the user's choice for variant, task, seed and step
+    pattern: str | None = None
+    others: Collection[str] = ()  # the metrics to keep, besides the score and the losses
+
+    def wanted(self, task: str, *, is_named: bool = True) -> Wanted:
+        step, others = self.columns.get("step"), (*LOSSES, *self.others)
+        return Wanted(self.metric_of(task), others, step, self.pattern, is_named, is_named)
+
+    def split_name(self, run: str) -> dict[str, str]:
+        """Take a run's name apart, as `columns.variant={variant}_{seed}` says, or at "seed"."""
+        template = self.columns.get("variant", "")
+        if not fields_of(template):
+            found = _ENDS_IN_SEED.fullmatch(run)
+            return found.groupdict() if found else {"variant": run}
+        if (fields := match(template, run, {})) is None or "variant" not in fields:
+            raise InputError(
+                f"columns.variant={template} finds no variant in the run {run}. Correct it."
+            )
+        return fields
+
+
+def joined(cells: Mapping[str, str]) -> str:
+    """Name a variant by one column's value, or by several as `norm=true depth=4`."""
+    if len(cells) == 1 or not all(cells.values()):
+        return min(cells.values())
+    return " ".join(f"{name}={cell}" for name, cell in cells.items())

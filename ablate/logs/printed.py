@@ -1,8 +1,10 @@
 """Metrics gathered from the lines that a script prints."""
 
 import math
+import re
 from array import array
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
@@ -10,17 +12,17 @@ from typing import Literal
 import numpy as np
 
 from ablate.errors import InputError
-from ablate.logs.limits import MAX_LINE, MAX_PRINTED_NAMES, MAX_PRINTED_VALUES
-from ablate.logs.lines import HAS_NUMBER, Form, Line, read_line, without_colours
-from ablate.logs.log import Points, Reading
+from ablate.logs.lines import HAS_NUMBER, Form, Line, read_captured, read_line, without_colours
+from ablate.logs.log import MAX_LINE, MAX_PRINTED_NAMES, MAX_PRINTED_VALUES, Points, Reading
 from ablate.logs.names import find_name, fold, listed
-from ablate.logs.pattern import UNNAMED, LinePattern
 
 WRITER = "printed lines"
 _FIX = "Give a pattern for the lines to read."
 
 # Where a value stood: in a line with a step, in another line, or in a progress bar.
 Place = Literal["step", "line", "bar"]
+UNNAMED = ""  # the name of an unnamed group's values, which are the scored metric's
+_EXAMPLE = r"epoch (?P<epoch>\d+).*acc (?P<accuracy>\S+)"
 
 
 @dataclass
@@ -209,3 +211,36 @@ def _under_headings(points: Points, metric: str) -> Points:
             f"{values[at + 1]:g}. {_FIX}"
         )
     return points
+
+
+class LinePattern:
+    def __init__(self, pattern: str) -> None:
+        try:
+            self._regex = re.compile(pattern)
+        except (re.error, RecursionError, OverflowError) as error:
+            raise InputError(
+                f"The pattern is not a regular expression: {error}. Write one such as {_EXAMPLE}"
+            ) from None
+        groups = dict(self._regex.groupindex)
+        unnamed = sorted({*range(1, self._regex.groups + 1)} - {*groups.values()})
+        self._counters = {name: groups.pop(name) for name in ("epoch", "step") if name in groups}
+        if len(unnamed) == 1:
+            groups[UNNAMED] = unnamed[0]
+        if not groups:
+            count = f"{len(unnamed)} unnamed groups" if unnamed else "no group for a metric"
+            raise InputError(f"The pattern has {count}. Name each, as in {_EXAMPLE}")
+        self._metrics = groups
+
+    def read(self, text: str) -> Iterator[Line]:
+        for found in self._regex.finditer(text):
+            values = [
+                (name, *read_captured(found[group]))
+                for name, group in self._metrics.items()
+                if found[group]
+            ]
+            counts = {
+                name: read_captured(found[group].replace(",", ""))[0]
+                for name, group in self._counters.items()
+                if found[group]
+            }
+            yield Line(values, counts.get("epoch"), counts.get("step"))

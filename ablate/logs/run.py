@@ -12,11 +12,10 @@ from ablate.logs.axis import as_log, has_counter
 from ablate.logs.choice import Candidate, choose, without_copies
 from ablate.logs.events import read_events
 from ablate.logs.formats import Kind, kind_of, read_file
-from ablate.logs.log import Log, MetricNotFound, Reading
+from ablate.logs.log import Log, MetricNotFound, Reading, Wanted
 from ablate.logs.names import COUNTERS, find_name, fold
 from ablate.logs.printed import WRITER as PRINTED
 from ablate.logs.printed import PrintedLines
-from ablate.logs.wanted import Wanted
 
 
 def read_run(

@@ -8,15 +8,12 @@ from pathlib import Path
 from ablate.errors import InputError, naming
 from ablate.logs.formats import LIMITS, kind_of
 from ablate.logs.json_files import read_json
-from ablate.logs.limits import check_size
-from ablate.logs.log import FoundRun, Log, MetricNotFound
+from ablate.logs.log import FoundRun, Log, MetricNotFound, check_size
 from ablate.logs.many import holds_many, log_of, runs_in
-from ablate.logs.paths import Match, files_under, find_matches
-from ablate.logs.pattern import LinePattern
-from ablate.logs.query import Query
+from ablate.logs.paths import FIELDS, Match, Query, files_under, find_matches
+from ablate.logs.printed import LinePattern
 from ablate.logs.run import Search
 from ablate.logs.table import Table, read_table
-from ablate.logs.template import FIELDS
 
 _FIX = "Name one run's log in the pattern, as in logs/{variant}/seed{seed}/metrics.csv."
 

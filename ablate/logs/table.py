@@ -12,9 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ablate.errors import InputError, suggest
-from ablate.logs.limits import MAX_TABLE_BYTES, check_size
+from ablate.logs.log import MAX_TABLE_BYTES, Floats, check_size
 from ablate.logs.names import COUNTERS, find_name, fold
-from ablate.results.trace import Floats
 
 SEPARATORS = ",;\t|"
 ROWS_ABOVE_HEADER = 50
@@ -78,7 +77,7 @@ class Table:
     def _spreadsheet_numbers(self, name: str, beside: Collection[str]) -> Numbers:
         import pandas as pd  # It takes longer to import than most logs take to read.
 
-        from ablate.results.numbers import parse_columns
+        from ablate.logs.numbers import parse_columns
 
         text = {}
         for each in dict.fromkeys([name, *beside]):

@@ -5,9 +5,9 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from ablate.compiler.scan import BACKENDS, backend_for, scan
 from ablate.errors import InputError, suggest
 from ablate.models.building import Streams, linear
+from ablate.models.compiler.scan import BACKENDS, backend_for, scan
 from ablate.models.limits import check_sizes, check_weights
 from ablate.models.sequences import check_inputs, zero_padding
 

@@ -4,9 +4,9 @@ from ablate.models.dnc.mechanisms.freeing import freed_cell_lookups, freed_cell_
 from ablate.models.dnc.mechanisms.hiding import freed_cell_match
 from ablate.models.dnc.mechanisms.links import link_entropy, read_modes
 from ablate.models.dnc.mechanisms.masks import mask_shift
+from ablate.models.tracing import Traced, traces
 from ablate.probes.gradients import gradient_by_lag
 from ablate.probes.lengths import generalisation
-from ablate.tracing import Traced, traces
 
 __all__ = [
     "Traced",

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.linalg import vector_norm
 
 from ablate.interfaces import Batch, Measurement, Network, TrainedRun
-from ablate.tracing import evenly_spaced, without_padding
+from ablate.models.tracing import evenly_spaced, without_padding
 
 STAGES = {"before training": False, "after training": True}
 EXACT_OUTPUTS = 16  # a wider output is measured along this many random directions

@@ -7,7 +7,7 @@ import torch
 
 from ablate.errors import InputError
 from ablate.interfaces import Batch, Measurement, Task, TrainedRun
-from ablate.tracing import evenly_spaced
+from ablate.models.tracing import evenly_spaced
 
 
 def generalisation(

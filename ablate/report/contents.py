@@ -3,23 +3,27 @@
 from collections.abc import Iterator
 
 from ablate.analysis.study import Analysis
+from ablate.config.plan import ProbeDisplay
 from ablate.report.document import Block, Bullets, Code, Document, Heading, Picture, Section
 from ablate.report.drawing.style import looks
 from ablate.report.figures import measurement_figures
 from ablate.report.figures.curve_figures import median_pictures, solved_pictures
 from ablate.report.figures.forest import forest_pictures
 from ablate.report.figures.seed_figures import seed_pictures
-from ablate.report.prose import answer, claims, provenance, remarks
+from ablate.report.prose import answer, claims, provenance
+from ablate.report.prose import caveats as remarks
 from ablate.report.prose.alerts import alerts
 from ablate.report.prose.caveats import authors_notes, caveats
 from ablate.report.prose.findings import findings
 from ablate.report.prose.method import method
-from ablate.report.tables import cost_tables, effect_tables, published, result_tables
-from ablate.report.tables.setup_tables import setup_tables
+from ablate.report.tables import effects as effect_tables
+from ablate.report.tables import published
+from ablate.report.tables import results as result_tables
+from ablate.report.tables import setup as cost_tables
+from ablate.report.tables.setup import setup_tables
 from ablate.report.tuning import tuning_blocks
 from ablate.report.wording import names
 from ablate.report.wording.progress import progress, scope
-from ablate.spec.plan import ProbeDisplay
 
 
 def compose(analysis: Analysis) -> Document:

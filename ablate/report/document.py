@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import pandas as pd
 
-from ablate.report.chart import Chart
+from ablate.report.figures.chart import Chart
 
 T = TypeVar("T")
 NO_VALUE = "\N{EN DASH}"

@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 
 from ablate.analysis.study import Analysis
+from ablate.config.plan import Plan
+from ablate.config.tuning import TunedTask, Tuning, mean_of
 from ablate.console import count
-from ablate.report.chart import Axis, Chart, Dots, Line, Mark, Panel
 from ablate.report.document import NO_VALUE, Block, Picture, Table, crosstab
 from ablate.report.drawing.axes import Scale, value_axis
 from ablate.report.drawing.style import MOST_LINES, featured, looks, only_some
+from ablate.report.figures.chart import Axis, Chart, Dots, Line, Mark, Panel
 from ablate.report.wording import names, phrases
 from ablate.report.wording.phrases import sentences, some, when
-from ablate.spec.plan import Plan
-from ablate.spec.tuning import TunedTask, Tuning, mean_of
 
 EDGE_MARK = "\N{SECTION SIGN}"
 MOST_PANELS = 36

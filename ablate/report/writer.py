@@ -7,15 +7,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from ablate.analysis.effects import effects_frame
+from ablate.analysis.results.folder import PLAN_FILE, write_folder
+from ablate.analysis.results.tables import Results
 from ablate.analysis.study import Analysis, analyse
-from ablate.locks import file_lock
+from ablate.logs.delimited import csv_text, write_csv
 from ablate.report.contents import compose
 from ablate.report.document import Document, Passage, Picture, Table
 from ablate.report.drawing.sheet import lay_out
 from ablate.report.formats import latex, latex_text, markdown, webpage
-from ablate.results.delimited import csv_text, write_csv
-from ablate.results.folder import PLAN_FILE, write_folder
-from ablate.results.tables import Results
+from ablate.runs.locks import file_lock
 
 SUBFOLDERS = ("tables", "figures")
 MANIFEST = ".generated"  # the tables and figures that a later report may delete

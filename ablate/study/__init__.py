@@ -1,1 +1,1 @@
-"""From a study file to its cells, and from their run folders to tidy results."""
+"""What should be run: variants, seeds, tuning and stages; and the sweep that trains them."""

@@ -8,19 +8,20 @@ from typing import Any
 
 from ablate.config import edits
 from ablate.config.components import declarations, file_options, model_label, short_name
+from ablate.config.goal import Goal
 from ablate.config.options import Request
+from ablate.config.plan import Plan, Variant
 from ablate.config.run import GROUPS, RunConfig, flatten
-from ablate.config.script import Config
 from ablate.console import warn
 from ablate.errors import InputError
-from ablate.spec.goal import Goal
-from ablate.spec.plan import Plan, Variant
-from ablate.store.fingerprint import Fingerprinter
-from ablate.store.folder import RunFolder
-from ablate.store.job import Job
-from ablate.store.manifest import ADHOC, Member, latest_members, read_manifests
-from ablate.store.stored import Damaged
+from ablate.runs.files import Damaged
+from ablate.runs.fingerprint import Fingerprinter
+from ablate.runs.folder import RunFolder
+from ablate.runs.job import Job
+from ablate.runs.manifest import ADHOC, Member, latest_members, read_manifests
 from ablate.study.grid import Cell, Grid
+from ablate.training.runners import parse_settings
+from ablate.training.scripts.settings import Config
 
 Settings = dict[str, Any]
 
@@ -93,7 +94,7 @@ def _jobs(results_dir: Path, goals: Mapping[str, Goal]) -> list[Job]:
         if not folder.path.exists():
             continue
         try:
-            config = folder.read_config()
+            config = folder.read_config(parse_settings)
         except Damaged as damage:
             warn(f"{damage}, so its run is left out. Train it again.")
             continue

@@ -10,10 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ablate.console import count
-from ablate.errors import suggest
-from ablate.results.curves import fit_goals
-from ablate.results.tables import (
+from ablate.analysis.results.curves import fit_goals
+from ablate.analysis.results.tables import (
     CELL,
     CURVE_COLUMNS,
     MEASUREMENT_COLUMNS,
@@ -22,10 +20,12 @@ from ablate.results.tables import (
     with_shared_names,
     with_types,
 )
-from ablate.spec.plan import Plan
-from ablate.store.folder import Result, Row, Snapshot
-from ablate.store.job import Job
-from ablate.store.stored import Damaged
+from ablate.config.plan import Plan
+from ablate.console import count
+from ablate.errors import suggest
+from ablate.runs.files import Damaged
+from ablate.runs.folder import Result, Row, Snapshot
+from ablate.runs.job import Job
 from ablate.study.grid import Grid
 
 _MOST_SOURCES = 3

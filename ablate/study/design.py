@@ -2,22 +2,22 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import product
+from itertools import combinations, product
 from math import prod
 from operator import getitem
 from typing import Any, NamedTuple
 
 from ablate.config.merging import dotted, merged
+from ablate.config.plan import SWITCH_LEVELS, Variant, fraction_size
 from ablate.config.run import RunConfig
-from ablate.config.script import RUNNERS
+from ablate.config.yaml_file import MAX_CELLS
 from ablate.errors import InputError, suggest
-from ablate.spec.limits import MAX_CELLS
-from ablate.spec.plan import SWITCH_LEVELS, Variant, fraction_size
 from ablate.study.file import StudyFile
-from ablate.study.fraction import MOST_SWITCHES, fraction
+from ablate.training.scripts.settings import RUNNERS
 
 Levels = dict[str, dict[str, Any]]  # level -> its overrides; the base's level comes first
 _OWN = ("args", "env", *RUNNERS)  # what a factor of a script's study may name outright
+MOST_SWITCHES = 64
 
 
 class Recipe(NamedTuple):
@@ -186,3 +186,20 @@ def _level_name(value: object, *, is_switch: bool = False) -> str:
     if isinstance(value, bool):
         return SWITCH_LEVELS[value] if is_switch else str(value).lower()
     return "null" if value is None else str(value)
+
+
+def fraction(switches: int) -> list[list[bool]]:
+    """Return which switches each variant has on. The first has none, and the last has all.
+
+    Variant `v` has a switch on if an odd number of its generator's bits are set in `v`. Every
+    generator has an odd number of bits, so none is the product of two others, which is what keeps
+    main effects clear of two-way interactions.
+    """
+    size = fraction_size(switches)
+    generators = [1 << bit for bit in range(size.bit_length() - 1)]
+    while len(generators) < switches:
+        # Each triple that a new generator equals confounds three more pairs of interactions.
+        clashes = Counter(a ^ b ^ c for a, b, c in combinations(generators, 3))
+        unused = [each for each in range(size) if each.bit_count() % 2 and each not in generators]
+        generators.append(min(unused, key=clashes.__getitem__))
+    return [[(v & each).bit_count() % 2 == 1 for each in generators] for v in range(size)]

@@ -8,17 +8,18 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
 
+from ablate.config.claims import Claim, Published
+from ablate.config.goal import Goal
 from ablate.config.groups import Groups, group_options
 from ablate.config.merging import assign, dotted
+from ablate.config.plan import Labels, Ladder, Parts, ProbeDisplay, SwitchDesign
 from ablate.config.run import GROUPS, Component, flatten
 from ablate.config.schema import validated
-from ablate.config.script import RUNNERS
 from ablate.config.yaml_file import read_yaml
 from ablate.errors import InputError, naming, suggest
-from ablate.spec.claims import Claim, Published
-from ablate.spec.plan import Labels, Ladder, Parts, ProbeDisplay, SwitchDesign
 from ablate.study.seeds import AutoSeeds, Margins, Names, is_auto, read_seeds
 from ablate.study.tune import Tune, read_tune
+from ablate.training.scripts.settings import RUNNERS
 
 TRIALS_SUFFIX = ".tuning"  # after a study's name, for its trials' manifest and experiment
 RESERVED_NAMES = (
@@ -190,3 +191,25 @@ def _changed(content: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
                 f"Set the option for all runs, as {group}{added[-1].removeprefix(name)}=..."
             )
     return changed
+
+
+def margins_of(file: StudyFile, goals: Mapping[str, Goal]) -> dict[str, float]:
+    given = file.seeds.within if isinstance(file.seeds, AutoSeeds) else {}
+    if given and file.within and given != file.within:
+        raise InputError("`within` and `seeds.within` differ. Remove one.")
+    margins = dict(given or file.within)
+    if "" in margins:
+        if len({goal.by_steps for goal in goals.values()}) > 1:
+            raise InputError(
+                "`within` is a factor on a task that is scored by steps, and a difference on "
+                f"another. Give it by task, as in within: {{{next(iter(goals))}: ...}}."
+            )
+        margins = dict.fromkeys(goals, margins[""])
+    for task, margin in margins.items():
+        if task not in goals:
+            raise InputError(f"within: {task} is not a task of this study. {suggest(task, goals)}")
+        if goals[task].by_steps and margin <= 1:
+            raise InputError(
+                f"within: {task} is scored by steps, so give a factor above 1, such as 1.25."
+            )
+    return margins

@@ -9,23 +9,28 @@ from typing import NamedTuple
 from ablate.config.devices import DEVICE_OPTIONS, on_gpus
 from ablate.config.interpolation import words_in_interpolations
 from ablate.config.options import LOG_OPTIONS, Only, Request
-from ablate.config.script import Config, ScriptConfig
-from ablate.config.script_layers import compose
+from ablate.config.plan import Plan, check_claims
+from ablate.config.tuning import Tuning, describe_trial
 from ablate.errors import InputError, naming, suggest
-from ablate.spec.checks import check_claims
-from ablate.spec.plan import Plan
-from ablate.spec.tuning import Tuning, describe_trial
-from ablate.store.job import Job
-from ablate.store.manifest import Member
-from ablate.study.checks import Composed, check_cells, check_ladder, check_trials, unread_keys
-from ablate.study.collisions import refuse_collisions, refuse_switched, refuse_tuned
-from ablate.study.file import Study, load_study
+from ablate.runs.job import Job
+from ablate.runs.manifest import Member
+from ablate.study.checks import (
+    Composed,
+    check_cells,
+    check_ladder,
+    check_trials,
+    refuse_collisions,
+    refuse_switched,
+    refuse_tuned,
+    unread_keys,
+)
+from ablate.study.file import Study, load_study, margins_of
 from ablate.study.jobs import JobMaker, probe_use
-from ablate.study.margins import margins_of
 from ablate.study.pairs import Pair, expand_pairs
-from ablate.study.remarks import lost_comparisons, no_settings
 from ablate.study.seeds import AutoSeeds
-from ablate.study.setup import setup_of
+from ablate.study.setup import lost_comparisons, no_settings, setup_of
+from ablate.training.scripts.compose import compose
+from ablate.training.scripts.settings import Config, ScriptConfig
 
 # Options that change how a sweep runs, and nothing about what it finds.
 _HOW_IT_RUNS = (

@@ -5,21 +5,21 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
+from ablate.config.goal import Goal
 from ablate.config.options import Options
 from ablate.config.run import RunConfig
 from ablate.config.schema import validated
-from ablate.config.script import Config, ScriptConfig
 from ablate.errors import InputError, suggest
-from ablate.spec.goal import Goal
-from ablate.store.files import digest
-from ablate.store.fingerprint import Fingerprinter
-from ablate.store.folder import RunFolder
-from ablate.store.identity import RunNamer
-from ablate.store.job import Job, ProbeCall, probe_call
-from ablate.store.project import Project
-from ablate.store.script_job import ScriptJob
+from ablate.runs.files import digest
+from ablate.runs.fingerprint import Fingerprinter
+from ablate.runs.folder import RunFolder
+from ablate.runs.identity import RunNamer
+from ablate.runs.job import Job, ProbeCall, probe_call
 from ablate.study.file import ProbeUse, Study
 from ablate.study.pairs import Pair
+from ablate.training.scripts.job import ScriptJob
+from ablate.training.scripts.project import Project
+from ablate.training.scripts.settings import Config, ScriptConfig
 
 
 class JobMaker:

@@ -7,10 +7,10 @@ from ablate.config.components import short_name
 from ablate.config.compose import Layer
 from ablate.config.merging import dotted
 from ablate.config.options import Request
+from ablate.config.plan import Variant
+from ablate.config.tuning import Trial
+from ablate.config.yaml_file import MAX_CELLS, in_figures
 from ablate.errors import InputError, suggest
-from ablate.spec.limits import MAX_CELLS, in_figures
-from ablate.spec.plan import Variant
-from ablate.spec.tuning import Trial
 from ablate.study.design import Design
 from ablate.study.file import Study
 

@@ -1,14 +1,14 @@
-"""A study's `seeds`: a count, a list, or as many as its comparisons need."""
+"""A study's `seeds`, and its `within`: how small an effect on each task is negligible."""
 
 from collections import Counter
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PositiveFloat, StrictInt, TypeAdapter
 
+from ablate.config.claims import Text
+from ablate.config.looks import DEFAULT_MOST_SEEDS, MOST_SEEDS, Looks, level_for, looks_up_to
 from ablate.config.schema import Schema, validated
-from ablate.spec.claims import Text
-from ablate.spec.limits import MAX_CELLS
-from ablate.spec.looks import DEFAULT_MOST_SEEDS, MOST_SEEDS, Looks, level_for, looks_up_to
+from ablate.config.yaml_file import MAX_CELLS
 
 AUTO = "auto"
 SeedList = list[Annotated[StrictInt, Field(ge=0, lt=2**63)]]

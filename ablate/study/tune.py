@@ -8,12 +8,11 @@ from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
+from ablate.config.goal import Direction, Goal, direction_of, split_of
 from ablate.config.merging import dotted
 from ablate.config.schema import Schema, validated
+from ablate.config.tuning import Trial, TunedTask, describe_trial
 from ablate.errors import InputError, naming
-from ablate.spec.direction import Direction, direction_of, split_of
-from ablate.spec.goal import Goal
-from ablate.spec.tuning import Trial, TunedTask, describe_trial
 from ablate.study.seeds import SeedList, distinct_seeds
 
 MOST_TRIALS = 1_000

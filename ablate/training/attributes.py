@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ablate.store.imports import is_the_users
+from ablate.runs.imports import is_the_users
 from ablate.training import values
 from ablate.training.streams import GENERATORS, state_of
 

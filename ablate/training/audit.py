@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
-from ablate.store.folder import LAST
-from ablate.store.job import Job
-from ablate.store.stored import Damaged
+from ablate.runs.files import Damaged
+from ablate.runs.folder import LAST
+from ablate.runs.job import Job
 from ablate.training.checkpoint import Unloadable, load_checkpoint
 from ablate.training.evaluate import split_batches
 from ablate.training.preflight import on_cpu

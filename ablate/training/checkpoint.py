@@ -13,9 +13,8 @@ import torch
 from torch.serialization import get_unsafe_globals_in_checkpoint, safe_globals
 
 from ablate.errors import InputError
-from ablate.store.files import write_atomically
-from ablate.store.folder import Row
-from ablate.store.stored import FORMAT_VERSION, Damaged, refuse_newer
+from ablate.runs.files import FORMAT_VERSION, Damaged, refuse_newer, write_atomically
+from ablate.runs.folder import Row
 from ablate.training.attributes import Saved
 
 _NUMPY = "__numpy__"

@@ -13,11 +13,11 @@ from ablate.config.edits import Edit, canonical, listed
 from ablate.config.run import RunConfig
 from ablate.errors import InputError, summarise
 from ablate.interfaces import Task
-from ablate.recording.out_of_memory import is_out_of_memory
 from ablate.training import build
 from ablate.training.borrowing import scoring_on
 from ablate.training.edits.apply import OUTCOMES, Outcome
 from ablate.training.edits.matching import EditRefused, briefly
+from ablate.training.execute import is_out_of_memory
 from ablate.training.network import Network
 from ablate.training.streams import batch_generator, seed_globals
 from ablate.training.targets import defaults_of

@@ -3,11 +3,11 @@
 import sys
 from importlib import import_module
 
-from ablate.config.builtins import BUILTINS
+from ablate.config.components import BUILTINS
 from ablate.config.run import GROUPS, RunConfig, targets_in
 from ablate.errors import InputError
-from ablate.recording.provenance import versions
-from ablate.store.job import Job
+from ablate.runs.job import Job
+from ablate.runs.recorder import versions
 from ablate.training import fused
 from ablate.training.devices import expect_device
 from ablate.training.streams import importing_task, seed_globals

@@ -7,14 +7,12 @@ from contextlib import closing
 
 import torch
 
-from ablate.hardware import describe_device
-from ablate.recording.recorder import Recorder
-from ablate.recording.runner import CannotResume
-from ablate.spec.goal import judge
-from ablate.store.files import writing
-from ablate.store.folder import BEST, LAST, Reading, Result
-from ablate.store.job import Job
-from ablate.store.stored import Damaged
+from ablate.config.goal import judge
+from ablate.runs.files import Damaged, writing
+from ablate.runs.folder import BEST, LAST, Reading, Result
+from ablate.runs.hardware import describe_device
+from ablate.runs.job import Job
+from ablate.runs.recorder import Recorder
 from ablate.training.checkpoint import (
     Unloadable,
     load_checkpoint,
@@ -23,6 +21,7 @@ from ablate.training.checkpoint import (
 )
 from ablate.training.frozen import NotRebuilt
 from ablate.training.optimizers import describe
+from ablate.training.runner import CannotResume
 from ablate.training.trained import LACKS_BEST, measure
 from ablate.training.trainer import Trainer
 

@@ -5,11 +5,10 @@ import time
 from contextlib import closing
 from statistics import median
 
-from ablate.config.builtins import BUILTINS
-from ablate.config.components import file_options
+from ablate.config.components import BUILTINS, file_options
 from ablate.config.run import GROUPS, RunConfig
-from ablate.store.files import digest
-from ablate.store.job import Job
+from ablate.runs.files import digest
+from ablate.runs.job import Job
 from ablate.training import build
 from ablate.training.edit_check import check_edits, effective_edits
 from ablate.training.supervised.task import Supervised

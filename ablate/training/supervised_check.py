@@ -7,9 +7,9 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
+from ablate.config.goal import direction_of
 from ablate.errors import InputError
-from ablate.spec.direction import direction_of
-from ablate.store.job import require_metric
+from ablate.runs.job import require_metric
 from ablate.training.streams import seed_globals
 from ablate.training.supervised.calling import Caller, read_outputs
 from ablate.training.supervised.data import Split

@@ -7,14 +7,13 @@ from typing import Any
 import torch
 from torch import nn
 
-from ablate.config.builtins import BUILTINS
+from ablate.config.components import BUILTINS
+from ablate.config.goal import Best
 from ablate.config.run import RunConfig
 from ablate.errors import InputError
 from ablate.interfaces import Batch, Task
-from ablate.recording.runner import CannotResume
-from ablate.spec.goal import Best
-from ablate.store.folder import BEST, LAST, Reading, RunFolder
-from ablate.store.job import Job
+from ablate.runs.folder import BEST, LAST, Reading, RunFolder
+from ablate.runs.job import Job
 from ablate.training import build
 from ablate.training.attributes import Attributes
 from ablate.training.checkpoint import Trained, load_checkpoint, load_trained
@@ -23,6 +22,8 @@ from ablate.training.evaluate import Evaluator, split_batches
 from ablate.training.frozen import with_frozen
 from ablate.training.network import Network
 from ablate.training.precision import Precision
+from ablate.training.runner import CannotResume
+from ablate.training.runners import parse_settings
 from ablate.training.streams import seed_globals
 from ablate.training.targets import prepare
 
@@ -106,7 +107,7 @@ def load_run(folder: str | Path) -> StoredRun:
     if path.parent.name != "runs" or not path.is_dir():
         raise InputError(f"{folder} is not a run's folder. Give one such as results/runs/<run id>.")
     run_folder = RunFolder(path.parent.parent, path.name)
-    config = run_folder.read_config()
+    config = run_folder.read_config(parse_settings)
     if not isinstance(config, RunConfig):
         raise InputError(f"{path.name} is a script's run. What it saved is in {path / 'work'}.")
     for target in config.targets("model", "task"):

@@ -6,12 +6,12 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from ablate.compiler.notices import backends_used
+from ablate.config.goal import Best
 from ablate.config.run import RunConfig
 from ablate.interfaces import Batch
-from ablate.spec.goal import Best
-from ablate.store.folder import Row
-from ablate.store.job import require_metric
+from ablate.models.compiler.notices import backends_used
+from ablate.runs.folder import Row
+from ablate.runs.job import require_metric
 from ablate.training import build
 from ablate.training.attributes import Attributes
 from ablate.training.checkpoint import Checkpoint, Trained, copied

@@ -14,11 +14,11 @@ from ablate.analysis.convergence import (
     thinned,
     values_at,
 )
-from ablate.analysis.parts import break_down, part_names
+from ablate.analysis.measurements import break_down, part_names
+from ablate.analysis.results.curves import results_from_curves
+from ablate.analysis.results.tables import Trace
 from ablate.analysis.study import Analysis
-from ablate.results.curves import results_from_curves
-from ablate.results.tables import Trace
-from ablate.spec.claims import Published
+from ablate.config.claims import Published
 from tests.support.simulation import (
     BY_FINAL,
     TO_SOLVE,

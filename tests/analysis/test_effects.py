@@ -8,7 +8,7 @@ from scipy import stats as scipy_stats
 from statsmodels.stats.multitest import multipletests
 
 from ablate.analysis import estimate_effects
-from ablate.spec.plan import Variant
+from ablate.config.plan import Variant
 from tests.support.simulation import BY_FINAL, factorial_plan, named_plan, planted, runs_from
 
 

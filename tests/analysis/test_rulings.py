@@ -8,8 +8,8 @@ from statsmodels.stats.multitest import multipletests
 
 from ablate import load_results
 from ablate.analysis import estimate_effects
+from ablate.analysis.results.tables import Results
 from ablate.analysis.study import Analysis
-from ablate.results.tables import Results
 from tests.support.simulation import (
     BY_FINAL,
     TO_SOLVE,

@@ -2,7 +2,7 @@ import pytest
 
 from ablate.analysis import summarise
 from ablate.analysis.summary import all_summaries, reaches
-from ablate.spec.plan import Ladder
+from ablate.config.plan import Ladder
 from tests.support.simulation import TO_SOLVE, named_plan, runs_from
 
 

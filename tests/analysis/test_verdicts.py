@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from ablate.analysis import judge_claims
-from ablate.results.tables import MEASUREMENT_COLUMNS, Results
-from ablate.spec.claims import Claim
+from ablate.analysis.results.tables import MEASUREMENT_COLUMNS, Results
+from ablate.config.claims import Claim
 from tests.support.simulation import BY_FINAL, TO_SOLVE, factorial_plan, planted, runs_from
 
 RATIOS = {"D": 0.5, "SD": 0.5}  # M does nothing, and S helps only with D

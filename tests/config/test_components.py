@@ -9,7 +9,7 @@ from ablate.config.compose import Composition, Layer
 from ablate.config.options import SWEEP_OPTIONS, read_request
 from ablate.config.run import Train
 from ablate.errors import InputError
-from ablate.store.identity import RunNamer
+from ablate.runs.identity import RunNamer
 
 NET = {"_target_": "mine.Net", "norm": True, "bias": False}
 

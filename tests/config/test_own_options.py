@@ -3,7 +3,7 @@
 import pytest
 
 from ablate.errors import InputError
-from ablate.sweep import local
+from ablate.launch import local
 
 SOURCES = {
     "class": "class Task:\n    def __init__(self, score='all', *, select=None): ...\n",

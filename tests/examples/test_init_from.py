@@ -12,12 +12,12 @@ import pytest
 
 import ablate
 from ablate.cli import main
-from ablate.config.command import command
 from ablate.config.options import SWEEP_OPTIONS, read_request
 from ablate.config.yaml_file import read_yaml
 from ablate.study.grid import expand
+from ablate.training.scripts.command import command
 
-LIBRARIES = Path(__file__).parents[1] / "scripts" / "libraries"
+LIBRARIES = Path(__file__).parents[1] / "training" / "scripts" / "libraries"
 HEAD = """
 import argparse
 def str2bool(text): return text.lower() in ("yes", "true")

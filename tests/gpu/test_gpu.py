@@ -10,10 +10,10 @@ import torch
 
 from ablate.config.compose import Composition, Layer
 from ablate.config.merging import dotted
+from ablate.launch.placement import visible_gpus
 from ablate.training.devices import rewinding_generators
 from ablate.training.trained import StoredRun
 from ablate.training.trainer import Trainer
-from ablate.workers.devices import visible_gpus
 from tests.support import weighted
 from tests.support.bench import Bench
 from tests.support.lab import carry

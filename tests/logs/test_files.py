@@ -7,7 +7,7 @@ import pytest
 
 from ablate.errors import InputError
 from ablate.logs import MetricNotFound, PrintedLines, read_run
-from ablate.logs.limits import MAX_TABLE_BYTES
+from ablate.logs.log import MAX_TABLE_BYTES
 
 
 def write(folder, files):

@@ -6,11 +6,11 @@ import pandas as pd
 import pytest
 
 from ablate import InputError, load_results, make_report
+from ablate.analysis.results.folder import write_folder
 from ablate.analysis.study import Analysis
 from ablate.config.overrides import parse_overrides
-from ablate.logs.limits import MAX_TABLE_BYTES
+from ablate.logs.log import MAX_TABLE_BYTES
 from ablate.report.wording.progress import runs_with_states
-from ablate.results.folder import write_folder
 from tests.support.imported import SOURCE, errors, finals, log, said, write, write_logs
 
 SCORES = "experiment,BLEU,note\nfull,30.5,a\nfull,31.5,a\n1e-3,20,b\n1e-3,22,b\n"

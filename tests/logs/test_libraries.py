@@ -29,7 +29,7 @@ def files():
 
 
 def fill(uri):
-    from ablate.tracking.client import MlflowClient
+    from ablate.runs.mlflow.client import MlflowClient
 
     client = MlflowClient(uri)
     experiment = client.create_experiment("first")
@@ -102,7 +102,7 @@ def test_a_store_that_is_not_there_is_not_created(monkeypatch, uri):
 
 
 def test_a_scripts_own_database(tmp_path):
-    from ablate.tracking.client import MlflowClient
+    from ablate.runs.mlflow.client import MlflowClient
 
     client = MlflowClient(f"sqlite:///{tmp_path}/mlflow.db")
     run = client.create_run("0").info.run_id

@@ -5,7 +5,7 @@ import pytest
 
 from ablate.errors import InputError
 from ablate.logs import MetricNotFound, PrintedLines, read_run
-from ablate.logs.limits import MAX_PRINTED_NAMES
+from ablate.logs.log import MAX_PRINTED_NAMES
 
 
 def read(text, metric, pattern=None):

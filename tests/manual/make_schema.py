@@ -11,18 +11,18 @@ from typing import Any, get_args
 from pydantic import create_model
 
 from ablate import Supervised
+from ablate.cli.scaffold.editors import MARK, SCHEMA
+from ablate.config.claims import Claim, Published
 from ablate.config.components import DECLARATION_KEYS, SUPERVISED, Declarations
 from ablate.config.edits import KINDS
+from ablate.config.goal import Score
 from ablate.config.groups import default_choices, defaults, group_option, group_options
+from ablate.config.plan import Labels, Ladder, Parts, ProbeDisplay
 from ablate.config.run import _PRECISIONS, GROUPS, RunConfig, Scoring, Train
-from ablate.config.script import RUNNERS, Read, ScriptConfig, ScriptScoring
-from ablate.scaffold.editors import MARK, SCHEMA
-from ablate.spec.claims import Claim, Published
-from ablate.spec.goal import Score
-from ablate.spec.plan import Labels, Ladder, Parts, ProbeDisplay
 from ablate.study.file import ProbeUse, StudyFile
 from ablate.study.seeds import AutoSeeds
 from ablate.study.tune import Range, _Keys
+from ablate.training.scripts.settings import RUNNERS, Read, ScriptConfig, ScriptScoring
 from tests.manual.reference import ROOT, read_rows
 
 PATH = ROOT / "conf" / SCHEMA

@@ -12,7 +12,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from ablate import DNC, InputError
-from ablate.compiler.notices import say_once
+from ablate.models.compiler.notices import say_once
 from ablate.models.dnc import Field, equations
 from tests.models.parity import MSD, disagreements, results
 

@@ -9,8 +9,8 @@ from torch import nn
 from torch.testing import assert_close
 
 from ablate import DNC, InputError, probes
-from ablate.inspection import write_page
 from ablate.models.dnc import equations
+from ablate.report.inspection import write_page
 from ablate.tasks.key_value_two_way import KeyValueTwoWay
 from examples.cell_mask.cell_mask import CellMaskDNC
 from tests.models.parity import MSD, set_field

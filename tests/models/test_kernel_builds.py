@@ -24,7 +24,7 @@ BUILDS = {
 
 RUN_TESTS = """
 import sys, pytest
-from ablate.simd.compiler import LANES
+from ablate.models.simd.compiler import LANES
 print(f"{LANES} lanes")
 sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", *sys.argv[1:]]))
 """
@@ -78,7 +78,7 @@ print("cached" if sequence.forward.dispatcher.stats.cache_hits else "compiled", 
     how, original = run()
     assert how == "compiled" and run() == ["cached", original]
 
-    callee = tmp_path / "ablate/simd/functions.py"
+    callee = tmp_path / "ablate/models/simd/functions.py"
     callee.write_text(callee.read_text().replace("1 / (1 + exp(-x))", "0.5 / (1 + exp(-x))"))
     how, edited = run()
     assert how == "compiled" and edited != original
@@ -102,9 +102,9 @@ import numpy as np
 import constants
 from constants import FACTOR
 from ablate.models.dnc.kernel import layout
-from ablate.simd.compiler import LANES, entry_point
-from ablate.simd.loops import lanes
-from ablate.simd.records import Placement, Record, vector
+from ablate.models.simd.compiler import LANES, entry_point
+from ablate.models.simd.loops import lanes
+from ablate.models.simd.records import Placement, Record, vector
 
 class Frame(Record):
     values = vector("width")

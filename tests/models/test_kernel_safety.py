@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from ablate import DNC, InputError
-from ablate.simd import buffers
+from ablate.models.simd import buffers
 from tests.models.parity import MSD, disagreements, random_case, results
 
 

@@ -7,9 +7,9 @@ import torch
 from torch import nn
 
 from ablate import DNC, LSTM, Batch, InputError, probes
+from ablate.models.tracing import without_padding
 from ablate.tasks.copy import Copy
 from ablate.tasks.key_value_two_way import KeyValueTwoWay
-from ablate.tracing import without_padding
 from tests.support.in_memory import InMemory
 
 MECHANISMS = [

@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 from ablate import load_results, load_run, show_status
-from ablate.store.folder import RunFolder
-from ablate.sweep import local
-from ablate.sweep.status import status_of
+from ablate.launch import local
+from ablate.runs.folder import RunFolder
+from ablate.study.status import status_of
 from ablate.training import audit
 from tests.support.lab import Lab
 from tests.support.tracking import client_for, points_in, points_of, runs_in

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 from rich.console import Console
 
+from ablate.analysis.results.curves import results_from_curves
+from ablate.analysis.results.tables import CURVE_COLUMNS
 from ablate.analysis.study import Analysis
+from ablate.config.goal import Goal
+from ablate.config.plan import SWITCH_LEVELS, Variant
 from ablate.report import print_summary
 from ablate.report.contents import compose
 from ablate.report.formats import markdown
-from ablate.results.curves import results_from_curves
-from ablate.results.tables import CURVE_COLUMNS
-from ablate.spec.goal import Goal
-from ablate.spec.plan import SWITCH_LEVELS, Variant
 from tests.support.simulation import factorial_plan
 
 ACCURACY = Goal(

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from ablate.spec.claims import Published
-from ablate.spec.goal import open_goal
-from ablate.spec.plan import SWITCH_LEVELS, Labels, Variant
+from ablate.config.claims import Published
+from ablate.config.goal import open_goal
+from ablate.config.plan import SWITCH_LEVELS, Labels, Variant
 from tests.support.open_ended import learning, logged, script_plan, with_columns
 from tests.support.simulation import (
     AWKWARD_NAMES,

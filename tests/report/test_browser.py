@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from ablate.analysis.results.sources import read_sources
 from ablate.report import write_report
-from ablate.results.sources import read_sources
 from tests.report.stretched import (
     ERROR,
     HOSTILE_NAMES,

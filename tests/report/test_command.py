@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from ablate import InputError, load_results, make_report, train_run
-from ablate.results.folder import write_folder
+from ablate.analysis.results.folder import write_folder
 
 pytestmark = pytest.mark.usefixtures("blank_figures")
 

@@ -12,16 +12,16 @@ from matplotlib.colors import to_rgb
 from PIL import Image
 
 from ablate.analysis.study import Analysis
-from ablate.report.chart import Axis, Chart, Dots, Line, Panel
+from ablate.config.plan import ProbeDisplay
 from ablate.report.contents import compose
 from ablate.report.document import Picture
 from ablate.report.drawing.axes import value_axis
 from ablate.report.drawing.sheet import lay_out
 from ablate.report.drawing.style import featured, looks
+from ablate.report.figures.chart import Axis, Chart, Dots, Line, Panel
 from ablate.report.figures.curve_figures import median_pictures
 from ablate.report.figures.measurement_figures import curve_picture
 from ablate.report.figures.seed_figures import seed_pictures
-from ablate.spec.plan import ProbeDisplay
 from tests.report.stretched import script_study, wide_study
 from tests.support.simulation import BY_FINAL, factorial_plan, named_plan, results_from, solving_at
 

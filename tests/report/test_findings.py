@@ -8,7 +8,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from ablate.analysis.results.tables import MEASUREMENT_COLUMNS
 from ablate.analysis.study import Analysis
+from ablate.config.claims import Claim
+from ablate.config.looks import Looks
+from ablate.config.plan import Ladder, Variant
 from ablate.report import brief
 from ablate.report.document import Finding
 from ablate.report.prose import answer
@@ -16,10 +20,6 @@ from ablate.report.prose.caveats import caveats
 from ablate.report.prose.claims import claim_tables
 from ablate.report.prose.findings import findings
 from ablate.report.wording import phrases
-from ablate.results.tables import MEASUREMENT_COLUMNS
-from ablate.spec.claims import Claim
-from ablate.spec.looks import Looks
-from ablate.spec.plan import Ladder, Variant
 from tests.report.designs import ACCURACY, design_plan, page, trained
 from tests.support.simulation import (
     BY_FINAL,

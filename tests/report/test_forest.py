@@ -3,7 +3,7 @@ import math
 import pytest
 
 from ablate.analysis.study import Analysis
-from ablate.report.chart import Dots
+from ablate.report.figures.chart import Dots
 from ablate.report.figures.forest import forest_pictures
 from tests.support.simulation import factorial_plan, simulate
 

@@ -16,10 +16,10 @@ from markdown_it import MarkdownIt
 from matplotlib.image import imread
 from rich.console import Console
 
+from ablate.analysis.results.tables import MEASUREMENT_COLUMNS
+from ablate.config.claims import Claim, Published
+from ablate.config.plan import ProbeDisplay
 from ablate.report import print_summary, write_report
-from ablate.results.tables import MEASUREMENT_COLUMNS
-from ablate.spec.claims import Claim, Published
-from ablate.spec.plan import ProbeDisplay
 from tests.support.simulation import AWKWARD_NAMES, TO_SOLVE, named_plan, simulate, solving_at
 
 TASK, TEXT = "../a_b & <c> 100%", "# <b>1. $x$ | _y_</b>"

@@ -14,7 +14,7 @@ from ablate.analysis.convergence import median_curve
 from ablate.analysis.study import Analysis
 from ablate.report import print_summary, write_report
 from ablate.report.formats import latex
-from ablate.report.tables.result_tables import headline_tables
+from ablate.report.tables.results import headline_tables
 from tests.support.open_ended import METRIC, learning, logged, script_plan, with_columns
 
 pytestmark = pytest.mark.usefixtures("blank_figures")

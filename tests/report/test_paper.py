@@ -9,18 +9,18 @@ from pathlib import Path
 import pytest
 
 from ablate import load_results
+from ablate.analysis.results.sources import read_sources
 from ablate.analysis.study import Analysis
 from ablate.cli import main
+from ablate.config.claims import Claim, Published
+from ablate.config.plan import Labels, Setup
+from ablate.config.tuning import TunedTask, Tuning
 from ablate.report import brief
 from ablate.report.contents import compose
 from ablate.report.document import Strong, Table
 from ablate.report.formats import latex, latex_text, markdown
 from ablate.report.prose.method import method
-from ablate.report.tables.score_table import score_table
-from ablate.results.sources import read_sources
-from ablate.spec.claims import Claim, Published
-from ablate.spec.plan import Labels, Setup
-from ablate.spec.tuning import TunedTask, Tuning
+from ablate.report.tables.scores import score_table
 from tests.report.designs import ACCURACY, design_plan, page, printed, trained, unfolded
 from tests.report.test_formats import Page, rendered
 from tests.support.simulation import AWKWARD_NAMES, TO_SOLVE, factorial_plan, solving_at

@@ -10,7 +10,7 @@ import pytest
 
 from ablate.analysis.study import Analysis
 from ablate.config.options import SWEEP_OPTIONS, read_request
-from ablate.report.formats.run_list import list_runs
+from ablate.report.formats.webpage import list_runs
 from ablate.study.collect import collect
 from tests.report.stretched import ERROR, HOSTILE_NAMES, hostile_study, script_study
 from tests.support.simulation import named_plan, simulate

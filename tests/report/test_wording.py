@@ -10,15 +10,15 @@ from rich.console import Console
 
 from ablate.analysis.study import Analysis
 from ablate.cli import main
+from ablate.config.plan import Setup
 from ablate.report import print_summary
-from ablate.report.formats.run_list import list_runs, tally
+from ablate.report.formats.webpage import list_runs, tally
 from ablate.report.prose import answer
 from ablate.report.prose.caveats import caveats
 from ablate.report.prose.findings import findings
 from ablate.report.prose.method import method
-from ablate.report.tables.score_table import score_table
+from ablate.report.tables.scores import score_table
 from ablate.report.wording.scales import score_scales
-from ablate.spec.plan import Setup
 from tests.report.designs import ACCURACY, design_plan, page, printed, trained
 from tests.support.simulation import named_plan, solving_at
 

@@ -2,9 +2,9 @@ import re
 
 import pytest
 
+from ablate.analysis.results.sources import read_sources
+from ablate.config.claims import Claim
 from ablate.report import write_report
-from ablate.results.sources import read_sources
-from ablate.spec.claims import Claim
 from tests.support.simulation import BY_FINAL, factorial_plan, results_from, simulate
 
 pytestmark = pytest.mark.usefixtures("blank_figures")

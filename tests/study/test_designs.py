@@ -8,10 +8,10 @@ import pytest
 import statsmodels.formula.api as smf
 
 from ablate.analysis import estimate_effects
+from ablate.analysis.results.tables import Results
 from ablate.analysis.study import Analysis
 from ablate.errors import InputError
-from ablate.results.tables import Results
-from ablate.study.fraction import fraction
+from ablate.study.design import fraction
 from tests.support.bench import Bench
 from tests.support.simulation import centred_noise, runs_from
 

@@ -10,7 +10,7 @@ from textwrap import dedent
 import pytest
 
 from ablate.errors import InputError
-from ablate.study.notebook import portable
+from ablate.study.notebook.module import portable
 
 pytestmark = pytest.mark.slow
 
@@ -265,7 +265,8 @@ def test_a_torch_module_from_another_cell_of_a_real_kernel(tmp_path, monkeypatch
             torch.manual_seed(0)
             return F.softplus(Net().to(device, DTYPE)(torch.ones(3, dtype=DTYPE))).tolist()
         """,
-        "from ablate.study.notebook import portable\nprint(json.dumps([train(), portable(train)]))",
+        "from ablate.study.notebook.module import portable\n"
+        "print(json.dumps([train(), portable(train)]))",
     ]
     book = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(dedent(c)) for c in cells])
     nbclient.NotebookClient(book, timeout=300).execute()

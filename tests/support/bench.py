@@ -5,10 +5,10 @@ from hashlib import sha256
 
 import yaml
 
-from ablate.commands.sweep import freeze
+from ablate.cli.sweep import freeze
 from ablate.config.options import SWEEP_OPTIONS, read_request
-from ablate.sweep import local
-from ablate.sweep.status import status_of
+from ablate.launch import local
+from ablate.study.status import status_of
 from tests.support.lab import Lab
 
 HEADER = """\

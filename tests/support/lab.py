@@ -131,7 +131,7 @@ class StopAt:
 
 
 def carry(job, until=None):
-    from ablate.recording.run import run
+    from ablate.training.execute import run
     from ablate.training.loading import require_planned_code
     from ablate.training.loop import TrainingLoop
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from ablate.results.curves import results_from_curves
-from ablate.results.tables import CURVE_COLUMNS, cells_of
-from ablate.spec.goal import open_goal
+from ablate.analysis.results.curves import results_from_curves
+from ablate.analysis.results.tables import CURVE_COLUMNS, cells_of
+from ablate.config.goal import open_goal
 from tests.support.simulation import factorial_plan, named_plan
 
 METRIC = "val_accuracy"

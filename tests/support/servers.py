@@ -18,7 +18,7 @@ from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
-from ablate.tracking.location import NO_TELEMETRY
+from ablate.runs.mlflow.location import NO_TELEMETRY
 from tests.support.lab import wait_until
 from tests.support.tracking import MlflowClient
 

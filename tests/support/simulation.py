@@ -6,10 +6,10 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from ablate.results.curves import results_from_curves
-from ablate.results.tables import CELL, CURVE_COLUMNS
-from ablate.spec.goal import Goal
-from ablate.spec.plan import SWITCH_LEVELS, Plan, Variant
+from ablate.analysis.results.curves import results_from_curves
+from ablate.analysis.results.tables import CELL, CURVE_COLUMNS
+from ablate.config.goal import Goal
+from ablate.config.plan import SWITCH_LEVELS, Plan, Variant
 
 TO_SOLVE = Goal(metric="error", direction="min", threshold=0.01, budget=4000, eval_every=100)
 BY_FINAL = Goal(metric="error", direction="min", threshold=None, budget=400, eval_every=100)

@@ -3,15 +3,16 @@
 import json
 from collections import Counter
 
-from ablate.store.manifest import latest_members, read_manifests, write_manifest
-from ablate.tracking.client import MlflowClient  # imported here with its telemetry off
-from ablate.tracking.location import Location, sqlite_uri
-from ablate.tracking.mirror import Mirror
+from ablate.runs.manifest import latest_members, read_manifests, write_manifest
+from ablate.runs.mlflow.client import MlflowClient  # imported here with its telemetry off
+from ablate.runs.mlflow.location import Location, sqlite_uri
+from ablate.runs.mlflow.mirror import Mirror
+from ablate.training.runners import parse_settings
 
 
 def mirror_of(lab, *overrides):
     write_manifest(lab.results, "toy", lab.grid(*overrides).members(), "")
-    return Mirror(lab.results, latest_members(read_manifests(lab.results)))
+    return Mirror(lab.results, latest_members(read_manifests(lab.results)), parse_settings)
 
 
 def mirror(lab, *overrides):

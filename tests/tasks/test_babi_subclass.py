@@ -2,7 +2,7 @@
 
 import pytest
 
-from ablate.sweep import local
+from ablate.launch import local
 
 
 @pytest.mark.parametrize(("declared", "warns"), [({}, True), ({"_files_": ["path"]}, False)])

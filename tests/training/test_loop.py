@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from ablate.errors import InputError
-from ablate.sweep.status import status_of
+from ablate.study.status import status_of
 from ablate.training import schedules
 from ablate.training.streams import batch_generator, split_generator
 from tests.support import toy

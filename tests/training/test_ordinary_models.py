@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from ablate import InputError, load_results
-from ablate.sweep import local
+from ablate.launch import local
 from ablate.training import audit
 from ablate.training.loop import _WarmUp
 from ablate.training.streams import batch_generator, seed_globals, split_generator

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from ablate.errors import InputError
-from ablate.sweep.status import status_of
+from ablate.study.status import status_of
 from tests.support.lab import Lab, carry
 
 

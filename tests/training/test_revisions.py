@@ -1,6 +1,6 @@
 """Built-ins declare a revision in place of a fingerprint. These curves hold them to it.
 
-If a change alters results on purpose, raise the revision in ablate/config/builtins.py, so that
+If a change alters results on purpose, raise the revision in ablate/config/components.py, so that
 users' stored runs count as stale. Then store new curves: python -m tests.training.test_revisions
 """
 
@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from ablate.config.builtins import BUILTINS
+from ablate.config.components import BUILTINS
 from ablate.config.compose import Composition, Layer
 from ablate.config.run import GROUPS
-from ablate.store.fingerprint import Fingerprinter
+from ablate.runs.fingerprint import Fingerprinter
 from ablate.training.trainer import Trainer
 
 STORED = Path(__file__).with_name("curves.json")

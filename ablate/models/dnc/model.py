@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import torch
 from torch import Tensor, nn
 
-from ablate.compiler.request import checked_lengths
 from ablate.errors import InputError, suggest
 from ablate.models.building import Streams, linear
+from ablate.models.compiler.request import checked_lengths
 from ablate.models.dnc import backends, equations, scanning
 from ablate.models.dnc.controllers import FeedForwardController, LSTMController
 from ablate.models.dnc.covered import Covered
@@ -17,7 +17,7 @@ from ablate.models.dnc.kernel import coverage
 from ablate.models.dnc.state import State
 from ablate.models.limits import check_memory, check_sizes, check_weights
 from ablate.models.sequences import check_inputs, zero_padding
-from ablate.tracing import Traced
+from ablate.models.tracing import Traced
 
 if TYPE_CHECKING:
     from ablate.panels import Section

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from ablate.compiler.scan import backend_for, outputs_if_compiled, scan
+from ablate.models.compiler.scan import backend_for, outputs_if_compiled, scan
 from ablate.models.dnc.controllers import LSTMController
 from ablate.models.dnc.state import State
 

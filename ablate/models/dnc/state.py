@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from ablate.compiler.trees import map_tensors
+from ablate.models.compiler.trees import map_tensors
 
 
 class State(NamedTuple):

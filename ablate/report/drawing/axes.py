@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
-from ablate.report.chart import Axis
-from ablate.results.tables import Floats
+from ablate.analysis.results.tables import Floats
+from ablate.report.figures.chart import Axis
 
 
 def round_ticks(low: float, high: float, most: int = 5, *, whole: bool = False) -> dict[float, str]:

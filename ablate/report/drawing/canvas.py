@@ -24,10 +24,10 @@ from matplotlib.textpath import TextToPath
 from matplotlib.transforms import Affine2D, Bbox, Transform
 from PIL import Image
 
-from ablate.report.chart import PAPER
+from ablate.analysis.results.tables import Floats
 from ablate.report.document import one_line
 from ablate.report.drawing.fonts import font_for
-from ablate.results.tables import Floats
+from ablate.report.figures.chart import PAPER
 
 DPI = 170
 MIDDLE = 0.35  # of a digit above its baseline, as a share of the type's size

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ablate.report.chart import (
+from ablate.report.drawing.canvas import Canvas, fitted, text_width
+from ablate.report.drawing.style import PAGE_WIDTH, arrange
+from ablate.report.figures.chart import (
     GRID,
     INK,
     MUTED,
@@ -18,8 +20,6 @@ from ablate.report.chart import (
     outline,
     shares,
 )
-from ablate.report.drawing.canvas import Canvas, fitted, text_width
-from ablate.report.drawing.style import PAGE_WIDTH, arrange
 
 POINTS = 72  # in an inch
 LONE_WIDTH = 4.4 * POINTS  # of a chart with one panel, apart from its y axis

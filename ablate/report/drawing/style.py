@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable
 from itertools import cycle
 
-from ablate.report.chart import DASHED, Chart, Look
-from ablate.spec.plan import Plan, Variant
+from ablate.config.plan import Plan, Variant
+from ablate.report.figures.chart import DASHED, Chart, Look
 
 # Petroff's ten colours for colour-blind readers (arXiv:2107.02270), with the greys last, and two
 # more for a design of ten switches.

@@ -5,7 +5,10 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from markupsafe import Markup, escape
 
-from ablate.report.chart import (
+from ablate.analysis.results.tables import CellKey, Floats
+from ablate.report.drawing.canvas import fitted, is_solid, marker_path, text_width
+from ablate.report.drawing.style import arrange
+from ablate.report.figures.chart import (
     GRID,
     INK,
     MUTED,
@@ -19,9 +22,6 @@ from ablate.report.chart import (
     outline,
     shares,
 )
-from ablate.report.drawing.canvas import fitted, is_solid, marker_path, text_width
-from ablate.report.drawing.style import arrange
-from ablate.results.tables import CellKey, Floats
 
 PIXELS_PER_POINT, PIXELS_PER_INCH = 1.4, 108
 # In pixels. Text is measured in the print's font, which is wider than a browser's.

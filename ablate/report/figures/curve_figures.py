@@ -11,11 +11,14 @@ from ablate.analysis.convergence import (
     scored_point,
     solved_fraction,
 )
+from ablate.analysis.results.tables import Floats, Trace
 from ablate.analysis.study import Analysis
-from ablate.report.chart import DOTTED, MUTED, Axis, Chart, Dots, Line, Look, Mark, Panel
+from ablate.config.goal import Goal
+from ablate.config.plan import Plan
 from ablate.report.document import Picture
 from ablate.report.drawing.axes import step_axis
 from ablate.report.drawing.style import MOST_LINES, columns_for, featured, looks, only_some
+from ablate.report.figures.chart import DOTTED, MUTED, Axis, Chart, Dots, Line, Look, Mark, Panel
 from ablate.report.figures.curve_frames import (
     FEW_POINTS,
     Frame,
@@ -25,9 +28,6 @@ from ablate.report.figures.curve_frames import (
 )
 from ablate.report.wording import names
 from ablate.report.wording.phrases import listed, sentences, task_label, unit, when
-from ablate.results.tables import Floats, Trace
-from ablate.spec.goal import Goal
-from ablate.spec.plan import Plan
 
 HEIGHT = 2.4
 MARKERS_ON_A_LINE = 5

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ablate.analysis.results.tables import Trace
 from ablate.analysis.study import Analysis
-from ablate.report.chart import DOTTED, INK, Axis, Line, Mark, Panel
+from ablate.config.goal import Goal
 from ablate.report.drawing.axes import Scale, scaled, step_axis
+from ablate.report.figures.chart import DOTTED, INK, Axis, Line, Mark, Panel
 from ablate.report.wording import names
 from ablate.report.wording.phrases import AS_LOGGED
 from ablate.report.wording.scales import heading, score_scales
-from ablate.results.tables import Trace
-from ablate.spec.goal import Goal
 
 WIDE_RANGE = 100  # the factor between values that calls for a log scale
 FEW_POINTS = 12  # so few that each gets a marker

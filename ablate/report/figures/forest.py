@@ -8,7 +8,7 @@ import numpy as np
 from ablate.analysis.contrasts import Contrast
 from ablate.analysis.effects import Effect
 from ablate.analysis.study import Analysis
-from ablate.report.chart import INK, MUTED, Axis, Chart, Dots, Line, Look, Mark, Panel, Remark
+from ablate.config.plan import Plan
 from ablate.report.document import Picture
 from ablate.report.drawing.axes import round_ticks, row_axis, scaled, value_axis
 from ablate.report.drawing.style import (
@@ -19,7 +19,19 @@ from ablate.report.drawing.style import (
     looks,
     rows_that_fit,
 )
-from ablate.report.tables.effect_tables import effect_order, headline_effects
+from ablate.report.figures.chart import (
+    INK,
+    MUTED,
+    Axis,
+    Chart,
+    Dots,
+    Line,
+    Look,
+    Mark,
+    Panel,
+    Remark,
+)
+from ablate.report.tables.effects import effect_order, headline_effects
 from ablate.report.wording import names
 from ablate.report.wording.phrases import (
     NOT_ESTIMABLE,
@@ -33,7 +45,6 @@ from ablate.report.wording.phrases import (
     when,
 )
 from ablate.report.wording.scales import score_scales
-from ablate.spec.plan import Plan
 
 FAMILY_GAP = 0.6  # in rows
 FURTHEST_INTERVAL = 3  # times the largest estimate, or one wild interval would flatten the rest

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ablate.analysis.scores import final_scores, finished_runs
 from ablate.analysis.study import Analysis
-from ablate.report.chart import INK, Band, Chart, Dots, Mark, Panel
+from ablate.config.plan import Plan, ProbeDisplay
 from ablate.report.document import Picture, file_name
 from ablate.report.drawing.axes import Scale, row_axis, value_axis
 from ablate.report.drawing.style import (
@@ -18,11 +18,11 @@ from ablate.report.drawing.style import (
     only_some,
     rows_that_fit,
 )
+from ablate.report.figures.chart import INK, Band, Chart, Dots, Mark, Panel
 from ablate.report.figures.curve_figures import curve
 from ablate.report.wording import names
 from ablate.report.wording.phrases import sentences, task_label, when
 from ablate.report.wording.scales import heading, score_scales
-from ablate.spec.plan import Plan, ProbeDisplay
 
 MOST_BANDS = 4  # variants whose ranges can overlap and still be told apart
 

@@ -7,15 +7,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from ablate.analysis.convergence import RunCurves, scored_point, thinned
+from ablate.analysis.results.tables import CellKey
 from ablate.analysis.study import Analysis
-from ablate.report.chart import DASHED, INK, MUTED, Chart, Dots, Line, Mark
+from ablate.config.goal import Goal
 from ablate.report.document import Picture, file_name
 from ablate.report.drawing.style import featured, looks, only_some
+from ablate.report.figures.chart import DASHED, INK, MUTED, Chart, Dots, Line, Mark
 from ablate.report.figures.curve_frames import Frame, frame, tasks_with_curves
 from ablate.report.wording import names
 from ablate.report.wording.phrases import sentences, task_label, when
-from ablate.results.tables import CellKey
-from ablate.spec.goal import Goal
 
 MOST_PANELS, MOST_COLUMNS = 20, 5
 MOST_SEEDS = 40  # in one panel; more would only be a blot

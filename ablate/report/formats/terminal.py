@@ -8,16 +8,17 @@ from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text
 
+from ablate.analysis.results.tables import Results
 from ablate.analysis.study import Analysis, analyse
 from ablate.report.document import Answer, Finding, Statement, Strong, Subject, Table, one_line
 from ablate.report.formats.plain_answer import as_table
-from ablate.report.prose import answer, remarks
+from ablate.report.prose import answer
+from ablate.report.prose import caveats as remarks
 from ablate.report.prose.alerts import alerts
 from ablate.report.prose.caveats import caveats
 from ablate.report.prose.findings import findings
-from ablate.report.tables.result_tables import headline_tables
+from ablate.report.tables.results import headline_tables
 from ablate.report.wording.progress import progress, scope
-from ablate.results.tables import Results
 
 WIDEST_PROSE = 100
 MOST_TABLE_LINES = 36

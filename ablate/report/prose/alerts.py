@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ablate.analysis.idle import Duplicates, IdleLevel, idle_settings
+from ablate.analysis.repeats import Duplicates, IdleLevel, idle_settings
 from ablate.analysis.study import Analysis
+from ablate.config.plan import SWITCH_LEVELS, Plan
 from ablate.report.document import Statement
 from ablate.report.wording import names
 from ablate.report.wording.phrases import listed, sentences, some, when
-from ablate.spec.plan import SWITCH_LEVELS, Plan
 
 MOST_ALERTS = 12  # about switches and variants
 MAY_BE_CHANCE = "So few distinct values can also agree by chance, as perfect scores do."

@@ -9,6 +9,7 @@ from ablate.analysis.effects import Effect, EffectVerdict
 from ablate.analysis.overall import Overall
 from ablate.analysis.stats import FEWEST_SEEDS
 from ablate.analysis.study import Analysis
+from ablate.config.plan import Plan
 from ablate.console import count
 from ablate.report.document import Answer, Finding, Subject
 from ablate.report.prose.alerts import alerts
@@ -16,8 +17,7 @@ from ablate.report.wording import names, phrases, scoring
 from ablate.report.wording.phrases import Scale, listed, sentences, when
 from ablate.report.wording.progress import progress, scope
 from ablate.report.wording.scales import score_scales
-from ablate.report.wording.setup import what_it_sets
-from ablate.spec.plan import Plan
+from ablate.report.wording.scoring import what_it_sets
 
 MOST_ROWS = 16  # Every switch has a row all the same.
 MOST_TASKS_IN_A_SENTENCE = 4

@@ -1,6 +1,7 @@
 """What could change the answer, in order of weight."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import permutations
@@ -8,21 +9,26 @@ from itertools import permutations
 from ablate.analysis.costs import Size
 from ablate.analysis.effects import Effect
 from ablate.analysis.study import Analysis
+from ablate.config.plan import Plan
 from ablate.report.document import Statement
-from ablate.report.prose import answer, remarks
+from ablate.report.prose import answer
 from ablate.report.prose.cost_notes import size_change, time_note
 from ablate.report.prose.provenance import notices
 from ablate.report.tuning import tuning_warnings
 from ablate.report.wording import names, outlook, phrases, scoring
 from ablate.report.wording.phrases import Scale, capitalised, sentences, some, when
 from ablate.report.wording.scales import score_scales
-from ablate.spec.plan import Plan
 
 MOST_EXAMPLES = 4
 MANY_TASKS = 5
 NOTABLY_LARGER = 1.25
 LONGEST_WHOLE_NOTE = 40  # words
 Named = list[tuple[str, Effect]]  # such as ("M", its effect on one task)
+# Stored reports hold remarks as bare sentences. One that is not known here counts as a doubt.
+_DESCRIBES = re.compile(
+    r"\S+ was read from |Read [\d,]+ runs? as |In the study's names, |The others are compared with "
+    r"|On .*, (an epoch is [\d,]+ steps\.$|a run stops after |a run's final .* is the one where )"
+)
 
 
 def caveats(analysis: Analysis) -> list[Statement]:
@@ -31,7 +37,7 @@ def caveats(analysis: Analysis) -> list[Statement]:
     named = [(row.name, e) for row in rows for e in row.effects.values() if e.seeds]
     return [
         *notices(analysis),
-        *map(Statement, remarks.doubts(plan)),
+        *map(Statement, doubts(plan)),
         *_other_goals(analysis, named, scales),
         *_may_cancel(analysis, scales),
         *map(Statement, tuning_warnings(analysis)),
@@ -216,3 +222,11 @@ def authors_notes(plan: Plan) -> Iterator[Statement]:
         opening = " ".join(words[: int(kept)]) if kept <= LONGEST_WHOLE_NOTE else ""
         more = when(kept < len(words) or not opening, "\N{HORIZONTAL ELLIPSIS}")
         yield Statement(sentences(opening, more), heading + when(heading[-1:] not in ".?!:", "."))
+
+
+def descriptions(plan: Plan) -> list[str]:
+    return [remark for remark in plan.remarks if _DESCRIBES.match(remark)]
+
+
+def doubts(plan: Plan) -> list[str]:
+    return [remark for remark in plan.remarks if not _DESCRIBES.match(remark)]

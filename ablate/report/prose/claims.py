@@ -4,18 +4,18 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from ablate.analysis.claims import Verdict, rival_in
 from ablate.analysis.effects import Effect
 from ablate.analysis.measurements import score_measurement
 from ablate.analysis.study import Analysis
-from ablate.analysis.verdicts import Verdict, rival_in
+from ablate.config.claims import Claim
+from ablate.config.plan import Plan, ProbeDisplay
 from ablate.console import count
 from ablate.report.document import Column, Ruling, Table
 from ablate.report.prose.cost_notes import cost_notes
 from ablate.report.wording import names, outlook, phrases, scoring
 from ablate.report.wording.phrases import AS_LOGGED, Scale, listed, sentences, some, when
 from ablate.report.wording.scales import score_scales
-from ablate.spec.claims import Claim
-from ablate.spec.plan import Plan, ProbeDisplay
 
 
 def claim_tables(analysis: Analysis) -> Iterator[Table]:

@@ -3,9 +3,9 @@
 from ablate.analysis.costs import SIZE_MARGIN, Size, Time
 from ablate.analysis.effects import Effect
 from ablate.analysis.study import Analysis
+from ablate.config.plan import Plan
 from ablate.report.wording import names, phrases
 from ablate.report.wording.phrases import Scale, sentences, when
-from ablate.spec.plan import Plan
 
 
 def cost_notes(analysis: Analysis, effect: Effect, scale: Scale) -> str:

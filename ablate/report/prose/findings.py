@@ -4,18 +4,18 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import get_args
 
+from ablate.analysis.claims import Ruling
 from ablate.analysis.effects import Effect
 from ablate.analysis.stats import FEWEST_SEEDS
 from ablate.analysis.study import Analysis
 from ablate.analysis.summary import Reach, Summary
-from ablate.analysis.verdicts import Ruling
+from ablate.config.plan import Plan
 from ablate.report.document import Statement
 from ablate.report.prose import answer
 from ablate.report.prose.claims import both_rulings
 from ablate.report.wording import names, phrases
 from ablate.report.wording.phrases import Scale, listed, sentences, some, when
 from ablate.report.wording.scales import score_scales
-from ablate.spec.plan import Plan
 
 MOST_OF_A_KIND = 3
 

@@ -1,14 +1,14 @@
 """A paragraph on the method, for the reader's own paper."""
 
 from ablate.analysis.study import Analysis
+from ablate.config.plan import Plan
 from ablate.console import count
 from ablate.report.document import Passage
 from ablate.report.prose import answer
 from ablate.report.wording import names, phrases, scoring
 from ablate.report.wording.phrases import listed, sentences, some, when
 from ablate.report.wording.progress import runs_with_states, seed_span
-from ablate.report.wording.setup import TRAINING_SETTINGS, TUNED, budgets, settings
-from ablate.spec.plan import Plan
+from ablate.report.wording.scoring import TRAINING_SETTINGS, TUNED, budgets, settings
 
 MOST_SWITCHES_NAMED = 10
 DESIGNS = {

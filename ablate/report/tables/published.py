@@ -9,13 +9,13 @@ import pandas as pd
 
 from ablate.analysis.convergence import RunCurves, estimate_finite, first_crossing, values_at
 from ablate.analysis.study import Analysis
+from ablate.config.claims import Published
+from ablate.config.goal import Goal
+from ablate.config.plan import Plan
 from ablate.console import count
 from ablate.report.document import NO_VALUE, Column, Table
 from ablate.report.wording import names, phrases
 from ablate.report.wording.phrases import Scale, sentences
-from ablate.spec.claims import Published
-from ablate.spec.goal import Goal
-from ablate.spec.plan import Plan
 
 
 def comparable(plan: Plan, task: str) -> list[Published]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from ablate.analysis.answers import Question
 from ablate.analysis.contrasts import Contrast
-from ablate.spec.plan import Plan
+from ablate.config.plan import Plan
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 

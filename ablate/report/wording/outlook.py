@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 from ablate.analysis.effects import Effect
 from ablate.analysis.stats import FEWEST_SEEDS
+from ablate.config.plan import Plan
 from ablate.report.document import NO_VALUE, Statement
 from ablate.report.wording import phrases, scoring
 from ablate.report.wording.phrases import sentences, when
-from ablate.spec.plan import Plan
 
 MOST_SEEDS_TO_NAME = 50  # Beyond this, the number is more noise than advice.
 MOST_NUMBERS = 3

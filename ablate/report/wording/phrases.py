@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from ablate.analysis.effects import Effect
 from ablate.analysis.stats import Median
+from ablate.config.goal import Goal
+from ablate.config.plan import Plan
 from ablate.console import count
 from ablate.report.document import NO_VALUE
 from ablate.report.wording import names
-from ablate.spec.goal import Goal
-from ablate.spec.plan import Plan
 
 NOT_ESTIMABLE = "not estimable"
 ONE_RUN_MARK = "\N{DOUBLE DAGGER}"

@@ -6,14 +6,14 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 
-from ablate.adaptive.allotment import Allotment, has_ended
 from ablate.analysis.effects import Effect
+from ablate.analysis.results.curves import are_short
+from ablate.analysis.results.tables import cells_of
 from ablate.analysis.study import Analysis
 from ablate.console import count
 from ablate.report.wording import names, phrases
 from ablate.report.wording.phrases import listed, sentences, some, when
-from ablate.results.lengths import are_short
-from ablate.results.tables import cells_of
+from ablate.study.allocation import Allotment, has_ended
 
 _STATES: WeakKeyDictionary[Analysis, pd.DataFrame] = WeakKeyDictionary()
 

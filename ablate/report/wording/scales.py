@@ -10,8 +10,8 @@ import numpy as np
 
 from ablate.analysis.study import Analysis
 from ablate.analysis.summary import Summary
+from ablate.config.plan import Parts
 from ablate.report.wording.phrases import AS_LOGGED, Scale, decimals_for
-from ablate.spec.plan import Parts
 
 WIDEST_RANGE = 100  # between means, beyond which the least gets two digits and not three
 # A bare "error" may as well be a distance.

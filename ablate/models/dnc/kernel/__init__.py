@@ -13,5 +13,5 @@ Read it from the top down:
       write, links, sharpen, read
     layout                    the name and shape of everything that the stages store
 
-The stages are written in the notation of `ablate.simd`.
+The stages are written in the notation of `ablate.models.simd`.
 """

@@ -6,19 +6,11 @@ that come before it, and comparing every pair is cheaper on a vector unit.
 
 from ablate.models.dnc.equations import EPSILON
 from ablate.models.dnc.kernel.layout import Frame, Gradients, Sizes
-from ablate.simd.compiler import LANES, ZERO, inline, jit
-from ablate.simd.functions import next_down, next_up
-from ablate.simd.loops import lanes, position, register_at, rows, rows_between
-from ablate.simd.tiles import (
-    Tile,
-    ones,
-    product_down,
-    sum_across,
-    sum_down,
-    where,
-    zeros,
-)
-from ablate.simd.views import Vector, row_of
+from ablate.models.simd.compiler import LANES, ZERO, inline, jit
+from ablate.models.simd.functions import next_down, next_up
+from ablate.models.simd.loops import lanes, position, register_at, rows, rows_between
+from ablate.models.simd.tiles import Tile, ones, product_down, sum_across, sum_down, where, zeros
+from ablate.models.simd.views import Vector, row_of
 
 
 @jit

@@ -11,7 +11,7 @@ from torch.autograd.function import once_differentiable
 from ablate.errors import InputError
 from ablate.models.dnc.kernel.coverage import Architecture
 from ablate.models.dnc.kernel.passes import Passes
-from ablate.simd.loading import loading
+from ablate.models.simd.loading import loading
 
 TAPE_LIMIT = 4 * 2**30  # bytes that one forward pass may keep
 

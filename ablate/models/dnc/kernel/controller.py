@@ -1,10 +1,10 @@
 """The LSTM controller. The products that give its gates are done by the caller."""
 
 from ablate.models.dnc.kernel.layout import Frame, Gradients, Sizes
-from ablate.simd.compiler import jit
-from ablate.simd.functions import sigmoid, tanh
-from ablate.simd.loops import lanes
-from ablate.simd.views import Matrix
+from ablate.models.simd.compiler import jit
+from ablate.models.simd.functions import sigmoid, tanh
+from ablate.models.simd.loops import lanes
+from ablate.models.simd.views import Matrix
 
 
 @jit

@@ -9,9 +9,9 @@ import numpy as np
 from ablate.models.dnc.interface import Field, dnc_fields
 from ablate.models.dnc.kernel.coverage import Architecture
 from ablate.models.dnc.kernel.layout import Columns, Sizes, Sources
-from ablate.simd.compiler import LANES
-from ablate.simd.layers import Indices, Source
-from ablate.simd.records import round_up
+from ablate.models.simd.compiler import LANES
+from ablate.models.simd.layers import Indices, Source
+from ablate.models.simd.records import round_up
 
 _WORD_FIELDS = {
     "write_key",

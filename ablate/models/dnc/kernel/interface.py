@@ -6,12 +6,12 @@ Each kind of field has a helper, which takes the logits from the field's first c
 
 from ablate.models.dnc.equations import INTERFACE_LIMIT
 from ablate.models.dnc.kernel.layout import Columns, Frame, Gradients, Sizes
-from ablate.simd.compiler import ONE, jit
-from ablate.simd.functions import exp, oneplus, sigmoid
-from ablate.simd.loops import groups, lanes
-from ablate.simd.native import primitive
-from ablate.simd.tiles import Tile, at_least, at_most, where
-from ablate.simd.views import Matrix, Vector, fill, from_column
+from ablate.models.simd.compiler import ONE, jit
+from ablate.models.simd.functions import exp, oneplus, sigmoid
+from ablate.models.simd.loops import groups, lanes
+from ablate.models.simd.native import primitive
+from ablate.models.simd.tiles import Tile, at_least, at_most, where
+from ablate.models.simd.views import Matrix, Vector, fill, from_column
 
 
 @primitive

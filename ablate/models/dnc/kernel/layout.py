@@ -7,8 +7,8 @@ head r of sample b at `b * heads + r`.
 
 from typing import NamedTuple
 
-from ablate.simd.layers import Layer, Source
-from ablate.simd.records import Part, Record, matrix, row, strips, vector
+from ablate.models.simd.layers import Layer, Source
+from ablate.models.simd.records import Part, Record, matrix, row, strips, vector
 
 
 class Sizes(NamedTuple):

@@ -5,10 +5,10 @@ then used by every head while it is still in the nearest cache.
 """
 
 from ablate.models.dnc.kernel.layout import Frame, Gradients, Sizes
-from ablate.simd.compiler import inline, jit
-from ablate.simd.loops import Rows, lanes, register_around, rows
-from ablate.simd.tiles import Tile, sum_across, sum_down, zeros
-from ablate.simd.views import Strips, Vector, add, fill, from_row, off_diagonal, row_of
+from ablate.models.simd.compiler import inline, jit
+from ablate.models.simd.loops import Rows, lanes, register_around, rows
+from ablate.models.simd.tiles import Tile, sum_across, sum_down, zeros
+from ablate.models.simd.views import Strips, Vector, add, fill, from_row, off_diagonal, row_of
 
 
 @jit

@@ -2,11 +2,11 @@
 
 from ablate.models.dnc.equations import EPSILON
 from ablate.models.dnc.kernel.layout import Lookup, Sizes
-from ablate.simd.compiler import jit
-from ablate.simd.functions import exp
-from ablate.simd.loops import groups, lanes, position, rows
-from ablate.simd.tiles import sqrt, sum_across, sum_down, where, zeros
-from ablate.simd.views import Strips, from_row, row_of
+from ablate.models.simd.compiler import jit
+from ablate.models.simd.functions import exp
+from ablate.models.simd.loops import groups, lanes, position, rows
+from ablate.models.simd.tiles import sqrt, sum_across, sum_down, where, zeros
+from ablate.models.simd.views import Strips, from_row, row_of
 
 
 @jit

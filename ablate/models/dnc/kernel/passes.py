@@ -11,11 +11,11 @@ from ablate.models.dnc.kernel.geometry import geometry
 from ablate.models.dnc.kernel.layout import Frame, Gradients, Store, Weights
 from ablate.models.dnc.kernel.schedule import schedules
 from ablate.models.dnc.kernel.weights import pack_weights, unpack_gradients
-from ablate.simd.buffers import Recycler
-from ablate.simd.native import Argument
-from ablate.simd.records import Placement
-from ablate.simd.threads import in_parallel
-from ablate.simd.views import Matrix
+from ablate.models.simd.buffers import Recycler
+from ablate.models.simd.native import Argument
+from ablate.models.simd.records import Placement
+from ablate.models.simd.threads import in_parallel
+from ablate.models.simd.views import Matrix
 
 _WORTH_A_THREAD = 5_000_000  # multiply-adds; with fewer, waking it takes longer than it saves
 

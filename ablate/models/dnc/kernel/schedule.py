@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ablate.simd.layers import Indices
+from ablate.models.simd.layers import Indices
 
 SEGMENT = 8  # steps
 

@@ -22,22 +22,13 @@ from ablate.models.dnc.kernel.read import read, read_backward
 from ablate.models.dnc.kernel.schedule import Schedule
 from ablate.models.dnc.kernel.sharpen import sharpen, sharpen_backward
 from ablate.models.dnc.kernel.write import address, address_backward, write, write_backward
-from ablate.simd.compiler import LANES, ONE, entry_point, jit
-from ablate.simd.denormals import flush_denormals, restore
-from ablate.simd.layers import accumulate_gradient, apply
-from ablate.simd.loops import register_at
-from ablate.simd.products import add_product
-from ablate.simd.records import at
-from ablate.simd.views import (
-    Matrix,
-    add,
-    clear,
-    copy,
-    fill,
-    load_some,
-    row_of,
-    store_some,
-)
+from ablate.models.simd.compiler import LANES, ONE, entry_point, jit
+from ablate.models.simd.denormals import flush_denormals, restore
+from ablate.models.simd.layers import accumulate_gradient, apply
+from ablate.models.simd.loops import register_at
+from ablate.models.simd.products import add_product
+from ablate.models.simd.records import at
+from ablate.models.simd.views import Matrix, add, clear, copy, fill, load_some, row_of, store_some
 
 
 @entry_point(equations)

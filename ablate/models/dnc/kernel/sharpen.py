@@ -2,12 +2,12 @@
 
 from ablate.models.dnc.equations import EPSILON
 from ablate.models.dnc.kernel.layout import Direction, Sizes
-from ablate.simd.compiler import jit
-from ablate.simd.functions import exp, log
-from ablate.simd.loops import lanes, position
-from ablate.simd.native import primitive
-from ablate.simd.tiles import Tile, at_least, max_across, sum_across, where, zeros
-from ablate.simd.views import copy
+from ablate.models.simd.compiler import jit
+from ablate.models.simd.functions import exp, log
+from ablate.models.simd.loops import lanes, position
+from ablate.models.simd.native import primitive
+from ablate.models.simd.tiles import Tile, at_least, max_across, sum_across, where, zeros
+from ablate.models.simd.views import copy
 
 
 @primitive

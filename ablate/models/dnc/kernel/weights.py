@@ -1,8 +1,8 @@
 """Between the module's parameters and the kernel's packed layers, all four in one call."""
 
 from ablate.models.dnc.kernel.layout import Sources, Weights
-from ablate.simd.compiler import entry_point
-from ablate.simd.layers import pack, unpack_gradient
+from ablate.models.simd.compiler import entry_point
+from ablate.models.simd.layers import pack, unpack_gradient
 
 Addresses = tuple[int, ...]  # weight and bias of the controller, the interface and the read-out
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from ablate.interfaces import Measurement, TrainedRun
 from ablate.models.dnc.equations import EPSILON, usage_after_write
 from ablate.models.dnc.mechanisms.links import MODES
-from ablate.tracing import Traced, measurements, traces
+from ablate.models.tracing import Traced, measurements, traces
 
 USED = 0.5  # a cell has held something once its usage has reached this
 FREED = 0.1  # and it is freed while its usage is back below this

@@ -9,7 +9,7 @@ from torch import Tensor
 from ablate.interfaces import Measurement, TrainedRun
 from ablate.models.dnc.mechanisms.freeing import usage_as_read
 from ablate.models.dnc.state import State
-from ablate.tracing import measurements, traces
+from ablate.models.tracing import measurements, traces
 
 
 def freed_cell_match(

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ablate.interfaces import Measurement, TrainedRun
 from ablate.models.dnc.equations import EPSILON
-from ablate.tracing import measurements, pooled, traces
+from ablate.models.tracing import measurements, pooled, traces
 
 MODES = ("backward", "content", "forward")  # in the order of `read_modes`
 

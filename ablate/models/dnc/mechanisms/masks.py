@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ablate.interfaces import Measurement, TrainedRun
-from ablate.tracing import Traced, has_phases, measurements, traces
+from ablate.models.tracing import Traced, has_phases, measurements, traces
 
 
 def mask_shift(subject: TrainedRun, batches: int = 3) -> Iterator[Measurement]:

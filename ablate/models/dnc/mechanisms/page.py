@@ -17,6 +17,7 @@ from ablate.models.dnc.mechanisms.contents import (
 from ablate.models.dnc.mechanisms.freeing import freed_cells, lookups_on_freed, sizes_beside_epsilon
 from ablate.models.dnc.mechanisms.links import MODES, entropy_in_bits
 from ablate.models.dnc.mechanisms.masks import emphasis, mask_distances
+from ablate.models.tracing import Traced, has_phases
 from ablate.panels import (
     BLUE,
     GREEN,
@@ -33,7 +34,6 @@ from ablate.panels import (
     shade,
     tint,
 )
-from ablate.tracing import Traced, has_phases
 
 _NEEDED = {
     *("write_weights", "read_weights", "read_content", "write_vector", "retention"),

@@ -1,1 +1,0 @@
-"""Studies whose later runs depend on their earlier ones: `tune` and `seeds: auto`."""

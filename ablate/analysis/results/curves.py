@@ -1,0 +1,282 @@
+"""Results from a table of curves alone, wherever it was made."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from itertools import repeat
+from statistics import median_high
+
+import pandas as pd
+
+from ablate.analysis.results.tables import (
+    CELL,
+    CURVE_COLUMNS,
+    CellKey,
+    Results,
+    Trace,
+    cells_of,
+    split_curves,
+    with_types,
+)
+from ablate.config.goal import LOSSES, NO_BUDGET, Goal, Judgement, judge
+from ablate.config.plan import Plan
+from ablate.errors import InputError, suggest
+
+SHORT = 0.8  # of the usual length
+
+
+def results_from_curves(curves: pd.DataFrame, plan: Plan) -> Results:
+    """Judge every run in a frame of variant, task, seed, step, metric and value.
+
+    Seeds that the plan lacks are added to it. Cells with no curve are missing.
+    """
+    if missing := [name for name in CURVE_COLUMNS if name not in curves]:
+        raise InputError(f"missing columns {', '.join(missing)}. Add them to the curves.")
+    curves = with_known_names(with_types(curves, CURVE_COLUMNS), plan)
+    new_seeds = sorted(set(curves["seed"].unique().tolist()) - set(plan.seeds))
+    plan = fit_goals(plan.model_copy(update={"seeds": [*plan.seeds, *new_seeds]}), curves)
+    plan = _with_seeds_used(plan, curves)
+    runs, goes_on = _judged(curves, plan)
+    if goes_on:
+        cells = curves.groupby(CELL, sort=False, observed=True)
+        ends = runs.set_index(CELL)["steps"].loc[list(cells.size().index)].to_numpy()
+        curves = curves[curves["step"].to_numpy() <= ends[cells.ngroup().to_numpy()]]
+    return Results(plan, runs, curves, pd.DataFrame()).canonical()
+
+
+def _judged(curves: pd.DataFrame, plan: Plan) -> tuple[pd.DataFrame, bool]:
+    """Return the runs, and whether any curve goes on after its run's last counted step."""
+    traces = split_curves(curves)
+    if any((steps[1:] == steps[:-1]).any() for run in traces.values() for steps, _ in run.values()):
+        _refuse_duplicates(curves)
+    if unplanned := traces.keys() - set(plan.cells()):
+        variant, task, _ = min(unplanned)
+        raise InputError(f"the study excludes {variant} from {task}. Remove those rows.")
+    runs = judge_cells(plan.cells(), traces, plan.tasks)
+    _require_metrics(runs, traces, plan)
+    ends = dict(zip(cells_of(runs), runs["steps"], strict=True))
+    return runs, any(s[-1] > ends[cell] for cell, run in traces.items() for s, _ in run.values())
+
+
+def _with_seeds_used(plan: Plan, curves: pd.DataFrame) -> Plan:
+    """Under `seeds: auto`, a variant had the seeds up to its last, and no later one is missing."""
+    if plan.looks is None:
+        return plan
+    places = {seed: place for place, seed in enumerate(plan.seeds, start=1)}
+    allotted = {
+        task: dict.fromkeys(plan.variants_of(task), 0) | plan.looks.allotted.get(task, {})
+        for task in plan.tasks
+    }
+    for variant, task, seed in cells_of(curves[CELL].drop_duplicates()):
+        allotted[task][variant] = max(allotted[task].get(variant, 0), places[seed])
+    most = max(count for counts in allotted.values() for count in counts.values())
+    looks = plan.looks.model_copy(update={"allotted": allotted})
+    return plan.model_copy(update={"looks": looks, "seeds": plan.seeds[:most]})
+
+
+def fit_goals(plan: Plan, curves: pd.DataFrame) -> Plan:
+    """Give each open-ended goal the length of its longest curve, and its usual spacing."""
+    goals = dict(plan.tasks)
+    for task, goal in plan.tasks.items():
+        if goal.open_ended:
+            is_own = curves["task"] == task
+            is_scored = is_own & (curves["metric"] == goal.metric)
+            scored = curves[["variant", "seed", "step"]][is_scored]
+            by_run = scored.sort_values("step").groupby(["variant", "seed"], observed=True)
+            gaps = by_run["step"].diff().dropna()
+            fitted = {
+                "budget": max(1, int(curves["step"][is_own].max())) if is_own.any() else 1,
+                "eval_every": max(1, int(gaps.median())) if len(gaps) else 1,
+            }
+            goals[task] = goal.model_copy(update=fitted)
+    return plan.model_copy(update={"tasks": goals})
+
+
+def unfitted(goal: Goal) -> Goal:
+    """Return the goal without what `fit_goals` took from the curves."""
+    if not goal.open_ended:
+        return goal
+    return goal.model_copy(update={"budget": NO_BUDGET, "eval_every": 1})
+
+
+def judge_cells(
+    cells: Iterable[CellKey],
+    traces: Mapping[CellKey, Mapping[str, Trace]],
+    goals: Mapping[str, Goal],
+) -> pd.DataFrame:
+    """Return each cell's outcome, steps, solved_step and final under its task's goal."""
+    rows = [(*cell, *_judge_traces(traces.get(cell, {}), goals[cell[1]])) for cell in cells]
+    columns = [*CELL, *Judgement._fields]
+    return with_types(pd.DataFrame(rows, columns=columns), columns)
+
+
+def _judge_traces(traces: Mapping[str, Trace], goal: Goal) -> Judgement:
+    read = {metric: traces[metric] for metric in traces.keys() & {*goal.metrics, *LOSSES}}
+    if len({steps.tobytes() for steps, _ in read.values()}) == 1:
+        # Rows are made only as far as they are read.
+        columns = [steps.tolist() for steps, _ in read.values()][:1]
+        columns += [values.tolist() for _, values in read.values()]
+        rows = map(zip, repeat(["step", *read]), zip(*columns, strict=True))
+        return judge(map(dict, rows), goal)
+    evaluations: dict[int, dict[str, float]] = defaultdict(dict)
+    for metric, (steps, values) in read.items():
+        for step, value in zip(steps.tolist(), values.tolist(), strict=True):
+            evaluations[step][metric] = value
+    return judge((evaluations[step] | {"step": step} for step in sorted(evaluations)), goal)
+
+
+def with_known_names(table: pd.DataFrame, plan: Plan) -> pd.DataFrame:
+    """Spell variants, tasks and the metrics that matter as the plan does."""
+    known = {"variant": [variant.name for variant in plan.variants], "task": list(plan.tasks)}
+    for kind, names in known.items():
+        spelled = _respell(table[kind], names)
+        if (unknown := ~spelled.isin(names)).any():
+            row, name = unknown.idxmax(), table[kind][unknown].iloc[0]
+            raise InputError(
+                f"row {row}: {name!r} is not a {kind} of the study {plan.study}. "
+                + suggest(name, names)
+            )
+        table = table.assign(**{kind: spelled})
+    if "metric" not in table:
+        return table
+    goals = [metric for goal in plan.tasks.values() for metric in goal.metrics]
+    return table.assign(metric=_respell(table["metric"], {*goals, *LOSSES}))
+
+
+def _respell(column: "pd.Series[str]", known: Collection[str]) -> "pd.Series[str]":
+    """Forgive spacing, letter case and a full stop, where that leaves one known name."""
+    alike = defaultdict(list)
+    for name in known:
+        alike[_fold(name)].append(name)
+
+    def spell(cell: str) -> str:
+        if cell in known:
+            return cell
+        head, slash, part = cell.strip().partition("/")
+        for candidates, tail in ((alike[_fold(cell)], ""), (alike[_fold(head)], slash + part)):
+            if len(candidates) == 1:
+                return candidates[0] + tail
+        return cell.strip()
+
+    spellings = {cell: spell(cell) for cell in column.unique()}
+    if all(cell == spelled for cell, spelled in spellings.items()):
+        return column
+    return column.map(spellings).astype(str)
+
+
+def _fold(name: str) -> str:
+    words = unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split()
+    return " ".join(words).removesuffix(".")
+
+
+def _refuse_duplicates(curves: pd.DataFrame) -> None:
+    key = [*CELL, "step", "metric"]
+    repeats = curves.duplicated(key)
+    row = curves.loc[repeats, key].iloc[0]
+    first, second = curves.index[(curves[key] == row).all(axis="columns")][:2]
+    variant, task, seed, step, metric = row
+    raise InputError(
+        f"rows {first} and {second} are duplicates: both give {metric} of {variant} on {task}, "
+        f"seed {seed}, at step {step}. Keep one row for each ({repeats.sum():,} too many)."
+    )
+
+
+def _require_metrics(
+    runs: pd.DataFrame, traces: Mapping[CellKey, Mapping[str, Trace]], plan: Plan
+) -> None:
+    """A curve without its task's metric would otherwise pass for one that never solved."""
+    scored_tasks = {task for (_, task, _), run in traces.items() if plan.tasks[task].metric in run}
+    for cell, outcome in zip(cells_of(runs), runs["outcome"], strict=True):
+        variant, task, seed = cell
+        goal, run = plan.tasks[task], traces.get(cell, {})
+        lacks = [m for m in goal.metrics if m not in run or run[m].steps[0] > goal.budget]
+        if not run or not lacks:
+            continue
+        if outcome == "unsolved" or (outcome == "missing" and task not in scored_tasks):
+            raise InputError(
+                f"{variant} on {task}, seed {seed}, has no {lacks[0]} within {goal.budget:,} "
+                f"{goal.unit}s, and the study scores that. Its metrics are: {', '.join(run)}."
+            )
+
+
+def short_runs(ends: Mapping[CellKey, int]) -> dict[CellKey, int]:
+    """Return the runs that end well before their siblings, each with the step that those reach.
+
+    Seeds that all end early are not short: a variant with larger batches takes fewer steps.
+    """
+    groups: dict[tuple[str, ...], list[int]] = defaultdict(list)
+    for (variant, task, _), end in ends.items():
+        groups[task,].append(end)
+        groups[task, variant].append(end)
+    middle = {key: median_high(group) for key, group in groups.items()}
+    longest = {key: max(group) for key, group in groups.items()}
+    short = {}
+    for (variant, task, seed), end in ends.items():
+        usual = middle[task,]
+        if len(groups[task, variant]) > 1:
+            usual = max(middle[task, variant], min(longest[task, variant], usual))
+        if end < SHORT * usual:
+            short[variant, task, seed] = usual
+    return short
+
+
+def are_short(errors: pd.Series) -> pd.Series:
+    """Tell by its `error` that a run ended early. That of a log begins with its place."""
+    return errors.str.contains("(?:^| is )short: ")
+
+
+def describe_lengths(curves: pd.DataFrame, plan: Plan) -> list[str]:
+    """Return a sentence for each open-ended task whose runs are scored at different steps."""
+    sentences = []
+    for task, goal in plan.tasks.items():
+        if goal.open_ended:
+            is_scored = (curves["task"] == task) & (curves["metric"] == goal.metric)
+            ends = curves[is_scored].groupby(["variant", "seed"])["step"].max()
+            is_last = goal.scored_by == "last" and not goal.select
+            if ends.nunique() > 1:
+                sentences.append(
+                    f"The runs of {task} end between {goal.unit}s {ends.min():,} and "
+                    f"{ends.max():,}." + " Each is scored by its last value." * is_last
+                )
+    return sentences
+
+
+def counted_from_one(curves: pd.DataFrame, plan: Plan) -> tuple[pd.DataFrame, list[str]]:
+    """Add 1 to steps that were counted from 0, as by Keras and Lightning, and say so.
+
+    A curve may also start at 0 because it was evaluated before training. So they count from 0
+    only if the longest that start in that way end just before the budget.
+    """
+    ends = {goal.budget - 1 for goal in plan.tasks.values() if not goal.open_ended}
+    if not curves["step"].isin(ends).any():
+        return curves, []
+    firsts = curves.groupby(CELL, observed=True)["step"].transform("min")
+    steps, remarks = curves["step"].copy(), []
+    for task, goal in plan.tasks.items():
+        starts_early = (firsts == 0) | (firsts == goal.eval_every - 1)
+        early = (curves["task"] == task) & starts_early
+        if not goal.open_ended and steps[early].max() == goal.budget - 1:
+            steps += early
+            remarks.append(
+                f"On {task}, curves count from 0 and end at {goal.unit} {goal.budget - 1:,}, so "
+                f"1 is added to each {goal.unit}. That makes the budget of {goal.budget:,}."
+            )
+    return curves.assign(step=steps), remarks
+
+
+def with_reasons(results: Results) -> Results:
+    """Say why each missing run of a curves file is not scored."""
+    runs = results.runs.copy()
+    missing = runs[runs["outcome"] == "missing"]
+    with_curve = set(results.traces) if len(missing) else set()
+    for row, cell, steps in zip(missing.index, cells_of(missing), missing["steps"], strict=True):
+        goal = results.plan.tasks[cell[1]]
+        if cell not in with_curve:
+            runs.loc[row, "note"] = "the file has no curve of it"
+        elif goal.open_ended:
+            runs.loc[row, "note"] = f"the file has no {goal.metric} of it"
+        else:
+            ending = f"it ends at {goal.unit} {steps:,}, and the budget is {goal.budget:,}."
+            runs.loc[row, "error"] = f"short: {ending}"
+    return replace(results, runs=runs)

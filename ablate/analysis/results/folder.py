@@ -1,0 +1,104 @@
+"""The four files from which a report can be rebuilt."""
+
+from pathlib import Path
+
+import pandas as pd
+import yaml
+from pydantic import ValidationError
+
+from ablate.analysis.results.tables import (
+    CELL,
+    CURVE_COLUMNS,
+    MEASUREMENT_COLUMNS,
+    OPTIONAL_RUN_COLUMNS,
+    RUN_COLUMNS,
+    Results,
+    with_types,
+)
+from ablate.config.plan import Plan, check_claims
+from ablate.config.yaml_file import check_yaml
+from ablate.errors import InputError
+from ablate.logs.delimited import read_csv, write_csv
+from ablate.logs.plain_curves import read_plain_curves, write_plain_curves
+
+# A folder is whole only while it holds this file: writers remove it first and add it last.
+PLAN_FILE = "study.yaml"
+
+
+def write_folder(results: Results, folder: Path) -> None:
+    counts = dict.fromkeys(["solved_step", "parameters", "trainable_parameters"], "Int64")
+    runs = with_types(results.runs, RUN_COLUMNS)
+    unused = [
+        name for name in OPTIONAL_RUN_COLUMNS if (runs[name].isna() | runs[name].eq("")).all()
+    ]
+    write_csv(runs.astype(counts).drop(columns=unused), folder / "runs.csv")
+    write_plain_curves(results.curves, folder / "curves.csv")
+    write_csv(results.measurements, folder / "measurements.csv")
+    plan = results.plan.model_dump(mode="json", exclude_defaults=True)
+    text = yaml.safe_dump(
+        {"format_version": results.plan.format_version} | plan,
+        sort_keys=False,
+        allow_unicode=True,
+        default_flow_style=None,
+        width=100,
+    )
+    (folder / PLAN_FILE).write_text(text, encoding="utf-8")
+
+
+def read_folder(folder: Path) -> Results:
+    """Return the folder's contents as written, with no run judged again."""
+    plan = _read_plan(folder)
+    runs = read_csv(folder / "runs.csv", RUN_COLUMNS, optional=OPTIONAL_RUN_COLUMNS)
+    runs["stale"] = runs["stale"].str.strip().str.lower().isin(["true", "1"])
+    if (repeats := runs.duplicated(CELL)).any():
+        raise InputError(f"{folder / 'runs.csv'}: row {repeats.idxmax()} repeats a run. Remove it.")
+    measurements = read_csv(folder / "measurements.csv", MEASUREMENT_COLUMNS)
+    return Results(
+        plan,
+        with_types(runs, RUN_COLUMNS),
+        read_curves(curves_file(folder)),
+        with_types(measurements, MEASUREMENT_COLUMNS),
+    )
+
+
+def curves_file(folder: Path) -> Path:
+    """The curves are most of a folder's size, so whoever publishes it may gzip them."""
+    plain, packed = folder / "curves.csv", folder / "curves.csv.gz"
+    return packed if packed.exists() and not plain.exists() else plain
+
+
+def read_curves(path: Path) -> pd.DataFrame:
+    """Read a curves file. An empty value is no evaluation: only a written NaN diverges."""
+    if (curves := read_plain_curves(path)) is not None:
+        return curves
+    curves = read_csv(path, CURVE_COLUMNS)
+    return curves.loc[~curves["blank"], CURVE_COLUMNS]
+
+
+def _read_plan(folder: Path) -> Plan:
+    path = folder / PLAN_FILE
+    if not path.is_file():
+        raise InputError(
+            f"{folder} has no {PLAN_FILE}, so it is not a report folder, or writing it was cut "
+            "short. Name a folder that `ablate report` wrote, a curves file, or logs by a "
+            f"pattern such as {folder}/{{variant}}/seed{{seed}}."
+        )
+    try:
+        text = path.read_bytes()
+        check_yaml(text)
+        content = yaml.safe_load(text)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if version != Plan.model_fields["format_version"].default:
+        fix = "Upgrade ablate" if isinstance(version, int) else "Name a report folder"
+        raise InputError(f"{path} has format_version {version}, which is unknown here. {fix}.")
+    try:
+        plan = Plan.model_validate(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"{path}: {'.'.join(map(str, first['loc']))}: {first['msg']}.") from None
+    check_claims(plan)
+    return plan

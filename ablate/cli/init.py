@@ -1,0 +1,186 @@
+"""`ablate init`."""
+
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from ablate.cli.scaffold.draft import SEEDS, Draft
+from ablate.cli.scaffold.editors import SCHEMA, SCHEMA_LINE, is_someone_elses, write_schema
+from ablate.cli.scaffold.yaml_text import StudyText, one_line
+from ablate.config.merging import assign
+from ablate.config.overrides import parse_overrides, take_flag
+from ablate.console import say, warn
+from ablate.errors import InputError
+from ablate.runs.files import write_atomically
+from ablate.study.file import require_usable_name
+
+_FILES = ("my_study.yaml", "my_model.py")
+
+
+def init_study(
+    folder: str | Path,
+    *,
+    script: str | Path | None = None,
+    model: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Path:
+    """Write a small working study into `folder`, and return the path of its YAML file.
+
+    With `script`, the study is of that Python file. With `model`, a `_target_` that is built with
+    `options`, it takes out each kind of layer in turn. `folder` may then be the YAML file's path.
+    """
+    folder = Path(folder).expanduser()
+    if model is not None and script is not None:
+        raise InputError("A study is of a script or of a model, and not both. Give one.")
+    if model is not None:
+        return _init_model(model, options or {}, folder)
+    if options:
+        raise InputError("`options` are a model's. Add `model`, or leave them out.")
+    if script is not None:
+        return _init_from(Path(script).expanduser(), folder)
+    if folder.is_file():
+        raise InputError(f"{folder} is a file. Name a folder.")
+    for name in _FILES:
+        if (folder / name).exists():
+            raise InputError(f"{folder / name} exists already. Name another folder.")
+    for name in _FILES:
+        write_atomically(folder / name, (files("ablate.cli") / "templates" / name).read_bytes())
+    study = folder / _FILES[0]
+    say(f"Wrote {' and '.join(_FILES)} in {folder}.")
+    _offer_schema(folder)
+    say("Next:")
+    say(f"  {_sweep_command(study)}")
+    return study
+
+
+def _init_from(script: Path, place: Path) -> Path:
+    if not script.is_file():
+        cause = "is a folder" if script.is_dir() else "does not exist"
+        raise InputError(f"{script} {cause}. Name the Python file that trains.")
+    if script.suffix != ".py":
+        raise InputError(
+            f"{script} is not a .py file, and only Python's options can be read. Name the Python "
+            "file that it runs, or write a study with `script: COMMAND` in its base."
+        )
+    study = _new_study(place, script.stem.lstrip("-."), f"--from {shlex.quote(str(script))}")
+    try:
+        draft = Draft(script.parent.resolve() / script.name, study.resolve())
+    except RecursionError:
+        raise InputError(f"{script} is nested too deeply to read. Write its study.") from None
+    write_atomically(study, draft.text)
+
+    say(f"Wrote {study}.")
+    _offer_schema(study.parent)
+    if draft.switches:
+        names = ", ".join(one_line(switch.name) for switch in draft.switches)
+        say(f"Switches: {names} ({draft.variants} variants x {SEEDS} seeds).")
+    if draft.metric:
+        say(f"Metric: {draft.metric}. Check that this is the one to score.")
+    for note in draft.notes:
+        say(note)
+    _say_what_is_next(draft, study, "commands")
+    return study
+
+
+def _init_model(target: str, options: Mapping[str, Any], place: Path) -> Path:
+    from ablate.cli.scaffold.model_draft import ModelDraft, name_of  # imports torch
+
+    study = _new_study(place, name_of(target).lower(), f"--model {shlex.quote(target)}")
+    draft = ModelDraft(target, options, study.resolve())
+    write_atomically(study, draft.text)
+    say(f"Wrote {study}.")
+    _offer_schema(study.parent)
+    if names := [kind.name for kind in draft.kinds]:
+        say(
+            f"It takes out in turn: {', '.join(names)} ({len(names) + 1} variants x {SEEDS} seeds)."
+        )
+    _say_what_is_next(draft, study, "matching modules")
+    return study
+
+
+def _offer_schema(folder: Path) -> None:
+    if is_someone_elses(folder / SCHEMA):
+        warn(f"{folder / SCHEMA} is not ablate's and stays. Remove the study's first line.")
+    else:
+        say(f"Wrote {write_schema(folder)}, with which editors complete and check it.")
+
+
+def _init_schema(places: list[str]) -> None:
+    if len(places) > 1 or any(
+        not place or not Path(place).expanduser().is_dir() for place in places
+    ):
+        raise InputError(
+            "Name at most one folder, which holds your studies: ablate init --schema ."
+        )
+    folder = Path(*places).expanduser()
+    if is_someone_elses(folder / SCHEMA):
+        raise InputError(f"{folder / SCHEMA} exists already, and is not ablate's. Move it.")
+    say(f"Wrote {write_schema(folder)}. Begin each study beside it with this line:")
+    say(f"  {SCHEMA_LINE}")
+
+
+def _new_study(place: Path, stem: str, flag: str) -> Path:
+    is_named = place.suffix.lower() in (".yaml", ".yml")
+    if not is_named and (place.is_file() or (place.suffix and not place.is_dir())):
+        raise InputError(f"{place} cannot be the study. Name a new .yaml file, or a folder.")
+    study = place if is_named else place / f"{stem}_study.yaml"
+    require_usable_name(study)
+    if os.path.lexists(study):
+        raise InputError(
+            f"{study} exists already. Name another file: ablate init {flag} OTHER.yaml"
+        )
+    return study
+
+
+def _say_what_is_next(draft: StudyText, study: Path, previewed: str) -> None:
+    if draft.blanks:
+        say("Fill in the lines marked ???:")
+    for line, wanted in draft.blanks:
+        say(f"  line {line}: {wanted}")
+    say(f"Next (add dry_run=true to see the {previewed} first):")
+    say(f"  {_sweep_command(study)}")
+
+
+def _sweep_command(study: Path) -> str:
+    return f"ablate sweep {shlex.quote(f'study={study}')}"
+
+
+def main(*arguments: str) -> None:
+    if "--schema" in arguments:
+        _init_schema([each for each in arguments if each != "--schema"])
+        return
+    script, places = take_flag(arguments, "--from")
+    model, places = take_flag(places, "--model")
+    if model:
+        _main_for_model(model, script, places)
+        return
+    is_place = len(places) == 1 and not re.match(r"-|\w+=|$", places[0])
+    if script and (is_place or not places):
+        init_study(places[0] if places else Path(script).parent, script=script)
+    elif script:
+        raise InputError("Name one script and at most one study: ablate init --from train.py")
+    elif not is_place or places[0].endswith(".py"):
+        raise InputError(
+            "Name one folder, or your script: ablate init my_study, or ablate init --from train.py"
+        )
+    else:
+        init_study(places[0])
+
+
+def _main_for_model(model: str, script: str | None, arguments: list[str]) -> None:
+    given = [each for each in arguments if re.match(r"[\w.]+=", each)]
+    places = [each for each in arguments if each not in given]
+    if len(places) > 1 or any(re.match(r"-|$", place) for place in places):
+        raise InputError(
+            "Name one model, its options and at most one study: ablate init --model net.Net width=8"
+        )
+    settings: dict[str, Any] = {}
+    for key, value in parse_overrides(f"model.{o.removeprefix('model.')}" for o in given).items():
+        assign(settings, key, value)
+    init_study(
+        places[0] if places else ".", script=script, model=model, options=settings.get("model")
+    )

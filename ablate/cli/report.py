@@ -1,0 +1,216 @@
+"""`ablate report`, and the report that ends a sweep."""
+
+# pandas and the plotting libraries take seconds, so they are imported where they are needed.
+from functools import cache, partial
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+from ablate.config.options import LOG_OPTIONS, SWEEP_OPTIONS, Request, read_request
+from ablate.console import console, say, warn
+from ablate.errors import InputError
+from ablate.runs.files import digest, signature, write_atomically
+from ablate.runs.manifest import ADHOC, PAGE, read_findings, read_manifests, write_findings
+from ablate.runs.mlflow.location import Location
+from ablate.study.adhoc import adhoc_grid
+from ablate.study.file import TRIALS_SUFFIX
+from ablate.study.grid import Grid, expand
+from ablate.study.stages import Course, current_grid
+from ablate.study.status import describe_unaudited
+from ablate.training.scripts.job import ScriptJob
+
+if TYPE_CHECKING:
+    from ablate.analysis.results.tables import Results
+
+if TYPE_CHECKING:
+    from ablate.analysis.results.tables import Results
+
+_OPTIONS = [*SWEEP_OPTIONS, "source", "out", *LOG_OPTIONS]
+_DATA_FILES = ("study.yaml", "curves.csv", "runs.csv", "measurements.csv", "effects.csv")
+_STAMP = ".summary"  # a digest of what the report was made from, then its printed summary
+
+
+def load_results(*overrides: str) -> "Results":
+    """Return a study's plan and its tidy tables: `runs`, `curves` and `measurements`."""
+    return _load(read_request(overrides, _OPTIONS))[0]
+
+
+def make_report(*overrides: str) -> Path:
+    """Write a study's report, print its summary, and return its folder."""
+    request = read_request(overrides, _OPTIONS)
+    options, (results, sources) = request.options, _load(request)
+    default = options.results / results.plan.study
+    folder = Path(options.out).expanduser().resolve() if options.out else default
+    if results.curves.empty and results.plan.tuning:
+        raise InputError(
+            f"{results.plan.study} has no run of its own yet, as its tuning comes first. "
+            "`ablate status` shows the trials, and the sweep carries on with them."
+        )
+    if results.curves.empty:
+        raise InputError(_nothing_to_report(results.plan.study, options.results))
+    study_file = Path(options.study).expanduser()
+    _write(results, folder, sources + [study_file] * study_file.is_file())
+    return folder
+
+
+main = make_report
+
+
+def refresh_report(grid: Grid, results_dir: Path) -> Path | None:
+    """Write the report, unless no run has begun or the one in place is up to date."""
+    folder = results_dir / grid.plan.study
+    runs = [
+        (job.folder.run_id, job.folder.signature(), job.fingerprint, list(job.probes.values()))
+        for *_, job in grid.cells
+    ]
+    edits = [job.code.imports.digests_read() for *_, job in grid.cells[:1]]
+    edits += [_edits(job) for *_, job in grid.cells if isinstance(job, ScriptJob)]
+    inputs = digest([version("ablate"), grid.plan.model_dump(mode="json"), runs, edits])
+    if (folder / _STAMP).is_file():
+        stamp, _, summary = (folder / _STAMP).read_text("utf-8", "replace").partition("\n")
+        if stamp == _stamp(inputs, folder):
+            say(f"{summary}\nReport: {folder / 'report.html'}")
+            return folder
+
+    from ablate.study.collect import collect
+
+    results = collect(grid)
+    if results.curves.empty:
+        return None
+    summary = _write(results, folder, [grid.path] if grid.path else [])
+    store_findings(results, folder)
+    write_atomically(folder / _STAMP, f"{_stamp(inputs, folder)}\n{summary}")
+    return folder
+
+
+def _edits(job: ScriptJob) -> list[str]:
+    result = job.folder.read().result
+    return job.changes(result) if result else []
+
+
+def _stamp(inputs: str, folder: Path) -> str:
+    outputs = sorted(path for path in folder.rglob("[!.]*") if path.is_file())
+    return digest([inputs, signature(*outputs)])
+
+
+def _load(request: Request) -> tuple["Results", list[Path]]:
+    """Return the results, and the files and folders that they were read from."""
+    from ablate.logs.sources import read_runs
+    from ablate.study.imported.study import import_logs, names_logs
+
+    options = request.options
+    if "mlflow" in options.source and len(options.source) > 1:
+        raise InputError("source=mlflow stands alone. Report it with out=, then merge that folder.")
+    is_named = "study" in options.model_fields_set
+    has_overrides = request.run_overrides or request.study_overrides
+    is_foreign = names_logs(options)
+    if has_overrides and not is_named and (is_foreign or _source_paths(request)):
+        raise InputError("Overrides need a study to change. Add study=, or remove them.")
+    if not is_foreign:
+        return _load_ours(request), _source_paths(request)
+    if options.source != ["mlflow"]:
+        return import_logs(request, partial(read_runs, options.source))
+
+    from ablate.logs.mlflow_foreign import read_experiment
+
+    return import_logs(request, partial(read_experiment, options.experiment, options.results))
+
+
+def _load_ours(request: Request) -> "Results":
+    from ablate.analysis.results.sources import read_sources
+    from ablate.study.collect import collect
+
+    if not request.options.source:
+        grid = current_grid(request)
+        if remark := describe_unaudited(cell.job for cell in grid.cells):
+            warn(remark)
+        return collect(grid)
+    if request.options.source == ["mlflow"]:
+        with TemporaryDirectory() as scratch:
+            return collect(_from_mlflow(request, Path(scratch)))
+    is_own = "study" in request.options.model_fields_set and request.options.study != ADHOC
+    return read_sources(_source_paths(request), expand(request).plan if is_own else None)
+
+
+def _source_paths(request: Request) -> list[Path]:
+    return [Path(each).expanduser() for each in request.options.source if each != "mlflow"]
+
+
+def _from_mlflow(request: Request, scratch: Path) -> Grid:
+    """Rebuild the study's run folders under `scratch`, and return its grid over them."""
+    from ablate.runs.mlflow.download import download
+
+    location = Location.of(request.options.results)
+    if location.given_uri is None and not location.database.exists():
+        raise InputError(f"There is no {location}. Set MLFLOW_TRACKING_URI, or results_dir=.")
+    options = request.options.model_copy(update={"results_dir": str(scratch)})
+    course = None if options.study == ADHOC else Course(request._replace(options=options))
+    study, wanted = course.grid.plan.study if course else ADHOC, None
+    if course and course.grid.plan.tuning:  # Its own runs' ids follow from its trials.
+        download(location, study + TRIALS_SUFFIX, scratch, None)
+    elif course:
+        wanted = {cell.job.folder.run_id for cell in course.grid.cells}
+    goals = download(location, study, scratch, wanted)
+    if not goals:
+        raise InputError(
+            f"MLflow at {location} has no run of {study}. Repeat the sweep's overrides."
+        )
+    return course.replay() if course else adhoc_grid(scratch, goals)
+
+
+def _write(results: "Results", folder: Path, inputs: list[Path]) -> str:
+    """Return the summary that was printed, as plain text."""
+    from ablate.report import print_summary, write_report
+
+    if folder.is_file():
+        raise InputError(f"{folder} is a file, and a report is a folder. Name one with out=.")
+    for path in (each.resolve() for each in inputs if each.exists()):
+        is_output = path.parent == folder and path.name in _DATA_FILES
+        if is_output or path == folder or path.parent == folder / "tables":
+            raise InputError(f"The report would overwrite {path}. Give another folder with out=.")
+    write_report(results, folder)
+    console.record = True
+    try:
+        print_summary(results, console)
+        summary = console.export_text()
+    finally:
+        console.record = False
+    say(f"\nReport: {folder / 'report.html'}")
+    return summary
+
+
+def _nothing_to_report(study: str, results_dir: Path) -> str:
+    manifests = read_manifests(results_dir, study)
+    if not manifests:
+        return f"{results_dir} holds no run of {study}. Sweep it first, or check results_dir=."
+    return (
+        f"No run of {study} with these settings has an evaluation yet. Give the overrides that "
+        f"the sweep had; the last one was: {manifests[-1].command}"
+    )
+
+
+def store_findings(results: "Results", folder: Path) -> None:
+    from ablate.analysis.study import analyse
+    from ablate.report import brief
+
+    write_findings(folder, brief(analyse(results)))
+
+
+def add_findings(folder: Path) -> None:
+    """Take them from the tables of a report that `ablate report` or an earlier ablate wrote."""
+    from ablate.analysis.results.folder import PLAN_FILE
+
+    if (folder / PAGE).is_file() and (folder / PLAN_FILE).is_file():
+        _add_once(folder, *signature(folder / PAGE, folder / PLAN_FILE))
+
+
+@cache
+def _add_once(folder: Path, *_signatures: object) -> None:
+    from ablate.analysis.results.sources import read_sources
+
+    if read_findings(folder) is None:
+        try:
+            store_findings(read_sources([folder], None), folder)
+        except InputError as error:
+            warn(f"MLflow gets the report in {folder} without its findings. {error}")

@@ -1,0 +1,152 @@
+"""The text of a first study for a script."""
+
+import os
+import shlex
+from pathlib import Path
+
+from ablate.cli.scaffold.interface import Option, Switch
+from ablate.cli.scaffold.metrics import likely_direction, metrics_of
+from ablate.cli.scaffold.names import is_incidental, seed_among
+from ablate.cli.scaffold.options import read_interface
+from ablate.cli.scaffold.source import Source
+from ablate.cli.scaffold.yaml_text import StudyText, escaped, literal, one_line, quoted
+from ablate.config.goal import direction_of
+
+SEEDS = 5
+MOST_CROSSED = 3  # switches that are tried in every combination
+MOST_ACTIVE = 8
+_MOST_SHOWN = 6
+_NO_SEED = (
+    'No seed option was found. If there is one, pass it under `args`, as in seed: "${seed}". '
+    "A script that fixes its own seed gives one run many times over."
+)
+
+
+class Draft(StudyText):
+    def __init__(self, script: Path, study: Path) -> None:
+        super().__init__()
+        self._script, self._study = script, study
+        self._folder = study.parent if script.is_relative_to(study.parent) else script.parent
+        source = Source(script, self._folder)
+        self._interface = read_interface(source)
+        self._metrics = metrics_of(source)
+        self.metric = next(filter(likely_direction, self._metrics), None)
+        self.notes = list(self._interface.notes)
+
+        self._offered = list({each.name: each for each in self._interface.switches}.values())
+        likely = [each for each in self._offered if not each.doubt and not is_incidental(each.name)]
+        self.switches = likely[:MOST_ACTIVE]
+        rivals = [each.rivals for each in self.switches if each.rivals]
+        self._is_crossed = len(likely) <= MOST_CROSSED and len(set(rivals)) == len(rivals)
+        self.variants = 2 ** len(likely) if self._is_crossed else 1 + len(self.switches)
+
+        self._write_base()
+        self._write_switches()
+        self._write_factors()
+        self._add(f"seeds: {SEEDS}")
+
+    def _write_base(self) -> None:
+        interface = self._interface
+        options = {option.key: option for option in interface.options}
+        placed = [word.key for word in interface.words if isinstance(word, Option)]
+        seed = seed_among([*options, *placed])
+        self.notes += [_NO_SEED] * (seed is None)
+        self._comment(f"Which options of {self._script.name} matter? To see what would run:")
+        self._add(
+            one_line(f"# ablate sweep {shlex.quote(f'study={self._study.name}')} dry_run=true")
+        )
+        self._add(f"name: {quoted(self._script.stem)}")
+        self._add("")
+        self._comment("The script as it runs with its own defaults.")
+        for note in self.notes:
+            self._comment(note)
+        self._add("base:")
+        self._write_command(seed)
+        if self._folder != self._study.parent:
+            folder = os.path.relpath(self._folder, self._study.parent)
+            self._add(f"  folder: {literal(folder)}", "where the script is run")
+        if interface.style != "argparse":
+            self._add(f"  args_style: {interface.style}")
+        self._add("  args:")
+        if seed in options:
+            self._add(f'    {quoted(str(seed))}: "${{seed}}"')
+        for key, value in interface.args.items():
+            self._add(f"    {key}: {literal(value)}")
+        for key, option in options.items():
+            if option.is_required and key != seed:
+                self._blank(f"    {quoted(key)}: ???", f"the required option {key}", _hint(option))
+        self._write_task()
+
+    def _write_command(self, seed: str | None) -> None:
+        path = self._script.relative_to(self._folder).as_posix()
+        words = ["python", escaped(shlex.quote(f"./{path}" if path.startswith("-") else path))]
+        unknown = []
+        for word in self._interface.words:
+            if isinstance(word, str):
+                words.append(escaped(shlex.quote(word)))
+            elif word.key == seed:
+                words.append("${seed}")
+            else:
+                words.append(word.key.lstrip("-").upper())
+                unknown.append((words[-1], _hint(word)))
+        command = " ".join(words)
+        if not unknown:
+            self._add(f"  script: {quoted(command)}")
+            return
+        for name, hint in unknown:
+            self._comment(f"{name}: {hint}" if hint else "", indent=2)
+        wanted = f"the command, with {' and '.join(name for name, _ in unknown)} filled in"
+        self._blank("  script: ???", wanted, command)
+
+    def _write_task(self) -> None:
+        names = list(filter(likely_direction, self._metrics))[1:] if self.metric else self._metrics
+        others = ", ".join(names[:_MOST_SHOWN])
+        self._add("  task:")
+        if self.metric is None:
+            hint = f"perhaps {others}" if others else "as the script logs or prints it"
+            self._blank("    metric: ???", "the metric to score", hint)
+            self._add("    # direction: max", "or min; needed unless the name says, as loss does")
+            return
+        self._add(f"    metric: {literal(self.metric)}", others and f"or {others}")
+        if direction_of(self.metric) is None:
+            self._add(f"    direction: {likely_direction(self.metric)}", "a guess; or min")
+
+    def _write_switches(self) -> None:
+        self._add("")
+        self._comment("Each switch is one change from the base. Remove those you do not care for.")
+        self._add("switches:")
+        for switch in self.switches:
+            self._add(f"  {_entry(switch)}", switch.help)
+        if not self.switches:
+            example = "such as {args.dropout: 0.5}; or use a line below"
+            self._blank("  change: ???", "a change to try", example)
+        spare = [each for each in self._offered if each not in self.switches]
+        for heading, is_aside in (("More to try:", False), ("Probably not about the model:", True)):
+            if listed := [each for each in spare if is_incidental(each.name) == is_aside]:
+                self._comment(heading, indent=2)
+                for switch in listed:
+                    self._add(f"  # {_entry(switch)}", switch.doubt or switch.help)
+        if not self._is_crossed:
+            self._add("design: add_one", "each change alone; factorial tries every combination")
+        self._add("")
+
+    def _write_factors(self) -> None:
+        lines = []
+        for option in self._interface.options:
+            levels = [each for each in option.choices if isinstance(each, str | int | float)]
+            levels = sorted(dict.fromkeys(levels), key=lambda level: level != option.default)
+            if len(levels) > 1 and not is_incidental(option.key):
+                name, key = quoted(option.key.lstrip("-")), quoted(f"args.{option.key}")
+                lines.append(f"#   {name}: {{{key}: [{', '.join(map(literal, levels))}]}}")
+        if lines:
+            self._comment("Options with several values. The first value is the base's.")
+            self._lines += ["# factors:", *lines, ""]
+
+
+def _entry(switch: Switch) -> str:
+    return f"{quoted(switch.name)}: {{{quoted(f'args.{switch.key}')}: {literal(switch.value)}}}"
+
+
+def _hint(option: Option) -> str:
+    choices = f"(one of {', '.join(map(str, option.choices))})" if option.choices else ""
+    return f"{option.help:.120} {choices}".strip()

@@ -1,0 +1,204 @@
+"""`ablate train`, on Hydra's own command line, so that `-m` and its launchers work."""
+
+import argparse
+import logging
+import os
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException, MissingConfigException
+from hydra.experimental.callback import Callback
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from ablate.config.compose import Composition, Layer, checked, resolved
+from ablate.config.devices import refuse_outside_sweep
+from ablate.config.groups import CONFIG_PACKAGE, Groups
+from ablate.config.options import Options, read_request
+from ablate.config.overrides import CONFIG_DIR, check_depth, check_multirun, take_flag, with_quotes
+from ablate.config.run import RunConfig
+from ablate.config.schema import validated
+from ablate.console import warn
+from ablate.errors import InputError, RunsFailed, install_command, suggest
+from ablate.runs.fingerprint import Fingerprinter
+from ablate.runs.folder import RunFolder
+from ablate.runs.identity import RunNamer
+from ablate.runs.job import Job
+from ablate.runs.manifest import ADHOC, latest_members, read_manifests
+from ablate.runs.mlflow.mirror import Mirror
+from ablate.study import single
+from ablate.study.adhoc import run_label
+from ablate.study.status import require_code
+from ablate.training.runners import parse_settings
+from ablate.training.scripts.settings import ScriptConfig
+
+_OPTIONS = ("results_dir", "stale", "timeout")
+
+
+def train_run(*overrides: str) -> Path:
+    """Train one run, or carry it on, and return its folder."""
+    refuse_outside_sweep(overrides)
+    request = read_request(overrides, _OPTIONS)
+    _refuse_scripts(request.run_overrides)
+    config = Composition([Layer(request.run_overrides, Path.cwd())], request.context).config()
+    return single.train(_job(config, request.options), is_from_python=True)
+
+
+def main(*arguments: str) -> None:
+    sys.argv = ["ablate train", *_for_hydra(arguments)]
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Errors come back to us, to be worded.
+    logging.getLogger("alembic").setLevel(logging.WARNING)  # Hydra would print its every import.
+    if sys.version_info >= (3, 14):  # Its argparse refuses Hydra's help text.
+        argparse.ArgumentParser._check_help = lambda *_: None
+    single_runs: list[tuple[DictConfig, str]] = []
+
+    def take(config: DictConfig) -> None:
+        if HydraConfig.get().mode == RunMode.MULTIRUN:
+            _multirun_job(config)
+        else:  # It trains after Hydra has returned, which would add its own words to any error.
+            single_runs.append((config, HydraConfig.get().runtime.choices["hydra/launcher"]))
+
+    with _hydra_errors():
+        hydra.main(CONFIG_PACKAGE, "config", version_base="1.3")(take)()
+    for config, launcher in single_runs:
+        if launcher != "basic":
+            raise InputError("Hydra uses its launchers only in a multirun. Add -m.")
+        single.train(_job_from(config))
+
+
+def _for_hydra(arguments: tuple[str, ...]) -> list[str]:
+    """Check the arguments and the user's config files, and return what Hydra should be given."""
+    folder, others = take_flag(arguments, *CONFIG_DIR)
+    _refuse_scripts(others)
+    refuse_outside_sweep(others)
+    for argument in others:
+        check_depth(argument)
+    # Hydra takes no flag between two overrides, so its common flags go first.
+    ordered = sorted(map(with_quotes, others), key=lambda each: each not in ("-m", "--multirun"))
+    # An edit's name is the user's own, so Hydra must be told that it may be new.
+    ordered = [re.sub(r"^\+?(?=edits[.=])", "++", each) for each in ordered]
+    groups = Groups(folder)
+    with _hydra_errors():
+        overrides = groups.parse([each for each in ordered if re.match(r"[^-][^=]*=", each)])
+        check_multirun(overrides)
+        groups.check_choices(overrides)
+    return [f"--config-dir={groups.folder}", *ordered] if folder else ordered
+
+
+def _refuse_scripts(keys: Iterable[str]) -> None:
+    for key in (key.lstrip("+").partition("=")[0].partition(".")[0] for key in keys):
+        if key in ScriptConfig.model_fields and key not in RunConfig.model_fields:
+            raise InputError(
+                f"{key} is for a script or a function, which runs in a study. "
+                "`ablate init --from train.py` writes one."
+            )
+
+
+def _multirun_job(config: DictConfig) -> None:
+    job = _job_from(config)
+    try:
+        single.train(job)
+    except RunsFailed as failure:  # Hydra would show only the first, and only at the end.
+        warn(str(failure), "red")
+        raise RunsFailed(f"{job.label} failed, as shown above.") from None
+    except InputError as error:
+        warn(f"{job.label} failed: {error}", "red")
+        raise
+
+
+class Multirun(Callback):
+    """Checks all of a multirun's jobs before the first, and mirrors them after the last."""
+
+    def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        try:
+            with _hydra_errors():
+                jobs = _multirun_jobs(config)
+            is_here = "slurm" not in config.hydra.launcher._target_.lower()
+            single.check(jobs, is_here=is_here)
+        except InputError as error:
+            warn(f"error: {error}", "none")
+            sys.exit(2)  # Hydra turns a callback's exception into a warning, and carries on.
+
+    def on_multirun_end(self, config: DictConfig, **_: Any) -> None:
+        results_dir = Path(config.results_dir).expanduser().resolve()
+        Mirror(
+            results_dir, latest_members(read_manifests(results_dir, ADHOC)), parse_settings
+        ).catch_up()
+
+
+def _multirun_jobs(config: DictConfig) -> list[Job]:
+    loader = GlobalHydra.instance().config_loader()
+    params = config.hydra.sweeper.get("params") or {}
+    typed: Any = OmegaConf.to_container(config.hydra.overrides.task)  # with `${seed}` unresolved
+    arguments = [*(f"{key}={value}" for key, value in params.items()), *typed]
+    overrides = OverridesParser.create(loader).parse_overrides(arguments)
+    check_multirun(overrides)  # again, now with the sweeper's own `params`
+    jobs = []
+    for each in BasicSweeper.split_arguments(overrides, max_batch_size=None)[0]:
+        composed = loader.load_sweep_config(config, each)
+        jobs.append(_job_from(composed))
+        OmegaConf.copy_cache(composed, config)  # so that every run gets the first one's `${now:}`
+    if not jobs:
+        raise InputError("The multirun is empty: a range or glob gives no values. Widen it.")
+    (run_id, _), repeats = Counter((job.folder.run_id, job.goal) for job in jobs).most_common(1)[0]
+    if repeats > 1:
+        raise InputError(f"The multirun holds the run {run_id} twice. Remove one.")
+    return jobs
+
+
+def _job_from(config: DictConfig) -> Job:
+    settings = resolved(config)
+    options = validated(Options, {key: settings.pop(key) for key in _OPTIONS})
+    return _job(checked(settings, {}), options)
+
+
+def _job(config: RunConfig, options: Options) -> Job:
+    folder = RunFolder(options.results, RunNamer().run_id(config))
+    code = Fingerprinter(Path.cwd())
+    job = Job(
+        run_label(config),
+        folder,
+        config,
+        config.goal(),
+        code,
+        code.of_run(config),
+        stale=options.stale,
+        timeout=options.timeout,
+    )
+    require_code([job])
+    return job
+
+
+@contextmanager
+def _hydra_errors() -> Iterator[None]:
+    try:
+        yield
+    except MissingConfigException as error:
+        group, _, name = (error.missing_cfg_file or "").rpartition("/")
+        hint = suggest(name, error.options or [])
+        if group == "hydra/launcher" and name in ("joblib", "submitit_local", "submitit_slurm"):
+            hint = f"It needs `{install_command('launchers')}`."
+        raise InputError(f"There is no {group or 'config'} {name}. {hint}") from None
+    except (HydraException, OmegaConfBaseException) as error:
+        # Hydra answers a typo by offering to add it as a new key.
+        if match := re.match(r"Could not override '([\w.]+)'", str(error)):
+            raise InputError(_unknown_key(match[1], error.__cause__)) from None
+        raise InputError(" ".join(str(error).split("\n\n")[0].split())) from None
+
+
+def _unknown_key(key: str, cause: BaseException | None) -> str:
+    section = getattr(cause, "parent_node", None) or []
+    names = [name for name in section if name not in ("_target_", "hydra")]
+    hint = suggest(key.rpartition(".")[2], names) if names else "`--cfg job` lists them."
+    return f"There is no setting {key}. {hint}"

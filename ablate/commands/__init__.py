@@ -1,1 +1,0 @@
-"""One module per command. Each function takes the command's overrides, as strings."""

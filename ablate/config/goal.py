@@ -1,0 +1,258 @@
+"""The rule that turns a curve into an outcome. Training, sweeps and reports all use this one."""
+
+import math
+import re
+import statistics
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, NamedTuple, Self
+
+from pydantic import ConfigDict, PositiveInt
+
+from ablate.config.schema import Pickled
+from ablate.errors import InputError
+
+Outcome = Literal["solved", "unsolved", "diverged", "missing"]
+Score = Literal["last", "best", "steps", "area"]
+
+LEAST_IN_AREA = 1e-9  # An error of 0 has no logarithm.
+EVALUATIONS_TO_SOLVE = 3
+LOSSES = ("train_loss", "loss")
+NO_BUDGET = 2**53  # of an open-ended goal, until its runs have shown how long they are
+Direction = Literal["min", "max"]
+Split = Literal["test", "validation", "training"]
+
+_WORDS: dict[Direction, set[str]] = {
+    "min": {
+        *("loss", "error", "err", "mse", "rmse", "mae", "nll"),
+        *("perplexity", "ppl", "wer", "cer", "fid"),
+    },
+    "max": {
+        *("accuracy", "acc", "reward", "rew", "f1", "auc", "auroc"),
+        *("precision", "recall", "r2", "bleu", "rouge", "map", "iou", "miou", "psnr"),
+    },
+}
+# These make it another quantity: `neg_log_loss`, `reward_std`, `accuracy_drop`, `loss_scale`.
+_CHANGES_MEANING = {
+    *("neg", "negative", "inverse", "std", "sd", "var", "variance", "gap", "drop", "diff"),
+    *("delta", "change", "gain", "reduction", "improvement", "scale", "weight", "time"),
+}
+_SPLITS: dict[Split, set[str]] = {
+    "test": {"test", "testing"},
+    "validation": {"val", "valid", "validation", "dev", "eval", "cv", "oob"},
+    "training": {"train", "training"},
+}
+
+
+class Goal(Pickled):
+    """How a study judges the runs of one task."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    metric: str
+    direction: Literal["min", "max"]
+    threshold: float | None  # None: runs spend the budget
+    worst: float | None = None  # the score of a diverged run
+    budget: PositiveInt
+    eval_every: PositiveInt
+    stop_when_solved: bool = True
+    # A script or an old log ends where its own code ended it. In a report, `budget` is then the
+    # longest run, and the tidy tables hold no curve of a run that has not ended.
+    open_ended: bool = False
+    unit: str = "step"  # what the curve's `step` counts, such as "epoch"
+    select: str | None = None  # the metric whose best evaluation is scored, in place of the last
+    select_direction: Literal["min", "max"] = "min"
+    patience: PositiveInt | None = None  # evaluations without a new best, after which a run stops
+    score: Score | None = None  # by default `steps` with a threshold, and otherwise `last`
+
+    def checked(self) -> Self:
+        """Refuse a score that the rest of the goal rules out."""
+        if self.score == "steps" and self.threshold is None:
+            raise InputError("task.score=steps counts the steps to a task.threshold. Set one.")
+        if self.select and self.score not in (None, "last"):
+            raise InputError(
+                f"task.select and task.score={self.score} are two ways to score a run. Remove one."
+            )
+        return self
+
+    @property
+    def scored_by(self) -> Score:
+        return self.score or ("last" if self.threshold is None else "steps")
+
+    @property
+    def by_steps(self) -> bool:
+        """Whether effects are ratios of the steps to solve, and not differences."""
+        return self.scored_by == "steps"
+
+    @property
+    def worst_score(self) -> float | None:
+        """The score of a diverged run, where runs are not scored by their steps."""
+        if self.worst is None or self.scored_by != "area":
+            return self.worst
+        return self.height(self.worst)
+
+    def height(self, value: float) -> float:
+        """Return what a value adds to the area. Nothing is gained by passing the threshold."""
+        if self.threshold is not None and self.is_met(value):
+            value = self.threshold
+        if self.direction == "max":
+            return value
+        return math.log(max(value, LEAST_IN_AREA)) if value >= 0 else math.nan
+
+    @property
+    def watched(self) -> str | None:
+        """The metric that says which evaluation is best, if anything asks."""
+        return self.select or ("val_loss" if self.patience else None)
+
+    @property
+    def metrics(self) -> list[str]:
+        """Those that a run must give."""
+        return [self.metric, *filter(None, [self.watched])]
+
+    def is_met(self, value: float) -> bool:
+        if self.threshold is None:
+            return False
+        return value <= self.threshold if self.direction == "min" else value >= self.threshold
+
+
+def open_goal(
+    metric: str,
+    direction: Literal["min", "max"],
+    threshold: float | None = None,
+    worst: float | None = None,
+    **scoring: Any,
+) -> Goal:
+    """Return the goal of runs that declare no budget."""
+    return Goal(
+        metric=metric,
+        direction=direction,
+        threshold=threshold,
+        worst=worst,
+        budget=NO_BUDGET,
+        eval_every=1,
+        stop_when_solved=False,
+        open_ended=True,
+        **scoring,
+    ).checked()
+
+
+class Judgement(NamedTuple):
+    outcome: Outcome
+    steps: int  # the last evaluation that the study counts; 0 if there is none
+    solved_step: int | None
+    final: float  # the goal's metric at `steps`, or as selected; NaN if diverged or not evaluated
+    score: float = math.nan  # under `best` and `area`, which `final` does not give
+
+
+class Best:
+    """Follows a goal's watched metric. Of equal values, the first is the best."""
+
+    def __init__(self, goal: Goal, curve: Iterable[Mapping[str, float]] = ()) -> None:
+        self.step: int | None = None
+        self.score = math.nan  # the goal's metric there
+        self.evaluations_since = 0
+        self._goal, self._lowest = goal, math.inf
+        for row in curve:
+            self.see(row)
+
+    def see(self, row: Mapping[str, float]) -> None:
+        goal = self._goal
+        if goal.watched is None or goal.watched not in row:
+            return
+        value = row[goal.watched] if goal.select_direction == "min" else -row[goal.watched]
+        self.evaluations_since += 1
+        if value < self._lowest:
+            self.step, self.score = int(row["step"]), row.get(goal.metric, math.nan)
+            self._lowest, self.evaluations_since = value, 0
+
+
+def judge(curve: Iterable[Mapping[str, float]], goal: Goal) -> Judgement:
+    """Judge evaluations, given in order of `step`, as far as the goal's own stop."""
+    if goal.scored_by not in ("best", "area"):
+        return _follow(curve, goal)
+    rows = list(curve)
+    judgement = _follow(rows, goal)
+    if judgement.outcome in ("missing", "diverged"):
+        return judgement
+    counted = (row for row in rows if row["step"] <= judgement.steps and goal.metric in row)
+    values = [row[goal.metric] for row in counted]
+    return judgement._replace(score=curve_score(values, judgement.steps, goal))
+
+
+def curve_score(values: list[float], steps: int, goal: Goal) -> float:
+    """Return the `best` or the `area` of the evaluations of a run that ended at `steps`."""
+    if not values:
+        return math.nan
+    if goal.scored_by == "best":
+        choose = min if goal.direction == "min" else max
+        return choose(filter(math.isfinite, values), default=math.nan)
+    # A run that stopped early keeps its last value for the rest of the budget.
+    spared = 0 if goal.open_ended else math.ceil((goal.budget - steps) / goal.eval_every)
+    heights = [goal.height(value) for value in [*values, *values[-1:] * spared]]
+    return statistics.fmean(heights) if all(map(math.isfinite, heights)) else math.nan
+
+
+def _follow(curve: Iterable[Mapping[str, float]], goal: Goal) -> Judgement:
+    steps, final, streak_start, streak = 0, math.nan, 0, 0
+    solved_step, best = None, Best(goal) if goal.watched else None
+    latest: dict[str, float] = {}  # of the metric and the losses, under an open-ended goal
+    for row in curve:
+        if row["step"] > goal.budget:
+            break
+        steps = int(row["step"])
+        if goal.open_ended:  # Others' loops skip a step that overflows, and recover.
+            latest |= {name: row[name] for name in (goal.metric, *LOSSES) if name in row}
+        elif not (math.isfinite(row.get("train_loss", 0)) and math.isfinite(row.get("loss", 0))):
+            return Judgement("diverged", steps, None, math.nan)
+        if goal.metric not in row:
+            continue
+        if best:
+            best.see(row)
+        final = best.score if best and goal.select else row[goal.metric]
+        off_grid = steps == goal.budget and steps % goal.eval_every != 0 and not goal.open_ended
+        if solved_step is None and not off_grid:
+            streak = streak + 1 if goal.is_met(row[goal.metric]) else 0
+            if streak == 1:
+                streak_start = steps
+            if streak == EVALUATIONS_TO_SOLVE:
+                solved_step = streak_start
+                if goal.stop_when_solved:
+                    return Judgement("solved", steps, solved_step, final)
+        if best and best.evaluations_since == goal.patience:
+            break
+    else:
+        if steps < goal.budget and not goal.open_ended:
+            return Judgement("missing", steps, None, final)
+    if not all(map(math.isfinite, latest.values())):
+        return Judgement("diverged", steps, None, math.nan)
+    if goal.open_ended and goal.metric not in latest:
+        return Judgement("missing", steps, None, final)
+    return Judgement("unsolved" if solved_step is None else "solved", steps, solved_step, final)
+
+
+def names_of_parts(whole: str, metrics: Iterable[str]) -> list[str]:
+    """Such as "2" and "10", in that order, from `error/10` and `error/2`."""
+    prefix = f"{whole}/"
+    names = [metric.removeprefix(prefix) for metric in metrics if metric.startswith(prefix)]
+    return sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
+
+
+def _words(metric: str) -> set[str]:
+    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", metric).lower()
+    return {*re.findall(r"[a-z]+", spaced), *re.findall(r"[a-z0-9]+", spaced)}
+
+
+def split_of(metric: str) -> Split | None:
+    return next((split for split, known in _SPLITS.items() if _words(metric) & known), None)
+
+
+def direction_of(metric: str) -> Direction | None:
+    """Return None for a name that says nothing, or both things, such as `reward_loss`."""
+    words = _words(metric)
+    found = [direction for direction, known in _WORDS.items() if words & known]
+    return found[0] if len(found) == 1 and not words & _CHANGES_MEANING else None
+
+
+def describe_guess(metric: str, direction: Direction, key: str) -> str:
+    """Return the sentence in which a report states the choice. `key` is the way to change it."""
+    better, other = ("Lower", "max") if direction == "min" else ("Higher", "min")
+    return f"{better} {metric} is taken as better, from its name. If not, set {key}={other}."

@@ -1,0 +1,1 @@
+"""Where runs are trained: on this machine's processes, on Slurm, or in this process."""

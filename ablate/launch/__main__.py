@@ -1,0 +1,18 @@
+"""How a pool starts a worker: with the number of its connection, then the pool's `sys.path`."""
+
+import signal
+import sys
+from multiprocessing.connection import Connection
+
+if __name__ == "__main__":
+    # Slurm signals every process of a job. The pool hears it too, and says when to stop.
+    for number in (signal.SIGTERM, signal.SIGUSR2):
+        signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM, signal.SIGUSR2})
+
+    from ablate.launch.worker import serve
+
+    sys.path[:] = sys.argv[2:]  # after our own imports, which a user's files must not shadow
+    connection = Connection(int(sys.argv[1]))
+    del sys.argv[1:]
+    serve(connection)

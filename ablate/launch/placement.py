@@ -1,0 +1,100 @@
+"""How many workers a sweep has, and which GPU each of them sees."""
+
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import Literal
+
+from ablate.config.devices import VISIBLE, require_placeable
+from ablate.config.options import Options
+from ablate.console import count
+from ablate.errors import InputError, naming
+from ablate.launch.pool import Pool
+from ablate.runs.signals import StopRequest
+from ablate.study.grid import Cell
+
+# The driver is asked, since a script may use another library than our torch. It is asked in a
+# process of its own, since one that has started the driver cannot fork a user of CUDA.
+_COUNT_GPUS = """
+import ctypes
+driver, number = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(0)
+if driver.cuInit(0) == 0:
+    driver.cuDeviceGetCount(ctypes.byref(number))
+print(number.value)
+"""
+_DRIVER_SECONDS = 120
+_GPU = re.compile(r"[0-9]+|(GPU|MIG)-\S+")
+
+
+def pool_for(options: Options, cells: Sequence[Cell], stop: StopRequest) -> Pool:
+    """Under Slurm, the pool only checks the cells."""
+    _refuse_contradictions(options, cells)
+    threads = max(cell.job.config.threads for cell in cells)
+    if options.launcher:
+        return Pool(1, threads, stop)
+    if options.devices:
+        gpus = gpus_of_workers(options.devices, options.runs_per_device)
+        if options.workers not in (None, len(gpus)):
+            raise InputError(
+                f"devices= and runs_per_device={options.runs_per_device} make "
+                f"{count(len(gpus), 'worker')}, not {options.workers}. Remove workers=."
+            )
+        return Pool(len(gpus), threads, stop, gpus=gpus)
+    shares_a_gpu = any(cell.job.config.device != "cpu" for cell in cells)
+    is_alone = shares_a_gpu and options.workers is None
+    return Pool(1 if is_alone else options.worker_count(threads), threads, stop)
+
+
+def describe_placement(options: Options, pool: Pool) -> str:
+    workers = count(options.runs_per_device, "worker")
+    if options.launcher:
+        return f"Each job starts {workers} on each GPU that Slurm gives it."
+    gpus = list(dict.fromkeys(pool.gpus))
+    where = f"each of {len(gpus)} GPUs" if len(gpus) > 1 else "1 GPU"
+    return f"{workers} on {where}, with {VISIBLE}={' or '.join(gpus)}."
+
+
+def _refuse_contradictions(options: Options, cells: Sequence[Cell]) -> None:
+    if options.devices is None:
+        if options.runs_per_device > 1:
+            raise InputError("runs_per_device needs devices. Add devices=auto or devices=[0].")
+        return
+    if options.launcher and options.devices != "auto":
+        raise InputError("Slurm chooses a job's GPUs. Give devices=auto, and launcher.gpus=N.")
+    for cell in cells:
+        with naming(cell.pair):
+            require_placeable(cell.job.config)
+
+
+def gpus_of_workers(devices: list[int] | Literal["auto"], runs_per_device: int) -> list[str]:
+    """Return each worker's CUDA_VISIBLE_DEVICES. No GPU has a second before all have one."""
+    visible = visible_gpus()
+    numbers = range(len(visible)) if devices == "auto" else devices
+    if not visible or max(numbers) >= len(visible):
+        raise InputError(_describe_lack(len(visible)))
+    return [visible[number] for number in numbers] * runs_per_device
+
+
+def visible_gpus() -> list[str]:
+    if VISIBLE in os.environ:  # CUDA too reads it up to the first entry that names no GPU.
+        entries = (each.strip() for each in os.environ[VISIBLE].split(","))
+        return list(dict.fromkeys(takewhile(_GPU.fullmatch, entries)))
+    command = [sys.executable, "-I", "-S", "-c", _COUNT_GPUS]
+    try:
+        answer = subprocess.run(command, capture_output=True, text=True, timeout=_DRIVER_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise InputError("NVIDIA's driver does not answer. Check it with nvidia-smi.") from None
+    return [] if answer.returncode else [str(number) for number in range(int(answer.stdout))]
+
+
+def _describe_lack(found: int) -> str:
+    source = f"{VISIBLE}={os.environ[VISIBLE]} lists" if VISIBLE in os.environ else "CUDA finds"
+    if not found:
+        return f"devices= needs a GPU, and {source} none. Remove devices= to train on the CPU."
+    return (
+        f"devices= counts from 0, and {source} only {count(found, 'GPU')}. "
+        f"Give numbers up to {found - 1}, or devices=auto."
+    )

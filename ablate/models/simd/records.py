@@ -1,0 +1,136 @@
+"""Records: named vectors and matrices that share one buffer, placed by a table of offsets.
+
+A record has a number of slots, such as one per sample and step. Each part keeps its own slots
+together, so the same part of many slots is one matrix, ready for a matrix product.
+"""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+import numpy as np
+from llvmlite import ir
+
+from ablate.models.simd.native import INDEX, Argument, Native, emit, primitive
+from ablate.models.simd.views import POINTER, Matrix, Strips, Vector, advance
+
+_FLOAT_BYTES = 4
+_CACHE_LINE = 16  # floats
+
+# Rows that lie a multiple of this many floats apart compete for the same few sets of the cache.
+_CONFLICTING_STRIDE = 256
+
+View = TypeVar("View", bound=Native)
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+class _Entry(NamedTuple):
+    """One part's line in the table, in floats."""
+
+    offset: int
+    slot_size: int
+    stride: int
+
+
+class Record(Native):
+    """A view from one slot onwards. A subclass declares its parts with `Part`."""
+
+    declared: ClassVar[tuple["Part[Any]", ...]] = ()
+
+    @classmethod
+    def part_types(cls, *traits: Any) -> list[ir.Type]:
+        return [POINTER, INDEX.as_pointer(), INDEX]  # buffer, table, slot
+
+    @classmethod
+    def shapes(cls, sizes: Any, copies: int = 1) -> Iterator[tuple[int, int]]:
+        """Yield (rows per slot, columns) for each line of the table."""
+        for part in cls.declared:
+            height = copies * (getattr(sizes, part.height) if part.height else 1)
+            if issubclass(part.kind, Record):
+                yield from part.kind.shapes(
+                    getattr(sizes, part.scope) if part.scope else sizes, height
+                )
+            else:
+                yield height, getattr(sizes, part.width) if part.width else 1
+
+    @classmethod
+    def table_length(cls) -> int:
+        return sum(p.kind.table_length() if issubclass(p.kind, Record) else 1 for p in cls.declared)
+
+
+class Part(Generic[View]):
+    """A `Vector`, a `Matrix`, `Strips` or a nested `Record`.
+
+    `height` and `width` name sizes, and mean 1 if empty. A nested record is repeated `height`
+    times in each slot, and `scope` names the member of the sizes that holds its own.
+    """
+
+    def __init__(
+        self, kind: type[View], height: str = "", width: str = "", scope: str = ""
+    ) -> None:
+        self.kind, self.height, self.width, self.scope = kind, height, width, scope
+
+    def __set_name__(self, owner: type[Record], name: str) -> None:
+        self.line = owner.table_length()
+        owner.declared += (self,)
+
+    def __get__(self, record: Record, owner: type[Record]) -> View:
+        buffer, table, slot = record.parts
+        entry = advance(table, INDEX(self.line * len(_Entry._fields)))
+        if issubclass(self.kind, Record):
+            return self.kind([buffer, entry, slot])
+        offset, slot_size, stride = (_read(entry, i) for i in range(len(_Entry._fields)))
+        start = advance(buffer, emit().add(offset, emit().mul(slot, slot_size)))
+        return self.kind([start] if self.kind is Vector else [start, stride])
+
+
+def _read(table: ir.Value, position: int) -> ir.Value:
+    value = emit().load(advance(table, INDEX(position)))
+    value.set_metadata("invariant.load", emit().module.add_metadata([]))  # lets it leave loops
+    return value
+
+
+def vector(length: str = "") -> Part[Vector]:
+    return Part(Vector, length)
+
+
+def matrix(height: str, width: str) -> Part[Matrix]:
+    return Part(Matrix, height, width)
+
+
+def strips(height: str, width: str) -> Part[Strips]:
+    return Part(Strips, height, width)
+
+
+def row(width: str) -> Part[Matrix]:
+    """One row for each slot."""
+    return Part(Matrix, "", width)
+
+
+AnyRecord = TypeVar("AnyRecord", bound=Record)
+
+
+@primitive
+def at(record: AnyRecord, slot: int) -> AnyRecord:
+    return type(record)([*record.parts[:2], slot])
+
+
+class Placement:
+    """Where the parts of a record with `slots` slots lie in a buffer: bytes `start` to `end`."""
+
+    def __init__(self, kind: type[Record], sizes: Any, slots: int, start: int = 0) -> None:
+        entries = []
+        offset = start // _FLOAT_BYTES
+        for height, width in kind.shapes(sizes):
+            stride = width + _CACHE_LINE * (width % _CONFLICTING_STRIDE == 0)
+            entries.append(_Entry(offset, height * stride, stride))
+            offset += round_up(slots * height * stride, _CACHE_LINE) + _CACHE_LINE
+        self.kind, self.start, self.end = kind, start, offset * _FLOAT_BYTES
+        self._table = np.array(entries, np.int64)
+        self._table_address = self._table.ctypes.data
+
+    def over(self, buffer: int, slot: int = 0) -> Argument:
+        """The record in the buffer at that address. It and `self` must outlive the result."""
+        return Argument(self.kind, buffer, self._table_address, slot)

@@ -1,0 +1,241 @@
+"""Tables of effects."""
+
+from collections.abc import Iterator
+from typing import get_args
+
+import pandas as pd
+
+from ablate.analysis.contrasts import Family
+from ablate.analysis.costs import SIZE_MARGIN
+from ablate.analysis.effects import Effect, effects_frame
+from ablate.analysis.overall import overall_frame
+from ablate.analysis.study import Analysis
+from ablate.config.goal import Goal
+from ablate.config.plan import Plan
+from ablate.console import count
+from ablate.report.document import NO_VALUE, Column, Ruling, Strong, Table
+from ablate.report.prose import answer
+from ablate.report.prose.cost_notes import size_change
+from ablate.report.tables.layout import MOST_ROWS, comparison_table
+from ablate.report.wording import names, outlook, phrases, scoring
+from ablate.report.wording.phrases import ONE_RUN_MARK, Scale, sentences, some, when
+from ablate.report.wording.scales import score_scales
+
+
+def headline_effects(analysis: Analysis) -> list[Effect]:
+    """Return the main effects, interactions and pairs that at least one seed measures."""
+    return [e for e in analysis.effects if e.seeds and e.contrast.family != "conditional"]
+
+
+def effect_order(analysis: Analysis) -> list[str]:
+    """Return the names of all planned effects, family by family, whichever task has them."""
+    families = get_args(Family)
+    effects = sorted(analysis.effects, key=lambda effect: families.index(effect.contrast.family))
+    return list(dict.fromkeys(effect.contrast.name for effect in effects))
+
+
+def reading_guide(plan: Plan, effects: list[Effect]) -> str:
+    goals = [effect.goal for effect in effects if effect.is_ratio]
+    steps = f"{phrases.unit(goals)}s"
+    families = {effect.contrast.family for effect in effects}
+    return sentences(
+        "A comparison is made within each seed, then averaged over seeds."
+        if all(effect.is_paired for effect in effects)
+        else "A comparison is made within each seed, unless its sides have different seeds.",
+        when(
+            goals,
+            f"A ratio compares {steps} to solve, with unsolved runs counted as "
+            f"{scoring.cap(goals)}: below 1 means fewer {steps}.",
+        ),
+        when(
+            "main" in families and len(plan.factors) > 1,
+            "A switch's effect is on against off, averaged over the other switches.",
+        ),
+        when(
+            "interaction" in families,
+            f"An interaction ({names.TIMES}) is how far one switch's effect changes with another.",
+        ),
+        when(plan.looks, "Each comparison stays at the first look that settled it."),
+    )
+
+
+def effect_tables(analysis: Analysis) -> Iterator[Table]:
+    if not (effects := headline_effects(analysis)):
+        return
+    plan, scales = analysis.plan, score_scales(analysis)
+    varied = {
+        label
+        for label, read in (("Seeds", lambda e: e.seeds), ("Test", _test), ("Level", _level))
+        if len({read(effect) for effect in effects} - {NO_VALUE}) > 1
+    }
+
+    def cells(effect: Effect) -> dict[str, str]:
+        size, scale = analysis.size_of(effect), scales[effect.task]
+        confounded = [names.interaction(plan, each) for each in effect.contrast.confounded]
+        remarks = [
+            when(effect.doubt != "too few seeds", effect.doubt or ""),
+            when(effect.seeds_left_out, f"without {phrases.named_seeds(effect.seeds_left_out)}"),
+        ]
+        optional = {"Level": _level(effect), "Seeds": str(effect.seeds), "Test": _test(effect)}
+        return {
+            "Verdict": Ruling(effect.verdict),
+            **_size_and_interval(effect, scale),
+            **{label: text for label, text in optional.items() if label in varied},
+            "Adjusted p": phrases.p_value(effect.p_adjusted) if effect.is_testable else NO_VALUE,
+            "Seeds needed": outlook.seeds_needed(effect),
+            "Parameters": size_change(size) if size else NO_VALUE,
+            "Confounded with": some(confounded, 2) if confounded else NO_VALUE,
+            "Note": "; ".join(filter(None, remarks)) or NO_VALUE,
+        }
+
+    hidden = [
+        f"{names.effect(plan, effect.contrast)}{phrases.on_task(plan, effect.task)} "
+        f"{phrases.conditions(plan, effect)}."
+        for effect in effects
+        if effect.where
+    ]
+    tests = scoring.tests(plan, effects)
+    with_intervals = [effect for effect in effects if phrases.has_interval(effect)]
+    note = sentences(
+        *hidden[: phrases.MOST_NAMES],
+        when(len(hidden) > phrases.MOST_NAMES, "The CSV's `where` has more such conditions."),
+        when(tests, f"Verdicts are by {tests}, within each task and kind of comparison."),
+        when(any(e.basis == "t" for e in effects), "The t-test assumes roughly normal noise."),
+        f"Intervals are at {phrases.confidence(with_intervals)}"
+        f"{when(not plan.looks, ', and are not adjusted for the number of comparisons')}."
+        if with_intervals
+        else "",
+        when(
+            any(outlook.seeds_needed(effect) != NO_VALUE for effect in effects),
+            "Seeds needed would settle it four times in five, if it is as it seems.",
+        ),
+        when(
+            any(analysis.size_of(effect) for effect in effects),
+            f"Parameters gives a change in size of over {SIZE_MARGIN:.0%}.",
+        ),
+        when(
+            any(effect.seeds_left_out for effect in effects),
+            "A seed is left out if it lacks a score for any variant compared.",
+        ),
+        _marks(effects),
+    )
+    yield comparison_table(plan, "effects", "Effects", note, effects, cells, effects_frame(effects))
+
+
+def _test(effect: Effect) -> str:
+    if not effect.is_testable:
+        return NO_VALUE
+    return str(effect.basis) if effect.is_paired else "Welch"
+
+
+def _level(effect: Effect) -> str:
+    return phrases.confidence([effect]) if phrases.has_interval(effect) else NO_VALUE
+
+
+def overall_tables(analysis: Analysis) -> Iterator[Table]:
+    if not (overall := analysis.overall):
+        return
+    shown = {row.question.name: row.name for row in answer.rows(analysis)}
+    rows = [
+        [
+            shown[each.name],
+            Ruling(each.effect.verdict),
+            f"{each.probability:.0%}" if each.effect.has_size else NO_VALUE,
+            " to ".join(f"{end:.0%}" for end in each.interval)
+            if phrases.has_interval(each.effect)
+            else NO_VALUE,
+            str(len(each.tasks)),
+            str(each.effect.seeds),
+        ]
+        for each in overall[:MOST_ROWS]
+    ]
+    tests = scoring.tests(analysis.plan, [each.effect for each in overall])
+    note = sentences(
+        "The chance that a run with the change beats a run without it, averaged over the tasks. "
+        "A tie counts as a half, and 50% means no effect.",
+        when(tests, f"Verdicts are by {tests}."),
+    )
+    labels = ["Effect", "Verdict", "Chance", "Interval", "Tasks", "Seeds"]
+    columns = [*map(Column, labels)]
+    yield Table("overall", "Over all tasks", note, columns, rows, overall_frame(overall))
+
+
+def conditional_tables(analysis: Analysis) -> Iterator[Table]:
+    effects = [e for e in analysis.effects if e.contrast.family == "conditional" and e.seeds]
+    if effects:
+        scales = score_scales(analysis)
+        note = "Each row compares two variants. These describe an interaction, and do not test it."
+        yield comparison_table(
+            analysis.plan,
+            "conditional_effects",
+            "Each switch at every setting of the others",
+            sentences(note, _marks(effects)),
+            effects,
+            lambda effect: _size_and_interval(effect, scales[effect.task]),
+            effects_frame(effects),
+        )
+
+
+def robustness_tables(analysis: Analysis) -> Iterator[Table]:
+    effects = [effect for effect in headline_effects(analysis) if analysis.rechecks_of(effect)]
+    if not effects:
+        return
+    plan, scales = analysis.plan, score_scales(analysis)
+
+    def view(effect: Effect) -> dict[str, Effect]:
+        return {"as planned": effect} | analysis.rechecks_of(effect)
+
+    def cells(effect: Effect) -> dict[str, str]:
+        return {
+            name.removeprefix("a ").removeprefix("the ").capitalize(): _starred(
+                each, scales[effect.task]
+            )
+            for name, each in view(effect).items()
+        }
+
+    changes, shown = [], {effect.task for effect in effects}
+    for name, goals, _ in analysis.rechecks:
+        settings = {
+            task: _length(goal)
+            if goal.threshold == plan.tasks[task].threshold
+            else f"{goal.threshold:g}"
+            for task, goal in goals.items()
+            if task in shown
+        }
+        if settings:
+            changes.append(f"{name.capitalize()} is {phrases.by_task(plan, settings)}.")
+    every = [each for effect in effects for each in view(effect).values()]
+    data = pd.DataFrame({"judged": [name for effect in effects for name in view(effect)]})
+    stars = when(any(each.is_significant for each in every), "* Settled under that goal.")
+    note, title = sentences(*changes, stars, _marks(every)), "The same effects under other goals"
+    yield comparison_table(
+        plan, "robustness", title, note, effects, cells, data.join(effects_frame(every))
+    )
+
+
+def _length(goal: Goal) -> str:
+    return f"{goal.unit} {goal.budget:,}" if goal.open_ended else count(goal.budget, goal.unit)
+
+
+def _size(effect: Effect, scale: Scale) -> str:
+    size = phrases.short_size(effect, scale) or NO_VALUE
+    return size + when(effect.obstacle == "one run", ONE_RUN_MARK)
+
+
+def _size_and_interval(effect: Effect, scale: Scale) -> dict[str, str]:
+    return {"Size": _size(effect, scale), "Interval": phrases.interval(effect, scale)}
+
+
+def _starred(effect: Effect, scale: Scale) -> str:
+    return Strong(f"{_size(effect, scale)}*") if effect.is_significant else _size(effect, scale)
+
+
+def _marks(effects: list[Effect]) -> str:
+    reasons = sorted({phrases.obstacle(e) for e in effects if e.obstacle and not e.has_size})
+    return sentences(
+        when(
+            any(effect.obstacle == "one run" for effect in effects),
+            f"{ONE_RUN_MARK} Includes a variant whose seeds are all one run: no interval or test.",
+        ),
+        when(reasons, f"There is no size where {', or '.join(reasons)}."),
+    )

@@ -1,0 +1,227 @@
+"""The table that ablation papers print."""
+
+import math
+
+import pandas as pd
+
+from ablate.analysis.convergence import estimate_finite, last_steps
+from ablate.analysis.effects import Effect
+from ablate.analysis.scores import capped_steps, finished_runs
+from ablate.analysis.study import Analysis
+from ablate.analysis.summary import Summary, summaries_frame
+from ablate.config.goal import Goal
+from ablate.config.plan import SWITCH_LEVELS, Plan
+from ablate.console import count
+from ablate.report.document import NO_VALUE, PAPERS_TABLE, TICK, Column, Strong, Table
+from ablate.report.tables.layout import by_variant, rest_of_variants, shown_variants, solved
+from ablate.report.tables.published import comparable, rescaled
+from ablate.report.wording import names, phrases, scoring
+from ablate.report.wording.phrases import ONE_RUN_MARK, Scale, listed, sentences, when
+from ablate.report.wording.scales import heading, scale_for, score_scales
+
+MOST_TICK_COLUMNS = 10
+FEW_STEPS = 20  # A mean of fewer gets a decimal.
+MOST_TASKS_IN_FULL = 6  # With more, each has its score alone.
+DELTA = "\N{GREEK CAPITAL LETTER DELTA}"
+OWN_LABELS = ("Variant", "Solved", "Ratio", DELTA, "Seeds", "Diverged", "Published")
+
+Cells = dict[str, str]  # of one column, by variant
+Pairs = dict[tuple[str, str], Effect]  # against the reference, by variant and task
+
+
+def score_table(analysis: Analysis) -> Table:
+    plan, pairs, scales = analysis.plan, _against_reference(analysis), score_scales(analysis)
+    shown = shown_variants(plan)
+    cells: dict[tuple[str, str], dict[str, str]] = {}
+    for task in plan.tasks:
+        by_label = _task_columns(analysis, task, scales[task], pairs)
+        for variant in plan.variants_of(task):
+            cells[variant, task] = {k: own.get(variant, NO_VALUE) for k, own in by_label.items()}
+    columns, rows = by_variant(plan, cells)
+    switches = [name for name, levels in plan.factors.items() if levels == SWITCH_LEVELS]
+    switches *= len(switches) <= MOST_TICK_COLUMNS
+    group = when(any(column.group for column in columns), "Switches")
+    columns[1:1] = [Column(names.switch(plan, name), group, centred=True) for name in switches]
+    levels = {names.variant(plan, each.name): each.levels for each in plan.variants}
+    in_design = [bool(levels[row[0]]) for row in rows]
+    for row in rows:
+        row[1:1] = [when(levels[row[0]].get(name) == "on", TICK) for name in switches]
+    breaks = tuple(n for n in range(1, len(rows)) if in_design[n] != in_design[n - 1])
+    compared = [effect for (variant, _), effect in pairs.items() if variant in shown]
+    note = _caption(analysis, compared, columns, rows)
+    return Table(PAPERS_TABLE, "Results", note, columns, rows, _data(analysis), breaks)
+
+
+def _against_reference(analysis: Analysis) -> Pairs:
+    """A lone switch's main effect, or the first step of a cumulative design, is such a pair."""
+    pairs = {}
+    for effect in analysis.effects:
+        weights = effect.contrast.weights
+        is_pair = len(weights) == 2 and effect.contrast.family != "conditional"
+        if is_pair and weights.get(analysis.plan.reference) == -1 and effect.seeds:
+            (variant,) = weights.keys() - {analysis.plan.reference}
+            pairs[variant, effect.task] = effect
+    return pairs
+
+
+def _task_columns(analysis: Analysis, task: str, scale: Scale, pairs: Pairs) -> dict[str, Cells]:
+    plan, goal = analysis.plan, analysis.plan.tasks[task]
+    summaries = {each.variant: each for each in analysis.summaries if each.task == task}
+    effects = {variant: pairs[variant, task] for variant in summaries if (variant, task) in pairs}
+    if goal.by_steps:
+        label, scores = f"{goal.unit.capitalize()}s", _steps(analysis, task, summaries)
+    else:
+        label, scores = _label(names.score(plan, task), scale), _scores(goal, summaries, scale)
+    if len(plan.tasks) > MOST_TASKS_IN_FULL:
+        starred = {v: text + _star(effects.get(v)) for v, text in scores.items()}
+        return {label: {v: type(scores[v])(text) for v, text in starred.items()}}
+
+    columns = {label: scores}
+    columns["Ratio" if goal.by_steps else DELTA] = {
+        variant: _difference(effect, scale) for variant, effect in effects.items()
+    }
+    if goal.threshold is not None:
+        columns["Solved"] = {variant: solved(each) for variant, each in summaries.items()}
+    for metric in plan.also:
+        if metric != goal.metric or goal.scored_by != "last":
+            columns |= _also(analysis, task, metric)
+    for place, entry in enumerate(comparable(plan, task), start=1):
+        published = {v: rescaled(text, scale) for v, text in entry.values.items()}
+        columns["Published" + when(place > 1, f" {place}")] = published
+    if goal.open_ended and len(analysis.ends(task)) > 1:
+        columns[f"Last {goal.unit}"] = {v: _ends(analysis, task, v) for v in summaries}
+    if _common_seeds(analysis) is None and not goal.by_steps:
+        columns["Seeds"] = {v: str(_seeds(analysis.plan, each)) for v, each in summaries.items()}
+    columns["Diverged"] = {v: str(each.diverged or NO_VALUE) for v, each in summaries.items()}
+    return columns
+
+
+def _label(name: str, scale: Scale) -> str:
+    return heading(name + when(name in OWN_LABELS, " (metric)"), scale)
+
+
+def _scores(goal: Goal, summaries: dict[str, Summary], scale: Scale) -> Cells:
+    cells = {
+        variant: scale.show(each.score_mean, each.score_sd)
+        + when(each.is_one_run and each.score_seeds, ONE_RUN_MARK)
+        for variant, each in summaries.items()
+    }
+    sign = 1 if goal.direction == "min" else -1
+    return _best_in_bold(cells, {v: sign * each.score_mean for v, each in summaries.items()})
+
+
+def _steps(analysis: Analysis, task: str, summaries: dict[str, Summary]) -> Cells:
+    goal, runs = analysis.plan.tasks[task], finished_runs(analysis.results.runs, task)
+    spreads = capped_steps(runs, goal).groupby(runs["variant"]).std().to_dict()
+    means = {v: each.mean_capped_steps for v, each in summaries.items() if each.solved}
+    decimals = int(min(means.values(), default=math.inf) < FEW_STEPS)
+    cells = {v: f"> {goal.budget:,}" for v, each in summaries.items() if each.finished}
+    for variant, mean in means.items():
+        spread = math.nan if summaries[variant].is_one_run else spreads[variant]
+        cells[variant] = phrases.mean_and_sd(mean, spread, decimals)
+    cells = {variant: cells.get(variant, NO_VALUE) for variant in summaries}
+    return _best_in_bold(cells, {v: means.get(v, math.inf) for v in cells if summaries[v].finished})
+
+
+def _best_in_bold(cells: Cells, losses: dict[str, float]) -> Cells:
+    known = {loss for loss in losses.values() if not math.isnan(loss)}
+    best = min(known) if len(known) > 1 else math.nan
+    return {v: Strong(text) if losses.get(v) == best else text for v, text in cells.items()}
+
+
+def _star(effect: Effect | None) -> str:
+    return when(effect and effect.is_significant, "*")
+
+
+def _difference(effect: Effect, scale: Scale) -> str:
+    if not effect.has_size:
+        return "same" if effect.obstacle == "identical" else NO_VALUE
+    size = phrases.number(effect.size, 2) if effect.is_ratio else scale.signed(effect.size)
+    return phrases.bound(effect) + size + _star(effect)
+
+
+def _also(analysis: Analysis, task: str, metric: str) -> dict[str, Cells]:
+    plan = analysis.plan
+    found = {v: estimate_finite(analysis.also(v, task, metric)) for v in plan.variants_of(task)}
+    scale = scale_for(analysis, task, metric, [(each.mean, each.sd) for each in found.values()])
+    cells = {}
+    for variant, each in found.items():
+        has_gaps = 0 < each.seeds < len(analysis.also(variant, task, metric))
+        cells[variant] = scale.show(each.mean, each.sd) + when(has_gaps, f" ({each.seeds})")
+    return {_label(names.metric(plan, metric), scale): cells}
+
+
+def _ends(analysis: Analysis, task: str, variant: str) -> str:
+    ends = last_steps(analysis.runs[task][variant], analysis.plan.tasks[task].metric)
+    return " to ".join(f"{end:,}" for end in sorted({min(ends), max(ends)})) if ends else NO_VALUE
+
+
+def _seeds(plan: Plan, summary: Summary) -> int:
+    scored = summary.finished if plan.tasks[summary.task].by_steps else summary.score_seeds
+    return min(scored, summary.distinct_runs)
+
+
+def _common_seeds(analysis: Analysis) -> int | None:
+    counts = {_seeds(analysis.plan, summary) for summary in analysis.summaries}
+    return counts.pop() if len(counts) == 1 else None
+
+
+def _data(analysis: Analysis) -> pd.DataFrame:
+    data = summaries_frame(analysis.summaries)
+    for metric in analysis.plan.also:
+        found = [
+            estimate_finite(analysis.also(s.variant, s.task, metric)) for s in analysis.summaries
+        ]
+        data[f"also_{metric}_mean"] = [each.mean for each in found]
+        data[f"also_{metric}_sd"] = [each.sd for each in found]
+    return data
+
+
+def _caption(
+    analysis: Analysis, pairs: list[Effect], columns: list[Column], rows: list[list[str]]
+) -> str:
+    plan, labels = analysis.plan, {column.label for column in columns}
+    cells = [cell for row in rows for cell in row[1:]]
+    counts = sorted({_seeds(plan, summary) for summary in analysis.summaries} - {0})
+    if not counts:
+        return "No run has a score."
+    seeds = when(len(counts) > 1, f"{counts[0]:,} to ") + count(counts[-1], "seed")
+    spread = f"mean{when(counts[-1] > 1, ' ± standard deviation')} over {seeds}"
+    capped = [goal for goal in plan.tasks.values() if goal.by_steps]
+    reference, tests = names.variant(plan, plan.reference), scoring.tests(plan, pairs)
+    if any(pair.is_significant for pair in pairs):
+        ruling = f"A star marks a settled difference from {reference}, by {tests}."
+    elif tests:
+        ruling = f"No single variant's difference from {reference} is settled by {tests}."
+    else:
+        ruling = when(pairs, "None is tested.")
+    lone = when(len(plan.tasks) == 1, phrases.task_label(plan, next(iter(plan.tasks))))
+    sources = dict.fromkeys(e.source for task in plan.tasks for e in comparable(plan, task))
+    return sentences(
+        f"Scores{when(lone, f' on {lone}')} are {scoring.scores(analysis)}: "
+        f"{'one run each' if counts == [1] else spread}"
+        f"{when(any(isinstance(cell, Strong) for cell in cells), ', with the best in bold')}.",
+        scoring.solved_rule(plan),
+        when(capped, f"An unsolved run counts as {scoring.cap(capped)}."),
+        scoring.diverged_rule(analysis),
+        when(DELTA in labels, f"{DELTA} is the difference from {reference}."),
+        when("Ratio" in labels, f"Ratio is to {reference}, as a geometric mean."),
+        when(
+            labels & {DELTA, "Ratio"} and any(e.seeds_left_out or e.look for e in pairs),
+            "It is taken over the seeds that both sides share, so the means may not give it.",
+        ),
+        when("Ratio" in labels and any(map(phrases.bound, pairs)), phrases.BOUND_NOTE),
+        ruling,
+        scoring.untested(pairs),
+        when(
+            any(pair.doubt == "lopsided noise" for pair in pairs),
+            "Sides that differ much in noise need stronger evidence.",
+        ),
+        when(
+            plan.also and any(cell.endswith(")") for cell in cells),
+            "Brackets give the seeds where some have no value.",
+        ),
+        f"Published: {listed(sources)}." if "Published" in labels else "",
+        scoring.one_run_note(analysis),
+        rest_of_variants(plan),
+    )

@@ -1,0 +1,176 @@
+"""Tables of how the runs were set up, what they cost, and what made them."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from ablate.analysis.costs import TIME_FACTOR
+from ablate.analysis.effects import Effect, effects_frame
+from ablate.analysis.study import Analysis
+from ablate.config.plan import SWITCH_LEVELS, Plan
+from ablate.console import count
+from ablate.report.document import NO_VALUE, Column, Table
+from ablate.report.tables.layout import by_variant, comparison_table, rest_of_variants
+from ablate.report.wording import names, phrases, scoring
+from ablate.report.wording.phrases import sentences, when
+from ablate.report.wording.scales import score_scales
+from ablate.report.wording.scoring import TRAINING_SETTINGS, budgets, settings, what_it_sets
+
+MOST_ROWS = 24
+OTHER_SETTINGS = {
+    "model": "Model",
+    "script": "Script",
+    "function": "Function",
+    "optimizer.betas": "Betas",
+    "optimizer.eps": "Epsilon",
+    "schedule.warmup": "Warm-up",
+    "train.clip_norm": "Gradient clipping",
+}
+ORIGINS = {
+    "versions": "Trained with",
+    "device": "Trained on",
+    "tf32": "With TF32:",
+    "git_commit": "At git commit",
+}
+
+
+def setup_tables(analysis: Analysis) -> Iterator[Table]:
+    plan = analysis.plan
+    plain = TRAINING_SETTINGS | OTHER_SETTINGS
+    lines = [(plain.get(key, key), values) for key, values in settings(plan).items()]
+    lines.append(("Training", budgets(analysis)))
+    lines.append(("Score", {task: scoring.score(analysis, task) for task in plan.tasks}))
+    shown = lines[:-2][:MOST_ROWS] + lines[-2:]
+    rows = [[name, phrases.where_known(plan, values)] for name, values in shown if values]
+    records = [(name, task, value) for name, values in lines for task, value in values.items()]
+    reference = names.variant(plan, plan.reference)
+    note = phrases.sentences(
+        when(plan.setup.tasks and len(plan.variants) > 1, f"Settings are those of {reference}."),
+        when(len(shown) < len(lines), "setup.csv has the rest."),
+    )
+    columns = [Column("Setting"), Column("Value", wraps=True)]
+    data = pd.DataFrame(records, columns=["setting", "task", "value"])
+    yield Table("setup", "Setup", note, columns, rows, data)
+    yield from _switch_tables(plan)
+
+
+def _switch_tables(plan: Plan) -> Iterator[Table]:
+    rows, records = [], []
+    for factor, levels in plan.setup.levels.items():
+        for level, own in levels.items():
+            is_plain = plan.factors[factor] == SWITCH_LEVELS and not levels.get("off")
+            name = names.switch(plan, factor) + when(not is_plain, f": {level}")
+            rows += [[name, what_it_sets(own)]] * bool(own)
+            records += [(factor, level, key, value) for key, value in own.items()]
+    for variant, own in plan.setup.variants.items():
+        rows += [[names.variant(plan, variant), what_it_sets(own)]] * bool(own)
+        records += [(variant, "", key, value) for key, value in own.items()]
+    if rows:
+        title = f"What each {'switch' if plan.factors else 'variant'} sets"
+        columns = [Column("Name"), Column("Sets", wraps=True)]
+        data = pd.DataFrame(records, columns=["name", "level", "setting", "value"])
+        note = when(len(rows) > MOST_ROWS, "switches.csv has the rest.")
+        yield Table("switches", title, note, columns, rows[:MOST_ROWS], data)
+
+
+def cost_tables(analysis: Analysis) -> Iterator[Table]:
+    runs = analysis.results.runs
+    known = runs[
+        runs[["parameters", "trainable_parameters", "seconds_per_step"]].notna().any(axis=1)
+    ]
+    if known.empty:
+        return
+    costs = known.groupby(["variant", "task"], sort=False, as_index=False).agg(
+        parameters=("parameters", "median"),
+        seconds_per_step=("seconds_per_step", "median"),
+        processor_seconds_per_step=("processor_seconds_per_step", "median"),
+        backend=("backend", lambda names: ", ".join(sorted(set(names) - {""}))),
+        trainable_parameters=("trainable_parameters", "median"),
+    )
+    if costs["trainable_parameters"].isna().all():
+        costs = costs.drop(columns="trainable_parameters")
+    has_frozen = (
+        known["trainable_parameters"].notna()
+        & known["trainable_parameters"].ne(known["parameters"])
+    ).any()
+    caption = when(costs["seconds_per_step"].notna().any(), "Times are medians over runs.")
+    if costs["processor_seconds_per_step"].isna().all():
+        costs = costs.drop(columns="processor_seconds_per_step")
+    else:
+        caption += " They are by the clock, with the processor's time in brackets."
+
+    def cells(cost: dict[Any, Any]) -> dict[str, str]:
+        unit = analysis.plan.tasks[cost["task"]].unit
+        scale, label = (1000, "ms per step") if unit == "step" else (1, f"Seconds per {unit}")
+        time = phrases.number(scale * cost["seconds_per_step"])
+        if pd.notna(processor := cost.get("processor_seconds_per_step", math.nan)):
+            time += f" ({phrases.number(scale * processor)})"
+        return {
+            "Parameters": phrases.number(cost["parameters"], 0),
+            "Trainable": phrases.number(cost["trainable_parameters"], 0)
+            if has_frozen
+            else NO_VALUE,
+            label: time,
+            "Backend": cost["backend"] or NO_VALUE,
+        }
+
+    entries = {(cost["variant"], cost["task"]): cells(cost) for cost in costs.to_dict("records")}
+    note = sentences(caption, rest_of_variants(analysis.plan))
+    yield Table("cost", "Size and speed", note, *by_variant(analysis.plan, entries), costs)
+
+
+def equal_time_tables(analysis: Analysis) -> Iterator[Table]:
+    times = {
+        (effect.task, effect.contrast.name): (effect, time)
+        for effect in analysis.effects
+        if effect.contrast.family != "conditional" and (time := analysis.time_of(effect))
+    }
+    if not times:
+        return
+    effects, scales = [effect for effect, _ in times.values()], score_scales(analysis)
+
+    def cells(effect: Effect) -> dict[str, str]:
+        ratio, equal = times[effect.task, effect.contrast.name][1]
+        scale = scales[effect.task]
+        return {
+            f"Time per {effect.goal.unit}": phrases.number(ratio, 2),
+            "As run": phrases.short_size(effect, scale),
+            "At equal time": phrases.short_size(equal, scale) if equal else NO_VALUE,
+            "Interval": phrases.interval(equal, scale) if equal else NO_VALUE,
+        }
+
+    unit = phrases.unit(effect.goal for effect in effects)
+    note = sentences(
+        f"Comparisons whose time per {unit} differs by a factor of over {TIME_FACTOR} across the "
+        "seeds, with the ratio of those times.",
+        when(
+            not all(effect.is_ratio for effect in effects),
+            "At equal time, a difference is read from the curves when the quickest variant ends, "
+            "between evaluations if need be.",
+        ),
+        when(
+            any(effect.is_ratio for effect in effects),
+            "At equal time, a ratio compares times to solve, up to the quickest variant's limit.",
+        ),
+        "The verdicts do not use these figures.",
+    )
+    data = effects_frame(effects)[["task", "effect", "ratio", "difference"]]
+    data["time_ratio"] = [time.ratio for _, time in times.values()]
+    data[["at_equal_time", "low", "high"]] = [
+        [equal.size, *equal.interval] if equal else [math.nan] * 3
+        for _, (_, equal) in times.values()
+    ]
+    yield comparison_table(
+        analysis.plan, "equal_time", "Effects at equal time", note, effects, cells, data
+    )
+
+
+def versions(analysis: Analysis) -> Iterator[str]:
+    runs = analysis.results.runs
+    for column, opening in ORIGINS.items():
+        tally = runs.loc[runs[column] != "", column].value_counts()
+        if len(tally):
+            each = (f"{value} ({count(int(times), 'run')})" for value, times in tally.items())
+            yield f"{opening} {'; '.join(each)}."

@@ -1,1 +1,0 @@
-"""What a study found: its tidy tables, and how they are read, written and merged."""

@@ -1,0 +1,1 @@
+"""Run folders: their ids, inputs, locks and status, the recorder, and the MLflow mirror."""

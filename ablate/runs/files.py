@@ -1,0 +1,88 @@
+"""Atomic writes, digests, and JSON records that carry a format version."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from hashlib import sha256
+from pathlib import Path
+from typing import Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from ablate.errors import InputError
+
+FORMAT_VERSION = 1
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with temporary.open("wb") as file:
+                file.write(content.encode() if isinstance(content, str) else content)
+                file.flush()
+                os.fsync(file.fileno())
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name the file in a failure to write it, which the system's own error often does not."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror}. Put that right and run the same command."
+        ) from None
+
+
+def digest(value: object) -> str:
+    """A short hash of anything that JSON can hold, whatever the order of its keys."""
+    return sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def signature(*paths: Path) -> list[tuple[int, int] | None]:
+    """Changes whenever one of the files does, and costs no read."""
+    marks: list[tuple[int, int] | None] = []
+    for path in paths:
+        try:
+            status = path.stat()
+            marks.append((status.st_size, status.st_mtime_ns))
+        except FileNotFoundError:
+            marks.append(None)
+    return marks
+
+
+class Damaged(InputError):
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"{path} is {'damaged' if path.exists() else 'missing'}")
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(ser_json_inf_nan="strings")
+
+    format_version: Literal[1] = 1
+
+
+Record = TypeVar("Record", bound=Stored)
+
+
+def read_stored(path: Path, schema: type[Record]) -> Record:
+    try:
+        return schema.model_validate_json(path.read_bytes())
+    except FileNotFoundError:
+        raise Damaged(path) from None
+    except ValidationError as error:
+        for fault in error.errors():
+            if fault["loc"] == ("format_version",):
+                refuse_newer(path, fault["input"])
+        raise Damaged(path) from None
+
+
+def refuse_newer(path: Path, version: object) -> None:
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise InputError(f"{path} has format {version}, from a newer ablate. Upgrade ablate.")

@@ -1,0 +1,234 @@
+"""A run's folder, which is the truth about it. docs/formats.md describes the files."""
+
+import json
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import yaml
+from filelock import Timeout
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from ablate.config.goal import Goal, Judgement, judge
+from ablate.config.run import ParseSettings, Settings
+from ablate.runs.files import (
+    Damaged,
+    Stored,
+    digest,
+    read_stored,
+    signature,
+    write_atomically,
+    writing,
+)
+from ablate.runs.fingerprint import Fingerprint
+from ablate.runs.imports import Imported
+from ablate.runs.locks import file_lock
+
+Row = dict[str, float]  # one evaluation
+LAST, BEST = "checkpoint.pt", "best.pt"  # the files that hold weights
+_GLANCE_SECONDS = 0.2  # Status holds a run's lock for a moment, to see whether it is free.
+
+
+class Result(Stored):
+    """Written after each checkpoint, so it never claims more than a resume can deliver."""
+
+    state: Literal["running", "stopped", "diverged", "failed"]
+    steps: int = 0
+    seconds: float = 0.0  # by the clock, for `steps`
+    processor_seconds: float | None = None
+    started_at: float | None = None  # in seconds since 1970; None if an earlier release ran it
+    ended_at: float | None = None  # when it last saved, ended or failed; probes do not count
+    parameters: int | None = None
+    trainable_parameters: int | None = None
+    backend: str = ""
+    optimizer: str = ""  # the implementation that took the steps
+    device: str = ""  # its kind and model, such as "cuda: NVIDIA L4"; empty if unknown
+    tf32: str = ""  # on an NVIDIA GPU: off, or what was allowed to use it
+    processor: str = ""  # the machine's, whichever the device
+    versions: dict[str, str] = Field(default_factory=dict)
+    git_commit: str = ""
+    fingerprint: Fingerprint
+    imported: list[Imported] | None = None  # None if the first release trained it, unaudited
+    outdated: str = ""  # a fault of the release that trained it, which changed its curve
+    kept_for: Fingerprint | None = None  # the newer code under which `stale=keep` accepted it
+    error: str = ""
+    evaluations: int = 0  # the rows of metrics.jsonl up to the checkpoint ...
+    curve_digest: str = digest([])  # ... and their digest
+    unit: str = "step"  # what `steps` and the curve count
+    steps_per_epoch: int | None = None
+    is_mid_epoch: bool = False  # whether the checkpoint lies past the whole epochs in `steps`
+    keep: list[str] = Field(default_factory=list)  # each `train.keep` that it was trained under
+    # The rest is for scripts and functions.
+    has_ended: bool = False  # whether it exited with 0, though its curve may still be unread
+    read_by: dict[str, str] = Field(default_factory=dict)  # scored metric -> a digest of `read`
+    source: list[str] = Field(default_factory=list)  # where the curve was read, then any notices
+
+    def is_past(self, steps: int) -> bool:
+        return self.steps + self.is_mid_epoch > steps
+
+    def changed(self, **changes: object) -> "Result":
+        return self.model_copy(update=changes)
+
+
+class Reading(BaseModel):
+    """What one probe measured at one step."""
+
+    model_config = ConfigDict(ser_json_inf_nan="strings")
+
+    probe: str  # a digest of the probe's settings and code
+    step: int
+    values: list[tuple[str, float | None, float]]  # name, x, value
+    imported: list[Imported] = Field(default_factory=list)  # beyond what its run did
+
+
+class Readings(Stored):
+    readings: list[Reading] = Field(default_factory=list)
+
+
+class Snapshot(NamedTuple):
+    """A folder's contents at one moment."""
+
+    result: Result | None  # None before the run has begun
+    rows: list[Row]
+    damage: str = ""
+
+    def judge(self, goal: Goal) -> Judgement:
+        return judge(self.rows, goal)
+
+    def until(self, step: int) -> list[Row]:
+        return [row for row in self.rows if row["step"] <= step]
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    results_dir: Path
+    run_id: str
+
+    def __truediv__(self, name: str) -> Path:
+        return self.results_dir.joinpath("runs", self.run_id, name)
+
+    @property
+    def path(self) -> Path:
+        return self.results_dir / "runs" / self.run_id
+
+    def signature(self) -> list[tuple[int, int] | None]:
+        names = ("result.json", "metrics.jsonl", "measurements.json", "inspect.html")
+        best = [self / BEST] if (self / BEST).exists() else []
+        return signature(*(self / name for name in names), *best)
+
+    def read(self) -> Snapshot:
+        """Never raises for damage: that costs the run's progress, and stops nothing else."""
+        result = None
+        try:
+            result = self.read_result()
+            return Snapshot(result, self._read_rows(result) if result else [])
+        except Damaged as damage:
+            return Snapshot(result, [], str(damage))
+
+    def read_result(self) -> Result | None:
+        # The result is written first, and looked at last, so a run that is just starting is whole.
+        has_begun = (self / "metrics.jsonl").exists() or (self / LAST).exists()
+        if not has_begun and not (self / "result.json").exists():
+            return None
+        return read_stored(self / "result.json", Result)
+
+    def times(self, result: Result) -> tuple[float, float]:
+        """Return when training began and ended. Where that is not recorded, the files tell."""
+        if result.started_at is not None:
+            return result.started_at, max(result.started_at, result.ended_at or 0)
+        marks = signature(self / "metrics.jsonl", self / "result.json")
+        end = next((mark[1] / 1e9 for mark in marks if mark), 0.0)
+        return end - result.seconds, end
+
+    def read_config(self, parse: ParseSettings) -> Settings:
+        """Read config.yaml with `parse`, which is `training.runners.parse_settings`."""
+        path = self / "config.yaml"
+        try:
+            return parse(yaml.safe_load(path.read_bytes()))
+        except (FileNotFoundError, yaml.YAMLError, ValidationError):
+            raise Damaged(path) from None
+
+    def read_readings(self) -> list[Reading]:
+        path = self / "measurements.json"
+        return read_stored(path, Readings).readings if path.exists() else []
+
+    def write_config(self, config: Settings) -> None:
+        text = yaml.safe_dump(config.model_dump(), sort_keys=False, allow_unicode=True)
+        write_atomically(self / "config.yaml", text)
+
+    def write_result(self, result: Result) -> None:
+        write_atomically(self / "result.json", result.model_dump_json(indent=1) + "\n")
+
+    def write_readings(self, readings: list[Reading]) -> None:
+        write_atomically(self / "measurements.json", Readings(readings=readings).model_dump_json())
+
+    def write_rows(self, rows: list[Row]) -> None:
+        write_atomically(self / "metrics.jsonl", "".join(f"{_line(row)}\n" for row in rows))
+
+    def append_row(self, row: Row) -> None:
+        path = self / "metrics.jsonl"
+        with writing(path), path.open("a", encoding="utf-8") as file:
+            file.write(f"{_line(row)}\n")
+
+    @contextmanager
+    def claim(self, patience: float = _GLANCE_SECONDS) -> Iterator[bool]:
+        """Hold the run against other processes. Yields False if one has it already.
+
+        The system drops the lock when its holder dies, which is how status tells running from dead.
+        """
+        path = self.results_dir / "locks" / self.run_id
+        lock = file_lock(path)
+        with writing(path), suppress(Timeout):
+            lock.acquire(timeout=patience)
+        try:
+            yield lock.is_locked
+        finally:
+            lock.release()
+
+    def is_claimed(self) -> bool:
+        with self.claim(patience=0) as ours:
+            return not ours
+
+    def remove_leftovers(self) -> None:
+        """Remove what a killed process was writing. The caller holds the claim."""
+        for path in self.path.glob(".*.tmp"):
+            with writing(path):
+                path.unlink()
+
+    def set_aside(self) -> Path:
+        """Move the folder out of the way, whole. The caller holds the claim."""
+        moment = datetime.now(UTC).strftime("%Y%m%dT%H%M%S.%f")
+        destination = self.results_dir / "set-aside" / f"{self.run_id}-{moment}"
+        with writing(destination):
+            destination.parent.mkdir(exist_ok=True)
+            return self.path.rename(destination)
+
+    def _read_rows(self, result: Result) -> list[Row]:
+        path = self / "metrics.jsonl"
+        try:
+            # What follows the last line break is a write that was cut short.
+            lines = path.read_text(encoding="utf-8").split("\n")[:-1] if path.exists() else []
+            rows = [_row(values) for values in json.loads(f"[{','.join(lines)}]")]
+        except (ValueError, TypeError, AttributeError, KeyError):
+            raise Damaged(path) from None
+        if digest(lines[: result.evaluations]) != result.curve_digest:
+            raise Damaged(path)
+        return rows
+
+
+def curve_digest(rows: list[Row]) -> str:
+    return digest([_line(row) for row in rows])
+
+
+def _line(row: Row) -> str:
+    """JSON has no NaN or infinity, so these are stored as null."""
+    return json.dumps({key: value if math.isfinite(value) else None for key, value in row.items()})
+
+
+def _row(values: dict[str, Any]) -> Row:
+    row = {key: math.nan if value is None else float(value) for key, value in values.items()}
+    return row | {"step": int(values["step"])}

@@ -1,0 +1,88 @@
+"""What is stored about a study beside its runs: its manifest, and its report's findings.
+
+Each different grid gets a file of its own, named by its content, so that copying one results
+folder over another loses none.
+"""
+
+import logging
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, Field
+
+from ablate.config.goal import Goal
+from ablate.runs.files import Damaged, Stored, digest, read_stored, write_atomically
+
+ADHOC = "adhoc"
+RUN_ID = r"^[\w-]+$"
+PAGE = "report.html"
+FINDINGS = ".findings.json"
+
+
+class Member(BaseModel):
+    run_id: Annotated[str, Field(pattern=RUN_ID)]
+    variant: str
+    task: str
+    seed: int
+    levels: dict[str, str] = {}
+    goal: Goal
+
+
+class Manifest(Stored):
+    study: str
+    command: str
+    written: float
+    members: list[Member]
+
+
+def write_manifest(results_dir: Path, study: str, members: list[Member], command: str) -> None:
+    name = digest([member.model_dump() for member in members])
+    manifest = Manifest(study=study, command=command, written=time.time(), members=members)
+    write_atomically(results_dir / "studies" / study / f"{name}.json", manifest.model_dump_json())
+
+
+def read_manifests(results_dir: Path, study: str | None = None) -> list[Manifest]:
+    """Return the manifests of `study`, or of every study, oldest first."""
+    folder = results_dir / "studies"
+    manifests = []
+    for path in (folder / study).glob("*.json") if study else folder.glob("*/*.json"):
+        try:
+            manifests.append(read_stored(path, Manifest))
+        except Damaged as damage:
+            logging.getLogger(__name__).warning("%s. Its command writes it again.", damage)
+    return sorted(manifests, key=lambda manifest: manifest.written)
+
+
+def latest_members(manifests: Iterable[Manifest]) -> dict[str, list[Member]]:
+    """Return each study's runs, under the names and goals that they were last given."""
+    studies: dict[str, dict[str, Member]] = {}
+    for manifest in manifests:
+        studies.setdefault(manifest.study, {}).update({m.run_id: m for m in manifest.members})
+    return {study: list(members.values()) for study, members in studies.items()}
+
+
+class Findings(Stored):
+    page: str  # a digest of the report that they come from
+    sentences: list[str]
+
+
+def write_findings(folder: Path, sentences: list[str]) -> None:
+    findings = Findings(page=page_digest(folder), sentences=sentences)
+    write_atomically(folder / FINDINGS, findings.model_dump_json())
+
+
+def read_findings(folder: Path) -> list[str] | None:
+    """Return None unless they belong to the report that is in `folder` now."""
+    with suppress(Damaged):
+        findings = read_stored(folder / FINDINGS, Findings)
+        if findings.page == page_digest(folder):
+            return findings.sentences
+    return None
+
+
+def page_digest(folder: Path) -> str:
+    return sha256((folder / PAGE).read_bytes()).hexdigest()[:12]

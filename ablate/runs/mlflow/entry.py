@@ -1,0 +1,183 @@
+"""What MLflow should show for one run of one study."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from ablate.config.goal import Best, Goal, Judgement
+from ablate.config.run import ParseSettings, flatten
+from ablate.runs.files import Damaged, digest
+from ablate.runs.folder import BEST, LAST, Result, Row, RunFolder
+from ablate.runs.manifest import Member
+from ablate.runs.mlflow.description import as_code
+from ablate.runs.mlflow.records import RECORDS, fit, shorten
+
+Status = Literal["RUNNING", "FINISHED", "FAILED", "KILLED"]
+SCORE, SOLVED_STEP = SUMMARIES = ("result/score", "result/solved_step")
+STARTED = "ablate.started"  # absent if the run's times are only those of its files
+# Tags that a run may have had, and no longer has.
+PASSING_TAGS = (
+    *("solved_step", "selected_step", "budget", "backend", "error"),
+    *("device", "tf32", "processor", STARTED, RECORDS),
+)
+_SWEEP = "ablate sweep "
+_LONGEST_COMMAND = 3_000  # bytes, which leaves a description room for notes
+_FILES = (
+    "config.yaml",
+    "result.json",
+    "metrics.jsonl",
+    "measurements.json",
+    LAST,
+    BEST,
+    "inspect.html",
+    "output.log",
+)
+
+
+class Entry(NamedTuple):
+    run_id: str
+    name: str
+    status: Status
+    params: dict[str, str]  # only what the run id fixes, since MLflow refuses a changed one
+    tags: dict[str, str]
+    records: dict[str, str]  # artifact -> the whole text of a tag that was too long
+    rows: list[Row]
+    keys: dict[str, str]  # metric -> a name that MLflow accepts
+    summaries: dict[str, float]  # metrics of the whole run
+    files: list[Path]
+    times: tuple[int, int]  # its start and end, in milliseconds
+    description: str
+    version: str  # changes with any of the above
+
+
+def entry_of(
+    folder: RunFolder, member: Member, parse: ParseSettings, command: str = ""
+) -> Entry | None:
+    """Return None for a run that has not begun, or whose settings cannot be read.
+
+    `command` is the one that made the run.
+    """
+    signature = folder.signature()
+    run = folder.read()
+    try:
+        config = folder.read_config(parse)
+    except Damaged:
+        return None
+    if run.result is None:
+        return None
+    judgement = run.judge(member.goal)
+    rows = run.until(judgement.steps)
+    # Our own loop's rows are all alike. A script's each hold what it logged at that step.
+    named = rows if member.goal.open_ended else (*rows[:1], *rows[-1:])
+    keys = _safe_keys(list(dict.fromkeys(name for row in named for name in row)), SUMMARIES)
+    status = _status(folder, run.result, judgement.outcome != "missing")
+    if status in ("FAILED", "KILLED") and folder.signature() != signature:
+        status = "RUNNING"  # It began or ended while it was read, so the rows may be cut short.
+
+    params = {key: shorten(text) for key, text in _safe(flatten(config.curve_settings())).items()}
+    start, end = (round(1000 * moment) for moment in folder.times(run.result))
+    tags = {
+        "run_id": member.run_id,
+        "variant": member.variant,
+        "task": member.task,
+        "seed": member.seed,
+        **{f"switch.{name}": level for name, level in member.levels.items()},
+        "outcome": judgement.outcome,
+        "solved_step": "" if judgement.solved_step is None else judgement.solved_step,
+        "budget": "" if member.goal.open_ended else member.goal.budget,
+        **({"selected_step": Best(member.goal, rows).step or ""} if member.goal.select else {}),
+        "backend": run.result.backend,
+        **run.result.model_dump(include={"device", "tf32", "processor"}),
+        "error": run.result.error or run.damage,
+        STARTED: start if run.result.started_at else "",
+        "ablate.goal": member.goal.model_dump_json(),
+        "ablate.result": run.result.model_dump_json(),
+        "ablate.metrics": json.dumps({key: name for name, key in keys.items() if key != name}),
+    }
+    name = f"{member.variant} {member.task} s{member.seed}"
+    shown: tuple[str, ...] = _FILES[:1] if status == "RUNNING" else _FILES
+    if run.result.keep and "last" not in run.result.keep:  # It is about to be removed.
+        shown = tuple(file for file in shown if file != LAST)
+    files = [folder / file for file in shown if (folder / file).exists()]
+    fitted, records = fit({key: text for key, text in _safe(tags).items() if text})
+    description = _inspection(folder, files, command, config.has_network, status)
+    return Entry(
+        member.run_id,
+        name,
+        status,
+        params,
+        fitted,
+        records,
+        rows,
+        keys,
+        _summaries(judgement, member.goal),
+        files,
+        (start, end),
+        description,
+        version=digest([name, status, fitted, description, signature]),
+    )
+
+
+def is_same_point(one: float, other: float) -> bool:
+    return one == other or (math.isnan(one) and math.isnan(other))
+
+
+def _summaries(judgement: Judgement, goal: Goal) -> dict[str, float]:
+    """Return what the report scores, as numbers, by which MLflow can sort and filter."""
+    score: float | None = judgement.final if goal.scored_by == "last" else judgement.score
+    if judgement.outcome == "missing":
+        score = None
+    elif goal.by_steps:
+        score = judgement.solved_step
+        if score is None and not goal.open_ended:
+            score = goal.budget
+    elif judgement.outcome == "diverged":
+        score = goal.worst_score
+    values = {SCORE: score, SOLVED_STEP: judgement.solved_step}
+    return {k: float(v) for k, v in values.items() if v is not None and math.isfinite(v)}
+
+
+def _inspection(
+    folder: RunFolder, files: list[Path], command: str, has_network: bool, status: Status
+) -> str:
+    """Say where the run's inspection page is, how to make it, or why there can be none."""
+    names = {path.name for path in files}
+    if "inspect.html" in names:
+        return "Its inspection page is inspect.html, under Artifacts."
+    if not has_network:
+        return "A script's run has no inspection page. What it printed is output.log."
+    if status != "RUNNING" and not names & {LAST, BEST}:
+        return "It has no inspection page, since it kept no weights."
+    study = f"{command.removeprefix(_SWEEP)} " if command.startswith(_SWEEP) else ""
+    if len(as_code(study).encode(errors="replace")) > _LONGEST_COMMAND:
+        study = "<the sweep's arguments> "
+    where = "" if folder.results_dir.name == "results" else ", with its results_dir="
+    line = as_code(f"ablate inspect {study}run={folder.run_id}")
+    return f"To add its inspection page, run this where it was trained{where}:\n\n{line}"
+
+
+def _status(folder: RunFolder, result: Result, has_outcome: bool) -> Status:
+    if result.state == "running" and folder.is_claimed():
+        return "RUNNING"
+    if has_outcome:
+        return "FINISHED"
+    return "FAILED" if result.state == "failed" else "KILLED"
+
+
+def _safe(values: Mapping[str, object]) -> dict[str, str]:
+    keys = _safe_keys(list(values))
+    return {keys[name]: str(value) for name, value in values.items()}
+
+
+def _safe_keys(names: list[str], taken: tuple[str, ...] = ()) -> dict[str, str]:
+    """One key that MLflow refuses, such as `acc@1`, would lose the whole batch."""
+    keys: dict[str, str] = {}
+    for name in dict.fromkeys(names):
+        key = re.sub(r"[^\w./ -]|^[./]|[./]$|(?<=[./])[./]", "_", name)[:240]
+        while key in taken or (key != name and (key in names or key in keys.values())):
+            key += "_"
+        keys[name] = key
+    return keys

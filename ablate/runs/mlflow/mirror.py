@@ -1,0 +1,193 @@
+"""Keeping MLflow equal to the run folders. Training never waits for it, or fails with it."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ablate.config.run import ParseSettings
+from ablate.console import warn
+from ablate.errors import InputError
+from ablate.runs.files import digest, signature, write_atomically
+from ablate.runs.folder import RunFolder
+from ablate.runs.manifest import FINDINGS, PAGE, Member, read_manifests
+from ablate.runs.mlflow.entry import entry_of
+from ablate.runs.mlflow.faults import Fault, Uploads, explained
+from ablate.runs.mlflow.location import Location
+from ablate.runs.mlflow.receipts import Receipts
+
+if TYPE_CHECKING:
+    from ablate.runs.mlflow.client import Tracker
+
+Studies = dict[str, list[Member]]
+_POLL_SECONDS = 3.0
+_MOST_OF_A_CORE = 0.04  # Polls are spaced so that training keeps the rest.
+_LONGEST_PAUSE = 30.0
+_LAYOUT = 2  # of what is shown. Raising it has mirrors that were up to date looked at again.
+
+
+class Mirror:
+    def __init__(
+        self, results_dir: Path, studies: Studies, parse: ParseSettings, *, is_whole: bool = True
+    ) -> None:
+        """`is_whole` is false for a few runs of a study, which are not worth listing the rest."""
+        self.location = Location.of(results_dir)
+        self._parse = parse
+        self.studies: Studies = {}
+        self.is_whole = is_whole
+        self.experiments: dict[str, str] = {}  # the ids of those that were written, by study
+        self._commands: dict[tuple[str, str], str] = {}  # what made each run of each study
+        self._reports: dict[str, object] = {}  # signatures of the reports that are shown
+        self._shown: dict[str, dict[str, str | None]] = {}  # study -> run id -> version
+        self._settled: dict[tuple[str, str], object] = {}  # signatures of runs that are at rest
+        self._fault: Fault | None = None  # why the last try failed
+        self._uploads = Uploads(self.location)
+        self.add(studies)
+
+    def add(self, studies: Studies) -> None:
+        """Take on more studies, or the present runs of some that it has."""
+        known = {member.run_id for members in self.studies.values() for member in members}
+        self.studies |= studies
+        if self.location.given_uri:
+            # Now, since training is about to overwrite the evidence.
+            for run_id in {m.run_id for members in studies.values() for m in members} - known:
+                with suppress(InputError, OSError):  # `sync` meets it again, and says so.
+                    Receipts(RunFolder(self.location.results_dir, run_id)).keep_proof()
+
+    def sync(self) -> None:
+        """Bring MLflow up to date, or raise a `Fault`."""
+        if self.location.is_off_limits:
+            return
+        with explained(self.location), self.location.lock():
+            if self.location.given_uri is None and not self.location.database.exists():
+                self._forget()
+            for study, members in self.studies.items():
+                self._sync_study(study, members)
+                self._sync_report(study)
+
+    def try_sync(self) -> bool:
+        try:
+            self.sync()
+        except Fault as fault:
+            self._forget()
+            if self._fault is None or self._fault.fix != fault.fix:
+                outlook = (
+                    f"This will not pass by itself. {fault.fix} The next sweep then catches up."
+                    if fault.fix
+                    else "Nothing is lost: it catches up when it can, or at the next sweep."
+                )
+                warn(f"MLflow at {self.location} cannot be written ({fault.cause}). {outlook}")
+            self._fault = fault
+        else:
+            self._fault = None
+        return self._fault is None
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        """Mirror in the background during the block, and once more unless it is interrupted."""
+        finished = threading.Event()
+
+        def poll() -> None:
+            pause = _POLL_SECONDS
+            while not finished.wait(pause) and not (self._fault and self._fault.fix):
+                began, was_open = time.thread_time(), bool(self._shown)
+                self.try_sync()
+                cost = time.thread_time() - began if was_open else 0.0
+                pause = min(_LONGEST_PAUSE, max(_POLL_SECONDS, cost / _MOST_OF_A_CORE))
+
+        thread = threading.Thread(target=poll, daemon=True)
+        thread.start()
+        is_interrupted = False
+        try:
+            yield
+        except KeyboardInterrupt:
+            is_interrupted = True
+            raise
+        finally:
+            finished.set()
+            if not is_interrupted:
+                thread.join()
+                self.catch_up()
+
+    def catch_up(self) -> None:
+        """Like `try_sync`, but spares the seconds of opening MLflow if nothing has changed."""
+        if self.location.given_uri or self.location.is_off_limits or not self.is_whole:
+            self.try_sync()
+            return
+        results_dir, database = self.location.results_dir, self.location.database
+        stamp = results_dir / "locks" / f"mirrored-{digest(list(self.studies))}"
+        members = [(study, m) for study, members in self.studies.items() for m in members]
+        runs = digest([(self._signature(member), member.model_dump()) for _, member in members])
+        reports = [self._report_signature(study) for study in self.studies]
+
+        def state() -> str:
+            return digest([_LAYOUT, runs, reports, str(results_dir), signature(database)])
+
+        if (
+            stamp.is_file()
+            and stamp.read_bytes() == state().encode()
+            and self.location.artifacts.exists()
+        ):
+            return
+        is_complete = self.try_sync() and not self._uploads.has_failed
+        if is_complete and all((study, m.run_id) in self._settled for study, m in members):
+            write_atomically(stamp, state())
+
+    def _sync_study(self, study: str, members: list[Member]) -> None:
+        signatures = {member.run_id: self._signature(member) for member in members}
+        changed = [
+            m for m in members if self._settled.get((study, m.run_id)) != signatures[m.run_id]
+        ]
+        if not changed:
+            return
+        from ablate.runs.mlflow.writer import RunWriter
+
+        tracker = self._open()
+        writer = RunWriter(tracker)
+        experiment = self.experiments[study] = tracker.experiment(study)
+        if any((study, member.run_id) not in self._commands for member in changed):
+            for manifest in read_manifests(self.location.results_dir, study):
+                self._commands |= {(study, m.run_id): manifest.command for m in manifest.members}
+        if study not in self._shown:
+            self._shown[study] = writer.versions(experiment) if self.is_whole else {}
+        shown = self._shown[study]
+        for member in changed:
+            folder = RunFolder(self.location.results_dir, member.run_id)
+            entry = entry_of(
+                folder, member, self._parse, self._commands.get((study, member.run_id), "")
+            )
+            if entry is None and member.run_id in shown:
+                writer.close(experiment, member.run_id)
+            if entry and shown.get(entry.run_id) != entry.version:
+                writer.put(experiment, entry, self._uploads)
+                shown[entry.run_id] = entry.version
+            if entry is None or entry.status != "RUNNING":
+                self._settled[study, member.run_id] = signatures[member.run_id]
+
+    def _sync_report(self, study: str) -> None:
+        page, _ = marks = self._report_signature(study)
+        if self.is_whole and page and self._reports.get(study) != marks:
+            from ablate.runs.mlflow.reports import put_report
+
+            tracker = self._open()
+            put_report(tracker, study, tracker.experiment(study), self._uploads)
+            self._reports[study] = marks
+
+    def _report_signature(self, study: str) -> list[tuple[int, int] | None]:
+        folder = self.location.results_dir / study
+        return signature(folder / PAGE, folder / FINDINGS) if folder.is_dir() else [None, None]
+
+    def _open(self) -> "Tracker":
+        from ablate.runs.mlflow.client import Tracker  # takes seconds to import
+
+        return Tracker(self.location)
+
+    def _forget(self) -> None:
+        self._shown.clear()
+        self._settled.clear()
+        self._reports.clear()
+
+    def _signature(self, member: Member) -> object:
+        return RunFolder(self.location.results_dir, member.run_id).signature()

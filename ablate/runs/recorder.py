@@ -1,0 +1,270 @@
+"""Writing a run's curve and result as a runner hands them over."""
+
+import platform
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from shutil import which
+from typing import NamedTuple, Protocol
+
+from ablate.config.goal import judge
+from ablate.config.run import GROUPS, RunConfig
+from ablate.errors import InputError
+from ablate.runs.data import data_files
+from ablate.runs.folder import Result, Row, curve_digest
+from ablate.runs.hardware import joined, processor
+from ablate.runs.identity import RunNamer
+from ablate.runs.imports import Imported, is_installed
+from ablate.runs.job import Job
+
+
+class Cost(NamedTuple):
+    seconds: float = 0.0
+    processor_seconds: float = 0.0
+
+
+class Stopwatch:
+    """Charges a step that compiled or warmed up at the mean of the others."""
+
+    def __init__(self) -> None:
+        self._steps = {False: 0, True: 0}  # by whether they were warm-up
+        self._costs = {False: Cost(), True: Cost()}
+        self.start()
+
+    def start(self) -> None:
+        """Start a step's clock, leaving out the time since the last step."""
+        self._wall, self._processor = time.perf_counter(), time.process_time()
+
+    def lap(self, steps: int, *, is_warm_up: bool) -> None:
+        wall, processor = self._wall, self._processor
+        self.start()
+        before = self._costs[is_warm_up]
+        self._steps[is_warm_up] += steps
+        self._costs[is_warm_up] = Cost(
+            before.seconds + self._wall - wall,
+            before.processor_seconds + self._processor - processor,
+        )
+
+    def mean(self, *, of_warm_up: bool = False) -> Cost | None:
+        """Return the cost of one step, or None if there has been none of that kind."""
+        steps = self._steps[of_warm_up]
+        return Cost(*(total / steps for total in self._costs[of_warm_up])) if steps else None
+
+
+class Watcher(Protocol):
+    """Shows a run's progress, and may ask it to stop."""
+
+    def stepped(self, step: float, row: Row | None) -> None: ...
+
+    def should_stop(self) -> bool: ...
+
+
+def new_result(job: Job) -> Result:
+    """Return the result of a run that has taken no step yet."""
+    return Result(state="running", fingerprint=job.fingerprint, imported=[])
+
+
+class Recorder:
+    """Records one process's turn at a run. Whoever makes it holds the run's lock."""
+
+    def __init__(self, job: Job, previous: Result | None, watcher: Watcher) -> None:
+        self.job = job
+        self.result = previous or new_result(job)
+        self.is_resuming = previous is not None
+        self.outcome = "missing"
+        self._watcher = watcher
+        self._earlier_backends = ""  # those that trained it before a resume
+        self._step, self._steps_per_unit = 0, 1
+        self._rows: list[Row] = []
+        self._at_start = self.result
+        self._stopwatch = Stopwatch()
+        self._saved_at = time.monotonic()
+        self._data = [(data, data.stamp()) for data in data_files(job.config)]
+        if self._data and RunNamer().run_id(job.config) != job.folder.run_id:
+            raise _data_changed(" or ".join(data.path for data, _ in self._data if data.path))
+
+    def start(self) -> None:
+        """Mark the run as training. One that carries on keeps the time at which it first began."""
+        began = self.job.folder.times(self.result)[0] if self.is_resuming else time.time()
+        self.update(state="running", error="", started_at=began)
+
+    def begin(
+        self,
+        step: int,
+        rows: list[Row],
+        *,
+        parameters: int,
+        backend: str,
+        optimizer: str,
+        trainable_parameters: int | None = None,
+        steps_per_epoch: int | None = None,
+    ) -> None:
+        """Cut the curve back to the `rows` that the runner has at `step`, and note what it is."""
+        job, result = self.job, self.result
+        self._earlier_backends = result.backend if step else ""
+        fingerprint = job.fingerprint
+        if step and set(job.changes(result)) - {result.outdated}:
+            # No one version of the code gives this curve, so it stays stale under either.
+            fingerprint = result.fingerprint | {"the code in mid-run": "changed"}
+        self.update(
+            evaluations=0,
+            curve_digest=curve_digest([]),
+            parameters=parameters,
+            trainable_parameters=trainable_parameters,
+            steps_per_epoch=steps_per_epoch,
+            unit=job.goal.unit,
+            backend=self._with_earlier(backend),
+            optimizer=optimizer,
+            versions=versions(job.loop),
+            git_commit=git_commit(job.code.folder),
+            fingerprint=fingerprint,
+        )
+        job.folder.write_rows(rows)
+        self._step, self._rows = step, list(rows)
+        self._steps_per_unit = steps_per_epoch if steps_per_epoch and job.loop.train.epochs else 1
+        self.outcome = judge(rows, job.goal).outcome
+        self._saved_at = time.monotonic()
+        self._stopwatch.start()
+
+    def trained_with(self, backend: str) -> None:
+        """Correct the backend that `begin` was told."""
+        self.update(backend=self._with_earlier(backend))
+
+    def _with_earlier(self, backend: str) -> str:
+        return "+".join(sorted({*backend.split("+"), *self._earlier_backends.split("+")} - {""}))
+
+    def ran_on(self, device: str, tf32: str, *, is_resuming: bool) -> None:
+        """Note this turn's device, beside those of the turns that it carries on from."""
+        before = self.result if is_resuming else new_result(self.job)
+        self.update(
+            device=joined(before.device, device),
+            tf32=joined(before.tf32, tf32),
+            processor=joined(before.processor, processor()),
+        )
+
+    def stepped(self, step: int, row: Row | None, *, is_warm_up: bool = False) -> None:
+        """Record a step, and its evaluation if it has one."""
+        self._stopwatch.lap(step - self._step, is_warm_up=is_warm_up)
+        self._step = step
+        if row is not None:
+            self.job.folder.append_row(row)
+            self._rows.append(row)
+            self.outcome = judge(self._rows, self.job.goal).outcome
+            self._stopwatch.start()
+        unit = self._steps_per_unit
+        self._watcher.stepped(step if unit == 1 else 100 * step // unit / 100, row)
+
+    def show(self, step: int) -> None:
+        """Show how far a run has come whose curve is handed over at its end."""
+        self._watcher.stepped(step, None)
+
+    def conclude(self, rows: list[Row], **facts: object) -> None:
+        """Record the whole curve of a run that has ended by itself."""
+        self.job.folder.write_rows(rows)
+        self.outcome = judge(rows, self.job.goal).outcome
+        self.update(
+            state="diverged" if self.outcome == "diverged" else "stopped",
+            steps=int(rows[-1]["step"]),
+            evaluations=len(rows),
+            curve_digest=curve_digest(rows),
+            **facts,
+        )
+
+    def should_stop(self) -> bool:
+        return self.outcome != "missing" or self._watcher.should_stop()
+
+    def is_save_due(self) -> bool:
+        is_time = time.monotonic() - self._saved_at >= self.job.loop.train.checkpoint_seconds
+        return is_time and not self.should_stop()
+
+    def save(self, write_checkpoint: Callable[[], None]) -> None:
+        """Have the runner write what a resume needs, then vouch for the curve up to there."""
+        try:
+            self.require_same_data()
+        except InputError:
+            self.job.folder.write_rows([r for r in self._rows if r["step"] <= self.result.steps])
+            raise
+        write_checkpoint()
+        state = "stopped" if self.should_stop() else "running"
+        self.update(
+            state="diverged" if self.outcome == "diverged" else state,
+            steps=self._reached(),
+            is_mid_epoch=self._step > self._reached() * self._steps_per_unit,
+            evaluations=len(self._rows),
+            curve_digest=curve_digest(self._rows),
+            imported=self._imported(),
+            ended_at=time.time(),
+            **self._cost()._asdict(),
+        )
+        self._saved_at = time.monotonic()
+        self._stopwatch.start()
+
+    def update(self, **changes: object) -> None:
+        """Change fields of the run's result, on disk too."""
+        self.result = self.result.changed(**changes)
+        self.job.folder.write_result(self.result)
+
+    def require_same_data(self) -> None:
+        """Refuse what was made since the last save, if a data file has been touched meanwhile."""
+        for data, stamp in self._data:
+            if data.stamp() != stamp:
+                raise _data_changed(str(data.path))
+
+    def _reached(self) -> int:
+        """Return the whole steps or epochs so far. A run that diverges ends its epoch there."""
+        last = int(self._rows[-1]["step"]) if self._rows else 0
+        return max(self._step // self._steps_per_unit, last)
+
+    def _imported(self) -> list[Imported]:
+        """A module keeps the digest under which the run first used it."""
+        earlier = self.result.imported or []
+        known = {(each.module, each.relative) for each in earlier}
+        seen = self.job.code.imports.seen.values()
+        return earlier + [each for each in seen if (each.module, each.relative) not in known]
+
+    def _cost(self) -> Cost:
+        """Return the cost of all the run's steps, those of earlier processes included."""
+        before, unit = self._at_start, self._steps_per_unit
+        steps = (self._reached() - before.steps) * unit
+        # The first release stored one figure, which was nearly always the processor's.
+        earlier = Cost(before.seconds, before.processor_seconds or before.seconds)
+        mean = self._stopwatch.mean()
+        if mean is None and before.steps:
+            mean = Cost(*(total / (before.steps * unit) for total in earlier))
+        mean = mean or self._stopwatch.mean(of_warm_up=True) or Cost()
+        return Cost(*(a + b * steps for a, b in zip(earlier, mean, strict=True)))
+
+
+def _data_changed(path: str) -> InputError:
+    return InputError(f"The data in {path} changed after this began. Start it again.")
+
+
+def versions(config: RunConfig) -> dict[str, str]:
+    """Return the versions of ablate, Python, their main libraries and any that `config` names."""
+    named = {target.partition(".")[0] for target in config.targets(*GROUPS)}
+    found = {"ablate": _version("ablate"), "python": platform.python_version()}
+    for name in ("torch", "numba", "numpy", *sorted(named)):
+        found.setdefault(name, _version(name))
+    return {name: number for name, number in found.items() if number}
+
+
+@cache
+def _version(package: str) -> str:
+    if package in ("ablate", "torch", "numba", "numpy"):
+        return version(package)
+    module = sys.modules.get(package)
+    is_library = is_installed(Path(getattr(module, "__file__", None) or ""))
+    return str(getattr(module, "__version__", "")) if is_library else ""
+
+
+@cache
+def git_commit(folder: Path) -> str:
+    """The commit that `folder` is on, marked if files differ from it. Empty outside git."""
+    if which("git") is None:
+        return ""
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout.strip()

@@ -1,0 +1,145 @@
+"""Which variants get more seeds under `seeds: auto`. It follows from the runs so far alone."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, get_args
+
+import pandas as pd
+
+from ablate.analysis.answers import questions
+from ablate.analysis.claims import Verdict, claim_contrasts
+from ablate.analysis.contrasts import Contrast, Family, planned_contrasts
+from ablate.analysis.effects import Effect
+from ablate.analysis.inference import is_settled
+from ablate.analysis.study import Analysis
+from ablate.config.looks import Looks
+from ablate.config.plan import Plan
+from ablate.errors import InputError, suggest
+
+CLAIMS, SWITCHES = "claims", "switches"
+Allotted = dict[str, dict[str, int]]  # by task and variant: a number of seeds
+
+
+class Comparison(NamedTuple):
+    """One that the study cares about: an effect by its name, or a claim by its place."""
+
+    task: str
+    key: str | int
+    variants: frozenset[str]
+
+
+class Allotment:
+    def __init__(self, plan: Plan, looks: Looks) -> None:
+        self._looks = looks
+        self.comparisons = list(dict.fromkeys(_cared_for(plan, looks)))
+        if not self.comparisons:
+            raise InputError("`seeds: auto` has no comparison to settle. Give a number of seeds.")
+        self.allotted: Allotted = {t: dict.fromkeys(plan.variants_of(t), 0) for t in plan.tasks}
+        self.is_out_of_hours = False
+        for task in plan.tasks if not looks.compare else ():  # The tables have a row for each.
+            self.allotted[task] = dict.fromkeys(self.allotted[task], looks.at[0])
+        for comparison in self.comparisons:
+            self._raise(comparison, looks.at[0])
+
+    def apply(self, plan: Plan) -> Plan:
+        """Return `plan`, which has every seed, with only those that are allotted so far."""
+        allotted = {task: dict(counts) for task, counts in self.allotted.items()}
+        most = max(count for counts in allotted.values() for count in counts.values())
+        update = {"allotted": allotted, "is_out_of_hours": self.is_out_of_hours}
+        looks = self._looks.model_copy(update=update)
+        return plan.model_copy(update={"seeds": plan.seeds[:most], "looks": looks})
+
+    def findings(self, analysis: Analysis) -> dict[Comparison, Effect | Verdict]:
+        effects = {(effect.task, effect.contrast.name): effect for effect in analysis.effects}
+        return {
+            each: analysis.verdicts[each.key]
+            if isinstance(each.key, int)
+            else effects[each.task, each.key]
+            for each in self.comparisons
+        }
+
+    def extend(self, analysis: Analysis, seconds_before: float) -> bool:
+        """Take each open comparison to its next look, as far as the hours go. Say if any went."""
+        runs = analysis.results.runs
+        seconds = (runs["seconds_per_step"] * runs["steps"].clip(lower=1)).fillna(0)
+        usual = seconds.groupby([runs["task"], runs["variant"]]).mean()
+        left = float("inf") if self._looks.hours is None else 3600 * self._looks.hours
+        left -= seconds_before + seconds.sum()
+
+        def cost(comparison: Comparison, look: int) -> float:
+            counts = self.allotted[comparison.task]
+            added = {name: max(0, look - counts[name]) for name in comparison.variants}
+            return float(sum(seeds * usual[comparison.task, name] for name, seeds in added.items()))
+
+        wanted = dict(self._next_looks(analysis, runs))
+        has_grown = self.is_out_of_hours = False
+        for comparison, look in sorted(wanted.items(), key=lambda each: cost(*each)):
+            if (needed := cost(comparison, look)) > max(left, 0):
+                self.is_out_of_hours = True
+            else:
+                left, has_grown = left - needed, True
+                self._raise(comparison, look)
+        return has_grown
+
+    def _next_looks(
+        self, analysis: Analysis, runs: pd.DataFrame
+    ) -> Iterator[tuple[Comparison, int]]:
+        """A comparison that lacks a run waits for it, as the next seed is no stand-in."""
+        missing = runs[runs["outcome"] == "missing"]
+        gaps = missing.groupby(["task", "variant"])["seed"].min().to_dict()
+        for comparison, finding in self.findings(analysis).items():
+            task, _, variants = comparison
+            reached = min(self.allotted[task][name] for name in variants)
+            last_seed = analysis.plan.seeds[reached - 1]
+            is_whole = all(gaps.get((task, name), last_seed + 1) > last_seed for name in variants)
+            if is_whole and not has_ended(finding) and reached < self._looks.at[-1]:
+                yield comparison, next(look for look in self._looks.at if look > reached)
+
+    def _raise(self, comparison: Comparison, look: int) -> None:
+        counts = self.allotted[comparison.task]
+        counts |= {name: max(look, counts[name]) for name in comparison.variants}
+
+
+def has_ended(finding: Effect | Verdict) -> bool:
+    return is_settled(finding) if isinstance(finding, Effect) else finding.is_settled
+
+
+def _cared_for(plan: Plan, looks: Looks) -> Iterator[Comparison]:
+    for task in looks.compare.keys() - {"", *plan.tasks}:
+        raise InputError(f"seeds.compare: {task} is not a task. {suggest(task, plan.tasks)}")
+    unmatched = {(task, name) for task, names in looks.compare.items() for name in names}
+    choices = dict.fromkeys([SWITCHES, CLAIMS])
+    for task in plan.tasks:
+        named = _by_name(plan, task)
+        choices |= dict.fromkeys(named)
+        wanted = looks.compare.get(task, looks.compare.get("", [])) if looks.compare else [""]
+        for name in filter(named.get, wanted):
+            unmatched -= {(task, name), ("", name)}
+            yield from named[name]
+    if unmatched:
+        task, name = min(unmatched)
+        where, hint = f" on {task}" * bool(task), suggest(name, [*filter(None, choices)][:50])
+        raise InputError(f"seeds.compare: the study has no comparison {name}{where}. {hint}")
+
+
+def _by_name(plan: Plan, task: str) -> dict[str, list[Comparison]]:
+    """Return what each name under `compare` stands for. The empty name is the default."""
+
+    def of(contrast: Contrast) -> Comparison:
+        return Comparison(task, contrast.name, frozenset(contrast.weights))
+
+    contrasts = planned_contrasts(plan, task)
+    asked = questions(plan, contrasts)
+    claims = [
+        Comparison(
+            task, place, frozenset().union(*(c.weights for c in claim_contrasts(plan, claim)))
+        )
+        for place, claim in enumerate(plan.claims)
+        if claim.task == task
+    ]
+    named = {"": [of(each.contrast) for each in asked] + claims, CLAIMS: claims}
+    named[SWITCHES] = [of(each.contrast) for each in asked if each.factor is not None]
+    named |= {f: [of(c) for c in contrasts if c.family == f] for f in get_args(Family)}
+    named |= {each.subject: [of(each)] for each in contrasts if each.family in ("pair", "step")}
+    named |= {each.name: [of(each.contrast)] for each in asked}
+    named |= {each.name: [of(each)] for each in contrasts}
+    return {name: comparisons for name, comparisons in named.items() if comparisons}

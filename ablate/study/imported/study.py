@@ -1,0 +1,244 @@
+"""Other tools' logs, read as a study."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import islice, product
+from pathlib import Path
+
+from ablate.analysis.results.folder import PLAN_FILE
+from ablate.analysis.results.tables import CURVE_COLUMNS, CellKey, Results
+from ablate.config.goal import Goal, describe_guess, direction_of
+from ablate.config.options import LOG_OPTIONS, Options, Request
+from ablate.config.plan import Plan, ProbeDisplay, Variant, check_claims
+from ablate.errors import InputError, suggest
+from ablate.logs.log import MAX_RUNS, MAX_VALUES, FoundRun, Log, MetricNotFound
+from ablate.logs.names import find_name, fold, listed
+from ablate.logs.paths import Query, is_template
+from ablate.logs.table import find_header
+from ablate.study.file import margins_of
+from ablate.study.imported.outline import Outline
+from ablate.study.imported.remarks import describe_reading
+from ablate.study.imported.seeds import by_cell, in_natural_order
+from ablate.study.imported.tidy import tidy_results
+from ablate.study.imported.typed import with_one_spelling, without_summaries
+from ablate.training.scripts.settings import ScriptScoring
+
+IMPORTED = "imported"
+_USUAL_BASES = ("base", "baseline", "full", "default", "control", "vanilla", "original")
+_RUNS_TO_LIST = 20  # whose metrics are listed when none is named
+_PASSED_ON = (
+    *("name", "description", "ladder", "looser_thresholds"),
+    *("claims", "published", "notes", "labels", "also"),
+)
+
+
+def names_logs(options: Options) -> bool:
+    """Return whether `source=` names logs, and not our own curves, reports or mirrored runs."""
+    given = [name for name in LOG_OPTIONS if name in options.model_fields_set]
+    paths = [Path(source).expanduser() for source in options.source]
+    if given and (not paths or any((path / PLAN_FILE).is_file() for path in paths)):
+        raise InputError(
+            f"{given[0]}= is for other tools' logs. Name some with source=, or remove it."
+        )
+    if options.experiment is not None and options.source != ["mlflow"]:
+        raise InputError("experiment= goes with source=mlflow. Set that, or remove it.")
+    return bool(given) or any(map(_is_log, paths))
+
+
+def _is_log(path: Path) -> bool:
+    if not path.is_file() or path.suffix == ".gz":
+        return not path.exists() and is_template(str(path))
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            header = find_header(file.read(2**16).splitlines(), CURVE_COLUMNS)
+    except (OSError, UnicodeDecodeError):
+        return "tfevents" in path.name
+    names = {fold(name) for name in header.names} if header else set()
+    is_curves = "metric" in names or {"variant", "value"} <= names
+    return path.suffix != ".csv" if not names else not is_curves
+
+
+def import_logs(
+    request: Request, read: Callable[[Query], Iterable[FoundRun]]
+) -> tuple[Results, list[Path]]:
+    """Return the results, and the files that they were read from."""
+    options, outline = request.options, Outline(request)
+
+    def metric_of(task: str) -> str:
+        scoring = outline.tasks.get(outline.task_of(task) or "", next(iter(outline.tasks.values())))
+        return options.metric or scoring.metric or ""
+
+    others = [*outline.file.also, *(each.select for each in outline.tasks.values() if each.select)]
+    query = Query(metric_of, options.columns.model_dump(exclude_none=True), options.pattern, others)
+    found = read(query)
+    if not all(map(metric_of, outline.tasks)):
+        raise _ask_for_metric(islice(found, _RUNS_TO_LIST))
+    remarks: list[str] = []
+    runs = with_one_spelling(without_summaries(_within_limits(found), remarks), remarks)
+    remarks[:0] = describe_reading(runs)
+    runs = _without_strays(runs, remarks)
+
+    spelled = outline.respell(dict.fromkeys(run.variant for run in runs), options.base)
+    if renamed := [f"{old} is {new.name}" for old, new in spelled.items() if old != new.name]:
+        remarks.append(f"In the study's names, {listed(renamed)}.")
+    tasks = {task: _task_name(task, outline, metric_of(task)) for task in {r.task for r in runs}}
+    runs = [run._replace(variant=spelled[run.variant].name, task=tasks[run.task]) for run in runs]
+    cells = by_cell(runs, remarks)
+    plan = _plan(cells, spelled, outline, options, remarks)
+    check_claims(plan)
+    files = {path: None for run in runs if isinstance(run.log, Log) for path in run.log.files}
+    return tidy_results(cells, plan), list(files)
+
+
+def _ask_for_metric(runs: Iterable[FoundRun]) -> InputError:
+    faults = [run.log for run in runs if isinstance(run.log, InputError)]
+    lists = [f.found.values() for f in faults if isinstance(f, MetricNotFound)]
+    names = dict.fromkeys(name for places in lists for names in places for name in names)
+    if names:
+        return InputError(f"Name the score with metric=. These logs have: {listed(names, 60)}.")
+    unreadable = [fault for fault in faults if not isinstance(fault, MetricNotFound)]
+    return next(
+        iter(unreadable), InputError("Name the score with metric=. None turned up unasked.")
+    )
+
+
+def _within_limits(found: Iterable[FoundRun]) -> list[FoundRun]:
+    runs, values = [], 0
+    for run in found:
+        runs.append(run)
+        if isinstance(run.log, Log):
+            values += sum(len(trace.steps) for trace in run.log.metrics.values())
+        if len(runs) > MAX_RUNS or values > MAX_VALUES:
+            limit = f"{MAX_RUNS:,} runs or {MAX_VALUES:,} values"
+            raise InputError(f"The logs pass the limit of {limit}. Report fewer at a time.")
+    return runs
+
+
+def _without_strays(runs: Sequence[FoundRun], remarks: list[str]) -> list[FoundRun]:
+    """A pattern also matches what is no run, such as a folder of plots."""
+    faults = [run.log for run in runs if isinstance(run.log, InputError)]
+    if len(faults) == len(runs):
+        telling = (f for f in faults if not isinstance(f, MetricNotFound) or f.found)
+        raise next(telling, faults[0] if faults else InputError("There is no run. Check source=."))
+    real = [run for run in runs if not isinstance(run.log, MetricNotFound) or run.log.found]
+    variants, tasks = {run.variant for run in real} - {""}, {run.task for run in real}
+    kept = [
+        run.variant in variants
+        and run.task in tasks
+        and (isinstance(run.log, Log) or not run.seed or any(map(str.isdigit, run.seed)))
+        for run in runs
+    ]
+    strays = [run for run, is_kept in zip(runs, kept, strict=True) if not is_kept]
+    remarks += [f"{run.place} is left out. {run.log}" for run in strays[:5]]
+    if strays[5:]:
+        remarks.append(f"Also left out: {listed([run.place for run in strays[5:]], 50)}.")
+    return [run for run, is_kept in zip(runs, kept, strict=True) if is_kept]
+
+
+def _task_name(name: str, outline: Outline, metric: str) -> str:
+    if (task := outline.task_of(name)) is not None:
+        return task or name or metric
+    if not name:
+        raise InputError(
+            "The study has several tasks. Add {task} to the pattern, or columns.task=."
+        )
+    raise InputError(f"{name} is not a task of the study. {suggest(name, outline.tasks)}")
+
+
+def _plan(
+    cells: Mapping[CellKey, FoundRun],
+    spelled: Mapping[str, Variant],
+    outline: Outline,
+    options: Options,
+    remarks: list[str],
+) -> Plan:
+    file, design = outline.file, outline.design
+    found = sorted({task for _, task, _ in cells}, key=in_natural_order)
+    goals = {
+        task: _goal(task, outline.tasks.get(task) or outline.tasks[""], cells, options, remarks)
+        for task in (found if "" in outline.tasks else outline.tasks)
+    }
+    variants = outline.variants
+    reference = _reference(cells, spelled, outline, options.base, remarks)
+    if not design.factors:
+        variants = sorted(
+            spelled.values(), key=lambda v: (v.name != reference, in_natural_order(v.name))
+        )
+    names, seeds = [variant.name for variant in variants], sorted({seed for *_, seed in cells})
+    if (size := math.prod(map(len, (names, goals, seeds)))) > 10 * MAX_RUNS:
+        raise InputError(f"Variants, tasks and seeds make {size:,} cells. Leave the seeds out.")
+    present = {(variant, task) for variant, task, _ in cells}
+    excluded = (
+        design.excluded(variants, list(goals)) if design.factors else {*product(names, goals)}
+    )
+    return Plan(
+        study=IMPORTED,
+        design=file.design if design.factors else "none",
+        factors={name: list(levels) for name, levels in design.factors.items()},
+        variants=variants,
+        reference=reference,
+        tasks=goals,
+        seeds=seeds,
+        excluded=sorted(excluded - present),
+        probes=dict.fromkeys(file.probes, ProbeDisplay()),
+        within=margins_of(file, goals),
+        remarks=list(dict.fromkeys(remarks)),
+        **{key: getattr(file, key) for key in _PASSED_ON},
+    )
+
+
+def _goal(
+    task: str,
+    scoring: ScriptScoring,
+    cells: Mapping[CellKey, FoundRun],
+    options: Options,
+    remarks: list[str],
+) -> Goal:
+    metric = options.metric or scoring.metric or ""
+    if fold(scoring.metric or metric) != fold(metric):
+        scoring = ScriptScoring()
+    if (direction := options.direction or scoring.direction) is None:
+        if (direction := direction_of(metric)) is None:
+            raise InputError(
+                f"Is more {metric} better, or less? Add direction=max or direction=min."
+            )
+        remarks.append(describe_guess(metric, direction, "direction"))
+    units = {
+        run.log.unit: run.place
+        for run in cells.values()
+        if run.task == task and isinstance(run.log, Log) and len(run.log.metrics[metric].steps) > 1
+    }
+    if len(units) > 1:
+        raise InputError(
+            f"{units['step']} counts steps and {units['epoch']} counts epochs. Name a column "
+            "that all have with columns.step=, or report them apart."
+        )
+    goal = scoring.goal(metric, direction)
+    if goal.select and not scoring.select_direction:
+        remarks.append(describe_guess(goal.select, goal.select_direction, "task.select_direction"))
+    return goal.model_copy(update={"unit": next(iter(units), "step")})
+
+
+def _reference(
+    cells: Mapping[CellKey, FoundRun],
+    spelled: Mapping[str, Variant],
+    outline: Outline,
+    base: str | None,
+    remarks: list[str],
+) -> str:
+    names = {variant.name: variant.name for variant in spelled.values()}
+    names |= {name: variant.name for name, variant in spelled.items()}
+    reference = outline.design.reference
+    if base is not None:
+        if (name := find_name(base, names)) is None:
+            raise InputError(f"base={base} is not a variant. {suggest(base, spelled)}")
+        if outline.design.factors and names[name] != reference:
+            raise InputError(f"The study's design compares with {reference}. Remove base={base}.")
+        return names[name]
+    if outline.design.factors or reference in names:
+        return reference
+    scored = {run.variant for run in cells.values() if isinstance(run.log, Log)}
+    reference = min(scored, key=lambda v: (fold(v) not in _USUAL_BASES, in_natural_order(v)))
+    if len(spelled) > 1:
+        remarks.append(f"The others are compared with {reference}. To change that, set base=.")
+    return reference

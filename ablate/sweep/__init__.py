@@ -1,1 +1,0 @@
-"""Finding which cells are missing, and training them here or on Slurm."""

@@ -1,0 +1,124 @@
+"""Following a script's process to its end."""
+
+import logging
+import os
+import selectors
+import signal
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from ablate.console import duration
+from ablate.errors import InputError
+from ablate.training.scripts.output import Lines
+
+log = logging.getLogger(__name__)
+
+IDLE_SECONDS = 60.0  # without output or work, after which a script seems to hang
+_POLL_SECONDS = 0.05
+_DRAIN_SECONDS = 1.0  # for what is left in the pipes, which its children may keep open
+_CHUNK = 2**16
+
+
+def follow(
+    words: list[str],
+    folder: Path,
+    env: dict[str, str],
+    *,
+    label: str,
+    hear: Callable[[bytes], None],
+    should_stop: Callable[[], bool],
+) -> int:
+    """Run a program and hand `hear` its lines. Return its exit code, or minus its signal."""
+    process = _start(words, folder, env)
+    idleness, is_asked, deadline = _Idleness(process.pid, label), False, None
+    with process, selectors.DefaultSelector() as streams:
+        for pipe in (process.stdout, process.stderr):
+            streams.register(pipe, selectors.EVENT_READ, Lines())  # type: ignore[arg-type]
+        try:
+            while True:
+                if deadline is None and process.poll() is not None:
+                    deadline = time.monotonic() + _DRAIN_SECONDS
+                if not streams.get_map():
+                    with suppress(subprocess.TimeoutExpired):
+                        process.wait(_POLL_SECONDS)
+                ready = streams.select(_POLL_SECONDS if streams.get_map() and not deadline else 0)
+                if deadline and (not ready or time.monotonic() > deadline):
+                    break
+                for key, _ in ready:
+                    hear(key.data.take(chunk := os.read(key.fd, _CHUNK)))
+                    if not chunk:
+                        streams.unregister(key.fileobj)
+                idleness.check(has_printed=bool(ready))
+                if should_stop() and not is_asked:
+                    is_asked = True
+                    _ask_to_stop(process.pid)
+            for key in streams.get_map().values():
+                hear(key.data.take(b""))
+        finally:
+            process.kill()
+    return process.returncode
+
+
+def _start(words: list[str], folder: Path, env: dict[str, str]) -> "subprocess.Popen[bytes]":
+    # Slurm warns every process of a job with this. The pool hears it, and says when to stop.
+    previous = signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+    try:
+        pipe = subprocess.PIPE
+        return subprocess.Popen(
+            words, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe
+        )
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"Cannot start {words[0]}: {cause}. Correct `script`.") from None
+    finally:
+        signal.signal(signal.SIGUSR2, previous)
+
+
+def _ask_to_stop(pid: int) -> None:
+    """A shell passes no signal on. Any other program knows best how to end its own workers."""
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        is_shell = Path(process.exe()).name in ("sh", "bash", "dash", "zsh")
+        children = process.children() if is_shell else []
+        process.terminate()
+        for child in children:
+            _ask_to_stop(child.pid)
+
+
+class _Idleness:
+    """Warns once of a script that neither prints nor computes."""
+
+    def __init__(self, pid: int, label: str) -> None:
+        self._pid, self._label = pid, label
+        self._since, self._work = time.monotonic(), -1.0
+        self._has_warned = False
+
+    def check(self, *, has_printed: bool) -> None:
+        now = time.monotonic()
+        if has_printed:
+            self._since, self._work = now, -1.0
+        elif self._work < 0 and now - self._since > 1:
+            self._work = self._processor_seconds()
+        elif now - self._since > IDLE_SECONDS and not self._has_warned:
+            before, self._work, self._since = self._work, self._processor_seconds(), now
+            if abs(self._work - before) < 0.01 * IDLE_SECONDS:
+                self._has_warned = True
+                log.warning(
+                    "Warning: %s seems to hang: it has neither printed nor computed for %s. "
+                    "With timeout=, such a run fails and the sweep goes on.",
+                    self._label,
+                    duration(IDLE_SECONDS),
+                )
+
+    def _processor_seconds(self) -> float:
+        seconds = 0.0
+        with suppress(psutil.Error):
+            process = psutil.Process(self._pid)
+            for each in (process, *process.children(recursive=True)):
+                seconds += sum(each.cpu_times()[:4])
+        return seconds

@@ -1,0 +1,36 @@
+"""Notes where a script trains: on the device of what its torch optimisers update."""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib import import_module
+
+TYPE_CHECKING = False  # `typing` would add to the start of every process.
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+_HARDWARE = os.path.abspath(os.path.join(__file__, "..", "..", "..", "..", "runs", "hardware.py"))
+
+
+def watch_steps(note: Callable[..., None], torch: Any) -> None:
+    """Look at each optimiser's first step, since a model may be moved after that is made."""
+    optimizers = sys.modules.get("torch.optim.optimizer")
+    register = getattr(optimizers, "register_optimizer_step_pre_hook", None)  # from torch 2.0
+    is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
+    seen = import_module("weakref").WeakValueDictionary()  # the optimisers, by id
+    noted: set[Any] = set()
+
+    def before_step(optimizer: Any, *_: object) -> None:
+        if is_compiling() or id(optimizer) in seen:
+            return
+        seen[id(optimizer)] = optimizer
+        groups = getattr(optimizer, "param_groups", ())
+        for device in {each.device for group in groups for each in group["params"]} - noted:
+            noted.add(device)
+            describe = import_module("runpy").run_path(_HARDWARE)["describe_device"]
+            note("device", *describe(torch, device))
+
+    if register:
+        register(before_step)

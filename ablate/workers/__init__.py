@@ -1,1 +1,0 @@
-"""The processes that runs are trained in."""

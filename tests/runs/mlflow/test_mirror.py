@@ -1,0 +1,135 @@
+"""The default database: after any accident, it shows what the run folders hold."""
+
+import shutil
+
+import pandas as pd
+import pytest
+
+from ablate import load_results
+from ablate.runs.mlflow.mirror import Mirror
+from ablate.training.runners import parse_settings
+from tests.support.lab import Lab, carry
+from tests.support.tracking import assert_mirrors, client_for, mirror, points_in, points_of, runs_in
+
+PROBES = {"size": {"_target_": "toy.weight_norm"}}
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    lab = Lab(tmp_path_factory.mktemp("original"))
+    lab.write(probes=PROBES)
+    lab.train()
+    mirror(lab)
+    return lab
+
+
+@pytest.fixture
+def copy(original, lab):
+    shutil.copytree(original.results, lab.results)
+    lab.write(probes=PROBES)
+    return lab
+
+
+def test_runs_have_readable_names_and_searchable_fields(original):
+    client = client_for(original.results)
+    assert_mirrors(client, original.curves())
+    experiment = client.get_experiment_by_name("toy").experiment_id
+    [run] = client.search_runs([experiment], "tags.`switch.W` = 'on' and tags.seed = '1'")
+    assert run.info.run_name == "Toy-W Sum s1"
+    assert (run.data.tags["variant"], run.data.tags["task"]) == ("Toy-W", "Sum")
+    assert run.data.params["model.width"] == "8"
+
+
+def test_a_moved_folder_shows_its_own_artifacts(copy):
+    client = mirror(copy)
+    assert_mirrors(client, copy.curves())
+    for run in runs_in(client).values():
+        assert run.info.artifact_uri.startswith(copy.results.as_uri())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("accident", ["deleted", "overwritten", "without artifacts"])
+def test_a_lost_database_is_rebuilt(copy, accident):
+    if accident == "deleted":
+        (copy.results / "mlflow.db").unlink()
+    elif accident == "overwritten":
+        (copy.results / "mlflow.db").write_bytes(b"not a database" * 999)
+    else:
+        shutil.rmtree(copy.results / "mlartifacts")
+    assert_mirrors(mirror(copy), copy.curves())
+
+
+@pytest.mark.slow
+def test_a_folder_copied_over_another_shows_the_runs_of_both(original, lab):
+    lab.train("study.seeds=[7]")
+    mirror(lab, "study.seeds=[7]")
+    shutil.copytree(original.results, lab.results, dirs_exist_ok=True)
+    assert len(lab.curves()) == 6
+    assert_mirrors(mirror(lab), lab.curves())
+
+
+def test_what_was_deleted_in_the_ui_comes_back(copy):
+    client = mirror(copy)
+    run = next(iter(runs_in(client).values()))
+    client.delete_run(run.info.run_id)
+    client.delete_experiment(run.info.experiment_id)
+    assert_mirrors(mirror(copy), copy.curves())
+
+
+def test_points_from_before_a_crash_do_not_outlive_the_resume(copy):
+    job = copy.jobs("study.seeds=[5]")[0]
+    carry(job, until=12)
+    job.folder.write_result(job.folder.read_result().changed(state="running"))
+    job.folder.append_row({"step": 20, "train_loss": 9.0, "loss": 9.0, "miss@1": 9.0})
+    with job.folder.claim():
+        client = mirror(copy, "study.seeds=[5]")
+    live = runs_in(client)[job.folder.run_id]
+    assert live.info.status == "RUNNING"
+    assert points_in(client, live) == points_of(copy.curves()[job.folder.run_id])
+
+    assert runs_in(mirror(copy))[job.folder.run_id].info.status == "KILLED"
+    carry(job)
+    assert_mirrors(mirror(copy), copy.curves())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_same", [True, False])
+def test_a_run_that_retraces_its_curve_keeps_its_place_in_mlflow(copy, is_same):
+    def shown():
+        return runs_in(mirror(copy, "study.seeds=[5]"))[job.folder.run_id].info
+
+    job = copy.jobs("study.seeds=[5]")[0]
+    carry(job, until=2)
+    checkpoint, saved = (job.folder / "checkpoint.pt").read_bytes(), job.folder.read_result()
+    carry(job, until=25)
+    first, _ = job.folder.read().rows
+    # As after a crash at step 25, with a checkpoint from step 2.
+    (job.folder / "checkpoint.pt").write_bytes(checkpoint)
+    job.folder.write_result(saved.changed(state="running"))
+    crashed = shown()
+    assert crashed.status == "KILLED"
+
+    with job.folder.claim():
+        job.folder.write_rows([])
+        assert (shown().run_id, shown().status) == (crashed.run_id, "RUNNING")
+        job.folder.append_row(first if is_same else first | {"loss": 9.0})
+        assert (shown().run_id == crashed.run_id) == is_same
+    carry(job)
+    assert (shown().run_id == crashed.run_id) == is_same
+    assert_mirrors(mirror(copy), copy.curves())
+
+
+def test_mlflow_alone_gives_the_same_tables(copy):
+    from_folders = load_results(*copy.arguments())
+    shutil.rmtree(copy.results / "runs")
+    from_mlflow = load_results(*copy.arguments("source=mlflow"))
+    assert len(from_mlflow.measurements) == 4
+    for table in ("runs", "curves", "measurements"):
+        pd.testing.assert_frame_equal(getattr(from_mlflow, table), getattr(from_folders, table))
+
+
+def test_a_slurm_job_leaves_the_database_shut(lab, monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_ID", "1")
+    carry(lab.jobs()[0])
+    Mirror(lab.results, {"toy": lab.grid().members()}, parse_settings).catch_up()
+    assert not (lab.results / "mlflow.db").exists()
