@@ -16,8 +16,8 @@ from torch.utils.data import DataLoader
 from workloads import machine, print_table
 
 from ablate.config.options import SWEEP_OPTIONS, read_request
-from ablate.runs.job import Job
 from ablate.runs.recorder import Recorder
+from ablate.runs.spec import RunSpec
 from ablate.study.grid import expand
 from ablate.training.trainer import Trainer
 
@@ -39,7 +39,7 @@ class _Unwatched:
         return False
 
 
-def ours(job: Job) -> Callable[[], None]:
+def ours(job: RunSpec) -> Callable[[], None]:
     """An epoch as a run takes it: with its evaluations, its best weights and its record."""
     trainer, recorder = Trainer(job.loop), Recorder(job, None, _Unwatched())
     steps = trainer.steps_per_unit
@@ -53,7 +53,7 @@ def ours(job: Job) -> Callable[[], None]:
     return epoch
 
 
-def plain(job: Job) -> Callable[[], None]:
+def plain(job: RunSpec) -> Callable[[], None]:
     from digits_cnn import Digits, cnn
 
     model, shift = cnn(residual=True), job.loop.task["train"].get("shift", False)

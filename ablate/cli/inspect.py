@@ -15,9 +15,9 @@ from ablate.runs.files import Damaged
 from ablate.runs.fingerprint import Fingerprinter
 from ablate.runs.folder import BEST, LAST, RunFolder
 from ablate.runs.identity import RunNamer
-from ablate.runs.job import Job
 from ablate.runs.manifest import ADHOC, latest_members, read_manifests
 from ablate.runs.mlflow.mirror import Mirror
+from ablate.runs.spec import RunSpec
 from ablate.study.adhoc import run_label
 from ablate.study.stages import Course
 from ablate.study.status import listing
@@ -32,7 +32,7 @@ _SELECTORS = ("model", "task", "seed")
 
 
 class _Candidate(NamedTuple):
-    job: Job
+    job: RunSpec
     names: dict[str, str]  # what its study calls its `model` and its `task`
 
     def is_called(self, key: str, value: Any) -> bool:
@@ -72,7 +72,7 @@ def inspect_runs(*overrides: str) -> Path:
 main = inspect_runs
 
 
-def _find(request: Request, is_of_study: bool) -> list[Job]:
+def _find(request: Request, is_of_study: bool) -> list[RunSpec]:
     """In a study, settings other than the selectors are the sweep's. Without one, they select."""
     settings = dict(request.run_overrides)
     choices = {key: settings.pop(key) for key in _SELECTORS if key in settings}
@@ -116,10 +116,10 @@ def _stored(results_dir: Path, prefixes: tuple[str, ...]) -> Iterator[_Candidate
             label, code = run_label(config), fingerprinter.of_run(config)
         else:
             label, code = f"{config.name}, seed {config.seed}", {}
-        yield _Candidate(Job(label, folder, config, config.goal(), fingerprinter, code), {})
+        yield _Candidate(RunSpec(label, folder, config, config.goal(), fingerprinter, code), {})
 
 
-def _the_one(candidates: list[_Candidate], query: dict[str, Any], results_dir: Path) -> Job:
+def _the_one(candidates: list[_Candidate], query: dict[str, Any], results_dir: Path) -> RunSpec:
     found = candidates
     for key, value in query.items():
         # A study's own names come first: all its variants may share the base's class name.
@@ -145,7 +145,7 @@ def _the_one(candidates: list[_Candidate], query: dict[str, Any], results_dir: P
     return jobs[0]
 
 
-def _explain_lack_of_weights(job: Job) -> None:
+def _explain_lack_of_weights(job: RunSpec) -> None:
     """Raise the cause, unless it is only that the run has not begun."""
     if not isinstance(job.config, RunConfig):
         raise InputError(
@@ -166,12 +166,12 @@ def _explain_lack_of_weights(job: Job) -> None:
     raise InputError(f"{job.label} {cause}")
 
 
-def _trained(candidates: list[_Candidate]) -> list[Job]:
+def _trained(candidates: list[_Candidate]) -> list[RunSpec]:
     jobs = (each.job for each in candidates)
     return [job for job in jobs if any((job.folder / f).exists() for f in (LAST, BEST))]
 
 
-def _matches(job: Job, key: str, value: Any) -> bool:
+def _matches(job: RunSpec, key: str, value: Any) -> bool:
     if key == "run":
         return job.folder.run_id.startswith(value)
     if key in GROUPS and isinstance(job.config, RunConfig):
@@ -184,18 +184,18 @@ def _plain(name: object) -> str:
     return str(name).lower().replace("-", "_")
 
 
-def _listing(jobs: list[Job]) -> str:
+def _listing(jobs: list[RunSpec]) -> str:
     return listing(f"{job.folder.run_id}  ({job.label})" for job in jobs)
 
 
-def _with_data_at(job: Job, path: str) -> Job:
+def _with_data_at(job: RunSpec, path: str) -> RunSpec:
     if "path" not in file_options(job.loop.task):
         raise InputError(f"{job.label} reads no data files. Remove task.path.")
     task = job.loop.task | {"path": path}
     return replace(job, config=job.loop.model_copy(update={"task": task}))
 
 
-def _open(job: Job, is_of_study: bool) -> "TrainedRun":
+def _open(job: RunSpec, is_of_study: bool) -> "TrainedRun":
     from ablate.training.loading import import_code
     from ablate.training.trained import StoredRun, load_run
 
@@ -214,7 +214,7 @@ def _open(job: Job, is_of_study: bool) -> "TrainedRun":
     return StoredRun(job.folder, job.loop)
 
 
-def _attach(jobs: list[Job], results_dir: Path) -> None:
+def _attach(jobs: list[RunSpec], results_dir: Path) -> None:
     run_ids = {job.folder.run_id for job in jobs}
     studies = {
         study: [member for member in members if member.run_id in run_ids]

@@ -7,7 +7,7 @@ from torch import nn
 from ablate.config.options import SWEEP_OPTIONS, read_request
 from ablate.console import warn
 from ablate.errors import InputError, naming, suggest
-from ablate.runs.job import Job
+from ablate.runs.spec import RunSpec
 from ablate.study.grid import Grid
 from ablate.study.stages import current_grid
 from ablate.training.loading import import_code
@@ -43,7 +43,7 @@ def load_model(
     return network.model if is_bare else nn.Sequential(network.encoder, network.model).eval()
 
 
-def _job(grid: Grid, variant: str | None, task: str | None, seed: int | None) -> Job:
+def _job(grid: Grid, variant: str | None, task: str | None, seed: int | None) -> RunSpec:
     plan = grid.plan
     if task is None and len(plan.tasks) > 1:
         raise InputError(f"Name a task, as in task={next(iter(plan.tasks))!r}.")
@@ -58,7 +58,7 @@ def _job(grid: Grid, variant: str | None, task: str | None, seed: int | None) ->
     return cells[0].job
 
 
-def _warn_of_differences(job: Job, run: StoredRun) -> None:
+def _warn_of_differences(job: RunSpec, run: StoredRun) -> None:
     if job.is_stale(job.folder.read()):
         warn(f"The code of {job.label} has changed since it was trained.")
     goal, (scored, loaded) = job.goal, scored_and_loaded(job, run)

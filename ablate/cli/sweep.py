@@ -14,10 +14,10 @@ from ablate.errors import InputError, RunsFailed
 from ablate.launch import local, slurm
 from ablate.launch.placement import describe_placement, pool_for
 from ablate.launch.pool import Pool
-from ablate.runs.job import Job
 from ablate.runs.manifest import ADHOC, latest_members, read_manifests, write_manifest
 from ablate.runs.mlflow.mirror import Mirror
 from ablate.runs.signals import Stopped, stop_on
+from ablate.runs.spec import RunSpec
 from ablate.study.notices import Twins, describe_restarts, describe_unkept
 from ablate.study.stages import Course, Look, Stage, Tuned
 from ablate.study.status import Status, describe_caveats, listing, require_code, status_of
@@ -200,7 +200,7 @@ def _announce(study: str, statuses: Statuses) -> None:
         say(remark)
 
 
-def freeze(jobs: Iterable[Job]) -> None:
+def freeze(jobs: Iterable[RunSpec]) -> None:
     """Copy the scripts' folders, so that edits from here on do not reach this sweep."""
     scripts = {
         id(job.project): job for job in jobs if isinstance(job, ScriptJob) and not job.project.copy
@@ -228,7 +228,7 @@ def _describe_failures(failures: dict[str, str]) -> str:
     return f"{heading}:\n{listing(failed)}"
 
 
-def _samples(statuses: Statuses) -> dict[str, Job]:
+def _samples(statuses: Statuses) -> dict[str, RunSpec]:
     """One job for each variant of the tasks that have work left: seeds share their settings."""
     open_tasks = {cell.task for cell, status in statuses if not status.is_done}
     return {cell.pair: cell.job for cell, _ in statuses if cell.task in open_tasks}

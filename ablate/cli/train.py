@@ -34,9 +34,9 @@ from ablate.errors import InputError, RunsFailed, install_command, suggest
 from ablate.runs.fingerprint import Fingerprinter
 from ablate.runs.folder import RunFolder
 from ablate.runs.identity import RunNamer
-from ablate.runs.job import Job
 from ablate.runs.manifest import ADHOC, latest_members, read_manifests
 from ablate.runs.mlflow.mirror import Mirror
+from ablate.runs.spec import RunSpec
 from ablate.study import single
 from ablate.study.adhoc import run_label
 from ablate.study.status import require_code
@@ -137,7 +137,7 @@ class Multirun(Callback):
         ).catch_up()
 
 
-def _multirun_jobs(config: DictConfig) -> list[Job]:
+def _multirun_jobs(config: DictConfig) -> list[RunSpec]:
     loader = GlobalHydra.instance().config_loader()
     params = config.hydra.sweeper.get("params") or {}
     typed: Any = OmegaConf.to_container(config.hydra.overrides.task)  # with `${seed}` unresolved
@@ -157,16 +157,16 @@ def _multirun_jobs(config: DictConfig) -> list[Job]:
     return jobs
 
 
-def _job_from(config: DictConfig) -> Job:
+def _job_from(config: DictConfig) -> RunSpec:
     settings = resolved(config)
     options = validated(Options, {key: settings.pop(key) for key in _OPTIONS})
     return _job(checked(settings, {}), options)
 
 
-def _job(config: RunConfig, options: Options) -> Job:
+def _job(config: RunConfig, options: Options) -> RunSpec:
     folder = RunFolder(options.results, RunNamer().run_id(config))
     code = Fingerprinter(Path.cwd())
-    job = Job(
+    job = RunSpec(
         run_label(config),
         folder,
         config,

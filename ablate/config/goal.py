@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, Self
 from pydantic import ConfigDict, PositiveInt
 
 from ablate.config.schema import Pickled
-from ablate.errors import InputError
+from ablate.errors import InputError, suggest
 
 Outcome = Literal["solved", "unsolved", "diverged", "missing"]
 Score = Literal["last", "best", "steps", "area"]
@@ -256,3 +256,17 @@ def describe_guess(metric: str, direction: Direction, key: str) -> str:
     """Return the sentence in which a report states the choice. `key` is the way to change it."""
     better, other = ("Lower", "max") if direction == "min" else ("Higher", "min")
     return f"{better} {metric} is taken as better, from its name. If not, set {key}={other}."
+
+
+def require_metric(goal: Goal, row: Mapping[str, float], tuned_by: str | None = None) -> None:
+    """Refuse a goal that needs a metric which the evaluation `row` lacks."""
+    names = [name for name in row if name != "step"]
+    if goal.metric not in row:
+        hint = suggest(goal.metric, names)
+        raise InputError(f"task.metric is {goal.metric}, which the task does not give. {hint}")
+    watcher = "task.select is" if goal.select else "train.patience watches"
+    for key, metric in ((watcher, goal.watched), ("tune.by is", tuned_by)):
+        if metric and metric not in row:
+            on_validation = [name for name in names if name.startswith("val_")]
+            hint = suggest(metric, on_validation) if on_validation else "Give it validation data."
+            raise InputError(f"{key} {metric}, which the task does not give. {hint}")

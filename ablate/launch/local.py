@@ -7,7 +7,7 @@ from ablate.console import count, say, warn
 from ablate.errors import InputError
 from ablate.launch.messages import Audited, Check, Checked, Failed, Note, Order, Progress
 from ablate.launch.pool import Pool
-from ablate.runs.job import Job
+from ablate.runs.spec import RunSpec
 from ablate.study.checks import same_run
 from ablate.study.progress import SweepProgress
 from ablate.study.status import Status, settle_stale, status_of
@@ -16,7 +16,7 @@ from ablate.training.scripts.holds import HELD_BACK, hold_back
 from ablate.training.scripts.job import ScriptJob
 
 
-def preflight(pool: Pool, jobs: dict[str, Job], action: Check) -> dict[str, float]:
+def preflight(pool: Pool, jobs: dict[str, RunSpec], action: Check) -> dict[str, float]:
     """Build each job, given by name, and refuse bad settings. Return those timed, in s per step.
 
     A crash is left for the cell itself to report, so that it stops no other.
@@ -74,10 +74,10 @@ def settle(pool: Pool, statuses: Sequence[Status]) -> list[Status]:
 
 def train(
     pool: Pool,
-    jobs: Sequence[Job],
+    jobs: Sequence[RunSpec],
     *,
     fail_fast: bool = False,
-    on_finish: Callable[[Job], None] = lambda _: None,
+    on_finish: Callable[[RunSpec], None] = lambda _: None,
 ) -> dict[str, str]:
     """Return the errors of the jobs that failed or were held back, by their labels."""
     failures, has_finished = {}, False
@@ -106,7 +106,7 @@ def train(
     return failures
 
 
-def record(job: Job, failure: Failed) -> None:
+def record(job: RunSpec, failure: Failed) -> None:
     """Put a failure in the run's folder, if the run's own process could not."""
     if not failure.is_recorded:
         try:
@@ -115,7 +115,7 @@ def record(job: Job, failure: Failed) -> None:
             warn(str(error))
 
 
-def tidy_up(job: Job) -> None:
+def tidy_up(job: RunSpec) -> None:
     """Remove what a run was writing when it was killed for not stopping."""
     with job.folder.claim() as is_ours:
         if is_ours:

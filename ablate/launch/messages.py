@@ -4,14 +4,14 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Literal, NamedTuple
 
-from ablate.runs.job import Ending, Job
 from ablate.runs.signals import describe_exit
+from ablate.runs.spec import Ending, RunSpec
 
 Check = Literal["check", "check for elsewhere", "time"]
 
 
 class Order(NamedTuple):
-    job: Job
+    job: RunSpec
     action: Literal["train", "audit", "replay"] | Check = "train"
 
 

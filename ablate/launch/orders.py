@@ -15,8 +15,8 @@ from ablate.errors import InputError, summarise
 from ablate.launch.messages import Began, Compiling, Failed, Note, Order, Progress, Reply
 from ablate.models.simd.progress import show_with
 from ablate.runs.folder import Row
-from ablate.runs.job import Job
 from ablate.runs.signals import StopRequest
+from ablate.runs.spec import RunSpec
 from ablate.training.execute import is_out_of_memory, summarise_failure
 
 _PROGRESS_SECONDS = 0.3
@@ -85,7 +85,7 @@ def obey(order: Order, pool: Connection, reply_to: Callable[[Order, Reporter], R
     pool.send(reply)
 
 
-def failure(error: BaseException, job: Job) -> Failed:
+def failure(error: BaseException, job: RunSpec) -> Failed:
     if isinstance(error, InputError):
         return Failed(str(error), is_refusal=True)
     if isinstance(error, RuntimeError) and "can't allocate memory" in str(error):

@@ -29,8 +29,8 @@ from ablate.launch.messages import (
 from ablate.launch.processes import kill_family
 from ablate.models.simd.progress import Notice
 from ablate.runs.hardware import SHORT_SPIN
-from ablate.runs.job import Ending, Job
 from ablate.runs.signals import StopRequest, suspending
+from ablate.runs.spec import Ending, RunSpec
 
 GRACE_SECONDS = 10.0  # for a run that is asked to stop to finish its step and save
 _POLL_SECONDS = 0.2
@@ -184,7 +184,7 @@ class Pool:
                 if worker.order:
                     worker.ask_to_stop()
 
-    def run(self, orders: Iterable[Order]) -> Iterator[tuple[Job, Message]]:
+    def run(self, orders: Iterable[Order]) -> Iterator[tuple[RunSpec, Message]]:
         """Yield what workers say as they do `orders`, in that order of starting."""
         queue = deque((0.0, order) for order in orders)  # each with the earliest time to start it
         polled_at = time.monotonic()

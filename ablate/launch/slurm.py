@@ -20,8 +20,8 @@ from ablate.launch.placement import gpus_of_workers
 from ablate.launch.pool import Pool
 from ablate.launch.requeue import WARNING_SIGNAL, why_not_requeued
 from ablate.runs.files import Damaged, Stored, read_stored, write_atomically
-from ablate.runs.job import Job
 from ablate.runs.signals import Stopped, StopRequest, stop_on
+from ablate.runs.spec import RunSpec
 from ablate.study.progress import SweepProgress
 from ablate.study.status import status_of
 from ablate.training.scripts.holds import HELD_BACK, is_held_back
@@ -41,7 +41,7 @@ class Bundle(submitit.helpers.Checkpointable):
     by_gpu = False  # for those that an earlier release has left in the queue
 
     def __init__(
-        self, jobs: Sequence[Job], cpus: int, fail_fast: bool, by_gpu: bool = False
+        self, jobs: Sequence[RunSpec], cpus: int, fail_fast: bool, by_gpu: bool = False
     ) -> None:
         self.jobs = jobs
         self.cpus = cpus
@@ -76,7 +76,7 @@ def require_slurm(results_dir: Path) -> None:
         )
 
 
-def check_options(options: Slurm, jobs: Iterable[Job]) -> None:
+def check_options(options: Slurm, jobs: Iterable[RunSpec]) -> None:
     """Refuse options with which `jobs` could not be submitted, or could not train."""
     flags = sbatch.flags_of(options)
     sbatch.check_flags(flags)
@@ -107,7 +107,7 @@ def queued(results_dir: Path) -> dict[str, str]:
 
 
 def submit(
-    study: str, jobs: Sequence[Job], options: Slurm, *, fail_fast: bool, by_gpu: bool = False
+    study: str, jobs: Sequence[RunSpec], options: Slurm, *, fail_fast: bool, by_gpu: bool = False
 ) -> dict[str, str]:
     """Submit those of `jobs` that are not in the queue already. Return each run's Slurm job.
 
@@ -146,7 +146,7 @@ def submit(
 
 
 def follow(
-    jobs: Sequence[Job], slurm_jobs: dict[str, str], stop: StopRequest, *, fail_fast: bool
+    jobs: Sequence[RunSpec], slurm_jobs: dict[str, str], stop: StopRequest, *, fail_fast: bool
 ) -> dict[str, str]:
     """Wait for `jobs`, and return the errors of those that failed, by their labels."""
     failures: dict[str, str] = {}

@@ -14,7 +14,7 @@ import torch
 from ablate.launch.messages import Audited, Began, Checked, Order, Reply, Spent, Trained
 from ablate.launch.orders import Reporter, failure, obey, report_compiling
 from ablate.launch.processes import Child, adopt_orphans, end_children
-from ablate.runs.job import Job
+from ablate.runs.spec import RunSpec
 from ablate.training import audit, loading
 from ablate.training.execute import record_audit, run
 from ablate.training.loop import TrainingLoop
@@ -53,7 +53,7 @@ def serve_template(worker: Connection) -> None:
         end_children()
 
 
-def _load(job: Job, worker: Connection, *, with_probes: bool) -> bool:
+def _load(job: RunSpec, worker: Connection, *, with_probes: bool) -> bool:
     """Import the job's code. Return whether runs can be forked from what that leaves."""
     worker.send(Began(os.getpid(), "importing"))
     torch.set_num_threads(1)  # A pool of OpenMP's threads would not survive a fork.

@@ -19,7 +19,7 @@ from ablate.runs.folder import Result, Row, curve_digest
 from ablate.runs.hardware import joined, processor
 from ablate.runs.identity import RunNamer
 from ablate.runs.imports import Imported, is_installed
-from ablate.runs.job import Job
+from ablate.runs.spec import RunSpec
 
 
 class Cost(NamedTuple):
@@ -63,7 +63,7 @@ class Watcher(Protocol):
     def should_stop(self) -> bool: ...
 
 
-def new_result(job: Job) -> Result:
+def new_result(job: RunSpec) -> Result:
     """Return the result of a run that has taken no step yet."""
     return Result(state="running", fingerprint=job.fingerprint, imported=[])
 
@@ -71,7 +71,7 @@ def new_result(job: Job) -> Result:
 class Recorder:
     """Records one process's turn at a run. Whoever makes it holds the run's lock."""
 
-    def __init__(self, job: Job, previous: Result | None, watcher: Watcher) -> None:
+    def __init__(self, job: RunSpec, previous: Result | None, watcher: Watcher) -> None:
         self.job = job
         self.result = previous or new_result(job)
         self.is_resuming = previous is not None

@@ -17,8 +17,8 @@ from ablate.errors import InputError
 from ablate.runs.files import Damaged
 from ablate.runs.fingerprint import Fingerprinter
 from ablate.runs.folder import RunFolder
-from ablate.runs.job import Job
 from ablate.runs.manifest import ADHOC, Member, latest_members, read_manifests
+from ablate.runs.spec import RunSpec
 from ablate.study.grid import Cell, Grid
 from ablate.training.runners import parse_settings
 from ablate.training.scripts.settings import Config
@@ -86,7 +86,7 @@ def adhoc_grid(results_dir: Path, goals: Mapping[str, Goal]) -> Grid:
     return Grid(plan, list(cells.values()))
 
 
-def _jobs(results_dir: Path, goals: Mapping[str, Goal]) -> list[Job]:
+def _jobs(results_dir: Path, goals: Mapping[str, Goal]) -> list[RunSpec]:
     fingerprinter = Fingerprinter(Path.cwd())
     jobs = []
     for run_id, goal in goals.items():
@@ -101,11 +101,11 @@ def _jobs(results_dir: Path, goals: Mapping[str, Goal]) -> list[Job]:
         if not isinstance(config, RunConfig):  # Only its own study can judge a script's run.
             continue
         label, fingerprint = run_label(config), fingerprinter.of_run(config)
-        jobs.append(Job(label, folder, config, goal, fingerprinter, fingerprint))
+        jobs.append(RunSpec(label, folder, config, goal, fingerprinter, fingerprint))
     return jobs
 
 
-def _task_settings(job: Job) -> Settings:
+def _task_settings(job: RunSpec) -> Settings:
     options = job.loop.options("task")
     for name in file_options(job.loop.task):
         options[name] = options[name] and Path(options[name]).name

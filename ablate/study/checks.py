@@ -10,7 +10,7 @@ from ablate.config.merging import KeyPath, dotted, is_section, merges, value_at
 from ablate.config.plan import Plan
 from ablate.config.run import GROUPS, RunConfig
 from ablate.errors import InputError, naming, suggest
-from ablate.runs.job import Job
+from ablate.runs.spec import RunSpec
 from ablate.study.design import Design, Levels
 from ablate.study.pairs import Pair
 from ablate.training.scripts.settings import SETTINGS, Config
@@ -29,7 +29,9 @@ class Composed(NamedTuple):
 
 
 def check_cells(
-    composed: list[Composed], jobs: Mapping[tuple[str, str, int], Job], goals: Mapping[str, Goal]
+    composed: list[Composed],
+    jobs: Mapping[tuple[str, str, int], RunSpec],
+    goals: Mapping[str, Goal],
 ) -> None:
     _check_spelling(composed)
     _check_seeds(composed)
@@ -39,7 +41,7 @@ def check_cells(
     _check_applied(composed)
 
 
-def check_trials(trials: list[Composed], jobs: Mapping[tuple[str, str, int], Job]) -> None:
+def check_trials(trials: list[Composed], jobs: Mapping[tuple[str, str, int], RunSpec]) -> None:
     """Refuse the trials of one variant on one task, unless they are all judged alike."""
     for pair, _, goal, *_ in trials:
         if goal != trials[0].goal:
@@ -85,7 +87,7 @@ def _difference(first: Goal, second: Goal) -> str:
     return next(key for key, value in first if getattr(second, key) != value)
 
 
-def _check_distinct(jobs: Mapping[tuple[str, str, int], Job]) -> None:
+def _check_distinct(jobs: Mapping[tuple[str, str, int], RunSpec]) -> None:
     owners: dict[str, str] = {}
     for (variant, task, _), job in jobs.items():
         where = f"{variant} on {task}"

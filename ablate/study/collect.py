@@ -25,7 +25,7 @@ from ablate.console import count
 from ablate.errors import suggest
 from ablate.runs.files import Damaged
 from ablate.runs.folder import Result, Row, Snapshot
-from ablate.runs.job import Job
+from ablate.runs.spec import RunSpec
 from ablate.study.grid import Grid
 
 _MOST_SOURCES = 3
@@ -139,7 +139,7 @@ def _as_read(plan: Plan, scripts: dict[tuple[str, str], list[Result]]) -> Plan:
     return plan.model_copy(update={"tasks": goals, "remarks": list(dict.fromkeys(remarks))})
 
 
-def _record(job: Job, run: Snapshot) -> dict[str, Any]:
+def _record(job: RunSpec, run: Snapshot) -> dict[str, Any]:
     record = {"run_id": job.folder.run_id, "error": run.damage, **job.judge(run)._asdict()}
     if result := run.result:
         has_failed = result.state == "failed" and not job.is_done(run)

@@ -12,8 +12,8 @@ from ablate.config.options import LOG_OPTIONS, Only, Request
 from ablate.config.plan import Plan, check_claims
 from ablate.config.tuning import Tuning, describe_trial
 from ablate.errors import InputError, naming, suggest
-from ablate.runs.job import Job
 from ablate.runs.manifest import Member
+from ablate.runs.spec import RunSpec
 from ablate.study.checks import (
     Composed,
     check_cells,
@@ -56,7 +56,7 @@ class Cell(NamedTuple):
     variant: str
     task: str
     seed: int
-    job: Job
+    job: RunSpec
 
     @property
     def pair(self) -> str:

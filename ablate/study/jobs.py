@@ -14,7 +14,7 @@ from ablate.runs.files import digest
 from ablate.runs.fingerprint import Fingerprinter
 from ablate.runs.folder import RunFolder
 from ablate.runs.identity import RunNamer
-from ablate.runs.job import Job, ProbeCall, probe_call
+from ablate.runs.spec import ProbeCall, RunSpec, probe_call
 from ablate.study.file import ProbeUse, Study
 from ablate.study.pairs import Pair
 from ablate.training.scripts.job import ScriptJob
@@ -34,7 +34,7 @@ class JobMaker:
 
     def jobs(
         self, pair: Pair, configs: Sequence[Config], goal: Goal, tuned_by: str | None = None
-    ) -> Iterator[Job]:
+    ) -> Iterator[RunSpec]:
         """With `tuned_by` they are trials, which must give that metric and are not probed."""
         first, probes = configs[0], {} if tuned_by else self._probes[pair.task]
         if isinstance(first, ScriptConfig) and probes:
@@ -65,7 +65,7 @@ class JobMaker:
                 fields |= {"project": self._project(config), "pair": str(pair)}
                 yield ScriptJob(config=config, sweep=self._sweep, **fields)
             else:
-                yield Job(config=config, **fields)
+                yield RunSpec(config=config, **fields)
 
     def _project(self, config: ScriptConfig) -> Project:
         key, study = repr([config.folder, config.inputs, config.outputs]), self._study

@@ -7,8 +7,8 @@ from ablate.config.run import RunConfig, flatten
 from ablate.console import count, warn
 from ablate.runs.files import Damaged, digest
 from ablate.runs.folder import LAST, RunFolder
-from ablate.runs.job import Job
 from ablate.runs.manifest import read_manifests
+from ablate.runs.spec import RunSpec
 from ablate.study.grid import Cell
 from ablate.study.status import Status
 from ablate.training.runners import parse_settings
@@ -82,7 +82,7 @@ class Twins:
         self._first: dict[object, Cell] = {}
         self._said: set[object] = set()
 
-    def finished(self, job: Job) -> None:
+    def finished(self, job: RunSpec) -> None:
         if (cell := self._cells.get(job.folder)) is None:
             return
         rows = job.folder.read().rows

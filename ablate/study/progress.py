@@ -11,7 +11,7 @@ from typing import Any, Self
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
 from ablate.console import console, count, duration, say, warn
-from ablate.runs.job import Job
+from ablate.runs.spec import RunSpec
 from ablate.study.status import Status
 from ablate.training.execute import OUT_OF_MEMORY
 from ablate.training.scripts.holds import HELD_BACK
@@ -66,7 +66,7 @@ class _Display:
 class RunProgress(_Display):
     """Shows one run."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: RunSpec) -> None:
         super().__init__()
         self.job = job
         self._bar = self._bars.add_task(job.label, total=job.goal.budget, detail="")
@@ -115,7 +115,7 @@ def describe_ending(status: Status) -> str:
 class SweepProgress(_Display):
     """Cells run seed by seed, so those behind are a fair sample of the time still ahead."""
 
-    def __init__(self, jobs: Sequence[Job]) -> None:
+    def __init__(self, jobs: Sequence[RunSpec]) -> None:
         super().__init__()
         self.total = total = len(jobs)
         self.ended = 0
@@ -128,7 +128,7 @@ class SweepProgress(_Display):
         self._running: dict[str, TaskID] = {}
         self._said: set[str] = set()
 
-    def stepped(self, job: Job, step: float) -> None:
+    def stepped(self, job: RunSpec, step: float) -> None:
         budget = None if job.goal.open_ended else job.goal.budget
         if job.label not in self._running:
             self._running[job.label] = self._bars.add_task(job.label, total=budget, detail="")
@@ -148,7 +148,7 @@ class SweepProgress(_Display):
         if not self._cell:  # In a notebook, each line would be an output of its own.
             say(f"{ending} ({left})" if left and not self._has_bars else ending)
 
-    def failed(self, job: Job, summary: str, traceback: str = "") -> None:
+    def failed(self, job: RunSpec, summary: str, traceback: str = "") -> None:
         position = self._end(job)
         if summary == HELD_BACK:
             return
@@ -165,7 +165,7 @@ class SweepProgress(_Display):
             self._said.add(gist)
             warn("\n  | ".join([f"The last lines of {log}:", *lines]), "none")
 
-    def _end(self, job: Job) -> str:
+    def _end(self, job: RunSpec) -> str:
         self.ended += 1
         self._trained += job.label in self._to_train
         if job.label in self._running:

@@ -17,10 +17,10 @@ from ablate.errors import InputError, RunsFailed
 from ablate.launch import local
 from ablate.launch.messages import Failed, Note, Order, Progress, Trained
 from ablate.launch.pool import Pool
-from ablate.runs.job import Ending, Job
 from ablate.runs.manifest import ADHOC, write_manifest
 from ablate.runs.mlflow.mirror import Mirror
 from ablate.runs.signals import Stopped, stop_on
+from ablate.runs.spec import Ending, RunSpec
 from ablate.study.adhoc import adhoc_member
 from ablate.study.progress import RunProgress, describe_ending
 from ablate.study.status import status_of
@@ -32,7 +32,7 @@ os.register_at_fork(after_in_child=_idle.clear)
 _MLFLOWS = ("MLFLOW_", "_MLFLOW_", "DO_NOT_TRACK")
 
 
-def check(jobs: Sequence[Job], *, is_here: bool) -> None:
+def check(jobs: Sequence[RunSpec], *, is_here: bool) -> None:
     """Refuse stale runs and bad settings before the first of `jobs` trains."""
     kinds = {repr(job.config.model_dump(exclude={"seed"})): job for job in jobs}
     with _pool(max(job.config.threads for job in jobs)) as pool:
@@ -41,7 +41,7 @@ def check(jobs: Sequence[Job], *, is_here: bool) -> None:
             _preflight(pool, job, is_here=is_here)
 
 
-def train(job: Job, *, is_from_python: bool = False) -> Path:
+def train(job: RunSpec, *, is_from_python: bool = False) -> Path:
     """Train a run, or carry it on, and return its folder. From Python, a crash is re-raised."""
     results_dir, member = job.folder.results_dir, adhoc_member(job.folder.run_id, job.config)
     with _pool(job.config.threads) as pool:
@@ -88,11 +88,11 @@ def _close_idle() -> None:
         _idle.popitem()[1].close()
 
 
-def _preflight(pool: Pool, job: Job, *, is_here: bool) -> None:
+def _preflight(pool: Pool, job: RunSpec, *, is_here: bool) -> None:
     local.preflight(pool, {job.label: job}, "check" if is_here else "check for elsewhere")
 
 
-def _follow(pool: Pool, job: Job) -> Ending | Failed:
+def _follow(pool: Pool, job: RunSpec) -> Ending | Failed:
     ending: Ending | Failed = "interrupted"
     if job.folder.is_claimed() and status_of(job).state == "running":
         raise InputError(f"Another process is training {job.folder.run_id}. Wait for it to end.")
@@ -111,7 +111,7 @@ def _follow(pool: Pool, job: Job) -> Ending | Failed:
     return ending
 
 
-def _error(job: Job, failure: Failed, *, is_from_python: bool) -> Exception:
+def _error(job: RunSpec, failure: Failed, *, is_from_python: bool) -> Exception:
     if failure.is_refusal:
         return InputError(failure.summary)
     error = None
@@ -124,7 +124,7 @@ def _error(job: Job, failure: Failed, *, is_from_python: bool) -> Exception:
     return RunsFailed(f"{failure.traceback}{job.label} failed: {failure.summary}")
 
 
-def _show_parts(job: Job, step: int) -> None:
+def _show_parts(job: RunSpec, step: int) -> None:
     """Print a metric's parts, such as `error/1` and `error/2`."""
     metric = job.goal.metric
     row = next((row for row in job.folder.read().rows if row["step"] == step), {})

@@ -15,8 +15,8 @@ from ablate.config.looks import Looks
 from ablate.config.options import Request
 from ablate.config.tuning import TunedTask, Tuning
 from ablate.console import warn
-from ablate.runs.job import Job
 from ablate.runs.manifest import ADHOC, Member
+from ablate.runs.spec import RunSpec
 from ablate.study.adhoc import adhoc_of
 from ablate.study.file import TRIALS_SUFFIX, Study
 from ablate.study.grid import Cell, Grid, Planner, members, selector
@@ -181,7 +181,7 @@ def seconds_spent(trials: Trials) -> float:
     return sum(result.seconds for result in results if result)
 
 
-def _outcome(job: Job, tuned: TunedTask) -> float | None:
+def _outcome(job: RunSpec, tuned: TunedTask) -> float | None:
     """Read `by` as the study reads its own metric. A run that diverged has no outcome."""
     run = job.folder.read()
     judgement = job.judge(run)

@@ -10,7 +10,7 @@ from ablate.errors import InputError, require_extra
 from ablate.runs.files import Damaged
 from ablate.runs.folder import Result, Snapshot
 from ablate.runs.imports import NOT_FOUND
-from ablate.runs.job import Job
+from ablate.runs.spec import RunSpec
 
 State = Literal[
     "solved", "finished", "unsolved", "diverged",
@@ -20,7 +20,7 @@ _NAMED_AT_MOST = 12
 
 
 class Status(NamedTuple):
-    job: Job
+    job: RunSpec
     state: State
     judgement: Judgement
     result: Result | None
@@ -37,7 +37,7 @@ class Status(NamedTuple):
         return self.is_stale and not self.is_kept
 
 
-def status_of(job: Job) -> Status:
+def status_of(job: RunSpec) -> Status:
     run = job.folder.read()
     is_done, judgement = job.is_done(run), job.judge(run)
     state = _state(job, run, judgement, is_done)
@@ -56,7 +56,7 @@ def status_of(job: Job) -> Status:
     )
 
 
-def _state(job: Job, run: Snapshot, judgement: Judgement, is_done: bool) -> State:
+def _state(job: RunSpec, run: Snapshot, judgement: Judgement, is_done: bool) -> State:
     if is_done and judgement.outcome != "missing":
         has_no_threshold = judgement.outcome == "unsolved" and job.goal.threshold is None
         return "finished" if has_no_threshold else judgement.outcome
@@ -69,7 +69,7 @@ def _state(job: Job, run: Snapshot, judgement: Judgement, is_done: bool) -> Stat
     return "failed" if run.result.state == "failed" else "paused"
 
 
-def require_code(jobs: Iterable[Job]) -> None:
+def require_code(jobs: Iterable[RunSpec]) -> None:
     for job in jobs:
         for module, mark in job.fingerprint.items():
             if mark == NOT_FOUND:
@@ -110,7 +110,7 @@ def describe_stale(stale: list[Status]) -> str:
     return "\n".join(lines)
 
 
-def describe_unaudited(jobs: Iterable[Job]) -> str:
+def describe_unaudited(jobs: Iterable[RunSpec]) -> str:
     number = 0
     for job in (job for job in jobs if job.has_own_code):
         with suppress(Damaged):
@@ -136,7 +136,7 @@ def listing(lines: Iterable[str]) -> str:
     return "\n".join(f"  {item}" for item in items)
 
 
-def _keep(job: Job) -> None:
+def _keep(job: RunSpec) -> None:
     with job.folder.claim() as is_ours:
         if is_ours and (result := job.folder.read_result()):
             job.folder.write_result(result.changed(kept_for=job.present_code(result)))

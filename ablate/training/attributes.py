@@ -4,9 +4,11 @@ A checkpoint holds the attributes that have changed since construction, so that 
 for a model that counts its steps or draws from a generator of its own.
 """
 
+import copy
 import random
 import sys
-from collections import deque
+import zlib
+from collections import Counter, OrderedDict, deque
 from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
@@ -18,7 +20,6 @@ import torch
 from torch import Tensor, nn
 
 from ablate.runs.imports import is_the_users
-from ablate.training import values
 from ablate.training.streams import GENERATORS, state_of
 
 _MODULE_MACHINERY = vars(nn.Module()).keys()
@@ -26,6 +27,11 @@ _OPTIMIZER_MACHINERY = ("state", "param_groups", "defaults")
 _MOST_DEPTH = 3  # of plain objects inside one another
 _MOST_OBJECTS = 100  # in one container. More are taken for data.
 _FRESH_ENTROPY = 2**96  # NumPy draws 128 bits from the system for a generator without a seed
+_SCALARS = (bool, int, float, str, type(None))
+_PLAIN_CONTAINERS = (list, tuple, set, dict, OrderedDict, Counter)  # `weights_only` loads these
+# Anything larger is taken for data. It counts as changed only if it is replaced.
+_MOST_ITEMS = 10_000
+_MOST_BYTES = 16 * 2**20
 
 
 class Saved(TypedDict):
@@ -43,8 +49,8 @@ class Attributes:
         self._originals: dict[tuple[str, str], object] = {}
         for path, owner in self._owners():
             for name, value in _attributes(owner).items():
-                self._marks[path, name] = values.mark(value)
-                if values.can_refill(value):
+                self._marks[path, name] = mark(value)
+                if can_refill(value):
                     self._originals[path, name] = value
 
     def save(self) -> Saved:
@@ -54,21 +60,21 @@ class Attributes:
                 name: value
                 for name, value in _attributes(owner).items()
                 if not isinstance(value, GENERATORS)
-                and self._marks.get((path, name)) != values.mark(value)
+                and self._marks.get((path, name)) != mark(value)
             }
             refilled = {
-                name: values.contents(value)
+                name: contents(value)
                 for name, value in changed.items()
                 if value is self._originals.get((path, name), self)
             }
             replaced = {name: value for name, value in changed.items() if name not in refilled}
-            lost = [name for name, v in (replaced | refilled).items() if not values.is_plain(v)]
+            lost = [name for name, v in (replaced | refilled).items() if not is_plain(v)]
             # All or none, since a flag may stand for an object that a resume would lack.
             if lost:
                 saved["lost"] += (f"{path}.{name}" for name in lost)
             elif changed:
-                saved["replaced"][path] = values.copied(replaced)
-                saved["refilled"][path] = values.copied(refilled)
+                saved["replaced"][path] = copied(replaced)
+                saved["refilled"][path] = copied(refilled)
         saved["generators"] = {name: state_of(each) for name, each in self._generators()}
         return saved
 
@@ -76,7 +82,7 @@ class Attributes:
         device = next((parameter.device for parameter in self._network.parameters()), None)
         for path, owner in self._owners():
             for name, value in saved["refilled"].get(path, {}).items():
-                values.refill(_attributes(owner)[name], value)
+                refill(_attributes(owner)[name], value)
             for name, value in saved["replaced"].get(path, {}).items():
                 is_module = isinstance(owner, nn.Module)
                 if isinstance(value, Tensor):
@@ -131,7 +137,7 @@ def _attributes(owner: object) -> dict[str, Any]:
     own = dict(getattr(owner, "__dict__", {}))
     if type(owner).__module__.startswith(("torch.", "ablate.")):
         # These keep no state of their own, but a model may tune a layer's number, such as `p`.
-        own = {name: value for name, value in own.items() if values.is_scalar(value)}
+        own = {name: value for name, value in own.items() if is_scalar(value)}
     if isinstance(owner, torch.optim.Optimizer):
         return {name: value for name, value in own.items() if name not in _OPTIMIZER_MACHINERY}
     if not isinstance(owner, nn.Module):
@@ -169,3 +175,89 @@ def _set_state(generator: Any, state: Any) -> None:
         generator.setstate(state)
     else:
         generator.set_state(state)
+
+
+def is_scalar(value: object) -> bool:
+    return type(value) in _SCALARS or isinstance(value, np.number | np.bool_)
+
+
+def is_plain(value: object) -> bool:
+    parts = _parts(value)
+    return parts is not None and all(
+        is_scalar(part) or _is_array(part) or type(part) in _PLAIN_CONTAINERS for part in parts
+    )
+
+
+def mark(value: object) -> object:
+    """Return something small that changes when `value` does."""
+    parts = _parts(value)
+    return id(value) if parts is None else list(map(_part_mark, parts))
+
+
+def copied(value: Any) -> Any:
+    """Return a deep copy of a plain value, cut loose from autograd."""
+    if isinstance(value, Tensor):
+        return value.detach().clone()
+    if isinstance(value, dict):
+        return type(value)({key: copied(item) for key, item in value.items()})
+    if isinstance(value, list | tuple | set):
+        return type(value)(map(copied, value))
+    return copy.copy(value)
+
+
+def can_refill(value: object) -> bool:
+    is_mutable = isinstance(value, list | set | deque | dict) or _is_array(value)
+    return is_mutable and _parts(value) is not None
+
+
+def contents(value: Any) -> Any:
+    """Return what `refill` needs: of a `defaultdict` or a `deque`, only what is in it."""
+    if isinstance(value, dict):
+        return dict(value)
+    return value if _is_array(value) else list(value)
+
+
+def refill(value: Any, saved: Any) -> None:
+    """Change `value` in place, so that whatever shares it sees the change."""
+    if isinstance(value, Tensor) and value.shape == saved.shape:
+        value.detach().copy_(saved)
+    elif isinstance(value, Tensor):
+        value.data = saved.to(value.device)
+    elif isinstance(value, np.ndarray):
+        value[...] = saved
+    else:
+        value.clear()
+        (value.extend if isinstance(value, list | deque) else value.update)(saved)
+
+
+def _parts(value: object) -> list[Any] | None:
+    """Return `value` and all that containers in it hold, or None if that is too much."""
+    parts: list[Any] = [value]
+    for part in parts:  # It grows as it is read.
+        if _is_container(part):
+            if len(parts) + len(part) > _MOST_ITEMS:
+                return None
+            parts += [*part, *part.values()] if isinstance(part, dict) else part
+    size = sum(part.nbytes for part in parts if _is_array(part))
+    return parts if size <= _MOST_BYTES else None
+
+
+def _is_container(value: object) -> bool:
+    return isinstance(value, list | tuple | set | deque | dict)
+
+
+def _is_array(value: object) -> bool:
+    if type(value) is Tensor:
+        return value.layout == torch.strided and not (value.is_meta or value.is_quantized)
+    return type(value) is np.ndarray and value.dtype.kind in "biufc"
+
+
+def _part_mark(part: Any) -> object:
+    if _is_container(part):
+        return type(part), len(part)
+    if not _is_array(part):
+        return repr(part) if is_scalar(part) else id(part)
+    if isinstance(part, np.ndarray):
+        return part.shape, zlib.crc32(part.tobytes())
+    flat = part.detach().cpu().flatten().clone(memory_format=torch.contiguous_format)
+    return part.shape, zlib.crc32(flat.view(torch.uint8).numpy().tobytes())

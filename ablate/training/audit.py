@@ -13,7 +13,7 @@ import torch
 
 from ablate.runs.files import Damaged
 from ablate.runs.folder import LAST
-from ablate.runs.job import Job
+from ablate.runs.spec import RunSpec
 from ablate.training.checkpoint import Unloadable, load_checkpoint
 from ablate.training.evaluate import split_batches
 from ablate.training.preflight import on_cpu
@@ -30,7 +30,7 @@ _TOLERANCE = 1e-3  # far above the rounding of another processor or another torc
 _REPLAYED_EVALUATIONS = 2
 
 
-def audit(job: Job) -> str:
+def audit(job: RunSpec) -> str:
     """Return the fault that changed the job's stored curve, `SUSPECT`, or nothing."""
     trainer = Trainer(on_cpu(job.loop))
     has_own_rates = _has_own_rates(trainer)
@@ -54,7 +54,7 @@ def audit(job: Job) -> str:
     return "" if _agree(trainer.evaluator(trainer.network), last) else SUSPECT
 
 
-def replay(job: Job) -> str:
+def replay(job: RunSpec) -> str:
     """Train a suspect's first steps again, since state outside its checkpoint may explain it."""
     stored = job.folder.read().rows[:_REPLAYED_EVALUATIONS]
     config = on_cpu(job.loop)

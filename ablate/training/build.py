@@ -10,13 +10,11 @@ from torch.nn.parameter import is_lazy
 from ablate.config.run import EPOCHS, RunConfig
 from ablate.errors import InputError
 from ablate.interfaces import Batch, Task
-from ablate.training.borrowing import scoring_on
-from ablate.training.devices import expect_device
+from ablate.training.devices import Precision, expect_device, scoring_on
 from ablate.training.edits.apply import apply_edits
 from ablate.training.feeds import NEEDS_LENGTH, AnyTask
 from ablate.training.groups import is_groups, own_settings
 from ablate.training.network import Network
-from ablate.training.precision import Precision
 from ablate.training.step import Stepper
 from ablate.training.streams import batch_generator, seed_globals, seed_task
 from ablate.training.supervised.building import build_supervised

@@ -11,8 +11,7 @@ from torch import Tensor, nn
 
 from ablate.errors import InputError
 from ablate.interfaces import Batch, Task
-from ablate.training.borrowing import scoring_on
-from ablate.training.precision import Precision
+from ablate.training.devices import Precision, scoring_on
 from ablate.training.streams import seed_globals, split_generator
 from ablate.training.supervised.examples import Examples, tensors_of
 from ablate.training.supervised.task import Supervised

@@ -8,8 +8,8 @@ from contextlib import suppress
 from ablate.errors import InputError, summarise
 from ablate.runs.files import Damaged
 from ablate.runs.folder import Result, Snapshot
-from ablate.runs.job import Ending, Job
 from ablate.runs.recorder import Recorder, Watcher, new_result
+from ablate.runs.spec import Ending, RunSpec
 from ablate.training.runner import CannotResume, Runner
 from ablate.training.scripts.settings import ScriptConfig
 
@@ -24,7 +24,7 @@ _WANTED = re.compile(r"[Tt]ried to allocate ([\d.]+ \w+)")
 _BATCH_SIZE = re.compile(r"batch.?size|(^|[-_.])(batch|bs|bsz)$", re.IGNORECASE)
 
 
-def run(job: Job, runner: Runner, watcher: Watcher) -> Ending:
+def run(job: RunSpec, runner: Runner, watcher: Watcher) -> Ending:
     """Train the job, or else probe it. A failure is recorded in its folder, then raised.
 
     It never does both, since what training did to this process must not reach the probes.
@@ -45,7 +45,7 @@ def run(job: Job, runner: Runner, watcher: Watcher) -> Ending:
             return "again"
 
 
-def record_failure(job: Job, summary: str) -> None:
+def record_failure(job: RunSpec, summary: str) -> None:
     """Record the failure of a process that could not do so itself."""
     with job.folder.claim() as is_ours:
         if not is_ours:
@@ -59,7 +59,7 @@ def record_failure(job: Job, summary: str) -> None:
             job.folder.write_result(result.changed(**_failure(job, result, summary)))
 
 
-def record_audit(job: Job, fault: str) -> None:
+def record_audit(job: RunSpec, fault: str) -> None:
     """Store what an audit found, with the modules that it imported in place of the run's own."""
     with job.folder.claim() as is_ours:
         result = job.folder.read_result() if is_ours else None
@@ -68,14 +68,14 @@ def record_audit(job: Job, fault: str) -> None:
             job.folder.write_result(result.changed(imported=imported, outdated=fault))
 
 
-def _failure(job: Job, result: Result, summary: str) -> dict[str, object]:
+def _failure(job: RunSpec, result: Result, summary: str) -> dict[str, object]:
     """A probe may fail long after the training has ended."""
     is_trained = job.is_trained(job.folder.read())
     ended_at = result.ended_at if is_trained else time.time()
     return {"state": "failed", "error": summary, "ended_at": ended_at}
 
 
-def _previous_result(job: Job, snapshot: Snapshot, runner: Runner) -> Result | None:
+def _previous_result(job: RunSpec, snapshot: Snapshot, runner: Runner) -> Result | None:
     """Return the result to carry on from, or None if the run has saved nothing."""
     result = snapshot.result
     if job.is_stale(snapshot) and job.stale == "rerun":
@@ -94,7 +94,7 @@ def _previous_result(job: Job, snapshot: Snapshot, runner: Runner) -> Result | N
     return result
 
 
-def _take_turn(job: Job, snapshot: Snapshot, runner: Runner, recorder: Recorder) -> Ending:
+def _take_turn(job: RunSpec, snapshot: Snapshot, runner: Runner, recorder: Recorder) -> Ending:
     try:
         if job.is_trained(snapshot):
             _measure(job, runner, recorder)
@@ -119,7 +119,7 @@ def _take_turn(job: Job, snapshot: Snapshot, runner: Runner, recorder: Recorder)
     return "finished"
 
 
-def _measure(job: Job, runner: Runner, recorder: Recorder) -> None:
+def _measure(job: RunSpec, runner: Runner, recorder: Recorder) -> None:
     try:
         readings = job.folder.read_readings()
     except Damaged as damage:
@@ -143,11 +143,11 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, RuntimeError) and bool(SIGNS.search(_as_printed(error)))
 
 
-def summarise_failure(error: BaseException, job: Job) -> str:
+def summarise_failure(error: BaseException, job: RunSpec) -> str:
     return advice(_as_printed(error), job) if is_out_of_memory(error) else summarise(error)
 
 
-def advice(message: str, job: Job) -> str:
+def advice(message: str, job: RunSpec) -> str:
     """Return the summary of a run that ran out of memory with this `message`."""
     if isinstance(job.config, ScriptConfig):
         names = [f"args.{name}" for name in job.config.args if _BATCH_SIZE.search(name)]

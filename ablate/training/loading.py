@@ -6,21 +6,21 @@ from importlib import import_module
 from ablate.config.components import BUILTINS
 from ablate.config.run import GROUPS, RunConfig, targets_in
 from ablate.errors import InputError
-from ablate.runs.job import Job
 from ablate.runs.recorder import versions
+from ablate.runs.spec import RunSpec
 from ablate.training import fused
 from ablate.training.devices import expect_device
 from ablate.training.streams import importing_task, seed_globals
 from ablate.training.targets import locate
 
 
-def require_planned_code(job: Job) -> None:
+def require_planned_code(job: RunSpec) -> None:
     """Refuse a job whose modules, as this process knows them, are not those that were planned."""
     if changed := job.code.differences(job.fingerprint, job.code.of_run(job.loop)):
         raise InputError(f"{', '.join(changed)} changed after this began. Start it again.")
 
 
-def targets_of(job: Job, *, with_probes: bool) -> list[str]:
+def targets_of(job: RunSpec, *, with_probes: bool) -> list[str]:
     """Return the job's targets in the order of their import, the task's first."""
     targets = job.loop.targets("task", *GROUPS)
     for call in job.probes.values() if with_probes else ():
@@ -28,7 +28,7 @@ def targets_of(job: Job, *, with_probes: bool) -> list[str]:
     return list(dict.fromkeys(targets))
 
 
-def import_code(job: Job, *, with_probes: bool) -> None:
+def import_code(job: RunSpec, *, with_probes: bool) -> None:
     """Import the job's modules. What they draw as they load is the same for every seed."""
     sys.path.insert(0, str(job.code.folder))
     expect_device(job.loop.device, will_fork=True)

@@ -11,17 +11,17 @@ from ablate.config.goal import judge
 from ablate.runs.files import Damaged, writing
 from ablate.runs.folder import BEST, LAST, Reading, Result
 from ablate.runs.hardware import describe_device
-from ablate.runs.job import Job
 from ablate.runs.recorder import Recorder
+from ablate.runs.spec import RunSpec
 from ablate.training.checkpoint import (
+    NotRebuilt,
     Unloadable,
     load_checkpoint,
     require_loadable,
     save_checkpoint,
 )
-from ablate.training.frozen import NotRebuilt
-from ablate.training.optimizers import describe
 from ablate.training.runner import CannotResume
+from ablate.training.step import describe
 from ablate.training.trained import LACKS_BEST, measure
 from ablate.training.trainer import Trainer
 
@@ -32,7 +32,7 @@ class TrainingLoop:
     can_resume = True
     can_probe = True
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: RunSpec) -> None:
         self.job = job
         self._path = job.folder / LAST
         self._has_saved = False

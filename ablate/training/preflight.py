@@ -8,11 +8,10 @@ from statistics import median
 from ablate.config.components import BUILTINS, file_options
 from ablate.config.run import GROUPS, RunConfig
 from ablate.runs.files import digest
-from ablate.runs.job import Job
+from ablate.runs.spec import RunSpec
 from ablate.training import build
-from ablate.training.edit_check import check_edits, effective_edits
+from ablate.training.checks import check_edits, check_supervised, effective_edits
 from ablate.training.supervised.task import Supervised
-from ablate.training.supervised_check import check_supervised
 from ablate.training.targets import defaults_of, prepare
 from ablate.training.trainer import Trainer
 
@@ -22,7 +21,7 @@ _TIMING_SECONDS = 0.2
 _TIMED_STEPS = 5
 
 
-def preflight(job: Job, *, here: bool, timed: bool) -> tuple[str, float | None]:
+def preflight(job: RunSpec, *, here: bool, timed: bool) -> tuple[str, float | None]:
     """Return a digest of the settings with their targets' defaults, and the seconds for a step,
     or for an epoch if the budget counts those.
 
@@ -35,7 +34,7 @@ def preflight(job: Job, *, here: bool, timed: bool) -> tuple[str, float | None]:
         return _check(job, trainer, timed=timed and config == job.loop)
 
 
-def _check(job: Job, trainer: Trainer, *, timed: bool) -> tuple[str, float | None]:
+def _check(job: RunSpec, trainer: Trainer, *, timed: bool) -> tuple[str, float | None]:
     config = trainer.config
     for name, call in job.probes.items():
         prepare(call.target, call.options, f"probes.{name}.", skip_first=True)

@@ -13,15 +13,13 @@ from ablate.config.run import RunConfig
 from ablate.errors import InputError
 from ablate.interfaces import Batch, Task
 from ablate.runs.folder import BEST, LAST, Reading, RunFolder
-from ablate.runs.job import Job
+from ablate.runs.spec import RunSpec
 from ablate.training import build
 from ablate.training.attributes import Attributes
-from ablate.training.checkpoint import Trained, load_checkpoint, load_trained
-from ablate.training.devices import visiting
+from ablate.training.checkpoint import Trained, load_checkpoint, load_trained, with_frozen
+from ablate.training.devices import Precision, visiting
 from ablate.training.evaluate import Evaluator, split_batches
-from ablate.training.frozen import with_frozen
 from ablate.training.network import Network
-from ablate.training.precision import Precision
 from ablate.training.runner import CannotResume
 from ablate.training.runners import parse_settings
 from ablate.training.streams import seed_globals
@@ -92,7 +90,7 @@ def _kept_weights(folder: RunFolder, config: RunConfig) -> Trained:
     return last.get("best", last) if config.train.keep == "best" else last
 
 
-def scored_and_loaded(job: Job, run: StoredRun) -> tuple[int | None, int]:
+def scored_and_loaded(job: RunSpec, run: StoredRun) -> tuple[int | None, int]:
     """Return the points on the curve of the job's score, and of the weights that `run` holds."""
     stored, goal = job.folder.read(), job.goal
     end = job.judge(stored).steps
@@ -120,7 +118,7 @@ def load_run(folder: str | Path) -> StoredRun:
     return StoredRun(run_folder, config)
 
 
-def measure(job: Job, names: Iterable[str]) -> list[Reading]:
+def measure(job: RunSpec, names: Iterable[str]) -> list[Reading]:
     torch.set_num_threads(job.loop.threads)
     subject = StoredRun(job.folder, job.loop)
     scored, loaded = scored_and_loaded(job, subject)

@@ -6,18 +6,16 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from ablate.config.goal import Best
+from ablate.config.goal import Best, require_metric
 from ablate.config.run import RunConfig
 from ablate.interfaces import Batch
 from ablate.models.compiler.notices import backends_used
 from ablate.runs.folder import Row
-from ablate.runs.job import require_metric
 from ablate.training import build
 from ablate.training.attributes import Attributes
-from ablate.training.checkpoint import Checkpoint, Trained, copied
+from ablate.training.checkpoint import Checkpoint, Frozen, Trained, copied, with_frozen
 from ablate.training.evaluate import Evaluator
 from ablate.training.feeds import feed_of
-from ablate.training.frozen import Frozen, with_frozen
 from ablate.training.supervised.examples import tensors_of
 
 

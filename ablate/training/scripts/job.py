@@ -7,7 +7,7 @@ from ablate.config.goal import Judgement
 from ablate.runs.files import digest
 from ablate.runs.fingerprint import Fingerprint
 from ablate.runs.folder import Result, Snapshot
-from ablate.runs.job import Job
+from ablate.runs.spec import RunSpec
 from ablate.training.scripts.project import Project
 from ablate.training.scripts.settings import ScriptConfig
 
@@ -15,7 +15,7 @@ WORK, OUTPUT = "work", "output.log"  # in the run's folder
 
 
 @dataclass(frozen=True, kw_only=True)
-class ScriptJob(Job):
+class ScriptJob(RunSpec):
     """Its curve is read once the script has ended, and read again if the study asks otherwise."""
 
     config: ScriptConfig

@@ -19,8 +19,7 @@ from ablate import Batch
 from ablate.config.compose import Composition, Layer
 from ablate.config.merging import dotted
 from ablate.training import build
-from ablate.training.borrowing import scoring_on
-from ablate.training.devices import device_of, visiting
+from ablate.training.devices import device_of, scoring_on, visiting
 from ablate.training.evaluate import Evaluator
 from ablate.training.streams import batch_generator
 from ablate.training.trained import StoredRun

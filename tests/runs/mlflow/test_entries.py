@@ -34,7 +34,9 @@ def one_job(lab, *overrides):
 
 def entry(lab, *overrides):
     grid = lab.grid(*overrides)
-    return entry_of(grid.cells[0].job.folder, grid.members()[0], parse_settings, grid.plan.command)
+    return entry_of(
+        lab.jobs(*overrides)[0].folder, grid.members()[0], parse_settings, grid.plan.command
+    )
 
 
 def test_a_run_lasts_from_its_first_turn_to_its_last_and_has_no_empty_tag(lab):

@@ -7,7 +7,7 @@ import ablate
 from ablate.cli import main
 from ablate.config.merging import dotted
 from ablate.study.file import load_study
-from ablate.training.edit_check import check_edits
+from ablate.training.checks import check_edits
 from tests.training.edits.parts import HERE, built, config_of
 
 SIZES = {"input_size": 4, "output_size": 2}

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from ablate.config.components import BUILTINS
-from ablate.config.goal import Best, Goal, Judgement
+from ablate.config.goal import Best, Goal, Judgement, require_metric
 from ablate.config.options import Stale
 from ablate.config.run import GROUPS, RunConfig, targets_in
-from ablate.errors import InputError, suggest
+from ablate.errors import InputError
 from ablate.runs.files import Damaged, digest
 from ablate.runs.fingerprint import Fingerprint, Fingerprinter
-from ablate.runs.folder import LAST, Reading, Result, Row, RunFolder, Snapshot
+from ablate.runs.folder import LAST, Reading, Result, RunFolder, Snapshot
 from ablate.training.scripts.settings import Config
 
 # After "again", a new process takes the run on: one that has built nothing.
@@ -34,7 +34,7 @@ def probe_call(settings: dict[str, Any], code: Fingerprinter) -> ProbeCall:
 
 
 @dataclass(frozen=True)
-class Job:
+class RunSpec:
     label: str  # such as "Net-R on spirals, seed 3"
     folder: RunFolder
     config: Config
@@ -155,16 +155,3 @@ class Job:
             if left_out := self.unmeasured(run):
                 caveats.append(f"left out of {', '.join(left_out)}")
         return f"trained on for a longer study, so {' and '.join(caveats)}" if caveats else ""
-
-
-def require_metric(goal: Goal, row: Row, tuned_by: str | None = None) -> None:
-    names = [name for name in row if name != "step"]
-    if goal.metric not in row:
-        hint = suggest(goal.metric, names)
-        raise InputError(f"task.metric is {goal.metric}, which the task does not give. {hint}")
-    watcher = "task.select is" if goal.select else "train.patience watches"
-    for key, metric in ((watcher, goal.watched), ("tune.by is", tuned_by)):
-        if metric and metric not in row:
-            on_validation = [name for name in names if name.startswith("val_")]
-            hint = suggest(metric, on_validation) if on_validation else "Give it validation data."
-            raise InputError(f"{key} {metric}, which the task does not give. {hint}")
