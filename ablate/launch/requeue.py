@@ -66,14 +66,6 @@ def _this_job() -> str:
     return os.environ["SLURM_JOB_ID"]
 
 
-if __name__ == "__main__":
-    try:
-        requeue_if_stopped(_this_job(), int(sys.argv[1]))
-    except InputError as error:
-        print(error, file=sys.stderr)
-    sys.exit(int(sys.argv[1]))
-
-
 @contextmanager
 def plain_environment(keep: Collection[str] = ()) -> Iterator[None]:
     """Hide the variables of a surrounding allocation from the commands that submitit starts."""
@@ -104,3 +96,11 @@ def squeue(*options: str) -> list[str]:
 def alive() -> set[str]:
     """Return this user's waiting and running jobs."""
     return set(squeue("--format=%i", f"--user={os.getuid()}"))
+
+
+if __name__ == "__main__":
+    try:
+        requeue_if_stopped(_this_job(), int(sys.argv[1]))
+    except InputError as error:
+        print(error, file=sys.stderr)
+    sys.exit(int(sys.argv[1]))

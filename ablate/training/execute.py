@@ -10,16 +10,16 @@ from ablate.runs.files import Damaged
 from ablate.runs.folder import Result, Snapshot
 from ablate.runs.recorder import Recorder, Watcher, new_result
 from ablate.runs.spec import Ending, RunSpec
-from ablate.training.runner import CannotResume, Runner
+from ablate.training.runner import (
+    OUT_OF_MEMORY,
+    CannotResume,
+    Runner,
+    is_out_of_memory,
+)
+from ablate.training.runner import SIGNS as SIGNS
 from ablate.training.scripts.settings import ScriptConfig
 
 log = logging.getLogger(__name__)
-OUT_OF_MEMORY = "it ran out of GPU memory"  # how the summary of such a failure begins
-# torch's allocator, then what fails outside it, then JAX and TensorFlow.
-SIGNS = re.compile(
-    r"torch\.(cuda\.)?OutOfMemoryError|(CUDA|HIP|XPU|MPS backend)( error:)? out of memory"
-    r"|CU(BLAS|DNN)_STATUS_ALLOC_FAILED|RESOURCE_EXHAUSTED: Out of memory|OOM when allocating"
-)
 _WANTED = re.compile(r"[Tt]ried to allocate ([\d.]+ \w+)")
 _BATCH_SIZE = re.compile(r"batch.?size|(^|[-_.])(batch|bs|bsz)$", re.IGNORECASE)
 
@@ -137,10 +137,6 @@ def _measure(job: RunSpec, runner: Runner, recorder: Recorder) -> None:
     taken = [reading.model_copy(update={"imported": imported}) for reading in taken]
     job.folder.write_readings(readings + taken)
     recorder.update(state="stopped")
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, RuntimeError) and bool(SIGNS.search(_as_printed(error)))
 
 
 def summarise_failure(error: BaseException, job: RunSpec) -> str:

@@ -1,10 +1,18 @@
 """What the recorder asks of whatever trains a run."""
 
+import re
 from collections.abc import Iterable
 from typing import Protocol
 
 from ablate.runs.folder import Reading, Result
 from ablate.runs.recorder import Recorder
+
+OUT_OF_MEMORY = "it ran out of GPU memory"  # how the summary of such a failure begins
+# torch's allocator, then what fails outside it, then JAX and TensorFlow.
+SIGNS = re.compile(
+    r"torch\.(cuda\.)?OutOfMemoryError|(CUDA|HIP|XPU|MPS backend)( error:)? out of memory"
+    r"|CU(BLAS|DNN)_STATUS_ALLOC_FAILED|RESOURCE_EXHAUSTED: Out of memory|OOM when allocating"
+)
 
 
 class CannotResume(Exception):
@@ -32,3 +40,9 @@ class Runner(Protocol):
 
     def tidy(self, result: Result) -> None:
         """Remove what a run that is trained and probed need not keep."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether `error` says that a GPU ran out of memory."""
+    printed = f"{type(error).__module__}.{type(error).__name__}: {error}"
+    return isinstance(error, RuntimeError) and bool(SIGNS.search(printed))
