@@ -20,7 +20,6 @@ class Declarations(Schema):
     letters: dict[str, str] = Field(default_factory=dict)  # option -> what it adds to the label
     files: list[str] = Field(default_factory=list)  # options whose files' content names a run
     downloads: bool = False  # whether it fetches data unless all its `files` are given
-    own: list[str] = Field(default_factory=list)  # a task's options named like the runner's keys
 
 
 SUPERVISED = "ablate.Supervised"
@@ -41,8 +40,8 @@ def declarations(component: Mapping[str, Any]) -> Declarations:
 def short_name(component: Mapping[str, Any]) -> str:
     """Return a built-in's name, such as `repeat_copy`, or else the last word of the `_target_`."""
     target: str = component["_target_"]
-    if target == SUPERVISED and isinstance(data := component.get("train"), dict):
-        target = str(data.get("_target_", target))  # It goes by the name of its data.
+    if (option := traits(component).named_after) and isinstance(component.get(option), dict):
+        target = str(component[option].get("_target_", target))
     return BUILTINS[target].name if target in BUILTINS else target.rpartition(".")[2]
 
 
@@ -70,7 +69,7 @@ class Builtin(NamedTuple):
     name: str  # its config file, and what a run id hashes in place of the import path
     revision: int = 1
     declares: Mapping[str, Any] = {}  # `Declarations`, which a user's component has in its config
-    reader: str | None = None  # a module that says which files it reads; see store/data.py
+    reader: str | None = None  # a module that says which files it reads; see runs/data.py
 
 
 BUILTINS = {
@@ -112,3 +111,25 @@ BUILTINS = {
     "torch.optim.RMSprop": Builtin("rmsprop"),
     "torch.optim.SGD": Builtin("sgd"),
 }
+
+
+class Traits(NamedTuple):
+    """How the settings of a built-in task that wraps a user's objects differ from others'."""
+
+    named_after: str | None = None  # the option whose `_target_` gives the task its short name
+    keeps_curve: tuple[str, ...] = ()  # options that change no result, and so no run's id
+    loss_options: tuple[str, ...] = ()  # options that choose its loss function
+    infers_direction: bool = False  # whether `task.direction` follows from the metric's name
+
+
+# Apart from `BUILTINS`, since such a task has no config file, and its runs hold a user's code.
+TRAITS = {
+    SUPERVISED: Traits(
+        named_after="train", keeps_curve=("workers",), loss_options=("loss",), infers_direction=True
+    ),
+}
+
+
+def traits(component: Mapping[str, Any]) -> Traits:
+    """Return the rules that a component's `_target_` has in `TRAITS`, or else the usual ones."""
+    return TRAITS.get(component["_target_"], Traits())

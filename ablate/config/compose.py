@@ -13,11 +13,16 @@ from ablate.config.components import BUILTINS, file_options
 from ablate.config.groups import Groups, default_choices, defaults, group_option, group_options
 from ablate.config.interpolation import Clock, Interpolator, is_interpolation, plain
 from ablate.config.merging import KeyPath, assign, merges, value_at
-from ablate.config.own_options import declare_own_options
-from ablate.config.run import GROUPS, RunConfig, Scoring
+from ablate.config.run import GROUPS, RunConfig, Scoring, meant_as_options
 from ablate.config.schema import refuse_unknown, validated
 from ablate.config.yaml_file import omegaconf_errors
 from ablate.errors import InputError
+
+_SELECTION_VALUES = {
+    "select": "a validation metric such as val_loss",
+    "select_direction": "max or min, beside task.select",
+    "score": "steps, last, best or area",
+}
 
 
 class Layer(NamedTuple):
@@ -180,7 +185,7 @@ def resolved(config: DictConfig) -> dict[str, Any]:
 def checked(settings: dict[str, Any], origins: Mapping[str, Path]) -> RunConfig:
     """Check resolved settings, and make the paths of data files absolute."""
     config = validated(RunConfig, settings)
-    declare_own_options(config.task, dict.fromkeys([*origins.values(), Path.cwd()]))
+    _refuse_own_options(config)
     config.goal()
     for group in GROUPS:
         component = getattr(config, group)
@@ -193,6 +198,22 @@ def checked(settings: dict[str, Any], origins: Mapping[str, Path]) -> RunConfig:
                 origin = origins.get(f"{group}.{option}", origins.get(group, Path.cwd()))
                 component[option] = str((origin / Path(component[option]).expanduser()).resolve())
     return config
+
+
+def _refuse_own_options(config: RunConfig) -> None:
+    """Refuse settings that use `task.select` or `task.score` as an option of a user's task."""
+    for group in GROUPS:
+        if "_own_" in getattr(config, group):
+            raise InputError(
+                f"There is no setting {group}._own_, since task.select and task.score never reach "
+                "a task. Remove it, and rename the option in your task and in the study."
+            )
+    if key := min(meant_as_options(config.task), default=None):
+        raise InputError(
+            f"task.{key} says how runs are scored, and never reaches the task. It takes "
+            f"{_SELECTION_VALUES[key]}, and is {config.task[key]!r:.60}. If it is an option of "
+            f"{config.task['_target_']}, rename it there and in the study."
+        )
 
 
 @cache

@@ -5,7 +5,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator
 
-from ablate.config.schema import refuse_unknown
+from ablate.config.schema import is_target, refuse_unknown
 from ablate.errors import InputError
 
 KINDS = ("remove", "replace", "reset", "freeze")  # in the order of their application
@@ -109,17 +109,10 @@ def _checked(key: str, edit: object) -> dict[str, Any]:
             f"{key}: `replace` and `with` go together, as in "
             "{replace: PATTERN, with: {_target_: torch.nn.GELU}}."
         )
-    if kind == "replace" and not is_target(_target_of(given["with"])):
+    new = given.get("with")
+    if kind == "replace" and not (isinstance(new, dict) and is_target(new.get("_target_"))):
         raise InputError(f"{key}.with needs a `_target_` such as torch.nn.GELU or my_file.MyClass.")
     return given
-
-
-def _target_of(component: object) -> object:
-    return component.get("_target_") if isinstance(component, dict) else None
-
-
-def is_target(name: object) -> bool:
-    return isinstance(name, str) and "." in name and all(map(str.isidentifier, name.split(".")))
 
 
 Edits = Annotated[dict[str, dict[str, Any]], BeforeValidator(checked_edits)]

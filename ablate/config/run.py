@@ -3,7 +3,7 @@
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -16,15 +16,15 @@ from pydantic import (
     model_validator,
 )
 
-from ablate.config.components import DECLARATION_KEYS, SUPERVISED
+from ablate.config.components import DECLARATION_KEYS, traits
 from ablate.config.edits import Edits, canonical
 from ablate.config.goal import Direction, Goal, Score, direction_of
-from ablate.config.own_options import own_options
-from ablate.config.schema import Schema, validated
+from ablate.config.schema import Schema, is_target, validated
 from ablate.errors import InputError
 
 GROUPS = ("model", "task", "optimizer", "schedule")
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
+SELECTION_KEYS = ("select", "select_direction", "score")  # of `task`: which evaluation is scored
 EPOCHS = re.compile(r"(\d+(?:\.\d+)?) epochs?")  # a number of steps that only the data can tell
 _PRECISIONS = {
     **dict.fromkeys(("32", "fp32", "32-true"), "float32"),
@@ -61,7 +61,7 @@ def _has_target(component: dict[str, Any]) -> dict[str, Any]:
     target = component.get("_target_")
     if not isinstance(target, str) or "." not in target:
         raise ValueError("it needs a `_target_` such as my_file.MyClass")
-    if not all(part.isidentifier() for part in target.split(".")):
+    if not is_target(target):
         raise ValueError(f"the `_target_` {target} is not a dotted name such as my_file.MyClass")
     return component
 
@@ -135,6 +135,14 @@ class Settings(Schema):
     def curve_settings(self) -> dict[str, Any]:
         """Return the settings that determine the curve, and so the run's id."""
 
+    def loss_settings(self) -> dict[str, Any]:
+        """Return the settings that choose the loss function, where any are known to."""
+        return {}
+
+    def targets(self, *groups: str) -> list[str]:
+        """Return every `_target_` that building the components `groups` would import."""
+        return []
+
 
 ParseSettings = Callable[[Any], Settings]  # from the content of a stored config.yaml
 
@@ -164,8 +172,8 @@ class RunConfig(Settings):
         given = {key: value for key, value in self.task.items() if key in reserved}
         scoring = validated(Scoring, given, "task.")
         direction, select = scoring.direction, scoring.select
-        # Other tasks minimise by default, as the first release had them do.
-        is_by_name = self.task["_target_"] == SUPERVISED or select or train.epochs
+        # Any other task minimises its metric by default.
+        is_by_name = traits(self.task).infers_direction or select or train.epochs
         if is_by_name and "direction" not in given:
             direction = required_direction(scoring.metric, "task.direction")
         if train.keep == "best" and not select:
@@ -173,15 +181,13 @@ class RunConfig(Settings):
                 "train.keep=best needs a metric to choose by. Set task.select, such as val_loss."
             )
         is_same = select == f"val_{scoring.metric}"
+        select_direction = scoring.select_direction or (
+            direction if is_same else required_direction(select or "loss", "task.select_direction")
+        )
         return Goal(
             **scoring.model_dump(include={"metric", "threshold", "worst", "select", "score"}),
             direction=direction,
-            select_direction=scoring.select_direction
-            or (
-                direction
-                if is_same
-                else required_direction(select or "loss", "task.select_direction")
-            ),
+            select_direction=select_direction,
             patience=train.patience,
             budget=train.epochs or int(train.steps),
             unit="epoch" if train.epochs else "step",
@@ -196,10 +202,10 @@ class RunConfig(Settings):
         return {key: value for key, value in getattr(self, group).items() if key not in reserved}
 
     def _reserved(self, group: str) -> set[str]:
-        reserved = {"_target_", *DECLARATION_KEYS}
+        reserved = {"_target_", "_own_", *DECLARATION_KEYS}
         if group != "task":
             return reserved
-        return reserved | Scoring.model_fields.keys() - own_options(self.task)
+        return reserved | Scoring.model_fields.keys() - meant_as_options(self.task)
 
     def curve_settings(self) -> dict[str, Any]:
         """Leave out the budget, the threshold, the backend and all else that keeps the curve."""
@@ -207,16 +213,34 @@ class RunConfig(Settings):
             group: {"_target_": getattr(self, group)["_target_"]} | self.options(group)
             for group in GROUPS
         }
-        if self.task["_target_"] == SUPERVISED:
-            components["task"].pop("workers", None)
+        for option in traits(self.task).keeps_curve:
+            components["task"].pop(option, None)
         if self.edits:  # Only then, so that the ids of other runs stay as they were.
             components["edits"] = canonical(self.edits)
         return components | {"train": self.train.curve_settings(), "seed": self.seed}
+
+    def loss_settings(self) -> dict[str, Any]:
+        return {f"task.{key}": self.task.get(key) for key in traits(self.task).loss_options}
 
     def targets(self, *groups: str) -> list[str]:
         """Every `_target_` that building `groups` would import. A model's include its edits'."""
         parts = [getattr(self, group) for group in groups]
         return list(targets_in([*parts, canonical(self.edits)] if "model" in groups else parts))
+
+
+def meant_as_options(task: Mapping[str, Any]) -> set[str]:
+    """Return the `SELECTION_KEYS` that a user's task has as options of its own.
+
+    Earlier releases passed these to the task, so stored runs may have some. New settings may not.
+    """
+    if task["_target_"].startswith("ablate."):
+        return set()
+    options = set(task.get("_own_", ()))
+    if "select" in options or not str(task.get("select")).startswith("val_"):
+        options |= {"select", "select_direction"}
+    if task.get("score") not in get_args(Score):
+        options.add("score")
+    return {key for key in SELECTION_KEYS if key in options and task.get(key) is not None}
 
 
 def required_direction(metric: str, key: str) -> Direction:

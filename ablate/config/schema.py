@@ -21,7 +21,7 @@ class Pickled(BaseModel):
         super().__setstate__(state | {"__dict__": values | added})
 
 
-class Schema(Pickled):
+class Schema(BaseModel):
     """Strict, so that `"32"` or `true` is never taken for a number."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
@@ -64,3 +64,8 @@ def explain(error: ValidationError, prefix: str) -> str:
             return str(first["ctx"]["error"])
         return f"{key}: {first['ctx']['error']}".removeprefix(": ").removesuffix(".") + "."
     return f"{key} cannot be {first['input']!r:.80}: {first['msg'].replace('Input', 'it', 1)}."
+
+
+def is_target(name: object) -> bool:
+    """Return whether `name` is a dotted name, such as `my_file.MyClass`."""
+    return isinstance(name, str) and "." in name and all(map(str.isidentifier, name.split(".")))

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn.parameter import is_lazy
 
-from ablate.config.run import EPOCHS, RunConfig
+from ablate.config.run import EPOCHS, SELECTION_KEYS, RunConfig
 from ablate.errors import InputError
 from ablate.interfaces import Batch, Task
 from ablate.training.devices import Precision, expect_device, scoring_on
@@ -29,11 +29,12 @@ def build_task(config: RunConfig, **changes: Any) -> Task:
     target = config.task["_target_"]
     seed_task()
     options = config.options("task") | changes
-    for key in ("score", "select"):
+    for key in SELECTION_KEYS:
         if key in config.task.keys() - options.keys() and names(target, key):
             raise InputError(
                 f"task.{key}={config.task[key]} says how runs are scored, and {target} has an "
-                f"option of that name too. To pass it to the task, set task._own_=[{key}]."
+                "option of that name, which would never get it. Rename the option there, and in "
+                "the study if this value is meant for it."
             )
     if isinstance(kind := locate(target), type) and issubclass(kind, Supervised):
         task: Any = build_supervised(target, options)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ablate.config.components import BUILTINS
 from ablate.config.edits import Edit, canonical, listed
 from ablate.config.goal import direction_of, require_metric
 from ablate.config.run import RunConfig
@@ -20,8 +21,8 @@ from ablate.training import build
 from ablate.training.devices import scoring_on
 from ablate.training.edits.apply import OUTCOMES, Outcome
 from ablate.training.edits.matching import EditRefused, briefly
-from ablate.training.execute import is_out_of_memory
 from ablate.training.network import Network
+from ablate.training.runner import is_out_of_memory
 from ablate.training.streams import batch_generator, seed_globals
 from ablate.training.supervised.calling import Caller, read_outputs
 from ablate.training.supervised.data import Split
@@ -167,6 +168,19 @@ def _warn_of_other_outputs(
                 "Warning: with %s, the model's outputs have the shape %s and not %s.",
                 *(" and ".join(map(str, removals)), shape, before),
             )
+
+
+def check_task(trainer: Trainer) -> None:
+    """Refuse a task that would fail late. Warn if it cannot resume, or flatters a score."""
+    target = trainer.config.task["_target_"]
+    if isinstance(trainer.task, Supervised):
+        check_supervised(trainer, trainer.task)
+    elif target not in BUILTINS and not trainer.repeats_its_batches():
+        log.warning(
+            "Warning: %s gives two different batches for one generator, so a run that is broken "
+            "off or extended starts again. To resume, draw each batch from `generator` alone.",
+            target,
+        )
 
 
 def check_supervised(trainer: Trainer, task: Supervised) -> None:

@@ -27,6 +27,14 @@ def split_batches(task: Task, split: str, batch_size: int) -> Iterable[Batch]:
     return draw(batch_size, split_generator(split)) if draw else ()
 
 
+def example_scores(task: Task, outputs: Tensor, batch: Batch) -> dict[str, float]:
+    """Return the scores that mean something for one example, given the model's outputs."""
+    if isinstance(task, Supervised):  # Its metrics, such as F1, are those of a whole split.
+        return {"loss": task.loss(outputs, batch).item()}
+    metrics = dict(task.metrics(outputs, batch))
+    return {name: total / count for name, (total, count) in metrics.items() if count}
+
+
 class Evaluator:
     def __init__(
         self, task: Task, batch_size: int, device: torch.device, precision: Precision | None = None

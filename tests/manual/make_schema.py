@@ -13,7 +13,7 @@ from pydantic import create_model
 from ablate import Supervised
 from ablate.cli.scaffold.editors import MARK, SCHEMA
 from ablate.config.claims import Claim, Published
-from ablate.config.components import DECLARATION_KEYS, SUPERVISED, Declarations
+from ablate.config.components import DECLARATION_KEYS, Declarations
 from ablate.config.edits import KINDS
 from ablate.config.goal import Score
 from ablate.config.groups import default_choices, defaults, group_option, group_options
@@ -269,7 +269,10 @@ class Maker:
     def if_supervised(self, known):
         typed = self.supervised() | self.scoring()
         return {
-            "if": {"properties": {"_target_": {"const": SUPERVISED}}, "required": ["_target_"]},
+            "if": {
+                "properties": {"_target_": {"const": "ablate.Supervised"}},
+                "required": ["_target_"],
+            },
             "then": closed(dict.fromkeys(known, ANYTHING) | typed),
         }
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from ablate.config.edits import is_target
+from ablate.config.schema import is_target
 from ablate.errors import InputError, require_extra, summarise
 from ablate.training.targets import prepare
 
