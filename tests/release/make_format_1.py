@@ -1,17 +1,14 @@
-"""How format_1.tar.xz and format_1.json were made. It runs only on commit f82a895:
+"""How format_1.tar.xz was made. It runs only on commit f82a895:
 
 PYTHONPATH=<a checkout of f82a895> python tests/release/make_format_1.py <an empty folder>
 """
 
-import json
 import os
 import shutil
 import sys
 import tarfile
 from contextlib import suppress
 from pathlib import Path
-
-from surface import surface
 
 import ablate
 from ablate.config.options import SWEEP_OPTIONS, read_request
@@ -61,13 +58,6 @@ def main(folder):
     with tarfile.open(HERE / "format_1.tar.xz", "w:xz") as archive:
         for path in [Path("results"), *sorted(Path("unbroken").glob("runs/*/metrics.jsonl"))]:
             archive.add(path, filter=anonymous)
-    lines = ",\n".join(
-        f"{json.dumps(section)}: {json.dumps(content, indent=None if section == 'names' else 1)}"
-        for section, content in surface(folder).items()
-    )
-    (HERE / "format_1.json").write_text(
-        "{\n" + lines.replace(', "ablate.', ',\n "ablate.') + "\n}\n"
-    )
 
 
 if __name__ == "__main__":
