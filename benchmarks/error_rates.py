@@ -14,8 +14,7 @@ import numpy as np
 import pandas as pd
 
 from ablate.analysis.contrasts import Contrast, planned_contrasts
-from ablate.analysis.effects import Effect
-from ablate.analysis.inference import effects_on
+from ablate.analysis.effects import Effect, planned_effects
 from ablate.analysis.results.folder import read_folder
 from ablate.analysis.scores import Scores, score_runs
 from ablate.config.goal import Goal
@@ -115,7 +114,9 @@ def studies(
     contrasts = [contrast for contrast in contrasts if contrast.family in families]
     for _ in range(number):
         values, is_capped = noise(random, DEFAULT_MOST_SEEDS if seeds == AUTO else int(seeds), on)
-        yield effects_on(plan, _scores(values + effect * on, is_capped, seeds, within), contrasts)
+        yield planned_effects(
+            plan, _scores(values + effect * on, is_capped, seeds, within), contrasts
+        )
 
 
 def _scores(
@@ -161,13 +162,13 @@ def negligible_rate(noise: Noise, seeds: int | str, number: int) -> float:
 
 def power(effect: float, seeds: int | str, number: int) -> float:
     found = studies(normal, 3, seeds, number, effect=effect, families=("main",))
-    return float(np.mean([main.verdict == "helps" for main, *_ in found]))
+    return float(np.mean([main.verdict.ruling == "helps" for main, *_ in found]))
 
 
 def seeds_to_find(effect: float, number: int) -> tuple[float, float]:
     """Return the mean seeds at which `seeds: auto` stops on one pair, and how often it is right."""
     found = [each for (each,) in studies(normal, 1, AUTO, number, effect=effect)]
-    right = np.mean([effect.verdict == "helps" for effect in found])
+    right = np.mean([effect.verdict.ruling == "helps" for effect in found])
     return float(np.mean([effect.seeds for effect in found])), float(right)
 
 
@@ -185,8 +186,8 @@ def moved_rate_verdicts(number: int, seeds: int = 5) -> dict[str, dict[str, floa
         tuned = TunedTask(by="val", direction="max", reading="last", outcomes=outcomes)
         for name, rates in {"shared rate": [1, 1], "tuned": [*map(tuned.choice, "01")]}.items():
             values = random.normal(means[[0, 1], rates], 0.005, (seeds, 2))
-            (effect,) = effects_on(plan, _scores(values, None, seeds, 0.02), contrasts)
-            verdicts[name].append(effect.verdict)
+            (effect,) = planned_effects(plan, _scores(values, None, seeds, 0.02), contrasts)
+            verdicts[name].append(effect.verdict.ruling)
     return {
         name: pd.Series(v).value_counts(normalize=True).to_dict() for name, v in verdicts.items()
     }

@@ -1,145 +1,101 @@
-"""The rule that marks each claim supported, contradicted, inconclusive or untested."""
+"""Put each of a study's claims to its own planned test."""
 
 import math
-from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import NamedTuple
 
-from ablate.analysis.contrasts import Contrast, pair_contrast, switch_contrast
-from ablate.analysis.effects import Effect
-from ablate.analysis.inference import is_settled, measure_family
-from ablate.analysis.measurements import score_measurement
-from ablate.analysis.repeats import Repeats, RepeatsByTask, repeats_in
+import pandas as pd
+
+from ablate.analysis.contrasts import Contrast, claim_contrasts
+from ablate.analysis.effects import Effect, measure_family
 from ablate.analysis.results.tables import Results
-from ablate.analysis.scores import Scores, score_runs
+from ablate.analysis.scores import Scores, counted_measurements, finished_runs, score_measurement
+from ablate.analysis.verdict import Verdict, rule_on_best, rule_on_claim, why_untested
 from ablate.config.claims import Claim
-from ablate.config.plan import Plan
-
-Ruling = Literal["supported", "contradicted", "inconclusive", "untested"]
 
 
-class Verdict(NamedTuple):
+class ClaimResult(NamedTuple):
+    """A claim, with the verdict on it and the effects that it rests on."""
+
     label: str
     claim: Claim
-    ruling: Ruling
+    verdict: Verdict
     evidence: list[Effect]  # one for each rival of a `best` claim, and otherwise one
-    seeds_needed: float = math.nan
-    planned: Effect | None = None  # the same comparison, as one of its family of effects
     wins: tuple[str, ...] = ()  # the rivals that a `best` claim's variant beats, each as one test
+    unmeasured_seeds: tuple[int, ...] = ()  # once for each finished run that the probe lacks
+    ruled_otherwise: Effect | None = None  # the same comparison, if its family's ruling differs
 
     @property
-    def compared(self) -> set[str]:
-        """The variants that the evidence draws on."""
-        return {name for effect in self.evidence for name in effect.contrast.weights}
-
-    @property
-    def is_settled(self) -> bool:
-        """Whether more seeds would be wasted on it."""
-        is_blocked = all(e.verdict == "not estimable" and is_settled(e) for e in self.evidence)
-        return self.ruling in ("supported", "contradicted") or is_blocked
+    def ruling(self) -> str:
+        return self.verdict.ruling
 
 
-def judge_claims(results: Results) -> list[Verdict]:
-    """Return a verdict on each of the plan's claims. Each is its own planned test."""
-    return all_verdicts(results, repeats_in(results.plan, results.runs, results.curves))
-
-
-def all_verdicts(
-    results: Results, repeats: RepeatsByTask, effects: Iterable[Effect] = ()
-) -> list[Verdict]:
-    """With the study's `effects`, a claim about one of them gives that one's seeds needed."""
+def claim_results(
+    results: Results, scores: Mapping[str, Scores], effects: Iterable[Effect]
+) -> list[ClaimResult]:
+    """Return a result for each of the plan's claims, given the study's scores and effects."""
     planned = {(e.task, frozenset(e.contrast.weights.items())): e for e in reversed(list(effects))}
-    verdicts = []
+    found = []
     for place, claim in enumerate(results.plan.claims, start=1):
-        scores = _scores(results, claim, repeats[claim.task])
-        contrasts = claim_contrasts(results.plan, claim)
-        for seen in scores.at_looks({name for each in contrasts for name in each.weights}):
-            verdict = _judge(claim.label or str(place), claim, seen, contrasts)
-            if verdict.is_settled:
-                break
-        if claim.probe is None and len(contrasts) == 1:
-            same = planned.get((claim.task, frozenset(contrasts[0].weights.items())))
-            verdict = _beside(verdict, same) if same else verdict
-        verdicts.append(verdict)
-    return verdicts
+        result = _result(results, claim.label or str(place), claim, scores[claim.task])
+        if claim.probe is None and len(result.evidence) == 1:
+            same = planned.get((claim.task, frozenset(result.evidence[0].contrast.weights.items())))
+            result = _beside(result, same) if same else result
+        found.append(result)
+    return found
 
 
-def _scores(results: Results, claim: Claim, repeats: Repeats) -> Scores:
-    if claim.probe is None:
-        return score_runs(results.plan, results.runs, claim.task, repeats)
-    return score_measurement(results, claim, repeats)
+def _result(results: Results, label: str, claim: Claim, scores: Scores) -> ClaimResult:
+    contrasts, measured = claim_contrasts(results.plan, claim), pd.DataFrame()
+    variants = [name for name in scores.variants if any(name in c.weights for c in contrasts)]
+    unmeasured: list[int] = []
+    if claim.probe is not None:
+        rows = counted_measurements(results)
+        measured = rows[(rows["task"] == claim.task) & (rows["probe"] == claim.probe)]
+        scores = score_measurement(results.plan, scores, claim, measured)
+        places, _ = scores.locate(dict.fromkeys(variants, 1))
+        unmeasured = scores.seeds[scores.irregular[:, places].nonzero()[0]].tolist()
+    for seen in scores.at_looks(variants):
+        verdict, evidence, wins = _test(claim, seen, contrasts)
+        if verdict.is_settled:
+            break
+    if verdict.ruling == "untested":
+        finished = set(finished_runs(results.runs, claim.task)["variant"])
+        reason, names = why_untested(claim, variants, finished, measured)
+        verdict = replace(verdict, reason=reason, names=names)
+    return ClaimResult(label, claim, verdict, evidence, wins, tuple(unmeasured))
 
 
-def _judge(label: str, claim: Claim, scores: Scores, contrasts: list[Contrast]) -> Verdict:
+def _test(
+    claim: Claim, scores: Scores, contrasts: list[Contrast]
+) -> tuple[Verdict, list[Effect], tuple[str, ...]]:
     offset = 0.0
     if claim.value is not None:
         offset = math.log(claim.value) if scores.is_ratio else claim.value
     evidence = measure_family(scores, contrasts, offset)
-    if not any(effect.seeds for effect in evidence):
-        return Verdict(label, claim, "untested", evidence)
-    if claim.expect == "best":
-        return _judge_best(Verdict(label, claim, "inconclusive", evidence), scores)
-    (effect,) = evidence
-    if effect.obstacle:
-        return Verdict(label, claim, "inconclusive", evidence)
-    if claim.within is None:
-        ruling, needed = _judge_direction(effect, claim)
-    else:
-        ruling, needed = _judge_similar(effect, claim.within)
-    return Verdict(label, claim, ruling, evidence, needed)
+    if claim.expect != "best":
+        return rule_on_claim(claim, evidence[0]), evidence, ()
+    alone = {each.rival: measure_family(scores, [each])[0].verdict for each in contrasts}
+    wins = tuple(rival for rival, verdict in alone.items() if verdict.ruling == "helps")
+    return rule_on_best([each.verdict for each in evidence], [*alone.values()]), evidence, wins
 
 
-def _beside(verdict: Verdict, planned: Effect) -> Verdict:
-    """One comparison gets one number of seeds, wherever the report speaks of it."""
-    is_alike = verdict.claim.within in (None, planned.within) and planned.verdict == "open"
-    if is_alike and not math.isnan(verdict.seeds_needed):
-        verdict = verdict._replace(seeds_needed=planned.seeds_needed)
-    return verdict._replace(planned=planned)
+def _beside(result: ClaimResult, planned: Effect) -> ClaimResult:
+    """Relate a claim to the same comparison as one of its family of effects.
 
-
-def claim_contrasts(plan: Plan, claim: Claim) -> list[Contrast]:
-    if claim.variant is None:
-        return [switch_contrast(plan, claim.task, str(claim.switch), claim.given)]
-    if claim.value is not None:
-        name = f"{claim.variant} vs {claim.value:g}"
-        return [Contrast(name, "pair", claim.variant, {claim.variant: 1})]
-    rivals = [claim.against or plan.reference]
-    if claim.expect == "best":
-        rivals = claim.among or plan.variants_of(claim.task)
-    return [pair_contrast(claim.variant, rival) for rival in rivals if rival != claim.variant]
-
-
-def _judge_direction(effect: Effect, claim: Claim) -> tuple[Ruling, float]:
-    if not effect.is_significant:
-        return "inconclusive", effect.seeds_needed
-    if claim.expect in ("higher", "lower"):
-        agrees = (effect.estimate.mean > 0) == (claim.expect == "higher")
-    else:
-        agrees = effect.helps == (claim.expect in ("faster", "better"))
-    return "supported" if agrees else "contradicted", math.nan
-
-
-def _judge_similar(effect: Effect, within: float) -> tuple[Ruling, float]:
-    if effect.is_beyond(within):
-        return "contradicted", math.nan
-    if effect.is_hidden_by_budget:
-        return "inconclusive", math.nan
-    if effect.is_within(within):
-        return "supported", math.nan
-    return "inconclusive", effect.seeds_to_place(within)
-
-
-def _judge_best(verdict: Verdict, scores: Scores) -> Verdict:
-    """Beating all is one claim that needs every test to pass, so it takes no correction.
-
-    Losing to any one of many rivals does.
+    The two get one number of seeds, and the result notes it if only one of them is decided.
     """
-    alone = [measure_family(scores, [effect.contrast])[0] for effect in verdict.evidence]
-    wins = tuple(rival_in(effect) for effect in alone if effect.verdict == "helps")
-    if any(effect.verdict == "hurts" for effect in verdict.evidence):
-        return verdict._replace(ruling="contradicted", wins=wins)
-    ruling: Ruling = "supported" if len(wins) == len(alone) else "inconclusive"
-    return verdict._replace(ruling=ruling, wins=wins)
-
-
-def rival_in(effect: Effect) -> str:
-    return next(name for name, weight in effect.contrast.weights.items() if weight < 0)
+    verdict, within = result.verdict, result.claim.within
+    if within not in (None, planned.within):  # Another margin asks another question.
+        return result
+    if planned.verdict.ruling == "open" and not math.isnan(verdict.seeds_needed):
+        verdict = replace(verdict, pilot=planned.verdict.pilot, within=None)
+    is_decided = verdict.reason is None
+    if within is None:
+        differs = is_decided != planned.is_significant
+    else:
+        is_negligible = planned.verdict.ruling == "negligible"
+        differs = not planned.is_significant and is_decided != is_negligible
+    is_told = differs and verdict.ruling != "untested" and planned.family_size > 1
+    return result._replace(verdict=verdict, ruled_otherwise=planned if is_told else None)

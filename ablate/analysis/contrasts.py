@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from ablate.config.claims import Claim
 from ablate.config.plan import SWITCH_LEVELS, Plan
 
 Family = Literal["main", "step", "interaction", "pair", "conditional"]
@@ -19,6 +20,20 @@ class Contrast(NamedTuple):
     weights: Mapping[str, float]
     switches: tuple[str, ...] = ()  # of an interaction
     confounded: tuple[str, ...] = ()  # the interactions that a fraction cannot tell it from
+
+    @property
+    def rival(self) -> str:
+        """The variant that a pair's subject is compared with."""
+        return next(name for name, weight in self.weights.items() if weight < 0)
+
+
+class Question(NamedTuple):
+    """What a study asks on one task, and the planned comparison that answers it."""
+
+    name: str  # such as "M" or "norm (layer vs batch)"; outside the design, the variant's
+    factor: str | None  # None for a variant outside the design, against the reference
+    contrast: Contrast
+    is_reversed: bool = False  # The comparison takes the switch away.
 
 
 def planned_contrasts(plan: Plan, task: str) -> list[Contrast]:
@@ -39,6 +54,39 @@ def planned_contrasts(plan: Plan, task: str) -> list[Contrast]:
         main = [each._replace(confounded=three_way[each.subject]) for each in main]
         return [*main, *codes.two_way_sums(), *pairs]
     return [*main, *codes.interactions(), *pairs, *_conditionals(plan, task)]
+
+
+def questions(plan: Plan, contrasts: list[Contrast]) -> list[Question]:
+    """Pick them from one task's planned contrasts: the switches first, then the other variants."""
+    levels = {variant.name: variant.levels for variant in plan.variants}
+    switches = [Question(c.name, c.subject, c) for c in contrasts if c.family == "main"]
+    has_own_family = bool(switches) or plan.design == "cumulative"
+    outside = []
+    for contrast in contrasts:
+        if contrast.family not in ("step", "pair"):
+            continue
+        own, rival = (levels[name] for name in contrast.weights)
+        changed = [factor for factor in own if own[factor] != rival[factor]]
+        if not own:
+            outside.append(Question(contrast.subject, None, contrast))
+        elif len(changed) == 1 and (contrast.family == "step" or not has_own_family):
+            (factor,) = changed
+            base, level = sorted([own[factor], rival[factor]], key=plan.factors[factor].index)
+            name = factor_name(plan, factor, level, base)
+            switches.append(Question(name, factor, contrast, is_reversed=own[factor] == base))
+    return switches + outside
+
+
+def claim_contrasts(plan: Plan, claim: Claim) -> list[Contrast]:
+    if claim.variant is None:
+        return [switch_contrast(plan, claim.task, str(claim.switch), claim.given)]
+    if claim.value is not None:
+        name = f"{claim.variant} vs {claim.value:g}"
+        return [Contrast(name, "pair", claim.variant, {claim.variant: 1})]
+    rivals = [claim.against or plan.reference]
+    if claim.expect == "best":
+        rivals = claim.among or plan.variants_of(claim.task)
+    return [pair_contrast(claim.variant, rival) for rival in rivals if rival != claim.variant]
 
 
 def pair_contrast(variant: str, rival: str) -> Contrast:

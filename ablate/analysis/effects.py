@@ -1,28 +1,24 @@
-"""The effect of a switch or a variant, and the one verdict on it."""
+"""From scores to effects: each contrast's tests, corrected within its family, and its verdict."""
 
 import math
-import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from ablate.analysis import stats
-from ablate.analysis.contrasts import Contrast
+from ablate.analysis.contrasts import Contrast, planned_contrasts, switch_contrast
+from ablate.analysis.evidence import Basis, Evidence
+from ablate.analysis.results.tables import Floats
+from ablate.analysis.scores import Flags, Scores
+from ablate.analysis.verdict import Reason, Verdict, rule_on_effect
 from ablate.config.goal import Goal
+from ablate.config.plan import Plan
 
-EffectVerdict = Literal["helps", "hurts", "negligible", "open", "not estimable"]
-Basis = Literal["exact", "t"]
-# Why an effect is not estimable: the sides have the same curves, a variant's seeds have the same
-# curves, or both sides are nearly always unsolved.
-Obstacle = Literal["identical", "one run", "capped"]
-# Why it is open whatever its interval says. "irregular" is a capped, diverged or unscored run.
-Doubt = Literal["too few seeds", "irregular runs", "no spread", "lopsided noise"]
-
-# Skew in the noisier of two unlike sides misleads both tests, so they must pass by this factor.
-LOPSIDED_FACTOR = 5
+SWITCHES_AT_FULL_LEVEL = 3  # With more, chance has more conditions to suggest.
 EFFECT_COLUMNS = [
     *("task", "effect", "ratio", "difference", "low", "high", "p", "p_holm", "seeds"),
     *("family", "seeds_left_out", "seeds_needed", "mostly_capped", "p_solve_rate", "verdict"),
@@ -38,174 +34,50 @@ class Condition(NamedTuple):
     level: str
     effect: "Effect"
 
-    def __str__(self) -> str:
-        return f"{self.effect.verdict} where {self.factor} is {self.level}"
 
-
-@dataclass(frozen=True)
-class Effect:
-    """A contrast's value over the seeds that have every variant in it."""
+@dataclass(frozen=True, kw_only=True)
+class Effect(Evidence):
+    """What a switch or a variant does to one task's score: a row of `effects.csv`."""
 
     task: str
     goal: Goal
-    contrast: Contrast
-    is_ratio: bool
-    lower_is_better: bool
-    t_test: stats.TTest  # of the log, if this is a ratio
-    p: float  # of the sign-flip test; Welch's, if unpaired
     seeds_left_out: tuple[int, ...]
-    within: float | None = None  # what is negligible: a factor if this is a ratio
-    is_paired: bool = True
-    has_irregular_runs: bool = False
-    is_lopsided: bool = False  # One side is clearly noisier than the other.
-    skew: float = 0.0  # of the seeds' differences; only its sign is used
-    unsolved_shares: tuple[float, ...] = ()  # of each variant in the contrast
-    solved_alone: tuple[int, int] | None = None  # seeds that only the first, or second, solved
-    look: int | None = None  # under `seeds: auto`, the number of seeds at which it stands
-
-    # The rest follow from its family.
     p_holm: float = math.nan
-    family_size: int = 1
-    basis: Basis | None = None
-    p_adjusted: float = math.nan  # of the basis's test: Holm's, or Bonferroni's at a look
-    p_t_adjusted: float = math.nan
-    level: float = stats.ALPHA  # that `p_adjusted` must reach
-    obstacle: Obstacle | None = None
-    may_be_chance: bool = False  # The curves that are the obstacle have too few values to tell.
+    p_solve_rate: float = math.nan  # of a pair, on the seeds that only one of them solved
     where: tuple[Condition, ...] = ()  # settled effects that its average over settings hides
 
-    @property
-    def verdict(self) -> EffectVerdict:
-        """The one ruling that findings, tables, figures and claims draw on."""
-        if self.obstacle or not self.seeds:
-            return "not estimable"
-        if self.is_significant:
-            return "helps" if self.helps else "hurts"
-        return "negligible" if self.is_narrow and not self.is_hidden_by_budget else "open"
-
-    @property
-    def doubt(self) -> Doubt | None:
-        if self.verdict != "open":
-            return None
-        if self.basis:
-            fits = self.within is not None and self._fits(self.within, self.estimate)
-            return "lopsided noise" if self.is_lopsided and (self._rejects or fits) else None
-        if self.seeds < stats.FEWEST_SEEDS:
-            return "too few seeds"
-        return "irregular runs" if self.has_irregular_runs else "no spread"
-
     @cached_property
-    def estimate(self) -> stats.Estimate:
-        estimate = self.t_test.estimate(self._interval_level)
-        is_withdrawn = self.obstacle and math.isnan(self.p)
-        return estimate._replace(sd=math.nan) if is_withdrawn else estimate
-
-    @cached_property
-    def firm_estimate(self) -> stats.Estimate:
-        """With the interval that a margin is judged by."""
-        strictness = LOPSIDED_FACTOR if self.is_lopsided else 1
-        return self.t_test.estimate(self._interval_level / strictness)
+    def verdict(self) -> Verdict:
+        return rule_on_effect(self)
 
     @property
-    def confidence(self) -> float:
-        return 1 - self._interval_level
-
-    @property
-    def has_size(self) -> bool:
-        """Whether its size says anything. That of single runs does, though it has no interval."""
-        return self.seeds > 0 and self.obstacle in (None, "one run")
-
-    @property
-    def seeds(self) -> int:
-        """If unpaired, those of the side that has fewest."""
-        return self.t_test.seeds
-
-    @property
-    def size(self) -> float:
-        return self._unlogged(self.t_test.mean)
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        return self._unlogged(self.estimate.low), self._unlogged(self.estimate.high)
-
-    @property
-    def helps(self) -> bool:
-        return self.t_test.mean < 0 if self.lower_is_better else self.t_test.mean > 0
-
-    @property
-    def is_testable(self) -> bool:
-        return self.basis is not None and not self.obstacle
-
-    @property
-    def p_basis(self) -> float:
-        """The p-value of the test that `basis` names, before any correction."""
-        return self.t_test.p if self.basis == "t" else self.p
+    def obstacle(self) -> Reason | None:
+        """The reason that it is not estimable although it has seeds, if there is one."""
+        is_blocked = self.seeds and self.verdict.ruling == "not estimable"
+        return self.verdict.reason if is_blocked else None
 
     @property
     def is_significant(self) -> bool:
-        # Seeds that miss a long tail lie away from it, and so feign an effect that way.
-        is_suspect = self.is_lopsided and self.skew * self.t_test.mean <= 0
-        return self._rejects and not (
-            is_suspect and self.p_t_adjusted > self.level / LOPSIDED_FACTOR
-        )
+        return self.verdict.ruling in ("helps", "hurts")
 
     @property
-    def is_mostly_capped(self) -> bool:
-        """Whether the budget, more than the model, sets the steps of one of its variants."""
-        return any(share > 0.5 for share in self.unsolved_shares)
+    def is_tested(self) -> bool:
+        return self.basis is not None and self.verdict.ruling != "not estimable"
 
     @property
-    def is_hidden_by_budget(self) -> bool:
-        """Whether most of the runs were never solved, which makes any two variants look alike."""
-        return bool(self.unsolved_shares) and statistics.fmean(self.unsolved_shares) > 0.5
+    def has_size(self) -> bool:
+        """Whether its size means anything. That of single runs does, though it has no interval."""
+        return self.verdict.ruling != "not estimable" or self.verdict.reason is Reason.ONE_RUN
 
     @property
-    def is_narrow(self) -> bool:
-        return self.within is not None and self.is_within(self.within)
-
-    @property
-    def seems_small(self) -> bool:
-        return self.within is not None and abs(self.t_test.mean) < self.margin(self.within)
-
-    def is_within(self, within: float) -> bool:
-        return self.is_testable and self._fits(within, self.firm_estimate)
-
-    def is_beyond(self, within: float) -> bool:
-        margin, (*_, low, high) = self.margin(within), self.firm_estimate
-        return self.is_testable and (low > margin or high < -margin)
-
-    def margin(self, within: float) -> float:
-        return math.log(within) if self.is_ratio else within
-
-    @cached_property
-    def seeds_needed(self) -> float:
-        """The seeds that would settle it either way, if it is as large as it seems.
-
-        NaN if none are needed, or if it would take a larger budget instead.
-        """
-        is_hidden = self.seems_small and self.is_hidden_by_budget
-        if self.is_significant or self.is_narrow or is_hidden:
-            return math.nan
-        needed = self.seeds_to_show(self.t_test.mean, self.level / self.family_size)
-        if self.within is not None and self.seems_small:
-            return min(needed, self.seeds_to_place(self.within))
-        return needed
-
-    def seeds_to_place(self, within: float) -> float:
-        """Return the seeds that would put the whole interval on one side of a margin."""
-        gap = self.margin(within) - abs(self.t_test.mean)
-        return self.seeds_to_show(gap, self._interval_level) if self.estimate.sd else math.nan
-
-    def seeds_to_show(self, size: float, level: float) -> float:
-        fewest = stats.FEWEST_SEEDS
-        if self.has_irregular_runs or self.estimate.sd == 0:
-            fewest = stats.seeds_for_exact_test(self.level / self.family_size)
-        level /= LOPSIDED_FACTOR if self.is_lopsided else 1
-        return stats.seeds_needed(size, self.estimate.sd, level, max(fewest, self.seeds + 1))
-
-    @property
-    def p_solve_rate(self) -> float:
-        return stats.discordant_p(*self.solved_alone) if self.solved_alone else math.nan
+    def bound(self) -> Literal["lower", "upper"] | None:
+        """The kind of bound that its ratio is, if one side always solves and the other never."""
+        if not self.has_size or self.contrast.family == "interaction":
+            return None
+        own, rivals = map(set, self.unsolved_by_side)
+        if (own, rivals) == ({1}, {0}):
+            return "lower"
+        return "upper" if (own, rivals) == ({0}, {1}) else None
 
     def reversed(self) -> "Effect":
         """Return the same evidence with its sides swapped, under the same name."""
@@ -217,23 +89,230 @@ class Effect:
             skew=-self.skew,
         )
 
-    @property
-    def _rejects(self) -> bool:
-        return self.basis is not None and self.p_adjusted <= self.level
 
-    @property
-    def _interval_level(self) -> float:
-        return stats.ALPHA if self.look is None else self.level / self.family_size
+def planned_effects(
+    plan: Plan, scores: Scores, contrasts: list[Contrast] | None = None
+) -> list[Effect]:
+    """Return the effects of `contrasts` on one task: by default, all that its design plans."""
+    contrasts = planned_contrasts(plan, scores.task) if contrasts is None else contrasts
+    effects = []
+    for family in dict.fromkeys(contrast.family for contrast in contrasts):
+        members = [each for each in contrasts if each.family == family]
+        effects += _at_looks(scores, members) if scores.looks else measure_family(scores, members)
+    if plan.design != "factorial":  # A fraction cannot tell which two switches interact.
+        return effects
+    two_way = [effect for effect in effects if len(effect.contrast.switches) == 2]
+    return [
+        replace(effect, where=tuple(_conditions(plan, scores.at(effect.look), effect, two_way)))
+        if effect.contrast.family == "main" and effect.is_tested
+        else effect
+        for effect in effects
+    ]
 
-    def _fits(self, within: float, estimate: stats.Estimate) -> bool:
-        return -self.margin(within) <= estimate.low and estimate.high <= self.margin(within)
 
-    def _unlogged(self, value: float) -> float:
-        # An interval from three seeds at a strict level can pass what a float holds.
-        return math.exp(min(value, 700)) if self.is_ratio else value
+def _at_looks(scores: Scores, family: list[Contrast]) -> list[Effect]:
+    """Measure each contrast at the first look of `seeds: auto` that settles it, or the latest."""
+    effects = []
+    for contrast in family:
+        for seen in scores.at_looks(contrast.weights):
+            (effect,) = measure_family(seen, [contrast], family_size=len(family))
+            if effect.verdict.is_settled:
+                break
+        effects.append(effect)
+    holms = stats.holm([effect.p for effect in effects])
+    return [replace(effect, p_holm=p) for effect, p in zip(effects, holms, strict=True)]
+
+
+def measure_family(
+    scores: Scores, contrasts: list[Contrast], offset: float = 0.0, family_size: int = 0
+) -> list[Effect]:
+    """Measure each contrast, less `offset`, on all of `scores`, and correct across them.
+
+    At a look, the members of a family stop at different times, so each takes an equal share of the
+    level. `contrasts` may then be only some of a family of `family_size`.
+    """
+    effects = [_measure(scores, contrast, offset) for contrast in contrasts]
+    size = family_size or len(effects)
+    tested = size if scores.look else max(1, sum(not math.isnan(each.p) for each in effects))
+
+    def adjust(p_values: list[float]) -> list[float]:
+        return [min(p * size, 1.0) for p in p_values] if scores.look else stats.holm(p_values)
+
+    bases = [_basis(effect, scores.level / tested) for effect in effects]
+    adjusted = adjust([_deciding_p(*each) for each in zip(effects, bases, strict=True)])
+    holms = stats.holm([effect.p for effect in effects])
+    by_t = adjust([effect.t_test.p for effect in effects])
+    return [
+        _withdrawn_if_repeated(
+            replace(
+                effect,
+                # Holm's later steps are less strict, so they may be within the exact test's reach.
+                basis=basis or ("exact" if p_adjusted <= scores.level else None),
+                p_holm=p_holm,
+                p_adjusted=p_adjusted,
+                p_t_adjusted=p_t,
+                family_size=size,
+                level=scores.level,
+            ),
+            scores,
+        )
+        for effect, basis, p_adjusted, p_holm, p_t in zip(
+            effects, bases, adjusted, holms, by_t, strict=True
+        )
+    ]
+
+
+def _basis(effect: Effect, strictest_level: float) -> Basis | None:
+    """Choose the test: the exact one if it can reach the level, or else the t-test if valid."""
+    if effect.is_paired and stats.smallest_sign_flip_p(effect.seeds) <= strictest_level:
+        return "exact"
+    is_regular = not effect.has_irregular_runs and effect.t_test.error > 0
+    return "t" if effect.seeds >= stats.FEWEST_SEEDS and is_regular else None
+
+
+def _deciding_p(effect: Effect, basis: Basis | None) -> float:
+    """Return the p-value that enters the family's correction, even if no test is valid."""
+    if basis == "t":
+        return effect.t_test.p
+    return effect.p if effect.is_paired else 1.0
+
+
+def _withdrawn_if_repeated(effect: Effect, scores: Scores) -> Effect:
+    """Withdraw the tests of an effect whose runs repeat. It has still counted in its family."""
+    if not effect.seeds:
+        return effect
+    weights, mean, repeats = effect.contrast.weights, effect.t_test.mean, scores.repeats
+    is_identical = mean == 0 and repeats.cancels(weights)
+    if is_identical:
+        is_certain = repeats.are_certain_twins(weights)
+    else:
+        is_certain = any(repeats.one_run.get(name) for name in weights)
+        # A tie that may be chance does no harm where other variants give its side a spread.
+        sides = ({name for name in weights if (weights[name] > 0) == own} for own in (True, False))
+        if not is_certain and not any(side and side <= repeats.one_run.keys() for side in sides):
+            return effect
+    return replace(
+        effect,
+        t_test=stats.TTest(effect.seeds, math.nan if is_identical else mean, math.nan, math.nan),
+        p=math.nan,
+        p_holm=math.nan,
+        p_adjusted=math.nan,
+        p_solve_rate=math.nan,
+        basis=None,
+        is_identical=is_identical,
+        has_one_run=not is_identical,
+        may_be_chance=not is_certain,
+    )
+
+
+def _measure(scores: Scores, contrast: Contrast, offset: float) -> Effect:
+    """Return the contrast's effect with its tests, before any correction."""
+    places, weights = scores.locate(contrast.weights)
+    values, finished = scores.values[:, places], scores.finished[:, places]  # [seeds, variants]
+    groups = _sharing_seeds(finished)
+    counted = np.zeros_like(finished)
+    for group in groups:
+        counted[:, group] = np.isfinite(values[:, group]).all(axis=1, keepdims=True)
+    rows = [counted[:, group[0]] for group in groups]
+    samples = [
+        values[own][:, group] @ weights[group] for own, group in zip(rows, groups, strict=True)
+    ]
+    samples[0] -= offset
+    if is_paired := len(groups) == 1:
+        # Runs that tie at the budget must cancel exactly, or rounding would pass for a sign.
+        samples[0][np.abs(samples[0]) <= 1e-12 * np.abs(values[rows[0]]).sum(axis=1)] = 0.0
+    t_test = stats.t_test(*samples)
+    is_left_out = finished.any(axis=1) & ~counted.any(axis=1) if not is_paired else ~rows[0]
+    effect = Effect(
+        task=scores.task,
+        goal=scores.goal,
+        contrast=contrast,
+        is_ratio=scores.is_ratio,
+        lower_is_better=scores.lower_is_better,
+        t_test=t_test,
+        p=stats.sign_flip_p(samples[0]) if is_paired else t_test.p,
+        seeds_left_out=tuple(scores.seeds[is_left_out].tolist()),
+        within=scores.within,
+        is_paired=is_paired,
+        has_irregular_runs=bool(scores.irregular[:, places].any()),
+        is_lopsided=_is_lopsided(values, weights, counted),
+        skew=_skew(samples),
+        look=scores.look,
+    )
+    if scores.solved is None or not effect.seeds:
+        return effect
+    solved = scores.solved[:, places] & counted
+    shares = 1 - solved.sum(axis=0) / counted.sum(axis=0)
+    p_solve_rate = math.nan
+    if len(places) == 2 and is_paired:
+        first, second = solved.T
+        p_solve_rate = stats.discordant_p(int(sum(first & ~second)), int(sum(second & ~first)))
+    return replace(effect, unsolved_shares=tuple(shares.tolist()), p_solve_rate=p_solve_rate)
+
+
+def _skew(samples: list[Floats]) -> float:
+    """Return the sum of cubed deviations, scaled so that a blown-up loss cannot overflow it."""
+    deviations = np.concatenate([each - each.mean() if len(each) else each for each in samples])
+    largest = np.abs(deviations).max(initial=0.0)
+    return float(((deviations / largest) ** 3).sum()) if largest else 0.0
+
+
+def _sharing_seeds(finished: Flags) -> list[list[int]]:
+    """Group the variants that have at least half of their seeds in common."""
+    counts = finished.sum(axis=0)
+    if 2 * finished.all(axis=1).sum() >= counts.min():
+        return [list(range(len(counts)))]
+    groups: list[list[int]] = []
+    for place, own in enumerate(finished.T):
+        for group in groups:
+            if 2 * (own & finished[:, group[0]]).sum() >= min(counts[place], counts[group[0]]):
+                group.append(place)
+                break
+        else:
+            groups.append([place])
+    return groups
+
+
+def _is_lopsided(values: Floats, weights: Floats, counted: Flags) -> bool:
+    sides = [side for side in (weights > 0, weights < 0) if side.any()]
+    means = [values[counted[:, side].all(axis=1)][:, side] @ weights[side] for side in sides]
+    return len(means) == 2 and stats.spreads_differ(*means)
+
+
+def simple_effects(plan: Plan, scores: Scores, switch: str, other: str) -> dict[str, Effect]:
+    """Return the effect of `switch` at each level of `other`, over the seeds that have both."""
+    levels = plan.factors[other]
+    contrasts = [switch_contrast(plan, scores.task, switch, {other: level}) for level in levels]
+    places, _ = scores.locate({name: 1 for each in contrasts for name in each.weights})
+    is_whole = np.isfinite(scores.values[:, places]).all(axis=1, keepdims=True)
+    shared = replace(scores, values=np.where(is_whole, scores.values, math.nan))
+    return dict(zip(levels, measure_family(shared, contrasts), strict=True))
+
+
+def _conditions(
+    plan: Plan, scores: Scores, main: Effect, two_way: list[Effect]
+) -> Iterator[Condition]:
+    """Yield the levels of other switches at which alone this one helps, or hurts.
+
+    A switch that acts at one level only has a main effect and an interaction. So its levels are
+    tested if the interaction is settled, or if each of the two would be as a single test.
+    """
+    switch = main.contrast.subject
+    gate = scores.level * min(1, SWITCHES_AT_FULL_LEVEL / len(plan.factors))
+    is_suggested = not main.is_significant and main.p_basis <= gate
+    for interaction in two_way:
+        if switch not in interaction.contrast.switches or not interaction.is_tested:
+            continue
+        if interaction.is_significant or (is_suggested and interaction.p_basis <= gate):
+            (other,) = set(interaction.contrast.switches) - {switch}
+            by_level = simple_effects(plan, scores, switch, other)
+            settled = {level: each for level, each in by_level.items() if each.is_significant}
+            if len(settled) == 1 or len({each.verdict.ruling for each in settled.values()}) == 2:
+                yield from (Condition(other, level, each) for level, each in settled.items())
 
 
 def effects_frame(effects: Iterable[Effect]) -> pd.DataFrame:
+    """Return the effects as the table of `effects.csv`."""
     rows = [
         (
             effect.task,
@@ -249,16 +328,16 @@ def effects_frame(effects: Iterable[Effect]) -> pd.DataFrame:
             effect.seeds_needed,
             effect.is_mostly_capped,
             effect.p_solve_rate,
-            effect.verdict,
-            effect.basis if effect.is_testable else "",
+            effect.verdict.ruling,
+            effect.basis if effect.is_tested else "",
             effect.t_test.p,
-            effect.p_adjusted if effect.is_testable else math.nan,
+            effect.p_adjusted if effect.is_tested else math.nan,
             effect.level,
             effect.confidence,
             effect.within or math.nan,
             effect.is_paired,
-            effect.doubt or "",
-            "; ".join(map(str, effect.where)),
+            str(effect.verdict.doubt or ""),
+            "; ".join(f"{e.verdict.ruling} where {f} is {level}" for f, level, e in effect.where),
             "; ".join(effect.contrast.confounded),
         )
         for effect in effects

@@ -10,8 +10,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ablate.analysis.repeats import NO_REPEATS, Repeats
-from ablate.analysis.results.tables import Floats
+from ablate.analysis.results.tables import CELL, Floats, Results
 from ablate.analysis.stats import ALPHA
+from ablate.config.claims import Claim
 from ablate.config.goal import Goal
 from ablate.config.looks import Looks
 from ablate.config.plan import Plan
@@ -89,7 +90,7 @@ class Scores:
 
 def score_runs(plan: Plan, runs: pd.DataFrame, task: str, repeats: Repeats = NO_REPEATS) -> Scores:
     goal, finished = plan.tasks[task], finished_runs(runs, task)
-    layout, outcomes = Layout(plan, task, finished), finished["outcome"]
+    layout, outcomes = SeedTable(plan, task, finished), finished["outcome"]
     if goal.by_steps:
         # Solved before any training would be a ratio of zero. Count it as the first interval.
         values = capped_steps(finished, goal).replace(0, goal.eval_every).map(math.log)
@@ -139,7 +140,30 @@ def _own_scores(finished: pd.DataFrame, goal: Goal) -> "pd.Series[float]":
     return scores.where(np.isfinite(scores) & (finished["outcome"] != "diverged"))
 
 
-class Layout:
+def counted_measurements(results: Results) -> pd.DataFrame:
+    """Return the latest measurement of each kind for each run that is not missing."""
+    finished = results.runs.loc[results.runs["outcome"] != "missing", CELL]
+    rows = results.measurements.merge(finished)
+    latest = rows.groupby([*CELL, "probe"])["step"].transform("max")
+    return rows[rows["step"] == latest].drop_duplicates([*CELL, "probe", "name", "x"], keep="last")
+
+
+def score_measurement(plan: Plan, scores: Scores, claim: Claim, measured: pd.DataFrame) -> Scores:
+    """Return `scores` with a claim's measurement as the values. `measured` is from its probe."""
+    is_at_x = measured["x"].isna() if claim.x is None else measured["x"] == claim.x
+    rows = measured[(measured["name"] == claim.measurement) & is_at_x]
+    values = SeedTable(plan, claim.task, rows).table(rows["value"])
+    return replace(
+        scores,
+        values=values,
+        irregular=scores.finished & ~np.isfinite(values),
+        lower_is_better=False,
+        solved=None,
+        within=None,
+    )
+
+
+class SeedTable:
     """Where some rows of a tidy table fall in a table of seeds by variants."""
 
     def __init__(self, plan: Plan, task: str, rows: pd.DataFrame) -> None:

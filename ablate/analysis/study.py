@@ -1,24 +1,22 @@
 """A whole study's numbers, each computed once and only when it is asked for."""
 
+from collections.abc import Iterator
 from functools import cached_property
+from itertools import permutations
 from weakref import WeakKeyDictionary
 
 import pandas as pd
 
-from ablate.analysis.answers import Answer, answers
-from ablate.analysis.claims import Verdict, all_verdicts
-from ablate.analysis.contrasts import planned_contrasts
+from ablate.analysis.answers import Answer, Overall, answers, overall_effects
+from ablate.analysis.claims import ClaimResult, claim_results
 from ablate.analysis.convergence import RunCurves, last_steps, runs_by_variant, values_at
-from ablate.analysis.costs import Costs, Size, Time
-from ablate.analysis.effects import Effect
-from ablate.analysis.inference import effects_on, simple_effects
-from ablate.analysis.measurements import counted_measurements
-from ablate.analysis.overall import Overall, overall_effects
-from ablate.analysis.repeats import RepeatsByTask, find_repeats
+from ablate.analysis.effects import Effect, effects_frame, planned_effects, simple_effects
+from ablate.analysis.repeats import RepeatsByTask, find_repeats, repeats_in
 from ablate.analysis.results.tables import Floats, Results, Trace, cells_of
-from ablate.analysis.robustness import Recheck, recheck
-from ablate.analysis.scores import Scores, score_runs
-from ablate.analysis.summary import Reach, Summary, all_summaries, reaches
+from ablate.analysis.scores import Scores, counted_measurements, score_runs
+from ablate.analysis.sensitivity import Costs, Recheck, Size, Time, recheck
+from ablate.analysis.summary import Reach, Summary, all_summaries, reaches, summaries_frame
+from ablate.config.plan import Plan
 
 
 class Analysis:
@@ -72,19 +70,15 @@ class Analysis:
 
     @cached_property
     def effects(self) -> list[Effect]:
-        return [effect for effects in self._effects.values() for effect in effects]
-
-    @cached_property
-    def _effects(self) -> dict[str, list[Effect]]:
-        return {
-            task: effects_on(self.plan, scores, planned_contrasts(self.plan, task))
-            for task, scores in self.scores.items()
-        }
+        return [e for scores in self.scores.values() for e in planned_effects(self.plan, scores)]
 
     @cached_property
     def answers(self) -> dict[str, list[Answer]]:
         """By task: the effect of each switch, and then of each variant outside the design."""
-        return {task: answers(self.plan, effects) for task, effects in self._effects.items()}
+        return {
+            task: answers(self.plan, (effect for effect in self.effects if effect.task == task))
+            for task in self.plan.tasks
+        }
 
     @cached_property
     def overall(self) -> list[Overall]:
@@ -99,8 +93,8 @@ class Analysis:
         return recheck(self.results, self.repeats)
 
     @cached_property
-    def verdicts(self) -> list[Verdict]:
-        return all_verdicts(self.results, self.repeats, self.effects)
+    def claims(self) -> list[ClaimResult]:
+        return claim_results(self.results, self.scores, self.effects)
 
     @cached_property
     def measurements(self) -> pd.DataFrame:
@@ -133,6 +127,25 @@ class Analysis:
         scores = self.scores[interaction.task].at(interaction.look)
         return simple_effects(self.plan, scores, switch, other)
 
+    def may_cancel(self) -> Iterator[tuple[str, str, str, dict[str, Effect]]]:
+        """Yield each negligible switch whose average may hide a gain and a loss.
+
+        Each comes as (task, switch, other switch, its effect by level). Their interaction is open,
+        but its interval lies to one side of zero.
+        """
+        negligible = {
+            (e.task, e.contrast.subject)
+            for e in self.effects
+            if e.contrast.family == "main" and e.verdict.ruling == "negligible" and not e.where
+        }
+        for each in self.effects if self.plan.design == "factorial" else ():
+            is_open = len(each.contrast.switches) == 2 and each.verdict.ruling == "open"
+            for switch, other in permutations(each.contrast.switches if is_open else (), 2):
+                if each.excludes_zero and (each.task, switch) in negligible:
+                    by_level = self.simple_effects(each, switch)
+                    if any(e.has_size and not e.seems_small for e in by_level.values()):
+                        yield each.task, switch, other, by_level
+
     def rechecks_of(self, effect: Effect) -> dict[str, Effect]:
         """Return the same contrast under each recheck that applies to its task."""
         return self._rechecked.get((effect.task, effect.contrast.name), {})
@@ -158,3 +171,21 @@ def analyse(results: Results) -> Analysis:
 
 def _has_costs(effect: Effect) -> bool:
     return effect.has_size and effect.contrast.family != "interaction"
+
+
+def summarise(plan: Plan, runs: pd.DataFrame, curves: pd.DataFrame | None = None) -> pd.DataFrame:
+    return summaries_frame(all_summaries(plan, runs, repeats_in(plan, runs, curves)))
+
+
+def estimate_effects(
+    plan: Plan, runs: pd.DataFrame, curves: pd.DataFrame | None = None
+) -> pd.DataFrame:
+    repeats = repeats_in(plan, runs, curves)
+    scores = (score_runs(plan, runs, task, repeats[task]) for task in plan.tasks)
+    return effects_frame(effect for each in scores for effect in planned_effects(plan, each))
+
+
+def judge_claims(results: Results) -> list[ClaimResult]:
+    plan, repeats = results.plan, repeats_in(results.plan, results.runs, results.curves)
+    scores = {task: score_runs(plan, results.runs, task, repeats[task]) for task in plan.tasks}
+    return claim_results(results, scores, [])

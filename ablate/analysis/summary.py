@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from ablate.analysis import stats
-from ablate.analysis.convergence import estimate_finite
-from ablate.analysis.repeats import RepeatsByTask, repeats_in
+from ablate.analysis.convergence import RunCurves, estimate_finite, values_at
+from ablate.analysis.repeats import RepeatsByTask
 from ablate.analysis.results.tables import Floats
 from ablate.analysis.scores import Flags, capped_steps, final_scores, finished_runs
-from ablate.config.goal import Goal
+from ablate.config.goal import Goal, names_of_parts
 from ablate.config.plan import Ladder, Plan
 
 
@@ -52,14 +52,6 @@ class Reach(NamedTuple):
     highest: float | None
     has_gaps: bool  # a lower rung is not solved
     is_open: bool  # missing runs could still raise it
-
-
-def summarise(plan: Plan, runs: pd.DataFrame, curves: pd.DataFrame | None = None) -> pd.DataFrame:
-    """Return a row for each variant and task, from a frame with `runs.csv`'s columns.
-
-    It takes the `curves` to notice a seed that does nothing.
-    """
-    return summaries_frame(all_summaries(plan, runs, repeats_in(plan, runs, curves)))
 
 
 def summaries_frame(summaries: Iterable[Summary]) -> pd.DataFrame:
@@ -157,3 +149,40 @@ def _reach(variant: str, ladder: Ladder, climb: list[Summary]) -> Reach:
     top = max(solved, default=-math.inf)
     has_gaps, is_open = any(rung < top for rung in failed), any(rung > top for rung in undecided)
     return Reach(variant, top if solved else None, has_gaps, is_open)
+
+
+def describe_measurements(measurements: pd.DataFrame) -> pd.DataFrame:
+    """Return the mean, standard deviation and median over seeds, of every point measured."""
+    keys = ["probe", "task", "name", "variant", "x"]
+    groups = measurements.groupby(keys, sort=False, dropna=False)["value"]
+    return groups.agg(seeds="count", mean="mean", sd="std", median="median").reset_index()
+
+
+class Breakdown(NamedTuple):
+    """One variant's final values over seeds."""
+
+    parts: dict[str, stats.Estimate]
+    overall: stats.Estimate
+    failed: stats.Estimate | None  # how many parts end worse than the pass mark
+
+
+def part_names(runs: dict[str, list[RunCurves]], goal: Goal) -> list[str]:
+    metrics = {metric for variant in runs.values() for run in variant for metric in run.traces}
+    return names_of_parts(goal.metric, metrics)
+
+
+def break_down(
+    runs: list[RunCurves], goal: Goal, names: list[str], pass_mark: float | None
+) -> Breakdown:
+    values = np.array(
+        [values_at(runs, f"{goal.metric}/{name}", None, goal.worst) for name in names]
+    )
+    failed = None
+    if pass_mark is not None:
+        fails = values > pass_mark if goal.direction == "min" else values < pass_mark
+        failed = stats.estimate(fails.sum(axis=0)[np.isfinite(values).all(axis=0)].astype(float))
+    return Breakdown(
+        {name: estimate_finite(row) for name, row in zip(names, values, strict=True)},
+        estimate_finite(values_at(runs, goal.metric, None, goal.worst)),
+        failed,
+    )

@@ -97,6 +97,11 @@ class Published(BaseModel):
     parts: dict[Text, dict[Text, Text]] = {}  # variant -> part -> figure
     curves: dict[Text, dict[NonNegativeInt, FiniteFloat]] = {}  # variant -> step -> the metric
 
+    @property
+    def is_crossing(self) -> bool:
+        """Whether the values are the steps at which the metric first passed a level."""
+        return self.below is not None or self.above is not None
+
     @model_validator(mode="before")
     @classmethod
     def _start_from_builtin(cls, entry: Any) -> Any:

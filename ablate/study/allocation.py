@@ -1,15 +1,18 @@
 """Which variants get more seeds under `seeds: auto`. It follows from the runs so far alone."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple, get_args
 
-import pandas as pd
-
-from ablate.analysis.answers import questions
-from ablate.analysis.claims import Verdict, claim_contrasts
-from ablate.analysis.contrasts import Contrast, Family, planned_contrasts
+from ablate.analysis.claims import ClaimResult
+from ablate.analysis.contrasts import (
+    Contrast,
+    Family,
+    claim_contrasts,
+    planned_contrasts,
+    questions,
+)
 from ablate.analysis.effects import Effect
-from ablate.analysis.inference import is_settled
 from ablate.analysis.study import Analysis
 from ablate.config.looks import Looks
 from ablate.config.plan import Plan
@@ -19,7 +22,7 @@ CLAIMS, SWITCHES = "claims", "switches"
 Allotted = dict[str, dict[str, int]]  # by task and variant: a number of seeds
 
 
-class Comparison(NamedTuple):
+class Tracked(NamedTuple):
     """One that the study cares about: an effect by its name, or a claim by its place."""
 
     task: str
@@ -48,10 +51,10 @@ class Allotment:
         looks = self._looks.model_copy(update=update)
         return plan.model_copy(update={"seeds": plan.seeds[:most], "looks": looks})
 
-    def findings(self, analysis: Analysis) -> dict[Comparison, Effect | Verdict]:
+    def findings(self, analysis: Analysis) -> dict[Tracked, Effect | ClaimResult]:
         effects = {(effect.task, effect.contrast.name): effect for effect in analysis.effects}
         return {
-            each: analysis.verdicts[each.key]
+            each: analysis.claims[each.key]
             if isinstance(each.key, int)
             else effects[each.task, each.key]
             for each in self.comparisons
@@ -62,15 +65,15 @@ class Allotment:
         runs = analysis.results.runs
         seconds = (runs["seconds_per_step"] * runs["steps"].clip(lower=1)).fillna(0)
         usual = seconds.groupby([runs["task"], runs["variant"]]).mean()
-        left = float("inf") if self._looks.hours is None else 3600 * self._looks.hours
+        left = math.inf if self._looks.hours is None else 3600 * self._looks.hours
         left -= seconds_before + seconds.sum()
 
-        def cost(comparison: Comparison, look: int) -> float:
+        def cost(comparison: Tracked, look: int) -> float:
             counts = self.allotted[comparison.task]
             added = {name: max(0, look - counts[name]) for name in comparison.variants}
             return float(sum(seeds * usual[comparison.task, name] for name, seeds in added.items()))
 
-        wanted = dict(self._next_looks(analysis, runs))
+        wanted = dict(self._next_looks(analysis))
         has_grown = self.is_out_of_hours = False
         for comparison, look in sorted(wanted.items(), key=lambda each: cost(*each)):
             if (needed := cost(comparison, look)) > max(left, 0):
@@ -80,30 +83,38 @@ class Allotment:
                 self._raise(comparison, look)
         return has_grown
 
-    def _next_looks(
-        self, analysis: Analysis, runs: pd.DataFrame
-    ) -> Iterator[tuple[Comparison, int]]:
-        """A comparison that lacks a run waits for it, as the next seed is no stand-in."""
+    def unsettled(self, analysis: Analysis) -> Iterator[tuple[Tracked, Effect | ClaimResult, int]]:
+        """Yield each open comparison that has a look left, its finding and its number of seeds."""
+        for comparison, finding in self.findings(analysis).items():
+            reached = min(
+                analysis.plan.seed_count(name, comparison.task) for name in comparison.variants
+            )
+            if not finding.verdict.is_settled and reached < self._looks.at[-1]:
+                yield comparison, finding, reached
+
+    def _next_looks(self, analysis: Analysis) -> Iterator[tuple[Tracked, int]]:
+        """Yield the next look of each open comparison, unless it still lacks a run of its last."""
+        runs = analysis.results.runs
         missing = runs[runs["outcome"] == "missing"]
         gaps = missing.groupby(["task", "variant"])["seed"].min().to_dict()
-        for comparison, finding in self.findings(analysis).items():
-            task, _, variants = comparison
-            reached = min(self.allotted[task][name] for name in variants)
+        for comparison, _, reached in self.unsettled(analysis):
             last_seed = analysis.plan.seeds[reached - 1]
-            is_whole = all(gaps.get((task, name), last_seed + 1) > last_seed for name in variants)
-            if is_whole and not has_ended(finding) and reached < self._looks.at[-1]:
+            if all(
+                gaps.get((comparison.task, name), math.inf) > last_seed
+                for name in comparison.variants
+            ):
                 yield comparison, next(look for look in self._looks.at if look > reached)
 
-    def _raise(self, comparison: Comparison, look: int) -> None:
+    def _raise(self, comparison: Tracked, look: int) -> None:
         counts = self.allotted[comparison.task]
         counts |= {name: max(look, counts[name]) for name in comparison.variants}
 
 
-def has_ended(finding: Effect | Verdict) -> bool:
-    return is_settled(finding) if isinstance(finding, Effect) else finding.is_settled
+def has_ended(finding: Effect | ClaimResult) -> bool:
+    return finding.verdict.is_settled
 
 
-def _cared_for(plan: Plan, looks: Looks) -> Iterator[Comparison]:
+def _cared_for(plan: Plan, looks: Looks) -> Iterator[Tracked]:
     for task in looks.compare.keys() - {"", *plan.tasks}:
         raise InputError(f"seeds.compare: {task} is not a task. {suggest(task, plan.tasks)}")
     unmatched = {(task, name) for task, names in looks.compare.items() for name in names}
@@ -121,18 +132,16 @@ def _cared_for(plan: Plan, looks: Looks) -> Iterator[Comparison]:
         raise InputError(f"seeds.compare: the study has no comparison {name}{where}. {hint}")
 
 
-def _by_name(plan: Plan, task: str) -> dict[str, list[Comparison]]:
+def _by_name(plan: Plan, task: str) -> dict[str, list[Tracked]]:
     """Return what each name under `compare` stands for. The empty name is the default."""
 
-    def of(contrast: Contrast) -> Comparison:
-        return Comparison(task, contrast.name, frozenset(contrast.weights))
+    def of(contrast: Contrast) -> Tracked:
+        return Tracked(task, contrast.name, frozenset(contrast.weights))
 
     contrasts = planned_contrasts(plan, task)
     asked = questions(plan, contrasts)
     claims = [
-        Comparison(
-            task, place, frozenset().union(*(c.weights for c in claim_contrasts(plan, claim)))
-        )
+        Tracked(task, place, frozenset().union(*(c.weights for c in claim_contrasts(plan, claim))))
         for place, claim in enumerate(plan.claims)
         if claim.task == task
     ]

@@ -9,7 +9,7 @@ import pytest
 from scipy.stats import norm
 
 from ablate.analysis.contrasts import planned_contrasts
-from ablate.analysis.inference import measure_family
+from ablate.analysis.effects import measure_family
 from ablate.analysis.scores import score_runs
 from benchmarks import error_rates
 from tests.support.simulation import TO_SOLVE, factorial_plan, planted, runs_from

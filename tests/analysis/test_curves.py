@@ -14,10 +14,10 @@ from ablate.analysis.convergence import (
     thinned,
     values_at,
 )
-from ablate.analysis.measurements import break_down, part_names
 from ablate.analysis.results.curves import results_from_curves
 from ablate.analysis.results.tables import Trace
 from ablate.analysis.study import Analysis
+from ablate.analysis.summary import break_down, part_names
 from ablate.config.claims import Published
 from tests.support.simulation import (
     BY_FINAL,

@@ -137,7 +137,7 @@ def test_the_overall_effect_is_the_mean_probability_of_improvement():
         for on, off in (("Net-M", "Net"), ("Net-MS", "Net-S"))
     ]
     assert overall[0].probability == pytest.approx(np.mean(chances))
-    assert [each.effect.verdict for each in overall] == ["helps", "open"]
+    assert [each.effect.verdict.ruling for each in overall] == ["helps", "open"]
 
 
 @pytest.mark.parametrize(("score", "seeds"), [("area", 3), ("best", 4)])
@@ -160,4 +160,4 @@ def test_a_loss_that_has_blown_up_keeps_the_sign_of_its_skew():
     plan = named_plan("AB", 4, BY_FINAL)
     runs = runs_from(plan, lambda variant, seed: 1e150 if (variant, seed) == ("B", 3) else seed)
     (effect,) = Analysis(Results(plan, runs.assign(steps=1), *[pd.DataFrame()] * 2)).effects
-    assert effect.skew > 0 and effect.verdict == "open"
+    assert effect.skew > 0 and effect.verdict.ruling == "open"

@@ -8,20 +8,19 @@ from ablate.analysis.study import Analysis
 from ablate.config.plan import SWITCH_LEVELS, Plan
 from ablate.report.document import Statement
 from ablate.report.wording import names
-from ablate.report.wording.phrases import listed, sentences, some, when
+from ablate.report.wording.phrases import listed, sentences, shortened, some, when
 
 MOST_ALERTS = 12  # about switches and variants
 MAY_BE_CHANCE = "So few distinct values can also agree by chance, as perfect scores do."
 
 
 def alerts(analysis: Analysis) -> list[Statement]:
-    idle = list(_idle(analysis))
-    if (rest := len(idle) - MOST_ALERTS) > 1:
-        more = Statement(
+    def more(rest: int) -> Statement:
+        return Statement(
             "effects.csv marks their comparisons.", f"{rest:,} more sets are identical."
         )
-        idle[MOST_ALERTS:] = [more]
-    return [*idle, *_seeds(analysis)]
+
+    return [*shortened(_idle(analysis), MOST_ALERTS, more), *_seeds(analysis)]
 
 
 def _idle(analysis: Analysis) -> Iterator[Statement]:

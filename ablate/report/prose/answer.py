@@ -1,23 +1,22 @@
 """The answer: each switch's verdict on each task, as a grid and as a few sentences."""
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple, get_args
 
-from ablate.analysis.answers import Question
-from ablate.analysis.effects import Effect, EffectVerdict
-from ablate.analysis.overall import Overall
-from ablate.analysis.stats import FEWEST_SEEDS
+from ablate.analysis.answers import Overall
+from ablate.analysis.contrasts import Question
+from ablate.analysis.effects import Effect
 from ablate.analysis.study import Analysis
+from ablate.analysis.verdict import EffectRuling, Reason
 from ablate.config.plan import Plan
 from ablate.console import count
 from ablate.report.document import Answer, Finding, Subject
 from ablate.report.prose.alerts import alerts
-from ablate.report.wording import names, phrases, scoring
-from ablate.report.wording.phrases import Scale, listed, sentences, when
+from ablate.report.wording import names, phrases, protocol, reasons
+from ablate.report.wording.phrases import NOT_ESTIMABLE, Scale, listed, sentences, when
 from ablate.report.wording.progress import progress, scope
+from ablate.report.wording.protocol import what_it_sets
 from ablate.report.wording.scales import score_scales
-from ablate.report.wording.scoring import what_it_sets
 
 MOST_ROWS = 16  # Every switch has a row all the same.
 MOST_TASKS_IN_A_SENTENCE = 4
@@ -32,24 +31,24 @@ OTHER_SWITCHES = {
 }
 
 
-class Row(NamedTuple):
+class AnswerRow(NamedTuple):
     name: str  # as shown
     question: Question
     effects: dict[str, Effect]  # by task
 
 
-def rows(analysis: Analysis) -> list[Row]:
+def rows(analysis: Analysis) -> list[AnswerRow]:
     """Return the switches, and then the other variants."""
-    found: dict[tuple[bool, str], Row] = {}
+    found: dict[tuple[bool, str], AnswerRow] = {}
     for task, answers in analysis.answers.items():
         for question, effect in answers:
             if (key := (question.factor is None, question.name)) not in found:
-                found[key] = Row(names.question(analysis.plan, question), question, {})
+                found[key] = AnswerRow(names.question(analysis.plan, question), question, {})
             found[key].effects[task] = effect
     return sorted(found.values(), key=lambda row: row.question.factor is None)
 
 
-def _shown(every: list[Row]) -> list[Row]:
+def _shown(every: list[AnswerRow]) -> list[AnswerRow]:
     """Of many variants outside the design, keep those with a settled effect first."""
     room = max(MOST_ROWS, sum(row.question.factor is not None for row in every))
 
@@ -73,7 +72,7 @@ def grid(analysis: Analysis) -> Answer | None:
         ]
         for row in shown
     ]
-    if overall := {each.name: each for each in analysis.overall}:
+    if overall := {each.question.name: each for each in analysis.overall}:
         place = 0 if len(tasks) > MOST_TASKS_BEFORE_OVERALL else len(tasks)
         tasks.insert(place, Subject("Overall", "chance of a better run"))
         for row, line in zip(shown, findings, strict=True):
@@ -95,38 +94,31 @@ def _about(plan: Plan, question: Question) -> str:
 
 
 def _finding(plan: Plan, effect: Effect, scale: Scale) -> Finding:
-    detail = when(phrases.has_interval(effect), phrases.interval(effect, scale))
-    if detail and (effect.verdict == "open" or phrases.bound(effect)):
-        detail = phrases.extent(effect, scale)
-    qualifier = phrases.conditions(plan, effect) or _qualifier(plan, effect)
-    return Finding(effect.verdict, phrases.short_size(effect, scale), qualifier, detail)
+    verdict, detail = effect.verdict, ""
+    if verdict.interval:
+        is_plain = verdict.ruling != "open" and not effect.bound
+        detail = phrases.interval(effect, scale) if is_plain else phrases.extent(effect, scale)
+    qualifier = (
+        phrases.conditions(plan, effect)
+        or when(not effect.is_paired and verdict.ruling != NOT_ESTIMABLE, "unpaired")
+        or reasons.wording(verdict).in_grid
+        or when(effect.seeds_left_out or plan.looks, count(effect.seeds, "seed"))
+    )
+    return Finding(verdict.ruling, phrases.short_size(effect, scale), qualifier, detail)
 
 
-def _qualifier(plan: Plan, effect: Effect) -> str:
-    if not effect.seeds:
-        return "no complete seed"
-    if effect.obstacle:
-        wording = {"identical": "identical curves", "capped": "both unsolved"}
-        return wording.get(effect.obstacle, "one run")
-    if not effect.is_paired:
-        return "unpaired"
-    if effect.doubt and not effect.is_testable and effect.seeds >= FEWEST_SEEDS:
-        return "no test yet"
-    return when(effect.seeds_left_out or plan.looks, count(effect.seeds, "seed"))
-
-
-def _overall(row: Row, overall: dict[str, Overall]) -> Finding:
+def _overall(row: AnswerRow, overall: dict[str, Overall]) -> Finding:
     if (found := overall.get(row.question.name)) is None:
         return Finding("", detail="not pooled")
     if not found.effect.has_size:
-        return Finding(found.effect.verdict)
+        return Finding(found.effect.verdict.ruling)
     low, high = found.interval
     detail = when(phrases.has_interval(found.effect), f"{low:.0%} to {high:.0%}")
     fewer = when(len(found.tasks) < len(row.effects), f"on {count(len(found.tasks), 'task')}")
-    return Finding(found.effect.verdict, f"{found.probability:.0%}", fewer, detail)
+    return Finding(found.effect.verdict.ruling, f"{found.probability:.0%}", fewer, detail)
 
 
-def _note(analysis: Analysis, shown: list[Row], planned: int) -> str:
+def _note(analysis: Analysis, shown: list[AnswerRow], planned: int) -> str:
     plan = analysis.plan
     effects = [effect for row in shown for effect in row.effects.values()]
     with_intervals = [effect for effect in effects if phrases.has_interval(effect)]
@@ -136,11 +128,8 @@ def _note(analysis: Analysis, shown: list[Row], planned: int) -> str:
     others = when(len(plan.factors) > 1, OTHER_SWITCHES.get(design, ""))
     switches = (e for row in shown if row.question.factor for e in row.effects.values())
     partial = {names.task(plan, e.task): None for e in switches if e.contrast.family != "main"}
-    verdicts = {effect.verdict for effect in effects}
-    is_stricter = any(
-        e.verdict == "open" and e.is_testable and _is_one_sided(e) for e in with_intervals
-    )
-    is_looser = any(e.is_significant and not _is_one_sided(e) for e in with_intervals)
+    rulings = {effect.verdict.ruling for effect in effects}
+    at_odds = {effect.verdict.ruling for effect in effects if not effect.verdict.interval_agrees}
     return sentences(
         when(others, f"Each switch is on against off, {others}."),
         f"Some combinations are not run on {phrases.some(partial)}, so there the others are off."
@@ -149,10 +138,13 @@ def _note(analysis: Analysis, shown: list[Row], planned: int) -> str:
         when(ratios, f"Below 1{names.TIMES} means fewer {phrases.unit(ratios)}s."),
         f"Ranges are {phrases.confidence(with_intervals)} intervals." if with_intervals else "",
         when(any(map(phrases.bound, effects)), phrases.BOUND_NOTE),
-        when("open" in verdicts, "Open means that the seeds cannot tell."),
-        when(is_stricter and not is_looser, "The test is stricter than the intervals."),
-        when(is_looser, "The verdicts are by an exact test, which differs from the t intervals."),
-        when("negligible" in verdicts, f"Negligible means {_margins(analysis, effects)}."),
+        when("open" in rulings, f"Open means that {reasons.WORDINGS[Reason.NOISE].clause}."),
+        when(at_odds == {"open"}, "The test is stricter than the intervals."),
+        when(
+            at_odds - {"open"},
+            "The verdicts are by an exact test, which differs from the t intervals.",
+        ),
+        when("negligible" in rulings, f"Negligible means {_margins(analysis, effects)}."),
         when(
             len(shown) < planned,
             f"Of {planned:,} rows, settled ones are kept first; effects.csv has all.",
@@ -160,14 +152,10 @@ def _note(analysis: Analysis, shown: list[Row], planned: int) -> str:
     )
 
 
-def _is_one_sided(effect: Effect) -> bool:
-    return effect.estimate.low > 0 or effect.estimate.high < 0
-
-
 def _margins(analysis: Analysis, effects: list[Effect]) -> str:
     plan, scales, margins = analysis.plan, score_scales(analysis), {}
     for effect in effects:
-        if effect.verdict == "negligible" and effect.within:
+        if effect.verdict.ruling == "negligible" and effect.within:
             scale = scales[effect.task]
             bound = "a factor of " if effect.is_ratio else "±"
             units = phrases.points(scale) or when(
@@ -180,7 +168,7 @@ def _margins(analysis: Analysis, effects: list[Effect]) -> str:
 def brief(analysis: Analysis) -> list[str]:
     """Return the answer as a few plain sentences, then what it rests on."""
     effects = [answer.effect for answers in analysis.answers.values() for answer in answers]
-    tests = scoring.tests(analysis.plan, effects)
+    tests = protocol.tests(analysis.plan, effects)
     lines = [
         *(alert.headline for alert in alerts(analysis)),
         progress(analysis),
@@ -196,17 +184,17 @@ def in_sentences(analysis: Analysis) -> list[str]:
     return [_across_tasks(analysis.plan, row, scales) for row in _shown(rows(analysis))]
 
 
-def _across_tasks(plan: Plan, row: Row, scales: dict[str, Scale]) -> str:
+def _across_tasks(plan: Plan, row: AnswerRow, scales: dict[str, Scale]) -> str:
     if len(row.effects) == 1:
         ((task, effect),) = row.effects.items()
         return phrases.ruling(plan, effect, scales[task], row.name)
     return f"{row.name} {'; '.join(_by_verdict(plan, row, scales))}."
 
 
-def _by_verdict(plan: Plan, row: Row, scales: dict[str, Scale]) -> Iterator[str]:
-    tally = Counter(effect.verdict for effect in row.effects.values())
-    for verdict in filter(tally.__contains__, get_args(EffectVerdict)):
-        effects = [effect for effect in row.effects.values() if effect.verdict == verdict]
+def _by_verdict(plan: Plan, row: AnswerRow, scales: dict[str, Scale]) -> Iterator[str]:
+    for ruling in get_args(EffectRuling):
+        if not (effects := [e for e in row.effects.values() if e.verdict.ruling == ruling]):
+            continue
         places = []
         for effect in effects:
             size = when(effect.is_significant, phrases.short_size(effect, scales[effect.task]))
@@ -214,4 +202,4 @@ def _by_verdict(plan: Plan, row: Row, scales: dict[str, Scale]) -> Iterator[str]
             places.append(names.task(plan, effect.task) + when(aside, f" ({aside})"))
         are_few = len(places) <= MOST_TASKS_IN_A_SENTENCE
         where = listed(places) if are_few else count(len(places), "task")
-        yield f"{when(not effects[0].is_significant, 'is ')}{verdict} on {where}"
+        yield f"{when(not effects[0].is_significant, 'is ')}{ruling} on {where}"

@@ -2,24 +2,27 @@
 
 import math
 import re
+import statistics
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import permutations
 
-from ablate.analysis.costs import Size
 from ablate.analysis.effects import Effect
+from ablate.analysis.sensitivity import Size, Time
 from ablate.analysis.study import Analysis
+from ablate.analysis.verdict import NextStep, Reason
 from ablate.config.plan import Plan
 from ablate.report.document import Statement
 from ablate.report.prose import answer
-from ablate.report.prose.cost_notes import size_change, time_note
 from ablate.report.prose.provenance import notices
 from ablate.report.tuning import tuning_warnings
-from ablate.report.wording import names, outlook, phrases, scoring
-from ablate.report.wording.phrases import Scale, capitalised, sentences, some, when
+from ablate.report.wording import names, phrases, reasons
+from ablate.report.wording.phrases import Scale, capitalised, sentences, size_change, some, when
+from ablate.report.wording.reasons import MOST_SEEDS_TO_NAME
 from ablate.report.wording.scales import score_scales
 
 MOST_EXAMPLES = 4
+MOST_NUMBERS = 3  # of seeds needed
+MOST_TO_NAME = 12  # open comparisons
 MANY_TASKS = 5
 NOTABLY_LARGER = 1.25
 LONGEST_WHOLE_NOTE = 40  # words
@@ -37,12 +40,13 @@ def caveats(analysis: Analysis) -> list[Statement]:
     named = [(row.name, e) for row in rows for e in row.effects.values() if e.seeds]
     return [
         *notices(analysis),
-        *map(Statement, doubts(plan)),
+        *(Statement(remark) for remark in plan.remarks if not _DESCRIBES.match(remark)),
         *_other_goals(analysis, named, scales),
         *_may_cancel(analysis, scales),
         *map(Statement, tuning_warnings(analysis)),
         *_flattered(plan),
-        *outlook.more_seeds(plan, named),
+        *_why_open(plan, named),
+        *_next_steps(plan, named),
         *_assumptions(plan, named),
         *_many_tasks(plan, named),
         *_confounded(plan, rows),
@@ -77,34 +81,15 @@ def _other_goals(analysis: Analysis, named: Named, scales: dict[str, Scale]) -> 
 def _may_cancel(analysis: Analysis, scales: dict[str, Scale]) -> Iterator[Statement]:
     """Say where a negligible average may be a gain in one setting and a loss in another."""
     plan, examples = analysis.plan, []
-    negligible = {
-        (e.task, e.contrast.subject)
-        for e in analysis.effects
-        if e.contrast.family == "main" and e.verdict == "negligible" and not e.where
-    }
-    for interaction in filter(_is_hinted, analysis.effects if plan.design == "factorial" else ()):
-        task = interaction.task
-        for switch, other in permutations(interaction.contrast.switches):
-            if (task, switch) not in negligible:
-                continue
-            by_level = analysis.simple_effects(interaction, switch)
-            if any(e.has_size and not e.seems_small for e in by_level.values()):
-                beside = names.switch(plan, other)
-                sizes = ", ".join(
-                    f"{phrases.short_size(e, scales[task])} with {beside} {level}"
-                    for level, e in by_level.items()
-                )
-                place = names.switch(plan, switch) + phrases.on_task(plan, task)
-                examples.append(f"{place} ({sizes})")
+    for task, switch, other, by_level in analysis.may_cancel():
+        sizes = ", ".join(
+            f"{phrases.short_size(e, scales[task])} with {names.switch(plan, other)} {level}"
+            for level, e in by_level.items()
+        )
+        examples.append(f"{names.switch(plan, switch)}{phrases.on_task(plan, task)} ({sizes})")
     if examples:
         text = f"The seeds hint at a split, and do not settle it: {some(examples, MOST_EXAMPLES)}."
         yield Statement(text, "Negligible only on average.")
-
-
-def _is_hinted(effect: Effect) -> bool:
-    """Whether it is an open two-way interaction whose own interval lies to one side."""
-    is_open = len(effect.contrast.switches) == 2 and effect.verdict == "open"
-    return is_open and (effect.estimate.low > 0 or effect.estimate.high < 0)
 
 
 def _flattered(plan: Plan) -> Iterator[Statement]:
@@ -119,6 +104,76 @@ def _flattered(plan: Plan) -> Iterator[Statement]:
         )
 
 
+def _why_open(plan: Plan, named: Named) -> Iterator[Statement]:
+    """Give each reason that a comparison is open, apart from mere noise."""
+    if plan.looks and plan.looks.is_out_of_hours:
+        yield Statement(
+            f"The cap of {plan.looks.hours:g} hours stopped the study before it had settled every "
+            "comparison.",
+            "Out of hours.",
+        )
+    by_reason = defaultdict(list)
+    for name, effect in named:
+        if effect.verdict.ruling == "open" and effect.verdict.reason is not Reason.NOISE:
+            by_reason[reasons.why(effect)].append((name, effect))
+    told = []
+    for reason, which in by_reason.items():
+        where = when(len(which) < len(named), f" That leaves open {phrases.places(plan, which)}.")
+        told.append(f"{capitalised(reason)}.{where}")
+    if told:
+        yield Statement(sentences(*told), "Open for now.")
+
+
+def _next_steps(plan: Plan, named: Named) -> Iterator[Statement]:
+    """Say how many seeds would settle the open comparisons, and whether a margin might."""
+    unsettled = [(name, effect) for name, effect in named if effect.verdict.ruling == "open"]
+    verdicts = [effect.verdict for _, effect in unsettled]
+    margin = when(
+        any(NextStep.SET_MARGIN in verdict.next_step for verdict in verdicts),
+        "To let an effect be called negligible, set the study's key within to the largest "
+        "difference that would not matter.",
+    )
+    if text := sentences(_seeds_to_settle(plan, unsettled), margin):
+        most = plan.looks.at[-1] if plan.looks else math.inf
+        is_past_most = any(most < each.seeds_needed <= MOST_SEEDS_TO_NAME for each in verdicts)
+        limit = when(is_past_most, f"This study stops at seeds.max={most}.")
+        yield Statement(sentences(text, limit), "More seeds.")
+
+
+def _seeds_to_settle(plan: Plan, unsettled: Named) -> str:
+    by_seeds = defaultdict(list)
+    for name, effect in unsettled:
+        if not math.isnan(seeds := effect.verdict.seeds_needed):
+            by_seeds[seeds if seeds <= MOST_SEEDS_TO_NAME else math.inf].append((name, effect))
+    far, near = by_seeds.pop(math.inf, []), sorted(by_seeds)
+    if len(unsettled) > MOST_TO_NAME:
+        return _tally([seeds for seeds in near for _ in by_seeds[seeds]], len(unsettled))
+    numbers = [f"{seeds:.0f}{when(seeds == near[0], ' seeds')}" for seeds in near]
+    places = [phrases.places(plan, by_seeds[seeds], 2) for seeds in near]
+    each = [f"{number} for {place}" for number, place in zip(numbers, places, strict=True)]
+    if len(each) > MOST_NUMBERS + 1:
+        rest = sum(len(by_seeds[seeds]) for seeds in near[MOST_NUMBERS:])
+        each[MOST_NUMBERS:] = [f"up to {near[-1]:.0f} for {rest:,} more"]
+    return sentences(
+        when(each, f"If the effects are as they seem, a verdict takes about {'; '.join(each)}."),
+        f"It would take over {MOST_SEEDS_TO_NAME} seeds for {phrases.places(plan, far, 3)}."
+        if far
+        else "",
+    )
+
+
+def _tally(needed: list[float], comparisons: int) -> str:
+    if not needed:
+        return ""
+    half = statistics.median_low(needed)
+    settled = sum(seeds <= half for seeds in needed)
+    more = when(needed[-1] > half, f", and {needed[-1]:.0f} would settle {len(needed):,}")
+    return (
+        f"If the effects are as they seem, about {half:.0f} seeds would settle {settled:,} of the "
+        f"{comparisons:,} open comparisons{more}."
+    )
+
+
 def _assumptions(plan: Plan, named: Named) -> Iterator[Statement]:
     if unpaired := [(name, effect) for name, effect in named if not effect.is_paired]:
         yield Statement(
@@ -126,8 +181,8 @@ def _assumptions(plan: Plan, named: Named) -> Iterator[Statement]:
             "compared unpaired, by Welch's t-test. It assumes roughly normal noise.",
             "Unpaired.",
         )
-    tested = [(name, effect) for name, effect in named if effect.is_testable and effect.is_paired]
-    ruled = [(name, effect) for name, effect in tested if effect.verdict != "open"]
+    tested = [(name, effect) for name, effect in named if effect.is_tested and effect.is_paired]
+    ruled = [(name, effect) for name, effect in tested if effect.verdict.ruling != "open"]
     if by_t := [(name, effect) for name, effect in ruled if effect.basis == "t"]:
         which = when(1 < len(by_t) == len(ruled), "The verdicts rest")
         which = which or f"The verdict on {phrases.places(plan, by_t)} rests"
@@ -147,7 +202,7 @@ def _many_tasks(plan: Plan, named: Named) -> Iterator[Statement]:
         )
 
 
-def _confounded(plan: Plan, rows: list[answer.Row]) -> Iterator[Statement]:
+def _confounded(plan: Plan, rows: list[answer.AnswerRow]) -> Iterator[Statement]:
     if plan.design != "fractional":
         return
     example = next((row for row in rows if row.question.contrast.confounded), None)
@@ -177,7 +232,7 @@ def _unsolved(analysis: Analysis, named: Named) -> Iterator[Statement]:
             places = [f"{some(variants, MOST_EXAMPLES)}, on some of {len(places)} tasks"]
         yield Statement(
             f"Most runs are unsolved for {'; '.join(places)}. They count as "
-            f"{scoring.cap(e.goal for e in shaped)}, which shapes the ratios that include them.",
+            f"{names.cap(e.goal for e in shaped)}, which shapes the ratios that include them.",
             "Unsolved runs.",
         )
 
@@ -213,6 +268,16 @@ def _span(sizes: list[Size]) -> str:
     return when(len({size_change(size) for size in sizes}) > 1, "up to ") + size_change(largest)
 
 
+def time_note(plan: Plan, effect: Effect, time: Time, scale: Scale) -> str:
+    cost = f"each {effect.goal.unit} takes {phrases.number(time.ratio, 2)} times as long."
+    if (equal := time.at_equal_time) is None:
+        return f"{cost} The curves do not show its effect at equal time."
+    units = phrases.in_units(equal, scale, names.score(plan, effect.task))
+    gain = phrases.size(equal, scale) + (" times the time to solve" if equal.is_ratio else units)
+    interval = f" ({phrases.confidence([equal])} interval {phrases.interval(equal, scale)})"
+    return f"{cost} At equal time it gives {gain}{when(phrases.has_interval(equal), interval)}."
+
+
 def authors_notes(plan: Plan) -> Iterator[Statement]:
     """Give a short note whole, and a long one by its first sentence."""
     for heading, text in plan.notes.items():
@@ -226,7 +291,3 @@ def authors_notes(plan: Plan) -> Iterator[Statement]:
 
 def descriptions(plan: Plan) -> list[str]:
     return [remark for remark in plan.remarks if _DESCRIBES.match(remark)]
-
-
-def doubts(plan: Plan) -> list[str]:
-    return [remark for remark in plan.remarks if not _DESCRIBES.match(remark)]

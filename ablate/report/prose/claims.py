@@ -1,33 +1,35 @@
 """Claims, with their verdicts and the evidence."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
-from ablate.analysis.claims import Verdict, rival_in
+from ablate.analysis.claims import ClaimResult
 from ablate.analysis.effects import Effect
-from ablate.analysis.measurements import score_measurement
 from ablate.analysis.study import Analysis
+from ablate.analysis.verdict import Reason
 from ablate.config.claims import Claim
 from ablate.config.plan import Plan, ProbeDisplay
 from ablate.console import count
 from ablate.report.document import Column, Ruling, Table
-from ablate.report.prose.cost_notes import cost_notes
-from ablate.report.wording import names, outlook, phrases, scoring
+from ablate.report.prose.caveats import time_note
+from ablate.report.wording import names, phrases, reasons
 from ablate.report.wording.phrases import AS_LOGGED, Scale, listed, sentences, some, when
+from ablate.report.wording.reasons import MOST_SEEDS_TO_NAME
 from ablate.report.wording.scales import score_scales
 
 
 def claim_tables(analysis: Analysis) -> Iterator[Table]:
-    if not analysis.verdicts:
+    if not analysis.claims:
         return
     scales, looks = score_scales(analysis), analysis.plan.looks
     records = []
-    for verdict in analysis.verdicts:
-        claim = verdict.claim
-        evidence = _evidence(analysis, verdict, AS_LOGGED if claim.probe else scales[claim.task])
+    for result in analysis.claims:
+        claim = result.claim
+        evidence = _evidence(analysis, result, AS_LOGGED if claim.probe else scales[claim.task])
         records.append(
-            (verdict.label, claim.text, claim.source, claim.task, verdict.ruling, evidence)
+            (result.label, claim.text, claim.source, claim.task, result.ruling, evidence)
         )
     rows = [
         [
@@ -55,113 +57,104 @@ def claim_tables(analysis: Analysis) -> Iterator[Table]:
     )
 
 
-def _evidence(analysis: Analysis, verdict: Verdict, scale: Scale) -> str:
-    plan, claim = analysis.plan, verdict.claim
-    measured = [effect for effect in verdict.evidence if effect.seeds]
-    if not measured:
-        return f"Not tested: {_why_untested(analysis, verdict)}."
+def _evidence(analysis: Analysis, result: ClaimResult, scale: Scale) -> str:
+    plan, claim, verdict = analysis.plan, result.claim, result.verdict
+    why = _why_undecided(plan, result)
+    if verdict.ruling == "untested":
+        return f"Not tested: {why}."
     quantity = when(claim.probe is None, names.score(plan, claim.task))
     if claim.expect == "best":
-        facts = _against_rivals(plan, verdict, scale, quantity)
+        facts = _against_rivals(plan, result, scale, quantity)
     else:
-        facts = _comparison(plan, measured[0], claim, scale, quantity)
-        if claim.probe is None:
-            both = both_rulings(plan, verdict)
-            costs = cost_notes(analysis, measured[0], scale)
-            facts = sentences(facts, costs, when(both, f"It is {both}."))
-    doubts = []
-    if verdict.ruling == "inconclusive":
-        doubts = [outlook.doubt(effect) for effect in measured if effect.doubt]
+        (effect,), both = result.evidence, both_rulings(plan, result)
+        facts = sentences(
+            _comparison(plan, effect, claim, scale, quantity),
+            _costs(analysis, effect, scale) if claim.probe is None else "",
+            when(both, f"It is {both}."),
+        )
+    lacking = result.unmeasured_seeds
     return sentences(
-        _measurement_name(analysis, claim),
+        _measurement_name(plan, claim),
         facts,
-        _runs_without_value(analysis, verdict),
-        f"{phrases.capitalised(doubts[0])}." if doubts else "",
         when(
-            any(effect.basis == "t" for effect in measured) and verdict.ruling != "inconclusive",
+            lacking and any(effect.seeds_left_out for effect in result.evidence),
+            f"The probe has no value for {count(len(lacking), 'finished run')}, "
+            f"which leaves out {count(len(set(lacking)), 'seed')}.",
+        ),
+        when(why not in facts.lower(), f"{phrases.capitalised(why)}."),
+        when(
+            any(effect.basis == "t" for effect in result.evidence) and verdict.reason is None,
             "This is by a t-test, which assumes roughly normal noise.",
         ),
-        outlook.would_settle(measured[0], verdict.seeds_needed),
+        _would_settle(verdict.seeds_needed),
     )
 
 
-def both_rulings(plan: Plan, verdict: Verdict) -> str:
+def _why_undecided(plan: Plan, result: ClaimResult) -> str:
+    """Return the clause for a claim's reason. Mere noise needs none beside the interval."""
+    claim, verdict = result.claim, result.verdict
+    if verdict.reason is None or verdict.reason is Reason.NOISE:
+        return ""
+    return reasons.clause(
+        verdict.reason,
+        plan.tasks[claim.task],
+        claim.measurement,
+        task=names.task(plan, claim.task),
+        probe=str(claim.probe),
+        names=listed(verdict.names),
+        variants=_variants(plan, verdict.names),
+    )
+
+
+def _would_settle(seeds: float) -> str:
+    if seeds > MOST_SEEDS_TO_NAME:
+        return f"It would take over {MOST_SEEDS_TO_NAME} seeds to settle."
+    return when(not math.isnan(seeds), f"About {seeds:.0f} seeds would settle it.")
+
+
+def _costs(analysis: Analysis, effect: Effect, scale: Scale) -> str:
+    """Say how the two sides differ in size and in speed, if they do."""
+    notes = []
+    if size := analysis.size_of(effect):
+        notes.append(
+            f"It also changes the size: {size.own:,.0f} {when(size.is_trainable, 'trainable ')}"
+            f"parameters against {size.rival:,.0f} ({phrases.size_change(size)})."
+        )
+    if time := analysis.time_of(effect):
+        notes.append(phrases.capitalised(time_note(analysis.plan, effect, time, scale)))
+    return sentences(*notes)
+
+
+def both_rulings(plan: Plan, result: ClaimResult) -> str:
     """Say how a claim and the same effect among its family are ruled, if they differ."""
-    planned, tested = verdict.planned, verdict.evidence[0]
-    if planned is None or verdict.ruling == "untested" or planned.family_size == 1:
+    if (planned := result.ruled_otherwise) is None:
         return ""
-    is_decided = verdict.ruling != "inconclusive"
-    if verdict.claim.within is None:
-        differs = is_decided != planned.is_significant
-    else:  # Another margin asks another question.
-        is_alike = verdict.claim.within == planned.within and not planned.is_significant
-        differs = is_alike and is_decided != (planned.verdict == "negligible")
-    if not differs:
-        return ""
-    has_p = verdict.claim.within is None and tested.is_testable and planned.is_testable
-    state = planned.verdict if planned.is_significant else f"is {planned.verdict}"
+    (tested,) = result.evidence
+    has_p = result.claim.within is None and tested.is_tested and planned.is_tested
+    state = when(not planned.is_significant, "is ") + planned.verdict.ruling
     alone = when(has_p, f" ({phrases.p_equals(tested.p_basis)})")
     adjusted = when(has_p, f" (adjusted {phrases.p_equals(planned.p_adjusted)})")
     hidden = when(planned.where, f": it {phrases.conditions(plan, planned)}")
     return (
-        f"{verdict.ruling} as one planned test{alone}, while {names.effect(plan, planned.contrast)}"
+        f"{result.ruling} as one planned test{alone}, while {names.effect(plan, planned.contrast)}"
         f" {state} as one of {planned.family_size:,} effects{adjusted}{hidden}"
     )
 
 
-def _runs_without_value(analysis: Analysis, verdict: Verdict) -> str:
-    """Explain seeds that are left out although their runs have finished."""
-    claim = verdict.claim
-    if claim.probe is None or not any(effect.seeds_left_out for effect in verdict.evidence):
-        return ""
-    scores = score_measurement(analysis.results, claim)
-    places, _ = scores.locate(dict.fromkeys(verdict.compared, 1))
-    lacking = scores.irregular[:, places].nonzero()[0].tolist()
-    if not lacking:
-        return ""
-    return (
-        f"The probe has no value for {count(len(lacking), 'finished run')}, "
-        f"which leaves out {count(len(set(lacking)), 'seed')}."
-    )
-
-
-def _measurement_name(analysis: Analysis, claim: Claim) -> str:
+def _measurement_name(plan: Plan, claim: Claim) -> str:
     if claim.probe is None:
         return ""
-    title = analysis.plan.probes.get(claim.probe, ProbeDisplay()).title or claim.probe
+    title = plan.probes.get(claim.probe, ProbeDisplay()).title or claim.probe
     point = "" if claim.x is None else f" at {claim.x:g}"
-    return f"{title} ({claim.measurement}{point}) on {names.task(analysis.plan, claim.task)}."
+    return f"{title} ({claim.measurement}{point}) on {names.task(plan, claim.task)}."
 
 
-def _why_untested(analysis: Analysis, verdict: Verdict) -> str:
-    claim, rows = verdict.claim, analysis.measurements
-    variants = [name for name in analysis.plan.variants_of(claim.task) if name in verdict.compared]
-    task = names.task(analysis.plan, claim.task)
-    started = {s.variant for s in analysis.summaries if s.task == claim.task and s.finished}
-    if not started:
-        return f"no run on {task} has finished"
-    if waiting := [name for name in variants if name not in started]:
-        return f"{task} has no finished run of {_variants(analysis.plan, waiting)}"
-    rows = rows[(rows["probe"] == claim.probe) & (rows["task"] == claim.task)]
-    named = rows[rows["name"] == claim.measurement]
-    if len(rows) and named.empty:
-        return f"{claim.probe} measured {listed(rows['name'].unique())}, not {claim.measurement}"
-    if len(named) and claim.x is None and named["x"].notna().all():
-        return f"{claim.measurement} is a curve, so the claim needs an x"
-    if claim.probe is None:
-        return "no seed has a score for every variant compared"
-    if lacking := [name for name in variants if name not in set(named["variant"])]:
-        which = _variants(analysis.plan, lacking)
-        return f"{claim.probe} has no value ({claim.measurement}) for {which}"
-    return f"no seed has a value ({claim.measurement}) for every variant compared"
-
-
-def _variants(plan: Plan, variants: list[str]) -> str:
+def _variants(plan: Plan, variants: Iterable[str]) -> str:
     return some(names.variant(plan, variant) for variant in variants)
 
 
 def _comparison(plan: Plan, effect: Effect, claim: Claim, scale: Scale, quantity: str) -> str:
-    is_tested = effect.is_testable and claim.within is None
+    is_tested = effect.is_tested and claim.within is None
     details = [phrases.p_equals(effect.p_basis)] if is_tested else []
     subject = when(claim.switch, "Effect of ") + names.effect(plan, effect.contrast)
     facts = [f"{subject}: {phrases.amount(effect, scale, quantity, *details)}."]
@@ -174,27 +167,29 @@ def _comparison(plan: Plan, effect: Effect, claim: Claim, scale: Scale, quantity
         passes = effect.interval[0] < ends[0] or effect.interval[1] > ends[1]
         close = when(passes and shown & {low, high}, ", which the interval passes before rounding")
         facts.append(f"The claim allows {low} to {high}{close}.")
-    if effect.is_hidden_by_budget:
-        facts.append(f"{phrases.capitalised(outlook.hidden_by_cap(effect))}.")
+    if effect.is_mostly_unsolved:
+        facts.append(
+            f"{phrases.capitalised(reasons.clause(Reason.HIDDEN_BY_BUDGET, effect.goal))}."
+        )
     elif effect.is_mostly_capped:
-        cap = scoring.cap([effect.goal])
+        cap = names.cap([effect.goal])
         facts.append(f"At least one variant is mostly unsolved and counts as {cap}.")
     return sentences(*facts)
 
 
-def _against_rivals(plan: Plan, verdict: Verdict, scale: Scale, quantity: str) -> str:
-    evidence = verdict.evidence
+def _against_rivals(plan: Plan, result: ClaimResult, scale: Scale, quantity: str) -> str:
+    evidence = result.evidence
     measured = [effect for effect in evidence if effect.seeds]
     toughest = max(measured, key=_shortfall)
-    base = [e for e in measured if rival_in(e) == plan.reference and e is not toughest]
+    base = [e for e in measured if e.contrast.rival == plan.reference and e is not toughest]
     lists = {
-        "It loses to": [rival_in(effect) for effect in measured if effect.verdict == "hurts"],
-        "Each as one test, it beats": list(verdict.wins),
-        "No seed compares it with": [rival_in(effect) for effect in evidence if not effect.seeds],
+        "It loses to": [e.contrast.rival for e in measured if e.verdict.ruling == "hurts"],
+        "Each as one test, it beats": list(result.wins),
+        "No seed compares it with": [e.contrast.rival for e in evidence if not e.seeds],
     }
     reference = names.variant(plan, plan.reference)
     return sentences(
-        f"Against its strongest rival here, {names.variant(plan, rival_in(toughest))}: "
+        f"Against its strongest rival here, {names.variant(plan, toughest.contrast.rival)}: "
         f"{phrases.amount(toughest, scale, quantity)}.",
         *(f"Against {reference}: {phrases.amount(each, scale, quantity)}." for each in base),
         *(f"{opening} {_variants(plan, rivals)}." for opening, rivals in lists.items() if rivals),
@@ -202,5 +197,5 @@ def _against_rivals(plan: Plan, verdict: Verdict, scale: Scale, quantity: str) -
 
 
 def _shortfall(effect: Effect) -> float:
-    mean = 0.0 if effect.obstacle == "identical" else effect.estimate.mean
+    mean = 0.0 if effect.is_identical else effect.estimate.mean
     return mean if effect.lower_is_better else -mean

@@ -1,17 +1,15 @@
 """What was found beyond the grid: plain sentences that say no more than the seeds support."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import get_args
 
-from ablate.analysis.claims import Ruling
 from ablate.analysis.effects import Effect
-from ablate.analysis.stats import FEWEST_SEEDS
 from ablate.analysis.study import Analysis
-from ablate.analysis.summary import Reach, Summary
+from ablate.analysis.summary import Summary
+from ablate.analysis.verdict import ClaimRuling, Reason
 from ablate.config.plan import Plan
 from ablate.report.document import Statement
-from ablate.report.prose import answer
 from ablate.report.prose.claims import both_rulings
 from ablate.report.wording import names, phrases
 from ablate.report.wording.phrases import Scale, listed, sentences, some, when
@@ -24,25 +22,26 @@ def findings(analysis: Analysis) -> list[Statement]:
     scales = score_scales(analysis)
     return [
         *_from_pairs(analysis, scales),
-        *_few(list(_conditions(analysis, scales)), "effects depend on another switch"),
-        *_few(list(_interactions(analysis, scales)), "interactions are settled"),
+        *_few(_conditions(analysis, scales), "effects depend on another switch"),
+        *_few(_interactions(analysis, scales), "interactions are settled"),
         *_ladder(analysis),
         *_unsolved_pairs(analysis),
         *_claims(analysis),
     ]
 
 
-def _few(statements: list[Statement], others: str) -> list[Statement]:
-    if (rest := len(statements) - MOST_OF_A_KIND) > 1:
-        statements[MOST_OF_A_KIND:] = [Statement(f"{rest:,} more {others}: see Effects.")]
-    return statements
+def _few(statements: Iterable[Statement], others: str) -> list[Statement]:
+    return phrases.shortened(
+        statements, MOST_OF_A_KIND, lambda rest: Statement(f"{rest:,} more {others}: see Effects.")
+    )
 
 
 def _from_pairs(analysis: Analysis, scales: dict[str, Scale]) -> Iterator[Statement]:
     """An average needs every variant of a seed, so a few lost runs can leave it none."""
     plan, spans = analysis.plan, []
     for effect in analysis.effects:
-        if effect.contrast.family != "main" or effect.seeds >= FEWEST_SEEDS:
+        lacks_seeds = effect.verdict.reason in (Reason.NO_SEEDS, Reason.TOO_FEW_SEEDS)
+        if effect.contrast.family != "main" or not lacks_seeds:
             continue
         pairs = [
             each
@@ -75,19 +74,16 @@ def _conditions(analysis: Analysis, scales: dict[str, Scale]) -> Iterator[Statem
             opening = when(len(plan.tasks) > 1, f"On {names.task(plan, effect.task)}, ")
             condition = f"where {names.switch(plan, other)} is {level}"
             yield Statement(
-                f"{amount}.{_solved(there)}", f"{opening}{name} {there.verdict} {condition}:"
+                f"{amount}.{_solved(there)}", f"{opening}{name} {there.verdict.ruling} {condition}:"
             )
 
 
 def _solved(effect: Effect) -> str:
-    if not effect.is_mostly_capped:
-        return ""
-    sides = []
-    for sign in (1, -1):
-        weights = zip(effect.contrast.weights.values(), effect.unsolved_shares, strict=True)
-        shares = [1 - unsolved for weight, unsolved in weights if sign * weight > 0]
-        sides.append(f"{sum(shares) * effect.seeds:.0f} of {len(shares) * effect.seeds}")
-    return f" It solves {sides[0]} runs, against {sides[1]}."
+    own, rivals = (
+        f"{(len(side) - sum(side)) * effect.seeds:.0f} of {len(side) * effect.seeds}"
+        for side in effect.unsolved_by_side
+    )
+    return when(effect.is_mostly_capped, f" It solves {own} runs, against {rivals}.")
 
 
 def _interactions(analysis: Analysis, scales: dict[str, Scale]) -> Iterator[Statement]:
@@ -127,14 +123,10 @@ def _ladder(analysis: Analysis) -> Iterator[Statement]:
     plan = analysis.plan
     if plan.ladder and analysis.reaches:
         heights = some(
-            f"{height(r)} for {names.variant(plan, r.variant)}" for r in analysis.reaches
+            f"{phrases.highest_rung(r)} for {names.variant(plan, r.variant)}"
+            for r in analysis.reaches
         )
         yield Statement(f"The highest {plan.ladder.label} solved for most seeds is {heights}.")
-
-
-def height(reach: Reach) -> str:
-    top = "none" if reach.highest is None else f"{reach.highest:g}"
-    return top + when(reach.is_open, " so far") + when(reach.has_gaps, " (but not every lower one)")
 
 
 def _unsolved_pairs(analysis: Analysis) -> list[Statement]:
@@ -142,9 +134,9 @@ def _unsolved_pairs(analysis: Analysis) -> list[Statement]:
     plan = analysis.plan
     compared = {
         (variant, task)
-        for row in answer.rows(analysis)
-        for task, effect in row.effects.items()
-        if effect.obstacle == "capped"
+        for task, answers in analysis.answers.items()
+        for _, effect in answers
+        if effect.verdict.reason is Reason.BOTH_UNSOLVED
         for variant in effect.contrast.weights
     }
     by_task: dict[str, list[Summary]] = {}
@@ -167,12 +159,12 @@ def _ends(plan: Plan, task: str, summaries: list[Summary]) -> str:
 
 
 def _claims(analysis: Analysis) -> Iterator[Statement]:
-    rulings = Counter(verdict.ruling for verdict in analysis.verdicts)
-    if tally := [f"{rulings[each]} {each}" for each in get_args(Ruling) if each in rulings]:
+    rulings = Counter(result.ruling for result in analysis.claims)
+    if tally := [f"{rulings[each]} {each}" for each in get_args(ClaimRuling) if each in rulings]:
         yield Statement(f"{listed(tally)}.", "Claims:")
-    for verdict in analysis.verdicts:
-        if both := both_rulings(analysis.plan, verdict):
-            text = verdict.claim.text.removesuffix(".")
-            yield Statement(f"Claim {verdict.label}{when(text, f' ({text})')} is {both}.")
-        elif verdict.ruling == "contradicted":
-            yield Statement(verdict.claim.text, f"The runs contradict claim {verdict.label}:")
+    for result in analysis.claims:
+        if both := both_rulings(analysis.plan, result):
+            text = result.claim.text.removesuffix(".")
+            yield Statement(f"Claim {result.label}{when(text, f' ({text})')} is {both}.")
+        elif result.ruling == "contradicted":
+            yield Statement(result.claim.text, f"The runs contradict claim {result.label}:")

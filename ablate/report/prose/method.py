@@ -4,11 +4,10 @@ from ablate.analysis.study import Analysis
 from ablate.config.plan import Plan
 from ablate.console import count
 from ablate.report.document import Passage
-from ablate.report.prose import answer
-from ablate.report.wording import names, phrases, scoring
+from ablate.report.wording import names, phrases, protocol
 from ablate.report.wording.phrases import listed, sentences, some, when
 from ablate.report.wording.progress import runs_with_states, seed_span
-from ablate.report.wording.scoring import TRAINING_SETTINGS, TUNED, budgets, settings
+from ablate.report.wording.protocol import TRAINING_SETTINGS, TUNED, budgets, settings
 
 MOST_SWITCHES_NAMED = 10
 DESIGNS = {
@@ -37,9 +36,9 @@ def method(analysis: Analysis) -> Passage:
         _training(analysis),
         _tuning(plan),
         _looks(plan),
-        f"The score is {scoring.scores(analysis)}.",
-        scoring.solved_rule(plan),
-        when(goals, f"An unsolved run counts as {scoring.cap(goals)}."),
+        f"The score is {protocol.scores(analysis)}.",
+        protocol.solved_rule(plan),
+        when(goals, f"An unsolved run counts as {names.cap(goals)}."),
         _gaps(analysis),
         _testing(analysis),
     )
@@ -116,7 +115,7 @@ def _gaps(analysis: Analysis) -> str:
     told = []
     for state, wording in BEFELL.items():
         if tasks := runs.loc[runs["state"] == state, "task"].tolist():
-            rules = {task: scoring.without_score(analysis.plan.tasks[task]) for task in tasks}
+            rules = {task: protocol.without_score(analysis.plan.tasks[task]) for task in tasks}
             is_result = state in ("diverged", "no score")
             rule = phrases.by_task(analysis.plan, rules) if is_result else "is left out"
             told.append(f"A run that {wording} ({len(tasks):,} of {len(runs):,}) {rule}.")
@@ -125,9 +124,9 @@ def _gaps(analysis: Analysis) -> str:
 
 def _testing(analysis: Analysis) -> str:
     plan = analysis.plan
-    effects = [effect for row in answer.rows(analysis) for effect in row.effects.values()]
+    effects = [effect for answers in analysis.answers.values() for _, effect in answers]
     effects += [effect for effect in analysis.effects if effect.contrast.family == "pair"]
-    if not (tested := [effect for effect in effects if effect.is_testable]):
+    if not (tested := [effect for effect in effects if effect.is_tested]):
         return when(effects, "No comparison was tested.")
     are_paired = all(effect.is_paired for effect in tested)
     scale = when(
@@ -138,13 +137,13 @@ def _testing(analysis: Analysis) -> str:
     return sentences(
         when(is_averaged, "A switch's effect is averaged over the settings of the others."),
         f"We tested differences{when(are_paired, ' within each seed')}{scale}, by "
-        f"{scoring.tests(plan, tested)}.",
+        f"{protocol.tests(plan, tested)}.",
         when(
             any(effect.family_size > 1 for effect in tested),
             f"The correction is within each {when(len(plan.tasks) > 1, 'task and ')}kind of "
             "comparison.",
         ),
         when(any(e.basis == "t" for e in tested), "The t-test assumes roughly normal noise."),
-        when(scoring.untested(effects), "Where no test was valid, we give no verdict."),
+        when(protocol.untested(effects), "Where no test was valid, we give no verdict."),
         f"Intervals are {phrases.confidence(tested)} t intervals.",
     )

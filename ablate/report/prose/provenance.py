@@ -11,7 +11,7 @@ from ablate.config.goal import EVALUATIONS_TO_SOLVE
 from ablate.config.plan import Plan
 from ablate.console import count
 from ablate.report.document import Column, Statement, Table
-from ablate.report.wording import names, phrases, scoring
+from ablate.report.wording import names, phrases, protocol
 from ablate.report.wording.phrases import listed, sentences, some, task_label, when
 from ablate.report.wording.progress import is_open_ended, runs_with_states
 from ablate.runs.hardware import JOINER
@@ -72,7 +72,7 @@ def _which(plan: Plan, runs: pd.DataFrame) -> str:
 
 def _treatment(plan: Plan, runs: pd.DataFrame) -> str:
     goals = {task: plan.tasks[task] for task in runs["task"]}
-    rules = {task: scoring.without_score(goal) for task, goal in goals.items()}
+    rules = {task: protocol.without_score(goal) for task, goal in goals.items()}
     return sentences(
         f"Such a run {phrases.by_task(plan, rules)}.",
         when(
@@ -137,10 +137,9 @@ def _hardware_notices(analysis: Analysis) -> list[str]:
                 f"Mixed backends on {names.task(analysis.plan, str(task))}: {listed(sorted(used))}."
                 " They round differently, and their times per step cannot be compared."
             )
-    told += device_notices(analysis)
-    if (rest := len(told) - MOST_EXAMPLES) > 1:
-        told[MOST_EXAMPLES:] = [f"There are {rest} more such mixtures, which runs.csv shows."]
-    return told
+    told += _device_notices(analysis)
+    more = "There are {} more such mixtures, which runs.csv shows."
+    return phrases.shortened(told, MOST_EXAMPLES, more.format)
 
 
 def _has_caveat(runs: pd.DataFrame) -> "pd.Series[bool]":
@@ -211,7 +210,7 @@ def _plain_reasons(plan: Plan, runs: pd.DataFrame) -> "pd.Series[str]":
     return pd.Series(reasons, index=runs.index)
 
 
-def device_notices(analysis: Analysis) -> Iterator[str]:
+def _device_notices(analysis: Analysis) -> Iterator[str]:
     runs = analysis.results.runs
     for task, scored in runs[runs["outcome"] != "missing"].groupby("task", sort=False):
         label = task_label(analysis.plan, str(task))
@@ -261,7 +260,5 @@ def _mixed_comparisons(analysis: Analysis, task: str, used: _Used) -> list[str]:
 
 
 def _agrees_by_seed(used: _Used) -> bool:
-    seeds = {seed for _, seed in used}
-    return len({(seed, each) for (_, seed), values in used.items() for each in values}) == len(
-        seeds
-    )
+    pairs = {(seed, each) for (_, seed), values in used.items() for each in values}
+    return len(pairs) == len({seed for _, seed in used})

@@ -1,25 +1,26 @@
 """Tables of effects."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import get_args
 
 import pandas as pd
 
+from ablate.analysis.answers import overall_frame
 from ablate.analysis.contrasts import Family
-from ablate.analysis.costs import SIZE_MARGIN
 from ablate.analysis.effects import Effect, effects_frame
-from ablate.analysis.overall import overall_frame
+from ablate.analysis.sensitivity import SIZE_MARGIN
 from ablate.analysis.study import Analysis
+from ablate.analysis.verdict import Reason, Verdict
 from ablate.config.goal import Goal
 from ablate.config.plan import Plan
 from ablate.console import count
-from ablate.report.document import NO_VALUE, Column, Ruling, Strong, Table
-from ablate.report.prose import answer
-from ablate.report.prose.cost_notes import size_change
-from ablate.report.tables.layout import MOST_ROWS, comparison_table
-from ablate.report.wording import names, outlook, phrases, scoring
+from ablate.report.document import NO_VALUE, Column, Ruling, Strong, Table, crosstab
+from ablate.report.wording import names, phrases, protocol, reasons
 from ablate.report.wording.phrases import ONE_RUN_MARK, Scale, sentences, some, when
+from ablate.report.wording.reasons import MOST_SEEDS_TO_NAME
 from ablate.report.wording.scales import score_scales
+
+MOST_ROWS = 100
 
 
 def headline_effects(analysis: Analysis) -> list[Effect]:
@@ -45,7 +46,7 @@ def reading_guide(plan: Plan, effects: list[Effect]) -> str:
         when(
             goals,
             f"A ratio compares {steps} to solve, with unsolved runs counted as "
-            f"{scoring.cap(goals)}: below 1 means fewer {steps}.",
+            f"{names.cap(goals)}: below 1 means fewer {steps}.",
         ),
         when(
             "main" in families and len(plan.factors) > 1,
@@ -73,17 +74,17 @@ def effect_tables(analysis: Analysis) -> Iterator[Table]:
         size, scale = analysis.size_of(effect), scales[effect.task]
         confounded = [names.interaction(plan, each) for each in effect.contrast.confounded]
         remarks = [
-            when(effect.doubt != "too few seeds", effect.doubt or ""),
+            reasons.wording(effect.verdict).in_effects,
             when(effect.seeds_left_out, f"without {phrases.named_seeds(effect.seeds_left_out)}"),
         ]
         optional = {"Level": _level(effect), "Seeds": str(effect.seeds), "Test": _test(effect)}
         return {
-            "Verdict": Ruling(effect.verdict),
+            "Verdict": Ruling(effect.verdict.ruling),
             **_size_and_interval(effect, scale),
             **{label: text for label, text in optional.items() if label in varied},
-            "Adjusted p": phrases.p_value(effect.p_adjusted) if effect.is_testable else NO_VALUE,
-            "Seeds needed": outlook.seeds_needed(effect),
-            "Parameters": size_change(size) if size else NO_VALUE,
+            "Adjusted p": phrases.p_value(effect.p_adjusted) if effect.is_tested else NO_VALUE,
+            "Seeds needed": _seeds_needed(effect.verdict),
+            "Parameters": phrases.size_change(size) if size else NO_VALUE,
             "Confounded with": some(confounded, 2) if confounded else NO_VALUE,
             "Note": "; ".join(filter(None, remarks)) or NO_VALUE,
         }
@@ -94,7 +95,7 @@ def effect_tables(analysis: Analysis) -> Iterator[Table]:
         for effect in effects
         if effect.where
     ]
-    tests = scoring.tests(plan, effects)
+    tests = protocol.tests(plan, effects)
     with_intervals = [effect for effect in effects if phrases.has_interval(effect)]
     note = sentences(
         *hidden[: phrases.MOST_NAMES],
@@ -106,7 +107,7 @@ def effect_tables(analysis: Analysis) -> Iterator[Table]:
         if with_intervals
         else "",
         when(
-            any(outlook.seeds_needed(effect) != NO_VALUE for effect in effects),
+            any(_seeds_needed(effect.verdict) != NO_VALUE for effect in effects),
             "Seeds needed would settle it four times in five, if it is as it seems.",
         ),
         when(
@@ -122,8 +123,13 @@ def effect_tables(analysis: Analysis) -> Iterator[Table]:
     yield comparison_table(plan, "effects", "Effects", note, effects, cells, effects_frame(effects))
 
 
+def _seeds_needed(verdict: Verdict) -> str:
+    seeds = verdict.seeds_needed
+    return f"> {MOST_SEEDS_TO_NAME}" if seeds > MOST_SEEDS_TO_NAME else phrases.number(seeds, 0)
+
+
 def _test(effect: Effect) -> str:
-    if not effect.is_testable:
+    if not effect.is_tested:
         return NO_VALUE
     return str(effect.basis) if effect.is_paired else "Welch"
 
@@ -135,11 +141,10 @@ def _level(effect: Effect) -> str:
 def overall_tables(analysis: Analysis) -> Iterator[Table]:
     if not (overall := analysis.overall):
         return
-    shown = {row.question.name: row.name for row in answer.rows(analysis)}
     rows = [
         [
-            shown[each.name],
-            Ruling(each.effect.verdict),
+            names.question(analysis.plan, each.question),
+            Ruling(each.effect.verdict.ruling),
             f"{each.probability:.0%}" if each.effect.has_size else NO_VALUE,
             " to ".join(f"{end:.0%}" for end in each.interval)
             if phrases.has_interval(each.effect)
@@ -149,7 +154,7 @@ def overall_tables(analysis: Analysis) -> Iterator[Table]:
         ]
         for each in overall[:MOST_ROWS]
     ]
-    tests = scoring.tests(analysis.plan, [each.effect for each in overall])
+    tests = protocol.tests(analysis.plan, [each.effect for each in overall])
     note = sentences(
         "The chance that a run with the change beats a run without it, averaged over the tasks. "
         "A tie counts as a half, and 50% means no effect.",
@@ -219,7 +224,7 @@ def _length(goal: Goal) -> str:
 
 def _size(effect: Effect, scale: Scale) -> str:
     size = phrases.short_size(effect, scale) or NO_VALUE
-    return size + when(effect.obstacle == "one run", ONE_RUN_MARK)
+    return size + when(effect.verdict.reason is Reason.ONE_RUN, ONE_RUN_MARK)
 
 
 def _size_and_interval(effect: Effect, scale: Scale) -> dict[str, str]:
@@ -231,11 +236,46 @@ def _starred(effect: Effect, scale: Scale) -> str:
 
 
 def _marks(effects: list[Effect]) -> str:
-    reasons = sorted({phrases.obstacle(e) for e in effects if e.obstacle and not e.has_size})
+    causes = sorted({reasons.why(effect) for effect in effects if not effect.has_size})
     return sentences(
         when(
-            any(effect.obstacle == "one run" for effect in effects),
+            any(effect.verdict.reason is Reason.ONE_RUN for effect in effects),
             f"{ONE_RUN_MARK} Includes a variant whose seeds are all one run: no interval or test.",
         ),
-        when(reasons, f"There is no size where {', or '.join(reasons)}."),
+        when(causes, f"There is no size where {', or '.join(causes)}."),
     )
+
+
+def comparison_table(
+    plan: Plan,
+    name: str,
+    title: str,
+    note: str,
+    effects: list[Effect],
+    cells: Callable[[Effect], dict[str, str]],
+    data: pd.DataFrame,
+) -> Table:
+    tasks, families = list(plan.tasks), get_args(Family)
+    shown = sorted(
+        sorted(effects, key=_rank)[:MOST_ROWS] if len(effects) > MOST_ROWS else effects,
+        key=lambda effect: (tasks.index(effect.task), families.index(effect.contrast.family)),
+    )
+
+    def place(effect: Effect) -> tuple[str, str]:
+        task = when(len(tasks) > 1, f"{names.task(plan, effect.task)}: ")
+        return task + names.effect(plan, effect.contrast), ""
+
+    columns, rows = crosstab("Effect", shown, place, cells)
+    kinds = [effect.task if len(tasks) > 1 else effect.contrast.family for effect in shown]
+    breaks = tuple(n for n in range(1, len(kinds)) if kinds[n] != kinds[n - 1])
+    rest = f"{len(shown)} of {len(effects):,} rows are shown; the CSV has all."
+    note = sentences(note, when(len(shown) < len(effects), rest))
+    return Table(name, title, note, columns, rows, data, breaks)
+
+
+def _rank(effect: Effect) -> tuple[bool, bool, bool, int]:
+    """Switches come first, then interactions that are settled, then the pairs and the rest."""
+    family, is_open = effect.contrast.family, not effect.is_significant
+    is_settled_interaction = family == "interaction" and not is_open
+    order = len(effect.contrast.switches)
+    return family not in ("main", "step"), not is_settled_interaction, is_open, order

@@ -1,9 +1,7 @@
 """Published figures beside this study's."""
 
 import math
-import re
 from collections.abc import Iterator
-from decimal import Decimal
 
 import pandas as pd
 
@@ -15,30 +13,7 @@ from ablate.config.plan import Plan
 from ablate.console import count
 from ablate.report.document import NO_VALUE, Column, Table
 from ablate.report.wording import names, phrases
-from ablate.report.wording.phrases import Scale, sentences
-
-
-def comparable(plan: Plan, task: str) -> list[Published]:
-    """Return the published figures that measure just what the task is scored by."""
-    goal, found = plan.tasks[task], []
-    for entry in plan.published:
-        level = entry.below if goal.direction == "min" else entry.above
-        if goal.by_steps:
-            is_alike = level == goal.threshold
-        else:
-            is_at_end = not _is_crossing(entry) and entry.step in (None, goal.budget)
-            is_alike = is_at_end and goal.scored_by != "area"
-        if is_alike and entry.task == task and entry.values and entry.metric in (None, goal.metric):
-            found.append(entry)
-    return found
-
-
-def rescaled(figure: str, scale: Scale) -> str:
-    """Give a published share as a percentage where ours are, with the digits that it has."""
-    numbers = re.compile(r"\d*\.?\d+")
-    if scale.factor == 1 or "%" in figure or any(float(n) > 1 for n in numbers.findall(figure)):
-        return figure
-    return numbers.sub(lambda found: f"{Decimal(found[0]).scaleb(2):f}", figure)
+from ablate.report.wording.phrases import sentences
 
 
 def published_tables(analysis: Analysis) -> Iterator[Table]:
@@ -51,7 +26,7 @@ def published_tables(analysis: Analysis) -> Iterator[Table]:
             (variant, theirs, *_our_figure(runs.get(variant, []), entry, goal))
             for variant, theirs in entry.values.items()
         ]
-        is_final = not (entry.step or _is_crossing(entry))
+        is_final = not (entry.step or entry.is_crossing)
         has_one_end = not goal.open_ended and not goal.watched
         ours = f"Ours at {goal.unit} {goal.budget:,}" if is_final and has_one_end else "Ours"
         task, quantity = phrases.task_label(plan, entry.task), _quantity(plan, entry)
@@ -67,14 +42,10 @@ def published_tables(analysis: Analysis) -> Iterator[Table]:
         )
 
 
-def _is_crossing(entry: Published) -> bool:
-    return entry.below is not None or entry.above is not None
-
-
 def _quantity(plan: Plan, entry: Published) -> str:
     goal = plan.tasks[entry.task]
     metric = names.metric(plan, entry.metric or goal.metric)
-    if _is_crossing(entry):
+    if entry.is_crossing:
         level = f"above {entry.above:g}" if entry.below is None else f"below {entry.below:g}"
         return f"first {goal.unit} with {metric} {level}"
     if entry.step:
@@ -83,7 +54,7 @@ def _quantity(plan: Plan, entry: Published) -> str:
 
 
 def _our_protocol(entry: Published, goal: Goal) -> str:
-    if _is_crossing(entry):
+    if entry.is_crossing:
         if goal.open_ended:
             return f"Our longest run ends at {goal.unit} {goal.budget:,}."
         return f"Our budget is {goal.budget:,} {goal.unit}s."
@@ -94,7 +65,7 @@ def _our_figure(
     runs: list[RunCurves], entry: Published, goal: Goal
 ) -> tuple[str, str, float, float]:
     metric = entry.metric or goal.metric
-    if _is_crossing(entry):
+    if entry.is_crossing:
         median, reached, finished = first_crossing(runs, metric, entry)
         support = f"{reached} of {finished} got there" if finished else NO_VALUE
         return phrases.median_steps(median), support, median.value, math.nan

@@ -6,17 +6,27 @@ from collections.abc import Iterator
 import pandas as pd
 
 from ablate.analysis.convergence import finished
-from ablate.analysis.measurements import Breakdown, break_down, describe_measurements, part_names
 from ablate.analysis.stats import ALPHA, Estimate, Median, seeds_for_exact_test
 from ablate.analysis.study import Analysis
-from ablate.analysis.summary import Summary, summaries_frame
+from ablate.analysis.summary import (
+    Breakdown,
+    Summary,
+    break_down,
+    describe_measurements,
+    part_names,
+    summaries_frame,
+)
 from ablate.config.plan import Parts, ProbeDisplay
 from ablate.console import count
 from ablate.report.document import NO_VALUE, Column, Table, crosstab, file_name
-from ablate.report.prose.findings import height
-from ablate.report.tables.layout import by_variant, rest_of_variants, shown_variants, solved
-from ablate.report.tables.scores import score_table
-from ablate.report.wording import names, phrases, scoring
+from ablate.report.tables.scores import (
+    by_variant,
+    rest_of_variants,
+    score_table,
+    shown_variants,
+    solved,
+)
+from ablate.report.wording import names, phrases, protocol
 from ablate.report.wording.phrases import sentences, when
 
 
@@ -62,7 +72,7 @@ def solve_rate_tables(analysis: Analysis) -> Iterator[Table]:
         }
 
     note = sentences(
-        scoring.solved_rule(plan),
+        protocol.solved_rule(plan),
         "The interval is exact.",
         when(
             any(p >= 0 for p in p_values.values()),
@@ -71,7 +81,7 @@ def solve_rate_tables(analysis: Analysis) -> Iterator[Table]:
         ),
         "The median counts unsolved runs too, and is a lower bound (>) where they decide it. The "
         "last column is a mean over seeds.",
-        scoring.one_run_note(analysis),
+        protocol.one_run_note(analysis),
         rest_of_variants(plan),
     )
     columns = ["variant", "task", "solved", "finished", "solved_low", "solved_high"]
@@ -97,7 +107,7 @@ def _ladder_tables(analysis: Analysis) -> Iterator[Table]:
             [
                 names.variant(analysis.plan, reach.variant),
                 *(counts.get((reach.variant, t), NO_VALUE) for t in rungs),
-                height(reach),
+                phrases.highest_rung(reach),
             ]
             for reach in analysis.reaches
             if reach.variant in shown
@@ -146,7 +156,7 @@ def _parts_table(analysis: Analysis, task: str, ours: dict[str, Breakdown]) -> T
     metric = names.metric(plan, goal.metric) + when(display.unit, f" ({display.unit})")
     return Table(
         file_name("parts", task),
-        f"{names.task(plan, task)}: {sentences(metric, scoring.moment(analysis, task))}",
+        f"{names.task(plan, task)}: {sentences(metric, protocol.moment(analysis, task))}",
         "The mean over seeds, ± the standard deviation where there are several.",
         [Column(display.label), *(Column(names.variant(plan, variant)) for variant in ours)],
         [*rows, ["Seeds", *(str(breakdown.overall.seeds) for breakdown in ours.values())]],
@@ -174,7 +184,7 @@ def published_parts_tables(analysis: Analysis) -> Iterator[Table]:
             continue
         display = analysis.plan.parts.get(entry.task, Parts())
         ours = _our_parts(analysis, entry.task)
-        where = scoring.moment(analysis, entry.task)
+        where = protocol.moment(analysis, entry.task)
         records = []
         for variant, parts in entry.parts.items():
             own = ours[variant].parts if variant in ours else {}

@@ -1,6 +1,9 @@
 """The table that ablation papers print."""
 
 import math
+import re
+from collections.abc import Mapping
+from decimal import Decimal
 
 import pandas as pd
 
@@ -9,16 +12,16 @@ from ablate.analysis.effects import Effect
 from ablate.analysis.scores import capped_steps, finished_runs
 from ablate.analysis.study import Analysis
 from ablate.analysis.summary import Summary, summaries_frame
+from ablate.config.claims import Published
 from ablate.config.goal import Goal
 from ablate.config.plan import SWITCH_LEVELS, Plan
 from ablate.console import count
-from ablate.report.document import NO_VALUE, PAPERS_TABLE, TICK, Column, Strong, Table
-from ablate.report.tables.layout import by_variant, rest_of_variants, shown_variants, solved
-from ablate.report.tables.published import comparable, rescaled
-from ablate.report.wording import names, phrases, scoring
+from ablate.report.document import NO_VALUE, PAPERS_TABLE, TICK, Column, Strong, Table, crosstab
+from ablate.report.wording import names, phrases, protocol, reasons
 from ablate.report.wording.phrases import ONE_RUN_MARK, Scale, listed, sentences, when
 from ablate.report.wording.scales import heading, scale_for, score_scales
 
+MOST_VARIANTS = 40
 MOST_TICK_COLUMNS = 10
 FEW_STEPS = 20  # A mean of fewer gets a decimal.
 MOST_TASKS_IN_FULL = 6  # With more, each has its score alone.
@@ -85,8 +88,8 @@ def _task_columns(analysis: Analysis, task: str, scale: Scale, pairs: Pairs) -> 
     for metric in plan.also:
         if metric != goal.metric or goal.scored_by != "last":
             columns |= _also(analysis, task, metric)
-    for place, entry in enumerate(comparable(plan, task), start=1):
-        published = {v: rescaled(text, scale) for v, text in entry.values.items()}
+    for place, entry in enumerate(_comparable(plan, task), start=1):
+        published = {v: _rescaled(text, scale) for v, text in entry.values.items()}
         columns["Published" + when(place > 1, f" {place}")] = published
     if goal.open_ended and len(analysis.ends(task)) > 1:
         columns[f"Last {goal.unit}"] = {v: _ends(analysis, task, v) for v in summaries}
@@ -135,7 +138,7 @@ def _star(effect: Effect | None) -> str:
 
 def _difference(effect: Effect, scale: Scale) -> str:
     if not effect.has_size:
-        return "same" if effect.obstacle == "identical" else NO_VALUE
+        return "same" if effect.is_identical else NO_VALUE
     size = phrases.number(effect.size, 2) if effect.is_ratio else scale.signed(effect.size)
     return phrases.bound(effect) + size + _star(effect)
 
@@ -188,7 +191,7 @@ def _caption(
     seeds = when(len(counts) > 1, f"{counts[0]:,} to ") + count(counts[-1], "seed")
     spread = f"mean{when(counts[-1] > 1, ' ± standard deviation')} over {seeds}"
     capped = [goal for goal in plan.tasks.values() if goal.by_steps]
-    reference, tests = names.variant(plan, plan.reference), scoring.tests(plan, pairs)
+    reference, tests = names.variant(plan, plan.reference), protocol.tests(plan, pairs)
     if any(pair.is_significant for pair in pairs):
         ruling = f"A star marks a settled difference from {reference}, by {tests}."
     elif tests:
@@ -196,14 +199,14 @@ def _caption(
     else:
         ruling = when(pairs, "None is tested.")
     lone = when(len(plan.tasks) == 1, phrases.task_label(plan, next(iter(plan.tasks))))
-    sources = dict.fromkeys(e.source for task in plan.tasks for e in comparable(plan, task))
+    sources = dict.fromkeys(e.source for task in plan.tasks for e in _comparable(plan, task))
     return sentences(
-        f"Scores{when(lone, f' on {lone}')} are {scoring.scores(analysis)}: "
+        f"Scores{when(lone, f' on {lone}')} are {protocol.scores(analysis)}: "
         f"{'one run each' if counts == [1] else spread}"
         f"{when(any(isinstance(cell, Strong) for cell in cells), ', with the best in bold')}.",
-        scoring.solved_rule(plan),
-        when(capped, f"An unsolved run counts as {scoring.cap(capped)}."),
-        scoring.diverged_rule(analysis),
+        protocol.solved_rule(plan),
+        when(capped, f"An unsolved run counts as {names.cap(capped)}."),
+        protocol.diverged_rule(analysis),
         when(DELTA in labels, f"{DELTA} is the difference from {reference}."),
         when("Ratio" in labels, f"Ratio is to {reference}, as a geometric mean."),
         when(
@@ -212,16 +215,67 @@ def _caption(
         ),
         when("Ratio" in labels and any(map(phrases.bound, pairs)), phrases.BOUND_NOTE),
         ruling,
-        scoring.untested(pairs),
-        when(
-            any(pair.doubt == "lopsided noise" for pair in pairs),
-            "Sides that differ much in noise need stronger evidence.",
-        ),
+        protocol.untested(pairs),
+        *dict.fromkeys(reasons.wording(pair.verdict).in_caption for pair in pairs),
         when(
             plan.also and any(cell.endswith(")") for cell in cells),
             "Brackets give the seeds where some have no value.",
         ),
         f"Published: {listed(sources)}." if "Published" in labels else "",
-        scoring.one_run_note(analysis),
+        protocol.one_run_note(analysis),
         rest_of_variants(plan),
     )
+
+
+def _comparable(plan: Plan, task: str) -> list[Published]:
+    """Return the published figures that measure just what the task is scored by."""
+    goal, found = plan.tasks[task], []
+    for entry in plan.published:
+        level = entry.below if goal.direction == "min" else entry.above
+        if goal.by_steps:
+            is_alike = level == goal.threshold
+        else:
+            is_at_end = not entry.is_crossing and entry.step in (None, goal.budget)
+            is_alike = is_at_end and goal.scored_by != "area"
+        if is_alike and entry.task == task and entry.values and entry.metric in (None, goal.metric):
+            found.append(entry)
+    return found
+
+
+def _rescaled(figure: str, scale: Scale) -> str:
+    """Give a published share as a percentage where ours are, with the digits that it has."""
+    numbers = re.compile(r"\d*\.?\d+")
+    if scale.factor == 1 or "%" in figure or any(float(n) > 1 for n in numbers.findall(figure)):
+        return figure
+    return numbers.sub(lambda found: f"{Decimal(found[0]).scaleb(2):f}", figure)
+
+
+def shown_variants(plan: Plan) -> list[str]:
+    return names.featured(plan, [variant.name for variant in plan.variants], MOST_VARIANTS)
+
+
+def rest_of_variants(plan: Plan) -> str:
+    every = len(plan.variants)
+    return when(
+        every > MOST_VARIANTS, f"{MOST_VARIANTS} of {every:,} variants are shown; the CSV has all."
+    )
+
+
+def by_variant(
+    plan: Plan, cells: Mapping[tuple[str, str], dict[str, str]]
+) -> tuple[list[Column], list[list[str]]]:
+    """Lay out labelled cells, which are given by variant and task."""
+    shown = {variant: names.variant(plan, variant) for variant in shown_variants(plan)}
+    return crosstab(
+        "Variant",
+        (key for key in cells if key[0] in shown),
+        lambda key: (shown[key[0]], when(len(plan.tasks) > 1, names.task(plan, key[1]))),
+        cells.__getitem__,
+        list(shown.values()),
+    )
+
+
+def solved(summary: Summary) -> str:
+    if summary.is_one_run:
+        return f"{min(1, summary.solved or 0)}/1{ONE_RUN_MARK}"
+    return f"{summary.solved}/{summary.finished}" if summary.finished else NO_VALUE

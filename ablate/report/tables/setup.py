@@ -6,17 +6,18 @@ from typing import Any
 
 import pandas as pd
 
-from ablate.analysis.costs import TIME_FACTOR
 from ablate.analysis.effects import Effect, effects_frame
+from ablate.analysis.sensitivity import TIME_FACTOR
 from ablate.analysis.study import Analysis
 from ablate.config.plan import SWITCH_LEVELS, Plan
 from ablate.console import count
 from ablate.report.document import NO_VALUE, Column, Table
-from ablate.report.tables.layout import by_variant, comparison_table, rest_of_variants
-from ablate.report.wording import names, phrases, scoring
+from ablate.report.tables.effects import comparison_table
+from ablate.report.tables.scores import by_variant, rest_of_variants
+from ablate.report.wording import names, phrases, protocol
 from ablate.report.wording.phrases import sentences, when
+from ablate.report.wording.protocol import TRAINING_SETTINGS, budgets, settings, what_it_sets
 from ablate.report.wording.scales import score_scales
-from ablate.report.wording.scoring import TRAINING_SETTINGS, budgets, settings, what_it_sets
 
 MOST_ROWS = 24
 OTHER_SETTINGS = {
@@ -41,7 +42,7 @@ def setup_tables(analysis: Analysis) -> Iterator[Table]:
     plain = TRAINING_SETTINGS | OTHER_SETTINGS
     lines = [(plain.get(key, key), values) for key, values in settings(plan).items()]
     lines.append(("Training", budgets(analysis)))
-    lines.append(("Score", {task: scoring.score(analysis, task) for task in plan.tasks}))
+    lines.append(("Score", {task: protocol.score(analysis, task) for task in plan.tasks}))
     shown = lines[:-2][:MOST_ROWS] + lines[-2:]
     rows = [[name, phrases.where_known(plan, values)] for name, values in shown if values]
     records = [(name, task, value) for name, values in lines for task, value in values.items()]

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 
-from ablate.analysis.answers import Question
-from ablate.analysis.contrasts import Contrast
-from ablate.config.plan import Plan
+from ablate.analysis.contrasts import Contrast, Question
+from ablate.config.goal import Goal
+from ablate.config.plan import Plan, Variant
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 
@@ -47,6 +47,11 @@ def score(plan: Plan, task: str) -> str:
     return f"best {name}" if goal.scored_by == "best" else name
 
 
+def cap(goals: Iterable[Goal]) -> str:
+    """Name what an unsolved run counts as."""
+    return "the longest run's length" if all(goal.open_ended for goal in goals) else "the budget"
+
+
 def effect(plan: Plan, contrast: Contrast) -> str:
     if contrast.family == "interaction":
         return interaction(plan, contrast.name)
@@ -74,3 +79,23 @@ def question(plan: Plan, asked: Question) -> str:
     if asked.factor is None:
         return effect(plan, asked.contrast)
     return switch(plan, asked.factor) + asked.name.removeprefix(asked.factor)
+
+
+def featured(plan: Plan, names: Iterable[str], most: int) -> list[str]:
+    """Return up to `most` of the variants, in the plan's order.
+
+    The design chooses them, never the results: first the reference and the variant furthest
+    from it, then those outside the design, then those that differ in the fewest switches.
+    """
+    wanted = set(names)
+    variants = [each for each in plan.variants if each.name in wanted]
+    origin = next((each.levels for each in plan.variants if each.name == plan.reference), {})
+
+    def distance(variant: Variant) -> int:
+        if variant.name == plan.reference:
+            return -2
+        changes = sum(level != origin.get(factor) for factor, level in variant.levels.items())
+        return -1 if changes == len(plan.factors) > 0 else changes
+
+    chosen = {each.name for each in sorted(variants, key=distance)[:most]}
+    return [each.name for each in variants if each.name in chosen]

@@ -1,18 +1,22 @@
 """Numbers, lists and effects as the report words them."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import groupby
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ablate.analysis.effects import Effect
+from ablate.analysis.sensitivity import SIZE_MARGIN, Size
 from ablate.analysis.stats import Median
+from ablate.analysis.summary import Reach
+from ablate.analysis.verdict import Reason
 from ablate.config.goal import Goal
 from ablate.config.plan import Plan
 from ablate.console import count
 from ablate.report.document import NO_VALUE
-from ablate.report.wording import names
+from ablate.report.wording import names, reasons
 
+T = TypeVar("T")
 NOT_ESTIMABLE = "not estimable"
 ONE_RUN_MARK = "\N{DOUBLE DAGGER}"
 BOUND_NOTE = "A ratio with > or < is only a bound, as one side never solves."
@@ -72,11 +76,6 @@ def places(plan: Plan, named: Iterable[tuple[str, Effect]], most: int = 4) -> st
     return f"{', '.join(each[:-1])}, and {each[-1]}" if len(each) > 1 else each[0]
 
 
-def led_by_task(plan: Plan, task: str, text: str) -> str:
-    """For a text that may end in "on", which `on_task` would double."""
-    return when(len(plan.tasks) > 1, f"{names.task(plan, task)}: ") + text
-
-
 def unit(goals: Iterable[Goal]) -> str:
     units = {goal.unit for goal in goals}
     return units.pop() if len(units) == 1 else "step"
@@ -114,6 +113,11 @@ def median_steps(median: Median) -> str:
     return when(median.is_lower_bound, "> ") + steps(median.value)
 
 
+def highest_rung(reach: Reach) -> str:
+    top = "none" if reach.highest is None else f"{reach.highest:g}"
+    return top + when(reach.is_open, " so far") + when(reach.has_gaps, " (but not every lower one)")
+
+
 def p_value(p: float) -> str:
     return "< 0.001" if p < 0.001 else number(p, 3)
 
@@ -142,22 +146,16 @@ def size(effect: Effect, scale: Scale = AS_LOGGED, value: float | None = None) -
 
 
 def bound(effect: Effect) -> str:
-    """Return "> " or "< " where one side always solves and the other never does."""
-    if not effect.is_ratio or not effect.has_size or effect.contrast.family == "interaction":
-        return ""
-    shares = zip(effect.contrast.weights.values(), effect.unsolved_shares, strict=False)
-    sides = {(weight > 0, unsolved) for weight, unsolved in shares}
-    return when(sides == {(True, 1), (False, 0)}, "> ") + when(
-        sides == {(True, 0), (False, 1)}, "< "
-    )
+    """Return "> " or "< " before a ratio that is only a bound."""
+    return {"lower": "> ", "upper": "< ", None: ""}[effect.bound]
 
 
 def extent(effect: Effect, scale: Scale) -> str:
-    """Such as "between 0.80 and 1.04". The budget sets the far end of a bound's interval."""
-    if not (sign := bound(effect)):
-        return f"between {interval(effect, scale, 'and')}"
+    """Word an interval as "between 0.80 and 1.04", or a bound's by its one meaningful end."""
     low, high = (size(effect, scale, end) for end in effect.interval)
-    return f"at least {low}" if sign == "> " else f"at most {high}"
+    if effect.bound:
+        return f"at least {low}" if effect.bound == "lower" else f"at most {high}"
+    return f"between {low} and {high}"
 
 
 def short_size(effect: Effect, scale: Scale) -> str:
@@ -172,13 +170,30 @@ def points(scale: Scale) -> str:
 
 
 def has_interval(effect: Effect) -> bool:
-    return not effect.obstacle and not math.isnan(effect.interval[0])
+    return effect.verdict.interval is not None
 
 
-def interval(effect: Effect, scale: Scale = AS_LOGGED, word: str = "to") -> str:
-    if not has_interval(effect):
-        return NO_VALUE
-    return f" {word} ".join(size(effect, scale, end) for end in effect.interval)
+def interval(effect: Effect, scale: Scale = AS_LOGGED) -> str:
+    """Word the interval of an effect's verdict, such as "0.41 to 0.73"."""
+    return (
+        " to ".join(size(effect, scale, end) for end in effect.verdict.interval or ()) or NO_VALUE
+    )
+
+
+def missing_intervals(effects: Iterable[Effect]) -> str:
+    """Return sentences that say why some of these sizes have no interval."""
+    bare = [effect for effect in effects if effect.has_size and not has_interval(effect)]
+    return sentences(
+        when(any(effect.seeds == 1 for effect in bare), "One seed gives no interval."),
+        when(
+            any(effect.estimate.sd == 0 for effect in bare),
+            "A difference that is the same in every seed gives no interval.",
+        ),
+        when(
+            any(effect.verdict.reason is Reason.ONE_RUN for effect in bare),
+            "A variant whose seeds are all one run gives no interval.",
+        ),
+    )
 
 
 def in_units(effect: Effect, scale: Scale, quantity: str) -> str:
@@ -191,10 +206,10 @@ def in_units(effect: Effect, scale: Scale, quantity: str) -> str:
 def amount(effect: Effect, scale: Scale, quantity: str, *details: str) -> str:
     """Such as "0.55 times the steps (95% interval 0.41 to 0.73)"."""
     if not effect.has_size:
-        return f"{NOT_ESTIMABLE}, as {obstacle(effect)}"
+        return f"{NOT_ESTIMABLE}, as {reasons.why(effect)}"
     sized = bound(effect) + size(effect, scale) + in_units(effect, scale, quantity)
-    if effect.obstacle:
-        return f"{sized} (no interval or verdict, as {obstacle(effect)})"
+    if effect.verdict.ruling == NOT_ESTIMABLE:
+        return f"{sized} (no interval or verdict, as {reasons.why(effect)})"
     remarks = [
         when(has_interval(effect), f"{confidence([effect])} interval {interval(effect, scale)}"),
         when(effect.estimate.sd == 0, "the same in every seed"),
@@ -205,21 +220,19 @@ def amount(effect: Effect, scale: Scale, quantity: str, *details: str) -> str:
     return sized + when(aside, f" ({aside})")
 
 
-def obstacle(effect: Effect) -> str:
-    """Say why an effect is not estimable."""
-    if not effect.seeds:
-        return "no seed has a score for every variant compared"
-    if effect.obstacle == "identical":
-        return "the variants compared have identical curves"
-    if effect.obstacle == "one run":
-        return "it includes a variant whose seeds are all one run"
-    return "both sides are unsolved in nearly every seed"
+def size_change(size: Size) -> str:
+    """Such as "+14%"."""
+    if not size.rival:
+        return f"+{size.own:,.0f}"
+    change = size.own / size.rival - 1
+    is_borderline = round(abs(change), 2) == SIZE_MARGIN
+    return f"{change:+.1%}" if is_borderline else f"{change:+,.0%}"
 
 
 def conditions(plan: Plan, effect: Effect) -> str:
     """Such as "helps where S is off"."""
     return ", and ".join(
-        f"{each.effect.verdict} where {names.switch(plan, each.factor)} is {each.level}"
+        f"{each.effect.verdict.ruling} where {names.switch(plan, each.factor)} is {each.level}"
         for each in effect.where
     )
 
@@ -227,9 +240,9 @@ def conditions(plan: Plan, effect: Effect) -> str:
 def ruling(plan: Plan, effect: Effect, scale: Scale = AS_LOGGED, name: str = "") -> str:
     """Return one sentence with the effect's verdict and size."""
     name, where = name or names.effect(plan, effect.contrast), on_task(plan, effect.task)
-    quantity, verdict = names.score(plan, effect.task), effect.verdict
+    quantity, verdict = names.score(plan, effect.task), effect.verdict.ruling
     if verdict == NOT_ESTIMABLE:
-        return f"{name} is {verdict}{where}, as {obstacle(effect)}."
+        return f"{name} is {verdict}{where}, as {reasons.why(effect)}."
     known = amount(effect, scale, quantity)
     if verdict == "open" and has_interval(effect):
         known = extent(effect, scale) + in_units(effect, scale, quantity)
@@ -258,15 +271,21 @@ def where_known(plan: Plan, values: Mapping[str, str]) -> str:
 
 
 def listed(items: Iterable[str], word: str = "and") -> str:
-    *others, last = items
+    """Join items as "a, b and c"."""
+    *others, last = list(items) or [""]
     return f"{', '.join(others)} {word} {last}" if others else last
 
 
 def some(items: Iterable[str], most: int = MOST_NAMES) -> str:
     """List the first few, and count the rest."""
+    return listed(shortened(items, most, lambda rest: f"{rest:,} more"))
+
+
+def shortened(items: Iterable[T], most: int, more: Callable[[int], T]) -> list[T]:
+    """Return the first `most` items, and `more(count)` for the rest if there are several."""
     every = list(items)
     rest = len(every) - most
-    return listed([*every[:most], f"{rest:,} more"] if rest > 1 else every)
+    return [*every[:most], more(rest)] if rest > 1 else every
 
 
 def when(condition: object, text: str) -> str:

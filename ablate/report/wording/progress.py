@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 
+from ablate.analysis.claims import ClaimResult
 from ablate.analysis.effects import Effect
 from ablate.analysis.results.curves import are_short
 from ablate.analysis.results.tables import cells_of
@@ -13,7 +14,8 @@ from ablate.analysis.study import Analysis
 from ablate.console import count
 from ablate.report.wording import names, phrases
 from ablate.report.wording.phrases import listed, sentences, some, when
-from ablate.study.allocation import Allotment, has_ended
+from ablate.report.wording.scales import score_scales
+from ablate.study.allocation import Allotment
 
 _STATES: WeakKeyDictionary[Analysis, pd.DataFrame] = WeakKeyDictionary()
 
@@ -94,7 +96,7 @@ def progress(analysis: Analysis) -> str:
     if waiting.empty and not looks:
         return ""
     by_task = [f"{n:,} on {names.task(plan, t)}" for t, n in Counter(waiting["task"]).items()]
-    where = when(len(plan.tasks) > 1, f": {some(by_task or [''], 3)}")
+    where = when(len(plan.tasks) > 1, f": {some(by_task, 3)}")
     is_one = len(waiting) == 1
     return sentences(
         "This is what is known so far.",
@@ -111,23 +113,27 @@ def _next_looks(analysis: Analysis) -> str:
     plan = analysis.plan
     if not (looks := plan.looks) or looks.is_out_of_hours:
         return ""
-    asked = {
-        (task, question.contrast.name): names.question(plan, question)
-        for task, answers in analysis.answers.items()
-        for question, _ in answers
-    }
-    effects, claims = [], []
-    for comparison, finding in Allotment(plan, looks).findings(analysis).items():
-        reached = min(plan.seed_count(name, comparison.task) for name in comparison.variants)
-        if has_ended(finding) or reached >= looks.at[-1]:
-            continue
-        if isinstance(finding, Effect):
-            name = asked.get((finding.task, finding.contrast.name))
-            effects.append((name or names.effect(plan, finding.contrast), finding))
-        else:
-            claims.append(finding.label)
+    findings = [finding for _, finding, _ in Allotment(plan, looks).unsettled(analysis)]
+    effects = [_as_answer(analysis, each) for each in findings if isinstance(each, Effect)]
+    claims = [each.label for each in findings if isinstance(each, ClaimResult)]
     parts = [phrases.places(plan, effects)] if effects else []
     parts += [f"claim{when(len(claims) > 1, 's')} {some(claims)}"] if claims else []
     return when(
         parts, f"Seeds are added, up to {looks.at[-1]:,}, to settle {'; and '.join(parts)}."
     )
+
+
+def describe_finding(analysis: Analysis, finding: Effect | ClaimResult) -> str:
+    """Return one sentence with the verdict on an effect or a claim."""
+    if isinstance(finding, ClaimResult):
+        return f"Claim {finding.label} is {finding.ruling}: {finding.claim.text}"
+    name, effect = _as_answer(analysis, finding)
+    return phrases.ruling(analysis.plan, effect, score_scales(analysis)[effect.task], name)
+
+
+def _as_answer(analysis: Analysis, effect: Effect) -> tuple[str, Effect]:
+    """Name an effect. One that answers for a switch takes its name, and is on against off."""
+    for question, answer in analysis.answers[effect.task]:
+        if question.contrast.name == effect.contrast.name:
+            return names.question(analysis.plan, question), answer
+    return names.effect(analysis.plan, effect.contrast), effect

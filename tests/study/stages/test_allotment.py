@@ -53,7 +53,7 @@ def test_seeds_go_only_where_a_comparison_is_open():
     plan = auto()
     allotment, analysis = follow(plan, planted(plan, {"B": 100}))
     assert allotment.allotted == {"copy": {"A": 40, "B": 3, "C": 40}}
-    assert [(e.verdict, e.seeds) for e in analysis.effects] == [("helps", 3), ("open", 40)]
+    assert [(e.verdict.ruling, e.seeds) for e in analysis.effects] == [("helps", 3), ("open", 40)]
 
 
 def test_a_ruling_stands_at_the_first_look_that_passes_its_share_of_the_level():
@@ -80,7 +80,7 @@ def test_seeds_between_looks_are_not_peeked_at():
 def test_a_margin_ends_a_comparison_of_no_effect():
     plan = auto("AB", fields={"within": {"copy": 2}})
     allotment, analysis = follow(plan, planted(plan, {}))
-    assert analysis.effects[0].verdict == "negligible"
+    assert analysis.effects[0].verdict.ruling == "negligible"
     assert allotment.allotted["copy"]["B"] == analysis.effects[0].seeds < 40
 
 
@@ -93,14 +93,20 @@ def test_a_comparison_waits_for_a_run_that_failed_and_the_others_go_on():
 
 def test_two_variants_that_never_solve_are_given_up_at_five_seeds():
     allotment, analysis = follow(auto("AB", TO_SOLVE), lambda variant, seed: "unsolved")
-    assert (allotment.allotted["copy"]["B"], analysis.effects[0].verdict) == (5, "not estimable")
+    assert (allotment.allotted["copy"]["B"], analysis.effects[0].verdict.ruling) == (
+        5,
+        "not estimable",
+    )
 
 
 def test_a_variant_that_always_diverges_is_given_up_at_five_seeds():
     claim = Claim(text="", task="copy", variant="B", expect="better")
     plan = auto("AB", fields={"claims": [claim]})
     allotment, analysis = follow(plan, lambda v, seed: "diverged" if v == "B" else seed)
-    assert (allotment.allotted["copy"]["B"], analysis.effects[0].verdict) == (5, "not estimable")
+    assert (allotment.allotted["copy"]["B"], analysis.effects[0].verdict.ruling) == (
+        5,
+        "not estimable",
+    )
 
 
 def test_three_seeds_without_a_score_do_not_hide_the_later_ones():
@@ -108,7 +114,11 @@ def test_three_seeds_without_a_score_do_not_hide_the_later_ones():
     score = planted(plan, {"B": 100})
     _, analysis = follow(plan, lambda v, s: "diverged" if v == "B" and s < 3 else score(v, s))
     (effect,) = analysis.effects
-    assert (effect.verdict, effect.basis, effect.seeds_left_out) == ("helps", "exact", (0, 1, 2))
+    assert (effect.verdict.ruling, effect.basis, effect.seeds_left_out) == (
+        "helps",
+        "exact",
+        (0, 1, 2),
+    )
 
 
 def scored_once(plan, score):
@@ -131,7 +141,7 @@ def test_a_tie_that_may_be_chance_gets_more_seeds(first, second, ruling):
     plan = named_plan("AB", 8, open_goal("accuracy", "max"), looks=LOOKS)
     values = {"A": np.resize(first, 8), "B": np.resize(second, 8)}
     (effect,) = Analysis(scored_once(plan, lambda v, seed: values[v][seed])).effects
-    assert (effect.verdict, effect.look) == ruling
+    assert (effect.verdict.ruling, effect.look) == ruling
 
 
 @pytest.mark.parametrize(("runs", "seeds"), [(1, [3, 3, 3]), (23, [8, 8, 5]), (24, [8, 8, 8])])
@@ -164,9 +174,9 @@ def test_a_claim_is_one_test_and_stops_when_it_is_decided():
     claim = Claim(text="", task="copy", variant="C", against="B", expect="better")
     plan = auto(fields={"claims": [claim]}, compare={"copy": ["claims"]})
     allotment, analysis = follow(plan, planted(plan, {"C": 2}))
-    (verdict,) = analysis.verdicts
-    assert (verdict.ruling, verdict.evidence[0].family_size) == ("supported", 1)
-    assert allotment.allotted["copy"] == {"A": 0} | dict.fromkeys("BC", verdict.evidence[0].seeds)
+    (result,) = analysis.claims
+    assert (result.ruling, result.evidence[0].family_size) == ("supported", 1)
+    assert allotment.allotted["copy"] == {"A": 0} | dict.fromkeys("BC", result.evidence[0].seeds)
 
 
 @pytest.mark.parametrize(

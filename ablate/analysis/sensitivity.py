@@ -1,22 +1,27 @@
-"""What else a comparison changes: the size of the model, and the time that a step takes."""
+"""What else could explain an effect: the size or speed of its variants, or the choice of goal."""
 
 import math
+import statistics
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ablate.analysis import stats
-from ablate.analysis.contrasts import Contrast
+from ablate.analysis.contrasts import Contrast, planned_contrasts
 from ablate.analysis.convergence import scores_so_far
-from ablate.analysis.effects import Effect
-from ablate.analysis.inference import measure_family
-from ablate.analysis.results.tables import Floats, Results, Trace
-from ablate.analysis.scores import Layout, Scores, finished_runs
+from ablate.analysis.effects import Effect, measure_family, planned_effects
+from ablate.analysis.repeats import RepeatsByTask
+from ablate.analysis.results.curves import judge_cells
+from ablate.analysis.results.tables import Floats, Results, Trace, cells_of
+from ablate.analysis.scores import Scores, SeedTable, finished_runs, score_runs
+from ablate.config.goal import EVALUATIONS_TO_SOLVE, Goal
 
 SIZE_MARGIN = 0.1
 TIME_FACTOR = 1.25
 AGREEING_SEEDS = 0.8  # the share whose times must each differ by that factor
+LOOSENING = 0.1  # of the way from the threshold back to where training starts
 
 
 class Size(NamedTuple):
@@ -38,7 +43,7 @@ class Costs:
     def __init__(self, results: Results, scores: Scores) -> None:
         plan, task = results.plan, scores.task
         runs = finished_runs(results.runs, task)
-        by_seed = Layout(plan, task, runs).table
+        by_seed = SeedTable(plan, task, runs).table
         self._goal, self._scores, self._traces = plan.tasks[task], scores, results.traces
         self._totals = by_seed(runs["parameters"])
         self._trainable = by_seed(runs["trainable_parameters"])
@@ -125,3 +130,76 @@ class Costs:
         if self._goal.unit == "epoch" and 0 in steps[:1]:
             steps = steps + 1  # epoch 0 is the first
         return Trace(steps[np.isfinite(values)], values[np.isfinite(values)])
+
+
+class Recheck(NamedTuple):
+    name: str
+    goals: dict[str, Goal]  # only the tasks that it applies to
+    effects: list[Effect]
+
+
+def recheck(results: Results, repeats: RepeatsByTask) -> list[Recheck]:
+    changes: dict[str, Callable[[Results, str], Goal | None]] = {
+        "a looser threshold": _looser_threshold,
+        "half the budget": _half_budget,
+        "the halfway point": _halfway,
+    }
+    rechecks = []
+    for name, change in changes.items():
+        goals = {task: goal for task in results.plan.tasks if (goal := change(results, task))}
+        if not goals:
+            continue
+        # Only runs that count in the main analysis count here, so that the seeds are the same.
+        cells = [cell for task in goals for cell in cells_of(finished_runs(results.runs, task))]
+        runs = judge_cells(cells, results.traces, goals)
+        plan = results.plan.model_copy(update={"tasks": goals})
+        effects = []
+        for task in goals:
+            contrasts = [c for c in planned_contrasts(plan, task) if c.family != "conditional"]
+            effects += planned_effects(plan, score_runs(plan, runs, task, repeats[task]), contrasts)
+        rechecks.append(Recheck(name, goals, effects))
+    return rechecks
+
+
+def _looser_threshold(results: Results, task: str) -> Goal | None:
+    goal = results.plan.tasks[task]
+    if goal.threshold is None or not goal.by_steps:
+        return None
+    looser = results.plan.looser_thresholds.get(task)
+    if looser is None:
+        starts = [
+            float(traces[goal.metric].values[0])
+            for (_, of_task, _), traces in results.traces.items()
+            if of_task == task and goal.metric in traces
+        ]
+        starts = [start for start in starts if abs(start) < float("inf")]
+        if not starts or goal.is_met(start := statistics.median(starts)):
+            return None
+        round_shift = float(f"{LOOSENING * (start - goal.threshold):.1g}")
+        looser = float(f"{goal.threshold + round_shift:.12g}")
+    return goal.model_copy(update={"threshold": looser})
+
+
+def _half_budget(results: Results, task: str) -> Goal | None:
+    goal = results.plan.tasks[task]
+    evaluations = goal.budget // 2 // goal.eval_every
+    if goal.open_ended or evaluations < (EVALUATIONS_TO_SOLVE if goal.by_steps else 1):
+        return None
+    return goal.model_copy(update={"budget": evaluations * goal.eval_every})
+
+
+def _halfway(results: Results, task: str) -> Goal | None:
+    """Runs that declare no budget are cut at half the length of the longest."""
+    goal = results.plan.tasks[task]
+    if not goal.open_ended:
+        return None
+    scored = finished_runs(results.runs, task)
+    runs = (
+        results.traces.get(cell, {}) for cell in cells_of(scored[scored["outcome"] != "diverged"])
+    )
+    curves = [run[goal.metric].steps for run in runs if goal.metric in run]
+    half = max((int(steps[-1]) for steps in curves), default=0) // 2
+    needed = EVALUATIONS_TO_SOLVE if goal.by_steps else 1
+    if not half or any(len(steps) < 2 or (steps <= half).sum() < needed for steps in curves):
+        return None
+    return goal.model_copy(update={"budget": half})

@@ -12,7 +12,7 @@ from tests.support.simulation import BY_FINAL, TO_SOLVE, factorial_plan, planted
 RATIOS = {"D": 0.5, "SD": 0.5}  # M does nothing, and S helps only with D
 
 
-def verdict_on(claim, ratios=RATIOS, seeds=10, goal=TO_SOLVE, spread=0.1, measure=None):
+def result_of(claim, ratios=RATIOS, seeds=10, goal=TO_SOLVE, spread=0.1, measure=None):
     plan = factorial_plan(seeds=seeds, goal=goal, claims=[Claim(text="", task="copy", **claim)])
     typical, random = planted(plan, ratios), np.random.default_rng(0)
     runs = runs_from(plan, lambda variant, seed: typical[variant] * random.lognormal(0, spread))
@@ -42,34 +42,34 @@ RULINGS = [
 
 @pytest.mark.parametrize(("claim", "ruling"), RULINGS)
 def test_rulings_on_planted_effects(claim, ruling):
-    assert verdict_on(claim).ruling == ruling
+    assert result_of(claim).ruling == ruling
 
 
 @pytest.mark.parametrize("seeds", [1, 2])
 def test_fewer_than_three_seeds_decide_nothing(seeds):
-    assert {verdict_on(claim, seeds=seeds).ruling for claim, _ in RULINGS} == {"inconclusive"}
+    assert {result_of(claim, seeds=seeds).ruling for claim, _ in RULINGS} == {"inconclusive"}
 
 
 def test_three_seeds_are_enough_unless_a_run_is_capped():
     claim, capped = {"switch": "D", "expect": "faster"}, RATIOS | {"Net": 9}
-    assert verdict_on(claim, seeds=3).ruling == "supported"
-    verdict = verdict_on(claim, capped, seeds=5)
-    assert (verdict.ruling, verdict.seeds_needed) == ("inconclusive", 6)
-    assert verdict_on(claim, capped, seeds=6).ruling == "supported"
+    assert result_of(claim, seeds=3).ruling == "supported"
+    result = result_of(claim, capped, seeds=5)
+    assert (result.ruling, result.verdict.seeds_needed) == ("inconclusive", 6)
+    assert result_of(claim, capped, seeds=6).ruling == "supported"
 
 
 def test_losing_to_one_rival_of_many_takes_holms_correction():
     claim, capped = {"variant": "Net", "expect": "best"}, RATIOS | {"Net": 9}
-    assert verdict_on(claim, capped, seeds=8).ruling == "inconclusive"  # 7 * 2 / 2^8 is above 0.05
-    assert verdict_on(claim, capped, seeds=9).ruling == "contradicted"
+    assert result_of(claim, capped, seeds=8).ruling == "inconclusive"  # 7 * 2 / 2^8 is above 0.05
+    assert result_of(claim, capped, seeds=9).ruling == "contradicted"
 
 
 def test_variants_that_fail_alike_are_not_shown_to_be_similar():
     claim = {"switch": "M", "expect": "similar", "within": 1.25}
-    verdict = verdict_on(claim, ratios={"Net": 4, "M": 9, "S": 9, "D": 9})
-    low, high = verdict.evidence[0].interval
+    result = result_of(claim, ratios={"Net": 4, "M": 9, "S": 9, "D": 9})
+    low, high = result.evidence[0].interval
     assert 0.8 < low < high < 1.25
-    assert verdict.ruling == "inconclusive"
+    assert result.ruling == "inconclusive"
 
 
 @pytest.mark.parametrize(
@@ -81,9 +81,9 @@ def test_better_follows_the_direction_of_a_final_metric(direction, better, best)
         "goal": BY_FINAL.model_copy(update={"direction": direction}),
         "ratios": dict.fromkeys("MSD", 0.5),
     }
-    assert verdict_on({"switch": "D", "expect": "better"}, **study).ruling == better
-    assert verdict_on({"switch": "D", "expect": "lower"}, **study).ruling == "supported"
-    assert verdict_on({"variant": best, "expect": "best"}, **study).ruling == "supported"
+    assert result_of({"switch": "D", "expect": "better"}, **study).ruling == better
+    assert result_of({"switch": "D", "expect": "lower"}, **study).ruling == "supported"
+    assert result_of({"variant": best, "expect": "best"}, **study).ruling == "supported"
 
 
 def entropy(variant, task, seed):
@@ -105,4 +105,4 @@ def entropy(variant, task, seed):
     ],
 )
 def test_claims_about_measurements(claim, ruling):
-    assert verdict_on(claim | {"probe": "links"}, measure=entropy).ruling == ruling
+    assert result_of(claim | {"probe": "links"}, measure=entropy).ruling == ruling

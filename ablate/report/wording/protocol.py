@@ -22,12 +22,6 @@ TRAINING_SETTINGS = {
 IN_THE_BUDGET = ("train.steps", "train.epochs")
 
 
-def cap(goals: Iterable[Goal]) -> str:
-    """Name what an unsolved run counts as."""
-    is_open = all(goal.open_ended for goal in goals)
-    return "the longest run's length" if is_open else "the budget"
-
-
 def pass_mark(plan: Plan, goal: Goal) -> str:
     side = "most" if goal.direction == "min" else "least"
     return f"{names.metric(plan, goal.metric)} at {side} {goal.threshold:g}"
@@ -103,14 +97,14 @@ def test_name(effect: Effect) -> str:
 
 def untested(effects: list[Effect]) -> str:
     """Where the others have a test, say that some comparisons have none."""
-    left = sum(effect.verdict == "open" and not effect.is_testable for effect in effects)
+    left = sum(effect.verdict.ruling == "open" and not effect.is_tested for effect in effects)
     text = f"With these seeds, {count(left, 'comparison')} cannot be tested."
-    return when(left and any(effect.is_testable for effect in effects), text)
+    return when(left and any(effect.is_tested for effect in effects), text)
 
 
 def tests(plan: Plan, effects: Iterable[Effect]) -> str:
     """Name the tests that rule on these effects, with their correction and level."""
-    tested = [effect for effect in effects if effect.is_testable]
+    tested = [effect for effect in effects if effect.is_tested]
     if not tested:
         return ""
     used = listed(sorted({test_name(effect) for effect in tested}, reverse=True), "or")

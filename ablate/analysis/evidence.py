@@ -1,0 +1,172 @@
+"""The statistical facts about one comparison, from which `verdict.py` rules on it."""
+
+import math
+import statistics
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from ablate.analysis import stats
+from ablate.analysis.contrasts import Contrast
+
+Basis = Literal["exact", "t"]
+
+# Skew in the noisier of two unlike sides misleads both tests, so they must pass by this factor.
+LOPSIDED_FACTOR = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """The tests of one contrast, over the seeds that have every variant in it."""
+
+    contrast: Contrast
+    is_ratio: bool
+    lower_is_better: bool
+    t_test: stats.TTest  # of the log, if this is a ratio
+    p: float  # of the sign-flip test; Welch's, if unpaired
+    within: float | None = None  # what is negligible: a factor if this is a ratio
+    is_paired: bool = True
+    has_irregular_runs: bool = False  # capped, diverged or without a score
+    is_lopsided: bool = False  # One side is clearly noisier than the other.
+    skew: float = 0.0  # of the seeds' differences; only its sign is used
+    unsolved_shares: tuple[float, ...] = ()  # of each variant in the contrast
+    look: int | None = None  # under `seeds: auto`, the number of seeds at which it stands
+
+    # These follow from its family.
+    family_size: int = 1
+    basis: Basis | None = None  # the test that may decide it, if any is valid
+    p_adjusted: float = math.nan  # of that test: Holm's, or Bonferroni's at a look
+    p_t_adjusted: float = math.nan
+    level: float = stats.ALPHA  # that `p_adjusted` must reach
+
+    # These follow from the curves. Either of the first two withdraws the tests.
+    is_identical: bool = False  # Its two sides have the same curves.
+    has_one_run: bool = False  # All seeds of one of its variants have the same curves.
+    may_be_chance: bool = False  # Those curves have too few distinct values to be sure.
+
+    @property
+    def seeds(self) -> int:
+        """The number of seeds compared. If unpaired, that of the side that has fewest."""
+        return self.t_test.seeds
+
+    @property
+    def size(self) -> float:
+        return self._unlogged(self.t_test.mean)
+
+    @cached_property
+    def estimate(self) -> stats.Estimate:
+        """The mean and its interval, as logarithms if this is a ratio."""
+        estimate = self.t_test.estimate(self._interval_level)
+        return estimate._replace(sd=math.nan) if self.is_identical or self.has_one_run else estimate
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return self._unlogged(self.estimate.low), self._unlogged(self.estimate.high)
+
+    @property
+    def confidence(self) -> float:
+        return 1 - self._interval_level
+
+    @property
+    def excludes_zero(self) -> bool:
+        return self.estimate.low > 0 or self.estimate.high < 0
+
+    @property
+    def is_gain(self) -> bool:
+        return self.t_test.mean < 0 if self.lower_is_better else self.t_test.mean > 0
+
+    @property
+    def p_basis(self) -> float:
+        """The p-value of the test that `basis` names, before any correction."""
+        return self.t_test.p if self.basis == "t" else self.p
+
+    @property
+    def rejects(self) -> bool:
+        return self.basis is not None and self.p_adjusted <= self.level
+
+    @property
+    def shows_effect(self) -> bool:
+        """Whether the test rejects, at a stricter level where lopsided noise could mislead it."""
+        # Seeds that miss a long tail lie away from it, and so feign an effect that way.
+        is_suspect = self.is_lopsided and self.skew * self.t_test.mean <= 0
+        is_weak = self.p_t_adjusted > self.level / LOPSIDED_FACTOR
+        return self.rejects and not (is_suspect and is_weak)
+
+    @property
+    def unsolved_by_side(self) -> tuple[list[float], list[float]]:
+        """Each variant's share of unsolved runs: those on the contrast's own side, then rivals."""
+        shares = list(zip(self.contrast.weights.values(), self.unsolved_shares, strict=False))
+        return [s for weight, s in shares if weight > 0], [s for weight, s in shares if weight < 0]
+
+    @property
+    def is_mostly_capped(self) -> bool:
+        """Whether most runs of some variant are unsolved, so that the budget sets its steps."""
+        return any(share > 0.5 for share in self.unsolved_shares)
+
+    @property
+    def is_mostly_unsolved(self) -> bool:
+        """Whether most of all the runs are unsolved, which makes any two variants look alike."""
+        return bool(self.unsolved_shares) and statistics.fmean(self.unsolved_shares) > 0.5
+
+    @property
+    def is_hidden_by_budget(self) -> bool:
+        return self.seems_small and self.is_mostly_unsolved
+
+    @property
+    def seems_small(self) -> bool:
+        return self.within is not None and abs(self.t_test.mean) < self._margin(self.within)
+
+    @property
+    def is_narrow(self) -> bool:
+        return self.placement(self.within) == "inside"
+
+    def placement(
+        self, within: float | None, *, firm: bool = True
+    ) -> Literal["inside", "outside"] | None:
+        """Return the side of a margin on which the whole interval lies, if there is one.
+
+        A `firm` interval is wider where the noise is lopsided.
+        """
+        if within is None or self.basis is None:
+            return None
+        strictness = LOPSIDED_FACTOR if firm and self.is_lopsided else 1
+        low, high = self.t_test.interval(self._interval_level / strictness)
+        if low > (margin := self._margin(within)) or high < -margin:
+            return "outside"
+        return "inside" if -margin <= low and high <= margin else None
+
+    @cached_property
+    def seeds_needed(self) -> float:
+        """The number of seeds that would settle it either way, if it is as large as it seems.
+
+        NaN if none are needed, or if it would take a larger budget instead.
+        """
+        if self.shows_effect or self.is_narrow or self.is_hidden_by_budget:
+            return math.nan
+        needed = self._seeds_to_show(self.t_test.mean, self.level / self.family_size)
+        if self.within is not None and self.seems_small:
+            return min(needed, self.seeds_to_place(self.within))
+        return needed
+
+    def seeds_to_place(self, within: float) -> float:
+        """Return the number of seeds that would put the whole interval on one side of a margin."""
+        gap = self._margin(within) - abs(self.t_test.mean)
+        return self._seeds_to_show(gap, self._interval_level) if self.estimate.sd else math.nan
+
+    def _seeds_to_show(self, size: float, level: float) -> float:
+        fewest = stats.FEWEST_SEEDS
+        if self.has_irregular_runs or self.estimate.sd == 0:
+            fewest = stats.seeds_for_exact_test(self.level / self.family_size)
+        level /= LOPSIDED_FACTOR if self.is_lopsided else 1
+        return stats.seeds_needed(size, self.estimate.sd, level, max(fewest, self.seeds + 1))
+
+    @property
+    def _interval_level(self) -> float:
+        return stats.ALPHA if self.look is None else self.level / self.family_size
+
+    def _margin(self, within: float) -> float:
+        return math.log(within) if self.is_ratio else within
+
+    def _unlogged(self, value: float) -> float:
+        # An interval from three seeds at a strict level can pass what a float holds.
+        return math.exp(min(value, 700)) if self.is_ratio else value

@@ -1,0 +1,249 @@
+"""The verdict on a comparison: its ruling, the reason if there is none yet, and the next step.
+
+Nothing else decides why a comparison is open. To add a reason, add a member to `Reason`, a rule to
+one of the `why_` functions, and its wording to `report/wording/reasons.py`.
+"""
+
+import math
+import statistics
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Flag, StrEnum, auto
+from functools import cached_property, reduce
+from operator import or_
+from typing import Literal
+
+import pandas as pd
+
+from ablate.analysis import stats
+from ablate.analysis.evidence import Evidence
+from ablate.config.claims import Claim
+
+EffectRuling = Literal["helps", "hurts", "negligible", "open", "not estimable"]
+ClaimRuling = Literal["supported", "contradicted", "inconclusive", "untested"]
+
+NEARLY_ALL = 0.9
+SEEDS_TO_TRUST_A_TIE = 8
+
+
+class Reason(StrEnum):
+    """Why a comparison is undecided. The `doubt` column of `effects.csv` holds these values."""
+
+    # It is not estimable.
+    NO_SEEDS = "no seeds"
+    IDENTICAL = "identical"
+    BOTH_UNSOLVED = "both unsolved"
+    ONE_RUN = "one run"
+    # It is open, whatever its interval says.
+    TOO_FEW_SEEDS = "too few seeds"
+    IRREGULAR_RUNS = "irregular runs"
+    NO_SPREAD = "no spread"
+    LOPSIDED_NOISE = "lopsided noise"
+    # It was tested, and the test does not decide it.
+    HIDDEN_BY_BUDGET = "hidden by budget"
+    NOISE = "noise"
+    # A claim is untested.
+    NO_RUNS = "no runs"
+    VARIANT_NOT_RUN = "variant not run"
+    UNKNOWN_MEASUREMENT = "unknown measurement"
+    CURVE_NEEDS_X = "curve needs x"
+    VARIANT_NOT_MEASURED = "variant not measured"
+
+
+class NextStep(Flag):
+    """What could settle a comparison. Several may apply, and none does once it is decided."""
+
+    NONE = 0
+    MORE_SEEDS = auto()
+    LARGER_BUDGET = auto()
+    SET_MARGIN = auto()  # `within`, without which no effect is negligible
+    FIX_STUDY = auto()  # a switch or a seed that does nothing, or runs that give no value
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """All that a report may say of whether an effect or a claim is decided."""
+
+    ruling: EffectRuling | ClaimRuling
+    reason: Reason | None = None  # None once it is decided
+    next_step: NextStep = NextStep.NONE
+    interval: tuple[float, float] | None = None  # the one to show, of a ratio or a difference
+    interval_agrees: bool = True  # False if the interval alone suggests another ruling
+    names: Sequence[str] = ()  # the variants or measurements that the reason is about
+    # The seeds that `seeds_needed` is estimated from, and the margin of a `similar` claim.
+    pilot: Evidence | None = field(default=None, repr=False)
+    within: float | None = None
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether more seeds would be wasted on it, so that `seeds: auto` adds none."""
+        return NextStep.MORE_SEEDS not in self.next_step
+
+    @property
+    def doubt(self) -> Reason | None:
+        """The reason, if it keeps an effect open whatever the interval says."""
+        is_plain = self.reason in (Reason.NOISE, Reason.HIDDEN_BY_BUDGET)
+        return self.reason if self.ruling == "open" and not is_plain else None
+
+    @cached_property
+    def seeds_needed(self) -> float:
+        """The number of seeds that would settle it. NaN if the runs so far cannot tell."""
+        if self.pilot is None:
+            return math.nan
+        if self.within is None:
+            return self.pilot.seeds_needed
+        return self.pilot.seeds_to_place(self.within)
+
+
+def _why_not_estimable(evidence: Evidence) -> Reason | None:
+    """Return the reason that the runs give nothing to test."""
+    if not evidence.seeds:
+        return Reason.NO_SEEDS
+    if evidence.is_identical:
+        return Reason.IDENTICAL
+    unsolved = (statistics.fmean(side or [0]) for side in evidence.unsolved_by_side)
+    if min(unsolved) >= NEARLY_ALL - 1e-9 and not evidence.shows_effect:
+        return Reason.BOTH_UNSOLVED
+    return Reason.ONE_RUN if evidence.has_one_run else None
+
+
+def _why_untrusted(evidence: Evidence) -> Reason | None:
+    """Return the reason to withhold a ruling, whatever the test says."""
+    if evidence.seeds < stats.FEWEST_SEEDS:
+        return Reason.TOO_FEW_SEEDS
+    if evidence.basis is None:
+        return Reason.IRREGULAR_RUNS if evidence.has_irregular_runs else Reason.NO_SPREAD
+    return None
+
+
+def _why_undecided(evidence: Evidence, *, is_near: bool, is_hidden: bool) -> Reason:
+    """Return the reason that a valid test decides nothing.
+
+    `is_near` says that it would, were both sides equally noisy, and `is_hidden` that unsolved runs
+    bar the ruling that the estimate points to.
+    """
+    if is_near and evidence.is_lopsided:
+        return Reason.LOPSIDED_NOISE
+    return Reason.HIDDEN_BY_BUDGET if is_hidden else Reason.NOISE
+
+
+def _next_step(evidence: Evidence, reason: Reason) -> NextStep:
+    """Return what could remove `reason`.
+
+    Three unsolved seeds are too few to give up on: a variant that solves 40% has them one time in
+    five. The same goes for seeds without a score, and more so for accuracies that tie.
+    """
+    seeds = evidence.look or evidence.seeds
+    match reason:
+        case Reason.NO_SEEDS:
+            step, goes_on = NextStep.FIX_STUDY, seeds <= stats.FEWEST_SEEDS
+        case Reason.BOTH_UNSOLVED:
+            step, goes_on = NextStep.LARGER_BUDGET, seeds <= stats.FEWEST_SEEDS
+        case Reason.IDENTICAL | Reason.ONE_RUN:
+            step = NextStep.FIX_STUDY
+            goes_on = evidence.may_be_chance and seeds < SEEDS_TO_TRUST_A_TIE
+        case Reason.HIDDEN_BY_BUDGET:
+            step, goes_on = NextStep.LARGER_BUDGET, True
+        case Reason.NOISE | Reason.LOPSIDED_NOISE if evidence.within is None:
+            step, goes_on = NextStep.SET_MARGIN, True
+        case _:
+            step, goes_on = NextStep.NONE, True
+    return step | NextStep.MORE_SEEDS if goes_on else step
+
+
+def rule_on_effect(evidence: Evidence) -> Verdict:
+    """Return the verdict on an effect: it helps, hurts, is negligible, open or not estimable."""
+    if reason := _why_not_estimable(evidence):
+        return Verdict("not estimable", reason, _next_step(evidence, reason))
+    interval = None if math.isnan(evidence.estimate.low) else evidence.interval
+    if not (reason := _why_untrusted(evidence)):
+        if evidence.shows_effect:
+            ruling: EffectRuling = "helps" if evidence.is_gain else "hurts"
+            agrees = interval is None or evidence.excludes_zero
+            return Verdict(ruling, interval=interval, interval_agrees=agrees)
+        if evidence.is_narrow and not evidence.is_mostly_unsolved:
+            return Verdict("negligible", interval=interval)
+        is_near = evidence.rejects or evidence.placement(evidence.within, firm=False) == "inside"
+        reason = _why_undecided(evidence, is_near=is_near, is_hidden=evidence.is_hidden_by_budget)
+    agrees = not (evidence.basis and evidence.excludes_zero)
+    # Two seeds say too little of the noise to give a number of seeds.
+    pilot = None if reason is Reason.TOO_FEW_SEEDS else evidence
+    return Verdict("open", reason, _next_step(evidence, reason), interval, agrees, pilot=pilot)
+
+
+def rule_on_claim(claim: Claim, evidence: Evidence) -> Verdict:
+    """Return the verdict on a claim about one comparison, which is any claim but `best`."""
+    verdict = rule_on_effect(evidence)
+    if verdict.ruling == "not estimable":
+        return replace(verdict, ruling="inconclusive" if evidence.seeds else "untested")
+    if claim.within is not None:
+        return _rule_on_similar(evidence, claim.within, verdict)
+    if verdict.ruling not in ("helps", "hurts"):
+        return _inconclusive(verdict, evidence, verdict.reason or Reason.NOISE)
+    if claim.expect in ("higher", "lower"):
+        agrees = (evidence.t_test.mean > 0) == (claim.expect == "higher")
+    else:
+        agrees = evidence.is_gain == (claim.expect in ("faster", "better"))
+    return replace(verdict, ruling="supported" if agrees else "contradicted")
+
+
+def _rule_on_similar(evidence: Evidence, within: float, effect: Verdict) -> Verdict:
+    is_hidden = evidence.is_mostly_unsolved  # The cap makes any two variants look alike.
+    if not (reason := _why_untrusted(evidence)):
+        if (placement := evidence.placement(within)) == "outside":
+            return Verdict("contradicted", interval=effect.interval)
+        if placement == "inside" and not is_hidden:
+            return Verdict("supported", interval=effect.interval)
+        is_near = not is_hidden and evidence.placement(within, firm=False) is not None
+        reason = _why_undecided(evidence, is_near=is_near, is_hidden=is_hidden)
+    pilot = None if is_hidden or reason is Reason.TOO_FEW_SEEDS else evidence
+    verdict = Verdict("open", interval=effect.interval, pilot=pilot, within=within)
+    return _inconclusive(verdict, evidence, reason)
+
+
+def _inconclusive(verdict: Verdict, evidence: Evidence, reason: Reason) -> Verdict:
+    next_step = _next_step(evidence, reason) & ~NextStep.SET_MARGIN  # It decides no claim.
+    return replace(verdict, ruling="inconclusive", reason=reason, next_step=next_step)
+
+
+def rule_on_best(together: Sequence[Verdict], alone: Sequence[Verdict]) -> Verdict:
+    """Return the verdict on a `best` claim, from those on its variant against each rival.
+
+    Beating all of them needs every test to pass, so it takes no correction (`alone`). Losing to
+    any one of many does (`together`).
+    """
+    next_step = reduce(or_, (each.next_step for each in together), NextStep.NONE)
+    if not (measured := [each for each in together if each.reason is not Reason.NO_SEEDS]):
+        return Verdict("untested", Reason.NO_SEEDS, next_step)
+    if any(each.ruling == "hurts" for each in together):
+        return Verdict("contradicted")
+    if all(each.ruling == "helps" for each in alone):
+        return Verdict("supported")
+    if all(each.ruling == "not estimable" for each in together):
+        return Verdict("inconclusive", measured[0].reason, next_step)
+    reason = next((each.doubt for each in together if each.doubt), Reason.NOISE)
+    return Verdict("inconclusive", reason, NextStep.MORE_SEEDS)
+
+
+def why_untested(
+    claim: Claim, variants: Sequence[str], finished: Collection[str], measured: pd.DataFrame
+) -> tuple[Reason, Sequence[str]]:
+    """Return the reason that no seed measures a claim, and the names that it is about.
+
+    The claim compares `variants`. `finished` are those with a finished run on its task, and
+    `measured` holds what its probe measured there.
+    """
+    if not finished:
+        return Reason.NO_RUNS, ()
+    if waiting := [name for name in variants if name not in finished]:
+        return Reason.VARIANT_NOT_RUN, waiting
+    if claim.probe is None:
+        return Reason.NO_SEEDS, ()
+    named = measured[measured["name"] == claim.measurement]
+    if len(measured) and named.empty:
+        return Reason.UNKNOWN_MEASUREMENT, measured["name"].unique().tolist()
+    if len(named) and claim.x is None and named["x"].notna().all():
+        return Reason.CURVE_NEEDS_X, ()
+    if lacking := [name for name in variants if name not in set(named["variant"])]:
+        return Reason.VARIANT_NOT_MEASURED, lacking
+    return Reason.NO_SEEDS, ()

@@ -1,0 +1,74 @@
+"""The words for each reason that a comparison is undecided. `analysis/verdict.py` picks it."""
+
+from typing import NamedTuple
+
+from ablate.analysis.effects import Effect
+from ablate.analysis.stats import FEWEST_SEEDS
+from ablate.analysis.verdict import Reason, Verdict
+from ablate.config.goal import Goal
+from ablate.report.wording import names
+
+MOST_SEEDS_TO_NAME = 50  # Beyond this, the number is more noise than advice.
+
+
+class Wording(NamedTuple):
+    """How one reason is put in each part of a report. A part with no text does not mention it."""
+
+    clause: str  # for a sentence; `clause` fills in its fields
+    in_grid: str = ""  # under the ruling, in the answer's grid
+    in_effects: str = ""  # in the Note column of the table of effects
+    in_caption: str = ""  # a sentence under the table of results
+
+
+WORDINGS = {
+    Reason.NO_SEEDS: Wording("no seed has {value} for every variant compared", "no complete seed"),
+    Reason.IDENTICAL: Wording("the variants compared have identical curves", "identical curves"),
+    Reason.BOTH_UNSOLVED: Wording("both sides are unsolved in nearly every seed", "both unsolved"),
+    Reason.ONE_RUN: Wording("it includes a variant whose seeds are all one run", "one run"),
+    Reason.TOO_FEW_SEEDS: Wording(f"a verdict takes at least {FEWEST_SEEDS} seeds"),
+    Reason.IRREGULAR_RUNS: Wording(
+        "the t-test is not trusted with {irregular}, and the exact test needs more seeds",
+        in_grid="no test yet",
+        in_effects="irregular runs",
+    ),
+    Reason.NO_SPREAD: Wording(
+        "the t-test needs some spread, and the exact test more seeds",
+        in_grid="no test yet",
+        in_effects="no spread",
+    ),
+    Reason.LOPSIDED_NOISE: Wording(
+        "one side is far noisier than the other, which calls for stronger evidence",
+        in_effects="lopsided noise",
+        in_caption="Sides that differ much in noise need stronger evidence.",
+    ),
+    Reason.HIDDEN_BY_BUDGET: Wording("most runs are unsolved, so {cap} hides how far they differ"),
+    Reason.NOISE: Wording("the seeds cannot tell"),
+    Reason.NO_RUNS: Wording("no run on {task} has finished"),
+    Reason.VARIANT_NOT_RUN: Wording("{task} has no finished run of {variants}"),
+    Reason.UNKNOWN_MEASUREMENT: Wording("{probe} measured {names}, not {measurement}"),
+    Reason.CURVE_NEEDS_X: Wording("{measurement} is a curve, so the claim needs an x"),
+    Reason.VARIANT_NOT_MEASURED: Wording("{probe} has no value ({measurement}) for {variants}"),
+}
+
+
+def wording(verdict: Verdict) -> Wording:
+    """Return the words for a verdict's reason, which are all empty if it has none."""
+    return WORDINGS[verdict.reason] if verdict.reason else Wording("")
+
+
+def why(effect: Effect) -> str:
+    """Return the clause that says why an effect is undecided, or "" if it is decided."""
+    reason = effect.verdict.reason
+    return clause(reason, effect.goal) if reason else ""
+
+
+def clause(reason: Reason, goal: Goal, measurement: str | None = None, **fields: str) -> str:
+    """Return a reason's clause. A claim gives its `measurement`, if any, and its own `fields`."""
+    by_steps = goal.by_steps and not measurement
+    return WORDINGS[reason].clause.format(
+        value=f"a value ({measurement})" if measurement else "a score",
+        irregular="unsolved runs" if by_steps else "runs that diverged or have no score",
+        cap=names.cap([goal]),
+        measurement=measurement,
+        **fields,
+    )
