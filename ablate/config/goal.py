@@ -6,9 +6,8 @@ import statistics
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple, Self
 
-from pydantic import ConfigDict, PositiveInt
+from pydantic import BaseModel, ConfigDict, PositiveInt
 
-from ablate.config.schema import Pickled
 from ablate.errors import InputError, suggest
 
 Outcome = Literal["solved", "unsolved", "diverged", "missing"]
@@ -43,7 +42,7 @@ _SPLITS: dict[Split, set[str]] = {
 }
 
 
-class Goal(Pickled):
+class Goal(BaseModel):
     """How a study judges the runs of one task."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
