@@ -21,27 +21,53 @@ from torch import Tensor, nn
 
 
 class Batch(NamedTuple):
-    """Inputs for the model, and whatever the task needs to score its outputs."""
+    """Inputs for the model, and whatever the task needs to score its outputs.
 
-    inputs: Tensor  # [batch, time, features] for sequence models
+    Args:
+        inputs: [batch, time, features] for a sequence model.
+        targets: what the task's `loss` and `metrics` compare the outputs with.
+        mask: [batch, time], true on the steps that hold an answer.
+        lengths: [batch], the steps before each sequence's padding.
+        groups: [batch] or [batch, time], the task's own labels for parts of the data.
+
+    Example:
+        >>> import torch, ablate
+        >>> batch = ablate.Batch(inputs=torch.zeros(2, 5, 3), targets=torch.tensor([0, 1]))
+        >>> batch.to("cpu").targets
+        tensor([0, 1])
+    """
+
+    inputs: Tensor
     targets: Tensor
-    mask: Tensor | None = None  # [batch, time], true on the steps that hold an answer
-    lengths: Tensor | None = None  # [batch], steps before the padding
-    groups: Tensor | None = None  # [batch] or [batch, time], the task's own labels for parts
+    mask: Tensor | None = None
+    lengths: Tensor | None = None
+    groups: Tensor | None = None
 
     def to(self, device: torch.device | str) -> "Batch":
-        """Move all but `lengths`, which packed sequences need on the CPU."""
+        """Return the batch on `device`. `lengths` stay on the CPU, where packing needs them."""
         fields = self._replace(lengths=None)
         moved: list[Any] = [None if field is None else field.to(device) for field in fields]
         return Batch(*moved)._replace(lengths=self.lengths)
 
 
 class Task(Protocol):
-    """Data and scoring. Its metric, direction and threshold are declared in its config.
+    """What a task must offer: batches of data, a loss and metrics. It needs no base class.
 
-    Two more methods are optional. `validation_batches`, shaped like `test_batches`, adds metrics
-    prefixed with `val_` when it yields anything. `make_encoder() -> nn.Module` gives a module,
-    such as an embedding, that is applied to the inputs and trained with the model.
+    Its metric, direction and threshold are declared in its config. Two more methods are optional.
+    `validation_batches`, shaped like `test_batches`, adds metrics prefixed with `val_` when it
+    yields anything. `make_encoder() -> nn.Module` gives a module, such as an embedding, that is
+    applied to the inputs and trained with the model.
+
+    Attributes:
+        input_size: features of each input that the model is given.
+        output_size: outputs that the model must give.
+
+    Example:
+        >>> import torch
+        >>> from ablate.tasks.delayed_cue import DelayedCue
+        >>> task = DelayedCue(bits=4, lag=20)
+        >>> task.input_size, task.train_batch(8, torch.Generator()).inputs.shape
+        (6, torch.Size([8, 22, 6]))
     """
 
     input_size: int
@@ -66,15 +92,26 @@ class Task(Protocol):
 
 
 class Measurement(NamedTuple):
-    """One number that a probe took. Those that share a name and differ in `x` form a curve."""
+    """One number that a probe took.
+
+    Args:
+        name: what was measured.
+        value: the number.
+        x: its place on a curve. Measurements that share a name and differ in `x` form one.
+
+    Example:
+        >>> import ablate
+        >>> ablate.Measurement("error", 0.25, x=16)
+        Measurement(name='error', value=0.25, x=16)
+    """
 
     name: str
     value: float
     x: float | None = None
 
 
-class Network(Protocol):
-    """A model behind its task's encoder."""
+class NetworkLike(Protocol):
+    """A task's encoder and a model, called together on a batch."""
 
     encoder: nn.Module  # the identity if the task has none
     model: nn.Module
@@ -82,12 +119,23 @@ class Network(Protocol):
     def __call__(self, batch: Batch) -> Tensor:
         """Return the model's outputs."""
 
-    def to(self, device: torch.device) -> "Network":
-        """Move it, and return it."""
+    def to(self, device: torch.device) -> "NetworkLike":
+        """Move the network to `device`, and return it."""
 
 
 class TrainedRun(Protocol):
-    """A trained run, as a probe sees it. Networks come on the CPU, in evaluation mode."""
+    """A trained run, as a probe sees it. Networks come on the CPU, in evaluation mode.
+
+    `ablate.load_run` opens one. `ablate.Subject` is another name for this class.
+
+    Example:
+        >>> from ablate import RNN, Measurement, probes
+        >>> from ablate.tasks.copy import Copy
+        >>> def weights(run):
+        ...     yield Measurement("weights", run.network().model.output.weight.numel())
+        >>> list(weights(probes.UntrainedRun(RNN, Copy)))
+        [Measurement(name='weights', value=288, x=None)]
+    """
 
     @property
     def config(self) -> Mapping[str, Any]:
@@ -100,14 +148,14 @@ class TrainedRun(Protocol):
     def task(self, **options: Any) -> Task:
         """Build the run's task, with `options` in place of its own."""
 
-    def network(self, *, trained: bool = True, **options: Any) -> Network:
+    def network(self, *, trained: bool = True, **options: Any) -> NetworkLike:
         """Build the run's network, with its final or its initial weights."""
 
     def batches(self, task: Task) -> list[Batch]:
         """Return the test batches of `task`."""
 
-    def evaluate(self, network: Network, task: Task) -> dict[str, float]:
+    def evaluate(self, network: NetworkLike, task: Task) -> dict[str, float]:
         """Return the metrics of `network` on the test batches of `task`."""
 
 
-Subject = TrainedRun  # its first public name
+Subject = TrainedRun

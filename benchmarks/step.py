@@ -26,9 +26,8 @@ from workloads import (
 
 from ablate.models.dnc import DNC, State
 from ablate.models.simd.compiler import LANES
-from ablate.models.simd.loops import lanes, rows
 from ablate.models.simd.native import Argument
-from ablate.models.simd.views import Matrix
+from ablate.models.simd.views import Matrix, lanes, rows
 
 _EXAMPLE = Path(__file__).parents[1] / "examples/cell_mask/cell_mask.py"
 CellMaskDNC = runpy.run_path(str(_EXAMPLE))["CellMaskDNC"]

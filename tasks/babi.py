@@ -22,7 +22,7 @@ MAX_THINK_STEPS = 1_000
 EVALUATION_BATCH = 16  # scores do not depend on it, and the paper's batch of 2 is slow
 
 
-class Example(NamedTuple):
+class TaskStory(NamedTuple):
     task: int
     story: Story
 
@@ -112,16 +112,16 @@ class Babi:
             shown += [BLANK] * self.think_steps
         return shown + [BLANK] * len(answer), [BLANK] * len(shown) + answer
 
-    def _length(self, example: Example) -> int:
+    def _length(self, example: TaskStory) -> int:
         return sum(len(self._encoded[sentence][0]) for sentence in example.story)
 
-    def _batches_by_length(self, examples: list[Example], batch_size: int) -> Iterator[Batch]:
+    def _batches_by_length(self, examples: list[TaskStory], batch_size: int) -> Iterator[Batch]:
         ordered = sorted(examples, key=self._length)
         size = max(batch_size, EVALUATION_BATCH)
         for start in range(0, len(ordered), size):
             yield self._batch(ordered[start : start + size])
 
-    def _batch(self, examples: list[Example]) -> Batch:
+    def _batch(self, examples: list[TaskStory]) -> Batch:
         lengths = np.array([self._length(example) for example in examples])
         inputs, targets = np.full((2, len(examples), lengths.max()), BLANK)
         for row, (_, story) in enumerate(examples):
@@ -134,15 +134,15 @@ class Babi:
 
 def _load_splits(
     path: str | Path, subset: str, tasks: Sequence[int], validation_fraction: float
-) -> dict[str, list[Example]]:
-    splits: dict[str, list[Example]] = {"train": [], "valid": [], "test": []}
+) -> dict[str, list[TaskStory]]:
+    splits: dict[str, list[TaskStory]] = {"train": [], "valid": [], "test": []}
     files = read_files(path, subset, tasks)
     if validation_fraction and any(part.split == "valid" for part in files):
         raise InputError(
             f"The subset {subset} has its own validation files. Set task.validation_fraction=0."
         )
     for (task, split), file in files.items():
-        examples = [Example(task, story) for story in parse_stories(file)]
+        examples = [TaskStory(task, story) for story in parse_stories(file)]
         if validation_fraction and split == "train":
             kept = len(examples) - math.ceil(round(validation_fraction * len(examples), 6))
             if not kept:

@@ -9,7 +9,7 @@ from ablate.errors import InputError
 from ablate.runs.locks import file_lock
 
 
-class Source(NamedTuple):
+class Download(NamedTuple):
     url: str
     sha256: str
 
@@ -19,11 +19,11 @@ class Source(NamedTuple):
 
 
 SOURCES = (
-    Source(
+    Download(
         "https://s3.amazonaws.com/text-datasets/babi_tasks_1-20_v1-2.tar.gz",
         "84f5296ab9a1ad0dc9464e08c491d65cd08830fca3acae9ab86f75e0fb81573c",
     ),
-    Source(
+    Download(
         "https://dl.fbaipublicfiles.com/parlai/babi/babi.tar.gz",
         "f7f0bee187efca0d81c3daac1b162cda4eb7f9505dee5ad6846eabbed3dbf92e",
     ),
@@ -53,7 +53,7 @@ def official_archive() -> Path:
     )
 
 
-def _retrieve(source: Source, cache: Path) -> Path:
+def _retrieve(source: Download, cache: Path) -> Path:
     return Path(
         pooch.retrieve(source.url, source.sha256, source.file_name, cache, progressbar=True)
     )

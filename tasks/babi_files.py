@@ -25,7 +25,7 @@ _FOLDER_DEPTH = 4  # reaches <path>/<unpacked archive>/tasks_1-20_v1-2/<subset>/
 _WHAT_TO_GIVE = f"Set task.path to {ARCHIVE_STEM}.tar.gz or to the folder unpacked from it."
 
 
-class Part(NamedTuple):
+class TaskSplit(NamedTuple):
     task: int
     split: str  # train, valid or test
 
@@ -35,7 +35,7 @@ class TextFile(NamedTuple):
     text: str
 
 
-class _Entry(NamedTuple):
+class _DataFile(NamedTuple):
     path: PurePath  # for a file in an archive, below the archive's own path
     size: int
     read: Callable[[], bytes]
@@ -54,7 +54,7 @@ def digest(path: str | Path | None, subset: str, tasks: Sequence[int] | None) ->
 
 
 def data_selection(options: Mapping[str, Any]) -> tuple[str, list[int] | None]:
-    """Return the options that choose among the files, as `digest` takes them."""
+    """Check and return the options `subset` and `tasks`, which choose the files to read."""
     subset, tasks = options["subset"], options["tasks"]
     is_list = isinstance(tasks, list) and all(isinstance(task, int) for task in tasks)
     if not isinstance(subset, str) or not (tasks is None or is_list):
@@ -81,7 +81,7 @@ def task_numbers(tasks: Sequence[int] | None) -> tuple[int, ...]:
 
 def read_files(
     path: str | Path, subset: str, tasks: Sequence[int] | None
-) -> Mapping[Part, TextFile]:
+) -> Mapping[TaskSplit, TextFile]:
     """Read every split of the given tasks. A repeated call reads again only after a change."""
     numbers = task_numbers(tasks)
     try:
@@ -116,10 +116,10 @@ def _find_sources(root: Path) -> tuple[Path, ...]:
 @lru_cache(maxsize=2)
 def _read_sources(
     sources: tuple[Path, ...], stamps: object, subset: str, tasks: tuple[int, ...]
-) -> dict[Part, TextFile]:
-    """`stamps` only keys the cache."""
+) -> dict[TaskSplit, TextFile]:
+    """Read the selected files from a folder's files or an archive. `stamps` only keys the cache."""
     if _FILE_NAME.fullmatch(sources[0].name):
-        entries = [_Entry(file, file.stat().st_size, file.read_bytes) for file in sources]
+        entries = [_DataFile(file, file.stat().st_size, file.read_bytes) for file in sources]
         return _read_selection(entries, subset, tasks)
     (archive,) = sources
     try:
@@ -131,15 +131,15 @@ def _read_sources(
         ) from error
 
 
-def _read_tar(path: Path, subset: str, tasks: tuple[int, ...]) -> dict[Part, TextFile]:
+def _read_tar(path: Path, subset: str, tasks: tuple[int, ...]) -> dict[TaskSplit, TextFile]:
     with tarfile.open(path) as archive:
 
-        def entry(member: tarfile.TarInfo) -> _Entry:
+        def entry(member: tarfile.TarInfo) -> _DataFile:
             def read() -> bytes:
                 file = archive.extractfile(member) if member.isfile() else None
                 return file.read() if file else b""
 
-            return _Entry(path / member.name, member.size, read)
+            return _DataFile(path / member.name, member.size, read)
 
         entries = _task_entries(path, map(entry, archive))
         # gzip verifies its checksum only at the end of the stream, which tarfile stops short of.
@@ -147,16 +147,16 @@ def _read_tar(path: Path, subset: str, tasks: tuple[int, ...]) -> dict[Part, Tex
         return _read_selection(entries, subset, tasks)
 
 
-def _read_zip(path: Path, subset: str, tasks: tuple[int, ...]) -> dict[Part, TextFile]:
+def _read_zip(path: Path, subset: str, tasks: tuple[int, ...]) -> dict[TaskSplit, TextFile]:
     with zipfile.ZipFile(path) as archive:
 
-        def entry(member: zipfile.ZipInfo) -> _Entry:
-            return _Entry(path / member.filename, member.file_size, lambda: archive.read(member))
+        def entry(member: zipfile.ZipInfo) -> _DataFile:
+            return _DataFile(path / member.filename, member.file_size, lambda: archive.read(member))
 
         return _read_selection(_task_entries(path, map(entry, archive.infolist())), subset, tasks)
 
 
-def _task_entries(archive: Path, entries: Iterable[_Entry]) -> list[_Entry]:
+def _task_entries(archive: Path, entries: Iterable[_DataFile]) -> list[_DataFile]:
     """Keep an archive's task files, and stop as soon as it proves too large to be bAbI."""
     kept, unpacked = [], 0
     for count, entry in enumerate(entries, 1):
@@ -174,14 +174,14 @@ def _task_entries(archive: Path, entries: Iterable[_Entry]) -> list[_Entry]:
 
 
 def _read_selection(
-    entries: list[_Entry], subset: str, tasks: tuple[int, ...]
-) -> dict[Part, TextFile]:
+    entries: list[_DataFile], subset: str, tasks: tuple[int, ...]
+) -> dict[TaskSplit, TextFile]:
     folder = _subset_folder({entry.path.parent for entry in entries}, subset)
-    selected: dict[Part, _Entry] = {}
+    selected: dict[TaskSplit, _DataFile] = {}
     for entry in entries:
         name = _FILE_NAME.fullmatch(entry.path.name)
         if name and entry.path.parent == folder and int(name[1]) in tasks:
-            first = selected.setdefault(Part(int(name[1]), name[2].lower()), entry)
+            first = selected.setdefault(TaskSplit(int(name[1]), name[2].lower()), entry)
             if first is not entry:
                 raise InputError(
                     f"{folder} holds both {first.path.name} and {entry.path.name}. Remove one."
@@ -207,10 +207,10 @@ def _subset_folder(folders: set[PurePath], subset: str) -> PurePath:
     raise InputError(f"task.subset is {subset}, but task.path has no such folder. {advice}")
 
 
-def _require_complete(folder: PurePath, parts: set[Part], tasks: tuple[int, ...]) -> None:
+def _require_complete(folder: PurePath, parts: set[TaskSplit], tasks: tuple[int, ...]) -> None:
     splits = sorted({"train", "test"} | {part.split for part in parts})
     missing = [
-        Part(task, split) for task in tasks for split in splits if (task, split) not in parts
+        TaskSplit(task, split) for task in tasks for split in splits if (task, split) not in parts
     ]
     if not missing:
         return
@@ -221,7 +221,7 @@ def _require_complete(folder: PurePath, parts: set[Part], tasks: tuple[int, ...]
     raise InputError(f"{folder} lacks {names}{more}. Use a complete copy{advice}.")
 
 
-def _read_text(entry: _Entry) -> TextFile:
+def _read_text(entry: _DataFile) -> TextFile:
     if entry.size > MAX_FILE_BYTES:
         raise InputError(f"{entry.path} is over the limit of {MAX_FILE_BYTES >> 20} MiB a file.")
     try:

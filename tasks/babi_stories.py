@@ -90,11 +90,11 @@ def _parse_sentence(text: str) -> Sentence | None:
 
 @cache
 def _outline(character: str) -> str:
-    """Return the ASCII character that plays the same part. `re` takes no mark for a letter."""
+    """Return the ASCII character of the same role: "." for any full stop, "a" for a mark."""
     if unicodedata.category(character).startswith("M") or character in _JOINERS:
         return "a"
-    stand_ins = {_FULL_STOPS: ".", _QUESTION_MARKS: "?", _COMMAS: ","}
-    return next((plain for kind, plain in stand_ins.items() if character in kind), character)
+    plain_forms = {_FULL_STOPS: ".", _QUESTION_MARKS: "?", _COMMAS: ","}
+    return next((plain for kind, plain in plain_forms.items() if character in kind), character)
 
 
 def _fault(file: TextFile, line_number: int, problem: str) -> InputError:

@@ -64,13 +64,13 @@ class Sequences:
         self.mask = np.zeros((batch_size, steps), np.bool_)
 
     def expect(self, start: int, answer: Bits) -> None:
-        """Ask for `answer` [batch, steps, channels] on the first channels, from step `start`."""
+        """Make `answer` [batch, steps, channels] the first channels' target, from step `start`."""
         _, steps, channels = answer.shape
         self.targets[:, start : start + steps, :channels] = answer
         self.mask[:, start : start + steps] = True
 
     def batch(self) -> Batch:
-        """Return inputs of -1 and +1, and targets of 0 and 1."""
+        """Return the finished batch, with inputs of -1 and +1, and targets of 0 and 1."""
         inputs = self.inputs.astype(np.float32)
         inputs *= 2
         inputs -= 1
@@ -88,7 +88,7 @@ def numpy_generator(generator: torch.Generator) -> np.random.Generator:
 
 
 def spread(sizes: range, count: int) -> list[int]:
-    """Return `count` ascending sizes that include both ends and favour none."""
+    """Return `count` ascending values of `sizes`, spread evenly from its first to its last."""
     if count >= len(sizes):
         return [sizes[(2 * i + 1) * len(sizes) // (2 * count)] for i in range(count)]
     return [sizes[round(i)] for i in np.linspace(0, len(sizes) - 1, count)]

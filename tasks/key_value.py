@@ -32,7 +32,7 @@ class KeyValue(BitTask):
     def show_words(
         self, batch_size: int, words: int, rng: np.random.Generator
     ) -> tuple[Sequences, Bits, Bits]:
-        """Start sequences with their words. Keys and values are [batch, words, bits]."""
+        """Return sequences that show new words, and the keys and values [batch, words, bits]."""
         keys = distinct_vectors(rng, batch_size, words, self.bits, ascending=self.sorted_keys)
         values = distinct_vectors(rng, batch_size, words, self.bits)
         sequences = self.blank(batch_size, (1 + self.phases) * (words + 1))
@@ -43,7 +43,7 @@ class KeyValue(BitTask):
     def ask(
         self, sequences: Sequences, start: int, cues: Bits, answers: Bits, rng: np.random.Generator
     ) -> None:
-        """From step `start`, show the cues shuffled, in the key's channels."""
+        """From step `start`, show the cues shuffled in the key's channels, and expect answers."""
         batch_size, words, _ = cues.shape
         shuffle = np.arange(batch_size)[:, None], rng.random((batch_size, words)).argsort(axis=1)
         sequences.inputs[:, start : start + words, : self.bits] = cues[shuffle]

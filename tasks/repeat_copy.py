@@ -35,7 +35,7 @@ class RepeatCopy(BitTask):
         return copy_problems(self, batch_size, lengths.tolist(), rng)
 
     def test_batches(self, batch_size: int, generator: torch.Generator) -> Iterator[Batch]:
-        """Span the problems' lengths as well as their number."""
+        """Yield test batches that span the problems' lengths as well as their number."""
         rng = numpy_generator(generator)
         repeats = spread(self.sizes, TEST_BATCHES)
         lengths = iter(rng.permutation(spread(self.lengths, sum(repeats))).tolist())

@@ -14,7 +14,7 @@ CYCLES = {
     ),
     "packages alone": (
         "models/dnc/equations.py",
-        "ablate.models.dnc.kernel.schedule",
+        "ablate.models.dnc.kernel.layout",
         "packages, at any level",
     ),
 }

@@ -1,1 +1,1 @@
-"""The built-in models: the DNC, its baselines, and an LSTM whose parts are switches."""
+"""The built-in models, and the compiler that runs a recurrent step as machine code."""

@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from ablate.models.building import Streams, linear
-from ablate.models.limits import check_sizes, check_weights
+from ablate.models.building import Streams, check_layer, linear
 
 
 class _Baseline(nn.Module):
@@ -32,10 +31,21 @@ class _Baseline(nn.Module):
 
 
 class RNN(_Baseline):
-    """An Elman network: h = tanh(W [x, h'] + b)."""
+    """An Elman network, h = tanh(W [x, h'] + b), with a linear read-out.
+
+    Args:
+        input_size: features of each step's input.
+        output_size: logits of each step's output.
+        hidden_size: units in the recurrent layer.
+
+    Example:
+        >>> import torch, ablate
+        >>> ablate.RNN(3, 2)(torch.zeros(4, 10, 3)).shape
+        torch.Size([4, 10, 2])
+    """
 
     def __init__(self, input_size: int, output_size: int, *, hidden_size: int = 32) -> None:
-        _check(input_size, output_size, hidden_size, gates=1)
+        check_layer(input_size, output_size, hidden_size, gates=1)
         streams = Streams()
         with torch.random.fork_rng(devices=[]):
             recurrence = nn.RNN(input_size, hidden_size, batch_first=True)
@@ -45,19 +55,24 @@ class RNN(_Baseline):
 
 
 class LSTM(_Baseline):
-    """One LSTM layer, initialised like the DNC's controller (forget bias 1)."""
+    """One LSTM layer, initialised like the DNC's controller (forget bias 1), and a linear read-out.
+
+    Args:
+        input_size: features of each step's input.
+        output_size: logits of each step's output.
+        hidden_size: units in the recurrent layer.
+
+    Example:
+        >>> import torch, ablate
+        >>> ablate.LSTM(3, 2)(torch.zeros(4, 10, 3)).shape
+        torch.Size([4, 10, 2])
+    """
 
     def __init__(self, input_size: int, output_size: int, *, hidden_size: int = 32) -> None:
-        _check(input_size, output_size, hidden_size, gates=4)
+        check_layer(input_size, output_size, hidden_size, gates=4)
         streams = Streams()
         with torch.random.fork_rng(devices=[]):
             recurrence = nn.LSTM(input_size, hidden_size, batch_first=True)
         weight, bias = streams.lstm("lstm", input_size, hidden_size)
         readout = streams.xavier("output.hidden", output_size, hidden_size)
         super().__init__(recurrence, weight, bias, readout)
-
-
-def _check(input_size: int, output_size: int, hidden_size: int, gates: int) -> None:
-    sizes = {"input_size": input_size, "output_size": output_size, "hidden_size": hidden_size}
-    check_sizes(**sizes)
-    check_weights(hidden_size * (gates * (input_size + hidden_size) + output_size), **sizes)

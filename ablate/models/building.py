@@ -1,10 +1,24 @@
-"""What the models' constructors share: initial weights drawn block by block."""
+"""What the built-in models share: their initial weights, and checks of their sizes and inputs."""
 
 import math
 import zlib
 
+import psutil
 import torch
 from torch import Tensor, nn
+
+from ablate.errors import InputError
+
+MAX_WEIGHTS = 1_000_000_000
+MAX_SIZES = {
+    "input_size": 10_000_000,
+    "output_size": 10_000_000,
+    "hidden_size": 32_768,
+    "cells": 32_768,
+    "word_size": 16_384,
+    "read_heads": 1_024,
+    "layers": 1_024,
+}
 
 
 class Streams:
@@ -25,7 +39,7 @@ class Streams:
         return self.uniform(name, rows, columns, xavier_bound(rows, columns))
 
     def lstm(self, name: str, input_size: int, hidden_size: int) -> tuple[Tensor, Tensor]:
-        """Return the weight [4 hidden, input + hidden] and the bias of the gates i, f, g, o."""
+        """Return an LSTM's weight [4 hidden, input + hidden] and bias, for gates i, f, g, o."""
         columns = input_size + hidden_size
         weight = self.uniform(name, 4 * hidden_size, columns, xavier_bound(hidden_size, columns))
         weight[2 * hidden_size : 3 * hidden_size] *= nn.init.calculate_gain("tanh")
@@ -48,7 +62,7 @@ def xavier_bound(rows: int, columns: int) -> float:
 
 
 def linear(weight: Tensor, bias: Tensor | None = None) -> nn.Linear:
-    """Return a layer with these values (a zero bias by default), drawing no random numbers."""
+    """Return a linear layer of these values, drawing no random numbers. The default bias is 0."""
     rows, columns = weight.shape
     with torch.random.fork_rng(devices=[]):
         layer = nn.Linear(columns, rows)
@@ -58,3 +72,52 @@ def linear(weight: Tensor, bias: Tensor | None = None) -> nn.Linear:
 
 def layer_norm(size: int) -> nn.LayerNorm:
     return nn.LayerNorm(size, eps=1e-6)  # as in the code of Franke and others
+
+
+def check_sizes(**sizes: int) -> None:
+    for name, size in sizes.items():
+        if isinstance(size, bool) or not isinstance(size, int) or size < 1:
+            raise InputError(f"{name} must be a whole number of at least 1, not {size!r}.")
+        if size > MAX_SIZES[name]:
+            raise InputError(f"{name} is {size:,}, and the limit is {MAX_SIZES[name]:,}. Lower it.")
+
+
+def check_weights(count: int, **sizes: int) -> None:
+    """Refuse a model of too many weights, naming the `sizes` that give this `count`."""
+    if count > MAX_WEIGHTS:
+        listed = ", ".join(f"{name}={size}" for name, size in sizes.items())
+        raise InputError(
+            f"{listed} give {count:,} weights, and the limit is {MAX_WEIGHTS:,}. Lower one of them."
+        )
+
+
+def check_layer(input_size: int, output_size: int, hidden_size: int, gates: int) -> None:
+    """Check the sizes of one recurrent layer with so many `gates`, and of its read-out."""
+    sizes = {"input_size": input_size, "output_size": output_size, "hidden_size": hidden_size}
+    check_sizes(**sizes)
+    check_weights(hidden_size * (gates * (input_size + hidden_size) + output_size), **sizes)
+
+
+def check_memory(size: int, what: str, advice: str) -> None:
+    """Refuse work of at least `size` bytes that this machine's memory cannot hold."""
+    if size > 2**30 and size > (total := psutil.virtual_memory().total):  # asking takes a while
+        raise InputError(
+            f"{what} need at least {size / 2**30:,.1f} GiB, and the limit is this machine's "
+            f"{total / 2**30:,.1f} GiB. {advice}"
+        )
+
+
+def check_inputs(model: str, inputs: Tensor, input_size: int) -> None:
+    if inputs.ndim != 3 or inputs.shape[2] != input_size or 0 in inputs.shape:
+        raise InputError(
+            f"The {model} takes inputs of shape [batch, time, {input_size}] with at least "
+            f"one step, not {list(inputs.shape)}."
+        )
+
+
+def zero_padding(outputs: Tensor, lengths: Tensor | None) -> Tensor:
+    """Return `outputs` [batch, time, size] with zeros past each sequence's length."""
+    if lengths is None:
+        return outputs
+    steps = torch.arange(outputs.shape[1], device=outputs.device)
+    return outputs.masked_fill((steps >= lengths.to(steps.device)[:, None])[..., None], 0)

@@ -6,16 +6,14 @@ import torch
 from torch import Tensor, nn
 
 from ablate.errors import InputError, suggest
-from ablate.models.building import Streams, linear
+from ablate.models.building import Streams, check_inputs, check_layer, linear, zero_padding
 from ablate.models.compiler.scan import BACKENDS, backend_for, scan
-from ablate.models.limits import check_sizes, check_weights
-from ablate.models.sequences import check_inputs, zero_padding
 
 _BLOCKS = ("input", "forget", "candidate", "output")  # the rows of a whole LSTM's weight
 
 
 class SwitchedCell(nn.Module):
-    """One step. Of the three gates it has weights for `gates` alone, and the others stay open."""
+    """One step of the LSTM. It has weights for `gates` alone, and the other gates stay open."""
 
     def __init__(
         self,
@@ -41,7 +39,7 @@ class SwitchedCell(nn.Module):
     def forward(
         self, x: Tensor, state: tuple[Tensor, Tensor]
     ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-        """x [batch, input_size]; the output, and both parts of the state, [batch, hidden_size]."""
+        """Return the output and the next (hidden, cell), each [batch, hidden_size]."""
         hidden, cell = state
         blocks = self.linear(torch.cat([x, hidden], -1)).chunk(len(self.blocks), -1)
         sums = dict(zip(self.blocks, blocks, strict=True))
@@ -65,12 +63,23 @@ class SwitchedLSTM(nn.Module):
     """One peephole LSTM layer, any part of which can be taken out, and a linear read-out.
 
     Args:
-        input_gate, forget_gate, output_gate: a gate that is off is always open.
+        input_size: features of each step's input.
+        output_size: logits of each step's output.
+        hidden_size: units in the recurrent layer.
+        input_gate: whether it is learned. A gate that is off is always open.
+        forget_gate: the same for the forget gate.
+        output_gate: the same for the output gate.
         input_activation: the tanh of the candidate.
         output_activation: the tanh of the cell, on its way to the output.
         peepholes: each gate also sees its own cell.
         coupled: the input gate is one minus the forget gate.
-        backend: see `use_backend`.
+        backend: that of `ablate.scan`: "auto", "compiled" or "reference".
+
+    Example:
+        >>> import torch, ablate
+        >>> model = ablate.SwitchedLSTM(3, 2, peepholes=False, backend="reference")
+        >>> model(torch.zeros(4, 10, 3)).shape
+        torch.Size([4, 10, 2])
     """
 
     def __init__(
@@ -89,9 +98,7 @@ class SwitchedLSTM(nn.Module):
         backend: Literal["auto", "compiled", "reference"] = "auto",
     ) -> None:
         super().__init__()
-        sizes = {"input_size": input_size, "output_size": output_size, "hidden_size": hidden_size}
-        check_sizes(**sizes)
-        check_weights(hidden_size * (4 * (input_size + hidden_size) + output_size), **sizes)
+        check_layer(input_size, output_size, hidden_size, gates=4)
         if coupled and not (input_gate and forget_gate):
             raise InputError("coupled ties input_gate to forget_gate. Turn both on, or it off.")
         self.input_size, self.hidden_size = input_size, hidden_size

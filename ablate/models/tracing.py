@@ -7,15 +7,29 @@ import torch
 from torch import Tensor
 
 from ablate.errors import InputError
-from ablate.interfaces import Batch, Measurement, Network, TrainedRun
+from ablate.interfaces import Batch, Measurement, NetworkLike, TrainedRun
 
 
 class Traced(NamedTuple):
-    """One pass over a batch without padding."""
+    """A model's outputs and internal values on one batch without padding.
+
+    Args:
+        batch: the batch.
+        outputs: the model's outputs.
+        trace: its internal values by name, each [batch, time, ...]. Empty if it offers none.
+
+    Example:
+        >>> import torch
+        >>> from ablate import Batch, probes
+        >>> steps = torch.tensor([[0.0, 1.0, 2.0]])
+        >>> batch = Batch(steps, steps, mask=steps > 0)
+        >>> probes.Traced(batch, steps, {"gate": steps / 2}).at_answers("gate")
+        tensor([0.5000, 1.0000])
+    """
 
     batch: Batch
     outputs: Tensor
-    trace: Mapping[str, Tensor]  # each [batch, time, ...]; empty if the model offers none
+    trace: Mapping[str, Tensor]
 
     def at_answers(self, name: str) -> Tensor:
         """Return [steps, ...]: a traced value on every answer step, or on all if none is marked."""
@@ -24,7 +38,20 @@ class Traced(NamedTuple):
 
 
 def traces(subject: TrainedRun, *needed: str, batches: int = 3) -> list[Traced]:
-    """Trace some test batches, evenly spaced. Return none unless the trace has all of `needed`."""
+    """Run a few evenly spaced test batches through a run's model, and return their traces.
+
+    Args:
+        subject: the run to measure.
+        needed: names that the trace must have. If it lacks one, the list is empty.
+        batches: how many test batches to use.
+
+    Example:
+        >>> from ablate import DNC, probes
+        >>> from ablate.tasks.copy import Copy
+        >>> run = probes.UntrainedRun(DNC, Copy)
+        >>> probes.traces(run, "usage", batches=1)[0].trace["usage"].shape
+        torch.Size([4, 18, 16])
+    """
     network = subject.network()
     if not hasattr(network.model, "trace"):
         return []
@@ -37,7 +64,8 @@ def traces(subject: TrainedRun, *needed: str, batches: int = 3) -> list[Traced]:
 
 
 @torch.no_grad()
-def run_traced(network: Network, batch: Batch) -> Traced:
+def run_traced(network: NetworkLike, batch: Batch) -> Traced:
+    """Run a batch through the network, and return its outputs with the model's trace, if any."""
     trace = getattr(network.model, "trace", None)
     if trace is None:
         return Traced(batch, network(batch), {})
@@ -45,7 +73,7 @@ def run_traced(network: Network, batch: Batch) -> Traced:
 
 
 def evenly_spaced(batches: Sequence[Batch], count: int) -> list[Batch]:
-    """Pick `count` batches short of both ends: the shortest says little, the longest is slow."""
+    """Pick `count` evenly spaced batches, avoiding the shortest and the longest."""
     if count < 1:
         raise InputError(f"A probe's option `batches` must be at least 1, not {count}.")
     if count >= len(batches):
@@ -73,7 +101,7 @@ def without_padding(batch: Batch) -> Batch:
 
 
 def has_phases(batch: Batch) -> bool:
-    """Whether the batch labels steps as phases 1 and 2 of a task's queries."""
+    """Whether `batch.groups` marks the steps of two rounds of queries, as 1 and 2."""
     groups = batch.groups
     return groups is not None and groups.ndim == 2 and {1, 2} <= set(groups.unique().tolist())
 
@@ -84,5 +112,5 @@ def pooled(passes: Iterable[Traced], name: str) -> Tensor:
 
 
 def measurements(values: Mapping[str, Tensor]) -> Iterator[Measurement]:
-    """Name each scalar, leaving out those that are undefined, such as a mean of nothing."""
+    """Yield a `Measurement` for each scalar that is finite. A mean of nothing is not."""
     return (Measurement(name, float(value)) for name, value in values.items() if value.isfinite())

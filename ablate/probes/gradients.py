@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
-from ablate.interfaces import Batch, Measurement, Network, TrainedRun
+from ablate.interfaces import Batch, Measurement, NetworkLike, TrainedRun
 from ablate.models.tracing import evenly_spaced, without_padding
 
 STAGES = {"before training": False, "after training": True}
@@ -14,8 +14,20 @@ EXACT_OUTPUTS = 16  # a wider output is measured along this many random directio
 
 
 def gradient_by_lag(subject: TrainedRun) -> Iterator[Measurement]:
-    """The norm of the last answer's gradient with respect to the input x steps back: the median
-    over the middle test batch, with the initial and with the final weights."""
+    """Measure the norm of the last answer's gradient by the input `x` steps back, for each `x`.
+
+    It is the median over the middle test batch, with the initial and with the final weights.
+
+    Args:
+        subject: the run to measure.
+
+    Example:
+        >>> from ablate import RNN, probes
+        >>> from ablate.tasks.delayed_cue import DelayedCue
+        >>> run = probes.UntrainedRun(RNN, DelayedCue)
+        >>> next(probes.gradient_by_lag(run))
+        Measurement(name='before training', value=0.84..., x=0)
+    """
     (batch,) = evenly_spaced(subject.batches(subject.task()), 1)
     for stage, trained in STAGES.items():
         norms = gradient_norms(subject.network(trained=trained), without_padding(batch))
@@ -25,9 +37,12 @@ def gradient_by_lag(subject: TrainedRun) -> Iterator[Measurement]:
 
 
 @torch.enable_grad()
-def gradient_norms(network: Network, batch: Batch) -> Tensor | None:
-    """Return [batch, t + 1]: the Frobenius norm of the Jacobian of the outputs at the last answer
-    step t by the encoded input of each step up to t. None if these are not sequences of vectors."""
+def gradient_norms(network: NetworkLike, batch: Batch) -> Tensor | None:
+    """Return [batch, t + 1]: how strongly the last answer, at step t, depends on each input.
+
+    That is the Frobenius norm of the Jacobian by the encoded input. It is None unless inputs and
+    outputs are sequences of vectors.
+    """
     with torch.no_grad():
         features, outputs = network.encoder(batch.inputs), network(batch)
     if not (features.is_floating_point() and features.ndim == outputs.ndim == 3):
@@ -47,8 +62,10 @@ def gradient_norms(network: Network, batch: Batch) -> Tensor | None:
 
 
 def _directions(outputs: int) -> Tensor:
-    """[directions, outputs], along which the squared derivatives add up to the squared norm:
-    exactly for a narrow output, and on average for a wide one."""
+    """Return [directions, outputs], along which squared derivatives add up to the squared norm.
+
+    They do so exactly for a narrow output, and on average for a wide one.
+    """
     if outputs <= EXACT_OUTPUTS:
         return torch.eye(outputs)
     signs = torch.randint(2, (EXACT_OUTPUTS, outputs), generator=torch.Generator().manual_seed(0))

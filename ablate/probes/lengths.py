@@ -17,11 +17,24 @@ def generalisation(
     cell_factor: int = 4,
     batches: int = 3,
 ) -> Iterator[Measurement]:
-    """The task's metric as one size at a time grows to `factors` times its largest in training.
+    """Measure the task's metric on sequences longer than those of training, one size at a time.
 
-    A size is a pair of task options `min_<size>` and `max_<size>`, or one option such as `lag`.
-    By default every pair is tried. A model with `cells` is also tried with `cell_factor` times as
-    many. A size that the task refuses, such as more keys than its bits allow, is left out.
+    A size that the task refuses, such as more keys than its bits allow, is left out.
+
+    Args:
+        subject: the run to measure.
+        sizes: the task's options to raise, each a pair `min_<size>` and `max_<size>`, or one option
+            such as `lag`. By default, every pair.
+        factors: the multiples to try of each size's largest value in training.
+        cell_factor: a model with `cells` is also tried with this many times as many.
+        batches: how many test batches to use at each size.
+
+    Example:
+        >>> from ablate import RNN, probes
+        >>> from ablate.tasks.copy import Copy
+        >>> run = probes.UntrainedRun(RNN, Copy)
+        >>> [(each.name, each.x) for each in probes.generalisation(run, factors=[1, 2])]
+        [('length', 14), ('length', 28)]
     """
     settings = subject.config["task"]
     sizes = _paired_sizes(settings) if sizes is None else sizes

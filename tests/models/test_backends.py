@@ -117,7 +117,7 @@ def edited(tmp_path, monkeypatch):
             "        mask_floor: float = 0.0,\n": f"        extra={default},\n",
             "        self.mask_floor = mask_floor\n": "        self.extra = extra\n"
             "        self.norm = nn.LayerNorm(input_size)\n",
-            '[batch, input_size]."""\n': f"        {line}\n",
+            'and the interface."""\n': f"        {line}\n",
         }.items():
             assert source.count(anchor) == 1
             source = source.replace(anchor, anchor + addition)

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from ablate import DNC
-from ablate.models.dnc.mechanisms.contents import freeing_moments, read_sources, share_kept
+from ablate.models.dnc.mechanisms.page import freeing_moments, read_sources, share_kept
 from tests.models.parity import set_field
 
 

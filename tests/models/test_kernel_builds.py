@@ -11,7 +11,7 @@ import pytest
 from llvmlite import binding
 
 import ablate
-from ablate.models.dnc.kernel import sequence, weights
+from ablate.models.dnc.kernel import sequence
 
 ROOT = Path(__file__).parents[2]
 HOST = {name for name, present in binding.get_host_cpu_features().items() if present}
@@ -49,46 +49,48 @@ def run_on_build(build, *arguments):
 
 
 @pytest.mark.slow
-def test_golden_cases_on_the_avx2_build():
-    run_on_build("avx2", "tests/golden", "-k", "fused")
-
-
-@pytest.mark.slow
 @pytest.mark.parametrize("build", BUILDS)
 def test_golden_and_property_tests_on_other_builds(build):
     files = [f"tests/models/test_kernel_{name}.py" for name in ("parity", "safety")]
     run_on_build(build, "tests/golden", *files)
 
 
-@pytest.mark.slow
-def test_the_cache_is_used_until_any_source_of_the_kernel_changes(tmp_path):
-    package = Path(ablate.__file__).parent
-    shutil.copytree(package, tmp_path / "ablate", ignore=shutil.ignore_patterns("__pycache__"))
-    code = """
+FORWARD_PASS = """
 import torch, ablate
-from ablate.models.dnc.kernel import sequence
+from ablate.models.dnc.kernel import autograd, sequence
+autograd.preload = lambda: None  # it would compile the backward pass too
 torch.manual_seed(0)
 total = ablate.DNC(3, 3, backend="fused")(torch.ones(1, 4, 3)).sum().item()
 print("cached" if sequence.forward.dispatcher.stats.cache_hits else "compiled", total)
 """
 
+
+@pytest.mark.slow
+def test_the_cache_is_used_until_any_source_of_the_kernel_changes(tmp_path):
+    package = Path(ablate.__file__).parent
+    shutil.copytree(package, tmp_path / "ablate", ignore=shutil.ignore_patterns("__pycache__"))
+
     def run():
-        return python(code, cwd=tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "cache")).split()
+        return python(FORWARD_PASS, cwd=tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "cache")).split()
 
     how, original = run()
     assert how == "compiled" and run() == ["cached", original]
 
-    callee = tmp_path / "ablate/models/simd/functions.py"
+    callee = tmp_path / "ablate/models/simd/tiles.py"
     callee.write_text(callee.read_text().replace("1 / (1 + exp(-x))", "0.5 / (1 + exp(-x))"))
     how, edited = run()
     assert how == "compiled" and edited != original
 
 
+@pytest.fixture(scope="module")
+def graph():
+    return grimp.build_graph("ablate", cache_dir=None)
+
+
 @pytest.mark.parametrize(
-    "entry", [sequence.forward, sequence.backward, weights.pack_weights, weights.unpack_gradients]
+    "entry", [sequence.forward, sequence.backward, sequence.pack_weights, sequence.unpack_gradients]
 )
-def test_the_digest_covers_every_module_that_an_entry_point_imports(entry):
-    graph = grimp.build_graph("ablate", cache_dir=None)
+def test_the_digest_covers_every_module_that_an_entry_point_imports(entry, graph):
     home = entry.dispatcher.py_func.__module__
     files = {
         Path(sys.modules[name].__file__) for name in {home, *graph.find_upstream_modules(home)}
@@ -103,8 +105,8 @@ import constants
 from constants import FACTOR
 from ablate.models.dnc.kernel import layout
 from ablate.models.simd.compiler import LANES, entry_point
-from ablate.models.simd.loops import lanes
 from ablate.models.simd.records import Placement, Record, vector
+from ablate.models.simd.views import lanes
 
 class Frame(Record):
     values = vector("width")

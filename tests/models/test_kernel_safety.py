@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from ablate import DNC, InputError
-from ablate.models.simd import buffers
+from ablate.models.simd import runtime
 from tests.models.parity import MSD, disagreements, random_case, results
 
 
@@ -51,10 +51,10 @@ def test_gradients_are_not_overwritten_by_the_next_pass(model):
 @pytest.mark.parametrize("seed", range(24))
 def test_nothing_is_read_before_it_is_written(seed, monkeypatch):
     model, inputs, lengths = random_case(seed)
-    lend = buffers.Recycler.lend
+    lend = runtime.BufferPool.lend
 
     def run_on_buffers_full_of(byte):
-        monkeypatch.setattr(buffers.Recycler, "lend", lambda *given: lend(*given).fill_(byte))
+        monkeypatch.setattr(runtime.BufferPool, "lend", lambda *given: lend(*given).fill_(byte))
         return results(model, "fused", inputs, lengths).values()
 
     assert same(run_on_buffers_full_of(0xFF), run_on_buffers_full_of(0))  # four of 0xFF are a NaN
@@ -63,14 +63,14 @@ def test_nothing_is_read_before_it_is_written(seed, monkeypatch):
 @pytest.mark.parametrize("seed", range(24))
 def test_nothing_is_written_outside_a_buffer(seed, monkeypatch):
     model, inputs, lengths = random_case(seed)
-    lend, margin, margins = buffers.Recycler.lend, 4096, []
+    lend, margin, margins = runtime.BufferPool.lend, 4096, []
 
     def lend_with_margins(recycler, size):
         whole = lend(recycler, size + 2 * margin).fill_(7)
         margins.extend([whole[:margin], whole[-margin:]])
         return whole[margin:-margin]
 
-    monkeypatch.setattr(buffers.Recycler, "lend", lend_with_margins)
+    monkeypatch.setattr(runtime.BufferPool, "lend", lend_with_margins)
     results(model, "fused", inputs, lengths)
     assert margins and all((bytes_ == 7).all() for bytes_ in margins)
 
@@ -120,14 +120,14 @@ def test_a_model_that_has_run_can_be_pickled(model):
 
 
 def test_too_large_a_tape_is_refused_before_it_is_allocated(monkeypatch):
-    monkeypatch.setattr(buffers.Recycler, "lend", lambda *given: pytest.fail("allocated"))
+    monkeypatch.setattr(runtime.BufferPool, "lend", lambda *given: pytest.fail("allocated"))
     with pytest.raises(InputError, match=r"GiB.*fewer cells"):
         DNC(1, 1, cells=20_000)(torch.zeros(16, 100, 1))
 
 
 def test_padding_and_evaluation_take_no_tape(model, monkeypatch):
-    lend, sizes = buffers.Recycler.lend, []
-    monkeypatch.setattr(buffers.Recycler, "lend", lambda r, n: sizes.append(n) or lend(r, n))
+    lend, sizes = runtime.BufferPool.lend, []
+    monkeypatch.setattr(runtime.BufferPool, "lend", lambda r, n: sizes.append(n) or lend(r, n))
 
     def bytes_for(time, lengths=None):
         sizes.clear()

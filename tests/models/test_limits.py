@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from ablate import DNC, LSTM, RNN, InputError
-from ablate.models import limits
+from ablate.models import building
 
 EACH = ("hidden_size", "cells", "word_size", "read_heads", "layers")
 
@@ -39,7 +39,7 @@ def test_a_huge_model_is_refused_with_the_limit(model, options, monkeypatch):
 )
 def test_the_limit_counts_the_weights_that_the_model_has(model, options, monkeypatch):
     count = sum(each.numel() for each in model(5, 4, **options).parameters() if each.ndim == 2)
-    monkeypatch.setattr(limits, "MAX_WEIGHTS", count - 1)
+    monkeypatch.setattr(building, "MAX_WEIGHTS", count - 1)
     with pytest.raises(InputError, match=f"give {count:,} weights"):
         model(5, 4, **options)
 

@@ -12,7 +12,7 @@ import pytest
 from ablate.errors import InputError
 from ablate.tasks import babi_download
 from ablate.tasks.babi import Babi
-from ablate.tasks.babi_download import Source, official_archive
+from ablate.tasks.babi_download import Download, official_archive
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def mirror(pack, tmp_path, monkeypatch):
 
         def offer(*names, sha256=checksum):
             urls = [f"http://127.0.0.1:{server.server_port}/{name}" for name in names]
-            monkeypatch.setattr(babi_download, "SOURCES", [Source(url, sha256) for url in urls])
+            monkeypatch.setattr(babi_download, "SOURCES", [Download(url, sha256) for url in urls])
 
         offer(archive.name)
         Thread(target=server.serve_forever, args=[0.01]).start()

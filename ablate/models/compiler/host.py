@@ -1,27 +1,41 @@
-"""Work that stays in PyTorch, because it is the same for every sample and every step.
+"""The parts of a step that stay in PyTorch, outside the compiled loop.
 
-Before the loop, that is whatever the step computes from its weights alone. After the backward
-loop, it is whatever turns the sums over the batch into the gradients of those weights.
+Before the loop, that is whatever the step computes from its weights alone, and its random numbers,
+which are drawn in the Python loop's order. After the backward loop, it is the weights' gradients.
+The compiled step stores the operands of each sum over the batch, and PyTorch adds up all samples
+and steps at once, so a linear layer's weight gradient is one large product.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 
 from ablate.models.compiler import ir
-from ablate.models.compiler.declined import Declined
+from ablate.models.compiler.ir import Node, Shape
+from ablate.models.compiler.notices import Declined
 from ablate.models.compiler.recorder import Call, Region
 from ablate.models.compiler.trees import flatten, unflatten
+from ablate.models.compiler.values import BatchAxis, Operand, Value, aligned, replaced
+
+States: TypeAlias = dict[torch.Generator, Tensor]
+
+_FILLS = {"uniform", "normal", "bernoulli", "exponential", "log_normal", "cauchy"}
+_IN_PLACE = {"rand": "uniform_", "randn": "normal_", "bernoulli": "bernoulli_"}
 
 
 @dataclass(frozen=True, eq=False)
 class Host:
-    """`function` of `arguments`; or a constant `value`; or, with neither, given at each call."""
+    """A tensor that all samples share, as a lazy expression in PyTorch.
+
+    It is `function` of `arguments`; or a constant `value`; or, with neither, given at each call.
+    """
 
     function: Callable[..., Any] | None = None
     arguments: tuple["Host", ...] = ()
@@ -50,7 +64,7 @@ def _value(host: Host, known: dict[Host, Any]) -> Any:
 
 
 def span(buffer: Region) -> int:
-    """How many elements the buffer's memory holds."""
+    """Return how many elements of memory the region covers, gaps included."""
     return 0 if 0 in buffer.shape else ir.reach(buffer.shape, ir.Strides(buffer.steps))[1] + 1
 
 
@@ -73,15 +87,15 @@ def exact_floats(tensor: Tensor) -> Tensor:
 
 
 def replayed(call: Call, arguments: list[Host]) -> list[Host | None]:
-    """Return each result of `call`, given a host for each region among its arguments."""
-    leaves, outline = flatten(call.arguments)
+    """Return a `Host` for each result of `call`, given one for each tensor that it takes."""
+    leaves, spec = flatten(call.arguments)
 
     def run(*tensors: Tensor) -> list[Tensor | None]:
         remaining = iter(tensors)
         filled = [next(remaining) if isinstance(leaf, Region) else leaf for leaf in leaves]
         if call.op._schema.is_mutable:
             filled[0] = filled[0].clone()
-        args, kwargs = unflatten(filled, outline)
+        args, kwargs = unflatten(filled, spec)
         result = call.op(*args, **kwargs)
         return list(result) if isinstance(result, tuple | list) else [result]
 
@@ -93,7 +107,7 @@ def replayed(call: Call, arguments: list[Host]) -> list[Host | None]:
 
 
 def laid_out(tensor: Host, whole: Region) -> Host:
-    """The same elements, with the buffer's shape and strides."""
+    """Return `tensor` with the shape and the strides of the buffer `whole`."""
     return computed(partial(_lay_out, whole), tensor)
 
 
@@ -115,3 +129,141 @@ def _lay_out(whole: Region, tensor: Tensor) -> Tensor:
     if tensor.stride() == whole.steps:
         return tensor
     return torch.empty_strided(whole.shape, whole.steps, dtype=whole.dtype).copy_(tensor)
+
+
+@dataclass(frozen=True)
+class BatchSum:
+    """A sum over the batch and time, such as a weight's gradient, which PyTorch finishes.
+
+    `finish` takes each operand as [batch, time, *its shape]. Steps past a length are zeros.
+    """
+
+    operands: Sequence[Node]
+    finish: Callable[..., Tensor]
+
+    @property
+    def is_plain_sum(self) -> bool:
+        """Whether it only adds up one operand, which the step then does over time by itself."""
+        return self.finish is _sum
+
+    def shape(self, batch: int) -> Shape:
+        blanks = [torch.zeros(batch, 0, *each.shape, dtype=torch.float32) for each in self.operands]
+        return tuple(self.finish(*blanks).shape)
+
+
+def summed(value: Value, dims: Iterable[int] | None) -> Value | BatchSum:
+    """Return `value.sum(dims)`, as a `BatchSum` if `dims` include the batch."""
+    if not value.has_batch_in(axes := value.axes(dims)):
+        return value.sum(axes)
+    return BatchSum([ir.reduce("sum", value.node, axes)], _sum)
+
+
+def product(left: Value, right: Value) -> BatchSum:
+    """Multiply [k, groups, n] by [k, groups, m] to [groups, n, m], where k holds the batch."""
+    batch = left.batch or right.batch
+    assert batch is not None
+    return BatchSum([left.per_sample(batch), right.per_sample(batch)], _product)
+
+
+def scattered(shape: Shape, indices: Sequence[Value], values: Operand) -> BatchSum:
+    """Return the sum in which every sample adds `values` at `indices` to zeros of `shape`."""
+    nodes, _ = aligned([values, *indices])
+    return BatchSum(nodes, partial(_scatter, shape))
+
+
+def by_sample(value: Node, arrange: Callable[[Tensor], Tensor]) -> BatchSum:
+    """Return a sum over time alone: the gradient of an outside tensor with a row per sample."""
+    return BatchSum([value], lambda rows: arrange(rows.sum(1)))
+
+
+def _sum(rows: Tensor) -> Tensor:
+    return rows.sum((0, 1))
+
+
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    left, right = left.flatten(0, 2), right.flatten(0, 2)
+    if left.shape[1] == 1:
+        return left[:, 0].T @ right[:, 0]
+    return left.permute(1, 2, 0) @ right.transpose(0, 1)
+
+
+def _scatter(shape: Shape, values: Tensor, *indices: Tensor) -> Tensor:
+    steps = ir.row_major(shape)
+    places = torch.stack([i.long() * step for i, step in zip(indices, steps, strict=True)]).sum(0)
+    return values.new_zeros(math.prod(shape)).index_add_(0, places.flatten(), values.flatten())
+
+
+class Draw(NamedTuple):
+    """A random tensor that each step draws."""
+
+    method: str  # of a tensor, which it fills
+    arguments: tuple[Any, ...]
+    generator: torch.Generator | None
+    shape: Shape  # for one sample
+    order: Shape  # its axes as they lie in memory
+    dtype: torch.dtype
+    batch: BatchAxis
+
+
+def draw_of(call: Call, arguments: Sequence[Any], batch: BatchAxis) -> Draw:
+    """Describe a random operation as a `Draw`, or decline it.
+
+    `arguments` are the call's, with a scalar tensor in place of each region that is a constant.
+    """
+    (result,), options = call.results, call.arguments[1]
+    assert result is not None
+    if call.op._schema.is_mutable and call.name in _FILLS:
+        method, rest = f"{call.name}_", arguments[1:]
+    elif call.name == "bernoulli":
+        method, rest = "bernoulli_", arguments[-1:]
+    elif (kind := call.name.removesuffix("_like")) in _IN_PLACE:
+        method, rest = _IN_PLACE[kind], []
+    else:
+        raise Declined("draws random numbers in a way that has no rule")
+    if call.is_backward or any(isinstance(each, Region) for each in rest):
+        raise Declined("draws random numbers that depend on its data or weights")
+    if span(result) != math.prod(result.shape):
+        raise Declined("draws random numbers into a slice, which torch fills in another order")
+    order = tuple(sorted(range(len(result.shape)), key=lambda axis: -result.steps[axis]))
+    shape = batch.of_one(result.shape)
+    return Draw(method, tuple(rest), options.get("generator"), shape, order, result.dtype, batch)
+
+
+def drawn(draws: Sequence[Draw], batch: int, steps: int, time: int) -> list[Tensor]:
+    """Return each draw as floats [batch, time, ...], of which the first `steps` are filled."""
+    blocks = []
+    for draw in draws:
+        shape = replaced(draw.shape, draw.batch.axis, draw.shape[draw.batch.axis] * batch)
+        order = (0, *(axis + 1 for axis in draw.order))
+        blocks.append(torch.empty_permuted((time, *shape), order, dtype=draw.dtype))
+    for tensors in zip(*(block[:steps].unbind() for block in blocks), strict=True):
+        for draw, tensor in zip(draws, tensors, strict=True):
+            getattr(tensor, draw.method)(*draw.arguments, generator=draw.generator)
+    return [
+        block.unflatten(draw.batch.axis + 1, (-1, batch, draw.batch.inner))
+        .movedim(draw.batch.axis + 2, 0)
+        .float()
+        .contiguous()
+        for draw, block in zip(draws, blocks, strict=True)
+    ]
+
+
+def states_of(draws: Sequence[Draw]) -> States:
+    generators = {draw.generator or torch.default_generator for draw in draws}
+    return {generator: generator.get_state() for generator in generators}
+
+
+def set_states(states: States) -> None:
+    for generator, state in states.items():
+        generator.set_state(state)
+
+
+@contextmanager
+def generators_at(states: States) -> Iterator[None]:
+    """Set random generators to these states for the block, and restore them afterwards."""
+    before = {generator: generator.get_state() for generator in states}
+    set_states(states)
+    try:
+        yield
+    finally:
+        set_states(before)

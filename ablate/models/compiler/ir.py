@@ -15,8 +15,9 @@ Booleans are 0 and 1, and whole numbers are exact up to 2^24. Equal nodes are on
     others     elementwise, on arguments of the node's own shape; see `arithmetic`
 """
 
+import functools
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
@@ -31,6 +32,8 @@ LARGEST_WHOLE = 2**24  # float32 holds every whole number up to here
 LEAVES = frozenset({"input", "shared", "number", "position"})
 LOOPS = frozenset({"reduce", "running", "assemble", "put"})  # these always fill a buffer
 BOOLEANS = frozenset({"less", "at_most", "equal", "unequal", "and", "or", "not", "precedes"})
+_STEPPED = BOOLEANS | {"floor", "ceil", "trunc", "round"}  # where rounding can change much
+_FEW_TERMS = 4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,13 +52,13 @@ class Node:
 
 
 class Strides(NamedTuple):
-    """Element [i, j, ...] lies at offset + i steps[0] + j steps[1] + ... of a row-major array."""
+    """The layout of a view: [i, j, ...] lies at offset + i steps[0] + j steps[1] + ..."""
 
     steps: Shape
     offset: int = 0
 
     def over(self, shape: Shape) -> "Strides":
-        """Without steps along axes of size 1, so that strides which do the same are equal."""
+        """Return these strides with 0 along axes of size 1, so that equivalent ones are equal."""
         steps = tuple(step * (size > 1) for step, size in zip(self.steps, shape, strict=True))
         return Strides(steps, self.offset)
 
@@ -65,8 +68,8 @@ class Strides(NamedTuple):
         return sum((step * grid for step, grid in zip(self.steps, grids, strict=True)), start)
 
 
-class Lookup(NamedTuple):
-    """The attribute of `take` and `put`: the stride and the range of each index."""
+class Indexing(NamedTuple):
+    """The attribute of a `take` or `put` node: the stride and the range of each index."""
 
     strides: Strides
     sizes: Shape
@@ -93,6 +96,11 @@ def row_major(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) * (size > 1) for axis, size in enumerate(shape))
 
 
+def origin(of: Node) -> Node:
+    """Return the source of a view, and any other node itself."""
+    return of.arguments[0] if of.op == "view" else of
+
+
 def varies(of: Node, axis: int) -> bool:
     if of.op == "view":
         return bool(of.attribute.steps[axis])
@@ -101,8 +109,10 @@ def varies(of: Node, axis: int) -> bool:
 
 def view(source: Node, shape: Shape, strides: Strides) -> Node:
     strides = strides.over(shape)
-    if source.op == "number" or 0 in shape:
-        return number(value_of(source) or 0, shape) if 0 in shape else _resized(source, shape)
+    if 0 in shape:
+        return number(value_of(source) or 0, shape)
+    if source.op == "number":
+        return node("number", (), shape, source.attribute)
     if shape == source.shape and strides == Strides(row_major(shape)):
         return source
     if source.op == "view" and (composed := _through(source, shape, strides)):
@@ -117,12 +127,12 @@ def broadcast(source: Node, shape: Shape) -> Node:
 
 
 def narrowed(source: Node, shape: Shape) -> Node:
-    """The first `shape` elements along each axis."""
+    """Return the view of the first `shape` elements along each axis."""
     return view(source, shape, Strides(_own(source)))
 
 
 def unviewed(of: Node) -> Node:
-    """The node whose buffer holds the same elements in the same order."""
+    """Return the source of a view that only reshapes, and any other node itself."""
     return of.arguments[0] if _is_reshape(of) else of
 
 
@@ -145,24 +155,24 @@ def by_axis(source: Shape, shape: Shape, strides: Strides) -> list[Strides] | No
 
 
 def reach(shape: Shape, strides: Strides) -> tuple[int, int]:
-    """The lowest and the highest place."""
+    """Return the lowest and the highest offset that a view touches."""
     spans = [step * (size - 1) for step, size in zip(strides.steps, shape, strict=True)]
     low, high = (sum(pick(span, 0) for span in spans) for pick in (min, max))
     return strides.offset + low, strides.offset + high
 
 
 def combined(weights: Strides, indices: Sequence[Strides], rank: int) -> Strides:
-    """Substitute `indices`, each a function of `rank` variables, into `weights`."""
+    """Compose strides: put `indices`, each a function of `rank` variables, into `weights`."""
     terms = list(zip(weights.steps, indices, strict=True))
     steps = tuple(sum(weight * index.steps[v] for weight, index in terms) for v in range(rank))
     return Strides(steps, weights.offset + sum(weight * index.offset for weight, index in terms))
 
 
 def elementwise(op: str, arguments: Sequence[Node], attribute: Hashable = None) -> Node:
-    """Work along an axis on which no argument varies is done once, and broadcast."""
+    """Return the node of an elementwise operation, computed once along axes that do not vary."""
     shape = tuple(np.broadcast_shapes(*(each.shape for each in arguments)))
     arguments = [broadcast(each, shape) for each in arguments]
-    if simpler := _simplified(op, arguments):
+    if simpler := _without_no_op(op, arguments):
         return simpler
     needed = tuple(
         size if any(varies(each, axis) for each in arguments) else min(size, 1)
@@ -201,7 +211,7 @@ def assemble(shape: Shape, pieces: Iterable[tuple[Node, Strides]]) -> Node:
 
 
 def in_order(roots: Iterable[Node]) -> list[Node]:
-    """Every node that `roots` need, each after its arguments."""
+    """Return every node that `roots` need, each after its arguments."""
     done: dict[Node, None] = {}
     pending = [(root, False) for root in reversed(list(roots))]
     while pending:
@@ -217,16 +227,12 @@ def _own(of: Node) -> Shape:
     return row_major(of.shape)
 
 
-def _resized(constant: Node, shape: Shape) -> Node:
-    return node("number", (), shape, constant.attribute)
-
-
 def _is_reshape(of: Node) -> bool:
     return of.op == "view" and of.attribute == Strides(_own(of)) and of.size == of.arguments[0].size
 
 
 def _through(inner: Node, shape: Shape, strides: Strides) -> Strides | None:
-    """A view of the view `inner` as one view of its source, if there is one."""
+    """Return a view of the view `inner` as strides on its source, or None if there are none."""
     if inner.attribute.steps == _own(inner):
         return Strides(strides.steps, strides.offset + inner.attribute.offset)
     if (indices := by_axis(inner.shape, shape, strides)) is not None:
@@ -245,7 +251,7 @@ def _within_a_piece(source: Node, shape: Shape, strides: Strides) -> Node | None
 
 
 def _inverse(piece: Node, placed: Strides, shape: Shape) -> NDArray[np.int64]:
-    """For each element of `shape`, which element of `piece` lands there, or -1."""
+    """Return, for each element of `shape`, which element of `piece` lands there, or -1."""
     places = np.full(math.prod(shape), -1)
     places[placed.places(piece.shape).ravel()] = np.arange(piece.size)
     return places.reshape(shape)
@@ -259,8 +265,8 @@ def _fitted(places: NDArray[np.int64]) -> Strides | None:
     return strides if np.array_equal(strides.places(places.shape), places) else None
 
 
-def _simplified(op: str, arguments: list[Node]) -> Node | None:
-    """Only what also holds for NaN and infinity."""
+def _without_no_op(op: str, arguments: list[Node]) -> Node | None:
+    """Return a simpler node for the likes of x * 1, or None. It holds for NaN and infinity too."""
     values = [value_of(each) for each in arguments]
     if (op in ("mul", "div") and values[1] == 1) or (op in ("add", "sub") and values[1] == 0):
         return arguments[0]
@@ -271,3 +277,109 @@ def _simplified(op: str, arguments: list[Node]) -> Node | None:
     if op == "neg" and values[0] is not None:
         return number(-values[0], arguments[0].shape)
     return None
+
+
+def fault_flag(forward: Iterable[Node]) -> Node | None:
+    """Return a scalar that is 1 if any `checked` value fails its check, or None if none has one."""
+    conditions = [each.arguments[1] for each in in_order(forward) if each.op == "checked"]
+    failures = [
+        view(reduce("max", elementwise("not", [c]), range(len(c.shape))), (), Strides(()))
+        for c in conditions
+    ]
+    return functools.reduce(lambda a, b: elementwise("or", [a, b]), failures) if failures else None
+
+
+def simplified(forward: list[Node], backward: list[Node]) -> Callable[[Node], Node]:
+    """Rewrite the graph with cheaper arithmetic, and return the map from old nodes to new."""
+    nodes = in_order([*forward, *backward])
+    exact = set(in_order([*forward, *(each for each in nodes if each.op in _STEPPED)]))
+    new: dict[Node, Node] = {}
+    for old in nodes:
+        arguments = [new[each] for each in old.arguments]
+        if old.op in ("checked", "below"):
+            new[old] = arguments[0]
+        elif old.op == "view":
+            new[old] = view(arguments[0], old.shape, old.attribute)
+        elif old not in exact and (cheaper := _cheaper(old, arguments)):
+            new[old] = cheaper
+        else:
+            new[old] = node(old.op, arguments, old.shape, old.attribute)
+    return new.__getitem__
+
+
+def _cheaper(old: Node, arguments: list[Node]) -> Node | None:
+    """Move work from a matrix's elements to its rows, or return None. It rounds differently."""
+    if old.op == "div" and is_broadcast(arguments[1]):
+        return _product(arguments[0], elementwise("div", [number(1), arguments[1]]))
+    if old.op == "mul":
+        return _product(*arguments)
+    if old.op == "reduce" and old.attribute == "sum":
+        return _sum(arguments[0], old.shape)
+    if old.op == "where" and value_of(arguments[1]) == 0:
+        return _unless_divisor_is_zero(arguments[0], arguments[2])
+    return None
+
+
+def _product(a: Node, b: Node) -> Node:
+    for inner, outer in ((a, b), (b, a)):
+        if inner.op == "neg":
+            return elementwise("neg", [_product(inner.arguments[0], outer)])
+        if inner.op == "mul" and is_broadcast(outer):
+            for factor, rest in (inner.arguments, inner.arguments[::-1]):
+                if _varying(factor) == _varying(outer):
+                    return _product(rest, elementwise("mul", [factor, outer]))
+    return elementwise("mul", [a, b])
+
+
+def _sum(source: Node, shape: Shape) -> Node:
+    axes = {axis for axis, size in enumerate(shape) if size != source.shape[axis]}
+    if source.op == "neg":
+        return elementwise("neg", [_sum(source.arguments[0], shape)])
+    if source.op == "mul":
+        for factor, rest in (source.arguments, source.arguments[::-1]):
+            if not _varying(factor) & axes:
+                return _product(_sum(rest, shape), narrowed(factor, shape))
+        if _is_sum_of_few_outer_products(source, shape):
+            return _written_out(source, shape)
+    return reduce("sum", source, axes)
+
+
+def _is_sum_of_few_outer_products(terms: Node, shape: Shape) -> bool:
+    kept = {axis for axis, size in enumerate(shape) if size > 1}
+    is_outer = all(kept - _varying(factor) for factor in terms.arguments)
+    return is_outer and terms.size <= _FEW_TERMS * math.prod(shape)
+
+
+def _written_out(terms: Node, shape: Shape) -> Node:
+    """Unroll a short sum of products, so that it joins its user's loop and needs no buffer."""
+    steps = row_major(terms.shape)
+    summed = tuple(size // kept for size, kept in zip(terms.shape, shape, strict=True))
+    products = [
+        elementwise("mul", [view(f, shape, Strides(steps, start)) for f in terms.arguments])
+        for start in Strides(steps).places(summed).ravel().tolist()
+    ]
+    return functools.reduce(lambda a, b: elementwise("add", [a, b]), products)
+
+
+def _unless_divisor_is_zero(condition: Node, quotient: Node) -> Node | None:
+    """Move the test in a norm's gradient, where(norm == 0, 0, x / norm), onto 1 / norm.
+
+    That is right because x is zero where its norm is. Return None for any other pattern.
+    """
+    if quotient.op != "mul" or not is_broadcast(inverse := quotient.arguments[1]):
+        return None
+    if inverse.op != "view" or origin(inverse).op != "div":
+        return None
+    divisor = view(origin(inverse).arguments[1], inverse.shape, inverse.attribute)
+    if condition is not elementwise("equal", [divisor, number(0)]):
+        return None
+    kept = elementwise("where", [condition, number(0), inverse])
+    return _product(quotient.arguments[0], kept)
+
+
+def _varying(of: Node) -> set[int]:
+    return {axis for axis in range(len(of.shape)) if varies(of, axis)}
+
+
+def is_broadcast(of: Node) -> bool:
+    return any(size > 1 and not varies(of, axis) for axis, size in enumerate(of.shape))

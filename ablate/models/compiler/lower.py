@@ -1,4 +1,4 @@
-"""From the trace of a batch to the graph of one sample, by the rules."""
+"""Turn the trace of a batch into the graph of one sample, by applying a rule to each operation."""
 
 import inspect
 from collections.abc import Sequence
@@ -11,14 +11,12 @@ import torch
 from torch import Tensor
 
 from ablate.models.compiler import host, ir
-from ablate.models.compiler.declined import Declined, mixes_samples
-from ablate.models.compiler.draws import Draw, draw_of
-from ablate.models.compiler.host import Host
+from ablate.models.compiler.host import BatchSum, Draw, Host, by_sample, draw_of
 from ablate.models.compiler.ir import LARGEST_WHOLE, Node, Strides
+from ablate.models.compiler.notices import Declined, mixes_samples
 from ablate.models.compiler.recorder import Call, Region
 from ablate.models.compiler.rules import RULES
-from ablate.models.compiler.totals import Total, by_sample
-from ablate.models.compiler.trace import Example, Trace
+from ablate.models.compiler.trace import StepArguments, StepTrace
 from ablate.models.compiler.trees import flatten, unflatten
 from ablate.models.compiler.values import (
     BatchAxis,
@@ -39,13 +37,13 @@ _MAY_OVERFLOW |= {"div", "floor_divide", "remainder", "fmod"}
 
 @dataclass
 class Graph:
-    """A step of one sample. Its `input` nodes are named (kind, number)."""
+    """The graph of one sample's step and its gradients. `input` nodes are named (kind, number)."""
 
     outputs: list[Node] = field(default_factory=list)
     new_state: list[Node | None] = field(default_factory=list)
     d_inputs: list[Node | None] = field(default_factory=list)
     d_state: list[Node | None] = field(default_factory=list)
-    totals: dict[Host, Total] = field(default_factory=dict)
+    totals: dict[Host, BatchSum] = field(default_factory=dict)
 
     captured: dict[int, Host] = field(default_factory=dict)  # by buffer
     d_captured: dict[int, Host] = field(default_factory=dict)
@@ -54,14 +52,10 @@ class Graph:
     rules: set[str] = field(default_factory=set)  # the names of those that built it
 
 
-def lower(trace: Trace, example: Example) -> Graph:
-    return _Lowering(trace, example).graph
+class Lowering:
+    """Builds `graph` from a trace. Each buffer is a `Host` while it can be, and then a `Value`."""
 
-
-class _Lowering:
-    """Follows the trace, holding each buffer as a `Host` while it can, then as a `Value`."""
-
-    def __init__(self, trace: Trace, example: Example) -> None:
+    def __init__(self, trace: StepTrace, example: StepArguments) -> None:
         recorder, graph = trace.recorder, Graph()
         self.graph, self._recorder, self._samples = graph, recorder, example.batch
         graph.captured = {buffer: Host() for buffer in recorder.captured}
@@ -98,7 +92,7 @@ class _Lowering:
         graph.d_captured = {b: self._gradient(region) for b, region in trace.d_captured.items()}
 
     def _follow(self, call: Call) -> None:
-        leaves, outline = flatten(call.arguments)
+        leaves, spec = flatten(call.arguments)
         regions = [leaf for leaf in leaves if isinstance(leaf, Region)]
         results: list[Any]
         if call.is_random:
@@ -107,17 +101,17 @@ class _Lowering:
             results = host.replayed(call, [self._host(region) for region in regions])
         else:
             values = [self._value(leaf) if isinstance(leaf, Region) else leaf for leaf in leaves]
-            results = _by_rule(call, regions, *unflatten(values, outline))
+            results = _by_rule(call, regions, *unflatten(values, spec))
             self.graph.rules.add(_rule_for(call))
         for region, result in zip(call.results, results, strict=True):
             if region is not None and result is not None:
-                if isinstance(result, Total):
+                if isinstance(result, BatchSum):
                     if not call.is_backward:
                         raise mixes_samples()
                     result = self._total(result)
                 self._store(region, result)
 
-    def _total(self, total: Total) -> Host:
+    def _total(self, total: BatchSum) -> Host:
         result = Host(is_total=True)
         self.graph.totals[result] = total
         return result
@@ -144,7 +138,7 @@ class _Lowering:
         return _input("draws", len(self.graph.draws) - 1, result.shape, batch)
 
     def _batch_of_draw(self, call: Call, result: Region) -> BatchAxis:
-        """That of the tensor it is modelled on, or else the first axis of the batch's size."""
+        """Return a random tensor's batch axis: its template's, or the first of the batch's size."""
         model = call.arguments[0][0]
         if isinstance(model, Region):
             model = self._recorder.made_like.get(model.buffer, model)
@@ -174,14 +168,14 @@ class _Lowering:
         return self._memory(region).strided(region.shape, region.steps, region.offset)
 
     def _memory(self, region: Region) -> Value:
-        """The region's whole buffer, in the order of its memory."""
+        """Return the whole buffer that the region lies in, in the order of its memory."""
         buffer, whole = self._buffers[region.buffer], self._whole(region)
         if isinstance(buffer, Value):
             return buffer
         if buffer.is_total:
             raise mixes_samples()
         if buffer not in self._shared:
-            value = _spelt_out(buffer, whole)
+            value = _as_formula(buffer, whole)
             if value is None:
                 value = Value(ir.node("shared", (), (host.span(whole),), len(self.graph.shared)))
                 self.graph.shared.append(host.as_floats(buffer, whole))
@@ -215,13 +209,13 @@ class _Lowering:
 
 
 def _input(kind: str, number: int, shape: ir.Shape, batch: BatchAxis) -> Value:
-    """A lone sample has no other to mix with, so its batch needs no tracking."""
+    """Return an input of the graph. A batch of one cannot mix samples, so it has no batch axis."""
     node = ir.node("input", (), batch.of_one(shape), (kind, number))
     return Value(node, batch if batch.size > 1 else None)
 
 
 def _rule_for(call: Call) -> str:
-    """The most specific name that has one."""
+    """Return the most specific name under which the operation has a rule."""
     is_whole = not any(each and each.dtype.is_floating_point for each in call.results)
     names = [f"{call.name} of whole numbers"] * is_whole + [f"{call.name}.{call.op._overloadname}"]
     return next((name for name in names if name in RULES), call.name)
@@ -259,8 +253,7 @@ def _truncates(regions: list[Region], dtype: torch.dtype) -> bool:
 
 def _cast(value: Value, call: Call, regions: list[Region], dtype: torch.dtype) -> Value:
     if dtype == torch.bool:
-        origin = value.node.arguments[0] if value.node.op == "view" else value.node
-        return value if origin.op in ir.BOOLEANS else value != 0
+        return value if ir.origin(value.node).op in ir.BOOLEANS else value != 0
     if dtype.is_floating_point or dtype.is_complex or call.name not in _MAY_OVERFLOW:
         return value
     value = apply("trunc", value) if _truncates(regions, dtype) else value
@@ -269,8 +262,8 @@ def _cast(value: Value, call: Call, regions: list[Region], dtype: torch.dtype) -
     return value if call.is_backward else checked(value, fits)
 
 
-def _spelt_out(buffer: Host, whole: Region) -> Value | None:
-    """A constant that is one number, or `arange`, needs no memory."""
+def _as_formula(buffer: Host, whole: Region) -> Value | None:
+    """Return a constant that is one number or an `arange` as a node without memory, or None."""
     tensor, shape = buffer.value, [host.span(whole)]
     if tensor is None or not tensor.numel():
         return None
@@ -286,6 +279,6 @@ def _is_zero(buffer: Host) -> bool:
 
 
 def _into_batch(batch: BatchAxis, shape: ir.Shape, rows: Tensor) -> Tensor:
-    """[batch, *one sample's shape] -> `shape`"""
+    """Reshape `rows` [batch, *one sample's shape] to `shape`, with the samples on `batch`."""
     split: Tensor = rows.unflatten(batch.axis + 1, (-1, batch.inner))
     return split.movedim(0, batch.axis + 1).reshape(shape)

@@ -1,36 +1,63 @@
-"""The step as two lists of kernels, and where in memory each of their buffers lies.
+"""Plan the step: its two lists of kernels, where their buffers lie, and what it will cost.
 
 Memory is counted in registers: one element of a buffer holds that element of several samples.
+
+The loop pays for each operation that Python starts. The compiled step pays for idle lanes, and its
+products are slower than torch's once the weights outgrow the cache.
 """
 
+import hashlib
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import accumulate, chain
 from typing import NamedTuple
 
 from ablate.models.compiler import ir
-from ablate.models.compiler.fuse import Kernel, fuse, without_local_buffers
-from ablate.models.compiler.ir import Node
+from ablate.models.compiler.ir import Node, fault_flag, simplified
 from ablate.models.compiler.lower import Graph
-from ablate.models.compiler.simplify import faults, simplified
-from ablate.models.compiler.statements import statements
+from ablate.models.compiler.statements import (
+    COSTS,
+    Assignment,
+    Kernel,
+    fuse,
+    statements,
+    without_local_buffers,
+)
+from ablate.models.simd.compiler import LANES
 
 _LARGE, _GAP = 128, 10
 
 Name = tuple[str, int]  # of a tensor that enters or leaves, such as ("inputs", 0)
+_STATE_TENSORS = ("state", "last_state", "d_last_state", "d_state")
+# Nanoseconds, fitted to GRUs and NTMs of 64 to 1,024 units on a Zen 3. The last table of
+# `benchmarks/cells.py` shows how well they choose.
+_OPERATION = 10_000.0
+_ELEMENT_IN_TORCH = 0.2
+_MULTIPLY_ADD_IN_TORCH = 0.047
+_WEIGHT_IN_TORCH = 0.47
+_INSTRUCTION = 0.68
+_WEIGHT_IN_CACHE = 0.5
+_WEIGHT_BEYOND_CACHE = 1.0
+_CACHED_WEIGHTS = 2_000_000
 
 
 class Place(NamedTuple):
-    """The tape has a frame for each step, which starts with the state. The gradient of the state
-    passes between two blocks that are laid out as that state is."""
+    """Where a buffer lies: an offset into the tape, the state's gradient or scratch memory.
+
+    The tape has a frame for each step, which starts with the state. The gradient of the state
+    passes between two blocks that are laid out as that state is.
+    """
 
     region: str  # frame, next_frame, gradient, earlier_gradient or scratch
     offset: int
 
 
 class Port(NamedTuple):
-    """Joins a buffer to a tensor [batch, time, size]; for the state, [batch, size]; and for
-    "sums", [groups, size, lanes]."""
+    """A buffer that is copied from or to a tensor at each step.
+
+    The tensor is [batch, time, size]; the state's, [batch, size]; a sum's, [groups, size, lanes].
+    """
 
     name: Name
     place: Place
@@ -44,7 +71,7 @@ class Pass(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class StepPlan:
     forward: Pass
     backward: Pass | None
     state: list[Port]
@@ -59,11 +86,11 @@ class Plan:
         return [self.forward, self.backward] if self.backward else [self.forward]
 
 
-def plan(graph: Graph, is_differentiated: bool) -> Plan:
+def plan(graph: Graph, is_differentiated: bool) -> StepPlan:
     carried = {n: each for n, each in enumerate(graph.new_state) if each}
     starts = dict(zip(carried, accumulate(map(_room, carried.values()), initial=0), strict=False))
     leaving = {("outputs", n): each for n, each in enumerate(graph.outputs)}
-    if (fault := faults([*graph.outputs, *carried.values()])) is not None:
+    if (fault := fault_flag([*graph.outputs, *carried.values()])) is not None:
         leaving["faults", 0] = fault
     d_leaving = {("d_inputs", n): each for n, each in enumerate(graph.d_inputs) if each}
     operands = [operand for total in graph.totals.values() for operand in total.operands]
@@ -115,7 +142,7 @@ def plan(graph: Graph, is_differentiated: bool) -> Plan:
         return [Port(name, places[each], each.size) for name, each in named.items()]
 
     there, back = (Pass(ports(a), kernels, ports(c)) for a, kernels, c in passes)
-    return Plan(
+    return StepPlan(
         there,
         back if is_differentiated else None,
         [Port(("state", n), Place("frame", starts[n]), each.size) for n, each in carried.items()],
@@ -128,7 +155,7 @@ def plan(graph: Graph, is_differentiated: bool) -> Plan:
 
 
 def buffers(kernel: Kernel) -> list[Node]:
-    """Those that it writes or reads, in an order that its statements alone decide."""
+    """Return the buffers that a kernel writes or reads, in a repeatable order."""
     found = [statement.target for statement in kernel]
     for statement in kernel:
         found += [e.attribute[0] for e in statement.scalars() if e.op in ("load", "gather")]
@@ -136,12 +163,12 @@ def buffers(kernel: Kernel) -> list[Node]:
 
 
 def _room(buffer: Node) -> int:
-    """Large buffers that lay a power of two apart would compete for the same lines of the cache."""
+    """Return a buffer's size, padded if it is large so that buffers do not collide in the cache."""
     return buffer.size + _GAP * (buffer.size >= _LARGE)
 
 
 def _buffer(root: Node) -> Node:
-    """A node that has the root's elements, in order, in a buffer with a lane for each sample."""
+    """Return a node that holds the root's elements, in order, in a buffer of each sample's own."""
     node = ir.unviewed(root)
     has_none = node.op in ir.LEAVES and node.op != "input"
     return ir.node("copy", [node], node.shape) if has_none else node
@@ -154,7 +181,7 @@ def _carried(
     places: dict[Node, Place],
     taken: set[Node],
 ) -> list[Node]:
-    """Have each root worked out right where the next step looks for it."""
+    """Place each root right where the next step looks for it, and return their nodes."""
     nodes = []
     for root, start in zip(roots, starts.values(), strict=False):
         node, place = _buffer(root), Place(region, start)
@@ -171,7 +198,7 @@ def _share_scratch(
     leaving: Iterable[Node],
     places: dict[Node, Place],
 ) -> int:
-    """Give each buffer without a place the lowest that is free while it lives. Return the size."""
+    """Put the other buffers in scratch memory, reusing that of dead ones. Return its size."""
     stages = [list(entering), *map(buffers, kernels), list(leaving)]
     last_use = {buffer: stage for stage, used in enumerate(stages) for buffer in used}
     live: dict[Node, int] = {}
@@ -188,3 +215,80 @@ def _share_scratch(
                 live[buffer], places[buffer] = start, Place("scratch", start)
                 size = max(size, start + _room(buffer))
     return size
+
+
+def is_literal(number: Node) -> bool:
+    """Whether a constant is built into the code. Others may change without recompiling."""
+    value = ir.value_of(number)
+    return value is not None and (value in (0, 0.5, 1, -1, 2) or not math.isfinite(value))
+
+
+class CallLayout:
+    """The slots of the tensors that the machine code is passed, and the digest that names it."""
+
+    def __init__(self, plan: StepPlan, shared: int) -> None:
+        self.plan = plan
+        ports = [port for own in plan.passes for port in (*own.reads, *own.writes)]
+        names = [("zeros", 0), ("numbers", 0), *(("shared", n) for n in range(shared))]
+        names += [(kind, port.name[1]) for kind in _STATE_TENSORS for port in plan.state]
+        names += [port.name for port in ports]
+        self.slots: dict[Name, int] = {name: slot for slot, name in enumerate(names)}
+        self.longest_row = max((port.size for port in (*ports, *plan.state)), default=0)
+
+        # Scratch memory holds the kernels' buffers, two gradients of the state, and then a row
+        # for idle lanes to write to.
+        self.unread_row = plan.scratch + 2 * plan.state_size
+        self.scratch = self.unread_row + self.longest_row
+
+        self.numbers: dict[Node, int] = {}
+        described: list[object] = [names, plan.state, plan.frame, plan.scratch]
+        for own in plan.passes:
+            described += [own.reads, own.writes]
+            described += [[self._describe(each) for each in kernel] for kernel in own.kernels]
+        self.digest = hashlib.sha256(repr(described).encode()).hexdigest()
+
+    def _describe(self, statement: Assignment) -> object:
+        order = {each: place for place, each in enumerate(statement.scalars())}
+        formula = [(e.op, self._attribute(e), [order[a] for a in e.arguments]) for e in order]
+        target = self._buffer(statement.target), statement.place, statement.along
+        return statement.kind, statement.domain, target, order[statement.formula], formula
+
+    def _attribute(self, scalar: Node) -> object:
+        if scalar.op == "number" and not is_literal(scalar):
+            return self.numbers.setdefault(scalar, len(self.numbers))
+        if scalar.op in ("load", "gather"):
+            return self._buffer(scalar.attribute[0]), scalar.attribute[1:]
+        return scalar.attribute
+
+    def _buffer(self, of: Node) -> object:
+        return (of.attribute if of.op == "shared" else self.plan.places[of]), of.size
+
+
+def is_worth_compiling(plan: StepPlan, operations: int, batch: int) -> bool:
+    """Whether the compiled step should beat the Python loop, which starts so many `operations`.
+
+    It is estimated and never timed, so that the same run always takes the same backend. The loop
+    pays for each operation. The compiled step pays for idle lanes, and its products are slower than
+    torch's once the weights outgrow the cache.
+    """
+    statements = [each for own in plan.passes for kernel in own.kernels for each in kernel]
+    weights = sum(math.prod(each.domain) for each in statements if _is_linear_layer(each))
+    others = sum(_work(each) for each in statements if not _is_linear_layer(each))
+    is_cached = weights <= _CACHED_WEIGHTS * len(plan.passes)
+    of_weights = weights * (_WEIGHT_IN_CACHE if is_cached else _WEIGHT_BEYOND_CACHE)
+    compiled = math.ceil(batch / LANES) * (of_weights + others * _INSTRUCTION)
+    looped = operations * _OPERATION + batch * others * _ELEMENT_IN_TORCH
+    looped += weights * (_WEIGHT_IN_TORCH + batch * _MULTIPLY_ADD_IN_TORCH)
+    return compiled < looped
+
+
+def _is_linear_layer(statement: Assignment) -> bool:
+    return statement.kind == "sum" and any(
+        buffer.op == "shared" and place is not None and all(place.steps)
+        for buffer, place in statement.loads()
+    )
+
+
+def _work(statement: Assignment) -> int:
+    cost = sum(COSTS.get(each.op, 1) for each in statement.scalars() if each.arguments)
+    return math.prod(statement.domain) * (cost + 1)

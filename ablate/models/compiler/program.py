@@ -1,34 +1,36 @@
-"""A compiled step, and its two passes over a batch. Beyond here are raw pointers."""
+"""Run a compiled step over a batch, forwards and backwards, as one node of autograd."""
 
 import math
 from array import array
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from ablate.errors import InputError
 from ablate.models.compiler import host, ir
-from ablate.models.compiler.declined import Declined
-from ablate.models.compiler.draws import drawn
-from ablate.models.compiler.emit.machine import Machine
+from ablate.models.compiler.emit import MachineCode
+from ablate.models.compiler.host import States, drawn, generators_at, set_states, states_of
 from ablate.models.compiler.ir import LARGEST_WHOLE
-from ablate.models.compiler.layout import Layout
+from ablate.models.compiler.loop import Cell, ScanRequest, name_of
 from ablate.models.compiler.lower import Graph
-from ablate.models.compiler.plan import Name, plan
-from ablate.models.compiler.trace import Example, Trace
-from ablate.models.simd.buffers import Recycler
+from ablate.models.compiler.notices import Declined
+from ablate.models.compiler.plan import CallLayout, Name, plan
+from ablate.models.compiler.trace import StepArguments, StepTrace, Substitution, ends_at
+from ablate.models.compiler.trees import Tree, flatten, unflatten
 from ablate.models.simd.compiler import LANES
-from ablate.models.simd.threads import in_parallel
+from ablate.models.simd.runtime import BufferPool, in_parallel
 
 MEMORY_LIMIT = 4 * 2**30  # bytes that the two passes over one batch may take
 
 _REGISTER_BYTES = 4 * LANES
-_tapes, _scratch = Recycler(), Recycler()
+_tapes, _scratch = BufferPool(), BufferPool()
 
 
 class Steps(NamedTuple):
-    """How far each sample of a batch runs."""
+    """The size of a batch, and the length of each of its sequences."""
 
     batch: int
     time: int
@@ -49,19 +51,19 @@ class Tape(NamedTuple):
 
 
 class Program:
-    """Its tensors are batch first, the state's too."""
+    """A lowered step, and the calls of its machine code. All its tensors are batch first."""
 
-    machine: Machine
+    machine: MachineCode
 
-    def __init__(self, trace: Trace, graph: Graph, example: Example) -> None:
+    def __init__(self, trace: StepTrace, graph: Graph, example: StepArguments) -> None:
         self.is_differentiated = bool(trace.d_outputs or trace.d_new_state)
         self.outputs = [(region.shape[1:], region.dtype) for region in trace.outputs]
-        self.outputs_outline = trace.outputs_outline
+        self.outputs_spec = trace.outputs_spec
         self.has_gradient = [each is not None for each in (*trace.d_outputs, *trace.d_new_state)]
         self.state_axes, self._wants_state = example.state_axes, example.wants_state
         self.graph = graph
         self.plan = plan(graph, self.is_differentiated)
-        self.layout = Layout(self.plan, len(graph.shared))
+        self.layout = CallLayout(self.plan, len(graph.shared))
         numbers = [ir.value_of(each) for each in self.layout.numbers]
         self._constants = {
             ("zeros", 0): torch.zeros(self.layout.longest_row, dtype=torch.float32, device="cpu"),
@@ -88,7 +90,7 @@ class Program:
         captured: Sequence[Tensor],
         is_taped: bool,
     ) -> tuple[list[Tensor], Tape]:
-        """Return the outputs and then the last state."""
+        """Return the outputs followed by the last state, and the tape for `backward`."""
         given = dict(zip(self.graph.captured.values(), captured, strict=True))
         shared = self._constants | _named("shared", host.evaluate(self.graph.shared, given))
         blank = _blank(steps)
@@ -176,7 +178,7 @@ class Program:
         return {port.name: port.size for port in writes if port.name[0] == kind}
 
     def _total_sizes(self, steps: Steps) -> list[int]:
-        """In floats. The sums come first, where they are aligned as registers."""
+        """Return the size in floats of each operand of the batch sums, the aligned "sums" first."""
         sums = [steps.groups * LANES * size for size in self._sums.values()]
         return sums + [steps.batch * steps.time * size for size in self._rows.values()]
 
@@ -236,6 +238,146 @@ def _floats(tensor: Tensor) -> Tensor:
 
 
 def _out_of_range() -> Declined:
-    return Declined(
-        f"met an index out of range, or a whole number of {LARGEST_WHOLE:,} or more",
-    )
+    return Declined(f"met an index out of range, or a whole number of {LARGEST_WHOLE:,} or more")
+
+
+class Recompute(NamedTuple):
+    """Gets a compiled call's gradients by running it again as a Python loop.
+
+    It serves second derivatives, and a backward pass in which `_has_spurious_nan`.
+    """
+
+    request: ScanRequest  # without its tensors, which autograd holds
+    inputs: int  # how many there are
+    state_axes: Sequence[int]
+    generators: States
+    captured_by: Callable[[Cell], list[Tensor] | None]
+
+    def gradients(
+        self, tensors: Sequence[Tensor], d_results: Sequence[Tensor | None]
+    ) -> list[Tensor | None]:
+        """Return the gradients of `tensors`: the inputs, the state, then the captured tensors."""
+        with torch.enable_grad():
+            # Each gets a view to stop at, since one may have been computed from another.
+            sources = [each.view_as(each) for each in tensors]
+            results = self._results(sources)
+        wanted = [each for each in sources if each.requires_grad]
+        if not ends_at(results, wanted):
+            raise self._refusal("passes a weight to an autograd.Function")
+        pairs = zip(results, d_results, strict=True)
+        seeded = [(y, seed) for y, seed in pairs if seed is not None and y.requires_grad]
+        found = iter(
+            torch.autograd.grad(
+                [y for y, _ in seeded],
+                wanted,
+                [seed for _, seed in seeded],
+                create_graph=torch.is_grad_enabled(),
+                allow_unused=True,
+            )
+        )
+        return [next(found) if each.requires_grad else None for each in sources]
+
+    def _results(self, sources: list[Tensor]) -> list[Tensor]:
+        if (captured := self.captured_by(self.request.cell)) is None:
+            raise self._refusal("has changed since the forward pass")
+        axes, end = self.state_axes, self.inputs + len(self.state_axes)
+        state = [e.movedim(0, n) for e, n in zip(sources[self.inputs : end], axes, strict=True)]
+        request = self.request._replace(inputs=sources[: self.inputs], state=state)
+        with (
+            generators_at(self.generators),
+            Substitution(zip(captured, sources[end:], strict=True)),
+        ):
+            outputs, last = request.looped()
+        state = [each.movedim(axis, 0) for each, axis in zip(flatten(last)[0], axes, strict=False)]
+        return [*flatten(outputs)[0], *state]
+
+    def _refusal(self, reason: str) -> InputError:
+        return InputError(
+            f"A second derivative through scan runs the cell again, and "
+            f'{name_of(self.request.cell)} {reason}. Use backend="reference".'
+        )
+
+
+def run_program(
+    program: Program,
+    request: ScanRequest,
+    captured: Sequence[Tensor],
+    captured_by: Callable[[Cell], list[Tensor] | None],
+) -> tuple[Tree, Tree]:
+    """Run `program` on the request, with autograd, and return the outputs and the last state.
+
+    `captured_by` finds the cell's tensors later on, or None if it has changed by then.
+    """
+    lengths = None if request.lengths is None else request.lengths.tolist()
+    steps = Steps(request.batch, request.time, lengths)
+    axes = program.state_axes
+    state = [e.movedim(axis, 0) if axis else e for e, axis in zip(request.state, axes, strict=True)]
+    tensors = [*request.inputs, *state, *captured]
+    is_taped = program.is_differentiated and any(each.requires_grad for each in tensors)
+    program.require_room(steps, is_taped)
+
+    before = states_of(program.graph.draws)
+    try:
+        if is_taped:
+            bare = request._replace(inputs=[], state=[])
+            recompute = Recompute(bare, len(request.inputs), axes, before, captured_by)
+            results = _Compiled.apply(program, steps, recompute, *tensors)  # type: ignore[no-untyped-call]
+        else:
+            with torch.no_grad():
+                results, _ = program.forward(steps, request.inputs, state, captured, False)
+    except Declined:
+        set_states(before)  # for the loop, which may take over
+        raise
+
+    count = len(program.outputs)
+    outputs = unflatten(results[:count], program.outputs_spec)
+    if not request.wants_state:
+        return outputs, None
+    last = [e.movedim(0, n) if n else e for e, n in zip(results[count:], axes, strict=True)]
+    return outputs, unflatten(last, request.state_spec)
+
+
+class _Compiled(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        context: Any, program: Program, steps: Steps, recompute: Recompute, *tensors: Tensor
+    ) -> tuple[Tensor, ...]:
+        first, last = recompute.inputs, recompute.inputs + len(program.state_axes)
+        results, tape = program.forward(
+            steps, tensors[:first], tensors[first:last], tensors[last:], True
+        )
+        context.call = program, steps, recompute, tape.shared, last
+        context.save_for_backward(tape.frames, *tensors)
+        context.set_materialize_grads(False)
+        # A sequence of no steps hands its first state on, with the gradient.
+        kept = len(program.outputs) if steps.lengths and 0 in steps.lengths else len(results)
+        pairs = zip(results[:kept], program.has_gradient, strict=False)
+        context.mark_non_differentiable(*(each for each, has_one in pairs if not has_one))
+        return tuple(results)
+
+    @staticmethod
+    def backward(context: Any, *d_results: Tensor | None) -> tuple[Tensor | None, ...]:
+        program, steps, recompute, shared, last = context.call
+        frames, *tensors = context.saved_tensors
+        if torch.is_grad_enabled():
+            return None, None, None, *recompute.gradients(tensors, d_results)
+        needs = zip(tensors[:last], context.needs_input_grad[3:], strict=False)
+        wanted = [each.shape if is_needed else None for each, is_needed in needs]
+        found = program.backward(steps, Tape(frames, shared), tensors[last:], d_results, wanted)
+        if _has_spurious_nan(program, d_results, found):
+            with suppress(InputError):
+                found = recompute.gradients(tensors, d_results)
+        return None, None, None, *found
+
+
+def _has_spurious_nan(
+    program: Program, d_results: Sequence[Tensor | None], found: Sequence[Tensor | None]
+) -> bool:
+    """Whether a NaN among the gradients may come from an output that the loss ignores.
+
+    The loop never visits such an output. Here it has a gradient of zero, which becomes NaN where
+    its slope is infinite, as that of a square root at zero is.
+    """
+    outputs = zip(d_results[: len(program.outputs)], program.has_gradient, strict=False)
+    is_ignored = any(seed is None and has_one for seed, has_one in outputs)
+    return is_ignored and any(each is not None and each.sum().isnan() for each in found)

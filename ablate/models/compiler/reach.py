@@ -1,4 +1,4 @@
-"""The Python objects that a step can have read: those reached by the names in the code it ran."""
+"""Find the Python objects that a step can have read, by following the names in the code it ran."""
 
 import dataclasses
 import dis
@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from functools import partial
 from importlib.util import resolve_name
+from itertools import chain
 from operator import attrgetter, itemgetter
 from pathlib import Path
 from types import (
@@ -34,7 +35,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ablate.models.compiler.declined import Declined
+from ablate.models.compiler.notices import Declined
 
 _Part: TypeAlias = tuple[Any, Any, Hashable]  # an edge's fetch, holder and key
 
@@ -66,7 +67,7 @@ def is_users(code: CodeType) -> bool:
 
 
 def users_line() -> str:
-    """Where the user's code now stands, within the step."""
+    """Return the file and line at which the user's code now stands within the step, or ""."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame.f_code.co_name != "_traced_step":
         if is_users(frame.f_code):
@@ -77,7 +78,7 @@ def users_line() -> str:
 
 @dataclass
 class Reads:
-    """What the code that ran has named."""
+    """The code that a step ran, and the attributes and globals which that code names."""
 
     codes: set[CodeType] = field(default_factory=set)
     names: set[str] = field(default_factory=lambda: set(_IMPLIED))
@@ -85,7 +86,7 @@ class Reads:
     computes_names: bool = False
 
     def add(self, frame: FrameType) -> bool:
-        """Note a frame whose code is new, and say whether more may be in reach now."""
+        """Note a frame whose code is new, and return whether more objects may be reachable now."""
         code = frame.f_code
         self.codes.add(code)
         file = code.co_filename
@@ -101,7 +102,10 @@ class Reads:
         return True
 
     def within(self, namespace: Mapping[str, Any]) -> list[str]:
-        """What it can have read of a module or class. A computed name may be any setting's."""
+        """Return the names in a module or class that the step can have read.
+
+        Code that uses `getattr` can have read any number, string or tensor there.
+        """
         names = self.names & namespace.keys()
         for name, each in namespace.items():  # Python calls the likes of __call__ unnamed
             if isinstance(each, FunctionType) and self._ran_for_the_user(each.__code__):
@@ -115,7 +119,7 @@ class Reads:
 
 
 def _outside_variables(frame: FrameType) -> list[tuple[dict[str, Any], str]]:
-    """The globals that the code uses, and the modules that it imports."""
+    """Return the globals that the frame's code uses, and the modules that it imports."""
     found: list[tuple[dict[str, Any], str]] = []
     instructions = [i for i in dis.get_instructions(frame.f_code) if i.opname != "EXTENDED_ARG"]
     for place, each in enumerate(instructions):
@@ -128,7 +132,10 @@ def _outside_variables(frame: FrameType) -> list[tuple[dict[str, Any], str]]:
 
 
 class Edge(NamedTuple):
-    """`value` is `fetch` of the value of the edge numbered `parent`, and `holder`'s `key`."""
+    """A reference from one Python object to another, such as an attribute or an item.
+
+    `value` is `holder`'s `key`, and `fetch` gets it from the value of the edge numbered `parent`.
+    """
 
     parent: int
     fetch: Callable[[Any], Any]
@@ -142,7 +149,7 @@ class Edge(NamedTuple):
 def reach(
     cell: object, reads: Reads, skipped: Callable[[Any, Hashable], bool] = lambda *_: False
 ) -> list[Edge]:
-    """Breadth first, from the cell and from the globals that its code uses."""
+    """Return each reference the step can follow from the cell and its globals, breadth first."""
     edges = [Edge(0, _itself, cell, None, None, "self", 0)]
     seen: dict[int, int] = {id(cell): 0}
     known: set[tuple[int, Hashable]] = set()
@@ -161,7 +168,7 @@ def reach(
         if number > MAX_OBJECTS:
             raise Declined(f"can read over {MAX_OBJECTS:,} Python objects, such as {edge.label}")
         if edge.first == number:
-            for fetch, holder, key in _parts(edge, reads):
+            for fetch, holder, key in chain(_items(edge, reads), _attributes(edge.value, reads)):
                 label = edge.label if str(key).startswith("_") else f"{edge.label}.{key}"
                 add(number, fetch, holder, key, label)
     return edges
@@ -173,11 +180,6 @@ def _itself(value: object) -> object:
 
 def _global(namespace: dict[str, Any], name: str, _: object) -> object:
     return namespace.get(name)
-
-
-def _parts(edge: Edge, reads: Reads) -> Iterator[_Part]:
-    yield from _items(edge, reads)
-    yield from _attributes(edge.value, reads)
 
 
 def _items(edge: Edge, reads: Reads) -> Iterator[_Part]:
@@ -226,7 +228,7 @@ def _attributes(value: Any, reads: Reads) -> Iterator[_Part]:
         yield from named(name for name in slots(value) if name in reads.names)
 
 
-def is_seen_through(value: object) -> bool:
+def is_inspectable(value: object) -> bool:
     """Whether `reach` finds all that the object holds. One that is written in C may hide it."""
     kind = type(value)
     has_attributes = bool(kind.__dictoffset__) or hasattr(kind, "__slots__")
@@ -235,7 +237,7 @@ def is_seen_through(value: object) -> bool:
 
 
 def slots(value: object) -> list[str]:
-    """The attributes that `__slots__` gives, and that are set."""
+    """Return the names of the object's `__slots__` that are set."""
     kinds = [kind for kind in type(value).__mro__ if "__slots__" in vars(kind)]
     members = [m for k in kinds for m in vars(k).values() if isinstance(m, MemberDescriptorType)]
     return [member.__name__ for member in members if hasattr(value, member.__name__)]

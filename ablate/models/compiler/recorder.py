@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ablate.models.compiler.declined import Declined
 from ablate.models.compiler.ir import Shape
+from ablate.models.compiler.notices import Declined
 from ablate.models.compiler.reach import users_line
 from ablate.models.compiler.trees import Tree, flatten, map_tensors
 
@@ -25,6 +25,8 @@ _FACTORIES = {"lift_fresh", "lift_fresh_copy"} | {
 
 @dataclass(frozen=True)
 class Region:
+    """Where a tensor lies in a buffer."""
+
     buffer: int
     shape: Shape
     steps: Shape
@@ -34,6 +36,8 @@ class Region:
 
 @dataclass(frozen=True)
 class Call:
+    """One recorded operation of torch."""
+
     op: Any  # an overload of torch.ops.aten
     arguments: Tree  # (positional, named), with a region for each tensor
     results: list[Region | None]
@@ -42,7 +46,7 @@ class Call:
 
     @property
     def name(self) -> str:
-        """Without the mark of working in place."""
+        """The operation's name, without the underscore of its in-place form."""
         return str(self.op.overloadpacket.__name__).removesuffix("_")
 
     @property
@@ -55,7 +59,9 @@ class Call:
         return f"{gradient}{self.op}" + (f" at {self.line}" if self.line else "")
 
 
-class Recorder(TorchDispatchMode):
+class OpRecorder(TorchDispatchMode):
+    """A dispatch mode that records each operation run under it as a `Call`."""
+
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.calls: list[Call] = []
@@ -75,7 +81,7 @@ class Recorder(TorchDispatchMode):
         return False  # Otherwise the first call imports torch.compile, which takes seconds.
 
     def given(self, tensor: Tensor) -> Region:
-        """Declare an argument of the step."""
+        """Register an argument of the step, which is read-only, and return its region."""
         region = self._new(tensor)
         self._read_only.add(region.buffer)
         return region
@@ -137,7 +143,7 @@ class Recorder(TorchDispatchMode):
         return result
 
     def _require_harmless(self, call: Call, tensors: list[Tensor], writes: bool) -> None:
-        """Checked before the operation runs, so that a declined step has changed nothing."""
+        """Decline an operation, before it runs, that has side effects or a data-dependent shape."""
         op = call.op
         if writes and (not op._schema.arguments[0].is_write or "out" in call.arguments[1]):
             raise Declined("writes to a tensor that it passes as an option", call.place)
@@ -169,14 +175,14 @@ class Recorder(TorchDispatchMode):
         return self.buffers[-1]
 
     def _is_view(self, output: Tensor | None, inputs: list[Tensor]) -> bool:
-        for each in inputs if output is not None else ():
+        for each in inputs:
             if output is not None and output.untyped_storage() is each.untyped_storage():
                 self._known[id(output)] = output, self._known[id(each)][1]
                 return True
         return False
 
     def _line(self) -> str:
-        """A gradient's line is that of the operation it belongs to."""
+        """Return the user's source line. For a gradient, it is that of its forward operation."""
         if not self.is_backward:
             line = users_line()
             self._lines.setdefault(torch._C._autograd._get_sequence_nr() - 1, line)

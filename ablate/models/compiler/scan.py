@@ -1,4 +1,4 @@
-"""The public function."""
+"""`ablate.scan`, and the choice between its compiled step and its Python loop."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -10,10 +10,8 @@ from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
 from ablate.errors import InputError, suggest
-from ablate.models.compiler.declined import Declined
-from ablate.models.compiler.loop import Cell, name_of
-from ablate.models.compiler.notices import backends_used, say_once
-from ablate.models.compiler.request import Request
+from ablate.models.compiler.loop import Cell, ScanRequest, name_of
+from ablate.models.compiler.notices import Declined, backends_used, say_once
 from ablate.models.compiler.trees import Tree, flatten, map_tensors, ordered_like, unflatten
 
 BACKENDS = ("auto", "compiled", "reference")
@@ -32,46 +30,54 @@ def scan(
     tensors, or tuples, named tuples and dicts of them.
 
     Args:
+        cell: a module or a function that takes one step of a whole batch.
         inputs: [batch, time, ...]. The outputs are [batch, time, ...] too.
         state: the first state, [batch, ...].
         lengths: [batch]. Past its length a sequence keeps its state and outputs zeros.
         backend: "compiled" refuses a step that it cannot compile, and says why. "auto" says so
             once and runs the loop, as it does on a GPU or where the loop is faster. "reference"
             is the loop.
+
+    Example:
+        >>> import torch, ablate
+        >>> def add_up(x, total):
+        ...     return total + x, total + x
+        >>> ablate.scan(add_up, torch.ones(1, 3), torch.zeros(1), backend="reference")
+        (tensor([[1., 2., 3.]]), tensor([3.]))
     """
     if backend not in BACKENDS:
         raise InputError(f"scan has no backend {backend!r}. {suggest(backend, BACKENDS)}")
-    request = Request.of(cell, inputs, state, lengths)
+    request = ScanRequest.of(cell, inputs, state, lengths)
     if state is None and lengths is None and not _wants_the_loop(request, backend):
         return _from_no_state(request, inputs, backend)
     return _compiled(request, backend) or request.looped()
 
 
-def _from_no_state(request: Request, inputs: Tree, backend: str) -> tuple[Tree, Tree]:
-    """The cell makes its own first state, so its first step is unlike the others."""
+def _from_no_state(request: ScanRequest, inputs: Tree, backend: str) -> tuple[Tree, Tree]:
+    """Run the first step in Python, where the cell makes its state, and compile the others."""
     first, state = request._replace(inputs=[each[:, :1] for each in request.inputs]).looped()
     if request.time == 1:
         return first, state
-    rest = Request.of(request.cell, map_tensors(lambda each: each[:, 1:], inputs), state, None)
+    rest = ScanRequest.of(request.cell, map_tensors(lambda each: each[:, 1:], inputs), state, None)
     later, state = _compiled(rest, backend) or rest.looped()
-    leaves, outline = flatten(first)
-    pairs = zip(leaves, flatten(ordered_like(later, outline))[0], strict=True)
-    return unflatten((torch.cat(pair, 1) for pair in pairs), outline), state
+    leaves, spec = flatten(first)
+    pairs = zip(leaves, flatten(ordered_like(later, spec))[0], strict=True)
+    return unflatten((torch.cat(pair, 1) for pair in pairs), spec), state
 
 
 def outputs_if_compiled(
     cell: Cell, inputs: Tree, state: Tree, lengths: Tensor | None, backend: str
 ) -> Tree | None:
-    """`scan`'s outputs, for a model that has a loop of its own. None where that must run."""
-    request = Request.of(cell, inputs, state, lengths)._replace(wants_state=False)
+    """Return `scan`'s outputs if the step runs compiled, or None for the caller's own loop."""
+    request = ScanRequest.of(cell, inputs, state, lengths)._replace(wants_state=False)
     return result[0] if (result := _compiled(request, backend)) else None
 
 
 def backend_for(
     cell: Cell, inputs: Tree, state: Tree, backend: str
 ) -> Literal["compiled", "reference"]:
-    """Say whether `scan` can compile this step, without compiling it."""
-    request = Request.of(cell, inputs, state, None)
+    """Return the backend that can run this step. It traces the step, and compiles nothing."""
+    request = ScanRequest.of(cell, inputs, state, None)
     if _wants_the_loop(request, backend):
         return "reference"
     try:
@@ -85,18 +91,16 @@ def backend_for(
     return "compiled"
 
 
-def _wants_the_loop(request: Request, backend: str) -> bool:
+def _wants_the_loop(request: ScanRequest, backend: str) -> bool:
     return backend == "reference" or (backend == "auto" and not request.inputs[0].is_cpu)
 
 
-def _compiled(request: Request, backend: str) -> tuple[Tree, Tree] | None:
+def _compiled(request: ScanRequest, backend: str) -> tuple[Tree, Tree] | None:
     result = None
     if not _wants_the_loop(request, backend):
         try:
             _require_plain(request)
-            from ablate.models.compiler.compiled import (
-                run_compiled,  # imports Numba, which takes a while
-            )
+            from ablate.models.compiler.compiled import run_compiled  # Numba is slow to import
 
             result = run_compiled(request, only_if_faster=backend == "auto")
         except Declined as declined:
@@ -106,7 +110,7 @@ def _compiled(request: Request, backend: str) -> tuple[Tree, Tree] | None:
     return result
 
 
-def _refuse_or_say(request: Request, declined: Declined, backend: str) -> None:
+def _refuse_or_say(request: ScanRequest, declined: Declined, backend: str) -> None:
     cause = f"{name_of(request.cell)} cannot be compiled, as {declined}."
     if backend == "compiled":
         raise InputError(f"{cause} Change that, or use backend=auto.") from None
@@ -114,8 +118,8 @@ def _refuse_or_say(request: Request, declined: Declined, backend: str) -> None:
         say_once(f"{cause} The slower loop runs.")
 
 
-def _require_plain(request: Request) -> None:
-    """Whatever wraps torch's operations would not see the compiled ones."""
+def _require_plain(request: ScanRequest) -> None:
+    """Raise `Declined` unless the call is on plain CPU tensors, and nothing intercepts torch."""
     if torch.compiler.is_compiling() or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
         raise Declined("runs inside torch.compile or torch.jit")
     if torch.is_autocast_enabled("cpu"):
@@ -124,15 +128,20 @@ def _require_plain(request: Request) -> None:
         raise Declined("runs inside torch.func or forward-mode autograd")
     if torch._C._len_torch_dispatch_stack() or _has_function_mode():
         raise Declined("runs inside a mode of torch, or inside another scan")
-    if modules._global_forward_hooks or modules._global_forward_pre_hooks:
+    forward_hooks = modules._global_forward_hooks or modules._global_forward_pre_hooks
+    if forward_hooks or modules._global_backward_hooks or modules._global_backward_pre_hooks:
         raise Declined("runs under a hook on every module")
-    if modules._global_backward_hooks or modules._global_backward_pre_hooks:
-        raise Declined("runs under a hook on every module")
-    request.require_plain()
+    for each in (*request.inputs, *request.state):
+        if type(each) not in (Tensor, torch.nn.Parameter) or each.layout != torch.strided:
+            raise Declined(f"is given a {type(each).__name__}, which is not a plain tensor")
+        if not each.is_cpu:
+            raise Declined(f"runs on {each.device.type}, where only the CPU compiles")
+        if each.dtype != torch.float32 and (each.is_floating_point() or each.is_complex()):
+            raise Declined(f"is given {each.dtype}, where only float32 compiles")
 
 
 def _has_function_mode() -> bool:
-    """A default device is such a mode too, and a harmless one."""
+    """Whether a `TorchFunctionMode` is active, other than that of a default device."""
     return bool(torch._C._len_torch_function_stack()) and not all(
         isinstance(mode, DeviceContext) for mode in _get_current_function_mode_stack()
     )

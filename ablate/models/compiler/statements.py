@@ -1,4 +1,4 @@
-"""Decide which nodes fill a buffer, and write each of those as loops over a scalar formula.
+"""Write the graph as loops: choose the nodes that fill a buffer, and fuse their loops.
 
 Every other node is worked out where it is used. In the backward pass that means again, which is
 cheaper than keeping it on the tape.
@@ -7,9 +7,10 @@ A formula is made of scalar nodes. Besides the elementwise ones, they are `load`
 `position`, both at strides over the statement's loops, and `gather` from a buffer.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import TypeAlias
 
@@ -24,8 +25,8 @@ _WORTH_REPEATING = 3
 
 
 @dataclass(frozen=True, eq=False)
-class Statement:
-    """for all of `domain`: target[place] (`kind`)= formula"""
+class Assignment:
+    """A nest of loops over `domain` that sets or accumulates `formula` into `target[place]`."""
 
     kind: str  # set; sum, prod, max or min; running sum or running prod; scatter or scatter sum
     target: Node
@@ -39,7 +40,7 @@ class Statement:
         return ir.in_order([self.formula, *([self.address] if self.address else [])])
 
     def loads(self) -> set[tuple[Node, Strides | None]]:
-        """Each buffer that it reads, and where, if that is known."""
+        """Return each buffer that it reads, with the strides, or None for a gather."""
         return {
             (each.attribute[0], each.attribute[1] if each.op == "load" else None)
             for each in self.scalars()
@@ -47,8 +48,8 @@ class Statement:
         }
 
 
-def statements(roots: Sequence[Node]) -> dict[Node, list[Statement]]:
-    """For each node that fills a buffer, in an order in which they can run."""
+def statements(roots: Sequence[Node]) -> dict[Node, list[Assignment]]:
+    """Return the assignments of each node that fills a buffer, in the order of running."""
     nodes = ir.in_order(roots)
     stored = _stored(nodes, set(roots))
     formulas = _Formulas(stored, Counter(a for each in nodes for a in each.arguments))
@@ -60,7 +61,7 @@ def statements(roots: Sequence[Node]) -> dict[Node, list[Statement]]:
 
 
 def _loops(shape: Shape) -> tuple[Shape, Index]:
-    """One loop for each axis whose size is not one."""
+    """Return the sizes of the loops over `shape`, less axes of size 1, and each axis's index."""
     axes = [axis for axis, size in enumerate(shape) if size != 1]
     index = tuple(Strides(tuple(int(axis == own) for axis in axes)) for own in range(len(shape)))
     return tuple(shape[axis] for axis in axes), index
@@ -109,20 +110,19 @@ def _is_inlined(of: Node, uses: set[tuple[object, Shape, Index]], is_cheap: bool
     for _, domain, index in uses:
         if not all(any(axis.steps[loop] for axis in index) for loop in range(len(domain))):
             return False  # it is broadcast
-        evaluations += ir.number(0, domain).size
+        evaluations += math.prod(domain)
     return is_cheap or evaluations <= of.size
 
 
 def _cheap(nodes: list[Node], stored: set[Node]) -> set[Node]:
-    """Those that take little arithmetic, and at most one load that is as large as themselves."""
+    """Return the nodes worth recomputing: little arithmetic, and at most one full-sized load."""
     work: dict[Node, tuple[int, set[Node]]] = {}
     for each in nodes:
         if each.op in ir.LEAVES or each in stored:
             continue
         if each.op == "view":
-            is_broadcast = any(n > 1 and not ir.varies(each, a) for a, n in enumerate(each.shape))
             source = each.arguments[0]
-            work[each] = (0, set()) if is_broadcast else work.get(source, (0, {source}))
+            work[each] = (0, set()) if ir.is_broadcast(each) else work.get(source, (0, {source}))
             continue
         parts = [work.get(a, (0, {a})) for a in each.arguments if a.op != "number"]
         cost = COSTS.get(each.op, 1) + sum(cost for cost, _ in parts)
@@ -137,18 +137,18 @@ class _Formulas:
         self._stored, self._users = stored, users
         self._at = cache(self._value_at)
 
-    def statements(self, target: Node) -> Iterator[Statement]:
+    def statements(self, target: Node) -> Iterator[Assignment]:
         if target.op in ("reduce", "running"):
             (source,) = target.arguments
             domain, index = _loops(source.shape)
             place = _flat(target, index, len(domain))
             formula = self._at(source, index, len(domain))
             if target.op == "reduce":
-                yield Statement(target.attribute, target, place, domain, formula)
+                yield Assignment(target.attribute, target, place, domain, formula)
             else:
                 kind, axis = target.attribute
                 along = index[axis].steps.index(1)
-                yield Statement(f"running {kind}", target, place, domain, formula, along)
+                yield Assignment(f"running {kind}", target, place, domain, formula, along)
         elif target.op == "assemble":
             for piece, strides in zip(target.arguments, target.attribute, strict=True):
                 yield self._copy(target, piece, strides)
@@ -159,16 +159,16 @@ class _Formulas:
             formula = self._at(values, index, len(domain))
             address = self._address(indices, target.attribute, index, len(domain))
             kind = "scatter sum" if target.attribute.accumulates else "scatter"
-            yield Statement(kind, target, Strides((0,) * len(domain)), domain, formula, 0, address)
+            yield Assignment(kind, target, Strides((0,) * len(domain)), domain, formula, 0, address)
         else:
             domain, index = _loops(target.shape)
             formula = self._computed(target, index, len(domain))
-            yield Statement("set", target, _flat(target, index, len(domain)), domain, formula)
+            yield Assignment("set", target, _flat(target, index, len(domain)), domain, formula)
 
-    def _copy(self, target: Node, piece: Node, strides: Strides) -> Statement:
+    def _copy(self, target: Node, piece: Node, strides: Strides) -> Assignment:
         domain, index = _loops(piece.shape)
         place = ir.combined(strides, index, len(domain))
-        return Statement("set", target, place, domain, self._at(piece, index, len(domain)))
+        return Assignment("set", target, place, domain, self._at(piece, index, len(domain)))
 
     def _value_at(self, of: Node, index: Index, loops: int) -> Node:
         if self._is_addressed(of):
@@ -195,9 +195,10 @@ class _Formulas:
         return ir.node(op, [self._at(each, index, loops) for each in arguments], (), of.attribute)
 
     def _fused(self, of: Node) -> tuple[str, Sequence[Node]]:
-        """Chosen for the node, not for each use, so that it rounds alike wherever it is worked out.
+        """Return a node's operation and arguments, with a product and a sum as one multiply-add.
 
-        The gradient of a maximum, for one, looks for the element that equals it.
+        The choice is the node's, not each use's, so that it always rounds alike. The gradient of a
+        maximum, for one, looks for the element that equals it.
         """
         if of.op in ("add", "sub"):
             for place, each in enumerate(of.arguments):
@@ -206,7 +207,7 @@ class _Formulas:
                     return op, [*each.arguments, of.arguments[1 - place]]
         return of.op, of.arguments
 
-    def _address(self, indices: list[Node], lookup: ir.Lookup, index: Index, loops: int) -> Node:
+    def _address(self, indices: list[Node], lookup: ir.Indexing, index: Index, loops: int) -> Node:
         return ir.node("address", [self._at(each, index, loops) for each in indices], (), lookup)
 
 
@@ -220,3 +221,80 @@ def _load(source: Node, place: Strides) -> Node:
     if source.op == "position":
         return ir.node("position", (), (), place)
     return ir.node("load", (), (), (source, place))
+
+
+Kernel: TypeAlias = list[Assignment]  # of one domain
+
+REDUCTIONS = ("sum", "prod", "max", "min")
+_MOST_STATEMENTS = 8  # beyond this the loop's values no longer stay in registers
+
+
+def fuse(statements: Sequence[Assignment]) -> list[Kernel]:
+    """Order the assignments, and group those that pass over the same memory into kernels.
+
+    Small loops run first, so that as many large ones as possible are ready together.
+    """
+    loads = {each: each.loads() for each in statements}
+    writers: dict[Node, list[Assignment]] = {}
+    waiting: dict[Assignment, set[Assignment]] = {}
+    for each in statements:
+        buffers = {each.target, *(buffer for buffer, _ in loads[each])}
+        waiting[each] = {writer for buffer in buffers for writer in writers.get(buffer, ())}
+        writers.setdefault(each.target, []).append(each)
+
+    def can_join(kernel: Kernel, each: Assignment) -> bool:
+        if each.domain != kernel[0].domain or not _is_plain(each) or not waiting[each] <= {*kernel}:
+            return False
+        for writer in waiting[each]:
+            places = {place for buffer, place in loads[each] if buffer is writer.target}
+            if writer.kind != "set" or places != {writer.place}:
+                return False
+        touched = {load for other in kernel for load in loads[other]}
+        touched |= {(other.target, other.place) for other in kernel}
+        return any(_is_streamed(place) for _, place in loads[each] & touched)
+
+    kernels = []
+    while waiting:
+        ready = [each for each, earlier in waiting.items() if not earlier]
+        kernel = [min(ready, key=lambda each: math.prod(each.domain))]
+        del waiting[kernel[0]]
+        while _is_plain(kernel[0]) and len(kernel) < _MOST_STATEMENTS:
+            if (joining := next((e for e in waiting if can_join(kernel, e)), None)) is None:
+                break
+            kernel.append(joining)
+            del waiting[joining]
+        for earlier in waiting.values():
+            earlier.difference_update(kernel)
+        kernels.append(kernel)
+    return kernels
+
+
+def without_local_buffers(*passes: list[Kernel], needed: set[Node]) -> list[list[Kernel]]:
+    """Inline the formula of each buffer that only its own kernel reads."""
+    users: Counter[Node] = Counter()
+    for kernel in (kernel for own in passes for kernel in own):
+        users.update({each.target for each in kernel} | {b for s in kernel for b, _ in s.loads()})
+
+    def inlined(kernel: Kernel) -> Kernel:
+        formulas: dict[Node, Node] = {}
+        kept = []
+        for statement in kernel:
+            for each in statement.scalars():
+                arguments = [formulas[argument] for argument in each.arguments]
+                formulas.setdefault(each, ir.node(each.op, arguments, (), each.attribute))
+            formula, target = formulas[statement.formula], statement.target
+            if users[target] == 1 and target not in needed and target.op not in ir.LOOPS:
+                formulas[ir.node("load", (), (), (target, statement.place))] = formula
+            else:
+                kept.append(replace(statement, formula=formula))
+        return kept
+
+    return [[inlined(kernel) for kernel in own] for own in passes]
+
+
+def _is_plain(statement: Assignment) -> bool:
+    return statement.kind in ("set", *REDUCTIONS)
+
+
+def _is_streamed(place: Strides | None) -> bool:
+    return place is not None and all(place.steps)

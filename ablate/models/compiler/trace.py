@@ -1,6 +1,6 @@
-"""Run one step and its backward pass on a real batch, and keep what torch did."""
+"""Run one step and its backward pass on a real batch, and record what torch did."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -8,23 +8,40 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.overrides import TorchFunctionMode
 
-from ablate.models.compiler.declined import Declined
 from ablate.models.compiler.loop import Cell, call, is_batch
-from ablate.models.compiler.recorder import Recorder, Region
-from ablate.models.compiler.rewrites import Rewrites
-from ablate.models.compiler.stand_ins import ends_at
-from ablate.models.compiler.trees import Outline, flatten, ordered_like, unflatten
-from ablate.models.compiler.watch import Watch
+from ablate.models.compiler.notices import Declined
+from ablate.models.compiler.reach import users_line
+from ablate.models.compiler.recorder import OpRecorder, Region
+from ablate.models.compiler.rules import COMPOSITES
+from ablate.models.compiler.trees import TreeSpec, flatten, map_tensors, ordered_like, unflatten
+from ablate.models.compiler.watch import StepWatch
+
+_READS_VALUES = "reads a tensor's values into Python"
+_LEAVES_THE_GRAPH = {
+    **dict.fromkeys(("numpy", "__array__", "tolist", "__dlpack__", "__repr__"), _READS_VALUES),
+    **dict.fromkeys(("data_ptr", "untyped_storage", "storage", "__format__"), _READS_VALUES),
+    **dict.fromkeys(
+        ("item", "__bool__", "__float__", "__int__", "__index__"),
+        "branches on data, or turns a tensor into a number",
+    ),
+    **dict.fromkeys(("register_hook", "retain_grad"), "puts a hook on a tensor"),
+    **dict.fromkeys(
+        ("backward", "__set__", "apply_", "map_", "set_"), "changes a tensor outside the graph"
+    ),
+}
+# Given a list of tensors, these copy the numbers without an operation that could be recorded.
+_CONSTRUCTORS = {torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor, Tensor.new}
 
 
-class Example(NamedTuple):
+class StepArguments(NamedTuple):
     """One step's arguments, flattened. Inputs are batch first."""
 
     inputs: Sequence[Tensor]
-    inputs_outline: Outline
+    inputs_spec: TreeSpec
     state: Sequence[Tensor]
-    state_outline: Outline
+    state_spec: TreeSpec
     state_axes: Sequence[int]  # where each has its batch
     wants_state: bool
     is_doubled: bool  # from a batch of one
@@ -35,12 +52,14 @@ class Example(NamedTuple):
 
 
 @dataclass
-class Trace:
-    recorder: Recorder
+class StepTrace:
+    """The recorded operations of a step, and where its arguments and results lie in memory."""
+
+    recorder: OpRecorder
     inputs: list[Region]
     state: list[Region]
     outputs: list[Region]
-    outputs_outline: Outline
+    outputs_spec: TreeSpec
     new_state: list[Region | None]  # None for a part that nothing will read
     # The backward pass. None stands for a tensor that has no gradient.
     d_outputs: list[Region | None] = field(default_factory=list)
@@ -50,8 +69,83 @@ class Trace:
     d_captured: dict[int, Region] = field(default_factory=dict)  # by buffer
 
 
-def trace(cell: Cell, example: Example, watch: Watch) -> Trace:
-    """Leaves the cell and the generators as they were, unless the step only fills a cache."""
+class Substitution(TorchFunctionMode):
+    """A torch mode that swaps tensors: a function given the first of a pair gets the second."""
+
+    def __init__(self, pairs: Iterable[tuple[Tensor, Tensor]] = ()) -> None:
+        super().__init__()
+        self.by_id = {id(original): substitute for original, substitute in pairs}
+
+    def of(self, tensor: Tensor) -> Tensor:
+        return self.by_id.get(id(tensor), tensor)
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        args, kwargs = map_tensors(self.of, (args, kwargs or {}))
+        return function(*args, **kwargs)
+
+
+def as_leaf(tensor: Tensor) -> Tensor:
+    """Return the tensor without its history and hooks, so that a backward pass stops there."""
+    has_more = tensor.grad_fn is not None or tensor._backward_hooks
+    return tensor.detach().requires_grad_() if has_more else tensor
+
+
+def ends_at(results: Sequence[Tensor], sources: Sequence[Tensor]) -> bool:
+    """Whether every backward path from `results` meets one of `sources`.
+
+    One may not, since `Substitution` cannot swap the arguments of an `autograd.Function`.
+    """
+    leaves, seen = {id(each) for each in sources}, {None, *(each.grad_fn for each in sources)}
+    pending: list[Any] = [each.grad_fn for each in results]
+    while pending:
+        if (node := pending.pop()) not in seen:
+            seen.add(node)
+            if hasattr(node, "variable") and id(node.variable) not in leaves:
+                return False
+            pending += [earlier for earlier, _ in node.next_functions]
+    return True
+
+
+class _Rewriter(Substitution):
+    """A torch mode that declines calls which cannot be recorded, and expands `COMPOSITES`."""
+
+    def __init__(self, recorder: OpRecorder) -> None:
+        super().__init__()
+        self._recorder = recorder
+
+    def of(self, tensor: Tensor) -> Tensor:
+        is_new = id(tensor) not in self.by_id and not self._recorder.knows(tensor)
+        if is_new and (substitute := as_leaf(tensor)) is not tensor:
+            self.by_id[id(tensor)] = substitute  # the recorder keeps the original, and so its id
+        return super().of(tensor)
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        name = getattr(function, "__name__", "")
+        try:
+            if name in _LEAVES_THE_GRAPH:
+                raise Declined(_LEAVES_THE_GRAPH[name])
+            if function in _CONSTRUCTORS and _lists_tensors([*args, *(kwargs or {}).values()]):
+                raise Declined(f"{_READS_VALUES}. Use torch.stack")
+            function = COMPOSITES.get(function, function)
+            return super().__torch_function__(function, types, args, kwargs)
+        except Declined as declined:
+            raise Declined(declined.reason, declined.place or f"{name} at {users_line()}") from None
+
+
+def _lists_tensors(arguments: list[Any]) -> bool:
+    lists = [each for each in arguments if isinstance(each, list | tuple)]
+    return any(isinstance(each, Tensor) for each in flatten(lists)[0])
+
+
+def trace(cell: Cell, example: StepArguments, watch: StepWatch) -> StepTrace:
+    """Trace one step, leaving the cell and the random generators as they were.
+
+    A step that changes the cell is declined, unless it only fills a cache.
+    """
     try:
         first = _watched(cell, example, watch)
         if (changed := watch.changed_since()) is None:
@@ -66,8 +160,8 @@ def trace(cell: Cell, example: Example, watch: Watch) -> Trace:
         raise
 
 
-def _are_alike(first: Trace, second: Trace) -> bool:
-    def described(trace: Trace) -> object:
+def _are_alike(first: StepTrace, second: StepTrace) -> bool:
+    def described(trace: StepTrace) -> object:
         constants = {buffer: each.tolist() for buffer, each in trace.recorder.constants.items()}
         captured = {buffer: id(each) for buffer, each in trace.recorder.captured.items()}
         return trace.recorder.calls, constants, captured, trace.outputs, trace.new_state
@@ -75,8 +169,8 @@ def _are_alike(first: Trace, second: Trace) -> bool:
     return described(first) == described(second)
 
 
-def _watched(cell: Cell, example: Example, watch: Watch) -> Trace:
-    recorder, is_differentiated = Recorder(), torch.is_grad_enabled()
+def _watched(cell: Cell, example: StepArguments, watch: StepWatch) -> StepTrace:
+    recorder, is_differentiated = OpRecorder(), torch.is_grad_enabled()
     try:
         with _plain_torch(), torch.set_grad_enabled(is_differentiated), watch.watching():
             return _traced_step(cell, example, recorder)
@@ -86,7 +180,7 @@ def _watched(cell: Cell, example: Example, watch: Watch) -> Trace:
 
 @contextmanager
 def _plain_torch() -> Iterator[None]:
-    """Ask for operations that have rules, not for fused ones."""
+    """Turn off torch's fused kernels, which have no rules, and fork its random generator."""
     was_enabled = torch._C._get_mkldnn_enabled()
     torch._C._set_mkldnn_enabled(False)
     try:
@@ -96,7 +190,7 @@ def _plain_torch() -> Iterator[None]:
         torch._C._set_mkldnn_enabled(was_enabled)
 
 
-def _traced_step(cell: Cell, example: Example, recorder: Recorder) -> Trace:
+def _traced_step(cell: Cell, example: StepArguments, recorder: OpRecorder) -> StepTrace:
     is_differentiated = torch.is_grad_enabled()
 
     def fresh(tensor: Tensor, needs_gradient: bool) -> Tensor:
@@ -106,23 +200,23 @@ def _traced_step(cell: Cell, example: Example, recorder: Recorder) -> Trace:
     inputs = [fresh(each, each.requires_grad) for each in example.inputs]
     state = [fresh(each, each.is_floating_point()) for each in example.state]
     given = [[recorder.given(each) for each in group] for group in (inputs, state)]
-    rewrites = Rewrites(recorder)
-    with recorder, rewrites:
-        x = unflatten(inputs, example.inputs_outline)
-        y, after = call(cell, x, unflatten(state, example.state_outline))
-    outputs, outputs_outline = flatten(y)
-    new_state, state_outline = flatten(ordered_like(after, example.state_outline))
+    rewriter = _Rewriter(recorder)
+    with recorder, rewriter:
+        x = unflatten(inputs, example.inputs_spec)
+        y, after = call(cell, x, unflatten(state, example.state_spec))
+    outputs, outputs_spec = flatten(y)
+    new_state, state_spec = flatten(ordered_like(after, example.state_spec))
     if not all(is_batch(each, example.batch) for each in outputs):
         raise Declined("has an output that is not a tensor with the batch first")
-    if state_outline != example.state_outline or _kinds(new_state) != _kinds(state):
+    if state_spec != example.state_spec or _kinds(new_state) != _kinds(state):
         raise Declined("returns a state of other parts, shapes or dtypes than it was given")
 
-    result = Trace(
+    result = StepTrace(
         recorder,
         given[0],
         given[1],
         [recorder.region(each) for each in outputs],
-        outputs_outline,
+        outputs_spec,
         [recorder.region(each) for each in new_state],
     )
     if not example.wants_state:
@@ -131,12 +225,12 @@ def _traced_step(cell: Cell, example: Example, recorder: Recorder) -> Trace:
             t if r else t.new_empty(0) for t, r in zip(new_state, result.new_state, strict=True)
         ]
     if is_differentiated and any(each.requires_grad for each in (*outputs, *new_state)):
-        _trace_backward(result, rewrites, [*inputs, *state], [*outputs, *new_state])
+        _trace_backward(result, rewriter, [*inputs, *state], [*outputs, *new_state])
     return result
 
 
-def _drop_unread_state(trace: Trace) -> None:
-    """Keep the parts that reach an output, after any number of steps."""
+def _drop_unread_state(trace: StepTrace) -> None:
+    """Drop each part of the state that reaches no output, after any number of steps."""
     needed, count = {each.buffer for each in trace.outputs}, 0
     pairs = list(zip(trace.state, trace.new_state, strict=True))
     while len(needed) > count:
@@ -153,11 +247,11 @@ def _kinds(tensors: Sequence[Any]) -> list[object]:
 
 
 def _trace_backward(
-    trace: Trace, stand_ins: Rewrites, arguments: list[Tensor], results: list[Tensor]
+    trace: StepTrace, substitution: Substitution, arguments: list[Tensor], results: list[Tensor]
 ) -> None:
     recorder = trace.recorder
     captured = {b: tensor for b, tensor in recorder.captured.items() if tensor.requires_grad}
-    sources = [*arguments, *map(stand_ins.of, captured.values())]
+    sources = [*arguments, *map(substitution.of, captured.values())]
     wanted = [each for each in sources if each.requires_grad]
     differentiable = [each for each in results if each.requires_grad]
     if not ends_at(differentiable, wanted):

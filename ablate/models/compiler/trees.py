@@ -1,4 +1,4 @@
-"""Tensors in tuples, named tuples, lists and dicts."""
+"""Pytrees: tensors nested in tuples, named tuples, lists and dicts."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, TypeAlias
@@ -6,47 +6,47 @@ from typing import Any, TypeAlias
 from torch import Tensor
 
 Tree: TypeAlias = Any
-Outline: TypeAlias = Hashable  # a tree without its leaves
+TreeSpec: TypeAlias = Hashable  # a tree without its leaves
 
 
-def flatten(tree: Tree) -> tuple[list[Any], Outline]:
-    """Return the leaves and the outline. None is part of the outline."""
+def flatten(tree: Tree) -> tuple[list[Any], TreeSpec]:
+    """Return a tree's leaves, and its structure. None counts as structure, not as a leaf."""
     leaves: list[Any] = []
-    return leaves, _outline(tree, leaves)
+    return leaves, _spec_of(tree, leaves)
 
 
-def _outline(node: Tree, leaves: list[Any]) -> Outline:
+def _spec_of(node: Tree, leaves: list[Any]) -> TreeSpec:
     if isinstance(node, tuple | list):
-        return type(node), None, tuple([_outline(each, leaves) for each in node])
+        return type(node), None, tuple([_spec_of(each, leaves) for each in node])
     if isinstance(node, dict):
-        return type(node), tuple(node), tuple([_outline(each, leaves) for each in node.values()])
+        return type(node), tuple(node), tuple([_spec_of(each, leaves) for each in node.values()])
     if node is None:
         return None
     leaves.append(node)
     return ...
 
 
-def ordered_like(tree: Tree, outline: Any) -> Tree:
-    """`tree`, with the keys of its dicts in the outline's order wherever they are the same keys."""
-    if outline in (None, ...) or type(tree) is not outline[0] or len(tree) != len(outline[2]):
+def ordered_like(tree: Tree, spec: Any) -> Tree:
+    """Return `tree` with its dicts' keys in the order of `spec`, where the keys are the same."""
+    if spec in (None, ...) or type(tree) is not spec[0] or len(tree) != len(spec[2]):
         return tree
-    kind, keys, branches = outline
+    kind, keys, branches = spec
     if keys is not None and tree.keys() != set(keys):
         return tree
     children = tree if keys is None else [tree[key] for key in keys]
     return _branch(kind, keys, list(map(ordered_like, children, branches)))
 
 
-def unflatten(leaves: Iterable[Any], outline: Outline) -> Tree:
-    return _filled(outline, iter(leaves))
+def unflatten(leaves: Iterable[Any], spec: TreeSpec) -> Tree:
+    return _filled(spec, iter(leaves))
 
 
-def _filled(outline: Any, leaves: Iterator[Any]) -> Tree:
-    if outline is ...:
+def _filled(spec: Any, leaves: Iterator[Any]) -> Tree:
+    if spec is ...:
         return next(leaves)
-    if outline is None:
+    if spec is None:
         return None
-    kind, keys, branches = outline
+    kind, keys, branches = spec
     return _branch(kind, keys, [_filled(branch, leaves) for branch in branches])
 
 
@@ -59,5 +59,5 @@ def _branch(kind: Any, keys: tuple[Hashable, ...] | None, children: list[Tree]) 
 
 
 def map_tensors(function: Callable[[Tensor], Any], tree: Tree) -> Tree:
-    leaves, outline = flatten(tree)
-    return unflatten((function(x) if isinstance(x, Tensor) else x for x in leaves), outline)
+    leaves, spec = flatten(tree)
+    return unflatten((function(x) if isinstance(x, Tensor) else x for x in leaves), spec)

@@ -1,4 +1,4 @@
-"""What the rules compute with: a tensor of the whole batch, held as one sample's node.
+"""What the rules are written in: `Value`, and the decorators that register a rule.
 
 A `Value` has the shape that torch gave, and knows where in that shape the batch lies. Every method
 keeps track of it, and declines whatever would let one sample see another. So a rule is written as
@@ -6,23 +6,27 @@ for whole tensors, and cannot mix samples by mistake.
 """
 
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from ablate.models.compiler import ir
-from ablate.models.compiler.declined import mixes_samples
 from ablate.models.compiler.ir import Node, Shape, Strides
+from ablate.models.compiler.notices import mixes_samples
 
 Operand: TypeAlias = "Value | float"
 
 SAMPLE = ir.node("input", (), (), ("sample", 0))  # each sample's place in its batch
+F = TypeVar("F", bound=Callable[..., Any])
+
+RULES: dict[str, Callable[..., Any]] = {}
+COMPOSITES: dict[Any, Callable[..., Any]] = {}
 
 
 class BatchAxis(NamedTuple):
-    """Axis `axis` runs over [any number, `size` samples, `inner`], flattened."""
+    """Where the batch lies in a shape: `axis` is [any number, `size`, `inner`], flattened."""
 
     axis: int
     size: int
@@ -35,8 +39,18 @@ class BatchAxis(NamedTuple):
         return steps[self.axis] * self.inner
 
 
+def _operator(op: str) -> Callable[["Value", Operand], "Value"]:
+    return lambda own, other: apply(op, own, other)
+
+
+def _reflected(op: str) -> Callable[["Value", Operand], "Value"]:
+    return lambda own, other: apply(op, other, own)
+
+
 @dataclass(frozen=True, eq=False)
 class Value:
+    """A tensor of the whole batch, held as the node of one sample."""
+
     node: Node
     batch: BatchAxis | None = None  # None if all samples share it
 
@@ -53,7 +67,7 @@ class Value:
         return dim % max(self.rank, 1)
 
     def axes(self, dims: int | Iterable[int] | None) -> list[int]:
-        """As torch reads them: none, or an empty list, means all."""
+        """Return `dims` as sorted axes from 0. As in torch, None or an empty list means all."""
         named = [dims] if isinstance(dims, int) else list(dims or range(self.rank))
         return sorted({self.axis(dim) for dim in named}) if self.rank else []
 
@@ -61,7 +75,7 @@ class Value:
         return self.batch is not None and self.batch.axis in axes
 
     def strided(self, shape: Sequence[int], steps: Sequence[int], offset: int = 0) -> "Value":
-        """`as_strided`, as if this were contiguous. Every other view is made of it."""
+        """Return a view as `as_strided` gives of a contiguous tensor. All other views use this."""
         shape, strides = tuple(shape), Strides(tuple(steps), offset)
         if self.batch is None or 0 in shape:
             return Value(ir.view(self.node, shape, strides))
@@ -93,7 +107,7 @@ class Value:
         return self.reshape((*self.shape[:axis], 1, *self.shape[axis:]))
 
     def reduce(self, kind: str, dims: int | Iterable[int] | None) -> "Value":
-        """The sum, prod, max or min. Reduced axes keep size 1."""
+        """Return the sum, prod, max or min over `dims`, which keep size 1."""
         if self.has_batch_in(axes := self.axes(dims)):
             raise mixes_samples()
         return Value(ir.reduce(kind, self.node, axes), self.batch)
@@ -108,7 +122,7 @@ class Value:
         return math.prod(self.shape[axis] for axis in self.axes(dims))
 
     def running(self, kind: str, dim: int) -> "Value":
-        """The cumulative sum or prod."""
+        """Return the cumulative sum or prod along `dim`."""
         if self.has_batch_in([axis := self.axis(dim)]):
             raise mixes_samples()
         if self.count(dim) <= 1:
@@ -116,7 +130,7 @@ class Value:
         return Value(ir.node("running", [self.node], self.node.shape, (kind, axis)), self.batch)
 
     def per_sample(self, batch: BatchAxis) -> Node:
-        """This sample's part, if the batch lies at `batch`."""
+        """Return the node of one sample's part, given where the batch lies."""
         if self.batch is not None:
             if self.batch != batch:
                 raise mixes_samples()
@@ -135,53 +149,11 @@ class Value:
         rows = take_from(self.reshape(split).node, indices)
         return ir.view(rows, shape, Strides(ir.row_major(shape)))
 
-    def __add__(self, other: Operand) -> "Value":
-        return apply("add", self, other)
-
-    def __sub__(self, other: Operand) -> "Value":
-        return apply("sub", self, other)
-
-    def __rsub__(self, other: Operand) -> "Value":
-        return apply("sub", other, self)
-
-    def __mul__(self, other: Operand) -> "Value":
-        return apply("mul", self, other)
-
-    def __truediv__(self, other: Operand) -> "Value":
-        return apply("div", self, other)
-
-    def __rtruediv__(self, other: Operand) -> "Value":
-        return apply("div", other, self)
-
     def __neg__(self) -> "Value":
         return apply("neg", self)
 
     def __abs__(self) -> "Value":
         return apply("abs", self)
-
-    def __lt__(self, other: Operand) -> "Value":
-        return apply("less", self, other)
-
-    def __le__(self, other: Operand) -> "Value":
-        return apply("at_most", self, other)
-
-    def __gt__(self, other: Operand) -> "Value":
-        return apply("less", other, self)
-
-    def __ge__(self, other: Operand) -> "Value":
-        return apply("at_most", other, self)
-
-    def __eq__(self, other: Operand) -> "Value":  # type: ignore[override]
-        return apply("equal", self, other)
-
-    def __ne__(self, other: Operand) -> "Value":  # type: ignore[override]
-        return apply("unequal", self, other)
-
-    def __and__(self, other: Operand) -> "Value":
-        return apply("and", self, other)
-
-    def __or__(self, other: Operand) -> "Value":
-        return apply("or", self, other)
 
     def __invert__(self) -> "Value":
         return apply("not", self)
@@ -189,8 +161,14 @@ class Value:
     def __bool__(self) -> bool:
         raise TypeError("A rule cannot branch on a value. Use where().")
 
-    __radd__ = __add__
-    __rmul__ = __mul__
+    __add__ = __radd__ = _operator("add")
+    __mul__ = __rmul__ = _operator("mul")
+    __sub__, __rsub__ = _operator("sub"), _reflected("sub")
+    __truediv__, __rtruediv__ = _operator("div"), _reflected("div")
+    __lt__, __gt__ = _operator("less"), _reflected("less")
+    __le__, __ge__ = _operator("at_most"), _reflected("at_most")
+    __eq__, __ne__ = _operator("equal"), _operator("unequal")  # type: ignore[assignment]
+    __and__, __or__ = _operator("and"), _operator("or")
 
 
 def replaced(shape: Shape, axis: int, size: int) -> Shape:
@@ -206,7 +184,7 @@ def full(shape: Sequence[int], value: float) -> Value:
 
 
 def position(shape: Sequence[int], axis: int) -> Value:
-    """Each element's index along `axis`."""
+    """Return a tensor of `shape` that holds each element's index along `axis`."""
     return Value(position_in(tuple(shape), axis))
 
 
@@ -216,19 +194,23 @@ def position_in(shape: Shape, axis: int) -> Node:
 
 
 def take_from(source: Node, indices: Sequence[Node]) -> Node:
-    """source[indices], with one index of the result's shape for each axis of `source`."""
+    """Return source[indices], given an index of the result's shape for each axis of `source`."""
     sizes, strides = source.shape, Strides(ir.row_major(source.shape))
     if source.op == "view":
         source, strides = source.arguments[0], source.attribute
-    return ir.node("take", [source, *indices], indices[0].shape, ir.Lookup(strides, sizes))
+    return ir.node("take", [source, *indices], indices[0].shape, ir.Indexing(strides, sizes))
+
+
+def batch_of(values: Sequence[Value]) -> BatchAxis | None:
+    return next((value.batch for value in values if value.batch), None)
 
 
 def aligned(operands: Iterable[Operand]) -> tuple[list[Node], BatchAxis | None]:
-    """Broadcast, and return one sample's part of each."""
+    """Broadcast the operands, and return one sample's node of each, and their batch axis."""
     values = [as_value(operand) for operand in operands]
     shape = np.broadcast_shapes(*(value.shape for value in values))
     values = [value.expand(shape) for value in values]
-    batch = next((value.batch for value in values if value.batch), None)
+    batch = batch_of(values)
     return [value.per_sample(batch) if batch else value.node for value in values], batch
 
 
@@ -242,12 +224,12 @@ def where(condition: Operand, if_true: Operand, if_false: Operand) -> Value:
 
 
 def checked(value: Value, condition: Value) -> Value:
-    """`value`, for which the compiled code is right only while `condition` holds."""
+    """Return `value` with a run-time check. If `condition` fails, the call is declined."""
     return apply("checked", value, condition)
 
 
 def assemble(shape: Sequence[int], pieces: Sequence[tuple[Value, Strides]]) -> Value:
-    """A contiguous tensor, with each piece written at its strides. Together they must fill it."""
+    """Return a contiguous tensor that the pieces fill, each written at its strides."""
     shape = tuple(shape)
     pieces = [(piece, strides) for piece, strides in pieces if 0 not in piece.shape]
     sampled = [(piece.batch, strides) for piece, strides in pieces if piece.batch]
@@ -269,7 +251,7 @@ def overwritten(base: Value, piece: Value, strides: Strides) -> Value:
 def _for_one_sample(
     shape: Shape, strides: Strides, samples: int, apart: int
 ) -> tuple[BatchAxis, Strides]:
-    """Follow a view of an array whose samples lie `apart` elements from each other.
+    """Return a view's batch axis and one sample's strides, where samples lie `apart` elements.
 
     A place in that array is (round x samples + sample) x apart + rest. Exactly one axis of the view
     must run over all the samples, and the rest must never spill into the next sample's.
@@ -291,3 +273,23 @@ def _for_one_sample(
     if batch is None or low < 0 or high >= apart:
         raise mixes_samples()
     return batch, Strides(tuple(steps), rounds * apart + rest)
+
+
+def rule(*names: str) -> Callable[[F], F]:
+    """Register a function as the rule for operations, such as `add` (and `add_`) or `max.dim`."""
+
+    def register(function: F) -> F:
+        RULES.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def instead_of(*originals: Any) -> Callable[[F], F]:
+    """Register a function to be traced wherever a step calls one of torch's `originals`."""
+
+    def register(function: F) -> F:
+        COMPOSITES.update(dict.fromkeys(originals, function))
+        return function
+
+    return register

@@ -1,22 +1,40 @@
-"""Watch the Python side of a step: what it reads, and what it changes, which is then undone."""
+"""Watch the Python side of a step: guard what it reads, and undo what it changes."""
 
 import gc
 import operator
 import random
 import sys
+from array import array
 from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from types import BuiltinFunctionType, CellType, FrameType, FunctionType, MethodType, ModuleType
-from typing import Any
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    FrameType,
+    FunctionType,
+    MappingProxyType,
+    MethodType,
+    ModuleType,
+)
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import Parameter
 
-from ablate.models.compiler.declined import Declined
-from ablate.models.compiler.guards import Guards
-from ablate.models.compiler.reach import Edge, Reads, is_users, reach, slots, users_line
+from ablate.models.compiler.notices import Declined
+from ablate.models.compiler.reach import (
+    ATOMS,
+    Edge,
+    Reads,
+    is_inspectable,
+    is_users,
+    reach,
+    slots,
+    users_line,
+)
 
 _CALL_OF_A_MODULE = nn.Module._call_impl.__code__
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
@@ -25,12 +43,94 @@ _UNREPEATABLE = (random.Random, np.random.Generator, np.random.RandomState, Iter
 _EVERY_KEY = object()
 
 
-class Watch:
+class _Guard(NamedTuple):
+    parent: int
+    fetch: Callable[[Any], Any]
+    summarise: Callable[[Any], object] | None  # None where the value must be `expected`'s
+    expected: Any
+
+
+class Guards:
+    """Checks that the Python objects which a traced step read are still as they were.
+
+    They hold paths, not the model, so a copy of a model passes too, with its own tensors.
+    """
+
+    def __init__(self, edges: Sequence[Edge], is_mutated: Callable[[object], bool]) -> None:
+        self._labels = [edge.label for edge in edges]
+        self._guards = []
+        for number, edge in enumerate(edges):
+            if edge.first != number:
+                self._guards.append(_Guard(edge.parent, edge.fetch, None, edge.first))
+            else:
+                summarise = type if is_mutated(edge.value) else _summary_for(edge.value)
+                self._guards.append(
+                    _Guard(edge.parent, edge.fetch, summarise, summarise(edge.value))
+                )
+
+    def check(self, cell: object) -> list[Any] | str:
+        """Return the objects that the step reads, or the name of the first that has changed."""
+        values = [cell]
+        keep = values.append
+        guards = iter(self._guards)
+        try:
+            _, _, summarise, expected = next(guards)
+            if summarise and summarise(cell) != expected:
+                return self._labels[0]
+            for parent, fetch, summarise, expected in guards:
+                value = fetch(values[parent])
+                if summarise(value) != expected if summarise else value is not values[expected]:
+                    return self._labels[len(values)]
+                keep(value)
+        except (AttributeError, LookupError, TypeError, ValueError, RuntimeError):
+            return self._labels[len(values)]
+        return values
+
+
+class _Same:
+    """A wrapper that compares its value by identity, and keeps it alive."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other.value is self.value
+
+
+def _summary_for(value: object) -> Callable[[Any], object]:
+    summaries: list[tuple[Any, Callable[[Any], object]]] = [
+        (float, lambda number: (type(number), float.hex(number))),
+        (ATOMS, lambda atom: (type(atom), atom)),
+        (Tensor, _layout),
+        (np.ndarray, lambda each: (each.shape, each.dtype, each.tobytes())),
+        (array | bytearray, bytes),
+        (dict | MappingProxyType, lambda mapping: (type(mapping), *mapping)),
+        (tuple | list | deque, lambda sequence: (type(sequence), len(sequence))),
+        (set | frozenset, frozenset),
+        (FunctionType, lambda function: _Same(function.__code__)),
+        (type, lambda kind: (kind, len(vars(kind)))),
+        (BuiltinFunctionType | ModuleType | np.ufunc | torch.Generator, lambda each: (each,)),
+    ]
+    for kinds, summarise in summaries:
+        if isinstance(value, kinds):
+            return summarise
+    return type if is_inspectable(value) else _Same
+
+
+def _layout(tensor: Tensor) -> object:
+    strides = tensor.stride() if tensor.layout is torch.strided else None
+    kind = Tensor if type(tensor) is Parameter else type(tensor)  # functional_call swaps them
+    return kind, tensor.shape, strides, tensor.dtype, tensor.is_cpu, tensor.requires_grad
+
+
+class StepWatch:
+    """Profiles a step as it is traced, to learn which Python objects it reads and changes."""
+
     def __init__(self, cell: object) -> None:
         self._cell = cell
         self._reads = Reads()
         self._before: dict[int, tuple[Any, dict[Hashable, Any], str]] = {}
-        self._unsteady: set[tuple[int, Hashable]] = set()
+        self._mutated: set[tuple[int, Hashable]] = set()
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -52,7 +152,7 @@ class Watch:
         return [_contents(holder) for holder, _, _ in self._before.values()]
 
     def changed_since(self, contents: list[dict[Hashable, Any]] | None = None) -> str | None:
-        """Name something that differs from `contents`, or else from how it was first found."""
+        """Return the name of an object that the step has changed, since `contents` or the start."""
         entries = list(self._before.values())
         earlier = contents or [first for _, first, _ in entries]
         for (holder, _, label), then in zip(entries, earlier, strict=False):
@@ -65,17 +165,17 @@ class Watch:
             if keys := _differences(before, _contents(holder)):
                 _restore(holder, before, keys)
                 is_named = all(isinstance(key, str) and key in self._reads.names for key in keys)
-                self._unsteady |= {(id(holder), k) for k in (keys if is_named else [_EVERY_KEY])}
+                self._mutated |= {(id(holder), k) for k in (keys if is_named else [_EVERY_KEY])}
 
     def edges(self) -> list[Edge]:
-        """What the step can have read, less what it changed."""
-        return reach(self._cell, self._reads, self._is_unsteady)
+        """Return the references that the step can have read, less those that it changed."""
+        return reach(self._cell, self._reads, self._is_mutated)
 
     def guards(self, edges: list[Edge]) -> Guards:
-        return Guards(edges, lambda value: (id(value), _EVERY_KEY) in self._unsteady)
+        return Guards(edges, lambda value: (id(value), _EVERY_KEY) in self._mutated)
 
-    def _is_unsteady(self, holder: object, key: Hashable) -> bool:
-        return not self._unsteady.isdisjoint([(id(holder), key), (id(holder), _EVERY_KEY)])
+    def _is_mutated(self, holder: object, key: Hashable) -> bool:
+        return not self._mutated.isdisjoint([(id(holder), key), (id(holder), _EVERY_KEY)])
 
     def _on_event(self, frame: FrameType, event: str, called: object) -> None:
         if event == "call":
@@ -92,7 +192,7 @@ class Watch:
                 raise Declined("seeds or rewinds a generator of random numbers", users_line())
 
     def _remember(self) -> None:
-        """Called before any new code runs, so that nothing has changed yet which it names."""
+        """Save the contents of each newly reachable object, before new code can change it."""
         with torch._C.DisableTorchFunction():
             edges = reach(self._cell, self._reads)
         for edge in edges:
@@ -147,7 +247,7 @@ def _contents(holder: Any) -> dict[Hashable, Any]:
 
 
 def _differences(before: dict[Hashable, Any], now: dict[Hashable, Any]) -> list[Hashable]:
-    """Python's own bookkeeping, of warnings and imports, does not count."""
+    """Return the keys whose values differ, ignoring Python's records of warnings and imports."""
     return [
         key
         for key in before | now

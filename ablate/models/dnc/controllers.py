@@ -30,7 +30,7 @@ class LSTMController(nn.Module):
 
     @staticmethod
     def measure(input_size: int, hidden_size: int, layers: int) -> tuple[int, int]:
-        """Count the weights, less biases, and the outputs that these sizes would give."""
+        """Return how many weights, less biases, and how many outputs these sizes would give."""
         columns = layers * input_size + (2 * layers - 1) * hidden_size
         return 4 * hidden_size * columns, layers * hidden_size
 
@@ -87,7 +87,7 @@ class FeedForwardController(nn.Module):
 
 
 def _norm_taking_bias(layer: Any) -> nn.LayerNorm:
-    """Move a linear layer's bias into a new layer norm, which would rescale a forget bias of 1."""
+    """Return a layer norm that takes over the layer's bias, which it would otherwise rescale."""
     norm = layer_norm(layer.out_features)
     norm.bias, layer.bias = layer.bias, None
     return norm

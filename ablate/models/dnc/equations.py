@@ -37,7 +37,7 @@ def lookup_by_usage(
 
 
 def similarity(memory: Tensor, keys: Tensor, masks: Tensor) -> Tensor:
-    """The cosine of each masked key with each masked cell. Shapes as in `lookup`."""
+    """Return the cosine of each masked key with each masked cell. Shapes as in `lookup`."""
     keys = keys[:, :, None] * masks
     words = memory[:, None] * masks
     # Epsilon is added to the product, so a cell that de-allocation has emptied matches nothing.
@@ -47,22 +47,22 @@ def similarity(memory: Tensor, keys: Tensor, masks: Tensor) -> Tensor:
 
 
 def retention(free_gates: Tensor, read_weights: Tensor) -> Tensor:
-    """How much of each cell no head frees. [B, R], [B, R, N] -> [B, N]"""
+    """Return the share of each cell that no head frees. [B, R], [B, R, N] -> [B, N]"""
     return (1 - free_gates[..., None] * read_weights).prod(1)
 
 
 def usage(previous: Tensor, write_weights: Tensor, retention: Tensor) -> Tensor:
-    """Raised by the last write, and lowered by freeing. [B, N]"""
+    """Return each cell's usage, raised by the last write and lowered by freeing. All are [B, N]."""
     return usage_after_write(previous, write_weights) * retention
 
 
 def usage_after_write(usage: Tensor, write_weights: Tensor) -> Tensor:
-    """Raised by a write, through which no gradient flows. [B, N], [B, N] -> [B, N]"""
+    """Return the usage raised by a write, through which no gradient flows. All are [B, N]."""
     return usage + write_weights.detach() * (1 - usage)
 
 
 def allocation(usage: Tensor) -> Tensor:
-    """Offer the cells from the least used upwards, ties by index. [B, N] -> [B, N]"""
+    """Return write weights that favour the least used cells, ties by index. [B, N] -> [B, N]"""
     used, order = (usage * (1 - EPSILON) + EPSILON).sort(dim=-1, stable=True)
     all_earlier_used = torch.cat([torch.ones_like(used[:, :1]), used[:, :-1]], -1).cumprod(-1)
     return torch.zeros_like(usage).scatter(-1, order, (1 - used) * all_earlier_used)
@@ -71,7 +71,7 @@ def allocation(usage: Tensor) -> Tensor:
 def write_weights(
     allocation: Tensor, content: Tensor, allocation_gate: Tensor, write_gate: Tensor
 ) -> Tensor:
-    """Blend free cells with matching cells. [B, N], [B, N], [B, 1], [B, 1] -> [B, N]"""
+    """Return where to write: a gated blend of free and matching cells. [B, N], gates [B, 1]"""
     return write_gate * (allocation_gate * allocation + (1 - allocation_gate) * content)
 
 
@@ -81,7 +81,7 @@ def deallocate(memory: Tensor, retention: Tensor) -> Tensor:
 
 
 def write(memory: Tensor, weights: Tensor, erase: Tensor, vector: Tensor) -> Tensor:
-    """Erase, then add. [B, N, W], [B, N], [B, W], [B, W] -> [B, N, W]"""
+    """Return the memory after erasing, then adding. [B, N, W], [B, N], [B, W], [B, W]"""
     weights = weights[..., None]
     return memory * (1 - weights * erase[:, None]) + weights * vector[:, None]
 
@@ -92,7 +92,10 @@ def store_mask(masks: Tensor, weights: Tensor, mask: Tensor) -> Tensor:
 
 
 def links(previous: Tensor, precedence: Tensor, write_weights: Tensor) -> Tensor:
-    """[i, j] is how far cell i was written just after cell j. [B, N, N], [B, N], [B, N]"""
+    """Update the links, whose [i, j] is how far cell i was written just after cell j.
+
+    [B, N, N], [B, N], [B, N] -> [B, N, N]
+    """
     written_i, written_j = write_weights[:, :, None], write_weights[:, None]
     updated = (1 - written_i - written_j) * previous + written_i * precedence[:, None]
     diagonal = torch.eye(previous.shape[-1], dtype=torch.bool, device=previous.device)
@@ -100,12 +103,15 @@ def links(previous: Tensor, precedence: Tensor, write_weights: Tensor) -> Tensor
 
 
 def precedence(previous: Tensor, write_weights: Tensor) -> Tensor:
-    """How far each cell was the last one written. [B, N], [B, N] -> [B, N]"""
+    """Update how far each cell was the last one written. [B, N], [B, N] -> [B, N]"""
     return (1 - write_weights.sum(-1, keepdim=True)) * previous + write_weights
 
 
 def follow(links: Tensor, read_weights: Tensor) -> tuple[Tensor, Tensor]:
-    """The cells written after, and before, those last read. [B, N, N], [B, R, N] -> [B, R, N]"""
+    """Return weights on the cells written just after, and just before, those last read.
+
+    [B, N, N], [B, R, N] -> [B, R, N] each
+    """
     return read_weights @ links.mT, read_weights @ links
 
 
@@ -117,10 +123,10 @@ def sharpen(weights: Tensor, sharpness: Tensor) -> Tensor:
 
 
 def read_weights(modes: Tensor, backward: Tensor, content: Tensor, forward: Tensor) -> Tensor:
-    """Blend the three ways to address. modes [B, R, 3], the others [B, R, N] -> [B, R, N]"""
+    """Return where to read: a blend by `modes` [B, R, 3] of three weightings, each [B, R, N]."""
     return modes[..., 0:1] * backward + modes[..., 1:2] * content + modes[..., 2:3] * forward
 
 
 def read(memory: Tensor, read_weights: Tensor) -> Tensor:
-    """[B, N, W], [B, R, N] -> [B, R, W]"""
+    """Return each head's weighted sum of the cells. [B, N, W], [B, R, N] -> [B, R, W]"""
     return read_weights @ memory

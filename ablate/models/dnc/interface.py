@@ -15,7 +15,18 @@ Fields: TypeAlias = Mapping[str, Tensor]  # one step's activated values, each [b
 
 
 class Field(NamedTuple):
-    """One part of the interface: its shape for one sample, and its activation, if any."""
+    """One part of the interface vector, with which the controller steers the memory.
+
+    Args:
+        shape: its shape for one sample.
+        activation: what is applied to the controller's raw values, if anything.
+
+    Example:
+        >>> import torch
+        >>> from ablate.models.dnc import Field
+        >>> Field((2, 16), torch.sigmoid).size
+        32
+    """
 
     shape: tuple[int, ...]
     activation: Callable[[Tensor], Tensor] | None = None

@@ -7,16 +7,21 @@ import torch
 from torch import Tensor, nn
 
 from ablate.errors import InputError, suggest
-from ablate.models.building import Streams, linear
-from ablate.models.compiler.request import checked_lengths
-from ablate.models.dnc import backends, equations, scanning
+from ablate.models.building import (
+    Streams,
+    check_inputs,
+    check_memory,
+    check_sizes,
+    check_weights,
+    linear,
+    zero_padding,
+)
+from ablate.models.compiler.loop import checked_lengths
+from ablate.models.dnc import backends, equations
 from ablate.models.dnc.controllers import FeedForwardController, LSTMController
-from ablate.models.dnc.covered import Covered
 from ablate.models.dnc.interface import Field, Fields, Interface, dnc_fields
 from ablate.models.dnc.kernel import coverage
 from ablate.models.dnc.state import State
-from ablate.models.limits import check_memory, check_sizes, check_weights
-from ablate.models.sequences import check_inputs, zero_padding
 from ablate.models.tracing import Traced
 
 if TYPE_CHECKING:
@@ -32,9 +37,14 @@ class DNC(nn.Module):
     """A differentiable neural computer with the three switches of Csordás and Schmidhuber (2019).
 
     Args:
+        input_size: features of each step's input.
+        output_size: logits of each step's output.
         hidden_size: units in each layer of the controller.
         cells: rows of the memory. No weight depends on it.
         word_size: numbers in each cell.
+        read_heads: how many cells can be read at a step. There is always one write head.
+        controller: "lstm", or "feedforward" for ReLU layers with no state.
+        layers: layers of the controller.
         masking: switch M, a learned mask on both sides of every content lookup.
         sharpness: switch S, a learned exponent on the link distributions.
         deallocation: switch D, freed cells lose their content.
@@ -46,7 +56,13 @@ class DNC(nn.Module):
         stored_masks: switch C, each cell keeps a mask from its writer, which weights its lookups.
         usage_lookup: switch U, lookups count a cell only as far as it is in use.
         plain_xavier: switch X, whole Xavier matrices and no forget bias, as the initial weights.
-        backend: see `use_backend`.
+        backend: what runs it: "auto", "fused", "compiled" or "reference". See `use_backend`.
+
+    Example:
+        >>> import torch, ablate
+        >>> model = ablate.DNC(3, 2, masking=True, backend="reference")
+        >>> model(torch.zeros(4, 10, 3)).shape
+        torch.Size([4, 10, 2])
     """
 
     def __init__(
@@ -136,8 +152,8 @@ class DNC(nn.Module):
         below. "auto" is the first of the three that applies.
         """
         requested = backends.checked(requested)
-        fused = backends.runs_fused(self, _COVERED, requested)
-        chosen = "fused" if fused else scanning.backend_of(self, self._for_scan(requested))
+        fused = backends.runs_fused(self, _IMPLEMENTED, requested)
+        chosen = "fused" if fused else backends.scan_backend(self, self._for_scan(requested))
         self._backend = requested
         return chosen
 
@@ -151,11 +167,11 @@ class DNC(nn.Module):
         `lengths` [batch] counts the steps before each sequence's padding, where outputs are zero.
         """
         self._check(inputs, lengths)
-        if backends.runs_fused(self, _COVERED, self._backend):
+        if backends.runs_fused(self, _IMPLEMENTED, self._backend):
             from ablate.models.dnc.kernel.autograd import run  # imports Numba, which takes a while
 
             return run(coverage.Architecture.of(self), coverage.parameters(self), inputs, lengths)
-        outputs = scanning.compiled_outputs(self, inputs, lengths, self._for_scan(self._backend))
+        outputs = backends.compiled_outputs(self, inputs, lengths, self._for_scan(self._backend))
         if outputs is None:
             self._check_room(inputs)
             outputs = self._run_reference(inputs, lengths)
@@ -176,7 +192,7 @@ class DNC(nn.Module):
                 f"{len(inputs)}. Pass state=None to start afresh."
             )
         backend = "auto" if self._backend == "fused" else self._backend  # the kernel keeps no state
-        return scanning.run(self, inputs, state, lengths, backend)
+        return backends.run_with_state(self, inputs, state, lengths, backend)
 
     def trace(self, inputs: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """Return the outputs, and each interface field and part of `State` as [batch, time, ...].
@@ -199,7 +215,7 @@ class DNC(nn.Module):
         return sections(traced)
 
     def interface_fields(self) -> dict[str, Field]:
-        """Name what the controller emits. Called once, by the constructor."""
+        """Return the fields that the controller emits, by name. The constructor calls it once."""
         fields = dnc_fields(
             self.word_size, self.read_heads, self.masking, self.sharpness, self.mask_floor
         )
@@ -234,7 +250,7 @@ class DNC(nn.Module):
         )
 
     def step(self, x: Tensor, state: State) -> tuple[State, Fields]:
-        """Advance by the input x [batch, input_size]."""
+        """Take one step on x [batch, input_size], and return the new state and the interface."""
         state = self.control(state, x)
         fields = self.interface(state.hidden)
         for stage in (self.allocate, self.address, self.write, self.link, self.follow, self.read):
@@ -248,14 +264,14 @@ class DNC(nn.Module):
         return state._replace(hidden=hidden, controller=controller)
 
     def allocate(self, state: State, fields: Fields) -> State:
-        """Free what was read, and find the least used cells."""
+        """Update the usage, freeing what was read, and find the least used cells."""
         retention = equations.retention(fields["free_gates"], state.read_weights)
         usage = equations.usage(state.usage, state.write_weights, retention)
         allocation = equations.allocation(usage)
         return state._replace(retention=retention, usage=usage, allocation=allocation)
 
     def address(self, state: State, fields: Fields) -> State:
-        """Choose where to write."""
+        """Compute the write weights, from the allocation and a content lookup."""
         key = fields["write_key"][:, None]
         mask = fields["write_mask"][:, None, None] if self.masking else key.new_ones(())
         content = self.lookup(state, key, fields["write_strength"], mask)[:, 0]
@@ -265,7 +281,7 @@ class DNC(nn.Module):
         return state._replace(write_content=content, write_weights=weights)
 
     def write(self, state: State, fields: Fields) -> State:
-        """Change the memory."""
+        """Write to the memory: erase, then add. Under D, freed cells are wiped first."""
         if self.stored_masks:
             masks, mask = state.extra["stored_masks"], fields["stored_mask"]
             masks = equations.store_mask(masks, state.write_weights, mask)
@@ -277,7 +293,7 @@ class DNC(nn.Module):
         return state._replace(memory=equations.write(memory, state.write_weights, erase, vector))
 
     def link(self, state: State, fields: Fields) -> State:
-        """Record the order of writes."""
+        """Update the temporal links, which record the order of writes."""
         if self.content_only:
             return state
         return state._replace(
@@ -297,7 +313,7 @@ class DNC(nn.Module):
         return state._replace(forward_weights=forward, backward_weights=backward)
 
     def read(self, state: State, fields: Fields) -> State:
-        """Choose where to read, and read."""
+        """Compute the read weights, from the links and a content lookup, and read the memory."""
         keys = fields["read_keys"]
         masks = fields["read_masks"][:, :, None] if self.masking else keys.new_ones(())
         seen = state
@@ -315,7 +331,7 @@ class DNC(nn.Module):
         return state._replace(read_content=content, read_weights=weights, reads=reads)
 
     def lookup(self, state: State, keys: Tensor, strengths: Tensor, masks: Tensor) -> Tensor:
-        """Address by content, for both writing and reading. Shapes as in `equations.lookup`."""
+        """Return weights on the cells that match `keys`. Shapes as in `equations.lookup`."""
         if self.stored_masks:
             masks = masks * state.extra["stored_masks"][:, None]
         if self.usage_lookup:
@@ -329,7 +345,7 @@ class DNC(nn.Module):
         return logits
 
     def _for_scan(self, backend: str) -> str:
-        """`scan` replaces the loop below, so it is not for a model that has changed that loop."""
+        """Return the backend to ask of `scan`: "reference" if the model has a loop of its own."""
         kind = type(self)
         has_own_loop = (kind._unroll, kind._run_reference) != (DNC._unroll, DNC._run_reference)
         if not has_own_loop and self._compiled_step is None:
@@ -352,7 +368,7 @@ class DNC(nn.Module):
             yield state, fields
 
     def _check_room(self, inputs: Tensor) -> None:
-        """Refuse a batch that the reference cannot hold. An accelerator refuses one by itself."""
+        """Refuse a batch whose reference pass would not fit in the CPU's memory."""
         if not inputs.is_cpu or torch.compiler.is_compiling():
             return
         batch, time, _ = inputs.shape
@@ -373,4 +389,4 @@ class DNC(nn.Module):
         checked_lengths(lengths, *inputs.shape[:2])
 
 
-_COVERED = Covered(DNC, coverage.MODEL)
+_IMPLEMENTED = backends.Coverage(DNC, coverage.MODEL)

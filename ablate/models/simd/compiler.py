@@ -57,7 +57,7 @@ class EntryPoint:
         self._compiled: Callable[..., None] | None = None
 
     def __call__(self, *arguments: object) -> None:
-        """Every call must pass the types of the first: finding them again would slow each step."""
+        """Run the function. Every call must pass the first one's types, which are not checked."""
         if self._compiled is None:
             self._compiled = self.dispatcher.compile(tuple(map(numba.typeof, arguments)))
         self._compiled(*arguments)

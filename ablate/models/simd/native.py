@@ -12,7 +12,7 @@ import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from llvmlite import ir
 from numba import types
@@ -23,10 +23,15 @@ from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, inf
 from numba.core.typing.templates import infer_global as declare
 from numba.extending import NativeValue, models, register_model, unbox
 
+from ablate.models.simd.compiler import IS_X86
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 FLOAT = ir.FloatType()
 INDEX = ir.IntType(64)
+INT32 = ir.IntType(32)
+
+_FLUSH_RESULTS_AND_INPUTS = 0x8040  # the FTZ and DAZ bits of MXCSR
 
 _builders: list[ir.IRBuilder] = []  # Numba compiles under a global lock
 
@@ -51,7 +56,9 @@ def call_llvm(name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
 
 
 class Native:
-    """LLVM values (`parts`), with what is known about them at compile time (`traits`)."""
+    """A value in a kernel: LLVM values (`parts`), and what is known at compile time (`traits`)."""
+
+    PART_TYPES: ClassVar[tuple[ir.Type, ...]]  # unless they depend on the traits
 
     def __init__(self, parts: Sequence[ir.Value], *traits: Hashable) -> None:
         self.parts = list(parts)
@@ -59,11 +66,11 @@ class Native:
 
     @classmethod
     def part_types(cls, *traits: Any) -> list[ir.Type]:
-        raise NotImplementedError
+        return list(cls.PART_TYPES)
 
     @classmethod
     def common_traits(cls, traits: Any, other: Any) -> tuple[Hashable, ...] | None:
-        """The traits of a variable that is also assigned `other` traits, or a number if None."""
+        """Return the traits of a variable that is assigned both kinds. None is a plain number."""
         return None
 
     @classmethod
@@ -126,7 +133,7 @@ def _unbox(numba_type: NativeType, argument: ir.Value, unboxer: Any) -> NativeVa
 
 
 def _wrap(numba_type: types.Type, value: ir.Value) -> Any:
-    """Numba's value -> a `Native`, a tuple, or an LLVM number."""
+    """Convert a value of Numba's to a `Native`, a tuple, or an LLVM number."""
     if isinstance(numba_type, NativeType):
         parts = [emit().extract_value(value, i) for i in range(len(value.type.elements))]
         return numba_type.kind(parts, *numba_type.traits)
@@ -140,11 +147,11 @@ def unwrap(result: Native) -> ir.Value:
     return cgutils.make_anonymous_struct(emit(), result.parts)
 
 
-def _stand_in(numba_type: types.Type) -> Any:
+def _placeholder(numba_type: types.Type) -> Any:
     if isinstance(numba_type, NativeType):
         return _wrap(numba_type, numba_type.struct(ir.Undefined))
     if isinstance(numba_type, types.BaseTuple):
-        return tuple(map(_stand_in, numba_type.types))
+        return tuple(map(_placeholder, numba_type.types))
     return (INDEX if isinstance(numba_type, types.Integer) else ir.DoubleType())(ir.Undefined)
 
 
@@ -152,7 +159,7 @@ def _stand_in(numba_type: types.Type) -> Any:
 def _result_type(function: Callable[..., Any], *argument_types: types.Type) -> types.Type:
     scratch = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), []), "scratch")
     with emitting(ir.IRBuilder(scratch.append_basic_block())):
-        result = function(*map(_stand_in, argument_types))
+        result = function(*map(_placeholder, argument_types))
     return types.none if result is None else NativeType(type(result), *result.traits)
 
 
@@ -226,3 +233,34 @@ def _convert(
 ) -> ir.Value:
     with emitting(builder):
         return unwrap(target.kind.convert(_wrap(source, value), *target.traits))
+
+
+class FloatMode(Native):
+    PART_TYPES = (INT32,)
+
+
+def _write_mode(bits: ir.Value) -> None:
+    slot = emit().alloca(INT32)
+    emit().store(bits, slot)
+    call_llvm("llvm.x86.sse.ldmxcsr", ir.VoidType(), slot)
+
+
+@primitive
+def flush_denormals() -> FloatMode:
+    """Make this thread treat denormals as zero, and return the mode to `restore`.
+
+    The DNC's allocation makes many denormals, and x86 is slow on them.
+    """
+    if not IS_X86:
+        return FloatMode([INT32(0)])
+    slot = emit().alloca(INT32)
+    call_llvm("llvm.x86.sse.stmxcsr", ir.VoidType(), slot)
+    callers = emit().load(slot)
+    _write_mode(emit().or_(callers, INT32(_FLUSH_RESULTS_AND_INPUTS)))
+    return FloatMode([callers])
+
+
+@primitive
+def restore(mode: FloatMode) -> None:
+    if IS_X86:
+        _write_mode(mode.parts[0])

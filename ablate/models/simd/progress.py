@@ -1,4 +1,4 @@
-"""Saying that code is being compiled, since a silent wait looks like a hang."""
+"""Tell the user that code is being compiled, since a silent wait looks like a hang."""
 
 import sys
 import time
@@ -11,7 +11,7 @@ Display = Callable[[str], AbstractContextManager[object]]
 
 
 class Notice:
-    """A spinner on a terminal, or a line at the start in a log. Either ends with the time taken."""
+    """Shows that code is compiling, by a spinner or a line in a log, and then how long it took."""
 
     def __init__(self, what: str) -> None:
         from rich.file_proxy import FileProxy  # only after `ablate.console`, which says why
@@ -58,7 +58,7 @@ _is_shown = False
 
 
 def show_with(display: Display) -> None:
-    """From now on, leave the showing to `display`. A worker does not own the terminal."""
+    """Have `display` show all later compilations, as a worker without the terminal must."""
     global _display
     _display = display
 

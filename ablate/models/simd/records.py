@@ -26,8 +26,8 @@ def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
-class _Entry(NamedTuple):
-    """One part's line in the table, in floats."""
+class _TableRow(NamedTuple):
+    """Where one part of a record lies in the buffer, in floats."""
 
     offset: int
     slot_size: int
@@ -35,17 +35,14 @@ class _Entry(NamedTuple):
 
 
 class Record(Native):
-    """A view from one slot onwards. A subclass declares its parts with `Part`."""
+    """Named vectors and matrices, seen from one slot onwards. Subclasses declare their `Part`s."""
 
     declared: ClassVar[tuple["Part[Any]", ...]] = ()
-
-    @classmethod
-    def part_types(cls, *traits: Any) -> list[ir.Type]:
-        return [POINTER, INDEX.as_pointer(), INDEX]  # buffer, table, slot
+    PART_TYPES = POINTER, INDEX.as_pointer(), INDEX  # buffer, table, slot
 
     @classmethod
     def shapes(cls, sizes: Any, copies: int = 1) -> Iterator[tuple[int, int]]:
-        """Yield (rows per slot, columns) for each line of the table."""
+        """Yield (rows per slot, columns) of each vector and matrix, nested records' too."""
         for part in cls.declared:
             height = copies * (getattr(sizes, part.height) if part.height else 1)
             if issubclass(part.kind, Record):
@@ -61,7 +58,7 @@ class Record(Native):
 
 
 class Part(Generic[View]):
-    """A `Vector`, a `Matrix`, `Strips` or a nested `Record`.
+    """Declares a field of a record: a `Vector`, a `Matrix`, `Strips` or a nested `Record`.
 
     `height` and `width` name sizes, and mean 1 if empty. A nested record is repeated `height`
     times in each slot, and `scope` names the member of the sizes that holds its own.
@@ -78,10 +75,10 @@ class Part(Generic[View]):
 
     def __get__(self, record: Record, owner: type[Record]) -> View:
         buffer, table, slot = record.parts
-        entry = advance(table, INDEX(self.line * len(_Entry._fields)))
+        entry = advance(table, INDEX(self.line * len(_TableRow._fields)))
         if issubclass(self.kind, Record):
             return self.kind([buffer, entry, slot])
-        offset, slot_size, stride = (_read(entry, i) for i in range(len(_Entry._fields)))
+        offset, slot_size, stride = (_read(entry, i) for i in range(len(_TableRow._fields)))
         start = advance(buffer, emit().add(offset, emit().mul(slot, slot_size)))
         return self.kind([start] if self.kind is Vector else [start, stride])
 
@@ -105,7 +102,7 @@ def strips(height: str, width: str) -> Part[Strips]:
 
 
 def row(width: str) -> Part[Matrix]:
-    """One row for each slot."""
+    """Declare a matrix that has one row for each slot."""
     return Part(Matrix, "", width)
 
 
@@ -125,12 +122,12 @@ class Placement:
         offset = start // _FLOAT_BYTES
         for height, width in kind.shapes(sizes):
             stride = width + _CACHE_LINE * (width % _CONFLICTING_STRIDE == 0)
-            entries.append(_Entry(offset, height * stride, stride))
+            entries.append(_TableRow(offset, height * stride, stride))
             offset += round_up(slots * height * stride, _CACHE_LINE) + _CACHE_LINE
         self.kind, self.start, self.end = kind, start, offset * _FLOAT_BYTES
         self._table = np.array(entries, np.int64)
         self._table_address = self._table.ctypes.data
 
     def over(self, buffer: int, slot: int = 0) -> Argument:
-        """The record in the buffer at that address. It and `self` must outlive the result."""
+        """Return the record at this address, for a kernel. It and `self` must stay alive."""
         return Argument(self.kind, buffer, self._table_address, slot)

@@ -1,24 +1,33 @@
 """Tiles: small matrices of float32 that live in SIMD registers and broadcast as in NumPy.
 
 A tile has 1 to 4 rows, and either one column or a whole number of registers' worth. Products and
-sums may fuse into multiply-adds; no other fast-math liberty is taken, so NaN stays NaN.
+sums may fuse into multiply-adds; no other fast-math liberty is taken, so NaN stays NaN. The
+elementary functions are good to a few units in the last place.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any, TypeAlias
 
 from llvmlite import ir
 
 from ablate.models.simd.compiler import LANES
-from ablate.models.simd.native import FLOAT, Native, call_llvm, emit, primitive
+from ablate.models.simd.native import FLOAT, INT32, Native, call_llvm, emit, primitive
 
 ROWS = 4  # the height of a full tile: four independent chains hide the latency of one
 
 Operand: TypeAlias = "Tile | float"
 _Instruction: TypeAlias = Callable[..., ir.Value]
 
-INT32 = ir.IntType(32)
+_MANTISSA_BITS = 23
+_EXPONENT_BIAS = 127
+_ROOT_HALF_BITS = 0x3F3504F3  # sqrt(1/2) as a float32
+
+# Adding this rounds to a whole number, and leaves that number, biased, in the lowest bits.
+_ROUNDER = 1.5 * 2**_MANTISSA_BITS + _EXPONENT_BIAS
+_LN2_HEAD = 355 / 512  # so short that its whole multiples are exact
+_EXP_LIMIT = 88.0  # exp(88) is finite, and exp(-88) comes out as exactly zero
 
 
 def _arithmetic(name: str) -> _Instruction:
@@ -41,7 +50,7 @@ def _shuffle(a: ir.Value, b: ir.Value, picks: Any) -> ir.Value:
 
 
 class Tile(Native):
-    """One register per row and `LANES` columns, or a single short register for one column."""
+    """A matrix in registers: one for each row and `LANES` columns, or a short one for a column."""
 
     def __init__(self, parts: list[ir.Value], rows: int, columns: int, mask: bool = False) -> None:
         super().__init__(parts, rows, columns, mask)
@@ -119,7 +128,7 @@ def column_of(numbers: list[ir.Value]) -> Tile:
 
 
 def as_tile(value: Any) -> Tile:
-    """Accept a tile, a Python number, or a number that Numba computed."""
+    """Return `value` as a tile. It may be one, a Python number, or a number from Numba."""
     if isinstance(value, Tile):
         return value
     if not isinstance(value, ir.Value):
@@ -137,13 +146,13 @@ def elementwise(instruction: _Instruction, *operands: Operand) -> Tile:
 
 @primitive
 def zeros() -> Tile:
-    """Start a sum. The variable takes the shape of whatever is added to it."""
+    """Return a zero to start a sum. The variable takes the shape of whatever is added to it."""
     return as_tile(0)
 
 
 @primitive
 def ones() -> Tile:
-    """Start a product."""
+    """Return a one to start a product."""
     return as_tile(1)
 
 
@@ -154,7 +163,7 @@ def where(condition: Tile, if_true: Operand, if_false: Operand) -> Tile:
 
 @primitive
 def at_least(x: Tile, bound: Operand) -> Tile:
-    """The larger of the two, and NaN if x is."""
+    """Return the larger of `x` and `bound`, and NaN if `x` is."""
     return where(x < bound, bound, x)
 
 
@@ -169,14 +178,14 @@ def sqrt(x: Tile) -> Tile:
 
 
 def _down(combine: _Instruction, tile: Tile) -> Tile:
-    """[rows, LANES] -> [1, LANES]"""
+    """Reduce a tile's rows to one: [rows, LANES] -> [1, LANES]."""
     if tile.columns == 1:  # only while Numba is still inferring the shape of a sum
         return Tile([ir.VectorType(FLOAT, 1)(ir.Undefined)], 1, 1)
     return Tile([reduce(combine, tile.parts)], 1, LANES)
 
 
 def _across(combine: _Instruction, tile: Tile) -> Tile:
-    """[rows, LANES] -> [rows, 1]. Interleaving four rows reduces them for the price of two."""
+    """Reduce each row: [rows, LANES] -> [rows, 1]. Four rows, interleaved, cost as much as two."""
 
     def interleave(a: ir.Value, b: ir.Value, low: list[int], high: list[int]) -> ir.Value:
         halves = [[i + quad for quad in range(0, LANES, 4) for i in half] for half in (low, high)]
@@ -212,3 +221,90 @@ def sum_across(tile: Tile) -> Tile:
 @primitive
 def max_across(tile: Tile) -> Tile:
     return _across(_larger, tile)
+
+
+def _polynomial(x: Tile, coefficients: Sequence[float]) -> Tile:
+    total = as_tile(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = total * x + coefficient
+    return total
+
+
+def _bits(register: ir.Value) -> ir.Value:
+    return emit().bitcast(register, ir.VectorType(INT32, register.type.count))
+
+
+def _two_to_the(rounded: ir.Value) -> ir.Value:
+    bits = _bits(rounded)
+    return emit().bitcast(emit().shl(bits, bits.type(_MANTISSA_BITS)), rounded.type)
+
+
+def _exponent_bits(register: ir.Value) -> ir.Value:
+    """Return the whole e for which register / 2^e lies between sqrt(1/2) and sqrt(2)."""
+    bits = _bits(register)
+    return emit().ashr(emit().sub(bits, bits.type(_ROOT_HALF_BITS)), bits.type(_MANTISSA_BITS))
+
+
+def _exponent(register: ir.Value) -> ir.Value:
+    return emit().sitofp(_exponent_bits(register), register.type)
+
+
+def _mantissa(register: ir.Value) -> ir.Value:
+    exponent = _exponent_bits(register)
+    shifted = emit().shl(exponent, exponent.type(_MANTISSA_BITS))
+    return emit().bitcast(emit().sub(_bits(register), shifted), register.type)
+
+
+@primitive
+def exp(x: Tile) -> Tile:
+    """Compute exp(x) as 2^n exp(r), where x = n ln 2 + r and r suits a short Taylor series."""
+    x = at_most(at_least(x, -_EXP_LIMIT), _EXP_LIMIT)
+    rounded = x * math.log2(math.e) + _ROUNDER
+    n = rounded - _ROUNDER
+    r = x - n * _LN2_HEAD - n * (math.log(2) - _LN2_HEAD)
+    series = _polynomial(r, [1 / math.factorial(power) for power in range(7)])
+    return series * elementwise(_two_to_the, rounded)
+
+
+@primitive
+def log(x: Tile) -> Tile:
+    """Compute log(x) as e ln 2 + 2 artanh((m - 1) / (m + 1)), for a normal x = m 2^e above 0."""
+    mantissa = elementwise(_mantissa, x)
+    s = (mantissa - 1) / (mantissa + 1)
+    series = s * _polynomial(s * s, [2 / power for power in (1, 3, 5, 7)])
+    # Taking x apart bit by bit would turn NaN into a number; x * 0 brings it back.
+    return elementwise(_exponent, x) * math.log(2) + series + x * 0
+
+
+@primitive
+def sigmoid(x: Tile) -> Tile:
+    return 1 / (1 + exp(-x))
+
+
+@primitive
+def tanh(x: Tile) -> Tile:
+    return 2 / (1 + exp(-2 * x)) - 1
+
+
+@primitive
+def oneplus(x: Tile) -> Tile:
+    return 1 + log(1 + exp(x))
+
+
+def _step(x: Tile, units: int) -> Tile:
+    def add(register: ir.Value) -> ir.Value:
+        bits = _bits(register)
+        return emit().bitcast(emit().add(bits, bits.type(units)), register.type)
+
+    return elementwise(add, x)
+
+
+@primitive
+def next_up(x: Tile) -> Tile:
+    """Return the float32 just above a positive x."""
+    return _step(x, 1)
+
+
+@primitive
+def next_down(x: Tile) -> Tile:
+    return _step(x, -1)

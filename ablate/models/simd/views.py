@@ -1,16 +1,170 @@
-"""Vectors and matrices of float32 in memory. They are raw pointers: nothing checks a bound."""
+"""Vectors and matrices of float32 in memory, and the loops that index them a tile at a time.
 
-from typing import Any, TypeAlias, TypeVar
+    for w in rows(word):            # four rows at a time
+        for n in lanes(cells):      # one register of columns at a time
+            memory[w, n]            # a [4, LANES] tile
+            erase[w], weights[n]    # [4, 1] and [1, LANES], which broadcast against it
+
+They are raw pointers: nothing checks a bound.
+"""
+
+# Numba's extension API is only partly typed.
+# mypy: disable-error-code="name-defined, no-untyped-call, untyped-decorator"
+
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias, TypeVar, cast
 
 from llvmlite import ir
+from numba import types
 from numba.core import cgutils
+from numba.core.imputils import RefType, iternext_impl, lower_builtin
+from numba.extending import intrinsic, models, register_model
 
 from ablate.models.simd.compiler import LANES, inline
-from ablate.models.simd.loops import Lanes, Rows, lanes, register_at, rows
-from ablate.models.simd.native import FLOAT, INDEX, Native, call_llvm, emit, primitive
-from ablate.models.simd.tiles import INT32, ROWS, Operand, Tile, column_of
+from ablate.models.simd.native import (
+    FLOAT,
+    INDEX,
+    INT32,
+    Native,
+    NativeType,
+    call_llvm,
+    emit,
+    emitting,
+    primitive,
+    unwrap,
+)
+from ablate.models.simd.tiles import ROWS, Operand, Tile, as_tile, column_of
 
 POINTER = FLOAT.as_pointer()
+
+
+class Lanes(Native):
+    """An index of adjacent columns that fill a whole number of registers."""
+
+    PART_TYPES = (INDEX,)
+
+    def __init__(self, parts: list[ir.Value], count: int) -> None:
+        super().__init__(parts, count)
+        self.count = count
+
+    @classmethod
+    def starting(cls, first: ir.Value, stop: ir.Value, count: int) -> "Lanes":
+        return cls([first], count)
+
+    def __add__(self, offset: int) -> "Lanes":
+        return Lanes([emit().add(self.parts[0], offset)], self.count)
+
+    __radd__ = __add__
+
+
+class Rows(Native):
+    """An index of a few rows. Unless they are `adjacent`, the last may repeat."""
+
+    def __init__(self, parts: list[ir.Value], count: int, adjacent: bool) -> None:
+        super().__init__(parts, count, adjacent)
+        self.count, self.adjacent = count, adjacent
+
+    @classmethod
+    def part_types(cls, *traits: Any) -> list[ir.Type]:
+        return [INDEX for _ in range(traits[0])]
+
+    @classmethod
+    def starting(cls, first: ir.Value, stop: ir.Value, count: int, adjacent: bool) -> "Rows":
+        numbers = [emit().add(first, INDEX(row), flags=["nsw"]) for row in range(count)]
+        if not adjacent:
+            last = emit().sub(stop, INDEX(1))
+            numbers[1:] = [call_llvm("llvm.smin.i64", INDEX, row, last) for row in numbers[1:]]
+        return cls(numbers, count, adjacent)
+
+    def __add__(self, offset: int) -> "Rows":
+        return Rows([emit().add(row, offset) for row in self.parts], self.count, self.adjacent)
+
+    def __mul__(self, factor: int) -> "Rows":
+        return Rows([emit().mul(row, factor) for row in self.parts], self.count, False)
+
+
+@primitive
+def register_at(column: int) -> Lanes:
+    return Lanes([column], LANES)
+
+
+@primitive
+def register_around(index: Rows) -> Lanes:
+    """Return the register of columns in which these rows cross the diagonal."""
+    return Lanes([emit().and_(index.parts[0], INDEX(-LANES))], LANES)
+
+
+@primitive
+def position(index: Lanes | Rows) -> Tile:
+    """Return the row or column numbers that an index stands for, as a tile."""
+    if isinstance(index, Lanes):
+        offsets = Tile([ir.VectorType(FLOAT, LANES)(list(map(float, range(LANES))))], 1, LANES)
+    else:
+        offsets = Tile([ir.VectorType(FLOAT, ROWS)(list(map(float, range(ROWS))))], ROWS, 1)
+    return as_tile(index.parts[0]) + offsets
+
+
+class _LoopType(types.SimpleIteratorType):  # type: ignore[misc]
+    def __init__(self, index: NativeType) -> None:
+        super().__init__(f"loop of {index}", index)
+
+
+@register_model(_LoopType)
+class _LoopModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: _LoopType) -> None:
+        counter_and_stop = ir.LiteralStructType([INDEX.as_pointer(), INDEX])
+        super().__init__(manager, numba_type, counter_and_stop)
+
+
+@lower_builtin("iternext", _LoopType)
+@iternext_impl(RefType.UNTRACKED)
+def _advance(context: Any, builder: ir.IRBuilder, signature: Any, values: Any, result: Any) -> None:
+    index = signature.args[0].yield_type
+    counter, stop = cgutils.unpack_tuple(builder, values[0], 2)
+    first = builder.load(counter)
+    result.set_valid(builder.icmp_signed("<", first, stop))
+    with emitting(builder):
+        result.yield_(unwrap(index.kind.starting(first, stop, *index.traits)))
+    builder.store(builder.add(first, INDEX(index.traits[0]), flags=["nsw"]), counter)
+
+
+Index = TypeVar("Index", Lanes, Rows)
+
+
+def _start(builder: ir.IRBuilder, first: ir.Value, stop: ir.Value) -> ir.Value:
+    # Tiles are unrolled already, and most loops are too short to repay any more of it.
+    builder.function.attributes.add("optsize")
+    return cgutils.make_anonymous_struct(builder, [cgutils.alloca_once_value(builder, first), stop])
+
+
+@intrinsic
+def _rows_between(context: Any, first: types.Type, stop: types.Type) -> Any:
+    signature = _LoopType(NativeType(Rows, ROWS, True))(types.int64, types.int64)
+    return signature, lambda context, builder, signature, values: _start(builder, *values)
+
+
+def loop(kind: type[Index], *traits: Any) -> Callable[[int], Iterator[Index]]:
+    """Make a counterpart of `range(stop)` that yields indices of this kind. `stop` is positive."""
+
+    def start(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
+        builder.assume(builder.icmp_signed(">", values[0], INDEX(0)))
+        return _start(builder, INDEX(0), values[0])
+
+    def declare(context: Any, stop: types.Type) -> Any:
+        return _LoopType(NativeType(kind, *traits))(types.int64), start
+
+    return cast(Callable[[int], Iterator[Index]], intrinsic(declare))
+
+
+# `stop` is a padded size, so every column or row exists.
+lanes = loop(Lanes, LANES)
+rows = loop(Rows, ROWS, True)
+rows_between = cast(Callable[[int, int], Iterator[Rows]], _rows_between)  # may be empty
+
+# For samples and heads, of which there may be any number. The last group repeats its last member,
+# which computes and stores the same values again: harmless, as long as nothing sums down it.
+groups = loop(Rows, ROWS, False)
+
 
 Row: TypeAlias = int | Rows
 Column: TypeAlias = int | Rows | Lanes
@@ -25,7 +179,7 @@ def _as_register(pointer: ir.Value, count: int) -> ir.Value:
 
 
 def _addresses(starts: list[ir.Value], column: Column) -> list[ir.Value]:
-    """Where each register (for `Lanes`) or each number of a tile is, given where its rows start."""
+    """Return the address of each register (for `Lanes`) or number of the rows at `starts`."""
     if isinstance(column, Lanes):
         firsts = [advance(start, column.parts[0]) for start in starts]
         offsets = [INDEX(offset) for offset in range(0, column.count, LANES)]
@@ -56,11 +210,9 @@ def _store(starts: list[ir.Value], column: Column, value: Operand) -> None:
 
 
 class Vector(Native):
-    """Indexed by `Lanes` it gives a tile of one row; by `Rows`, a tile of one column."""
+    """A pointer to floats. Indexed by `Lanes` it gives a tile of one row; by `Rows`, one column."""
 
-    @classmethod
-    def part_types(cls, *traits: Any) -> list[ir.Type]:
-        return [POINTER]
+    PART_TYPES = (POINTER,)
 
     def __getitem__(self, index: Column) -> Tile:
         return _load(self.parts, index)
@@ -70,11 +222,9 @@ class Vector(Native):
 
 
 class Matrix(Native):
-    """Rows at a fixed distance from each other."""
+    """A pointer to rows of floats that lie a fixed stride apart."""
 
-    @classmethod
-    def part_types(cls, *traits: Any) -> list[ir.Type]:
-        return [POINTER, INDEX]
+    PART_TYPES = POINTER, INDEX
 
     def starts(self, row: Row) -> list[ir.Value]:
         pointer, stride = self.parts
@@ -97,9 +247,7 @@ class Strips(Native):
     A loop over it needs one pointer instead of four, and reads one unbroken stream.
     """
 
-    @classmethod
-    def part_types(cls, *traits: Any) -> list[ir.Type]:
-        return [POINTER, INDEX]
+    PART_TYPES = POINTER, INDEX
 
     def _tile(self, row: Rows, column: Lanes) -> tuple[list[ir.Value], Lanes]:
         pointer, stride = self.parts
@@ -124,7 +272,7 @@ def vector_at(address: int) -> Vector:
 
 @primitive
 def as_rows(vector: Vector, stride: int) -> Matrix:
-    """With a stride of zero, every row is the same."""
+    """View a vector as a matrix whose rows are `stride` apart. With zero, all are the same row."""
     return Matrix([vector.parts[0], stride])
 
 
@@ -135,20 +283,20 @@ def row_of(matrix: Matrix, row: int) -> Vector:
 
 @primitive
 def from_row(matrix: Grid, row: int) -> Grid:
-    """`matrix[row:]`"""
+    """Return `matrix[row:]`."""
     pointer, stride = matrix.parts
     return type(matrix)([advance(pointer, emit().mul(row, stride)), stride])
 
 
 @primitive
 def from_column(matrix: Matrix, column: int) -> Matrix:
-    """`matrix[:, column:]`"""
+    """Return `matrix[:, column:]`."""
     return Matrix([advance(matrix.parts[0], column), matrix.parts[1]])
 
 
 @primitive
 def off_diagonal(index: Rows) -> Tile:
-    """For these rows and the columns `register_around` them: 0 on the diagonal, and else 1."""
+    """Return a tile for these rows and `register_around` them: 0 on the diagonal, else 1."""
     values = [float(i != LANES) for i in range(2 * LANES)]
     table = cgutils.global_constant(
         emit().module, "off_diagonal", ir.ArrayType(FLOAT, len(values))(values)
@@ -167,7 +315,7 @@ def _first(count: int) -> ir.Value:
 
 @primitive
 def load_some(vector: Vector, start: int, count: int) -> Tile:
-    """One register from an unpadded vector: at most `count` numbers, then zeros."""
+    """Load one register from an unpadded vector: at most `count` numbers, then zeros."""
     address = _as_register(advance(vector.parts[0], start), LANES)
     register = ir.VectorType(FLOAT, LANES)
     name = f"llvm.masked.load.v{LANES}f32.p0"

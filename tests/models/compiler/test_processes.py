@@ -74,13 +74,13 @@ sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", "-m", "not slow", *sys.arg
 
 COMPILE_ONLY = """
 from ablate.models.compiler.compiled import require_compilable
-from ablate.models.compiler.emit.machine import _compile
-from ablate.models.compiler.request import Request
+from ablate.models.compiler.emit import _compile
+from ablate.models.compiler.loop import ScanRequest
 from ablate.models.simd.compiler import LANES
 from tests.models.compiler.test_rules import cell, inputs_for
 
 names = "sigmoid", "log", "sin", "masks", "sort", "scatter_add", "embedding", "linear", "cumsum"
-program = require_compilable(Request.of(cell, inputs_for(names, "ordinary", 0), (), None))
+program = require_compilable(ScanRequest.of(cell, inputs_for(names, "ordinary", 0), (), None))
 print(LANES, bool(_compile(program.layout)))
 """
 

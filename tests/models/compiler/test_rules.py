@@ -9,7 +9,7 @@ import torch
 from ablate import scan
 from ablate.errors import InputError
 from ablate.models.compiler.compiled import require_compilable
-from ablate.models.compiler.request import Request
+from ablate.models.compiler.loop import ScanRequest
 from ablate.models.compiler.rules import RULES
 from ablate.models.compiler.trees import flatten
 from tests.models.compiler.comparing import as_leaves, assert_like_the_loop, gradients, random_loss
@@ -93,7 +93,9 @@ def test_a_batch_of_one_has_no_samples_to_mix():
 
 
 def test_every_rule_is_exercised():
-    requests = [Request.of(cell, inputs_for(group, "ordinary", 0), (), None) for group in GROUPS]
-    requests.append(Request.of(over_the_batch, as_leaves(torch.randn(1, 3, 5)), (), None))
+    requests = [
+        ScanRequest.of(cell, inputs_for(group, "ordinary", 0), (), None) for group in GROUPS
+    ]
+    requests.append(ScanRequest.of(over_the_batch, as_leaves(torch.randn(1, 3, 5)), (), None))
     used = {name for request in requests for name in require_compilable(request).graph.rules}
     assert sorted(RULES.keys() - used) == []

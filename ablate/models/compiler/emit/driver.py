@@ -1,16 +1,15 @@
-"""The loops over time, for as many samples as a register has lanes.
+"""Emit the loops over time, which move rows of tensors into lanes, call the kernels, and move back.
 
 A lane whose sequence has ended computes on, and nothing reads it. Its state is taken out at its
 last step, and on the way back that state's gradient is put in at the same step.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from llvmlite import ir as llvm
 
-from ablate.models.compiler.emit import lanes
-from ablate.models.compiler.emit.building import (
+from ablate.models.compiler.emit.instructions import (
     POINTER,
     REGISTER,
     counting,
@@ -20,49 +19,43 @@ from ablate.models.compiler.emit.building import (
     spread,
 )
 from ablate.models.compiler.emit.kernels import emit_kernel
-from ablate.models.compiler.fuse import Kernel
-from ablate.models.compiler.layout import Layout, is_literal
-from ablate.models.compiler.plan import Name, Pass, Place, Port, buffers
-from ablate.models.simd import denormals
+from ablate.models.compiler.plan import CallLayout, Name, Pass, Place, Port, buffers, is_literal
+from ablate.models.compiler.statements import Kernel
 from ablate.models.simd.compiler import LANES
-from ablate.models.simd.native import FLOAT, INDEX, call_llvm, emit
+from ablate.models.simd.native import FLOAT, INDEX, INT32, call_llvm, emit, flush_denormals, restore
 
-# See `Machine.run`.
-_PARAMETERS = [POINTER, POINTER, INDEX, INDEX, INDEX, POINTER, INDEX, POINTER]
+# See `MachineCode`.
+_ENTRY_PARAMETERS = [POINTER, POINTER, INDEX, INDEX, INDEX, POINTER, INDEX, POINTER]
 
 # The tape outgrows the cache, so the next frame is fetched a little at a time, between the kernels.
 _FLOATS_IN_A_LINE, _FLOATS_FETCHED_AHEAD = 16, 32_768
+FLAGS = llvm.IntType(LANES)  # a bit for each lane
+_MASK = llvm.VectorType(llvm.IntType(1), LANES)
+
+# The buffer; the first lane's row, or null; the floats between rows and in one; the lanes that have
+# a row; and the row of those that have none.
+_MOVER_PARAMETERS = [POINTER, POINTER, INDEX, INDEX, FLAGS, POINTER]
 
 
-def module_of(layout: Layout) -> llvm.Module:
+def module_of(layout: CallLayout) -> llvm.Module:
     module = llvm.Module()
     movers = (
-        lanes.define_load(module, "load", keeps_other_lanes=False),
-        lanes.define_load(module, "load_some", keeps_other_lanes=True),
-        lanes.define_store(module, "store"),
-        lanes.define_add(module, "add"),
+        _define_load(module, "load", keeps_other_lanes=False),
+        _define_load(module, "load_some", keeps_other_lanes=True),
+        _define_store(module, "store"),
+        _define_add(module, "add"),
     )
-    with _entry(module, "forward", layout, movers) as driver:
-        driver.forward()
-    if layout.plan.backward is not None:
-        with _entry(module, "backward", layout, movers) as driver:
-            driver.backward(layout.plan.backward)
+    for own, write in zip(layout.plan.passes, (_Driver.forward, _Driver.backward), strict=False):
+        with function(module, write.__name__, _ENTRY_PARAMETERS, is_entry=True) as made:
+            mode = flush_denormals()
+            write(_Driver(made, layout, movers), own)
+            restore(mode)
     return module
-
-
-@contextmanager
-def _entry(
-    module: llvm.Module, name: str, layout: Layout, movers: Sequence[llvm.Function]
-) -> Iterator["_Driver"]:
-    with function(module, name, _PARAMETERS, is_entry=True) as made:
-        mode = denormals.flush_denormals()
-        yield _Driver(made, layout, movers)
-        denormals.restore(mode)
 
 
 class _Driver:
     def __init__(
-        self, made: llvm.Function, layout: Layout, movers: Sequence[llvm.Function]
+        self, made: llvm.Function, layout: CallLayout, movers: Sequence[llvm.Function]
     ) -> None:
         self._module, self._layout, self._plan = made.module, layout, layout.plan
         self._table, lengths, self._first, self._time, self._steps = made.args[:5]
@@ -70,18 +63,18 @@ class _Driver:
         self._lengths = emit().load(lengths, typ=llvm.VectorType(INDEX, LANES), align=8)
         self._load, self._load_some, self._store, self._add = movers
 
-    def forward(self) -> None:
-        there, zero = self._plan.forward, INDEX(0)
+    def forward(self, own: Pass) -> None:
+        zero = INDEX(0)
         self._move_state(self._load, "state", self._frame(zero), self._lanes(">=", zero))
         self._move_state(self._store, "last_state", self._frame(zero), self._lanes("==", zero))
         with counting(0, self._steps) as step:
             following = emit().add(step, INDEX(1))
             regions = {"frame": self._frame(step), "next_frame": self._frame(following)}
-            self._step(there, regions, step, ahead=self._frame(emit().add(step, INDEX(2))))
+            self._step(own, regions, step, ahead=self._frame(emit().add(step, INDEX(2))))
             ending = self._lanes("==", following)
             self._move_state(self._store, "last_state", regions["next_frame"], ending)
 
-    def backward(self, back: Pass) -> None:
+    def backward(self, own: Pass) -> None:
         with counting(0, self._steps) as done:
             following = emit().sub(self._steps, done)
             step = emit().sub(following, INDEX(1))
@@ -93,7 +86,7 @@ class _Driver:
             }
             ending = self._lanes("==", following)
             self._move_state(self._load_some, "d_last_state", regions["gradient"], ending)
-            self._step(back, regions, step, ahead=self._frame(emit().sub(step, INDEX(1))))
+            self._step(own, regions, step, ahead=self._frame(emit().sub(step, INDEX(1))))
         zero = INDEX(0)
         first = self._gradient(zero)
         self._move_state(self._load_some, "d_last_state", first, self._lanes("==", zero))
@@ -108,9 +101,9 @@ class _Driver:
         return element(self._scratch, REGISTER, emit().add(block, INDEX(self._plan.scratch)))
 
     def _lanes(self, relation: str, step: llvm.Value) -> llvm.Value:
-        """Those whose length stands in `relation` to `step`."""
+        """Return a bit mask of the lanes whose length stands in `relation` to `step`."""
         mask = emit().icmp_signed(relation, self._lengths, spread(step))
-        return emit().bitcast(mask, lanes.FLAGS)
+        return emit().bitcast(mask, FLAGS)
 
     def _pointer(self, name: Name) -> llvm.Value:
         return read(self._table, POINTER, self._layout.slots[name])
@@ -153,7 +146,7 @@ class _Driver:
         time: llvm.Value,
         step: llvm.Value,
     ) -> None:
-        """A tensor that is missing reads as zeros, and is not written."""
+        """Copy one step's rows between a tensor and its buffer. A missing one reads as zeros."""
         builder, size, tensor = emit(), INDEX(port.size), self._pointer(port.name)
         exists = builder.icmp_unsigned("!=", builder.ptrtoint(tensor, INDEX), INDEX(0))
         start = builder.mul(builder.add(builder.mul(self._first, time), step), size)
@@ -191,3 +184,102 @@ def _prefetch(address: llvm.Value) -> None:
 
 def _at(regions: Mapping[str, llvm.Value], place: Place) -> llvm.Value:
     return element(regions[place.region], REGISTER, place.offset)
+
+
+def _define_load(module: llvm.Module, name: str, *, keeps_other_lanes: bool) -> llvm.Function:
+    with _mover(module, name) as (made, rows):
+        buffer, _, _, size, flags, _ = made.args
+
+        def keep(register: llvm.Value, index: llvm.Value) -> None:
+            if keeps_other_lanes:
+                mask = emit().bitcast(flags, _MASK)
+                register = emit().select(mask, register, read(buffer, REGISTER, index))
+            emit().store(register, element(buffer, REGISTER, index))
+
+        def block(first: llvm.Value) -> None:
+            loaded = [
+                emit().load(element(row, FLOAT, first), typ=REGISTER, align=4) for row in rows
+            ]
+            for column, register in enumerate(_transposed(loaded)):
+                keep(register, emit().add(first, INDEX(column)))
+
+        def single(index: llvm.Value) -> None:
+            register = REGISTER(llvm.Undefined)
+            for lane, row in enumerate(rows):
+                register = emit().insert_element(register, read(row, FLOAT, index), INDEX(lane))
+            keep(register, index)
+
+        _columns(size, block, single)
+    return made
+
+
+def _define_store(module: llvm.Module, name: str) -> llvm.Function:
+    with _mover(module, name) as (made, rows):
+        buffer, _, _, size, _, _ = made.args
+
+        def block(first: llvm.Value) -> None:
+            columns = [read(buffer, REGISTER, emit().add(first, INDEX(n))) for n in range(LANES)]
+            for row, register in zip(rows, _transposed(columns), strict=True):
+                emit().store(register, element(row, FLOAT, first), align=4)
+
+        def single(index: llvm.Value) -> None:
+            register = read(buffer, REGISTER, index)
+            for lane, row in enumerate(rows):
+                emit().store(
+                    emit().extract_element(register, INDEX(lane)), element(row, FLOAT, index)
+                )
+
+        _columns(size, block, single)
+    return made
+
+
+def _define_add(module: llvm.Module, name: str) -> llvm.Function:
+    """Define add(total, buffer, size, lanes), which adds the buffer in the chosen lanes."""
+    with function(module, name, [POINTER, POINTER, INDEX, FLAGS]) as made:
+        total, buffer, size, flags = made.args
+        mask = emit().bitcast(flags, _MASK)
+        with counting(0, size) as index:
+            term = emit().select(mask, read(buffer, REGISTER, index), REGISTER(None))
+            added = emit().fadd(read(total, REGISTER, index), term)
+            emit().store(added, element(total, REGISTER, index))
+    return made
+
+
+@contextmanager
+def _mover(module: llvm.Module, name: str) -> Iterator[tuple[llvm.Function, list[llvm.Value]]]:
+    with function(module, name, _MOVER_PARAMETERS) as made:
+        builder = emit()
+        _, first_row, gap, _, flags, spare = made.args
+        exists = builder.icmp_unsigned("!=", builder.ptrtoint(first_row, INDEX), INDEX(0))
+        mask = builder.bitcast(builder.select(exists, flags, FLAGS(0)), _MASK)
+        rows = [
+            builder.select(
+                builder.extract_element(mask, INDEX(lane)),
+                element(first_row, FLOAT, builder.mul(gap, INDEX(lane))),
+                spare,
+            )
+            for lane in range(LANES)
+        ]
+        yield made, rows
+
+
+def _columns(
+    size: llvm.Value, block: Callable[[llvm.Value], None], single: Callable[[llvm.Value], None]
+) -> None:
+    whole = emit().and_(size, INDEX(-LANES))
+    with counting(0, whole, LANES) as first:
+        block(first)
+    with counting(0, emit().sub(size, whole)) as rest:
+        single(emit().add(whole, rest))
+
+
+def _transposed(registers: Sequence[llvm.Value]) -> list[llvm.Value]:
+    """Transpose a square of registers, by swapping the blocks off its diagonal at every scale."""
+    rows, picks = list(registers), llvm.VectorType(INT32, LANES)
+    for scale in (2**power for power in range(LANES.bit_length() - 1)):
+        low = picks([LANES + i - scale if i & scale else i for i in range(LANES)])
+        high = picks([LANES + i if i & scale else i + scale for i in range(LANES)])
+        for row in (row for row in range(LANES) if not row & scale):
+            pair = rows[row], rows[row + scale]
+            rows[row], rows[row + scale] = (emit().shuffle_vector(*pair, p) for p in (low, high))
+    return rows

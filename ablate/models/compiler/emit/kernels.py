@@ -1,4 +1,4 @@
-"""The loops of one kernel.
+"""Emit the loops of one kernel: a group of assignments that share them.
 
 The body works on a tile: several rounds of one loop side by side. Their chains of instructions are
 independent, which hides the latency of each, and whatever they share is loaded once.
@@ -13,14 +13,23 @@ from typing import NamedTuple
 from llvmlite import ir as llvm
 
 from ablate.models.compiler import ir
-from ablate.models.compiler.emit.arithmetic import WHOLE, as_number, compute, constant
-from ablate.models.compiler.emit.building import REGISTER, counting, element, read, spread, variable
-from ablate.models.compiler.fuse import REDUCTIONS, Kernel
+from ablate.models.compiler.emit.instructions import (
+    REGISTER,
+    WHOLE,
+    as_number,
+    compute,
+    constant,
+    counting,
+    element,
+    read,
+    spread,
+    variable,
+)
 from ablate.models.compiler.ir import Node, Strides
-from ablate.models.compiler.statements import Statement
+from ablate.models.compiler.statements import REDUCTIONS, Assignment, Kernel
 from ablate.models.simd.compiler import LANES, REGISTERS
-from ablate.models.simd.native import FLOAT, INDEX, call_llvm, emit
-from ablate.models.simd.tiles import INT32, Tile
+from ablate.models.simd.native import FLOAT, INDEX, INT32, call_llvm, emit
+from ablate.models.simd.tiles import Tile
 
 _COMBINE = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
 _START = {"sum": 0.0, "prod": 1.0, "max": -math.inf, "min": math.inf}
@@ -28,23 +37,23 @@ _ALL_LANES = llvm.VectorType(llvm.IntType(1), LANES)(1)
 _ADDRESSES = llvm.VectorType(llvm.PointerType(), LANES)
 
 
-class _Nest(NamedTuple):
+class _LoopNest(NamedTuple):
     tiled: int | None  # the loop whose rounds go side by side
     height: int
     inner: int | None  # the innermost loop, over which sums stay in registers
 
 
-def _nest(kernel: Kernel) -> _Nest:
+def _nest(kernel: Kernel) -> _LoopNest:
     first, domain = kernel[0], kernel[0].domain
     loops = range(len(domain))
     reductions = [each for each in kernel if each.kind in REDUCTIONS]
     if not domain or first.address is not None:
-        return _Nest(None, 1, None)
+        return _LoopNest(None, 1, None)
     if first.kind.startswith("running"):
         others = [loop for loop in loops if loop != first.along]
-        return _Nest(others[-1] if others else None, 4 if others else 1, first.along)
+        return _LoopNest(others[-1] if others else None, 4 if others else 1, first.along)
     if not reductions:
-        return _Nest(loops[-1], 4 if len(kernel) <= 2 else 2, None)
+        return _LoopNest(loops[-1], 4 if len(kernel) <= 2 else 2, None)
 
     height = max(2, REGISTERS // 2 // (len(kernel) + len(reductions) - 1))
     if len(kernel) > 1:
@@ -55,14 +64,14 @@ def _nest(kernel: Kernel) -> _Nest:
         is_product = len(first.scalars()) <= 3
         height = min(height, 12) if is_product else height // 2
     if not others:
-        return _Nest(inner, next(h for h in (4, 3, 2, 1) if domain[inner] % h == 0), inner)
-    return _Nest(max(others, key=lambda n: (min(domain[n], height), n)), height, inner)
+        return _LoopNest(inner, next(h for h in (4, 3, 2, 1) if domain[inner] % h == 0), inner)
+    return _LoopNest(max(others, key=lambda n: (min(domain[n], height), n)), height, inner)
 
 
 def emit_kernel(
     kernel: Kernel, pointers: Mapping[Node, llvm.Value], numbers: Mapping[Node, llvm.Value]
 ) -> None:
-    """`numbers` are the constants that come at run time, each as one float."""
+    """Emit a kernel's loops. `numbers` are the constants that come at run time, each one float."""
     nest, domain = _nest(kernel), kernel[0].domain
     for statement in kernel:
         if _sums_in_memory(statement, nest):
@@ -89,7 +98,7 @@ def emit_kernel(
                     ).emit_all()
 
 
-def _sums_in_memory(statement: Statement, nest: _Nest) -> bool:
+def _sums_in_memory(statement: Assignment, nest: _LoopNest) -> bool:
     steps = statement.place.steps
     return statement.kind in REDUCTIONS and any(
         not step and loop != nest.inner for loop, step in enumerate(steps)
@@ -97,14 +106,14 @@ def _sums_in_memory(statement: Statement, nest: _Nest) -> bool:
 
 
 class _Body:
-    """One tile, with the innermost loop."""
+    """Emits a kernel's innermost loop, for one tile."""
 
     def __init__(
         self,
         kernel: Kernel,
         pointers: Mapping[Node, llvm.Value],
         numbers: Mapping[Node, llvm.Value],
-        nest: _Nest,
+        nest: _LoopNest,
         counters: Mapping[int, llvm.Value],
     ) -> None:
         self._kernel, self._pointers, self._numbers, self._nest = kernel, pointers, numbers, nest
@@ -126,8 +135,8 @@ class _Body:
             if slots and statement.kind in REDUCTIONS:
                 self._finish(statement, _loaded(slots))
 
-    def _start(self, statement: Statement, inner: int) -> list[llvm.Value]:
-        """The variables of a total that the innermost loop builds up."""
+    def _start(self, statement: Assignment, inner: int) -> list[llvm.Value]:
+        """Return the variables of a total that the innermost loop builds up, or none."""
         is_running = statement.kind.startswith("running")
         if not is_running and (statement.kind == "set" or statement.place.steps[inner]):
             return []
@@ -136,7 +145,7 @@ class _Body:
             emit().store(constant(_START[statement.kind.removeprefix("running ")]).parts[0], slot)
         return slots
 
-    def _run(self, statement: Statement, totals: list[llvm.Value]) -> None:
+    def _run(self, statement: Assignment, totals: list[llvm.Value]) -> None:
         if statement.address is not None:
             self._scatter(statement, statement.address)
         elif statement.kind == "set":
@@ -152,24 +161,24 @@ class _Body:
         else:
             self._store(statement, self._folded(statement, self._load_target(statement)))
 
-    def _combined(self, statement: Statement, total: Tile) -> Tile:
+    def _combined(self, statement: Assignment, total: Tile) -> Tile:
         op, operands = self._accumulation(statement)
         return compute(op, [*operands, total] if op == "mul_add" else [total, *operands], None)
 
-    def _folded(self, statement: Statement, total: Tile) -> Tile:
-        """Take every row of the formula into the one row of `total`."""
+    def _folded(self, statement: Assignment, total: Tile) -> Tile:
+        """Accumulate every row of the formula into the one row of `total`."""
         op, operands = self._accumulation(statement)
         for rows in zip(*map(self._each_row, operands), strict=True):
             total = compute(op, [*rows, total] if op == "mul_add" else [total, *rows], None)
         return total
 
-    def _accumulation(self, statement: Statement) -> tuple[str, list[Tile]]:
+    def _accumulation(self, statement: Assignment) -> tuple[str, list[Tile]]:
         op, formula = _COMBINE[statement.kind.removeprefix("running ")], statement.formula
         if op == "add" and formula.op == "mul":
             return "mul_add", [self._value(each) for each in formula.arguments]
         return op, [self._value(formula)]
 
-    def _finish(self, statement: Statement, total: Tile) -> None:
+    def _finish(self, statement: Assignment, total: Tile) -> None:
         def combine(a: Tile, b: Tile) -> Tile:
             return compute(_COMBINE[statement.kind], [a, b], None)
 
@@ -203,10 +212,10 @@ class _Body:
             return _tile([spread(read(pointer, FLOAT, index)) for index in indices])
         return _tile([read(pointer, REGISTER, index) for index in indices])
 
-    def _load_target(self, statement: Statement) -> Tile:
+    def _load_target(self, statement: Assignment) -> Tile:
         return self._load(statement.target, statement.place)
 
-    def _store(self, statement: Statement, tile: Tile) -> None:
+    def _store(self, statement: Assignment, tile: Tile) -> None:
         indices, pointer = self._indices(statement.place), self._pointers[statement.target]
         registers = Tile.convert(as_number(tile), len(indices), LANES).parts
         for register, index in zip(registers, indices, strict=True):
@@ -236,7 +245,7 @@ class _Body:
         return compute(of.op, arguments, of.attribute)
 
     def _lanes(self, buffer: Node, address: llvm.Value) -> llvm.Value:
-        """Where each lane finds its own element of `buffer`."""
+        """Return the pointer at which each lane finds element `address` of `buffer`."""
         offsets = emit().zext(address, llvm.VectorType(INDEX, LANES))
         if buffer.op != "shared":
             own = offsets.type([INDEX(lane) for lane in range(LANES)])
@@ -244,7 +253,7 @@ class _Body:
         base = spread(emit().ptrtoint(self._pointers[buffer], INDEX))
         return emit().inttoptr(emit().add(base, emit().mul(offsets, offsets.type(4))), _ADDRESSES)
 
-    def _scatter(self, statement: Statement, address: Node) -> None:
+    def _scatter(self, statement: Assignment, address: Node) -> None:
         lanes = self._lanes(statement.target, self._value(address).parts[0])
         (values,) = as_number(self._value(statement.formula)).parts
         if statement.kind == "scatter sum":
@@ -266,8 +275,8 @@ def _gather(lanes: llvm.Value) -> llvm.Value:
     return call_llvm(name, REGISTER, lanes, INT32(4), _ALL_LANES, REGISTER(None))
 
 
-def _address(indices: list[Tile], lookup: ir.Lookup) -> Tile:
-    """Idle lanes hold anything at all, so each index is forced into its range."""
+def _address(indices: list[Tile], lookup: ir.Indexing) -> Tile:
+    """Return the offsets that `indices` pick. Each is clamped, since idle lanes hold anything."""
     builder, rows = emit(), max(index.rows for index in indices)
     addresses = [WHOLE(lookup.strides.offset)] * rows
     for index, step, size in zip(indices, lookup.strides.steps, lookup.sizes, strict=True):

@@ -9,11 +9,9 @@ from ablate.models.compiler.rules import (  # noqa: F401 - importing them regist
     activations,
     composites,
     elementwise,
-    joins,
-    lookups,
-    products,
+    indexing,
     reductions,
 )
-from ablate.models.compiler.rules.table import COMPOSITES, RULES
+from ablate.models.compiler.values import COMPOSITES, RULES
 
 __all__ = ["COMPOSITES", "RULES"]

@@ -1,8 +1,9 @@
-"""Activations and normalisations, each beside the operation that torch uses for its gradient."""
+"""Rules for activations and normalisations, each beside the rule for its gradient."""
 
 import math
 from collections.abc import Sequence
 
+from ablate.models.compiler.host import BatchSum, summed
 from ablate.models.compiler.rules.elementwise import (
     clamp,
     erf,
@@ -13,9 +14,7 @@ from ablate.models.compiler.rules.elementwise import (
     polynomial,
     rsqrt,
 )
-from ablate.models.compiler.rules.table import rule
-from ablate.models.compiler.totals import Total, summed
-from ablate.models.compiler.values import Operand, Value, where
+from ablate.models.compiler.values import Operand, Value, rule, where
 
 _GELU_SCALE, _GELU_CUBE = math.sqrt(2 / math.pi), 0.044715
 
@@ -32,7 +31,7 @@ def sigmoid_backward(grad: Value, y: Value) -> Value:
 
 @rule("tanh")
 def tanh(x: Value) -> Value:
-    """Near zero the closed form would lose every digit of a small x."""
+    """Compute tanh, by its series near zero, where the closed form would lose every digit."""
     series = x * polynomial(x * x, [1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835])
     return where(abs(x) < 0.3, series, 1 - 2 / (exp(2 * x) + 1))
 
@@ -242,7 +241,7 @@ def layer_norm_backward(
     weight: Value | None,
     bias: Value | None,
     wanted: Sequence[bool],
-) -> tuple[Value | Total, ...]:
+) -> tuple[Value | BatchSum, ...]:
     rows, axes = range(x.rank - len(shape)), range(x.rank - len(shape), x.rank)
     normal, d_normal = (x - mean) * scale, grad * (1 if weight is None else weight)
     d_x = (d_normal - d_normal.mean(axes) - normal * (d_normal * normal).mean(axes)) * scale

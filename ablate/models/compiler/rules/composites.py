@@ -1,4 +1,4 @@
-"""Functions of torch, written in simpler ones. Autograd then supplies their gradients.
+"""Functions of torch, rewritten in simpler ones, whose gradients autograd then supplies.
 
 These take real tensors, under the names that torch gives its arguments.
 """
@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ablate.models.compiler.declined import Declined, mixes_samples
-from ablate.models.compiler.rules.table import instead_of
+from ablate.models.compiler.notices import Declined, mixes_samples
+from ablate.models.compiler.values import instead_of
 
 Sizes: TypeAlias = int | Sequence[int]  # one for all axes, or one for each
 
@@ -29,7 +29,7 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
 
 @instead_of(Tensor.__setitem__)
 def set_items(x: Tensor, index: Any, value: Any) -> None:
-    """`x[mask] = number` needs no list of the mask's places, whose length would vary."""
+    """Do `x[index] = value`. A mask becomes `masked_fill_`, whose shapes do not depend on data."""
     is_mask = isinstance(index, Tensor) and index.dtype == torch.bool
     if is_mask and index.shape == x.shape[: index.ndim] and not isinstance(value, Tensor):
         x.masked_fill_(index[(..., *[None] * (x.ndim - index.ndim))], value)
@@ -121,7 +121,7 @@ def _each(sizes: Sizes, rank: int) -> list[int]:
 def _windows(
     x: Tensor, kernel: Sequence[int], stride: Sizes, padding: Sizes | str, gap: Sizes, fill: float
 ) -> Tensor:
-    """[..., *lengths] -> [..., *places, *kernel]"""
+    """Pad x [..., *lengths], and return its sliding windows as [..., *places, *kernel]."""
     rank = len(kernel)
     steps, gaps = _each(stride, rank), _each(gap, rank)
     spans = [gap * (size - 1) + 1 for gap, size in zip(gaps, kernel, strict=True)]

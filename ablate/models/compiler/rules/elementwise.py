@@ -1,21 +1,19 @@
-"""Arithmetic, comparisons and elementary functions."""
+"""Rules for arithmetic, comparisons and elementary functions."""
 
 import math
 import operator
 from collections.abc import Sequence
 from functools import partial
 
-from ablate.models.compiler.declined import mixes_samples
-from ablate.models.compiler.rules.table import RULES, rule
-from ablate.models.compiler.values import Operand, Value, apply, as_value, where
+from ablate.models.compiler.notices import mixes_samples
+from ablate.models.compiler.values import RULES, Operand, Value, apply, as_value, rule, where
 
 for _name in ("neg", "abs", "sqrt", "exp", "log", "floor", "ceil", "trunc", "maximum", "minimum"):
     RULES[_name] = partial(apply, _name)
 for _name in ("lt", "le", "gt", "ge", "eq", "ne", "mul"):
     RULES[_name] = getattr(operator, _name)
-for _name in ("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "fmod"):
-    RULES[_name] = partial(apply, "library", attribute=f"{_name}f")
-for _name in ("asinh", "acosh", "atanh", "erfc"):
+_TRIGONOMETRY = "sin cos tan asin acos atan atan2 sinh cosh asinh acosh atanh"
+for _name in (*_TRIGONOMETRY.split(), "fmod", "erfc"):
     RULES[_name] = partial(apply, "library", attribute=f"{_name}f")
 
 rule("round.default")(partial(apply, "round"))
@@ -38,7 +36,7 @@ def sqrt(x: Operand) -> Value:
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """The constant term comes first."""
+    """Evaluate a polynomial in x, given its coefficients from the constant term up."""
     total = as_value(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = total * x + coefficient
@@ -83,7 +81,7 @@ def divide(x: Value, y: Operand, rounding_mode: str | None = None) -> Value:
 
 
 def _truncated_rest(x: Operand, y: Operand) -> tuple[Value, Value]:
-    """What `fmod` leaves, and whether rounding down would go one further."""
+    """Return fmod(x, y), and whether floor division is one below truncating division."""
     rest = RULES["fmod"](x, y)
     return rest, (rest != 0) & ((rest < 0) != (as_value(y) < 0))
 
@@ -208,7 +206,7 @@ def power(base: Operand, exponent: Operand) -> Value:
 
 @rule("pow of whole numbers")
 def whole_power(base: Operand, exponent: Operand) -> Value:
-    """Exact, unlike `power`. Beyond the exponent 31 all but 0, 1 and -1 overflow anyway."""
+    """Raise integers to a power exactly. Beyond the exponent 31 all but 0, 1 and -1 overflow."""
     base, exponent = as_value(base), as_value(exponent)
     result, square, rest = as_value(1), base, abs(exponent)
     for _ in range(5):
@@ -239,7 +237,7 @@ def log10(x: Value) -> Value:
 
 @rule("log1p")
 def log1p(x: Value) -> Value:
-    """The second factor undoes the rounding of 1 + x."""
+    """Compute log(1 + x), with a factor that undoes the rounding of 1 + x."""
     rounded = 1 + x
     return where((rounded == 1) | (x == math.inf), x, log(rounded) * (x / (rounded - 1)))
 
@@ -288,7 +286,7 @@ def squared_error_backward(grad: Value, x: Value, target: Value, reduction: int)
 
 @rule("erf")
 def erf(x: Value) -> Value:
-    """Its Taylor series near zero, and formula 7.1.26 of Abramowitz and Stegun beyond."""
+    """Compute erf: by its Taylor series near zero, else by Abramowitz and Stegun's 7.1.26."""
     terms = [(-1) ** n / math.factorial(n) / (2 * n + 1) * 2 / math.sqrt(math.pi) for n in range(6)]
     t = 1 / (1 + 0.3275911 * abs(x))
     tail = polynomial(t, [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429])

@@ -1,21 +1,63 @@
-"""Sums, extremes, norms and cumulative operations."""
+"""Rules for sums, extremes, norms, cumulative operations and matrix products.
+
+`linear`, `matmul` and `einsum` all reach the compiler as the products here.
+"""
 
 import math
 from collections.abc import Sequence
 from functools import partial
 from typing import TypeAlias
 
-from ablate.models.compiler.indexing import below
+from ablate.models.compiler.host import BatchSum, product, summed
+from ablate.models.compiler.notices import mixes_samples
 from ablate.models.compiler.rules.elementwise import exp, log, power, sqrt
-from ablate.models.compiler.rules.table import rule
-from ablate.models.compiler.totals import Total, summed
-from ablate.models.compiler.values import Value, position, replaced, where
+from ablate.models.compiler.rules.indexing import below
+from ablate.models.compiler.values import Value, position, replaced, rule, where
 
 Dims: TypeAlias = int | Sequence[int] | None
 
 
+@rule("bmm")
+def batched_product(left: Value, right: Value) -> Value | BatchSum:
+    """Multiply [groups, n, k] by [groups, k, m], giving [groups, n, m]."""
+    if left.has_batch_in([2]) or right.has_batch_in([1]):
+        return product(left.permute([2, 0, 1]), right.permute([1, 0, 2]))
+    terms = left.unsqueeze(3) * right.unsqueeze(1)
+    return terms.sum(2).reshape([*left.shape[:2], right.shape[2]])
+
+
+@rule("mm")
+def matrix_product(left: Value, right: Value) -> Value | BatchSum:
+    return batched_product(left.unsqueeze(0), right.unsqueeze(0))
+
+
+@rule("mv")
+def matrix_times_vector(matrix: Value, vector: Value) -> Value | BatchSum:
+    return matrix_product(matrix, vector.unsqueeze(1))
+
+
+@rule("dot")
+def dot(left: Value, right: Value) -> Value | BatchSum:
+    return matrix_times_vector(left.unsqueeze(0), right)
+
+
+@rule("baddbmm")
+def add_batched_product(
+    bias: Value, left: Value, right: Value, beta: float = 1, alpha: float = 1
+) -> Value:
+    result = batched_product(left, right)
+    if isinstance(result, BatchSum):
+        raise mixes_samples()
+    return alpha * result + (beta * bias if beta else 0)
+
+
+@rule("addmm")
+def add_product(bias: Value, left: Value, right: Value, beta: float = 1, alpha: float = 1) -> Value:
+    return add_batched_product(bias, left.unsqueeze(0), right.unsqueeze(0), beta, alpha)
+
+
 @rule("sum")
-def total(x: Value, dims: Sequence[int] | None = None, keepdim: bool = False) -> Value | Total:
+def total(x: Value, dims: Sequence[int] | None = None, keepdim: bool = False) -> Value | BatchSum:
     return summed(x, dims)
 
 
@@ -44,7 +86,7 @@ def all_of(x: Value, dims: Dims = None, keepdim: bool = False) -> Value:
 
 
 def _extreme(kind: str, x: Value, dim: int, keepdim: bool = False) -> tuple[Value, Value]:
-    """The first of equal values wins, and NaN beats all."""
+    """Return the max or min along `dim`, and its index. The first of equals wins; NaN beats all."""
     best, size = x.reduce(kind, dim), x.count(dim)
     candidates = where((x == best) | (x != x), position(x.shape, x.axis(dim)), size - 1)
     return best, below(candidates.reduce("min", dim), size)
@@ -117,7 +159,7 @@ def cumulative_product(x: Value, dim: int) -> Value:
 
 
 def _prefixes(x: Value, axis: int, fill: float) -> Value:
-    """A new axis after `axis` holds each element with all before it, and then `fill`."""
+    """Add an axis after `axis` that holds each element's prefix, padded with `fill`."""
     rows = x.unsqueeze(axis)
     pairs = replaced(rows.shape, axis, x.shape[axis])
     return where(position(pairs, axis + 1) <= position(pairs, axis), rows, fill)
@@ -129,7 +171,7 @@ def cumulative_log_sum_exp(x: Value, dim: int) -> Value:
 
 
 def _running_extreme(kind: str, x: Value, dim: int) -> tuple[Value, Value]:
-    """Here the last of equal values wins."""
+    """Return the cumulative max or min, and its indices. The last of equal values wins."""
     axis = x.axis(dim)
     best = _prefixes(x, axis, -math.inf if kind == "max" else math.inf).reduce(kind, axis + 1)
     is_record = (x == best.reshape(x.shape)) | (x != x)

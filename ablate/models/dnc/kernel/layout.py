@@ -1,18 +1,27 @@
-"""The name and shape of everything that the kernel stores.
+"""The name and shape of everything that the kernel stores, and its slot on the tape.
 
 Sizes are padded to whole registers. Padded units have zero weights and so stay zero; padded cells
 are kept out of every weighting. A view covers a whole batch: a per-head matrix has its row for
 head r of sample b at `b * heads + r`.
+
+Samples go longest first, so those still running at any step are the first few, and padding takes
+neither time nor a slot. Time is cut into segments. The products that do not depend on the previous
+step are done once per segment, and the tape keeps the memory and the links only between segments.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from ablate.models.simd.layers import Layer, Source
+import numpy as np
+
+from ablate.models.simd.layers import Indices, PackedLayer, WeightMap
 from ablate.models.simd.records import Part, Record, matrix, row, strips, vector
+
+SEGMENT = 8  # steps
 
 
 class Sizes(NamedTuple):
-    """Padded sizes unless called real, and the switches."""
+    """The model's sizes, padded unless they are called real, and its switches."""
 
     real_inputs: int
     real_outputs: int
@@ -32,7 +41,7 @@ class Sizes(NamedTuple):
     mask_floor: float
 
 
-class Columns(NamedTuple):
+class FieldColumns(NamedTuple):
     """Where each field of the interface starts among the logits."""
 
     write_key: int
@@ -51,24 +60,24 @@ class Columns(NamedTuple):
     backward_sharpness: int = 0
 
 
-class Sources(NamedTuple):
-    """Where each layer of `Weights` comes from."""
+class WeightMaps(NamedTuple):
+    """Where each layer of `Weights` finds its values in the model's parameters."""
 
-    incoming: Source
-    recurrent: Source
-    interface: Source
-    readout: Source
+    incoming: WeightMap
+    recurrent: WeightMap
+    interface: WeightMap
+    readout: WeightMap
 
 
 class Weights(Record):
-    incoming = Part(Layer, scope="incoming")  # inputs -> gates
-    recurrent = Part(Layer, scope="recurrent")  # the previous features -> gates
-    interface = Part(Layer, scope="interface")  # the controller's output -> logits
-    readout = Part(Layer, scope="readout")  # features -> outputs
+    incoming = Part(PackedLayer, scope="incoming")  # inputs -> gates
+    recurrent = Part(PackedLayer, scope="recurrent")  # the previous features -> gates
+    interface = Part(PackedLayer, scope="interface")  # the controller's output -> logits
+    readout = Part(PackedLayer, scope="readout")  # features -> outputs
 
 
 class Lookup(Record):
-    """One head's content lookup."""
+    """The inputs, intermediate values and weights of one head's content lookup."""
 
     key = row("word")
     mask = row("word")  # all ones without M
@@ -82,7 +91,7 @@ class Lookup(Record):
 
 
 class Direction(Record):
-    """One head's step along the links, forwards or backwards."""
+    """The values of one head's step along the links, forwards or backwards."""
 
     mode = vector()  # its share of the read weights
     sharpness = vector()
@@ -136,8 +145,45 @@ class Gradients(Frame):
     read_weights_by_row = matrix("heads", "cells")
 
 
-class Store(Record):
-    """One sample's two large matrices. The tape keeps them only once per segment of steps."""
+class Matrices(Record):
+    """One sample's memory and links. The tape keeps them only once per segment of steps."""
 
     memory = strips("word", "cells")  # transposed, so that cells lie across the lanes
     links = strips("cells", "cells")
+
+
+class Schedule(NamedTuple):
+    """Which samples each step of one thread works on, and which slots of the tape it uses."""
+
+    first_rows: Indices  # for each sample, its first row among the inputs' [batch * time]
+    batches: Indices  # for each step, how many samples are running
+    slots: Indices  # [t] is the first slot of the frame before step t; [0] is the zero state
+    checkpoints: Indices  # [s] is the first slot of the store before segment s
+    segment: int
+    frame_slots: int
+    store_slots: int
+
+
+def schedules(lengths: Sequence[int], time: int, threads: int, taped: bool) -> tuple[Schedule, ...]:
+    """Deal the samples out to at most `threads` threads, and return each one's schedule."""
+    order = [sample for sample in np.argsort(lengths, kind="stable")[::-1] if lengths[sample]]
+    shares = [
+        np.array(order[first::threads], np.int64) for first in range(min(threads, len(order)))
+    ]
+    return tuple(_schedule(share * time, np.take(lengths, share), taped) for share in shares)
+
+
+def _schedule(first_rows: Indices, lengths: Indices, taped: bool) -> Schedule:
+    batch, steps = len(lengths), int(lengths[0])
+    batches = batch - np.searchsorted(lengths[::-1], np.arange(steps), side="right")
+    offsets = np.cumsum(batches) - batches
+    checkpoints = batch * np.arange(-(-steps // SEGMENT) + 1)
+    if not taped:
+        # Two segments take turns with the same slots, and the one store is updated in place.
+        offsets -= offsets[np.arange(steps) // (2 * SEGMENT) * (2 * SEGMENT)]
+        checkpoints[:] = 0
+    slots = np.concatenate([[0], batch + offsets])
+    frame_slots = batch + int((offsets + batches).max())
+    return Schedule(
+        first_rows, batches, slots, checkpoints, SEGMENT, frame_slots, batch + int(checkpoints[-1])
+    )

@@ -1,14 +1,39 @@
-"""The temporal links: the order of writes, and each head's step along it.
+"""The temporal links: the order of writes, each head's step along it, and sharpening.
 
 The link matrix is the largest thing a step touches. So each strip of four rows is updated and
 then used by every head while it is still in the nearest cache.
 """
 
-from ablate.models.dnc.kernel.layout import Frame, Gradients, Sizes
+from ablate.models.dnc.equations import EPSILON
+from ablate.models.dnc.kernel.layout import Direction, Frame, Gradients, Sizes
 from ablate.models.simd.compiler import inline, jit
-from ablate.models.simd.loops import Rows, lanes, register_around, rows
-from ablate.models.simd.tiles import Tile, sum_across, sum_down, zeros
-from ablate.models.simd.views import Strips, Vector, add, fill, from_row, off_diagonal, row_of
+from ablate.models.simd.native import primitive
+from ablate.models.simd.tiles import (
+    Tile,
+    at_least,
+    exp,
+    log,
+    max_across,
+    sum_across,
+    sum_down,
+    where,
+    zeros,
+)
+from ablate.models.simd.views import (
+    Rows,
+    Strips,
+    Vector,
+    add,
+    copy,
+    fill,
+    from_row,
+    lanes,
+    off_diagonal,
+    position,
+    register_around,
+    row_of,
+    rows,
+)
 
 
 @jit
@@ -68,7 +93,7 @@ def _both_products(
 
 @jit
 def link(sizes: Sizes, batch: int, before: Frame, now: Frame, old: Strips, new: Strips) -> None:
-    """Only update the links, to rebuild what the tape left out."""
+    """Update the links without following them, to rebuild what the tape left out."""
     cells = sizes.cells
     for b in range(batch):
         previous, links = from_row(old, b * cells), from_row(new, b * cells)
@@ -145,3 +170,53 @@ def link_and_follow_backward(
 
     add(grad.write_weights, grad.write_weights_by_row, batch, cells)
     add(d_reads, d_reads_by_row, batch * heads, cells)
+
+
+@primitive
+def _shifted(raw: Tile) -> Tile:
+    return at_least(raw, 0) + EPSILON  # rounding can leave a link just below zero
+
+
+@jit
+def sharpen(sizes: Sizes, batch: int, direction: Direction) -> None:
+    """Fill the weights with softmax(sharpness * log(raw + epsilon)), or without S, with `raw`."""
+    cells, raw, weights = sizes.cells, direction.raw, direction.weights
+    if not sizes.sharpness:
+        copy(weights, raw, batch * sizes.heads, cells)
+        return
+    for h in range(batch * sizes.heads):
+        largest = zeros()
+        for n in lanes(cells):
+            largest = at_least(largest, raw[h, n])
+        scale = 1 / _shifted(max_across(largest))
+        for n in lanes(cells):
+            direction.logs[h, n] = log(_shifted(raw[h, n]) * scale)
+
+    for h in range(batch * sizes.heads):
+        sharpness, total = direction.sharpness[h], zeros()
+        for n in lanes(cells):
+            power = where(position(n) < sizes.real_cells, exp(sharpness * direction.logs[h, n]), 0)
+            weights[h, n] = power
+            total += power
+        scale = 1 / sum_across(total)
+        for n in lanes(cells):
+            weights[h, n] *= scale
+
+
+@jit
+def sharpen_backward(sizes: Sizes, batch: int, direction: Direction, grad: Direction) -> None:
+    """From `grad.weights`, fill the gradients of the raw weights and of the sharpness."""
+    cells, weights = sizes.cells, direction.weights
+    if not sizes.sharpness:
+        copy(grad.raw, grad.weights, batch * sizes.heads, cells)
+        return
+    for h in range(batch * sizes.heads):
+        total = zeros()
+        for n in lanes(cells):
+            total += weights[h, n] * grad.weights[h, n]
+        mean, sharpness, d_sharpness = sum_across(total), direction.sharpness[h], zeros()
+        for n in lanes(cells):
+            d_score = weights[h, n] * (grad.weights[h, n] - mean)
+            d_sharpness += d_score * direction.logs[h, n]
+            grad.raw[h, n] = d_score * sharpness / _shifted(direction.raw[h, n])
+        grad.sharpness[h] = sum_across(d_sharpness)

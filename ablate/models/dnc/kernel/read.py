@@ -1,10 +1,125 @@
-"""Where to read, and the read itself. The reads are the features after the controller's output."""
+"""Content lookup, for every head, and reading from the memory.
 
-from ablate.models.dnc.kernel.layout import Frame, Gradients, Sizes
+A lookup is a softmax over the cells of their masked cosine similarity to a key. The reads are
+stored in `features`, after the controller's output.
+"""
+
+from ablate.models.dnc.equations import EPSILON
+from ablate.models.dnc.kernel.layout import Frame, Gradients, Lookup, Sizes
 from ablate.models.simd.compiler import jit
-from ablate.models.simd.loops import lanes, rows
-from ablate.models.simd.tiles import sum_across, sum_down, zeros
-from ablate.models.simd.views import Matrix, Strips, from_column, from_row, row_of
+from ablate.models.simd.tiles import exp, sqrt, sum_across, sum_down, where, zeros
+from ablate.models.simd.views import (
+    Matrix,
+    Strips,
+    from_column,
+    from_row,
+    groups,
+    lanes,
+    position,
+    row_of,
+    rows,
+)
+
+
+@jit
+def look_up(sizes: Sizes, batch: int, heads: int, memories: Strips, lookup: Lookup) -> None:
+    """Weigh the cells by their similarity to each head's key, filling the rest of `lookup`."""
+    cells, word = sizes.cells, sizes.word
+    for h in groups(batch * heads):
+        squares = zeros()
+        for v in lanes(word):
+            mask = lookup.mask[h, v]
+            masked = lookup.key[h, v] * mask
+            lookup.dot_weights[h, v] = masked * mask
+            lookup.norm_weights[h, v] = mask * mask
+            squares += masked * masked
+        lookup.key_norm[h] = sqrt(sum_across(squares))
+
+    for b in range(batch):
+        memory = from_row(memories, b * word)
+        for head in range(b * heads, (b + 1) * heads):
+            for n in lanes(cells):
+                dot, squares = zeros(), zeros()
+                for w in rows(word):
+                    stored = memory[w, n]
+                    dot += stored * lookup.dot_weights[head, w]
+                    squares += stored * stored * lookup.norm_weights[head, w]
+                word_norm = sqrt(sum_down(squares))
+                lookup.word_norms[head, n] = word_norm
+                lookup.similarity[head, n] = sum_down(dot) / (
+                    lookup.key_norm[head] * word_norm + EPSILON
+                )
+
+    # The interface's clamp keeps every score within 21 of zero, so none needs shifting.
+    for h in groups(batch * heads):
+        strength, total = lookup.strength[h], zeros()
+        for n in lanes(cells):
+            score = where(
+                position(n) < sizes.real_cells, exp(strength * lookup.similarity[h, n]), 0
+            )
+            lookup.weights[h, n] = score
+            total += score
+        scale = 1 / sum_across(total)
+        for n in lanes(cells):
+            lookup.weights[h, n] *= scale
+
+
+@jit
+def look_up_backward(
+    sizes: Sizes,
+    batch: int,
+    heads: int,
+    memories: Strips,
+    lookup: Lookup,
+    d_memories: Strips,
+    grad: Lookup,
+) -> None:
+    """From `grad.weights`, fill the gradients of key, mask and strength, and add to `d_memories`.
+
+    On the way, `grad.similarity` holds the gradient of the dot products. Each norm's gradient is
+    kept divided by the norm, and is zero for a zero vector.
+    """
+    cells, word = sizes.cells, sizes.word
+    for h in groups(batch * heads):
+        total = zeros()
+        for n in lanes(cells):
+            total += lookup.weights[h, n] * grad.weights[h, n]
+        mean, strength, key_norm = sum_across(total), lookup.strength[h], lookup.key_norm[h]
+        d_strength, d_key_norm = zeros(), zeros()
+        for n in lanes(cells):
+            similarity, word_norm = lookup.similarity[h, n], lookup.word_norms[h, n]
+            d_score = lookup.weights[h, n] * (grad.weights[h, n] - mean)
+            d_dot = d_score * strength / (key_norm * word_norm + EPSILON)
+            d_norms = -d_dot * similarity
+            d_strength += d_score * similarity
+            d_key_norm += d_norms * word_norm
+            grad.similarity[h, n] = d_dot
+            grad.word_norms[h, n] = where(word_norm == 0, 0, d_norms * key_norm / word_norm)
+        grad.strength[h] = sum_across(d_strength)
+        grad.key_norm[h] = where(key_norm == 0, 0, sum_across(d_key_norm) / key_norm)
+
+    for b in range(batch):
+        memory, d_memory = from_row(memories, b * word), from_row(d_memories, b * word)
+        for head in range(b * heads, (b + 1) * heads):
+            d_dots, d_word_norms = row_of(grad.similarity, head), row_of(grad.word_norms, head)
+            for w in rows(word):
+                per_dot, per_norm = lookup.dot_weights[head, w], lookup.norm_weights[head, w]
+                through_dots, through_norms = zeros(), zeros()
+                for n in lanes(cells):
+                    stored, d_dot = memory[w, n], d_dots[n]
+                    scaled = d_word_norms[n] * stored
+                    through_dots += d_dot * stored
+                    through_norms += scaled * stored
+                    d_memory[w, n] = d_memory[w, n] + d_dot * per_dot + scaled * per_norm
+                grad.dot_weights[head, w] = sum_across(through_dots)
+                grad.norm_weights[head, w] = sum_across(through_norms)
+
+    for h in groups(batch * heads):
+        for v in lanes(word):
+            key, mask, d_dot_weight = lookup.key[h, v], lookup.mask[h, v], grad.dot_weights[h, v]
+            d_key = d_dot_weight + grad.key_norm[h] * key  # but for a factor of mask^2
+            grad.key[h, v] = d_key * mask * mask
+            grad.mask[h, v] = ((d_key + d_dot_weight) * key + grad.norm_weights[h, v]) * mask
 
 
 @jit
@@ -39,7 +154,7 @@ def read_backward(
     d_features: Matrix,
     d_memories: Strips,
 ) -> None:
-    """The reads' and `grad.read_weights` -> the modes and what they blend. Adds to `d_memories`."""
+    """Carry the reads' gradient to the read modes and what they blend, and add to `d_memories`."""
     cells, word, heads = sizes.cells, sizes.word, sizes.heads
     for b in range(batch):
         memory, d_memory = from_row(memories, b * word), from_row(d_memories, b * word)

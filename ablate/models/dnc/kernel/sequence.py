@@ -1,48 +1,73 @@
 """The forward and the backward pass over whole sequences: the stages, in order."""
 
 from ablate.models.dnc import equations
-from ablate.models.dnc.kernel.allocation import (
-    allocate,
-    allocate_backward,
-    update_usage,
-    update_usage_backward,
+from ablate.models.dnc.kernel.controller import (
+    activate,
+    activate_backward,
+    control,
+    control_backward,
 )
-from ablate.models.dnc.kernel.controller import control, control_backward
-from ablate.models.dnc.kernel.interface import activate, activate_backward
-from ablate.models.dnc.kernel.layout import Columns, Frame, Gradients, Sizes, Store, Weights
+from ablate.models.dnc.kernel.layout import (
+    FieldColumns,
+    Frame,
+    Gradients,
+    Matrices,
+    Schedule,
+    Sizes,
+    WeightMaps,
+    Weights,
+)
 from ablate.models.dnc.kernel.links import (
     link,
     link_and_follow,
     link_and_follow_backward,
+    sharpen,
+    sharpen_backward,
     update_precedence,
     update_precedence_backward,
 )
-from ablate.models.dnc.kernel.lookup import look_up, look_up_backward
-from ablate.models.dnc.kernel.read import read, read_backward
-from ablate.models.dnc.kernel.schedule import Schedule
-from ablate.models.dnc.kernel.sharpen import sharpen, sharpen_backward
-from ablate.models.dnc.kernel.write import address, address_backward, write, write_backward
+from ablate.models.dnc.kernel.read import look_up, look_up_backward, read, read_backward
+from ablate.models.dnc.kernel.write import (
+    address,
+    address_backward,
+    allocate,
+    allocate_backward,
+    update_usage,
+    update_usage_backward,
+    write,
+    write_backward,
+)
 from ablate.models.simd.compiler import LANES, ONE, entry_point, jit
-from ablate.models.simd.denormals import flush_denormals, restore
-from ablate.models.simd.layers import accumulate_gradient, apply
-from ablate.models.simd.loops import register_at
-from ablate.models.simd.products import add_product
+from ablate.models.simd.layers import accumulate_gradient, add_product, apply, pack, unpack_gradient
+from ablate.models.simd.native import flush_denormals, restore
 from ablate.models.simd.records import at
-from ablate.models.simd.views import Matrix, add, clear, copy, fill, load_some, row_of, store_some
+from ablate.models.simd.views import (
+    Matrix,
+    add,
+    clear,
+    copy,
+    fill,
+    load_some,
+    register_at,
+    row_of,
+    store_some,
+)
+
+Addresses = tuple[int, ...]  # weight and bias of the controller, the interface and the read-out
 
 
 @entry_point(equations)
 def forward(
     sizes: Sizes,
-    columns: Columns,
+    columns: FieldColumns,
     schedule: Schedule,
     weights: Weights,
     tape: Frame,
-    stores: Store,
+    stores: Matrices,
     inputs: Matrix,
     outputs: Matrix,
 ) -> None:
-    """Fill the running steps' rows of `outputs` [batch * time, real_outputs], and the tape."""
+    """Run the DNC over a batch, filling the tape and `outputs` [batch * time, real_outputs]."""
     callers_mode = flush_denormals()
     _clear_state(sizes, schedule.batches[0], tape, stores)
     for segment in range(len(schedule.checkpoints) - 1):
@@ -93,20 +118,20 @@ def forward(
 @entry_point(equations)
 def backward(
     sizes: Sizes,
-    columns: Columns,
+    columns: FieldColumns,
     schedule: Schedule,
     weights: Weights,
     tape: Frame,
-    stores: Store,
+    stores: Matrices,
     d_outputs: Matrix,
     d_inputs: Matrix,
     wants_inputs: bool,
     d_weights: Weights,
     grad: Gradients,
-    d_store: Store,
-    replayed: Store,
+    d_store: Matrices,
+    replayed: Matrices,
 ) -> None:
-    """Fill `d_weights`, and the running steps' rows of `d_inputs` if they are wanted.
+    """Run the backward pass, filling `d_weights`, and `d_inputs` if they are wanted.
 
     What is carried from step to step stays in the first slots of `grad`. Its inputs, gates,
     features, logits and outputs have slots for a whole segment, as `replayed` has.
@@ -211,7 +236,7 @@ def backward(
 
 @jit
 def _bounds(schedule: Schedule, segment: int) -> tuple[int, int, int]:
-    """The segment's first step, the step after its last, and how many slots its frames take."""
+    """Return a segment's first step, the step after its last, and its number of slots."""
     first = segment * schedule.segment
     stop = min(first + schedule.segment, len(schedule.batches))
     return (
@@ -222,8 +247,7 @@ def _bounds(schedule: Schedule, segment: int) -> tuple[int, int, int]:
 
 
 @jit
-def _clear_state(sizes: Sizes, batch: int, frame: Frame, store: Store) -> None:
-    """Zero all that one step hands to the next."""
+def _clear_state(sizes: Sizes, batch: int, frame: Frame, store: Matrices) -> None:
     fill(frame.cell, batch, sizes.hidden, 0.0)
     fill(frame.features, batch, sizes.features, 0.0)
     fill(frame.usage, batch, sizes.cells, 0.0)
@@ -259,3 +283,22 @@ def _scatter(
             for i in range(0, width, LANES):
                 store_some(values, i, width - i, slots[slot, register_at(i)])
             slot += 1
+
+
+@entry_point(equations)
+def pack_weights(weights: Weights, sources: WeightMaps, parameters: Addresses) -> None:
+    """Pack the model's parameters, at these addresses, into the kernel's four layers."""
+    pack(weights.incoming, sources.incoming, parameters[0:2])
+    pack(weights.recurrent, sources.recurrent, parameters[0:2])
+    pack(weights.interface, sources.interface, parameters[2:4])
+    pack(weights.readout, sources.readout, parameters[4:6])
+
+
+@entry_point(equations)
+def unpack_gradients(
+    shares: Weights, count: int, sources: WeightMaps, gradients: Addresses
+) -> None:
+    unpack_gradient(shares.incoming, count, sources.incoming, gradients[0:2])
+    unpack_gradient(shares.recurrent, count, sources.recurrent, gradients[0:2])
+    unpack_gradient(shares.interface, count, sources.interface, gradients[2:4])
+    unpack_gradient(shares.readout, count, sources.readout, gradients[4:6])

@@ -1,5 +1,1 @@
-"""What a trained DNC's memory does, read from its trace.
-
-`masks`, `links` and `freeing` hold the probes of switches M, S and D. `page` draws the DNC's
-sections of the inspection page, with the help of `contents`.
-"""
+"""What a trained DNC's memory does, read from its trace: as probes, and as a page of pictures."""

@@ -1,22 +1,25 @@
-"""The DNC's sections of the inspection page, one function for each.
+"""The DNC's sections of the inspection page, drawn from the trace of one example.
 
-Each takes one example, so the batch axis has length 1.
+A `traced` has a batch axis of length 1. A `trace` has none, so time comes first.
 """
 
 from collections.abc import Iterator, Mapping
 
 import torch
 from torch import Tensor
+from torch.linalg import vector_norm
 
-from ablate.models.dnc.mechanisms.contents import (
-    freeing_moments,
-    fullness,
-    read_sources,
-    share_kept,
+from ablate.models.dnc.mechanisms.probes import (
+    MODES,
+    USED,
+    emphasis,
+    entropy_in_bits,
+    freed_cells,
+    lookups_on_freed,
+    mask_distances,
+    sizes_beside_epsilon,
+    usage_as_read,
 )
-from ablate.models.dnc.mechanisms.freeing import freed_cells, lookups_on_freed, sizes_beside_epsilon
-from ablate.models.dnc.mechanisms.links import MODES, entropy_in_bits
-from ablate.models.dnc.mechanisms.masks import emphasis, mask_distances
 from ablate.models.tracing import Traced, has_phases
 from ablate.panels import (
     BLUE,
@@ -40,6 +43,7 @@ _NEEDED = {
     *("usage", "memory", "read_keys", "write_gate", "allocation_gate", "free_gates"),
 }
 _LINKED = {"read_modes", "forward_weights", "backward_weights"}  # a content-only memory has none
+_TINY = 1e-20
 
 
 def sections(traced: Traced) -> Iterator[Section]:
@@ -207,7 +211,7 @@ def _one_example(traced: Traced) -> Mapping[str, Tensor]:
 
 
 def _cell_order(traced: Traced) -> Tensor:
-    """Cells in the order of their first real write. Their own numbers mean nothing."""
+    """Return the cells in the order of their first real write. Their own numbers mean nothing."""
     writes = traced.trace["write_weights"][0]  # [time, cells]
     is_real = (writes >= 0.5 * writes.amax(-1, keepdim=True)) & (writes >= 0.2 * writes.max())
     steps_before = (is_real.cumsum(0) == 0).sum(0)
@@ -220,3 +224,46 @@ def _per_head(pixels: Tensor, rows: str) -> list[Heatmap]:
     if len(heads) == 1:
         return [heatmap(heads[0], rows)]
     return [heatmap(head, f"head {number}") for number, head in enumerate(heads, 1)]
+
+
+def fullness(trace: Mapping[str, Tensor]) -> Tensor:
+    """Return [time, cells]: each cell's norm over that of the median cell in use, up to 1."""
+    norms: Tensor = vector_norm(trace["memory"], dim=-1)
+    in_use = norms[trace["usage"] >= USED]
+    typical = in_use.median() if len(in_use) else norms.max()
+    return (norms / typical.clamp(min=_TINY)).clamp(max=1)
+
+
+def share_kept(trace: Mapping[str, Tensor]) -> Tensor:
+    """Return [time, cells]: how much of its norm a cell's old content keeps at each step."""
+    memory = trace["memory"]  # [time, cells, word]
+    before = vector_norm(memory.roll(1, 0), dim=-1).clamp(min=_TINY)
+    kept: Tensor = vector_norm(memory - _added(trace), dim=-1) / before
+    return kept.clamp(max=1)
+
+
+def freeing_moments(trace: Mapping[str, Tensor]) -> Tensor:
+    """Return [time, cells]: true where the free gates take most of the usage of a cell in use."""
+    was_in_use = (usage_as_read(trace) >= USED).roll(1, 0)
+    was_in_use[0] = False
+    return was_in_use & (trace["retention"] < 0.5)
+
+
+def read_sources(trace: Mapping[str, Tensor]) -> Tensor:
+    """Return [time, time]: the share of what the heads read that each step's write supplied.
+
+    A write counts by its norm, and fades as the content of its cell is erased or de-allocated.
+    """
+    kept, added = share_kept(trace), vector_norm(_added(trace), dim=-1)
+    held = torch.zeros_like(kept)  # [step of the write, cells]
+    sources = []
+    for step, weights in enumerate(trace["read_weights"].sum(1)):
+        held *= kept[step]
+        held[step] = added[step]
+        sources.append(held @ weights)
+    stacked = torch.stack(sources)
+    return stacked / stacked.sum(1, keepdim=True).clamp(min=_TINY)
+
+
+def _added(trace: Mapping[str, Tensor]) -> Tensor:
+    return trace["write_weights"][..., None] * trace["write_vector"][:, None]

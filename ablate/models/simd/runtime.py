@@ -1,6 +1,10 @@
-"""Large buffers that are used again. Touching fresh pages would cost as much as the step itself."""
+"""What a call of compiled code needs around it: reusable buffers, and threads."""
 
+import os
 import weakref
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import numpy as np
 import torch
@@ -10,8 +14,11 @@ from torch import Tensor
 _CACHE_LINE_BYTES = 64
 
 
-class Recycler:
-    """Lends buffers, and keeps the last that came back for the next borrower."""
+class BufferPool:
+    """Lends large buffers, and keeps the last one returned for the next borrower.
+
+    Touching fresh pages would cost as much as the step itself.
+    """
 
     def __init__(self) -> None:
         self._spare: list[NDArray[np.uint8]] = []
@@ -37,3 +44,18 @@ def _aligned(size: int) -> NDArray[np.uint8]:
     block = np.empty(size + _CACHE_LINE_BYTES, np.uint8)  # NumPy asks for huge pages
     skip = -block.ctypes.data % _CACHE_LINE_BYTES
     return block[skip : skip + size]
+
+
+@cache
+def _helpers(process: int) -> ThreadPoolExecutor:
+    """Return the thread pool of this process. Each has its own: threads do not survive a fork."""
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="ablate-simd")
+
+
+def in_parallel(work: Callable[[int], None], shares: int) -> None:
+    """Call `work(0)` to `work(shares - 1)` side by side. It should release the GIL."""
+    others = [_helpers(os.getpid()).submit(work, share) for share in range(1, shares)]
+    if shares:
+        work(0)
+    for other in others:
+        other.result()

@@ -1,21 +1,85 @@
-"""The instructions of each elementwise operation of the graph, on tiles of registers."""
+"""Write LLVM IR: functions, loops, addresses, and the graph's elementwise operations."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 from llvmlite import ir as llvm
 
-from ablate.models.compiler.emit.building import REGISTER
-from ablate.models.simd import functions
 from ablate.models.simd.compiler import LANES
-from ablate.models.simd.native import FLOAT, INDEX, call_llvm, emit
-from ablate.models.simd.tiles import INT32, Tile, elementwise, where
+from ablate.models.simd.native import FLOAT, INDEX, INT32, call_llvm, emit, emitting
+from ablate.models.simd.tiles import Tile, elementwise, exp, log, where
 
+REGISTER = llvm.VectorType(FLOAT, LANES)
+POINTER = llvm.PointerType()
 WHOLE = llvm.VectorType(INT32, LANES)
 
-_LARGEST_EXPONENT = 88.0  # `functions.exp` goes no further
+_LARGEST_EXPONENT = 88.0  # `tiles.exp` goes no further
+
+
+@contextmanager
+def function(
+    module: llvm.Module, name: str, parameters: Sequence[llvm.Type], *, is_entry: bool = False
+) -> Iterator[llvm.Function]:
+    """Define an LLVM function, whose body the block emits.
+
+    No two of its pointers may reach the same memory, unless both only read it.
+    """
+    made = llvm.Function(module, llvm.FunctionType(llvm.VoidType(), parameters), name)
+    made.attributes.add("nounwind")
+    if not is_entry:
+        made.linkage = "internal"
+        made.attributes.add("noinline")  # one huge function would compile far more slowly
+        for parameter in made.args:
+            if parameter.type == POINTER:
+                parameter.add_attribute("noalias")
+    with emitting(llvm.IRBuilder(made.append_basic_block())):
+        yield made
+        emit().ret_void()
+
+
+@contextmanager
+def counting(start: int, stop: int | llvm.Value, step: int = 1) -> Iterator[llvm.Value]:
+    """Emit `for i in range(start, stop, step)` around the block, and yield i."""
+    if isinstance(stop, int) and len(range(start, stop, step)) == 1:
+        yield INDEX(start)
+        return
+    builder, end = emit(), INDEX(stop) if isinstance(stop, int) else stop
+    before, body, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
+    builder.cbranch(builder.icmp_signed("<", INDEX(start), end), body, after)
+    builder.position_at_end(body)
+    counter = builder.phi(INDEX)
+    counter.add_incoming(INDEX(start), before)
+    yield counter
+    following = builder.add(counter, INDEX(step), flags=["nsw"])
+    counter.add_incoming(following, builder.block)
+    builder.cbranch(builder.icmp_signed("<", following, end), body, after)
+    builder.position_at_end(after)
+
+
+def variable(kind: llvm.Type) -> llvm.Value:
+    """Allocate a local variable, which LLVM keeps in a register."""
+    with emit().goto_entry_block():
+        return emit().alloca(kind)
+
+
+def element(pointer: llvm.Value, kind: llvm.Type, index: int | llvm.Value) -> llvm.Value:
+    """Return the address of pointer[index], in an array of `kind`."""
+    index = INDEX(index) if isinstance(index, int) else index
+    return emit().gep(pointer, [index], source_etype=kind)
+
+
+def read(pointer: llvm.Value, kind: llvm.Type, index: int | llvm.Value = 0) -> llvm.Value:
+    return emit().load(element(pointer, kind, index), typ=kind)
+
+
+def spread(scalar: llvm.Value) -> llvm.Value:
+    """Return a register with the scalar in every lane."""
+    kind, picks = llvm.VectorType(scalar.type, LANES), llvm.VectorType(llvm.IntType(32), LANES)
+    first = emit().insert_element(kind(llvm.Undefined), scalar, INDEX(0))
+    return emit().shuffle_vector(first, first, picks(None))
 
 
 def constant(value: float) -> Tile:
@@ -46,7 +110,7 @@ def compute(op: str, arguments: list[Tile], attribute: Any) -> Tile:
 
 
 def _instruction(name: str, *first: str) -> Callable[..., llvm.Value]:
-    """Without leave to contract: the graph says where a product and a sum fuse."""
+    """Return an emitter of this instruction. LLVM may not fuse it: the graph decides that."""
     return lambda *registers: getattr(emit(), name)(*first, *registers)
 
 
@@ -55,7 +119,7 @@ def _intrinsic(name: str) -> Callable[..., llvm.Value]:
 
 
 def _extreme(relation: str, a: llvm.Value, b: llvm.Value) -> llvm.Value:
-    """NaN if either is."""
+    """Emit the maximum (">") or the minimum ("<") of a and b, which is NaN if either is."""
     best = emit().select(emit().fcmp_ordered(relation, b, a), b, a)
     if isinstance(b, llvm.Constant) and not math.isnan(b.constant[0].constant):
         return best
@@ -83,16 +147,16 @@ _INSTRUCTIONS: dict[str, Callable[..., llvm.Value]] = {
 
 
 def _exp(x: Tile) -> Tile:
-    return where(x > _LARGEST_EXPONENT, constant(math.inf), functions.exp(x))
+    return where(x > _LARGEST_EXPONENT, constant(math.inf), exp(x))
 
 
 def _log(x: Tile) -> Tile:
-    positive = where(x == math.inf, x, functions.log(x))
+    positive = where(x == math.inf, x, log(x))
     return where(x > 0, positive, where(x == 0, constant(-math.inf), constant(math.nan)))
 
 
 def _library(name: str, *registers: llvm.Value) -> llvm.Value:
-    """A function of the C library, one lane at a time."""
+    """Call a function of the C library, one lane at a time."""
     result = REGISTER(llvm.Undefined)
     for lane in map(INDEX, range(LANES)):
         scalars = [emit().extract_element(register, lane) for register in registers]
@@ -101,7 +165,7 @@ def _library(name: str, *registers: llvm.Value) -> llvm.Value:
 
 
 def _sort_key(is_descending: bool, x: llvm.Value) -> llvm.Value:
-    """Bits that order as whole numbers the way torch sorts x: both zeros alike, NaN above all."""
+    """Return bits that, as integers, sort as torch sorts x: both zeros alike, NaN above all."""
     builder = emit()
     bits = builder.bitcast(x, WHOLE)
     size = builder.and_(bits, WHOLE(2**31 - 1))
