@@ -1,7 +1,7 @@
-"""The one reader of the logs that other people's code writes."""
+"""Reading the logs that other people's code writes, as curves."""
 
-from ablate.logs.log import Log, MetricNotFound
+from ablate.logs.curves import Curve, CurveSource, MetricNotFound
+from ablate.logs.formats import read_run
 from ablate.logs.printed import PrintedLines
-from ablate.logs.run import read_run
 
-__all__ = ["Log", "MetricNotFound", "PrintedLines", "read_run"]
+__all__ = ["Curve", "CurveSource", "MetricNotFound", "PrintedLines", "read_run"]

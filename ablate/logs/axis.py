@@ -1,32 +1,36 @@
-"""Values as they were written, placed on one axis with one value for each step."""
+"""Making one curve of a run's logs: placing values on an axis, and choosing between logs."""
 
-from collections.abc import Callable
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from ablate.config.goal import LOSSES
 from ablate.errors import InputError
-from ablate.logs.log import Floats, Log, Points, Reading, Trace
+from ablate.logs.curves import Curve, Floats, Log, Points, Trace
+from ablate.logs.delimited import MAX_WHOLE
+from ablate.logs.events import EVENTS
 from ablate.logs.names import COUNTERS, fold
+from ablate.logs.tables import TRAINER_STATE
 
 Axis = Literal["step", "epoch", "batch", "order"]
-MAX_STEP = 2**53
 
 
-def as_log(
-    reading: Reading, name: str, metric: str, origin: str, keeps: Callable[[str], bool] = bool
-) -> Log:
-    """Return the curves, with the series `name` as `metric`, on the axis that suits that one."""
-    notices = list(reading.notices)
+def as_curve(
+    log: Log, name: str, metric: str, origin: str, keeps: Callable[[str], bool] = bool
+) -> Curve:
+    """Return a log's curve, on the axis of the series `name`, which becomes `metric`."""
+    notices = list(log.notices)
     if fold(name) != fold(metric):
         notices.append(f"{name} is taken as {metric}.")
-    scored = _of_one_kind(reading.series[name], metric, notices)
+    scored = _of_one_kind(log.series[name], metric, notices)
     axis = _axis_of(scored)
     others = {
         other: points
-        for other, points in reading.series.items()
+        for other, points in log.series.items()
         if other not in (name, metric)
         and keeps(other)
         and fold(other) not in COUNTERS
@@ -53,7 +57,7 @@ def as_log(
             trace = _trace(points, "order" if is_final else axis, other, [])
             if len(trace.steps):
                 metrics[other] = trace
-    return Log(metrics, "epoch" if axis == "epoch" else "step", origin, notices, reading.files)
+    return Curve(metrics, "epoch" if axis == "epoch" else "step", origin, notices, log.files)
 
 
 def has_counter(points: Points) -> bool:
@@ -61,7 +65,7 @@ def has_counter(points: Points) -> bool:
 
 
 def _of_one_kind(points: Points, metric: str, notices: list[str]) -> Points:
-    """Keep each epoch's summary apart from its batches, and a curve from a value with no step."""
+    """Return one kind of point: epochs' summaries before batches, and counted before uncounted."""
     has_step, has_epoch = points.steps >= 0, points.epochs >= 0
     summaries = has_epoch & ~has_step
     if has_step.any() and summaries.sum() > 1:
@@ -104,7 +108,9 @@ def _trace(points: Points, axis: Axis, metric: str, notices: list[str]) -> Trace
     unit = "epoch" if axis == "epoch" else "step"
     placed = ~np.isnan(positions)
     positions, values = positions[placed], points.values[placed]
-    if (unfit := (positions != positions.round()) | (positions < 0) | (positions > MAX_STEP)).any():
+    if (
+        unfit := (positions != positions.round()) | (positions < 0) | (positions > MAX_WHOLE)
+    ).any():
         raise InputError(
             f"{metric} is logged at {unit} {positions[unfit][0]:g}. "
             f"Log it at whole {unit}s of 0 or more."
@@ -137,3 +143,98 @@ def _trace(points: Points, axis: Axis, metric: str, notices: list[str]) -> Trace
     if steps[-1] < unique[-1]:
         notices.append("The restart did not get as far, so the last value is from before it.")
     return Trace(unique, latest)
+
+
+class Candidate(NamedTuple):
+    """A log that has the scored metric."""
+
+    log: Log
+    name: str  # of the metric, as this reading spells it
+
+    def span(self) -> tuple[float, float]:
+        _, steps, epochs = self.log.series[self.name]
+        counts = np.nan_to_num(steps if np.isfinite(steps).any() else epochs)
+        return float(counts.min()), float(counts.max())
+
+
+def without_copies(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """Return the logs less older trainer states, with the parts of a resumed run joined."""
+    groups: dict[tuple[object, ...], list[Candidate]] = defaultdict(list)
+    for place, candidate in enumerate(candidates):
+        writer, path = candidate.log.writer, candidate.log.files[0]
+        folder = path.parent
+        if writer == TRAINER_STATE:
+            is_checkpoint = re.fullmatch(r"checkpoint-\d+", folder.name)
+            groups[writer, folder.parent if is_checkpoint else folder].append(candidate)
+        elif re.fullmatch(r"version_\d+|[A-Z][a-z]{2}\d\d_\d\d-.*|\d{8}-\d{6}", folder.name):
+            name = "" if writer == EVENTS else path.name
+            groups[name, folder.parent, candidate.name].append(candidate)
+        else:
+            groups[place,].append(candidate)
+    kept = []
+    for group in groups.values():
+        if group[0].log.writer == TRAINER_STATE:
+            kept.append(max(group, key=_progress))
+        else:
+            kept += _joined(sorted(group, key=Candidate.span))
+    return kept
+
+
+def _progress(state: Candidate) -> tuple[float, int]:
+    series = state.log.series.values()
+    last = max(float(np.nan_to_num(points.steps).max()) for points in series)
+    return last, sum(len(points.values) for points in series)
+
+
+def _joined(parts: list[Candidate]) -> list[Candidate]:
+    if len(parts) == 1 or len({part.span()[0] for part in parts}) < len(parts):
+        return parts  # Logs that begin at the same step are different runs.
+    pieces: dict[str, list[Points]] = defaultdict(list)
+    for part in parts:
+        for name, points in part.log.series.items():
+            pieces[name].append(points)
+    series = {
+        name: Points(*map(np.concatenate, zip(*each, strict=True))) for name, each in pieces.items()
+    }
+    files = [path for part in parts for path in part.log.files]
+    notices = [notice for part in parts for notice in part.log.notices]
+    notices.append("Logs that continue one another are joined.")
+    return [Candidate(Log(parts[0].log.writer, files, series, notices), parts[0].name)]
+
+
+def choose(curves: Sequence[Curve], metric: str, fix: str) -> Curve:
+    """Return the fullest curve of `metric`, and refuse if another disagrees with it.
+
+    A final score gives way to a curve. `fix` tells the user how to name the right log.
+    """
+    rivals = [curve for curve in curves if curve.metrics[metric].steps[-1] > 0] or curves
+    # Events hold fewer digits than text does.
+    best = max(
+        rivals,
+        key=lambda curve: (len(curve.metrics[metric].steps), not curve.origin.endswith(EVENTS)),
+    )
+    last = best.metrics[metric].values[-1:]
+    for curve in curves:
+        if curve is best or _agree(best, curve, metric):
+            continue
+        if any(curve is rival for rival in rivals):
+            raise InputError(f"{best.origin}, and {curve.origin}, disagree on {metric}. {fix}")
+        if not _are_close(last, curve.metrics[metric].values):
+            best.notices.append(f"{curve.origin}, gives another {metric}. The curve's is used.")
+    return best
+
+
+def _agree(fullest: Curve, other: Curve, metric: str) -> bool:
+    """Return whether two curves may be one run's, though counted otherwise or logged less often."""
+    ours, theirs = fullest.metrics[metric], other.metrics[metric]
+    if len(ours.values) == len(theirs.values) and _are_close(ours.values, theirs.values):
+        return True
+    if len(theirs.values) == 1 and _are_close(ours.values[-1:], theirs.values):
+        return True
+    _, here, there = np.intersect1d(ours.steps, theirs.steps, return_indices=True)
+    is_part = len(there) == len(theirs.steps) and theirs.steps[-1] > 0
+    return is_part and _are_close(ours.values[here], theirs.values[there])
+
+
+def _are_close(one: Floats, other: Floats) -> bool:
+    return bool(np.allclose(one, other, rtol=1e-5, atol=1e-12, equal_nan=True))

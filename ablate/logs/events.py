@@ -1,4 +1,4 @@
-"""TensorBoard's event files.
+"""The source for TensorBoard's event files.
 
 The `tensorboard` package decodes each event. Its own loader is not used: it imports TensorFlow
 where that is installed, and elsewhere sums every byte of every image in Python.
@@ -6,16 +6,15 @@ where that is installed, and elsewhere sums every byte of every image in Python.
 
 import struct
 from collections import defaultdict
-from collections.abc import Collection, Iterator
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ablate.errors import InputError, install_command, naming
-from ablate.logs.log import MAX_EVENT_BYTES, Points, Reading, check_size
+from ablate.errors import InputError, install_command
+from ablate.logs.curves import MIB, CurveSource, Log, Points, Wanted
 from ablate.logs.names import SPLITS, fold
 
-WRITER = "TensorBoard events"
+EVENTS = "TensorBoard events"
 _FRAME = struct.Struct("<QI")  # a record's length, and a checksum of that
 _CHECKSUM_BYTES = 4
 _LARGEST_SCALARS = 2**20  # A longer record is an image, a graph or a sound.
@@ -24,36 +23,82 @@ _TENSOR_FORMATS = {1: "<f", 2: "<d", 3: "<i", 9: "<q"}  # by TensorFlow's number
 Written = list[tuple[float, int, float]]  # the time, the step and the value
 
 
-def is_event_file(path: Path) -> bool:
-    return "tfevents" in path.name and not path.name.endswith(
-        (".profile-empty", ".sagemaker-uploaded")
-    )
+class EventsSource(CurveSource):
+    """The scalars in a run's TensorBoard event files."""
+
+    max_bytes = 16 * 1024 * MIB  # Images make up most of such a file, and are stepped over.
+    is_binary = joins_files = True
+
+    def __init__(self, files: Sequence[Path], wanted: Wanted) -> None:
+        super().__init__(sorted(files), wanted)
+        self._scalars: dict[Path, dict[str, Written]] = {path: {} for path in self.files}
+        self._offsets = dict.fromkeys(files, 0)  # where each file's next record begins
+        self._cut_off: set[Path] = set()
+
+    @classmethod
+    def owns_name(cls, path: Path) -> bool:
+        is_marker = path.name.endswith((".profile-empty", ".sagemaker-uploaded"))
+        return "tfevents" in path.name and not is_marker
+
+    def _read_new(self, path: Path, is_finished: bool) -> bool:
+        try:
+            from google.protobuf.message import DecodeError
+            from tensorboard.compat.proto.event_pb2 import Event
+        except ImportError:
+            raise InputError(f"reading it needs `{install_command('tensorboard')}`.") from None
+        start, size, scalars = self._offsets[path], path.stat().st_size, self._scalars[path]
+        try:
+            for record, end in _records(path, start, size):
+                event, self._offsets[path] = Event.FromString(record), end
+                for entry in event.summary.value:
+                    if (value := _scalar(entry)) is not None:
+                        written = scalars.setdefault(entry.tag, [])
+                        written.append((event.wall_time, event.step, value))
+        except (DecodeError, struct.error):
+            raise InputError("it is damaged, or is no event file. Copy it again.") from None
+        if is_finished and self._offsets[path] < size:
+            self._cut_off.add(path)
+        return self._offsets[path] > start
+
+    def logs(self) -> list[Log]:
+        """Return one log for each log folder, with the sub-folders that belong to it."""
+        runs: dict[Path, dict[tuple[str, str], Written]] = defaultdict(lambda: defaultdict(list))
+        files: dict[Path, dict[Path, None]] = defaultdict(dict)
+        for path, scalars in self._scalars.items():
+            folder = path.parent.name
+            for tag, written in scalars.items():
+                part = folder.removeprefix(f"{tag.replace('/', '_')}_")  # as `add_scalars` has it
+                if part != folder and len(scalars) == 1:
+                    home, key = path.parent.parent, (f"{tag}/{part}", "")
+                elif fold(folder) in SPLITS:
+                    home, key = path.parent.parent, (tag, folder)
+                else:
+                    home, key = path.parent, (tag, "")
+                runs[home][key] += written
+                files[home][path] = None
+        notice = "The last event is cut off, and is left out."
+        return [
+            Log(EVENTS, [*paths], _series(runs[home]), [notice for _ in self._cut_off & {*paths}])
+            for home, paths in files.items()
+        ]
 
 
-def read_events(paths: Collection[Path]) -> list[Reading]:
-    """Return one reading for each log folder, with the sub-folders that belong to it."""
-    runs: dict[Path, dict[tuple[str, str], Written]] = defaultdict(lambda: defaultdict(list))
-    files: dict[Path, list[Path]] = defaultdict(list)
-    notices: dict[Path, list[str]] = defaultdict(list)
-    for path in sorted(paths):
-        with naming(path.name) if len(paths) > 1 else nullcontext():  # The caller names one.
-            scalars, is_whole = _scalars(path)
-        folder = path.parent.name
-        homes = set()
-        for tag, written in scalars.items():
-            part = folder.removeprefix(f"{tag.replace('/', '_')}_")  # as `add_scalars` names it
-            if part != folder and len(scalars) == 1:
-                home, key = path.parent.parent, (f"{tag}/{part}", "")
-            elif fold(folder) in SPLITS:
-                home, key = path.parent.parent, (tag, folder)
+def _records(path: Path, offset: int, size: int) -> Iterator[tuple[bytes, int]]:
+    """Yield each whole record between two offsets, and where it ends. A long one comes empty."""
+    checksums: dict[int, int] = {}
+    with path.open("rb") as file:
+        file.seek(offset)
+        while offset + _FRAME.size <= size:
+            length, checksum = _FRAME.unpack(file.read(_FRAME.size))
+            if length > 2**32 or checksums.setdefault(length, checksum) != checksum:
+                raise struct.error
+            offset += _FRAME.size + length + _CHECKSUM_BYTES
+            if offset > size:
+                return
+            if length > _LARGEST_SCALARS:
+                yield b"", file.seek(offset)
             else:
-                home, key = path.parent, (tag, "")
-            runs[home][key] += written
-            homes.add(home)
-        for home in homes:
-            files[home].append(path)
-            notices[home] += [] if is_whole else ["The last event is cut off, and is left out."]
-    return [Reading(WRITER, files[home], _series(runs[home]), notices[home]) for home in runs]
+                yield file.read(length + _CHECKSUM_BYTES)[:length], offset
 
 
 def _series(written: dict[tuple[str, str], Written]) -> dict[str, Points]:
@@ -65,47 +110,6 @@ def _series(written: dict[tuple[str, str], Written]) -> dict[str, Points]:
         counts_epochs = bool(split) and tag.startswith("epoch_")  # Keras
         series[name] = Points.of(values, None, steps) if counts_epochs else Points.of(values, steps)
     return series
-
-
-def _scalars(path: Path) -> tuple[dict[str, Written], bool]:
-    """Return each tag's events, and whether the file ends where a record does."""
-    try:
-        from google.protobuf.message import DecodeError
-        from tensorboard.compat.proto.event_pb2 import Event
-    except ImportError:
-        raise InputError(f"reading it needs `{install_command('tensorboard')}`.") from None
-    check_size(path, MAX_EVENT_BYTES)
-    scalars: dict[str, Written] = defaultdict(list)
-    try:
-        for record in _records(path):
-            event = Event.FromString(record)
-            for entry in event.summary.value:
-                if (value := _scalar(entry)) is not None:
-                    scalars[entry.tag].append((event.wall_time, event.step, value))
-    except EOFError:
-        return scalars, False
-    except (DecodeError, struct.error):
-        raise InputError("it is damaged, or is no event file. Copy it again.") from None
-    return scalars, True
-
-
-def _records(path: Path) -> Iterator[bytes]:
-    left = path.stat().st_size
-    checksums: dict[int, int] = {}
-    with path.open("rb") as file:
-        while left:
-            if left < _FRAME.size:
-                raise EOFError
-            length, checksum = _FRAME.unpack(file.read(_FRAME.size))
-            if length > 2**32 or checksums.setdefault(length, checksum) != checksum:
-                raise struct.error
-            left -= _FRAME.size + length + _CHECKSUM_BYTES
-            if left < 0:
-                raise EOFError
-            if length > _LARGEST_SCALARS:
-                file.seek(length + _CHECKSUM_BYTES, 1)
-            else:
-                yield file.read(length + _CHECKSUM_BYTES)[:length]
 
 
 def _scalar(entry: Any) -> float | None:

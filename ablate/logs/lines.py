@@ -1,4 +1,4 @@
-"""The counters and the named numbers in one printed line."""
+"""Parsing one printed line into its counters and its named numbers."""
 
 import re
 from collections.abc import Iterator
@@ -42,7 +42,7 @@ _SPLIT = re.compile(rf"(?<![\w/.-])({'|'.join(SPLITS)})(?![\w/.-])", re.IGNORECA
 _ZEROS = str.maketrans("123456789", "0" * 9)
 
 
-class Line(NamedTuple):
+class ParsedLine(NamedTuple):
     values: list[tuple[str, float, Form]]  # each with its name
     epoch: float | None = None
     step: float | None = None
@@ -54,8 +54,8 @@ def without_colours(text: str) -> str:
     return _ESCAPES.sub("", text) if "\x1b" in text or "\x08" in text else text
 
 
-def read_line(text: str) -> Iterator[Line]:
-    """A progress bar gives values only once it is full. What follows it is a line of its own."""
+def read_line(text: str) -> Iterator[ParsedLine]:
+    """Yield a line's counters and values. A progress bar has values only once it is full."""
     if "%|" in text and (bar := _TQDM.search(text)):
         inside = bar["inside"].partition(",")[2].partition(",")[2]  # after the time and the rate
         line = _read(f"{text[: bar.start()]} | {inside}")
@@ -69,15 +69,15 @@ def read_line(text: str) -> Iterator[Line]:
         yield _read(text)
 
 
-class _Layout(NamedTuple):
+class _LineLayout(NamedTuple):
     """Where a line's counters and values stand."""
 
     counters: dict[str, tuple[slice, int]]  # by kind: the count, and what to multiply it by
     values: list[tuple[slice, str, slice, slice]]  # the name, its split, the number, what follows
 
 
-def _read(text: str) -> Line:
-    """A log repeats a few lines with other digits, so each is taken apart only once."""
+def _read(text: str) -> ParsedLine:
+    """Parse a line. Lines that differ only in their digits share one cached layout."""
     text = text.replace("\N{MINUS SIGN}", "-")
     counters, places = _layout(text.translate(_ZEROS))
     counts = {kind: float(text[at].replace(",", "")) * by for kind, (at, by) in counters.items()}
@@ -88,15 +88,17 @@ def _read(text: str) -> Line:
         for name, split, number, rest in places
     ]
     is_batch = "batch" in counts and "step" not in counts
-    return Line(values, counts.get("epoch"), counts.get("step", counts.get("batch")), is_batch)
+    return ParsedLine(
+        values, counts.get("epoch"), counts.get("step", counts.get("batch")), is_batch
+    )
 
 
 @lru_cache(maxsize=1024)
-def _layout(text: str) -> _Layout:
-    """What is passed over is blanked at its own length, so that the rest keeps its place."""
+def _layout(text: str) -> _LineLayout:
+    """Find a line's counters and values. Noise is blanked in place, so that positions hold."""
     text = _NOISE.sub(lambda noise: "|" * len(noise[0]), text)
     text = _WRAPPER.sub(lambda wrapper: " " * len(wrapper[0]), text)
-    layout = _Layout({}, [])
+    layout = _LineLayout({}, [])
 
     def take(counter: re.Match[str]) -> str:
         kind = next(kind for kind in ("epoch", "step", "batch") if counter[kind])
@@ -119,7 +121,7 @@ def _layout(text: str) -> _Layout:
 
 @lru_cache(maxsize=4096)
 def _name(words: str, split: str) -> str:
-    """A split that stands as a word, as in `val Loss: 0.3 Acc: 0.9`, names all that follows it."""
+    """Return a metric's name after its split: `val Loss: 1 Acc: 2` has `val_acc`."""
     name = words.lower().replace(" ", "_").rstrip(".-")
     return f"{split}_{name}" if split and SPLITS.isdisjoint(re.split(r"[_/.-]", name)) else name
 
@@ -138,6 +140,6 @@ def read_number(digits: str, rest: str = "") -> tuple[float, Form]:
 
 
 def read_captured(text: str) -> tuple[float, Form]:
-    """Read the whole of what a pattern's group caught."""
+    """Return the number that a group of the user's pattern caught, and its form."""
     found = re.fullmatch(f"({_NUMBER})(.*)", text.strip(), re.IGNORECASE | re.DOTALL)
     return read_number(*found.groups()) if found else (float("nan"), "unclear")

@@ -1,48 +1,91 @@
-"""The runs of an MLflow experiment that other code wrote."""
+"""Reading what other code logged to MLflow: a script's own database, or a whole experiment."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ablate.errors import InputError, suggest
-from ablate.logs.axis import as_log
-from ablate.logs.log import FoundRun, Log, MetricNotFound, Points, Reading
-from ablate.logs.mlflow_experiments import StoredRun, open_store
+from ablate.logs.axis import as_curve
+from ablate.logs.curves import Curve, CurveSource, FoundRun, Log, MetricNotFound, Points, Wanted
 from ablate.logs.names import find_name, listed
 from ablate.logs.paths import FIELDS, Query, is_template, joined
-from ablate.runs.mlflow.faults import Fault, explained
-from ablate.runs.mlflow.location import Location
+from ablate.runs.mlflow.location import Location, reading, sqlite_uri
+
+if TYPE_CHECKING:  # SQLAlchemy takes longer to import than most logs take to read.
+    from ablate.runs.mlflow.store import History, MlflowRun, MlflowStore
 
 RUN_NAME = "run_name"
+_DATABASE = "MLflow's database"
+
+
+class MlflowSource(CurveSource):
+    """The SQLite database that a script's own MLflow calls wrote."""
+
+    max_bytes = sys.maxsize
+    is_binary = True
+
+    def __init__(self, files: Sequence[Path], wanted: Wanted) -> None:
+        super().__init__(files, wanted)
+        self._histories: dict[str, History] = {}  # of the runs that have a metric
+
+    @classmethod
+    def owns_name(cls, path: Path) -> bool:
+        return path.name == "mlflow.db"
+
+    @classmethod
+    def fits(cls, head: str, wanted: Wanted) -> bool:
+        return head.startswith("SQLite format 3")
+
+    def _read_new(self, path: Path, is_finished: bool) -> bool:
+        from sqlalchemy.exc import DBAPIError
+
+        from ablate.runs.mlflow.store import open_store
+
+        before = self._count()
+        try:
+            with open_store(Location(path.parent, sqlite_uri(path.resolve()))) as store:
+                runs = [run for name in store.experiments() for run in store.runs(name) or ()]
+                self._histories = {r.id: store.history(r.id, r.metrics) for r in runs if r.metrics}
+        except DBAPIError as error:
+            if is_finished:  # Until then, MLflow may still be making its tables.
+                cause = f"it cannot be read as {_DATABASE} ({error.orig})"
+                raise InputError(f"{cause}. Name another file.") from None
+        return self._count() != before
+
+    def _count(self) -> int:
+        return sum(len(points) for each in self._histories.values() for points in each.values())
+
+    def logs(self) -> list[Log]:
+        is_alone = len(self._histories) == 1
+        return [
+            Log(_DATABASE if is_alone else f"{_DATABASE} (run {run:.8})", self.files, _series(each))
+            for run, each in self._histories.items()
+        ]
+
+
+def _series(history: "History") -> dict[str, Points]:
+    return {key: Points.of(*zip(*points, strict=True)) for key, points in history.items()}
 
 
 def read_experiment(name: str | None, results_dir: Path, query: Query) -> Iterator[FoundRun]:
+    """Yield the runs of the MLflow experiment `name`, which other code wrote."""
+    from ablate.runs.mlflow.store import open_store
+
     known: list[str] = []
     for location in _locations(results_dir):
-        mistake = None
-        try:
-            with explained(location), open_store(location) as store:
-                if (runs := store.runs(name) if name else None) is None:
-                    known += store.experiments()
-                    continue
-                try:
-                    yield from _found(runs, f"the experiment {name}", query)
-                except InputError as error:  # `explained` would blame the store for it.
-                    mistake = error
-        except Fault as fault:
-            advice = fault.fix or "Is it MLflow's, and is it up?"
-            raise InputError(
-                f"Cannot read MLflow at {location} ({fault.cause}). {advice}"
-            ) from None
-        if mistake:
-            raise mistake
-        return
+        with reading(location), open_store(location) as store:
+            if (runs := store.runs(name) if name else None) is not None:
+                yield from _found(store, runs, f"the experiment {name}", query)
+                return
+            known += store.experiments()
     if name is None:
         raise InputError(f"Name the runs with experiment=. Choose from: {listed(known, 30)}.")
     raise InputError(f"MLflow has no experiment {name}. {suggest(name, known[:100])}")
 
 
 def _locations(results_dir: Path) -> list[Location]:
-    """Without MLFLOW_TRACKING_URI, look where MLflow keeps runs by default, and where we do."""
+    """Return where to look: MLFLOW_TRACKING_URI, or else MLflow's default places and ours."""
     ours = Location.of(results_dir)
     if ours.given_uri:
         return [ours]
@@ -57,7 +100,9 @@ def _locations(results_dir: Path) -> list[Location]:
     raise InputError("There is no mlflow.db or mlruns here. Set MLFLOW_TRACKING_URI.")
 
 
-def _found(runs: Sequence[StoredRun], origin: str, query: Query) -> Iterator[FoundRun]:
+def _found(
+    store: "MlflowStore", runs: Sequence["MlflowRun"], origin: str, query: Query
+) -> Iterator[FoundRun]:
     if not runs:
         raise InputError(f"There is no run in {origin}. Name another with experiment=.")
     if "step" in query.columns or query.pattern:
@@ -69,7 +114,7 @@ def _found(runs: Sequence[StoredRun], origin: str, query: Query) -> Iterator[Fou
             f"Choose from: {listed([*_varying(runs), RUN_NAME], 30)}."
         )
     for run in sorted(runs, key=lambda run: (run.name, run.id)):
-        values = run.fields | {RUN_NAME: run.name}
+        values = _fields(run) | {RUN_NAME: run.name}
         fields = {
             field: joined({key.partition(".")[2]: values.get(key, "").strip() for key in of})
             for field, of in keys.items()
@@ -83,11 +128,13 @@ def _found(runs: Sequence[StoredRun], origin: str, query: Query) -> Iterator[Fou
         if lacking:
             yield FoundRun("", "", "", place, InputError(f"It has no {lacking[0]}."))
         else:
-            yield FoundRun(variant, task, seed, place, _log(run, place, origin, query, task))
+            yield FoundRun(
+                variant, task, seed, place, _curve(store, run, place, origin, query, task)
+            )
 
 
-def _keys(field: str, runs: Sequence[StoredRun], query: Query) -> list[str]:
-    known = {key: None for run in runs for key in run.fields} | {RUN_NAME: None}
+def _keys(field: str, runs: Sequence["MlflowRun"], query: Query) -> list[str]:
+    known = {key: None for run in runs for key in _fields(run)} | {RUN_NAME: None}
     given = query.columns.get(field)
     if given is None:
         return [key for key in (f"params.{field}", f"tags.{field}") if key in known][:1]
@@ -103,20 +150,28 @@ def _keys(field: str, runs: Sequence[StoredRun], query: Query) -> list[str]:
     return keys
 
 
-def _varying(runs: Sequence[StoredRun]) -> list[str]:
-    keys = {key for run in runs for key in run.fields if not key.startswith("tags.mlflow.")}
-    return sorted(key for key in keys if len({run.fields.get(key) for run in runs}) > 1)
+def _fields(run: "MlflowRun") -> dict[str, str]:
+    """Return a run's parameters and tags, as `params.NAME` and `tags.NAME`."""
+    params = {f"params.{key}": value for key, value in run.params.items()}
+    return params | {f"tags.{key}": value for key, value in run.tags.items()}
 
 
-def _log(run: StoredRun, place: str, origin: str, query: Query, task: str) -> Log | InputError:
+def _varying(runs: Sequence["MlflowRun"]) -> list[str]:
+    every = list(map(_fields, runs))
+    keys = {key for fields in every for key in fields if not key.startswith("tags.mlflow.")}
+    return sorted(key for key in keys if len({fields.get(key) for fields in every}) > 1)
+
+
+def _curve(
+    store: "MlflowStore", run: "MlflowRun", place: str, origin: str, query: Query, task: str
+) -> Curve | InputError:
     wanted = query.wanted(task)
     if wanted.metric and run.status != "FINISHED":
         return InputError(f"MLflow has {place} as {run.status}.")
     if (name := find_name(wanted.metric, run.metrics) if wanted.metric else None) is None:
         return MetricNotFound.among(wanted.metric, {place: run.metrics})
-    kept = filter(wanted.keeps, run.metrics)
-    series = {key: Points.of(*zip(*run.history(key), strict=True)) for key in kept}
+    series = _series(store.history(run.id, list(filter(wanted.keeps, run.metrics))))
     try:
-        return as_log(Reading("", [], series), name, wanted.metric, f"{origin}, as MLflow runs")
+        return as_curve(Log("", [], series), name, wanted.metric, f"{origin}, as MLflow runs")
     except InputError as error:
         return InputError(f"{place}: {error}")

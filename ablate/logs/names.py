@@ -23,12 +23,12 @@ SPLITS = frozenset(
 
 @lru_cache(maxsize=4096)
 def fold(name: str) -> str:
-    """Drop letter case, spaces and separators: `Val Acc` and `val/acc` both give `valacc`."""
+    """Return a name without case, spaces and separators: `Val Acc` and `val/acc` give `valacc`."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def find_name(wanted: str, names: Collection[str]) -> str | None:
-    """Return the one name that spells `wanted`, if any."""
+    """Return the one of `names` that is `wanted`, but for case and separators, or None."""
     if wanted in names:
         return wanted
     alike = [name for name in names if fold(name) == fold(wanted)]
@@ -38,7 +38,7 @@ def find_name(wanted: str, names: Collection[str]) -> str | None:
 
 
 def first_of(kinds: Sequence[str], names: Collection[str]) -> str | None:
-    """Return the name that folds to the earliest of `kinds`."""
+    """Return the one of `names` whose folded form comes first in `kinds`, or None."""
     folded = {fold(name): name for name in names}
     return next((folded[kind] for kind in kinds if kind in folded), None)
 
@@ -52,7 +52,7 @@ def nearest(wanted: str, names: Sequence[str]) -> str | None:
 
 
 def _gist(name: str) -> set[str]:
-    """`val_loss` is nearer to `loss/test` than to `loss`, which is the training's."""
+    """Return a name's words with every held-out split as `test`, to find the nearest name."""
     words = re.findall(r"[^\W_]+", name.casefold())
     return {"test" if word in SPLITS - {"train", "training"} else word for word in words}
 

@@ -1,4 +1,4 @@
-"""What `ablate report` asks of many runs' logs: name templates, and the files that they match."""
+"""Patterns such as `logs/{variant}/seed{seed}`: the files that match, and the names in them."""
 
 import os
 import re
@@ -11,23 +11,25 @@ from typing import NamedTuple
 
 from ablate.config.goal import LOSSES
 from ablate.errors import InputError, suggest
-from ablate.logs.log import MAX_FILES, MAX_RUNS, Wanted
+from ablate.logs.curves import MAX_FILES, MAX_RUNS, Wanted
 
 FIELDS = ("variant", "task", "seed")
 _TOKEN = re.compile(r"(\{[^{}/]*\}|\*+|\?)")
 _ENDS_IN_SEED = re.compile(r"(?P<variant>.+?)[-_ /,]+seed[-_= ]?(?P<seed>[0-9]+)", re.IGNORECASE)
 
 
-class Match(NamedTuple):
+class PathMatch(NamedTuple):
+    """The files or folders of one run, and the variant, task and seed that their path gives."""
+
     fields: dict[str, str]
     paths: list[Path]
     lacks: str = ""  # the rest of the pattern, if a run's folder is there and its log is not
 
 
-def find_matches(source: str) -> list[Match]:
+def find_matches(source: str) -> list[PathMatch]:
     pattern = Path(source).expanduser()
     if pattern.exists():
-        return [Match({}, [pattern])]
+        return [PathMatch({}, [pattern])]
     if not is_template(source):
         raise InputError(f"{source} does not exist. Name a file, or a pattern with {{variant}}.")
     fields = fields_of(source)
@@ -35,7 +37,7 @@ def find_matches(source: str) -> list[Match]:
     if all(each.lacks for each in found):
         hint = f"{found[0].paths[0]} has no {found[0].lacks}" if found else _last_seen(pattern)
         raise InputError(f"Nothing matches {source}: {hint}. Correct the pattern.")
-    runs: dict[object, list[Match]] = defaultdict(list)
+    runs: dict[object, list[PathMatch]] = defaultdict(list)
     for place, each in enumerate(found):
         runs[tuple(map(each.fields.get, FIELDS)) if "seed" in fields else place].append(each)
     if len(runs) > MAX_RUNS or len(found) > MAX_FILES:
@@ -43,17 +45,17 @@ def find_matches(source: str) -> list[Match]:
     return [_as_one(group) for group in runs.values()]
 
 
-def _as_one(group: list[Match]) -> Match:
+def _as_one(group: list[PathMatch]) -> PathMatch:
     paths = [path for each in group if not each.lacks for path in each.paths]
-    return Match(group[0].fields, paths) if paths else group[0]
+    return PathMatch(group[0].fields, paths) if paths else group[0]
 
 
 def _walk(
     path: Path, parts: Sequence[str], known: dict[str, str], fields: set[str]
-) -> Iterator[Match]:
+) -> Iterator[PathMatch]:
     if not parts:
         if path.exists():
-            yield Match(known, [path])
+            yield PathMatch(known, [path])
     elif not is_template(parts[0]):
         yield from _walk(path / parts[0], parts[1:], known, fields)
     elif parts[0] == "**":
@@ -73,7 +75,7 @@ def _walk(
                     is_empty = False
                     yield each
                 if is_empty and names_run and (path / name).is_dir():
-                    yield Match(more, [path / name], "/".join(parts[1:]))
+                    yield PathMatch(more, [path / name], "/".join(parts[1:]))
 
 
 def _names(folder: Path) -> list[str]:
@@ -86,7 +88,7 @@ def _names(folder: Path) -> list[str]:
 
 
 def _last_seen(pattern: Path) -> str:
-    """Say what lies where the pattern stops matching."""
+    """Return a hint that lists the folder at which the pattern stops matching."""
     path = Path()
     for part in pattern.parts:
         names = _names(path)
@@ -122,7 +124,7 @@ def fields_of(template: str) -> set[str]:
 
 
 def match(template: str, name: str, known: Mapping[str, str]) -> dict[str, str] | None:
-    """Return the `known` fields and those that `name` adds. A seed is a number where it can be."""
+    """Return the `known` fields and those that `template` finds in `name`, or else None."""
     for seed in (r"(?<![0-9])[0-9]+", "[^_ -]+" if template != "{seed}" else ".+"):
         greedy, lazy = (
             re.fullmatch(_regex(template, known, seed, repeat), name) for repeat in ("+", "+?")
@@ -163,6 +165,8 @@ def _shown(found: re.Match[str]) -> str:
 
 @dataclass(frozen=True)
 class Query:
+    """What `ablate report` asks of the logs: the metrics, the columns and the pattern."""
+
     metric_of: Callable[[str], str]  # by task; it gives "" where the names are only to be listed
     columns: Mapping[str, str]  # the user's choice for variant, task, seed and step
     pattern: str | None = None
@@ -173,7 +177,7 @@ class Query:
         return Wanted(self.metric_of(task), others, step, self.pattern, is_named, is_named)
 
     def split_name(self, run: str) -> dict[str, str]:
-        """Take a run's name apart, as `columns.variant={variant}_{seed}` says, or at "seed"."""
+        """Return the variant and seed in a run's name, by `columns.variant` or at the word seed."""
         template = self.columns.get("variant", "")
         if not fields_of(template):
             found = _ENDS_IN_SEED.fullmatch(run)
@@ -186,7 +190,7 @@ class Query:
 
 
 def joined(cells: Mapping[str, str]) -> str:
-    """Name a variant by one column's value, or by several as `norm=true depth=4`."""
+    """Return a variant's name: one column's value, or several as in `norm=true depth=4`."""
     if len(cells) == 1 or not all(cells.values()):
         return min(cells.values())
     return " ".join(f"{name}={cell}" for name, cell in cells.items())

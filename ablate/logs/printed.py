@@ -1,22 +1,36 @@
-"""Metrics gathered from the lines that a script prints."""
+"""Reading metrics from the lines that a script prints, as they come or from a text file."""
 
+import codecs
+import io
 import math
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
 from ablate.errors import InputError
-from ablate.logs.lines import HAS_NUMBER, Form, Line, read_captured, read_line, without_colours
-from ablate.logs.log import MAX_LINE, MAX_PRINTED_NAMES, MAX_PRINTED_VALUES, Points, Reading
+from ablate.logs.curves import HEAD_BYTES, LAST_LINE_CUT, MIB, CurveSource, Log, Points, Wanted
+from ablate.logs.lines import (
+    HAS_NUMBER,
+    Form,
+    ParsedLine,
+    read_captured,
+    read_line,
+    without_colours,
+)
 from ablate.logs.names import find_name, fold, listed
 
-WRITER = "printed lines"
+PRINTED = "printed lines"
+MAX_PRINTED_VALUES = 2_000_000  # 64 MB
+MAX_PRINTED_NAMES = 10_000
+MAX_LINE = 10_000  # characters
+_HALF_A_NUMBER = re.compile(r"(?<![\d.])\d+\.$|\de[-+]?$")
 _FIX = "Give a pattern for the lines to read."
 
 # Where a value stood: in a line with a step, in another line, or in a progress bar.
@@ -25,8 +39,53 @@ UNNAMED = ""  # the name of an unnamed group's values, which are the scored metr
 _EXAMPLE = r"epoch (?P<epoch>\d+).*acc (?P<accuracy>\S+)"
 
 
+class TextSource(CurveSource):
+    """Printed lines that were saved to a file."""
+
+    suffixes = (".log", ".txt", ".out", ".err")
+    max_bytes = 1024 * MIB
+
+    def __init__(self, files: Sequence[Path], wanted: Wanted) -> None:
+        super().__init__(files, wanted)
+        self._lines = PrintedLines(wanted.pattern)
+        utf8 = codecs.getincrementaldecoder("utf-8-sig")("replace")
+        self._decoder = io.IncrementalNewlineDecoder(utf8, translate=True)
+        self._offset, self._unfinished, self._is_cut_off = 0, "", False
+
+    @classmethod
+    def fits(cls, head: str, wanted: Wanted) -> bool:
+        return True
+
+    def _read_new(self, path: Path, is_finished: bool) -> bool:
+        has_new = False
+        with path.open("rb") as file:
+            file.seek(self._offset)
+            while block := file.read(HEAD_BYTES):
+                has_new |= self._take(self._decoder.decode(block))
+            self._offset = file.tell()
+        if is_finished:
+            has_new |= self._take(self._decoder.decode(b"", final=True))
+            self._is_cut_off = bool(_HALF_A_NUMBER.search(self._unfinished))
+            if self._unfinished and not self._is_cut_off:
+                has_new |= self._take("\n")
+        return has_new
+
+    def _take(self, text: str) -> bool:
+        """Read the lines that `text` completes, and return whether there were any."""
+        whole, newline, rest = (self._unfinished + text).rpartition("\n")
+        self._unfinished = rest[: MAX_LINE + 1]  # still too long to be read
+        self._lines.feed(whole)
+        return bool(newline)
+
+    def logs(self) -> list[Log]:
+        log = self._lines.log(self.wanted.metric)
+        log.notices += [LAST_LINE_CUT] * self._is_cut_off
+        log.files = self.files
+        return [log]
+
+
 @dataclass
-class _Series:
+class _Printed:
     numbers: "array[float]" = field(default_factory=lambda: array("d"))  # value, step, epoch ...
     forms: set[Form] = field(default_factory=set)
     unclear: str = ""  # the first line in which it could not be read
@@ -37,21 +96,24 @@ class _Series:
 
 
 class PrintedLines:
-    """Keeps at most 2,000,000 values. Past that, it gives up the metric that has the most."""
+    """Gathers the named numbers of the lines that it is fed.
+
+    It keeps at most `MAX_PRINTED_VALUES`. Past that, it gives up the metric that has the most.
+    """
 
     def __init__(self, pattern: str | None = None) -> None:
         self.pattern = pattern
         self.step: int | None = None  # the latest epoch, or the latest step if there are none
         self._read = read_line if pattern is None else LinePattern(pattern).read
-        self._series: dict[str, dict[Place, _Series]] = defaultdict(dict)
-        self._open: dict[tuple[str, Place], _Series] = {}  # the same, in one lookup
+        self._series: dict[str, dict[Place, _Printed]] = defaultdict(dict)
+        self._open: dict[tuple[str, Place], _Printed] = {}  # the same, in one lookup
         self._given_up: set[tuple[str, Place]] = set()
         self._epoch = self._step = math.nan
         self._follows_heading = self._has_too_many_names = False
         self._count = 0
 
     def feed(self, text: str) -> None:
-        """Take one or more whole lines."""
+        """Read the numbers in one or more whole lines."""
         if not HAS_NUMBER.search(text):
             return
         for row in without_colours(text).splitlines():
@@ -59,7 +121,7 @@ class PrintedLines:
                 for line in self._read(row):
                     self._add(line, row)
 
-    def _add(self, line: Line, text: str) -> None:
+    def _add(self, line: ParsedLine, text: str) -> None:
         if line.epoch is not None:
             self._epoch = line.epoch
         if line.step is not None and not line.is_batch:
@@ -83,11 +145,11 @@ class PrintedLines:
         if self._count > MAX_PRINTED_VALUES:
             self._give_up_longest()
 
-    def _start(self, name: str, place: Place) -> _Series | None:
+    def _start(self, name: str, place: Place) -> _Printed | None:
         if name not in self._series and len(self._series) >= MAX_PRINTED_NAMES:
             self._has_too_many_names = True
         elif (name, place) not in self._given_up:
-            self._series[name][place] = self._open[name, place] = _Series()
+            self._series[name][place] = self._open[name, place] = _Printed()
         return self._open.get((name, place))
 
     def _give_up_longest(self) -> None:
@@ -96,21 +158,21 @@ class PrintedLines:
         self._count -= len(self._series[name].pop(place).numbers) // 3
         self._given_up.add((name, place))
 
-    def reading(self, metric: str) -> Reading:
+    def log(self, metric: str) -> Log:
         """Return what was printed. The series of `metric`, if any, is under that name."""
         names = sorted(filter(None, self._series), key=self._likelihood, reverse=True)
         notices: list[str] = []
         if not metric or (name := self._name_of(metric, notices)) is None:
-            return Reading(WRITER, [], {}, unread=names)
+            return Log(PRINTED, [], {}, unread=names)
         series = {metric: self._points(name, metric, notices)}
         for other in names:
             if other not in (name, metric) and (self._is_in_training(other) or self.step is None):
                 with suppress(InputError):
                     series[other] = self._points(other, other, [])
-        return Reading(WRITER, [], series, notices)
+        return Log(PRINTED, [], series, notices)
 
     def _likelihood(self, name: str) -> tuple[bool, bool]:
-        """Put the names that look like metrics before those of settings and timings."""
+        """Return a sort key that ranks likely metrics above settings and timings."""
         is_clear = not any(series.unclear for series in self._series[name].values())
         return is_clear, self._is_in_training(name)
 
@@ -167,7 +229,7 @@ class PrintedLines:
         return _under_headings(points, metric)
 
     @staticmethod
-    def _place_of(places: dict[Place, _Series], metric: str, notices: list[str]) -> Place:
+    def _place_of(places: dict[Place, _Printed], metric: str, notices: list[str]) -> Place:
         if "step" not in places or "line" not in places:
             return next(place for place in ("line", "step", "bar") if place in places)
         stepped, plain = places["step"].points(), places["line"].points()
@@ -184,7 +246,7 @@ class PrintedLines:
 
 
 def _since_the_count_began(points: Points, metric: str, notices: list[str]) -> Points:
-    """A script that prints its settings, such as `epoch=100`, seems to begin at its end."""
+    """Return the points less those under a printed setting, such as `epoch=100` before epoch 1."""
     counts = points.epochs if np.isfinite(points.epochs).any() else points.steps
     first = int(np.isfinite(counts).argmax())
     moved = first + int((counts[first:] != counts[first]).argmax())
@@ -195,7 +257,7 @@ def _since_the_count_began(points: Points, metric: str, notices: list[str]) -> P
 
 
 def _under_headings(points: Points, metric: str) -> Points:
-    """Count values by the epoch that was last printed, or else by the step."""
+    """Return the points counted by the epoch that was printed last, or else by the step."""
     values, steps, epochs = points
     repeats = (np.diff(epochs) == 0) | (np.isnan(epochs[1:]) & np.isnan(epochs[:-1]))
     differs = (values[1:] != values[:-1]) & ~(np.isnan(values[1:]) & np.isnan(values[:-1]))
@@ -214,6 +276,8 @@ def _under_headings(points: Points, metric: str) -> Points:
 
 
 class LinePattern:
+    """The user's regular expression for printed lines, whose groups name counters and metrics."""
+
     def __init__(self, pattern: str) -> None:
         try:
             self._regex = re.compile(pattern)
@@ -231,7 +295,7 @@ class LinePattern:
             raise InputError(f"The pattern has {count}. Name each, as in {_EXAMPLE}")
         self._metrics = groups
 
-    def read(self, text: str) -> Iterator[Line]:
+    def read(self, text: str) -> Iterator[ParsedLine]:
         for found in self._regex.finditer(text):
             values = [
                 (name, *read_captured(found[group]))
@@ -243,4 +307,4 @@ class LinePattern:
                 for name, group in self._counters.items()
                 if found[group]
             }
-            yield Line(values, counts.get("epoch"), counts.get("step"))
+            yield ParsedLine(values, counts.get("epoch"), counts.get("step"))

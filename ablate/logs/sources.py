@@ -1,44 +1,49 @@
-"""The runs that the patterns and files of `source=` hold."""
+"""Reading the runs that `source=` names: a log for each, or many in one table or W&B export."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from ablate.errors import InputError, naming
-from ablate.logs.formats import LIMITS, kind_of
-from ablate.logs.json_files import read_json
-from ablate.logs.log import FoundRun, Log, MetricNotFound, check_size
-from ablate.logs.many import holds_many, log_of, runs_in
-from ablate.logs.paths import FIELDS, Match, Query, files_under, find_matches
+from ablate.logs.axis import as_curve
+from ablate.logs.curves import Curve, FoundRun, MetricNotFound, Wanted
+from ablate.logs.delimited import TextTable
+from ablate.logs.formats import CurveSearch, format_of
+from ablate.logs.names import COUNTERS, EPOCHS, STEPS, find_name, first_of, fold, listed
+from ablate.logs.paths import FIELDS, PathMatch, Query, files_under, find_matches, joined
 from ablate.logs.printed import LinePattern
-from ablate.logs.run import Search
-from ablate.logs.table import Table, read_table
+from ablate.logs.tables import TableSource, read_columns, widened
 
+_USUAL_COLUMNS = {"variant": ["variant"], "task": ["task", "dataset"], "seed": ["seed"]}
+_EXPORT = "a W&B export"
 _FIX = "Name one run's log in the pattern, as in logs/{variant}/seed{seed}/metrics.csv."
 
 
 def read_runs(sources: Sequence[str], query: Query) -> Iterator[FoundRun]:
+    """Yield every run in the files, folders and patterns of `sources`."""
     if query.pattern is not None:
         LinePattern(query.pattern)
     matches = [(source, each) for source in dict.fromkeys(sources) for each in find_matches(source)]
     for path in (path for _, each in matches for path in each.paths if path.is_file()):
         kind = None
         with suppress(InputError, OSError):  # Any other fault costs only its own run.
-            kind = kind_of(path, query.wanted(""))
-        if kind in LIMITS:
+            kind = format_of(path, query.wanted(""))
+        if kind:
             with naming(path):
-                check_size(path, LIMITS[kind])
+                kind.check_size(path)
     for source, each in matches:
         yield from _runs_of(each, query, is_literal=each.paths == [Path(source).expanduser()])
 
 
-def _runs_of(match: Match, query: Query, *, is_literal: bool) -> Iterator[FoundRun]:
-    """A fault in one run's log leaves that run out. One in a table of many runs is an error."""
+def _runs_of(match: PathMatch, query: Query, *, is_literal: bool) -> Iterator[FoundRun]:
+    """Yield a match's runs. A faulty log leaves its run out; a faulty table of many is an error."""
     fields, paths, _ = match
     variant, task, seed = (fields.get(field, "") for field in FIELDS)
     path = paths[0] if len(paths) == 1 else Path(os.path.commonpath(paths))
-    log: Log | InputError
+    curve: Curve | InputError
     try:
         with naming(path):
             table, writer = _as_table(path, query)
@@ -48,39 +53,198 @@ def _runs_of(match: Match, query: Query, *, is_literal: bool) -> Iterator[FoundR
         yield FoundRun(variant, task, seed, str(path), InputError(str(error)))
         return
     with naming(path):
-        if table is not None and holds_many(table, fields, query):
-            yield from runs_in(table, path, writer, fields, query)
+        if table is not None and _holds_many(table, fields, query):
+            yield from _runs_in(table, path, writer, fields, query)
             return
     if not variant and not is_literal:
         raise InputError(f"Nothing says which variant {path} is. Put {{variant}} in the pattern.")
     try:
         with naming(path) if table else nullcontext():
-            log = (
-                log_of(table, path, query.wanted(task), writer) if table else _search(match, query)
+            curve = (
+                _curve_of(table, path, query.wanted(task), writer)
+                if table
+                else _search(match, query)
             )
     except MetricNotFound as error:
-        log = MetricNotFound(str(error), error.found)
+        curve = MetricNotFound(str(error), error.found)
     except InputError as error:
-        log = InputError(str(error))  # A copy, since its traceback holds the whole file.
-    yield FoundRun(variant or str(path).removesuffix(path.suffix), task, seed, str(path), log)
+        curve = InputError(str(error))  # A copy, since its traceback holds the whole file.
+    yield FoundRun(variant or str(path).removesuffix(path.suffix), task, seed, str(path), curve)
 
 
-def _search(match: Match, query: Query) -> Log:
+def _search(match: PathMatch, query: Query) -> Curve:
     fields, paths, lacks = match
     if lacks:
         raise MetricNotFound(f"{paths[0]} has no {lacks}.")
     wanted = query.wanted(fields.get("task", ""), is_named=not any(p.is_dir() for p in paths))
     with naming(paths[0]):
         files = [file for path in paths for file in files_under(path)]
-    return Search(wanted, Path(), _FIX).log_of(files)
+    return CurveSearch(wanted, Path(), _FIX).curve_of(files)
 
 
-def _as_table(path: Path, query: Query) -> tuple[Table | None, str]:
+def _as_table(path: Path, query: Query) -> tuple[TextTable | None, str]:
     wanted = query.wanted("")
     try:
-        kind = kind_of(path, wanted) if path.is_file() else None
-        if kind == "table":
-            return read_table(path, [wanted.metric, *query.columns.values(), *FIELDS]), ""
-        return read_json(path) if kind == "json" else (None, "")
+        kind = format_of(path, wanted) if path.is_file() else None
+        if kind is None or not issubclass(kind, TableSource):
+            return None, ""
+        source = kind([path], wanted)
+        source.poll(is_finished=True)
+        return source.table([wanted.metric, *query.columns.values(), *FIELDS])
     except OSError as error:
         raise InputError(f"{error.strerror}.") from None
+
+
+def _holds_many(table: TextTable, known: Mapping[str, str], query: Query) -> bool:
+    if _is_export(table) or _key_columns(table, known, query):
+        return True
+    has_steps = first_of([*COUNTERS], table.columns) or "step" in query.columns
+    return "variant" not in known and not has_steps and len(table.rows) > 1
+
+
+def _curve_of(table: TextTable, path: Path, wanted: Wanted, writer: str) -> Curve | MetricNotFound:
+    log = read_columns(table, path, wanted, writer)
+    if (name := find_name(wanted.metric, log.series) if wanted.metric else None) is None:
+        if any(map(wanted.is_scored, table.columns)):
+            return MetricNotFound(f"It has no value of {wanted.metric}.")
+        return MetricNotFound.among(wanted.metric, {str(path): log.unread})
+    return as_curve(log, name, wanted.metric, f"{path}, as {log.writer}")
+
+
+def _runs_in(
+    table: TextTable, path: Path, writer: str, known: Mapping[str, str], query: Query
+) -> Iterator[FoundRun]:
+    """Yield the runs in a table of many. `known` is what the file's path says of them."""
+    if _is_export(table):
+        yield from _side_by_side(table, path, known, query)
+        return
+    keys = _key_columns(table, known, query)
+    table = widened(table)
+    rest = {k: v for k, v in table.columns.items() if not any(k in of for of in keys.values())}
+    step = query.columns.get("step")
+    counter = table.column(step, "columns.step") if step else first_of([*STEPS, *EPOCHS], rest)
+    are_scores = counter is None or len(set(table.columns[counter])) == 1
+    if "variant" not in {*keys, *known}:
+        wanted = query.wanted(known.get("task", ""))
+        if not wanted.metric:
+            numbers = list(filter(table.may_be_numbers, rest))
+            yield FoundRun("", "", "", str(path), MetricNotFound("", {str(path): numbers}))
+            return
+        raise _ask_for_variant(table)
+    writer = "a table of final scores" if are_scores else writer or "a table of many runs"
+    whole = replace(table, columns=rest).in_plain_numbers()
+    for fields, places in _groups(table, keys, known):
+        wanted = query.wanted(fields.get("task", ""))
+        scored = [name for name in rest if wanted.is_scored(name)]
+        given = [at for at in places if any(rest[name][at].strip() for name in scored)]
+        parts, notices = [places], list(table.notices)
+        if are_scores and len(given) > 1:
+            if "seed" in fields:
+                raise InputError(
+                    f"rows {table.rows[given[0]]} and {table.rows[given[1]]} are both "
+                    f"{fields['variant']}, seed {fields['seed']}. Remove one, or name the column "
+                    "that tells them apart with columns.task= or columns.step=."
+                )
+            parts, notices = [[at] for at in given], notices + _differences(whole.take(given))
+        elif counter and "seed" not in fields:
+            _refuse_repeats([table.columns[counter][at] for at in given], counter, fields)
+        for part in parts:
+            curve = _curve_of(replace(whole.take(part), notices=notices), path, wanted, writer)
+            variant, task, seed = (fields.get(field, "") for field in FIELDS)
+            yield FoundRun(variant, task, seed, f"{path}, row {table.rows[part[0]]}", curve)
+
+
+def _ask_for_variant(table: TextTable) -> InputError:
+    texts = [name for name in table.columns if not table.may_be_numbers(name)]
+    return InputError(
+        "name the column of the variants with columns.variant=, or put {variant} in the path. "
+        f"Choose from: {listed(texts or table.columns)}."
+    )
+
+
+def _key_columns(table: TextTable, known: Mapping[str, str], query: Query) -> dict[str, list[str]]:
+    keys = {}
+    for field in FIELDS:
+        if given := query.columns.get(field):
+            if field in known:
+                raise InputError(f"{{{field}}} and columns.{field}= are both given. Remove one.")
+            names = [given] if given in table.columns else given.split(",")
+            keys[field] = [table.column(name.strip(), f"columns.{field}") for name in names]
+        elif field not in known and (usual := first_of(_USUAL_COLUMNS[field], table.columns)):
+            keys[field] = [usual]
+    return keys
+
+
+def _groups(
+    table: TextTable, keys: Mapping[str, Sequence[str]], known: Mapping[str, str]
+) -> Iterator[tuple[dict[str, str], list[int]]]:
+    groups: dict[tuple[str, ...], list[int]] = defaultdict(list)
+    for place, row in enumerate(table.rows):
+        names = [
+            joined({name: table.columns[name][place].strip() for name in of})
+            for of in keys.values()
+        ]
+        if not all(names):
+            field = list(keys)[names.index("")]
+            raise InputError(f"row {row} has no {field}. Fill it in, or remove the row.")
+        groups[tuple(names)].append(place)
+    for key, places in groups.items():
+        yield {**known, **dict(zip(keys, key, strict=True))}, places
+
+
+def _differences(rows: TextTable) -> list[str]:
+    differing = [
+        name
+        for name, cells in rows.columns.items()
+        if len(set(cells)) > 1 and not rows.may_be_numbers(name)
+    ]
+    advice = "If that is their task, set columns.task=."
+    return [f"Rows of one variant differ in {listed(differing, 3)}. {advice}"] if differing else []
+
+
+def _refuse_repeats(steps: Sequence[str], counter: str, fields: Mapping[str, str]) -> None:
+    if len(set(steps)) < len(steps):
+        raise InputError(
+            f"{fields['variant']} has several rows for one {counter}. Name the column that tells "
+            "its runs apart with columns.seed=."
+        )
+
+
+def _is_export(table: TextTable) -> bool:
+    _, *names = table.columns or [""]
+    return any(" - " in name and name.endswith("__MIN") for name in table.columns) or (
+        bool(names) and all(" - " in name for name in names)
+    )
+
+
+def _side_by_side(
+    table: TextTable, path: Path, known: Mapping[str, str], query: Query
+) -> Iterator[FoundRun]:
+    others = [name for name in table.columns if " - " not in name]
+    axis = first_of([*STEPS, *EPOCHS], others) or [*others, *table.columns][0]
+    if step := query.columns.get("step"):
+        axis = table.column(step, "columns.step")
+    names = [name for name in table.columns if " - " in name and name != axis]
+    if fold(axis) not in COUNTERS and not step:
+        raise InputError(f"its x axis is {axis}. Export it by step, or set columns.step={axis}.")
+    runs: dict[str, dict[str, Sequence[str]]] = defaultdict(lambda: {axis: table.columns[axis]})
+    notices = list(table.notices)
+    for name in names:
+        if not name.endswith(("__MIN", "__MAX")):
+            run, _, metric = name.rpartition(" - ")
+            if fold(metric) not in COUNTERS:
+                runs[run][metric] = table.columns[name]
+            if table.columns.get(f"{name}__MIN") != table.columns.get(f"{name}__MAX"):
+                notices.append("W&B averaged some values, over a group of runs or over steps.")
+    for run, columns in runs.items():
+        fields = {**query.split_name(run), **known}
+        variant, task, seed = (fields.get(field, "") for field in FIELDS)
+        own = [*dict.fromkeys(notices)]
+        if not seed and "variant" not in {*known, *query.columns}:
+            own.append(
+                "Each run is taken as a variant. To group them, give their names' form, as in "
+                "columns.variant={variant}_{seed}."
+            )
+        part = replace(table, columns=columns, notices=own)
+        curve = _curve_of(part, path, query.wanted(task), _EXPORT)
+        yield FoundRun(variant, task, seed, f"{path}, {run}", curve)

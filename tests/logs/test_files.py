@@ -7,7 +7,7 @@ import pytest
 
 from ablate.errors import InputError
 from ablate.logs import MetricNotFound, PrintedLines, read_run
-from ablate.logs.log import MAX_TABLE_BYTES
+from ablate.logs.tables import CsvSource
 
 
 def write(folder, files):
@@ -125,7 +125,7 @@ def test_each_writer(tmp_path, name, text, metric, writer, unit, expected):
 
 
 def test_an_empty_cell_is_no_value(tmp_path):
-    assert read(tmp_path, "val_loss", {"metrics.csv": LIGHTNING + "2,14,0.5,\n"}).rows() == [
+    assert read(tmp_path, "val_loss", {"metrics.csv": LIGHTNING + "2,14,0.5,\n"}).rows == [
         {"step": 4, "val_loss": 0.8, "train_loss": 0.9},
         {"step": 9, "val_loss": 0.6, "train_loss": 0.7},
         {"step": 14, "train_loss": 0.5},
@@ -212,7 +212,7 @@ def test_a_missing_metric_says_what_turned_up(tmp_path):
 
 def test_a_file_past_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "log.csv").open("wb") as file:
-        file.truncate(MAX_TABLE_BYTES + 1)
+        file.truncate(CsvSource.max_bytes + 1)
     with pytest.raises(InputError, match="the limit for such a log is 256 MiB"):
         read(tmp_path, "acc", is_named=True)
 
@@ -222,7 +222,7 @@ def test_reading_imports_nothing_slow(tmp_path):
     code = (
         "import sys, pathlib, ablate.logs as logs; here = pathlib.Path(sys.argv[1]);"
         "logs.read_run(here.iterdir(), 'val_loss', here);"
-        "assert not {'pandas', 'torch', 'mlflow', 'tensorboard'} & set(sys.modules)"
+        "assert not {'pandas', 'torch', 'mlflow', 'tensorboard', 'sqlalchemy'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code, tmp_path], check=True)
 
@@ -256,7 +256,7 @@ def test_events_in_a_folder_for_each_split(tmp_path, writer):
         with writer(tmp_path / split) as each:
             each.add_scalar("epoch_loss", value, 3)
     log = read(tmp_path, "validation/epoch_loss")
-    assert (log.unit, log.rows()) == (
+    assert (log.unit, log.rows) == (
         "epoch",
         [{"step": 3, "validation/epoch_loss": 2, "train/epoch_loss": 1}],
     )

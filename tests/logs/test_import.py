@@ -9,7 +9,7 @@ from ablate import InputError, load_results, make_report
 from ablate.analysis.results.folder import write_folder
 from ablate.analysis.study import Analysis
 from ablate.config.overrides import parse_overrides
-from ablate.logs.log import MAX_TABLE_BYTES
+from ablate.logs.tables import CsvSource
 from ablate.report.wording.progress import runs_with_states
 from tests.support.imported import SOURCE, errors, finals, log, said, write, write_logs
 
@@ -225,7 +225,7 @@ def test_what_cannot_be_read_says_why(arguments, message):
 def test_one_file_past_the_limit_stops_the_reading():
     write_logs()
     with Path("logs/full/seed2/metrics.csv").open("ab") as file:
-        file.truncate(MAX_TABLE_BYTES + 1)
+        file.truncate(CsvSource.max_bytes + 1)
     with pytest.raises(InputError, match=r"seed2/metrics.csv: it is 256 MiB"):
         load_results(SOURCE, "metric=val_loss")
 

@@ -10,6 +10,7 @@ import pytest
 
 from ablate import InputError, load_results
 from ablate.logs import PrintedLines, read_run
+from tests.support.tracking import MlflowClient, start_database
 
 pytestmark = pytest.mark.slow
 EXPERIMENT = "it's mine %"
@@ -29,8 +30,6 @@ def files():
 
 
 def fill(uri):
-    from ablate.runs.mlflow.client import MlflowClient
-
     client = MlflowClient(uri)
     experiment = client.create_experiment("first")
 
@@ -63,6 +62,7 @@ def check(results):
 
 
 def test_an_experiment_in_an_older_database_is_read_and_left_alone():
+    start_database(Path("mlflow.db"))
     client, experiment = fill("sqlite:///mlflow.db")
     client.rename_experiment(experiment, EXPERIMENT)
     with closing(sqlite3.connect("mlflow.db")) as database, database:
@@ -102,8 +102,7 @@ def test_a_store_that_is_not_there_is_not_created(monkeypatch, uri):
 
 
 def test_a_scripts_own_database(tmp_path):
-    from ablate.runs.mlflow.client import MlflowClient
-
+    start_database(tmp_path / "mlflow.db")
     client = MlflowClient(f"sqlite:///{tmp_path}/mlflow.db")
     run = client.create_run("0").info.run_id
     for step, value in enumerate([0.5, math.nan, 0.25]):

@@ -5,7 +5,7 @@ import pytest
 
 from ablate.errors import InputError
 from ablate.logs import MetricNotFound, PrintedLines, read_run
-from ablate.logs.log import MAX_PRINTED_NAMES
+from ablate.logs.printed import MAX_PRINTED_NAMES
 
 
 def read(text, metric, pattern=None):
@@ -144,7 +144,7 @@ def test_what_scripts_print(text, metric, unit, expected):
 
 def test_rows_hold_the_other_metrics_but_no_settings():
     log = read("lr: 0.1\nepoch 1: Train Loss 0.5, Val Acc 0.6\nepoch 2: Train Loss nan", "Val/Acc")
-    first, second = log.rows()
+    first, second = log.rows
     assert first == {"step": 1, "Val/Acc": 0.6, "train_loss": 0.5}
     assert second["step"] == 2 and math.isnan(second["train_loss"])
 
@@ -182,7 +182,7 @@ def test_the_suggestion_is_another_held_out_metric_and_never_a_place_in_the_code
 def test_patterns():
     text = "3 -> 0.5 (0.1)\n4 -> 0.6 (0.2)"
     log = read(text, "score", r"(?P<epoch>\d+) -> (\S+) \((?P<spread>.*)\)")
-    assert log.rows() == [
+    assert log.rows == [
         {"step": 3, "score": 0.5, "spread": 0.1},
         {"step": 4, "score": 0.6, "spread": 0.2},
     ]

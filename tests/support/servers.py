@@ -20,7 +20,7 @@ import pytest
 
 from ablate.runs.mlflow.location import NO_TELEMETRY
 from tests.support.lab import wait_until
-from tests.support.tracking import MlflowClient
+from tests.support.tracking import MlflowClient, start_database
 
 
 def free_port():
@@ -36,7 +36,7 @@ def fetch(port, path):
 
 @contextmanager
 def server(folder, port):
-    folder.mkdir(exist_ok=True)
+    start_database(folder / "db")
     command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", "sqlite:///db"]
     command += ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     # MLflow calls Docker's socket at start-up if it finds `docker` on the PATH.

@@ -2,6 +2,9 @@
 
 import json
 from collections import Counter
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from ablate.runs.manifest import latest_members, read_manifests, write_manifest
 from ablate.runs.mlflow.client import MlflowClient  # imported here with its telemetry off
@@ -10,14 +13,31 @@ from ablate.runs.mlflow.mirror import Mirror
 from ablate.training.runners import parse_settings
 
 
+@cache
+def _empty_database():
+    with TemporaryDirectory() as folder:
+        client_for(Path(folder)).search_experiments()
+        return Path(folder, "mlflow.db").read_bytes()
+
+
+def start_database(path):
+    """Put an empty database at `path` if none is there, since MLflow takes seconds to make one."""
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(_empty_database())
+
+
 def mirror_of(lab, *overrides):
     write_manifest(lab.results, "toy", lab.grid(*overrides).members(), "")
     return Mirror(lab.results, latest_members(read_manifests(lab.results)), parse_settings)
 
 
 def mirror(lab, *overrides):
+    location = Location.of(lab.results)
+    if location.given_uri is None:
+        start_database(location.database)
     mirror_of(lab, *overrides).sync()
-    return MlflowClient(Location.of(lab.results).uri)
+    return MlflowClient(location.uri)
 
 
 def client_for(results):

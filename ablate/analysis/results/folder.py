@@ -1,5 +1,6 @@
-"""The four files from which a report can be rebuilt."""
+"""Writing and reading the four files from which a report can be rebuilt."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -11,18 +12,20 @@ from ablate.analysis.results.tables import (
     CURVE_COLUMNS,
     MEASUREMENT_COLUMNS,
     OPTIONAL_RUN_COLUMNS,
+    REAL_COLUMNS,
     RUN_COLUMNS,
+    WHOLE_COLUMNS,
     Results,
     with_types,
 )
 from ablate.config.plan import Plan, check_claims
 from ablate.config.yaml_file import check_yaml
-from ablate.errors import InputError
-from ablate.logs.delimited import read_csv, write_csv
-from ablate.logs.plain_curves import read_plain_curves, write_plain_curves
+from ablate.errors import InputError, naming
+from ablate.logs.delimited import read_csv, read_plain_csv, unguarded, write_csv, write_plain_csv
 
 # A folder is whole only while it holds this file: writers remove it first and add it last.
 PLAN_FILE = "study.yaml"
+CURVE_TYPES = dict(zip(CURVE_COLUMNS, (str, str, int, int, str, float), strict=True))
 
 
 def write_folder(results: Results, folder: Path) -> None:
@@ -32,7 +35,7 @@ def write_folder(results: Results, folder: Path) -> None:
         name for name in OPTIONAL_RUN_COLUMNS if (runs[name].isna() | runs[name].eq("")).all()
     ]
     write_csv(runs.astype(counts).drop(columns=unused), folder / "runs.csv")
-    write_plain_curves(results.curves, folder / "curves.csv")
+    write_plain_csv(results.curves[CURVE_COLUMNS], folder / "curves.csv")
     write_csv(results.measurements, folder / "measurements.csv")
     plan = results.plan.model_dump(mode="json", exclude_defaults=True)
     text = yaml.safe_dump(
@@ -48,11 +51,11 @@ def write_folder(results: Results, folder: Path) -> None:
 def read_folder(folder: Path) -> Results:
     """Return the folder's contents as written, with no run judged again."""
     plan = _read_plan(folder)
-    runs = read_csv(folder / "runs.csv", RUN_COLUMNS, optional=OPTIONAL_RUN_COLUMNS)
+    runs = read_frame(folder / "runs.csv", RUN_COLUMNS, optional=OPTIONAL_RUN_COLUMNS)
     runs["stale"] = runs["stale"].str.strip().str.lower().isin(["true", "1"])
     if (repeats := runs.duplicated(CELL)).any():
         raise InputError(f"{folder / 'runs.csv'}: row {repeats.idxmax()} repeats a run. Remove it.")
-    measurements = read_csv(folder / "measurements.csv", MEASUREMENT_COLUMNS)
+    measurements = read_frame(folder / "measurements.csv", MEASUREMENT_COLUMNS)
     return Results(
         plan,
         with_types(runs, RUN_COLUMNS),
@@ -62,17 +65,36 @@ def read_folder(folder: Path) -> Results:
 
 
 def curves_file(folder: Path) -> Path:
-    """The curves are most of a folder's size, so whoever publishes it may gzip them."""
+    """Return the path of a report folder's curves, which whoever published it may have gzipped."""
     plain, packed = folder / "curves.csv", folder / "curves.csv.gz"
     return packed if packed.exists() and not plain.exists() else plain
 
 
 def read_curves(path: Path) -> pd.DataFrame:
     """Read a curves file. An empty value is no evaluation: only a written NaN diverges."""
-    if (curves := read_plain_curves(path)) is not None:
+    if (curves := read_plain_csv(path, CURVE_TYPES)) is not None:
         return curves
-    curves = read_csv(path, CURVE_COLUMNS)
-    return curves.loc[~curves["blank"], CURVE_COLUMNS]
+    curves = read_frame(path, CURVE_COLUMNS)
+    return curves.loc[curves["has_value"], CURVE_COLUMNS]
+
+
+def read_frame(path: Path, columns: Sequence[str], optional: Sequence[str] = ()) -> pd.DataFrame:
+    """Read a tidy table's columns, each with its usual type, indexed by row number.
+
+    An empty number is NaN, and so is `nan`. For `value`, the column `has_value` tells them apart.
+    """
+    table = read_csv(path, columns, optional=optional)
+    with naming(path):
+        numeric = [name for name in table.columns if name in WHOLE_COLUMNS | REAL_COLUMNS]
+        numbers = table.parse(numeric, WHOLE_COLUMNS)
+    frame = pd.DataFrame(index=pd.Index(table.rows, "int64", name="row"))
+    for name, cells in table.columns.items():
+        if name in numbers:
+            frame[name] = numbers[name].values.astype(int if name in WHOLE_COLUMNS else float)
+        else:
+            texts = {cell: unguarded(cell) for cell in set(cells)}
+            frame[name] = pd.Series([texts[cell] for cell in cells], frame.index, str)
+    return frame.assign(has_value=numbers["value"].is_given) if "value" in numbers else frame
 
 
 def _read_plan(folder: Path) -> Plan:

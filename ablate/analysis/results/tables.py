@@ -10,8 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ablate.config.plan import Plan
-from ablate.logs.log import Floats as Floats
-from ablate.logs.log import Trace as Trace
+from ablate.logs.curves import Floats as Floats
+from ablate.logs.curves import Trace as Trace
 
 CellKey = tuple[str, str, int]
 

@@ -1,21 +1,34 @@
-"""The one module that imports MLflow."""
+"""Opening MLflow's client, which only this module imports, and telling which runs are ours."""
 
+import getpass
 import logging
 import os
 import re
-from collections.abc import Iterator
-from contextlib import suppress
+import sqlite3
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, suppress
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote, urlparse
+from uuid import uuid4
 
-from ablate.runs.folder import RunFolder
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import NullPool, create_engine, make_url
+
+from ablate.console import warn
+from ablate.runs.files import Damaged, Stored, digest, read_stored, write_atomically
 from ablate.runs.manifest import RUN_ID
-from ablate.runs.mlflow import sql
-from ablate.runs.mlflow.database import prepare_database, upgrade_database
-from ablate.runs.mlflow.entry import SUMMARIES
-from ablate.runs.mlflow.faults import Fault, cause_of, require_clear_address
-from ablate.runs.mlflow.location import NO_TELEMETRY, PREFIX, Location
-from ablate.runs.mlflow.receipts import OWNER, RECEIPT, Receipts, owner_name
+from ablate.runs.mlflow.location import (
+    NO_TELEMETRY,
+    Location,
+    MlflowFault,
+    require_clear_address,
+    sqlite_uri,
+)
 
 os.environ.update(NO_TELEMETRY)
 for _name, _default in {
@@ -31,23 +44,24 @@ for _name, _default in {
 }.items():
     os.environ.setdefault(_name, _default)
 
-from mlflow import MlflowClient, MlflowException  # noqa: E402
+from mlflow import MlflowClient as MlflowClient  # noqa: E402
+from mlflow import MlflowException as MlflowException  # noqa: E402
 from mlflow.db import commands  # noqa: E402
-from mlflow.entities import Experiment, ViewType  # noqa: E402
+from mlflow.entities import Experiment as Experiment  # noqa: E402
 from mlflow.entities import Metric as Metric  # noqa: E402
 from mlflow.entities import Param as Param  # noqa: E402
 from mlflow.entities import Run as Run  # noqa: E402
 from mlflow.entities import RunTag as RunTag  # noqa: E402
+from mlflow.entities import ViewType as ViewType  # noqa: E402
 from mlflow.store import db_migrations  # noqa: E402
 from mlflow.store.artifact.artifact_repo import ArtifactRepository  # noqa: E402
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository  # noqa: E402
 from mlflow.utils.uri import add_databricks_profile_info_to_artifact_uri  # noqa: E402
 
-UNSTORED = "ablate.unstored"  # the files that could not be attached
-VERSION = "ablate.version"  # the entry that the run shows
 CURVE = "ablate.curve"  # "<rows>:<digest>" of the points logged, or "writing"
-_HOLDS = "ablate.holds"  # marks a run that only holds files
-_KIND = "mlflow.experimentKind"  # Without it, the UI takes an experiment for one of traces.
+HOLDS = "ablate.holds"  # marks a run that only holds files
+OWNER = "ablate.owner"
+TOKEN = "ablate.receipt"
 
 
 def _without_secrets(record: logging.LogRecord) -> bool:
@@ -61,225 +75,191 @@ for _handler in logging.getLogger("mlflow").handlers:
 logging.getLogger("alembic").setLevel(logging.WARNING)  # MLflow 3.9 has it report every opening.
 
 
-class Tracker:
-    """Reads any run of ablate's, and writes only the results folder's own, under its lock."""
+def open_client(location: Location) -> MlflowClient:
+    """Return a client for writing. The folder's own database is first made, repaired or upgraded.
 
-    def __init__(self, location: Location) -> None:
-        self.location = location
-        require_clear_address(location)
-        if location.given_uri is None:
-            prepare_database(location, lambda uri: MlflowClient(uri).search_experiments())
-        if location.is_database and sql.needs_upgrade(location, Path(db_migrations.__path__[0])):
-            upgrade_database(
-                location, lambda uri: commands(["upgrade", uri], standalone_mode=False)
-            )
-        self.client = MlflowClient(location.uri)
+    The caller holds the location's lock.
+    """
+    require_clear_address(location)
+    if location.given_uri is None:
+        _prepare_database(location)
+    if location.is_database and _needs_upgrade(location):
+        _upgrade_database(location)
+    return MlflowClient(location.uri)
 
-    def experiment(self, study: str) -> str:
-        """Return the id of the study's experiment, which is created or restored if need be."""
-        experiment = self._find(study) or self._create(study)
-        if experiment.lifecycle_stage != "active":
-            # Restoring an experiment restores all of its runs.
-            everything = _search(self.client, experiment.experiment_id, "", ViewType.ALL)
-            if self.location.given_uri and not all(self.owns(run) for run in everything):
-                fix = f"Restore it in MLflow, or set {PREFIX} to start another."
-                raise Fault(
-                    f"the experiment {experiment.name} is deleted, and is not ours alone", fix
-                )
-            self.client.restore_experiment(experiment.experiment_id)
-        if _KIND not in experiment.tags:
-            with suppress(MlflowException):  # It may be someone else's to change.
-                kind = "custom_model_development"
-                self.client.set_experiment_tag(experiment.experiment_id, _KIND, kind)
-        return str(experiment.experiment_id)
 
-    def end(self, run: Run, status: str, start: int, end: int) -> None:
-        """Set a run's status and times. A server lets no start be changed, only the duration."""
-        mlflow_id = run.info.run_id
-        if start != run.info.start_time and self.location.is_database:
-            sql.set_start(self.location, mlflow_id, start)
-        else:
-            end += run.info.start_time - start
-        if status == "RUNNING":
-            if status != run.info.status:
-                self.client.update_run(mlflow_id, status)
-        elif (status, end) != (run.info.status, run.info.end_time):
-            self.client.set_terminated(mlflow_id, status, end)
+def all_pages(search: Callable[..., Any], *arguments: object) -> Iterator[Any]:
+    """Yield every result of one of the client's searches."""
+    yield from (page := search(*arguments))
+    while page.token:
+        yield from (page := search(*arguments, page_token=page.token))
 
-    def run_for_files(self, study: str, key: str, start: int) -> Run:
-        """Return this folder's run that holds the files known as `key`, made if need be."""
-        experiment = self.experiment(study)
-        for run in _search(self.client, experiment, f"tags.`{_HOLDS}` = '{key}'"):
-            if self.owns(run):
-                self.claim(run)
-                return run
-        tags = {_HOLDS: key} | self.new_receipt(key)
-        run = self.client.create_run(experiment, start, tags, run_name="Report")
-        self.claim(run)
-        return run
 
-    def runs_of(self, study: str) -> list[Run]:
-        """Return what any results folder has mirrored of `study`."""
-        experiment = self._find(study)
-        return (
-            list(filter(_is_mirrored, _search(self.client, experiment.experiment_id)))
-            if experiment
-            else []
-        )
-
-    def owns(self, run: Run) -> bool:
-        if (key := _key(run)) is None:
-            return False
-        if self.location.given_uri is None and RECEIPT not in run.data.tags:
-            return True  # The database is itself a part of the results folder.
-        return self.receipts(key).covers(run.data.tags, run.info.status)
-
-    def points(self, run: Run) -> dict[tuple[int, str], float]:
-        return {
-            (point.step, key): point.value
-            for key in run.data.metrics
-            if key not in SUMMARIES
-            for point in self.client.get_metric_history(run.info.run_id, key)
-        }
-
-    def files(self, run: Run) -> set[str]:
-        """Return the names of a run's artifacts, or none if they cannot be reached."""
+def _prepare_database(location: Location) -> None:
+    """Make the folder's own database if it is missing, or set it aside first if it is damaged."""
+    if location.database.exists():
         try:
-            return {each.path for each in self.artifacts(run).list_artifacts()}
-        except Exception:  # Each kind of artifact store raises its own.
-            return set()
+            with closing(sqlite3.connect(location.database, timeout=30)) as database:
+                database.execute("SELECT artifact_location FROM experiments").fetchall()
+            return
+        except sqlite3.DatabaseError as error:
+            if error.sqlite_errorname not in ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR"):
+                raise
+            aside = location.database.rename(_aside(location))
+            warn(f"{location.database} is damaged, and is being rebuilt. Moved to {aside}")
 
-    def fetch(self, run: Run, name: str, folder: Path) -> Path | None:
-        """Download an artifact into `folder`. Return None if it cannot be had."""
-        try:
-            return Path(self.artifacts(run).download_artifacts(name, str(folder)))
-        except Exception:
-            return None
+    # A kill during creation leaves a file that never opens, so it gets its name last.
+    for leftover in (
+        *location.results_dir.glob(".mlflow-*"),
+        *location.results_dir.glob("mlflow.db-*"),
+    ):
+        leftover.unlink()
+    temporary = location.results_dir / f".mlflow-{uuid4().hex}"
+    MlflowClient(sqlite_uri(temporary)).search_experiments()
+    temporary.replace(location.database)
 
-    def _find(self, study: str) -> Experiment | None:
-        name = self.location.experiment_name(study)
-        try:
-            return self.client.get_experiment_by_name(name)
-        except MlflowException as error:
-            self._explain_name(error, name)
-            raise
 
-    def _create(self, study: str) -> Experiment:
-        name = self.location.experiment_name(study)
-        artifacts = None if self.location.is_server else (self.location.artifacts / study).as_uri()
-        try:
-            return self.client.get_experiment(self.client.create_experiment(name, artifacts))
-        except MlflowException as error:
-            if experiment := self._find(study):  # Someone else was quicker.
-                return experiment
-            self._explain_name(error, name)
-            raise
+def _upgrade_database(location: Location) -> None:
+    """Run MLflow's own upgrade on an older MLflow's database, and keep a copy of the old one."""
+    # Migrations are not atomic, so they run on a copy.
+    temporary = location.results_dir / f".mlflow-{uuid4().hex}"
+    try:
+        _copy(location.database, temporary)
+        commands(["upgrade", sqlite_uri(temporary)], standalone_mode=False)
+        _copy(location.database, aside := _aside(location))
+        _copy(temporary, location.database)
+    finally:
+        temporary.unlink(missing_ok=True)
+    warn(f"{location.database} was upgraded for this MLflow. The old one is kept as {aside}")
 
-    def _explain_name(self, error: MlflowException, name: str) -> None:
-        if error.error_code in ("INVALID_PARAMETER_VALUE", "RESOURCE_DOES_NOT_EXIST", "NOT_FOUND"):
-            raise Fault(
-                f"it refuses the experiment {name}: {cause_of(error, self.location)}",
-                f"Set {PREFIX}; on Databricks, to a folder that exists, such as /Users/NAME/.",
-            ) from None
 
-    def claim(self, run: Run) -> bool:
-        """Mark our run as this folder's. Return whether its artifacts had to follow a move."""
-        if self.location.given_uri is None or (key := _key(run)) is None:
-            return False
-        tags = run.data.tags
-        token = tags.get(RECEIPT) or self.receipts(key).issue()
-        marks = {RECEIPT: token, OWNER: owner_name(self.location.results_dir)}
-        if changed := [RunTag(k, v) for k, v in marks.items() if tags.get(k) != v]:
-            self.client.log_batch(run.info.run_id, tags=changed)
-            tags.update(marks)
-        # An experiment keeps its creator's folder, which may be gone or be someone else's.
-        if (artifact_uri := self._artifact_uri(run)) == run.info.artifact_uri:
-            return False
-        sql.move_artifacts(self.location, run.info.run_id, artifact_uri)
-        return True
+def _copy(source: Path, target: Path) -> None:
+    """Copy a database in one transaction, with whatever its journal still holds."""
+    with closing(sqlite3.connect(source)) as reader, closing(sqlite3.connect(target)) as writer:
+        reader.backup(writer)
 
-    def new_receipt(self, run_id: str) -> dict[str, str]:
-        return {RECEIPT: self.receipts(run_id).issue()} if self.location.given_uri else {}
 
-    def receipts(self, run_id: str) -> Receipts:
-        return Receipts(RunFolder(self.location.results_dir, run_id))
+def _aside(location: Location) -> Path:
+    folder = location.results_dir / "set-aside"
+    folder.mkdir(exist_ok=True)
+    return folder / f"mlflow-{time.time_ns()}.db"
 
-    def own_runs(self, experiment: str, run_id: str | None = None) -> list[Run]:
-        """A run id needs no escaping: it is letters, digits, `_` and `-`."""
-        condition = f"tags.run_id = '{run_id}'" if run_id else ""
-        found = _search(self.client, experiment, condition)
-        return [run for run in found if _is_mirrored(run) and self.owns(run)]
 
-    def artifact_root(self, run: Run) -> str:
-        return self._artifact_uri(run).partition(f"/{run.info.run_id}")[0]
+def _needs_upgrade(location: Location) -> bool:
+    """Return whether the folder's own database is an older MLflow's. Refuse other misfits.
 
-    def artifacts(self, run: Run) -> ArtifactRepository:
-        """The client's own remembers a run's folder for the whole process, even after a move."""
-        uri = add_databricks_profile_info_to_artifact_uri(
-            self._artifact_uri(run), self.location.uri
-        )
-        return get_artifact_repository(uri, tracking_uri=self.location.uri)
+    This comes before MLflow opens a database, since MLflow would migrate one that others share,
+    and waits minutes for one that is down.
+    """
+    url = make_url(location.uri)
+    if url.get_backend_name() == "sqlite" and not Path(url.database or "").is_file():
+        return False
+    with create_engine(url, poolclass=NullPool).connect() as connection:
+        revision = MigrationContext.configure(connection).get_current_revision()
+    latest, *older = _revisions()
+    if revision in (None, latest):
+        return False
+    ours = f"this is MLflow {version('mlflow')}"
+    if revision not in older:
+        otherwise = "" if location.given_uri else ", or move the file away to have it rebuilt"
+        fix = f"Run `pip install --upgrade mlflow`{otherwise}."
+        raise MlflowFault(f"a newer MLflow made the database, and {ours}", fix)
+    if location.given_uri:
+        fix = 'Back it up and run `mlflow db upgrade "$MLFLOW_TRACKING_URI"`, or use that MLflow.'
+        raise MlflowFault(f"an older MLflow made the database, and {ours}", fix)
+    return True
 
-    def _artifact_uri(self, run: Run) -> str:
-        """Return where a run's artifacts belong. With a database, ours are in this folder."""
-        folder = self.location.artifacts
-        pattern = rf"file:.*/{folder.name}/([^/]+/{run.info.run_id}/artifacts)"
-        found = re.fullmatch(pattern, run.info.artifact_uri)
-        if found and self.location.is_database and self.owns(run):
-            return f"{folder.as_uri()}/{found[1]}"
-        return str(run.info.artifact_uri)
 
-    def has_artifact(self, run: Run, name: str) -> bool:
-        """Only a file on this machine is looked for. A server is trusted to keep its own."""
-        address = urlparse(self._artifact_uri(run))
-        is_local = not self.location.is_server and address.scheme in ("", "file")
+@cache
+def _revisions() -> list[str]:
+    """Return the versions of MLflow's schema, newest first."""
+    scripts = ScriptDirectory(db_migrations.__path__[0])
+    return [script.revision for script in scripts.walk_revisions()]
+
+
+def is_mirrored(tags: Mapping[str, str]) -> bool:
+    """Return whether the MLflow run with these tags mirrors a run folder, of anyone's."""
+    return CURVE in tags and bool(re.fullmatch(RUN_ID, tags.get("run_id", "")))
+
+
+def owns(location: Location, tags: Mapping[str, str]) -> bool:
+    """Return whether this results folder made the MLflow run with these tags, and may change it.
+
+    On a shared MLflow, whoever adds points to a run first stores a random token, then tags the run
+    with it. Each token is a file, so that moving or merging folders loses none, and a copy of a
+    folder has no say over what the original has written since.
+    """
+    key = tags["run_id"] if is_mirrored(tags) else tags.get(HOLDS, "")
+    if not re.fullmatch(RUN_ID, key):
+        return False
+    if TOKEN not in tags:
+        return location.given_uri is None  # That database is itself a part of the results folder.
+    path = token_file(location, key, tags[TOKEN])
+    if not re.fullmatch("[0-9a-f]{32}", tags[TOKEN]) or not path.exists():
+        return False
+    with suppress(Damaged):  # Its name is what counts, unless its format is newer.
+        read_stored(path, Stored)
+    return True
+
+
+def new_token(location: Location, key: str) -> dict[str, str]:
+    """Store a token for the run known as `key`, if the MLflow is shared. Return the run's tags."""
+    if location.given_uri is None:
+        return {}
+    token = uuid4().hex
+    write_atomically(token_file(location, key, token), Stored().model_dump_json())
+    return {TOKEN: token, OWNER: owner_name(location.results_dir)}
+
+
+def token_file(location: Location, key: str, token: str) -> Path:
+    return location.results_dir / "mlflow.receipts" / key / f"{token}.json"
+
+
+def owner_name(results_dir: Path) -> str:
+    """Return a name by which people can tell this folder's runs from others. It grants nothing."""
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # as in a container whose user has no name
+        user = "user"
+    return f"{user}-{digest([str(results_dir), results_dir.stat().st_ino]):.6}"
+
+
+class RunFiles:
+    """The artifacts of one MLflow run.
+
+    With a database, those of our own runs are in this results folder, wherever MLflow expects them.
+    """
+
+    def __init__(self, location: Location, run_id: str, uri: str, tags: Mapping[str, str]) -> None:
+        folder = location.artifacts
+        found = re.fullmatch(rf"file:.*/{folder.name}/([^/]+/{run_id}/artifacts)", uri)
+        if found and location.is_database and owns(location, tags):
+            uri = f"{folder.as_uri()}/{found[1]}"
+        self._location, self.uri = location, uri
+        self.root = self.uri.partition(f"/{run_id}")[0]  # that of its experiment
+
+    @property
+    def repository(self) -> ArtifactRepository:
+        uri = add_databricks_profile_info_to_artifact_uri(self.uri, self._location.uri)
+        return get_artifact_repository(uri, tracking_uri=self._location.uri)
+
+    def has(self, name: str) -> bool:
+        """Return whether a file is there. A server is trusted to keep its own, and is not asked."""
+        address = urlparse(self.uri)
+        is_local = not self._location.is_server and address.scheme in ("", "file")
         # Unlike Path.exists, this does not raise where the folder may not be entered.
         return not is_local or os.access(Path(unquote(address.path), name), os.F_OK)
 
+    def names(self) -> set[str]:
+        """Return the names of the files, or none if they cannot be reached."""
+        try:
+            return {each.path for each in self.repository.list_artifacts()}
+        except Exception:  # Each kind of artifact store raises its own.
+            return set()
 
-class Reader:
-    """Reads anyone's experiment from a server or a folder of files, and writes nothing."""
-
-    def __init__(self, uri: str) -> None:
-        self._client = MlflowClient(uri)
-
-    def experiments(self) -> dict[str, str]:
-        """Return the ids by name. Asked for a name, a folder's store would read it as a filter."""
-        ids: dict[str, str] = {}
-        token = None
-        while True:
-            page = self._client.search_experiments(page_token=token)
-            ids |= {experiment.name: experiment.experiment_id for experiment in page}
-            if not (token := page.token):
-                return ids
-
-    def runs(self, name: str) -> list[Run] | None:
-        """Return the runs of the experiment `name`, or None if there is no such experiment."""
-        experiment = self.experiments().get(name)
-        return None if experiment is None else list(_search(self._client, experiment))
-
-    def history(self, run: Run, key: str) -> list[tuple[float, int]]:
-        """Return each value with its step, in the order of writing."""
-        points = self._client.get_metric_history(run.info.run_id, key)
-        return [(each.value, each.step) for each in sorted(points, key=lambda p: p.timestamp)]
-
-
-def _search(
-    client: MlflowClient, experiment: str, condition: str = "", view: int = ViewType.ACTIVE_ONLY
-) -> Iterator[Run]:
-    token = None
-    while True:
-        page = client.search_runs([experiment], condition, view, page_token=token)
-        yield from page
-        if not (token := page.token):
-            return
-
-
-def _is_mirrored(run: Run) -> bool:
-    return CURVE in run.data.tags and bool(re.fullmatch(RUN_ID, run.data.tags.get("run_id", "")))
-
-
-def _key(run: Run) -> str | None:
-    """Return the name under which receipts for one of ablate's runs are kept."""
-    key = run.data.tags["run_id"] if _is_mirrored(run) else run.data.tags.get(_HOLDS, "")
-    return key if re.fullmatch(RUN_ID, key) else None
+    def fetch(self, name: str, folder: Path) -> Path | None:
+        """Download a file into `folder`. Return None if it cannot be had."""
+        try:
+            return Path(self.repository.download_artifacts(name, str(folder)))
+        except Exception:
+            return None

@@ -4,9 +4,9 @@ import re
 from html import escape
 
 from ablate.runs.files import digest
-from ablate.runs.mlflow.records import fits
 
 DESCRIPTION = "mlflow.note.content"
+LONGEST_TAG = 5_000  # bytes. MLflow cuts a tag at 8,000 characters and a parameter at 6,000.
 _END = "\n\n<!-- ablate rewrites what is above, so write below. {length}:{digest} -->"
 _ANY_END = re.compile(r"\s*<!-- ablate rewrites what is above[^>]* (\d+):(\w+) -->")
 # MLflow's Markdown also makes links of addresses and @names, and pictures of :names:.
@@ -20,7 +20,7 @@ def as_text(text: str) -> str:
 
 
 def as_code(command: str) -> str:
-    """A fence would not hold a command that has backticks at the start of a line."""
+    """Return HTML that shows a command as code, even one with backticks that would end a fence."""
     return "<pre>" + re.sub(r"[\r\n]", _reference, escape(command, quote=False)) + "</pre>"
 
 
@@ -29,7 +29,10 @@ def has_ours(description: str) -> bool:
 
 
 def rewritten(description: str, ours: str) -> str:
-    """Put `ours` in place of what we last wrote. If someone has edited that, it is theirs now."""
+    """Return a description with `ours` in place of what we last wrote, and all notes kept.
+
+    What someone has edited counts as a note.
+    """
     notes = description
     if end := _ANY_END.search(description):
         above, below = description[: end.start()], description[end.end() :]
@@ -38,6 +41,10 @@ def rewritten(description: str, ours: str) -> str:
     marked = ours + _END.format(length=len(ours), digest=digest(ours))
     both = f"{marked}\n\n{notes.strip()}".strip()
     return both if fits(both) else notes.strip()  # MLflow would cut the notes.
+
+
+def fits(text: str) -> bool:
+    return len(text.encode(errors="replace")) <= LONGEST_TAG
 
 
 def _reference(found: re.Match[str]) -> str:

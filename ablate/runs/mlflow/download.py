@@ -1,10 +1,9 @@
-"""Run folders, rebuilt from MLflow for `source=mlflow`."""
+"""Rebuilding a study's run folders from their mirror in MLflow, for `source=mlflow`."""
 
 import json
 import os
 from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import nullcontext
 from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
@@ -14,20 +13,18 @@ from ablate.console import count, warn
 from ablate.errors import InputError
 from ablate.runs.files import digest, refuse_newer
 from ablate.runs.folder import Result, Row, RunFolder, curve_digest
-from ablate.runs.mlflow import records
-from ablate.runs.mlflow.client import UNSTORED, Run, Tracker
-from ablate.runs.mlflow.entry import is_same_point
-from ablate.runs.mlflow.faults import Fault, explained
-from ablate.runs.mlflow.location import Location
-from ablate.runs.mlflow.receipts import OWNER
+from ablate.runs.mlflow.client import OWNER, RunFiles, is_mirrored, owns
+from ablate.runs.mlflow.entry import RECORDS, RECORDS_FOLDER, SUMMARIES, UNSTORED, is_same_point
+from ablate.runs.mlflow.location import Location, MlflowFault, reading
+from ablate.runs.mlflow.store import MlflowRun, open_store
 
 _CHOICE = "ABLATE_MLFLOW_OWNER"
 
 
-class _Copy(NamedTuple):
+class _Mirrored(NamedTuple):
     """What one owner mirrored under a run id."""
 
-    run: Run
+    run: MlflowRun
     owner: str
     is_ours: bool
     points: dict[tuple[int, str], float]  # by step and MLflow's name for the metric
@@ -37,22 +34,11 @@ def download(
     location: Location, study: str, results_dir: Path, wanted: set[str] | None
 ) -> dict[str, Goal]:
     """Rebuild the folders of a study's runs, less their checkpoints. Return their goals."""
-    # Opening the folder's own database may repair or upgrade it.
-    may_write = location.given_uri is None and os.access(location.results_dir, os.W_OK)
-    try:
-        with explained(location):
-            with location.lock() if may_write else nullcontext():
-                tracker = Tracker(location)
-            copies = _copies(tracker, study, wanted)
-        chosen = _choose(copies, study)
-        goals, lacking = {}, []
-        for run_id, copy in chosen.items():
-            with explained(location):
-                goals[run_id], gaps = _rebuild(tracker, copy, RunFolder(results_dir, run_id))
+    goals, lacking = {}, []
+    with reading(location):
+        for run_id, copy in _choose(_copies(location, study, wanted), study).items():
+            goals[run_id], gaps = _rebuild(location, copy, RunFolder(results_dir, run_id))
             lacking += [f"{gaps[0]} of {run_id}"] if gaps else []
-    except Fault as fault:
-        advice = fault.fix or "Is it up?"
-        raise InputError(f"Cannot read MLflow at {location} ({fault.cause}). {advice}") from None
     if lacking:
         warn(
             f"MLflow cannot give some files of {count(len(lacking), 'run')}, such as {lacking[0]}. "
@@ -62,18 +48,24 @@ def download(
     return goals
 
 
-def _copies(tracker: Tracker, study: str, wanted: set[str] | None) -> dict[str, list[_Copy]]:
+def _copies(location: Location, study: str, wanted: set[str] | None) -> dict[str, list[_Mirrored]]:
     copies = defaultdict(list)
-    for run in tracker.runs_of(study):
-        run_id = run.data.tags["run_id"]
-        if (wanted is None or run_id in wanted) and "ablate.result" in run.data.tags:
-            owner = run.data.tags.get(OWNER, "unnamed")
-            copies[run_id].append(_Copy(run, owner, tracker.owns(run), tracker.points(run)))
+    with open_store(location) as store:
+        for run in store.runs(location.experiment_name(study)) or ():
+            tags, run_id = run.tags, run.tags.get("run_id", "")
+            if (
+                is_mirrored(tags)
+                and "ablate.result" in tags
+                and (wanted is None or run_id in wanted)
+            ):
+                points = store.points(run.id, [key for key in run.metrics if key not in SUMMARIES])
+                owner = tags.get(OWNER, "unnamed")
+                copies[run_id].append(_Mirrored(run, owner, owns(location, tags), points))
     return copies
 
 
-def _choose(copies: dict[str, list[_Copy]], study: str) -> dict[str, _Copy]:
-    """Take the longest of the copies that agree. Where they do not, the user has to choose."""
+def _choose(copies: dict[str, list[_Mirrored]], study: str) -> dict[str, _Mirrored]:
+    """Return the longest copy of each run. If two disagree, ask the user to choose an owner."""
     everyone = _owners(copy for group in copies.values() for copy in group)
     if names := os.environ.get(_CHOICE):
         copies = {
@@ -101,30 +93,31 @@ def _choose(copies: dict[str, list[_Copy]], study: str) -> dict[str, _Copy]:
     return chosen
 
 
-def _owners(copies: Iterable[_Copy]) -> str:
+def _owners(copies: Iterable[_Mirrored]) -> str:
     names = {copy.owner + " (this results folder)" * copy.is_ours for copy in copies}
     return " and ".join(sorted(names))
 
 
-def _agree(one: _Copy, other: _Copy) -> bool:
+def _agree(one: _Mirrored, other: _Mirrored) -> bool:
     shared = one.points.keys() & other.points
     return all(is_same_point(one.points[key], other.points[key]) for key in shared)
 
 
-def _rebuild(tracker: Tracker, copy: _Copy, folder: RunFolder) -> tuple[Goal, list[str]]:
-    """Return the run's goal, and the names of the files that it should have and MLflow lacks."""
-    tags = dict(copy.run.data.tags)
+def _rebuild(location: Location, copy: _Mirrored, folder: RunFolder) -> tuple[Goal, list[str]]:
+    """Write a run's folder. Return its goal, and the names of the files that MLflow lacks."""
+    tags = dict(copy.run.tags)
+    files = RunFiles(location, copy.run.id, copy.run.artifact_uri, tags)
     folder.path.mkdir(parents=True)
-    known = {*tracker.files(copy.run), *tags.get(UNSTORED, "").split(", ")}
+    known = {*files.names(), *tags.get(UNSTORED, "").split(", ")}
     wanted = ["config.yaml", *known & {"measurements.json"}]
-    gaps = [name for name in wanted if not tracker.fetch(copy.run, name, folder.path)]
-    for key, (name, expected) in records.index_of(tags).items():
-        path = tracker.fetch(copy.run, f"{records.FOLDER}/{Path(name).name}", folder.path)
+    gaps = [name for name in wanted if not files.fetch(name, folder.path)]
+    for key, (name, expected) in json.loads(tags.get(RECORDS) or "{}").items():
+        path = files.fetch(f"{RECORDS_FOLDER}/{Path(name).name}", folder.path)
         if path and digest(text := path.read_bytes().decode(errors="replace")) == expected:
             tags[key] = text
         elif key in ("ablate.metrics", "ablate.goal"):
             fix = "Sweep again where the run folders are, once MLflow can store files."
-            raise Fault(f"it lacks the artifact {name} of {folder.run_id}", fix)
+            raise MlflowFault(f"it lacks the artifact {name} of {folder.run_id}", fix)
         else:
             gaps.append(name)
 
@@ -133,19 +126,19 @@ def _rebuild(tracker: Tracker, copy: _Copy, folder: RunFolder) -> tuple[Goal, li
     for (step, key), value in copy.points.items():
         by_step[step][names.get(key, key)] = value
     rows = [{"step": step, **by_step[step]} for step in sorted(by_step)]
-    result = _result(tracker, copy.run, tags["ablate.result"], folder)
+    result = _result(files, tags["ablate.result"], folder)
     folder.write_result(result.changed(evaluations=len(rows), curve_digest=curve_digest(rows)))
     folder.write_rows(rows)
     return Goal.model_validate_json(tags["ablate.goal"]), gaps
 
 
-def _result(tracker: Tracker, run: Run, text: str, folder: RunFolder) -> Result:
+def _result(files: RunFiles, text: str, folder: RunFolder) -> Result:
     try:
         fields = json.loads(text)
     except ValueError:  # MLflow cut the tag, as it did before long ones became artifacts.
-        if not (path := tracker.fetch(run, "result.json", folder.path)):
+        if not (path := files.fetch("result.json", folder.path)):
             fix = "Sweep again where the run folders are."
-            raise Fault(f"its record of {folder.run_id} is cut short", fix) from None
+            raise MlflowFault(f"its record of {folder.run_id} is cut short", fix) from None
         fields = json.loads(path.read_bytes())
     refuse_newer(Path(folder.run_id), fields.get("format_version"))
     # An abridged record may have lost its fingerprint, and then matches no code.

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -12,16 +13,18 @@ from ablate.config.run import ParseSettings, flatten
 from ablate.runs.files import Damaged, digest
 from ablate.runs.folder import BEST, LAST, Result, Row, RunFolder
 from ablate.runs.manifest import Member
-from ablate.runs.mlflow.description import as_code
-from ablate.runs.mlflow.records import RECORDS, fit, shorten
+from ablate.runs.mlflow.description import LONGEST_TAG, as_code, fits
 
 Status = Literal["RUNNING", "FINISHED", "FAILED", "KILLED"]
 SCORE, SOLVED_STEP = SUMMARIES = ("result/score", "result/solved_step")
+UNSTORED = "ablate.unstored"  # the files that could not be attached
+RECORDS = "ablate.records"  # tag -> the artifact with its whole text, and that text's digest
+RECORDS_FOLDER = "records"
 STARTED = "ablate.started"  # absent if the run's times are only those of its files
 # Tags that a run may have had, and no longer has.
-PASSING_TAGS = (
+OPTIONAL_TAGS = (
     *("solved_step", "selected_step", "budget", "backend", "error"),
-    *("device", "tf32", "processor", STARTED, RECORDS),
+    *("device", "tf32", "processor", STARTED, RECORDS, UNSTORED),
 )
 _SWEEP = "ablate sweep "
 _LONGEST_COMMAND = 3_000  # bytes, which leaves a description room for notes
@@ -38,6 +41,8 @@ _FILES = (
 
 
 class Entry(NamedTuple):
+    """All that MLflow should show of one run."""
+
     run_id: str
     name: str
     status: Status
@@ -56,9 +61,9 @@ class Entry(NamedTuple):
 def entry_of(
     folder: RunFolder, member: Member, parse: ParseSettings, command: str = ""
 ) -> Entry | None:
-    """Return None for a run that has not begun, or whose settings cannot be read.
+    """Return what MLflow should show of a run, which `command` made.
 
-    `command` is the one that made the run.
+    Return None if it has not begun, or its settings cannot be read.
     """
     signature = folder.signature()
     run = folder.read()
@@ -77,7 +82,7 @@ def entry_of(
     if status in ("FAILED", "KILLED") and folder.signature() != signature:
         status = "RUNNING"  # It began or ended while it was read, so the rows may be cut short.
 
-    params = {key: shorten(text) for key, text in _safe(flatten(config.curve_settings())).items()}
+    params = {key: _shorten(text) for key, text in _safe(flatten(config.curve_settings())).items()}
     start, end = (round(1000 * moment) for moment in folder.times(run.result))
     tags = {
         "run_id": member.run_id,
@@ -102,7 +107,7 @@ def entry_of(
     if run.result.keep and "last" not in run.result.keep:  # It is about to be removed.
         shown = tuple(file for file in shown if file != LAST)
     files = [folder / file for file in shown if (folder / file).exists()]
-    fitted, records = fit({key: text for key, text in _safe(tags).items() if text})
+    fitted, records = _fit({key: text for key, text in _safe(tags).items() if text})
     description = _inspection(folder, files, command, config.has_network, status)
     return Entry(
         member.run_id,
@@ -143,7 +148,7 @@ def _summaries(judgement: Judgement, goal: Goal) -> dict[str, float]:
 def _inspection(
     folder: RunFolder, files: list[Path], command: str, has_network: bool, status: Status
 ) -> str:
-    """Say where the run's inspection page is, how to make it, or why there can be none."""
+    """Return a description: where the inspection page is, how to make it, or why there is none."""
     names = {path.name for path in files}
     if "inspect.html" in names:
         return "Its inspection page is inspect.html, under Artifacts."
@@ -173,7 +178,7 @@ def _safe(values: Mapping[str, object]) -> dict[str, str]:
 
 
 def _safe_keys(names: list[str], taken: tuple[str, ...] = ()) -> dict[str, str]:
-    """One key that MLflow refuses, such as `acc@1`, would lose the whole batch."""
+    """Return a key that MLflow accepts for each name. One such as `acc@1` would fail its batch."""
     keys: dict[str, str] = {}
     for name in dict.fromkeys(names):
         key = re.sub(r"[^\w./ -]|^[./]|[./]$|(?<=[./])[./]", "_", name)[:240]
@@ -181,3 +186,28 @@ def _safe_keys(names: list[str], taken: tuple[str, ...] = ()) -> dict[str, str]:
             key += "_"
         keys[name] = key
     return keys
+
+
+def _fit(tags: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+    """Return the tags as MLflow can hold them, and the whole of each long one by file name."""
+    long = {key: text for key, text in tags.items() if not fits(text)}
+    if not long:
+        return dict(tags), {}
+    names = {key: f"{key.replace('/', '_')}.txt" for key in long}
+    index = {key: [names[key], digest(text)] for key, text in long.items()}
+    brief = {key: _abridge(text) for key, text in long.items()}
+    return {**tags, **brief, RECORDS: json.dumps(index)}, {names[k]: long[k] for k in long}
+
+
+def _shorten(text: str) -> str:
+    return text if fits(text) else text.encode()[: LONGEST_TAG - 3].decode(errors="ignore") + "..."
+
+
+def _abridge(text: str) -> str:
+    """Return a text that fits a tag. A JSON object stays valid, less its longest fields."""
+    with suppress(ValueError):
+        if isinstance(fields := json.loads(text), dict):
+            by_length = sorted(fields, key=lambda key: len(json.dumps(fields[key])))
+            while not fits(text := json.dumps(fields)):
+                del fields[by_length.pop()]
+    return _shorten(text)

@@ -1,7 +1,10 @@
-"""Where a results folder is mirrored, and the environment that MLflow runs in."""
+"""Where a results folder is mirrored, and the errors of that MLflow, which show no password."""
 
 import os
 import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -9,6 +12,8 @@ from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
 from filelock import BaseFileLock
 
+from ablate.console import warn
+from ablate.errors import InputError
 from ablate.runs.locks import file_lock
 
 _HOST = r"(?:[\w.%-]*|\[[\w:.%]+\])(?::\d+)?"
@@ -24,9 +29,28 @@ NO_TELEMETRY = {
     "DO_NOT_TRACK": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
 }
+_ADDRESS = "Correct MLFLOW_TRACKING_URI: it names a server (http://...) or a database."
+# Drivers share no error classes, and MLflow wraps theirs, so these match the code and the text.
+_FIXES = {
+    "UNAUTHENTICATED|UNAUTHORIZED|PERMISSION_DENIED|authentication failed|no password supplied"
+    "|Access denied for user|permission denied for|role .* does not exist": (
+        "Correct the user, password or token, or have that user given access."
+    ),
+    "ModuleNotFoundError": "Install that module with pip.",
+    "ENDPOINT_NOT_FOUND|Unsupported.*URI|InvalidUrl|NoSuchModuleError|ArgumentError"
+    "|database .* does not exist|Unknown database|MLFLOW_ALLOW_FILE_STORE"
+    "|not in a valid JSON format": _ADDRESS,
+    "CERTIFICATE_VERIFY_FAILED": "Set MLFLOW_TRACKING_SERVER_CERT_PATH to its certificate.",
+    "readonly database|unable to open database file|PermissionError": (
+        "Make the database and its folder writable."
+    ),
+}
+_TRIES = 3  # After so many failures in a row, files of one name wait for the next command.
 
 
 class Address(NamedTuple):
+    """A tracking URI in parts, so that its secrets can be kept out of messages."""
+
     scheme: str  # with its `://`
     login: str  # "user:password", as it was typed
     place: str  # the host and the path
@@ -61,7 +85,7 @@ class Address(NamedTuple):
         return f"{self.scheme}{login}{'@' if login else ''}{self.place}{self.query}"
 
     def hide(self, text: str) -> str:
-        """Return what another library said, less the secrets in any of their spellings."""
+        """Return `text` without this address's secrets, in any of their spellings."""
         user, _, password = self.login.partition(":")
         pairs = re.findall("([^?#&=]+)=([^&]*)", self.query)
         secrets = [password or user, self.query[1:]]  # A user on its own is often a token.
@@ -80,6 +104,8 @@ class Address(NamedTuple):
 
 @dataclass(frozen=True)
 class Location:
+    """A results folder's MLflow: the one at MLFLOW_TRACKING_URI, or else its own database."""
+
     results_dir: Path
     given_uri: str | None = field(repr=False)
 
@@ -88,7 +114,7 @@ class Location:
         return cls(results_dir, os.environ.get("MLFLOW_TRACKING_URI") or None)
 
     def __str__(self) -> str:
-        """For messages, so without a password."""
+        """Return the address without its password."""
         return str(self.address if self.given_uri else self.database)
 
     @property
@@ -118,7 +144,7 @@ class Location:
 
     @property
     def is_off_limits(self) -> bool:
-        """SQLite's locks cannot be trusted on a cluster's shared disks, so jobs leave it shut."""
+        """Whether this is SQLite in a Slurm job, on whose shared disks its locks may fail."""
         return "SLURM_JOB_ID" in os.environ and self.uri.startswith("sqlite:")
 
     def experiment_name(self, study: str) -> str:
@@ -133,10 +159,88 @@ class Location:
 
 
 def sqlite_uri(path: Path) -> str:
-    """Unescaped, either of these two characters would open another file."""
+    """Return the URI of a SQLite file, escaping the characters that would name another."""
     return "sqlite:///" + str(path).replace("%", "%25").replace("?", "%3F")
 
 
 def runs_page(experiment: str) -> str:
-    """Return what follows the UI's address."""
+    """Return the end of the address at which MLflow's UI lists an experiment's runs."""
     return f"#/experiments/{experiment}/runs{AS_TRAINING}"
+
+
+class MlflowFault(InputError):
+    """The error that MLflow cannot be used. One without a `fix` is an outage, which may pass."""
+
+    def __init__(self, cause: str, fix: str = "") -> None:
+        super().__init__(f"{cause}. {fix}".strip())
+        self.cause, self.fix = cause, fix
+
+
+def require_clear_address(location: Location) -> None:
+    if location.address.is_ambiguous:
+        fix = "Write / as %2F and @ as %40 in the password, and @ as %40 in the path."
+        raise MlflowFault("it is unclear where the password in MLFLOW_TRACKING_URI ends", fix)
+
+
+def as_fault(error: Exception, location: Location) -> MlflowFault:
+    """Return any error of MLflow, SQLAlchemy or requests with its fix, and without a password."""
+    if isinstance(error, MlflowFault):
+        return error
+    if isinstance(error, InputError):
+        return MlflowFault(cause_of(error, location), "Put that right.")
+    text = f"{type(error).__name__} {getattr(error, 'error_code', '')} {error}"
+    fix = next((fix for signs, fix in _FIXES.items() if re.search(signs, text)), "")
+    return MlflowFault(cause_of(error, location), fix)
+
+
+@contextmanager
+def reading(location: Location) -> Iterator[None]:
+    """Turn any error of the block, but for a mistake of the user's, into one about this MLflow."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, InputError) and not isinstance(error, MlflowFault):
+            raise
+        fault = as_fault(error, location)
+        advice = fault.fix or "Is it MLflow's, and is it up?"
+        raise InputError(f"Cannot read MLflow at {location} ({fault.cause}). {advice}") from None
+
+
+def cause_of(error: Exception, location: Location) -> str:
+    """Return one line on `error`. Secrets go before it is cut, or half of one could be left."""
+    text = location.address.hide(str(error)).strip().partition("\n")[0]
+    return text if isinstance(error, InputError) else f"{type(error).__name__}: {text:.240}"
+
+
+class Uploads:
+    """Stores files in MLflow, so that a failure stops nothing else and is warned of once."""
+
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        self.has_failed = False
+        self._failures: Counter[tuple[str, str]] = Counter()
+
+    def attempt(self, upload: Callable[[], object], name: str, root: str) -> bool:
+        """Call `upload`, and return whether it stored the file `name` under the URI `root`."""
+        if self._failures[root, name] >= _TRIES:
+            return False
+        try:
+            upload()
+        except Exception as error:  # Each kind of artifact store raises its own.
+            self._failures[root, name] += 1
+            if not self.has_failed:
+                self._warn(error, name, root)
+            self.has_failed = True
+            return False
+        self._failures[root, name] = 0
+        return True
+
+    def _warn(self, error: Exception, name: str, root: str) -> None:
+        fix = "Make that place writable from here, with room for the file"
+        if self.location.is_server and not root.startswith("mlflow-artifacts:"):
+            fix += f", or have the server run with --serve-artifacts and set a new {PREFIX}"
+        warn(
+            f"MLflow cannot store {name} under {self.location.address.hide(root)} "
+            f"({cause_of(error, self.location)}). Metrics still arrive, but files stay missing "
+            f"until this is put right. {fix}. The next sweep then adds them."
+        )

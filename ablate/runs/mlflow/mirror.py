@@ -3,23 +3,20 @@
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ablate.config.run import ParseSettings
 from ablate.console import warn
-from ablate.errors import InputError
 from ablate.runs.files import digest, signature, write_atomically
 from ablate.runs.folder import RunFolder
 from ablate.runs.manifest import FINDINGS, PAGE, Member, read_manifests
 from ablate.runs.mlflow.entry import entry_of
-from ablate.runs.mlflow.faults import Fault, Uploads, explained
-from ablate.runs.mlflow.location import Location
-from ablate.runs.mlflow.receipts import Receipts
+from ablate.runs.mlflow.location import Location, MlflowFault, Uploads, as_fault
 
 if TYPE_CHECKING:
-    from ablate.runs.mlflow.client import Tracker
+    from ablate.runs.mlflow.writer import MlflowWriter
 
 Studies = dict[str, list[Member]]
 _POLL_SECONDS = 3.0
@@ -29,56 +26,57 @@ _LAYOUT = 2  # of what is shown. Raising it has mirrors that were up to date loo
 
 
 class Mirror:
+    """Copies the runs and reports of some studies from a results folder to its MLflow.
+
+    `is_whole` is false for a few runs of a study, which are not worth listing the rest.
+    """
+
     def __init__(
         self, results_dir: Path, studies: Studies, parse: ParseSettings, *, is_whole: bool = True
     ) -> None:
-        """`is_whole` is false for a few runs of a study, which are not worth listing the rest."""
         self.location = Location.of(results_dir)
         self._parse = parse
-        self.studies: Studies = {}
+        self.studies = dict(studies)
         self.is_whole = is_whole
         self.experiments: dict[str, str] = {}  # the ids of those that were written, by study
         self._commands: dict[tuple[str, str], str] = {}  # what made each run of each study
         self._reports: dict[str, object] = {}  # signatures of the reports that are shown
         self._shown: dict[str, dict[str, str | None]] = {}  # study -> run id -> version
         self._settled: dict[tuple[str, str], object] = {}  # signatures of runs that are at rest
-        self._fault: Fault | None = None  # why the last try failed
+        self._fault: MlflowFault | None = None  # why the last try failed
         self._uploads = Uploads(self.location)
-        self.add(studies)
 
     def add(self, studies: Studies) -> None:
         """Take on more studies, or the present runs of some that it has."""
-        known = {member.run_id for members in self.studies.values() for member in members}
         self.studies |= studies
-        if self.location.given_uri:
-            # Now, since training is about to overwrite the evidence.
-            for run_id in {m.run_id for members in studies.values() for m in members} - known:
-                with suppress(InputError, OSError):  # `sync` meets it again, and says so.
-                    Receipts(RunFolder(self.location.results_dir, run_id)).keep_proof()
 
     def sync(self) -> None:
-        """Bring MLflow up to date, or raise a `Fault`."""
+        """Bring MLflow up to date, or raise an `MlflowFault`."""
         if self.location.is_off_limits:
             return
-        with explained(self.location), self.location.lock():
-            if self.location.given_uri is None and not self.location.database.exists():
-                self._forget()
-            for study, members in self.studies.items():
-                self._sync_study(study, members)
-                self._sync_report(study)
+        try:
+            with self.location.lock():
+                if self.location.given_uri is None and not self.location.database.exists():
+                    self._forget()
+                for study, members in self.studies.items():
+                    self._sync_study(study, members)
+                    self._sync_report(study)
+        except Exception as error:  # MLflow, SQLAlchemy and requests each raise their own.
+            raise as_fault(error, self.location) from None
 
     def try_sync(self) -> bool:
+        """Bring MLflow up to date, and return whether that worked. Each fault is warned of once."""
         try:
             self.sync()
-        except Fault as fault:
+        except MlflowFault as fault:
             self._forget()
             if self._fault is None or self._fault.fix != fault.fix:
-                outlook = (
+                advice = (
                     f"This will not pass by itself. {fault.fix} The next sweep then catches up."
                     if fault.fix
                     else "Nothing is lost: it catches up when it can, or at the next sweep."
                 )
-                warn(f"MLflow at {self.location} cannot be written ({fault.cause}). {outlook}")
+                warn(f"MLflow at {self.location} cannot be written ({fault.cause}). {advice}")
             self._fault = fault
         else:
             self._fault = None
@@ -112,7 +110,7 @@ class Mirror:
                 self.catch_up()
 
     def catch_up(self) -> None:
-        """Like `try_sync`, but spares the seconds of opening MLflow if nothing has changed."""
+        """Do as `try_sync`, but without the seconds of opening MLflow if nothing has changed."""
         if self.location.given_uri or self.location.is_off_limits or not self.is_whole:
             self.try_sync()
             return
@@ -142,11 +140,8 @@ class Mirror:
         ]
         if not changed:
             return
-        from ablate.runs.mlflow.writer import RunWriter
-
-        tracker = self._open()
-        writer = RunWriter(tracker)
-        experiment = self.experiments[study] = tracker.experiment(study)
+        writer = self._open()
+        experiment = self.experiments[study] = writer.experiment(study)
         if any((study, member.run_id) not in self._commands for member in changed):
             for manifest in read_manifests(self.location.results_dir, study):
                 self._commands |= {(study, m.run_id): manifest.command for m in manifest.members}
@@ -161,7 +156,7 @@ class Mirror:
             if entry is None and member.run_id in shown:
                 writer.close(experiment, member.run_id)
             if entry and shown.get(entry.run_id) != entry.version:
-                writer.put(experiment, entry, self._uploads)
+                writer.put(experiment, entry)
                 shown[entry.run_id] = entry.version
             if entry is None or entry.status != "RUNNING":
                 self._settled[study, member.run_id] = signatures[member.run_id]
@@ -169,20 +164,17 @@ class Mirror:
     def _sync_report(self, study: str) -> None:
         page, _ = marks = self._report_signature(study)
         if self.is_whole and page and self._reports.get(study) != marks:
-            from ablate.runs.mlflow.reports import put_report
-
-            tracker = self._open()
-            put_report(tracker, study, tracker.experiment(study), self._uploads)
+            self._open().put_report(study)
             self._reports[study] = marks
 
     def _report_signature(self, study: str) -> list[tuple[int, int] | None]:
         folder = self.location.results_dir / study
         return signature(folder / PAGE, folder / FINDINGS) if folder.is_dir() else [None, None]
 
-    def _open(self) -> "Tracker":
-        from ablate.runs.mlflow.client import Tracker  # takes seconds to import
+    def _open(self) -> "MlflowWriter":
+        from ablate.runs.mlflow.writer import MlflowWriter  # MLflow takes seconds to import.
 
-        return Tracker(self.location)
+        return MlflowWriter(self.location, self._uploads)
 
     def _forget(self) -> None:
         self._shown.clear()

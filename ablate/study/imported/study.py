@@ -1,26 +1,35 @@
-"""Other tools' logs, read as a study."""
+"""What a study file says about runs made elsewhere: their names, their goals and its claims."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import islice, product
 from pathlib import Path
+from typing import Any
 
 from ablate.analysis.results.folder import PLAN_FILE
 from ablate.analysis.results.tables import CURVE_COLUMNS, CellKey, Results
 from ablate.config.goal import Goal, describe_guess, direction_of
 from ablate.config.options import LOG_OPTIONS, Options, Request
-from ablate.config.plan import Plan, ProbeDisplay, Variant, check_claims
-from ablate.errors import InputError, suggest
-from ablate.logs.log import MAX_RUNS, MAX_VALUES, FoundRun, Log, MetricNotFound
+from ablate.config.plan import SWITCH_LEVELS, Plan, ProbeDisplay, Variant, check_claims
+from ablate.config.run import flatten
+from ablate.config.schema import validated
+from ablate.config.yaml_file import MAX_CELLS
+from ablate.errors import InputError, naming, suggest
+from ablate.logs.curves import MAX_RUNS, MAX_VALUES, Curve, FoundRun, MetricNotFound
+from ablate.logs.delimited import find_header
 from ablate.logs.names import find_name, fold, listed
 from ablate.logs.paths import Query, is_template
-from ablate.logs.table import find_header
-from ablate.study.file import margins_of
-from ablate.study.imported.outline import Outline
-from ablate.study.imported.remarks import describe_reading
-from ablate.study.imported.seeds import by_cell, in_natural_order
-from ablate.study.imported.tidy import tidy_results
-from ablate.study.imported.typed import with_one_spelling, without_summaries
+from ablate.study.design import Design
+from ablate.study.file import StudyFile, load_study, margins_of
+from ablate.study.grid import expand
+from ablate.study.imported.runs import (
+    by_cell,
+    describe_reading,
+    in_natural_order,
+    tidy_results,
+    with_one_spelling,
+    without_summaries,
+)
 from ablate.training.scripts.settings import ScriptScoring
 
 IMPORTED = "imported"
@@ -30,6 +39,98 @@ _PASSED_ON = (
     *("name", "description", "ladder", "looser_thresholds"),
     *("claims", "published", "notes", "labels", "also"),
 )
+
+
+class Outline:
+    """Without `study=`, it is empty, and the logs name everything."""
+
+    def __init__(self, request: Request) -> None:
+        options = request.options
+        self.file = StudyFile(name="Imported logs")
+        if "study" in options.model_fields_set:
+            groups = request.context.groups
+            self.file = load_study(options.study, request.study_overrides, groups).file
+        file = self.file
+        factors = {*file.switches, *file.factors}
+        # `variants: {no_norm: {norm: false}}` gives the logs' name for a variant of the design.
+        self._aliases = {
+            name: levels
+            for name, levels in file.variants.items()
+            if levels and levels.keys() <= factors
+        }
+        designed = {
+            "switches": {name: value or {name: True} for name, value in file.switches.items()},
+            "variants": {k: v for k, v in file.variants.items() if k not in self._aliases},
+        }
+        with naming(options.study):
+            self.design = Design(file.model_copy(update=designed))
+            if self.design.size() > MAX_CELLS:
+                raise InputError(f"it has over {MAX_CELLS:,} variants. Use fewer switches.")
+            self.variants = [recipe.variant for recipe in self.design.recipes()]
+            self.tasks = self._scorings(request)
+
+    def _scorings(self, request: Request) -> dict[str, ScriptScoring]:
+        """Return how each task is scored. The name is empty if the study gives none."""
+        entries = {
+            task: flatten(self.file.base) | flatten(entry) | request.run_overrides
+            for task, entry in (self.file.tasks or {"": {}}).items()
+        }
+        known = request.context.groups.names("task")
+        if any("task._target_" in each or each.get("task") in known for each in entries.values()):
+            return {  # Our own loop's tasks bring their scoring with them.
+                task: ScriptScoring(**goal.model_dump(include={*ScriptScoring.model_fields}))
+                for task, goal in expand(request).plan.tasks.items()
+            }
+        return {
+            task: validated(
+                ScriptScoring, {k: of.get(f"task.{k}") for k in ScriptScoring.model_fields}, "task."
+            )
+            for task, of in entries.items()
+        }
+
+    def task_of(self, name: str) -> str | None:
+        """Return the study's entry for the task that the logs call `name`."""
+        if "" in self.tasks or (not name and len(self.tasks) == 1):
+            return next(iter(self.tasks))
+        return find_name(name, self.tasks)
+
+    def respell(self, names: Collection[str], base: str | None) -> dict[str, Variant]:
+        """Return the study's variant for each name that the logs use."""
+        variants = {variant.name: variant for variant in self.variants}
+        endings = {name.removeprefix(self.file.name).strip(" -+"): name for name in variants}
+        spelled: dict[str, Variant] = {}
+        for name in names:
+            if alias := find_name(name, self._aliases):
+                spelled[name] = self._with_levels(alias, self._aliases[alias])
+            elif found := find_name(name, variants):
+                spelled[name] = variants[found]
+            elif not self.design.factors:
+                spelled[name] = Variant(name=name, role="extra")
+            elif found := find_name(name, endings):
+                spelled[name] = variants[endings[found]]
+            elif name == base:
+                spelled[name] = variants[self.design.reference]
+            else:
+                raise InputError(
+                    f"{name} is not a variant of the study. {suggest(name, variants)} To keep "
+                    f"the name, give its switches: variants: {{{name}: "
+                    f"{{{next(iter(self.design.factors))}: true}}}}."
+                )
+        owners: dict[str, str] = {}
+        for name, variant in spelled.items():
+            if (owner := owners.setdefault(variant.name, name)) != name:
+                raise InputError(f"{owner} and {name} are both {variant.name}. Rename one.")
+        return spelled
+
+    def _with_levels(self, alias: str, given: Mapping[str, Any]) -> Variant:
+        levels = self.design.reference_levels | {
+            factor: SWITCH_LEVELS[level] if isinstance(level, bool) else str(level)
+            for factor, level in given.items()
+        }
+        for variant in self.variants:
+            if variant.levels == levels:
+                return variant
+        raise InputError(f"variants.{alias}: the design has no such variant. Correct its levels.")
 
 
 def names_logs(options: Options) -> bool:
@@ -86,12 +187,12 @@ def import_logs(
     cells = by_cell(runs, remarks)
     plan = _plan(cells, spelled, outline, options, remarks)
     check_claims(plan)
-    files = {path: None for run in runs if isinstance(run.log, Log) for path in run.log.files}
+    files = {path: None for run in runs if isinstance(run.curve, Curve) for path in run.curve.files}
     return tidy_results(cells, plan), list(files)
 
 
 def _ask_for_metric(runs: Iterable[FoundRun]) -> InputError:
-    faults = [run.log for run in runs if isinstance(run.log, InputError)]
+    faults = [run.curve for run in runs if isinstance(run.curve, InputError)]
     lists = [f.found.values() for f in faults if isinstance(f, MetricNotFound)]
     names = dict.fromkeys(name for places in lists for names in places for name in names)
     if names:
@@ -106,8 +207,8 @@ def _within_limits(found: Iterable[FoundRun]) -> list[FoundRun]:
     runs, values = [], 0
     for run in found:
         runs.append(run)
-        if isinstance(run.log, Log):
-            values += sum(len(trace.steps) for trace in run.log.metrics.values())
+        if isinstance(run.curve, Curve):
+            values += sum(len(trace.steps) for trace in run.curve.metrics.values())
         if len(runs) > MAX_RUNS or values > MAX_VALUES:
             limit = f"{MAX_RUNS:,} runs or {MAX_VALUES:,} values"
             raise InputError(f"The logs pass the limit of {limit}. Report fewer at a time.")
@@ -116,20 +217,20 @@ def _within_limits(found: Iterable[FoundRun]) -> list[FoundRun]:
 
 def _without_strays(runs: Sequence[FoundRun], remarks: list[str]) -> list[FoundRun]:
     """A pattern also matches what is no run, such as a folder of plots."""
-    faults = [run.log for run in runs if isinstance(run.log, InputError)]
+    faults = [run.curve for run in runs if isinstance(run.curve, InputError)]
     if len(faults) == len(runs):
         telling = (f for f in faults if not isinstance(f, MetricNotFound) or f.found)
         raise next(telling, faults[0] if faults else InputError("There is no run. Check source=."))
-    real = [run for run in runs if not isinstance(run.log, MetricNotFound) or run.log.found]
+    real = [run for run in runs if not isinstance(run.curve, MetricNotFound) or run.curve.found]
     variants, tasks = {run.variant for run in real} - {""}, {run.task for run in real}
     kept = [
         run.variant in variants
         and run.task in tasks
-        and (isinstance(run.log, Log) or not run.seed or any(map(str.isdigit, run.seed)))
+        and (isinstance(run.curve, Curve) or not run.seed or any(map(str.isdigit, run.seed)))
         for run in runs
     ]
     strays = [run for run, is_kept in zip(runs, kept, strict=True) if not is_kept]
-    remarks += [f"{run.place} is left out. {run.log}" for run in strays[:5]]
+    remarks += [f"{run.place} is left out. {run.curve}" for run in strays[:5]]
     if strays[5:]:
         remarks.append(f"Also left out: {listed([run.place for run in strays[5:]], 50)}.")
     return [run for run, is_kept in zip(runs, kept, strict=True) if is_kept]
@@ -204,9 +305,11 @@ def _goal(
             )
         remarks.append(describe_guess(metric, direction, "direction"))
     units = {
-        run.log.unit: run.place
+        run.curve.unit: run.place
         for run in cells.values()
-        if run.task == task and isinstance(run.log, Log) and len(run.log.metrics[metric].steps) > 1
+        if run.task == task
+        and isinstance(run.curve, Curve)
+        and len(run.curve.metrics[metric].steps) > 1
     }
     if len(units) > 1:
         raise InputError(
@@ -237,7 +340,7 @@ def _reference(
         return names[name]
     if outline.design.factors or reference in names:
         return reference
-    scored = {run.variant for run in cells.values() if isinstance(run.log, Log)}
+    scored = {run.variant for run in cells.values() if isinstance(run.curve, Curve)}
     reference = min(scored, key=lambda v: (fold(v) not in _USUAL_BASES, in_natural_order(v)))
     if len(spelled) > 1:
         remarks.append(f"The others are compared with {reference}. To change that, set base=.")

@@ -1,15 +1,20 @@
-"""Finding an ended run's curve: in what a function gave us, in its files, or in what it printed."""
+"""Finding a script's curve: in what a function gave us, in its files, or in what it printed."""
 
 import json
-import os
+import sys
+from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from glob import glob
 from pathlib import Path
-from typing import NamedTuple
+
+import numpy as np
 
 from ablate.config.goal import LOSSES, Goal, judge
 from ablate.errors import InputError, suggest
-from ablate.logs import MetricNotFound, PrintedLines, read_run
+from ablate.logs import Curve, CurveSource, MetricNotFound, PrintedLines, read_run
+from ablate.logs.curves import Log, Points, Trace, Wanted
 from ablate.runs.folder import Row
 from ablate.training.scripts.job import ScriptJob
 from ablate.training.scripts.launch import RETURNED
@@ -19,28 +24,54 @@ from ablate.training.scripts.workspace import Workspace
 _GLANCE_BYTES = 2**12
 
 
-class Curve(NamedTuple):
-    rows: list[Row]
-    unit: str
-    source: list[str]  # where it was read, then any notices
+class FunctionSource(CurveSource):
+    """The file that records a function's calls of `run.log`, and then its return value."""
 
+    max_bytes = sys.maxsize
 
-class _Given(NamedTuple):
-    """What a function logged and returned."""
+    def __init__(self, files: Sequence[Path], wanted: Wanted, offset: int = 0) -> None:
+        """Reading begins at byte `offset`."""
+        super().__init__(files, wanted)
+        self.steps: list[int] = []  # of the calls, in their order
+        self.returned: Row = {}  # if it returned numbers by name
+        self.number: float | None = None  # if it returned one number
+        self._logged: dict[str, dict[int, float]] = defaultdict(dict)
+        self._offset = offset
 
-    logged: dict[int, Row]
-    returned: Row
-    number: float | None
+    def _read_new(self, path: Path, is_finished: bool) -> bool:
+        with path.open("rb") as file:
+            file.seek(self._offset)
+            new = file.read()
+        whole = new if is_finished else new[: new.rfind(b"\n") + 1]
+        self._offset += len(whole)
+        for line in whole.splitlines():
+            with suppress(ValueError):  # A kill may have cut it short.
+                if "step" in (entry := json.loads(line)):
+                    self.steps.append(entry["step"])
+                    for name, value in entry["metrics"].items():
+                        self._logged[name][entry["step"]] = value
+                else:
+                    self.returned, self.number = entry.get("returned", {}), entry.get("number")
+        return bool(whole)
 
-    def curve(self, more: Row, source: str) -> Curve:
-        last = max(self.logged, default=0)
-        known = {name for row in self.logged.values() for name in row}
-        ending = {name: value for name, value in more.items() if name not in known}
-        rows = self.logged | {last: self.logged.get(last, {}) | ending}
-        return Curve([rows[step] | {"step": step} for step in sorted(rows)], "step", [source])
+    def logs(self) -> list[Log]:
+        series = {name: Points.of([*at.values()], [*at]) for name, at in self._logged.items()}
+        return [Log("run.log", self.files, series)]
+
+    def curve(self, ending: Row, origin: str) -> Curve:
+        """Return what was logged, with the other metrics of `ending` at the last step."""
+        last, metrics = max(self.steps, default=0), {}
+        for name, (values, steps, _) in self.logs()[0].series.items():
+            order = steps.argsort()
+            metrics[name] = Trace(steps[order].astype(np.int64), values[order])
+        for name, value in ending.items():
+            if name != "step":
+                metrics.setdefault(name, Trace(np.array([last]), np.array([value])))
+        return Curve(metrics, "step", origin)
 
 
 def find_curve(job: ScriptJob, workspace: Workspace, printed: PrintedLines | None) -> Curve:
+    """Return the curve of a run that has ended, with every metric that its study needs."""
     try:
         curve = _find(job, job.goal.metric, workspace, printed)
     except MetricNotFound:
@@ -53,27 +84,24 @@ def find_curve(job: ScriptJob, workspace: Workspace, printed: PrintedLines | Non
     if judge(curve.rows, job.goal).outcome == "diverged":
         return curve
     for metric in job.other_metrics:
-        if not any(metric in row for row in curve.rows):
+        if metric not in curve.metrics:
             curve = _joined(curve, _find(job, metric, workspace, printed), metric)
     _require_choice(curve, job.goal)
     return curve
 
 
 def _joined(curve: Curve, other: Curve, metric: str) -> Curve:
-    """Add a metric that was logged in another place, or under another spelling."""
-    points = {row["step"]: row[metric] for row in other.rows if metric in row}
-    if other.unit != curve.unit and len(curve.rows) > 1 and len(points) > 1:
+    """Return `curve` with a metric that was logged in another place, or under another spelling."""
+    trace = other.metrics[metric]
+    if other.unit != curve.unit and len(curve.rows) > 1 and len(trace.steps) > 1:
         raise MetricNotFound(
             f"{metric} is logged by {other.unit}, and the score by {curve.unit}. Log them together."
         )
-    rows = {row["step"]: row for row in curve.rows}
-    for step, value in points.items():
-        rows[step] = rows.get(step, {"step": step}) | {metric: value}
-    return Curve([rows[step] for step in sorted(rows)], curve.unit, curve.source)
+    return replace(curve, metrics=curve.metrics | {metric: trace})
 
 
 def _require_choice(curve: Curve, goal: Goal) -> None:
-    """A score that is given once would pass for the one that `select` chose."""
+    """Refuse a curve whose score is not logged together with the metric of `task.select`."""
     if goal.select is None:
         return
     candidates = [row for row in curve.rows if goal.select in row]
@@ -86,9 +114,11 @@ def _require_choice(curve: Curve, goal: Goal) -> None:
 
 def latest_step(job: ScriptJob) -> int | None:
     """Return the last step that a function has logged so far."""
-    with suppress(OSError, ValueError, LookupError), (job.folder / RETURNED).open("rb") as file:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - _GLANCE_BYTES))
-        return int(json.loads(file.read().splitlines()[-1])["step"])
+    path = job.folder / RETURNED
+    with suppress(OSError, LookupError):
+        tail = FunctionSource([path], Wanted(""), max(0, path.stat().st_size - _GLANCE_BYTES))
+        tail.poll()
+        return tail.steps[-1]
     return None
 
 
@@ -98,19 +128,21 @@ def _find(job: ScriptJob, metric: str, workspace: Workspace, printed: PrintedLin
         return _from_logs(_named_files(read.file, workspace), metric, workspace, is_named=True)
     if read.pattern:
         return _from_logs([], metric, workspace, printed)
-    given = _given(job.folder / RETURNED)
-    if any(metric in row for row in given.logged.values()):
+    given = FunctionSource([job.folder / RETURNED], Wanted(metric))
+    given.poll(is_finished=given.files[0].exists())
+    [logged] = given.logs()
+    if metric in logged.series:
         return given.curve(given.returned, "run.log")
     if metric in given.returned:
         return given.curve(given.returned, "the function's return value")
-    names = list(dict.fromkeys(n for row in (*given.logged.values(), given.returned) for n in row))
+    names = list(dict.fromkeys([*logged.series, *given.returned]))
     try:
         has_number = bool(given.number)  # It beats a rounded print, but 0 may be an exit code.
         return _from_logs(workspace.outputs(), metric, workspace, None if has_number else printed)
     except MetricNotFound:
-        if given.number is not None and metric == job.goal.metric and not given.logged:
+        if given.number is not None and metric == job.goal.metric and not given.steps:
             curve = given.curve({metric: given.number}, "the function's return value")
-            curve.source.extend(_printed_otherwise(metric, given.number, workspace, printed))
+            curve.notices.extend(_printed_otherwise(metric, given.number, workspace, printed))
             return curve
         if names:
             raise MetricNotFound(
@@ -122,25 +154,13 @@ def _find(job: ScriptJob, metric: str, workspace: Workspace, printed: PrintedLin
 def _printed_otherwise(
     metric: str, number: float, workspace: Workspace, printed: PrintedLines | None
 ) -> list[str]:
-    """A returned number has no name, so it may be some other quantity than the one printed."""
+    """Return a notice if the function printed another value of `metric` than it returned."""
     with suppress(InputError):
         last = float(_from_logs([], metric, workspace, printed).rows[-1][metric])
         decimals = len(f"{last:.12f}".rstrip("0").partition(".")[2])
         if all(abs(number * scale - last) >= 10**-decimals for scale in (1, 100)):
             return [f"The function also printed another {metric}. To score that, set read.pattern."]
     return []
-
-
-def _given(path: Path) -> _Given:
-    logged: dict[int, Row] = {}
-    ending = {}
-    for line in path.read_bytes().splitlines() if path.exists() else ():
-        with suppress(ValueError):  # A kill may have cut it short.
-            if "step" in (entry := json.loads(line)):
-                logged.setdefault(entry["step"], {}).update(entry["metrics"])
-            else:
-                ending = entry
-    return _Given(logged, ending.get("returned", {}), ending.get("number"))
 
 
 def _named_files(pattern: str, workspace: Workspace) -> list[Path]:
@@ -164,10 +184,10 @@ def _from_logs(
     *,
     is_named: bool = False,
 ) -> Curve:
-    log = read_run(files, metric, workspace.work, printed=printed, is_named=is_named)
-    for path in log.files:
+    curve = read_run(files, metric, workspace.work, printed=printed, is_named=is_named)
+    for path in curve.files:
         _refuse_continued(path, workspace)
-    return Curve(log.rows(), log.unit, [log.origin, *log.notices])
+    return curve
 
 
 def _refuse_continued(path: Path, workspace: Workspace) -> None:

@@ -5,9 +5,9 @@ import math
 import pandas as pd
 import pytest
 
+from ablate.analysis.results.folder import CURVE_TYPES, read_frame
 from ablate.analysis.results.tables import CURVE_COLUMNS
-from ablate.logs.delimited import csv_text, read_csv
-from ablate.logs.plain_curves import read_plain_curves, write_plain_curves
+from ablate.logs.delimited import csv_text, read_plain_csv, write_plain_csv
 from tests.support.simulation import AWKWARD_NAMES
 
 HEADER = "variant,task,seed,step,metric,value\n"
@@ -18,16 +18,18 @@ def test_writing_gives_the_text_of_pandas(tmp_path):
     values = [0.1, 1.0, 1e-7, 1e22, math.inf, -0.0, 1 / 3, 5e-324, -math.inf]
     rows = [(name, name, 1, 2, name, value) for name, value in zip(names, values, strict=True)]
     curves = pd.DataFrame(rows, columns=CURVE_COLUMNS)
-    write_plain_curves(curves, tmp_path / "curves.csv")
+    write_plain_csv(curves, tmp_path / "curves.csv")
     assert (tmp_path / "curves.csv").read_bytes().decode() == csv_text(curves)
 
 
 def test_reading_gives_the_careful_readers_rows(tmp_path):
     rows = ['"a, b",NA,0,1,m,0.1', "'=1,,1,2.0,m,", "a,null,1,1e2,m,nan", "1,é,2,3,m,-inf"]
     (path := tmp_path / "curves.csv").write_text("\ufeff" + HEADER + "\r\n".join(rows), "utf-8")
-    careful = read_csv(path, CURVE_COLUMNS)
-    quick = read_plain_curves(path).astype(dict.fromkeys(["variant", "task", "metric"], str))
-    pd.testing.assert_frame_equal(quick, careful.loc[~careful["blank"], CURVE_COLUMNS])
+    careful = read_frame(path, CURVE_COLUMNS)
+    quick = read_plain_csv(path, CURVE_TYPES).astype(
+        dict.fromkeys(["variant", "task", "metric"], str)
+    )
+    pd.testing.assert_frame_equal(quick, careful.loc[careful["has_value"], CURVE_COLUMNS])
 
 
 @pytest.mark.parametrize(
@@ -39,4 +41,4 @@ def test_reading_gives_the_careful_readers_rows(tmp_path):
 )
 def test_anything_unusual_is_left_to_the_careful_reader(tmp_path, row):
     (path := tmp_path / "curves.csv").write_text(f"{HEADER}{row}\n")
-    assert read_plain_curves(path) is None
+    assert read_plain_csv(path, CURVE_TYPES) is None

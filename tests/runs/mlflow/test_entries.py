@@ -95,7 +95,9 @@ def test_mlflow_follows_a_run_through_other_goals_and_a_fresh_start(lab, where, 
     shutil.rmtree(job.folder.path)
     before = now()
     carry(job)
-    assert shown()[1].info.start_time >= before - 1
+    _, run = shown()
+    assert run.info.start_time >= before - 1
+    assert run.data.tags[DESCRIPTION].endswith("My note.")
 
 
 @pytest.mark.slow
@@ -111,7 +113,7 @@ def test_the_command_in_a_description_adds_the_page(lab):
 
 
 @pytest.mark.slow
-def test_the_mirror_of_the_first_release_is_brought_up_to_date_in_place(lab):
+def test_the_mirror_of_the_first_release_is_brought_up_to_date(lab):
     with tarfile.open(RELEASE) as archive:
         archive.extractall(lab.folder, filter="data")
     for path in lab.results.glob("runs/*/*"):
@@ -129,9 +131,8 @@ def test_the_mirror_of_the_first_release_is_brought_up_to_date_in_place(lab):
     for run_id, run in after.items():
         old, folder = before[run_id], lab.results / "runs" / run_id
         seconds = float(re.search(r'"seconds": (.*),', (folder / "result.json").read_text())[1])
-        assert run.info.run_id == old.info.run_id
         assert all(run.data.tags.values())
-        assert run.info.end_time == old.info.end_time
+        assert run.info.start_time == old.info.start_time
         assert run.info.end_time - run.info.start_time == pytest.approx(1000 * seconds, abs=1)
         if run.data.tags["outcome"] == "unsolved":
             assert "result/score" in run.data.metrics

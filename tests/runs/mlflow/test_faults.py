@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from alembic import command
 
-from ablate import InputError, load_results
+from ablate import load_results
 from ablate.runs.mlflow.location import sqlite_uri
 from tests.support.lab import Lab, carry
 from tests.support.servers import gate, postgres
@@ -23,6 +23,7 @@ from tests.support.tracking import (
     points_in,
     points_of,
     runs_in,
+    start_database,
 )
 
 pytestmark = pytest.mark.slow
@@ -33,6 +34,11 @@ def assert_curves_arrived(client, lab, study="toy"):
     assert {run.info.status for run in runs.values()} == {"FINISHED"}
     arrived = {run_id: points_in(client, run) for run_id, run in runs.items()}
     assert arrived == {run_id: points_of(curve) for run_id, curve in lab.curves().items()}
+
+
+def assert_reports_from_mlflow(lab):
+    results = load_results(*lab.arguments("source=mlflow"))
+    assert results.curves.equals(load_results(*lab.arguments()).curves)
 
 
 def as_an_older_mlflow_made_it(path):
@@ -53,16 +59,18 @@ def as_an_older_mlflow_made_it(path):
     source.unlink()
 
 
-def test_the_database_of_an_older_mlflow_opens_whole(lab):
+def test_the_database_of_an_older_mlflow_opens_whole(lab, capsys):
     lab.train()
     client = mirror(lab)
     for run in runs_in(client).values():
         client.set_tag(run.info.run_id, "mlflow.note.content", "Looks odd.")
     before = all_runs(client)
     as_an_older_mlflow_made_it(lab.results / "mlflow.db")
-    said = lab.run("report", "study=toy.yaml", "source=mlflow")
-    assert "was upgraded" in said.splitlines()[0]
+    old = (lab.results / "mlflow.db").read_bytes()
+    assert_reports_from_mlflow(lab)
+    assert (lab.results / "mlflow.db").read_bytes() == old
     assert all_runs(mirror(lab)) == before
+    assert "was upgraded" in capsys.readouterr().err
     [kept] = lab.results.glob("set-aside/mlflow-*.db")
     with closing(sqlite3.connect(kept)) as database:
         assert database.execute("SELECT * FROM alembic_version").fetchall() == [("cbc13b556ace",)]
@@ -82,20 +90,19 @@ def test_a_shared_database_of_an_older_mlflow_is_not_migrated(lab, monkeypatch, 
 
 
 def test_the_database_of_a_newer_mlflow_is_named_and_left_alone(lab, capsys):
+    lab.train()
     mirror(lab)
     path = lab.results / "mlflow.db"
     with closing(sqlite3.connect(path)) as database, database:
         database.execute("UPDATE alembic_version SET version_num = 'of the future'")
     before = path.read_bytes()
-    lab.train()
     follower = mirror_of(lab)
     assert not follower.try_sync()
     assert not follower.try_sync()
     [said] = capsys.readouterr().err.splitlines()
     assert "a newer MLflow made the database" in said
     assert "will not pass by itself. Run `pip install --upgrade mlflow`, or move the file" in said
-    with pytest.raises(InputError, match=r"a newer MLflow.*pip install --upgrade"):
-        load_results(*lab.arguments("source=mlflow"))
+    assert_reports_from_mlflow(lab)
     assert path.read_bytes() == before
 
     path.rename(lab.folder / "newer.db")
@@ -104,13 +111,13 @@ def test_the_database_of_a_newer_mlflow_is_named_and_left_alone(lab, capsys):
 
 def test_metrics_arrive_without_a_place_for_files_and_the_files_follow(lab, capsys):
     lab.train()
+    start_database(lab.results / "mlflow.db")
     (lab.results / "mlartifacts").write_text("in the way, even of root")
     mirror_of(lab).catch_up()
     [said] = capsys.readouterr().err.splitlines()
     assert f"cannot store config.yaml under {lab.results.as_uri()}/mlartifacts/toy" in said
     assert_curves_arrived(client_for(lab.results), lab)
-    results = load_results(*lab.arguments("source=mlflow"))
-    assert results.curves.equals(load_results(*lab.arguments()).curves)
+    assert_reports_from_mlflow(lab)
     assert "cannot give some files of 4 runs" in capsys.readouterr().err
 
     (lab.results / "mlartifacts").unlink()
@@ -178,12 +185,15 @@ def test_postgresql_follows_a_moved_folder(tmp_path, monkeypatch, capsys):
         uri = f"postgresql+psycopg2://ann:secret@127.0.0.1:{port}/postgres"
         monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
         old.train("study.seeds=1")
-        before = all_runs(mirror(old, "study.seeds=1"))
+        client = mirror(old, "study.seeds=1")
+        noted = {run_id: f"On {run_id}." for run_id in old.curves()}
+        for run_id, run in runs_in(client).items():
+            client.set_tag(run.info.run_id, "note", noted[run_id])
         shutil.move(old.results, new.results)
         new.train()
         client = mirror(new)
         assert f"finds the files of 2 runs in {new.results}" in capsys.readouterr().out
-        assert before.keys() < all_runs(client).keys()
+        assert {key: runs_in(client)[key].data.tags["note"] for key in noted} == noted
         assert_mirrors(client, new.curves())
         assert not old.results.exists()
 

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from tests.support.lab import carry
-from tests.support.tracking import assert_mirrors, client_for, mirror_of
+from tests.support.tracking import assert_mirrors, client_for, mirror_of, start_database
 
 
 def test_an_interrupted_block_is_not_caught_up(lab):
@@ -19,6 +19,7 @@ def test_an_interrupted_block_is_not_caught_up(lab):
 
 @pytest.mark.slow
 def test_a_failed_block_is_caught_up(lab):
+    start_database(lab.results / "mlflow.db")
     with pytest.raises(ZeroDivisionError), mirror_of(lab).following():
         carry(lab.jobs()[0])
         raise ZeroDivisionError

@@ -9,7 +9,16 @@ from ablate import load_results
 from ablate.runs.mlflow.mirror import Mirror
 from ablate.training.runners import parse_settings
 from tests.support.lab import Lab, carry
-from tests.support.tracking import assert_mirrors, client_for, mirror, points_in, points_of, runs_in
+from tests.support.tracking import (
+    MlflowClient,
+    assert_mirrors,
+    client_for,
+    mirror,
+    mirror_of,
+    points_in,
+    points_of,
+    runs_in,
+)
 
 PROBES = {"size": {"_target_": "toy.weight_norm"}}
 
@@ -47,6 +56,33 @@ def test_a_moved_folder_shows_its_own_artifacts(copy):
         assert run.info.artifact_uri.startswith(copy.results.as_uri())
 
 
+def test_a_move_keeps_what_only_mlflow_holds(original, copy):
+    client = client_for(copy.results)
+    run_id, run = next(iter(runs_in(client).items()))
+    client.set_tag(run.info.run_id, "verdict", "odd")
+    client.set_experiment_tag(run.info.experiment_id, "idea", "mine")
+    (copy.results / "mlartifacts" / "toy" / run.info.run_id / "artifacts" / "my.txt").touch()
+    shutil.rmtree(copy.results / "runs" / run_id)
+    before = runs_in(client).keys()
+
+    assert_mirrors(mirror(copy), original.curves())
+    moved = runs_in(client)[run_id]
+    assert moved.data.tags["verdict"] == "odd"
+    assert (moved.info.run_name, moved.data.params) == (run.info.run_name, run.data.params)
+    assert "my.txt" in {each.path for each in client.list_artifacts(moved.info.run_id)}
+    assert client.get_experiment_by_name("toy").tags["idea"] == "mine"
+    assert runs_in(client, client.get_experiment(run.info.experiment_id).name).keys() == before
+    assert runs_in(mirror(copy))[run_id].info.run_id == moved.info.run_id
+    assert_mirrors(client_for(original.results), original.curves())
+
+
+def test_a_move_that_is_cut_short_is_made_again(copy, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(MlflowClient, "log_batch", lambda *_: 1 / 0)
+        assert not mirror_of(copy).try_sync()
+    assert_mirrors(mirror(copy), copy.curves())
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("accident", ["deleted", "overwritten", "without artifacts"])
 def test_a_lost_database_is_rebuilt(copy, accident):
@@ -56,7 +92,8 @@ def test_a_lost_database_is_rebuilt(copy, accident):
         (copy.results / "mlflow.db").write_bytes(b"not a database" * 999)
     else:
         shutil.rmtree(copy.results / "mlartifacts")
-    assert_mirrors(mirror(copy), copy.curves())
+    mirror_of(copy).sync()
+    assert_mirrors(client_for(copy.results), copy.curves())
 
 
 @pytest.mark.slow
@@ -122,7 +159,9 @@ def test_a_run_that_retraces_its_curve_keeps_its_place_in_mlflow(copy, is_same):
 def test_mlflow_alone_gives_the_same_tables(copy):
     from_folders = load_results(*copy.arguments())
     shutil.rmtree(copy.results / "runs")
+    before = (copy.results / "mlflow.db").read_bytes()
     from_mlflow = load_results(*copy.arguments("source=mlflow"))
+    assert (copy.results / "mlflow.db").read_bytes() == before
     assert len(from_mlflow.measurements) == 4
     for table in ("runs", "curves", "measurements"):
         pd.testing.assert_frame_equal(getattr(from_mlflow, table), getattr(from_folders, table))

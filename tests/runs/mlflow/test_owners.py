@@ -1,6 +1,5 @@
 """Several results folders on one server: each touches only the runs that it made."""
 
-import json
 import shutil
 import tarfile
 from pathlib import Path
@@ -8,12 +7,10 @@ from pathlib import Path
 import pytest
 
 from ablate import InputError, load_results
-from ablate.runs.files import digest, signature
-from ablate.runs.folder import RunFolder
 from ablate.runs.manifest import latest_members, read_manifests
+from ablate.runs.mlflow.client import owner_name
 from ablate.runs.mlflow.location import sqlite_uri
 from ablate.runs.mlflow.mirror import Mirror
-from ablate.runs.mlflow.receipts import owner_name
 from ablate.training.runners import parse_settings
 from tests.support.lab import Lab, carry
 from tests.support.tracking import (
@@ -22,13 +19,11 @@ from tests.support.tracking import (
     assert_mirrors,
     mirror,
     mirror_of,
-    points_in,
     points_of,
     runs_in,
 )
 
 ONE_SEED = "study.seeds=1"
-UNSIGNED = ("ablate.curve", "ablate.version", "mlflow.runName")
 RELEASE = Path(__file__).parents[2] / "release"
 
 pytestmark = pytest.mark.slow
@@ -90,7 +85,7 @@ def test_a_folder_keeps_its_runs_when_moved_and_without_its_locks(ann, experimen
     client = train_and_mirror(moved)
     assert all_runs(client, experiment).keys() == before.keys()
     assert_mirrors(client, moved.curves(), experiment)
-    assert len(list(moved.results.glob("mlflow.receipts/*/[!p]*.json"))) == 2
+    assert len(list(moved.results.glob("mlflow.receipts/*/*.json"))) == 2
 
 
 def test_a_folder_copied_over_another_owns_the_runs_of_both(ann, bob, experiment):
@@ -148,52 +143,17 @@ def test_a_report_says_when_it_joins_folders_that_agree(ann, experiment, capsys)
     assert "No two disagree" in capsys.readouterr().err
 
 
-class TestRunsOfTheFirstRelease:
-    """They carry no receipt. Here its database stands apart from the folder, as a server's does."""
-
-    @pytest.fixture
-    def client(self, lab, monkeypatch):
-        with tarfile.open(RELEASE / "format_1.tar.xz") as archive:
-            archive.extractall(lab.folder, filter="data")
-        uri = sqlite_uri((lab.results / "mlflow.db").rename(lab.folder / "shared.db"))
-        monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
-        client = MlflowClient(uri)
-        # The archive rounds file times, which the first release signed into a run's version.
-        for run_id, run in runs_in(client, "builtin").items():
-            tags = {k: v for k, v in run.data.tags.items() if k not in UNSIGNED}
-            tags |= {key: int(tags[key]) for key in ("seed", "budget")}
-            names = ("result.json", "metrics.jsonl", "measurements.json", "inspect.html")
-            files = signature(*(lab.results / "runs" / run_id / name for name in names))
-            version = digest([run.info.run_name, run.info.status, tags, files])
-            client.set_tag(run.info.run_id, "ablate.version", version)
-        return client
-
-    def mirror_of(self, lab):
-        return Mirror(
-            lab.results, latest_members(read_manifests(lab.results, "builtin")), parse_settings
-        )
-
-    def test_ours_keep_their_ids_even_if_training_goes_on_first(self, lab, client):
-        before = runs_in(client, "builtin")
-        mirror = self.mirror_of(lab)
-        folder = RunFolder(lab.results, "dnc-copy-s1-00550c28e058")
-        folder.append_row(folder.read().rows[0] | {"step": 8})
-        folder.write_result(folder.read_result().changed(steps=8, seconds=1.5))
-        for path in lab.results.glob("runs/*/result.json"):
-            path.touch()  # as when the failed runs, which have no timing, are tried again
-        mirror.sync()
-        after = runs_in(client, "builtin")
-        assert {r.info.run_id for r in after.values()} == {r.info.run_id for r in before.values()}
-        assert points_in(client, after[folder.run_id]) == points_of(lab.curves()[folder.run_id])
-
-    def test_an_equal_curve_is_no_proof(self, lab, client):
-        def state(mlflow_id):
-            return json.dumps(client.get_run(mlflow_id).to_dictionary())
-
-        theirs = {mlflow_id: state(mlflow_id) for mlflow_id in all_runs(client, "builtin")}
-        for run_id in runs_in(client, "builtin"):
-            folder = RunFolder(lab.results, run_id)
-            folder.write_result(folder.read_result().changed(seconds=1.5))
-        self.mirror_of(lab).sync()
-        assert {mlflow_id: state(mlflow_id) for mlflow_id in theirs} == theirs
-        assert len(all_runs(client, "builtin")) == 2 * len(theirs)
+def test_runs_of_the_first_release_on_a_shared_mlflow_are_left_alone(lab, monkeypatch, capsys):
+    """They carry no token. Here its database stands apart from the folder, as a server's does."""
+    with tarfile.open(RELEASE / "format_1.tar.xz") as archive:
+        archive.extractall(lab.folder, filter="data")
+    uri = sqlite_uri((lab.results / "mlflow.db").rename(lab.folder / "shared.db"))
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    client = MlflowClient(uri)
+    theirs = all_runs(client, "builtin")
+    studies = latest_members(read_manifests(lab.results, "builtin"))
+    Mirror(lab.results, studies, parse_settings).sync()
+    both = all_runs(client, "builtin")
+    assert repr({mlflow_id: both[mlflow_id] for mlflow_id in theirs}) == repr(theirs)
+    assert len(both) == 2 * len(theirs)
+    assert "Set ABLATE_MLFLOW_PREFIX to have one of your own" in capsys.readouterr().err

@@ -86,3 +86,14 @@ def test_people_on_one_server_keep_their_reports_and_the_latest_is_linked(experi
     client = mirror(ann)
     assert linked(client, experiment, tmp_path)[1] == "bob"
     assert len(reports_in(client, experiment)) == 2
+
+
+@pytest.mark.slow
+def test_the_link_to_the_report_follows_a_moved_folder(tmp_path):
+    old, new = Lab(tmp_path / "old"), Lab(tmp_path / "new")
+    carry(old.jobs()[0])
+    write_report(old, "first")
+    mirror(old)
+    shutil.move(old.results, new.results)
+    assert linked(mirror(new), "toy", tmp_path)[1:] == ("first", ["tables/first.tex"])
+    assert not old.results.exists()

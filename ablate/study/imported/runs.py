@@ -1,0 +1,244 @@
+"""How many runs were read, in a few sentences."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from ablate.analysis.results.curves import describe_lengths, fit_goals, judge_cells, short_runs
+from ablate.analysis.results.tables import CURVE_COLUMNS, CellKey, Results, Trace, cells_of
+from ablate.config.goal import LOSSES, Goal
+from ablate.config.plan import Plan
+from ablate.console import count
+from ablate.errors import InputError
+from ablate.logs.curves import Curve, FoundRun
+from ablate.logs.names import find_name, fold, listed
+
+MAX_NOTICES = 12
+_TOTALS = {"mean", "avg", "average", "median", "std", "stdev", "stddev", "total", "overall"}
+_SUMMARIES = {*_TOTALS, "sd", "se", "sem", "min", "max", "best", "sum", "summary"}  # as a seed
+Traces = dict[CellKey, dict[str, Trace]]
+
+
+def describe_reading(runs: Sequence[FoundRun]) -> list[str]:
+    writers: dict[str, list[str]] = defaultdict(list)
+    notices: dict[str, list[str]] = defaultdict(list)
+    curves = [(run.place, run.curve) for run in runs if isinstance(run.curve, Curve)]
+    for place, curve in curves:
+        file, _, writer = curve.origin.rpartition(", as ")
+        writers[writer].append(file)
+        for notice in dict.fromkeys(curve.notices):
+            notices[notice].append(place)
+    sentences = [
+        f"Read {count(len(files), 'run')} as {writer}, from {listed(dict.fromkeys(files), 2)}."
+        for writer, files in writers.items()
+    ]
+    commonest = sorted(notices.items(), key=lambda entry: -len(entry[1]))
+    for notice, places in commonest[:MAX_NOTICES]:
+        sentences.append(notice if len(places) == len(curves) else f"{listed(places, 3)}: {notice}")
+    if rest := commonest[MAX_NOTICES:]:
+        affected = dict.fromkeys(place for _, places in rest for place in places)
+        sentences.append(f"There are more such notices on {listed(affected, 3)}.")
+    return sentences
+
+
+def without_summaries(runs: Sequence[FoundRun], remarks: list[str]) -> list[FoundRun]:
+    """As a variant, `mean` may be a kind of pooling. So it must also stand last, and alone."""
+    sizes = Counter((run.variant, run.task) for run in runs)
+    end = len(runs)
+    while end and fold((run := runs[end - 1]).variant) in _TOTALS:
+        if sizes[run.variant, run.task] > 1 or max(sizes.values()) == 1:
+            break
+        end -= 1
+    is_summary = [at >= end or fold(run.seed) in _SUMMARIES for at, run in enumerate(runs)]
+    if all(is_summary):
+        return list(runs)
+    if places := [run.place for run, skip in zip(runs, is_summary, strict=True) if skip]:
+        remarks.append(f"Left out as a summary of other runs: {listed(places)}.")
+    return [run for run, skip in zip(runs, is_summary, strict=True) if not skip]
+
+
+def with_one_spelling(runs: Sequence[FoundRun], remarks: list[str]) -> list[FoundRun]:
+    """Join names that look the same. Case may tell two apart, as in `d` and `D`, so only say so."""
+    spelled: dict[str, str] = {}
+    runs = [
+        run._replace(
+            variant=spelled.setdefault(_as_shown(run.variant), run.variant),
+            task=spelled.setdefault(_as_shown(run.task), run.task),
+        )
+        for run in runs
+    ]
+    for names in ({run.variant for run in runs}, {run.task for run in runs}):
+        alike: dict[str, list[str]] = defaultdict(list)
+        for name in sorted(names):
+            alike[_as_shown(name).casefold().replace("_", " ").rstrip(".")].append(name)
+        remarks += [
+            f"These names are nearly alike, but are kept apart: {listed(group)}. If they are one, "
+            "spell them alike."
+            for group in alike.values()
+            if len(group) > 1
+        ][:3]
+    return runs
+
+
+def _as_shown(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).split())
+
+
+def by_cell(runs: Sequence[FoundRun], remarks: list[str]) -> dict[CellKey, FoundRun]:
+    """Keep the seeds where they pair one variant's runs with another's, and else number them."""
+    runs = _without_failed_tries(runs, remarks)
+    numbers = [_number(run.seed) for run in runs]
+    cells = {
+        (run.variant, run.task, number): run
+        for run, number in zip(runs, numbers, strict=True)
+        if number is not None
+    }
+    if len(cells) == len(runs):
+        sharing = Counter((task, seed) for _, task, seed in cells)
+        if max(sharing.values()) > 1 or len({run.variant for run in runs}) == 1:
+            return cells
+        reason = "No two variants share a seed"
+    else:
+        reason = "The runs' seeds are not given as numbers"
+    groups: dict[tuple[str, str], list[FoundRun]] = defaultdict(list)
+    for run in sorted(runs, key=lambda run: in_natural_order(f"{run.seed} {run.place}")):
+        groups[run.variant, run.task].append(run)
+    if any(len(group) > 1 for group in groups.values()):
+        remarks.append(
+            f"{reason}, so each variant's runs are numbered from 0 and paired in that order. "
+            "runs.csv gives each one's source."
+        )
+    return {(*key, seed): run for key, group in groups.items() for seed, run in enumerate(group)}
+
+
+def _without_failed_tries(runs: Sequence[FoundRun], remarks: list[str]) -> list[FoundRun]:
+    kept: dict[object, FoundRun] = {}
+    repeated = []
+    for place, run in enumerate(runs):
+        key = (run.variant, run.task, run.seed) if run.seed else place
+        if (other := kept.setdefault(key, run)) is run:
+            continue
+        if isinstance(run.curve, Curve) and isinstance(other.curve, Curve):
+            raise InputError(
+                f"{other.place} and {run.place} are both {run.variant}, seed {run.seed}. Remove "
+                "one, or tell them apart by their variant or their task."
+            )
+        kept[key], failed = (run, other) if isinstance(run.curve, Curve) else (other, run)
+        repeated.append(f"{failed.place} is left out for another try at its seed. {failed.curve}")
+    remarks += repeated[:5]
+    remarks += [f"So are {len(repeated) - 5:,} more."] if len(repeated) > 5 else []
+    return list(kept.values())
+
+
+def _number(seed: str) -> int | None:
+    """Read `3`, `3.0` and `seed_3`."""
+    found = re.fullmatch(r"(?:[^\W\d]+[-= ]?)?([0-9]{1,15})(?:[.,]0+)?", seed)
+    return int(found[1]) if found else None
+
+
+def in_natural_order(name: str) -> str:
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name)
+
+
+def tidy_results(found: Mapping[CellKey, FoundRun], plan: Plan) -> Results:
+    traces = {
+        cell: run.curve.metrics for cell, run in found.items() if isinstance(run.curve, Curve)
+    }
+    errors = {cell: str(run.curve) for cell, run in found.items() if cell not in traces}
+    traces = {cell: _respelled(run, plan.tasks[cell[1]], plan.also) for cell, run in traces.items()}
+    traces = _with_scores_at_zero(traces, plan)
+    for cell, lack in _unselectable(traces, plan).items():
+        del traces[cell]
+        errors[cell] = f"{found[cell].place} {lack}"
+    ends = {
+        cell: int(run[plan.tasks[cell[1]].metric].steps[-1])
+        for cell, run in traces.items()
+        if not _has_diverged(run, plan.tasks[cell[1]])
+    }
+    for cell, usual in short_runs(ends).items():
+        del traces[cell]
+        errors[cell] = (
+            f"{found[cell].place} is short: it ends at {plan.tasks[cell[1]].unit} {ends[cell]:,}, "
+            f"and others reach {usual:,}."
+        )
+
+    curves = _curves(traces)
+    plan = fit_goals(plan, curves)
+    absent = [name for name in plan.also if not any(name in run for run in traces.values())]
+    remarks = [*plan.remarks, *describe_lengths(curves, plan)]
+    remarks += [f"`also` names {name}, which no log has beside its score." for name in absent]
+    plan = plan.model_copy(update={"remarks": remarks})
+    runs = judge_cells(plan.cells(), traces, plan.tasks)
+    cells = cells_of(runs)
+    runs["run_id"] = [found[cell].place if cell in found else "" for cell in cells]
+    runs["error"] = ["" if c in traces else errors.get(c, "No log was found.") for c in cells]
+    runs["steps"] = runs["steps"].where(runs["error"] == "", [ends.get(c, 0) for c in cells])
+    return Results(plan, runs, curves, pd.DataFrame()).canonical()
+
+
+def _respelled(run: dict[str, Trace], goal: Goal, also: list[str]) -> dict[str, Trace]:
+    """Give the other metrics that the study names the study's spelling."""
+    spelled = {find_name(name, run): name for name in [*also, *goal.metrics]}
+    kept = {name: trace for name, trace in run.items() if name not in spelled or name in LOSSES}
+    return kept | {name: run[logged] for logged, name in spelled.items() if logged}
+
+
+def _has_diverged(run: Mapping[str, Trace], goal: Goal) -> bool:
+    judged = run.keys() & {goal.metric, *LOSSES}
+    return not all(np.isfinite(run[name].values[-1]) for name in judged)
+
+
+def _unselectable(traces: Traces, plan: Plan) -> dict[CellKey, str]:
+    """Return what each run lacks that `task.select` needs. Refuse a task where all lack it."""
+    lacks: dict[CellKey, str] = {}
+    for task, goal in plan.tasks.items():
+        sound = {c: r for c, r in traces.items() if c[1] == task and not _has_diverged(r, goal)}
+        lacking = {cell: lack for cell, run in sound.items() if (lack := _lack(run, goal))}
+        if lacking and len(lacking) == len(sound):
+            (variant, _, seed), lack = min(lacking.items())
+            raise InputError(
+                f"{variant}, seed {seed}, {lack} Nor can any other run of {task} be scored. Name a "
+                f"metric that is logged with each {goal.metric}, or remove task.select."
+            )
+        lacks |= lacking
+    return lacks
+
+
+def _lack(run: Mapping[str, Trace], goal: Goal) -> str:
+    if goal.select is None:
+        return ""
+    choices = run.get(goal.select)
+    if choices is None or not np.isfinite(choices.values).any():
+        return f"has no {goal.select}, which task.select names, in the log of its {goal.metric}."
+    # A score that is given once would pass for the one that was chosen.
+    steps = choices.steps[np.isfinite(choices.values)]
+    if np.isin(steps, run[goal.metric].steps).sum() < min(2, len(steps)):
+        return f"does not log {goal.metric} and {goal.select} together, as task.select needs."
+    return ""
+
+
+def _with_scores_at_zero(traces: Traces, plan: Plan) -> Traces:
+    """Where every run has one value, its step is only a detail, such as the best epoch."""
+    has_curves: dict[str, bool] = defaultdict(bool)
+    for (_, task, _), run in traces.items():
+        has_curves[task] |= any(len(trace.steps) > 1 for trace in run.values())
+    zero = np.zeros(1, dtype=np.int64)
+    return {
+        cell: run if has_curves[cell[1]] else {k: Trace(zero, t.values) for k, t in run.items()}
+        for cell, run in traces.items()
+    }
+
+
+def _curves(traces: Traces) -> pd.DataFrame:
+    keys = [(*cell, metric) for cell, run in traces.items() for metric in run]
+    each = [trace for run in traces.values() for trace in run.values()]
+    names = pd.DataFrame(keys, columns=["variant", "task", "seed", "metric"])
+    rows = np.repeat(np.arange(len(keys)), [len(trace.steps) for trace in each])
+    curves = names.take(rows).reset_index(drop=True)
+    curves["step"] = np.concatenate([trace.steps for trace in each])
+    curves["value"] = np.concatenate([trace.values for trace in each])
+    return curves[CURVE_COLUMNS]
