@@ -196,7 +196,7 @@ def _number_pattern(mark: str) -> re.Pattern[str]:
 
 
 def _are_counts(values: NDArray[np.float64]) -> NDArray[np.bool_]:
-    return (values == values.round()) & (values >= 0) & (values <= MAX_WHOLE)
+    return np.asarray((values == values.round()) & (values >= 0) & (values <= MAX_WHOLE))
 
 
 def _no_number(row: int, name: str, cell: str, problem: str) -> InputError:

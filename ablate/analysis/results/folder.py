@@ -87,7 +87,7 @@ def read_frame(path: Path, columns: Sequence[str], optional: Sequence[str] = ())
     with naming(path):
         numeric = [name for name in table.columns if name in WHOLE_COLUMNS | REAL_COLUMNS]
         numbers = table.parse(numeric, WHOLE_COLUMNS)
-    frame = pd.DataFrame(index=pd.Index(table.rows, "int64", name="row"))
+    frame = pd.DataFrame(index=pd.Index(table.rows, dtype=int, name="row"))
     for name, cells in table.columns.items():
         if name in numbers:
             frame[name] = numbers[name].values.astype(int if name in WHOLE_COLUMNS else float)
