@@ -1,5 +1,6 @@
-"""`ablate init`."""
+"""`ablate init`: write a first study, from a template, a script or a model."""
 
+import json
 import os
 import re
 import shlex
@@ -8,9 +9,15 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from ablate.cli.scaffold.draft import SEEDS, Draft
-from ablate.cli.scaffold.editors import SCHEMA, SCHEMA_LINE, is_someone_elses, write_schema
-from ablate.cli.scaffold.yaml_text import StudyText, one_line
+from ablate.cli.scaffold.draft import (
+    SCHEMA,
+    SCHEMA_LINE,
+    SEEDS,
+    ScriptDraft,
+    StudyDraft,
+    one_line,
+    sweep_command,
+)
 from ablate.config.merging import assign
 from ablate.config.overrides import parse_overrides, take_flag
 from ablate.console import say, warn
@@ -18,6 +25,7 @@ from ablate.errors import InputError
 from ablate.runs.files import write_atomically
 from ablate.study.file import require_usable_name
 
+MARK = "Written by ablate init."  # in the schema, which tells our copy from a user's own file
 _FILES = ("my_study.yaml", "my_model.py")
 
 
@@ -28,10 +36,22 @@ def init_study(
     model: str | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Path:
-    """Write a small working study into `folder`, and return the path of its YAML file.
+    """Write a first study, and return the path of its YAML file.
 
-    With `script`, the study is of that Python file. With `model`, a `_target_` that is built with
-    `options`, it takes out each kind of layer in turn. `folder` may then be the YAML file's path.
+    Without `script` or `model`, it is a small example that runs as it is.
+
+    Args:
+        folder: Where to write it. With `script` or `model`, this may be the YAML file's path.
+        script: A Python training script. Its true/false options become the study's switches.
+        model: A `_target_` that builds a model. The study removes each kind of layer in turn.
+        options: The keyword arguments with which `model` is built.
+
+    Example:
+        >>> from ablate import init_study
+        >>> init_study("spirals").as_posix()
+        Wrote my_study.yaml and my_model.py in spirals.
+        ...
+        'spirals/my_study.yaml'
     """
     folder = Path(folder).expanduser()
     if model is not None and script is not None:
@@ -53,7 +73,7 @@ def init_study(
     say(f"Wrote {' and '.join(_FILES)} in {folder}.")
     _offer_schema(folder)
     say("Next:")
-    say(f"  {_sweep_command(study)}")
+    say(f"  {sweep_command(study)}")
     return study
 
 
@@ -68,13 +88,10 @@ def _init_from(script: Path, place: Path) -> Path:
         )
     study = _new_study(place, script.stem.lstrip("-."), f"--from {shlex.quote(str(script))}")
     try:
-        draft = Draft(script.parent.resolve() / script.name, study.resolve())
+        draft = ScriptDraft(script.parent.resolve() / script.name, study.resolve())
     except RecursionError:
         raise InputError(f"{script} is nested too deeply to read. Write its study.") from None
-    write_atomically(study, draft.text)
-
-    say(f"Wrote {study}.")
-    _offer_schema(study.parent)
+    _write(study, draft)
     if draft.switches:
         names = ", ".join(one_line(switch.name) for switch in draft.switches)
         say(f"Switches: {names} ({draft.variants} variants x {SEEDS} seeds).")
@@ -91,9 +108,7 @@ def _init_model(target: str, options: Mapping[str, Any], place: Path) -> Path:
 
     study = _new_study(place, name_of(target).lower(), f"--model {shlex.quote(target)}")
     draft = ModelDraft(target, options, study.resolve())
-    write_atomically(study, draft.text)
-    say(f"Wrote {study}.")
-    _offer_schema(study.parent)
+    _write(study, draft)
     if names := [kind.name for kind in draft.kinds]:
         say(
             f"It takes out in turn: {', '.join(names)} ({len(names) + 1} variants x {SEEDS} seeds)."
@@ -102,11 +117,17 @@ def _init_model(target: str, options: Mapping[str, Any], place: Path) -> Path:
     return study
 
 
+def _write(study: Path, draft: StudyDraft) -> None:
+    write_atomically(study, draft.text)
+    say(f"Wrote {study}.")
+    _offer_schema(study.parent)
+
+
 def _offer_schema(folder: Path) -> None:
-    if is_someone_elses(folder / SCHEMA):
+    if _is_someone_elses(folder / SCHEMA):
         warn(f"{folder / SCHEMA} is not ablate's and stays. Remove the study's first line.")
     else:
-        say(f"Wrote {write_schema(folder)}, with which editors complete and check it.")
+        say(f"Wrote {_write_schema(folder)}, with which editors complete and check it.")
 
 
 def _init_schema(places: list[str]) -> None:
@@ -117,10 +138,24 @@ def _init_schema(places: list[str]) -> None:
             "Name at most one folder, which holds your studies: ablate init --schema ."
         )
     folder = Path(*places).expanduser()
-    if is_someone_elses(folder / SCHEMA):
+    if _is_someone_elses(folder / SCHEMA):
         raise InputError(f"{folder / SCHEMA} exists already, and is not ablate's. Move it.")
-    say(f"Wrote {write_schema(folder)}. Begin each study beside it with this line:")
+    say(f"Wrote {_write_schema(folder)}. Begin each study beside it with this line:")
     say(f"  {SCHEMA_LINE}")
+
+
+def _write_schema(folder: Path) -> Path:
+    """Copy the studies' JSON Schema into `folder`, where editors find it on any machine."""
+    write_atomically(folder / SCHEMA, (files("ablate.conf") / SCHEMA).read_bytes())
+    return folder / SCHEMA
+
+
+def _is_someone_elses(path: Path) -> bool:
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return os.path.lexists(path)
+    return not isinstance(content, dict) or content.get("$comment") != MARK
 
 
 def _new_study(place: Path, stem: str, flag: str) -> Path:
@@ -136,17 +171,13 @@ def _new_study(place: Path, stem: str, flag: str) -> Path:
     return study
 
 
-def _say_what_is_next(draft: StudyText, study: Path, previewed: str) -> None:
+def _say_what_is_next(draft: StudyDraft, study: Path, previewed: str) -> None:
     if draft.blanks:
         say("Fill in the lines marked ???:")
     for line, wanted in draft.blanks:
         say(f"  line {line}: {wanted}")
     say(f"Next (add dry_run=true to see the {previewed} first):")
-    say(f"  {_sweep_command(study)}")
-
-
-def _sweep_command(study: Path) -> str:
-    return f"ablate sweep {shlex.quote(f'study={study}')}"
+    say(f"  {sweep_command(study)}")
 
 
 def main(*arguments: str) -> None:

@@ -1,4 +1,4 @@
-"""What is known of a model or a task without importing it: built-ins, labels and declared keys."""
+"""What is known of a model or a task without importing it: built-ins, labels and data files."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ TRAINING_REVISION = 1
 
 
 class Declarations(Schema):
-    """A user's component gives these in its config, as `_label_`, `_files_` and so on."""
+    """What a component says about itself, in its config, as `_label_`, `_files_` and so on."""
 
     label: str = ""  # what messages and `study=adhoc` call a model; its class's name by default
     letters: dict[str, str] = Field(default_factory=dict)  # option -> what it adds to the label
@@ -28,6 +28,7 @@ _NONE = Declarations()
 
 
 def declarations(component: Mapping[str, Any]) -> Declarations:
+    """Return what a component declares in its config, over what its `BUILTINS` entry does."""
     builtin = BUILTINS.get(component["_target_"])
     given = dict(builtin.declares) if builtin else {}
     given |= {name: component[key] for key, name in DECLARATION_KEYS.items() if key in component}
@@ -54,18 +55,20 @@ def model_label(model: Mapping[str, Any]) -> str:
 
 
 def file_options(component: Mapping[str, Any]) -> list[str]:
-    """Return the options that name data files."""
+    """Return the names of a component's options that hold paths of data files."""
     return declarations(component).files
 
 
 def downloads(component: Mapping[str, Any]) -> bool:
-    """Whether building the component may fetch data."""
+    """Return whether building the component may download data."""
     declared = declarations(component)
     is_local = declared.files and all(component[option] for option in declared.files)
     return declared.downloads and not is_local
 
 
 class Builtin(NamedTuple):
+    """A model, task, optimiser or schedule that has a config file in the package."""
+
     name: str  # its config file, and what a run id hashes in place of the import path
     revision: int = 1
     declares: Mapping[str, Any] = {}  # `Declarations`, which a user's component has in its config
@@ -114,7 +117,7 @@ BUILTINS = {
 
 
 class Traits(NamedTuple):
-    """How the settings of a built-in task that wraps a user's objects differ from others'."""
+    """Rules for the settings of a built-in task that is made of a user's data sets and loss."""
 
     named_after: str | None = None  # the option whose `_target_` gives the task its short name
     keeps_curve: tuple[str, ...] = ()  # options that change no result, and so no run's id

@@ -1,4 +1,4 @@
-"""Layers of overrides, composed over Hydra's config groups into one run's settings."""
+"""Composing layers of overrides over Hydra's config groups into one run's checked settings."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
@@ -26,7 +26,10 @@ _SELECTION_VALUES = {
 
 
 class Layer(NamedTuple):
-    """Overrides from one place. A group's value is an option's name or a whole component."""
+    """Overrides that are written in one place, such as a study's base or a switch.
+
+    The value of a group, such as `model`, is the name of a config file or a whole component.
+    """
 
     overrides: Mapping[str, Any]  # by dotted key; one that starts with `~` removes its setting
     origin: Path  # the folder that its relative paths start from
@@ -35,7 +38,7 @@ class Layer(NamedTuple):
 
 @dataclass(frozen=True)
 class Context:
-    """What all the compositions of one command share."""
+    """The config groups, time and options that all the runs of one command are composed with."""
 
     groups: Groups = field(default_factory=Groups)
     clock: Clock = field(default_factory=Clock)
@@ -43,7 +46,7 @@ class Context:
 
 
 class Composition:
-    """The settings that `layers` give, later ones winning.
+    """The settings that result from applying `layers` in order, so that later ones win.
 
     As in Hydra, each group's component is chosen first, and single settings are applied to it.
     """
@@ -71,10 +74,11 @@ class Composition:
             train |= counted_in_epochs(train)
 
     def config(self) -> RunConfig:
-        """Return the run with the seed that the layers set."""
+        """Return the checked settings of one run, with the seed that the layers set."""
         return checked(self.interpolator().resolve(RunConfig.model_fields), self.origins)
 
     def configs(self, seeds: Sequence[int]) -> Iterator[RunConfig]:
+        """Yield the checked settings of the run with each seed."""
         resolved = self.interpolator().by_seed(RunConfig.model_fields, seeds)
         for seed in seeds:
             if settings := next(resolved, None):
@@ -82,14 +86,14 @@ class Composition:
             yield config.model_copy(update={"seed": seed})
 
     def interpolator(self, others: Mapping[str, Any] = {}) -> Interpolator:
-        """Return a resolver of these settings, with `others` beside them."""
+        """Return a resolver of the `${...}` in these settings, which can also read `others`."""
         return Interpolator(self.settings | dict(others), self._context.clock, self._choices)
 
     def _choose(self, group: str, layers: Sequence[Layer]) -> int:
-        """Put in place the last component that replaces another. Return its depth, or else -1.
+        """Set a group to the last component that a layer chooses. Return that layer's index, or -1.
 
-        One that is written out with the `_target_` already in place adds to it. But a default
-        that no layer has touched is nobody's choice, so only a variant adds to that.
+        A component with the `_target_` that is already in place is merged into it, and is no new
+        choice. Only a variant merges into a default that no layer has touched.
         """
         swap, target, is_touched = -1, self.settings[group]["_target_"], False
         for depth, layer in enumerate(layers):
@@ -128,13 +132,13 @@ class Composition:
         self.origins[key] = layer.origin
 
     def _write_out(self, path: KeyPath) -> None:
-        """Replace a reference to a mapping by a copy, so that it can be changed in part."""
+        """Replace a `${...}` that names a mapping by a copy, so that a part can be changed."""
         is_reference = is_interpolation(value_at(self.settings, path))
         if is_reference and (mapping := self.interpolator().mapping_at(path)):
             assign(self.settings, ".".join(path), mapping)
 
     def _survives(self, key: str, swapping: Layer) -> bool:
-        """Whether an override outlives a later layer's swap of its component.
+        """Return whether an override still applies after a later layer chooses another component.
 
         After a baseline's `model: lstm`, `model.hidden_size` applies and `model.cells` cannot.
         A component that is written out with a new `_target_` is taken as it stands.
@@ -154,7 +158,7 @@ def _mappings_changed(path: KeyPath, value: object) -> Iterator[KeyPath]:
 
 
 def counted_in_epochs(train: Mapping[str, Any]) -> dict[str, Any]:
-    """Return what `train.epochs` changes in the unresolved `train`.
+    """Return the `steps` and `eval_every` that follow from `train.epochs`, if it is set.
 
     A schedule that refers to `train.steps` then gets the budget, and its run's id holds it.
     """
@@ -170,7 +174,7 @@ def counted_in_epochs(train: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def resolved(config: DictConfig) -> dict[str, Any]:
-    """Return what Hydra composed as plain values, without Hydra's own settings."""
+    """Return a config that Hydra composed as plain, resolved values, without the key `hydra`."""
     with omegaconf_errors():
         train: Any = config.get("train")
         if isinstance(train, DictConfig):

@@ -1,4 +1,4 @@
-"""The setting `edits`: changes to a model that has no flag for them. See docs/edits.md."""
+"""Checking the setting `edits`, which removes, replaces, resets or freezes a model's modules."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, NamedTuple
@@ -13,6 +13,8 @@ Settings = Mapping[str, Mapping[str, Any]]  # by the user's name for each edit
 
 
 class Edit(NamedTuple):
+    """One entry of the setting `edits`: what to do to the modules that its patterns match."""
+
     key: str  # such as `edits.stem`
     kind: str
     patterns: list[str]
@@ -23,7 +25,7 @@ class Edit(NamedTuple):
 
 
 def listed(edits: Settings) -> list[Edit]:
-    """Return the edits in an order that follows from what they do, and not how they are written."""
+    """Return the edits in the order of their application: by kind, and then by pattern."""
     found = [
         Edit(f"edits.{name}", kind, _as_list(edit[kind]), edit.get("with", {}))
         for name, edit in edits.items()
@@ -34,7 +36,7 @@ def listed(edits: Settings) -> list[Edit]:
 
 
 def canonical(edits: Settings) -> dict[str, Any]:
-    """Return what the edits do, by kind. Their names, order and grouping leave no trace."""
+    """Return the edits' patterns by kind, whatever the edits' names, order and grouping."""
     by_kind: dict[str, dict[str, Any]] = {}
     for edit in listed(edits):
         by_kind.setdefault(edit.kind, {}).update(dict.fromkeys(edit.patterns, edit.replacement))
@@ -45,7 +47,7 @@ def canonical(edits: Settings) -> dict[str, Any]:
 
 
 def label(edits: Settings) -> str:
-    """Such as `remove(*.bn*)+freeze(layer1)`, or `none`."""
+    """Return a short name for the edits, such as `remove(*.bn*)+freeze(layer1)`, or `none`."""
     words = []
     for kind, patterns in canonical(edits).items():
         if kind == "replace":
@@ -66,7 +68,7 @@ def _as_list(patterns: Any) -> list[Any]:
 
 
 def checked_edits(edits: object) -> dict[str, dict[str, Any]]:
-    """Return the edits that are on."""
+    """Check the setting `edits`, and return it without the entries that are set to null."""
     if not isinstance(edits, dict | None):
         raise InputError("it maps names to edits, as in `edits.stem: {freeze: layer1}`.")
     every = {str(name): _checked(f"edits.{name}", edit) for name, edit in (edits or {}).items()}

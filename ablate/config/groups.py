@@ -27,7 +27,7 @@ _BUILT_IN = Path(str(files("ablate.conf")))
 
 
 def group_options(group: str) -> list[str]:
-    """Return the names of a group's built-in options."""
+    """Return the names of a config group's built-in files, such as `adam` in `optimizer`."""
     return list(_built_in_names(group))
 
 
@@ -42,11 +42,12 @@ def defaults() -> dict[str, Any]:
 
 
 def default_choices() -> dict[str, str]:
+    """Return the name of the file that `conf/config.yaml` chooses in each group."""
     return {group: _built_in("config")["hydra"]["runtime"]["choices"][group] for group in GROUPS}
 
 
 class Groups:
-    """The options that one command can choose from."""
+    """The config files that a command can choose from: the built-in ones, and those in `folder`."""
 
     def __init__(self, folder: str | None = None) -> None:
         self.given = folder  # as it was typed
@@ -70,7 +71,7 @@ class Groups:
         return folder / group / f"{name}.yaml"
 
     def option(self, group: str, name: object) -> dict[str, Any]:
-        """Return the unresolved settings of one option."""
+        """Return the unresolved settings in the file `<group>/<name>.yaml`."""
         config = f"{group}/{name}"
         if config not in self._loaded:
             if name not in self.names(group):
@@ -85,11 +86,11 @@ class Groups:
         return deepcopy(self._loaded[config])
 
     def has(self, group: str) -> bool:
-        """Whether the user's folder holds such a group."""
+        """Return whether the user's config folder has a subfolder for `group`."""
         return self.folder is not None and (self.folder / group).is_dir()
 
     def check_files(self, groups: Iterable[str]) -> None:
-        """Refuse the user's files that Hydra would answer with a traceback, or not at all."""
+        """Refuse the user's files in `groups` that are not valid UTF-8 YAML, or are too large."""
         folders = [self.folder / group for group in groups if self.folder]
         for path in sorted({path for folder in folders for path in folder.rglob("*.yaml")}):
             try:
@@ -101,11 +102,11 @@ class Groups:
                 raise InputError(f"{path}: {error}") from None
 
     def parse(self, arguments: list[str]) -> list[Override]:
-        """Parse arguments as Hydra will, so that a glob can list these groups' options."""
+        """Parse command-line overrides with Hydra's parser, whose `glob()` sees these groups."""
         return OverridesParser.create(_loader(self.folder)).parse_overrides(arguments)
 
     def check_choices(self, overrides: Iterable[Override]) -> None:
-        """Check the user's files that Hydra itself is about to compose for `overrides`."""
+        """Check the user's config files that `overrides` choose, before Hydra composes them."""
         if self.folder is None:
             return
         loader = _loader(self.folder)
@@ -133,7 +134,7 @@ class Groups:
             raise InputError(f"{config}.yaml cannot be composed: {cause}") from None
 
     def _is_hidden(self, config: str | None) -> bool:
-        """Whether Hydra would pass over the user's file for a built-in that differs from it."""
+        """Return whether a user's file differs from a built-in of its name, which Hydra prefers."""
         if self.folder is None:
             return False
         own, built_in = self.folder / f"{config}.yaml", _BUILT_IN / f"{config}.yaml"

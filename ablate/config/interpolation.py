@@ -1,4 +1,4 @@
-"""`${...}` in settings, resolved by OmegaConf for each seed that changes the answer."""
+"""Resolving `${...}` in settings with OmegaConf, again for each seed only where it matters."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -26,15 +26,16 @@ _NEEDS_HYDRA = re.compile(r"((?<!\\)(?:\\\\)*\$\{\s*)(?=(?:now|hydra)\s*:)")
 
 @dataclass
 class Clock:
-    """The one instant that `${now:...}` shows throughout a command."""
+    """The time that `${now:...}` shows throughout a command, and whether any setting read it."""
 
     now: datetime = field(default_factory=datetime.now)
     was_read: bool = False
 
 
 class Interpolator:
+    """Resolves the `${...}` in `settings`. `choices` names each config group's chosen file."""
+
     def __init__(self, settings: dict[str, Any], clock: Clock, choices: Mapping[str, str]) -> None:
-        """`choices` names the chosen option of each group."""
         self._settings, self._clock, self._choices = settings, clock, choices
         self._seed, self._reads_seed = 0, False
         _register()
@@ -106,7 +107,7 @@ def is_interpolation(value: object) -> bool:
 
 
 def words_in_interpolations(value: object) -> set[str]:
-    """Return every word of the strings that interpolate, which covers any key that they read."""
+    """Return every word in the nested strings that have a `${...}`, and so every key they read."""
     if isinstance(value, dict | list):
         items = value.values() if isinstance(value, dict) else value
         return {word for item in items for word in words_in_interpolations(item)}
@@ -152,7 +153,10 @@ def _replaced(values: Any, place: Place, value: Any) -> Any:
 
 
 def plain(node: Any, place: Place) -> Any:
-    """Copy the value at `place` out of OmegaConf. Its interpolations might go on without end."""
+    """Convert an OmegaConf node to plain values, refusing references that expand without end.
+
+    `place` is the node's path, for the message.
+    """
     copied = count(1)
 
     def copy(value: Any, depth: int, is_reference: bool) -> Any:

@@ -1,4 +1,4 @@
-"""How an override changes nested settings. docs/settings.md gives the rules."""
+"""Applying an override to nested settings. docs/settings.md gives the rules."""
 
 from collections.abc import Mapping
 from copy import deepcopy
@@ -13,12 +13,12 @@ _SECTIONS = (*GROUPS, "train", "task.hints", "edits", "args", "env")
 
 
 def is_section(value: object) -> TypeGuard[dict[Any, Any]]:
-    """Whether `value` is a mapping that names no `_target_`."""
+    """Return whether `value` is a mapping without a `_target_`."""
     return isinstance(value, dict) and "_target_" not in value
 
 
 def dotted(overrides: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Read `model: {cells: 8}` as `model.cells: 8`. A mapping with a `_target_` stays whole."""
+    """Rewrite `model: {cells: 8}` as `model.cells: 8`. A mapping with a `_target_` stays whole."""
     flat: dict[str, Any] = {}
     for key, value in overrides.items():
         # In `args`, a `+` is for the script's own Hydra.
@@ -32,13 +32,14 @@ def dotted(overrides: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def merges(old: object, new: object) -> bool:
-    """Whether `new` adds to `old`: both are mappings, and `new` names no other `_target_`."""
+    """Return whether `new` is merged into `old`: both are mappings, of no different `_target_`."""
     if not isinstance(old, dict) or not isinstance(new, dict):
         return False
     return "_target_" not in new or new["_target_"] == old.get("_target_")
 
 
 def merged(old: Any, new: Any) -> Any:
+    """Return `old` with `new` merged into it at every depth, or else replaced by `new`."""
     if not merges(old, new):
         return deepcopy(new)
     return old | {key: merged(old.get(key), value) for key, value in new.items()}

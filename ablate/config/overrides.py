@@ -1,4 +1,4 @@
-"""Command-line overrides, in Hydra's grammar."""
+"""Parsing command-line overrides, which are in Hydra's grammar."""
 
 import re
 from collections.abc import Iterable
@@ -43,7 +43,7 @@ def take_flag(arguments: Iterable[str], *names: str) -> tuple[str | None, list[s
 
 
 def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
-    """Return arguments by dotted key, which keeps a leading `~`. A `+` makes no difference."""
+    """Parse `key=value` arguments into values by dotted key, which keeps a `~` and drops a `+`."""
     values: dict[str, Any] = {}
     for argument in arguments:
         key, value = _parse(argument)
@@ -82,14 +82,14 @@ def _parse(argument: str) -> tuple[str, Any]:
 
 
 def check_depth(argument: str) -> None:
-    """Refuse what would take Hydra's parser or OmegaConf past Python's own limit."""
+    """Refuse an argument that is nested so deeply that parsing it would overflow the stack."""
     key, _, value = argument.partition("=")
     if key.count(".") + bracket_depth(value) >= MAX_DEPTH:
         raise InputError(f"Cannot read {argument:.60}...: {TOO_DEEP}")
 
 
 def check_multirun(overrides: Iterable[Override]) -> None:
-    """Refuse a multirun that is too large, without listing its runs."""
+    """Refuse an `ablate train -m` that has too many runs, without listing them."""
     last = {override.get_key_element(): override for override in overrides}
     sizes = [_size(each) for each in last.values() if each.is_discrete_sweep()]
     # Hydra lists each sweep's values even where another has none.
@@ -115,7 +115,7 @@ def _size(override: Override) -> int:
 
 
 def with_quotes(argument: str) -> str:
-    """Quote the names and paths that Hydra's grammar would refuse or misread."""
+    """Return a `key=value` argument with quotes around text that Hydra's grammar would misread."""
     key, equals, value = argument.partition("=")
     if not equals or key.startswith("-") or "${" in value:
         return argument

@@ -45,7 +45,7 @@ def _is_on_validation(metric: str) -> str:
 
 
 class Scoring(Schema):
-    """The keys of a task's config that are meant for the runner and not for the task."""
+    """The keys under `task` that say how its runs are scored. They are not passed to the task."""
 
     metric: str = "loss"
     direction: Literal["min", "max"] = "min"
@@ -74,9 +74,10 @@ KEEPS_CURVE = object()  # marks a setting that changes no point of a curve
 
 
 class Train(Schema):
-    """A setting enters a run's id unless it is marked `KEEPS_CURVE`.
+    """The settings under `train`.
 
-    One with a default enters only away from it, so that adding a setting changes no stored id.
+    Each enters a run's id unless it is marked `KEEPS_CURVE`. One with a default enters only when
+    it has another value, so that adding a setting changes no stored id.
     """
 
     steps: Annotated[int | str, KEEPS_CURVE]  # beside `epochs`, text such as "10 epochs"
@@ -110,6 +111,7 @@ class Train(Schema):
 
     @classmethod
     def shaping_curve(cls) -> list[str]:
+        """Return the names of the settings that can change a run's curve."""
         return [name for name, of in cls.model_fields.items() if KEEPS_CURVE not in of.metadata]
 
     def curve_settings(self) -> dict[str, Any]:
@@ -129,7 +131,7 @@ class Settings(Schema):
 
     @abstractmethod
     def goal(self) -> Goal:
-        """Return the rule that scores the run's curve."""
+        """Return how the run's curve is scored: its metric, direction, threshold and budget."""
 
     @abstractmethod
     def curve_settings(self) -> dict[str, Any]:
@@ -197,7 +199,7 @@ class RunConfig(Settings):
         ).checked()
 
     def options(self, group: str) -> dict[str, Any]:
-        """What the `_target_` of `group` is called with."""
+        """Return the keyword arguments for the `_target_` of a group, such as `model`."""
         reserved = self._reserved(group)
         return {key: value for key, value in getattr(self, group).items() if key not in reserved}
 
@@ -208,7 +210,7 @@ class RunConfig(Settings):
         return reserved | Scoring.model_fields.keys() - meant_as_options(self.task)
 
     def curve_settings(self) -> dict[str, Any]:
-        """Leave out the budget, the threshold, the backend and all else that keeps the curve."""
+        """Return the settings that name the run: not its budget, scoring, backend or device."""
         components = {
             group: {"_target_": getattr(self, group)["_target_"]} | self.options(group)
             for group in GROUPS
@@ -223,7 +225,7 @@ class RunConfig(Settings):
         return {f"task.{key}": self.task.get(key) for key in traits(self.task).loss_options}
 
     def targets(self, *groups: str) -> list[str]:
-        """Every `_target_` that building `groups` would import. A model's include its edits'."""
+        """Return every `_target_` in the components `groups`, and with `model` those in `edits`."""
         parts = [getattr(self, group) for group in groups]
         return list(targets_in([*parts, canonical(self.edits)] if "model" in groups else parts))
 
@@ -244,6 +246,7 @@ def meant_as_options(task: Mapping[str, Any]) -> set[str]:
 
 
 def required_direction(metric: str, key: str) -> Direction:
+    """Return whether a metric is minimised or maximised, by its name, or ask the user for `key`."""
     if direction := direction_of(metric):
         return direction
     raise InputError(
@@ -252,6 +255,7 @@ def required_direction(metric: str, key: str) -> Direction:
 
 
 def targets_in(value: object) -> Iterator[str]:
+    """Yield every `_target_` in nested settings."""
     if isinstance(value, dict):
         if "_target_" in value:
             yield str(value["_target_"])
@@ -262,7 +266,7 @@ def targets_in(value: object) -> Iterator[str]:
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Turn nested settings into dotted keys."""
+    """Return nested settings as one flat mapping with dotted keys."""
     flat: dict[str, Any] = {}
     for key, value in settings.items():
         if isinstance(value, dict) and value:

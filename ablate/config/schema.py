@@ -22,7 +22,7 @@ class Pickled(BaseModel):
 
 
 class Schema(BaseModel):
-    """Strict, so that `"32"` or `true` is never taken for a number."""
+    """The base of all settings: frozen, and so strict that `"32"` or `true` is never a number."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
@@ -31,7 +31,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 def validated(schema: type[Model], values: Mapping[str, Any], prefix: str = "") -> Model:
-    """Return `values` as a `schema`, whose keys the user knows as `<prefix><key>`."""
+    """Check `values` against a pydantic `schema`. An error names its key as `<prefix><key>`."""
     refuse_unknown(values, schema.model_fields, prefix)
     for key, value in values.items():
         section = schema.model_fields[key].annotation
@@ -44,6 +44,7 @@ def validated(schema: type[Model], values: Mapping[str, Any], prefix: str = "") 
 
 
 def refuse_unknown(keys: Iterable[object], known: Collection[str], prefix: str = "") -> None:
+    """Raise an error that suggests a near name for the first of `keys` that is not `known`."""
     names = [name for name in known if not name.startswith("_")]
     for key in keys:
         if key not in known:
@@ -51,7 +52,7 @@ def refuse_unknown(keys: Iterable[object], known: Collection[str], prefix: str =
 
 
 def explain(error: ValidationError, prefix: str) -> str:
-    """Word the first of pydantic's complaints as a sentence about a dotted key."""
+    """Return pydantic's first error as a sentence that names the setting by its dotted key."""
     first = error.errors()[0]
     parts = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"])
     key = (prefix + "".join(parts).removeprefix(".")).removesuffix(".").removesuffix(".[key]")

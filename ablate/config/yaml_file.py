@@ -24,7 +24,7 @@ TOO_DEEP = f"it is nested past the limit of {MAX_DEPTH} levels. Flatten it."
 
 
 def read_yaml(path: Path) -> Any:
-    """Return the file's content as plain values, with its interpolations as they are written."""
+    """Read a user's YAML file as plain values, leaving each `${...}` unresolved."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(
@@ -52,6 +52,7 @@ def read_yaml(path: Path) -> Any:
 
 @contextmanager
 def omegaconf_errors() -> Iterator[None]:
+    """Turn OmegaConf's exceptions in the block into short `InputError`s."""
     try:
         yield
     except MissingMandatoryValue as error:
@@ -102,7 +103,7 @@ def bracket_depth(text: str) -> int:
 
 
 def in_figures(size: int) -> str:
-    """Write a count that may have more digits than a line can hold."""
+    """Format a count for a message, or give a bound if it is astronomically large."""
     return f"{size:,}" if size < 10**24 else "more than 10^24"
 
 

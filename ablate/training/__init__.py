@@ -1,1 +1,1 @@
-"""One run: building it, stepping it, evaluating it and picking it up again."""
+"""How one run is made: by our own training loop, or by a user's script."""

@@ -1,4 +1,4 @@
-"""State that is kept outside any `state_dict`: counters, generators, lists and loose tensors.
+"""Saving state that no `state_dict` holds: counters, generators, lists and loose tensors.
 
 A checkpoint holds the attributes that have changed since construction, so that a resume is exact
 for a model that counts its steps or draws from a generator of its own.
@@ -20,7 +20,7 @@ import torch
 from torch import Tensor, nn
 
 from ablate.runs.imports import is_the_users
-from ablate.training.streams import GENERATORS, state_of
+from ablate.training.streams import GENERATORS, get_state, set_state
 
 _MODULE_MACHINERY = vars(nn.Module()).keys()
 _OPTIMIZER_MACHINERY = ("state", "param_groups", "defaults")
@@ -34,7 +34,7 @@ _MOST_ITEMS = 10_000
 _MOST_BYTES = 16 * 2**20
 
 
-class Saved(TypedDict):
+class SavedAttributes(TypedDict):
     replaced: dict[str, dict[str, Any]]  # by owner and name
     refilled: dict[str, dict[str, Any]]  # changed in place, and so perhaps shared
     generators: dict[str, Any]
@@ -42,47 +42,50 @@ class Saved(TypedDict):
 
 
 class Attributes:
+    """Saves and restores the Python attributes of a network's modules, and of `others`."""
+
     def __init__(self, network: nn.Module, **others: object) -> None:
         self._network = network
         self._roots = [*network.named_children(), *others.items()]
-        self._marks: dict[tuple[str, str], object] = {}
+        self._digests: dict[tuple[str, str], object] = {}
         self._originals: dict[tuple[str, str], object] = {}
         for path, owner in self._owners():
             for name, value in _attributes(owner).items():
-                self._marks[path, name] = mark(value)
-                if can_refill(value):
+                self._digests[path, name] = _digest(value)
+                if _can_refill(value):
                     self._originals[path, name] = value
 
-    def save(self) -> Saved:
-        saved = Saved(replaced={}, refilled={}, generators={}, lost=[])
+    def save(self) -> SavedAttributes:
+        """Return copies of the attributes that have changed since this object was made."""
+        saved = SavedAttributes(replaced={}, refilled={}, generators={}, lost=[])
         for path, owner in self._owners():
             changed = {
                 name: value
                 for name, value in _attributes(owner).items()
                 if not isinstance(value, GENERATORS)
-                and self._marks.get((path, name)) != mark(value)
+                and self._digests.get((path, name)) != _digest(value)
             }
             refilled = {
-                name: contents(value)
+                name: _contents(value)
                 for name, value in changed.items()
                 if value is self._originals.get((path, name), self)
             }
             replaced = {name: value for name, value in changed.items() if name not in refilled}
-            lost = [name for name, v in (replaced | refilled).items() if not is_plain(v)]
+            lost = [name for name, v in (replaced | refilled).items() if not _is_storable(v)]
             # All or none, since a flag may stand for an object that a resume would lack.
             if lost:
                 saved["lost"] += (f"{path}.{name}" for name in lost)
             elif changed:
-                saved["replaced"][path] = copied(replaced)
-                saved["refilled"][path] = copied(refilled)
-        saved["generators"] = {name: state_of(each) for name, each in self._generators()}
+                saved["replaced"][path] = _copied(replaced)
+                saved["refilled"][path] = _copied(refilled)
+        saved["generators"] = {name: get_state(each) for name, each in self._generators()}
         return saved
 
-    def restore(self, saved: Saved) -> None:
+    def restore(self, saved: SavedAttributes) -> None:
         device = next((parameter.device for parameter in self._network.parameters()), None)
         for path, owner in self._owners():
             for name, value in saved["refilled"].get(path, {}).items():
-                refill(_attributes(owner)[name], value)
+                _refill(_attributes(owner)[name], value)
             for name, value in saved["replaced"].get(path, {}).items():
                 is_module = isinstance(owner, nn.Module)
                 if isinstance(value, Tensor):
@@ -92,7 +95,7 @@ class Attributes:
                 (buffers if name in buffers else vars(owner))[name] = value
         for name, generator in self._generators():
             if name in saved["generators"]:
-                _set_state(generator, saved["generators"][name])
+                set_state(generator, saved["generators"][name])
 
     def unseeded(self) -> list[str]:
         """Return the names of the NumPy generators that were made without a seed."""
@@ -105,7 +108,7 @@ class Attributes:
         ]
 
     def _owners(self) -> Iterator[tuple[str, object]]:
-        """Yield the roots, their modules, and the user's plain objects that they hold."""
+        """Yield each watched object with its path: modules, and the user's objects inside them."""
         pending = deque((name, root, 0) for name, root in self._roots)
         seen = set()
         while pending:
@@ -121,7 +124,7 @@ class Attributes:
                 pending += ((f"{path}.{n}", v, depth + 1) for n, v in held if _is_own_object(v))
 
     def _generators(self) -> Iterator[tuple[str, Any]]:
-        """Yield those of the owners, and of the user's modules that define their classes."""
+        """Yield the random generators that watched objects, or the user's files for them, hold."""
         scopes: dict[str, Mapping[str, Any]] = {}
         for path, owner in self._owners():
             scopes[path] = _attributes(owner)
@@ -137,7 +140,7 @@ def _attributes(owner: object) -> dict[str, Any]:
     own = dict(getattr(owner, "__dict__", {}))
     if type(owner).__module__.startswith(("torch.", "ablate.")):
         # These keep no state of their own, but a model may tune a layer's number, such as `p`.
-        own = {name: value for name, value in own.items() if is_scalar(value)}
+        own = {name: value for name, value in own.items() if _is_scalar(value)}
     if isinstance(owner, torch.optim.Optimizer):
         return {name: value for name, value in own.items() if name not in _OPTIMIZER_MACHINERY}
     if not isinstance(owner, nn.Module):
@@ -147,7 +150,7 @@ def _attributes(owner: object) -> dict[str, Any]:
 
 
 def _held(scope: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Yield each named value, and what it holds if it is a short list or dictionary."""
+    """Yield each name and value in `scope`, and the items of its short lists and dictionaries."""
     for name, value in scope.items():
         yield name, value
         if isinstance(value, list | tuple | dict) and len(value) <= _MOST_OBJECTS:
@@ -168,57 +171,48 @@ def _is_own_module(name: str) -> bool:
     return file is not None and is_the_users(Path(file))
 
 
-def _set_state(generator: Any, state: Any) -> None:
-    if isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = state
-    elif isinstance(generator, random.Random):
-        generator.setstate(state)
-    else:
-        generator.set_state(state)
-
-
-def is_scalar(value: object) -> bool:
+def _is_scalar(value: object) -> bool:
     return type(value) in _SCALARS or isinstance(value, np.number | np.bool_)
 
 
-def is_plain(value: object) -> bool:
+def _is_storable(value: object) -> bool:
     parts = _parts(value)
     return parts is not None and all(
-        is_scalar(part) or _is_array(part) or type(part) in _PLAIN_CONTAINERS for part in parts
+        _is_scalar(part) or _is_array(part) or type(part) in _PLAIN_CONTAINERS for part in parts
     )
 
 
-def mark(value: object) -> object:
-    """Return something small that changes when `value` does."""
+def _digest(value: object) -> object:
+    """Return a small summary of `value` that changes whenever `value` does."""
     parts = _parts(value)
-    return id(value) if parts is None else list(map(_part_mark, parts))
+    return id(value) if parts is None else list(map(_part_digest, parts))
 
 
-def copied(value: Any) -> Any:
-    """Return a deep copy of a plain value, cut loose from autograd."""
+def _copied(value: Any) -> Any:
+    """Return a deep copy of nested containers, with their tensors detached."""
     if isinstance(value, Tensor):
         return value.detach().clone()
     if isinstance(value, dict):
-        return type(value)({key: copied(item) for key, item in value.items()})
+        return type(value)({key: _copied(item) for key, item in value.items()})
     if isinstance(value, list | tuple | set):
-        return type(value)(map(copied, value))
+        return type(value)(map(_copied, value))
     return copy.copy(value)
 
 
-def can_refill(value: object) -> bool:
+def _can_refill(value: object) -> bool:
     is_mutable = isinstance(value, list | set | deque | dict) or _is_array(value)
     return is_mutable and _parts(value) is not None
 
 
-def contents(value: Any) -> Any:
-    """Return what `refill` needs: of a `defaultdict` or a `deque`, only what is in it."""
+def _contents(value: Any) -> Any:
+    """Return a container's items as a plain list or dictionary, which a checkpoint can hold."""
     if isinstance(value, dict):
         return dict(value)
     return value if _is_array(value) else list(value)
 
 
-def refill(value: Any, saved: Any) -> None:
-    """Change `value` in place, so that whatever shares it sees the change."""
+def _refill(value: Any, saved: Any) -> None:
+    """Replace the contents of `value` in place, so that whatever shares it sees the change."""
     if isinstance(value, Tensor) and value.shape == saved.shape:
         value.detach().copy_(saved)
     elif isinstance(value, Tensor):
@@ -231,7 +225,7 @@ def refill(value: Any, saved: Any) -> None:
 
 
 def _parts(value: object) -> list[Any] | None:
-    """Return `value` and all that containers in it hold, or None if that is too much."""
+    """Return `value` and everything nested in it, or None if it is too large to store."""
     parts: list[Any] = [value]
     for part in parts:  # It grows as it is read.
         if _is_container(part):
@@ -252,11 +246,11 @@ def _is_array(value: object) -> bool:
     return type(value) is np.ndarray and value.dtype.kind in "biufc"
 
 
-def _part_mark(part: Any) -> object:
+def _part_digest(part: Any) -> object:
     if _is_container(part):
         return type(part), len(part)
     if not _is_array(part):
-        return repr(part) if is_scalar(part) else id(part)
+        return repr(part) if _is_scalar(part) else id(part)
     if isinstance(part, np.ndarray):
         return part.shape, zlib.crc32(part.tobytes())
     flat = part.detach().cpu().flatten().clone(memory_format=torch.contiguous_format)

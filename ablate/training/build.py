@@ -1,6 +1,6 @@
-"""From a run's settings to its task, network, optimiser and schedule."""
+"""Building a run's task, network, optimiser and schedule from its settings."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, cast
 
 import torch
@@ -11,39 +11,36 @@ from ablate.config.run import EPOCHS, SELECTION_KEYS, RunConfig
 from ablate.errors import InputError
 from ablate.interfaces import Batch, Task
 from ablate.training.devices import Precision, expect_device, scoring_on
-from ablate.training.edits.apply import apply_edits
-from ablate.training.feeds import NEEDS_LENGTH, AnyTask
-from ablate.training.groups import is_groups, own_settings
+from ablate.training.edits import apply_edits
 from ablate.training.network import Network
-from ablate.training.step import Stepper
+from ablate.training.step import Stepper, group_settings
 from ablate.training.streams import batch_generator, seed_globals, seed_task
-from ablate.training.supervised.building import build_supervised
-from ablate.training.supervised.task import Supervised
-from ablate.training.targets import accepts, locate, names, prepare
+from ablate.training.supervised.task import SIZES, Supervised, build_supervised
+from ablate.training.targets import has_parameter, locate, prepare
+from ablate.training.tasks import adapted
 
-_SIZES = ("input_size", "output_size")
-_TASK_MEMBERS = (*_SIZES, "train_batch", "test_batches", "loss", "metrics")
+NEEDS_LENGTH = "needs an ablate.Supervised task whose training data have a length"
+_TASK_MEMBERS = (*SIZES, "train_batch", "test_batches", "loss", "metrics")
 
 
 def build_task(config: RunConfig, **changes: Any) -> Task:
+    """Build the run's task, with `changes` in place of its own options."""
     target = config.task["_target_"]
     seed_task()
     options = config.options("task") | changes
     for key in SELECTION_KEYS:
-        if key in config.task.keys() - options.keys() and names(target, key):
+        if key in config.task.keys() - options.keys() and has_parameter(target, key):
             raise InputError(
                 f"task.{key}={config.task[key]} says how runs are scored, and {target} has an "
                 "option of that name, which would never get it. Rename the option there, and in "
                 "the study if this value is meant for it."
             )
     if isinstance(kind := locate(target), type) and issubclass(kind, Supervised):
-        task: Any = build_supervised(target, options)
-    else:
-        make, options = prepare(target, options, "task.")
-        task = make(**options)
-    if isinstance(task, Supervised):
-        return cast(Task, task)  # It has all but `metrics`, for which the evaluator knows better.
-    if missing := [name for name in _TASK_MEMBERS if not hasattr(task, name)]:
+        return cast(Task, build_supervised(target, options))
+    make, options = prepare(target, options, "task.")
+    task = make(**options)
+    required = () if isinstance(task, Supervised) else _TASK_MEMBERS  # A function may return one.
+    if missing := [name for name in required if not hasattr(task, name)]:
         raise InputError(
             f"The task {target} has no {missing[0]}. `ablate init` writes one to copy."
         )
@@ -51,24 +48,26 @@ def build_task(config: RunConfig, **changes: Any) -> Task:
 
 
 def build_network(config: RunConfig, task: Task, **changes: Any) -> Network:
-    """Return the network on the CPU, with the initial weights of the run's seed."""
+    """Build the run's network on the CPU, with its edits and the initial weights of its seed."""
     seed_globals("encoder", config.seed)
     encoder = task.make_encoder() if hasattr(task, "make_encoder") else nn.Identity()
     target, given = config.model["_target_"], config.options("model") | changes
-    sizes = _sizes(target, given, task)
+    sizes = adapted(task).model_sizes(target, given)
     seed_globals("model", config.seed)
     make, options = prepare(target, given | sizes, "model.")
     model = make(**options | sizes)
     if not isinstance(model, nn.Module):
         raise InputError(f"The model {target} is not a torch.nn.Module. Make it a subclass.")
-    network = Network(encoder, model, task.caller(model) if isinstance(task, Supervised) else None)
+    network = Network(encoder, model, adapted(task).caller(model))
 
     def sample() -> Batch:
         return task.train_batch(config.train.batch_size, batch_generator(config.seed, 0))
 
     def shape_lazy_layers() -> None:
         if _unshaped(network):
-            _shape_lazy_layers(network, sample())
+            network.dry_run(sample(), lambda: not _unshaped(network))
+        for unused in _unshaped(network):
+            unused.materialize((0,))
 
     if config.edits:
         apply_edits(network, config, sample, shape_lazy_layers)
@@ -76,37 +75,12 @@ def build_network(config: RunConfig, task: Task, **changes: Any) -> Network:
     return network
 
 
-def _sizes(target: str, given: Mapping[str, Any], task: AnyTask) -> dict[str, int]:
-    if isinstance(task, Supervised):  # It can only infer them, so the user's own come first.
-        wanted = [size for size in _SIZES if names(target, size) and size not in given]
-    else:
-        wanted = [size for size in _SIZES if accepts(target, size)]
-        if repeated := [size for size in wanted if size in given]:
-            raise InputError(f"model.{repeated[0]} comes from the task. Remove it.")
-    return {size: getattr(task, size) for size in wanted}
-
-
 def _unshaped(network: Network) -> list[Any]:
     return [each for each in (*network.parameters(), *network.buffers()) if is_lazy(each)]
 
 
-@torch.no_grad()
-def _shape_lazy_layers(network: Network, batch: Batch) -> None:
-    """Give lazy layers their weights, by a pass that leaves running statistics as they were."""
-    modes = [(module, module.training) for module in network.modules()]
-    network.eval()(batch)
-    if _unshaped(network):  # Some are used only in training.
-        buffers = [(each, each.clone()) for each in network.buffers() if not is_lazy(each)]
-        network.train()(batch)
-        for buffer, before in buffers:
-            buffer.copy_(before)
-    for unused in _unshaped(network):
-        unused.materialize((0,))
-    for module, mode in modes:
-        module.training = mode
-
-
 def choose_backend(network: Network, config: RunConfig) -> str:
+    """Tell the model which backend the settings ask for, and return the one that it will use."""
     if not hasattr(network.model, "use_backend"):
         return "torch"
     requested = config.backend
@@ -120,13 +94,15 @@ def choose_backend(network: Network, config: RunConfig) -> str:
 
 
 def build_stepper(
-    config: RunConfig, task: AnyTask, network: Network, steps_per_epoch: int | None = None
+    config: RunConfig, task: Task, network: Network, steps_per_epoch: int | None = None
 ) -> Stepper:
+    """Build the run's optimiser, and the `Stepper` that trains `network` with it."""
     target, given = config.optimizer["_target_"], _in_steps(config, "optimizer", steps_per_epoch)
-    groups = given.pop("groups") if is_groups(given.get("groups")) else {}
-    if "groups" in given and target.startswith("torch."):
+    groups = given.pop("groups", {})
+    if not isinstance(groups, dict) or not all(isinstance(each, dict) for each in groups.values()):
         raise InputError(
-            'optimizer.groups gives patterns their settings, as in {"fc.*": {lr: 0.1}}.'
+            'optimizer.groups gives patterns their settings, as in {"fc.*": {lr: 0.1}}. If your '
+            "optimiser has an option of that name, rename it."
         )
     make, options = prepare(target, given, "optimizer.", skip_first=True)
     for pattern, own in groups.items():
@@ -139,8 +115,8 @@ def build_stepper(
             options,
             config.train.clip_norm,
             decay_everything=config.train.decay_everything,
-            own_settings=own_settings(network.model, groups),
-            weight=task.weight if isinstance(task, Supervised) else None,
+            own_settings=group_settings(network.model, groups),
+            weight=adapted(task).weight,
             precision=Precision(config.train.precision, config.device),
         )
     except InputError:
@@ -149,7 +125,7 @@ def build_stepper(
         raise InputError(f"{target} refuses its settings: {error}.") from None
 
 
-def build_schedule(config: RunConfig, steps_per_epoch: int | None = None) -> Callable[[int], float]:
+def build_schedule(config: RunConfig, steps_per_epoch: int | None) -> Callable[[int], float]:
     target, given = config.schedule["_target_"], _in_steps(config, "schedule", steps_per_epoch)
     schedule, options = prepare(target, given, "schedule.", skip_first=True)
     return lambda step: float(schedule(step, **options))

@@ -1,4 +1,4 @@
-"""Everything that a resume needs, in one file that loads with `weights_only=True`."""
+"""Saving and loading checkpoints: one file for a whole resume, read with `weights_only=True`."""
 
 import copy
 import io
@@ -16,10 +16,10 @@ from torch.serialization import get_unsafe_globals_in_checkpoint, safe_globals
 from ablate.errors import InputError
 from ablate.runs.files import FORMAT_VERSION, Damaged, refuse_newer, write_atomically
 from ablate.runs.folder import Row
-from ablate.training.attributes import Saved
+from ablate.training.attributes import SavedAttributes
 
 _NUMPY = "__numpy__"
-# The first release pickled NumPy's values as they were. These rebuild its numbers, and no object.
+# Old checkpoints pickled NumPy's values as they were. These rebuild its numbers, and no object.
 _NUMPY_GLOBALS: list[Any] = [
     *(np.ndarray, np.dtype, np.empty(0).__reduce__()[0], np.float64().__reduce__()[0]),
     *{type(np.dtype(code)) for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]},
@@ -28,15 +28,17 @@ _ALWAYS_STORED_BYTES = 4 * 2**20  # Random weights may not be drawn alike on ano
 
 
 class Trained(TypedDict):
-    """A network at one step."""
+    """A network's weights and other state at one training step."""
 
     step: int
     network: dict[str, Any]
     frozen: NotRequired[dict[str, int]]  # the checksums of the weights that `network` leaves out
-    attributes: NotRequired[Saved]  # the first release stored none
+    attributes: NotRequired[SavedAttributes]  # old checkpoints have none
 
 
 class Checkpoint(Trained):
+    """All that a resume needs: the network, the optimiser and the curve so far."""
+
     optimizer: dict[str, Any]
     rows: list[Row]  # metrics.jsonl up to `step`, so that a resume can restore it
     losses: list[float]  # of the training steps since the last evaluation on the grid
@@ -45,7 +47,7 @@ class Checkpoint(Trained):
 
 
 class Unloadable(InputError):
-    """A checkpoint is whole, but loading it would run code."""
+    """Raised for a checkpoint that holds pickled objects, since loading those would run code."""
 
     def __init__(self, classes: list[str]) -> None:
         super().__init__(
@@ -93,7 +95,7 @@ def load_trained(path: Path) -> Trained:
 
 
 def copied(trained: Trained) -> Trained:
-    """Return a copy on the CPU, which further training leaves alone."""
+    """Return a copy of saved weights on the CPU, which further training does not change."""
 
     def copy_of(value: Any) -> Any:
         if isinstance(value, torch.Tensor):
@@ -133,6 +135,8 @@ def _to_numpy(value: Any) -> Any:
 
 
 class NotRebuilt(InputError):
+    """Raised when frozen weights that a checkpoint left out are no longer those of the model."""
+
     def __init__(self, name: str) -> None:
         super().__init__(
             f"its frozen weight {name} was not stored, and the model no longer starts with the "
@@ -140,8 +144,11 @@ class NotRebuilt(InputError):
         )
 
 
-class Frozen:
-    """Make it before any training. A weight that changes later, by any route, is stored."""
+class FrozenWeights:
+    """Leaves large frozen weights out of checkpoints, as long as they have not changed.
+
+    Make it before any training, since it compares the weights with what they were then.
+    """
 
     def __init__(self, network: nn.Module) -> None:
         self._network = network
@@ -169,7 +176,7 @@ class Frozen:
 
 
 def with_frozen(network: nn.Module, trained: Trained) -> dict[str, Any]:
-    """Return the whole state dict, given a network that has just been built."""
+    """Return the saved state dict, with the frozen weights that it lacks from a new `network`."""
     if "frozen" not in trained:
         return trained["network"]
     built: Mapping[str, Any] = network.state_dict()
@@ -187,5 +194,5 @@ def _is_plain(weight: Tensor) -> bool:
 
 
 def _checksum(weight: Tensor) -> int:
-    """Exact, and taken where the weight lies: hashing a large model would hold up every save."""
+    """Sum a tensor's bits on its own device. Hashing a large model would slow every save."""
     return int(weight.detach().reshape(-1).view(torch.int16).sum(dtype=torch.int64))

@@ -1,4 +1,4 @@
-"""Checks of edits and data sets before a sweep: what would fail late, or flatter a score."""
+"""Checking a run's edits and task before a sweep, for what would fail late or flatter a score."""
 
 import logging
 import traceback
@@ -19,14 +19,13 @@ from ablate.errors import InputError, summarise
 from ablate.interfaces import Task
 from ablate.training import build
 from ablate.training.devices import scoring_on
-from ablate.training.edits.apply import OUTCOMES, Outcome
+from ablate.training.edits import APPLIED, AppliedEdit
 from ablate.training.edits.matching import EditRefused, briefly
 from ablate.training.network import Network
 from ablate.training.runner import is_out_of_memory
 from ablate.training.streams import batch_generator, seed_globals
-from ablate.training.supervised.calling import Caller, read_outputs
+from ablate.training.supervised.batches import Examples, ModelCaller, read_outputs, tensors_of
 from ablate.training.supervised.data import Split
-from ablate.training.supervised.examples import Examples, tensors_of
 from ablate.training.supervised.task import OWN_LOSS, Supervised
 from ablate.training.targets import defaults_of
 from ablate.training.trainer import Trainer
@@ -40,20 +39,23 @@ _ADVICE = {
 _COMPARED = 4  # examples at the start of each split
 
 
-class _Trial(NamedTuple):
-    outcomes: list[Outcome]
+class _DryRun(NamedTuple):
+    outcomes: list[AppliedEdit]
     idle: set[str]  # the paths of the modules that took no part
     shape: list[int] | None  # of the outputs
 
 
 def check_edits(config: RunConfig, *, lists_matches: bool) -> None:
-    """Refuse edits that break the model. A crash that is not theirs is raised as it came."""
+    """Pass a batch through the edited model, and refuse the edits that make it fail.
+
+    An error that the model also has without edits is raised unchanged.
+    """
     if not config.edits:
         return
     torch.set_num_threads(config.threads)
     task, edits = build.build_task(config), listed(config.edits)
     try:
-        trial = _try(config, task, edits)
+        dry_run = _dry_run(config, task, edits)
     except EditRefused:
         raise
     except Exception as error:
@@ -63,20 +65,20 @@ def check_edits(config: RunConfig, *, lists_matches: bool) -> None:
             raise
         raise _refusal(config, task, edits, error) from None
 
-    for edit, paths, must_run, remarks in trial.outcomes:
+    for edit, paths, must_run, remarks in dry_run.outcomes:
         if lists_matches:
             log.warning(
                 "%s matches %s.", edit, briefly(paths) or "only what another edit takes out"
             )
-        if idle := [path for path in must_run if path in trial.idle]:
+        if idle := [path for path in must_run if path in dry_run.idle]:
             remarks = [*remarks, f"may do nothing at {briefly(idle)}, which a batch never called"]
         for warning in remarks:
             log.warning("Warning: %s %s.", edit, warning)
-    _warn_of_other_outputs(config, task, edits, trial.shape)
+    _warn_of_other_outputs(config, task, edits, dry_run.shape)
 
 
 def effective_edits(config: RunConfig) -> dict[str, Any]:
-    """Return what the edits do, with the defaults of their replacements filled in."""
+    """Return the edits in canonical form, with each replacement's default arguments filled in."""
     edits = canonical(config.edits)
     for pattern, given in edits.get("replace", {}).items():
         options = defaults_of(given["_target_"]) | given
@@ -84,8 +86,8 @@ def effective_edits(config: RunConfig) -> dict[str, Any]:
     return edits
 
 
-def _try(config: RunConfig, task: Task, edits: Iterable[Edit]) -> _Trial:
-    """Build the network with only these edits, and pass a batch as training and evaluation do."""
+def _dry_run(config: RunConfig, task: Task, edits: Iterable[Edit]) -> _DryRun:
+    """Build the network with only `edits`, and pass a batch as training and evaluation do."""
     keys = {edit.key for edit in edits}
     chosen = {name: edit for name, edit in config.edits.items() if f"edits.{name}" in keys}
     device = build.available_device(config.device)
@@ -103,7 +105,7 @@ def _try(config: RunConfig, task: Task, edits: Iterable[Edit]) -> _Trial:
             loss.backward()
         with torch.no_grad():
             network.eval()(batch)
-    return _Trial(OUTCOMES.get(network, []), _idle(network, called), _shape_of(outputs))
+    return _DryRun(APPLIED.get(network, []), _idle(network, called), _shape_of(outputs))
 
 
 def _idle(network: Network, called: set[nn.Module]) -> set[str]:
@@ -115,7 +117,7 @@ def _idle(network: Network, called: set[nn.Module]) -> set[str]:
 
 
 def _shape_of(outputs: Any) -> list[int] | None:
-    """Of the first tensor that is not a loss."""
+    """Return the shape of the first tensor in a model's outputs that is not a scalar."""
     if isinstance(outputs, Tensor):
         return list(outputs.shape)
     parts = outputs.values() if isinstance(outputs, Mapping) else outputs
@@ -125,28 +127,26 @@ def _shape_of(outputs: Any) -> list[int] | None:
 
 def _error_of(config: RunConfig, task: Task, edits: list[Edit]) -> Exception | None:
     try:
-        _try(config, task, edits)
+        _dry_run(config, task, edits)
     except Exception as error:
         return error
     return None
 
 
 def _refusal(config: RunConfig, task: Task, edits: list[Edit], error: Exception) -> InputError:
-    """Name the edits that the failure needs, by leaving out in turn those that it does not."""
+    """Return an error that names the edits to blame, found by leaving out each in turn."""
     for edit in reversed(edits):
         others = [each for each in edits if each is not edit]
         remaining = _error_of(config, task, others) if others else None
         if remaining is not None and not isinstance(remaining, EditRefused):
             edits, error = others, remaining
-    cause = summarise(error).removesuffix(".")
+    cause, where = summarise(error).removesuffix("."), _failing_module(error)
     advice = "" if isinstance(error, InputError) else _ADVICE.get(edits[0].kind, " Narrow it.")
-    return InputError(
-        f"{' with '.join(map(str, edits))} breaks the model{_place(error)}: {cause}.{advice}"
-    )
+    return InputError(f"{' with '.join(map(str, edits))} breaks the model{where}: {cause}.{advice}")
 
 
-def _place(error: Exception) -> str:
-    """Name the innermost of the model's modules that was running."""
+def _failing_module(error: Exception) -> str:
+    """Return " in PATH" for the model's innermost module in the error's traceback, if any."""
     selves = [frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__)]
     network = next((each for each in selves if isinstance(each, Network)), None)
     paths = {id(each): path for path, each in network.model.named_modules()} if network else {}
@@ -157,12 +157,12 @@ def _place(error: Exception) -> str:
 def _warn_of_other_outputs(
     config: RunConfig, task: Task, edits: list[Edit], shape: list[int] | None
 ) -> None:
-    """A loss such as cross-entropy accepts a model that has lost its last layer."""
+    """Warn if removals change the outputs' shape, which a loss such as cross-entropy may accept."""
     removals = [edit for edit in edits if edit.kind == "remove"]
     if not removals:
         return
     with suppress(Exception):  # The model may work only with them.
-        before = _try(config, task, [edit for edit in edits if edit.kind == "replace"]).shape
+        before = _dry_run(config, task, [edit for edit in edits if edit.kind == "replace"]).shape
         if before != shape:
             log.warning(
                 "Warning: with %s, the model's outputs have the shape %s and not %s.",
@@ -195,9 +195,9 @@ def check_supervised(trainer: Trainer, task: Supervised) -> None:
     _require_last_batch(trainer, task)
 
     batch, caller = Examples.of(trainer.batch(1)), trainer.network.call
-    if isinstance(caller, Caller) and (unused := ", ".join(caller.left_out(batch))):
+    if isinstance(caller, ModelCaller) and (unused := ", ".join(caller.left_out(batch))):
         log.warning("Warning: the model's forward does not take the examples' %s.", unused)
-    _warn_of_given_answers(trainer, batch, has_predictions="loss" not in trainer.goal.metric)
+    _warn_of_leaked_targets(trainer, batch, has_predictions="loss" not in trainer.goal.metric)
     if task.splits["train"].is_stream:
         log.warning(
             "task.train has no indices, so it is read in its own order, without shuffling or "
@@ -212,15 +212,19 @@ def check_supervised(trainer: Trainer, task: Supervised) -> None:
 
 
 def _require_direction(trainer: Trainer) -> None:
-    """Planning imports nothing, so it cannot know a subclass for what it is."""
+    """Refuse a default `task.direction` that the metric's name contradicts.
+
+    Only a subclass of `Supervised` can have one, since settings are read without importing it.
+    """
     goal = trainer.goal
     if "direction" not in trainer.config.task and direction_of(goal.metric) != goal.direction:
         raise InputError(f"Is more {goal.metric} better? Set task.direction to max or min.")
 
 
 def _require_distinct(trainer: Trainer, task: Supervised) -> None:
+    """Refuse two splits that have different settings but begin with the same examples."""
     settings = trainer.config.task
-    starts = {name: _start(split) for name, split in task.splits.items()}
+    starts = {name: _first_inputs(split) for name, split in task.splits.items()}
     for (first, one), (second, other) in combinations(starts.items(), 2):
         is_telling = any(len(each.unique(dim=0)) > 1 for each in one)
         is_same = len(one) == len(other) and all(map(torch.equal, one, other))
@@ -231,7 +235,7 @@ def _require_distinct(trainer: Trainer, task: Supervised) -> None:
             )
 
 
-def _start(split: Split) -> list[Tensor]:
+def _first_inputs(split: Split) -> list[Tensor]:
     """Return the inputs of a split's first examples, all read with one seed."""
     if split.is_stream:
         return []
@@ -241,6 +245,7 @@ def _start(split: Split) -> list[Tensor]:
 
 @torch.no_grad()
 def _require_last_batch(trainer: Trainer, task: Supervised) -> None:
+    """Refuse an epoch whose last batch has one example, if the model has batch normalisation."""
     size, length = trainer.config.train.batch_size, task.splits["train"].length
     if task.drop_last or not length or length % size != 1:
         return
@@ -256,7 +261,8 @@ def _require_last_batch(trainer: Trainer, task: Supervised) -> None:
 
 
 @torch.no_grad()
-def _warn_of_given_answers(trainer: Trainer, batch: Examples, *, has_predictions: bool) -> None:
+def _warn_of_leaked_targets(trainer: Trainer, batch: Examples, *, has_predictions: bool) -> None:
+    """Warn if the targets repeat an input, or if the model's predictions depend on them."""
     targets, loss = batch.targets, trainer.config.task.get("loss")
     if not isinstance(targets, Tensor) or not batch.has_targets:
         return

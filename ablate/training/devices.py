@@ -1,4 +1,4 @@
-"""Training on an accelerator: its random generator, mixed precision, and a task's own tensors.
+"""Training on an accelerator: seeding it, mixed precision, and moving a task's tensors to it.
 
 Nothing tells class weights from data but their use. So the task stays on the CPU, and a tensor is
 copied only when torch refuses to combine it with one on the device.
@@ -26,14 +26,14 @@ _kept = WeakIdKeyDictionary()  # tensor -> its copy, and the versions of both wh
 
 
 def expect_device(name: str, *, will_fork: bool = False) -> None:
-    """Have `seed_accelerators` reach this device from now on, even before it has started."""
+    """Note that a device will be used, so that `seed_accelerators` seeds it before it starts."""
     kind = name.partition(":")[0]
     if kind in _LAZY or not will_fork:  # Seeding mps starts it, which a fork would not survive.
         _in_use.add(kind)
 
 
 def seed_accelerators(seed: int) -> None:
-    """`torch.manual_seed` visits every kind of device, which costs a tenth of a small step."""
+    """Seed the accelerators in use. `torch.manual_seed` visits all kinds, and slows small steps."""
     for kind in _LAZY:
         module = getattr(torch, kind)
         if kind in _in_use or module.is_initialized():
@@ -48,7 +48,7 @@ def device_of(network: nn.Module) -> torch.device:
 
 
 def rewinding_generators(device: torch.device) -> AbstractContextManager[object]:
-    """After the block, the CPU's generator and the device's are as they were before it."""
+    """Return a context that restores the CPU's and the device's random generators as it exits."""
     if device.type == "cpu":
         return torch.random.fork_rng(devices=[])
     return torch.random.fork_rng(devices=[device], device_type=device.type)
@@ -56,7 +56,10 @@ def rewinding_generators(device: torch.device) -> AbstractContextManager[object]
 
 @contextmanager
 def visiting(network: nn.Module, device: torch.device) -> Iterator[torch.device]:
-    """Move a probe's network from the CPU to `device` for the block. Yield where it then is."""
+    """Move a network from the CPU to `device` for the block, and yield the device that it is on.
+
+    A network that has hooks, or is not on the CPU, stays where it is.
+    """
     home = device_of(network)
     # A probe's hooks were written for the CPU, and may hand what they see to NumPy.
     has_hooks = any(each._forward_hooks or each._forward_pre_hooks for each in network.modules())
@@ -65,13 +68,15 @@ def visiting(network: nn.Module, device: torch.device) -> Iterator[torch.device]
         return
     try:
         network.to(device)
-        with borrowing(device):  # for the tensors that the probe has put in it
+        with _MoveOnMismatch():  # for the tensors that the probe has put in it
             yield device
     finally:
         network.to(home)
 
 
 class Precision:
+    """The autocast context, and for float16 the gradient scaler, of a `train.precision`."""
+
     def __init__(self, name: str = "float32", device: str = "cpu") -> None:
         self._dtype: torch.dtype = getattr(torch, name)
         self._device = torch.device(device).type
@@ -85,22 +90,20 @@ class Precision:
 
 
 def scoring_on(device: torch.device, score: Callable[..., Score]) -> Callable[..., Score]:
-    """Return a task's `loss` or `metrics`, able to use its tensors with outputs on `device`."""
+    """Wrap a task's `loss` or `metrics`, so that its CPU tensors move to `device` when needed."""
     if device.type == "cpu" or str(getattr(score, "__module__", "")).startswith("ablate."):
         return score
 
-    def borrowing_score(*arguments: Any) -> Score:
-        with borrowing(device):
+    def score_on_device(*arguments: Any) -> Score:
+        with _MoveOnMismatch():
             return score(*arguments)
 
-    return borrowing_score
+    return score_on_device
 
 
-def borrowing(device: torch.device) -> AbstractContextManager[object]:
-    return nullcontext() if device.type == "cpu" else _Borrowing()
+class _MoveOnMismatch(TorchFunctionMode):
+    """Retries a torch call whose tensors are on different devices, with all of them on one."""
 
-
-class _Borrowing(TorchFunctionMode):
     def __torch_function__(
         self,
         function: Callable[..., Any],
@@ -112,17 +115,17 @@ class _Borrowing(TorchFunctionMode):
         try:  # First as it is, since some arguments must stay on the CPU, as lengths must.
             return function(*args, **kwargs)
         except RuntimeError as error:
-            device = _meeting_place(function, args, kwargs)
+            device = _common_device(function, args, kwargs)
             if device is None or isinstance(error, torch.OutOfMemoryError):
                 raise
         args, kwargs = tree_map_only(Tensor, lambda each: _copy(each, device), (args, kwargs))
         return function(*args, **kwargs)
 
 
-def _meeting_place(
+def _common_device(
     function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
 ) -> torch.device | None:
-    """Return where to bring a call's tensors together, or None if they are together."""
+    """Return the device to move a call's tensors to, or None if they are all on one already."""
     tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor)]
     devices = [each.device for each in tensors]
     if len(set(devices)) < 2:

@@ -1,6 +1,5 @@
-"""Scoring a network on a task's fixed batches."""
+"""Evaluating a network on a task's test and validation batches."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import islice
@@ -11,17 +10,17 @@ from torch import Tensor, nn
 
 from ablate.errors import InputError
 from ablate.interfaces import Batch, Task
-from ablate.training.devices import Precision, scoring_on
+from ablate.training.devices import Precision
 from ablate.training.streams import seed_globals, split_generator
-from ablate.training.supervised.examples import Examples, tensors_of
-from ablate.training.supervised.task import Supervised
+from ablate.training.supervised.batches import Examples, tensors_of
+from ablate.training.tasks import adapted
 
 # Batches up to this size in all are drawn once, and larger splits at each evaluation.
 _KEPT_BYTES = 256 * 2**20
 
 
 def split_batches(task: Task, split: str, batch_size: int) -> Iterable[Batch]:
-    """The `test` or `validation` batches, which are the same for every seed."""
+    """Return a task's `test` or `validation` batches, which are the same for every seed."""
     seed_globals("split", split)
     draw = getattr(task, f"{split}_batches", None)
     return draw(batch_size, split_generator(split)) if draw else ()
@@ -29,13 +28,12 @@ def split_batches(task: Task, split: str, batch_size: int) -> Iterable[Batch]:
 
 def example_scores(task: Task, outputs: Tensor, batch: Batch) -> dict[str, float]:
     """Return the scores that mean something for one example, given the model's outputs."""
-    if isinstance(task, Supervised):  # Its metrics, such as F1, are those of a whole split.
-        return {"loss": task.loss(outputs, batch).item()}
-    metrics = dict(task.metrics(outputs, batch))
-    return {name: total / count for name, (total, count) in metrics.items() if count}
+    return adapted(task).example_scores(outputs, batch)
 
 
 class Evaluator:
+    """Computes a network's metrics on a task's splits, keeping small splits in memory."""
+
     def __init__(
         self, task: Task, batch_size: int, device: torch.device, precision: Precision | None = None
     ) -> None:
@@ -59,17 +57,13 @@ class Evaluator:
     ) -> dict[str, float]:
         was_training = network.training
         network.eval()
-        tally = (
-            self.task.tally()
-            if isinstance(self.task, Supervised)
-            else _Sums(self.task, self.device)
-        )
+        metrics = adapted(self.task).split_metrics(self.device)
         for index, batch in enumerate(islice(self._batches(split), most_batches)):
             seed_globals("evaluation", index)
             with self._precision.casting():
-                tally.add(network(batch), batch)
+                metrics.add(network(batch), batch)
         network.train(was_training)
-        return _with_wholes(tally.result())
+        return _with_means(metrics.result())
 
     def _batches(self, split: str) -> Iterable[Batch]:
         if split in self._kept:
@@ -86,45 +80,15 @@ class Evaluator:
             self._kept[split] = kept
 
 
-class _Sums:
-    """Adds up the (sum, count) pairs that a task gives for each batch."""
-
-    def __init__(self, task: Task, device: torch.device) -> None:
-        self._metrics, self._loss = scoring_on(device, task.metrics), scoring_on(device, task.loss)
-        self._sums: dict[str, float] = defaultdict(float)
-        self._counts: dict[str, float] = defaultdict(float)
-        self._first_size = 0
-
-    def add(self, outputs: Tensor, batch: Batch) -> None:
-        self._first_size = self._first_size or len(batch.inputs)
-        scores = dict(self._metrics(outputs, batch))
-        if "loss" not in scores:
-            # In units of the first batch, so that batches of one size weigh exactly 1.
-            weight = len(batch.inputs) / self._first_size
-            scores = {"loss": (weight * self._loss(outputs, batch).item(), weight), **scores}
-        for name, score in scores.items():
-            if not isinstance(score, tuple | list) or name in ("step", "train_loss"):
-                raise InputError(
-                    f"The task's metric {name} should be a pair (sum, count), "
-                    "under a name other than step or train_loss."
-                )
-            self._sums[name] += float(score[0])
-            self._counts[name] += float(score[1])
-
-    def result(self) -> dict[str, float]:
-        counts = self._counts
-        return {k: total / counts[k] if counts[k] else math.nan for k, total in self._sums.items()}
-
-
 def _copied(batch: Batch) -> Batch:
-    """A model or a loss that works in place must not change the next evaluation's data."""
+    """Clone a batch, so that a model that works in place cannot change the next evaluation."""
     if isinstance(batch, Examples):
         return batch.mapped(Tensor.clone)
     return batch._replace(inputs=batch.inputs.clone(), targets=batch.targets.clone())
 
 
-def _with_wholes(metrics: dict[str, float]) -> dict[str, float]:
-    """Add `error` as the plain mean of `error/1`, `error/2` ..."""
+def _with_means(metrics: dict[str, float]) -> dict[str, float]:
+    """Add a metric such as `error` as the plain mean of its parts `error/1`, `error/2` ..."""
     parts = defaultdict(list)
     for name, value in metrics.items():
         whole, slash, _ = name.partition("/")

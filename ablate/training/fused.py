@@ -116,7 +116,7 @@ _RULES: dict[Any, _Rule] = {
 
 
 def takes(optimizer: object, options: Mapping[str, Any]) -> bool:
-    """Whether `FusedOptimizer` has these settings. Odd values are for torch to take or refuse."""
+    """Return whether `FusedOptimizer` implements `optimizer` with these options and values."""
     rule = _RULES.get(optimizer)
     if rule is None or not options.keys() <= rule.options | {"lr", "weight_decay"}:
         return False
@@ -131,15 +131,8 @@ def takes(optimizer: object, options: Mapping[str, Any]) -> bool:
     )
 
 
-def covers(optimizer: object, options: Mapping[str, Any], parameters: Sequence[Tensor]) -> bool:
-    """Whether `FusedOptimizer` can stand in for `optimizer` on these parameters."""
-    return takes(optimizer, options) and all(
-        p.is_cpu and p.dtype == torch.float32 and p.is_contiguous() for p in parameters
-    )
-
-
 def preload() -> None:
-    """Load the compiled updates, by taking a step on one number with each."""
+    """Load or compile the fused updates, by taking a step on one number with each."""
     weight = torch.zeros(1)
     weight.grad = torch.ones(1)
     with loading("the optimisers"):
@@ -148,13 +141,15 @@ def preload() -> None:
 
 
 def _flat(tensor: Tensor) -> Floats:
-    """A view if the tensor is dense and contiguous, and otherwise a copy."""
+    """Return a tensor as a flat NumPy array: a view if it is dense and contiguous, else a copy."""
     if tensor.requires_grad or tensor.layout != torch.strided:
         tensor = tensor.detach().to_dense()
     return tensor.numpy().ravel()
 
 
 class FusedOptimizer:
+    """A compiled stand-in for torch's RMSprop, Adam or SGD, with the same state dict."""
+
     def __init__(
         self, optimizer: Callable[..., Any], groups: Sequence[Group], options: Mapping[str, Any]
     ) -> None:
@@ -172,7 +167,7 @@ class FusedOptimizer:
         ]
 
     def clip_and_step(self, clip_norm: float | None) -> None:
-        """Update every parameter that has a gradient. The gradients stay unclipped."""
+        """Update the parameters, with gradients clipped to `clip_norm`. `.grad` is unchanged."""
         grads = {
             index: _flat(grad)
             for index, (parameter, _) in enumerate(self._members)
@@ -190,7 +185,7 @@ class FusedOptimizer:
             self._rule.update(self._weights(index), grad, *self._buffers[index], settings)
 
     def _weights(self, index: int) -> Floats:
-        """A view of a parameter, made anew only if the model has given it other storage."""
+        """Return a flat view of a parameter, which is cached until its storage changes."""
         parameter, _ = self._members[index]
         if index not in self._views or self._views[index][0] != parameter.data_ptr():
             self._views[index] = parameter.data_ptr(), _flat(parameter)

@@ -1,23 +1,27 @@
-"""One optimisation step: forward, loss, backward, clip, update."""
+"""Making a run's optimiser, and taking one step with it: forward, backward, clip and update."""
 
 import inspect
 from collections.abc import Callable, Mapping
+from fnmatch import fnmatchcase
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from ablate.errors import InputError
+from ablate.errors import InputError, suggest
 from ablate.interfaces import Batch
 from ablate.training.devices import Precision, device_of, rewinding_generators
-from ablate.training.fused import FusedOptimizer, Group, covers, takes
+from ablate.training.fused import FusedOptimizer, Group, takes
 
 _MUON = getattr(torch.optim, "Muon", None)  # from torch 2.9 on
 
 
 class Stepper:
-    """Trains `network`, which maps a `Batch` to outputs and is already on its device."""
+    """Takes optimisation steps on a `network` that maps a `Batch` to outputs, on its device.
+
+    `weight` says how much a batch counts among those that one step accumulates.
+    """
 
     def __init__(
         self,
@@ -32,7 +36,6 @@ class Stepper:
         weight: Callable[[Batch], float] | None = None,
         precision: Precision | None = None,
     ) -> None:
-        """`weight` says how much a batch counts among those of one step."""
         self.network = network
         self.loss = loss
         self.clip_norm = clip_norm
@@ -52,7 +55,7 @@ class Stepper:
             raise InputError("float16 cannot serve an optimiser with a closure. Use bfloat16.")
 
     def step(self, batches: Batch | list[Batch], rate_factor: float = 1.0) -> float:
-        """Take one step at `rate_factor` times each group's rate, and return the mean loss."""
+        """Take one step at `rate_factor` times each group's learning rate. Return the mean loss."""
         batches = batches if isinstance(batches, list) else [batches]
         if rate_factor == 1:
             return self._step(batches)
@@ -79,6 +82,7 @@ class Stepper:
                 group["lr"] = rate
 
     def require_same_parameters(self) -> None:
+        """Refuse a network that has gained trainable parameters since the optimiser was made."""
         known = set(map(id, self._parameters))
         for name, parameter in self.network.named_parameters():
             if parameter.requires_grad and id(parameter) not in known:
@@ -86,13 +90,6 @@ class Stepper:
                     f"{name} was made after the model was built, so no optimiser trains it. "
                     "Make it in __init__, or use one of torch's lazy layers."
                 )
-
-    def state_dict(self) -> dict[str, Any]:
-        """The optimiser's state. The network's weights are saved separately."""
-        return self.optimizer.state_dict()
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.optimizer.load_state_dict(state)
 
     def _step(self, batches: list[Batch]) -> float:
         if self.needs_closure:
@@ -125,7 +122,7 @@ class Stepper:
         return losses[0].item()
 
     def _backward(self, batches: list[Batch]) -> Tensor:
-        """Leave the gradient of the mean over all the batches, as if they were one."""
+        """Set the gradients to those of the weighted mean loss over `batches`, and return it."""
         for parameter in self._parameters:
             parameter.grad = None
         if len(batches) == 1:
@@ -166,7 +163,7 @@ def _needs_closure(optimizer: object) -> bool:
 
 
 class MuonAndAdamW:
-    """Muon takes only matrices. As its documentation advises, AdamW trains the rest."""
+    """One optimiser made of two: Muon for the matrices, and AdamW for the other parameters."""
 
     def __init__(self, muon: Optimizer, adamw: Optimizer) -> None:
         self._parts = {"muon": muon, "adamw": adamw}
@@ -199,7 +196,10 @@ def make_optimizer(
     own_settings: Mapping[int, Mapping[str, Any]] = {},
     may_fuse: bool = True,
 ) -> AnyOptimizer:
-    """`own_settings` holds what `optimizer.groups` gives a parameter, by its `id`."""
+    """Build the optimiser `make` on the network's weights, and its other parameters without decay.
+
+    It is our fused version where there is one. `own_settings` comes from `group_settings`.
+    """
     parameters = list(network.parameters())
     weights, others = _weights_and_others(network)
     spared = {} if decay_everything else {"weight_decay": 0.0}
@@ -209,7 +209,8 @@ def make_optimizer(
             raise InputError(f"{make.__name__} cannot take optimizer.groups. Remove them.")
         groups = [part for group in groups for part in _split(group, own_settings)]
     every = [options, *({**options, **own} for own in own_settings.values())]
-    if may_fuse and covers(make, options, parameters) and all(takes(make, each) for each in every):
+    is_plain = all(p.is_cpu and p.dtype == torch.float32 and p.is_contiguous() for p in parameters)
+    if may_fuse and is_plain and all(takes(make, each) for each in every):
         return FusedOptimizer(make, groups, options)
     if _is_kind_of(make, torch.optim.LBFGS):  # It takes one group, and has no weight decay.
         return make(parameters, **options)
@@ -232,7 +233,7 @@ def _split(group: Group, own_settings: Mapping[int, Mapping[str, Any]]) -> list[
 
 
 def describe(optimizer: AnyOptimizer) -> str:
-    """Name what takes the steps, which is not always the class that the settings name."""
+    """Return the name of the optimiser that takes the steps, for the run's result.json."""
     if isinstance(optimizer, FusedOptimizer):
         return f"{optimizer.name}, in ablate's fused form"
     if isinstance(optimizer, MuonAndAdamW):
@@ -245,7 +246,7 @@ def _is_kind_of(make: object, kind: type | None) -> bool:
 
 
 def _weights_and_others(network: nn.Module) -> tuple[list[Tensor], list[Tensor]]:
-    """The others are biases, other vectors and embeddings."""
+    """Split the parameters into weights, and those that do not decay: vectors and embeddings."""
     embeddings = {id(m.weight) for m in network.modules() if isinstance(m, nn.Embedding)}
     weights: list[Tensor] = []
     others: list[Tensor] = []
@@ -253,3 +254,41 @@ def _weights_and_others(network: nn.Module) -> tuple[list[Tensor], list[Tensor]]
         is_weight = parameter.ndim > 1 and id(parameter) not in embeddings
         (weights if is_weight else others).append(parameter)
     return weights, others
+
+
+def group_settings(
+    model: nn.Module, groups: Mapping[str, Mapping[str, Any]]
+) -> dict[int, dict[str, Any]]:
+    """Return the options that `optimizer.groups` gives each parameter, by the parameter's `id`.
+
+    Where one pattern lies within another, the narrower wins.
+    """
+    parameters = dict(model.named_parameters(remove_duplicate=False))
+    matched: dict[str, set[int]] = {}
+    for pattern in map(str, groups):
+        names = [n for n in parameters if fnmatchcase(n, pattern) or fnmatchcase(n, f"{pattern}.*")]
+        if not names:
+            tops = dict.fromkeys(f"{n.split('.')[0]}.*" if "." in n else n for n in parameters)
+            raise InputError(
+                f"optimizer.groups: no parameter matches {pattern}. {suggest(pattern, tops)}"
+            )
+        matched[pattern] = {id(parameters[name]) for name in names}
+
+    given = {str(pattern): options for pattern, options in groups.items()}
+    for pattern, options in given.items():  # torch checks only an optimiser's defaults.
+        if negative := [k for k, v in options.items() if isinstance(v, int | float) and v < 0]:
+            raise InputError(f"optimizer.groups: {pattern} has a negative {negative[0]}.")
+    widest_first = sorted(matched, key=lambda pattern: (-len(matched[pattern]), pattern))
+    settings: dict[int, dict[str, Any]] = {}
+    for place, pattern in enumerate(widest_first):
+        for wider in widest_first[:place]:
+            disputed = [k for k, v in given[pattern].items() if given[wider].get(k, v) != v]
+            overlaps = matched[pattern] & matched[wider] and not matched[pattern] < matched[wider]
+            if disputed and overlaps:
+                raise InputError(
+                    f"optimizer.groups: {wider} and {pattern} give some parameters two values of "
+                    f"{disputed[0]}, and neither lies within the other. Narrow one."
+                )
+        for parameter in matched[pattern]:
+            settings.setdefault(parameter, {}).update(given[pattern])
+    return settings

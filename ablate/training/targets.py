@@ -1,4 +1,4 @@
-"""Finding a `_target_` and checking its options: its signature is their schema."""
+"""Importing a `_target_`, and checking its options against its signature."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -23,43 +23,46 @@ _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 def prepare(
     target: str, options: Mapping[str, Any], prefix: str, *, skip_first: bool = False
 ) -> tuple[Callable[..., Any], dict[str, Any]]:
-    """Return `target` and its checked options. `skip_first` leaves one argument to the caller."""
+    """Import `target`, and return it with its options checked, converted and instantiated.
+
+    Errors name an option as `<prefix><name>`. `skip_first` leaves the first argument to the caller.
+    """
     function = locate(target)
     if "_args_" in options:  # Hydra's key for positional arguments
         arguments = _typed(options["_args_"], None, f"{prefix}_args_")
         others = {key: value for key, value in options.items() if key != "_args_"}
         return partial(function, *arguments), _typed(others, None, prefix)
-    lineage = _lineage(function)
-    if not (lineage and _takes_any_keyword(lineage[-1])):
-        known = [each.name for ancestor in lineage for each in _parameters(ancestor)]
-        refuse_unknown(options, known[skip_first:], prefix)
-    for parameter in _parameters(lineage[0])[skip_first:] if lineage else ():
+    constructors = _constructors(function)
+    if not _takes_any_option(function):
+        refuse_unknown(options, _option_names(function)[skip_first:], prefix)
+    for parameter in _parameters(constructors[0])[skip_first:] if constructors else ():
         if parameter.default is parameter.empty and parameter.name not in options:
             raise InputError(f"{target} needs {prefix}{parameter.name}. Set it.")
-    hints = {name: hint for each in reversed(lineage) for name, hint in _type_hints(each).items()}
+    hints = {
+        name: hint for each in reversed(constructors) for name, hint in _type_hints(each).items()
+    }
     return function, {
         name: _typed(value, hints.get(name), prefix + name) for name, value in options.items()
     }
 
 
 def built(setting: Any, key: str) -> Any:
-    """Return the object that a setting with a `_target_` describes."""
+    """Instantiate a nested setting that has a `_target_`. Errors call it `key`."""
     _check_inner(setting, key)
     return instantiate({"value": setting}, _convert_="all")["value"]
 
 
 def accepts(target: str, name: str) -> bool:
-    lineage = _lineage(locate(target))
-    return names(target, name) or bool(lineage and _takes_any_keyword(lineage[-1]))
+    """Return whether `target` can be given the keyword `name`, if only through `**options`."""
+    return has_parameter(target, name) or _takes_any_option(locate(target))
 
 
-def names(target: str, name: str) -> bool:
-    lineage = _lineage(locate(target))
-    return any(each.name == name for ancestor in lineage for each in _parameters(ancestor))
+def has_parameter(target: str, name: str) -> bool:
+    return name in _option_names(locate(target))
 
 
 def as_function(setting: Any) -> Any:
-    """Have `{_target_: f}` stand for f itself, if f lacks arguments, and not for its result."""
+    """Mark `{_target_: f}` as `_partial_` if f lacks arguments, so that it gives f itself."""
     if not isinstance(setting, dict) or "_target_" not in setting:
         return setting
     function = locate(setting["_target_"])
@@ -70,16 +73,17 @@ def as_function(setting: Any) -> Any:
 
 
 def defaults_of(target: str) -> dict[str, Any]:
+    """Return the default value of each of the target's parameters that has one."""
     return {
         each.name: each.default
-        for ancestor in reversed(_lineage(locate(target)))
+        for ancestor in reversed(_constructors(locate(target)))
         for each in _parameters(ancestor)
         if each.default is not each.empty
     }
 
 
 def locate(target: str) -> Callable[..., Any]:
-    """Import the longest start of `target` that is a module, and look up the rest in it."""
+    """Import and return the class or function that a dotted `_target_` names."""
     package, *attributes = target.split(".")
     found, path = _imported(package), package
     if found is None:
@@ -109,8 +113,8 @@ def _imported(name: str) -> object:
         return None
 
 
-def _lineage(function: Callable[..., Any]) -> list[Callable[..., Any]]:
-    """The function, or a class's constructor and those that it hands its `**options` on to."""
+def _constructors(function: Callable[..., Any]) -> list[Callable[..., Any]]:
+    """Return a class's `__init__` and those of the bases that get its `**options`."""
     if not isinstance(function, type):
         return [function]
     constructors = []
@@ -120,6 +124,14 @@ def _lineage(function: Callable[..., Any]) -> list[Callable[..., Any]]:
             if not _takes_any_keyword(constructors[-1]):
                 break
     return constructors
+
+
+def _option_names(function: Callable[..., Any]) -> list[str]:
+    return [each.name for ancestor in _constructors(function) for each in _parameters(ancestor)]
+
+
+def _takes_any_option(function: Callable[..., Any]) -> bool:
+    return any(map(_takes_any_keyword, _constructors(function)[-1:]))
 
 
 def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
@@ -142,22 +154,18 @@ def _type_hints(function: Callable[..., Any]) -> dict[str, Any]:
 
 
 def _check_inner(value: Any, key: str) -> None:
-    """Refuse an inner `_target_` or option that is misspelt. Hydra would give a traceback."""
+    """Refuse a misspelt `_target_` or option in a nested setting, before Hydra fails on it."""
     if isinstance(value, dict) and isinstance(target := value.get("_target_"), str):
         function, known = locate(target), None
+        has_own_new = isinstance(function, type) and inspect.isfunction(function.__new__)
         with suppress(ValueError):  # A compiled function may have no signature.
-            lineage = _lineage(function)
-            if lineage and not _takes_any_keyword(lineage[-1]) and not _has_own_new(function):
-                known = [each.name for ancestor in lineage for each in _parameters(ancestor)]
+            if _constructors(function) and not _takes_any_option(function) and not has_own_new:
+                known = _option_names(function)
         if known is not None:
             refuse_unknown([name for name in value if name not in _HYDRAS], known, f"{key}.")
     if isinstance(value, dict | list):
         for name, item in value.items() if isinstance(value, dict) else enumerate(value):
             _check_inner(item, f"{key}.{name}")
-
-
-def _has_own_new(function: object) -> bool:
-    return isinstance(function, type) and inspect.isfunction(function.__new__)
 
 
 def _typed(value: Any, hint: Any, key: str) -> Any:

@@ -1,4 +1,4 @@
-"""A run in memory: one step at a time, with no knowledge of files."""
+"""Training one run in memory, step by step. Nothing here reads or writes a file."""
 
 import math
 from typing import cast
@@ -8,27 +8,33 @@ from torch import Tensor
 
 from ablate.config.goal import Best, require_metric
 from ablate.config.run import RunConfig
+from ablate.errors import InputError
 from ablate.interfaces import Batch
 from ablate.models.compiler.notices import backends_used
 from ablate.runs.folder import Row
 from ablate.training import build
 from ablate.training.attributes import Attributes
-from ablate.training.checkpoint import Checkpoint, Frozen, Trained, copied, with_frozen
+from ablate.training.checkpoint import Checkpoint, FrozenWeights, Trained, copied, with_frozen
 from ablate.training.evaluate import Evaluator
-from ablate.training.feeds import feed_of
-from ablate.training.supervised.examples import tensors_of
+from ablate.training.supervised.batches import tensors_of
+from ablate.training.tasks import adapted
 
 
 class Trainer:
+    """A run's task, network, optimiser and curve so far."""
+
     def __init__(self, config: RunConfig) -> None:
         self.config = config
         self.goal = config.goal()
         self.device = build.available_device(config.device)
         torch.set_num_threads(config.threads)
         self.task = build.build_task(config)
-        self.feed = feed_of(config, self.task)
+        train = config.train
+        self.feed = adapted(self.task).batch_source(config.seed, train.batch_size, train.accumulate)
         per_epoch = self.feed.steps_per_epoch
-        self.steps_per_unit = per_epoch if per_epoch and config.train.epochs else 1  # of the goal
+        if train.epochs and per_epoch is None:
+            raise InputError(f"train.epochs {build.NEEDS_LENGTH}. Set train.steps instead.")
+        self.steps_per_unit = per_epoch if per_epoch and train.epochs else 1  # of the goal
         self.network = build.build_network(config, self.task).to(self.device)
         self.arrived_in_eval = [each for each in self.network.modules() if not each.training]
         self.network.train()
@@ -40,22 +46,20 @@ class Trainer:
         self._other_backends = {self.backend} - {"compiled", "reference", "torch"}
         self.stepper = build.build_stepper(config, self.task, self.network, per_epoch)
         self.schedule = build.build_schedule(config, per_epoch)
-        self.evaluator = Evaluator(
-            self.task, config.train.batch_size, self.device, self.stepper.precision
-        )
+        self.evaluator = Evaluator(self.task, train.batch_size, self.device, self.stepper.precision)
         self.attributes = Attributes(self.network, task=self.task, optimizer=self.stepper.optimizer)
-        self._frozen = Frozen(self.network)
+        self._frozen = FrozenWeights(self.network)
 
         self.step = 0
         self.rows: list[Row] = []
         self.losses: list[float] = []  # since the last evaluation on the grid
-        self.keeps_best = config.train.keep == "best"
+        self.keeps_best = train.keep == "best"
         self.best: Trained | None = None
         self._interval = self.goal.eval_every * self.steps_per_unit
         self._last_step = self.goal.budget * self.steps_per_unit
 
     def advance(self) -> Row | None:
-        """Take one step, and return its evaluation if one is due."""
+        """Take one training step, and return its evaluation if one is due."""
         self.step += 1
         backends_used.clear()
         loss = self.stepper.step(self.batches(self.step), self.schedule(self.step))
@@ -64,14 +68,14 @@ class Trainer:
             self.backend = "+".join(sorted(self._scanned_with | self._other_backends))
         self.losses.append(loss)
         if not math.isfinite(loss):
-            self.rows.append({"step": self.place, "train_loss": loss})
+            self.rows.append({"step": self.curve_step, "train_loss": loss})
             return self.rows[-1]
         is_due = self.step % self._interval == 0 or self.step == self._last_step
         return self.evaluate() if is_due else None
 
     @property
-    def place(self) -> int:
-        """Where the step lies on the curve: its number, or that of its epoch."""
+    def curve_step(self) -> int:
+        """The current position on the curve: the step's number, or its epoch's under `epochs`."""
         return -(-self.step // self.steps_per_unit)
 
     def batches(self, step: int) -> list[Batch]:
@@ -86,7 +90,7 @@ class Trainer:
         # A larger budget would not have evaluated here, so this must leave no trace.
         before = None if is_on_grid else self.attributes.save()
         train_loss = math.fsum(self.losses) / len(self.losses)
-        row = {"step": self.place, "train_loss": train_loss, **self.evaluator(self.network)}
+        row = {"step": self.curve_step, "train_loss": train_loss, **self.evaluator(self.network)}
         if per_epoch := self.feed.steps_per_epoch:
             is_in_epochs = self.config.train.epochs
             row |= {"train_steps": self.step} if is_in_epochs else {"epoch": self.step / per_epoch}
@@ -96,24 +100,25 @@ class Trainer:
         else:
             self.attributes.restore(before)
         self.rows.append(row)
-        if self.keeps_best and Best(self.goal, self.rows).step == self.place:
+        if self.keeps_best and Best(self.goal, self.rows).step == self.curve_step:
             self.best = copied(self._trained())
         return row
 
     def has_best(self) -> bool:
-        """Whether the weights that it holds as the best are those of its curve's best point."""
+        """Return whether `best` holds the weights of the curve's best evaluation."""
         step = Best(self.goal, self.rows).step
         held = self.best["step"] // self.steps_per_unit if self.best else None
         return step in (None, held)
 
     def repeats_its_batches(self) -> bool:
-        """Whether one step always gets one batch. If not, asking has moved the task on."""
+        """Return whether the task gives the same batch twice for step 1, as a resume needs."""
         first = [each.clone() for each in tensors_of(self.batch(1))]
         second = list(tensors_of(self.batch(1)))
         return len(first) == len(second) and all(map(_is_same, first, second))
 
     def checkpoint(self) -> Checkpoint:
-        rest = {"optimizer": self.stepper.state_dict(), "rows": self.rows, "losses": self.losses}
+        state = self.stepper.optimizer.state_dict()
+        rest = {"optimizer": state, "rows": self.rows, "losses": self.losses}
         checkpoint = cast(Checkpoint, {**self._trained(), **rest})
         if scaler := self.stepper.precision.scaler:
             checkpoint["scaler"] = scaler.state_dict()
@@ -124,21 +129,24 @@ class Trainer:
     def restore(self, checkpoint: Checkpoint) -> None:
         rates = self.stepper.rates()
         self.network.load_weights(with_frozen(self.network, checkpoint))
-        self.stepper.load_state_dict(checkpoint["optimizer"])
+        self.stepper.optimizer.load_state_dict(checkpoint["optimizer"])
         if scaler := self.stepper.precision.scaler:
             scaler.load_state_dict(checkpoint["scaler"])
         if "attributes" in checkpoint:
             self.attributes.restore(checkpoint["attributes"])
-        else:  # The first release stored the rates as its schedule had left them.
+        else:  # An old checkpoint has the rates as the schedule had left them.
             self.stepper.set_rates(rates)
         self.step, self.best = checkpoint["step"], checkpoint.get("best")
         self.rows, self.losses = checkpoint["rows"], checkpoint["losses"]
 
     def fit_rows_to_budget(self) -> None:
-        """After a restore: only this budget's last evaluation may lie off the grid."""
+        """After a resume under another budget, drop or redo the old final evaluation.
+
+        Only the last step of the present budget is evaluated between multiples of `eval_every`.
+        """
         if self.step % self._interval == 0:
             return
-        self.rows = [row for row in self.rows if row["step"] != self.place]
+        self.rows = [row for row in self.rows if row["step"] != self.curve_step]
         if self.step == self._last_step:
             self.evaluate()
 

@@ -11,7 +11,8 @@ from typing import Any, get_args
 from pydantic import create_model
 
 from ablate import Supervised
-from ablate.cli.scaffold.editors import MARK, SCHEMA
+from ablate.cli.init import MARK
+from ablate.cli.scaffold.draft import SCHEMA
 from ablate.config.claims import Claim, Published
 from ablate.config.components import DECLARATION_KEYS, Declarations
 from ablate.config.edits import KINDS

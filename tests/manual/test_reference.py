@@ -9,7 +9,7 @@ from jsonschema import Draft7Validator
 from omegaconf import OmegaConf
 
 from ablate.cli import main
-from ablate.cli.scaffold.editors import SCHEMA
+from ablate.cli.scaffold.draft import SCHEMA
 from ablate.config.groups import group_option, group_options
 from ablate.config.yaml_file import read_yaml
 from ablate.study.file import StudyFile

@@ -229,9 +229,9 @@ def test_the_text_depends_only_on_what_the_function_uses(notebook):
 
 
 def test_a_function_of_the_main_script_leaves_the_rest_of_the_script_behind(tmp_path):
-    script = """
+    script = f"""
         import json, math
-        from ablate.study.notebook import portable
+        from {portable.__module__} import portable
         class Net:
             def size(self): return math.floor(SIZE)
         def train(): return Net().size()
@@ -265,7 +265,7 @@ def test_a_torch_module_from_another_cell_of_a_real_kernel(tmp_path, monkeypatch
             torch.manual_seed(0)
             return F.softplus(Net().to(device, DTYPE)(torch.ones(3, dtype=DTYPE))).tolist()
         """,
-        "from ablate.study.notebook.module import portable\n"
+        f"from {portable.__module__} import portable\n"
         "print(json.dumps([train(), portable(train)]))",
     ]
     book = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(dedent(c)) for c in cells])

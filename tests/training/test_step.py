@@ -88,10 +88,12 @@ def test_steps_equal_a_plain_torch_loop(optimizer, options, clip_norm):
 def test_a_resumed_run_is_bit_exact(optimizer, options):
     unbroken = Stepper(Tagger(), loss, optimizer, options, 1.0)
     train(unbroken, range(5))
-    weights, state = saved_and_loaded((unbroken.network.state_dict(), unbroken.state_dict()))
+    weights, state = saved_and_loaded(
+        (unbroken.network.state_dict(), unbroken.optimizer.state_dict())
+    )
     resumed = Stepper(Tagger(), loss, optimizer, options, 1.0)
     resumed.network.load_state_dict(weights)
-    resumed.load_state_dict(state)
+    resumed.optimizer.load_state_dict(state)
 
     assert train(resumed, range(5, 10)) == train(unbroken, range(5, 10))
     assert all(map(torch.equal, resumed.network.parameters(), unbroken.network.parameters()))
@@ -107,7 +109,7 @@ def test_checkpoints_move_between_fused_and_torch_optimizers(optimizer, options,
     before = Stepper(Tagger(), loss, first, options, 1.0)
     train(before, range(5))
     after = Stepper(copy.deepcopy(before.network), loss, second, options, 1.0)
-    after.load_state_dict(saved_and_loaded(before.state_dict()))
+    after.optimizer.load_state_dict(saved_and_loaded(before.optimizer.state_dict()))
 
     assert train(after, range(5, 10)) == pytest.approx(train(before, range(5, 10)), rel=1e-5)
 

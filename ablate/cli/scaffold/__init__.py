@@ -1,1 +1,1 @@
-"""A first study for a script, from its syntax tree. The script is never run or imported."""
+"""Drafting a first study for `ablate init`. A script is only parsed, and a model is built."""

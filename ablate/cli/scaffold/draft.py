@@ -1,17 +1,21 @@
-"""The text of a first study for a script."""
+"""Writing the YAML text of a first study, with its comments, and the draft for a script."""
 
+import math
 import os
+import re
 import shlex
 from pathlib import Path
+from textwrap import wrap
 
-from ablate.cli.scaffold.interface import Option, Switch
-from ablate.cli.scaffold.metrics import likely_direction, metrics_of
-from ablate.cli.scaffold.names import is_incidental, seed_among
-from ablate.cli.scaffold.options import read_interface
-from ablate.cli.scaffold.source import Source
-from ablate.cli.scaffold.yaml_text import StudyText, escaped, literal, one_line, quoted
+import yaml
+
+from ablate.cli.scaffold.options import Option, Switch, is_incidental, read_command_line, seed_among
+from ablate.cli.scaffold.source import ScriptSource, likely_direction, metrics_of
 from ablate.config.goal import direction_of
 
+WIDTH = 100
+_PLAIN = re.compile(r"[A-Za-z_][\w./-]*( [\w./-]+)*", re.ASCII)
+_YAMLS_WORDS = re.compile(r"y|n|yes|no|on|off|true|false|null", re.IGNORECASE)
 SEEDS = 5
 MOST_CROSSED = 3  # switches that are tried in every combination
 MOST_ACTIVE = 8
@@ -20,20 +24,80 @@ _NO_SEED = (
     'No seed option was found. If there is one, pass it under `args`, as in seed: "${seed}". '
     "A script that fixes its own seed gives one run many times over."
 )
+SCHEMA = "study.schema.json"
+SCHEMA_LINE = f"# yaml-language-server: $schema=./{SCHEMA}"
 
 
-class Draft(StudyText):
+def quoted(text: str) -> str:
+    if _PLAIN.fullmatch(text) and not _YAMLS_WORDS.fullmatch(text):
+        return text
+    return yaml.safe_dump(text, default_style='"', allow_unicode=True, width=math.inf).rstrip()
+
+
+def escaped(text: str) -> str:
+    """Escape each `${` in `text`, so that a study does not read it as an interpolation."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+
+
+def literal(value: object) -> str:
+    if isinstance(value, str):
+        return quoted(escaped(value))
+    return yaml.safe_dump([value], default_flow_style=True, width=math.inf).strip()[1:-1]
+
+
+def one_line(text: str) -> str:
+    return " ".join("".join(c if c.isprintable() else " " for c in text).split())
+
+
+def sweep_command(study: str | Path) -> str:
+    return f"ablate sweep {shlex.quote(f'study={study}')}"
+
+
+class StudyDraft:
+    """The text of a study file, written line by line, and the blanks that the user must fill in."""
+
+    def __init__(self, study: Path, name: str, heading: str) -> None:
+        self._lines = [SCHEMA_LINE]
+        self.blanks: list[tuple[int, str]] = []  # the line, and what it needs
+        self._comment(heading)
+        self._add(one_line(f"# {sweep_command(study.name)} dry_run=true"))
+        self._add(f"name: {quoted(name)}")
+        self._add("")
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self._lines) + "\n"
+
+    def _add(self, line: str, remark: str = "") -> None:
+        """Add a line, with `remark` as its comment, cut to fit."""
+        text, room = one_line(remark), max(WIDTH - len(line) - 4, 50)
+        if len(text) > room:
+            text = text[: room - 3].rsplit(" ", 1)[0] + "..."
+        self._lines.append(f"{line}  # {text}" if text else line)
+
+    def _comment(self, text: str, indent: int = 0) -> None:
+        self._lines += (f"{' ' * indent}# {row}" for row in wrap(one_line(text), WIDTH - 4))
+
+    def _blank(self, line: str, wanted: str, hint: str) -> None:
+        self._lines.append(f"{line}  # FILL IN: {one_line(hint or wanted)}")
+        self.blanks.append((len(self._lines), one_line(wanted)))
+
+
+class ScriptDraft(StudyDraft):
+    """A first study for a script, whose switches are the script's true/false options."""
+
     def __init__(self, script: Path, study: Path) -> None:
-        super().__init__()
+        heading = f"Which options of {script.name} matter? To see what would run:"
+        super().__init__(study, script.stem, heading)
         self._script, self._study = script, study
         self._folder = study.parent if script.is_relative_to(study.parent) else script.parent
-        source = Source(script, self._folder)
-        self._interface = read_interface(source)
+        source = ScriptSource(script, self._folder)
+        self._cli = read_command_line(source)
         self._metrics = metrics_of(source)
         self.metric = next(filter(likely_direction, self._metrics), None)
-        self.notes = list(self._interface.notes)
+        self.notes = list(self._cli.notes)
 
-        self._offered = list({each.name: each for each in self._interface.switches}.values())
+        self._offered = list({each.name: each for each in self._cli.switches}.values())
         likely = [each for each in self._offered if not each.doubt and not is_incidental(each.name)]
         self.switches = likely[:MOST_ACTIVE]
         rivals = [each.rivals for each in self.switches if each.rivals]
@@ -46,17 +110,11 @@ class Draft(StudyText):
         self._add(f"seeds: {SEEDS}")
 
     def _write_base(self) -> None:
-        interface = self._interface
-        options = {option.key: option for option in interface.options}
-        placed = [word.key for word in interface.words if isinstance(word, Option)]
+        cli = self._cli
+        options = {option.key: option for option in cli.options}
+        placed = [word.key for word in cli.words if isinstance(word, Option)]
         seed = seed_among([*options, *placed])
         self.notes += [_NO_SEED] * (seed is None)
-        self._comment(f"Which options of {self._script.name} matter? To see what would run:")
-        self._add(
-            one_line(f"# ablate sweep {shlex.quote(f'study={self._study.name}')} dry_run=true")
-        )
-        self._add(f"name: {quoted(self._script.stem)}")
-        self._add("")
         self._comment("The script as it runs with its own defaults.")
         for note in self.notes:
             self._comment(note)
@@ -65,12 +123,12 @@ class Draft(StudyText):
         if self._folder != self._study.parent:
             folder = os.path.relpath(self._folder, self._study.parent)
             self._add(f"  folder: {literal(folder)}", "where the script is run")
-        if interface.style != "argparse":
-            self._add(f"  args_style: {interface.style}")
+        if cli.style != "argparse":
+            self._add(f"  args_style: {cli.style}")
         self._add("  args:")
         if seed in options:
             self._add(f'    {quoted(str(seed))}: "${{seed}}"')
-        for key, value in interface.args.items():
+        for key, value in cli.args.items():
             self._add(f"    {key}: {literal(value)}")
         for key, option in options.items():
             if option.is_required and key != seed:
@@ -81,7 +139,7 @@ class Draft(StudyText):
         path = self._script.relative_to(self._folder).as_posix()
         words = ["python", escaped(shlex.quote(f"./{path}" if path.startswith("-") else path))]
         unknown = []
-        for word in self._interface.words:
+        for word in self._cli.words:
             if isinstance(word, str):
                 words.append(escaped(shlex.quote(word)))
             elif word.key == seed:
@@ -132,7 +190,7 @@ class Draft(StudyText):
 
     def _write_factors(self) -> None:
         lines = []
-        for option in self._interface.options:
+        for option in self._cli.options:
             levels = [each for each in option.choices if isinstance(each, str | int | float)]
             levels = sorted(dict.fromkeys(levels), key=lambda level: level != option.default)
             if len(levels) > 1 and not is_incidental(option.key):

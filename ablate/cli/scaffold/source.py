@@ -1,13 +1,16 @@
-"""A script's statements, and those that it uses from the modules beside it."""
+"""Reading a script without running it: its statements, and the metrics that it seems to log."""
 
 import ast
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+from ablate.config.goal import Direction, direction_of
 from ablate.errors import InputError
+from ablate.logs.lines import read_line
 
 MAX_FILE_BYTES = 2 * 2**20
 MAX_MODULES = 200
@@ -15,9 +18,21 @@ UNKNOWN: Any = object()  # a value that only running the script would give
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 Node = TypeVar("Node", bound=ast.AST)
+_LOGGERS = ("add_scalar", "scalar", "log_metric", "log_metrics", "log", "log_dict", "record")
+_PRINTERS = ("print", "info", "write", "echo", "log", "set_description", "set_postfix_str")
+_PLACEHOLDER = re.compile(r"%(?:\(\w+\))?[-+ #0]*\d*(?:\.\d+)?[sdifegr]")
+_SCORES = {"return", "returns", "score", "prec", "top", "dice"}  # too vague for a report to assume
+_SENTENCE_WORDS = 4  # more than this before a number are a sentence, and no name
+_SPLITS = (
+    {"val", "valid", "validation", "dev"},
+    {"eval", "evaluation"},
+    {"test"},
+)
 
 
-class Source:
+class ScriptSource:
+    """The syntax of a script, and of what it uses from the modules beside it."""
+
     def __init__(self, script: Path, run_from: Path) -> None:
         self.script = script
         self._roots = (script.parent, run_from)
@@ -39,7 +54,7 @@ class Source:
         return [call for call in self.all(ast.Call) if name_of(call.func) in names]
 
     def value(self, node: ast.expr | None, missing: Any = None) -> Any:
-        """Return a literal, or the one that a module's constant holds, or else `UNKNOWN`."""
+        """Return the value of a literal, or of a module's constant, or else `UNKNOWN`."""
         if node is None:
             return missing
         if isinstance(node, ast.Name) and len(given := self._constants.get(node.id, [])) == 1:
@@ -49,7 +64,7 @@ class Source:
         return UNKNOWN
 
     def _take(self, path: Path, wanted: set[str] | None) -> None:
-        """Take what importing a module runs, and its `wanted` definitions. None takes all."""
+        """Collect a module's top-level code and `wanted` definitions (None for all)."""
         fresh = [
             statement
             for statement in self._trees[path].body
@@ -136,3 +151,76 @@ def _parse(path: Path) -> ast.Module:
         raise InputError(f"{path} is not valid Python: {where}{error.msg}. Correct it.") from None
     except (ValueError, RecursionError, MemoryError):
         raise InputError(f"{path} cannot be read as Python. Save it as UTF-8 text.") from None
+
+
+def metrics_of(source: ScriptSource) -> list[str]:
+    """Return the names of the metrics that a script logs or prints, the best to score first."""
+    names = dict.fromkeys([*_logged(source), *_printed(source)])
+    return sorted((name for name in names if not _words(name) & {"best", "max", "min"}), key=_rank)
+
+
+def likely_direction(metric: str) -> Direction | None:
+    is_score = _words(metric) & _SCORES and not _words(metric) & {"loss", "error", "std", "k", "p"}
+    return direction_of(metric) or ("max" if is_score else None)
+
+
+def _rank(name: str) -> tuple[bool, int, bool]:
+    """Return a metric's sort key: held-out data before training data, and scores before losses."""
+    words, direction = _words(name), likely_direction(name)
+    last = len(_SPLITS) + bool(words & {"train", "training"})
+    split = next((rank for rank, known in enumerate(_SPLITS) if words & known), last)
+    return direction is None, split, direction != "max"
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"[a-z]+", name.lower()))
+
+
+def _logged(source: ScriptSource) -> Iterator[str]:
+    for call in source.calls(*_LOGGERS):
+        if call.args and "wandb" not in ast.unparse(call.func):  # Runs are not read from W&B.
+            first = call.args[0]
+            has_value = len(call.args) > 1 or "value" in keywords(call)
+            for node in first.keys if isinstance(first, ast.Dict) else [first] * has_value:
+                name = source.value(node)
+                if isinstance(name, str) and re.fullmatch(r"[^%{:=\n]+", name):
+                    yield name
+    for call in source.all(ast.Call):
+        given = keywords(call).keys()
+        if name_of(call.func).endswith("Trainer") and "eval_dataset" in given:
+            yield "eval_loss"
+        if name_of(call.func) == "fit" and given & {"validation_data", "validation_split"}:
+            yield "val_loss"
+
+
+def _printed(source: ScriptSource) -> Iterator[str]:
+    """Yield the metrics that the log reader finds in the script's prints, with made-up numbers."""
+    for call in source.calls(*_PRINTERS):
+        if name_of(call.func) == "write" and "tqdm" not in source.words:
+            continue
+        if name_of(call.func) in ("info", "log") and call.args:  # which format their own text
+            text = _PLACEHOLDER.sub("1", _sample(call.args[0]))
+        else:
+            text = " ".join(map(_sample, call.args))
+        for row in text.splitlines():
+            is_one_batch = "[1/1]" in row and "epoch" not in row.lower()
+            for line in () if is_one_batch else read_line(row[:1000]):
+                names = (name for name, _, form in line.values if form != "unclear")
+                yield from (name for name in names if name.count("_") < _SENTENCE_WORDS)
+
+
+def _sample(node: ast.expr) -> str:
+    match node:
+        case ast.Constant(str(text)):
+            return text
+        case ast.JoinedStr(parts):
+            return "".join(map(_sample, parts))
+        case ast.BinOp(left, ast.Add(), right):
+            return _sample(left) + _sample(right)
+        case ast.BinOp(left, ast.Mod()):
+            return _PLACEHOLDER.sub("1", _sample(left)).replace("%%", "%")
+        case ast.Call(ast.Attribute(template, "format")):
+            return re.sub(r"\{[^{}]*\}", "1", _sample(template))
+        case ast.Call(ast.Attribute(attr="dumps"), [ast.Dict() as row]) | (ast.Dict() as row):
+            return ", ".join(f"{_sample(key)}: 1" for key in row.keys if key)
+    return "1"

@@ -9,7 +9,7 @@ from ablate import Batch
 
 
 class MLP(nn.Module):
-    """The task gives `input_size` and `output_size`, and the study gives the rest."""
+    """A deep, narrow network. The task gives its input and output sizes, and the study the rest."""
 
     def __init__(
         self, input_size: int, output_size: int, width: int, depth: int, residual: bool, norm: bool
@@ -34,7 +34,7 @@ class MLP(nn.Module):
 
 
 class Spirals:
-    """Say which of two interleaved spirals a point lies on."""
+    """A task: say which of two interleaved spirals a point lies on."""
 
     input_size = 2
     output_size = 2
@@ -58,6 +58,6 @@ class Spirals:
         return nn.functional.cross_entropy(outputs, batch.targets)
 
     def metrics(self, outputs: Tensor, batch: Batch) -> dict[str, tuple[float, float]]:
-        """Each metric is a sum and a count."""
+        """Return each metric as a sum and a count."""
         correct = outputs.argmax(dim=1) == batch.targets
         return {"accuracy": (correct.sum().item(), len(correct))}

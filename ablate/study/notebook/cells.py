@@ -1,17 +1,27 @@
-"""What the text of a notebook's cells, or of the main script, says about its live objects."""
+"""Finding the source of a notebook's live objects, and checking that copies equal them."""
 
 import __future__
 
 import ast
+import copyreg
 import dis
 import inspect
 import linecache
 import re
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from types import CodeType, FunctionType
+from functools import cached_property
+from types import (
+    CellType,
+    CodeType,
+    FunctionType,
+    GetSetDescriptorType,
+    MappingProxyType,
+    MemberDescriptorType,
+    ModuleType,
+)
 from typing import Any, NamedTuple
 
 LAZY_ANNOTATIONS = __future__.annotations.compiler_flag
@@ -22,6 +32,12 @@ _SETTERS = re.compile(
 _MUTATORS = ("update", "append", "extend", "insert", "setdefault", "add", "pop", "remove", "clear")
 # Runs inherit the first two, and the others change only how things are shown.
 _HARMLESS = re.compile(r"\b(environ|sys\.path|rcParams|options\.display)\b")
+SCALARS = (type(None), bool, int, float, complex, str, bytes, range)
+# Python's own records, which vary with a definition's place or fill as it is used.
+_BOOKKEEPING = {
+    *("__doc__", "__firstlineno__", "__slotnames__", "_abc_impl"),
+    *("__annotations__", "__annotations_cache__", "__annotate_func__", "__annotate__"),
+}
 
 
 class Definition(NamedTuple):
@@ -30,6 +46,8 @@ class Definition(NamedTuple):
 
 
 class Cells:
+    """The parsed code of a notebook's cells, or of the main script."""
+
     def __init__(self, namespace: dict[str, Any]) -> None:
         self.namespace = namespace
         history = namespace.get("_ih", [])  # IPython's inputs, with their magics translated
@@ -70,7 +88,7 @@ class Cells:
         return None
 
     def changes(self) -> Iterator[tuple[str, str]]:
-        """Yield the name and the text of each line like `name.x = 1`, outside any function."""
+        """Yield the variable and the text of each top-level line like `name.x = 1`."""
         for node in self._statements():
             targets: list[ast.expr] = []
             match node:
@@ -97,7 +115,7 @@ class Cells:
 
 
 def globals_read(node: ast.stmt) -> dict[str, bool]:
-    """Return each global that a definition reads, and whether merely defining it does so."""
+    """Return each global that a definition reads, and whether defining it already does."""
     found: dict[str, bool] = {}
 
     def visit(code: CodeType, at_once: bool) -> None:
@@ -116,7 +134,7 @@ def globals_read(node: ast.stmt) -> dict[str, bool]:
 
 
 def _top_level(node: ast.AST) -> Iterator[ast.AST]:
-    """Walk into `if`, `try` and the like, but not into definitions."""
+    """Yield the statements in `node`, also under `if` or `try`, but not inside definitions."""
     yield node
     if not isinstance(node, _DEFINITIONS):
         for child in ast.iter_child_nodes(node):
@@ -168,3 +186,100 @@ def _compiled(body: list[ast.stmt], flags: int) -> set[CodeType]:
     for code in codes:
         codes += (each for each in code.co_consts if isinstance(each, CodeType))
     return set(codes)
+
+
+class Differs(Exception):
+    """Raised when a copy differs from a live object. Its argument is where, such as `Net.scale`."""
+
+
+class CopyChecker:
+    """Compares a notebook's live objects with copies that were built again from their source.
+
+    `codes` holds what the copied definitions compile to, in their own cells.
+    """
+
+    def __init__(self, namespace: dict[str, Any], codes: set[CodeType]) -> None:
+        self._namespace, self._codes = namespace, codes
+        self._copies: dict[int, object] = {}
+        self._originals: dict[int, object] = {}
+
+    def check(self, live: Any, copy: Any, path: str) -> None:
+        if live is copy:
+            return
+        if not isinstance(live, type):
+            self.check(type(live), type(copy), path)
+        if type(live) in SCALARS:
+            _require(repr(live) == repr(copy), path)
+        elif not self._is_paired(live, copy, path):
+            theirs, ours = self._parts(live, path), self._parts(copy, path)
+            for key in [*theirs, *ours]:
+                where = path if key.startswith(("_", "<")) else f"{path}.{key}"
+                _require(key in theirs and key in ours, where)
+                self.check(theirs[key], ours[key], where)
+            if isinstance(live, FunctionType) and live.__code__ is not copy.__code__:
+                is_copied = live.__code__ in self._codes and live.__globals__ is self._namespace
+                is_generated = live.__code__.co_filename.startswith("<string")  # by dataclasses
+                _require(is_copied or (is_generated and live.__code__ == copy.__code__), path)
+
+    def _is_paired(self, live: object, copy: object, path: str) -> bool:
+        """Return whether this pair was compared before. Raise if their sharing differs."""
+        if id(live) in self._copies and self._copies[id(live)] is copy:
+            return True
+        if isinstance(live, type | list | dict | set):
+            _require(id(live) not in self._copies and id(copy) not in self._originals, path)
+        self._copies[id(live)], self._originals[id(copy)] = copy, live
+        return False
+
+    def _parts(self, value: Any, path: str) -> dict[str, Any]:
+        match value:
+            case type():
+                _require(value.__module__ == self._namespace["__name__"], path)
+                parts = {"<kind>": (type(value), value.__qualname__, value.__bases__)}
+                return parts | _attributes(value)
+            case FunctionType():
+                code = value.__code__
+                return _attributes(value) | {
+                    "<code>": (value.__name__, code.co_qualname, code.co_varnames, code.co_names),
+                    "<defaults>": (value.__defaults__, value.__kwdefaults__),
+                    "<closure>": value.__closure__,
+                }
+            case CellType():
+                return _numbered([] if value == CellType() else [value.cell_contents])
+            case staticmethod() | classmethod():
+                return _numbered([value.__func__])
+            case property():
+                return _numbered([value.fget, value.fset, value.fdel])
+            case cached_property():
+                return _numbered([value.func])
+            case GetSetDescriptorType() | MemberDescriptorType():
+                return _numbered([value.__name__])
+            case ModuleType():
+                raise Differs(path)
+        if type(value) in (dict, MappingProxyType):
+            return _numbered(part for item in value.items() for part in item)
+        if type(value) in (list, tuple):
+            return _numbered(value)
+        if type(value) in (set, frozenset):
+            return _numbered(sorted(value, key=repr))
+        reducer = copyreg.dispatch_table.get(type(value))
+        try:  # Compare all that pickle would keep of it.
+            recipe: Any = reducer(value) if reducer else value.__reduce_ex__(4)
+        except Exception:
+            raise Differs(path) from None
+        if isinstance(recipe, str):
+            return {"<name>": recipe} | _attributes(value)
+        return _numbered([*recipe[:3], *(tuple(items or ()) for items in recipe[3:5])])
+
+
+def _attributes(value: object) -> dict[str, Any]:
+    members = getattr(value, "__dict__", {})
+    return {str(key): each for key, each in members.items() if key not in _BOOKKEEPING}
+
+
+def _numbered(parts: Iterable[object]) -> dict[str, Any]:
+    return {f"<{index}>": part for index, part in enumerate(parts)}
+
+
+def _require(is_same: bool, path: str) -> None:
+    if not is_same:
+        raise Differs(path)

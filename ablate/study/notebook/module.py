@@ -1,4 +1,4 @@
-"""A module for a function that only a notebook or the main script has, so that runs can import it.
+"""Writing a module for a function from a notebook or the main script, so that runs can import it.
 
 The module is built from source, and then compared with the live objects, because a later cell may
 have changed what an earlier one defined.
@@ -21,8 +21,14 @@ from types import CodeType, FunctionType, GenericAlias, ModuleType, SimpleNamesp
 from typing import Any
 
 from ablate.errors import InputError, summarise
-from ablate.study.notebook.cells import LAZY_ANNOTATIONS, Cells, globals_read
-from ablate.study.notebook.copy import SCALARS, Comparison, Differs
+from ablate.study.notebook.cells import (
+    LAZY_ANNOTATIONS,
+    SCALARS,
+    Cells,
+    CopyChecker,
+    Differs,
+    globals_read,
+)
 
 MODULE = "ablate_notebook"
 MAX_VALUES = 10_000  # in one variable; more than this is data
@@ -46,10 +52,12 @@ def portable(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
             f"with `def` at the top of a cell and pass its settings in `args`, or {_USE_A_FILE}."
         )
     name = own_name if own_name in names else min(names, key=lambda n: (n.startswith("_"), n))
-    return f"{MODULE}.{name}", {f"{MODULE}.py": _Module(namespace, name).checked_source()}
+    return f"{MODULE}.{name}", {f"{MODULE}.py": _ModuleSource(namespace, name).checked_source()}
 
 
-class _Module:
+class _ModuleSource:
+    """The source of a module that defines a notebook's `function` and every global that it uses."""
+
     def __init__(self, namespace: dict[str, Any], function: str) -> None:
         self.namespace, self.function = namespace, function
         self.cells = Cells(namespace)
@@ -76,10 +84,10 @@ class _Module:
                 f"definitions that fail outside the notebook ({summarise(error)})",
                 "Run their cells again",
             ) from None
-        comparison = Comparison(self.namespace, self.codes)
+        checker = CopyChecker(self.namespace, self.codes)
         try:
             for name in [*self._ordered(), *self.needs]:
-                comparison.check(self.namespace[name], copy.get(name), name)
+                checker.check(self.namespace[name], copy.get(name), name)
         except Differs as place:
             raise self._refusal(
                 f"{place}, which is not as its definition alone would make it now",
@@ -131,7 +139,7 @@ class _Module:
             self.statements[name] = f"{name} = {self._expression(value, name)}"
 
     def _is_pythons(self, name: str) -> bool:
-        """Whether a fresh process gives `name` the same meaning with no help."""
+        """Return whether `name` is a builtin, which needs no copy. Refuse those that runs lack."""
         is_lookup = name in ("globals", "eval", "exec") and name not in self.namespace
         if is_lookup or name in ("__name__", "__file__", "get_ipython"):
             shown = "a magic or a shell line" if name == "get_ipython" else name
@@ -145,7 +153,7 @@ class _Module:
         return name in ("exit", "quit") or (name == "open" and inspect.unwrap(hidden) is open)
 
     def _import_submodules(self, definition: ast.stmt) -> None:
-        """`import sklearn` alone may not provide `sklearn.svm`."""
+        """Import the submodules that a definition uses: `import sklearn` may lack `sklearn.svm`."""
         for node in ast.walk(definition):
             if isinstance(node, ast.Attribute):
                 root, *path = ast.unparse(node).split(".")
@@ -201,7 +209,7 @@ class _Module:
         return self._reference(value, variable)
 
     def _reference(self, value: object, variable: str) -> str:
-        """Return the name of a function or class that `variable` is or holds."""
+        """Return the name by which the module refers to a function or class in `variable`."""
         name = getattr(value, "__name__", "") if callable(value) else ""
         # A compiled function may name a private module, and not the one that offers it.
         offered = (
@@ -227,7 +235,7 @@ class _Module:
         )
 
     def _refuse_changed_imports(self, source: str) -> None:
-        """A run imports modules afresh, without what a cell has done to them."""
+        """Refuse a notebook that has changed an imported module, since a run imports it afresh."""
         imported = {name for name in self.needs if name not in self.statements}
         packages = {_package(self.namespace[name]) for name in imported} - {None}
         for name, line in self.cells.changes():

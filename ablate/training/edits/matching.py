@@ -1,4 +1,4 @@
-"""Which of a model's modules a pattern names."""
+"""Finding the modules of a model that an edit's pattern matches."""
 
 from collections.abc import Container, Iterable, Mapping
 from difflib import get_close_matches
@@ -13,16 +13,16 @@ _MOST_SHOWN = 6
 
 
 class EditRefused(InputError):
-    """Its message names the edit already."""
+    """An error whose message already names the edit at fault."""
 
 
 def modules_of(model: nn.Module) -> Modules:
-    """A module that is held in several places is listed under each."""
+    """Return a model's modules by path. One that is shared is listed under each of its paths."""
     return dict(model.named_modules(remove_duplicate=False))
 
 
 def matching(pattern: str, modules: Mapping[str, nn.Module]) -> Modules:
-    """`pattern` is `NAMES`, or `NAMES:CLASS` for those of a class or its subclasses."""
+    """Return the modules whose paths match the glob `NAMES`, or `NAMES:CLASS` with their class."""
     names, _, kind = pattern.partition(":")
     return {
         path: module
@@ -63,7 +63,7 @@ def briefly(paths: Iterable[str]) -> str:
 
 
 def near_names(pattern: str, model: nn.Module) -> str:
-    """Return a sentence that helps with a pattern that matches nothing."""
+    """Return a sentence that suggests what a pattern that matches no module may have meant."""
     modules = {path: module for path, module in modules_of(model).items() if path}
     if not modules:
         return "The model has no modules inside it."

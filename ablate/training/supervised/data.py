@@ -1,8 +1,13 @@
-"""One split's data set, read in batches that are the same in any process and after any resume."""
+"""Reading a data set in batches that are the same in any process and after any resume."""
 
+import inspect
 import math
+import random
 import signal
+import sys
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import closing
 from itertools import count, islice
 from typing import Any, NamedTuple, TypeVar
 
@@ -12,24 +17,35 @@ from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 
 from ablate.errors import InputError
-from ablate.training.streams import stream_seed
-from ablate.training.supervised.examples import Examples, as_batch, stack
-from ablate.training.supervised.randomness import Randomness
+from ablate.interfaces import Batch
+from ablate.training.streams import (
+    GENERATORS,
+    GLOBAL_GENERATORS,
+    get_state,
+    seed_globals,
+    set_seed,
+    stream_seed,
+)
+from ablate.training.supervised.batches import Examples, as_batch, stack
 
 Item = TypeVar("Item")
 _SAMPLED = 8  # examples that show which generators a data set draws from
+Steps = Generator[list[Batch], None, None]
+_MOST_DEPTH = 6
+_MOST_ITEMS = 100  # in one container. More are taken for data.
+_SPREAD = 0x9E3779B1  # odd, so that no two indices share a seed
 
 
-class Reading(NamedTuple):
-    """How a task reads all its data sets."""
+class LoaderOptions(NamedTuple):
+    """The options with which a task reads all its data sets."""
 
     collate: Callable[[list[Any]], Any] | None
     target: str | None
     workers: int
 
 
-class _Columns:
-    """Arrays of one length, such as `(X, y)`, as the examples that they hold."""
+class _ArrayDataset:
+    """A data set whose examples are the rows of arrays of one length, such as `(X, y)`."""
 
     def __init__(self, columns: Any) -> None:
         self._names = list(columns) if isinstance(columns, Mapping) else None
@@ -52,7 +68,7 @@ def _as_data_set(data: Any, key: str) -> Any:
     if isinstance(parts, tuple | list) and (not isinstance(data, list) or len(data) == 2):
         columns = [each for each in parts if isinstance(each, Tensor | np.ndarray) and each.ndim]
         if len(columns) == len(parts) and len({len(each) for each in columns}) == 1:
-            return _Columns(data)
+            return _ArrayDataset(data)
     is_several = isinstance(data, Mapping) or (isinstance(data, tuple) and len(data) <= 4)
     if is_several or isinstance(data, str) or hasattr(data, "iloc") or not _is_iterable(data):
         kind = type(data).__name__
@@ -68,8 +84,10 @@ def _is_iterable(data: object) -> bool:
 
 
 class Split:
-    def __init__(self, data: Any, key: str, reading: Reading) -> None:
-        self.data, self.key, self._reading = _as_data_set(data, key), key, reading
+    """The training, validation or test data of a task. `key` is its setting, for messages."""
+
+    def __init__(self, data: Any, key: str, options: LoaderOptions) -> None:
+        self.data, self.key, self._options = _as_data_set(data, key), key, options
         self.length = len(self.data) if isinstance(self.data, Sized) else None
         has_indices = hasattr(self.data, "__getitem__") and self.length is not None
         self.is_stream = isinstance(self.data, IterableDataset) or not has_indices
@@ -77,84 +95,218 @@ class Split:
             raise InputError(f"{key} has no examples. Check what its `_target_` returns.")
         if isinstance(self.data, Iterator) and not isinstance(self.data, IterableDataset):
             raise InputError(f"{key} can be read only once. Return a list, or an IterableDataset.")
-        self._randomness = Randomness(self.data, reading.collate)
+        self._generators = _Generators(self.data, options.collate)
         if not self.is_stream:
-            self._randomness.learn(lambda: [self.data[n] for n in range(len(self.data))[:_SAMPLED]])
-
-    def batches_per_pass(self, size: int, *, drop_last: bool) -> int | None:
-        if self.length is None:
-            return None
-        if drop_last and self.length < size:
-            raise InputError(f"{self.key} has fewer examples than a batch. Remove task.drop_last.")
-        return self.length // size if drop_last else math.ceil(self.length / size)
-
-    def order(self, seed: int, size: int, *, shuffle: bool, drop_last: bool) -> list[list[int]]:
-        """Return the indices of one pass's batches."""
-        indices: Sequence[int] = range(len(self.data))
-        if shuffle:
-            generator = torch.Generator().manual_seed(seed)
-            indices = torch.randperm(len(indices), generator=generator).tolist()
-        return list(chunks(indices, size))[: self.batches_per_pass(size, drop_last=drop_last)]
+            self._generators.learn(lambda: [self.data[n] for n in range(len(self.data))[:_SAMPLED]])
 
     def __getitem__(self, request: tuple[int, list[int]]) -> Examples:
-        """Read the examples at some indices, as they are in the pass with a certain seed."""
+        """Return the batch for a `(seed, indices)`, with any augmentation seeded by both."""
         seed, indices = request
-        randomness = self._randomness
-        randomness.seed_all(stream_seed(seed, indices[0]))
-        if not randomness.is_drawn and (read := getattr(self.data, "__getitems__", None)):
+        self._generators.seed_all(stream_seed(seed, indices[0]))
+        if not self._generators.is_drawn and (read := getattr(self.data, "__getitems__", None)):
             return self._collated(read(indices))
         examples = []
         for index in indices:
-            randomness.seed_example(seed, index)
+            self._generators.seed_example(seed, index)
             examples.append(self.data[index])
         return self._collated(examples)
 
     def read(self, requests: Iterable[tuple[int, list[int]]]) -> Generator[Examples, None, None]:
-        if not self._reading.workers:
+        """Yield the batch for each `(seed, indices)`, from worker processes if there are any."""
+        if not self._options.workers:
             yield from map(self.__getitem__, requests)
             return
         loader: Iterable[Examples] = DataLoader(
             self,  # type: ignore[arg-type]
             batch_size=None,
             sampler=requests,
-            num_workers=self._reading.workers,
+            num_workers=self._options.workers,
             collate_fn=lambda batch: batch,
-            worker_init_fn=_outlast_signals,
+            worker_init_fn=_ignore_signals,
             multiprocessing_context="fork",
             generator=torch.Generator(),  # or it would draw from the model's
         )
         yield from loader
 
     def stream(self, seed: int, size: int, *, drop_last: bool = False) -> Iterator[Examples]:
-        """Read one pass in the data set's own order. Workers would each read all of it."""
-        self._randomness.seed_all(seed)
+        """Yield one pass over an iterable data set, in its own order and without workers."""
+        self._generators.seed_all(seed)
         examples = iter(self.data)
         for number in count():
-            self._randomness.seed_all(stream_seed(seed, number))
+            self._generators.seed_all(stream_seed(seed, number))
             batch = list(islice(examples, size))
             if not batch or (drop_last and len(batch) < size):
                 return
             yield self._collated(batch)
 
-    def whole(self, size: int) -> Iterator[Examples]:
-        """Read every example once, in order, and alike for every run."""
+    def in_order(self, size: int) -> Iterator[Examples]:
+        """Return batches that hold every example once, in order, and alike for every run."""
         seed = stream_seed(self.key)
         if self.is_stream:
             return self.stream(seed, size)
-        batches = self.order(seed, size, shuffle=False, drop_last=False)
-        return self.read([(seed, indices) for indices in batches])
+        return self.read([(seed, indices) for indices in _chunks(range(len(self.data)), size)])
 
     def _collated(self, examples: list[Any]) -> Examples:
-        return as_batch((self._reading.collate or stack)(examples), self._reading.target)
+        return as_batch((self._options.collate or stack)(examples), self._options.target)
 
 
-def _outlast_signals(_: int) -> None:
-    """Slurm and Ctrl-C signal every process, and the run needs its step's batches to save."""
+def _ignore_signals(_: int) -> None:
+    """Keep a loader's worker alive at Ctrl-C or SIGTERM, so the run can end its step and save."""
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.SIG_IGN)
 
 
-def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+def _chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     rest = iter(items)
     while chunk := list(islice(rest, size)):
         yield chunk
+
+
+class EpochBatches:
+    """The training batches of each step, going through a data set epoch by epoch.
+
+    A step's `accumulate` batches lie within one epoch, so an epoch's last step may have fewer.
+    """
+
+    def __init__(
+        self, split: Split, seed: int, size: int, accumulate: int, *, shuffle: bool, drop_last: bool
+    ) -> None:
+        self._split, self._seed, self._size, self._accumulate = split, seed, size, accumulate
+        self._shuffle, self._drop_last = shuffle, drop_last
+        rounded = math.floor if drop_last else math.ceil
+        self._batches = None if split.length is None else rounded(split.length / size)
+        if self._batches == 0:
+            raise InputError(f"{split.key} has fewer examples than a batch. Remove task.drop_last.")
+        self.steps_per_epoch = self._batches and math.ceil(self._batches / accumulate)
+        self._steps: Steps | None = None
+        self._next = 0
+
+    def batches(self, step: int) -> list[Batch]:
+        if self._steps is None or step != self._next:
+            self.close()
+            self._steps = self._streamed(step) if self._split.is_stream else self._indexed(step)
+        batches, self._next = next(self._steps), step + 1
+        seed_globals("step", self._seed, step)
+        return batches
+
+    def close(self) -> None:
+        if self._steps:
+            self._steps.close()
+        self._steps = None
+
+    def _indexed(self, first: int) -> Steps:
+        assert self.steps_per_epoch and self._batches
+        epoch, within = divmod(first - 1, self.steps_per_epoch)
+        done = within * self._accumulate
+        with closing(self._split.read(islice(self._requests(epoch), done, None))) as batches:
+            while True:
+                rest: Iterator[Batch] = islice(batches, self._batches - done)
+                yield from _chunks(rest, self._accumulate)
+                done = 0
+
+    def _requests(self, first_epoch: int) -> Iterator[tuple[int, list[int]]]:
+        """Yield each batch's seed and indices, epoch after epoch."""
+        for epoch in count(first_epoch):
+            order: Sequence[int] = range(len(self._split.data))
+            if self._shuffle:
+                generator = torch.Generator().manual_seed(stream_seed("order", self._seed, epoch))
+                order = torch.randperm(len(order), generator=generator).tolist()
+            seed = stream_seed("examples", self._seed, epoch)
+            for indices in islice(_chunks(order, self._size), self._batches):
+                yield seed, indices
+
+    def _streamed(self, first: int) -> Steps:
+        """Yield an iterable data set's steps from `first` on, by reading all those before it."""
+        yield from islice(self._passes(), first - 1, None)
+
+    def _passes(self) -> Iterator[list[Batch]]:
+        split, planned = self._split, self.steps_per_epoch
+        for epoch in count():
+            if hasattr(split.data, "set_epoch"):
+                split.data.set_epoch(epoch)
+            seed, taken = stream_seed("examples", self._seed, epoch), 0
+            batches: Iterator[Batch] = split.stream(seed, self._size, drop_last=self._drop_last)
+            for taken, step in enumerate(_chunks(batches, self._accumulate), start=1):
+                if planned and taken > planned:
+                    break
+                yield step
+            if not taken:
+                raise InputError(
+                    f"task.train gave no batch in its pass {epoch + 1}. Have its __iter__ start "
+                    "from the beginning each time."
+                )
+            if planned and taken != planned:
+                raise InputError(
+                    f"task.train does not hold the {split.length:,} examples that its __len__ "
+                    "says. Correct that, or remove it and set train.steps."
+                )
+
+
+class _Generators:
+    """The random generators that a data set may draw from: the global ones, and its own."""
+
+    def __init__(self, *owners: object) -> None:
+        self._every = list(
+            {id(each): each for each in (*GLOBAL_GENERATORS, *_held(owners))}.values()
+        )
+        self._drawn: list[tuple[int, Any]] = []
+
+    def learn(self, read: Callable[[], object]) -> None:
+        """Note which generators `read` draws from, so that only those are seeded per example."""
+        self.seed_all(0)
+        before = [_comparable_state(each) for each in self._every]
+        read()
+        self._drawn = [
+            (n, each) for n, each in enumerate(self._every) if _comparable_state(each) != before[n]
+        ]
+
+    @property
+    def is_drawn(self) -> bool:
+        return bool(self._drawn)
+
+    def seed_all(self, seed: int) -> None:
+        for place, generator in enumerate(self._every):
+            set_seed(generator, (seed + place) % 2**32)
+
+    def seed_example(self, seed: int, index: int) -> None:
+        for place, generator in self._drawn:
+            set_seed(generator, (seed + index * _SPREAD + place) % 2**32)
+
+
+def _comparable_state(generator: Any) -> object:
+    state = get_state(generator)
+    if isinstance(generator, np.random.RandomState):
+        return [np.asarray(each).tobytes() for each in state]
+    return state.numpy().tobytes() if isinstance(state, torch.Tensor) else repr(state)
+
+
+def _held(owners: tuple[object, ...]) -> Iterator[Any]:
+    pending, seen = deque((each, 0) for each in owners), set()
+    while pending:
+        owner, depth = pending.popleft()
+        if id(owner) in seen or isinstance(owner, type | type(sys) | random.SystemRandom):
+            continue
+        seen.add(id(owner))
+        if isinstance(owner, GENERATORS):
+            yield owner
+        elif depth < _MOST_DEPTH:
+            pending += ((each, depth + 1) for each in _parts(owner))
+
+
+def _parts(owner: Any) -> list[Any]:
+    if type(owner) in (list, tuple, dict):
+        items = owner.values() if isinstance(owner, dict) else owner
+        return list(items) if len(owner) <= _MOST_ITEMS else []
+    module = sys.modules.get(type(owner).__module__)
+    scope = vars(owner).copy() if hasattr(owner, "__dict__") else {}
+    shared = getattr(module, "__dict__", {})
+    if isinstance(owner, type(_parts)):
+        scope, shared = _closure(owner), owner.__globals__
+    return [*scope.values(), *(each for each in shared.values() if isinstance(each, GENERATORS))]
+
+
+def _closure(function: Any) -> dict[str, Any]:
+    try:
+        return dict(inspect.getclosurevars(function).nonlocals)
+    except ValueError:  # a variable that has no value yet
+        return {}

@@ -1,4 +1,4 @@
-"""A task that is given as data sets, a loss and metrics."""
+"""The task `ablate.Supervised`, and building one from its settings."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -10,23 +10,50 @@ import torch
 from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
+from ablate.config.run import targets_in
 from ablate.errors import InputError, suggest
 from ablate.interfaces import Batch
-from ablate.training.streams import globals_kept
-from ablate.training.supervised import losses
-from ablate.training.supervised.calling import Caller, read_outputs
-from ablate.training.supervised.data import Reading, Split
-from ablate.training.supervised.examples import Examples
-from ablate.training.supervised.metrics import Classes, Given, Values
+from ablate.training.streams import globals_kept, seed_task
+from ablate.training.supervised import scoring
+from ablate.training.supervised.batches import Examples, ModelCaller, read_outputs
+from ablate.training.supervised.data import EpochBatches, LoaderOptions, Split
+from ablate.training.targets import as_function, built, has_parameter, prepare
 
 OWN_LOSS = "model"
+SIZES = ("input_size", "output_size")
 _TAKEN_NAMES = ("step", "train_loss", "train_steps", "epoch")
+_SPLITS = ("train", "validation", "test")
 
 
 class Supervised:
-    """A task made of data sets: one to train on, and one or two that are scored as wholes.
+    """A task made of ordinary data sets: one to train on, and one or two to evaluate on.
 
-    docs/supervised.md describes the options.
+    A study names it as `_target_: ablate.Supervised`. See docs/supervised.md.
+
+    Args:
+        train: The training data: a `Dataset`, a list of examples, or arrays such as `(X, y)`.
+        test: The test data, in the same form.
+        validation: The validation data, whose metrics are named `val_...`.
+        loss: `cross_entropy`, `binary_cross_entropy`, `mse`, `mae`, `model` for the model's own,
+            or a function of predictions and targets. By default it is the model's own if it
+            returns one, and otherwise cross-entropy.
+        metrics: Further metrics by name: functions of a whole split's predictions and targets, or
+            objects with `update`, `compute` and `reset`.
+        collate: A function from a list of examples to a batch. By default they are stacked.
+        target: The key of the target, in examples that are dictionaries.
+        workers: The number of processes that read examples. With 0, the run reads them itself.
+        shuffle: Whether to shuffle the training data for each epoch.
+        drop_last: Whether to leave out an epoch's last batch if it is short.
+        input_size: The model's `input_size`, in place of the length of an input's last axis.
+        output_size: The model's `output_size`, in place of what the targets suggest.
+
+    Example:
+        >>> import torch
+        >>> from ablate import Supervised
+        >>> points, labels = torch.rand(12, 4), torch.arange(12) % 3
+        >>> task = Supervised(train=(points[:9], labels[:9]), test=(points[9:], labels[9:]))
+        >>> task.input_size, task.output_size
+        (4, 3)
     """
 
     def __init__(
@@ -47,16 +74,16 @@ class Supervised:
     ) -> None:
         self._own_loss = True if loss == OWN_LOSS else None if loss is None else False
         self._loss = None if self._own_loss is not False else _loss_function(loss)
-        self._kind, self._usual_loss = losses.kind_of(self._loss), nn.CrossEntropyLoss()
+        self._kind, self._usual_loss = scoring.kind_of(self._loss), nn.CrossEntropyLoss()
         self._metrics = _checked_metrics(metrics or {})
         if collate is not None and not callable(collate):
             raise InputError(
                 "task.collate is not a function. Write {_target_: my_file.my_collate}."
             )
-        reading = Reading(collate, target, workers)
+        options = LoaderOptions(collate, target, workers)
         given = {"train": train, "validation": validation, "test": test}
         self.splits = {
-            name: Split(data, f"task.{name}", reading)
+            name: Split(data, f"task.{name}", options)
             for name, data in given.items()
             if data is not None or name != "validation"
         }
@@ -65,7 +92,7 @@ class Supervised:
 
     @cached_property
     def input_size(self) -> int:
-        """The length of the last axis of an input."""
+        """The size of the model's input: by default, the length of an example's last axis."""
         if self._input_size:
             return self._input_size
         inputs = self.train_batch(1, torch.Generator().manual_seed(0)).inputs
@@ -75,7 +102,7 @@ class Supervised:
 
     @cached_property
     def output_size(self) -> int:
-        """The number of classes in the data, or the length of a target."""
+        """The size of the model's output: the number of classes, or the length of a target."""
         if self._output_size:
             return self._output_size
         batch, train = self.train_batch(1, torch.Generator().manual_seed(0)), self.splits["train"]
@@ -87,14 +114,11 @@ class Supervised:
                 return targets.shape[-1] if targets.ndim > 1 else 1
             if not train.is_stream and (self._kind or not targets.is_floating_point()):
                 splits = (each for each in self.splits.values() if not each.is_stream)
-                return 1 + max(int(b.targets.max()) for each in splits for b in each.whole(256))
+                return 1 + max(int(b.targets.max()) for each in splits for b in each.in_order(256))
         raise InputError("The data do not tell the model's output_size. Set model.output_size.")
 
-    def caller(self, model: nn.Module) -> Caller:
-        return Caller(model, self._target, wants_loss=self._own_loss)
-
     def train_batch(self, batch_size: int, generator: torch.Generator) -> Examples:
-        """Return a sample, for checks. Training goes through the data by epochs."""
+        """Return a random batch of training examples, for checks. Training goes by epochs."""
         train, seed = self.splits["train"], int(torch.randint(2**31, (), generator=generator))
         with globals_kept():
             if not train.is_stream:
@@ -105,10 +129,10 @@ class Supervised:
         raise InputError("task.train has no examples. Check what its `_target_` returns.")
 
     def test_batches(self, batch_size: int, generator: torch.Generator) -> Iterable[Batch]:
-        return self.splits["test"].whole(batch_size)
+        return self.splits["test"].in_order(batch_size)
 
     def validation_batches(self, batch_size: int, generator: torch.Generator) -> Iterable[Batch]:
-        return self.splits["validation"].whole(batch_size) if "validation" in self.splits else ()
+        return self.splits["validation"].in_order(batch_size) if "validation" in self.splits else ()
 
     def loss(self, outputs: Any, batch: Batch) -> Tensor:
         batch = Examples.of(batch)
@@ -122,8 +146,10 @@ class Supervised:
                 "The examples have no target. Make each a tuple that ends in it, or name its key "
                 "in task.target."
             )
-        if self._loss is None and not losses.is_classification(predictions, batch.targets):
-            raise InputError(f"Set task.loss to one of {', '.join(losses.NAMED)}, or a `_target_`.")
+        if self._loss is None and not scoring.is_classification(predictions, batch.targets):
+            raise InputError(
+                f"Set task.loss to one of {', '.join(scoring.NAMED)}, or a `_target_`."
+            )
         function = self._usual_loss if self._loss is None else self._loss
         if (
             isinstance(function, nn.Module)
@@ -133,52 +159,68 @@ class Supervised:
             function.to(predictions.device)
         if self._loss is not None and self._kind is None:
             is_several = isinstance(outputs, tuple)
-            given = outputs if is_several else losses.unbroadcast(predictions, batch.targets)
+            given = outputs if is_several else scoring.unbroadcast(predictions, batch.targets)
             loss: Tensor = function(given, batch.targets)
         else:
-            loss = function(*losses.aligned(self._kind or "classes", predictions, batch.targets))
+            loss = function(*scoring.aligned(self._kind or "classes", predictions, batch.targets))
         return loss
 
+    # What the training loop asks of any task. `tasks.PlainTask` describes each method.
+
+    def model_sizes(self, target: str, given: Mapping[str, Any]) -> dict[str, int]:
+        # The data only suggest them, so the user's own come first.
+        wanted = [size for size in SIZES if has_parameter(target, size) and size not in given]
+        return {size: getattr(self, size) for size in wanted}
+
+    def caller(self, model: nn.Module) -> ModelCaller:
+        return ModelCaller(model, self._target, wants_loss=self._own_loss)
+
+    def batch_source(self, seed: int, batch_size: int, accumulate: int) -> EpochBatches:
+        options = {"shuffle": self.shuffle, "drop_last": self.drop_last}
+        return EpochBatches(self.splits["train"], seed, batch_size, accumulate, **options)
+
     def weight(self, batch: Batch) -> float:
-        """Return how much the batch's loss counts beside others'."""
-        return losses.weight_of(self._loss, batch.targets, Examples.of(batch).size)
+        return scoring.weight_of(self._loss, batch.targets, Examples.of(batch).size)
 
-    def tally(self) -> "Tally":
-        return Tally(
-            self,
-            self._kind,
-            losses.option_of(self._loss, "ignore_index", losses.IGNORED),
-            self._metrics,
-        )
+    def split_metrics(self, device: torch.device) -> "SplitMetrics":
+        return SplitMetrics(self)
+
+    def example_scores(self, outputs: Any, batch: Batch) -> dict[str, float]:
+        return {"loss": self.loss(outputs, batch).item()}  # F1 and the like need a whole split.
 
 
-class Tally:
-    """One split's metrics, as its batches come."""
+class SplitMetrics:
+    """Accumulates a split's loss and metrics, batch by batch."""
 
-    def __init__(
-        self, task: Supervised, kind: losses.Kind | None, ignored: int, metrics: Mapping[str, Any]
-    ) -> None:
-        self._task, self._kind, self._ignored = task, kind, ignored
+    def __init__(self, task: Supervised) -> None:
+        self._task, self._kind = task, task._kind
+        self._ignored = scoring.option_of(task._loss, "ignore_index", scoring.IGNORED)
         self._loss = self._weight = 0.0
-        self._usual: Classes | Values | None = None
-        self._given = Given(metrics) if metrics else None
+        self._usual: scoring.ClassificationMetrics | scoring.RegressionMetrics | None = None
+        self._given = scoring.UserMetrics(task._metrics) if task._metrics else None
         self._is_empty = True
 
     def add(self, outputs: Any, batch: Batch) -> None:
         self._is_empty = False
         predictions, targets = read_outputs(outputs).predictions, batch.targets
-        kind = self._kind or ("classes" if losses.is_classification(predictions, targets) else None)
+        kind = self._kind or (
+            "classes" if scoring.is_classification(predictions, targets) else None
+        )
         if kind:
-            predictions, targets = losses.aligned(kind, predictions, targets)
+            predictions, targets = scoring.aligned(kind, predictions, targets)
             if kind == "classes":
                 targets = targets.argmax(1) if targets.ndim == 2 else targets
                 counts = targets != self._ignored
                 predictions, targets = predictions[counts], targets[counts]
-            losses.require_targets(kind, predictions, targets)
-            self._usual = self._usual or (Values() if kind == "values" else Classes(kind))
+            scoring.require_targets(kind, predictions, targets)
+            self._usual = self._usual or (
+                scoring.RegressionMetrics()
+                if kind == "values"
+                else scoring.ClassificationMetrics(kind)
+            )
             self._usual.add(predictions, targets)
         else:
-            predictions = losses.unbroadcast(predictions, targets)
+            predictions = scoring.unbroadcast(predictions, targets)
         if weight := self._task.weight(batch):  # A batch of padding alone has no mean.
             self._loss += weight * self._task.loss(outputs, batch).item()
             self._weight += weight
@@ -195,13 +237,13 @@ class Tally:
 
 
 def _loss_function(loss: Any) -> Any:
-    if isinstance(loss, str) and loss in losses.NAMED:
-        return losses.NAMED[loss]()
+    if isinstance(loss, str) and loss in scoring.NAMED:
+        return scoring.NAMED[loss]()
     if not callable(loss):
         raise InputError(
-            f"task.loss cannot be {loss!r:.60}. {suggest(loss, [*losses.NAMED, OWN_LOSS])}"
+            f"task.loss cannot be {loss!r:.60}. {suggest(loss, [*scoring.NAMED, OWN_LOSS])}"
         )
-    if losses.option_of(loss, "reduction") in ("sum", "none"):
+    if scoring.option_of(loss, "reduction") in ("sum", "none"):
         raise InputError("task.loss must be a mean over the batch. Set its `reduction` to mean.")
     if isinstance(loss, nn.Module) and any(each.requires_grad for each in loss.parameters()):
         raise InputError(
@@ -221,3 +263,31 @@ def _checked_metrics(metrics: Any) -> dict[str, Any]:
         if name in (*_TAKEN_NAMES, "loss") or str(name).startswith("val_"):
             raise InputError(f"task.metrics.{name}: ablate uses that name. Choose another.")
     return {str(name): metric for name, metric in metrics.items()}
+
+
+def build_supervised(target: str, settings: Mapping[str, Any]) -> Any:
+    """Build a `Supervised` task, with its data sets, loss and metrics, from its settings."""
+    options = dict(settings)
+    for key in options.keys() & {"loss", "collate"}:
+        options[key] = as_function(options[key])
+    if isinstance(metrics := options.get("metrics"), dict):
+        options["metrics"] = {name: as_function(each) for name, each in metrics.items()}
+    if isinstance(loss := options.get("loss"), dict):
+        options["loss"] = _with_tensors(loss)
+    splits = {name: options[name] for name in _SPLITS if any(targets_in(options.get(name)))}
+    make, options = prepare(target, options | dict.fromkeys(splits), "task.")
+    for name, setting in splits.items():
+        seed_task()  # Otherwise a function that splits at random would put test data in `train`.
+        options[name] = built(setting, f"task.{name}")
+    return make(**options)
+
+
+def _with_tensors(loss: dict[str, Any]) -> dict[str, Any]:
+    """Turn the lists of class weights in a torch loss's settings into tensors, as it needs."""
+    if not str(loss.get("_target_")).startswith("torch."):
+        return loss
+    return loss | {
+        name: {"_target_": "torch.FloatTensor", "_args_": [loss[name]]}
+        for name in ("weight", "pos_weight")
+        if isinstance(loss.get(name), list)
+    }

@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from ablate import Batch
-from ablate.training.edits.apply import apply_edits
+from ablate.training.edits import apply_edits
 from ablate.training.network import Network
 from tests.training.edits.parts import changed, config_of
 

@@ -1,23 +1,144 @@
-"""Metrics over a whole split. None is a mean over batches, so none depends on their size."""
+"""The losses and metrics of a `Supervised` task.
+
+Metrics are taken over a whole split. None is a mean over batches, so none depends on their size.
+"""
 
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from functools import partial
+from typing import Any, Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional
 
 from ablate.errors import InputError
-from ablate.training.supervised.losses import Kind
 
+Kind = Literal["classes", "labels", "values"]  # one of several, each yes or no, or numbers
+IGNORED = -100  # the class of padding, in torch and in Hugging Face's libraries
+
+NAMED: dict[str, Callable[[], nn.Module]] = {
+    "cross_entropy": nn.CrossEntropyLoss,
+    "binary_cross_entropy": nn.BCEWithLogitsLoss,
+    "mse": nn.MSELoss,
+    "mae": nn.L1Loss,
+}
+_KINDS: dict[Kind, tuple[Any, ...]] = {
+    "classes": (nn.CrossEntropyLoss, nn.NLLLoss, functional.cross_entropy, functional.nll_loss),
+    "labels": (nn.BCEWithLogitsLoss, functional.binary_cross_entropy_with_logits),
+    "values": (
+        *(nn.MSELoss, nn.L1Loss, nn.HuberLoss, nn.SmoothL1Loss),
+        *(functional.mse_loss, functional.l1_loss),
+    ),
+}
 MOST_AUC_COLUMNS = 100
 MOST_AUC_VALUES = 20_000_000
 MOST_KEPT_BYTES = 2 * 2**30
 
 
-class Classes:
-    """Accuracy, F1 and the area under the ROC curve, as scikit-learn defines them."""
+def kind_of(loss: object) -> Kind | None:
+    """Return the kind of targets that one of torch's losses takes, or None for any other loss."""
+    function = getattr(loss, "func", loss)  # of a partial
+    kinds = (kind for kind, known in _KINDS.items() if type(loss) in known or function in known)
+    return next(kinds, None)
+
+
+def option_of(loss: object, name: str, default: Any = None) -> Any:
+    """Return a setting of a loss, which may be a module or a partial function."""
+    return (
+        loss.keywords.get(name, default)
+        if isinstance(loss, partial)
+        else getattr(loss, name, default)
+    )
+
+
+def require_targets(kind: Kind, predictions: Tensor, targets: Tensor) -> None:
+    """Refuse class labels that lie outside the range of the model's outputs."""
+    highest = predictions.shape[1] - 1 if kind == "classes" else 1
+    if kind != "values" and len(outside := targets[(targets < 0) | (targets > highest)]):
+        raise InputError(
+            f"A target is {outside[0].item():g}, and the model's outputs allow 0 to {highest}. "
+            "Number the classes from 0, with an output for each."
+        )
+
+
+def is_classification(predictions: Any, targets: Any) -> bool:
+    """Return whether predictions are [batch, classes] logits with one integer label each."""
+    if not isinstance(predictions, Tensor) or not isinstance(targets, Tensor):
+        return False
+    is_one_each = predictions.ndim == 2 and targets.shape == predictions.shape[:1]
+    return is_one_each and predictions.shape[1] > 1 and not targets.is_floating_point()
+
+
+def aligned(kind: Kind, predictions: Any, targets: Any) -> tuple[Tensor, Tensor]:
+    """Reshape predictions and targets to [items, columns], or class labels to [items].
+
+    Shapes that do not fit are refused, and never broadcast.
+    """
+    if not isinstance(predictions, Tensor):
+        raise InputError("The model returns no tensor of predictions. Return one, or `logits`.")
+    if not isinstance(targets, Tensor):
+        raise InputError("The targets are not numbers. Turn them into numbers in the data set.")
+    if predictions.dtype.itemsize < 4:
+        predictions = predictions.float()
+    if kind == "classes":
+        return _by_class(predictions, targets)
+    if not _differ_only_by_ones(predictions, targets):
+        raise _mismatch(predictions, targets)
+    flat = predictions.reshape(len(targets), -1)
+    return flat, targets.to(flat.dtype).reshape(flat.shape)
+
+
+def unbroadcast(predictions: Any, targets: Any) -> Any:
+    """Reshape predictions such as [batch, 1] to the targets' [batch], to avoid broadcasting."""
+    are_tensors = isinstance(predictions, Tensor) and isinstance(targets, Tensor)
+    if are_tensors and _differ_only_by_ones(predictions, targets):
+        return predictions.reshape(targets.shape)
+    return predictions
+
+
+def _differ_only_by_ones(first: Tensor, second: Tensor) -> bool:
+    return [n for n in first.shape if n != 1] == [n for n in second.shape if n != 1]
+
+
+def _by_class(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """Flatten logits to [items, classes]. A sequence has its classes last, an image second."""
+    if logits.ndim == 2 and targets.is_floating_point() and targets.shape == logits.shape:
+        return logits, targets  # probabilities
+    for axis in (-1, 1) if logits.ndim == 3 else (1, -1) if logits.ndim > 1 else ():
+        moved = logits if logits.ndim == 2 else logits.movedim(axis, -1)
+        shapes = (moved.shape[:-1], (len(moved), 1, *moved.shape[1:-1]))
+        if targets.shape in shapes and moved.shape[-1] > 1:
+            if targets.is_floating_point() and (targets != targets.round()).any():
+                raise InputError(
+                    "The targets are not classes' numbers. Set task.loss, such as mse."
+                )
+            return moved.flatten(0, -2), targets.flatten().long()
+    raise _mismatch(logits, targets)
+
+
+def _mismatch(predictions: Tensor, targets: Tensor) -> InputError:
+    return InputError(
+        f"The model gives {list(predictions.shape)} and the targets are {list(targets.shape)}, "
+        "which do not fit the loss. Correct the model's last layer, or task.loss."
+    )
+
+
+def weight_of(loss: object, targets: Any, examples: int) -> float:
+    """Return what a batch's mean loss was divided by: its examples, labels or class weights."""
+    if not isinstance(targets, Tensor):
+        return examples
+    is_by_class = kind_of(loss) == "classes" or (loss is None and targets.ndim > 1)
+    if not is_by_class or targets.is_floating_point() or not targets.numel():
+        return examples
+    counted = targets[targets != option_of(loss, "ignore_index", IGNORED)].long()
+    weights = option_of(loss, "weight")
+    return len(counted) if weights is None else float(weights.to(counted.device)[counted].sum())
+
+
+class ClassificationMetrics:
+    """Accumulates accuracy, F1 and the area under the ROC curve, as scikit-learn defines them."""
 
     def __init__(self, kind: Kind) -> None:
         self._is_one_of_many = kind == "classes"
@@ -61,7 +182,7 @@ class Classes:
 
 
 def _mean_auc(scores: Tensor, truths: Tensor) -> float:
-    """The chance that a positive outscores a negative, over the columns that have both."""
+    """Return the mean area under the ROC curve, over the columns with positives and negatives."""
     areas = []
     for column, is_true in zip(scores.T, truths.T, strict=True):
         positives, negatives = column[is_true], column[~is_true].sort().values
@@ -71,8 +192,8 @@ def _mean_auc(scores: Tensor, truths: Tensor) -> float:
     return math.fsum(areas) / len(areas) if areas else math.nan
 
 
-class Values:
-    """The mean squared and absolute errors, and R² as the mean over outputs."""
+class RegressionMetrics:
+    """Accumulates the mean squared and absolute errors, and R² as the mean over outputs."""
 
     def __init__(self) -> None:
         self._origin: Tensor | None = None  # near the targets, so that their variance is exact
@@ -93,8 +214,8 @@ class Values:
         return {"mse": squared.mean().item(), "mae": absolute.mean().item(), "r2": r2.mean().item()}
 
 
-class Given:
-    """The user's metrics: objects like torchmetrics', and functions of a whole split."""
+class UserMetrics:
+    """Accumulates `task.metrics`: objects like torchmetrics', and functions of a whole split."""
 
     def __init__(self, metrics: Mapping[str, Any]) -> None:
         self._objects = {name: each for name, each in metrics.items() if hasattr(each, "compute")}
@@ -106,7 +227,7 @@ class Given:
             metric.reset()
 
     def add(self, predictions: Any, targets: Any, kind: Kind | None) -> None:
-        """Classifiers give probabilities: torchmetrics would guess, for each batch, what it has."""
+        """Add a batch. Logits become probabilities, or torchmetrics would guess which they are."""
         self._kind = kind
         if kind == "classes":
             predictions = predictions.softmax(1)
@@ -161,7 +282,7 @@ def _of_class_1(probabilities: Tensor) -> Tensor:
 
 
 def _numbers(name: str, value: Any) -> dict[str, float]:
-    """A value for each class gives the parts `name/0`, `name/1` ..., and a dict `name_key`."""
+    """Name the numbers that a metric gives: `name/0` ... in a vector, and `name_key` in a dict."""
     if isinstance(value, Mapping):
         named = (_numbers(f"{name}_{key}", item) for key, item in value.items())
         return {key: number for each in named for key, number in each.items()}

@@ -1,4 +1,4 @@
-"""Fresh weights for part of a model."""
+"""Resetting and freezing the weights of a part of a model."""
 
 import inspect
 from collections.abc import Callable, Iterator
@@ -17,7 +17,10 @@ _LOADED = "_is_hf_initialized"  # Hugging Face's initialisers skip a tensor that
 
 @torch.no_grad()
 def reset(model: nn.Module, matches: Modules, seed: int) -> tuple[list[str], list[str]]:
-    """Return the parameters that no initialiser reached, and likewise the buffers."""
+    """Initialise the matched modules again, each with its own initialiser and a seed for its path.
+
+    Return the names of the parameters, and of the buffers, that no initialiser reached.
+    """
     every = modules_of(model)
     chosen: dict[nn.Module, str] = {}
     for path, module in every.items():
@@ -60,7 +63,7 @@ def _own_initialisers(module: nn.Module) -> list[Callable[[], object]]:
 
 
 def _owners_initialiser(path: str, every: Modules) -> Iterator[Callable[[], object]]:
-    """Yield the nearest `_init_weights(module)`, which Hugging Face and nanoGPT apply to all."""
+    """Yield the nearest parent's `_init_weights(module)`, as Hugging Face and nanoGPT have one."""
     for owner in (path, *reversed(owners(path))):
         method: Any = getattr(every[owner], "_init_weights", None)
         if _takes(method, every[path]) and not _takes(method):
@@ -74,3 +77,22 @@ def _takes(method: Any, *arguments: object) -> bool:
     except TypeError:  # also if there is no such method
         return False
     return True
+
+
+def freeze(module: nn.Module) -> None:
+    """Stop a module's parameters from training, and its running statistics from changing."""
+    module.requires_grad_(False)
+    for part in filter(has_statistics, module.modules()):
+        # On the instance, so that its class stays what `isinstance` and fast paths expect.
+        vars(part)["train"] = partial(_train_only_children, part)
+        part.training = False
+
+
+def has_statistics(module: nn.Module) -> bool:
+    return any(module._buffers.get(name) is not None for name in ("running_mean", "running_var"))
+
+
+def _train_only_children(module: nn.Module, mode: bool = True) -> nn.Module:
+    type(module).train(module, mode)
+    module.training = False
+    return module
