@@ -8,19 +8,6 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from ablate.errors import InputError, suggest
 
 
-class Pickled(BaseModel):
-    """A field that was added since the pickle was made takes its default."""
-
-    def __setstate__(self, state: dict[Any, Any]) -> None:
-        values = state["__dict__"]
-        added = {
-            name: field.get_default(call_default_factory=True)
-            for name, field in type(self).model_fields.items()
-            if name not in values and not field.is_required()
-        }
-        super().__setstate__(state | {"__dict__": values | added})
-
-
 class Schema(BaseModel):
     """The base of all settings: frozen, and so strict that `"32"` or `true` is never a number."""
 
