@@ -4,12 +4,20 @@ from collections.abc import Iterator
 
 from ablate.analysis.study import Analysis
 from ablate.config.plan import ProbeDisplay
-from ablate.report.document import Block, Bullets, Code, Document, Heading, Picture, Section
-from ablate.report.drawing.style import looks
-from ablate.report.figures import measurement_figures
-from ablate.report.figures.curve_figures import median_pictures, solved_pictures
+from ablate.report.document import (
+    Block,
+    Bullets,
+    Code,
+    Document,
+    Heading,
+    Picture,
+    Section,
+    file_name,
+)
+from ablate.report.figures import measurements
+from ablate.report.figures.axes import looks
+from ablate.report.figures.curves import median_pictures, seed_pictures, solved_pictures
 from ablate.report.figures.forest import forest_pictures
-from ablate.report.figures.seed_figures import seed_pictures
 from ablate.report.prose import answer, claims, provenance
 from ablate.report.prose import caveats as remarks
 from ablate.report.prose.alerts import alerts
@@ -27,6 +35,7 @@ from ablate.report.wording.progress import progress, scope
 
 
 def compose(analysis: Analysis) -> Document:
+    """Return the whole report of a study, ready for any format to write."""
     plan = analysis.plan
     return Document(
         f"{plan.name}: {plan.study}" if plan.name != plan.study else plan.name,
@@ -44,7 +53,7 @@ def _sections(analysis: Analysis) -> Iterator[Section]:
     reading = filter(None, [" ".join(remarks.descriptions(analysis.plan))])
     yield Section("Setup", [*setup_tables(analysis), *reading, method(analysis)])
     medians, seeds = [*median_pictures(analysis)], [*seed_pictures(analysis)]
-    finals = [*measurement_figures.final_value_pictures(analysis)]
+    finals = [*measurements.final_value_pictures(analysis)]
     if not medians:  # Until a run finishes, the seeds so far are all that there is to see.
         medians, seeds = seeds, []
     yield Section("Curves" if medians else "Seeds", [*medians, *finals])
@@ -99,20 +108,22 @@ def _notes(analysis: Analysis) -> Iterator[Block]:
 
 
 def _measurements(analysis: Analysis) -> Iterator[Block]:
-    probes = dict(iter(analysis.measurements.groupby("probe")))
-    for probe in dict.fromkeys([*analysis.plan.probes, *map(str, probes)]):
+    plan, probes = analysis.plan, dict(iter(analysis.measurements.groupby("probe")))
+    for probe in dict.fromkeys([*plan.probes, *map(str, probes)]):
         if (rows := probes.get(probe)) is None:
             continue
-        display = analysis.plan.probes.get(probe, ProbeDisplay())
+        display = plan.probes.get(probe, ProbeDisplay())
         display = display.model_copy(update={"title": display.title or probe})
         yield Heading(display.title)
         if display.about:
             yield display.about
         if len(numbers := rows[rows["x"].isna()]):
-            yield measurement_figures.strip_picture(analysis, probe, display, numbers)
+            yield measurements.strip_picture(
+                plan, file_name("measurements", probe), display, numbers
+            )
             yield result_tables.measurement_table(analysis, probe, display.title, numbers)
         if len(curves := rows[rows["x"].notna()]):
-            yield measurement_figures.curve_picture(analysis, probe, display, curves)
+            yield measurements.curve_picture(plan, file_name("probe", probe), display, curves)
 
 
 def _reproduction(analysis: Analysis) -> Iterator[Block]:

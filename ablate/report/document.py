@@ -1,15 +1,16 @@
 """What a report is made of. All text in here is plain: each format escapes it for itself."""
 
 import hashlib
+import json
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import pandas as pd
 
-from ablate.report.figures.chart import Chart
+from ablate.analysis.results.tables import CellKey
 
 T = TypeVar("T")
 NO_VALUE = "\N{EN DASH}"
@@ -83,12 +84,32 @@ class Table:
         return pieces
 
 
+class Rendering(NamedTuple):
+    """A figure in each format."""
+
+    svg: str  # two elements for the page: one for wide screens, and one for phones
+    pdf: bytes
+    png: bytes
+
+
+class Drawing(Protocol):
+    """A figure that has yet to be drawn."""
+
+    def __len__(self) -> int:
+        """Return the number of its panels."""
+
+    def render(self) -> Rendering:
+        """Draw it."""
+
+
 @dataclass(frozen=True)
 class Picture:
+    """A figure with its caption."""
+
     name: str  # of its files
     title: str
     note: str
-    chart: Chart
+    figure: Drawing
 
 
 class Statement(NamedTuple):
@@ -209,6 +230,12 @@ def file_name(kind: str, subject: str) -> str:
     if plain != subject:
         plain += "-" + hashlib.sha256(subject.encode()).hexdigest()[:6]
     return f"{kind}_{plain}"
+
+
+def run_anchor(run: CellKey) -> str:
+    """Return the id of a run's entry in the page, which ends in its seed."""
+    variant, task, seed = run
+    return f"run-{hashlib.sha256(json.dumps([variant, task]).encode()).hexdigest()[:10]}-{seed}"
 
 
 def one_line(text: str) -> str:

@@ -1,4 +1,4 @@
-"""What tuning tried and chose."""
+"""The report's section on hyperparameter tuning: its table, its figure and its warnings."""
 
 import math
 from collections import defaultdict
@@ -6,15 +6,23 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from ablate.analysis.study import Analysis
 from ablate.config.plan import Plan
 from ablate.config.tuning import TunedTask, Tuning, mean_of
 from ablate.console import count
 from ablate.report.document import NO_VALUE, Block, Picture, Table, crosstab
-from ablate.report.drawing.axes import Scale, value_axis
-from ablate.report.drawing.style import MOST_LINES, featured, looks, only_some
-from ablate.report.figures.chart import Axis, Chart, Dots, Line, Mark, Panel
+from ablate.report.figures.axes import (
+    MOST_LINES,
+    Axis,
+    Scale,
+    looks,
+    only_some,
+    tooltip,
+    value_axis,
+)
+from ablate.report.figures.facets import Facet, Facets
 from ablate.report.wording import names, phrases
 from ablate.report.wording.phrases import sentences, some, when
 
@@ -25,6 +33,7 @@ MOST_TICKS = 7
 
 
 def tuning_blocks(analysis: Analysis) -> Iterator[Block]:
+    """Yield the table of tuned settings and the figure of the trials, once a trial has ended."""
     plan = analysis.plan
     if plan.tuning and any(tuned.outcomes for tuned in plan.tuning.tasks.values()):
         yield _choices(plan, plan.tuning)
@@ -32,7 +41,7 @@ def tuning_blocks(analysis: Analysis) -> Iterator[Block]:
 
 
 def tuning_warnings(analysis: Analysis) -> Iterator[str]:
-    """Say where a variant may not have had a fair chance."""
+    """Yield a sentence for each way in which tuning may have been unfair to a variant."""
     plan = analysis.plan
     if (tuning := plan.tuning) is None:
         return
@@ -143,7 +152,7 @@ def _measure(plan: Plan, tuned: TunedTask) -> str:
 
 def _pictures(plan: Plan, tuning: Tuning) -> Iterator[Picture]:
     present = {variant for tuned in tuning.tasks.values() for variant in tuned.outcomes}
-    drawn, look = featured(plan, present, MOST_LINES), looks(plan)
+    drawn, look = names.featured(plan, present, MOST_LINES), looks(plan)
     wanted = [(task, setting) for task in tuning.tasks for setting in tuning.trials[0]]
     panels = list(
         filter(None, (_panel(plan, tuning, drawn, *each) for each in wanted[:MOST_PANELS]))
@@ -157,31 +166,34 @@ def _pictures(plan: Plan, tuning: Tuning) -> Iterator[Picture]:
         only_some(len(drawn), len(present)),
         when(len(wanted) > MOST_PANELS, "tables/tuning.csv has the tasks that do not fit."),
     )
-    legend = tuple((names.variant(plan, variant), look[variant]) for variant in drawn)
-    yield Picture("tuning", "The score of each trial", note, Chart(panels, 3, 1.9, legend))
+    legend = [(names.variant(plan, variant), look[variant]) for variant in drawn]
+    yield Picture("tuning", "The score of each trial", note, Facets(panels, 3, 137, legend))
 
 
-def _panel(plan: Plan, tuning: Tuning, drawn: list[str], task: str, setting: str) -> Panel | None:
+def _panel(plan: Plan, tuning: Tuning, drawn: list[str], task: str, setting: str) -> Facet | None:
     tuned, look = tuning.tasks[task], looks(plan)
     means = {v: np.array([*map(mean_of, tuned.outcomes[v])]) for v in drawn if v in tuned.outcomes}
     if not any(np.isfinite(each).any() for each in means.values()):
         return None
     (x, across), scale = _setting_axis(tuning, setting), Scale([*means.values()], log=False)
-    marks: list[Mark] = []
-    for variant, y in means.items():
-        (colour, marker, dashes, _), name = look[variant], names.variant(plan, variant)
-        known = np.array([place for place in np.argsort(x) if np.isfinite(y[place])], dtype=int)
-        if len(tuning.trials[0]) == 1 and tuning.numbers(setting):
-            marks.append(Line(x[known], y[known], colour, dashes=dashes, name=name))
-        chosen = known[known == tuned.choice(variant)]
-        marks.append(Dots(x[known], y[known], colour, marker, is_hollow=True, name=name))
-        marks.append(Dots(x[chosen], y[chosen], colour, marker, size=6.5, name=name))
-    title = list(filter(None, [phrases.task_label(plan, task)]))
-    return Panel(title, across, scale.axis(_measure(plan, tuned)), marks)
+    is_joined = len(tuning.trials[0]) == 1 and tuning.numbers(setting)
+
+    def draw(ax: Axes) -> None:
+        for variant, y in means.items():
+            known = np.array([place for place in np.argsort(x) if np.isfinite(y[place])], dtype=int)
+            chosen = known[known == tuned.choice(variant)]
+            tried, name = (
+                look[variant]._replace(is_hollow=True),
+                tooltip(names.variant(plan, variant)),
+            )
+            ax.plot(x[known], y[known], gid=name, **(tried.line if is_joined else tried.dots))
+            ax.plot(x[chosen], y[chosen], markersize=6.5, gid=name, **look[variant].dots)
+
+    return Facet([phrases.task_label(plan, task)], across, scale.axis(_measure(plan, tuned)), draw)
 
 
 def _setting_axis(tuning: Tuning, setting: str) -> tuple[np.ndarray, Axis]:
-    """Return each trial's place. Values that are not numbers are spaced evenly."""
+    """Return each trial's x, and the axis. Values that are not numbers are spaced evenly."""
     values, numbers = [trial[setting] for trial in tuning.trials], tuning.numbers(setting)
     if not numbers:
         labels = list(dict.fromkeys(map(_shown, values)))

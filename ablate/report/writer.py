@@ -1,10 +1,15 @@
-"""Writing a report folder, so that no interruption leaves one that can be misread."""
+"""Writes a report folder, by way of a draft, so that an interruption leaves no half report."""
 
+import os
+import pickle
 import re
 import shutil
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from ablate.analysis.effects import effects_frame
 from ablate.analysis.results.folder import PLAN_FILE, write_folder
@@ -12,11 +17,11 @@ from ablate.analysis.results.tables import Results
 from ablate.analysis.study import Analysis, analyse
 from ablate.logs.delimited import csv_text, write_csv
 from ablate.report.contents import compose
-from ablate.report.document import Document, Passage, Picture, Table
-from ablate.report.drawing.sheet import lay_out
+from ablate.report.document import Document, Passage, Picture, Rendering, Table
 from ablate.report.formats import latex, latex_text, markdown, webpage
 from ablate.runs.locks import file_lock
 
+LEAST_PANELS = 12  # that are worth a process of their own
 SUBFOLDERS = ("tables", "figures")
 MANIFEST = ".generated"  # the tables and figures that a later report may delete
 _GENERATED = re.compile(r"(tables|figures)/[\w-]+\.(csv|md|txt|tex|pdf|png)")
@@ -39,22 +44,64 @@ def _write_draft(analysis: Analysis, draft: Path) -> None:
     for subfolder in SUBFOLDERS:
         (draft / subfolder).mkdir(parents=True)
     document = compose(analysis)
-    exports = dict(_table_files(document))
-    with ThreadPoolExecutor(1) as aside:  # Compressing a PNG leaves Python free for the rest.
-        bitmaps = {}
-        for picture in document.blocks(Picture):
-            canvas = lay_out(picture.chart)
-            bitmaps[f"figures/{picture.name}.png"] = aside.submit(canvas.png)
-            exports[f"figures/{picture.name}.pdf"] = canvas.pdf()
+    with ExitStack() as stack:
+        first, *others = _shared_out(document.blocks(Picture))
+        waits = [stack.enter_context(_rendering_aside(share)) for share in others]
         write_folder(analysis.results, draft)
         write_csv(effects_frame(analysis.effects), draft / "effects.csv")
-        pages = {
-            "report.html": webpage.page(document, analysis, exports).encode(),
-            "report.md": markdown.page(document).encode(),
-        }
-    files = exports | pages | {name: bitmap.result() for name, bitmap in bitmaps.items()}
+        files, figures = dict(_table_files(document)), _render(first)
+        for wait in waits:
+            figures |= wait()
+    for name, figure in figures.items():
+        files |= {f"figures/{name}.pdf": figure.pdf, f"figures/{name}.png": figure.png}
+    svgs = {name: figure.svg for name, figure in figures.items()}
+    files["report.html"] = webpage.page(document, analysis, files, svgs).encode()
+    files["report.md"] = markdown.page(document).encode()
     for name, content in files.items():
         (draft / name).write_bytes(content)
+
+
+def _shared_out(pictures: list[Picture]) -> list[list[Picture]]:
+    """Divide the figures evenly among the processes that will draw them, this one's first."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1  # Forks crash on macOS.
+    panels = sum(len(picture.figure) for picture in pictures)
+    count = max(1, min(cores, len(pictures), panels // LEAST_PANELS))
+    shares: list[list[Picture]] = [[] for _ in range(count)]
+    for picture in sorted(pictures, key=lambda picture: -len(picture.figure)):
+        min(shares, key=lambda share: sum(len(each.figure) for each in share)).append(picture)
+    return shares[::-1]
+
+
+def _render(pictures: list[Picture]) -> dict[str, Rendering]:
+    return {picture.name: picture.figure.render() for picture in pictures}
+
+
+@contextmanager
+def _rendering_aside(pictures: list[Picture]) -> Iterator[Callable[[], dict[str, Rendering]]]:
+    """Draw figures in a forked process, and yield a function that waits for them.
+
+    If that process fails, they are drawn in this one, where any error can be shown. A pool's
+    workers would wait for ever, holding the report's lock, if this process were killed.
+    """
+    with TemporaryFile() as file:
+        if not (child := os.fork()):
+            try:
+                pickle.dump(_render(pictures), file)
+                file.flush()
+                os._exit(0)
+            finally:
+                os._exit(1)
+
+        def wait() -> dict[str, Rendering]:
+            ended = os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
+            file.seek(0)
+            return pickle.load(file) if ended and not ended.si_status else _render(pictures)
+
+        try:
+            yield wait
+        finally:
+            os.kill(child, signal.SIGKILL)
+            os.waitpid(child, 0)
 
 
 def _table_files(document: Document) -> Iterator[tuple[str, bytes]]:

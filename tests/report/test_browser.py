@@ -7,6 +7,7 @@ import pytest
 
 from ablate.analysis.results.sources import read_sources
 from ablate.report import write_report
+from ablate.report.document import run_anchor
 from tests.report.stretched import (
     ERROR,
     HOSTILE_NAMES,
@@ -29,7 +30,7 @@ STUDIES = {
 # Returns where on the screen a line passes, two thirds of the way along.
 ON_THE_LINE = """line => {
     line.closest(".plot").scrollIntoView({block: "center"});
-    const point = line.points[Math.floor(line.points.length * 2 / 3)];
+    const point = line.getPointAtLength(line.getTotalLength() * 2 / 3);
     const {x, y} = point.matrixTransform(line.getScreenCTM());
     return [x, y];
 }"""
@@ -62,16 +63,24 @@ def open_sections(tab):
 
 @pytest.mark.parametrize(
     ("study", "width", "scheme"),
-    [(study, *view) for study in STUDIES for view in (VIEWS[1:3] if study == "wide" else VIEWS)],
+    [(study, *view) for study in STUDIES for view in (VIEWS[1:3] if study == "wide" else VIEWS)]
+    + [
+        ("paper", 360, "dark"),
+        ("hostile", 360, "light"),
+        ("hostile", 760, "light"),
+        ("paper", 950, "light"),
+    ],
 )
 def test_nothing_is_cut_off_too_small_or_fetched(browser, page_of, study, width, scheme):
     with visit(browser, page_of(study), width, scheme) as tab:
         if study in ("script", "hostile"):
             tab.unfold()
-        elif width == 390 and scheme == "dark":  # These pages are long.
+        elif width <= 390 and scheme == "dark":  # These pages are long.
             open_sections(tab)
         assert tab.faults() == []
-        ink = tab.page.locator(".chart h5").first.evaluate("e => getComputedStyle(e).color")
+        ink = tab.page.locator(".legend text:visible").first.evaluate(
+            "e => getComputedStyle(e).fill"
+        )
         assert (int(ink.removeprefix("rgb(").split(",")[0]) > 200) == (scheme == "dark")
 
 
@@ -102,8 +111,10 @@ def test_every_file_downloads_without_javascript_or_the_folder(browser, page_of)
 def test_a_curve_leads_to_its_run(browser, page_of, width):
     with visit(browser, page_of("hostile"), width) as tab:
         open_sections(tab)
-        panel = tab.page.locator(".panel", has=tab.page.locator("h5", has_text="onerror"))
-        x, y = panel.locator("a > polyline").nth(2).evaluate(ON_THE_LINE)
+        anchor = run_anchor((HOSTILE_NAMES[7], HOSTILE_TASK, 2))
+        x, y = tab.page.locator(f".plot a[href='#{anchor}'] > path:visible").first.evaluate(
+            ON_THE_LINE
+        )
         tab.page.mouse.move(x, y)
         title = f"{HOSTILE_NAMES[7]} on {HOSTILE_TASK}, seed 2"
         assert tab.page.locator(".tip").inner_text() == f"{title}\nsolved\nrun7-s2"
@@ -123,7 +134,12 @@ def test_without_javascript_a_failed_seed_leads_to_its_error(browser, page_of):
 
 def test_hostile_names_stay_text(browser, page_of):
     with visit(browser, page_of("hostile")) as tab:
-        assert tab.page.locator(".legend").first.locator("li").all_text_contents() == HOSTILE_NAMES
+        shown = []
+        for entry in tab.page.locator(".legend").first.locator("text").all():
+            entry.hover()
+            shown.append(tab.page.locator(".tip").text_content())
+            assert tab.page.locator(".plot .lit").first.get_attribute("data-name") == shown[-1]
+        assert sorted(shown) == sorted(HOSTILE_NAMES)
         assert tab.page.locator("script").count() == 1
         assert tab.page.locator("img, [onload], [onerror]").count() == 0
 

@@ -3,9 +3,8 @@ import math
 import pytest
 
 from ablate.report.document import file_name
-from ablate.report.drawing.axes import Scale
-from ablate.report.drawing.canvas import fitted
-from ablate.report.drawing.style import looks
+from ablate.report.figures.axes import Scale, looks
+from ablate.report.figures.facets import fitted, wrapped
 from tests.support.simulation import factorial_plan
 
 
@@ -31,6 +30,12 @@ def test_values_under_a_floor_lie_on_it():
 def test_a_long_label_keeps_both_ends():
     short = fitted("start " + "x" * 80 + " end", 88, 8)
     assert short.startswith("start") and short.endswith("end") and len(short) <= 20
+
+
+def test_a_long_title_takes_a_second_line_before_it_is_shortened():
+    assert wrapped(["", "Two-way key-value lookup"], 90, 9) == ["Two-way key-value", "lookup"]
+    first, second = wrapped(["x" * 80 + " end"], 90, 9)
+    assert "…" not in first and "…" in second and second.endswith("end")
 
 
 def test_names_that_a_file_system_would_confuse_get_different_files():

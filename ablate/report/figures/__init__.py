@@ -1,1 +1,1 @@
-"""The report's figures, as plain data."""
+"""The report's figures, drawn with Matplotlib."""

@@ -2,35 +2,31 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from ablate.analysis.contrasts import Contrast
 from ablate.analysis.effects import Effect
 from ablate.analysis.study import Analysis
 from ablate.config.plan import Plan
 from ablate.report.document import Picture
-from ablate.report.drawing.axes import round_ticks, row_axis, scaled, value_axis
-from ablate.report.drawing.style import (
-    MOST_LINES,
-    ROW_HEIGHT,
-    columns_for,
-    featured,
-    looks,
-    rows_that_fit,
-)
-from ablate.report.figures.chart import (
+from ablate.report.figures.axes import (
     INK,
+    MOST_LINES,
     MUTED,
+    PAPER,
     Axis,
-    Chart,
-    Dots,
-    Line,
     Look,
-    Mark,
-    Panel,
-    Remark,
+    looks,
+    round_ticks,
+    row_axis,
+    scaled,
+    tooltip,
+    value_axis,
 )
+from ablate.report.figures.facets import ROW_HEIGHT, Facet, Facets, columns_for, rows_that_fit
 from ablate.report.tables.effects import effect_order, headline_effects
 from ablate.report.wording import names
 from ablate.report.wording.phrases import (
@@ -39,6 +35,7 @@ from ablate.report.wording.phrases import (
     confidence,
     has_interval,
     interval,
+    missing_intervals,
     sentences,
     short_size,
     task_label,
@@ -51,6 +48,7 @@ FURTHEST_INTERVAL = 3  # times the largest estimate, or one wild interval would 
 
 
 def forest_pictures(analysis: Analysis) -> Iterator[Picture]:
+    """Yield the figure of each effect with its interval, with a panel for each task."""
     plan, every = analysis.plan, headline_effects(analysis)
     rows = _rows(analysis, every)
     effects = [effect for effect in every if effect.contrast.name in rows]
@@ -66,36 +64,28 @@ def forest_pictures(analysis: Analysis) -> Iterator[Picture]:
     for task in dict.fromkeys(effect.task for effect in effects):
         shown = [effect for effect in effects if effect.task == task]
         axis = _effect_axis(plan, shown, scales[task])
-        marks: list[Mark] = [Line([0, 0], [up.start, up.end], MUTED, 0.9)]
-        for effect in shown:
-            marks += _marks(effect, heights[effect.contrast.name], axis, look, scales[task])
-        panels.append(Panel([task_label(plan, task)], axis, up, marks))
+        draw = partial(_draw_effects, shown, heights, look, scales[task])
+        panels.append(Facet([task_label(plan, task)], axis, up, draw))
     planned = len({effect.contrast.name for effect in every})
     note = sentences(
         f"Estimates with {confidence(effects)} intervals.",
-        when(any(effect.seeds == 1 for effect in effects), "One seed gives no interval."),
-        when(
-            any(e.seeds > 1 and e.estimate.sd == 0 and not e.obstacle for e in effects),
-            "A difference that is the same in every seed gives no interval.",
-        ),
-        when(
-            any(effect.obstacle == "one run" for effect in effects),
-            "A variant whose seeds are all one run gives no interval.",
-        ),
+        missing_intervals(effects),
         when(any(effect.is_significant for effect in effects), "A filled dot is a settled effect."),
         when(
             len(rows) < planned,
             f"Of {planned:,} comparisons, {len(rows)} are drawn; effects.csv has them all.",
         ),
     )
-    height = max(0.6, ROW_HEIGHT * (up.start - up.end))
-    chart = Chart(panels, columns_for(len(panels)), height, has_rows=True)
-    yield Picture("effects", "Effects", note, chart)
+    height = ROW_HEIGHT * max(3, up.start - up.end)
+    yield Picture("effects", "Effects", note, Facets(panels, columns_for(len(panels)), height))
 
 
 def _rows(analysis: Analysis, effects: list[Effect]) -> dict[str, Contrast]:
-    """Return the comparisons to draw, by name. Where a page cannot hold all, the switches come
-    first, then the interactions that are settled, and then pairs, if they all fit."""
+    """Return the comparisons to draw, by name.
+
+    Where a page cannot hold all, the switches come first, then the interactions that are settled,
+    and then pairs, if they all fit.
+    """
     contrasts = {effect.contrast.name: effect.contrast for effect in effects}
     rows = {name: contrasts[name] for name in effect_order(analysis) if name in contrasts}
     room = rows_that_fit(max(1, len({effect.task for effect in effects})))
@@ -104,33 +94,46 @@ def _rows(analysis: Analysis, effects: list[Effect]) -> dict[str, Contrast]:
     settled = {effect.contrast.name for effect in effects if effect.is_significant}
     kept = [name for name, each in rows.items() if each.family not in ("interaction", "pair")]
     pairs = {each.subject: name for name, each in rows.items() if each.family == "pair"}
-    near = [pairs[v] for v in featured(analysis.plan, pairs, MOST_LINES - 1 if kept else room)]
+    near = [
+        pairs[v] for v in names.featured(analysis.plan, pairs, MOST_LINES - 1 if kept else room)
+    ]
     kept += [name for name in rows if rows[name].family == "interaction" and name in settled]
     kept += near if len(kept) + len(near) <= room else []
     return {name: each for name, each in rows.items() if name in kept[:room]}
 
 
-def _marks(
-    effect: Effect, y: float, axis: Axis, look: Mapping[str, Look], scale: Scale
-) -> Iterator[Mark]:
-    if not effect.has_size:
-        yield Remark(y, NOT_ESTIMABLE)
-        return
-    colour = look[effect.contrast.subject].colour if effect.contrast.family == "pair" else INK
-    ends = np.array([effect.estimate.low, effect.estimate.high])
-    bounds = when(has_interval(effect), f" ({interval(effect, scale)})")
-    name = f"{short_size(effect, scale)}{bounds}: {effect.verdict}"
-    if not np.isnan(ends).any():
-        inside = np.clip(ends, axis.start, axis.end)
-        yield Line(inside, [y, y], colour, 1.8, name=name)
-        for end, drawn, arrow in zip(ends, inside, "<>", strict=True):
-            if end != drawn:
-                yield Dots([drawn], [y], colour, arrow)
-    yield Dots([effect.estimate.mean], [y], colour, "o", 6, not effect.is_significant, name=name)
+def _draw_effects(
+    effects: list[Effect],
+    heights: Mapping[str, float],
+    look: Mapping[str, Look],
+    scale: Scale,
+    ax: Axes,
+) -> None:
+    ax.axvline(0, color=MUTED, linewidth=0.9)
+    limits = ax.get_xlim()
+    for effect in effects:
+        y = heights[effect.contrast.name]
+        if not effect.has_size:
+            backing = {"facecolor": PAPER, "linewidth": 0, "edgecolor": "none", "pad": 1}
+            middle = sum(limits) / 2
+            ax.text(middle, y, NOT_ESTIMABLE, color=MUTED, ha="center", va="center", bbox=backing)
+            continue
+        colour = look[effect.contrast.subject].colour if effect.contrast.family == "pair" else INK
+        bounds = when(has_interval(effect), f" ({interval(effect, scale)})")
+        name = tooltip(f"{short_size(effect, scale)}{bounds}: {effect.verdict.ruling}")
+        if has_interval(effect):
+            ends = [effect.estimate.low, effect.estimate.high]
+            inside = np.clip(ends, *limits)
+            ax.plot(inside, [y, y], color=colour, linewidth=1.8, gid=name)
+            for end, drawn, arrow in zip(ends, inside, "<>", strict=True):
+                if end != drawn:
+                    ax.plot(drawn, y, **Look(colour, arrow).dots)
+        dot = Look(colour, "o", is_hollow=not effect.is_significant)
+        ax.plot(effect.estimate.mean, y, markersize=6, gid=name, **dot.dots)
 
 
 def _effect_axis(plan: Plan, effects: list[Effect], scale: Scale) -> Axis:
-    """Ratios are drawn by their logs, so that halving and doubling are equally far from 1."""
+    """Return the x axis. Ratios go by their logs, so that 1/2 and 2 are equally far from 1."""
     is_ratio, goal = effects[0].is_ratio, effects[0].goal
     estimates = [effect.estimate for effect in effects if effect.has_size]
     least = math.log(2) if is_ratio else 0.0

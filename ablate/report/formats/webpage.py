@@ -19,8 +19,8 @@ from ablate.analysis.results.tables import CellKey
 from ablate.analysis.study import Analysis
 from ablate.config.goal import Goal
 from ablate.config.plan import Plan
-from ablate.report.document import MOST_ACROSS, Answer, Document, Picture, Ruling, Strong
-from ablate.report.drawing import svg
+from ablate.report.document import MOST_ACROSS, Answer, Document, Ruling, Strong, run_anchor
+from ablate.report.figures.axes import COLOURS
 from ablate.report.prose.alerts import alerts
 from ablate.report.prose.answer import in_sentences
 from ablate.report.prose.caveats import caveats
@@ -34,10 +34,14 @@ REPEAT_FOLDER = "repeat"  # In its own folder, a sweep would find a finished run
 FAULTS = ("failed", "short", "left out", "diverged", "no score")
 
 
-def page(document: Document, analysis: Analysis, exports: Mapping[str, bytes]) -> str:
-    """`exports` are the files of tables and figures by path, which the page holds copies of."""
-    runs = list_runs(analysis)
-    anchors = {run.cell: run.anchor for run in runs.runs}
+def page(
+    document: Document, analysis: Analysis, exports: Mapping[str, bytes], svgs: Mapping[str, str]
+) -> str:
+    """Return report.html.
+
+    `exports` has the files of tables and figures by path, which the page offers for download.
+    `svgs` has the figures by name.
+    """
     script, style = (_template(name) for name in ("report.js", "report.css"))
     template = _environment().get_template("report.html")
     return template.render(
@@ -45,12 +49,11 @@ def page(document: Document, analysis: Analysis, exports: Mapping[str, bytes]) -
         variant_name=cache(partial(names.variant, analysis.plan)),
         task_name=cache(partial(names.task, analysis.plan)),
         exports=exports,
-        runs=runs,
+        runs=list_runs(analysis),
         tally=tally,
         as_grid=_as_grid,
-        web_chart=lambda chart: svg.WebChart(chart, anchors),
-        sample=svg.sample,
-        shapes=svg.shapes([picture.chart for picture in document.blocks(Picture)]),
+        svgs=svgs,
+        palette=COLOURS,
         style=style,
         script=script,
         script_hash=hashlib.sha256(script.encode()).digest(),
@@ -132,7 +135,7 @@ class RunList(NamedTuple):
 
 def list_runs(analysis: Analysis) -> RunList:
     rows = runs_with_states(analysis).to_dict("records")
-    return RunList([_run(analysis.plan, row, f"run-{n}") for n, row in enumerate(rows, start=1)])
+    return RunList([_run(analysis.plan, row) for row in rows])
 
 
 def tally(runs: list[Run]) -> str:
@@ -141,12 +144,12 @@ def tally(runs: list[Run]) -> str:
     return ", ".join(f"{count:,} {state}" for state, count in counts.most_common())
 
 
-def _run(plan: Plan, row: dict[Any, Any], anchor: str) -> Run:
+def _run(plan: Plan, row: dict[Any, Any]) -> Run:
     cell, goal = (row["variant"], row["task"], row["seed"]), plan.tasks[row["task"]]
     commands = list(_commands(plan, cell, row))
     error = "; ".join(filter(None, [row["error"], row["note"]]))
     result = _result(row, goal, names.metric(plan, goal.metric))
-    return Run(cell, anchor, row["run_id"], _state(row, goal), result, error, commands)
+    return Run(cell, run_anchor(cell), row["run_id"], _state(row, goal), result, error, commands)
 
 
 def _state(row: dict[Any, Any], goal: Goal) -> str:

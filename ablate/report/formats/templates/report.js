@@ -35,13 +35,19 @@ function showRun(element) {
   showCard(...runOf(element).cloneNode(true).children);
 }
 
+// The corners of a path, in its figure's coordinates.
+function pointsOf(path) {
+  const numbers = path.getAttribute("d").match(/-?[\d.]+/g) ?? [];
+  return Array.from({ length: numbers.length / 2 }, (_, n) => new DOMPoint(numbers[2 * n], numbers[2 * n + 1]));
+}
+
 function distance(mark, x, y) {
-  if (!mark.points) {
+  if (!mark.matches("path")) {
     const box = mark.getBoundingClientRect();
     return Math.hypot(box.x + box.width / 2 - x, box.y + box.height / 2 - y) - 2;
   }
   const matrix = mark.getScreenCTM();
-  const points = Array.from(mark.points, (point) => point.matrixTransform(matrix));
+  const points = (mark.corners ??= pointsOf(mark)).map((point) => point.matrixTransform(matrix));
   return points.slice(1).reduce((nearest, to, place) => {
     const from = points[place], dx = to.x - from.x, dy = to.y - from.y;
     const along = ((x - from.x) * dx + (y - from.y) * dy) / (dx * dx + dy * dy || 1);
@@ -51,11 +57,14 @@ function distance(mark, x, y) {
 }
 
 // Lines are too thin to hit, above all with a finger, so the nearest one counts.
-function markNear({ target, clientX, clientY }) {
-  const marks = "a > polyline, a > use, polyline[data-name], [data-name] > use";
-  let nearest = null, least = REACH;
-  for (const mark of target.closest(".plot")?.querySelectorAll(marks) ?? []) {
-    const gap = distance(mark, clientX, clientY);
+function markNear({ target, clientX: x, clientY: y }) {
+  const plot = Array.from(target.closest(".chart svg")?.querySelectorAll(".plot") ?? []).find((each) => {
+    const box = each.getBoundingClientRect();
+    return box.left <= x && x <= box.right && box.top <= y && y <= box.bottom;
+  });
+  let nearest = target.closest(".legend [data-name]"), least = REACH;
+  for (const mark of plot?.querySelectorAll(":is(a, [data-name]) > path[d], :is(a, [data-name]) use") ?? []) {
+    const gap = distance(mark, x, y);
     if (gap < least) [nearest, least] = [mark, gap];
   }
   return nearest;
@@ -65,8 +74,7 @@ function highlight(mark) {
   for (const lit of document.querySelectorAll(".lit, .dimmed")) lit.classList.remove("lit", "dimmed");
   if (!mark) return;
   const link = mark.closest("a")?.getAttribute("href"), name = mark.closest("[data-name]")?.dataset.name;
-  const scope = mark.closest(link ? ".plot" : ".chart");
-  if (scope.matches(".rows")) return;
+  const scope = mark.closest(link ? ".plot" : "svg");
   scope.classList.add("dimmed");
   for (const each of scope.querySelectorAll("a, [data-name]"))
     if (link ? each.getAttribute("href") === link : each.dataset.name === name) each.classList.add("lit");
@@ -74,7 +82,7 @@ function highlight(mark) {
 
 function point(event) {
   const mark = markNear(event);
-  highlight(mark ?? event.target.closest(".legend li"));
+  highlight(mark);
   tip.hidden = !mark;
   if (!mark) return null;
   tip.textContent = mark.closest("a")
@@ -112,5 +120,5 @@ document.addEventListener("click", (event) => {
     section.scrollIntoView();
   }
 });
-for (const title of document.querySelectorAll(".plot title")) title.remove(); // The tip says more.
+for (const title of document.querySelectorAll(".plot a > title")) title.remove(); // The tip says more.
 addCopyButtons(document.querySelector("main"));

@@ -1,25 +1,29 @@
 """Figures of one number per run, and of the curves that probes measure."""
 
 from collections.abc import Iterator
+from functools import partial
+from itertools import repeat
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from ablate.analysis.scores import final_scores, finished_runs
 from ablate.analysis.study import Analysis
 from ablate.config.plan import Plan, ProbeDisplay
-from ablate.report.document import Picture, file_name
-from ablate.report.drawing.axes import Scale, row_axis, value_axis
-from ablate.report.drawing.style import (
+from ablate.report.document import Picture
+from ablate.report.figures.axes import (
+    INK,
     MOST_LINES,
-    ROW_HEIGHT,
-    featured,
+    Scale,
+    links,
     looks,
     only_some,
-    rows_that_fit,
+    row_axis,
+    value_axis,
 )
-from ablate.report.figures.chart import INK, Band, Chart, Dots, Mark, Panel
-from ablate.report.figures.curve_figures import curve
+from ablate.report.figures.curves import plot_curve
+from ablate.report.figures.facets import ROW_HEIGHT, Facet, Facets, rows_that_fit
 from ablate.report.wording import names
 from ablate.report.wording.phrases import sentences, task_label, when
 from ablate.report.wording.scales import heading, score_scales
@@ -28,6 +32,7 @@ MOST_BANDS = 4  # variants whose ranges can overlap and still be told apart
 
 
 def final_value_pictures(analysis: Analysis) -> Iterator[Picture]:
+    """Yield the figure of every run's score, for the tasks that are not scored by steps."""
     plan, finals, units = analysis.plan, [], score_scales(analysis)
     distinct = analysis.distinct(analysis.results.runs)
     for task, goal in plan.tasks.items():
@@ -37,13 +42,7 @@ def final_value_pictures(analysis: Analysis) -> Iterator[Picture]:
             values = units[task].factor * final_scores(runs, goal)
             finals.append(runs.assign(name=name, value=values))
     if finals and len(rows := pd.concat(finals).dropna(subset="value")):
-        yield _strips(plan, "final", ProbeDisplay(title="Scores of every seed"), rows)
-
-
-def strip_picture(
-    analysis: Analysis, probe: str, display: ProbeDisplay, rows: pd.DataFrame
-) -> Picture:
-    return _strips(analysis.plan, file_name("measurements", probe), display, rows)
+        yield strip_picture(plan, "final", ProbeDisplay(title="Scores of every seed"), rows)
 
 
 def _by_panel(rows: pd.DataFrame) -> tuple[dict[tuple[str, str], pd.DataFrame], int]:
@@ -62,67 +61,81 @@ def _title(plan: Plan, task: str, name: str) -> list[str]:
 
 
 def _scales(rows: pd.DataFrame, display: ProbeDisplay) -> dict[str, Scale]:
-    """A task's panels share one scale, so that they can be compared by eye."""
+    """Return one scale for each task, so that its panels can be compared by eye."""
     return {str(task): Scale(group["value"], display.log_y) for task, group in rows.groupby("task")}
 
 
-def _strips(plan: Plan, file: str, display: ProbeDisplay, rows: pd.DataFrame) -> Picture:
+def strip_picture(plan: Plan, file: str, display: ProbeDisplay, rows: pd.DataFrame) -> Picture:
+    """Return a figure with a row for each variant, and in it a dot for each seed."""
     (groups, columns), look, present = _by_panel(rows), looks(plan), set(rows["variant"])
-    drawn = featured(plan, present, rows_that_fit(len(groups)))
+    drawn = names.featured(plan, present, rows_that_fit(len(groups)))
     scales = _scales(rows[rows["variant"].isin(drawn)], display)
     up = row_axis({y: names.variant(plan, v) for y, v in enumerate(drawn)})
-    panels = []
-    for (task, name), group in groups.items():
-        if (scale := scales.get(task)) is None:
-            continue
+
+    def draw(task: str, group: pd.DataFrame, ax: Axes) -> None:
         variants, seeds, values = (group[each].to_numpy() for each in ("variant", "seed", "value"))
-        marks, means = list[Mark](), {}
+        spread, means = np.full(len(group), np.nan), {}
         for y, variant in enumerate(drawn):
             if (own := variants == variant).any():
-                spread = y + np.linspace(-0.25, 0.25, own.sum() + 2)[1:-1]
-                runs = tuple((variant, task, seed) for seed in seeds[own].tolist())
-                x, colour = scale.place(values[own]), look[variant].colour
-                marks.append(Dots(x, spread, colour, size=4, opacity=0.8, runs=runs))
+                spread[own] = y + np.linspace(-0.25, 0.25, own.sum() + 2)[1:-1]
                 means[y] = values[own].mean()
-        marks.append(Dots(scale.place(list(means.values())), list(means), INK, "|", 10))
-        panels.append(Panel(_title(plan, task, name), scale.axis(display.y_label), up, marks))
+        scale = scales[task]
+        x = scale.place(values)
+        shown = np.isfinite(x + spread)
+        runs = zip(variants[shown], repeat(task), seeds[shown].tolist())
+        colours = [look[variant].colour for variant in variants[shown]]
+        ax.scatter(x[shown], spread[shown], 16, colours, alpha=0.8, linewidths=0, urls=links(runs))
+        ax.plot(scale.place(list(means.values())), list(means), "|", color=INK, markersize=10)
+
+    panels = [
+        Facet(
+            _title(plan, task, name),
+            scales[task].axis(display.y_label),
+            up,
+            partial(draw, task, group),
+        )
+        for (task, name), group in groups.items()
+        if task in scales
+    ]
     note = sentences(
         "A dot for each seed, and a bar at their mean.", only_some(len(drawn), len(present))
     )
-    chart = Chart(panels, columns, ROW_HEIGHT * (len(drawn) + 0.4), has_rows=True)
-    return Picture(file, display.title, note, chart)
+    figure = Facets(panels, columns, ROW_HEIGHT * (len(drawn) + 0.4))
+    return Picture(file, display.title, note, figure)
 
 
 def _middle_seeds(rows: pd.DataFrame) -> pd.DataFrame:
-    """The one or two that make each median. Seeds that are not drawn must not stretch the scale."""
+    """Keep the one or two values that make each median, so that no other stretches the scale."""
     values = rows.groupby(["task", "name", "variant", "x"])["value"]
     middle = (values.transform("count") + 1) / 2
     return rows[(values.rank(method="first") - middle).abs() <= 0.5]
 
 
-def curve_picture(
-    analysis: Analysis, probe: str, display: ProbeDisplay, rows: pd.DataFrame
-) -> Picture:
-    plan, look, present = analysis.plan, looks(analysis.plan), set(rows["variant"])
-    drawn = {v: names.variant(plan, v) for v in featured(plan, present, MOST_LINES)}
+def curve_picture(plan: Plan, file: str, display: ProbeDisplay, rows: pd.DataFrame) -> Picture:
+    """Return a figure of the curves that a probe measured, as each variant's median."""
+    look, present = looks(plan), set(rows["variant"])
+    drawn = {v: names.variant(plan, v) for v in names.featured(plan, present, MOST_LINES)}
     rows = rows[rows["variant"].isin(list(drawn))]
     has_bands, panels = len(drawn) <= MOST_BANDS, []
     rows = rows if has_bands else _middle_seeds(rows)
     (groups, columns), scales = _by_panel(rows), _scales(rows, display)
-    for (task, name), group in groups.items():
+
+    def draw(task: str, group: pd.DataFrame, ax: Axes) -> None:
         # Placed first: zeros and infinities then have a finite height to take a median of.
         placed = group.assign(value=scales[task].place(group["value"]))
         summary = placed.groupby(["variant", "x"])["value"].agg(["min", "median", "max"])
         variants, numbers = summary.index.get_level_values(0), summary.reset_index("x").to_numpy()
-        marks: list[Mark] = []
         for place, variant in enumerate(drawn):
             x, low, median, high = numbers[variants == variant].T
-            marks += [Band(x, low, high, look[variant].colour)] * (has_bands and len(x) > 0)
-            marks += curve(x, median, look[variant], drawn[variant], place / len(drawn))
+            if has_bands and len(x):
+                ax.fill_between(x, low, high, facecolor=look[variant].colour, alpha=0.15)
+            plot_curve(ax, x, median, look[variant], drawn[variant], place / len(drawn))
+
+    for (task, name), group in groups.items():
         is_whole = bool((group["x"] % 1 == 0).all())
         across = value_axis(group["x"].min(), group["x"].max(), display.x_label, whole=is_whole)
         up = scales[task].axis(display.y_label)
-        panels.append(Panel(_title(plan, task, name), across, up, marks))
+        panels.append(Facet(_title(plan, task, name), across, up, partial(draw, task, group)))
     note = sentences(
         f"The median over seeds{when(has_bands, ', shaded from the lowest to the highest')}.",
         when(
@@ -131,6 +144,6 @@ def curve_picture(
         ),
         only_some(len(drawn), len(present)),
     )
-    legend = tuple((name, look[variant]) for variant, name in drawn.items())
-    chart = Chart(panels, columns, 1.9 if len(panels) <= 3 else 1.4, legend)
-    return Picture(file_name("probe", probe), display.title, note, chart)
+    legend = [(name, look[variant]) for variant, name in drawn.items()]
+    figure = Facets(panels, columns, 137 if len(panels) <= 3 else 101, legend)
+    return Picture(file, display.title, note, figure)

@@ -1,0 +1,380 @@
+"""Figures of training curves: the variants' medians, the solved fraction, and every seed."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+
+from ablate.analysis.convergence import (
+    RunCurves,
+    finished,
+    median_curve,
+    scored_point,
+    solved_fraction,
+    thinned,
+)
+from ablate.analysis.results.tables import CellKey, Floats, Trace
+from ablate.analysis.study import Analysis
+from ablate.config.goal import Goal
+from ablate.config.plan import Plan
+from ablate.report.document import Picture, file_name
+from ablate.report.figures.axes import (
+    DASHED,
+    DOTTED,
+    INK,
+    MOST_LINES,
+    MUTED,
+    PAPER,
+    Axis,
+    Look,
+    Scale,
+    links,
+    looks,
+    only_some,
+    scaled,
+    step_axis,
+    tooltip,
+)
+from ablate.report.figures.facets import Facet, Facets, columns_for
+from ablate.report.wording import names
+from ablate.report.wording.phrases import AS_LOGGED, listed, sentences, task_label, unit, when
+from ablate.report.wording.scales import heading, score_scales
+
+HEIGHT, SEEDS_HEIGHT = 173, 90  # of a panel, in points
+WIDE_RANGE = 100  # the factor between values that calls for a log scale
+FEW_POINTS = 12  # so few that each gets a marker
+MARKERS_ON_A_LINE = 5
+UNKNOWN = Look(MUTED, "o")  # a published variant that this study lacks
+
+MOST_PANELS, MOST_COLUMNS = 20, 5  # of the figure of every seed
+MOST_SEEDS = 40  # in one panel; more would only be a blot
+POINTS_IN_ALL = 250_000  # of all tasks' lines, which the page has to hold
+LEAST_POINTS, MOST_POINTS = 40, 400  # of one line
+
+# What can happen to a run: the caption's sentence, and the arguments of `Axes.scatter`.
+_EVENTS: dict[str, tuple[str, dict[str, Any]]] = {
+    "solved": ("A dot marks where a run was solved.", {"s": 5}),
+    "scored": ("A ring marks the evaluation that is scored.", {"s": 20, "facecolor": PAPER}),
+    "ended": ("A bar marks where a run ended early.", {"s": 36, "marker": "|"}),
+    "diverged": (
+        "A cross marks the last finite value of a run that diverged.",
+        {"s": 25, "marker": "x"},
+    ),
+}
+
+
+class _Frame(NamedTuple):
+    """The axes and the threshold that the curves of one metric on one task share."""
+
+    x: Axis
+    y: Axis
+    scale: Scale
+    threshold: float | None
+
+    def panel(self, title: str, draw: Callable[[Axes, Scale], None]) -> Facet:
+        def with_threshold(ax: Axes) -> None:
+            if self.threshold is not None:
+                height = float(self.scale.place(self.threshold))
+                ax.axhline(height, color=INK, linewidth=0.7, linestyle=DOTTED)
+            draw(ax, self.scale)
+
+        return Facet([title], self.x, self.y, with_threshold)
+
+
+def _frame(analysis: Analysis, task: str, metric: str, traces: Iterable[Trace]) -> _Frame | None:
+    """Return axes with room for the traces, if they have a value to draw."""
+    goal, drawn = analysis.plan.tasks[task], [trace for trace in traces if len(trace.steps)]
+    values = np.concatenate([np.empty(0), *(trace.values for trace in drawn)])
+    if not len(values := values[np.isfinite(values)]):
+        return None
+    threshold = goal.threshold if metric == goal.metric else None
+    if threshold is None:
+        scale = Scale(values, log=bool(0 < WIDE_RANGE * values.min() < values.max()))
+    elif goal.direction == "min" and threshold > 0 and values.min() >= 0:
+        scale = Scale(np.append(values, threshold), log=True, floor=threshold / 10)
+    else:
+        scale = Scale(np.append(values, threshold), log=False)
+    # Epochs that count from 1 leave no gap at 0, which among a few would be a wide one.
+    first = int(goal.unit == "epoch" and all(trace.steps[0] for trace in drawn))
+    last = max(goal.budget, *(int(trace.steps[-1]) for trace in drawn))
+    units = score_scales(analysis)[task] if metric == goal.metric else AS_LOGGED
+    y = scaled(scale.axis(heading(names.metric(analysis.plan, metric), units)), units.factor)
+    return _Frame(step_axis(first, last, _step_label(goal)), y, scale, threshold)
+
+
+def _tasks_with_curves(analysis: Analysis) -> list[str]:
+    """Return the tasks whose runs have more than the single value of a function or a table."""
+    goals = analysis.plan.tasks
+    return [t for t in goals if not goals[t].open_ended or analysis.most_evaluations(t) > 1]
+
+
+def _step_label(goal: Goal) -> str:
+    return "training step" if goal.unit == "step" else goal.unit
+
+
+def plot_curve(ax: Axes, x: Floats, y: Floats, look: Look, name: str, stagger: float = 0) -> None:
+    """Plot a line with a few markers, shifted by `stagger` so that other lines' stay in view."""
+    stride = 1 if len(x) <= FEW_POINTS else len(x) // MARKERS_ON_A_LINE
+    ax.plot(x, y, markevery=(int(stride * stagger), stride), gid=tooltip(name), **look.line)
+
+
+class _Published(NamedTuple):
+    name: str
+    source: str
+    look: Look
+    trace: Trace
+
+
+def median_pictures(analysis: Analysis) -> Iterator[Picture]:
+    """Yield the figure of each variant's median curve, with a panel for each task and metric."""
+    plan, look = analysis.plan, looks(analysis.plan)
+    tasks = _tasks_with_curves(analysis)
+    drawn, started = _variants(analysis, tasks)
+    panels, remarks, legend = [], [], {names.variant(plan, v): look[v] for v in drawn}
+    for task in tasks:
+        goal = plan.tasks[task]
+        runs = {v: finished(analysis.runs[task].get(v, [])) for v in drawn}
+        for metric, theirs in _published(plan, task, look).items():
+            medians = {v: median_curve(seeds, goal, metric) for v, seeds in runs.items()}
+            scored = {v: _typical_score(seeds, goal) for v, seeds in runs.items()}
+            scored = scored if metric == goal.metric else {}
+            traces = [*medians.values(), *scored.values(), *(each.trace for each in theirs)]
+            if not any(runs.values()) or not (frame := _frame(analysis, task, metric, traces)):
+                continue
+            draw = partial(_draw_medians, plan, look, goal, medians, scored, theirs)
+            panels.append(frame.panel(task_label(plan, task), draw))
+            legend |= {each.name: each.look for each in theirs}
+            remarks += _remarks(goal, [run for seeds in runs.values() for run in seeds])
+    if not panels:
+        return
+    sources = dict.fromkeys(entry.source for entry in plan.published if entry.curves)
+    note = sentences(
+        "The median over finished runs.",
+        *dict.fromkeys(remarks),
+        f"Dotted curves are from {listed(sources)}." if sources else "",
+        only_some(len(drawn), started),
+    )
+    figure = Facets(panels, columns_for(len(panels)), HEIGHT, list(legend.items()))
+    yield Picture("curves", "Median curves", note, figure)
+
+
+def _draw_medians(
+    plan: Plan,
+    look: Mapping[str, Look],
+    goal: Goal,
+    medians: Mapping[str, Trace],
+    scored: Mapping[str, Trace],
+    theirs: list[_Published],
+    ax: Axes,
+    scale: Scale,
+) -> None:
+    for place, (variant, (steps, values)) in enumerate(medians.items()):
+        if not (known := np.isfinite(values)).any():
+            continue
+        x, y = steps[known].astype(float), scale.place(values[known])
+        own, name = look[variant], names.variant(plan, variant)
+        plot_curve(ax, x, y, own, name, place / len(medians))
+        if not known[-1]:
+            ax.plot(x[-1], y[-1], "x", color=own.colour, markersize=7, gid=tooltip(name))
+        elif x[-1] < goal.budget:
+            ax.plot(x[-1], y[-1], markersize=8, gid=tooltip(name), **own.dots)
+    for variant, (steps, values) in scored.items():
+        if len(steps):
+            ring = Look(look[variant].colour, "o", is_hollow=True)
+            name = f"{names.variant(plan, variant)}: the median of the scored evaluations"
+            ax.plot(steps, scale.place(values), markersize=7.5, gid=tooltip(name), **ring.dots)
+    for name, source, own, (steps, values) in theirs:
+        plot_curve(ax, steps.astype(float), scale.place(values), own, f"{name}: {source}")
+
+
+def _typical_score(runs: list[RunCurves], goal: Goal) -> Trace:
+    """Return the median point at which runs are scored, unless that is their last evaluation."""
+    points = [point for run in runs if (point := scored_point(run, goal))]
+    middle = np.median(points, axis=0, keepdims=True) if points else np.empty((0, 2))
+    return Trace(np.rint(middle[:, 0]).astype(np.int64), middle[:, 1])
+
+
+def _remarks(goal: Goal, runs: list[RunCurves]) -> list[str]:
+    outcomes = {run.outcome for run in runs}
+    ends = {run.steps for run in runs if run.outcome == "unsolved"}
+    return [
+        when(
+            goal.stop_when_solved and "solved" in outcomes,
+            "A run that stopped when solved ranks first from then on, and a large marker ends the "
+            "line when half have stopped.",
+        ),
+        when(
+            ends - {goal.budget},
+            "The runs differ in length, and a large marker ends each median with its shortest.",
+        ),
+        when(
+            "diverged" in outcomes,
+            "A run that diverged ranks last from then on, and a cross ends the line if half do.",
+        ),
+        when(
+            any(scored_point(run, goal) for run in runs),
+            f"A ring marks the median {goal.unit} and value at which runs are scored.",
+        ),
+        when(goal.threshold is not None, "The level dotted line is the threshold."),
+    ]
+
+
+def _published(plan: Plan, task: str, look: Mapping[str, Look]) -> dict[str, list[_Published]]:
+    """Return the task's published curves by metric. Its own metric comes first."""
+    own = plan.tasks[task].metric
+    found: dict[str, list[_Published]] = {own: []}
+    for entry in plan.published:
+        for variant, points in entry.curves.items() if entry.task == task else ():
+            steps, name = sorted(points), f"{names.variant(plan, variant)}, published"
+            trace = Trace(np.array(steps, dtype=np.int64), np.array([points[n] for n in steps]))
+            dotted = look.get(variant, UNKNOWN)._replace(linestyle=DOTTED, is_hollow=True)
+            curve = _Published(name, entry.source, dotted, trace)
+            found.setdefault(entry.metric or own, []).append(curve)
+    return found
+
+
+def _variants(analysis: Analysis, tasks: list[str]) -> tuple[list[str], int]:
+    """Return the variants to draw, and how many have a finished run."""
+    started = {v for task in tasks for v, runs in analysis.runs[task].items() if finished(runs)}
+    return names.featured(analysis.plan, started, MOST_LINES), len(started)
+
+
+def solved_pictures(analysis: Analysis) -> Iterator[Picture]:
+    """Yield the figure of the share of runs solved by each step, for tasks with a threshold."""
+    plan, look = analysis.plan, looks(analysis.plan)
+    goals = {
+        task: plan.tasks[task]
+        for task in _tasks_with_curves(analysis)
+        if plan.tasks[task].threshold is not None
+        and any(map(finished, analysis.runs[task].values()))
+    }
+    if not goals:
+        return
+    drawn, started = _variants(analysis, list(goals))
+
+    def draw(task: str, ax: Axes) -> None:
+        for place, variant in enumerate(drawn):
+            steps, shares = solved_fraction(analysis.runs[task].get(variant, []), goals[task])
+            ax.plot(
+                steps,
+                shares - 0.06 * ((place + 0.5) / len(drawn) - 0.5),
+                drawstyle="steps-post",
+                linewidth=1.2,
+                markevery=(1, max(1, len(steps) // MARKERS_ON_A_LINE)),
+                gid=tooltip(names.variant(plan, variant)),
+                **look[variant].line,
+            )
+
+    share, panels = Axis(-0.06, 1.06, {0: "0%", 0.5: "50%", 1: "100%"}, "runs solved"), []
+    for task, goal in goals.items():
+        x = step_axis(0, goal.budget, _step_label(goal))
+        panels.append(Facet([task_label(plan, task)], x, share, partial(draw, task)))
+    note = sentences(
+        "The share of finished runs. Lines are nudged apart so that none hides another.",
+        only_some(len(drawn), started),
+    )
+    legend = [(names.variant(plan, variant), look[variant]) for variant in drawn]
+    figure = Facets(panels, columns_for(len(panels)), HEIGHT, legend)
+    yield Picture("solved", f"Solved fraction by {unit(goals.values())}", note, figure)
+
+
+def seed_pictures(analysis: Analysis) -> Iterator[Picture]:
+    """Yield a figure for each task, with a panel for each variant and a line for each run."""
+    tasks = _tasks_with_curves(analysis)
+    for task in tasks:
+        if picture := _every_seed(analysis, task, POINTS_IN_ALL // len(tasks)):
+            yield picture
+
+
+def _every_seed(analysis: Analysis, task: str, points: int) -> Picture | None:
+    plan, goal, look = analysis.plan, analysis.plan.tasks[task], looks(analysis.plan)
+    started = {
+        variant: begun
+        for variant, seeds in analysis.runs[task].items()
+        if (begun := [run for run in seeds if run.traces])
+    }
+    runs = {v: started[v][:MOST_SEEDS] for v in names.featured(plan, started, MOST_PANELS)}
+    every = [run for seeds in runs.values() for run in seeds]
+    if not (frame := _frame(analysis, task, goal.metric, (r.trace(goal.metric) for r in every))):
+        return None
+    each = min(MOST_POINTS, max(LEAST_POINTS, points // len(every)))
+    panels, happened = [], set[str]()
+    for variant, seeds in runs.items():
+        by_key = {(variant, task, run.seed): run for run in seeds}
+        events = _events(by_key, goal)
+        draw = partial(_draw_seeds, by_key, goal, events, look[variant].colour, each)
+        panels.append(frame.panel(names.variant(plan, variant), draw))
+        happened.update(events)
+    unscored = "short or unfinished" if goal.open_ended else "unfinished"
+    is_cut = any(len(started[variant]) > MOST_SEEDS for variant in runs)
+    note = sentences(
+        f"One line for each {f'of the first {MOST_SEEDS} seeds' if is_cut else 'seed'}.",
+        when(analysis.repeats[task].one_run, "Seeds with identical curves are drawn once."),
+        when(goal.threshold is not None, "The level dotted line is the threshold."),
+        *(sentence for event, (sentence, _) in _EVENTS.items() if event in happened),
+        when(
+            any(run.outcome == "missing" for run in every),
+            f"Grey dashes are {unscored} runs, which are not scored.",
+        ),
+        only_some(len(runs), len(started)),
+    )
+    label, columns = task_label(plan, task), len(runs) / math.ceil(len(runs) / MOST_COLUMNS)
+    title = f"{label}: every seed" if label else "Every seed"
+    figure = Facets(panels, math.ceil(columns), SEEDS_HEIGHT, heading=label)
+    return Picture(file_name("curves", task), title, note, figure)
+
+
+_Events = dict[str, dict[CellKey, tuple[float, float]]]
+
+
+def _draw_seeds(
+    runs: dict[CellKey, RunCurves],
+    goal: Goal,
+    events: _Events,
+    colour: str,
+    points: int,
+    ax: Axes,
+    scale: Scale,
+) -> None:
+    scored: dict[CellKey, Floats] = {}
+    unscored: dict[CellKey, Floats] = {}
+    for key, run in runs.items():
+        steps, values = thinned(run.trace(goal.metric), points)
+        heights, is_scored = scale.place(values), run.outcome != "missing"
+        if len(steps) == 1:  # One evaluation makes no line.
+            ax.scatter(steps, heights, 10, colour if is_scored else MUTED, urls=links([key]))
+        elif len(steps):
+            (scored if is_scored else unscored)[key] = np.column_stack([steps, heights])
+    solid = {"color": colour, "linewidth": 0.9, "alpha": min(0.85, 2.5 / math.sqrt(len(runs) + 1))}
+    dashed = {"color": MUTED, "linewidth": 0.7, "linestyle": DASHED}
+    for lines, style in ((scored, solid), (unscored, dashed)):
+        if lines:
+            collection = LineCollection(list(lines.values()), urls=links(lines), **style)
+            ax.add_collection(collection, autolim=False)
+    for event, found in events.items():
+        (x, y), style = np.transpose(list(found.values())), _EVENTS[event][1]
+        ax.scatter(x, scale.place(y), color=INK, zorder=3, urls=links(found), **style)
+
+
+def _events(runs: dict[CellKey, RunCurves], goal: Goal) -> _Events:
+    """Return the step and value at which each run was solved, scored, ended or diverged."""
+    events: _Events = defaultdict(dict)
+    for key, run in runs.items():
+        steps, values = run.trace(goal.metric)
+        if run.outcome == "missing" or not (known := np.isfinite(values)).any():
+            continue
+        steps, values = steps[known], values[known]
+        if point := scored_point(run, goal):
+            events["scored"][key] = point
+        if run.outcome == "solved":
+            events["solved"][key] = run.solved_step, np.interp(run.solved_step, steps, values)
+        if run.outcome == "diverged":
+            events["diverged"][key] = steps[-1], values[-1]
+        elif run.steps < goal.budget and not (run.outcome == "solved" and goal.stop_when_solved):
+            events["ended"][key] = steps[-1], values[-1]
+    return events

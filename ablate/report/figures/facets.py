@@ -1,0 +1,403 @@
+"""A figure of several panels: its layout, and its files for print and for the page.
+
+Matplotlib's layout engines and tick objects would take longer than the rest of a report, so the
+panels and their labels are placed here. Lengths are in points.
+"""
+
+import math
+import re
+import textwrap
+import warnings
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from html import escape
+from io import BytesIO
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote, unquote
+
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findSystemFonts, fontManager
+from matplotlib.ft2font import FT2Font
+from matplotlib.lines import Line2D
+from matplotlib.patheffects import Normal
+from matplotlib.textpath import text_to_path
+from matplotlib.transforms import Affine2D, ScaledTranslation, Transform
+
+from ablate.console import warn
+from ablate.report.document import Rendering, one_line
+from ablate.report.figures.axes import (
+    GRID,
+    INK,
+    MOST_LINES,
+    MUTED,
+    PAGE_COLOURS,
+    Axis,
+    Look,
+    tooltip,
+)
+
+INCH, DPI = 72, 170
+PAGE_WIDTH, PAGE_HEIGHT = 9 * INCH, 12 * INCH
+PHONE_WIDTH = 232  # so that text is 11 pixels high on a screen of 360
+LONE_WIDTH = 4.4 * INCH  # of a figure with one column, apart from its y axis
+MOST_COLUMNS = 6
+AROUND_PANEL = 52  # the height of its title and its x axis
+ROW_HEIGHT, LEAST_ROW_HEIGHT, LEAST_HEIGHT = 14.4, 10.08, 86
+TEXT, TITLE, HEADING = 8, 9, 11  # sizes of type
+LINE, DIGIT = 11, 5.1  # the height of a line of text, and the width of a digit
+EDGE, GAP, LABEL = 4, 16, 14
+WIDEST_NAME = 170
+
+FONTS = Path(matplotlib.get_data_path(), "fonts", "ttf")
+STYLE = {
+    "font.size": TEXT,
+    "text.color": INK,
+    "text.parse_math": False,
+    "text.hinting": "none",
+    "lines.linewidth": 1.4,
+    "lines.markersize": 4.5,
+    "lines.markeredgewidth": 1.1,
+    "lines.solid_capstyle": "butt",
+    "legend.frameon": False,
+    "legend.borderpad": 0,
+    "legend.borderaxespad": 0.5,
+    "legend.handlelength": 3,
+    "legend.handletextpad": 0.6,
+    "legend.columnspacing": 1.4,
+    "svg.fonttype": "none",
+}
+
+
+class _Box(NamedTuple):
+    left: float
+    top: float  # below the top of the figure
+    width: float
+    height: float
+
+
+class Facet(NamedTuple):
+    """One panel of a figure. `draw` plots its data on the axes that it is given."""
+
+    title: list[str]  # its lines
+    x: Axis
+    y: Axis
+    draw: Callable[[Axes], None]
+
+
+@dataclass
+class Facets:
+    """A figure of panels in a grid. Nothing is drawn until it is asked for."""
+
+    panels: list[Facet]
+    columns: int  # where there is room; many panels take more
+    height: float  # of a panel, likewise
+    legend: Sequence[tuple[str, Look]] = ()
+    heading: str = ""
+
+    def __post_init__(self) -> None:
+        texts = [self.heading, *(name for name, _ in self.legend)]
+        for title, x, y, _ in self.panels:
+            texts += [*title, x.label, *x.ticks.values(), y.label, *y.ticks.values()]
+        # The salt makes the ids in an SVG repeatable, and unlike those of other figures.
+        words = "".join(texts)
+        self._rc = STYLE | {"font.family": _families(words), "svg.hashsalt": words}
+
+    def __len__(self) -> int:
+        return len(self.panels)
+
+    def render(self) -> Rendering:
+        """Draw the figure once, and save it in each format."""
+        with self._style():
+            figure = self.draw()
+            wide = _svg(figure, "wide lone" if self._grid()[0] == 1 else "wide")
+            png = _saved(figure, "png", dpi=DPI, pil_kwargs={"compress_type": zlib.Z_RLE})
+            with _as_outlines(figure):
+                pdf = _saved(figure, "pdf", metadata={"CreationDate": None})
+            self._arrange(figure, is_for_phone=True)
+            return Rendering(wide + _svg(figure, "narrow"), pdf, png)
+
+    def draw(self) -> Figure:
+        """Return the figure, laid out for print."""
+        with self._style():
+            figure = Figure(dpi=INCH)
+            for panel in self.panels:
+                ax = figure.add_axes((0, 0, 1, 1))
+                ax.set_axis_off()
+                ax.set_xlim(panel.x.start, panel.x.end)
+                ax.set_ylim(panel.y.start, panel.y.end)
+                _draw_grid(ax, panel.x, panel.y)
+                panel.draw(ax)
+                for artist in ax.get_children():
+                    artist.set_clip_on(False)
+            self._arrange(figure, is_for_phone=False)
+        return figure
+
+    @contextmanager
+    def _style(self) -> Iterator[None]:
+        """Use our style in place of the user's."""
+        with matplotlib.style.context(self._rc, after_reset=True), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
+            yield
+
+    def _grid(self) -> tuple[int, float]:
+        """Return the columns, and a panel's height, that bring the figure nearest to a page."""
+        count, has_rows = len(self.panels), self.panels[0].y.has_rows
+        least = self.height * LEAST_ROW_HEIGHT / ROW_HEIGHT if has_rows else LEAST_HEIGHT
+        least = min(least, self.height)
+        for columns in range(min(self.columns, count), MOST_COLUMNS + 1):
+            room = PAGE_HEIGHT / math.ceil(count / columns) - AROUND_PANEL
+            if room >= least:
+                break
+        return columns, max(least, min(self.height, room))
+
+    def _arrange(self, figure: Figure, *, is_for_phone: bool) -> None:
+        """Size the figure, place its panels, and write the text that fits."""
+        panels, (columns, height) = self.panels, self._grid()
+        shares_y = all(panel.y == panels[0].y for panel in panels)
+        shares_label = all(panel.y.label == panels[0].y.label for panel in panels)
+        widest = PHONE_WIDTH / 2 if is_for_phone else WIDEST_NAME
+        names = (name for panel in panels for name in panel.y.ticks.values())
+        ticks = 4 + min(widest, max((text_width(name, TEXT) for name in names), default=0))
+        margin = ticks + LABEL * any(panel.y.label for panel in panels)
+        whole = PAGE_WIDTH if columns > 1 else LONE_WIDTH + margin
+        if is_for_phone:
+            whole, columns = PHONE_WIDTH, 2 if columns > 3 and shares_y and margin < 56 else 1
+        gap = GAP if shares_y else GAP / 2 + (ticks if shares_label else margin)
+        width = (whole - 2 * EDGE - GAP / 2 - margin - gap * (columns - 1)) / columns
+
+        figure.texts.clear()
+        depth, corners = self._write_header(figure, whole), []
+        for first in range(0, len(panels), columns):
+            row = panels[first : first + columns]
+            titles = [wrapped(panel.title, width + GAP / 2, TITLE) for panel in row]
+            top = depth + 6 + LINE * max(map(len, titles))
+            for column, (title, x, y, _) in enumerate(row):
+                box = _Box(EDGE + margin + column * (width + gap), top, width, height)
+                _write(figure, box.left, top - 5, titles[column], " ".join(title), size=TITLE)
+                under = [each.x.label for each in panels[first + column + columns :][:1]]
+                x = x._replace(label="") if under == [x.label] and not is_for_phone else x
+                depth = max(depth, _write_x_axis(figure, x, box))
+                if column == 0 or not shares_y:
+                    y = y._replace(label="") if column and shares_label else y
+                    _write_y_axis(figure, y, box, ticks)
+                corners.append((box.left, top + height))
+
+        figure.set_size_inches(whole / INCH, depth / INCH)
+        for ax, (left, bottom) in zip(figure.axes, corners, strict=True):
+            ax.set_position((left / whole, 1 - bottom / depth, width / whole, height / depth))
+
+    def _write_header(self, figure: Figure, width: float) -> float:
+        """Write the heading or the legend at the top, and return the height that it takes."""
+        if lines := wrapped([self.heading], width - 2 * EDGE, HEADING):
+            _write(figure, EDGE, 14 * len(lines), lines, self.heading, size=HEADING)
+            return 8 + 14 * len(lines)
+        if not self.legend:
+            return EDGE
+        names = [fitted(name, min(width - 40, 1.6 * WIDEST_NAME), TEXT) for name, _ in self.legend]
+        step = 40 + max(text_width(name, TEXT) for name in names)
+        rows = math.ceil(len(names) / max(1, width // step))
+        across = math.ceil(len(names) / rows)
+        order = sorted(range(len(names)), key=lambda place: place % across)  # It fills by column.
+        samples = [Line2D([], [], **self.legend[place][1].line) for place in order]
+        figure.legends.clear()
+        # The names follow, since one that starts with an underscore would be left out here.
+        legend = figure.legend(samples, ["name"] * len(samples), ncols=across, loc="upper center")
+        for place, text in zip(order, legend.get_texts(), strict=True):
+            text.set(text=names[place], gid=tooltip(self.legend[place][0]))
+        return 2 * EDGE + 12.5 * rows
+
+
+def columns_for(panels: int) -> int:
+    """Return the columns that suit a figure with a panel for each task."""
+    return 2 if panels == 4 else 3
+
+
+def rows_that_fit(panels: int) -> int:
+    """Return how many named rows each of so many panels can have on one page."""
+    height = PAGE_HEIGHT / math.ceil(panels / MOST_COLUMNS) - AROUND_PANEL
+    return min(32, max(MOST_LINES, int(height / LEAST_ROW_HEIGHT)))
+
+
+def _draw_grid(ax: Axes, x: Axis, y: Axis) -> None:
+    """Draw the frame and the grid as one line, which is far cheaper than a line for each tick."""
+    gap = (math.nan, math.nan)
+    rules = [[(at, y.start), (at, y.end), gap] for at in (x.start, x.end, *x.ticks)]
+    rules += [[(x.start, at), (x.end, at), gap] for at in (y.start, y.end, *y.ticks)]
+    ax.plot(*np.concatenate(rules).T, color=GRID, linewidth=0.6, zorder=0)
+
+
+def _write_x_axis(figure: Figure, x: Axis, box: _Box) -> float:
+    """Write as many ticks as fit under a panel, and the label. Return the depth where they end."""
+    bottom, style = box.top + box.height, {"color": MUTED, "ha": "center"}
+    for at, text in x.spaced_ticks(box.width / DIGIT).items():
+        short = fitted(text, box.width / 2, TEXT)
+        _write(figure, box.left + box.width * x.share(at), bottom + 10, [short], text, **style)
+    for line in wrapped([x.label], box.width + GAP - 2, TEXT):
+        bottom += LINE
+        _write(figure, box.left + box.width / 2, bottom + 11, [line], x.label, **style)
+    return bottom + 18
+
+
+def _write_y_axis(figure: Figure, y: Axis, box: _Box, room: float) -> None:
+    """Write the ticks, which have `room` to the left of the panel, and the label beyond them."""
+    for at, text in y.ticks.items():
+        depth, short = box.top + box.height * (1 - y.share(at)) + 2.8, fitted(text, room - 3, TEXT)
+        colour = INK if y.has_rows else MUTED
+        _write(figure, box.left - 4, depth, [short], text, color=colour, ha="right")
+    label = fitted(y.label, box.height + 24, TEXT)
+    upright = {"color": MUTED, "ha": "center", "rotation": 90, "rotation_mode": "anchor"}
+    _write(figure, box.left - room - 6, box.top + box.height / 2, [label], y.label, **upright)
+
+
+def _write(
+    figure: Figure, left: float, depth: float, lines: list[str], whole: str, **style: Any
+) -> None:
+    """Write lines that end on a baseline at `depth`. If they were cut, hovering shows `whole`."""
+    if text := "\n".join(lines):
+        gid = f"whole:{quote(whole)}" if "…" in text else None
+        figure.text(left, depth, text, transform=_from_top_left(figure), gid=gid, **style)
+
+
+@lru_cache(1)
+def _from_top_left(figure: Figure) -> Transform:
+    inches = Affine2D().scale(1 / INCH, -1 / INCH)
+    return inches + figure.dpi_scale_trans + ScaledTranslation(0, 1, figure.transFigure)
+
+
+def wrapped(lines: list[str], width: float, size: float) -> list[str]:
+    """Break each line that is too wide in two, and shorten what is still too wide."""
+    shown = []
+    for line in filter(str.strip, map(one_line, lines)):
+        if (excess := text_width(line, size) / width) > 1:
+            first = textwrap.wrap(line, max(1, int(0.95 * len(line) / excess)))[0]
+            shown.append(first)
+            line = line.removeprefix(first).strip()
+        shown.append(line)
+    return [fitted(line, width, size) for line in shown]
+
+
+def fitted(text: str, width: float, size: float) -> str:
+    """Shorten text in its middle to fit, since names tend to differ at their ends."""
+    whole = short = one_line(text)
+    while len(short) > 4 and (excess := text_width(short, size) / width) > 1:
+        room = max(4, int(len(short) / excess))
+        short = f"{whole[: room // 2]}…{whole[1 - (room + 1) // 2 :]}"
+    return short
+
+
+@cache
+def text_width(text: str, size: float) -> float:
+    """Return the width of a line of text."""
+    font = FontProperties(family=_families(text), size=size)
+    return float(text_to_path.get_text_width_height_descent(one_line(text), font, False)[0])
+
+
+def _families(text: str) -> list[str]:
+    """Return the usual font, and installed ones for the letters of `text` that it lacks."""
+    letters = "" if text.isascii() else filter(str.isprintable, dict.fromkeys(text))
+    found = [_family_with(letter) for letter in letters]
+    if None in found:
+        _warn_of_boxes()
+    return list(dict.fromkeys(["DejaVu Sans", *filter(None, found)]))
+
+
+@cache
+def _family_with(letter: str) -> str | None:
+    if ord(letter) in _letters(str(FONTS / "DejaVuSans.ttf")):
+        return "DejaVu Sans"
+    for path in _installed():
+        if ord(letter) in _letters(path):
+            fontManager.addfont(path)  # It may be newer than Matplotlib's cached list.
+            return FT2Font(path).family_name
+    return None
+
+
+@cache
+def _installed() -> list[str]:
+    """Return the font files: upright sans-serif faces first, as far as their names tell."""
+
+    def rank(path: str) -> tuple[bool, bool, str]:
+        name = Path(path).name.lower()
+        is_styled = any(word in name for word in ("bold", "italic", "oblique", "thin", "light"))
+        return is_styled, "sans" not in name, name
+
+    return sorted([*findSystemFonts(), str(FONTS / "STIXGeneral.ttf")], key=rank)
+
+
+@cache
+def _letters(path: str) -> frozenset[int]:
+    try:
+        font = FT2Font(path)
+    except (OSError, RuntimeError):
+        return frozenset()
+    # Colour emoji are bitmaps, and macOS's last resort has a box for every letter.
+    has_outlines = font.scalable and not re.search("Color|LastResort", font.family_name)
+    return frozenset(font.get_charmap() if has_outlines else ())
+
+
+@cache
+def _warn_of_boxes() -> None:
+    warn(
+        "Some letters in the study's names are in no installed font, so the PDF and PNG figures "
+        "show boxes for them. Install a font that has them, or give the study other labels."
+    )
+
+
+def _saved(figure: Figure, kind: str, **options: Any) -> bytes:
+    figure.savefig(file := BytesIO(), format=kind, **options)
+    return file.getvalue()
+
+
+@contextmanager
+def _as_outlines(figure: Figure) -> Iterator[None]:
+    """Draw letters as paths. A PDF then needs no font, so no publisher's check can refuse it."""
+    texts = [text for part in (figure, *figure.axes, *figure.legends) for text in part.texts]
+    for text in texts:
+        text.set_path_effects([Normal()])
+    yield
+    for text in texts:
+        text.set_path_effects([])
+
+
+def _svg(figure: Figure, classes: str) -> str:
+    """Return the figure as an element of the page, with the page's colours, tooltips and links."""
+    with matplotlib.rc_context({"svg.hashsalt": classes + matplotlib.rcParams["svg.hashsalt"]}):
+        svg = _saved(figure, "svg").decode()
+    svg = svg[svg.index('<g id="figure_1">') :]
+    for pattern, replacement in _FOR_THE_PAGE.items():
+        svg = re.sub(pattern, replacement, svg)
+    width, height = INCH * figure.get_size_inches()
+    box = f'viewBox="0 0 {width:.1f} {height:.1f}" style="--width: {width:.0f}"'
+    return f'<svg class="{classes}" {box}>{svg}'
+
+
+def _words(quoted: str) -> str:
+    return escape(one_line(unquote(quoted)))
+
+
+@cache
+def _themed(style: str) -> str:
+    return re.sub("#[0-9a-f]{6}", lambda found: f"var(--{PAGE_COLOURS[found[0]]})", style)
+
+
+# Matplotlib escapes < and > in all text, so these can match only its own tags.
+_FOR_THE_PAGE: dict[str, str | Callable[[re.Match[str]], str]] = {
+    r'<path d="[^"]*"': lambda path: re.sub(r"(?<=\.\d)\d+| *\n|(?<=[ML]) ", "", path[0]),
+    r"\n *<": "<",
+    r'<g id="name:(.*?)">': lambda tag: f'<g data-name="{_words(tag[1])}">',
+    r'<g id="whole:(.*?)">': lambda tag: f"<g><title>{_words(tag[1])}</title>",
+    r'<g id="axes_\d+"': '<g class="plot"',
+    r'<g id="legend_\d+"': '<g class="legend"',
+    r'<g id="[^"]*"': "<g",
+    r'<a xlink:href="(#run-\w+-([^"]+))"[^>]*>': (
+        r'<a href="\1" tabindex="-1"><title>seed \2</title>'
+    ),
+    r' style="[^"<>]*"(?=[^<>]*>)': lambda style: _themed(style[0]),
+}
