@@ -1,10 +1,9 @@
 """The effect that answers for each switch: on each task, and over all tasks.
 
-The effect over all tasks is the probability that the switch improves a run.
-It is the statistic of Agarwal and others (NeurIPS 2021): for each task, the chance that a run with
-the switch beats a run without it, averaged over the tasks. The mean difference in rank between the
-two sides equals that chance less a half. That gives one number for each seed, so the usual tests
-apply, where they use a bootstrap.
+The effect over all tasks is the statistic of Agarwal and others (NeurIPS 2021): for each task, the
+chance that a run with the switch beats a run without it, averaged over the tasks. The mean
+difference in rank between the two sides equals that chance less a half. That gives one number for
+each seed, so the usual tests apply, where they use a bootstrap.
 """
 
 from collections import defaultdict
@@ -30,7 +29,7 @@ class Answer(NamedTuple):
 
 
 def answers(plan: Plan, effects: Iterable[Effect]) -> list[Answer]:
-    """`effects` are those of one task."""
+    """Pair each question that the study asks on a task with its effect among that task's."""
     by_name = {effect.contrast.name: effect for effect in effects}
     asked = questions(plan, [effect.contrast for effect in by_name.values()])
     found = ((question, by_name[question.contrast.name]) for question in asked)
@@ -38,6 +37,8 @@ def answers(plan: Plan, effects: Iterable[Effect]) -> list[Answer]:
 
 
 class Overall(NamedTuple):
+    """A switch's effect over several tasks: the probability that it improves a run."""
+
     question: Question
     tasks: list[str]  # One on which the sides tie counts as even.
     effect: Effect  # of the probability less a half
@@ -55,7 +56,7 @@ class Overall(NamedTuple):
 def overall_effects(
     plan: Plan, scores: Mapping[str, Scores], answers: Mapping[str, list[Answer]]
 ) -> list[Overall]:
-    """Return one for each switch that has a paired effect on two tasks or more."""
+    """Return the overall effect of each switch that is paired on two tasks or more."""
     by_switch: dict[str, list[Effect]] = defaultdict(list)
     asked: dict[str, Question] = {}
     for question, effect in (answer for each in answers.values() for answer in each):
@@ -107,7 +108,7 @@ def overall_effects(
 def _by_seed(
     plan: Plan, scores: Mapping[str, Scores], effects: list[Effect], look: int | None
 ) -> tuple[Floats, np.ndarray]:
-    """Return each seed's gain in rank, and whether it has an irregular run."""
+    """Return each seed's gain in rank over the tasks, and whether it has an irregular run."""
     seeds, sides, irregular = len(plan.seeds[:look]), [], []
     for effect in effects:
         own = scores[effect.task]
@@ -125,7 +126,10 @@ def _by_seed(
 
 
 def _rank_gains(on: Floats, off: Floats, are_twins: bool) -> Floats:
-    """Both are [seeds, variants]. Twins differ in the switch alone, and meet only each other."""
+    """Return each seed's mean gain in percentile rank from `off` to `on`, both [seeds, variants].
+
+    Twins differ in the switch alone, and are ranked only against each other.
+    """
     runs = np.vstack([on, off])
     pools = runs if are_twins else runs.reshape(-1, 1)
     ranks = pd.DataFrame(pools).rank(pct=True).to_numpy().reshape(runs.shape)

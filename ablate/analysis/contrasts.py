@@ -14,6 +14,8 @@ Family = Literal["main", "step", "interaction", "pair", "conditional"]
 
 
 class Contrast(NamedTuple):
+    """One comparison, as a weight for the score of each variant in it."""
+
     name: str
     family: Family
     subject: str  # the variant or switches that it is about
@@ -28,7 +30,7 @@ class Contrast(NamedTuple):
 
 
 class Question(NamedTuple):
-    """What a study asks on one task, and the planned comparison that answers it."""
+    """A switch or variant that the study asks about, with the contrast that answers for it."""
 
     name: str  # such as "M" or "norm (layer vs batch)"; outside the design, the variant's
     factor: str | None  # None for a variant outside the design, against the reference
@@ -37,6 +39,7 @@ class Question(NamedTuple):
 
 
 def planned_contrasts(plan: Plan, task: str) -> list[Contrast]:
+    """Return every comparison that the study's design allows on a task."""
     pairs = []
     if plan.reference in (variants := plan.variants_of(task)):
         pairs = [pair_contrast(name, plan.reference) for name in variants if name != plan.reference]
@@ -48,16 +51,17 @@ def planned_contrasts(plan: Plan, task: str) -> list[Contrast]:
     main = [switch_contrast(plan, task, switch, {}) for switch in plan.factors]
     if len(main) == 1:
         return main + [pair for pair in pairs if pair.weights != main[0].weights]
-    codes = _Codes(plan, task)
-    if len(codes.variants) < 2 ** len(plan.factors):
-        three_way = codes.confounded_with(3)
-        main = [each._replace(confounded=three_way[each.subject]) for each in main]
-        return [*main, *codes.two_way_sums(), *pairs]
-    return [*main, *codes.interactions(), *pairs, *_conditionals(plan, task)]
+    if len(plan.design_of(task)) < 2 ** len(main):
+        alike = _confounded(_columns(plan, task, 1) | _columns(plan, task, 3))
+        three_way = {first: _names(others) for first, *others in alike}
+        main = [each._replace(confounded=three_way[(each.subject,)]) for each in main]
+        return [*main, *_interactions(plan, task, 2), *pairs]
+    interactions = [c for n in range(2, len(main) + 1) for c in _interactions(plan, task, n)]
+    return [*main, *interactions, *pairs, *_conditionals(plan, task)]
 
 
 def questions(plan: Plan, contrasts: list[Contrast]) -> list[Question]:
-    """Pick them from one task's planned contrasts: the switches first, then the other variants."""
+    """Return one task's questions, from its contrasts: the switches, then other variants."""
     levels = {variant.name: variant.levels for variant in plan.variants}
     switches = [Question(c.name, c.subject, c) for c in contrasts if c.family == "main"]
     has_own_family = bool(switches) or plan.design == "cumulative"
@@ -94,12 +98,12 @@ def pair_contrast(variant: str, rival: str) -> Contrast:
 
 
 def switch_contrast(plan: Plan, task: str, switch: str, given: Mapping[str, str]) -> Contrast:
-    """Return on against off, averaged over the settings of the others that agree with `given`."""
+    """Return the contrast of a switch on against off, over the variants that match `given`."""
     return _between(plan, switch, given, *plan.switch_sides(task, switch, given))
 
 
 def factor_name(plan: Plan, factor: str, level: str | None = None, base: str | None = None) -> str:
-    """Such as "M" for a switch, or "norm (layer vs batch)"."""
+    """Return the name of a factor's effect: "M" for a switch, or "norm (layer vs batch)"."""
     levels = plan.factors[factor]
     if levels == SWITCH_LEVELS:
         return factor
@@ -124,53 +128,38 @@ def _steps(plan: Plan, task: str) -> Iterator[Contrast]:
             yield pair_contrast(after, before)._replace(family="step")
 
 
-class _Codes:
-    """Each factor's level in each variant of a two-level design, as -1 or 1."""
+def _columns(plan: Plan, task: str, order: int) -> dict[tuple[str, ...], np.ndarray]:
+    """Return the design-matrix column, of -1 and 1, of each interaction of `order` factors."""
+    design = plan.design_of(task)
+    codes = {
+        factor: [-1 if key[place] == levels[0] else 1 for key in design]
+        for place, (factor, levels) in enumerate(plan.factors.items())
+    }
+    return {
+        factors: np.prod([codes[factor] for factor in factors], axis=0)
+        for factors in combinations(codes, order)
+    }
 
-    def __init__(self, plan: Plan, task: str) -> None:
-        design = plan.design_of(task)
-        self.variants = list(design.values())
-        self._columns = {
-            factor: np.array([-1 if key[place] == levels[0] else 1 for key in design])
-            for place, (factor, levels) in enumerate(plan.factors.items())
-        }
 
-    def interactions(self) -> Iterator[Contrast]:
-        for order in range(2, len(self._columns) + 1):
-            yield from map(self._interaction, combinations(self._columns, order))
+def _interactions(plan: Plan, task: str, order: int) -> Iterator[Contrast]:
+    """Yield the interactions of `order` switches: in a fraction, one per confounded set."""
+    variants, columns = list(plan.design_of(task).values()), _columns(plan, task, order)
+    for factors, *others in _confounded(columns):
+        weights = (columns[factors] * 2**order / len(variants)).tolist()
+        name, by_variant = " x ".join(factors), dict(zip(variants, weights, strict=True))
+        yield Contrast(name, "interaction", name, by_variant, factors, _names(others))
 
-    def two_way_sums(self) -> Iterator[Contrast]:
-        """Yield one contrast for each set of two-way interactions that a fraction confounds."""
-        for first, *others in self._by_column(2).values():
-            yield self._interaction(first)._replace(confounded=tuple(map(" x ".join, others)))
 
-    def confounded_with(self, order: int) -> dict[str, tuple[str, ...]]:
-        """Return, for each factor, the interactions of `order` that have its column."""
-        alike = self._by_column(order)
-        return {
-            factor: tuple(map(" x ".join, alike.get(self._key((factor,)), [])))
-            for factor in self._columns
-        }
+def _confounded(columns: dict[tuple[str, ...], np.ndarray]) -> list[list[tuple[str, ...]]]:
+    """Group the sets of factors whose columns are equal or opposite."""
+    alike = defaultdict(list)
+    for factors, column in columns.items():
+        alike[bytes(column == column[0])].append(factors)
+    return list(alike.values())
 
-    def _interaction(self, factors: tuple[str, ...]) -> Contrast:
-        weights = self._product(factors) * 2 ** len(factors) / len(self.variants)
-        name = " x ".join(factors)
-        by_variant = dict(zip(self.variants, weights.tolist(), strict=True))
-        return Contrast(name, "interaction", name, by_variant, factors)
 
-    def _by_column(self, order: int) -> dict[bytes, list[tuple[str, ...]]]:
-        alike = defaultdict(list)
-        for factors in combinations(self._columns, order):
-            alike[self._key(factors)].append(factors)
-        return alike
-
-    def _key(self, factors: tuple[str, ...]) -> bytes:
-        """Equal for columns that are equal, or opposite."""
-        column = self._product(factors)
-        return bytes(column == column[0])
-
-    def _product(self, factors: tuple[str, ...]) -> np.ndarray:
-        return np.asarray(np.prod([self._columns[factor] for factor in factors], axis=0))
+def _names(interactions: list[tuple[str, ...]]) -> tuple[str, ...]:
+    return tuple(map(" x ".join, interactions))
 
 
 def _conditionals(plan: Plan, task: str) -> Iterator[Contrast]:

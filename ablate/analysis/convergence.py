@@ -1,4 +1,4 @@
-"""What the curves say over the course of training."""
+"""Statistics of training curves: medians over seeds, crossings, and values at a step."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -19,6 +19,8 @@ NO_TRACE = Trace(np.empty(0, dtype=np.int64), np.empty(0))
 
 
 class RunCurves(NamedTuple):
+    """One run's outcome, with its curve of each metric."""
+
     seed: int
     outcome: str
     steps: int
@@ -36,16 +38,16 @@ def runs_by_variant(
     rows = runs[runs["task"] == task]
     grouped: dict[str, list[RunCurves]] = {variant: [] for variant in plan.variants_of(task)}
     columns = rows["outcome"], rows["steps"], rows["solved_step"]
-    for cell, outcome, steps, solved_step in zip(cells_of(rows), *columns, strict=True):
-        own = traces.get(cell, {})
+    for key, outcome, steps, solved_step in zip(cells_of(rows), *columns, strict=True):
+        own = traces.get(key, {})
         selected = selections(own, plan.tasks[task])[-1:]
-        run = RunCurves(cell[2], outcome, int(steps), float(solved_step), own, *selected)
-        grouped.setdefault(cell[0], []).append(run)
+        run = RunCurves(key[2], outcome, int(steps), float(solved_step), own, *selected)
+        grouped.setdefault(key[0], []).append(run)
     return grouped
 
 
 def selections(traces: Mapping[str, Trace], goal: Goal) -> list[int | None]:
-    """Return the step that `goal.select` would have chosen after each evaluation."""
+    """Return, for each evaluation, the step with the best `goal.select` so far."""
     if goal.select is None:
         return []
     best, chosen = Best(goal), []
@@ -70,13 +72,13 @@ def finished(runs: list[RunCurves]) -> list[RunCurves]:
 
 
 def last_steps(runs: Iterable[RunCurves], metric: str) -> list[int]:
-    """Return the step at which each run that ended well was last evaluated."""
+    """Return the last evaluated step of each run that finished without diverging."""
     curves = (run.trace(metric) for run in runs if run.outcome not in ("missing", "diverged"))
     return [int(steps[-1]) for steps, _ in curves if len(steps)]
 
 
 def scored_point(run: RunCurves, goal: Goal) -> tuple[int, float] | None:
-    """Return the evaluation that gives a run its score, where that need not be its last."""
+    """Return the (step, value) of a run's best or selected evaluation, if that is its score."""
     steps, values = run.trace(goal.metric)
     known = np.isfinite(values)
     if goal.scored_by == "last":
@@ -90,7 +92,7 @@ def scored_point(run: RunCurves, goal: Goal) -> tuple[int, float] | None:
 
 
 def thinned(trace: Trace, most: int) -> Trace:
-    """Return up to `most` finite points: both ends, and the extremes of each stretch between."""
+    """Downsample a curve to `most` finite points, keeping its ends and its local extremes."""
     known = np.isfinite(trace.values)
     steps, values = trace.steps[known], trace.values[known]
     if len(steps) <= most:
@@ -134,7 +136,7 @@ def median_curve(runs: list[RunCurves], goal: Goal, metric: str | None = None) -
 
 
 def _read_at(steps: NDArray[np.int64], trace: Trace, after: float, has_diverged: bool) -> Floats:
-    """Read a run on other runs' steps. Before its first value it is NaN."""
+    """Interpolate a curve at `steps`: NaN before its first value, and `after` past its last."""
     if not (known := np.isfinite(trace.values)).any():
         return np.full(len(steps), after if has_diverged else math.nan)
     return np.interp(steps, trace.steps[known], trace.values[known], left=math.nan, right=after)
@@ -153,7 +155,10 @@ def solved_fraction(runs: list[RunCurves], goal: Goal) -> Trace:
 def first_crossing(
     runs: list[RunCurves], metric: str, entry: Published
 ) -> tuple[stats.Median, int, int]:
-    """Return the median first step past the entry's level, the runs that got there, and all."""
+    """Return the median step at which the runs first pass a published level.
+
+    With it come the number of runs that passed the level, and the number that have the metric.
+    """
     below = -math.inf if entry.below is None else entry.below
     above = math.inf if entry.above is None else entry.above
     times, reached = [], []
@@ -168,7 +173,7 @@ def first_crossing(
 
 
 def values_at(runs: list[RunCurves], metric: str, step: int | None, worst: float | None) -> Floats:
-    """Return each finished run's value at `step`, or its score's. Diverged runs take `worst`."""
+    """Return each finished run's metric at `step`, or where it is scored; `worst` if diverged."""
     found = []
     for run in finished(runs):
         steps, values = run.trace(metric)

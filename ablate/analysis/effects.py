@@ -1,7 +1,7 @@
 """From scores to effects: each contrast's tests, corrected within its family, and its verdict."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -19,20 +19,17 @@ from ablate.config.goal import Goal
 from ablate.config.plan import Plan
 
 SWITCHES_AT_FULL_LEVEL = 3  # With more, chance has more conditions to suggest.
-EFFECT_COLUMNS = [
-    *("task", "effect", "ratio", "difference", "low", "high", "p", "p_holm", "seeds"),
-    *("family", "seeds_left_out", "seeds_needed", "mostly_capped", "p_solve_rate", "verdict"),
-    *("basis", "p_t", "p_adjusted", "level", "confidence", "within", "paired", "doubt"),
-    *("where", "confounded_with"),
-]
 
 
 class Condition(NamedTuple):
-    """A switch's effect at one level of another."""
+    """A switch's effect at one level of another factor."""
 
     factor: str
     level: str
     effect: "Effect"
+
+    def __str__(self) -> str:
+        return f"{self.effect.verdict.ruling} where {self.factor} is {self.level}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,12 +63,12 @@ class Effect(Evidence):
 
     @property
     def has_size(self) -> bool:
-        """Whether its size means anything. That of single runs does, though it has no interval."""
+        """Whether the effect has a size to show. One of single runs does, with no interval."""
         return self.verdict.ruling != "not estimable" or self.verdict.reason is Reason.ONE_RUN
 
     @property
     def bound(self) -> Literal["lower", "upper"] | None:
-        """The kind of bound that its ratio is, if one side always solves and the other never."""
+        """Which bound the ratio is, if one side always solves the task and the other never."""
         if not self.has_size or self.contrast.family == "interaction":
             return None
         own, rivals = map(set, self.unsolved_by_side)
@@ -80,7 +77,7 @@ class Effect(Evidence):
         return "upper" if (own, rivals) == ({0}, {1}) else None
 
     def reversed(self) -> "Effect":
-        """Return the same evidence with its sides swapped, under the same name."""
+        """Return the same effect with its two sides swapped, under the same name."""
         weights = {name: -weight for name, weight in self.contrast.weights.items()}
         return replace(
             self,
@@ -142,24 +139,20 @@ def measure_family(
     adjusted = adjust([_deciding_p(*each) for each in zip(effects, bases, strict=True)])
     holms = stats.holm([effect.p for effect in effects])
     by_t = adjust([effect.t_test.p for effect in effects])
-    return [
-        _withdrawn_if_repeated(
-            replace(
-                effect,
-                # Holm's later steps are less strict, so they may be within the exact test's reach.
-                basis=basis or ("exact" if p_adjusted <= scores.level else None),
-                p_holm=p_holm,
-                p_adjusted=p_adjusted,
-                p_t_adjusted=p_t,
-                family_size=size,
-                level=scores.level,
-            ),
-            scores,
+    corrected = (
+        replace(
+            effect,
+            # Holm's later steps are less strict, so they may be within the exact test's reach.
+            basis=basis or ("exact" if p <= scores.level else None),
+            p_holm=p_holm,
+            p_adjusted=p,
+            p_t_adjusted=p_t,
+            family_size=size,
+            level=scores.level,
         )
-        for effect, basis, p_adjusted, p_holm, p_t in zip(
-            effects, bases, adjusted, holms, by_t, strict=True
-        )
-    ]
+        for effect, basis, p, p_holm, p_t in zip(effects, bases, adjusted, holms, by_t, strict=True)
+    )
+    return [_withdrawn_if_repeated(effect, scores) for effect in corrected]
 
 
 def _basis(effect: Effect, strictest_level: float) -> Basis | None:
@@ -178,7 +171,7 @@ def _deciding_p(effect: Effect, basis: Basis | None) -> float:
 
 
 def _withdrawn_if_repeated(effect: Effect, scores: Scores) -> Effect:
-    """Withdraw the tests of an effect whose runs repeat. It has still counted in its family."""
+    """Drop an effect's tests if its sides, or a variant's seeds, have identical curves."""
     if not effect.seeds:
         return effect
     weights, mean, repeats = effect.contrast.weights, effect.t_test.mean, scores.repeats
@@ -311,35 +304,36 @@ def _conditions(
                 yield from (Condition(other, level, each) for level, each in settled.items())
 
 
+_COLUMNS: dict[str, Callable[[Effect], object]] = {
+    "task": lambda e: e.task,
+    "effect": lambda e: e.contrast.name,
+    "ratio": lambda e: e.size if e.is_ratio else math.nan,
+    "difference": lambda e: math.nan if e.is_ratio else e.size,
+    "low": lambda e: e.interval[0],
+    "high": lambda e: e.interval[1],
+    "p": lambda e: e.p,
+    "p_holm": lambda e: e.p_holm,
+    "seeds": lambda e: e.seeds,
+    "family": lambda e: e.contrast.family,
+    "seeds_left_out": lambda e: " ".join(map(str, e.seeds_left_out)),
+    "seeds_needed": lambda e: e.seeds_needed,
+    "mostly_capped": lambda e: e.is_mostly_capped,
+    "p_solve_rate": lambda e: e.p_solve_rate,
+    "verdict": lambda e: e.verdict.ruling,
+    "basis": lambda e: e.basis if e.is_tested else "",
+    "p_t": lambda e: e.t_test.p,
+    "p_adjusted": lambda e: e.p_adjusted if e.is_tested else math.nan,
+    "level": lambda e: e.level,
+    "confidence": lambda e: e.confidence,
+    "within": lambda e: e.within or math.nan,
+    "paired": lambda e: e.is_paired,
+    "doubt": lambda e: str(e.verdict.doubt or ""),
+    "where": lambda e: "; ".join(map(str, e.where)),
+    "confounded_with": lambda e: "; ".join(e.contrast.confounded),
+}
+
+
 def effects_frame(effects: Iterable[Effect]) -> pd.DataFrame:
     """Return the effects as the table of `effects.csv`."""
-    rows = [
-        (
-            effect.task,
-            effect.contrast.name,
-            effect.size if effect.is_ratio else math.nan,
-            math.nan if effect.is_ratio else effect.size,
-            *effect.interval,
-            effect.p,
-            effect.p_holm,
-            effect.seeds,
-            effect.contrast.family,
-            " ".join(map(str, effect.seeds_left_out)),
-            effect.seeds_needed,
-            effect.is_mostly_capped,
-            effect.p_solve_rate,
-            effect.verdict.ruling,
-            effect.basis if effect.is_tested else "",
-            effect.t_test.p,
-            effect.p_adjusted if effect.is_tested else math.nan,
-            effect.level,
-            effect.confidence,
-            effect.within or math.nan,
-            effect.is_paired,
-            str(effect.verdict.doubt or ""),
-            "; ".join(f"{e.verdict.ruling} where {f} is {level}" for f, level, e in effect.where),
-            "; ".join(effect.contrast.confounded),
-        )
-        for effect in effects
-    ]
-    return pd.DataFrame(rows, columns=EFFECT_COLUMNS)
+    rows = [[read(effect) for read in _COLUMNS.values()] for effect in effects]
+    return pd.DataFrame(rows, columns=list(_COLUMNS))

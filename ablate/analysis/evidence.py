@@ -17,7 +17,7 @@ LOPSIDED_FACTOR = 5
 
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
-    """The tests of one contrast, over the seeds that have every variant in it."""
+    """The statistical tests of one contrast, over the seeds that have every variant in it."""
 
     contrast: Contrast
     is_ratio: bool
@@ -55,7 +55,7 @@ class Evidence:
 
     @cached_property
     def estimate(self) -> stats.Estimate:
-        """The mean and its interval, as logarithms if this is a ratio."""
+        """The effect's mean and t interval, as logarithms if it is a ratio."""
         estimate = self.t_test.estimate(self._interval_level)
         return estimate._replace(sd=math.nan) if self.is_identical or self.has_one_run else estimate
 
@@ -86,7 +86,7 @@ class Evidence:
 
     @property
     def shows_effect(self) -> bool:
-        """Whether the test rejects, at a stricter level where lopsided noise could mislead it."""
+        """Whether the test rejects, at a stricter level if unequal noise could mislead it."""
         # Seeds that miss a long tail lie away from it, and so feign an effect that way.
         is_suspect = self.is_lopsided and self.skew * self.t_test.mean <= 0
         is_weak = self.p_t_adjusted > self.level / LOPSIDED_FACTOR
@@ -94,7 +94,7 @@ class Evidence:
 
     @property
     def unsolved_by_side(self) -> tuple[list[float], list[float]]:
-        """Each variant's share of unsolved runs: those on the contrast's own side, then rivals."""
+        """Each variant's share of unsolved runs, as two lists: positive weights, then negative."""
         shares = list(zip(self.contrast.weights.values(), self.unsolved_shares, strict=False))
         return [s for weight, s in shares if weight > 0], [s for weight, s in shares if weight < 0]
 
@@ -105,7 +105,7 @@ class Evidence:
 
     @property
     def is_mostly_unsolved(self) -> bool:
-        """Whether most of all the runs are unsolved, which makes any two variants look alike."""
+        """Whether over half of the runs compared are unsolved, so that the variants look alike."""
         return bool(self.unsolved_shares) and statistics.fmean(self.unsolved_shares) > 0.5
 
     @property
@@ -123,9 +123,9 @@ class Evidence:
     def placement(
         self, within: float | None, *, firm: bool = True
     ) -> Literal["inside", "outside"] | None:
-        """Return the side of a margin on which the whole interval lies, if there is one.
+        """Return whether the whole interval lies inside or outside the margin `within`, or None.
 
-        A `firm` interval is wider where the noise is lopsided.
+        A `firm` interval is widened if one side is far noisier than the other.
         """
         if within is None or self.basis is None:
             return None
@@ -137,7 +137,7 @@ class Evidence:
 
     @cached_property
     def seeds_needed(self) -> float:
-        """The number of seeds that would settle it either way, if it is as large as it seems.
+        """The number of seeds that would settle the comparison, if its effect is as it seems.
 
         NaN if none are needed, or if it would take a larger budget instead.
         """

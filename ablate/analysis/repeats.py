@@ -1,4 +1,4 @@
-"""Runs whose curves are identical, between variants or between the seeds of one."""
+"""Find runs with identical curves, which show a switch or a seed that does nothing."""
 
 import re
 from collections import defaultdict
@@ -20,8 +20,8 @@ _CLOCK = re.compile(r"runtime|second|duration|elapsed", re.IGNORECASE)
 Setting = tuple[tuple[str, str], ...]  # (factor, level), for the other factors
 
 
-class Run(NamedTuple):
-    """A finished run, as far as it shows what was learned."""
+class RunDigest(NamedTuple):
+    """The metrics of a finished run that measure learning, each with a hash of its curve."""
 
     digests: dict[str, int]  # by metric
     values: dict[str, Floats]
@@ -29,16 +29,16 @@ class Run(NamedTuple):
 
 @dataclass(frozen=True)
 class Repeats:
-    """What repeats on one task."""
+    """One task's identical runs: variants that repeat another (twins), and seeds that repeat."""
 
     # variant -> the first of the variants that have its curves, if there are several
     twins: Mapping[str, str] = field(default_factory=dict)
     # variant whose seeds all have one curve -> whether chance is ruled out
     one_run: Mapping[str, bool] = field(default_factory=dict)
-    runs: Mapping[str, Mapping[int, Run]] = field(default_factory=dict)  # by variant and seed
+    runs: Mapping[str, Mapping[int, RunDigest]] = field(default_factory=dict)  # by variant and seed
 
     def cancels(self, weights: Mapping[str, float]) -> bool:
-        """Whether a comparison only sets variants against their own twins."""
+        """Whether a contrast only compares variants that have identical curves."""
         if not weights.keys() <= self.twins.keys():
             return False
         totals: dict[str, float] = defaultdict(float)
@@ -47,7 +47,7 @@ class Repeats:
         return all(abs(total) < 1e-9 for total in totals.values())
 
     def among(self, seeds: Collection[int], scored: str) -> "Repeats":
-        """Return what repeated while only `seeds` had been trained."""
+        """Return the repeats as they would be found from the runs of `seeds` alone."""
         variants = {
             variant: {seed: run for seed, run in runs.items() if seed in seeds}
             for variant, runs in self.runs.items()
@@ -55,11 +55,11 @@ class Repeats:
         return Repeats(_twins(variants, scored), _one_run(variants), variants)
 
     def are_certain_twins(self, variants: Iterable[str]) -> bool:
-        """Whether chance is ruled out between each of these twins and the first of its kind."""
+        """Whether each of these variants matches its twin on too many values for chance."""
         return all(self.is_certain(name, self.twins[name]) for name in variants)
 
     def is_certain(self, variant: str, twin: str) -> bool:
-        """Whether two twins agree on too many values for it to be chance."""
+        """Whether two identical variants agree on too many values for it to be chance."""
         ours, theirs = self.runs[variant], self.runs[twin]
         shared = (
             (metric, ours[seed].values[metric])
@@ -80,15 +80,15 @@ def repeats_in(plan: Plan, runs: pd.DataFrame, curves: pd.DataFrame | None) -> R
 def find_repeats(
     plan: Plan, runs: pd.DataFrame, traces: Mapping[CellKey, Mapping[str, Trace]]
 ) -> RepeatsByTask:
-    found: dict[str, dict[str, dict[int, Run]]] = {
+    found: dict[str, dict[str, dict[int, RunDigest]]] = {
         task: {variant: {} for variant in plan.variants_of(task)} for task in plan.tasks
     }
-    for cell, outcome in zip(cells_of(runs), runs["outcome"], strict=True):
-        variant, task, seed = cell
-        if outcome != "missing" and cell in traces and variant in found.get(task, {}):
-            run = _run(traces[cell], plan.tasks[task].metric, outcome)
+    for key, outcome in zip(cells_of(runs), runs["outcome"], strict=True):
+        variant, task, seed = key
+        if outcome != "missing" and key in traces and variant in found.get(task, {}):
+            run = _run(traces[key], plan.tasks[task].metric, outcome)
             # Runs that never gave a number agree whatever their settings.
-            if any(np.isfinite(traces[cell][metric].values).any() for metric in run.values):
+            if any(np.isfinite(traces[key][metric].values).any() for metric in run.values):
                 found[task][variant][seed] = run
     return {
         task: Repeats(_twins(variants, plan.tasks[task].metric), _one_run(variants), variants)
@@ -96,7 +96,7 @@ def find_repeats(
     }
 
 
-def _run(traces: Mapping[str, Trace], scored: str, outcome: str) -> Run:
+def _run(traces: Mapping[str, Trace], scored: str, outcome: str) -> RunDigest:
     digests, compared = {scored: 0}, {}
     for metric, (steps, values) in traces.items():
         if metric == scored or metric.startswith(f"{scored}/") or _measures_learning(metric):
@@ -104,18 +104,18 @@ def _run(traces: Mapping[str, Trace], scored: str, outcome: str) -> Run:
             digests[metric] = hash((steps.tobytes(), one_nan.tobytes()))
             # Runs that diverge at once agree on their start, whatever their settings.
             compared[metric] = values[1:] if outcome == "diverged" else values
-    return Run(digests, compared)
+    return RunDigest(digests, compared)
 
 
 @cache
 def _measures_learning(metric: str) -> bool:
-    """Clocks differ between any two runs, and a logged `lr` between any two settings of it."""
+    """Whether a metric's name marks a loss, an accuracy or the like, and not a clock or `lr`."""
     return direction_of(metric) is not None and not _CLOCK.search(metric)
 
 
-def _constants(runs: Mapping[int, Run]) -> set[str]:
+def _constants(runs: Mapping[int, RunDigest]) -> set[str]:
     """Return the metrics that never move, such as `aux_loss_coef` or a loss that is turned off."""
-    first = next(iter(runs.values()), Run({}, {}))
+    first = next(iter(runs.values()), RunDigest({}, {}))
     return {
         metric
         for metric, values in first.values.items()
@@ -126,15 +126,15 @@ def _constants(runs: Mapping[int, Run]) -> set[str]:
 
 
 def _telling_values(curves: Iterable[tuple[str, Floats]]) -> int:
-    """Count the distinct values of the metric that has most, apart from bounds."""
+    """Return the most distinct values that any metric has, not counting 0, 1 and 100."""
     distinct: dict[str, set[float]] = defaultdict(set)
     for metric, values in curves:
         distinct[metric].update(values[np.isfinite(values)].tolist())
     return max((len(values.difference(BOUNDS)) for values in distinct.values()), default=0)
 
 
-def _twins(variants: Mapping[str, Mapping[int, Run]], scored: str) -> dict[str, str]:
-    """Group the variants that share a seed, and agree on every seed and metric that they share."""
+def _twins(variants: Mapping[str, Mapping[int, RunDigest]], scored: str) -> dict[str, str]:
+    """Map each variant that has the same curves as another to the first of their group."""
     groups: dict[str, dict[tuple[int, str], int]] = {}  # all that is known of each one's curves
     with_curve: dict[tuple[int, int], dict[str, None]] = defaultdict(dict)
     firsts = {}
@@ -163,7 +163,8 @@ def _twins(variants: Mapping[str, Mapping[int, Run]], scored: str) -> dict[str, 
     return {variant: first for variant, first in firsts.items() if first in repeated}
 
 
-def _one_run(variants: Mapping[str, Mapping[int, Run]]) -> dict[str, bool]:
+def _one_run(variants: Mapping[str, Mapping[int, RunDigest]]) -> dict[str, bool]:
+    """Map each variant whose seeds all have the same curves to whether chance is ruled out."""
     telling, seed_matters = {}, False
     for variant, runs in variants.items():
         if len(runs) < 2:
@@ -193,13 +194,14 @@ class IdleLevel(NamedTuple):
 
 
 class Duplicates(NamedTuple):
-    """Identical variants that no single factor accounts for."""
+    """Variants with identical curves, where no single factor that does nothing explains it."""
 
     variants: tuple[str, ...]
     is_certain: bool
 
 
 def idle_settings(plan: Plan, task: str, repeats: Repeats) -> list[IdleLevel | Duplicates]:
+    """Explain a task's identical variants: by levels that do nothing, or else as duplicates."""
     if not repeats.twins:
         return []
     from scipy.cluster.hierarchy import DisjointSet  # It is slow to import, and seldom needed.
@@ -244,7 +246,7 @@ def _levels(plan: Plan, task: str, factor: str, repeats: Repeats) -> Iterator[Id
 
 
 def _condition(idle: list[Setting], planned: list[Setting]) -> Setting | None:
-    """Return the levels of other factors that pick out the idle settings from the planned ones."""
+    """Return the levels of other factors under which a level does nothing, if some say."""
     common = set(idle[0]).intersection(*idle)
     if sum(common.issubset(setting) for setting in planned) > len(idle):
         return None

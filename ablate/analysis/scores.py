@@ -22,7 +22,7 @@ Flags = NDArray[np.bool_]
 
 @dataclass(frozen=True)
 class Scores:
-    """One task's scores. Every table is [seeds, variants]."""
+    """One task's scores, with flags for each run, as arrays of [seeds, variants]."""
 
     task: str
     goal: Goal
@@ -47,11 +47,11 @@ class Scores:
         return self.looks.level if self.looks else ALPHA
 
     def locate(self, weights: Mapping[str, float]) -> tuple[list[int], Floats]:
-        """Return the columns of some variants, and their weights in that order."""
+        """Return the column of each variant in a contrast's `weights`, and those weights."""
         return [self._places[name] for name in weights], np.array(list(weights.values()))
 
     def at_looks(self, variants: Collection[str]) -> Iterator["Scores"]:
-        """Yield the scores at each look for which all runs of `variants` have finished.
+        """Yield the scores at each look of `seeds: auto` that all of `variants` have reached.
 
         Before the first such look, or with a fixed number of seeds, yield what there is.
         """
@@ -124,9 +124,9 @@ def capped_steps(finished: pd.DataFrame, goal: Goal) -> "pd.Series[float]":
 
 
 def final_scores(finished: pd.DataFrame, goal: Goal) -> "pd.Series[float]":
-    """Return the metric's last value, its best or its area, as the goal asks.
+    """Return each run's last value, best value or area, as the goal asks.
 
-    Without a finite one: the goal's worst, or NaN.
+    A run without a finite one takes the goal's worst, or NaN.
     """
     scores = _own_scores(finished, goal)
     takes_worst = scores.isna()
@@ -149,7 +149,7 @@ def counted_measurements(results: Results) -> pd.DataFrame:
 
 
 def score_measurement(plan: Plan, scores: Scores, claim: Claim, measured: pd.DataFrame) -> Scores:
-    """Return `scores` with a claim's measurement as the values. `measured` is from its probe."""
+    """Return `scores` with the claim's measurement as values, from its probe's rows."""
     is_at_x = measured["x"].isna() if claim.x is None else measured["x"] == claim.x
     rows = measured[(measured["name"] == claim.measurement) & is_at_x]
     values = SeedTable(plan, claim.task, rows).table(rows["value"])
@@ -164,7 +164,7 @@ def score_measurement(plan: Plan, scores: Scores, claim: Claim, measured: pd.Dat
 
 
 class SeedTable:
-    """Where some rows of a tidy table fall in a table of seeds by variants."""
+    """Arranges columns of a tidy table as arrays of [seeds, variants]."""
 
     def __init__(self, plan: Plan, task: str, rows: pd.DataFrame) -> None:
         self.variants = plan.variants_of(task)
@@ -173,9 +173,9 @@ class SeedTable:
         columns = pd.Index(self.variants).get_indexer(pd.Index(rows["variant"]))
         self._is_planned = columns >= 0
         places = pd.Index(self.seeds).get_indexer(pd.Index(rows["seed"]))
-        self._cells = places[self._is_planned], columns[self._is_planned]
+        self._places = places[self._is_planned], columns[self._is_planned]
 
     def table(self, values: "pd.Series[float] | pd.Series[bool]") -> Floats:
         table = np.full((len(self.seeds), len(self.variants)), math.nan)
-        table[self._cells] = values.to_numpy(dtype=float)[self._is_planned]
+        table[self._places] = values.to_numpy(dtype=float)[self._is_planned]
         return table

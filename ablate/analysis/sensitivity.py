@@ -24,21 +24,23 @@ AGREEING_SEEDS = 0.8  # the share whose times must each differ by that factor
 LOOSENING = 0.1  # of the way from the threshold back to where training starts
 
 
-class Size(NamedTuple):
-    """The mean parameters on the two sides of a comparison."""
+class SizeChange(NamedTuple):
+    """The mean number of parameters on each side of a comparison."""
 
     own: float
     rival: float
     is_trainable: bool  # otherwise they are totals
 
 
-class Time(NamedTuple):
+class TimeChange(NamedTuple):
+    """How the two sides of a comparison differ in time per step, and its effect at equal time."""
+
     ratio: float  # of the time for each step: the median over seeds
     at_equal_time: Effect | None  # with a threshold, a ratio of times to solve
 
 
 class Costs:
-    """The sizes and times of one task's finished runs."""
+    """Compares the model sizes and the times per step of one task's variants."""
 
     def __init__(self, results: Results, scores: Scores) -> None:
         plan, task = results.plan, scores.task
@@ -52,8 +54,8 @@ class Costs:
         self._backends = runs[runs["backend"] != ""].groupby("variant")["backend"].agg(set)
         self._diverged = by_seed(runs["outcome"].eq("diverged")) == 1
 
-    def size(self, contrast: Contrast) -> Size | None:
-        """Return the two sides' sizes, if they differ by more than the margin."""
+    def size(self, contrast: Contrast) -> SizeChange | None:
+        """Return the sizes of a contrast's two sides, if they differ by over `SIZE_MARGIN`."""
         places, weights = self._scores.locate(contrast.weights)
         is_finished = np.isfinite(self._steps[:, places])
         is_trainable = bool(np.isfinite(self._trainable[:, places][is_finished]).all())
@@ -62,10 +64,12 @@ class Costs:
             return None
         means = np.nanmean(counts, axis=0)
         own, rival = float(means[weights > 0].mean()), float(means[weights < 0].mean())
-        return Size(own, rival, is_trainable) if abs(own - rival) > SIZE_MARGIN * rival else None
+        return (
+            SizeChange(own, rival, is_trainable) if abs(own - rival) > SIZE_MARGIN * rival else None
+        )
 
-    def time(self, contrast: Contrast) -> Time | None:
-        """Return the ratio of the sides' times, if it passes the factor across the seeds."""
+    def time(self, contrast: Contrast) -> TimeChange | None:
+        """Return how the sides' times per step differ, if by over `TIME_FACTOR` in most seeds."""
         places, weights = self._scores.locate(contrast.weights)
         timed = np.isfinite(self._seconds[:, places]).all(axis=1)
         if weights.min() > 0 or timed.sum() < 2:
@@ -81,7 +85,9 @@ class Costs:
         agree = np.mean(excess > math.log(TIME_FACTOR) + 1e-9) >= AGREEING_SEEDS
         if not agree or stats.estimate(excess).low <= 0 or self._mixes_backends(contrast):
             return None
-        return Time(math.exp(typical), self._at_equal_time(contrast, np.median(seconds, axis=0)))
+        return TimeChange(
+            math.exp(typical), self._at_equal_time(contrast, np.median(seconds, axis=0))
+        )
 
     def _mixes_backends(self, contrast: Contrast) -> bool:
         used = {name for variant in contrast.weights for name in self._backends.get(variant, ())}
@@ -122,7 +128,7 @@ class Costs:
         return values
 
     def _curve(self, variant: str, seed: int) -> Trace:
-        """Return the finite values of the metric, by the amount of training behind each."""
+        """Return a run's score so far at each step, without the values that are not finite."""
         traces = self._traces.get((variant, self._scores.task, seed), {})
         steps, values = scores_so_far(traces, self._goal)
         if self._goal.scored_by == "best":
@@ -133,6 +139,8 @@ class Costs:
 
 
 class Recheck(NamedTuple):
+    """The effects again, with the stored curves judged by another threshold or budget."""
+
     name: str
     goals: dict[str, Goal]  # only the tasks that it applies to
     effects: list[Effect]
@@ -150,8 +158,8 @@ def recheck(results: Results, repeats: RepeatsByTask) -> list[Recheck]:
         if not goals:
             continue
         # Only runs that count in the main analysis count here, so that the seeds are the same.
-        cells = [cell for task in goals for cell in cells_of(finished_runs(results.runs, task))]
-        runs = judge_cells(cells, results.traces, goals)
+        keys = [key for task in goals for key in cells_of(finished_runs(results.runs, task))]
+        runs = judge_cells(keys, results.traces, goals)
         plan = results.plan.model_copy(update={"tasks": goals})
         effects = []
         for task in goals:
@@ -189,13 +197,13 @@ def _half_budget(results: Results, task: str) -> Goal | None:
 
 
 def _halfway(results: Results, task: str) -> Goal | None:
-    """Runs that declare no budget are cut at half the length of the longest."""
+    """Return a goal that cuts runs with no budget at half the length of the longest."""
     goal = results.plan.tasks[task]
     if not goal.open_ended:
         return None
     scored = finished_runs(results.runs, task)
     runs = (
-        results.traces.get(cell, {}) for cell in cells_of(scored[scored["outcome"] != "diverged"])
+        results.traces.get(key, {}) for key in cells_of(scored[scored["outcome"] != "diverged"])
     )
     curves = [run[goal.metric].steps for run in runs if goal.metric in run]
     half = max((int(steps[-1]) for steps in curves), default=0) // 2

@@ -1,4 +1,4 @@
-"""Inference from one number per seed.
+"""Statistical tests and intervals, on one number for each seed.
 
 Distributions come from `scipy.special`: a report makes thousands of tests, and `scipy.stats` is
 slow both to import and to call.
@@ -25,7 +25,7 @@ MOST_SEEDS_TO_SUGGEST = 1_000
 
 
 class Estimate(NamedTuple):
-    """A mean over seeds with its t interval. What the seeds cannot give is NaN."""
+    """A mean over seeds with its t interval. Fields are NaN where the seeds are too few."""
 
     seeds: int
     mean: float
@@ -35,7 +35,7 @@ class Estimate(NamedTuple):
 
 
 class TTest(NamedTuple):
-    """A mean against zero. Without a spread to draw on, its error and all that follows is NaN."""
+    """A t-test of a mean against zero. Its error and p-value are NaN if there is no spread."""
 
     seeds: int
     mean: float
@@ -62,7 +62,7 @@ class Median(NamedTuple):
 
 
 def t_test(*samples: Floats) -> TTest:
-    """Test the sum of independent samples' means. With several, this is Welch's test."""
+    """Return the t-test that the samples' means sum to zero. For several, it is Welch's test."""
     seeds = min(map(len, samples))
     mean = sum(float(sample.mean()) for sample in samples) if seeds else math.nan
     if seeds < 2:
@@ -83,7 +83,7 @@ def estimate(values: Floats) -> Estimate:
 
 
 def sign_flip_p(values: Floats) -> float:
-    """Return the two-sided p-value for symmetry about zero.
+    """Return the two-sided p-value of the sign-flip test that `values` are symmetric about zero.
 
     This is `scipy.stats.permutation_test`, made quick enough to count every flip of many seeds.
     """
@@ -125,7 +125,7 @@ def spreads_differ(first: Floats, second: Floats) -> bool:
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Adjust a family of p-values. NaN stands for a test that was not made, and stays NaN."""
+    """Return p-values adjusted by Holm's method. NaN stands for no test, and stays NaN."""
     tested = sorted((p, place) for place, p in enumerate(p_values) if not math.isnan(p))
     adjusted, highest = [math.nan] * len(p_values), 0.0
     for rank, (p, place) in enumerate(tested):
@@ -169,7 +169,7 @@ def exact_interval(successes: int, trials: int) -> tuple[float, float]:
 
 
 def discordant_p(only_first: int, only_second: int) -> float:
-    """Compare two success rates on the seeds where they differ, by the exact binomial test."""
+    """Return McNemar's exact p-value, from the counts of seeds that only one side solved."""
     discordant = only_first + only_second
     if not discordant:
         return math.nan
@@ -177,7 +177,7 @@ def discordant_p(only_first: int, only_second: int) -> float:
 
 
 def censored_median(times: Floats, reached: NDArray[np.bool_]) -> Median:
-    """Return the median time, where a run that never `reached` gives only a lower bound."""
+    """Return the median of `times`, where those not `reached` are only lower bounds."""
     if not len(times):
         return Median(math.nan, False)
     at_least = float(np.median(times))

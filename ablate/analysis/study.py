@@ -1,8 +1,9 @@
 """A whole study's numbers, each computed once and only when it is asked for."""
 
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, wraps
 from itertools import permutations
+from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 import pandas as pd
@@ -14,34 +15,45 @@ from ablate.analysis.effects import Effect, effects_frame, planned_effects, simp
 from ablate.analysis.repeats import RepeatsByTask, find_repeats, repeats_in
 from ablate.analysis.results.tables import Floats, Results, Trace, cells_of
 from ablate.analysis.scores import Scores, counted_measurements, score_runs
-from ablate.analysis.sensitivity import Costs, Recheck, Size, Time, recheck
-from ablate.analysis.summary import Reach, Summary, all_summaries, reaches, summaries_frame
+from ablate.analysis.sensitivity import Costs, Recheck, SizeChange, TimeChange, recheck
+from ablate.analysis.summary import (
+    LadderResult,
+    Summary,
+    all_summaries,
+    ladder_results,
+    summaries_frame,
+)
 from ablate.config.plan import Plan
+
+K = TypeVar("K")
+V = TypeVar("V")
 
 
 class Analysis:
+    """A study's summaries, effects, claims and checks, each computed when first asked for."""
+
     def __init__(self, results: Results) -> None:
         self.results = results.canonical()
         self.plan = results.plan
-        self._times: dict[tuple[str, str], Time | None] = {}
+        self._times: dict[tuple[str, str], TimeChange | None] = {}
 
     @cached_property
     def repeats(self) -> RepeatsByTask:
         return find_repeats(self.plan, self.results.runs, self.results.traces)
 
     def distinct(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """Return a tidy table without the seeds that only repeat their variant's first."""
+        """Drop a tidy table's rows of seeds that only repeat their variant's first seed."""
         copies = {
             (variant, task, seed)
             for task, repeats in self.repeats.items()
             for variant in repeats.one_run
             for seed in list(repeats.runs[variant])[1:]
         }
-        return rows.loc[[cell not in copies for cell in cells_of(rows)]] if copies else rows
+        return rows.loc[[key not in copies for key in cells_of(rows)]] if copies else rows
 
     @cached_property
     def runs(self) -> dict[str, dict[str, list[RunCurves]]]:
-        """By task, then variant."""
+        """The curves of each run, by task and then by variant."""
         runs, traces = self.distinct(self.results.runs), self.results.traces
         return {task: runs_by_variant(self.plan, runs, traces, task) for task in self.plan.tasks}
 
@@ -65,8 +77,13 @@ class Analysis:
         return all_summaries(self.plan, self.results.runs, self.repeats)
 
     @cached_property
-    def reaches(self) -> list[Reach]:
-        return reaches(self.plan.ladder, self.summaries) if self.plan.ladder else []
+    def ladder_results(self) -> list[LadderResult]:
+        return ladder_results(self.plan.ladder, self.summaries) if self.plan.ladder else []
+
+    @cached_property
+    def scores(self) -> dict[str, Scores]:
+        plan, runs = self.plan, self.results.runs
+        return {task: score_runs(plan, runs, task, self.repeats[task]) for task in plan.tasks}
 
     @cached_property
     def effects(self) -> list[Effect]:
@@ -74,7 +91,7 @@ class Analysis:
 
     @cached_property
     def answers(self) -> dict[str, list[Answer]]:
-        """By task: the effect of each switch, and then of each variant outside the design."""
+        """The effect of each switch, and then of each variant outside the design, by task."""
         return {
             task: answers(self.plan, (effect for effect in self.effects if effect.task == task))
             for task in self.plan.tasks
@@ -85,7 +102,7 @@ class Analysis:
         return overall_effects(self.plan, self.scores, self.answers)
 
     def also(self, variant: str, task: str, metric: str) -> Floats:
-        """Return another metric of each finished run, where its final value was taken."""
+        """Return each finished run's value of another metric, at the step where it is scored."""
         return values_at(self.runs[task][variant], metric, None, None)
 
     @cached_property
@@ -100,12 +117,12 @@ class Analysis:
     def measurements(self) -> pd.DataFrame:
         return self.distinct(counted_measurements(self.results))
 
-    def size_of(self, effect: Effect) -> Size | None:
-        """Return the sizes of the two sides, if they differ enough to mention."""
+    def size_of(self, effect: Effect) -> SizeChange | None:
+        """Return the model sizes of an effect's two sides, if they differ enough to mention."""
         return self._costs[effect.task].size(effect.contrast) if _has_costs(effect) else None
 
-    def time_of(self, effect: Effect) -> Time | None:
-        """Return how the two sides' times differ, if they do so enough to mention."""
+    def time_of(self, effect: Effect) -> TimeChange | None:
+        """Return how an effect's two sides differ in speed, if enough to mention."""
         if not _has_costs(effect):
             return None
         if (key := (effect.task, effect.contrast.name)) not in self._times:
@@ -115,11 +132,6 @@ class Analysis:
     @cached_property
     def _costs(self) -> dict[str, Costs]:
         return {task: Costs(self.results, scores) for task, scores in self.scores.items()}
-
-    @cached_property
-    def scores(self) -> dict[str, Scores]:
-        plan, runs = self.plan, self.results.runs
-        return {task: score_runs(plan, runs, task, self.repeats[task]) for task in plan.tasks}
 
     def simple_effects(self, interaction: Effect, switch: str) -> dict[str, Effect]:
         """Return the effect of one switch of a two-way interaction at each level of the other."""
@@ -147,7 +159,7 @@ class Analysis:
                         yield each.task, switch, other, by_level
 
     def rechecks_of(self, effect: Effect) -> dict[str, Effect]:
-        """Return the same contrast under each recheck that applies to its task."""
+        """Return the same effect under each other threshold or budget, by the name of that."""
         return self._rechecked.get((effect.task, effect.contrast.name), {})
 
     @cached_property
@@ -159,14 +171,23 @@ class Analysis:
         return found
 
 
-_ANALYSES: WeakKeyDictionary[Results, Analysis] = WeakKeyDictionary()
+def once_for_each(compute: Callable[[K], V]) -> Callable[[K], V]:
+    """Cache a function of one object, such as an `Analysis`, for as long as that object lives."""
+    known: WeakKeyDictionary[K, V] = WeakKeyDictionary()
+
+    @wraps(compute)
+    def cached(key: K) -> V:
+        if key not in known:
+            known[key] = compute(key)
+        return known[key]
+
+    return cached
 
 
+@once_for_each
 def analyse(results: Results) -> Analysis:
-    """Return one analysis for as long as `results` lives, so that all who report it share it."""
-    if results not in _ANALYSES:
-        _ANALYSES[results] = Analysis(results)
-    return _ANALYSES[results]
+    """Return the analysis of `results`. All callers share one, so nothing is computed twice."""
+    return Analysis(results)
 
 
 def _has_costs(effect: Effect) -> bool:
@@ -174,18 +195,70 @@ def _has_costs(effect: Effect) -> bool:
 
 
 def summarise(plan: Plan, runs: pd.DataFrame, curves: pd.DataFrame | None = None) -> pd.DataFrame:
+    """Return each variant's outcomes and mean scores on each task, one row for each.
+
+    Args:
+        plan: The study's design and goals, such as `load_results(...).plan`.
+        runs: A row for each run, with the columns of `runs.csv`.
+        curves: The runs' curves. It takes them to notice a seed that does nothing.
+
+    Example:
+        >>> from pathlib import Path
+        >>> import ablate
+        >>> from ablate.analysis import summarise
+        >>> rows = "base,0,5 base,1,6 base,2,7 wide,0,1 wide,1,2.5 wide,2,2.5".split()
+        >>> _ = Path("scores.csv").write_text("\\n".join(["variant,seed,loss", *rows]))
+        >>> results = ablate.load_results("source=scores.csv", "metric=loss")
+        >>> summarise(results.plan, results.runs)["final_mean"].tolist()
+        [6.0, 2.0]
+    """
     return summaries_frame(all_summaries(plan, runs, repeats_in(plan, runs, curves)))
 
 
 def estimate_effects(
     plan: Plan, runs: pd.DataFrame, curves: pd.DataFrame | None = None
 ) -> pd.DataFrame:
+    """Return every effect that the design plans, with its verdict, as in `effects.csv`.
+
+    Args:
+        plan: The study's design and goals, such as `load_results(...).plan`.
+        runs: A row for each run, with the columns of `runs.csv`.
+        curves: The runs' curves. It takes them to notice a switch or a seed that does nothing.
+
+    Example:
+        >>> from pathlib import Path
+        >>> import ablate
+        >>> from ablate.analysis import estimate_effects
+        >>> rows = "base,0,5 base,1,6 base,2,7 wide,0,1 wide,1,2.5 wide,2,2.5".split()
+        >>> _ = Path("scores.csv").write_text("\\n".join(["variant,seed,loss", *rows]))
+        >>> results = ablate.load_results("source=scores.csv", "metric=loss")
+        >>> effects = estimate_effects(results.plan, results.runs)
+        >>> effects.loc[0, ["effect", "verdict"]].tolist()
+        ['wide vs base', 'helps']
+    """
     repeats = repeats_in(plan, runs, curves)
     scores = (score_runs(plan, runs, task, repeats[task]) for task in plan.tasks)
     return effects_frame(effect for each in scores for effect in planned_effects(plan, each))
 
 
 def judge_claims(results: Results) -> list[ClaimResult]:
+    """Return a result for each of a study's claims, with its `label`, `ruling` and `verdict`.
+
+    Args:
+        results: The study's plan and tidy tables, from `ablate.load_results`.
+
+    Example:
+        >>> from pathlib import Path
+        >>> import ablate
+        >>> from ablate.analysis import judge_claims
+        >>> rows = "base,0,5 base,1,6 base,2,7 wide,0,1 wide,1,2.5 wide,2,2.5".split()
+        >>> _ = Path("scores.csv").write_text("\\n".join(["variant,seed,loss", *rows]))
+        >>> claim = "{text: Width helps., task: loss, variant: wide, expect: better}"
+        >>> _ = Path("claims.yaml").write_text(f"claims: [{claim}]")
+        >>> results = ablate.load_results("study=claims.yaml", "source=scores.csv", "metric=loss")
+        >>> [each.ruling for each in judge_claims(results)]
+        ['supported']
+    """
     plan, repeats = results.plan, repeats_in(results.plan, results.runs, results.curves)
     scores = {task: score_runs(plan, results.runs, task, repeats[task]) for task in plan.tasks}
     return claim_results(results, scores, [])

@@ -1,8 +1,8 @@
-"""What each variant did on each task."""
+"""Descriptive statistics of each variant on each task: its scores, solve rates and parts."""
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,14 +10,15 @@ import pandas as pd
 from ablate.analysis import stats
 from ablate.analysis.convergence import RunCurves, estimate_finite, values_at
 from ablate.analysis.repeats import RepeatsByTask
-from ablate.analysis.results.tables import Floats
-from ablate.analysis.scores import Flags, capped_steps, final_scores, finished_runs
+from ablate.analysis.scores import capped_steps, final_scores, finished_runs
 from ablate.config.goal import Goal, names_of_parts
 from ablate.config.plan import Ladder, Plan
 
+_SPREADS = ("final_sd", "score_sd", "solved_low", "solved_high")
+
 
 class Summary(NamedTuple):
-    """Missing runs are counted in `missing` and nowhere else."""
+    """One variant's outcomes and mean scores on one task. Missing runs count only in `missing`."""
 
     variant: str
     task: str
@@ -40,13 +41,9 @@ class Summary(NamedTuple):
     score_sd: float = math.nan
     score_seeds: int = 0
 
-    @property
-    def distinct_runs(self) -> int:
-        return 1 if self.is_one_run else self.finished
 
-
-class Reach(NamedTuple):
-    """How far up a ladder of tasks a variant gets, for more than half of the planned seeds."""
+class LadderResult(NamedTuple):
+    """The highest rung of a ladder of tasks that a variant solves for most planned seeds."""
 
     variant: str
     highest: float | None
@@ -58,84 +55,61 @@ def summaries_frame(summaries: Iterable[Summary]) -> pd.DataFrame:
     return pd.DataFrame(list(summaries), columns=Summary._fields).astype({"solved": "Int64"})
 
 
-def all_summaries(
-    plan: Plan, runs: pd.DataFrame, repeats: RepeatsByTask | None = None
-) -> list[Summary]:
+def all_summaries(plan: Plan, runs: pd.DataFrame, repeats: RepeatsByTask) -> list[Summary]:
+    """Return a summary for each task and variant, in the plan's order."""
     summaries = []
     for task, goal in plan.tasks.items():
-        own, finished = runs[runs["task"] == task], finished_runs(runs, task)
-        planned, columns = own["variant"].value_counts().to_dict(), _columns(finished, goal)
+        finished = finished_runs(runs, task)
+        planned = runs.loc[runs["task"] == task, "variant"].value_counts().to_dict()
         rows = finished.groupby("variant").indices
+        columns = {  # as arrays, since a study may have thousands of variants
+            "final": final_scores(finished, goal.model_copy(update={"score": "last"})).to_numpy(),
+            "score": final_scores(finished, goal).to_numpy(),
+            "steps": capped_steps(finished, goal).to_numpy(),
+            "outcome": finished["outcome"].to_numpy(),
+        }
         for variant in plan.variants_of(task):
-            its = _Columns._make(column[rows.get(variant, [])] for column in columns)
-            summaries.append(_summarise(variant, task, its, planned.get(variant, 0), goal))
-    return [
-        _as_one_run(each) if repeats and each.variant in repeats[each.task].one_run else each
-        for each in summaries
-    ]
+            own = {name: column[rows.get(variant, [])] for name, column in columns.items()}
+            summary = _summarise(variant, task, own, planned.get(variant, 0), goal)
+            if variant in repeats[task].one_run:
+                unknown: dict[str, Any] = dict.fromkeys(_SPREADS, math.nan)
+                summary = summary._replace(is_one_run=True, **unknown)
+            summaries.append(summary)
+    return summaries
 
 
-def _as_one_run(summary: Summary) -> Summary:
-    return summary._replace(
-        final_sd=math.nan,
-        score_sd=math.nan,
-        solved_low=math.nan,
-        solved_high=math.nan,
-        is_one_run=True,
-    )
-
-
-class _Columns(NamedTuple):
-    """Of finished runs, as arrays: a study may have thousands of variants."""
-
-    finals: Floats
-    scores: Floats
-    steps: Floats
-    solved: Flags
-    diverged: Flags
-
-
-def _columns(finished: pd.DataFrame, goal: Goal) -> _Columns:
-    return _Columns(
-        np.asarray(final_scores(finished, goal.model_copy(update={"score": "last"})), np.float64),
-        np.asarray(final_scores(finished, goal), np.float64),
-        np.asarray(capped_steps(finished, goal), np.float64),
-        finished["outcome"].eq("solved").to_numpy(),
-        finished["outcome"].eq("diverged").to_numpy(),
-    )
-
-
-def _summarise(variant: str, task: str, runs: _Columns, planned: int, goal: Goal) -> Summary:
-    final, finished = estimate_finite(runs.finals), len(runs.finals)
-    counts = finished, planned - finished, int(runs.diverged.sum())
+def _summarise(variant: str, task: str, runs: dict[str, Any], planned: int, goal: Goal) -> Summary:
+    final, finished = estimate_finite(runs["final"]), len(runs["final"])
+    counts = finished, planned - finished, int((runs["outcome"] == "diverged").sum())
     summary = Summary(variant, task, *counts, final.mean, final.sd, final.seeds)
     if not goal.by_steps:
-        seeds, mean, sd, *_ = estimate_finite(runs.scores)
+        seeds, mean, sd, *_ = estimate_finite(runs["score"])
         summary = summary._replace(score_mean=mean, score_sd=sd, score_seeds=seeds)
     if goal.threshold is None:
         return summary
-    solved = int(runs.solved.sum())
+    is_solved = runs["outcome"] == "solved"
+    solved = int(is_solved.sum())
     low, high = stats.exact_interval(solved, finished)
-    median = stats.censored_median(runs.steps, runs.solved)
+    median = stats.censored_median(runs["steps"], is_solved)
     return summary._replace(
         solved=solved,
         solved_low=low,
         solved_high=high,
         median_steps=median.value,
         median_is_lower_bound=median.is_lower_bound,
-        mean_capped_steps=float(runs.steps.mean()) if finished else math.nan,
+        mean_capped_steps=float(runs["steps"].mean()) if finished else math.nan,
     )
 
 
-def reaches(ladder: Ladder, summaries: Iterable[Summary]) -> list[Reach]:
+def ladder_results(ladder: Ladder, summaries: Iterable[Summary]) -> list[LadderResult]:
     climbs: dict[str, list[Summary]] = {}
     for summary in summaries:
         if summary.task in ladder.rungs:
             climbs.setdefault(summary.variant, []).append(summary)
-    return [_reach(variant, ladder, climb) for variant, climb in climbs.items()]
+    return [_ladder_result(variant, ladder, climb) for variant, climb in climbs.items()]
 
 
-def _reach(variant: str, ladder: Ladder, climb: list[Summary]) -> Reach:
+def _ladder_result(variant: str, ladder: Ladder, climb: list[Summary]) -> LadderResult:
     solved, undecided, failed = [], [], []
     for summary in climb:
         rung, wins = ladder.rungs[summary.task], summary.solved or 0
@@ -148,7 +122,7 @@ def _reach(variant: str, ladder: Ladder, climb: list[Summary]) -> Reach:
             failed.append(rung)
     top = max(solved, default=-math.inf)
     has_gaps, is_open = any(rung < top for rung in failed), any(rung > top for rung in undecided)
-    return Reach(variant, top if solved else None, has_gaps, is_open)
+    return LadderResult(variant, top if solved else None, has_gaps, is_open)
 
 
 def describe_measurements(measurements: pd.DataFrame) -> pd.DataFrame:
@@ -159,7 +133,7 @@ def describe_measurements(measurements: pd.DataFrame) -> pd.DataFrame:
 
 
 class Breakdown(NamedTuple):
-    """One variant's final values over seeds."""
+    """One variant's final value of each part of a metric, as means over seeds."""
 
     parts: dict[str, stats.Estimate]
     overall: stats.Estimate

@@ -62,7 +62,7 @@ class NextStep(Flag):
 
 @dataclass(frozen=True)
 class Verdict:
-    """All that a report may say of whether an effect or a claim is decided."""
+    """The ruling on an effect or a claim, why it is undecided, and what would settle it."""
 
     ruling: EffectRuling | ClaimRuling
     reason: Reason | None = None  # None once it is decided
@@ -76,18 +76,18 @@ class Verdict:
 
     @property
     def is_settled(self) -> bool:
-        """Whether more seeds would be wasted on it, so that `seeds: auto` adds none."""
+        """Whether more seeds would be wasted on the comparison, so `seeds: auto` adds none."""
         return NextStep.MORE_SEEDS not in self.next_step
 
     @property
     def doubt(self) -> Reason | None:
-        """The reason, if it keeps an effect open whatever the interval says."""
+        """The reason if it keeps an effect open whatever its interval says, and else None."""
         is_plain = self.reason in (Reason.NOISE, Reason.HIDDEN_BY_BUDGET)
         return self.reason if self.ruling == "open" and not is_plain else None
 
     @cached_property
     def seeds_needed(self) -> float:
-        """The number of seeds that would settle it. NaN if the runs so far cannot tell."""
+        """The number of seeds that would settle the comparison, or NaN if that is unknown."""
         if self.pilot is None:
             return math.nan
         if self.within is None:
@@ -96,7 +96,7 @@ class Verdict:
 
 
 def _why_not_estimable(evidence: Evidence) -> Reason | None:
-    """Return the reason that the runs give nothing to test."""
+    """Return the reason that an effect cannot be estimated from the runs, if there is one."""
     if not evidence.seeds:
         return Reason.NO_SEEDS
     if evidence.is_identical:
@@ -108,7 +108,7 @@ def _why_not_estimable(evidence: Evidence) -> Reason | None:
 
 
 def _why_untrusted(evidence: Evidence) -> Reason | None:
-    """Return the reason to withhold a ruling, whatever the test says."""
+    """Return the reason to withhold a ruling whatever the test says, if there is one."""
     if evidence.seeds < stats.FEWEST_SEEDS:
         return Reason.TOO_FEW_SEEDS
     if evidence.basis is None:

@@ -7,7 +7,6 @@ import yaml
 from pydantic import (
     BaseModel,
     BeforeValidator,
-    ConfigDict,
     FiniteFloat,
     NonNegativeInt,
     PositiveFloat,
@@ -30,10 +29,8 @@ def _as_text(value: object) -> object:
 Text = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float | bool)]
 
 
-class Claim(BaseModel):
+class Claim(BaseModel, extra="forbid", frozen=True):
     """A statement about one switch or one variant, which the report puts to the test."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
     text: str
     label: Text = ""  # such as its number in a list; its position by default
@@ -78,13 +75,11 @@ class Claim(BaseModel):
         return self
 
 
-class Published(BaseModel):
+class Published(BaseModel, extra="forbid", frozen=True):
     """Someone else's figures. They are shown beside ours as written, and never tested against.
 
     `builtin: name` starts from the packaged file `conf/published/name.yaml`.
     """
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
     source: str
     task: Text

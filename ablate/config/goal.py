@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, PositiveInt
+from pydantic import BaseModel, PositiveInt
 
 from ablate.errors import InputError, suggest
 
@@ -42,13 +42,11 @@ _SPLITS: dict[Split, set[str]] = {
 }
 
 
-class Goal(BaseModel):
-    """How a study judges the runs of one task."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
+class Goal(BaseModel, extra="forbid", frozen=True):
+    """How a task's runs are scored: the metric, its threshold, and the budget of steps."""
 
     metric: str
-    direction: Literal["min", "max"]
+    direction: Direction
     threshold: float | None  # None: runs spend the budget
     worst: float | None = None  # the score of a diverged run
     budget: PositiveInt
@@ -59,12 +57,12 @@ class Goal(BaseModel):
     open_ended: bool = False
     unit: str = "step"  # what the curve's `step` counts, such as "epoch"
     select: str | None = None  # the metric whose best evaluation is scored, in place of the last
-    select_direction: Literal["min", "max"] = "min"
+    select_direction: Direction = "min"
     patience: PositiveInt | None = None  # evaluations without a new best, after which a run stops
     score: Score | None = None  # by default `steps` with a threshold, and otherwise `last`
 
     def checked(self) -> Self:
-        """Refuse a score that the rest of the goal rules out."""
+        """Return this goal, or raise an InputError if `score` conflicts with its other keys."""
         if self.score == "steps" and self.threshold is None:
             raise InputError("task.score=steps counts the steps to a task.threshold. Set one.")
         if self.select and self.score not in (None, "last"):
@@ -90,7 +88,7 @@ class Goal(BaseModel):
         return self.height(self.worst)
 
     def height(self, value: float) -> float:
-        """Return what a value adds to the area. Nothing is gained by passing the threshold."""
+        """Return what a metric's value adds to the `area` score, clipped at the threshold."""
         if self.threshold is not None and self.is_met(value):
             value = self.threshold
         if self.direction == "max":
@@ -99,12 +97,12 @@ class Goal(BaseModel):
 
     @property
     def watched(self) -> str | None:
-        """The metric that says which evaluation is best, if anything asks."""
+        """The metric that picks the best evaluation, if `select` or `patience` needs one."""
         return self.select or ("val_loss" if self.patience else None)
 
     @property
     def metrics(self) -> list[str]:
-        """Those that a run must give."""
+        """The names of the metrics that every run must log."""
         return [self.metric, *filter(None, [self.watched])]
 
     def is_met(self, value: float) -> bool:
@@ -115,12 +113,12 @@ class Goal(BaseModel):
 
 def open_goal(
     metric: str,
-    direction: Literal["min", "max"],
+    direction: Direction,
     threshold: float | None = None,
     worst: float | None = None,
     **scoring: Any,
 ) -> Goal:
-    """Return the goal of runs that declare no budget."""
+    """Return the goal of runs that declare no budget, such as scripts and imported logs."""
     return Goal(
         metric=metric,
         direction=direction,
@@ -135,6 +133,8 @@ def open_goal(
 
 
 class Judgement(NamedTuple):
+    """A run's outcome and score under a goal."""
+
     outcome: Outcome
     steps: int  # the last evaluation that the study counts; 0 if there is none
     solved_step: int | None
@@ -143,7 +143,7 @@ class Judgement(NamedTuple):
 
 
 class Best:
-    """Follows a goal's watched metric. Of equal values, the first is the best."""
+    """Tracks the evaluation at which a goal's watched metric was best; the first, if they tie."""
 
     def __init__(self, goal: Goal, curve: Iterable[Mapping[str, float]] = ()) -> None:
         self.step: int | None = None
@@ -165,7 +165,7 @@ class Best:
 
 
 def judge(curve: Iterable[Mapping[str, float]], goal: Goal) -> Judgement:
-    """Judge evaluations, given in order of `step`, as far as the goal's own stop."""
+    """Return a run's outcome and score, from its evaluations in order of `step`."""
     if goal.scored_by not in ("best", "area"):
         return _follow(curve, goal)
     rows = list(curve)
@@ -229,7 +229,7 @@ def _follow(curve: Iterable[Mapping[str, float]], goal: Goal) -> Judgement:
 
 
 def names_of_parts(whole: str, metrics: Iterable[str]) -> list[str]:
-    """Such as "2" and "10", in that order, from `error/10` and `error/2`."""
+    """Return the parts of a metric in natural order: "2", "10" from `error/10`, `error/2`."""
     prefix = f"{whole}/"
     names = [metric.removeprefix(prefix) for metric in metrics if metric.startswith(prefix)]
     return sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
@@ -245,14 +245,14 @@ def split_of(metric: str) -> Split | None:
 
 
 def direction_of(metric: str) -> Direction | None:
-    """Return None for a name that says nothing, or both things, such as `reward_loss`."""
+    """Guess from a metric's name whether to minimise or maximise it. None if it is unclear."""
     words = _words(metric)
     found = [direction for direction, known in _WORDS.items() if words & known]
     return found[0] if len(found) == 1 and not words & _CHANGES_MEANING else None
 
 
 def describe_guess(metric: str, direction: Direction, key: str) -> str:
-    """Return the sentence in which a report states the choice. `key` is the way to change it."""
+    """Return the sentence that states a direction guessed from a name. `key` overrides it."""
     better, other = ("Lower", "max") if direction == "min" else ("Higher", "min")
     return f"{better} {metric} is taken as better, from its name. If not, set {key}={other}."
 

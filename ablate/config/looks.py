@@ -1,10 +1,10 @@
-"""`seeds: auto`: when a study looks at its seeds, and how strictly it tests at each look."""
+"""The schedule of `seeds: auto`: the numbers of seeds at which it tests, and the level."""
 
 import math
 from functools import cache
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 DEFAULT_MOST_SEEDS = 40
 MOST_SEEDS = 1_000
@@ -14,10 +14,8 @@ _FALSE_ALARMS = 0.05
 _SIMULATED_STUDIES = 200_000
 
 
-class Looks(BaseModel):
-    """Stored with a report, so that the same runs always give the same rulings."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
+class Looks(BaseModel, extra="forbid", frozen=True):
+    """The interim tests ("looks") of `seeds: auto`, and the seeds given so far, as stored."""
 
     at: list[PositiveInt] = Field(min_length=1)  # numbers of seeds
     level: float = Field(gt=0, le=_FALSE_ALARMS)  # of each test, before it is shared in a family
@@ -34,7 +32,7 @@ def looks_up_to(most_seeds: int) -> list[int]:
 
 @cache
 def level_for(most_seeds: int) -> float:
-    """Return Pocock's constant: the level at which 5% of studies of no effect ever reject."""
+    """Return the level of each look at which 5% of studies of no effect ever reject (Pocock)."""
     looks = looks_up_to(most_seeds)
     if len(looks) == 1:
         return _FALSE_ALARMS

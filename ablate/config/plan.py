@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveFloat
+from pydantic import BaseModel, NonNegativeInt, PositiveFloat
 
 from ablate.config.claims import Claim, Published, Text
 from ablate.config.goal import Goal
@@ -17,17 +17,13 @@ SWITCH_LEVELS = ["off", "on"]
 SMALLEST_RATIO_THAT_MATTERS = 1.25
 
 
-class _Record(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-
-class Variant(_Record):
+class Variant(BaseModel, extra="forbid", frozen=True):
     name: str
     role: Literal["design", "extra", "baseline"]
     levels: dict[str, str] = {}  # factor -> level, for every factor; empty outside the design
 
 
-class ProbeDisplay(_Record):
+class ProbeDisplay(BaseModel, extra="forbid", frozen=True):
     """How a report presents one probe's measurements."""
 
     title: str = ""
@@ -37,7 +33,7 @@ class ProbeDisplay(_Record):
     log_y: bool = False
 
 
-class Ladder(_Record):
+class Ladder(BaseModel, extra="forbid", frozen=True):
     """Tasks that differ in one number, such as a lag, so that a report can say how far each
     variant gets."""
 
@@ -45,7 +41,7 @@ class Ladder(_Record):
     rungs: dict[str, float]  # task -> its number
 
 
-class Parts(_Record):
+class Parts(BaseModel, extra="forbid", frozen=True):
     """How a report presents the parts of a task's metric: `error/1`, `error/2` ..."""
 
     label: str = "Part"
@@ -55,7 +51,7 @@ class Parts(_Record):
     pass_mark: float | None = None  # a part that ends worse than this has failed
 
 
-class Labels(_Record):
+class Labels(BaseModel, extra="forbid", frozen=True):
     """What a report calls things. Its CSV files and commands keep the study's own names."""
 
     variants: dict[Text, Text] = {}
@@ -64,16 +60,16 @@ class Labels(_Record):
     metrics: dict[Text, Text] = {}
 
 
-class Setup(_Record):
-    """The settings that a reader needs, each as text under its dotted key."""
+class Setup(BaseModel, extra="forbid", frozen=True):
+    """The training settings that a report shows, each as text under its dotted key."""
 
     tasks: dict[str, dict[str, str]] = {}  # those of the reference, such as optimizer.lr
     levels: dict[str, dict[str, dict[str, str]]] = {}  # what each level of each factor sets
     variants: dict[str, dict[str, str]] = {}  # what each variant outside the design sets
 
 
-class Plan(_Record):
-    """Stored as `study.yaml` beside a report's tables."""
+class Plan(BaseModel, extra="forbid", frozen=True):
+    """A study's design, variants, tasks and seeds. It is stored as a report's `study.yaml`."""
 
     format_version: Literal[1] = 1
     study: str  # the report's folder and the MLflow experiment, such as "quick"
@@ -113,12 +109,12 @@ class Plan(_Record):
                         yield variant.name, task, seed
 
     def seed_count(self, variant: str, task: str) -> int:
-        """Under `seeds: auto`, a variant has only the first seeds, as many as it has needed."""
+        """Return how many seeds a variant has on a task: under `seeds: auto`, only the first."""
         allotted = self.looks.allotted.get(task, {}) if self.looks else {}
         return allotted.get(variant, len(self.seeds))
 
     def margin(self, task: str) -> float | None:
-        """Return what is negligible: a factor of steps, or a difference if the study gives one."""
+        """Return the largest negligible effect on a task: a factor of steps, or a difference."""
         usual = SMALLEST_RATIO_THAT_MATTERS if self.tasks[task].by_steps else None
         return self.within.get(task, usual)
 
@@ -146,35 +142,30 @@ class Plan(_Record):
         }
         return len(self.design_of(task)) == sizes.get(self.design)
 
-    def switch_pairs(
+    def switch_sides(
         self, task: str, switch: str, given: Mapping[str, str]
-    ) -> list[tuple[str, str]]:
-        """Return the (on, off) variants that differ in `switch` alone and agree with `given`."""
-        design = self.design_of(task)
-        off, on = self.factors[switch]
-        pairs = []
+    ) -> tuple[list[str], list[str]]:
+        """Return the variants with `switch` on, and their twins with it off, that match `given`.
+
+        A fraction has no two variants that differ in one switch alone, so its halves stand in.
+        """
+        design, (off, on) = self.design_of(task), self.factors[switch]
+        if self.design == "fractional" and self.is_balanced(task) and not given:
+            place = list(self.factors).index(switch)
+            ons, offs = ([v for key, v in design.items() if key[place] == at] for at in (on, off))
+            return ons, offs
+        ons, offs = [], []
         for key, name in design.items():
             levels = dict(zip(self.factors, key, strict=True))
             twin = design.get(tuple((levels | {switch: off}).values()))
             if levels[switch] == on and twin is not None and given.items() <= levels.items():
-                pairs.append((name, twin))
-        return pairs
-
-    def switch_sides(
-        self, task: str, switch: str, given: Mapping[str, str]
-    ) -> tuple[list[str], list[str]]:
-        """Return the two sides of `switch_pairs`. A fraction has none, so its halves stand in."""
-        if self.design == "fractional" and self.is_balanced(task) and not given:
-            place, (off, on) = list(self.factors).index(switch), self.factors[switch]
-            design = self.design_of(task).items()
-            ons, offs = ([name for key, name in design if key[place] == at] for at in (on, off))
-            return ons, offs
-        pairs = self.switch_pairs(task, switch, given)
-        return [on for on, _ in pairs], [off for _, off in pairs]
+                ons.append(name)
+                offs.append(twin)
+        return ons, offs
 
 
 def fraction_size(switches: int) -> int:
-    """Return the fewest variants that keep main effects clear of two-way interactions."""
+    """Return the size of the smallest fractional factorial design of resolution IV."""
     return 1 << max(0, 2 * switches - 1).bit_length()
 
 

@@ -3,7 +3,7 @@
 import math
 import statistics
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue
+from pydantic import BaseModel, Field, JsonValue
 
 from ablate.config.goal import Direction
 
@@ -11,8 +11,8 @@ Trial = dict[str, JsonValue]  # setting -> value
 Outcomes = list[float | None]  # of one trial, seed by seed; None where it diverged
 
 
-class TunedTask(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+class TunedTask(BaseModel, extra="forbid", frozen=True):
+    """The outcome of every tuning trial on one task, and the metric that ranks them."""
 
     by: str
     direction: Direction
@@ -24,7 +24,7 @@ class TunedTask(BaseModel):
         return self.best(variant)[0]
 
     def best(self, variant: str) -> list[int]:
-        """Return the trials with the fewest diverged seeds, and of those the best mean."""
+        """Return the indices of a variant's best trials: fewest diverged seeds, then best mean."""
         sign = 1 if self.direction == "min" else -1
 
         def rank(outcomes: Outcomes) -> tuple[int, float]:
@@ -36,8 +36,8 @@ class TunedTask(BaseModel):
         return [place for place, each in enumerate(ranks) if each == lowest]
 
 
-class Tuning(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+class Tuning(BaseModel, extra="forbid", frozen=True):
+    """A study's tuning: the settings that each trial tries, its seeds, and their outcomes."""
 
     trials: list[Trial] = Field(min_length=1)  # the same for every variant and task
     seeds: list[int]
@@ -63,7 +63,7 @@ class Tuning(BaseModel):
         return edges
 
     def numbers(self, setting: str) -> list[float]:
-        """Return the distinct values of a setting in order, or none if any is not a number."""
+        """Return a setting's distinct tried values in order, or [] if any is not a number."""
         values = [trial[setting] for trial in self.trials]
         numbers = [v for v in values if isinstance(v, int | float) and not isinstance(v, bool)]
         return sorted(set(numbers)) if len(numbers) == len(values) else []
@@ -75,5 +75,5 @@ def mean_of(outcomes: Outcomes) -> float:
 
 
 def describe_trial(trial: Trial) -> str:
-    """Such as "optimizer.lr=0.01 train.batch_size=32"."""
+    """Return a trial's settings as text, such as "optimizer.lr=0.01 train.batch_size=32"."""
     return " ".join(f"{setting}={value}" for setting, value in trial.items())

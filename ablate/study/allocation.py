@@ -1,4 +1,4 @@
-"""Which variants get more seeds under `seeds: auto`. It follows from the runs so far alone."""
+"""Decide which variants get more seeds under `seeds: auto`, from the verdicts so far."""
 
 import math
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ Allotted = dict[str, dict[str, int]]  # by task and variant: a number of seeds
 
 
 class Tracked(NamedTuple):
-    """One that the study cares about: an effect by its name, or a claim by its place."""
+    """A comparison that `seeds: auto` tries to settle: an effect by name, or a claim by index."""
 
     task: str
     key: str | int
@@ -31,6 +31,8 @@ class Tracked(NamedTuple):
 
 
 class Allotment:
+    """The number of seeds that each variant has been given, and the rule that raises it."""
+
     def __init__(self, plan: Plan, looks: Looks) -> None:
         self._looks = looks
         self.comparisons = list(dict.fromkeys(_cared_for(plan, looks)))
@@ -44,7 +46,7 @@ class Allotment:
             self._raise(comparison, looks.at[0])
 
     def apply(self, plan: Plan) -> Plan:
-        """Return `plan`, which has every seed, with only those that are allotted so far."""
+        """Return `plan`, which has every seed, cut down to the seeds given out so far."""
         allotted = {task: dict(counts) for task, counts in self.allotted.items()}
         most = max(count for counts in allotted.values() for count in counts.values())
         update = {"allotted": allotted, "is_out_of_hours": self.is_out_of_hours}
@@ -52,6 +54,7 @@ class Allotment:
         return plan.model_copy(update={"seeds": plan.seeds[:most], "looks": looks})
 
     def findings(self, analysis: Analysis) -> dict[Tracked, Effect | ClaimResult]:
+        """Return the effect or the claim that stands for each tracked comparison."""
         effects = {(effect.task, effect.contrast.name): effect for effect in analysis.effects}
         return {
             each: analysis.claims[each.key]
@@ -61,7 +64,7 @@ class Allotment:
         }
 
     def extend(self, analysis: Analysis, seconds_before: float) -> bool:
-        """Take each open comparison to its next look, as far as the hours go. Say if any went."""
+        """Give each open comparison its next look if the hours allow. Return whether any got it."""
         runs = analysis.results.runs
         seconds = (runs["seconds_per_step"] * runs["steps"].clip(lower=1)).fillna(0)
         usual = seconds.groupby([runs["task"], runs["variant"]]).mean()
@@ -93,7 +96,7 @@ class Allotment:
                 yield comparison, finding, reached
 
     def _next_looks(self, analysis: Analysis) -> Iterator[tuple[Tracked, int]]:
-        """Yield the next look of each open comparison, unless it still lacks a run of its last."""
+        """Yield each open comparison with its next look, unless a run of its last is missing."""
         runs = analysis.results.runs
         missing = runs[runs["outcome"] == "missing"]
         gaps = missing.groupby(["task", "variant"])["seed"].min().to_dict()
@@ -133,7 +136,7 @@ def _cared_for(plan: Plan, looks: Looks) -> Iterator[Tracked]:
 
 
 def _by_name(plan: Plan, task: str) -> dict[str, list[Tracked]]:
-    """Return what each name under `compare` stands for. The empty name is the default."""
+    """Return the comparisons that each name in `seeds.compare` stands for; "" is the default."""
 
     def of(contrast: Contrast) -> Tracked:
         return Tracked(task, contrast.name, frozenset(contrast.weights))

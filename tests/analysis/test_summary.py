@@ -1,7 +1,8 @@
 import pytest
 
 from ablate.analysis import summarise
-from ablate.analysis.summary import all_summaries, reaches
+from ablate.analysis.repeats import Repeats
+from ablate.analysis.summary import all_summaries, ladder_results
 from ablate.config.plan import Ladder
 from tests.support.simulation import TO_SOLVE, named_plan, runs_from
 
@@ -38,6 +39,10 @@ def test_highest_rung_solved_by_most_seeds(climb, highest, has_gaps, is_open):
     plan = named_plan(["A"], 4, tasks=dict.fromkeys(rungs, TO_SOLVE))
     outcomes = {"s": 100, "u": "unsolved", "m": "missing"}
     in_order = (outcomes[task[seed]] for seed in plan.seeds for task in climb)
-    summaries = all_summaries(plan, runs_from(plan, lambda variant, seed: next(in_order)))
-    found = reaches(Ladder(label="lag", rungs=rungs), summaries)
+    summaries = all_summaries(
+        plan,
+        runs_from(plan, lambda variant, seed: next(in_order)),
+        dict.fromkeys(plan.tasks, Repeats()),
+    )
+    found = ladder_results(Ladder(label="lag", rungs=rungs), summaries)
     assert found == [("A", highest, has_gaps, is_open)]

@@ -15,6 +15,8 @@ MAY_BE_CHANCE = "So few distinct values can also agree by chance, as perfect sco
 
 
 def alerts(analysis: Analysis) -> list[Statement]:
+    """Return the warnings that open a report: switches and seeds that do nothing."""
+
     def more(rest: int) -> Statement:
         return Statement(
             "effects.csv marks their comparisons.", f"{rest:,} more sets are identical."

@@ -38,7 +38,7 @@ class AnswerRow(NamedTuple):
 
 
 def rows(analysis: Analysis) -> list[AnswerRow]:
-    """Return the switches, and then the other variants."""
+    """Return the answer's rows: one for each switch, and then for each other variant."""
     found: dict[tuple[bool, str], AnswerRow] = {}
     for task, answers in analysis.answers.items():
         for question, effect in answers:
@@ -49,7 +49,7 @@ def rows(analysis: Analysis) -> list[AnswerRow]:
 
 
 def _shown(every: list[AnswerRow]) -> list[AnswerRow]:
-    """Of many variants outside the design, keep those with a settled effect first."""
+    """Return the rows that fit: every switch, then other variants, with settled ones first."""
     room = max(MOST_ROWS, sum(row.question.factor is not None for row in every))
 
     def rank(place: int) -> tuple[bool, bool]:
@@ -60,6 +60,7 @@ def _shown(every: list[AnswerRow]) -> list[AnswerRow]:
 
 
 def grid(analysis: Analysis) -> Answer | None:
+    """Return the grid of verdicts that opens a report, or None if nothing can be compared."""
     plan, scales, every = analysis.plan, score_scales(analysis), rows(analysis)
     if not every:
         return None
@@ -166,7 +167,7 @@ def _margins(analysis: Analysis, effects: list[Effect]) -> str:
 
 
 def brief(analysis: Analysis) -> list[str]:
-    """Return the answer as a few plain sentences, then what it rests on."""
+    """Return the answer as a few plain sentences, followed by the runs and tests behind it."""
     effects = [answer.effect for answers in analysis.answers.values() for answer in answers]
     tests = protocol.tests(analysis.plan, effects)
     lines = [

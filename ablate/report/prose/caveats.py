@@ -1,4 +1,4 @@
-"""What could change the answer, in order of weight."""
+"""The list "What could change it" under a report's answer, and the authors' notes."""
 
 import math
 import re
@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ablate.analysis.effects import Effect
-from ablate.analysis.sensitivity import Size, Time
+from ablate.analysis.sensitivity import SizeChange, TimeChange
 from ablate.analysis.study import Analysis
 from ablate.analysis.verdict import NextStep, Reason
 from ablate.config.plan import Plan
@@ -35,6 +35,7 @@ _DESCRIBES = re.compile(
 
 
 def caveats(analysis: Analysis) -> list[Statement]:
+    """Return everything that could change the answer, the most important first."""
     plan, scales = analysis.plan, score_scales(analysis)
     rows = answer.rows(analysis)
     named = [(row.name, e) for row in rows for e in row.effects.values() if e.seeds]
@@ -105,7 +106,7 @@ def _flattered(plan: Plan) -> Iterator[Statement]:
 
 
 def _why_open(plan: Plan, named: Named) -> Iterator[Statement]:
-    """Give each reason that a comparison is open, apart from mere noise."""
+    """Yield statements of why comparisons are open, for each reason other than noise."""
     if plan.looks and plan.looks.is_out_of_hours:
         yield Statement(
             f"The cap of {plan.looks.hours:g} hours stopped the study before it had settled every "
@@ -238,11 +239,11 @@ def _unsolved(analysis: Analysis, named: Named) -> Iterator[Statement]:
 
 
 def _costs(analysis: Analysis, named: Named, scales: dict[str, Scale]) -> Iterator[Statement]:
-    """Switches come first, and of those the settled ones, which a cost might explain."""
+    """Say where the sides of an effect differ in size or speed, settled switches first."""
     ordered = sorted(
         named, key=lambda each: (each[1].contrast.family == "pair", not each[1].is_significant)
     )
-    sizes: dict[str, list[Size]] = defaultdict(list)
+    sizes: dict[str, list[SizeChange]] = defaultdict(list)
     for name, effect in ordered:
         if size := analysis.size_of(effect):
             sizes[name].append(size)
@@ -262,13 +263,13 @@ def _costs(analysis: Analysis, named: Named, scales: dict[str, Scale]) -> Iterat
         yield Statement(sentences(*times[:2], rest), "Speed.")
 
 
-def _span(sizes: list[Size]) -> str:
-    """Only changes of over a margin are known, so several are given by the largest."""
+def _span(sizes: list[SizeChange]) -> str:
+    """Word one switch's changes in model size by the largest, such as "up to +14%"."""
     largest = max(sizes, key=lambda size: abs(size.own - size.rival) / (size.rival or 1))
     return when(len({size_change(size) for size in sizes}) > 1, "up to ") + size_change(largest)
 
 
-def time_note(plan: Plan, effect: Effect, time: Time, scale: Scale) -> str:
+def time_note(plan: Plan, effect: Effect, time: TimeChange, scale: Scale) -> str:
     cost = f"each {effect.goal.unit} takes {phrases.number(time.ratio, 2)} times as long."
     if (equal := time.at_equal_time) is None:
         return f"{cost} The curves do not show its effect at equal time."
@@ -279,7 +280,7 @@ def time_note(plan: Plan, effect: Effect, time: Time, scale: Scale) -> str:
 
 
 def authors_notes(plan: Plan) -> Iterator[Statement]:
-    """Give a short note whole, and a long one by its first sentence."""
+    """Yield each of the study's notes: a short one whole, and a long one's first sentence."""
     for heading, text in plan.notes.items():
         words = text.split()
         ends = (place for place, word in enumerate(words, start=1) if word[-1] in ".?!")

@@ -1,4 +1,4 @@
-"""Claims, with their verdicts and the evidence."""
+"""The table of claims, with the verdict on each and its evidence in sentences."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -91,7 +91,7 @@ def _evidence(analysis: Analysis, result: ClaimResult, scale: Scale) -> str:
 
 
 def _why_undecided(plan: Plan, result: ClaimResult) -> str:
-    """Return the clause for a claim's reason. Mere noise needs none beside the interval."""
+    """Return the clause that says why a claim is undecided, unless that is only noise."""
     claim, verdict = result.claim, result.verdict
     if verdict.reason is None or verdict.reason is Reason.NOISE:
         return ""
@@ -113,7 +113,7 @@ def _would_settle(seeds: float) -> str:
 
 
 def _costs(analysis: Analysis, effect: Effect, scale: Scale) -> str:
-    """Say how the two sides differ in size and in speed, if they do."""
+    """Say how an effect's two sides differ in size and in speed, if they do."""
     notes = []
     if size := analysis.size_of(effect):
         notes.append(
@@ -126,7 +126,7 @@ def _costs(analysis: Analysis, effect: Effect, scale: Scale) -> str:
 
 
 def both_rulings(plan: Plan, result: ClaimResult) -> str:
-    """Say how a claim and the same effect among its family are ruled, if they differ."""
+    """Word the two rulings on a claim whose effect is ruled otherwise after correction."""
     if (planned := result.ruled_otherwise) is None:
         return ""
     (tested,) = result.evidence

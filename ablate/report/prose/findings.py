@@ -1,4 +1,4 @@
-"""What was found beyond the grid: plain sentences that say no more than the seeds support."""
+"""The list "Also found" under a report's answer: interactions, ladders and claims."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -37,7 +37,7 @@ def _few(statements: Iterable[Statement], others: str) -> list[Statement]:
 
 
 def _from_pairs(analysis: Analysis, scales: dict[str, Scale]) -> Iterator[Statement]:
-    """An average needs every variant of a seed, so a few lost runs can leave it none."""
+    """Give a switch's effects pair by pair, where lost runs leave its average too few seeds."""
     plan, spans = analysis.plan, []
     for effect in analysis.effects:
         lacks_seeds = effect.verdict.reason in (Reason.NO_SEEDS, Reason.TOO_FEW_SEEDS)
@@ -121,16 +121,16 @@ def _simple_effects(analysis: Analysis, interaction: Effect, scale: Scale) -> st
 
 def _ladder(analysis: Analysis) -> Iterator[Statement]:
     plan = analysis.plan
-    if plan.ladder and analysis.reaches:
+    if plan.ladder and analysis.ladder_results:
         heights = some(
             f"{phrases.highest_rung(r)} for {names.variant(plan, r.variant)}"
-            for r in analysis.reaches
+            for r in analysis.ladder_results
         )
         yield Statement(f"The highest {plan.ladder.label} solved for most seeds is {heights}.")
 
 
 def _unsolved_pairs(analysis: Analysis) -> list[Statement]:
-    """Variants that never solve have no ratio, and may still end far apart."""
+    """Give the final metric of variants that never solve a task, as steps cannot rank them."""
     plan = analysis.plan
     compared = {
         (variant, task)

@@ -1,4 +1,4 @@
-"""A paragraph on the method, for the reader's own paper."""
+"""The paragraph on a study's method that a reader can paste into a paper."""
 
 from ablate.analysis.study import Analysis
 from ablate.config.plan import Plan
@@ -78,7 +78,7 @@ def _training(analysis: Analysis) -> str:
 
 
 def _varies(plan: Plan, key: str) -> bool:
-    """Another optimiser or schedule brings options of its own."""
+    """Whether any variant changes the setting `key`, or replaces the optimiser or such of it."""
     levels = (own for each in plan.setup.levels.values() for own in each.values())
     group = key.partition(".")[0]
     changes = (*levels, *plan.setup.variants.values())
@@ -115,9 +115,8 @@ def _gaps(analysis: Analysis) -> str:
     told = []
     for state, wording in BEFELL.items():
         if tasks := runs.loc[runs["state"] == state, "task"].tolist():
-            rules = {task: protocol.without_score(analysis.plan.tasks[task]) for task in tasks}
             is_result = state in ("diverged", "no score")
-            rule = phrases.by_task(analysis.plan, rules) if is_result else "is left out"
+            rule = protocol.without_score(analysis.plan, tasks) if is_result else "is left out"
             told.append(f"A run that {wording} ({len(tasks):,} of {len(runs):,}) {rule}.")
     return sentences(*told)
 

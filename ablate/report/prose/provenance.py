@@ -1,4 +1,4 @@
-"""The runs that are not what the study asked for: missing, unscored, stale or mixed."""
+"""Notices and a table of the runs that are missing, unscored, stale or on mixed hardware."""
 
 import textwrap
 from collections import Counter
@@ -60,7 +60,7 @@ def notices(analysis: Analysis) -> Iterator[Statement]:
 
 
 def _which(plan: Plan, runs: pd.DataFrame) -> str:
-    """Such as "wide on copy (seeds 0 to 2)"."""
+    """Name some runs, such as "wide on copy (seeds 0 to 2)"."""
     groups = runs.groupby(["task", "variant"], sort=False)["seed"]
     each = (
         f"{names.variant(plan, str(variant))}{phrases.on_task(plan, str(task))} "
@@ -71,12 +71,11 @@ def _which(plan: Plan, runs: pd.DataFrame) -> str:
 
 
 def _treatment(plan: Plan, runs: pd.DataFrame) -> str:
-    goals = {task: plan.tasks[task] for task in runs["task"]}
-    rules = {task: protocol.without_score(goal) for task, goal in goals.items()}
+    goals = (plan.tasks[task] for task in runs["task"].unique())
     return sentences(
-        f"Such a run {phrases.by_task(plan, rules)}.",
+        f"Such a run {protocol.without_score(plan, runs['task'])}.",
         when(
-            any(goal.worst is None and not goal.by_steps for goal in goals.values()),
+            any(goal.worst is None and not goal.by_steps for goal in goals),
             "Leaving it out can flatter its variant; task.worst would give it a score.",
         ),
     )
@@ -195,7 +194,7 @@ def exception_tables(analysis: Analysis) -> Iterator[Table]:
 
 
 def _plain_reasons(plan: Plan, runs: pd.DataFrame) -> "pd.Series[str]":
-    """Return the reasons of runs that have stored none."""
+    """Return a default reason for the state of each run, for those that stored none."""
     reasons = []
     for task, state, steps in zip(runs["task"], runs["state"], runs["steps"], strict=True):
         where = f"{plan.tasks[task].unit} {steps:,}"
@@ -241,7 +240,7 @@ def _used(runs: pd.DataFrame, column: str) -> _Used:
 
 
 def _are_devices(processors: set[str], runs: pd.DataFrame) -> bool:
-    """Whether the notice on devices has named these already."""
+    """Whether the `device` column names these processors too, so that one notice covers both."""
     return {f"cpu: {each}" for each in processors} <= set().union(*_used(runs, "device").values())
 
 

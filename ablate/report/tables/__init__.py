@@ -1,1 +1,1 @@
-"""The report's tables, as plain cells."""
+"""The report's tables, as text that each format lays out."""

@@ -1,4 +1,4 @@
-"""Tables of effects."""
+"""Tables with a row for each comparison: its size, interval, test and verdict."""
 
 from collections.abc import Callable, Iterator
 from typing import get_args
@@ -255,6 +255,7 @@ def comparison_table(
     cells: Callable[[Effect], dict[str, str]],
     data: pd.DataFrame,
 ) -> Table:
+    """Return a table with a row for each effect, whose columns `cells` gives by label."""
     tasks, families = list(plan.tasks), get_args(Family)
     shown = sorted(
         sorted(effects, key=_rank)[:MOST_ROWS] if len(effects) > MOST_ROWS else effects,
@@ -274,7 +275,7 @@ def comparison_table(
 
 
 def _rank(effect: Effect) -> tuple[bool, bool, bool, int]:
-    """Switches come first, then interactions that are settled, then the pairs and the rest."""
+    """Return a sort key: switches first, then settled interactions, then pairs and the rest."""
     family, is_open = effect.contrast.family, not effect.is_significant
     is_settled_interaction = family == "interaction" and not is_open
     order = len(effect.contrast.switches)

@@ -1,4 +1,4 @@
-"""Published figures beside this study's."""
+"""Tables that set published figures beside this study's."""
 
 import math
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Tables of what each variant achieved."""
+"""Tables of what each variant achieved: solve rates, ladders, parts and measurements."""
 
 import math
 from collections.abc import Iterator
@@ -39,7 +39,7 @@ def _place(summary: Summary) -> tuple[str, str]:
 
 
 def _solve_rate_p_values(analysis: Analysis) -> dict[tuple[str, str], float]:
-    """Each variant against the reference, which may be a ladder's first step or a lone switch."""
+    """Return the p-value of each solve rate against the reference's, by variant and task."""
     reference, fewest = analysis.plan.reference, seeds_for_exact_test(ALPHA)
     return {
         (variant, effect.task): effect.p_solve_rate
@@ -105,14 +105,14 @@ def _ladder_tables(analysis: Analysis) -> Iterator[Table]:
         [Column("Variant"), *steps, Column("Highest")],
         [
             [
-                names.variant(analysis.plan, reach.variant),
-                *(counts.get((reach.variant, t), NO_VALUE) for t in rungs),
-                phrases.highest_rung(reach),
+                names.variant(analysis.plan, each.variant),
+                *(counts.get((each.variant, t), NO_VALUE) for t in rungs),
+                phrases.highest_rung(each),
             ]
-            for reach in analysis.reaches
-            if reach.variant in shown
+            for each in analysis.ladder_results
+            if each.variant in shown
         ],
-        pd.DataFrame(analysis.reaches),
+        pd.DataFrame(analysis.ladder_results),
     )
 
 
@@ -156,7 +156,7 @@ def _parts_table(analysis: Analysis, task: str, ours: dict[str, Breakdown]) -> T
     metric = names.metric(plan, goal.metric) + when(display.unit, f" ({display.unit})")
     return Table(
         file_name("parts", task),
-        f"{names.task(plan, task)}: {sentences(metric, protocol.moment(analysis, task))}",
+        f"{names.task(plan, task)}: {sentences(metric, protocol.scored_at(analysis, task))}",
         "The mean over seeds, ± the standard deviation where there are several.",
         [Column(display.label), *(Column(names.variant(plan, variant)) for variant in ours)],
         [*rows, ["Seeds", *(str(breakdown.overall.seeds) for breakdown in ours.values())]],
@@ -174,7 +174,7 @@ def _part_cell(value: Estimate, display: Parts) -> str:
 
 
 def _count_cell(failed: Estimate) -> str:
-    """A mean of counts has a decimal only where the seeds differ."""
+    """Word a mean count of failed parts, with a decimal only if the seeds differ."""
     return phrases.mean_and_sd(failed.mean, failed.sd, 1 if failed.sd > 0 else 0)
 
 
@@ -184,7 +184,7 @@ def published_parts_tables(analysis: Analysis) -> Iterator[Table]:
             continue
         display = analysis.plan.parts.get(entry.task, Parts())
         ours = _our_parts(analysis, entry.task)
-        where = protocol.moment(analysis, entry.task)
+        where = protocol.scored_at(analysis, entry.task)
         records = []
         for variant, parts in entry.parts.items():
             own = ours[variant].parts if variant in ours else {}

@@ -1,4 +1,4 @@
-"""The table that ablation papers print."""
+"""The main table of results, as a paper prints it: each variant's score on each task."""
 
 import math
 import re
@@ -56,7 +56,7 @@ def score_table(analysis: Analysis) -> Table:
 
 
 def _against_reference(analysis: Analysis) -> Pairs:
-    """A lone switch's main effect, or the first step of a cumulative design, is such a pair."""
+    """Return each variant's effect against the reference, whichever family holds that pair."""
     pairs = {}
     for effect in analysis.effects:
         weights = effect.contrast.weights
@@ -93,7 +93,7 @@ def _task_columns(analysis: Analysis, task: str, scale: Scale, pairs: Pairs) -> 
         columns["Published" + when(place > 1, f" {place}")] = published
     if goal.open_ended and len(analysis.ends(task)) > 1:
         columns[f"Last {goal.unit}"] = {v: _ends(analysis, task, v) for v in summaries}
-    if _common_seeds(analysis) is None and not goal.by_steps:
+    if not goal.by_steps and len({_seeds(plan, each) for each in analysis.summaries}) > 1:
         columns["Seeds"] = {v: str(_seeds(analysis.plan, each)) for v, each in summaries.items()}
     columns["Diverged"] = {v: str(each.diverged or NO_VALUE) for v, each in summaries.items()}
     return columns
@@ -161,12 +161,7 @@ def _ends(analysis: Analysis, task: str, variant: str) -> str:
 
 def _seeds(plan: Plan, summary: Summary) -> int:
     scored = summary.finished if plan.tasks[summary.task].by_steps else summary.score_seeds
-    return min(scored, summary.distinct_runs)
-
-
-def _common_seeds(analysis: Analysis) -> int | None:
-    counts = {_seeds(analysis.plan, summary) for summary in analysis.summaries}
-    return counts.pop() if len(counts) == 1 else None
+    return min(scored, 1) if summary.is_one_run else scored
 
 
 def _data(analysis: Analysis) -> pd.DataFrame:
@@ -190,6 +185,7 @@ def _caption(
         return "No run has a score."
     seeds = when(len(counts) > 1, f"{counts[0]:,} to ") + count(counts[-1], "seed")
     spread = f"mean{when(counts[-1] > 1, ' ± standard deviation')} over {seeds}"
+    diverged = [summary.task for summary in analysis.summaries if summary.diverged]
     capped = [goal for goal in plan.tasks.values() if goal.by_steps]
     reference, tests = names.variant(plan, plan.reference), protocol.tests(plan, pairs)
     if any(pair.is_significant for pair in pairs):
@@ -206,7 +202,7 @@ def _caption(
         f"{when(any(isinstance(cell, Strong) for cell in cells), ', with the best in bold')}.",
         protocol.solved_rule(plan),
         when(capped, f"An unsolved run counts as {names.cap(capped)}."),
-        protocol.diverged_rule(analysis),
+        f"A diverged run {protocol.without_score(plan, diverged)}." if diverged else "",
         when(DELTA in labels, f"{DELTA} is the difference from {reference}."),
         when("Ratio" in labels, f"Ratio is to {reference}, as a geometric mean."),
         when(
@@ -243,7 +239,7 @@ def _comparable(plan: Plan, task: str) -> list[Published]:
 
 
 def _rescaled(figure: str, scale: Scale) -> str:
-    """Give a published share as a percentage where ours are, with the digits that it has."""
+    """Convert a published fraction to a percentage if our scores are, keeping its digits."""
     numbers = re.compile(r"\d*\.?\d+")
     if scale.factor == 1 or "%" in figure or any(float(n) > 1 for n in numbers.findall(figure)):
         return figure
@@ -264,7 +260,7 @@ def rest_of_variants(plan: Plan) -> str:
 def by_variant(
     plan: Plan, cells: Mapping[tuple[str, str], dict[str, str]]
 ) -> tuple[list[Column], list[list[str]]]:
-    """Lay out labelled cells, which are given by variant and task."""
+    """Return the columns and rows of a table of variants, from its text by variant and task."""
     shown = {variant: names.variant(plan, variant) for variant in shown_variants(plan)}
     return crosstab(
         "Variant",

@@ -1,4 +1,4 @@
-"""Tables of how the runs were set up, what they cost, and what made them."""
+"""Tables of the runs' settings, their size and speed, and the software that trained them."""
 
 import math
 from collections.abc import Iterator
@@ -78,9 +78,8 @@ def _switch_tables(plan: Plan) -> Iterator[Table]:
 
 def cost_tables(analysis: Analysis) -> Iterator[Table]:
     runs = analysis.results.runs
-    known = runs[
-        runs[["parameters", "trainable_parameters", "seconds_per_step"]].notna().any(axis=1)
-    ]
+    measured = ["parameters", "trainable_parameters", "seconds_per_step"]
+    known = runs.dropna(subset=measured, how="all")
     if known.empty:
         return
     costs = known.groupby(["variant", "task"], sort=False, as_index=False).agg(
@@ -90,36 +89,36 @@ def cost_tables(analysis: Analysis) -> Iterator[Table]:
         backend=("backend", lambda names: ", ".join(sorted(set(names) - {""}))),
         trainable_parameters=("trainable_parameters", "median"),
     )
-    if costs["trainable_parameters"].isna().all():
-        costs = costs.drop(columns="trainable_parameters")
-    has_frozen = (
-        known["trainable_parameters"].notna()
-        & known["trainable_parameters"].ne(known["parameters"])
-    ).any()
-    caption = when(costs["seconds_per_step"].notna().any(), "Times are medians over runs.")
-    if costs["processor_seconds_per_step"].isna().all():
-        costs = costs.drop(columns="processor_seconds_per_step")
-    else:
-        caption += " They are by the clock, with the processor's time in brackets."
+    trainable = known["trainable_parameters"]
+    has_frozen = (trainable.notna() & trainable.ne(known["parameters"])).any()
 
     def cells(cost: dict[Any, Any]) -> dict[str, str]:
         unit = analysis.plan.tasks[cost["task"]].unit
         scale, label = (1000, "ms per step") if unit == "step" else (1, f"Seconds per {unit}")
         time = phrases.number(scale * cost["seconds_per_step"])
-        if pd.notna(processor := cost.get("processor_seconds_per_step", math.nan)):
+        if pd.notna(processor := cost["processor_seconds_per_step"]):
             time += f" ({phrases.number(scale * processor)})"
         return {
             "Parameters": phrases.number(cost["parameters"], 0),
-            "Trainable": phrases.number(cost["trainable_parameters"], 0)
-            if has_frozen
-            else NO_VALUE,
+            "Trainable": phrases.number(
+                cost["trainable_parameters"] if has_frozen else math.nan, 0
+            ),
             label: time,
             "Backend": cost["backend"] or NO_VALUE,
         }
 
     entries = {(cost["variant"], cost["task"]): cells(cost) for cost in costs.to_dict("records")}
-    note = sentences(caption, rest_of_variants(analysis.plan))
-    yield Table("cost", "Size and speed", note, *by_variant(analysis.plan, entries), costs)
+    optional = ("trainable_parameters", "processor_seconds_per_step")
+    data = costs.drop(columns=[name for name in optional if costs[name].isna().all()])
+    note = sentences(
+        when(costs["seconds_per_step"].notna().any(), "Times are medians over runs."),
+        when(
+            "processor_seconds_per_step" in data,
+            "They are by the clock, with the processor's time in brackets.",
+        ),
+        rest_of_variants(analysis.plan),
+    )
+    yield Table("cost", "Size and speed", note, *by_variant(analysis.plan, entries), data)
 
 
 def equal_time_tables(analysis: Analysis) -> Iterator[Table]:

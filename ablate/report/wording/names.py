@@ -1,4 +1,4 @@
-"""What a reader sees in place of the study's own names: its `labels`, where it gives any."""
+"""Display names of variants, switches, tasks and effects, using the study's `labels`."""
 
 from collections.abc import Iterable, Mapping
 
@@ -18,7 +18,7 @@ def switch(plan: Plan, name: str) -> str:
 
 
 def task(plan: Plan, name: str) -> str:
-    """A task that is named after its metric takes that one's label."""
+    """Return a task's label. One that is named after its metric takes the metric's label."""
     if name not in plan.labels.tasks and name in plan.tasks and name == plan.tasks[name].metric:
         return metric(plan, name)
     return _shown(name, plan.labels.tasks, plan.tasks)
@@ -29,7 +29,7 @@ def metric(plan: Plan, name: str) -> str:
 
 
 def _shown(name: str, labels: Mapping[str, str], peers: Iterable[str]) -> str:
-    """Two things that share a label keep their names too, or they would pass for one."""
+    """Return a name's label, followed by the name itself if a peer has the same label."""
     if not (label := labels.get(name)):
         return name
     is_shared = any(labels.get(peer, peer) == label for peer in peers if peer != name)
@@ -48,7 +48,7 @@ def score(plan: Plan, task: str) -> str:
 
 
 def cap(goals: Iterable[Goal]) -> str:
-    """Name what an unsolved run counts as."""
+    """Return the words for the number of steps that an unsolved run counts as."""
     return "the longest run's length" if all(goal.open_ended for goal in goals) else "the budget"
 
 

@@ -6,9 +6,9 @@ from itertools import groupby
 from typing import NamedTuple, TypeVar
 
 from ablate.analysis.effects import Effect
-from ablate.analysis.sensitivity import SIZE_MARGIN, Size
+from ablate.analysis.sensitivity import SIZE_MARGIN, SizeChange
 from ablate.analysis.stats import Median
-from ablate.analysis.summary import Reach
+from ablate.analysis.summary import LadderResult
 from ablate.analysis.verdict import Reason
 from ablate.config.goal import Goal
 from ablate.config.plan import Plan
@@ -39,7 +39,7 @@ class Scale(NamedTuple):
         return when(difference > 0 and text.strip("0."), "+") + text
 
     def fitting(self, *differences: float) -> "Scale":
-        """Return a scale on which none of these rounds to nothing."""
+        """Return this scale with enough decimals that none of `differences` rounds to zero."""
         sizes = [abs(self.factor * each) for each in differences if 0 < abs(each) < math.inf]
         if self.decimals is None or not sizes:
             return self
@@ -51,7 +51,7 @@ AS_LOGGED = Scale()
 
 
 def task_label(plan: Plan, task: str) -> str:
-    """Return nothing for a lone task that is named after its metric, which is shown anyway."""
+    """Return a task's label, or "" if it is the only task and is named after its metric."""
     is_named = len(plan.tasks) > 1 or task != plan.tasks[task].metric or task in plan.labels.tasks
     return when(is_named, names.task(plan, task))
 
@@ -61,7 +61,7 @@ def on_task(plan: Plan, task: str) -> str:
 
 
 def places(plan: Plan, named: Iterable[tuple[str, Effect]], most: int = 4) -> str:
-    """Such as "M on copy and sort, and S on 12 tasks"."""
+    """List effects by name and task, such as "M on copy and sort, and S on 12 tasks"."""
     tasks: dict[str, list[str]] = {}
     for name, effect in named:
         tasks.setdefault(name, []).append(names.task(plan, effect.task))
@@ -73,7 +73,7 @@ def places(plan: Plan, named: Iterable[tuple[str, Effect]], most: int = 4) -> st
     ]
     if len(each) > most + 1:
         each[most:] = [f"{sum(map(len, [*tasks.values()][most:])):,} more"]
-    return f"{', '.join(each[:-1])}, and {each[-1]}" if len(each) > 1 else each[0]
+    return listed(each, ", and ")
 
 
 def unit(goals: Iterable[Goal]) -> str:
@@ -82,7 +82,7 @@ def unit(goals: Iterable[Goal]) -> str:
 
 
 def number(value: float, decimals: int | None = None) -> str:
-    """Round to `decimals`, or else to three significant digits."""
+    """Format a number with `decimals` decimals, or else with three significant digits."""
     if math.isnan(value):
         return NO_VALUE
     if decimals is not None and abs(value) < 1e9:
@@ -93,7 +93,7 @@ def number(value: float, decimals: int | None = None) -> str:
 
 
 def decimals_for(scale: float) -> int | None:
-    """Return the decimals that give `scale` three digits, unless it calls for an exponent."""
+    """Return the decimals that show `scale` to three digits, or None if it needs an exponent."""
     return max(0, 2 - math.floor(math.log10(abs(scale)))) if 1e-4 <= abs(scale) < 1e7 else None
 
 
@@ -104,18 +104,17 @@ def mean_and_sd(mean: float, sd: float, decimals: int | None = None) -> str:
     return f"{number(mean, decimals)} ± {number(sd, decimals)}"
 
 
-def steps(value: float) -> str:
-    """A decimal matters among a few epochs, and not among thousands of steps."""
-    return number(value, 1 if value < 100 else 0).removesuffix(".0")
-
-
 def median_steps(median: Median) -> str:
-    return when(median.is_lower_bound, "> ") + steps(median.value)
+    """Word a median number of steps: with a decimal if they are few, and ">" if it is a bound."""
+    steps = number(median.value, 1 if median.value < 100 else 0).removesuffix(".0")
+    return when(median.is_lower_bound, "> ") + steps
 
 
-def highest_rung(reach: Reach) -> str:
-    top = "none" if reach.highest is None else f"{reach.highest:g}"
-    return top + when(reach.is_open, " so far") + when(reach.has_gaps, " (but not every lower one)")
+def highest_rung(result: LadderResult) -> str:
+    top = "none" if result.highest is None else f"{result.highest:g}"
+    return (
+        top + when(result.is_open, " so far") + when(result.has_gaps, " (but not every lower one)")
+    )
 
 
 def p_value(p: float) -> str:
@@ -127,13 +126,13 @@ def p_equals(p: float) -> str:
 
 
 def confidence(effects: Iterable[Effect]) -> str:
-    """Such as "95%", or "99% to 99.7%" where families of several sizes share a level."""
+    """Word the confidence level of the effects' intervals: "95%", or "99% to 99.7%"."""
     levels = sorted({min(round(100 * effect.confidence, 1), 99.9) for effect in effects})
     return " to ".join(f"{level:g}%" for level in dict.fromkeys([levels[0], levels[-1]]))
 
 
 def size(effect: Effect, scale: Scale = AS_LOGGED, value: float | None = None) -> str:
-    """Word the effect's size, or another value on its scale."""
+    """Format an effect's size, or another `value` on its scale, as a ratio or a difference."""
     if value is None and not effect.has_size:
         return NOT_ESTIMABLE
     value = effect.size if value is None else value
@@ -151,7 +150,7 @@ def bound(effect: Effect) -> str:
 
 
 def extent(effect: Effect, scale: Scale) -> str:
-    """Word an interval as "between 0.80 and 1.04", or a bound's by its one meaningful end."""
+    """Word an interval as "between 0.80 and 1.04", or as "at least 2.10" for a bound."""
     low, high = (size(effect, scale, end) for end in effect.interval)
     if effect.bound:
         return f"at least {low}" if effect.bound == "lower" else f"at most {high}"
@@ -159,7 +158,7 @@ def extent(effect: Effect, scale: Scale) -> str:
 
 
 def short_size(effect: Effect, scale: Scale) -> str:
-    """Such as "+2.3 points", or a ratio with its sign of multiplication."""
+    """Word an effect's size briefly, such as "+2.3 points", or a ratio with a times sign."""
     if not effect.has_size:
         return ""
     return bound(effect) + size(effect, scale) + (names.TIMES if effect.is_ratio else points(scale))
@@ -204,7 +203,7 @@ def in_units(effect: Effect, scale: Scale, quantity: str) -> str:
 
 
 def amount(effect: Effect, scale: Scale, quantity: str, *details: str) -> str:
-    """Such as "0.55 times the steps (95% interval 0.41 to 0.73)"."""
+    """Word an effect in full, such as "0.55 times the steps (95% interval 0.41 to 0.73)"."""
     if not effect.has_size:
         return f"{NOT_ESTIMABLE}, as {reasons.why(effect)}"
     sized = bound(effect) + size(effect, scale) + in_units(effect, scale, quantity)
@@ -220,8 +219,8 @@ def amount(effect: Effect, scale: Scale, quantity: str, *details: str) -> str:
     return sized + when(aside, f" ({aside})")
 
 
-def size_change(size: Size) -> str:
-    """Such as "+14%"."""
+def size_change(size: SizeChange) -> str:
+    """Word a change in the number of parameters, such as "+14%"."""
     if not size.rival:
         return f"+{size.own:,.0f}"
     change = size.own / size.rival - 1
@@ -230,7 +229,7 @@ def size_change(size: Size) -> str:
 
 
 def conditions(plan: Plan, effect: Effect) -> str:
-    """Such as "helps where S is off"."""
+    """Word the conditions under which a switch acts, such as "helps where S is off"."""
     return ", and ".join(
         f"{each.effect.verdict.ruling} where {names.switch(plan, each.factor)} is {each.level}"
         for each in effect.where
@@ -252,32 +251,32 @@ def ruling(plan: Plan, effect: Effect, scale: Scale = AS_LOGGED, name: str = "")
 
 
 def by_task(plan: Plan, values: Mapping[str, str]) -> str:
-    """Such as "500 on copy and sort, and 900 on recall", or "500" if they agree."""
+    """Word a value for each task: "500 on copy, and 900 on recall", or "500" if they agree."""
     tasks: dict[str, list[str]] = {}
     for task, value in values.items():
         tasks.setdefault(value, []).append(names.task(plan, task))
     each = [f"{value} on {some(where)}" for value, where in tasks.items()]
     if len(each) > MOST_NAMES:
         each[MOST_NAMES // 2 :] = ["others elsewhere"]
-    return f"{', '.join(each[:-1])}, and {each[-1]}" if len(each) > 1 else next(iter(tasks))
+    return listed(each, ", and ") if len(each) > 1 else next(iter(tasks))
 
 
 def where_known(plan: Plan, values: Mapping[str, str]) -> str:
-    """As `by_task`, and a value that only some tasks have names them."""
+    """Word a value for each task like `by_task`, naming the tasks if only some have one."""
     text = by_task(plan, values)
     if len(values) < len(plan.tasks) and len(set(values.values())) == 1:
         return f"{text} on {some(names.task(plan, task) for task in values)}"
     return text
 
 
-def listed(items: Iterable[str], word: str = "and") -> str:
+def listed(items: Iterable[str], conjunction: str = " and ") -> str:
     """Join items as "a, b and c"."""
     *others, last = list(items) or [""]
-    return f"{', '.join(others)} {word} {last}" if others else last
+    return ", ".join(others) + conjunction + last if others else last
 
 
 def some(items: Iterable[str], most: int = MOST_NAMES) -> str:
-    """List the first few, and count the rest."""
+    """Join the first `most` items and count the rest, such as "a, b and 5 more"."""
     return listed(shortened(items, most, lambda rest: f"{rest:,} more"))
 
 
@@ -301,7 +300,7 @@ def capitalised(text: str) -> str:
 
 
 def seed_list(seeds: Iterable[int]) -> str:
-    """Such as "0, 4 to 9"."""
+    """Word seeds with their ranges collapsed, such as "0, 4 to 9"."""
     spans = []
     for _, run in groupby(enumerate(sorted(seeds)), lambda pair: pair[1] - pair[0]):
         span = [str(seed) for _, seed in run]
@@ -310,6 +309,6 @@ def seed_list(seeds: Iterable[int]) -> str:
 
 
 def named_seeds(seeds: Iterable[int]) -> str:
-    """A bare 3 would read as three seeds."""
+    """Word seeds with their noun, such as "seed 3" or "seeds 0 to 2"."""
     every = list(seeds)
     return f"seed{when(len(every) > 1, 's')} {seed_list(every)}"

@@ -1,7 +1,6 @@
 """How far a study has got: the state of each run, and what is still to come."""
 
 from collections import Counter
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -10,32 +9,25 @@ from ablate.analysis.claims import ClaimResult
 from ablate.analysis.effects import Effect
 from ablate.analysis.results.curves import are_short
 from ablate.analysis.results.tables import cells_of
-from ablate.analysis.study import Analysis
+from ablate.analysis.study import Analysis, once_for_each
 from ablate.console import count
 from ablate.report.wording import names, phrases
 from ablate.report.wording.phrases import listed, sentences, some, when
 from ablate.report.wording.scales import score_scales
 from ablate.study.allocation import Allotment
 
-_STATES: WeakKeyDictionary[Analysis, pd.DataFrame] = WeakKeyDictionary()
-
 
 def is_open_ended(analysis: Analysis) -> bool:
     return all(goal.open_ended for goal in analysis.plan.tasks.values())
 
 
+@once_for_each
 def runs_with_states(analysis: Analysis) -> pd.DataFrame:
     """Return the runs that the study expects, each with a `state`.
 
     That is finished, diverged or "no score"; or else failed, short, "left out", missing (from the
     source that was read) or "to come".
     """
-    if analysis not in _STATES:
-        _STATES[analysis] = _without_others_seeds(analysis, _with_states(analysis))
-    return _STATES[analysis]
-
-
-def _with_states(analysis: Analysis) -> pd.DataFrame:
     plan, runs = analysis.plan, analysis.results.runs
     is_missing, has_error = runs["outcome"].eq("missing"), runs["error"].ne("")
     # A log that cannot be used says nothing of how its training went.
@@ -51,11 +43,12 @@ def _with_states(analysis: Analysis) -> pd.DataFrame:
         "diverged": runs["outcome"].eq("diverged"),
         "no score": scored_by.ne("steps") & ~np.isfinite(values),
     }
-    return runs.assign(state=np.select(list(cases.values()), list(cases), "finished"))
+    states = np.select(list(cases.values()), list(cases), "finished")
+    return _without_others_seeds(analysis, runs.assign(state=states))
 
 
 def _without_others_seeds(analysis: Analysis, runs: pd.DataFrame) -> pd.DataFrame:
-    """Variants that were run on different seeds are not missing each other's."""
+    """Drop the missing runs that are only another variant's seeds, in unpaired comparisons."""
     unpaired = [effect for effect in analysis.effects if not effect.is_paired]
     if not unpaired:
         return runs
@@ -67,12 +60,13 @@ def _without_others_seeds(analysis: Analysis, runs: pd.DataFrame) -> pd.DataFram
 
 def seed_span(analysis: Analysis) -> str:
     """Say how many seeds each variant is given, such as "3 to 12 seeds"."""
-    counts = Counter(cell[:2] for cell in cells_of(runs_with_states(analysis))).values()
+    counts = Counter(key[:2] for key in cells_of(runs_with_states(analysis))).values()
     fewest, most = min(counts, default=0), max(counts, default=0)
     return when(fewest < most, f"{fewest:,} to ") + count(most, "seed")
 
 
 def scope(analysis: Analysis) -> str:
+    """Say how many variants, tasks and seeds the study has, and how many runs finished."""
     plan, runs = analysis.plan, runs_with_states(analysis)
     finished = int(runs["outcome"].ne("missing").sum())
     sizes = [count(len(plan.variants), "variant"), seed_span(analysis)]
@@ -132,7 +126,7 @@ def describe_finding(analysis: Analysis, finding: Effect | ClaimResult) -> str:
 
 
 def _as_answer(analysis: Analysis, effect: Effect) -> tuple[str, Effect]:
-    """Name an effect. One that answers for a switch takes its name, and is on against off."""
+    """Return an effect's name and the effect, turned to on against off if it is a switch's."""
     for question, answer in analysis.answers[effect.task]:
         if question.contrast.name == effect.contrast.name:
             return names.question(analysis.plan, question), answer

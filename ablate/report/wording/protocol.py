@@ -1,10 +1,10 @@
-"""How runs are trained, scored and compared, in words."""
+"""Phrases for how a study's runs are trained, scored and tested."""
 
 from collections.abc import Iterable, Mapping
 
 from ablate.analysis.effects import Effect
 from ablate.analysis.study import Analysis
-from ablate.config.goal import EVALUATIONS_TO_SOLVE, Goal
+from ablate.config.goal import EVALUATIONS_TO_SOLVE
 from ablate.config.plan import Plan
 from ablate.console import count
 from ablate.report.wording import names, phrases
@@ -19,16 +19,17 @@ TRAINING_SETTINGS = {
     "optimizer.momentum": "Momentum",
     "schedule": "Schedule",
 }
+TESTS = {"exact": "an exact sign-flip test", "t": "a paired t-test"}
 IN_THE_BUDGET = ("train.steps", "train.epochs")
 
 
-def pass_mark(plan: Plan, goal: Goal) -> str:
-    side = "most" if goal.direction == "min" else "least"
-    return f"{names.metric(plan, goal.metric)} at {side} {goal.threshold:g}"
-
-
 def solved_rule(plan: Plan) -> str:
-    marks = {t: pass_mark(plan, g) for t, g in plan.tasks.items() if g.threshold is not None}
+    sides = {"min": "at most", "max": "at least"}
+    marks = {
+        task: f"{names.metric(plan, goal.metric)} {sides[goal.direction]} {goal.threshold:g}"
+        for task, goal in plan.tasks.items()
+        if goal.threshold is not None
+    }
     if not marks:
         return ""
     return (
@@ -37,8 +38,8 @@ def solved_rule(plan: Plan) -> str:
     )
 
 
-def moment(analysis: Analysis, task: str) -> str:
-    """Say where a run's final value is taken; nothing, if it logged one value and no step."""
+def scored_at(analysis: Analysis, task: str) -> str:
+    """Say where a task's runs are scored, such as "at epoch 4"; "" if they logged no step."""
     goal, ends = analysis.plan.tasks[task], analysis.ends(task)
     if goal.select:
         evaluation = "epoch" if goal.unit == "epoch" else "evaluation"
@@ -49,11 +50,11 @@ def moment(analysis: Analysis, task: str) -> str:
 
 
 def score(analysis: Analysis, task: str) -> str:
-    """Such as "accuracy at epoch 4 (higher is better)"."""
+    """Describe a task's score, such as "accuracy at epoch 4 (higher is better)"."""
     goal, name = analysis.plan.tasks[task], names.score(analysis.plan, task)
     if goal.by_steps:
         return name
-    where = moment(analysis, task) if goal.scored_by == "last" else "over a run's evaluations"
+    where = scored_at(analysis, task) if goal.scored_by == "last" else "over a run's evaluations"
     better = "lower" if goal.direction == "min" else "higher"
     return phrases.sentences(name, where, f"({better} is better)")
 
@@ -63,23 +64,14 @@ def scores(analysis: Analysis) -> str:
     return phrases.by_task(plan, {task: score(analysis, task) for task in plan.tasks})
 
 
-def budget(goal: Goal) -> str:
-    """Of runs that declare none, it is the length of the longest."""
-    can_stop = goal.patience or (goal.threshold is not None and goal.stop_when_solved)
-    return when(can_stop, "up to ") + count(goal.budget, goal.unit)
-
-
-def diverged_rule(analysis: Analysis) -> str:
-    plan = analysis.plan
-    goals = {s.task: plan.tasks[s.task] for s in analysis.summaries if s.diverged}
-    rules = {task: without_score(goal) for task, goal in goals.items()}
-    return f"A diverged run {phrases.by_task(plan, rules)}." if rules else ""
-
-
-def without_score(goal: Goal) -> str:
-    if goal.by_steps:
-        return "counts as unsolved"
-    return "is left out" if goal.worst is None else f"counts as {goal.worst:g}"
+def without_score(plan: Plan, tasks: Iterable[str]) -> str:
+    """Say what becomes of a run with no score on these tasks, such as "is left out"."""
+    rules = {}
+    for task in tasks:
+        goal = plan.tasks[task]
+        by_value = "is left out" if goal.worst is None else f"counts as {goal.worst:g}"
+        rules[task] = "counts as unsolved" if goal.by_steps else by_value
+    return phrases.by_task(plan, rules)
 
 
 def one_run_note(analysis: Analysis) -> str:
@@ -89,14 +81,8 @@ def one_run_note(analysis: Analysis) -> str:
     )
 
 
-def test_name(effect: Effect) -> str:
-    if not effect.is_paired:
-        return "Welch's unpaired t-test"
-    return "a paired t-test" if effect.basis == "t" else "an exact sign-flip test"
-
-
 def untested(effects: list[Effect]) -> str:
-    """Where the others have a test, say that some comparisons have none."""
+    """Say how many open comparisons have no valid test, if others among `effects` have one."""
     left = sum(effect.verdict.ruling == "open" and not effect.is_tested for effect in effects)
     text = f"With these seeds, {count(left, 'comparison')} cannot be tested."
     return when(left and any(effect.is_tested for effect in effects), text)
@@ -107,7 +93,8 @@ def tests(plan: Plan, effects: Iterable[Effect]) -> str:
     tested = [effect for effect in effects if effect.is_tested]
     if not tested:
         return ""
-    used = listed(sorted({test_name(effect) for effect in tested}, reverse=True), "or")
+    kinds = {TESTS[str(e.basis)] if e.is_paired else "Welch's unpaired t-test" for e in tested}
+    used = listed(sorted(kinds, reverse=True), " or ")
     method = "Bonferroni" if plan.looks else "Holm"
     corrected = when(any(e.family_size > 1 for e in tested), f" with {method}'s correction")
     return f"{used}{corrected}, p ≤ {tested[0].level:g}{when(plan.looks, ' at each look')}"
@@ -130,11 +117,12 @@ def settings(plan: Plan) -> dict[str, dict[str, str]]:
 
 
 def budgets(analysis: Analysis) -> dict[str, str]:
-    """By task. Runs that declare none have their lengths, and single values have nothing."""
+    """Word each task's length of training, such as "up to 500 steps", where it is known."""
     found = {}
     for task, goal in analysis.plan.tasks.items():
         if not goal.open_ended:
-            found[task] = budget(goal)
+            can_stop = goal.patience or (goal.threshold is not None and goal.stop_when_solved)
+            found[task] = when(can_stop, "up to ") + count(goal.budget, goal.unit)
         elif any(ends := analysis.ends(task)):
             last = ends[-1] + (goal.unit == "epoch" and analysis.starts_at_zero(task))
             found[task] = f"{when(len(ends) > 1, 'up to ')}{count(last, goal.unit)}"

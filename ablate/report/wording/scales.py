@@ -1,15 +1,13 @@
-"""The one precision of each metric, and whether it is printed as a percentage."""
+"""Choose each metric's decimals, and whether it is printed as a percentage."""
 
 import math
 import re
 import statistics
 from collections.abc import Sequence
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ablate.analysis.study import Analysis
-from ablate.analysis.summary import Summary
+from ablate.analysis.study import Analysis, once_for_each
 from ablate.config.plan import Parts
 from ablate.report.wording.phrases import AS_LOGGED, Scale, decimals_for
 
@@ -23,38 +21,27 @@ _NO_SHARE = re.compile("loss|std|entropy|count|norm|time|reward|return|steps|del
 _IN_PERCENT = re.compile("%|pct|percent")
 _MAY_PASS_ONE = re.compile("wer|cer")
 MOST_AS_A_RATE = 5
-_SCALES: WeakKeyDictionary[Analysis, dict[str, Scale]] = WeakKeyDictionary()
 
 
+@once_for_each
 def score_scales(analysis: Analysis) -> dict[str, Scale]:
-    """By task. One that is scored by its steps has ratios, which need no scale."""
-    if analysis not in _SCALES:
-        _SCALES[analysis] = _score_scales(analysis)
-    return _SCALES[analysis]
-
-
-def _score_scales(analysis: Analysis) -> dict[str, Scale]:
-    plan = analysis.plan
-    summaries: dict[str, list[Summary]] = {task: [] for task in plan.tasks}
-    for summary in analysis.summaries:
-        summaries[summary.task].append(summary)
+    """Return how to print each task's scores. Ratios of steps need no scale."""
     scales = {}
-    for task, goal in plan.tasks.items():
-        values = [(summary.score_mean, summary.score_sd) for summary in summaries[task]]
-        is_log = goal.scored_by == "area" and goal.direction == "min"
+    for task, goal in analysis.plan.tasks.items():
+        values = [(s.score_mean, s.score_sd) for s in analysis.summaries if s.task == task]
         if goal.by_steps:
             scales[task] = AS_LOGGED
+        elif goal.scored_by == "area" and goal.direction == "min":  # a mean of logarithms
+            scales[task] = _precise(values)
         else:
-            scales[task] = (
-                _precise(values) if is_log else scale_for(analysis, task, goal.metric, values)
-            )
+            scales[task] = scale_for(analysis, task, goal.metric, values)
     return scales
 
 
 def scale_for(
     analysis: Analysis, task: str, metric: str, values: Sequence[tuple[float, float]]
 ) -> Scale:
-    """`values` are the means and standard deviations of one column."""
+    """Return how to print a metric, from the (mean, standard deviation) pairs of its column."""
     plan = analysis.plan
     means = [mean for mean, _ in values if math.isfinite(mean)]
     is_own = metric == plan.tasks[task].metric
@@ -81,7 +68,7 @@ def _peak(analysis: Analysis, task: str, metric: str) -> float:
 
 
 def _precise(values: Sequence[tuple[float, float]], scale: Scale = AS_LOGGED) -> Scale:
-    """Give three digits, or a percentage one decimal, and more if a usual spread needs them."""
+    """Return `scale` with decimals for three digits, or more if the usual spread needs them."""
     sizes = [abs(mean) for mean, _ in values if 0 < abs(mean) < math.inf]
     if not sizes:
         return scale
