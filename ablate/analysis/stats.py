@@ -92,7 +92,9 @@ def sign_flip_p(values: Floats) -> float:
         return math.nan
     observed = abs(values.sum()) - 1e-12 * np.abs(values).sum()  # rounding must not break a tie
     if seeds > MOST_SEEDS_TO_ENUMERATE:
-        return float(np.mean(np.abs(_sampled_flips(seeds) @ values) >= observed))
+        # `@` would wait for BLAS threads, which is slow while runs keep the cores busy.
+        sums = np.einsum("fs,s->f", _sampled_flips(seeds), values)
+        return float(np.mean(np.abs(sums) >= observed))
     # A flip is a flip of each half, so two short lists of sums stand for all of them.
     first, second = (np.sort(_all_flips(len(half)) @ half) for half in np.array_split(values, 2))
     in_lower_tail = int(np.searchsorted(first, -observed - second, side="right").sum())
