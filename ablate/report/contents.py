@@ -7,17 +7,21 @@ from ablate.config.plan import ProbeDisplay
 from ablate.report.document import (
     Block,
     Bullets,
+    Chapter,
     Code,
     Document,
     Heading,
     Picture,
-    Section,
     file_name,
 )
-from ablate.report.figures import measurements
 from ablate.report.figures.axes import looks
 from ablate.report.figures.curves import median_pictures, seed_pictures, solved_pictures
-from ablate.report.figures.forest import forest_pictures
+from ablate.report.figures.results import (
+    curve_picture,
+    final_value_pictures,
+    forest_pictures,
+    strip_picture,
+)
 from ablate.report.prose import answer, claims, provenance
 from ablate.report.prose import caveats as remarks
 from ablate.report.prose.alerts import alerts
@@ -47,18 +51,18 @@ def compose(analysis: Analysis) -> Document:
     )
 
 
-def _sections(analysis: Analysis) -> Iterator[Section]:
-    yield Section("Answer", [*_answer(analysis)])
-    yield Section("Results", [*result_tables.headline_tables(analysis)])
+def _sections(analysis: Analysis) -> Iterator[Chapter]:
+    yield Chapter("Answer", [*_answer(analysis)])
+    yield Chapter("Results", [*result_tables.headline_tables(analysis)])
     reading = filter(None, [" ".join(remarks.descriptions(analysis.plan))])
-    yield Section("Setup", [*setup_tables(analysis), *reading, method(analysis)])
+    yield Chapter("Setup", [*setup_tables(analysis), *reading, method(analysis)])
     medians, seeds = [*median_pictures(analysis)], [*seed_pictures(analysis)]
-    finals = [*measurements.final_value_pictures(analysis)]
+    finals = [*final_value_pictures(analysis)]
     if not medians:  # Until a run finishes, the seeds so far are all that there is to see.
         medians, seeds = seeds, []
-    yield Section("Curves" if medians else "Seeds", [*medians, *finals])
+    yield Chapter("Curves" if medians else "Seeds", [*medians, *finals])
     for title, summary, blocks in _folded(analysis, seeds):
-        yield Section(title, blocks, is_folded=True, summary=summary)
+        yield Chapter(title, blocks, is_folded=True, summary=summary)
 
 
 def _answer(analysis: Analysis) -> Iterator[Block]:
@@ -118,12 +122,10 @@ def _measurements(analysis: Analysis) -> Iterator[Block]:
         if display.about:
             yield display.about
         if len(numbers := rows[rows["x"].isna()]):
-            yield measurements.strip_picture(
-                plan, file_name("measurements", probe), display, numbers
-            )
+            yield strip_picture(plan, file_name("measurements", probe), display, numbers)
             yield result_tables.measurement_table(analysis, probe, display.title, numbers)
         if len(curves := rows[rows["x"].notna()]):
-            yield measurements.curve_picture(plan, file_name("probe", probe), display, curves)
+            yield curve_picture(plan, file_name("probe", probe), display, curves)
 
 
 def _reproduction(analysis: Analysis) -> Iterator[Block]:

@@ -19,7 +19,7 @@ PAPERS_TABLE = "results"  # the name of the one that must fit a column of a pape
 
 
 class Strong(str):
-    """A cell to set in bold."""
+    """The text of a table cell, to be set in bold."""
 
 
 class Ruling(str):
@@ -27,6 +27,8 @@ class Ruling(str):
 
 
 class Column(NamedTuple):
+    """A table's column heading, and how its cells are aligned."""
+
     label: str
     group: str = ""  # a heading above neighbouring columns, such as their task
     wraps: bool = False  # prose, where other columns hold figures
@@ -35,6 +37,8 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
+    """A table of the report, as cells of text and as the numbers behind them."""
+
     name: str  # of its files
     title: str
     note: str
@@ -51,7 +55,7 @@ class Table:
         return [(name, len(list(run))) for name, run in groupby(c.group for c in self.columns)]
 
     def split(self, width: int) -> list["Table"]:
-        """Cut into even pieces of up to `width` characters, each with the first column."""
+        """Cut it into even pieces of up to `width` characters, each with the first column."""
         if any(column.wraps for column in self.columns):
             return [self]
         pieces = self._pieces(width)
@@ -99,7 +103,7 @@ class Drawing(Protocol):
         """Return the number of its panels."""
 
     def render(self) -> Rendering:
-        """Draw it."""
+        """Draw the figure, and return it in each format."""
 
 
 @dataclass(frozen=True)
@@ -113,11 +117,15 @@ class Picture:
 
 
 class Statement(NamedTuple):
+    """A remark in a list or an alert."""
+
     text: str
     headline: str = ""  # set in bold before the text; kept for what is settled
 
 
 class Bullets(NamedTuple):
+    """A list of statements under a heading."""
+
     heading: str
     statements: list[Statement]
 
@@ -138,6 +146,8 @@ class Subject(NamedTuple):
 
 
 class Finding(NamedTuple):
+    """One cell of the answer: a switch's verdict on a task, in words."""
+
     verdict: str  # helps, hurts, negligible, open or not estimable
     size: str = ""
     qualifier: str = ""  # such as "helps where S is off"
@@ -156,14 +166,14 @@ class Answer(NamedTuple):
     note: str = ""
 
     def laid_out(self) -> tuple[list[Subject], list[Subject], list[list[Finding | None]]]:
-        """Rows, columns and cells. A page is longer than it is wide, so many tasks go down it."""
+        """Return the rows, columns and cells. Tasks are the columns, unless there are many."""
         if len(self.tasks) > max(MOST_ACROSS, len(self.switches)):
             return self.tasks, self.switches, [*map(list, zip(*self.findings, strict=True))]
         return self.switches, self.tasks, self.findings
 
 
 class Passage(NamedTuple):
-    """A paragraph for the reader's own paper."""
+    """A paragraph that readers can paste into their own paper, such as the method."""
 
     name: str  # of its files
     title: str
@@ -173,7 +183,9 @@ class Passage(NamedTuple):
 Block = Table | Picture | Answer | Passage | Bullets | Heading | Code | str
 
 
-class Section(NamedTuple):
+class Chapter(NamedTuple):
+    """A section of the report, which may be folded away."""
+
     title: str
     blocks: list[Block]
     is_folded: bool = False
@@ -181,14 +193,17 @@ class Section(NamedTuple):
 
 
 class Document(NamedTuple):
+    """A whole report, in no particular format."""
+
     title: str
     alerts: list[Statement]  # signs that the study does not test what it was meant to
     introduction: list[str]
     notices: list[str]  # what a reader must know before trusting the numbers
-    sections: list[Section]
+    sections: list[Chapter]
     colours: dict[str, str]  # by variant
 
     def blocks(self, kind: type[T]) -> list[T]:
+        """Return every block of one kind, in reading order."""
         return [b for section in self.sections for b in section.blocks if isinstance(b, kind)]
 
 
@@ -199,9 +214,10 @@ def crosstab(
     cells: Callable[[T], dict[str, str]],
     order: Sequence[str] = (),
 ) -> tuple[list[Column], list[list[str]]]:
-    """Lay entries out by their (row, column group), each filling some labelled cells.
+    """Return the columns and rows of a pivot table of `entries`.
 
-    A column with no value in it is left out.
+    `place` gives an entry's row and column group, and `cells` its texts by column label. `stub`
+    heads the first column. A column with no value in it is left out.
     """
     grid: dict[str, dict[Column, str]] = {row: {} for row in order}
     groups: dict[str, dict[Column, None]] = {}

@@ -16,7 +16,7 @@ from ablate.report.document import NO_VALUE, Block, Picture, Table, crosstab
 from ablate.report.figures.axes import (
     MOST_LINES,
     Axis,
-    Scale,
+    AxisScale,
     looks,
     only_some,
     tooltip,
@@ -175,7 +175,7 @@ def _panel(plan: Plan, tuning: Tuning, drawn: list[str], task: str, setting: str
     means = {v: np.array([*map(mean_of, tuned.outcomes[v])]) for v in drawn if v in tuned.outcomes}
     if not any(np.isfinite(each).any() for each in means.values()):
         return None
-    (x, across), scale = _setting_axis(tuning, setting), Scale([*means.values()], log=False)
+    (x, across), scale = _setting_axis(tuning, setting), AxisScale([*means.values()], log=False)
     is_joined = len(tuning.trials[0]) == 1 and tuning.numbers(setting)
 
     def draw(ax: Axes) -> None:
@@ -200,7 +200,7 @@ def _setting_axis(tuning: Tuning, setting: str) -> tuple[np.ndarray, Axis]:
         places = np.array([labels.index(_shown(value)) for value in values], dtype=float)
     elif 0 < LOG_SPAN * numbers[0] <= numbers[-1]:
         if len(numbers) > MOST_TICKS:
-            scale = Scale(numbers, log=True)
+            scale = AxisScale(numbers, log=True)
             return scale.place(np.array(values)), scale.axis(setting)
         places = np.log10(np.array(values, dtype=float))
     else:

@@ -18,7 +18,7 @@ from ablate.analysis.study import Analysis, analyse
 from ablate.logs.delimited import csv_text, write_csv
 from ablate.report.contents import compose
 from ablate.report.document import Document, Passage, Picture, Rendering, Table
-from ablate.report.formats import latex, latex_text, markdown, webpage
+from ablate.report.formats import latex, markdown, webpage
 from ablate.runs.locks import file_lock
 
 LEAST_PANELS = 12  # that are worth a process of their own
@@ -111,7 +111,7 @@ def _table_files(document: Document) -> Iterator[tuple[str, bytes]]:
         yield f"tables/{table.name}.tex", latex.table(table).encode()
     for passage in document.blocks(Passage):
         yield f"tables/{passage.name}.txt", f"{passage.text}\n".encode()
-        yield f"tables/{passage.name}.tex", f"{latex_text.escape(passage.text)}\n".encode()
+        yield f"tables/{passage.name}.tex", f"{latex.escape(passage.text)}\n".encode()
 
 
 def _publish(draft: Path, folder: Path) -> None:

@@ -18,10 +18,10 @@ from ablate.analysis.study import Analysis
 from ablate.config.plan import ProbeDisplay
 from ablate.report.contents import compose
 from ablate.report.document import Picture
-from ablate.report.figures.axes import PAPER, Axis, Look, links, looks, tooltip, value_axis
+from ablate.report.figures.axes import PAPER, Appearance, Axis, links, looks, tooltip, value_axis
 from ablate.report.figures.curves import median_pictures, seed_pictures
 from ablate.report.figures.facets import Facet, Facets
-from ablate.report.figures.measurements import curve_picture
+from ablate.report.figures.results import curve_picture
 from ablate.report.wording.names import featured
 from tests.report.stretched import script_study, wide_study
 from tests.support.figures import named_lines
@@ -118,7 +118,7 @@ def labelled(text):
     """Return a figure that has `text` wherever a user's words can stand."""
     axis = Axis(0, 1, {0.5: text}, text)
     panel = Facet([text], axis, axis, lambda ax: ax.plot([0, 1], color=PAPER, gid=tooltip(text)))
-    return Facets([panel], 1, 300, [(text, Look(PAPER, "o"))])
+    return Facets([panel], 1, 300, [(text, Appearance(PAPER, "o"))])
 
 
 @pytest.mark.parametrize("text", [r"$\frac{$", "_x", '<g id="a">', ' style="#1c2330" 1.2345'])

@@ -4,7 +4,7 @@ import pytest
 
 from ablate.analysis.study import Analysis
 from ablate.report.figures.axes import PAPER
-from ablate.report.figures.forest import forest_pictures
+from ablate.report.figures.results import forest_pictures
 from tests.support.simulation import factorial_plan, simulate
 
 

@@ -18,7 +18,7 @@ from ablate.config.tuning import TunedTask, Tuning
 from ablate.report import brief
 from ablate.report.contents import compose
 from ablate.report.document import Strong, Table
-from ablate.report.formats import latex, latex_text, markdown
+from ablate.report.formats import latex, markdown
 from ablate.report.prose.method import method
 from ablate.report.tables.scores import score_table
 from tests.report.designs import ACCURACY, design_plan, page, printed, trained, unfolded
@@ -151,9 +151,9 @@ def test_the_method_gives_the_seeds_the_tuning_and_the_test():
         "an exact sign-flip test with Holm's correction, p ≤ 0.05",
     ):
         assert expected in passage.text
-    assert r"val\_accuracy" in latex_text.escape(
+    assert r"val\_accuracy" in latex.escape(passage.text) and r"95\% t intervals" in latex.escape(
         passage.text
-    ) and r"95\% t intervals" in latex_text.escape(passage.text)
+    )
 
 
 def labelled(variant, switch, other, task, metric):
@@ -271,7 +271,7 @@ def test_the_table_and_the_method_fit_one_column_of_an_article(study, tmp_path):
     analysis = Analysis(study())
     table = score_table(analysis)
     compile_cleanly(
-        [latex.table(table), r"\sloppy", latex_text.escape(method(analysis).text)],
+        [latex.table(table), r"\sloppy", latex.escape(method(analysis).text)],
         "twocolumn",
         tmp_path,
     )

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from ablate.report.document import file_name
-from ablate.report.figures.axes import Scale, looks
+from ablate.report.figures.axes import AxisScale, looks
 from ablate.report.figures.facets import fitted, wrapped
 from tests.support.simulation import factorial_plan
 
@@ -15,14 +15,14 @@ def test_ten_variants_differ_in_both_colour_and_marker():
 
 def test_a_log_scale_gives_zero_and_infinity_lines_of_their_own():
     values = [0, 1e-4, 1, math.inf]
-    scale = Scale(values, log=True)
+    scale = AxisScale(values, log=True)
     zero, small, one, infinite = scale.place(values)
     assert zero < small == pytest.approx(-4) and infinite > one == 0
     assert (scale.ticks[zero], scale.ticks[infinite]) == ("0", "∞")
 
 
 def test_values_under_a_floor_lie_on_it():
-    scale = Scale([0, 1e-9, 0.5], log=True, floor=0.001)
+    scale = AxisScale([0, 1e-9, 0.5], log=True, floor=0.001)
     assert scale.place([0, 1e-9, 0.1]).tolist() == [-3, -3, -1]
     assert scale.ticks[-3] == "≤0.001"
 
@@ -34,6 +34,7 @@ def test_a_long_label_keeps_both_ends():
 
 def test_a_long_title_takes_a_second_line_before_it_is_shortened():
     assert wrapped(["", "Two-way key-value lookup"], 90, 9) == ["Two-way key-value", "lookup"]
+    assert wrapped(["associative_recall"], 70, 9) == ["associative_", "recall"]
     first, second = wrapped(["x" * 80 + " end"], 90, 9)
     assert "…" not in first and "…" in second and second.endswith("end")
 

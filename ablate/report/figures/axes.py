@@ -31,7 +31,7 @@ DASHED, DOTTED = (0, (4, 2)), (0, (1, 2))
 MOST_LINES = len(COLOURS)  # in one panel
 
 
-class Look(NamedTuple):
+class Appearance(NamedTuple):
     """The colour, marker and line style of one variant, the same in every figure."""
 
     colour: str
@@ -51,12 +51,12 @@ class Look(NamedTuple):
         return self.line | {"linestyle": "none"}
 
 
-def looks(plan: Plan) -> dict[str, Look]:
+def looks(plan: Plan) -> dict[str, Appearance]:
     """Return each variant's look. Those that a crowded figure keeps all differ in colour."""
     kept = names.featured(plan, (variant.name for variant in plan.variants), MOST_LINES)
     variants = sorted(plan.variants, key=lambda variant: variant.name not in kept)
     return {
-        variant.name: Look(colour, marker, DASHED if variant.role == "baseline" else "-")
+        variant.name: Appearance(colour, marker, DASHED if variant.role == "baseline" else "-")
         for variant, colour, marker in zip(variants, cycle(COLOURS), cycle(MARKERS))
     }
 
@@ -156,7 +156,7 @@ def row_axis(rows: Mapping[float, str]) -> Axis:
     return Axis(max(rows) + 0.7, -0.7, dict(rows))
 
 
-class Scale:
+class AxisScale:
     """A linear or log scale that has a place for every value.
 
     On a log scale, zeros sit on a line of their own below the rest, or values under `floor` on

@@ -30,9 +30,9 @@ from ablate.report.figures.axes import (
     MOST_LINES,
     MUTED,
     PAPER,
+    Appearance,
     Axis,
-    Look,
-    Scale,
+    AxisScale,
     links,
     looks,
     only_some,
@@ -49,7 +49,7 @@ HEIGHT, SEEDS_HEIGHT = 173, 90  # of a panel, in points
 WIDE_RANGE = 100  # the factor between values that calls for a log scale
 FEW_POINTS = 12  # so few that each gets a marker
 MARKERS_ON_A_LINE = 5
-UNKNOWN = Look(MUTED, "o")  # a published variant that this study lacks
+UNKNOWN = Appearance(MUTED, "o")  # a published variant that this study lacks
 
 MOST_PANELS, MOST_COLUMNS = 20, 5  # of the figure of every seed
 MOST_SEEDS = 40  # in one panel; more would only be a blot
@@ -68,15 +68,15 @@ _EVENTS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 
-class _Frame(NamedTuple):
+class _CurveAxes(NamedTuple):
     """The axes and the threshold that the curves of one metric on one task share."""
 
     x: Axis
     y: Axis
-    scale: Scale
+    scale: AxisScale
     threshold: float | None
 
-    def panel(self, title: str, draw: Callable[[Axes, Scale], None]) -> Facet:
+    def panel(self, title: str, draw: Callable[[Axes, AxisScale], None]) -> Facet:
         def with_threshold(ax: Axes) -> None:
             if self.threshold is not None:
                 height = float(self.scale.place(self.threshold))
@@ -86,7 +86,9 @@ class _Frame(NamedTuple):
         return Facet([title], self.x, self.y, with_threshold)
 
 
-def _frame(analysis: Analysis, task: str, metric: str, traces: Iterable[Trace]) -> _Frame | None:
+def _frame(
+    analysis: Analysis, task: str, metric: str, traces: Iterable[Trace]
+) -> _CurveAxes | None:
     """Return axes with room for the traces, if they have a value to draw."""
     goal, drawn = analysis.plan.tasks[task], [trace for trace in traces if len(trace.steps)]
     values = np.concatenate([np.empty(0), *(trace.values for trace in drawn)])
@@ -94,17 +96,17 @@ def _frame(analysis: Analysis, task: str, metric: str, traces: Iterable[Trace]) 
         return None
     threshold = goal.threshold if metric == goal.metric else None
     if threshold is None:
-        scale = Scale(values, log=bool(0 < WIDE_RANGE * values.min() < values.max()))
+        scale = AxisScale(values, log=bool(0 < WIDE_RANGE * values.min() < values.max()))
     elif goal.direction == "min" and threshold > 0 and values.min() >= 0:
-        scale = Scale(np.append(values, threshold), log=True, floor=threshold / 10)
+        scale = AxisScale(np.append(values, threshold), log=True, floor=threshold / 10)
     else:
-        scale = Scale(np.append(values, threshold), log=False)
+        scale = AxisScale(np.append(values, threshold), log=False)
     # Epochs that count from 1 leave no gap at 0, which among a few would be a wide one.
     first = int(goal.unit == "epoch" and all(trace.steps[0] for trace in drawn))
     last = max(goal.budget, *(int(trace.steps[-1]) for trace in drawn))
     units = score_scales(analysis)[task] if metric == goal.metric else AS_LOGGED
     y = scaled(scale.axis(heading(names.metric(analysis.plan, metric), units)), units.factor)
-    return _Frame(step_axis(first, last, _step_label(goal)), y, scale, threshold)
+    return _CurveAxes(step_axis(first, last, _step_label(goal)), y, scale, threshold)
 
 
 def _tasks_with_curves(analysis: Analysis) -> list[str]:
@@ -117,16 +119,18 @@ def _step_label(goal: Goal) -> str:
     return "training step" if goal.unit == "step" else goal.unit
 
 
-def plot_curve(ax: Axes, x: Floats, y: Floats, look: Look, name: str, stagger: float = 0) -> None:
+def plot_curve(
+    ax: Axes, x: Floats, y: Floats, look: Appearance, name: str, stagger: float = 0
+) -> None:
     """Plot a line with a few markers, shifted by `stagger` so that other lines' stay in view."""
     stride = 1 if len(x) <= FEW_POINTS else len(x) // MARKERS_ON_A_LINE
     ax.plot(x, y, markevery=(int(stride * stagger), stride), gid=tooltip(name), **look.line)
 
 
-class _Published(NamedTuple):
+class _PublishedCurve(NamedTuple):
     name: str
     source: str
-    look: Look
+    look: Appearance
     trace: Trace
 
 
@@ -165,13 +169,13 @@ def median_pictures(analysis: Analysis) -> Iterator[Picture]:
 
 def _draw_medians(
     plan: Plan,
-    look: Mapping[str, Look],
+    look: Mapping[str, Appearance],
     goal: Goal,
     medians: Mapping[str, Trace],
     scored: Mapping[str, Trace],
-    theirs: list[_Published],
+    theirs: list[_PublishedCurve],
     ax: Axes,
-    scale: Scale,
+    scale: AxisScale,
 ) -> None:
     for place, (variant, (steps, values)) in enumerate(medians.items()):
         if not (known := np.isfinite(values)).any():
@@ -185,7 +189,7 @@ def _draw_medians(
             ax.plot(x[-1], y[-1], markersize=8, gid=tooltip(name), **own.dots)
     for variant, (steps, values) in scored.items():
         if len(steps):
-            ring = Look(look[variant].colour, "o", is_hollow=True)
+            ring = Appearance(look[variant].colour, "o", is_hollow=True)
             name = f"{names.variant(plan, variant)}: the median of the scored evaluations"
             ax.plot(steps, scale.place(values), markersize=7.5, gid=tooltip(name), **ring.dots)
     for name, source, own, (steps, values) in theirs:
@@ -224,16 +228,18 @@ def _remarks(goal: Goal, runs: list[RunCurves]) -> list[str]:
     ]
 
 
-def _published(plan: Plan, task: str, look: Mapping[str, Look]) -> dict[str, list[_Published]]:
+def _published(
+    plan: Plan, task: str, look: Mapping[str, Appearance]
+) -> dict[str, list[_PublishedCurve]]:
     """Return the task's published curves by metric. Its own metric comes first."""
     own = plan.tasks[task].metric
-    found: dict[str, list[_Published]] = {own: []}
+    found: dict[str, list[_PublishedCurve]] = {own: []}
     for entry in plan.published:
         for variant, points in entry.curves.items() if entry.task == task else ():
             steps, name = sorted(points), f"{names.variant(plan, variant)}, published"
             trace = Trace(np.array(steps, dtype=np.int64), np.array([points[n] for n in steps]))
             dotted = look.get(variant, UNKNOWN)._replace(linestyle=DOTTED, is_hollow=True)
-            curve = _Published(name, entry.source, dotted, trace)
+            curve = _PublishedCurve(name, entry.source, dotted, trace)
             found.setdefault(entry.metric or own, []).append(curve)
     return found
 
@@ -339,7 +345,7 @@ def _draw_seeds(
     colour: str,
     points: int,
     ax: Axes,
-    scale: Scale,
+    scale: AxisScale,
 ) -> None:
     scored: dict[CellKey, Floats] = {}
     unscored: dict[CellKey, Floats] = {}
@@ -350,8 +356,9 @@ def _draw_seeds(
             ax.scatter(steps, heights, 10, colour if is_scored else MUTED, urls=links([key]))
         elif len(steps):
             (scored if is_scored else unscored)[key] = np.column_stack([steps, heights])
-    solid = {"color": colour, "linewidth": 0.9, "alpha": min(0.85, 2.5 / math.sqrt(len(runs) + 1))}
-    dashed = {"color": MUTED, "linewidth": 0.7, "linestyle": DASHED}
+    opacity = min(0.85, 2.5 / math.sqrt(len(runs) + 1))
+    solid: dict[str, Any] = {"color": colour, "linewidth": 0.9, "alpha": opacity}
+    dashed: dict[str, Any] = {"color": MUTED, "linewidth": 0.7, "linestyle": DASHED}
     for lines, style in ((scored, solid), (unscored, dashed)):
         if lines:
             collection = LineCollection(list(lines.values()), urls=links(lines), **style)

@@ -38,8 +38,8 @@ from ablate.report.figures.axes import (
     MOST_LINES,
     MUTED,
     PAGE_COLOURS,
+    Appearance,
     Axis,
-    Look,
     tooltip,
 )
 
@@ -67,7 +67,7 @@ STYLE = {
     "lines.solid_capstyle": "butt",
     "legend.frameon": False,
     "legend.borderpad": 0,
-    "legend.borderaxespad": 0.5,
+    "legend.borderaxespad": 0.8,
     "legend.handlelength": 3,
     "legend.handletextpad": 0.6,
     "legend.columnspacing": 1.4,
@@ -98,7 +98,7 @@ class Facets:
     panels: list[Facet]
     columns: int  # where there is room; many panels take more
     height: float  # of a panel, likewise
-    legend: Sequence[tuple[str, Look]] = ()
+    legend: Sequence[tuple[str, Appearance]] = ()
     heading: str = ""
 
     def __post_init__(self) -> None:
@@ -141,7 +141,7 @@ class Facets:
 
     @contextmanager
     def _style(self) -> Iterator[None]:
-        """Use our style in place of the user's."""
+        """Apply the report's Matplotlib style in place of the user's."""
         with matplotlib.style.context(self._rc, after_reset=True), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
             yield
@@ -211,7 +211,7 @@ class Facets:
         legend = figure.legend(samples, ["name"] * len(samples), ncols=across, loc="upper center")
         for place, text in zip(order, legend.get_texts(), strict=True):
             text.set(text=names[place], gid=tooltip(self.legend[place][0]))
-        return 2 * EDGE + 12.5 * rows
+        return 10 + 12.5 * rows
 
 
 def columns_for(panels: int) -> int:
@@ -268,7 +268,7 @@ def _write(
 @lru_cache(1)
 def _from_top_left(figure: Figure) -> Transform:
     inches = Affine2D().scale(1 / INCH, -1 / INCH)
-    return inches + figure.dpi_scale_trans + ScaledTranslation(0, 1, figure.transFigure)
+    return inches + figure.dpi_scale_trans + ScaledTranslation(0, 1, figure.transFigure)  # type: ignore[arg-type]
 
 
 def wrapped(lines: list[str], width: float, size: float) -> list[str]:
@@ -276,9 +276,10 @@ def wrapped(lines: list[str], width: float, size: float) -> list[str]:
     shown = []
     for line in filter(str.strip, map(one_line, lines)):
         if (excess := text_width(line, size) / width) > 1:
-            first = textwrap.wrap(line, max(1, int(0.95 * len(line) / excess)))[0]
-            shown.append(first)
-            line = line.removeprefix(first).strip()
+            room = max(1, int(0.95 * len(line) / excess))
+            cut = len(textwrap.wrap(line.replace("_", "-"), room)[0])  # It breaks after hyphens.
+            shown.append(line[:cut])
+            line = line[cut:].strip()
         shown.append(line)
     return [fitted(line, width, size) for line in shown]
 
@@ -358,7 +359,8 @@ def _saved(figure: Figure, kind: str, **options: Any) -> bytes:
 @contextmanager
 def _as_outlines(figure: Figure) -> Iterator[None]:
     """Draw letters as paths. A PDF then needs no font, so no publisher's check can refuse it."""
-    texts = [text for part in (figure, *figure.axes, *figure.legends) for text in part.texts]
+    parts: list[Any] = [figure, *figure.axes, *figure.legends]
+    texts = [text for part in parts for text in part.texts]
     for text in texts:
         text.set_path_effects([Normal()])
     yield

@@ -4,21 +4,27 @@ import html
 import re
 from collections.abc import Iterator
 
+import pandas as pd
+
 from ablate.report.document import (
+    MOST_ACROSS,
     Answer,
     Block,
     Bullets,
+    Chapter,
     Code,
+    Column,
     Document,
+    Finding,
     Heading,
     Passage,
     Picture,
-    Section,
     Strong,
+    Subject,
     Table,
     one_line,
 )
-from ablate.report.formats.plain_answer import as_table
+from ablate.report.wording.phrases import sentences, when
 
 TABLE_WIDTH = 120
 # An underscore inside a word is not markup, and repeat_copy reads better without a backslash.
@@ -27,15 +33,17 @@ _BLOCK_START = re.compile(r"^(\d+(?=[.)])|(?=[-+=>]))")
 
 
 def escape(text: str) -> str:
+    """Return Markdown that shows `text` as it is, on one line."""
     return _MARKUP.sub(r"\\\g<0>", one_line(text).strip())
 
 
 def _paragraph(text: str) -> str:
-    """Also keep its first word from starting a list or a quotation."""
+    """Escape text, and keep its first word from starting a list or a quotation."""
     return _BLOCK_START.sub(r"\1\\", escape(text))
 
 
 def page(document: Document) -> str:
+    """Return report.md."""
     parts = [f"# {escape(document.title)}"]
     parts += [f"> **{escape(headline)}** {escape(text)}" for text, headline in document.alerts]
     parts += map(_paragraph, document.introduction)
@@ -45,7 +53,7 @@ def page(document: Document) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _section(section: Section) -> Iterator[str]:
+def _section(section: Chapter) -> Iterator[str]:
     if section.is_folded:
         about = f": {_as_html(section.summary)}" if section.summary else ""
         yield f"<details>\n<summary><b>{_as_html(section.title)}</b>{about}</summary>"
@@ -71,7 +79,7 @@ def _block(block: Block) -> Iterator[str]:
         case Table():
             yield table(block).rstrip()
         case Answer():
-            yield table(as_table(block)).rstrip()
+            yield table(answer_table(block)).rstrip()
         case Passage():
             yield f"> {_paragraph(block.text)}"
         case Picture():
@@ -92,13 +100,17 @@ def _block(block: Block) -> Iterator[str]:
 
 
 def table(whole: Table) -> str:
+    """Return a table and its note, in pieces if it is wide."""
     parts = [*map(_grid, whole.split(TABLE_WIDTH)), _paragraph(whole.note)]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
 def _grid(piece: Table) -> str:
-    """Markdown has one row of headings and no spans. So a group's name heads its first column,
-    and the columns' own labels follow in italics."""
+    """Return the rows of a table.
+
+    Markdown has one row of headings and no spans. So a group's name heads its first column, and
+    the columns' own labels follow in italics.
+    """
     has_prose = any(column.wraps for column in piece.columns)
     rules = [
         ":-:" if column.centred else ":--" if has_prose or not place else "--:"
@@ -117,3 +129,35 @@ def _grid(piece: Table) -> str:
 
 def _cell(text: str) -> str:
     return f"**{escape(text)}**" if isinstance(text, Strong) else escape(text)
+
+
+def answer_table(answer: Answer, separator: str = " ") -> Table:
+    """Return the answer's grid as a plain table, with `separator` before each cell's details."""
+    rows, columns, findings = answer.laid_out()
+    is_full = len(columns) <= MOST_ACROSS
+    labels = [_subject(each, separator) if is_full else one_line(each.name) for each in columns]
+    return Table(
+        "answer",
+        "Answer",
+        answer.note,
+        [Column(""), *(Column(label, wraps=True) for label in labels)],
+        [
+            [_subject(row, separator), *(_finding(each, separator, is_full) for each in line)]
+            for row, line in zip(rows, findings, strict=True)
+        ],
+        pd.DataFrame(),
+    )
+
+
+def _subject(subject: Subject, separator: str) -> str:
+    return one_line(subject.name) + when(subject.about, f"{separator}({one_line(subject.about)})")
+
+
+def _finding(finding: Finding | None, separator: str, is_full: bool) -> str:
+    if finding is None:
+        return "not run"
+    verdict = ", ".join(filter(None, [finding.verdict, finding.size]))
+    asides = [when(is_full or not verdict, finding.detail), one_line(finding.qualifier)]
+    aside = "; ".join(filter(None, asides))
+    text = f"{verdict}{separator}({aside})" if verdict and aside else sentences(verdict, aside)
+    return Strong(text) if finding.verdict in ("helps", "hurts") else text

@@ -11,7 +11,7 @@ from rich.text import Text
 from ablate.analysis.results.tables import Results
 from ablate.analysis.study import Analysis, analyse
 from ablate.report.document import Answer, Finding, Statement, Strong, Subject, Table, one_line
-from ablate.report.formats.plain_answer import as_table
+from ablate.report.formats.markdown import answer_table
 from ablate.report.prose import answer
 from ablate.report.prose import caveats as remarks
 from ablate.report.prose.alerts import alerts
@@ -73,8 +73,8 @@ def _print(analysis: Analysis, console: Console) -> None:
 
 
 def _print_answer(whole: Answer, analysis: Analysis, console: Console) -> None:
-    """Where the grid has no room, each row becomes a sentence."""
-    width, table = min(console.width, WIDEST_PROSE), as_table(_terse(whole), "\n")
+    """Print the answer's grid, or a sentence for each row if the grid does not fit."""
+    width, table = min(console.width, WIDEST_PROSE), answer_table(_terse(whole), "\n")
     console.print(_text("Answer", "bold"))
     lines = [[column.label for column in table.columns], *table.rows]
     widths = _widths([*map(list, zip(*lines, strict=True))], console.width)
@@ -93,7 +93,7 @@ def _print_answer(whole: Answer, analysis: Analysis, console: Console) -> None:
 
 
 def _terse(whole: Answer) -> Answer:
-    """Leave what each switch sets to the note, and give every interval as "a to b"."""
+    """Shorten the answer: drop what each switch sets, and give every interval as "a to b"."""
 
     def short(finding: Finding) -> Finding:
         detail = finding.detail.removeprefix("between ").replace(" and ", " to ")
@@ -128,18 +128,19 @@ def _bullets(statements: list[Statement]) -> Grid:
 
 
 def summary_text(results: Results) -> str:
+    """Return what `print_summary` prints, as plain text."""
     console = Console(file=(text := StringIO()), width=WIDEST_PROSE, force_jupyter=False)
     print_summary(results, console)
     return text.getvalue()
 
 
 def _text(text: str, style: str = "") -> Text:
-    """Rich reads markup and emoji codes in a str, and none in a Text."""
+    """Wrap a str, in which Rich would otherwise read markup and emoji codes."""
     return Text(one_line(text), style)
 
 
 def _grid(table: Table) -> Grid:
-    """Rich has no cells that span columns, so each group becomes one column of padded text."""
+    """Return a table for Rich, which has no spans: each group is one column of padded text."""
     grid = Grid(box=box.HORIZONTALS, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
     grid.add_column(_text(table.columns[0].label), overflow="fold")
     spans = table.groups[1:] or [("", 1)] * (len(table.columns) - 1)

@@ -42,20 +42,20 @@ def page(
     `exports` has the files of tables and figures by path, which the page offers for download.
     `svgs` has the figures by name.
     """
-    script, style = (_template(name) for name in ("report.js", "report.css"))
-    template = _environment().get_template("report.html")
+    script = (files("ablate.report") / "templates" / "report.js").read_text("utf-8")
+    template = templates().get_template("report.html")
     return template.render(
         document=document,
         variant_name=cache(partial(names.variant, analysis.plan)),
         task_name=cache(partial(names.task, analysis.plan)),
         exports=exports,
         runs=list_runs(analysis),
+        anchor=run_anchor,
         tally=tally,
         as_grid=_as_grid,
         svgs=svgs,
         palette=COLOURS,
-        style=style,
-        script=script,
+        script=Markup(script),
         script_hash=hashlib.sha256(script.encode()).digest(),
     )
 
@@ -64,7 +64,7 @@ def fragment(analysis: Analysis) -> str:
     """Return the answer and the main tables, for a notebook to show in its own style."""
     warnings = [*(alert.headline for alert in alerts(analysis)), progress(analysis)]
     return (
-        _environment()
+        templates()
         .get_template("fragment.html")
         .render(
             warnings=list(filter(None, warnings)),
@@ -81,13 +81,10 @@ def _as_grid(answer: Answer) -> dict[str, Any]:
     return {"rows": zip(rows, cells, strict=True), "columns": columns, "is_crowded": is_crowded}
 
 
-def _template(name: str) -> Markup:
-    return Markup((files("ablate.report.formats") / "templates" / name).read_text("utf-8"))
-
-
-def _environment() -> Environment:
+def templates() -> Environment:
+    """Return the Jinja environment of the HTML pages, which escapes all text."""
     environment = Environment(
-        loader=PackageLoader("ablate.report.formats"),
+        loader=PackageLoader("ablate.report"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
@@ -106,9 +103,10 @@ def _breakable(name: str) -> Markup:
     return Markup("_<wbr>").join(name.split("_"))
 
 
-class Run(NamedTuple):
+class RunEntry(NamedTuple):
+    """One run as the page's list of runs shows it."""
+
     cell: CellKey
-    anchor: str  # its id in the page
     run_id: str
     state: str
     result: str
@@ -117,16 +115,18 @@ class Run(NamedTuple):
 
 
 class RunList(NamedTuple):
-    runs: list[Run]
+    """Every run of a study, for the last section of the page."""
+
+    runs: list[RunEntry]
 
     @property
-    def faulty(self) -> list[Run]:
+    def faulty(self) -> list[RunEntry]:
         return [run for run in self.runs if run.state in FAULTS]
 
     @property
-    def by_task(self) -> dict[str, dict[str, list[Run]]]:
-        """By task, then variant."""
-        grouped: dict[str, dict[str, list[Run]]] = {}
+    def by_task(self) -> dict[str, dict[str, list[RunEntry]]]:
+        """The runs, grouped by task and then by variant."""
+        grouped: dict[str, dict[str, list[RunEntry]]] = {}
         for run in self.runs:
             variant, task, _ = run.cell
             grouped.setdefault(task, {}).setdefault(variant, []).append(run)
@@ -134,22 +134,23 @@ class RunList(NamedTuple):
 
 
 def list_runs(analysis: Analysis) -> RunList:
+    """Return each run with its state, its result and the commands that repeat or inspect it."""
     rows = runs_with_states(analysis).to_dict("records")
     return RunList([_run(analysis.plan, row) for row in rows])
 
 
-def tally(runs: list[Run]) -> str:
-    """Such as "7 solved, 3 unsolved"."""
+def tally(runs: list[RunEntry]) -> str:
+    """Count runs by state, as in "7 solved, 3 unsolved"."""
     counts = Counter(run.state for run in runs)
     return ", ".join(f"{count:,} {state}" for state, count in counts.most_common())
 
 
-def _run(plan: Plan, row: dict[Any, Any]) -> Run:
+def _run(plan: Plan, row: dict[Any, Any]) -> RunEntry:
     cell, goal = (row["variant"], row["task"], row["seed"]), plan.tasks[row["task"]]
     commands = list(_commands(plan, cell, row))
     error = "; ".join(filter(None, [row["error"], row["note"]]))
     result = _result(row, goal, names.metric(plan, goal.metric))
-    return Run(cell, run_anchor(cell), row["run_id"], _state(row, goal), result, error, commands)
+    return RunEntry(cell, row["run_id"], _state(row, goal), result, error, commands)
 
 
 def _state(row: dict[Any, Any], goal: Goal) -> str:
@@ -173,7 +174,10 @@ def _result(row: dict[Any, Any], goal: Goal, metric: str) -> str:
 
 
 def _commands(plan: Plan, cell: CellKey, row: dict[Any, Any]) -> Iterator[tuple[str, str]]:
-    """A report that was merged from several sweeps cannot tell which of them had the run."""
+    """Yield the purpose and text of each command that repeats or inspects a run.
+
+    A merged report cannot tell which of its sweeps had the run, so each sweep gets a command.
+    """
     variant, task, seed = cell
     lines = re.split(f"\n(?={SWEEP})", plan.command)
     studies = [line.removeprefix(SWEEP) for line in lines if line.startswith(SWEEP)]
@@ -192,7 +196,7 @@ def _commands(plan: Plan, cell: CellKey, row: dict[Any, Any]) -> Iterator[tuple[
 
 
 def _quoted(name: str) -> str:
-    """Quote for Hydra's grammar, which the shell's quotes then go around."""
+    """Quote a name for Hydra's override grammar, if it needs that."""
     if re.fullmatch(r"[A-Za-z_][\w.+-]*", name, re.ASCII):
         return name
     return QuotedString(name, Quote.double).with_quotes()

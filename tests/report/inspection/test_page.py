@@ -80,7 +80,9 @@ def test_two_runs_share_the_first_runs_example(render):
 def test_a_model_without_a_trace_gets_its_behaviour_and_its_gradient(render):
     page = render({"LSTM": InMemory(LSTM, Copy, min_length=3, max_length=3)})
     assert titles(page) == ["Input", "Target", "Output", "Gradient"]
-    assert [len(line.split()) for line in re.findall('points="(.*?)"', page)] == [8, 8]
+    plot = b64decode(unescape(re.search('svg\\+xml;base64,(.*?)"', page)[1])).decode()
+    lines = re.findall(r' d="([^"]*)"[^>]*stroke-width: 2\b', plot)
+    assert [len(line.splitlines()) for line in lines] == [8, 8]
 
 
 def test_the_page_is_self_contained_and_labels_stay_text(render):
