@@ -26,9 +26,10 @@ CONFIG_PACKAGE = "pkg://ablate.conf"
 _BUILT_IN = Path(str(files("ablate.conf")))
 
 
+@cache
 def group_options(group: str) -> list[str]:
     """Return the names of a config group's built-in files, such as `adam` in `optimizer`."""
-    return list(_built_in_names(group))
+    return _names(_BUILT_IN / group)
 
 
 def group_option(group: str, name: object) -> dict[str, Any]:
@@ -63,11 +64,11 @@ class Groups:
 
     def names(self, group: str) -> list[str]:
         own = _names(self.folder / group) if self.folder else []
-        return sorted({*_built_in_names(group), *own})
+        return sorted({*group_options(group), *own})
 
     def path(self, group: str, name: str) -> Path:
         self._refuse_hidden([f"{group}/{name}"])
-        folder = _BUILT_IN if self.folder is None or name in _built_in_names(group) else self.folder
+        folder = _BUILT_IN if self.folder is None or name in group_options(group) else self.folder
         return folder / group / f"{name}.yaml"
 
     def option(self, group: str, name: object) -> dict[str, Any]:
@@ -151,11 +152,6 @@ class Groups:
 def _names(folder: Path) -> list[str]:
     paths = folder.rglob("*.yaml")
     return sorted(path.relative_to(folder).with_suffix("").as_posix() for path in paths)
-
-
-@cache
-def _built_in_names(group: str) -> list[str]:
-    return _names(_BUILT_IN / group)
 
 
 @cache

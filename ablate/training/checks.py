@@ -3,7 +3,7 @@
 import logging
 import traceback
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -26,7 +26,8 @@ from ablate.training.runner import is_out_of_memory
 from ablate.training.streams import batch_generator, seed_globals
 from ablate.training.supervised.batches import Examples, ModelCaller, read_outputs, tensors_of
 from ablate.training.supervised.data import Split
-from ablate.training.supervised.task import OWN_LOSS, Supervised
+from ablate.training.supervised.scoring import OWN_LOSS
+from ablate.training.supervised.task import Supervised
 from ablate.training.targets import defaults_of
 from ablate.training.trainer import Trainer
 
@@ -42,7 +43,7 @@ _COMPARED = 4  # examples at the start of each split
 class _DryRun(NamedTuple):
     outcomes: list[AppliedEdit]
     idle: set[str]  # the paths of the modules that took no part
-    shape: list[int] | None  # of the outputs
+    shape: list[int] | None  # of the first output that is not a loss
 
 
 def check_edits(config: RunConfig, *, lists_matches: bool) -> None:
@@ -105,7 +106,8 @@ def _dry_run(config: RunConfig, task: Task, edits: Iterable[Edit]) -> _DryRun:
             loss.backward()
         with torch.no_grad():
             network.eval()(batch)
-    return _DryRun(APPLIED.get(network, []), _idle(network, called), _shape_of(outputs))
+    shape = next((list(each.shape) for each in tensors_of(outputs) if each.ndim), None)
+    return _DryRun(APPLIED.get(network, []), _idle(network, called), shape)
 
 
 def _idle(network: Network, called: set[nn.Module]) -> set[str]:
@@ -114,15 +116,6 @@ def _idle(network: Network, called: set[nn.Module]) -> set[str]:
         for path, module in network.model.named_modules(remove_duplicate=False)
         if called.isdisjoint(module.modules()) and all(p.grad is None for p in module.parameters())
     }
-
-
-def _shape_of(outputs: Any) -> list[int] | None:
-    """Return the shape of the first tensor in a model's outputs that is not a scalar."""
-    if isinstance(outputs, Tensor):
-        return list(outputs.shape)
-    parts = outputs.values() if isinstance(outputs, Mapping) else outputs
-    is_nest = isinstance(outputs, Mapping | tuple | list)
-    return next(filter(None, map(_shape_of, parts)), None) if is_nest else None
 
 
 def _error_of(config: RunConfig, task: Task, edits: list[Edit]) -> Exception | None:

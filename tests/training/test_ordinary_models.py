@@ -7,10 +7,11 @@ import torch
 
 from ablate import InputError, load_results
 from ablate.launch import local
-from ablate.training import audit
 from ablate.training.loop import _WarmUp
+from ablate.training.preflight import preflight
 from ablate.training.streams import batch_generator, seed_globals, split_generator
 from tests.support import zoo
+from tests.support.lab import carry
 
 pytestmark = pytest.mark.slow
 
@@ -18,19 +19,41 @@ ZOO = "tests.support.zoo"
 RESUMABLE = [
     *("Plain", "Normed", "Tied", "Unused", "Lazy", "Sparse", "Reparametrised", "Scripted"),
     *("Double", "InPlace", "LooseBuffer", "GrowingBuffer", "Annealed", "Remembering"),
-    *("Tallying", "OwnGenerators", "GlobalGenerators", "NumPyState", "Constant"),
+    *("Tallying", "GlobalGenerators", "NumPyState", "Constant"),
 ]
 
 
 @pytest.fixture
-def train(lab, pool):
-    """Train one run in a process of its own. Return its job, or else its error."""
-
-    def train(model="Plain", task="Line", folder="results", **settings):
+def job_of(lab):
+    def job_of(model="Plain", task="Line", folder="results", **settings):
         base = {"model": {"_target_": f"{ZOO}.{model}"}, "task": {"_target_": f"{ZOO}.{task}"}}
         base |= {"optimizer": "sgd", "train.steps": 30, "train.eval_every": 5}
         lab.write(base=base | {"train.batch_size": 8} | settings, switches={}, seeds=1)
         [job] = lab.jobs(f"results_dir={lab.folder / folder}")
+        return job
+
+    return job_of
+
+
+@pytest.fixture
+def train(job_of):
+    """Check and train one run in this process, and return its job."""
+
+    def train(*arguments, **settings):
+        job = job_of(*arguments, **settings)
+        preflight(job, here=True, timed=False)
+        assert carry(job) == "finished"
+        return job
+
+    return train
+
+
+@pytest.fixture
+def train_apart(job_of, pool):
+    """Check and train one run, each in a process of its own. Return its job, or else its error."""
+
+    def train(*arguments, **settings):
+        job = job_of(*arguments, **settings)
         local.preflight(pool, {"Zoo": job}, "check")
         return next(iter(local.train(pool, [job]).values()), job)
 
@@ -88,13 +111,21 @@ COUNTING = {"_target_": f"{ZOO}.Counting", "lr": 0.1}
 UNCLIPPED = {"train.clip_norm": None}
 
 
-@pytest.mark.parametrize("model", RESUMABLE)
-def test_a_resumed_run_equals_an_unbroken_one(train, model):
+def assert_resumes_exactly(train, model):
     train(model, folder="parts", **{"train.steps": 17})
     resumed = train(model, folder="parts")
     assert curve(resumed) == curve(train(model))
     assert len(rows(resumed)) == 6
     assert not (resumed.folder.results_dir / "set-aside").exists()
+
+
+@pytest.mark.parametrize("model", RESUMABLE)
+def test_a_resumed_run_equals_an_unbroken_one(train, model):
+    assert_resumes_exactly(train, model)
+
+
+def test_a_run_that_draws_from_its_modules_generator_resumes_in_another_process(train_apart):
+    assert_resumes_exactly(train_apart, "OwnGenerators")
 
 
 @pytest.mark.parametrize("model", ["Normed", "Tied", "Sparse", "Reparametrised", "Annealed"])
@@ -209,51 +240,43 @@ def test_a_task_or_an_optimiser_with_attributes_of_its_own_resumes(train, settin
     assert curve(train(**settings, folder="parts")) == curve(train(**settings))
 
 
-@pytest.mark.parametrize(
-    ("settings", "fault"),
-    [({"model": "Adapter"}, audit.IN_EVAL_MODE), ({"optimizer": COUNTING}, "")],
-)
-def test_the_audit_looks_past_a_zero_layer_and_steps_any_optimiser(train, settings, fault):
-    assert audit.audit(train(**settings, **{"train.batch_size": 13})) == fault
-
-
-def test_a_task_that_keeps_an_iterator_warns_and_starts_again(train, capsys):
-    train(task="Loader", folder="parts", **{"train.steps": 15})
+def test_a_task_that_keeps_an_iterator_warns_and_starts_again(train_apart, capsys):
+    train_apart(task="Loader", folder="parts", **{"train.steps": 15})
     assert "Loader gives two different batches for one generator" in capsys.readouterr().err
-    extended = train(task="Loader", folder="parts")
+    extended = train_apart(task="Loader", folder="parts")
     assert "starts afresh: its task keeps a place in the data" in capsys.readouterr().err
-    assert curve(extended) == curve(train(task="Loader"))
+    assert curve(extended) == curve(train_apart(task="Loader"))
 
 
-def test_state_that_cannot_be_loaded_is_named_at_the_first_save(train, capsys):
-    train("ObjectState", **{"train.steps": 10})
+def test_state_that_cannot_be_loaded_is_named_at_the_first_save(train_apart, capsys):
+    train_apart("ObjectState", **{"train.steps": 10})
     assert f"cannot resume, since its checkpoint holds {ZOO}.Window" in capsys.readouterr().err
-    extended = train("ObjectState")
+    extended = train_apart("ObjectState")
     assert f"starts afresh: its checkpoint holds {ZOO}.Window" in capsys.readouterr().err
-    assert curve(extended) == curve(train("Plain"))
+    assert curve(extended) == curve(train_apart("Plain"))
 
 
-def test_an_attribute_that_cannot_be_saved_is_named_at_a_resume(train, capsys):
-    train("Streaming", **{"train.steps": 10})
+def test_an_attribute_that_cannot_be_saved_is_named_at_a_resume(train_apart, capsys):
+    train_apart("Streaming", **{"train.steps": 10})
     assert capsys.readouterr().err == ""
-    train("Streaming")
+    train_apart("Streaming")
     assert "model.stream changed in training" in capsys.readouterr().err
 
 
-def test_a_generator_without_a_seed_is_named(train, capsys):
-    train("OwnGenerators")
+def test_a_generator_without_a_seed_is_named(train_apart, capsys):
+    train_apart("OwnGenerators")
     assert capsys.readouterr().err == ""
-    train("Unseeded")
+    train_apart("Unseeded")
     assert "model.noise has no seed" in capsys.readouterr().err
 
 
-def test_a_parameter_that_no_optimiser_knows_is_refused(train):
-    assert "model.late.weight was made after the model was built" in train("LateParameter")
+def test_a_parameter_that_no_optimiser_knows_is_refused(train_apart):
+    assert "model.late.weight was made after the model was built" in train_apart("LateParameter")
 
 
-def test_a_model_too_large_for_the_machine_is_refused(train):
+def test_a_model_too_large_for_the_machine_is_refused(train_apart):
     with pytest.raises(InputError, match="asks for 372,529 GiB at once"):
-        train("Huge")
+        train_apart("Huge")
 
 
 def test_waiting_counts_by_the_clock_and_not_as_processor_time(train, lab):
@@ -273,3 +296,8 @@ def test_the_first_step_the_first_evaluation_and_each_compilation_are_warm_up():
 
     steps = [(2,), (2,), (2, True), (2, True), (3,), (3,)]
     assert [is_warm_up(*step) for step in steps] == [True, False, True, False, True, False]
+
+
+def test_an_optimisers_own_option_called_groups_is_refused(train):
+    with pytest.raises(InputError, match=r"optimizer\.groups gives patterns .* rename it"):
+        train(optimizer=COUNTING | {"groups": 2})

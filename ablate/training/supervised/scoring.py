@@ -13,9 +13,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ablate.errors import InputError
+from ablate.errors import InputError, suggest
+from ablate.interfaces import Batch
+from ablate.training.supervised.batches import Examples, read_outputs
 
 Kind = Literal["classes", "labels", "values"]  # one of several, each yes or no, or numbers
+BatchLoss = Callable[[Any, Batch], Tensor]  # of a model's outputs
+OWN_LOSS = "model"  # the value of `task.loss` that asks for the model's own
 IGNORED = -100  # the class of padding, in torch and in Hugging Face's libraries
 
 NAMED: dict[str, Callable[[], nn.Module]] = {
@@ -32,9 +36,26 @@ _KINDS: dict[Kind, tuple[Any, ...]] = {
         *(functional.mse_loss, functional.l1_loss),
     ),
 }
+_TAKEN_NAMES = ("step", "loss", "train_loss", "train_steps", "epoch")
 MOST_AUC_COLUMNS = 100
 MOST_AUC_VALUES = 20_000_000
 MOST_KEPT_BYTES = 2 * 2**30
+
+
+def loss_function(loss: Any) -> Any:
+    """Return the function that the setting `task.loss` names or is."""
+    if isinstance(loss, str) and loss in NAMED:
+        return NAMED[loss]()
+    if not callable(loss):
+        raise InputError(f"task.loss cannot be {loss!r:.60}. {suggest(loss, [*NAMED, OWN_LOSS])}")
+    if option_of(loss, "reduction") in ("sum", "none"):
+        raise InputError("task.loss must be a mean over the batch. Set its `reduction` to mean.")
+    if isinstance(loss, nn.Module) and any(each.requires_grad for each in loss.parameters()):
+        raise InputError(
+            "task.loss has weights, which no optimiser would train. Freeze them, or make it a part "
+            "of the model and return its loss."
+        )
+    return loss
 
 
 def kind_of(loss: object) -> Kind | None:
@@ -125,8 +146,9 @@ def _mismatch(predictions: Tensor, targets: Tensor) -> InputError:
     )
 
 
-def weight_of(loss: object, targets: Any, examples: int) -> float:
+def weight_of(loss: object, batch: Batch) -> float:
     """Return what a batch's mean loss was divided by: its examples, labels or class weights."""
+    targets, examples = batch.targets, Examples.of(batch).size
     if not isinstance(targets, Tensor):
         return examples
     is_by_class = kind_of(loss) == "classes" or (loss is None and targets.ndim > 1)
@@ -135,6 +157,48 @@ def weight_of(loss: object, targets: Any, examples: int) -> float:
     counted = targets[targets != option_of(loss, "ignore_index", IGNORED)].long()
     weights = option_of(loss, "weight")
     return len(counted) if weights is None else float(weights.to(counted.device)[counted].sum())
+
+
+class SplitMetrics:
+    """Accumulates a split's loss and metrics. `function` is what `task.loss` names, if any."""
+
+    def __init__(self, function: object, metrics: Mapping[str, Any], loss: BatchLoss) -> None:
+        self._function, self._batch_loss, self._kind = function, loss, kind_of(function)
+        self._loss = self._weight = 0.0
+        self._usual: ClassificationMetrics | RegressionMetrics | None = None
+        self._given = UserMetrics(metrics) if metrics else None
+        self._is_empty = True
+
+    def add(self, outputs: Any, batch: Batch) -> None:
+        self._is_empty = False
+        predictions, targets = read_outputs(outputs).predictions, batch.targets
+        kind = self._kind or ("classes" if is_classification(predictions, targets) else None)
+        if kind:
+            predictions, targets = aligned(kind, predictions, targets)
+            if kind == "classes":
+                targets = targets.argmax(1) if targets.ndim == 2 else targets
+                counts = targets != option_of(self._function, "ignore_index", IGNORED)
+                predictions, targets = predictions[counts], targets[counts]
+            require_targets(kind, predictions, targets)
+            self._usual = self._usual or (
+                RegressionMetrics() if kind == "values" else ClassificationMetrics(kind)
+            )
+            self._usual.add(predictions, targets)
+        else:
+            predictions = unbroadcast(predictions, targets)
+        if weight := weight_of(self._function, batch):  # A batch of padding alone has no mean.
+            self._loss += weight * self._batch_loss(outputs, batch).item()
+            self._weight += weight
+        if self._given and (not kind or len(targets)):
+            self._given.add(predictions, targets, kind)
+
+    def result(self) -> dict[str, float]:
+        if self._is_empty:
+            return {}
+        metrics = {"loss": self._loss / self._weight if self._weight else math.nan}
+        for part in (self._usual, self._given):
+            metrics |= part.result() if part else {}
+        return metrics
 
 
 class ClassificationMetrics:
@@ -212,6 +276,18 @@ class RegressionMetrics:
         variance = square - mean**2
         r2 = torch.where(variance > 0, 1 - squared / variance, (squared == 0).double())
         return {"mse": squared.mean().item(), "mae": absolute.mean().item(), "r2": r2.mean().item()}
+
+
+def checked_metrics(metrics: Any) -> dict[str, Any]:
+    example = "{top3: {_target_: my_file.top3}}"
+    if not hasattr(metrics, "items"):
+        raise InputError(f"task.metrics gives each metric a name, as in {example}.")
+    for name, metric in metrics.items():
+        if not callable(metric) and not hasattr(metric, "compute"):
+            raise InputError(f"task.metrics.{name} needs a `_target_`, as in {example}.")
+        if name in _TAKEN_NAMES or str(name).startswith("val_"):
+            raise InputError(f"task.metrics.{name}: ablate uses that name. Choose another.")
+    return {str(name): metric for name, metric in metrics.items()}
 
 
 class UserMetrics:

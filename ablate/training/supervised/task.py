@@ -1,6 +1,5 @@
 """The task `ablate.Supervised`, and building one from its settings."""
 
-import math
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from itertools import islice
@@ -11,7 +10,7 @@ from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from ablate.config.run import targets_in
-from ablate.errors import InputError, suggest
+from ablate.errors import InputError
 from ablate.interfaces import Batch
 from ablate.training.streams import globals_kept, seed_task
 from ablate.training.supervised import scoring
@@ -19,9 +18,7 @@ from ablate.training.supervised.batches import Examples, ModelCaller, read_outpu
 from ablate.training.supervised.data import EpochBatches, LoaderOptions, Split
 from ablate.training.targets import as_function, built, has_parameter, prepare
 
-OWN_LOSS = "model"
 SIZES = ("input_size", "output_size")
-_TAKEN_NAMES = ("step", "train_loss", "train_steps", "epoch")
 _SPLITS = ("train", "validation", "test")
 
 
@@ -72,10 +69,10 @@ class Supervised:
         input_size: PositiveInt | None = None,
         output_size: PositiveInt | None = None,
     ) -> None:
-        self._own_loss = True if loss == OWN_LOSS else None if loss is None else False
-        self._loss = None if self._own_loss is not False else _loss_function(loss)
+        self._own_loss = True if loss == scoring.OWN_LOSS else None if loss is None else False
+        self._loss = None if self._own_loss is not False else scoring.loss_function(loss)
         self._kind, self._usual_loss = scoring.kind_of(self._loss), nn.CrossEntropyLoss()
-        self._metrics = _checked_metrics(metrics or {})
+        self._metrics = scoring.checked_metrics(metrics or {})
         if collate is not None and not callable(collate):
             raise InputError(
                 "task.collate is not a function. Write {_target_: my_file.my_collate}."
@@ -151,11 +148,8 @@ class Supervised:
                 f"Set task.loss to one of {', '.join(scoring.NAMED)}, or a `_target_`."
             )
         function = self._usual_loss if self._loss is None else self._loss
-        if (
-            isinstance(function, nn.Module)
-            and isinstance(predictions, Tensor)
-            and not predictions.is_cpu
-        ):
+        is_on_device = isinstance(predictions, Tensor) and not predictions.is_cpu
+        if is_on_device and isinstance(function, nn.Module):
             function.to(predictions.device)
         if self._loss is not None and self._kind is None:
             is_several = isinstance(outputs, tuple)
@@ -180,89 +174,13 @@ class Supervised:
         return EpochBatches(self.splits["train"], seed, batch_size, accumulate, **options)
 
     def weight(self, batch: Batch) -> float:
-        return scoring.weight_of(self._loss, batch.targets, Examples.of(batch).size)
+        return scoring.weight_of(self._loss, batch)
 
-    def split_metrics(self, device: torch.device) -> "SplitMetrics":
-        return SplitMetrics(self)
+    def split_metrics(self, device: torch.device) -> scoring.SplitMetrics:
+        return scoring.SplitMetrics(self._loss, self._metrics, self.loss)
 
     def example_scores(self, outputs: Any, batch: Batch) -> dict[str, float]:
         return {"loss": self.loss(outputs, batch).item()}  # F1 and the like need a whole split.
-
-
-class SplitMetrics:
-    """Accumulates a split's loss and metrics, batch by batch."""
-
-    def __init__(self, task: Supervised) -> None:
-        self._task, self._kind = task, task._kind
-        self._ignored = scoring.option_of(task._loss, "ignore_index", scoring.IGNORED)
-        self._loss = self._weight = 0.0
-        self._usual: scoring.ClassificationMetrics | scoring.RegressionMetrics | None = None
-        self._given = scoring.UserMetrics(task._metrics) if task._metrics else None
-        self._is_empty = True
-
-    def add(self, outputs: Any, batch: Batch) -> None:
-        self._is_empty = False
-        predictions, targets = read_outputs(outputs).predictions, batch.targets
-        kind = self._kind or (
-            "classes" if scoring.is_classification(predictions, targets) else None
-        )
-        if kind:
-            predictions, targets = scoring.aligned(kind, predictions, targets)
-            if kind == "classes":
-                targets = targets.argmax(1) if targets.ndim == 2 else targets
-                counts = targets != self._ignored
-                predictions, targets = predictions[counts], targets[counts]
-            scoring.require_targets(kind, predictions, targets)
-            self._usual = self._usual or (
-                scoring.RegressionMetrics()
-                if kind == "values"
-                else scoring.ClassificationMetrics(kind)
-            )
-            self._usual.add(predictions, targets)
-        else:
-            predictions = scoring.unbroadcast(predictions, targets)
-        if weight := self._task.weight(batch):  # A batch of padding alone has no mean.
-            self._loss += weight * self._task.loss(outputs, batch).item()
-            self._weight += weight
-        if self._given and (not kind or len(targets)):
-            self._given.add(predictions, targets, kind)
-
-    def result(self) -> dict[str, float]:
-        if self._is_empty:
-            return {}
-        metrics = {"loss": self._loss / self._weight if self._weight else math.nan}
-        for part in (self._usual, self._given):
-            metrics |= part.result() if part else {}
-        return metrics
-
-
-def _loss_function(loss: Any) -> Any:
-    if isinstance(loss, str) and loss in scoring.NAMED:
-        return scoring.NAMED[loss]()
-    if not callable(loss):
-        raise InputError(
-            f"task.loss cannot be {loss!r:.60}. {suggest(loss, [*scoring.NAMED, OWN_LOSS])}"
-        )
-    if scoring.option_of(loss, "reduction") in ("sum", "none"):
-        raise InputError("task.loss must be a mean over the batch. Set its `reduction` to mean.")
-    if isinstance(loss, nn.Module) and any(each.requires_grad for each in loss.parameters()):
-        raise InputError(
-            "task.loss has weights, which no optimiser would train. Freeze them, or make it a part "
-            "of the model and return its loss."
-        )
-    return loss
-
-
-def _checked_metrics(metrics: Any) -> dict[str, Any]:
-    example = "{top3: {_target_: my_file.top3}}"
-    if not hasattr(metrics, "items"):
-        raise InputError(f"task.metrics gives each metric a name, as in {example}.")
-    for name, metric in metrics.items():
-        if not callable(metric) and not hasattr(metric, "compute"):
-            raise InputError(f"task.metrics.{name} needs a `_target_`, as in {example}.")
-        if name in (*_TAKEN_NAMES, "loss") or str(name).startswith("val_"):
-            raise InputError(f"task.metrics.{name}: ablate uses that name. Choose another.")
-    return {str(name): metric for name, metric in metrics.items()}
 
 
 def build_supervised(target: str, settings: Mapping[str, Any]) -> Any:
