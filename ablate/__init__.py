@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from ablate.models.dnc import DNC
     from ablate.models.switched_lstm import SwitchedLSTM
     from ablate.training.supervised.task import Supervised
-    from ablate.training.trained import load_run
+    from ablate.training.weights import load_run
 
 __all__ = [
     "DNC",
@@ -69,7 +69,7 @@ _HOMES = {
     "inspect_runs": "ablate.cli.inspect",
     "load_model": "ablate.cli.load",
     "load_results": "ablate.cli.report",
-    "load_run": "ablate.training.trained",
+    "load_run": "ablate.training.weights",
     "make_report": "ablate.cli.report",
     "run_sweep": "ablate.cli.sweep",
     "scan": "ablate.models.compiler.scan",

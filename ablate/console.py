@@ -1,6 +1,7 @@
 """The terminal. Users' names are printed as they are, never read as markup."""
 
 import random
+from collections.abc import Iterable
 
 # Importing rich draws a random number, and this module may first load in a user's seeded program.
 _callers_state = random.getstate()
@@ -10,6 +11,7 @@ random.setstate(_callers_state)
 
 console = Console(markup=False, emoji=False, highlight=False)
 errors = Console(markup=False, emoji=False, highlight=False, stderr=True)
+_NAMED_AT_MOST = 12
 
 
 def say(message: str, style: str | None = None) -> None:
@@ -25,7 +27,16 @@ def count(number: int, noun: str) -> str:
 
 
 def duration(seconds: float) -> str:
+    """Return a length of time in the largest unit of which it has two, such as `3 min`."""
     for unit, size in (("days", 86_400), ("h", 3_600)):
         if seconds >= 2 * size:
             return f"{seconds / size:.1f} {unit}"
     return f"{seconds / 60:.0f} min" if seconds >= 120 else f"{seconds:.0f} s"
+
+
+def listing(lines: Iterable[str]) -> str:
+    """Return the first dozen lines, indented, and the number of the rest."""
+    items = list(lines)
+    if len(items) > _NAMED_AT_MOST:
+        items[_NAMED_AT_MOST:] = [f"... and {len(items) - _NAMED_AT_MOST:,} more"]
+    return "\n".join(f"  {item}" for item in items)

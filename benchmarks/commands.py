@@ -62,7 +62,7 @@ def _bare_rate() -> float:
     from ablate.training.trainer import Trainer
 
     options = read_request(SWEEP, SWEEP_OPTIONS).options
-    config = _grid(*SWEEP).select(options.only)[0].job.config
+    config = _grid(*SWEEP).select(options.only)[0].config
     trainer, steps = Trainer(config), config.train.steps
     trainer.advance()
     began = time.perf_counter()
@@ -94,7 +94,7 @@ def sweep(scratch: Path) -> None:
 
 
 def _pretend_trained(grid: Grid) -> None:
-    for *_, job in grid.cells:
+    for job in grid.runs:
         steps = range(job.goal.eval_every, job.goal.budget + 1, job.goal.eval_every)
         rows = [{"step": step, "loss": 100 / step, "bit_error": 10 / step} for step in steps]
         job.folder.write_config(job.config)

@@ -18,7 +18,8 @@ from ablate import init_study
 from ablate.config.options import SWEEP_OPTIONS, read_request
 from ablate.runs.folder import Row
 from ablate.study.grid import expand
-from ablate.training.execute import run
+from ablate.training.execute import execute
+from ablate.training.runners import runner_for
 
 RUNS = 21
 SHORT = ["train.steps=20", "train.eval_every=10", "train.stop_when_solved=false"]
@@ -50,12 +51,10 @@ class _Unwatched:
 
 
 def _in_one_process(arguments: list[str]) -> None:
-    from ablate.training.loop import TrainingLoop
-
     request = read_request(arguments, SWEEP_OPTIONS)
-    for *_, job in expand(request).select(request.options.only):
-        sys.path.insert(0, str(job.code.folder))
-        while run(job, TrainingLoop(job), _Unwatched()) == "again":
+    for job in expand(request).select(request.options.only):
+        sys.path.insert(0, str(job.code_dir))
+        while execute(runner_for(job), _Unwatched()) == "again":
             pass
 
 

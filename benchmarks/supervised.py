@@ -41,9 +41,9 @@ class _Unwatched:
 
 def ours(job: RunSpec) -> Callable[[], None]:
     """An epoch as a run takes it: with its evaluations, its best weights and its record."""
-    trainer, recorder = Trainer(job.loop), Recorder(job, None, _Unwatched())
+    trainer, recorder = Trainer(job.config), Recorder(job, None, _Unwatched(), lambda: None)
     steps = trainer.steps_per_unit
-    recorder.begin(0, [], parameters=0, backend="", optimizer="", steps_per_epoch=steps)
+    recorder.begin(0, [], backend="", steps_per_unit=steps if job.config.train.epochs else 1)
 
     def epoch() -> None:
         for _ in range(steps):
@@ -56,7 +56,7 @@ def ours(job: RunSpec) -> Callable[[], None]:
 def plain(job: RunSpec) -> Callable[[], None]:
     from digits_cnn import Digits, cnn
 
-    model, shift = cnn(residual=True), job.loop.task["train"].get("shift", False)
+    model, shift = cnn(residual=True), job.config.task["train"].get("shift", False)
     train = DataLoader(Digits("train", shift), batch_size=32, shuffle=True)
     held_out = [DataLoader(Digits(split), batch_size=32) for split in ("validation", "test")]
     optimizer = torch.optim.Adam(model.parameters())
@@ -84,7 +84,7 @@ def _row(name: str, scratch: str) -> list[str]:
     variant, *overrides = CASES[name]
     arguments = [f"study={EXAMPLE / 'digits_cnn.yaml'}", f"results_dir={scratch}", *overrides]
     grid = expand(read_request([*arguments, f"train.epochs={ROUNDS + 1}"], SWEEP_OPTIONS))
-    job = next(cell.job for cell in grid.cells if cell.variant == variant)
+    job = next(cell for cell in grid.runs if cell.variant == variant)
     loops = {"plain": plain(job), "ours": ours(job)}
     seconds: dict[str, list[float]] = {name: [] for name in loops}
     for _ in range(ROUNDS + 1):

@@ -1,6 +1,6 @@
 import pytest
 
-from ablate.launch.pool import Pool
+from ablate.launch.local import LocalLauncher
 from ablate.runs.signals import StopRequest
 from tests.support.lab import Lab
 
@@ -23,7 +23,7 @@ def lab(tmp_path):
 
 @pytest.fixture(scope="session")
 def shared_pool(own_environment):
-    with Pool(1, 1, StopRequest()) as pool:
+    with LocalLauncher(1, 1, StopRequest()) as pool:
         yield pool
 
 

@@ -10,9 +10,9 @@ from ablate.errors import InputError, naming, suggest
 from ablate.runs.spec import RunSpec
 from ablate.study.grid import Grid
 from ablate.study.stages import current_grid
-from ablate.training.loading import import_code
+from ablate.training.status import status
 from ablate.training.streams import globals_kept
-from ablate.training.trained import StoredRun, scored_and_loaded
+from ablate.training.weights import open_run
 
 
 def load_model(
@@ -24,46 +24,52 @@ def load_model(
 ) -> nn.Module:
     """Return one of a study's trained models, with its edits, on the CPU and in evaluation mode.
 
-    `overrides` are those that its sweep had. By default it is the reference variant's first seed.
+    Args:
+        study: The study's name or file. `adhoc` holds the runs of `ablate train`.
+        *overrides: The other arguments that its sweep had.
+        variant: The variant's name. By default, the reference.
+        task: The task's name, if the study has more than one.
+        seed: The run's seed. By default, the first.
+
+    Example:
+        >>> import ablate
+        >>> short = "train.steps=2", "train.eval_every=2"
+        >>> _ = ablate.train_run("model=rnn", "task=copy", *short)
+        RNN on Copy, seed 0: ...
+        >>> type(ablate.load_model("adhoc")).__name__
+        'RNN'
     """
     request = read_request(overrides, SWEEP_OPTIONS)
     request = request._replace(options=request.options.model_copy(update={"study": str(study)}))
-    job = _job(current_grid(request), variant, task, seed)
-    if job.judge(job.folder.read()).outcome == "missing":
+    spec = _find(current_grid(request), variant, task, seed)
+    if status(spec, spec.folder.read()).judgement.outcome == "missing":
         raise InputError(
-            f"{job.label} has not finished in {job.folder.results_dir}. Sweep the study first, or "
+            f"{spec.label} has not finished in {spec.results_dir}. Sweep the study first, or "
             "add the overrides that its sweep had."
         )
-    with globals_kept(), naming(job.label):
-        import_code(job, with_probes=False)
-        run = StoredRun(job.folder, job.loop)
+    with globals_kept(), naming(spec.label):
+        run = open_run(spec, may_import=True)
         network = run.network()
-    _warn_of_differences(job, run)
+    unit, (scored, loaded) = spec.goal.unit, run.scored_and_loaded(spec.goal)
+    if loaded != scored:
+        warn(
+            f"The weights of {spec.label} are from {unit} {loaded:,}, and its score from "
+            f"{unit} {scored}. train.keep says which weights a run keeps."
+        )
     is_bare = isinstance(network.encoder, nn.Identity)
     return network.model if is_bare else nn.Sequential(network.encoder, network.model).eval()
 
 
-def _job(grid: Grid, variant: str | None, task: str | None, seed: int | None) -> RunSpec:
+def _find(grid: Grid, variant: str | None, task: str | None, seed: int | None) -> RunSpec:
     plan = grid.plan
     if task is None and len(plan.tasks) > 1:
         raise InputError(f"Name a task, as in task={next(iter(plan.tasks))!r}.")
-    if not (cells := grid.cells):
+    if not (specs := grid.runs):
         raise InputError(f"The tuning of {plan.study} has not finished. Sweep the study first.")
     wanted = {"task": task, "variant": variant or plan.reference, "seed": seed}
     for field, value in wanted.items():
-        known = dict.fromkeys(getattr(cell, field) for cell in cells)
+        known = dict.fromkeys(getattr(spec, field) for spec in specs)
         if value is not None and value not in known:
             raise InputError(f"The study has no {field} {value}. {suggest(value, known)}")
-        cells = [cell for cell in cells if value in (None, getattr(cell, field))]
-    return cells[0].job
-
-
-def _warn_of_differences(job: RunSpec, run: StoredRun) -> None:
-    if job.is_stale(job.folder.read()):
-        warn(f"The code of {job.label} has changed since it was trained.")
-    goal, (scored, loaded) = job.goal, scored_and_loaded(job, run)
-    if loaded != scored:
-        warn(
-            f"The weights of {job.label} are from {goal.unit} {loaded:,}, and its score from "
-            f"{goal.unit} {scored}. train.keep says which weights a run keeps."
-        )
+        specs = [spec for spec in specs if value in (None, getattr(spec, field))]
+    return specs[0]

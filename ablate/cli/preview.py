@@ -8,16 +8,18 @@ from rich.table import Table
 from rich.text import Text
 
 from ablate.config.components import short_name
-from ablate.config.options import Options
-from ablate.config.run import GROUPS, RunConfig, flatten
+from ablate.config.run import GROUPS, Settings, flatten
 from ablate.console import console, count, duration, say, warn
-from ablate.study.grid import Cell, Grid
-from ablate.study.status import State, Status, describe_stale
-from ablate.training.scripts.command import describe
-from ablate.training.scripts.job import ScriptJob
-from ablate.training.scripts.settings import Config
+from ablate.errors import InputError
+from ablate.launch.launcher import Launcher
+from ablate.runs.signals import Stopped
+from ablate.study.grid import Grid
+from ablate.study.notices import describe_stale
+from ablate.study.stages import Stage, Stages
+from ablate.study.sweep import NOTHING_WANTED, announce_restarts, preflight, samples
+from ablate.training.runners import runner_for
+from ablate.training.status import State, Status, status
 
-Statuses = Sequence[tuple[Cell, Status]]
 MARKS: dict[State, tuple[str, str]] = {
     "solved": ("+", "green"),
     "finished": ("+", "green"),
@@ -31,56 +33,71 @@ MARKS: dict[State, tuple[str, str]] = {
     "damaged": ("?", "bold red"),
     "waiting": (".", "dim"),
 }
-_MOST_MARKS = 20  # With more seeds than this, a cell gives counts.
+_MOST_MARKS = 20  # With more seeds than this, the table gives counts.
 
 
-def print_preview(
-    statuses: Statuses, timings: Mapping[str, float], options: Options, workers: int
-) -> None:
-    _print_commands(statuses)
+def print_preview(stages: Stages, launcher: Launcher) -> None:
+    """Show the first stage that has work left. What the later ones hold depends on it."""
+    for stage in (each for each in stages if isinstance(each, Stage)):
+        statuses = [status(spec) for spec in (stage.runs if stage.is_tuning else stages.runs)]
+        if pending := [each.spec for each in statuses if not each.is_done]:
+            break
+    if not statuses:
+        raise InputError(NOTHING_WANTED)
+    announce_restarts(stage.study, statuses)
+    timings = preflight(launcher, samples(statuses), "time")
+    if launcher.stop.signal:  # An estimate would blame the runs that were not reached.
+        raise Stopped(launcher.stop.signal)
+
+    if stage.is_tuning:
+        say(f"{stage.title}:")
+    else:
+        _print_variants(stages.grid, statuses)
+    commands = {each.spec.label: runner_for(each.spec).command() for each in statuses}
+    if lines := [f"{label}: {command}\n" for label, command in commands.items() if command]:
+        say("".join(lines))
     print_table(statuses)
-    pending = [(cell, status) for cell, status in statuses if not status.is_done]
     done = len(statuses) - len(pending)
     say(f"{count(len(statuses), 'cell')}: {done:,} done, {len(pending):,} to train.")
     if pending:
-        if slurm := options.launcher:
-            jobs = min(slurm.array_width, -(-len(pending) // slurm.cells_per_job))
-            workers = jobs * max(1, slurm.cpus // pending[0][0].job.config.threads)
-            if options.devices:
-                workers = jobs * max(1, slurm.gpus) * options.runs_per_device
-        say(_estimate(statuses, timings, min(workers, len(pending))))
-    stale = [each for _, each in statuses if each.is_outdated]
-    if stale and options.stale == "ask":
+        say(_estimate(statuses, timings, launcher.workers_for(pending)))
+    if stale := [each for each in statuses if each.is_outdated and each.spec.stale == "ask"]:
         warn(describe_stale(stale))
+    if pending and (rest := describe_rest(stages, is_tuning=stage.is_tuning)):
+        say(rest)
 
 
-def print_variants(grid: Grid, statuses: Statuses) -> None:
-    samples = {cell.variant: cell for cell, _ in reversed(statuses)}
+def describe_rest(stages: Stages, *, is_tuning: bool) -> str:
+    """Say what comes after the stage at hand."""
+    looks, most = stages.grid.plan.looks, count(stages.most_runs, "cell")
+    if looks is None:
+        return f"Then the study's {most} are trained with the chosen settings." * is_tuning
+    hours = f", or {looks.hours:g} hours of runs" if looks.hours else ""
+    return (
+        f"{'Then seeds' if is_tuning else 'Seeds'} are added where a comparison is open, up to "
+        f"{looks.at[-1]}: at most {most} in the study{hours}."
+    )
+
+
+def _print_variants(grid: Grid, statuses: Sequence[Status]) -> None:
+    firsts = {each.spec.variant: each.spec for each in reversed(statuses)}
     reference = grid.plan.reference
-    bases = {(c.task, c.seed): c.job.config for c in grid.cells if c.variant == reference}
+    bases = {(s.task, s.seed): s.config for s in grid.runs if s.variant == reference}
     if not bases:  # The comparisons that ask for seeds do not include it.
         return
     table = Table("Variant", f"Difference from {reference}", box=None, pad_edge=False)
-    for cell in (samples[each.name] for each in grid.plan.variants if each.name in samples):
-        base = bases.get((cell.task, cell.seed), next(iter(bases.values())))
-        table.add_row(cell.variant, ", ".join(_differences(base, cell.job.config)) or "none")
+    for spec in (firsts[each.name] for each in grid.plan.variants if each.name in firsts):
+        base = bases.get((spec.task, spec.seed), next(iter(bases.values())))
+        table.add_row(spec.variant, ", ".join(_differences(base, spec.config)) or "none")
     console.print(table, "")
 
 
-def _print_commands(statuses: Statuses) -> None:
-    scripts = [(c.job.label, c.job.config) for c, _ in statuses if isinstance(c.job, ScriptJob)]
-    for label, config in scripts:
-        say(f"{label}: {describe(config)}")
-    if scripts:
-        say("")
-
-
-def _differences(base: Config, variant: Config) -> list[str]:
+def _differences(base: Settings, variant: Settings) -> list[str]:
     before, after = flatten(base.model_dump()), flatten(variant.model_dump())
     names = {f"{group}._target_": group for group in GROUPS}
     after.pop("edits", None)  # there only if empty
-    if isinstance(base, RunConfig) and isinstance(variant, RunConfig):
-        after |= {f"edits.{name}": "null" for name in base.edits if name not in variant.edits}
+    had, has = (each.model_dump().get("edits", {}) for each in (base, variant))
+    after |= {f"edits.{name}": "null" for name in had if name not in has}
     return [
         f"{names[key]}={short_name({'_target_': value})}" if key in names else f"{key}={value}"
         for key, value in after.items()
@@ -88,28 +105,28 @@ def _differences(base: Config, variant: Config) -> list[str]:
     ]
 
 
-def _estimate(statuses: Statuses, timings: Mapping[str, float], workers: int) -> str:
+def _estimate(statuses: Sequence[Status], timings: Mapping[str, float], workers: int) -> str:
     recorded = defaultdict(list)
-    for cell, status in statuses:
-        if status.result and status.result.has_ended:  # A script's rate is for a whole run.
-            recorded[cell.pair].append(status.result.seconds)
-        elif status.result and status.result.steps:
-            recorded[cell.pair].append(status.result.seconds / status.result.steps)
+    for run in statuses:
+        if run.result and run.result.has_ended:  # Without a budget, the rate is for a whole run.
+            recorded[run.spec.pair].append(run.result.seconds)
+        elif run.result and run.result.steps:
+            recorded[run.spec.pair].append(run.result.seconds / run.result.steps)
     rates = dict(timings) | {pair: fmean(values) for pair, values in recorded.items()}
 
     seconds, unknown, can_stop_early = 0.0, 0, False
-    for cell, status in statuses:
-        if not status.needs_training:
+    for run in statuses:
+        if not run.needs_training:
             continue
-        restarts = status.is_stale and cell.job.stale == "rerun"
-        reached = status.result.steps if status.result and not restarts else 0
-        left = 1 if cell.job.goal.open_ended else max(0, cell.job.goal.budget - reached)
-        seconds += left * rates.get(cell.pair, 0.0)
-        unknown += cell.pair not in rates
-        can_stop_early |= cell.job.goal.threshold is not None and cell.job.goal.stop_when_solved
+        restarts = run.is_stale and run.spec.stale == "rerun"
+        reached = run.result.steps if run.result and not restarts else 0
+        left = 1 if run.spec.goal.open_ended else max(0, run.spec.goal.budget - reached)
+        seconds += left * rates.get(run.spec.pair, 0.0)
+        unknown += run.spec.pair not in rates
+        can_stop_early |= run.spec.goal.threshold is not None and run.spec.goal.stop_when_solved
     untimed = f"{count(unknown, 'cell')} could not be timed, for lack of data or a working model."
     # Neither a script nor a GPU is timed by a dry run.
-    if statuses[0][0].job.goal.open_ended or statuses[0][0].job.config.device != "cpu":
+    if statuses[0].spec.goal.open_ended or statuses[0].spec.config.device != "cpu":
         untimed = f"{count(unknown, 'cell')} cannot be timed until a seed of their variant has run."
     if not seconds and unknown:
         return untimed
@@ -120,10 +137,11 @@ def _estimate(statuses: Statuses, timings: Mapping[str, float], workers: int) ->
     return f"{estimate} {untimed}" if unknown else estimate
 
 
-def print_table(statuses: Sequence[tuple[Cell, Status]]) -> None:
+def print_table(statuses: Sequence[Status]) -> None:
+    """Print variants by tasks, with one mark for each seed's state."""
     states: dict[tuple[str, str], list[State]] = defaultdict(list)
-    for cell, status in statuses:
-        states[cell.variant, cell.task].append(status.state)
+    for run in statuses:
+        states[run.spec.variant, run.spec.task].append(run.state)
     tasks = list(dict.fromkeys(task for _, task in states))
     table = Table(box=None, pad_edge=False)
     for heading in ("Variant", *tasks):
@@ -131,7 +149,7 @@ def print_table(statuses: Sequence[tuple[Cell, Status]]) -> None:
     for variant in dict.fromkeys(variant for variant, _ in states):
         table.add_row(variant, *(_marks(states.get((variant, task), [])) for task in tasks))
 
-    totals = Counter(status.state for _, status in statuses)
+    totals = Counter(run.state for run in statuses)
     legend = (
         Text.assemble(mark, f" {state} {totals[state]:,}")
         for state, mark in MARKS.items()

@@ -1,6 +1,7 @@
 """`ablate report`, and the report that ends a sweep."""
 
 # pandas and the plotting libraries take seconds, so they are imported where they are needed.
+from contextlib import suppress
 from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
@@ -10,18 +11,15 @@ from typing import TYPE_CHECKING
 from ablate.config.options import LOG_OPTIONS, SWEEP_OPTIONS, Request, read_request
 from ablate.console import console, say, warn
 from ablate.errors import InputError
-from ablate.runs.files import digest, signature, write_atomically
+from ablate.runs.files import Damaged, digest, signature, write_atomically
 from ablate.runs.manifest import ADHOC, PAGE, read_findings, read_manifests, write_findings
 from ablate.runs.mlflow.location import Location
+from ablate.runs.spec import RunSpec
 from ablate.study.adhoc import adhoc_grid
 from ablate.study.file import TRIALS_SUFFIX
 from ablate.study.grid import Grid, expand
-from ablate.study.stages import Course, current_grid
-from ablate.study.status import describe_unaudited
-from ablate.training.scripts.job import ScriptJob
-
-if TYPE_CHECKING:
-    from ablate.analysis.results.tables import Results
+from ablate.study.stages import Stages, current_grid
+from ablate.training.runners import runner_for
 
 if TYPE_CHECKING:
     from ablate.analysis.results.tables import Results
@@ -32,12 +30,36 @@ _STAMP = ".summary"  # a digest of what the report was made from, then its print
 
 
 def load_results(*overrides: str) -> "Results":
-    """Return a study's plan and its tidy tables: `runs`, `curves` and `measurements`."""
+    """Return a study's `plan` and its tidy tables: `runs`, `curves` and `measurements`.
+
+    Args:
+        *overrides: The arguments of `ablate report`, such as `study=tour` or `source=curves.csv`.
+
+    Example:
+        >>> import ablate
+        >>> ablate.load_results("study=tour").runs["outcome"].value_counts().to_dict()["missing"]
+        160
+    """
     return _load(read_request(overrides, _OPTIONS))[0]
 
 
 def make_report(*overrides: str) -> Path:
-    """Write a study's report, print its summary, and return its folder."""
+    """Write a study's report and print its summary, as `ablate report` does.
+
+    Args:
+        *overrides: The command's arguments, such as `study=tour` or `source=curves.csv`.
+
+    Returns:
+        The report's folder.
+
+    Example:
+        >>> import ablate, pathlib
+        >>> _ = pathlib.Path("runs.csv").write_text("variant,seed,accuracy\\nA,0,.5\\nB,0,.6\\n")
+        >>> folder = ablate.make_report("source=runs.csv", "metric=accuracy")
+        Base...
+        >>> (folder / "report.html").exists()
+        True
+    """
     request = read_request(overrides, _OPTIONS)
     options, (results, sources) = request.options, _load(request)
     default = options.results / results.plan.study
@@ -60,13 +82,8 @@ main = make_report
 def refresh_report(grid: Grid, results_dir: Path) -> Path | None:
     """Write the report, unless no run has begun or the one in place is up to date."""
     folder = results_dir / grid.plan.study
-    runs = [
-        (job.folder.run_id, job.folder.signature(), job.fingerprint, list(job.probes.values()))
-        for *_, job in grid.cells
-    ]
-    edits = [job.code.imports.digests_read() for *_, job in grid.cells[:1]]
-    edits += [_edits(job) for *_, job in grid.cells if isinstance(job, ScriptJob)]
-    inputs = digest([version("ablate"), grid.plan.model_dump(mode="json"), runs, edits])
+    runs = [_inputs(spec) for spec in grid.runs]
+    inputs = digest([version("ablate"), grid.plan.model_dump(mode="json"), runs])
     if (folder / _STAMP).is_file():
         stamp, _, summary = (folder / _STAMP).read_text("utf-8", "replace").partition("\n")
         if stamp == _stamp(inputs, folder):
@@ -84,9 +101,16 @@ def refresh_report(grid: Grid, results_dir: Path) -> Path | None:
     return folder
 
 
-def _edits(job: ScriptJob) -> list[str]:
-    result = job.folder.read().result
-    return job.changes(result) if result else []
+def _inputs(spec: RunSpec) -> list[object]:
+    """Return what a run's part of the report depends on, without reading its curve."""
+    folder, probes = spec.folder, [call.key for call in spec.probes.values()]
+    inputs: list[object] = [spec.run_id, folder.signature(), probes]
+    with suppress(Damaged):
+        if result := folder.read_result():
+            inputs.append(runner_for(spec).changes(result))
+        for reading in folder.read_readings() if probes else ():
+            inputs.append(spec.code.imports.changes(reading.imported))
+    return inputs
 
 
 def _stamp(inputs: str, folder: Path) -> str:
@@ -122,10 +146,7 @@ def _load_ours(request: Request) -> "Results":
     from ablate.study.collect import collect
 
     if not request.options.source:
-        grid = current_grid(request)
-        if remark := describe_unaudited(cell.job for cell in grid.cells):
-            warn(remark)
-        return collect(grid)
+        return collect(current_grid(request))
     if request.options.source == ["mlflow"]:
         with TemporaryDirectory() as scratch:
             return collect(_from_mlflow(request, Path(scratch)))
@@ -145,22 +166,22 @@ def _from_mlflow(request: Request, scratch: Path) -> Grid:
     if location.given_uri is None and not location.database.exists():
         raise InputError(f"There is no {location}. Set MLFLOW_TRACKING_URI, or results_dir=.")
     options = request.options.model_copy(update={"results_dir": str(scratch)})
-    course = None if options.study == ADHOC else Course(request._replace(options=options))
-    study, wanted = course.grid.plan.study if course else ADHOC, None
-    if course and course.grid.plan.tuning:  # Its own runs' ids follow from its trials.
+    stages = None if options.study == ADHOC else Stages(request._replace(options=options))
+    study, wanted = stages.grid.plan.study if stages else ADHOC, None
+    if stages and stages.grid.plan.tuning:  # Its own runs' ids follow from its trials.
         download(location, study + TRIALS_SUFFIX, scratch, None)
-    elif course:
-        wanted = {cell.job.folder.run_id for cell in course.grid.cells}
+    elif stages:
+        wanted = {spec.run_id for spec in stages.grid.runs}
     goals = download(location, study, scratch, wanted)
     if not goals:
         raise InputError(
             f"MLflow at {location} has no run of {study}. Repeat the sweep's overrides."
         )
-    return course.replay() if course else adhoc_grid(scratch, goals)
+    return stages.replay() if stages else adhoc_grid(scratch, goals)
 
 
 def _write(results: "Results", folder: Path, inputs: list[Path]) -> str:
-    """Return the summary that was printed, as plain text."""
+    """Write the report, print its summary, and return that as plain text."""
     from ablate.report import print_summary, write_report
 
     if folder.is_file():
@@ -198,7 +219,7 @@ def store_findings(results: "Results", folder: Path) -> None:
 
 
 def add_findings(folder: Path) -> None:
-    """Take them from the tables of a report that `ablate report` or an earlier ablate wrote."""
+    """Store the findings of a report that has none beside it, from its own tables."""
     from ablate.analysis.results.folder import PLAN_FILE
 
     if (folder / PAGE).is_file() and (folder / PLAN_FILE).is_file():

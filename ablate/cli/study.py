@@ -15,7 +15,7 @@ import pandas as pd
 from ablate.analysis.effects import effects_frame
 from ablate.analysis.study import Analysis
 from ablate.analysis.summary import summaries_frame
-from ablate.cli.sweep import sweep_course
+from ablate.cli.sweep import sweep_stages
 from ablate.config.options import SWEEP_OPTIONS, Options, read_request
 from ablate.config.yaml_file import MAX_DEPTH, TOO_DEEP
 from ablate.errors import InputError
@@ -25,17 +25,28 @@ from ablate.study import file
 from ablate.study.collect import collect
 from ablate.study.grid import Grid
 from ablate.study.notebook.module import portable
-from ablate.study.stages import Course
+from ablate.study.stages import Stages
 
 _OPTIONS = [*SWEEP_OPTIONS, "dry_run"]
 
 
 @dataclass(frozen=True, repr=False)
 class Tables:
-    """A study's results as DataFrames. In a notebook it shows as its table."""
+    """A study's results as DataFrames, from `Study.run`. In a notebook it shows as its table.
+
+    Args:
+        _analysis: The study's numbers.
+        report: The folder of report.html and tables/*.tex, once there is one.
+
+    Example:
+        >>> import ablate
+        >>> tables = ablate.Study(base={"model": "lstm", "task": "copy"}, seeds=2).tables()
+        >>> tables.runs["seed"].tolist(), tables.report
+        ([0, 1], None)
+    """
 
     _analysis: Analysis
-    report: Path | None  # the folder of report.html and tables/*.tex, once there is one
+    report: Path | None
 
     @cached_property
     def summary(self) -> pd.DataFrame:
@@ -63,9 +74,19 @@ class Tables:
 
 
 class Study:
-    """Takes the keys of a study file. Where that has a dotted name, this takes the object too.
+    """A study that is written in Python, for notebooks and scripts.
 
-    `name` also names the report's folder. Relative paths start from the working folder.
+    Args:
+        name: The name of the base variant, and of the report's folder.
+        **keys: The keys of a study file. Where that has a dotted name, this takes the function or
+            the class too. Relative paths start from the working folder.
+
+    Example:
+        >>> import ablate
+        >>> base = {"model": "lstm", "task": "copy"}
+        >>> study = ablate.Study("Net", base=base, factors={"hidden_size": [8, 16]}, seeds=3)
+        >>> len(study.tables().runs)  # `study.run()` trains them
+        6
     """
 
     def __init__(self, name: str = "Base", **keys: Any) -> None:
@@ -78,23 +99,23 @@ class Study:
 
         Raises `RunsFailed` if any run failed. `tables` then gives the rest.
         """
-        course, options = self._course(overrides)
-        sweep_course(course, options)
-        return _tables(course.replay(), options)
+        stages, options = self._stages(overrides)
+        sweep_stages(stages, options)
+        return _tables(stages.replay(), options)
 
     def tables(self, *overrides: str) -> Tables:
         """Return what has been trained so far, and train nothing."""
-        course, options = self._course(overrides)
-        return _tables(course.replay(), options)
+        stages, options = self._stages(overrides)
+        return _tables(stages.replay(), options)
 
-    def _course(self, overrides: tuple[str, ...]) -> tuple[Course, Options]:
+    def _stages(self, overrides: tuple[str, ...]) -> tuple[Stages, Options]:
         request = read_request(overrides, _OPTIONS)
         if "study" in request.options.model_fields_set:
             raise InputError("This study is built in Python. Remove study=.")
-        return Course(request, self._built(request.study_overrides)), request.options
+        return Stages(request, self._built(request.study_overrides)), request.options
 
     def _built(self, overrides: Mapping[str, Any]) -> file.Study:
-        """Built anew each time, since a notebook's cells may have changed what its code uses."""
+        """Build the study anew, since a notebook's cells may have changed what its code uses."""
         modules: dict[str, str] = {}
         content = file.checked_file(_plain(self._keys, (), modules), overrides)
         title = re.sub(r"[^\w.-]+", "_", content.name).strip("_.-")
@@ -133,10 +154,10 @@ def _plain(value: Any, place: tuple[str, ...], modules: dict[str, str]) -> Any:
 
 def _dotted_name(value: Any, key: str, modules: dict[str, str]) -> str:
     own = getattr(value, "__name__", "")
-    if getattr(value, "__module__", "").startswith("ablate.") and hasattr(
-        import_module("ablate"), own
-    ):
-        return f"ablate.{own}"  # as a study file names it, so that the two share their runs
+    if getattr(value, "__module__", "").startswith("ablate."):
+        for package in ("ablate", "ablate.probes"):
+            if hasattr(import_module(package), own):
+                return f"{package}.{own}"  # as a study file names it, so that they share their runs
     name, needed = portable(value)
     if needed and key.endswith("_target_"):
         raise InputError(

@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -31,28 +31,38 @@ from ablate.config.run import RunConfig
 from ablate.config.schema import validated
 from ablate.console import warn
 from ablate.errors import InputError, RunsFailed, install_command, suggest
-from ablate.runs.fingerprint import Fingerprinter
-from ablate.runs.folder import RunFolder
-from ablate.runs.identity import RunNamer
 from ablate.runs.manifest import ADHOC, latest_members, read_manifests
 from ablate.runs.mlflow.mirror import Mirror
 from ablate.runs.spec import RunSpec
 from ablate.study import single
-from ablate.study.adhoc import run_label
-from ablate.study.status import require_code
-from ablate.training.runners import parse_settings
-from ablate.training.scripts.settings import ScriptConfig
+from ablate.study.sweep import require_code
+from ablate.training.runners import lone_spec, parse_settings, refuse_script_settings, runner_class
 
 _OPTIONS = ("results_dir", "stale", "timeout")
 
 
 def train_run(*overrides: str) -> Path:
-    """Train one run, or carry it on, and return its folder."""
+    """Train one run outside any study, or carry it on, as `ablate train` does.
+
+    Args:
+        *overrides: The command's arguments, such as `model=dnc` and `seed=3`.
+
+    Returns:
+        The run's folder.
+
+    Example:
+        >>> import ablate
+        >>> short = "train.steps=2", "train.eval_every=2"
+        >>> folder = ablate.train_run("model=rnn", "task=copy", *short)
+        RNN on Copy, seed 0: ...
+        >>> (folder / "metrics.jsonl").exists()
+        True
+    """
     refuse_outside_sweep(overrides)
     request = read_request(overrides, _OPTIONS)
-    _refuse_scripts(request.run_overrides)
+    refuse_script_settings(request.run_overrides)
     config = Composition([Layer(request.run_overrides, Path.cwd())], request.context).config()
-    return single.train(_job(config, request.options), is_from_python=True)
+    return single.train(_spec(config, request.options), is_from_python=True)
 
 
 def main(*arguments: str) -> None:
@@ -65,7 +75,7 @@ def main(*arguments: str) -> None:
 
     def take(config: DictConfig) -> None:
         if HydraConfig.get().mode == RunMode.MULTIRUN:
-            _multirun_job(config)
+            _train_in_multirun(config)
         else:  # It trains after Hydra has returned, which would add its own words to any error.
             single_runs.append((config, HydraConfig.get().runtime.choices["hydra/launcher"]))
 
@@ -74,13 +84,13 @@ def main(*arguments: str) -> None:
     for config, launcher in single_runs:
         if launcher != "basic":
             raise InputError("Hydra uses its launchers only in a multirun. Add -m.")
-        single.train(_job_from(config))
+        single.train(_spec_from(config))
 
 
 def _for_hydra(arguments: tuple[str, ...]) -> list[str]:
     """Check the arguments and the user's config files, and return what Hydra should be given."""
     folder, others = take_flag(arguments, *CONFIG_DIR)
-    _refuse_scripts(others)
+    refuse_script_settings(others)
     refuse_outside_sweep(others)
     for argument in others:
         check_depth(argument)
@@ -96,36 +106,27 @@ def _for_hydra(arguments: tuple[str, ...]) -> list[str]:
     return [f"--config-dir={groups.folder}", *ordered] if folder else ordered
 
 
-def _refuse_scripts(keys: Iterable[str]) -> None:
-    for key in (key.lstrip("+").partition("=")[0].partition(".")[0] for key in keys):
-        if key in ScriptConfig.model_fields and key not in RunConfig.model_fields:
-            raise InputError(
-                f"{key} is for a script or a function, which runs in a study. "
-                "`ablate init --from train.py` writes one."
-            )
-
-
-def _multirun_job(config: DictConfig) -> None:
-    job = _job_from(config)
+def _train_in_multirun(config: DictConfig) -> None:
+    spec = _spec_from(config)
     try:
-        single.train(job)
+        single.train(spec)
     except RunsFailed as failure:  # Hydra would show only the first, and only at the end.
         warn(str(failure), "red")
-        raise RunsFailed(f"{job.label} failed, as shown above.") from None
+        raise RunsFailed(f"{spec.label} failed, as shown above.") from None
     except InputError as error:
-        warn(f"{job.label} failed: {error}", "red")
+        warn(f"{spec.label} failed: {error}", "red")
         raise
 
 
 class Multirun(Callback):
-    """Checks all of a multirun's jobs before the first, and mirrors them after the last."""
+    """Checks all of a multirun's runs before the first, and mirrors them after the last."""
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
         try:
             with _hydra_errors():
-                jobs = _multirun_jobs(config)
+                specs = _multirun_specs(config)
             is_here = "slurm" not in config.hydra.launcher._target_.lower()
-            single.check(jobs, is_here=is_here)
+            single.check(specs, "here" if is_here else "elsewhere")
         except InputError as error:
             warn(f"error: {error}", "none")
             sys.exit(2)  # Hydra turns a callback's exception into a warning, and carries on.
@@ -137,47 +138,39 @@ class Multirun(Callback):
         ).catch_up()
 
 
-def _multirun_jobs(config: DictConfig) -> list[RunSpec]:
+def _multirun_specs(config: DictConfig) -> list[RunSpec]:
     loader = GlobalHydra.instance().config_loader()
     params = config.hydra.sweeper.get("params") or {}
     typed: Any = OmegaConf.to_container(config.hydra.overrides.task)  # with `${seed}` unresolved
     arguments = [*(f"{key}={value}" for key, value in params.items()), *typed]
     overrides = OverridesParser.create(loader).parse_overrides(arguments)
     check_multirun(overrides)  # again, now with the sweeper's own `params`
-    jobs = []
+    specs = []
     for each in BasicSweeper.split_arguments(overrides, max_batch_size=None)[0]:
         composed = loader.load_sweep_config(config, each)
-        jobs.append(_job_from(composed))
+        specs.append(_spec_from(composed))
         OmegaConf.copy_cache(composed, config)  # so that every run gets the first one's `${now:}`
-    if not jobs:
+    if not specs:
         raise InputError("The multirun is empty: a range or glob gives no values. Widen it.")
-    (run_id, _), repeats = Counter((job.folder.run_id, job.goal) for job in jobs).most_common(1)[0]
+    (run_id, _), repeats = Counter((spec.run_id, spec.goal) for spec in specs).most_common(1)[0]
     if repeats > 1:
         raise InputError(f"The multirun holds the run {run_id} twice. Remove one.")
-    return jobs
+    return specs
 
 
-def _job_from(config: DictConfig) -> RunSpec:
+def _spec_from(config: DictConfig) -> RunSpec:
     settings = resolved(config)
     options = validated(Options, {key: settings.pop(key) for key in _OPTIONS})
-    return _job(checked(settings, {}), options)
+    return _spec(checked(settings, {}), options)
 
 
-def _job(config: RunConfig, options: Options) -> RunSpec:
-    folder = RunFolder(options.results, RunNamer().run_id(config))
-    code = Fingerprinter(Path.cwd())
-    job = RunSpec(
-        run_label(config),
-        folder,
-        config,
-        config.goal(),
-        code,
-        code.of_run(config),
-        stale=options.stale,
-        timeout=options.timeout,
+def _spec(config: RunConfig, options: Options) -> RunSpec:
+    run_id = runner_class(config).run_id(config, {})
+    spec = lone_spec(
+        config, run_id, results_dir=options.results, stale=options.stale, timeout=options.timeout
     )
-    require_code([job])
-    return job
+    require_code([spec])
+    return spec
 
 
 @contextmanager

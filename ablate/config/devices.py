@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
+from ablate.config.run import Settings
 from ablate.errors import InputError
-from ablate.training.scripts.settings import Config, ScriptConfig
 
 DEVICE_OPTIONS = ("devices", "runs_per_device")
 VISIBLE = "CUDA_VISIBLE_DEVICES"
@@ -29,8 +29,8 @@ Devices = Annotated[list[int] | Literal["auto"] | None, BeforeValidator(_as_devi
 
 
 def on_gpus(
-    configs: list[Config], settings: Mapping[str, Any], given: Collection[str]
-) -> list[Config]:
+    configs: list[Settings], settings: Mapping[str, Any], given: Collection[str]
+) -> list[Settings]:
     """Make `cuda` the device, unless it is among the `given` keys of the unresolved `settings`."""
     if "device" in given:
         return configs
@@ -40,17 +40,6 @@ def on_gpus(
             "Add device=cuda, or put it in the study's base."
         )
     return [config.model_copy(update={"device": "cuda"}) for config in configs]
-
-
-def require_placeable(config: Config) -> None:
-    """Refuse a run that would not train on the one GPU that its worker sees."""
-    if config.device not in ("cuda", "cuda:0"):
-        raise InputError(
-            f"it has device={config.device}, but devices= gives each run one GPU, which it knows "
-            "as cuda. Set device=cuda, or remove devices=."
-        )
-    if isinstance(config, ScriptConfig) and VISIBLE in config.env:
-        raise InputError(f"its env sets {VISIBLE}, as devices= does. Remove one.")
 
 
 def refuse_outside_sweep(keys: Iterable[str]) -> None:

@@ -1,11 +1,11 @@
-"""How a pool starts a worker: with the number of its connection, then the pool's `sys.path`."""
+"""A worker's program. It takes the number of its connection, then the launcher's `sys.path`."""
 
 import signal
 import sys
 from multiprocessing.connection import Connection
 
 if __name__ == "__main__":
-    # Slurm signals every process of a job. The pool hears it too, and says when to stop.
+    # Slurm signals every process of a job. The launcher hears it too, and says when to stop.
     for number in (signal.SIGTERM, signal.SIGUSR2):
         signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM, signal.SIGUSR2})

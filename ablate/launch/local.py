@@ -1,122 +1,307 @@
-"""Checking and training jobs on a pool of this machine's processes."""
+"""The launcher for this machine. A run that raises, exits, hangs or is killed stops no other."""
 
-from collections.abc import Callable, Sequence
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from multiprocessing.connection import Connection, Pipe, wait
 
-from ablate.config.components import downloads
-from ablate.console import count, say, warn
-from ablate.errors import InputError
-from ablate.launch.messages import Audited, Check, Checked, Failed, Note, Order, Progress
-from ablate.launch.pool import Pool
+import psutil
+
+from ablate.config.devices import VISIBLE
+from ablate.console import count, duration
+from ablate.launch.failures import is_held_back, wind_up
+from ablate.launch.launcher import (
+    HELD_BACK,
+    INTERRUPTED,
+    Event,
+    Failed,
+    Launcher,
+    Note,
+    Reply,
+    Trained,
+)
+from ablate.launch.orders import Action, Began, Compiling, Order, Spent, receive
+from ablate.launch.processes import kill_family
+from ablate.models.simd.progress import Notice
+from ablate.runs.hardware import SHORT_SPIN
+from ablate.runs.signals import StopRequest, suspending
 from ablate.runs.spec import RunSpec
-from ablate.study.checks import same_run
-from ablate.study.progress import SweepProgress
-from ablate.study.status import Status, settle_stale, status_of
-from ablate.training.execute import OUT_OF_MEMORY, record_failure
-from ablate.training.scripts.holds import HELD_BACK, hold_back
-from ablate.training.scripts.job import ScriptJob
+from ablate.training.runner import CheckMode
+
+GRACE_SECONDS = 10.0  # for a run that is asked to stop to finish its step and save
+_POLL_SECONDS = 0.2
+_BUSY_SECONDS = 1.0  # between tries at a run that another sweep holds
+_EXIT_SECONDS = 2.0
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_FIXED_HASHES = {"PYTHONHASHSEED": "0"}  # or a set of words has another order in each worker
 
 
-def preflight(pool: Pool, jobs: dict[str, RunSpec], action: Check) -> dict[str, float]:
-    """Build each job, given by name, and refuse bad settings. Return those timed, in s per step.
+class _Worker:
+    """A worker's process, as the launcher sees it."""
 
-    A crash is left for the cell itself to report, so that it stops no other.
-    """
-    if action == "time":  # A dry run downloads nothing.
-        jobs = {
-            name: job
-            for name, job in jobs.items()
-            if isinstance(job, ScriptJob)
-            or not (downloads(job.loop.model) or downloads(job.loop.task))
-        }
-    names = {job.folder: name for name, job in jobs.items()}
-    owners: dict[str, str] = {}
-    timings = {}
-    for job, message in pool.run(Order(job, action) for job in jobs.values()):
-        name = names[job.folder]
-        if isinstance(message, Note):
-            warn(message.text)
-        if isinstance(message, Failed) and message.is_refusal:
-            raise InputError(f"{name}: {message.summary}")
-        if isinstance(message, Failed) and action != "check":
-            warn(f"{name} will fail: {message.summary}")
-        if isinstance(message, Checked):
-            if owners.setdefault(message.effective, name) != name:
-                raise same_run(*sorted([owners[message.effective], name]))
-            if message.seconds_per_step is not None:
-                timings[name] = message.seconds_per_step
-    return timings
-
-
-def audit(pool: Pool, statuses: Sequence[Status]) -> list[Status]:
-    """Check the runs that the first release may have got wrong. Return the statuses after that."""
-    jobs = [each.job for each in statuses if each.job.needs_audit(each.result)]
-    if not jobs:
-        return list(statuses)
-    say(f"Checking {count(len(jobs), 'run')} from an earlier ablate. This is done once.")
-    orders = [Order(job, "audit") for job in jobs]
-    while orders:
-        replies, orders = list(pool.run(orders)), []
-        for job, message in replies:
-            if isinstance(message, Audited) and message.is_suspect:
-                orders.append(Order(job, "replay"))
-            elif isinstance(message, Failed):
-                warn(f"{job.label} could not be checked: {message.summary}")
-    return [status_of(each.job) for each in statuses]
-
-
-def settle(pool: Pool, statuses: Sequence[Status]) -> list[Status]:
-    """Audit older runs, then refuse or keep the stale ones. Return the statuses after the audit."""
-    audited = audit(pool, statuses)
-    if not pool.stop:
-        settle_stale(audited)
-    return audited
-
-
-def train(
-    pool: Pool,
-    jobs: Sequence[RunSpec],
-    *,
-    fail_fast: bool = False,
-    on_finish: Callable[[RunSpec], None] = lambda _: None,
-) -> dict[str, str]:
-    """Return the errors of the jobs that failed or were held back, by their labels."""
-    failures, has_finished = {}, False
-    with SweepProgress(jobs) as progress:
-        for job, message in pool.run(map(Order, jobs)):
-            if isinstance(message, Progress):
-                progress.stepped(job, message.step)
-            elif isinstance(message, Note):
-                warn(message.text)
-            elif isinstance(message, Failed):
-                failures[job.label] = message.summary
-                if message.summary != HELD_BACK:
-                    record(job, message)
-                # Another seed may have more room, on another GPU or beside other runs.
-                if not message.summary.startswith((HELD_BACK, OUT_OF_MEMORY)):
-                    hold_back(job, everything=message.stops_sweep and not has_finished)
-                progress.failed(job, message.summary, message.traceback)
-                if fail_fast:
-                    pool.wind_down()
-            elif (status := status_of(job)).is_done:
-                has_finished = True
-                progress.finished(status)
-                on_finish(job)
-            else:
-                tidy_up(job)
-    return failures
-
-
-def record(job: RunSpec, failure: Failed) -> None:
-    """Put a failure in the run's folder, if the run's own process could not."""
-    if not failure.is_recorded:
+    def __init__(self, threads: int, gpu: str | None, *, has_terminal: bool) -> None:
+        self.gpu = gpu
+        self.spec: RunSpec | None = None  # the run that it is busy with
+        self._action: Action = "train"
+        self.connection: Connection
+        self.connection, theirs = Pipe()
+        self._at_work: psutil.Process | None = None
+        self._can_save = False
+        self.compiling: str | None = None
+        self.is_late = False
+        self._limit: float | None = None  # the seconds left until it is asked to stop ...
+        self._grace: float | None = None  # ... and from then until it is killed
+        threads_each = dict.fromkeys(_THREAD_VARIABLES, str(threads))
+        own_gpu = {} if gpu is None else {VISIBLE: gpu}
+        # Ctrl-C may reach the whole process group. Workers inherit this mask, and hear it from us.
+        blocked = {signal.SIGINT, signal.SIGTERM, signal.SIGUSR2}
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, blocked)
         try:
-            record_failure(job, failure.summary)
-        except InputError as error:
-            warn(str(error))
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "ablate.launch", str(theirs.fileno()), *sys.path],
+                stdin=None if has_terminal else subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                env=SHORT_SPIN | _FIXED_HASHES | os.environ | threads_each | own_gpu,
+                process_group=None if has_terminal else 0,
+            )
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            theirs.close()
+
+    def give(self, spec: RunSpec | None, action: Action) -> None:
+        self.spec, self._action, self.is_late, self.compiling = spec, action, False, None
+        self._at_work, self._can_save, self._limit, self._grace = None, False, None, None
+        with suppress(ConnectionError):  # `next_event` reports its death.
+            self.connection.send(spec and Order(spec.to_json(), action))
+
+    def next_event(self, elapsed: float) -> Event | None:
+        """Return what it has to say, if anything, and hold it to its time limits."""
+        assert self.spec
+        message = receive(
+            self.connection, lambda waits: self.process.wait() if waits else self.process.poll()
+        )
+        assert not isinstance(message, Spent)
+        if isinstance(message, Reply):
+            return message
+        if isinstance(message, Began):
+            self._began(message, self.spec.timeout)
+            return None
+        if isinstance(message, Compiling):
+            self.compiling = message.what
+            return None
+        if self._grace is not None:
+            self._grace -= elapsed
+            if self._grace <= 0 or not self._can_save:
+                self.end()
+                return INTERRUPTED
+        elif self._limit is not None and not self.compiling:
+            self._limit -= elapsed
+            if self._limit <= 0:
+                self.is_late = True
+                self.ask_to_stop()
+        return message
+
+    def ask_to_stop(self) -> None:
+        if self._grace is None:
+            self._grace = GRACE_SECONDS
+        if self._at_work and self._can_save:
+            with suppress(psutil.Error):
+                self._at_work.terminate()
+
+    def signal_group(self, number: int) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, number)
+
+    def end(self) -> None:
+        """End it with all that it started. Hanging up makes it do so itself, if it can."""
+        if self.connection.closed:
+            return
+        self.connection.close()
+        if self._at_work:
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(_EXIT_SECONDS)
+            kill_family(self._at_work)
+        if self.process.poll() is None:
+            kill_family(psutil.Process(self.process.pid))
+        self.signal_group(signal.SIGKILL)
+        self.process.wait()
+
+    def _began(self, began: Began, timeout: float | None) -> None:
+        with suppress(psutil.Error):
+            self._at_work = psutil.Process(began.pid)
+        self._can_save = began.stage == "working" and self._action == "train"
+        self._limit = None if began.stage == "compiling" else timeout
+        if self._grace is not None:
+            self.ask_to_stop()
 
 
-def tidy_up(job: RunSpec) -> None:
-    """Remove what a run was writing when it was killed for not stopping."""
-    with job.folder.claim() as is_ours:
-        if is_ours:
-            job.folder.remove_leftovers()
+class LocalLauncher(Launcher):
+    """Trains on a pool of this machine's processes."""
+
+    def __init__(
+        self,
+        size: int,
+        threads: int,
+        stop: StopRequest,
+        *,
+        has_terminal: bool = False,
+        gpus: Sequence[str] = (),
+    ) -> None:
+        """Have up to `size` workers with `threads` threads each.
+
+        With `has_terminal`, runs can read the terminal, as a debugger does. `gpus` is empty, or
+        holds the one GPU that each of the workers may see.
+        """
+        super().__init__(stop)
+        self.size, self._threads, self._gpus = size, threads, gpus
+        self._has_terminal = has_terminal
+        self._workers: list[_Worker] = []
+        self._queue: deque[tuple[float, RunSpec]] = deque()  # each with its earliest start
+        self._action: Action = "train"
+        self._is_cancelled = self._has_finished = False
+        self._polled_at = 0.0
+        self._notes: set[Note] = set()
+        self._notice: Notice | None = None
+        self._while_busy = ExitStack()
+
+    def submit(self, specs: Sequence[RunSpec], *, study: str, fail_fast: bool = False) -> None:
+        self._begin(specs, "train")
+
+    def poll(self) -> list[tuple[RunSpec, Event]]:
+        events = self._start_runs()
+        active = [(worker, worker.spec) for worker in self._workers if worker.spec]
+        wait([worker.connection for worker, _ in active], 0 if events else _POLL_SECONDS)
+        # A longer gap means that we were suspended, and the workers with us.
+        elapsed = min(time.monotonic() - self._polled_at, 1.0)
+        self._polled_at = time.monotonic()
+        for worker, spec in active:
+            event = worker.next_event(elapsed)
+            if isinstance(event, Reply):
+                event = self._conclude(worker, spec, event)
+            self._show_compiling(has_failed=isinstance(event, Failed))
+            if event == Trained("busy"):
+                self._queue.append((time.monotonic() + _BUSY_SECONDS, spec))
+            elif event is not None and self._is_news(event):
+                events.append((spec, event))
+        if not self._is_busy():
+            self._while_busy.close()
+        return events
+
+    def cancel(self) -> None:
+        if not self._is_cancelled:
+            self._is_cancelled = True
+            for worker in self._workers:
+                if worker.spec:
+                    worker.ask_to_stop()
+
+    def check(self, specs: Sequence[RunSpec], mode: CheckMode) -> Iterator[tuple[RunSpec, Event]]:
+        self._begin(specs, mode)
+        while self._is_busy():
+            if self.stop:
+                self.cancel()
+            yield from self.poll()
+
+    def workers_for(self, specs: Sequence[RunSpec]) -> int:
+        return min(self.size, len(specs))
+
+    def describe(self, specs: Sequence[RunSpec]) -> str:
+        return count(self.workers_for(specs), "worker")
+
+    def close(self) -> None:
+        self._while_busy.close()
+        self._end_notice(is_complete=False)
+        while self._workers:
+            self._workers.pop().end()
+
+    def start_afresh(self) -> None:
+        """Begin another command on idle workers. They import the user's modules again."""
+        self._notes.clear()
+        for worker in self._workers:
+            worker.give(None, "train")
+
+    def _begin(self, specs: Sequence[RunSpec], action: Action) -> None:
+        self._queue = deque((0.0, spec) for spec in specs)
+        self._action, self._polled_at = action, time.monotonic()
+        self._is_cancelled = self._has_finished = False
+        self._while_busy.enter_context(suspending(self._signal_workers))
+
+    def _is_busy(self) -> bool:
+        return bool(self._queue) or any(worker.spec for worker in self._workers)
+
+    def _start_runs(self) -> list[tuple[RunSpec, Event]]:
+        """Give work to the free workers. Return the ends of the runs that will not start."""
+        ended: list[tuple[RunSpec, Event]] = []
+        while self._queue and (self._is_cancelled or self._queue[0][0] <= time.monotonic()):
+            _, spec = self._queue[0]
+            if self._is_cancelled:
+                ended.append((spec, INTERRUPTED))
+            elif not (worker := self._free_worker()):
+                break
+            elif self._action == "train" and is_held_back(spec):
+                ended.append((spec, HELD_BACK))
+            else:
+                worker.give(spec, self._action)
+            self._queue.popleft()
+        return ended
+
+    def _show_compiling(self, *, has_failed: bool) -> None:
+        """Show one notice at a time, however many workers compile."""
+        under_way = [each.compiling for each in self._workers if each.spec and each.compiling]
+        if self._notice and self._notice.what not in under_way:
+            self._end_notice(is_complete=not (has_failed or self._is_cancelled))
+        if under_way and not self._notice:
+            self._notice = Notice(under_way[0])
+
+    def _end_notice(self, *, is_complete: bool) -> None:
+        if self._notice:
+            self._notice.end(is_complete=is_complete)
+            self._notice = None
+
+    def _is_news(self, message: Event) -> bool:
+        """Whether an event is anything but a warning that another run has given already."""
+        if not isinstance(message, Note):
+            return True
+        is_new = message not in self._notes
+        self._notes.add(message)
+        return is_new
+
+    def _free_worker(self) -> _Worker | None:
+        busy = Counter(each.gpu for each in self._workers if each.spec)
+        idle = [each for each in self._workers if each.spec is None]
+        for worker in sorted(idle, key=lambda each: busy[each.gpu]):
+            if worker.process.poll() is None:
+                return worker
+            self._retire(worker)
+        if len(self._workers) < self.size:
+            vacant = Counter(self._gpus)
+            vacant.subtract(each.gpu for each in self._workers if each.gpu)
+            gpu = max(vacant, key=vacant.__getitem__, default=None)
+            self._workers.append(_Worker(self._threads, gpu, has_terminal=self._has_terminal))
+            return self._workers[-1]
+        return None
+
+    def _conclude(self, worker: _Worker, spec: RunSpec, reply: Reply) -> Reply:
+        worker.spec = None
+        if worker.process.poll() is not None:
+            self._retire(worker)
+        if reply == INTERRUPTED and worker.is_late:
+            reply = Failed(f"it ran past the timeout of {duration(spec.timeout or 0)}")
+        elif reply == INTERRUPTED and not (self._is_cancelled or self.stop):
+            reply = Failed("its process was sent SIGTERM")
+        if self._action == "train":
+            wind_up(spec, reply, is_first=not self._has_finished)
+            self._has_finished |= reply in (Trained("finished"), Trained("already done"))
+        return reply
+
+    def _retire(self, worker: _Worker) -> None:
+        worker.end()
+        self._workers.remove(worker)
+
+    def _signal_workers(self, number: int) -> None:
+        for worker in self._workers:
+            worker.signal_group(number)

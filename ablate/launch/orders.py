@@ -1,40 +1,71 @@
-"""Doing one order, in a process that does nothing else."""
+"""What a local launcher and its workers say to each other, and the doing of one order."""
 
 import logging
 import os
-import pickle
 import signal
 import time
-import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from multiprocessing.connection import Connection
-from typing import Self
+from typing import Literal, NamedTuple, Self
 
-from ablate.errors import InputError, summarise
-from ablate.launch.messages import Began, Compiling, Failed, Note, Order, Progress, Reply
+from ablate.launch.failures import failure
+from ablate.launch.launcher import Event, Failed, Note, Progress, Reply, Trained
 from ablate.models.simd.progress import show_with
 from ablate.runs.folder import Row
-from ablate.runs.signals import StopRequest
+from ablate.runs.signals import StopRequest, describe_exit
 from ablate.runs.spec import RunSpec
-from ablate.training.execute import is_out_of_memory, summarise_failure
+from ablate.training.execute import execute
+from ablate.training.runner import CheckMode
+from ablate.training.runners import parse_settings, runner_for
 
+Action = Literal["train"] | CheckMode
 _PROGRESS_SECONDS = 0.3
+_MOST_TURNS = 5  # a run takes three at most: set aside, train, probe
+
+
+class Order(NamedTuple):
+    """One run to train or to check, as it is sent to another process."""
+
+    spec_json: str
+    action: Action
+
+    def spec(self) -> RunSpec:
+        return RunSpec.from_json(self.spec_json, parse_settings)
+
+
+class Began(NamedTuple):
+    """A process has taken the order on. Its time limit starts here, unless it is compiling."""
+
+    pid: int
+    stage: Literal["importing", "compiling", "working"]
+
+
+class Compiling(NamedTuple):
+    """Code is being compiled. The time limit waits, as it should not depend on the cache."""
+
+    what: str | None  # None once it is over
+
+
+class Spent(NamedTuple):
+    """A template is doing this order itself, and so will take no other."""
+
+
+Message = Began | Compiling | Spent | Event
 
 
 class Reporter(logging.Handler):
-    """Passes a run's progress, and our warnings during its block, to the pool."""
+    """Sends a run's progress as events, and our warnings too during its `with` block."""
 
-    def __init__(self, pool: Connection, metric: str = "") -> None:
+    def __init__(self, send: Callable[[Event], None], stop: StopRequest, metric: str = "") -> None:
         super().__init__(logging.WARNING)
-        self.pool = pool
-        self.stop = StopRequest()
-        self._metric = metric
+        self._send, self._stop, self._metric = send, stop, metric
         self._score: float | None = None
         self._reported_at = 0.0
 
     def __enter__(self) -> Self:
         logger = logging.getLogger("ablate")
+        self._before = logger.level, logger.propagate
         logger.addHandler(self)
         # The user's own logging must neither silence nor repeat them.
         logger.setLevel(logging.WARNING)
@@ -42,57 +73,80 @@ class Reporter(logging.Handler):
         return self
 
     def __exit__(self, *_: object) -> None:
-        logging.getLogger("ablate").removeHandler(self)
+        logger = logging.getLogger("ablate")
+        logger.removeHandler(self)
+        level, logger.propagate = self._before
+        logger.setLevel(level)
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.pool.send(Note(record.getMessage()))
+        self._send(Note(record.getMessage()))
 
     def stepped(self, step: float, row: Row | None) -> None:
         if row:
             self._score = row.get(self._metric)
         if time.monotonic() - self._reported_at > _PROGRESS_SECONDS:
             self._reported_at = time.monotonic()
-            self.pool.send(Progress(step, self._score))
+            self._send(Progress(step, self._score))
 
     def should_stop(self) -> bool:
-        return bool(self.stop)
+        return bool(self._stop)
 
 
-def report_compiling(pool: Connection) -> None:
-    """Have the pool show what this process compiles from now on."""
+def perform(
+    spec: RunSpec, action: Action, send: Callable[[Event], None], stop: StopRequest
+) -> Reply:
+    """Take one turn at training a run, or check it, in this process."""
+    with Reporter(send, stop, spec.goal.metric) as reporter:
+        try:
+            runner = runner_for(spec)
+            return Trained(execute(runner, reporter)) if action == "train" else runner.check(action)
+        except (Exception, SystemExit) as error:
+            return failure(error, spec)._replace(is_recorded=True)
+
+
+def take_turns(turn: Callable[[], Reply]) -> Reply:
+    """Repeat a turn at a run for as long as it asks for another."""
+    for _ in range(_MOST_TURNS):
+        if (reply := turn()) != Trained("again"):
+            return reply
+    return Failed("its files are damaged as fast as they are written. Check the disk")
+
+
+def obey(spec: RunSpec, action: Action, parent: Connection) -> None:
+    """Do an order in a process that does nothing else, and tell `parent` how it goes."""
+    report_compiling(parent)
+    stop = StopRequest()
+    signal.signal(signal.SIGTERM, stop.receive)
+    parent.send(Began(os.getpid(), "working"))
+    parent.send(perform(spec, action, parent.send, stop))
+
+
+def report_compiling(parent: Connection) -> None:
+    """Have the launcher show what this process compiles from now on."""
 
     @contextmanager
     def tell(what: str) -> Iterator[None]:
-        pool.send(Compiling(what))
+        parent.send(Compiling(what))
         try:
             yield
         finally:
-            pool.send(Compiling(None))
+            parent.send(Compiling(None))
 
     show_with(tell)
 
 
-def obey(order: Order, pool: Connection, reply_to: Callable[[Order, Reporter], Reply]) -> None:
-    """Have `reply_to` do the order, and send the reply."""
-    report_compiling(pool)
-    with Reporter(pool, order.job.goal.metric) as reporter:
-        signal.signal(signal.SIGTERM, reporter.stop.receive)
-        pool.send(Began(os.getpid(), "working"))
-        try:
-            reply = reply_to(order, reporter)
-        except (Exception, SystemExit) as error:
-            reply = failure(error, order.job)._replace(is_recorded=True)
-    pool.send(reply)
+def receive(connection: Connection, exit_code: Callable[[bool], int | None]) -> Message | None:
+    """Return a process's next message, a failure if it has died, or None if it is still at work.
 
-
-def failure(error: BaseException, job: RunSpec) -> Failed:
-    if isinstance(error, InputError):
-        return Failed(str(error), is_refusal=True)
-    if isinstance(error, RuntimeError) and "can't allocate memory" in str(error):
-        return Failed(summarise(error), is_refusal=True)
-    pickled = b""
-    with suppress(Exception):  # Not every error can be pickled, and each fails in its own way.
-        pickled = pickle.dumps(error)
-    if is_out_of_memory(error):  # No refusal, which in a check would stop the cells that do fit.
-        return Failed(summarise_failure(error, job), pickled_error=pickled)
-    return Failed(summarise(error), "".join(traceback.format_exception(error)), False, pickled)
+    `exit_code(True)` waits for the process. Its children may hold the connection open after it.
+    """
+    has_exited = exit_code(False) is not None
+    try:
+        if connection.poll():
+            message: Message = connection.recv()
+            return message
+    except (EOFError, OSError):
+        has_exited = True
+    if not has_exited:
+        return None
+    return Failed(f"its process {describe_exit(exit_code(True) or 0)}")

@@ -1,4 +1,4 @@
-"""How many workers a sweep has, and which GPU each of them sees."""
+"""Finding this machine's GPUs, and giving one to each worker."""
 
 import os
 import re
@@ -8,13 +8,12 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import Literal
 
-from ablate.config.devices import VISIBLE, require_placeable
+from ablate.config.devices import VISIBLE
 from ablate.config.options import Options
 from ablate.console import count
-from ablate.errors import InputError, naming
-from ablate.launch.pool import Pool
-from ablate.runs.signals import StopRequest
-from ablate.study.grid import Cell
+from ablate.errors import InputError
+from ablate.runs.spec import RunSpec
+from ablate.training.runners import runner_for
 
 # The driver is asked, since a script may use another library than our torch. It is asked in a
 # process of its own, since one that has started the driver cannot fork a user of CUDA.
@@ -29,44 +28,22 @@ _DRIVER_SECONDS = 120
 _GPU = re.compile(r"[0-9]+|(GPU|MIG)-\S+")
 
 
-def pool_for(options: Options, cells: Sequence[Cell], stop: StopRequest) -> Pool:
-    """Under Slurm, the pool only checks the cells."""
-    _refuse_contradictions(options, cells)
-    threads = max(cell.job.config.threads for cell in cells)
-    if options.launcher:
-        return Pool(1, threads, stop)
-    if options.devices:
-        gpus = gpus_of_workers(options.devices, options.runs_per_device)
-        if options.workers not in (None, len(gpus)):
-            raise InputError(
-                f"devices= and runs_per_device={options.runs_per_device} make "
-                f"{count(len(gpus), 'worker')}, not {options.workers}. Remove workers=."
-            )
-        return Pool(len(gpus), threads, stop, gpus=gpus)
-    shares_a_gpu = any(cell.job.config.device != "cpu" for cell in cells)
-    is_alone = shares_a_gpu and options.workers is None
-    return Pool(1 if is_alone else options.worker_count(threads), threads, stop)
-
-
-def describe_placement(options: Options, pool: Pool) -> str:
-    workers = count(options.runs_per_device, "worker")
-    if options.launcher:
-        return f"Each job starts {workers} on each GPU that Slurm gives it."
-    gpus = list(dict.fromkeys(pool.gpus))
-    where = f"each of {len(gpus)} GPUs" if len(gpus) > 1 else "1 GPU"
-    return f"{workers} on {where}, with {VISIBLE}={' or '.join(gpus)}."
-
-
-def _refuse_contradictions(options: Options, cells: Sequence[Cell]) -> None:
+def require_placeable(options: Options, specs: Sequence[RunSpec]) -> None:
+    """Refuse options and runs that contradict giving each run one GPU of its own."""
     if options.devices is None:
         if options.runs_per_device > 1:
             raise InputError("runs_per_device needs devices. Add devices=auto or devices=[0].")
         return
     if options.launcher and options.devices != "auto":
         raise InputError("Slurm chooses a job's GPUs. Give devices=auto, and launcher.gpus=N.")
-    for cell in cells:
-        with naming(cell.pair):
-            require_placeable(cell.job.config)
+    for spec in specs:
+        if spec.config.device not in ("cuda", "cuda:0"):
+            raise InputError(
+                f"{spec.pair}: it has device={spec.config.device}, but devices= gives each run one "
+                "GPU, which it knows as cuda. Set device=cuda, or remove devices=."
+            )
+        if VISIBLE in runner_for(spec).environment():
+            raise InputError(f"{spec.pair}: its env sets {VISIBLE}, as devices= does. Remove one.")
 
 
 def gpus_of_workers(devices: list[int] | Literal["auto"], runs_per_device: int) -> list[str]:

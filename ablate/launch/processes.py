@@ -11,7 +11,8 @@ from multiprocessing.connection import Connection, Pipe, wait
 
 import psutil
 
-from ablate.launch.messages import Message, Reply, receive
+from ablate.launch.launcher import Reply
+from ablate.launch.orders import Message, receive
 
 _POLL_SECONDS = 0.2
 _TIDY_SECONDS = 2.0  # for a child that has replied to close its files and its data loaders
@@ -22,7 +23,7 @@ class Child:
     """A fork of this process, which runs `serve` on its end of a connection."""
 
     def __init__(self, serve: Callable[[Connection], None], ours: Iterable[Connection]) -> None:
-        """The child closes `ours`, so that their other ends notice when this process dies."""
+        """Fork. The child closes `ours`, so that their other ends notice when we die."""
         self.connection: Connection
         self.connection, theirs = Pipe()
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from submitit.helpers import clean_env
 
 from ablate.errors import InputError
+from ablate.runs.files import read_tail
 
 WARNING_SIGNAL = signal.SIGUSR2  # comes ahead of the time limit
 _MAX_REQUEUES = 1000
@@ -46,13 +47,7 @@ def requeue_if_stopped(job: str, exit_code: int) -> None:
 
 def why_not_requeued(log: Path) -> str:
     """Return what a job said in `log` when it could not be requeued, or nothing."""
-    try:
-        with log.open("rb") as file:
-            file.seek(max(0, log.stat().st_size - _TAIL_BYTES))
-            tail = file.read().decode(errors="replace")
-    except OSError:  # A job that never began has no log.
-        return ""
-    return tail.partition(_NOT_REQUEUED)[2].partition("\n")[0]
+    return read_tail(log, _TAIL_BYTES).partition(_NOT_REQUEUED)[2].partition("\n")[0]
 
 
 def _is_preempted(job: str) -> bool:
@@ -60,7 +55,7 @@ def _is_preempted(job: str) -> bool:
 
 
 def _this_job() -> str:
-    """The plain id of an array's last task is also the whole array's."""
+    """Return this task's id. The plain id of an array's last task would name the whole array."""
     if array := os.environ.get("SLURM_ARRAY_JOB_ID"):
         return f"{array}_{os.environ['SLURM_ARRAY_TASK_ID']}"
     return os.environ["SLURM_JOB_ID"]

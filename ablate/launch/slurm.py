@@ -1,11 +1,12 @@
-"""Training on a Slurm array. State comes from run folders and `squeue`, never `sacct`."""
+"""The launcher for Slurm. State comes from run folders and `squeue`, never `sacct`."""
 
 import re
 import signal
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from shutil import which
 
@@ -14,17 +15,27 @@ import submitit
 from ablate.config.options import Slurm
 from ablate.console import count, say, warn
 from ablate.errors import InputError
-from ablate.launch import local, sbatch
-from ablate.launch import requeue as slurm_client
+from ablate.launch import requeue, sbatch
+from ablate.launch.failures import is_held_back
+from ablate.launch.launcher import (
+    HELD_BACK,
+    INTERRUPTED,
+    Event,
+    Failed,
+    Launcher,
+    Note,
+    Progress,
+    Trained,
+)
+from ablate.launch.local import LocalLauncher
+from ablate.launch.loop import train_all
 from ablate.launch.placement import gpus_of_workers
-from ablate.launch.pool import Pool
-from ablate.launch.requeue import WARNING_SIGNAL, why_not_requeued
-from ablate.runs.files import Damaged, Stored, read_stored, write_atomically
+from ablate.runs.files import Damaged, Stored, digest, read_stored, write_atomically
 from ablate.runs.signals import Stopped, StopRequest, stop_on
 from ablate.runs.spec import RunSpec
-from ablate.study.progress import SweepProgress
-from ablate.study.status import status_of
-from ablate.training.scripts.holds import HELD_BACK, is_held_back
+from ablate.training.runner import CheckMode
+from ablate.training.runners import parse_settings
+from ablate.training.status import status
 
 MAX_ARRAY = 1000  # Slurm's default MaxArraySize; a longer list goes out as several arrays
 _POLL_SECONDS = 5.0
@@ -32,60 +43,158 @@ _ENDED_EARLY = "its Slurm job ended before it did"
 
 
 class Submission(Stored):
+    """The record of one job array, by which a later command finds the runs in the queue."""
+
     runs: dict[str, list[str]]  # Slurm job id -> run ids
 
 
-class Bundle(submitit.helpers.Checkpointable):
-    """The cells of one Slurm job. Run again after a requeue, it resumes from their folders."""
+class SlurmLauncher(Launcher):
+    """Trains in the jobs of a Slurm array, each of which has a local launcher for a few runs."""
 
-    by_gpu = False  # for those that an earlier release has left in the queue
+    is_remote = True
 
     def __init__(
-        self, jobs: Sequence[RunSpec], cpus: int, fail_fast: bool, by_gpu: bool = False
+        self, options: Slurm, results_dir: Path, stop: StopRequest, *, by_gpu: bool
     ) -> None:
-        self.jobs = jobs
-        self.cpus = cpus
-        self.fail_fast = fail_fast
-        self.by_gpu = by_gpu
+        """With `by_gpu`, a job starts workers for each of its GPUs, and not for its cores."""
+        super().__init__(stop)
+        self.waits = options.wait
+        self._options, self._results_dir, self._by_gpu = options, results_dir, by_gpu
+        self._folder = results_dir / "slurm"
+        self._jobs: dict[str, str] = {}  # by run id
+        # Each with its folder's signature, since an earlier failure is no news until that changes.
+        self._pending: list[tuple[RunSpec, object]] = []
+        self._is_cancelled = False
+
+    def validate(self, specs: Sequence[RunSpec]) -> None:
+        if not (which("sbatch") and which("squeue")):
+            raise InputError(
+                "Slurm's sbatch is not on the PATH. Run on a login node, or launcher=local."
+            )
+        if re.search(r"[%\\\n'\"]", str(self._results_dir)):
+            raise InputError(
+                f"Slurm cannot write logs in {self._results_dir}. Use a path without % \\ ' or \"."
+            )
+        flags = sbatch.flags_of(self._options)
+        sbatch.check_flags(flags)
+        for device in (spec.config.device for spec in specs):
+            if device.startswith(("cuda", "xpu")) and not sbatch.asks_for_gpus(flags):
+                raise InputError(
+                    f"device={device} needs a GPU, and the jobs ask Slurm for none. "
+                    "Add launcher.gpus=1, or use device=cpu."
+                )
+
+    def submit(self, specs: Sequence[RunSpec], *, study: str, fail_fast: bool = False) -> None:
+        self._pending = [(spec, spec.folder.signature()) for spec in specs]
+        self._jobs, self._is_cancelled = queued(self._results_dir), False
+        new = [spec for spec in specs if spec.run_id not in self._jobs]
+        if len(new) < len(specs):
+            say(f"Already in Slurm's queue: {count(len(specs) - len(new), 'run')}.")
+        size = self._options.cells_per_job
+        groups = [new[start : start + size] for start in range(0, len(new), size)]
+        for start in range(0, len(groups), MAX_ARRAY):
+            self._submit_array(groups[start : start + MAX_ARRAY], study, fail_fast=fail_fast)
+
+    def poll(self) -> list[tuple[RunSpec, Event]]:
+        if not self._pending:
+            return []
+        time.sleep(_POLL_SECONDS)
+        try:
+            alive = requeue.alive()
+        except InputError as error:  # The controller restarts now and then.
+            return [(self._pending[0][0], Note(str(error)))]
+        events = [(s, news) for s, start in self._pending if (news := self._news(s, start, alive))]
+        ended = {spec.run_id for spec, event in events if not isinstance(event, Progress)}
+        self._pending = [(spec, start) for spec, start in self._pending if spec.run_id not in ended]
+        return events
+
+    def cancel(self) -> None:
+        if self._pending and not self._is_cancelled:
+            requeue.call("scancel", *{self._jobs[spec.run_id] for spec, _ in self._pending})
+        self._is_cancelled = True
+
+    def check(self, specs: Sequence[RunSpec], mode: CheckMode) -> Iterator[tuple[RunSpec, Event]]:
+        threads = max((spec.config.threads for spec in specs), default=1)
+        with LocalLauncher(1, threads, self.stop) as local:
+            yield from local.check(specs, mode)
+
+    def workers_for(self, specs: Sequence[RunSpec]) -> int:
+        options, first = self._options, specs[0]
+        jobs = min(options.array_width, -(-len(specs) // options.cells_per_job))
+        by_gpu = max(1, options.gpus) * first.runs_per_device
+        each = by_gpu if self._by_gpu else max(1, options.cpus // first.config.threads)
+        return min(jobs * each, len(specs))
+
+    def describe(self, specs: Sequence[RunSpec]) -> str:
+        return "Slurm"
+
+    def _submit_array(self, groups: list[list[RunSpec]], study: str, *, fail_fast: bool) -> None:
+        jobs = []
+        for group in groups:
+            lines = "".join(f"{spec.to_json()}\n" for spec in group)
+            write_atomically(path := self._folder / "specs" / f"{digest(lines)}.jsonl", lines)
+            jobs.append(SlurmJob(str(path), self._options.cpus, fail_fast, self._by_gpu))
+        executor = sbatch.executor_for(study, self._folder, self._options)
+        try:
+            with requeue.plain_environment(keep=sbatch.shell_defaults(self._options)):
+                submitted = executor.submit_array(jobs)
+        except submitit.core.utils.FailedJobError as error:
+            cause = " ".join(str(error).split())
+            raise InputError(
+                f"Slurm refused the jobs: {cause} Check the launcher.* options."
+            ) from None
+        runs = {
+            job.job_id: [spec.run_id for spec in group]
+            for job, group in zip(submitted, groups, strict=True)
+        }
+        array_id = submitted[0].job_id.partition("_")[0]
+        write_atomically(self._folder / f"{array_id}.json", Submission(runs=runs).model_dump_json())
+        self._jobs |= {run_id: job_id for job_id, run_ids in runs.items() for run_id in run_ids}
+        say(f"Submitted {count(len(groups), 'job')} as {array_id}. Logs: {self._folder}")
+
+    def _news(self, spec: RunSpec, at_start: object, alive: set[str]) -> Event | None:
+        """Return what a run's folder and the queue say of it, if anything."""
+        job, has_changed = self._jobs[spec.run_id], spec.folder.signature() != at_start
+        if job in alive and not has_changed:
+            return None
+        if (now := status(spec)).is_done:
+            return Trained("finished")
+        if job in alive and now.state != "failed":
+            return Progress(now.judgement.steps, None)
+        if self._is_cancelled and not (has_changed and now.state == "failed"):
+            return INTERRUPTED
+        if not has_changed and is_held_back(spec):
+            return HELD_BACK
+        log = self._folder / f"{job}_0_log.err"
+        return Failed(f"{now.reason or requeue.why_not_requeued(log) or _ENDED_EARLY} (see {log})")
+
+
+@dataclass
+class SlurmJob(submitit.helpers.Checkpointable):
+    """What one Slurm job does. Run again after a requeue, it resumes from the runs' folders."""
+
+    specs_file: str  # with one `RunSpec` on each line
+    cpus: int
+    fail_fast: bool
+    by_gpu: bool
 
     def __call__(self) -> None:
-        threads = max(job.config.threads for job in self.jobs)
-        gpus = gpus_of_workers("auto", self.jobs[0].runs_per_device) if self.by_gpu else []
+        lines = Path(self.specs_file).read_text("utf-8").splitlines()
+        specs = [RunSpec.from_json(line, parse_settings) for line in lines]
+        threads = max(spec.config.threads for spec in specs)
+        gpus = gpus_of_workers("auto", specs[0].runs_per_device) if self.by_gpu else []
         workers = len(gpus) or max(1, self.cpus // threads)
         stop, failures = StopRequest(), {}
         with (
             suppress(Stopped),
-            stop_on(signal.SIGTERM, WARNING_SIGNAL, request=stop),
-            Pool(workers, threads, stop, gpus=gpus) as pool,
+            stop_on(signal.SIGTERM, requeue.WARNING_SIGNAL, request=stop),
+            LocalLauncher(workers, threads, stop, gpus=gpus) as local,
         ):
-            failures = local.train(pool, self.jobs, fail_fast=self.fail_fast)
+            failures = train_all(local, specs, fail_fast=self.fail_fast)
         if stop.signal:
             sys.exit(128 + stop.signal)  # All is saved. `ablate.launch.requeue` reads this code.
         if failures:
             sys.exit(1)
-
-
-def require_slurm(results_dir: Path) -> None:
-    if not (which("sbatch") and which("squeue")):
-        raise InputError(
-            "Slurm's sbatch is not on the PATH. Run on a login node, or launcher=local."
-        )
-    if re.search(r"[%\\\n'\"]", str(results_dir)):
-        raise InputError(
-            f"Slurm cannot write logs in {results_dir}. Use a path without % \\ ' or \"."
-        )
-
-
-def check_options(options: Slurm, jobs: Iterable[RunSpec]) -> None:
-    """Refuse options with which `jobs` could not be submitted, or could not train."""
-    flags = sbatch.flags_of(options)
-    sbatch.check_flags(flags)
-    for device in (job.config.device for job in jobs):
-        if device.startswith(("cuda", "xpu")) and not sbatch.asks_for_gpus(flags):
-            raise InputError(
-                f"device={device} needs a GPU, and the jobs ask Slurm for none. "
-                "Add launcher.gpus=1, or use device=cpu."
-            )
 
 
 def queued(results_dir: Path) -> dict[str, str]:
@@ -93,7 +202,7 @@ def queued(results_dir: Path) -> dict[str, str]:
     paths = list((results_dir / "slurm").glob("*.json"))
     if not paths or not which("squeue"):
         return {}
-    alive = slurm_client.alive()
+    alive = requeue.alive()
     runs: dict[str, str] = {}
     for path in paths:
         try:
@@ -104,81 +213,3 @@ def queued(results_dir: Path) -> dict[str, str]:
         for job_id in submission.runs.keys() & alive:
             runs |= dict.fromkeys(submission.runs[job_id], job_id)
     return runs
-
-
-def submit(
-    study: str, jobs: Sequence[RunSpec], options: Slurm, *, fail_fast: bool, by_gpu: bool = False
-) -> dict[str, str]:
-    """Submit those of `jobs` that are not in the queue already. Return each run's Slurm job.
-
-    With `by_gpu`, a job starts workers for each of its GPUs, and not for its cores.
-    """
-    results_dir = jobs[0].folder.results_dir
-    in_queue = queued(results_dir)
-    new = [job for job in jobs if job.folder.run_id not in in_queue]
-    if len(new) < len(jobs):
-        say(f"Already in Slurm's queue: {count(len(jobs) - len(new), 'run')}.")
-    size = options.cells_per_job
-    bundles = [
-        Bundle(new[i : i + size], options.cpus, fail_fast, by_gpu) for i in range(0, len(new), size)
-    ]
-    executor = sbatch.executor_for(study, results_dir / "slurm", options)
-    for start in range(0, len(bundles), MAX_ARRAY):
-        array = bundles[start : start + MAX_ARRAY]
-        try:
-            with slurm_client.plain_environment(keep=sbatch.shell_defaults(options)):
-                submitted = executor.submit_array(array)
-        except submitit.core.utils.FailedJobError as error:
-            cause = " ".join(str(error).split())
-            raise InputError(
-                f"Slurm refused the jobs: {cause} Check the launcher.* options."
-            ) from None
-        runs = {
-            slurm_job.job_id: [job.folder.run_id for job in bundle.jobs]
-            for slurm_job, bundle in zip(submitted, array, strict=True)
-        }
-        array_id = submitted[0].job_id.partition("_")[0]
-        record = Submission(runs=runs).model_dump_json()
-        write_atomically(results_dir / "slurm" / f"{array_id}.json", record)
-        in_queue |= {run_id: job_id for job_id, run_ids in runs.items() for run_id in run_ids}
-        say(f"Submitted {count(len(array), 'job')} as {array_id}. Logs: {results_dir / 'slurm'}")
-    return in_queue
-
-
-def follow(
-    jobs: Sequence[RunSpec], slurm_jobs: dict[str, str], stop: StopRequest, *, fail_fast: bool
-) -> dict[str, str]:
-    """Wait for `jobs`, and return the errors of those that failed, by their labels."""
-    failures: dict[str, str] = {}
-    pending = list(jobs)
-    # A failure from before this submission is not news until the folder changes.
-    at_start = {job.label: job.folder.signature() for job in jobs}
-    with SweepProgress(jobs) as progress:
-        while pending and not stop and not (failures and fail_fast):
-            time.sleep(_POLL_SECONDS)
-            try:
-                alive = slurm_client.alive()
-            except InputError as error:  # The controller restarts now and then.
-                progress.note(str(error))
-                continue
-            for job in list(pending):
-                slurm_job = slurm_jobs[job.folder.run_id]
-                has_changed = job.folder.signature() != at_start[job.label]
-                if slurm_job in alive and not has_changed:
-                    continue
-                status = status_of(job)
-                if status.is_done:
-                    progress.finished(status)
-                elif status.state == "failed" or slurm_job not in alive:
-                    log = job.folder.results_dir / "slurm" / f"{slurm_job}_0_log.err"
-                    cause = status.trouble or why_not_requeued(log) or _ENDED_EARLY
-                    is_held = not has_changed and is_held_back(job)
-                    failures[job.label] = HELD_BACK if is_held else f"{cause} (see {log})"
-                    progress.failed(job, failures[job.label])
-                else:
-                    progress.stepped(job, status.judgement.steps)
-                    continue
-                pending.remove(job)
-    if failures and fail_fast and pending:
-        slurm_client.call("scancel", *{slurm_jobs[job.folder.run_id] for job in pending})
-    return failures

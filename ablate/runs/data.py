@@ -14,7 +14,6 @@ from ablate.config.components import BUILTINS, file_options
 from ablate.config.run import GROUPS, RunConfig
 from ablate.errors import InputError
 from ablate.runs.files import Stored, digest, read_stored, write_atomically
-from ablate.training.scripts.settings import Config
 
 _WORTH_CACHING = 2**20  # bytes
 # A file's times tick coarsely, so one that is younger than this could change again unseen.
@@ -83,8 +82,9 @@ class DataFile:
         return "" if self.path is None else _content_digest(Path(self.path))
 
 
-def data_files(config: Config) -> list[DataFile]:
-    components = (getattr(config, group) for group in GROUPS if isinstance(config, RunConfig))
+def data_files(config: RunConfig) -> list[DataFile]:
+    """Return the files and folders that the run's components declare under `_files_`."""
+    components = (getattr(config, group) for group in GROUPS)
     return [DataFile(each, option) for each in components for option in file_options(each)]
 
 

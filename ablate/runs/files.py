@@ -16,6 +16,7 @@ FORMAT_VERSION = 1
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
+    """Write a file under a temporary name and rename it, so that a kill leaves no half file."""
     temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -40,13 +41,23 @@ def writing(path: Path) -> Iterator[None]:
         ) from None
 
 
+def read_tail(path: Path, size: int, start: int = 0) -> str:
+    """Return a log's last `size` bytes from `start` on as text, or nothing if it is unreadable."""
+    try:
+        with path.open("rb") as file:
+            file.seek(max(start, file.seek(0, os.SEEK_END) - size))
+            return file.read().decode(errors="replace")
+    except OSError:
+        return ""
+
+
 def digest(value: object) -> str:
-    """A short hash of anything that JSON can hold, whatever the order of its keys."""
+    """Return a short hash of anything that JSON can hold, whatever the order of its keys."""
     return sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
 
 
 def signature(*paths: Path) -> list[tuple[int, int] | None]:
-    """Changes whenever one of the files does, and costs no read."""
+    """Return each file's size and time, which change whenever it does and cost no read."""
     marks: list[tuple[int, int] | None] = []
     for path in paths:
         try:
@@ -58,11 +69,15 @@ def signature(*paths: Path) -> list[tuple[int, int] | None]:
 
 
 class Damaged(InputError):
+    """A stored file is missing or cannot be read."""
+
     def __init__(self, path: Path) -> None:
         super().__init__(f"{path} is {'damaged' if path.exists() else 'missing'}")
 
 
 class Stored(BaseModel):
+    """The base of the records that are stored as JSON."""
+
     model_config = ConfigDict(ser_json_inf_nan="strings")
 
     format_version: Literal[1] = 1

@@ -1,4 +1,4 @@
-"""What a run's code was: users' modules by their syntax, built-ins by their revision.
+"""Fingerprints of a run's code: users' modules by their syntax, built-ins by their revision.
 
 Modules are read and never imported, so that status and reports run nothing. This finds what
 `import` statements reach; imports.py adds what a run turns out to load by other routes.
@@ -11,16 +11,15 @@ from functools import cache
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ablate.config.components import BUILTINS, TRAINING_REVISION
 from ablate.config.run import GROUPS, RunConfig
 from ablate.errors import InputError
-from ablate.runs.imports import FORMER_SPELLINGS, NOT_FOUND, Imports, is_installed, syntax_digest
+from ablate.runs.imports import NOT_FOUND, Imports, is_installed, syntax_digest
 
 Fingerprint = dict[str, str]  # module or built-in -> its digest or revision
 _LIBRARIES = {"ablate", "torch", *sys.stdlib_module_names}
-_BUILTIN_WORDS = {target.rpartition(".")[2] for target in BUILTINS}
 
 
 class _Module(NamedTuple):
@@ -30,78 +29,43 @@ class _Module(NamedTuple):
 
 
 class Fingerprinter:
-    """Reads each module once, so its answers describe the code as it was when first asked."""
+    """Fingerprints the modules that `_target_`s lead to, as they were when it first read them."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder  # where the user's modules lie
         self.imports = Imports(folder)
         self._modules: dict[Path, _Module] = {}
         self._targets: dict[str, Fingerprint] = {}
-        self._sources: dict[str, bytes] = {}  # by digest
         self._root = cache(self._find_root)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Fingerprinter, (self.folder,)  # Another process reads the files for itself.
-
     def of_run(self, config: RunConfig) -> Fingerprint:
+        """Return the fingerprint of all the code that a run of our loop names."""
         return {"training": f"revision {TRAINING_REVISION}"} | self.of(config.targets(*GROUPS))
 
     def of(self, targets: Iterable[str]) -> Fingerprint:
         fingerprint: Fingerprint = {}
         for target in targets:
             if target not in self._targets:
-                self._targets[target] = self._of_target(target, with_libraries=False)
+                self._targets[target] = self._of_target(target)
             fingerprint |= self._targets[target]
         return fingerprint
 
     def can_import(self, package: str) -> bool:
         return package in _LIBRARIES or self._root(package) is not None
 
-    def former(self, targets: Iterable[str]) -> list[Fingerprint]:
-        """Return each fingerprint that the first release could have given this code."""
-        ours: Fingerprint = {}
-        for target in targets:
-            ours |= self._of_target(target, with_libraries=True)
-        respelt = (
-            {
-                name: syntax_digest(self._sources[mark], spelling)
-                if mark in self._sources
-                else mark
-                for name, mark in ours.items()
-            }
-            for spelling in FORMER_SPELLINGS
-        )
-        return [ours, *respelt]
+    def require_unchanged(self, planned: Fingerprint, config: RunConfig) -> None:
+        """Refuse a run whose modules, as this process has read them, are not those planned."""
+        if changed := differences(planned, self.of_run(config)):
+            raise InputError(f"{', '.join(changed)} changed after this began. Start it again.")
 
-    def differences(self, stored: Fingerprint, present: Fingerprint) -> list[str]:
-        """Return the names of what has changed. `present` comes from this fingerprinter."""
-        return sorted(
-            name
-            for name in stored.keys() | present.keys()
-            if not self._is_same(name, stored.get(name), present.get(name))
-        )
-
-    def _is_same(self, name: str, stored: str | None, present: str | None) -> bool:
-        if stored == present:
-            return True
-        if present is None:  # The first release fingerprinted a library that a `_target_` named.
-            package = name.partition(".")[0]
-            root = self._root(package) if package.isidentifier() else None
-            is_current = _revisions(_BUILTIN_WORDS).get(name) == stored
-            return is_current or (root is not None and self._is_library(root))
-        source = self._sources.get(present)
-        return source is not None and any(
-            stored == syntax_digest(source, spelling) for spelling in FORMER_SPELLINGS
-        )
-
-    def _of_target(self, target: str, *, with_libraries: bool) -> Fingerprint:
+    def _of_target(self, target: str) -> Fingerprint:
         package = target.partition(".")[0]
         if package == "ablate" or target in BUILTINS:
             return _revisions({target.rpartition(".")[2]})
         root = self._root(package)
         if root is None:
             return {} if package in _LIBRARIES else {package: NOT_FOUND}
-        is_library = self._is_library(root)
+        is_library = root != self.folder and is_installed(root)
 
         fingerprint: Fingerprint = {}
         pending = [(root, target)]
@@ -112,20 +76,14 @@ class Fingerprinter:
                 module = self._read(name, path)
                 if any(imported.partition(".")[0] == "ablate" for imported in module.imports):
                     fingerprint |= _revisions(module.words)
-                if is_library and not with_libraries:
+                if is_library:
                     continue
-                self._sources[mark := syntax_digest(module.source)] = module.source
-                fingerprint.setdefault(name, mark)
+                fingerprint[name] = syntax_digest(module.source)
                 for imported in module.imports:
-                    # Beside a user's module lie their helpers; beside a library, other people's.
-                    if not is_library or imported.partition(".")[0] == package:
-                        pending.append((root, imported))
+                    pending.append((root, imported))
                     if root != self.folder:
                         pending.append((self.folder, imported))
         return fingerprint
-
-    def _is_library(self, root: Path) -> bool:
-        return root != self.folder and is_installed(root)
 
     def _find_root(self, package: str) -> Path | None:
         """Return the folder that holds `package`, unless it is Python's, torch's or ours."""
@@ -147,6 +105,11 @@ class Fingerprinter:
             package = name if path.name == "__init__.py" else name.rpartition(".")[0]
             self._modules[path] = _Module(source, set(_imports(tree, package)), _words(tree))
         return self._modules[path]
+
+
+def differences(stored: Fingerprint, present: Fingerprint) -> list[str]:
+    """Return the names of the entries in which two fingerprints differ."""
+    return sorted({name for name, _ in stored.items() ^ present.items()})
 
 
 def _revisions(words: set[str]) -> Fingerprint:

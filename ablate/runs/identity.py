@@ -4,25 +4,27 @@ import re
 from typing import Any
 
 from ablate.config.components import BUILTINS, file_options, model_label, short_name
-from ablate.config.run import GROUPS
+from ablate.config.run import GROUPS, RunConfig
 from ablate.runs.data import DataFile
 from ablate.runs.files import digest
-from ablate.training.scripts.settings import Config, ScriptConfig
+
+
+def run_id(names: list[str], seed: int, settings: dict[str, Any]) -> str:
+    """Return an id such as `dnc-copy-s3-5f0c1d2e3a4b`."""
+    words = re.sub(r"[^a-z0-9 ]", "_", " ".join(name[:40] for name in names).lower())
+    return f"{words.replace(' ', '-')}-s{seed}-{digest(settings)}"
 
 
 class RunNamer:
-    """Names runs, reading each data file once however many runs use it."""
+    """Gives the runs of our loop their ids, reading each data file only once."""
 
     def __init__(self) -> None:
         self._data_digests: dict[str, str] = {}
 
-    def run_id(self, config: Config) -> str:
+    def run_id(self, config: RunConfig) -> str:
         settings = config.curve_settings()
-        if isinstance(config, ScriptConfig):
-            # A script gets `1` and `1.0` as different words, so they are hashed apart.
-            return f"{_prefix(config.name)}-s{config.seed}-{digest(settings)}"
         # From the settings alone, so that a model can be relabelled and keep its runs.
-        prefix = _prefix(model_label(settings["model"]), short_name(config.task))
+        names = [model_label(settings["model"]), short_name(config.task)]
         # Built-ins count by their names, and data files by their content.
         for group in GROUPS:
             component = getattr(config, group)
@@ -30,7 +32,7 @@ class RunNamer:
                 settings[group]["_target_"] = builtin.name
             for option in file_options(component):
                 settings[group][option] = self._content(DataFile(component, option))
-        return f"{prefix}-s{config.seed}-{digest(_canonical(settings))}"
+        return run_id(names, config.seed, _canonical(settings))
 
     def _content(self, data: DataFile) -> str:
         if data.key not in self._data_digests:
@@ -38,13 +40,8 @@ class RunNamer:
         return self._data_digests[data.key]
 
 
-def _prefix(*names: str) -> str:
-    words = " ".join(name[:40] for name in names).lower()
-    return re.sub(r"[^a-z0-9 ]", "_", words).replace(" ", "-")
-
-
 def _canonical(value: Any) -> Any:
-    """Hash `0` and `0.0` alike."""
+    """Turn whole floats into integers, so that `0` and `0.0` hash alike."""
     if isinstance(value, dict):
         return {str(key): _canonical(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -1,8 +1,4 @@
-"""The user's modules that a run really imported, by whatever route, and whether they changed.
-
-It hashes what `ast.unparse` writes. Versions of Python write f-strings differently, so those are
-written here, the way that 3.11 does.
-"""
+"""The user's modules that a run really imported, by whatever route, and whether they changed."""
 
 import ast
 import json
@@ -17,7 +13,6 @@ from importlib.machinery import ExtensionFileLoader, PathFinder, SourceFileLoade
 from importlib.metadata import distributions
 from pathlib import Path
 from types import CodeType, ModuleType
-from typing import Literal
 
 from pydantic import BaseModel
 
@@ -25,9 +20,6 @@ from ablate.runs.files import digest
 
 NOT_FOUND = "not found"
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
-# A fingerprint without `imported` beside it was spelt by whichever Python made it.
-Spelling = Literal["ours", "this Python's", "Python 3.12's"]
-FORMER_SPELLINGS: tuple[Spelling, ...] = ("this Python's", "Python 3.12's")
 _QUOTES = ("'", '"', '"""', "'''")
 
 
@@ -41,7 +33,10 @@ class Imported(BaseModel):
 
 
 class Imports:
-    """Reads each file once, so its answers describe the code as it was when first asked."""
+    """Notes the user's modules as they are imported, and tells which have changed since.
+
+    It reads each file once, so its answers describe the code as it was when first asked.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -88,10 +83,6 @@ class Imports:
                 changed[each.module] = f"now {mark}"
         return changed
 
-    def digests_read(self) -> list[str]:
-        """Return the present digest of every file that `changes` has been asked about."""
-        return sorted(filter(None, self._marks.values()))
-
     def _note(self, name: str, path: Path, content: bytes) -> None:
         path = path.resolve()
         self.seen[str(path)] = Imported(
@@ -104,7 +95,7 @@ class Imports:
         )
 
     def _present_digest(self, imported: Imported) -> str | None:
-        """None for a library, and for a file outside the code's folder that this machine lacks."""
+        """Return the module's digest now. None for a library, or a file that only others have."""
         places = [self._find(imported.module) if imported.is_on_path else None]
         places.append(self.folder / imported.relative)
         is_outside = imported.relative.startswith("..")
@@ -150,7 +141,7 @@ def is_the_users(path: Path) -> bool:
 
 @cache
 def _library_folders() -> tuple[str, ...]:
-    """Python's and ablate's own, wherever they lie. `tasks` is a link in a checkout."""
+    """Return the folders of Python's and ablate's own code. `tasks` is a link in a checkout."""
     ablate = Path(__file__).parents[1]
     folders = [Path(sysconfig.get_path("stdlib")), Path(os.__file__).parent, ablate]
     return tuple(f"{each.resolve()}/" for each in (*folders, ablate / "tasks", ablate / "conf"))
@@ -187,29 +178,27 @@ def content_digest(path: Path, content: bytes) -> str:
 
 
 @cache
-def syntax_digest(source: bytes, spelling: Spelling = "ours") -> str:
-    """Raises `SyntaxError`."""
-    return digest(ast.unparse(_Normaliser(spelling).visit(ast.parse(source))))
+def syntax_digest(source: bytes) -> str:
+    """Return a digest of a module that ignores comments, docstrings and layout.
+
+    Raises `SyntaxError`.
+    """
+    return digest(ast.unparse(_Normaliser().visit(ast.parse(source))))
 
 
 class _Normaliser(ast.NodeTransformer):
-    def __init__(self, spelling: Spelling) -> None:
-        self.spelling = spelling
+    """Drops docstrings, and writes f-strings as Python 3.11 does, since later versions differ."""
 
     def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
         return None if isinstance(node.value, ast.Constant) else self.generic_visit(node)
 
     def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.AST:
-        if self.spelling == "this Python's":
-            return node
-        parts = [(self._part(value), isinstance(value, ast.Constant)) for value in node.values]
-        # From 3.12 on, the quotes inside a field may be those of the string itself.
-        inside = [text for text, is_text in parts if is_text or self.spelling == "ours"]
-        quotes = [quote for quote in _QUOTES if not any(quote in text for text in inside)]
-        for text in inside:
+        parts = [self._part(value) for value in node.values]
+        quotes = [quote for quote in _QUOTES if not any(quote in text for text in parts)]
+        for text in parts:
             quotes.sort(key=lambda quote: text.endswith(quote[0]))
         quote = quotes[0] if quotes else _QUOTES[-1]
-        return ast.Name(f"f{quote}{''.join(text for text, _ in parts)}{quote}")
+        return ast.Name(f"f{quote}{''.join(parts)}{quote}")
 
     def _part(self, node: ast.expr) -> str:
         if isinstance(node, ast.Constant):

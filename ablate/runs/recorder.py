@@ -14,21 +14,21 @@ from typing import NamedTuple, Protocol
 from ablate.config.goal import judge
 from ablate.config.run import GROUPS, RunConfig
 from ablate.errors import InputError
-from ablate.runs.data import data_files
 from ablate.runs.folder import Result, Row, curve_digest
 from ablate.runs.hardware import joined, processor
-from ablate.runs.identity import RunNamer
 from ablate.runs.imports import Imported, is_installed
 from ablate.runs.spec import RunSpec
 
 
 class Cost(NamedTuple):
+    """Time spent, by the clock and on the processor."""
+
     seconds: float = 0.0
     processor_seconds: float = 0.0
 
 
 class Stopwatch:
-    """Charges a step that compiled or warmed up at the mean of the others."""
+    """Times steps, keeping those that compiled or warmed up apart from the others."""
 
     def __init__(self) -> None:
         self._steps = {False: 0, True: 0}  # by whether they were warm-up
@@ -63,70 +63,54 @@ class Watcher(Protocol):
     def should_stop(self) -> bool: ...
 
 
-def new_result(job: RunSpec) -> Result:
+def new_result(spec: RunSpec) -> Result:
     """Return the result of a run that has taken no step yet."""
-    return Result(state="running", fingerprint=job.fingerprint, imported=[])
+    return Result(state="running", fingerprint=spec.fingerprint, imported=[])
 
 
 class Recorder:
     """Records one process's turn at a run. Whoever makes it holds the run's lock."""
 
-    def __init__(self, job: RunSpec, previous: Result | None, watcher: Watcher) -> None:
-        self.job = job
-        self.result = previous or new_result(job)
+    def __init__(
+        self, spec: RunSpec, previous: Result | None, watcher: Watcher, verify: Callable[[], None]
+    ) -> None:
+        """Carry on from `previous`. `verify` raises `InputError` if the run's inputs change."""
+        self.spec = spec
+        self.result = previous or new_result(spec)
         self.is_resuming = previous is not None
         self.outcome = "missing"
-        self._watcher = watcher
+        self._watcher, self._verify = watcher, verify
         self._earlier_backends = ""  # those that trained it before a resume
         self._step, self._steps_per_unit = 0, 1
         self._rows: list[Row] = []
         self._at_start = self.result
         self._stopwatch = Stopwatch()
         self._saved_at = time.monotonic()
-        self._data = [(data, data.stamp()) for data in data_files(job.config)]
-        if self._data and RunNamer().run_id(job.config) != job.folder.run_id:
-            raise _data_changed(" or ".join(data.path for data, _ in self._data if data.path))
 
     def start(self) -> None:
         """Mark the run as training. One that carries on keeps the time at which it first began."""
-        began = self.job.folder.times(self.result)[0] if self.is_resuming else time.time()
+        began = self.spec.folder.times(self.result)[0] if self.is_resuming else time.time()
         self.update(state="running", error="", started_at=began)
 
     def begin(
-        self,
-        step: int,
-        rows: list[Row],
-        *,
-        parameters: int,
-        backend: str,
-        optimizer: str,
-        trainable_parameters: int | None = None,
-        steps_per_epoch: int | None = None,
+        self, step: int, rows: list[Row], *, backend: str, steps_per_unit: int = 1, **facts: object
     ) -> None:
-        """Cut the curve back to the `rows` that the runner has at `step`, and note what it is."""
-        job, result = self.job, self.result
-        self._earlier_backends = result.backend if step else ""
-        fingerprint = job.fingerprint
-        if step and set(job.changes(result)) - {result.outdated}:
-            # No one version of the code gives this curve, so it stays stale under either.
-            fingerprint = result.fingerprint | {"the code in mid-run": "changed"}
+        """Cut the curve back to the `rows` that the runner has at `step`.
+
+        `steps_per_unit` is the length of an epoch if the goal counts those. `facts` are fields of
+        the result, such as `parameters`.
+        """
+        self._earlier_backends = self.result.backend if step else ""
         self.update(
             evaluations=0,
             curve_digest=curve_digest([]),
-            parameters=parameters,
-            trainable_parameters=trainable_parameters,
-            steps_per_epoch=steps_per_epoch,
-            unit=job.goal.unit,
+            unit=self.spec.goal.unit,
             backend=self._with_earlier(backend),
-            optimizer=optimizer,
-            versions=versions(job.loop),
-            git_commit=git_commit(job.code.folder),
-            fingerprint=fingerprint,
+            **facts,
         )
-        job.folder.write_rows(rows)
-        self._step, self._rows = step, list(rows)
-        self._steps_per_unit = steps_per_epoch if steps_per_epoch and job.loop.train.epochs else 1
-        self.outcome = judge(rows, job.goal).outcome
+        self.spec.folder.write_rows(rows)
+        self._step, self._steps_per_unit, self._rows = step, steps_per_unit, list(rows)
+        self.outcome = judge(rows, self.spec.goal).outcome
         self._saved_at = time.monotonic()
         self._stopwatch.start()
 
@@ -139,7 +123,7 @@ class Recorder:
 
     def ran_on(self, device: str, tf32: str, *, is_resuming: bool) -> None:
         """Note this turn's device, beside those of the turns that it carries on from."""
-        before = self.result if is_resuming else new_result(self.job)
+        before = self.result if is_resuming else new_result(self.spec)
         self.update(
             device=joined(before.device, device),
             tf32=joined(before.tf32, tf32),
@@ -151,9 +135,9 @@ class Recorder:
         self._stopwatch.lap(step - self._step, is_warm_up=is_warm_up)
         self._step = step
         if row is not None:
-            self.job.folder.append_row(row)
+            self.spec.folder.append_row(row)
             self._rows.append(row)
-            self.outcome = judge(self._rows, self.job.goal).outcome
+            self.outcome = judge(self._rows, self.spec.goal).outcome
             self._stopwatch.start()
         unit = self._steps_per_unit
         self._watcher.stepped(step if unit == 1 else 100 * step // unit / 100, row)
@@ -164,8 +148,8 @@ class Recorder:
 
     def conclude(self, rows: list[Row], **facts: object) -> None:
         """Record the whole curve of a run that has ended by itself."""
-        self.job.folder.write_rows(rows)
-        self.outcome = judge(rows, self.job.goal).outcome
+        self.spec.folder.write_rows(rows)
+        self.outcome = judge(rows, self.spec.goal).outcome
         self.update(
             state="diverged" if self.outcome == "diverged" else "stopped",
             steps=int(rows[-1]["step"]),
@@ -177,16 +161,16 @@ class Recorder:
     def should_stop(self) -> bool:
         return self.outcome != "missing" or self._watcher.should_stop()
 
-    def is_save_due(self) -> bool:
-        is_time = time.monotonic() - self._saved_at >= self.job.loop.train.checkpoint_seconds
-        return is_time and not self.should_stop()
+    def is_save_due(self, seconds: float) -> bool:
+        """Whether the last save is `seconds` old, and the final one is not about to come."""
+        return time.monotonic() - self._saved_at >= seconds and not self.should_stop()
 
     def save(self, write_checkpoint: Callable[[], None]) -> None:
         """Have the runner write what a resume needs, then vouch for the curve up to there."""
         try:
-            self.require_same_data()
+            self._verify()
         except InputError:
-            self.job.folder.write_rows([r for r in self._rows if r["step"] <= self.result.steps])
+            self.spec.folder.write_rows([r for r in self._rows if r["step"] <= self.result.steps])
             raise
         write_checkpoint()
         state = "stopped" if self.should_stop() else "running"
@@ -206,13 +190,7 @@ class Recorder:
     def update(self, **changes: object) -> None:
         """Change fields of the run's result, on disk too."""
         self.result = self.result.changed(**changes)
-        self.job.folder.write_result(self.result)
-
-    def require_same_data(self) -> None:
-        """Refuse what was made since the last save, if a data file has been touched meanwhile."""
-        for data, stamp in self._data:
-            if data.stamp() != stamp:
-                raise _data_changed(str(data.path))
+        self.spec.folder.write_result(self.result)
 
     def _reached(self) -> int:
         """Return the whole steps or epochs so far. A run that diverges ends its epoch there."""
@@ -220,10 +198,10 @@ class Recorder:
         return max(self._step // self._steps_per_unit, last)
 
     def _imported(self) -> list[Imported]:
-        """A module keeps the digest under which the run first used it."""
+        """Return the run's modules, each with the digest under which the run first used it."""
         earlier = self.result.imported or []
         known = {(each.module, each.relative) for each in earlier}
-        seen = self.job.code.imports.seen.values()
+        seen = self.spec.code.imports.seen.values()
         return earlier + [each for each in seen if (each.module, each.relative) not in known]
 
     def _cost(self) -> Cost:
@@ -237,10 +215,6 @@ class Recorder:
             mean = Cost(*(total / (before.steps * unit) for total in earlier))
         mean = mean or self._stopwatch.mean(of_warm_up=True) or Cost()
         return Cost(*(a + b * steps for a, b in zip(earlier, mean, strict=True)))
-
-
-def _data_changed(path: str) -> InputError:
-    return InputError(f"The data in {path} changed after this began. Start it again.")
 
 
 def versions(config: RunConfig) -> dict[str, str]:
@@ -263,7 +237,7 @@ def _version(package: str) -> str:
 
 @cache
 def git_commit(folder: Path) -> str:
-    """The commit that `folder` is on, marked if files differ from it. Empty outside git."""
+    """Return the commit that `folder` is on, marked if files differ from it. Or nothing."""
     if which("git") is None:
         return ""
     command = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]

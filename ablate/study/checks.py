@@ -4,16 +4,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
-from ablate.config.components import SUPERVISED
 from ablate.config.goal import LOSSES, Goal
 from ablate.config.merging import KeyPath, dotted, is_section, merges, value_at
 from ablate.config.plan import Plan
-from ablate.config.run import GROUPS, RunConfig
+from ablate.config.run import GROUPS, RunConfig, Settings
 from ablate.errors import InputError, naming, suggest
 from ablate.runs.spec import RunSpec
 from ablate.study.design import Design, Levels
 from ablate.study.pairs import Pair
-from ablate.training.scripts.settings import SETTINGS, Config
+from ablate.training.runners import SETTINGS
 
 # The choice of a component has a path of its own, beside its options. They are applied after it,
 # so a factor of optimisers can be crossed with a factor of rates.
@@ -21,27 +20,30 @@ _CHOICE = "<choice>"
 
 
 class Composed(NamedTuple):
+    """The settings of one variant on one task."""
+
     pair: Pair
-    configs: list[Config]  # one for each seed
+    configs: list[Settings]  # one for each seed
     goal: Goal
     applied: set[str]  # the keys of the overrides that took effect
     referred: set[str]  # the words in its interpolations
 
 
-def check_cells(
+def check_runs(
     composed: list[Composed],
-    jobs: Mapping[tuple[str, str, int], RunSpec],
+    specs: Iterable[RunSpec],
     goals: Mapping[str, Goal],
 ) -> None:
+    """Refuse a grid whose runs could not be compared with one another."""
     _check_spelling(composed)
     _check_seeds(composed)
     _check_goals(composed, goals)
     _check_losses(composed)
-    _check_distinct(jobs)
+    _check_distinct(specs)
     _check_applied(composed)
 
 
-def check_trials(trials: list[Composed], jobs: Mapping[tuple[str, str, int], RunSpec]) -> None:
+def check_trials(trials: list[Composed], specs: Iterable[RunSpec]) -> None:
     """Refuse the trials of one variant on one task, unless they are all judged alike."""
     for pair, _, goal, *_ in trials:
         if goal != trials[0].goal:
@@ -50,7 +52,7 @@ def check_trials(trials: list[Composed], jobs: Mapping[tuple[str, str, int], Run
                 "trials must have one budget and be judged alike. Tune another setting."
             )
     with naming("tune"):
-        _check_distinct(jobs)
+        _check_distinct(specs)
 
 
 def unread_keys(composed: list[Composed]) -> list[str]:
@@ -60,7 +62,7 @@ def unread_keys(composed: list[Composed]) -> list[str]:
 
 
 def _check_spelling(composed: list[Composed]) -> None:
-    """A study may keep values of its own, so only a near miss is refused."""
+    """Refuse a near miss of a setting's name. Other names may be values of the study's own."""
     for key in unread_keys(composed):
         if nearest := get_close_matches(key, RunConfig.model_fields, n=1, cutoff=0.75):
             raise InputError(f"There is no setting {key}. Did you mean {nearest[0]}?")
@@ -87,12 +89,11 @@ def _difference(first: Goal, second: Goal) -> str:
     return next(key for key, value in first if getattr(second, key) != value)
 
 
-def _check_distinct(jobs: Mapping[tuple[str, str, int], RunSpec]) -> None:
+def _check_distinct(specs: Iterable[RunSpec]) -> None:
     owners: dict[str, str] = {}
-    for (variant, task, _), job in jobs.items():
-        where = f"{variant} on {task}"
-        if (owner := owners.setdefault(job.folder.run_id, where)) != where:
-            raise same_run(owner, where)
+    for spec in specs:
+        if (owner := owners.setdefault(spec.run_id, spec.pair)) != spec.pair:
+            raise same_run(owner, spec.pair)
 
 
 def same_run(first: str, second: str) -> InputError:
@@ -124,13 +125,12 @@ def _check_losses(composed: list[Composed]) -> None:
     """Refuse to compare the values of two different loss functions."""
     losses: dict[str, object] = {}
     for pair, (config, *_), goal, *_ in composed:
-        if isinstance(config, RunConfig) and config.task["_target_"] == SUPERVISED:
-            loss, is_scored = config.task.get("loss"), goal.metric in (*LOSSES, "val_loss")
-            if is_scored and losses.setdefault(pair.task, loss) != loss:
-                raise InputError(
-                    f"{pair.variant} changes task.loss on {pair.task}, so its {goal.metric} is on "
-                    "another scale. Set task.metric to one that all share, such as accuracy."
-                )
+        loss, is_scored = config.loss_settings(), goal.metric in (*LOSSES, "val_loss")
+        if loss and is_scored and losses.setdefault(pair.task, loss) != loss:
+            raise InputError(
+                f"{pair.variant} changes task.loss on {pair.task}, so its {goal.metric} is on "
+                "another scale. Set task.metric to one that all share, such as accuracy."
+            )
 
 
 def check_ladder(plan: Plan, tasks: list[str]) -> None:

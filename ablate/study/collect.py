@@ -23,40 +23,38 @@ from ablate.analysis.results.tables import (
 from ablate.config.plan import Plan
 from ablate.console import count
 from ablate.errors import suggest
-from ablate.runs.files import Damaged
-from ablate.runs.folder import Result, Row, Snapshot
-from ablate.runs.spec import RunSpec
+from ablate.runs.folder import Result, Row
 from ablate.study.grid import Grid
+from ablate.training.status import Status, status
+from ablate.training.weights import keeps_best
 
 _MOST_SOURCES = 3
 
 
 def collect(grid: Grid) -> Results:
-    jobs = {(variant, task, seed): job for variant, task, seed, job in grid.cells}
+    """Read the folders of a grid's runs into the study's results."""
+    specs = {spec.key: spec for spec in grid.runs}
     runs: list[dict[str, Any]] = []
     curves = _Curves()
     measurements: list[tuple[Any, ...]] = []
-    scripts: dict[tuple[str, str], list[Result]] = defaultdict(list)  # by metric and task
+    logged: dict[tuple[str, str], list[Result]] = defaultdict(list)  # by metric and task
     epochs: dict[str, set[int]] = defaultdict(set)  # their lengths in steps, by task
-    for cell in grid.plan.cells():
-        record: dict[str, Any] = dict(zip(CELL, cell, strict=True), outcome="missing", steps=0)
-        if job := jobs.get(cell):
-            run = job.folder.read()
-            record |= _record(job, run)
-            if record["outcome"] != "missing" or not job.goal.open_ended:
+    for key in grid.plan.cells():
+        record: dict[str, Any] = dict(zip(CELL, key, strict=True), outcome="missing", steps=0)
+        if spec := specs.get(key):
+            run = spec.folder.read()
+            record |= _record(state := status(spec, run))
+            if record["outcome"] != "missing" or not spec.goal.open_ended:
                 curves.add(len(runs), run.until(record["steps"]))
                 if run.result and run.result.source:
-                    scripts[job.goal.metric, cell[1]].append(run.result)
+                    logged[spec.goal.metric, key[1]].append(run.result)
             if run.result and run.result.steps_per_epoch:
-                epochs[cell[1]].add(run.result.steps_per_epoch)
-            try:
-                measurements += [
-                    (*cell, reading.step, probe, *value)
-                    for probe, reading in job.readings(run).items()
-                    for value in reading.values
-                ]
-            except Damaged as damage:
-                record["error"] = str(damage)
+                epochs[key[1]].add(run.result.steps_per_epoch)
+            measurements += [
+                (*key, reading.step, probe, *value)
+                for probe, reading in state.readings.items()
+                for value in reading.values
+            ]
         runs.append(record)
 
     run_table = with_types(pd.DataFrame(runs), RUN_COLUMNS)
@@ -64,7 +62,7 @@ def collect(grid: Grid) -> Results:
         pd.DataFrame(measurements, columns=MEASUREMENT_COLUMNS), MEASUREMENT_COLUMNS
     )
     points = curves.table(grid.plan, run_table)
-    plan = _as_read(fit_goals(grid.plan, points), scripts)
+    plan = _as_read(fit_goals(grid.plan, points), logged)
     remarks = [*plan.remarks, *_epoch_lengths(epochs), *_selections(grid, run_table)]
     remarks += [*_absent_metrics(plan, run_table, points), *_doubtful_scores(plan, run_table)]
     plan = plan.model_copy(update={"remarks": remarks})
@@ -80,8 +78,7 @@ def _selections(grid: Grid, runs: pd.DataFrame) -> Iterator[str]:
         if not goal.select:
             continue
         yield f"On {task}, a run's final {goal.metric} is the one where its {goal.select} was best."
-        jobs = (cell.job for cell in grid.cells if cell.task == task and cell.job.probes)
-        if any(job.loop.train.keep != "best" for job in jobs):
+        if any(spec.task == task and spec.probes and not keeps_best(spec) for spec in grid.runs):
             yield f"On {task}, probes measure the last weights. train.keep=best gives the scored."
         ended = runs[runs["task"].eq(task) & runs["outcome"].eq("unsolved")]
         if unscored := int(ended["final"].isna().sum()):
@@ -122,10 +119,10 @@ def _epoch_lengths(epochs: dict[str, set[int]]) -> Iterator[str]:
         yield f"On {task}, an epoch is {steps} steps{varying}."
 
 
-def _as_read(plan: Plan, scripts: dict[tuple[str, str], list[Result]]) -> Plan:
-    """Add what scripts' steps count, and where their curves were read."""
+def _as_read(plan: Plan, logged: dict[tuple[str, str], list[Result]]) -> Plan:
+    """Add what the steps of curves that were read from logs count, and where they were read."""
     goals, remarks = dict(plan.tasks), list(plan.remarks)
-    for (metric, task), results in scripts.items():
+    for (metric, task), results in logged.items():
         if len(units := {result.unit for result in results}) == 1:
             goals[task] = goals[task].model_copy(update={"unit": units.pop()})
         else:
@@ -139,13 +136,13 @@ def _as_read(plan: Plan, scripts: dict[tuple[str, str], list[Result]]) -> Plan:
     return plan.model_copy(update={"tasks": goals, "remarks": list(dict.fromkeys(remarks))})
 
 
-def _record(job: RunSpec, run: Snapshot) -> dict[str, Any]:
-    record = {"run_id": job.folder.run_id, "error": run.damage, **job.judge(run)._asdict()}
+def _record(run: Status) -> dict[str, Any]:
+    record = {"run_id": run.spec.run_id, "error": run.reason, **run.judgement._asdict()}
     if result := run.result:
-        has_failed = result.state == "failed" and not job.is_done(run)
+        has_failed = result.state == "failed" and not run.is_done
         record |= {
-            "error": result.error if has_failed else run.damage,
-            "stale": job.is_stale(run),
+            "error": result.error if has_failed else run.reason,
+            "stale": run.is_stale,
             "backend": result.backend,
             "device": result.device,
             "tf32": result.tf32,
@@ -154,7 +151,7 @@ def _record(job: RunSpec, run: Snapshot) -> dict[str, Any]:
             "trainable_parameters": result.trainable_parameters,
             "seconds_per_step": _per_step(result.seconds, result),
             "processor_seconds_per_step": _per_step(result.processor_seconds, result),
-            "note": "; ".join(filter(None, [result.outdated, job.caveat(run)])),
+            "note": "; ".join(filter(None, [run.fault, run.caveat])),
             "versions": ", ".join(f"{name} {number}" for name, number in result.versions.items()),
             "git_commit": result.git_commit,
         }

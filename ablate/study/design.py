@@ -9,30 +9,32 @@ from typing import Any, NamedTuple
 
 from ablate.config.merging import dotted, merged
 from ablate.config.plan import SWITCH_LEVELS, Variant, fraction_size
-from ablate.config.run import RunConfig
 from ablate.config.yaml_file import MAX_CELLS
 from ablate.errors import InputError, suggest
 from ablate.study.file import StudyFile
-from ablate.training.scripts.settings import RUNNERS
+from ablate.training.runner import Runner
 
 Levels = dict[str, dict[str, Any]]  # level -> its overrides; the base's level comes first
-_OWN = ("args", "env", *RUNNERS)  # what a factor of a script's study may name outright
 MOST_SWITCHES = 64
 
 
 class Recipe(NamedTuple):
+    """A variant, and the overrides that make it."""
+
     variant: Variant
     overrides: dict[str, Any]
 
 
 class Design:
+    """Which combinations of a study's switches and factors are trained."""
+
     def __init__(self, file: StudyFile) -> None:
         self.file = file
         if both := file.switches.keys() & file.factors.keys():
             raise InputError(f"{min(both)} is both a switch and a factor. Rename one.")
-        home = "args" if file.runs_scripts else "model"
-        self.factors = {name: _switch(name, value, home) for name, value in file.switches.items()}
-        self.factors |= {name: _factor(name, value, home) for name, value in file.factors.items()}
+        runner = file.runner
+        self.factors = {name: _switch(name, value, runner) for name, value in file.switches.items()}
+        self.factors |= {name: _factor(name, value, runner) for name, value in file.factors.items()}
         self.switches = [name for name, of in self.factors.items() if list(of) == SWITCH_LEVELS]
 
         self.reference_levels = {name: next(iter(levels)) for name, levels in self.factors.items()}
@@ -46,7 +48,7 @@ class Design:
         return self._name(self.reference_levels)
 
     def size(self) -> int:
-        """The number of variants, without listing them."""
+        """Return the number of variants, without listing them."""
         counts = [len(levels) for levels in self.factors.values()]
         crossed = {"factorial": prod(counts), "fractional": fraction_size(len(counts))}
         designed = crossed.get(self.file.design, 1 + sum(count - 1 for count in counts))
@@ -64,7 +66,7 @@ class Design:
         return recipes
 
     def excluded(self, variants: list[Variant], tasks: list[str]) -> set[tuple[str, str]]:
-        """The (variant, task) pairs that match every key of some entry under `exclude`."""
+        """Return the (variant, task) pairs that match every key of some entry under `exclude`."""
         choices = {name: list(levels) for name, levels in self.factors.items()}
         choices |= {"variant": [variant.name for variant in variants], "task": tasks}
         pairs = set()
@@ -151,22 +153,19 @@ def _joined(old: Any, new: Any) -> Any:
     return old | {key: _joined(old.get(key), value) for key, value in new.items()}
 
 
-def _switch(name: str, value: object, home: str) -> Levels:
+def _switch(name: str, value: object, runner: type[Runner]) -> Levels:
     if isinstance(value, list):
-        return _factor(name, value, home)
+        return _factor(name, value, runner)
     if not isinstance(value, dict) or not value:
         fault = "is still ???" if value == "???" else "sets nothing"
-        raise InputError(f"The switch {name} {fault}. Write {name}: {{{home}.option: true}}.")
+        example = f"{name}: {{{runner.option_section}.option: true}}"
+        raise InputError(f"The switch {name} {fault}. Write {example}.")
     return {"off": {}, "on": dotted(value)}
 
 
-def _factor(name: str, value: object, home: str) -> Levels:
-    """Read `cells: [16, 32]`, `rate: {optimizer.lr: [1, 2]}` or `size: {small: {...}, ...}`.
-
-    `home` is where a bare name such as `cells` lives.
-    """
-    is_setting = name.partition(".")[0] in (RunConfig.model_fields if home == "model" else _OWN)
-    key = name if is_setting else f"{home}.{name}"
+def _factor(name: str, value: object, runner: type[Runner]) -> Levels:
+    """Read `cells: [16, 32]`, `rate: {optimizer.lr: [1, 2]}` or `size: {small: {...}, ...}`."""
+    key = name if name.partition(".")[0] in runner.sections else f"{runner.option_section}.{name}"
     if isinstance(value, dict) and len(value) == 1:
         [(key, value)] = value.items()
     if isinstance(value, list):

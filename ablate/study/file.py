@@ -13,13 +13,17 @@ from ablate.config.goal import Goal
 from ablate.config.groups import Groups, group_options
 from ablate.config.merging import assign, dotted
 from ablate.config.plan import Labels, Ladder, Parts, ProbeDisplay, SwitchDesign
-from ablate.config.run import GROUPS, Component, flatten
+from ablate.config.run import GROUPS, Component, flatten, targets_in
 from ablate.config.schema import validated
 from ablate.config.yaml_file import read_yaml
 from ablate.errors import InputError, naming, suggest
+from ablate.runs.files import digest
+from ablate.runs.fingerprint import Fingerprinter
+from ablate.runs.spec import ProbeCall
 from ablate.study.seeds import AutoSeeds, Margins, Names, is_auto, read_seeds
 from ablate.study.tune import Tune, read_tune
-from ablate.training.scripts.settings import RUNNERS
+from ablate.training.runner import Runner
+from ablate.training.runners import runner_named_in
 
 TRIALS_SUFFIX = ".tuning"  # after a study's name, for its trials' manifest and experiment
 RESERVED_NAMES = (
@@ -68,6 +72,8 @@ Seeds = Annotated[
 
 
 class StudyFile(BaseModel):
+    """The keys of a study file. A new key is declared here."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     format_version: Literal[1] = 1
@@ -96,15 +102,15 @@ class StudyFile(BaseModel):
 
     @property
     def every_seed(self) -> list[int]:
-        """Under `seeds: auto`, all that it may come to use."""
+        """The study's seeds. Under `seeds: auto`, all that it may come to use."""
         if isinstance(self.seeds, AutoSeeds):
             return list(range(self.seeds.first, self.seeds.first + self.seeds.max))
         return self.seeds
 
     @property
-    def runs_scripts(self) -> bool:
-        entries = (self.base, *(self.tasks or {}).values())
-        return any(runner in entry for entry in entries for runner in RUNNERS)
+    def runner(self) -> type[Runner]:
+        """The kind of runner that its base or its tasks ask for."""
+        return runner_named_in([self.base, *(self.tasks or {}).values()])
 
 
 class ProbeUse(BaseModel):
@@ -115,6 +121,8 @@ class ProbeUse(BaseModel):
 
 
 class Study(NamedTuple):
+    """A study file that has been read, and where it came from."""
+
     name: str  # of its report's folder and its MLflow experiment
     file: StudyFile
     path: Path | None  # None if it was built in Python
@@ -123,7 +131,7 @@ class Study(NamedTuple):
 
 
 def load_study(reference: str, overrides: Mapping[str, Any], groups: Groups | None = None) -> Study:
-    """`reference` is the name of a study among the config groups, or the path of a file."""
+    """Read the study that `reference` names among the config groups, or the file at that path."""
     groups = groups or Groups()
     names = groups.names("study")
     path = groups.path("study", reference) if reference in names else Path(reference).expanduser()
@@ -139,6 +147,7 @@ def load_study(reference: str, overrides: Mapping[str, Any], groups: Groups | No
 
 
 def checked_file(content: dict[str, Any], overrides: Mapping[str, Any]) -> StudyFile:
+    """Apply `study.*` overrides to a file's content, and check the outcome."""
     for key, value in overrides.items():
         content = _changed(content, key, value)
     # A heading with nothing under it is the same as no heading, but an empty grid is an error.
@@ -194,6 +203,7 @@ def _changed(content: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
 
 
 def margins_of(file: StudyFile, goals: Mapping[str, Goal]) -> dict[str, float]:
+    """Return the size of a negligible effect on each task that `within` gives one for."""
     given = file.seeds.within if isinstance(file.seeds, AutoSeeds) else {}
     if given and file.within and given != file.within:
         raise InputError("`within` and `seeds.within` differ. Remove one.")
@@ -213,3 +223,26 @@ def margins_of(file: StudyFile, goals: Mapping[str, Goal]) -> dict[str, float]:
                 f"within: {task} is scored by steps, so give a factor above 1, such as 1.25."
             )
     return margins
+
+
+def probe_use(name: str, entry: dict[str, Any]) -> ProbeUse:
+    own = {key: value for key, value in entry.items() if key in ProbeUse.model_fields}
+    return validated(ProbeUse, own, f"probes.{name}.")
+
+
+def probe_calls(study: Study, tasks: list[str]) -> dict[str, dict[str, ProbeCall]]:
+    """Return the probes to run, by task and then by name."""
+    calls: dict[str, dict[str, ProbeCall]] = {task: {} for task in tasks}
+    code = Fingerprinter(study.code_folder)
+    for name, entry in study.file.probes.items():
+        settings = {key: value for key, value in entry.items() if key not in ProbeUse.model_fields}
+        key = digest([settings, code.of(targets_in(settings))])
+        call, wanted = (
+            ProbeCall(key, settings.pop("_target_"), settings),
+            probe_use(name, entry).tasks,
+        )
+        for task in tasks if wanted is None else wanted:
+            if task not in tasks:
+                raise InputError(f"probes.{name}: there is no task {task}. {suggest(task, tasks)}")
+            calls[task][name] = call
+    return calls

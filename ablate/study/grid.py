@@ -1,36 +1,36 @@
-"""A study's cells, each with the job that would train it."""
+"""Planning a study: from its file to the spec of each of its runs."""
 
 import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
+from uuid import uuid4
 
 from ablate.config.devices import DEVICE_OPTIONS, on_gpus
 from ablate.config.interpolation import words_in_interpolations
 from ablate.config.options import LOG_OPTIONS, Only, Request
 from ablate.config.plan import Plan, check_claims
+from ablate.config.run import Settings
 from ablate.config.tuning import Tuning, describe_trial
 from ablate.errors import InputError, naming, suggest
 from ablate.runs.manifest import Member
 from ablate.runs.spec import RunSpec
 from ablate.study.checks import (
     Composed,
-    check_cells,
     check_ladder,
+    check_runs,
     check_trials,
     refuse_collisions,
     refuse_switched,
     refuse_tuned,
     unread_keys,
 )
-from ablate.study.file import Study, load_study, margins_of
-from ablate.study.jobs import JobMaker, probe_use
+from ablate.study.file import Study, load_study, margins_of, probe_calls, probe_use
 from ablate.study.pairs import Pair, expand_pairs
 from ablate.study.seeds import AutoSeeds
 from ablate.study.setup import lost_comparisons, no_settings, setup_of
-from ablate.training.scripts.compose import compose
-from ablate.training.scripts.settings import Config, ScriptConfig
+from ablate.training.runners import compose, make_specs, runner_class, runner_for
 
 # Options that change how a sweep runs, and nothing about what it finds.
 _HOW_IT_RUNS = (
@@ -52,42 +52,35 @@ _PASSED_ON = (
 )
 
 
-class Cell(NamedTuple):
-    variant: str
-    task: str
-    seed: int
-    job: RunSpec
-
-    @property
-    def pair(self) -> str:
-        return f"{self.variant} on {self.task}"
-
-
 @dataclass(frozen=True)
 class Grid:
+    """A study's plan, and the spec of each of its runs."""
+
     plan: Plan
-    cells: list[Cell]  # seed by seed
+    runs: list[RunSpec]  # seed by seed
     path: Path | None = None  # of the study file
 
-    def select(self, only: Only) -> list[Cell]:
+    def select(self, only: Only) -> list[RunSpec]:
+        """Return the runs that the `only` options keep."""
         is_wanted = selector(self.plan, only)
-        return [cell for cell in self.cells if is_wanted(*cell[:3])]
+        return [spec for spec in self.runs if is_wanted(*spec.key)]
 
     def members(self) -> list[Member]:
-        return members(self.cells, {variant.name: variant.levels for variant in self.plan.variants})
+        return members(self.runs, {variant.name: variant.levels for variant in self.plan.variants})
 
 
-def members(cells: Iterable[Cell], levels: Mapping[str, dict[str, str]] = {}) -> list[Member]:
+def members(specs: Iterable[RunSpec], levels: Mapping[str, dict[str, str]] = {}) -> list[Member]:
+    """Return the runs as a manifest lists them. `levels` gives each variant's switches."""
     return [
         Member(
-            run_id=job.folder.run_id,
-            variant=variant,
-            task=task,
-            seed=seed,
-            levels=levels.get(variant, {}),
-            goal=job.goal,
+            run_id=spec.run_id,
+            variant=spec.variant,
+            task=spec.task,
+            seed=spec.seed,
+            levels=levels.get(spec.variant, {}),
+            goal=spec.goal,
         )
-        for variant, task, seed, job in cells
+        for spec in specs
     ]
 
 
@@ -100,13 +93,13 @@ def selector(plan: Plan, only: Only) -> Callable[[str, str, int | None], bool]:
     def is_wanted(variant: str, task: str, seed: int | None) -> bool:
         return variant in variants and task in tasks and (seed is None or str(seed) in seeds)
 
-    if not any(is_wanted(*cell) for cell in plan.cells()):
+    if not any(is_wanted(*key) for key in plan.cells()):
         raise InputError("The `only` options leave no cell. Widen them.")
     return is_wanted
 
 
 def expand(request: Request) -> Grid:
-    """Return every cell that a study may have. One that waits for tuning has no job."""
+    """Return every run that a study may have, except those that wait for tuning."""
     planner = Planner(request)
     return planner.grid(planner.tuning())
 
@@ -120,7 +113,17 @@ class Planner:
         self.study = built or load_study(reference, request.study_overrides, groups)
         self._expansion = expand_pairs(self.study, request)
         self._check_switches()
-        self._maker = JobMaker(self.study, self._expansion.tasks, request.options)
+        study, options = self.study, request.options
+        self._shared: dict[str, Any] = {  # by all of this command's specs
+            **options.model_dump(include={"stale", "timeout", "runs_per_device"}),
+            "results_dir": options.results,
+            "code_dir": study.code_folder,
+            "study_file": study.path,
+            "generated": dict(study.generated),
+            "sweep_id": uuid4().hex,
+            "cache": {},
+        }
+        self._probes = probe_calls(study, self._expansion.tasks)
 
     def tuning(self) -> Tuning | None:
         """Return what the study will try, as yet without outcomes."""
@@ -129,12 +132,14 @@ class Planner:
         tasks = {}
         for task, pair in self._first_pairs().items():
             _, (config,), goal, *_ = self._compose(pair.trying(tune.trials[0]), [0])
-            tasks[task] = tune.on(task, goal, is_script=isinstance(config, ScriptConfig))
+            tasks[task] = tune.on(
+                task, goal, measures_on_test=runner_class(config).measures_on_test
+            )
         seeds = tune.seeds_beside(set(self.study.file.every_seed))
         return Tuning(trials=tune.trials, seeds=seeds, tasks=tasks)
 
-    def trials(self, tuning: Tuning) -> dict[tuple[str, str], list[list[Cell]]]:
-        """Return the cells of each variant on each task, by trial and seed."""
+    def trials(self, tuning: Tuning) -> dict[tuple[str, str], list[list[RunSpec]]]:
+        """Return the runs of each variant on each task, by trial and seed."""
         trials = {}
         for pair in self._expansion.pairs:
             by_trial = []
@@ -143,33 +148,40 @@ class Planner:
                 tried = self._compose(pair.trying(trial)._replace(variant=name), tuning.seeds)
                 # To stop when solved would let the test metric into the choice.
                 goal = tried.goal.model_copy(update={"stop_when_solved": False})
-                jobs = self._maker.jobs(tried.pair, tried.configs, goal, tuning.tasks[pair.task].by)
-                by_trial.append((tried, [Cell(name, pair.task, j.config.seed, j) for j in jobs]))
-            every = {cell[:3]: cell.job for _, cells in by_trial for cell in cells}
+                by = tuning.tasks[pair.task].by
+                by_trial.append((tried, self._specs(tried, goal=goal, tuned_by=by)))
+            every = [spec for _, specs in by_trial for spec in specs]
             check_trials([tried for tried, _ in by_trial], every)
-            trials[pair.variant, pair.task] = [cells for _, cells in by_trial]
+            trials[pair.variant, pair.task] = [specs for _, specs in by_trial]
         return trials
 
     def grid(self, tuning: Tuning | None) -> Grid:
+        """Return the study's own runs, with the settings that `tuning` has chosen so far."""
         pairs, untuned = self._expansion.pairs, set()
         if tuning:
             chosen = {pair[:2]: tuning.chosen(pair.variant, pair.task) for pair in pairs}
             untuned = {key for key, trial in chosen.items() if trial is None}
             pairs = [pair.trying(chosen[pair[:2]] or tuning.trials[0]) for pair in pairs]
         composed = [self._compose(pair, self.study.file.every_seed) for pair in pairs]
-        jobs = {
-            (pair.variant, pair.task, job.config.seed): job
-            for pair, configs, goal, *_ in composed
-            for job in self._maker.jobs(pair, configs, goal)
-        }
-        plan = self._plan(composed, tuning)
-        check_cells(composed, jobs, plan.tasks)
+        by_pair = [
+            self._specs(each, goal=each.goal, probes=self._probes[each.pair.task])
+            for each in composed
+        ]
+        samples = [each[0] for each in by_pair]
+        specs = {spec.key: spec for each in by_pair for spec in each}
+        plan = self._plan(samples, tuning)
+        check_runs(composed, specs.values(), plan.tasks)
         check_ladder(plan, self._expansion.tasks)
         check_claims(plan)
-        remarks = [*plan.remarks, *no_settings(unread_keys(composed)), *lost_comparisons(plan)]
-        plan = plan.model_copy(update={"remarks": remarks})
-        cells = [Cell(*cell, jobs[cell]) for cell in plan.cells() if cell[:2] not in untuned]
-        return Grid(plan, cells, self.study.path)
+        remarks = [remark for spec in samples for remark in runner_for(spec).remarks()]
+        remarks = [*dict.fromkeys(remarks), *no_settings(unread_keys(composed))]
+        plan = plan.model_copy(update={"remarks": [*remarks, *lost_comparisons(plan)]})
+        runs = [specs[key] for key in plan.cells() if key[:2] not in untuned]
+        return Grid(plan, runs, self.study.path)
+
+    def _specs(self, composed: Composed, **fields: Any) -> list[RunSpec]:
+        names = {"variant": composed.pair.variant, "task": composed.pair.task}
+        return list(make_specs(composed.configs, **names, **self._shared, **fields))
 
     def _first_pairs(self) -> dict[str, Pair]:
         firsts: dict[str, Pair] = {}
@@ -192,29 +204,23 @@ class Planner:
     def _compose(self, pair: Pair, seeds: list[int]) -> Composed:
         with naming(pair):
             composition = compose([*pair.shared, *pair.own], self._request.context)
-            configs: list[Config] = list(composition.configs(seeds))
+            configs: list[Settings] = list(composition.configs(seeds))
             if self._request.options.devices:
                 configs = on_gpus(configs, composition.settings, composition.origins)
         referred = words_in_interpolations(composition.settings)
         return Composed(pair, configs, configs[0].goal(), set(composition.origins), referred)
 
-    def _plan(self, composed: list[Composed], tuning: Tuning | None) -> Plan:
+    def _plan(self, samples: list[RunSpec], tuning: Tuning | None) -> Plan:
         study, expansion = self.study, self._expansion
         file, design = study.file, expansion.design
         present = {pair.variant for pair in expansion.pairs}
-        firsts: dict[str, Composed] = {}
-        for each in composed:
-            firsts.setdefault(each.pair.task, each)
-        goals = {task: each.goal for task, each in firsts.items()}
-        firsts |= {
-            each.pair.task: each for each in composed if each.pair.variant == design.reference
-        }
-        scripts = [
-            each.configs[0] for each in composed if isinstance(each.configs[0], ScriptConfig)
-        ]
+        references: dict[str, RunSpec] = {}
+        for spec in samples:
+            references.setdefault(spec.task, spec)
+        goals = {task: spec.goal for task, spec in references.items()}
+        references |= {spec.task: spec for spec in samples if spec.variant == design.reference}
         return Plan(
             study=study.name,
-            remarks=list(dict.fromkeys(remark for each in scripts for remark in each.remarks())),
             design=file.design if design.factors else "none",
             factors={name: list(levels) for name, levels in design.factors.items()},
             variants=[variant for variant in expansion.variants if variant.name in present],
@@ -228,7 +234,7 @@ class Planner:
             within=margins_of(file, goals),
             looks=file.seeds.looks() if isinstance(file.seeds, AutoSeeds) else None,
             tuning=tuning,
-            setup=setup_of(design, {task: each.configs[0] for task, each in firsts.items()}),
+            setup=setup_of(design, references),
             command=_command(self._request) if study.path else "",
             **{key: getattr(file, key) for key in _PASSED_ON},
         )
@@ -245,6 +251,8 @@ def _selected(kind: str, wanted: Iterable[object] | None, names: Iterable[str]) 
 
 
 def _command(request: Request) -> str:
+    """Return the sweep's command line, without the options that change no result."""
+
     def section(argument: str) -> str:
         return argument.lstrip("+~").partition("=")[0].partition(".")[0]
 

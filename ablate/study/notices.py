@@ -1,108 +1,70 @@
-"""What a sweep points out: runs that start afresh, missing weights, and identical curves."""
+"""What a sweep points out: stale runs, shared runs, and identical curves."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 
-from ablate.config.run import RunConfig, flatten
-from ablate.console import count, warn
-from ablate.runs.files import Damaged, digest
-from ablate.runs.folder import LAST, RunFolder
-from ablate.runs.manifest import read_manifests
+from ablate.console import count, listing, warn
+from ablate.runs.files import digest
 from ablate.runs.spec import RunSpec
-from ablate.study.grid import Cell
-from ablate.study.status import Status
-from ablate.training.runners import parse_settings
+from ablate.training.status import Status
 
 _FEWEST_VALUES = 3  # Fewer could be equal by chance.
 _MOST_WARNINGS = 3
 
 
-def describe_restarts(study: str, statuses: Iterable[tuple[Cell, Status]]) -> str:
-    new = {
-        cell[:3]: cell.job
-        for cell, status in statuses
-        if status.result is None and isinstance(cell.job.config, RunConfig)
-    }
-    if not new:
-        return ""
-    results_dir = next(iter(new.values())).folder.results_dir
-    settings: dict[object, str] = {}  # by cell: the one that follows the budget
-    for member in (m for each in read_manifests(results_dir, study) for m in each.members):
-        cell = (member.variant, member.task, member.seed)
-        if cell in new and member.goal.budget != new[cell].goal.budget:
-            with suppress(Damaged):
-                old = RunFolder(results_dir, member.run_id).read_config(parse_settings)
-                if isinstance(old, RunConfig) and (key := _only_change(old, new[cell].loop)):
-                    settings[cell] = key
-    if not settings:
-        return ""
-    key = min(settings.values())
-    return (
-        f"{count(len(settings), 'run')} cannot go on from the earlier budget, since {key} follows "
-        f"the budget and so changes every step. They start afresh. With a fixed {key}, a run can "
-        "be extended."
+def describe_stale(stale: list[Status]) -> str:
+    """List the runs that other code trained, and say how to settle them."""
+    edited, faulty = [each for each in stale if not each.fault], [e for e in stale if e.fault]
+    lines = []
+    if edited:
+        changed = sorted({name for each in edited for name in each.changes})
+        runs = count(len(edited), "run")
+        lines.append(f"The code of {runs} has changed since training ({', '.join(changed)}):")
+        lines.append(listing(f"{each.spec.label}  ({each.spec.run_id})" for each in edited))
+    if faulty:
+        lines.append(
+            f"An earlier ablate may have got {count(len(faulty), 'run')} wrong, now stale:"
+        )
+        lines.append(listing(f"{each.spec.label}: {each.fault}" for each in faulty))
+    lines.append(
+        "Add stale=rerun to set them aside and train them again, "
+        "or stale=keep to use them as they are."
     )
+    return "\n".join(lines)
 
 
-def describe_unkept(statuses: Iterable[Status]) -> str:
-    done = afresh = 0
-    for status in statuses:
-        job, result = status.job, status.result
-        if not result or not result.steps or not isinstance(job.config, RunConfig):
-            continue
-        kept, wish = result.keep or ["last"], job.config.train.keep
-        if status.is_done:
-            done += wish not in (*kept, "none") and status.state != "diverged"
-        elif "last" not in kept and not (job.folder / LAST).exists():
-            afresh += status.judgement.outcome == "missing" or wish != "best" or wish not in kept
-    lacking = (
-        f"{count(done, 'finished run')} had another train.keep, and so other weights or none. To "
-        "train one again, delete its folder."
-    )
-    restarting = f"{count(afresh, 'run')} will start afresh, since train.keep left no checkpoint."
-    return " ".join([lacking] * bool(done) + [restarting] * bool(afresh))
-
-
-def _only_change(old: RunConfig, new: RunConfig) -> str | None:
-    """Return the option that equals the budget in both, if nothing else tells the runs apart."""
-    before, after = flatten(old.curve_settings()), flatten(new.curve_settings())
-    changed = [key for key in before.keys() | after.keys() if before.get(key) != after.get(key)]
-    budgets = ({old.train.steps, old.train.epochs}, {new.train.steps, new.train.epochs})
-    follows = all(
-        any(each.get(key, ()) == budget for budget in known)
-        for key in changed
-        for each, known in zip((before, after), budgets, strict=True)
-    )
-    return min(changed) if changed and follows else None
+def describe_caveats(statuses: Iterable[Status]) -> str:
+    """List the runs that a longer study has trained past this one's stop, if that matters."""
+    lines = [f"{each.spec.label}: {each.caveat}" for each in statuses if each.caveat]
+    advice = "To have them stop where this study does, give it another results_dir."
+    return f"Shared runs:\n{listing(lines)}\n{advice}" if lines else ""
 
 
 class Twins:
-    def __init__(self, cells: Iterable[Cell]) -> None:
-        self._cells = {cell.job.folder: cell for cell in cells}
-        self._first: dict[object, Cell] = {}
+    """Warns in mid-sweep of runs whose curves should differ and do not."""
+
+    def __init__(self) -> None:
+        self._first: dict[object, RunSpec] = {}
         self._said: set[object] = set()
 
-    def finished(self, job: RunSpec) -> None:
-        if (cell := self._cells.get(job.folder)) is None:
-            return
-        rows = job.folder.read().rows
-        names = (job.goal.metric, "loss", "train_loss")
+    def finished(self, spec: RunSpec) -> None:
+        rows = spec.folder.read().rows
+        names = (spec.goal.metric, "loss", "train_loss")
         points = [(row["step"], name, row[name]) for row in rows for name in names if name in row]
         if len({value for *_, value in points if value == value}) < _FEWEST_VALUES:
             return
-        curve = digest([cell.task, points])
-        twin = self._first.setdefault((curve, "seed", cell.seed), cell)
-        if twin.variant != cell.variant:
+        curve = digest([spec.task, points])
+        twin = self._first.setdefault((curve, "seed", spec.seed), spec)
+        if twin.variant != spec.variant:
             self._say(
-                frozenset([twin.variant, cell.variant]),
-                f"{cell.variant} and {twin.variant} have the same curve on {cell.task} with seed "
-                f"{cell.seed}. Check that what sets them apart reaches the code.",
+                frozenset([twin.variant, spec.variant]),
+                f"{spec.variant} and {twin.variant} have the same curve on {spec.task} with seed "
+                f"{spec.seed}. Check that what sets them apart reaches the code.",
             )
-        twin = self._first.setdefault((curve, "variant", cell.variant), cell)
-        if twin.seed != cell.seed:
+        twin = self._first.setdefault((curve, "variant", spec.variant), spec)
+        if twin.seed != spec.seed:
             self._say(
                 "seed",
-                f"{cell.pair} has the same curve with seeds {twin.seed} and {cell.seed}. Check "
+                f"{spec.pair} has the same curve with seeds {twin.seed} and {spec.seed}. Check "
                 "that the seed reaches the code.",
             )
 

@@ -1,16 +1,15 @@
 """A study expanded into its variants on its tasks, each as layers of overrides."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ablate.config.components import short_name
 from ablate.config.compose import Layer
 from ablate.config.merging import dotted
 from ablate.config.options import Request
 from ablate.config.plan import Variant
 from ablate.config.tuning import Trial
 from ablate.config.yaml_file import MAX_CELLS, in_figures
-from ablate.errors import InputError, suggest
+from ablate.errors import InputError
 from ablate.study.design import Design
 from ablate.study.file import Study
 
@@ -27,11 +26,14 @@ class Pair(NamedTuple):
         return f"{self.variant} on {self.task}"
 
     def trying(self, trial: Trial) -> "Pair":
+        """Return the pair with the tuned settings of one trial on top."""
         (own,) = self.own
         return self._replace(own=[own, own._replace(overrides=trial)])
 
 
 class Expansion(NamedTuple):
+    """A study's variants and tasks, and the pairs of them that are trained."""
+
     design: Design
     variants: list[Variant]
     tasks: list[str]
@@ -43,11 +45,10 @@ def expand_pairs(study: Study, request: Request) -> Expansion:
     design, folder = Design(study.file), study.code_folder
     base = Layer(dotted(study.file.base), folder)
     command_line = Layer(request.run_overrides, Path.cwd())
-    if study.file.runs_scripts:
-        tasks = _script_tasks(study, {**base.overrides, **command_line.overrides})
-    else:
-        known = request.context.groups.names("task")
-        tasks = _task_entries(study, base.overrides.get("task"), known)
+    entries = study.file.tasks and {name: dotted(own) for name, own in study.file.tasks.items()}
+    tasks = study.file.runner.tasks(
+        entries, dotted(study.file.base), request.run_overrides, request.context
+    )
     runs, tried = len(study.file.every_seed), {}
     if tune := study.file.tune:
         runs, tried = runs + len(tune.trials) * len(tune.seeds_beside(())), tune.trials[0]
@@ -78,25 +79,3 @@ def expand_pairs(study: Study, request: Request) -> Expansion:
     if "seed" in tried or any(layer.overrides.keys() & {"seed", "~seed"} for layer in layers):
         raise InputError("A study sets the seed. Use study.seeds=[0,1] or only.seeds=[0,1].")
     return Expansion(design, variants, list(tasks), excluded, pairs)
-
-
-def _script_tasks(study: Study, shared: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """A script that is given no tasks has one, which is named after its metric."""
-    entries = {name: dotted(overrides) for name, overrides in (study.file.tasks or {}).items()}
-    return entries or {str(shared.get("task.metric") or "score"): {}}
-
-
-def _task_entries(study: Study, base_task: Any, known: list[str]) -> dict[str, dict[str, Any]]:
-    if study.file.tasks is None and base_task is not None:
-        is_inline = isinstance(base_task, dict)
-        return {short_name(base_task) if is_inline else str(base_task): {}}
-    if not study.file.tasks:
-        raise InputError("The grid is empty: the study has no task. Add `tasks: [copy]`, say.")
-    entries = {name: dotted(overrides) for name, overrides in study.file.tasks.items()}
-    for name, overrides in entries.items():
-        if "task" not in overrides and base_task is None:
-            if name not in known:
-                hint = suggest(name, known)
-                raise InputError(f"The entry {name} under `tasks` sets no `task`. {hint}")
-            overrides["task"] = name
-    return entries

@@ -8,42 +8,24 @@ from ablate.config.components import short_name
 from ablate.config.goal import LOSSES
 from ablate.config.options import SWEEP_OPTIONS
 from ablate.config.plan import Plan, Setup
-from ablate.config.run import GROUPS, RunConfig, flatten
+from ablate.config.run import GROUPS
 from ablate.errors import suggest
+from ablate.runs.spec import RunSpec
 from ablate.study.design import Design
-from ablate.training.scripts.settings import Config
-
-_ALWAYS = ("steps", "epochs", "batch_size", "clip_norm")
+from ablate.training.runners import runner_for
 
 
-def setup_of(design: Design, references: Mapping[str, Config]) -> Setup:
-    """`references` gives a run of the reference on each task."""
+def setup_of(design: Design, references: Mapping[str, RunSpec]) -> Setup:
+    """Return the settings that a report states, given a run of the reference on each task."""
     file = design.file
     return Setup(
-        tasks={task: _as_text(_settings(config)) for task, config in references.items()},
+        tasks={task: _as_text(runner_for(s).main_settings()) for task, s in references.items()},
         levels={
             factor: {level: _as_text(overrides) for level, overrides in levels.items()}
             for factor, levels in design.factors.items()
         },
         variants={name: _as_text(own) for name, own in (file.variants | file.baselines).items()},
     )
-
-
-def _settings(config: Config) -> dict[str, Any]:
-    if not isinstance(config, RunConfig):
-        # `env` is left out, since it may hold a token.
-        given = config.model_dump(include={"script", "function", "args"}, exclude_defaults=True)
-        return {key: value for key, value in flatten(given).items() if "seed" not in key.lower()}
-    settings: dict[str, Any] = {}
-    for group in ("optimizer", "schedule"):
-        settings |= {group: getattr(config, group)} | flatten(config.options(group), f"{group}.")
-    train = config.train.model_dump(include={*_ALWAYS}) | config.train.model_dump(
-        include={"accumulate", "precision", "patience"}, exclude_defaults=True
-    )
-    if config.train.epochs:
-        del train["steps"]
-    given = {f"train.{key}": value for key, value in train.items() if value is not None}
-    return {"model": config.model} | settings | given
 
 
 def _as_text(settings: Mapping[str, Any]) -> dict[str, str]:
@@ -58,6 +40,7 @@ def _as_text(settings: Mapping[str, Any]) -> dict[str, str]:
 
 
 def stray_labels(plan: Plan) -> Iterator[str]:
+    """Yield a warning for each label of something that the study does not have."""
     metrics = [*(name for goal in plan.tasks.values() for name in goal.metrics), *plan.also]
     metrics += [tuned.by for tuned in plan.tuning.tasks.values()] if plan.tuning else []
     known = {

@@ -74,7 +74,7 @@ class Tune(NamedTuple):
             )
         return self.seeds
 
-    def on(self, task: str, goal: Goal, *, is_script: bool) -> TunedTask:
+    def on(self, task: str, goal: Goal, *, measures_on_test: bool) -> TunedTask:
         """Return how the trials of a task are judged."""
         from ablate.logs.names import fold  # The readers of logs are slow to import.
 
@@ -85,8 +85,9 @@ class Tune(NamedTuple):
                 f"tune needs a metric to choose by, and {goal.metric} is the test of {task}. "
                 f"Set tune.by, such as val_{goal.metric}."
             )
-        # All that our own loop measures is on the test data, unless its name says otherwise.
-        is_unmarked_test = split_of(by) is None and (fold(by) == fold(goal.metric) or not is_script)
+        is_unmarked_test = split_of(by) is None and (
+            fold(by) == fold(goal.metric) or measures_on_test
+        )
         if split_of(by) == "test" or is_unmarked_test:
             raise InputError(
                 f"tune.by: choosing by {by} would flatter the test score. Use a metric of the "
@@ -148,7 +149,7 @@ def _every(choices: dict[str, list[Any] | Range]) -> Iterator[Trial]:
 
 
 def _drawn(choices: dict[str, list[Any] | Range], trials: int) -> Iterator[Trial]:
-    """Halton's points, unscrambled: more trials extend fewer, under any version of SciPy."""
+    """Yield trials at unscrambled Halton points, so that more trials only extend fewer."""
     from scipy.stats import qmc  # It is slow to import.
 
     for point in qmc.Halton(len(choices), scramble=False).random(trials + 1)[1:].tolist():

@@ -1,66 +1,81 @@
-"""Importing what a run needs, once, in the process that runs are forked from."""
+"""Importing what a run of our loop needs, once, in the process that runs are forked from."""
 
 import sys
+from contextlib import AbstractContextManager
 from importlib import import_module
+
+import torch
 
 from ablate.config.components import BUILTINS
 from ablate.config.run import GROUPS, RunConfig, targets_in
-from ablate.errors import InputError
+from ablate.runs.data import data_files
 from ablate.runs.recorder import versions
 from ablate.runs.spec import RunSpec
-from ablate.training import fused
+from ablate.training import fused, loop, preflight  # noqa: F401 - A fork then has them loaded.
 from ablate.training.devices import expect_device
 from ablate.training.streams import importing_task, seed_globals
 from ablate.training.targets import locate
 
 
-def require_planned_code(job: RunSpec) -> None:
-    """Refuse a job whose modules, as this process knows them, are not those that were planned."""
-    if changed := job.code.differences(job.fingerprint, job.code.of_run(job.loop)):
-        raise InputError(f"{', '.join(changed)} changed after this began. Start it again.")
+def load_libraries() -> None:
+    """Load our optimisers' compiled code, and leave torch fit to be forked."""
+    fused.preload()
+    torch.set_num_threads(1)  # A pool of OpenMP's threads would not survive a fork.
 
 
-def targets_of(job: RunSpec, *, with_probes: bool) -> list[str]:
-    """Return the job's targets in the order of their import, the task's first."""
-    targets = job.loop.targets("task", *GROUPS)
-    for call in job.probes.values() if with_probes else ():
-        targets += [call.target, *targets_in(call.options)]
-    return list(dict.fromkeys(targets))
+class CodeLoader:
+    """The `Loader` of one run's `_target_`s."""
 
+    def __init__(self, spec: RunSpec, config: RunConfig, *, with_probes: bool) -> None:
+        self._spec, self._config = spec, config
+        targets = config.targets("task", *GROUPS)  # in the order of their import
+        for call in spec.probes.values() if with_probes else ():
+            targets += [call.target, *targets_in(call.options)]
+        self._targets = list(dict.fromkeys(targets))
 
-def import_code(job: RunSpec, *, with_probes: bool) -> None:
-    """Import the job's modules. What they draw as they load is the same for every seed."""
-    sys.path.insert(0, str(job.code.folder))
-    expect_device(job.loop.device, will_fork=True)
-    with importing_task():
-        for target in job.loop.targets("task"):
+    @property
+    def key(self) -> tuple[object, ...]:
+        config = self._config
+        own = (t for t in self._targets if t not in BUILTINS and not t.startswith("ablate."))
+        modules = tuple(dict.fromkeys(each.rpartition(".")[0] for each in own))
+        of_task = tuple(each.rpartition(".")[0] in modules for each in config.targets("task"))
+        preloaded = config.model["_target_"], config.backend, config.device, self._uses_dynamo()
+        return self._spec.code_dir, modules, of_task, preloaded
+
+    def data_stamps(self) -> dict[str, str]:
+        return {data.key: data.stamp() for data in data_files(self._config)}
+
+    def watching(self) -> AbstractContextManager[None]:
+        return self._spec.code.imports.watching()
+
+    def import_code(self) -> None:
+        """Import the run's modules. What they draw as they load is the same for every seed."""
+        self._spec.code.require_unchanged(self._spec.fingerprint, self._config)
+        sys.path.insert(0, str(self._spec.code_dir))
+        expect_device(self._config.device, will_fork=True)
+        with importing_task():
+            for target in self._config.targets("task"):
+                locate(target)
+        seed_globals("import")
+        for target in self._targets:
             locate(target)
-    seed_globals("import")
-    for target in targets_of(job, with_probes=with_probes):
-        locate(target)
 
+    def preload(self) -> None:
+        config = self._config
+        if self._uses_dynamo():
+            import_module("torch._dynamo")
+        if config.device == "cpu":
+            model = locate(config.model["_target_"])
+            # Only a built-in's: a user's model may have a method of that name for its own ends.
+            for ancestor in getattr(model, "__mro__", ()):
+                if ancestor.__module__.startswith("ablate.") and "preload" in vars(ancestor):
+                    ancestor.preload(config.backend)
+        versions(config)
 
-def preloaded_for(config: RunConfig) -> tuple[object, ...]:
-    """Return all that `preload` depends on."""
-    return config.model["_target_"], config.backend, config.device, _uses_dynamo(config)
-
-
-def preload(config: RunConfig) -> None:
-    """Load the libraries and compiled code that each run would otherwise load for itself."""
-    if _uses_dynamo(config):
-        import_module("torch._dynamo")
-    if config.device == "cpu":
-        model = locate(config.model["_target_"])
-        # Only a built-in's: a user's model may have a method of that name for its own ends.
-        for ancestor in getattr(model, "__mro__", ()):
-            if ancestor.__module__.startswith("ablate.") and "preload" in vars(ancestor):
-                ancestor.preload(config.backend)
-    versions(config)
-
-
-def _uses_dynamo(config: RunConfig) -> bool:
-    """torch's own optimisers import it too, which takes a second."""
-    target = config.optimizer["_target_"]
-    options = {key: value for key, value in config.options("optimizer").items() if key != "groups"}
-    is_fused = target in BUILTINS and fused.takes(locate(target), options)
-    return config.compile or config.device != "cpu" or not is_fused
+    def _uses_dynamo(self) -> bool:
+        """Whether the run imports `torch._dynamo`, as torch's own optimisers do in a second."""
+        config = self._config
+        target = config.optimizer["_target_"]
+        options = {k: value for k, value in config.options("optimizer").items() if k != "groups"}
+        is_fused = target in BUILTINS and fused.takes(locate(target), options)
+        return config.compile or config.device != "cpu" or not is_fused

@@ -1,4 +1,4 @@
-"""Our own training loop, as a runner for the recorder."""
+"""Our own training loop: steps, checkpoints and resuming."""
 
 import logging
 import sys
@@ -8,11 +8,12 @@ from contextlib import closing
 import torch
 
 from ablate.config.goal import judge
+from ablate.config.run import RunConfig
 from ablate.runs.files import Damaged, writing
 from ablate.runs.folder import BEST, LAST, Reading, Result
 from ablate.runs.hardware import describe_device
-from ablate.runs.recorder import Recorder
-from ablate.runs.spec import RunSpec
+from ablate.runs.recorder import Recorder, git_commit, versions
+from ablate.runs.spec import ProbeCall, RunSpec
 from ablate.training.checkpoint import (
     NotRebuilt,
     Unloadable,
@@ -22,29 +23,38 @@ from ablate.training.checkpoint import (
 )
 from ablate.training.runner import CannotResume
 from ablate.training.step import describe
-from ablate.training.trained import LACKS_BEST, measure
+from ablate.training.streams import seed_globals
+from ablate.training.targets import prepare
+from ablate.training.trained import StoredRun
 from ablate.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
+_LACKS_BEST = "it did not keep the weights that train.keep=best asks for"
+
 
 class TrainingLoop:
-    can_resume = True
-    can_probe = True
+    """Trains, probes and tidies one run, for `LoopRunner`."""
 
-    def __init__(self, job: RunSpec) -> None:
-        self.job = job
-        self._path = job.folder / LAST
+    def __init__(self, spec: RunSpec, config: RunConfig) -> None:
+        self.spec, self.config = spec, config
+        self._path = spec.folder / LAST
         self._has_saved = False
 
-    def train(self, recorder: Recorder) -> None:
+    def train(self, recorder: Recorder, *, has_code_changed: bool) -> None:
+        """Train until the recorder says to stop, from the checkpoint if there is one."""
         before = recorder.result
-        trainer = self._resumed(before) if recorder.is_resuming else Trainer(self.job.loop)
-        recorder.update(keep=self._wishes(before))
+        trainer = self._resumed(before) if recorder.is_resuming else Trainer(self.config)
+        fingerprint = self.spec.fingerprint
+        if trainer.step and has_code_changed:
+            # No one version of the code gives this curve, so it stays stale under either.
+            fingerprint = before.fingerprint | {"the code in mid-run": "changed"}
+        recorder.update(keep=self._wishes(before), fingerprint=fingerprint)
         with closing(trainer.feed):
             self._carry_on(trainer, recorder)
 
     def _carry_on(self, trainer: Trainer, recorder: Recorder) -> None:
+        train, per_epoch = self.config.train, trainer.feed.steps_per_epoch
         parameters = list(trainer.network.parameters())
         recorder.ran_on(*describe_device(torch, trainer.device), is_resuming=trainer.step > 0)
         recorder.begin(
@@ -54,7 +64,10 @@ class TrainingLoop:
             trainable_parameters=sum(each.numel() for each in parameters if each.requires_grad),
             backend=trainer.backend,
             optimizer=describe(trainer.stepper.optimizer),
-            steps_per_epoch=trainer.feed.steps_per_epoch,
+            steps_per_epoch=per_epoch,
+            steps_per_unit=per_epoch if per_epoch and train.epochs else 1,
+            versions=versions(self.config),
+            git_commit=git_commit(self.spec.code_dir),
         )
         warm_up = _WarmUp()
         while not recorder.should_stop():
@@ -62,21 +75,34 @@ class TrainingLoop:
             if trainer.backend != backend:
                 recorder.trained_with(trainer.backend)
             recorder.stepped(trainer.step, row, is_warm_up=warm_up.includes(row is not None))
-            if recorder.is_save_due():
+            if recorder.is_save_due(train.checkpoint_seconds):
                 recorder.save(lambda: self._save(trainer))
         recorder.save(lambda: self._save(trainer))
 
-    def measure(self, probes: Iterable[str]) -> list[Reading]:
-        if self.job.loop.train.keep != "best" or not (self.job.folder / BEST).exists():
-            self._require_last(self.job.folder.read_result())
+    def measure(self, probes: Iterable[str], result: Result) -> list[Reading]:
+        """Run the named probes on the kept weights."""
+        spec, wants_best = self.spec, self.config.train.keep == "best"
+        if not wants_best or not (spec.folder / BEST).exists():
+            self._require_last(result)
+        torch.set_num_threads(self.config.threads)
         try:
-            return measure(self.job, probes)
+            subject = StoredRun(spec.folder, self.config)
+            scored, loaded = subject.scored_and_loaded(spec.goal)
+            if wants_best and scored not in (None, loaded):
+                raise CannotResume(_LACKS_BEST)
+            values = {name: _probe(subject, name, spec.probes[name]) for name in probes}
         except (Damaged, NotRebuilt) as damage:
             raise CannotResume(str(damage)) from None
+        runs_own = {*result.fingerprint, *(each.module for each in result.imported or ())}
+        imported = [each for each in spec.code.imports.seen.values() if each.module not in runs_own]
+        return [
+            Reading(probe=spec.probes[name].key, step=result.steps, values=each, imported=imported)
+            for name, each in values.items()
+        ]
 
     def tidy(self, result: Result) -> None:
-        """Another study may share the run, so what any has asked for is kept."""
-        wishes, best = self._wishes(result), self.job.folder / BEST
+        """Keep only the weights that `train.keep` asks for, in any study that shares the run."""
+        wishes, best = self._wishes(result), self.spec.folder / BEST
         if wishes == ["last"] or not self._path.exists():
             return
         if "best" in wishes and (trained := load_checkpoint(self._path).get("best")):
@@ -87,7 +113,7 @@ class TrainingLoop:
 
     def _wishes(self, result: Result) -> list[str]:
         earlier = result.keep or ["last"] * bool(result.steps)
-        return sorted({*earlier, self.job.loop.train.keep})
+        return sorted({*earlier, self.config.train.keep})
 
     def _require_last(self, result: Result | None) -> None:
         if result and result.keep and "last" not in result.keep and not self._path.exists():
@@ -99,7 +125,7 @@ class TrainingLoop:
             checkpoint = load_checkpoint(self._path)
         except (Damaged, Unloadable) as error:
             raise CannotResume(str(error)) from None
-        trainer = Trainer(self.job.loop)
+        trainer = Trainer(self.config)
         if checkpoint["step"] == 0:
             return trainer
         if result.steps_per_epoch != trainer.feed.steps_per_epoch:
@@ -116,10 +142,10 @@ class TrainingLoop:
                 "a resumed run differs from an unbroken one; save it in get_extra_state().",
                 ", ".join(lost[:3]),
             )
-        if judge(trainer.rows, self.job.goal).outcome == "missing":
+        if judge(trainer.rows, self.spec.goal).outcome == "missing":
             trainer.fit_rows_to_budget()
         if trainer.keeps_best and not trainer.has_best():
-            raise CannotResume(LACKS_BEST)
+            raise CannotResume(_LACKS_BEST)
         return trainer
 
     def _save(self, trainer: Trainer) -> None:
@@ -129,13 +155,21 @@ class TrainingLoop:
             try:
                 require_loadable(self._path)
             except Unloadable as error:
-                model = self.job.loop.model["_target_"]
+                model = self.config.model["_target_"]
                 log.warning("Warning: a run of %s cannot resume, since %s.", model, error)
 
 
+def _probe(subject: StoredRun, name: str, call: ProbeCall) -> list[tuple[str, float | None, float]]:
+    probe, options = prepare(call.target, call.options, f"probes.{name}.", skip_first=True)
+    seed_globals("probe")
+    return [(each.name, each.x, float(each.value)) for each in probe(subject, **options)]
+
+
 class _WarmUp:
-    """Tells the steps that load or compile: the first, the first to evaluate, and any in which
-    `torch.compile` made a graph."""
+    """Tells which steps load or compile code, and so are not typical of a run's speed.
+
+    They are the first, the first to evaluate, and any in which `torch.compile` made a graph.
+    """
 
     def __init__(self) -> None:
         self._kinds: set[bool] = set()

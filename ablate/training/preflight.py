@@ -2,16 +2,17 @@
 
 import logging
 import time
+from collections.abc import Mapping
 from contextlib import closing
 from statistics import median
 
 from ablate.config.components import BUILTINS, file_options
 from ablate.config.run import GROUPS, RunConfig
 from ablate.runs.files import digest
-from ablate.runs.spec import RunSpec
+from ablate.runs.spec import ProbeCall
 from ablate.training import build
-from ablate.training.checks import check_edits, check_supervised, effective_edits
-from ablate.training.supervised.task import Supervised
+from ablate.training.checks import check_edits, check_task, effective_edits
+from ablate.training.runner import Checked, CheckMode
 from ablate.training.targets import defaults_of, prepare
 from ablate.training.trainer import Trainer
 
@@ -21,38 +22,34 @@ _TIMING_SECONDS = 0.2
 _TIMED_STEPS = 5
 
 
-def preflight(job: RunSpec, *, here: bool, timed: bool) -> tuple[str, float | None]:
-    """Return a digest of the settings with their targets' defaults, and the seconds for a step,
-    or for an epoch if the budget counts those.
+def preflight(planned: RunConfig, probes: Mapping[str, ProbeCall], mode: CheckMode) -> Checked:
+    """Build a run and its probes, and time a step or an epoch if `mode` asks for that.
 
-    `here` is false if another machine may train the job, on a device that this one lacks.
+    Unless the run is trained here, it is built on the CPU, since this machine may lack its device.
     """
-    config = job.loop if here else on_cpu(job.loop)
-    check_edits(config, lists_matches=timed)
+    is_cpu = build.parse_device(planned.device).type == "cpu"
+    config = planned if mode == "here" or is_cpu else planned.model_copy(update={"device": "cpu"})
+    check_edits(config, lists_matches=mode == "time")
     trainer = Trainer(config)
     with closing(trainer.feed):
-        return _check(job, trainer, timed=timed and config == job.loop)
+        for name, call in probes.items():
+            prepare(call.target, call.options, f"probes.{name}.", skip_first=True)
+        effective = _check(trainer)
+        return Checked(effective, _seconds_per_step(trainer) if mode == "time" and is_cpu else None)
 
 
-def _check(job: RunSpec, trainer: Trainer, *, timed: bool) -> tuple[str, float | None]:
+def _check(trainer: Trainer) -> str:
+    """Warn of what could spoil the run. Return a digest of its settings and their defaults."""
     config = trainer.config
-    for name, call in job.probes.items():
-        prepare(call.target, call.options, f"probes.{name}.", skip_first=True)
     _warn_of_hidden_state(trainer)
     _warn_of_unwatched_files(trainer)
-    if isinstance(trainer.task, Supervised):
-        check_supervised(trainer, trainer.task)
+    check_task(trainer)
 
     effective = config.model_dump(exclude={"seed"}) | {"edits": effective_edits(config)}
     for group in GROUPS:
         options = defaults_of(effective[group]["_target_"]) | effective[group]
         effective[group] = {name: repr(value) for name, value in options.items()}
-    return digest(effective), _seconds_per_step(trainer) if timed else None
-
-
-def on_cpu(config: RunConfig) -> RunConfig:
-    is_there = build.parse_device(config.device).type == "cpu"
-    return config if is_there else config.model_copy(update={"device": "cpu"})
+    return digest(effective)
 
 
 def _warn_of_hidden_state(trainer: Trainer) -> None:
@@ -62,19 +59,10 @@ def _warn_of_hidden_state(trainer: Trainer) -> None:
             "default_rng(torch.initial_seed()).",
             name,
         )
-    task = trainer.config.task["_target_"]
-    if isinstance(trainer.task, Supervised):
-        return
-    if task not in BUILTINS and not trainer.repeats_its_batches():
-        log.warning(
-            "Warning: %s gives two different batches for one generator, so a run that is broken "
-            "off or extended starts again. To resume, draw each batch from `generator` alone.",
-            task,
-        )
 
 
 def _warn_of_unwatched_files(trainer: Trainer) -> None:
-    """Planning imports nothing, so it cannot see that a class descends from a built-in."""
+    """Warn of a built-in task's subclass whose data files no `_files_` declares."""
     task = trainer.config.task
     ancestors = {f"{each.__module__}.{each.__name__}" for each in type(trainer.task).__mro__}
     inherited = {
@@ -93,7 +81,7 @@ def _warn_of_unwatched_files(trainer: Trainer) -> None:
 
 
 def _seconds_per_step(trainer: Trainer) -> float:
-    """The median, since one pause to load code or collect garbage would swamp so short a sample."""
+    """Return the median of a few steps, which one pause to collect garbage cannot swamp."""
     trainer.advance()  # loads or compiles what the first step needs
     seconds: list[float] = []
     while len(seconds) < _TIMED_STEPS or sum(seconds) < _TIMING_SECONDS:

@@ -1,48 +1,245 @@
-"""What the recorder asks of whatever trains a run."""
+"""`Runner`: all that differs between one kind of run and another."""
 
 import re
-from collections.abc import Iterable
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
-from ablate.runs.folder import Reading, Result
+from ablate.config.compose import Context, Layer
+from ablate.config.goal import Judgement
+from ablate.config.run import Settings
+from ablate.errors import InputError, summarise
+from ablate.runs.fingerprint import Fingerprint, differences
+from ablate.runs.folder import Reading, Result, Snapshot
 from ablate.runs.recorder import Recorder
+from ablate.runs.spec import RunSpec
+
+# Whether the run will be trained on this machine or on another, or is only being timed.
+CheckMode = Literal["here", "elsewhere", "time"]
+Overrides = dict[str, Any]
 
 OUT_OF_MEMORY = "it ran out of GPU memory"  # how the summary of such a failure begins
 # torch's allocator, then what fails outside it, then JAX and TensorFlow.
-SIGNS = re.compile(
+MEMORY_ERRORS = re.compile(
     r"torch\.(cuda\.)?OutOfMemoryError|(CUDA|HIP|XPU|MPS backend)( error:)? out of memory"
     r"|CU(BLAS|DNN)_STATUS_ALLOC_FAILED|RESOURCE_EXHAUSTED: Out of memory|OOM when allocating"
 )
+_WANTED = re.compile(r"[Tt]ried to allocate ([\d.]+ \w+)")
 
 
 class CannotResume(Exception):
     """What a run has saved cannot be carried on, for the reason given. It is trained again."""
 
 
-class Runner(Protocol):
-    """Makes one run's evaluations. Nothing that reads the run's folder learns which runner did."""
+class EveryRunFails(InputError):
+    """A failure that the sweep's other runs would only repeat."""
 
-    can_probe: bool  # whether probes can load its network
+
+class Checked(NamedTuple):
+    """What building a run without training it has shown."""
+
+    effective: str  # a digest of the settings, with the defaults of their targets filled in
+    seconds_per_step: float | None
+
+
+class Composer(Protocol):
+    """The settings that some layers of overrides give, before a seed is chosen."""
+
+    settings: dict[str, Any]
+    origins: dict[str, Path]  # the folder of the layer that set each key
+
+    def configs(self, seeds: Sequence[int]) -> Iterator[Settings]: ...
+
+
+class Loader(Protocol):
+    """Imports a run's code into a template: a process from which many runs are then forked."""
 
     @property
-    def can_resume(self) -> bool:
-        """If not, a run that was broken off starts again."""
+    def key(self) -> Hashable:
+        """All that the template's state depends on. Runs with equal keys may share one."""
 
+    def data_stamps(self) -> dict[str, str]:
+        """Return a stamp of each data file, since a module may read one as it is imported."""
+
+    def watching(self) -> AbstractContextManager[None]:
+        """Return a context in which the modules that are imported are noted."""
+
+    def import_code(self) -> None:
+        """Import the user's modules."""
+
+    def preload(self) -> None:
+        """Load the libraries and compiled code that each run would otherwise load for itself."""
+
+
+class Runner(ABC):
+    """Plans, previews and trains the run of one spec.
+
+    Its module must import quickly and without torch, since every command asks runners for the
+    status of their runs. Only `check`, `train`, `measure` and `loader` may run the user's code.
+    """
+
+    # What the study's planner needs to know before there is a spec.
+    option_section: ClassVar[str]  # where a factor with a bare name, such as `width`, belongs
+    sections: ClassVar[Collection[str]]  # what a factor may name outright
+    measures_on_test: ClassVar[bool]  # whether a metric without `val_` or `train_` is a test's
+    seeds_fail_alike: ClassVar[bool] = False  # If so, one failure holds back the other seeds.
+
+    log: Path | None = None  # the file of what the run printed, if it has one
+
+    def __init__(self, spec: RunSpec) -> None:
+        self.spec = spec
+
+    # Planning
+
+    @staticmethod
+    @abstractmethod
+    def compose(layers: Sequence[Layer], context: Context) -> Composer:
+        """Merge layers of overrides, later ones winning."""
+
+    @staticmethod
+    @abstractmethod
+    def tasks(
+        entries: dict[str, Overrides] | None, base: Overrides, typed: Overrides, context: Context
+    ) -> dict[str, Overrides]:
+        """Return each task's overrides, from a study's `tasks`, its base and the command line."""
+
+    @staticmethod
+    @abstractmethod
+    def names(config: Any) -> tuple[str, str]:
+        """Return the names of the variant and the task of a run that no study has named."""
+
+    @staticmethod
+    @abstractmethod
+    def run_id(config: Any, cache: dict[object, Any]) -> str:
+        """Return the id of the run with these settings. It must never change for them."""
+
+    @abstractmethod
+    def planned(self) -> RunSpec:
+        """Return the spec with what is known of its code filled in, or refuse its probes."""
+
+    def prepared(self) -> RunSpec:
+        """Return the spec as it is to be submitted, so that later edits do not reach the run."""
+        return self.spec
+
+    # What the run depends on
+
+    @abstractmethod
+    def present_code(self, result: Result) -> Fingerprint:
+        """Return the fingerprint that the inputs of the stored run have now."""
+
+    def changes(self, result: Result) -> list[str]:
+        """Return the names of the inputs that have changed since `result` was trained."""
+        return differences(result.fingerprint, self.present_code(result))
+
+    def release_fault(self, result: Result) -> str:
+        """Say why the release that trained the run cannot be trusted with it, if it cannot."""
+        return result.outdated
+
+    def require_same_inputs(self) -> None:  # noqa: B027 - Most runners work on a copy.
+        """Raise `InputError` if code or data have changed since the spec was planned."""
+
+    # Reading its folder
+
+    def judge(self, snapshot: Snapshot) -> Judgement:
+        """Return the outcome of the stored curve under the spec's goal."""
+        return snapshot.judge(self.spec.goal)
+
+    def is_trained(self, snapshot: Snapshot) -> bool:
+        """Whether the run has an outcome, and has been saved up to there."""
+        judgement, result = snapshot.judge(self.spec.goal), snapshot.result
+        return judgement.outcome != "missing" and bool(result and result.steps >= judgement.steps)
+
+    @abstractmethod
+    def has_saved(self, result: Result) -> bool:
+        """Whether the folder holds anything to carry on from, or else to set aside."""
+
+    # Previewing
+
+    @abstractmethod
+    def main_settings(self) -> dict[str, Any]:
+        """Return the settings that a report's setup states, by dotted key."""
+
+    def telling_settings(self) -> tuple[dict[str, Any], dict[str, Any]] | None:
+        """Return what may tell its variant and its task from others outside any study.
+
+        None means that only its own study can judge the run.
+        """
+        return None
+
+    def command(self) -> str:
+        """Return the run as its user would type it, or nothing if there is no such command."""
+        return ""
+
+    def environment(self) -> Mapping[str, Any]:
+        """Return the environment variables that the run's settings give."""
+        return {}
+
+    def remarks(self) -> list[str]:
+        """Return what the report should say of how the settings were understood."""
+        return []
+
+    def needs_download(self) -> bool:
+        """Whether `check` may download something, which a dry run must not."""
+        return False
+
+    def last_lines(self) -> list[str]:
+        """Return the end of `log`."""
+        return []
+
+    @abstractmethod
+    def check(self, mode: CheckMode) -> Checked:
+        """Raise `InputError` if the run could not start. Record nothing."""
+
+    # Training
+
+    @staticmethod
+    @abstractmethod
+    def warm_up() -> None:
+        """Import the libraries that all runs of this kind need, before any of them is forked."""
+
+    def loader(self, *, with_probes: bool) -> Loader | None:
+        """Return what imports the user's code, or None if that runs in a process of its own."""
+        return None
+
+    @abstractmethod
+    def can_resume(self) -> bool:
+        """Whether a run that was broken off can go on. If not, it starts again."""
+
+    @abstractmethod
     def train(self, recorder: Recorder) -> None:
-        """Carry on from the last save, if `recorder.is_resuming`, or raise `CannotResume`.
+        """Train the run, from its last save if `recorder.is_resuming`, or raise `CannotResume`.
 
         Call `begin`, then `stepped` until `should_stop`, and `save` when due and at the end.
         A runner that learns its curve only at the end calls `conclude` instead.
         """
 
-    def measure(self, probes: Iterable[str]) -> list[Reading]:
+    def measure(self, probes: Iterable[str], result: Result) -> list[Reading]:
         """Run the named probes on what the run last saved."""
+        raise InputError(f"Probes cannot load the network of {self.spec.label}. Remove `probes`.")
 
-    def tidy(self, result: Result) -> None:
+    def tidy(self, result: Result) -> None:  # noqa: B027 - By default all is kept.
         """Remove what a run that is trained and probed need not keep."""
+
+    @abstractmethod
+    def memory_advice(self) -> str:
+        """Name the settings to lower when a GPU's memory runs out, as in "Lower ..."."""
+
+    def summarise(self, error: BaseException) -> str:
+        """Return a failure in one line."""
+        return self.out_of_memory(str(error)) if is_out_of_memory(error) else summarise(error)
+
+    def out_of_memory(self, message: str) -> str:
+        """Return the summary of a run whose GPU ran out of memory with this `message`."""
+        fix, sharing = self.memory_advice(), self.spec.runs_per_device
+        if sharing > 1:
+            fix = f"Lower runs_per_device from {sharing}. Or l{fix[1:]}"
+        wanted = _WANTED.search(message)
+        return f"{OUT_OF_MEMORY}{f', asking for {wanted[1]} more' if wanted else ''}. {fix}"
 
 
 def is_out_of_memory(error: BaseException) -> bool:
     """Whether `error` says that a GPU ran out of memory."""
     printed = f"{type(error).__module__}.{type(error).__name__}: {error}"
-    return isinstance(error, RuntimeError) and bool(SIGNS.search(printed))
+    return isinstance(error, RuntimeError) and bool(MEMORY_ERRORS.search(printed))

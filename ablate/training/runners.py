@@ -1,12 +1,96 @@
-"""Choosing the runner of a run. No other module tells the kinds of run apart."""
+"""Choosing the runner of a run: our own loop, or a user's script or function."""
 
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+from ablate.config.compose import Context, Layer
+from ablate.config.devices import DEVICE_OPTIONS
 from ablate.config.run import RunConfig, Settings
-from ablate.training.scripts.settings import ScriptConfig
+from ablate.errors import InputError
+from ablate.runs.folder import RunFolder
+from ablate.runs.spec import RunSpec
+from ablate.training.loop_runner import LoopRunner
+from ablate.training.runner import Composer, Runner
+from ablate.training.scripts.runner import ScriptRunner
+from ablate.training.scripts.settings import RUNNERS, ScriptConfig
+
+_RUNNERS: dict[type[Settings], type[Runner]] = {RunConfig: LoopRunner, ScriptConfig: ScriptRunner}
+SETTINGS = list(dict.fromkeys(key for schema in _RUNNERS for key in schema.model_fields))
+_SCRIPTS_OWN = ScriptConfig.model_fields.keys() - RunConfig.model_fields.keys()
+
+
+def runner_for(spec: RunSpec) -> Runner:
+    """Return the runner of a spec."""
+    return runner_class(spec.config)(spec)
+
+
+def runner_class(config: Settings) -> type[Runner]:
+    """Return the kind of runner that takes these settings."""
+    return _RUNNERS[type(config)]
+
+
+def runner_named_in(layers: Iterable[Mapping[str, Any]]) -> type[Runner]:
+    """Return the kind of runner that a study's overrides ask for."""
+    is_script = any(key in overrides for overrides in layers for key in RUNNERS)
+    return ScriptRunner if is_script else LoopRunner
 
 
 def parse_settings(values: Any) -> Settings:
     """Check the content of a stored config.yaml against the schema of its runner."""
-    is_scripts = isinstance(values, dict) and "script" in values
-    return (ScriptConfig if is_scripts else RunConfig).model_validate(values)
+    is_script = isinstance(values, dict) and "script" in values
+    return (ScriptConfig if is_script else RunConfig).model_validate(values)
+
+
+def compose(layers: Sequence[Layer], context: Context) -> Composer:
+    """Merge layers of overrides for the runner that they ask for, and refuse stray keys."""
+    overrides = [layer.overrides for layer in layers]
+    runner = runner_named_in(overrides)
+    for key in (key for each in overrides for key in each):
+        section = key.partition(".")[0]
+        is_scripts = runner is LoopRunner and "." in key and section in _SCRIPTS_OWN
+        # A study may keep values of its own under any name, for interpolations to read.
+        if (is_scripts or key in DEVICE_OPTIONS) and f"${{{section}" not in repr(overrides):
+            raise InputError(
+                f"{key} is for a script or a function. Add `script` to the base."
+                if is_scripts
+                else f"{key} belongs to a machine. Give it to `ablate sweep` instead."
+            )
+    return runner.compose(layers, context)
+
+
+def refuse_script_settings(keys: Iterable[str]) -> None:
+    """Refuse the settings that only a study can run, for `ablate train`."""
+    for key in (key.lstrip("+").partition("=")[0].partition(".")[0] for key in keys):
+        if key in _SCRIPTS_OWN:
+            raise InputError(
+                f"{key} is for a script or a function, which runs in a study. "
+                "`ablate init --from train.py` writes one."
+            )
+
+
+def make_specs(configs: Sequence[Settings], **fields: Any) -> Iterator[RunSpec]:
+    """Yield a spec for each of one variant's seeds. `fields` are those that they share."""
+    runner = runner_class(configs[0])
+    first = runner(RunSpec(run_id="", config=configs[0], **fields)).planned()
+    for config in configs:
+        yield replace(first, config=config, run_id=runner.run_id(config, first.cache))
+
+
+def stored_spec(folder: RunFolder, cache: dict[object, Any]) -> RunSpec:
+    """Return the spec of a run from its folder alone. Raises `Damaged`."""
+    return lone_spec(
+        folder.read_config(parse_settings),
+        folder.run_id,
+        results_dir=folder.results_dir,
+        cache=cache,
+    )
+
+
+def lone_spec(config: Settings, run_id: str, **fields: Any) -> RunSpec:
+    """Return the spec of a run outside any study, whose code lies in the working folder."""
+    runner = runner_class(config)
+    variant, task = runner.names(config)
+    fields |= {"config": config, "goal": config.goal(), "code_dir": Path.cwd()}
+    return runner(RunSpec(variant=variant, task=task, run_id=run_id, **fields)).planned()

@@ -42,7 +42,7 @@ def grid(*arguments):
 
 
 def run_ids(grid):
-    return [cell.job.folder.run_id for cell in grid.cells]
+    return [cell.folder.run_id for cell in grid.runs]
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,7 @@ def test_a_study_takes_a_config_dir_and_its_stored_command_gives_the_same_runs(c
     given = ["model=mine", "optimizer.betas.0=0.8", "~optimizer.eps"]
     first = grid("study=own", *flag.split(), *given, "workers=2")
     expected = hydras(*given, "optimizer=adam", "task=short", "seed=1", config_dir=conf)
-    assert first.cells[1].job.config.model_dump() == expected
+    assert first.runs[1].config.model_dump() == expected
     assert run_ids(grid(*shlex.split(first.plan.command)[2:])) == run_ids(first)
 
 
@@ -132,9 +132,9 @@ def racing_clock(monkeypatch):
 def test_a_command_sees_one_time_and_its_stored_command_keeps_it(lab, racing_clock):
     lab.write(tasks={"sum": {"model.tag": "${now:%Y}", "model.day": "${now:'%d %m %Y'}/${seed}"}})
     first = grid(f"study={lab.study}", "results_dir=at_${now:%Y}")
-    seen = {(job.config.model["tag"], job.config.model["day"]) for *_, job in first.cells}
+    seen = {(job.config.model["tag"], job.config.model["day"]) for job in first.runs}
     assert seen == {("2001", "03 02 2001/0"), ("2001", "03 02 2001/1")}
-    assert first.cells[0].job.folder.results_dir.name == "at_2001"
+    assert first.runs[0].folder.results_dir.name == "at_2001"
     assert run_ids(grid(*shlex.split(first.plan.command)[2:])) == run_ids(first)
     assert lab.jobs()[0].config.model["tag"] == "2002"
 

@@ -53,7 +53,7 @@ def options(*lines):
 
 def commands(study, seed=3):
     grid = expand(read_request([f"study={study}", f"study.seeds=[{seed}]"], SWEEP_OPTIONS))
-    return {cell.variant: command(cell.job.config)[1:] for cell in grid.cells}
+    return {cell.variant: command(cell.config)[1:] for cell in grid.runs}
 
 
 @pytest.fixture
@@ -301,7 +301,7 @@ def test_the_study_finds_its_script_from_anywhere(study, capsys):
     assert main(["init", study, f"--from={script}"]) == 0
     printed = shlex.split(capsys.readouterr().out.splitlines()[-1])
     assert printed == ["ablate", "sweep", f"study={study}"]
-    job = expand(read_request(printed[2:], SWEEP_OPTIONS)).cells[0].job
+    job = expand(read_request(printed[2:], SWEEP_OPTIONS)).runs[0]
     assert (job.project.folder / command(job.config)[1]).samefile(script)
 
 

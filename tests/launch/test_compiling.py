@@ -7,10 +7,10 @@ import numba
 import pytest
 from rich.console import Console
 
-from ablate.launch import local
 from ablate.models.simd import progress
 from ablate.models.simd.loading import loading
 from ablate.models.simd.progress import compiling
+from tests.support.lab import train
 
 STARTED = "Compiling {}. Later runs load it from the cache."
 COMPILES_IN_A_RUN = """
@@ -65,11 +65,11 @@ def test_code_that_is_ready_shows_nothing(capsys):
 def test_the_pool_shows_what_a_run_compiles_and_stops_its_clock(lab, pool, capfd):
     lab.edit("\n        fault = self", COMPILES_IN_A_RUN)
     lab.misbehave(compiling=4)
-    assert local.train(pool, lab.jobs("timeout=3")[:1]) == {}
+    assert train(pool, lab.jobs("timeout=3")[:1]) == {}
     assert notices(capfd.readouterr().err)[-2:] == start_and_end("the toy")
 
     lab.misbehave(dies=True)
-    assert len(local.train(pool, lab.jobs()[1:2])) == 1
+    assert len(train(pool, lab.jobs()[1:2])) == 1
     assert notices(capfd.readouterr().err) == [STARTED.format("the toy")]
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from ablate.launch import local
-from ablate.launch.pool import Pool
+from ablate.launch.local import LocalLauncher
 from ablate.runs.signals import StopRequest
+from ablate.study.sweep import preflight
 from tests.support import meddling
-from tests.support.lab import STUDY, Lab
+from tests.support.lab import STUDY, Lab, train
 
 pytestmark = pytest.mark.slow
 
@@ -46,11 +46,11 @@ def prepare(lab, chance):
 def test_a_run_is_the_same_alone_and_after_others_have_meddled(lab, pool, trial):
     prepare(lab, random.Random(trial))
     jobs = lab.jobs()
-    local.preflight(pool, {job.label: job for job in jobs}, "check")
-    assert local.train(pool, jobs) == {}
+    preflight(pool, {job.label: job for job in jobs}, "here")
+    assert train(pool, jobs) == {}
     *_, alone = lab.jobs(f"results_dir={lab.folder / 'alone'}")
-    with Pool(1, 1, StopRequest()) as another:
-        assert local.train(another, [alone]) == {}
+    with LocalLauncher(1, 1, StopRequest()) as another:
+        assert train(another, [alone]) == {}
 
     curves = lab.curves()
     assert curves[alone.folder.run_id] == (alone.folder / "metrics.jsonl").read_bytes()
@@ -63,7 +63,7 @@ def test_runs_share_no_open_file_that_a_module_holds(lab, pool, capsys):
     (lab.folder / "gains.txt").write_text("1234")
     lab.edit("FAULT_STEP = 15", 'FAULT_STEP = 15\nGAINS = (HERE / "gains.txt").open("rb", 0)')
     lab.edit("self.steps = 0", "self.steps = 0\n        assert GAINS.read(1) == b'1'")
-    assert local.train(pool, lab.jobs()) == {}
+    assert train(pool, lab.jobs()) == {}
     assert capsys.readouterr().err.count("leaves open files behind") == 1
 
 
@@ -128,7 +128,7 @@ def test_what_modules_do_as_they_are_imported_works_in_the_run(lab, pool, kind):
     at_import, in_task = AT_THE_TOP[kind]
     lab.edit("FAULT_STEP = 15", f"FAULT_STEP = 15\n{at_import}")
     lab.edit("self.validated = validated", f"self.validated = validated\n        {in_task}")
-    assert local.train(pool, lab.jobs("timeout=120")[:1]) == {}
+    assert train(pool, lab.jobs("timeout=120")[:1]) == {}
     assert lab.steps_taken() == 40
 
 
@@ -140,5 +140,5 @@ def test_a_module_that_read_the_data_is_imported_again_when_that_changes(lab, po
     lab.write(base=STUDY["base"] | {"task": task})
     for gain in (1, 2):
         (lab.folder / "gain.txt").write_text(str(gain))
-        assert local.train(pool, [job := lab.jobs()[0]]) == {}
+        assert train(pool, [job := lab.jobs()[0]]) == {}
         assert job.folder.read().rows[0]["gain"] == gain

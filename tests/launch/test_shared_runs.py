@@ -3,7 +3,8 @@
 import pytest
 
 from ablate import load_results, make_report
-from ablate.study.status import describe_caveats, status_of
+from ablate.study.notices import describe_caveats
+from ablate.training.status import status
 from tests.support.lab import carry
 
 PROBES = {"size": {"_target_": "toy.weight_norm"}}
@@ -18,7 +19,7 @@ def test_a_run_past_this_studys_stop_is_left_out_of_the_measurements_and_named(l
     assert results.measurements[["variant", "step"]].to_numpy().tolist() == [["Toy", 40]]
     reason = "trained on for a longer study, so left out of size"
     assert results.runs["note"].tolist() == ["", reason]
-    assert f"Toy-W on Sum, seed 0: {reason}" in describe_caveats(map(status_of, lab.jobs()))
+    assert f"Toy-W on Sum, seed 0: {reason}" in describe_caveats(map(status, lab.jobs()))
     folder = make_report(*lab.arguments())
     assert reason in (folder / "report.md").read_text()
     assert load_results(f"source={folder}").runs["note"].tolist() == ["", reason]
@@ -41,8 +42,8 @@ def test_what_was_measured_at_this_studys_stop_outlasts_a_longer_study(lab):
 
 def test_a_budget_between_two_evaluations_of_a_longer_run_is_named(lab):
     carry(lab.jobs()[0])
-    assert status_of(lab.jobs("train.steps=25")[0]).caveat.endswith("scored at step 20 and not 25")
-    assert status_of(lab.jobs("train.steps=20")[0]).caveat == ""
+    assert status(lab.jobs("train.steps=25")[0]).caveat.endswith("scored at step 20 and not 25")
+    assert status(lab.jobs("train.steps=20")[0]).caveat == ""
 
 
 @pytest.mark.slow

@@ -1,7 +1,8 @@
 import pytest
 
 from ablate import InputError, load_results
-from ablate.study.status import settle_stale, status_of
+from ablate.study.sweep import settle_stale
+from ablate.training.status import status
 from tests.support.lab import carry
 
 
@@ -14,7 +15,7 @@ def edit(lab):
 
 
 def settle(lab, *overrides):
-    settle_stale([status_of(job) for job in lab.jobs(*overrides)])
+    settle_stale([status(job) for job in lab.jobs(*overrides)])
 
 
 def test_a_comment_makes_nothing_stale(lab, edit):
@@ -60,9 +61,9 @@ def test_a_curve_made_by_two_versions_is_stale_under_both(lab, edit):
     edit()
     settle(lab, "stale=keep")
     carry(lab.jobs()[0])
-    assert status_of(lab.jobs()[0]).is_stale
+    assert status(lab.jobs()[0]).is_stale
     edit("Dropout(0.25)", "Dropout(0.2)")
-    assert status_of(lab.jobs()[0]).is_stale
+    assert status(lab.jobs()[0]).is_stale
 
 
 def test_an_edit_after_planning_is_not_trained_under_the_old_fingerprint(lab, edit):

@@ -2,6 +2,7 @@ import pytest
 
 from ablate.config import components as builtins
 from ablate.errors import InputError
+from ablate.runs import fingerprint
 from ablate.runs.fingerprint import Fingerprinter
 
 FILES = {
@@ -15,8 +16,7 @@ FILES = {
 
 
 def differences(before, folder, target):
-    code = Fingerprinter(folder)
-    return code.differences(before, code.of([target]))
+    return fingerprint.differences(before, Fingerprinter(folder).of([target]))
 
 
 @pytest.fixture

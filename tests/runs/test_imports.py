@@ -6,12 +6,12 @@ import sys
 
 import pytest
 
-from ablate.launch import local
-from ablate.launch.pool import Pool
+from ablate.launch.local import LocalLauncher
 from ablate.runs.imports import is_the_users
 from ablate.runs.signals import StopRequest
-from ablate.study.status import settle_stale, status_of
-from tests.support.lab import STUDY, Lab
+from ablate.study.sweep import settle_stale
+from ablate.training.status import status
+from tests.support.lab import STUDY, Lab, train
 
 HELPER = "def act(x):\n    return 1 * x\n"
 MODEL = """\
@@ -52,14 +52,14 @@ def lab_with(folder, route, target="net.Net"):
 
 def changes(lab):
     [job] = lab.jobs()
-    return job.changes(job.folder.read_result())
+    return status(job).changes
 
 
 @pytest.mark.parametrize("file", ROUTES)
 def test_an_edit_is_seen_by_any_route_and_after_a_move(tmp_path, pool, file):
     lab = lab_with(tmp_path, ROUTES[file])
     put(lab.folder / file, HELPER)
-    assert local.train(pool, lab.jobs()) == {}
+    assert train(pool, lab.jobs()) == {}
     first = lab.curves()
 
     shutil.copytree(tmp_path / "project", tmp_path / "copy" / "project")
@@ -69,11 +69,11 @@ def test_an_edit_is_seen_by_any_route_and_after_a_move(tmp_path, pool, file):
     put(lab.folder / file, HELPER.replace("1", "2"))
     assert len(changes(lab)) == 1
 
-    settle_stale([status_of(job) for job in lab.jobs("stale=keep")])
-    assert not status_of(lab.jobs()[0]).is_outdated
+    settle_stale([status(job) for job in lab.jobs("stale=keep")])
+    assert not status(lab.jobs()[0]).is_outdated
     put(lab.folder / file, HELPER.replace("1", "3"))
-    assert status_of(lab.jobs()[0]).is_outdated
-    assert local.train(pool, lab.jobs("stale=rerun")) == {}
+    assert status(lab.jobs()[0]).is_outdated
+    assert train(pool, lab.jobs("stale=rerun")) == {}
     assert changes(lab) == []
     assert lab.curves() != first
 
@@ -85,9 +85,9 @@ def test_pythonpath_and_an_editable_install_are_followed(tmp_path, monkeypatch):
         put(tmp_path / folder / "outer.py", "from inner import act\n")
         put(tmp_path / folder / "inner.py", HELPER.replace("1", factor))
     # Both come to this: a folder on `sys.path`, outside the study's.
-    with monkeypatch.context() as patch, Pool(1, 1, StopRequest()) as pool:
+    with monkeypatch.context() as patch, LocalLauncher(1, 1, StopRequest()) as pool:
         patch.syspath_prepend(tmp_path / "v1")
-        assert local.train(pool, lab.jobs()) == {}
+        assert train(pool, lab.jobs()) == {}
         assert changes(lab) == []
         patch.syspath_prepend(tmp_path / "v2")
         assert changes(lab) == ["inner"]
@@ -114,14 +114,13 @@ def test_a_new_version_of_a_library_makes_nothing_stale(tmp_path, monkeypatch, i
     install("1.0", 1)
     monkeypatch.setattr(sys, "path", [*sys.path, str(packages)])
     lab = lab_with(tmp_path, "", "shelf.Net")
-    with Pool(1, 1, StopRequest()) as pool:
-        assert local.train(pool, [job := lab.jobs()[0]]) == {}
+    with LocalLauncher(1, 1, StopRequest()) as pool:
+        assert train(pool, [job := lab.jobs()[0]]) == {}
     assert job.folder.read_result().versions["shelf"] == "1.0"
 
     install("2.0", 2)
     assert changes(lab) == []
     # The release of format 1 had a digest of the library in the fingerprint.
-    assert job.code.differences(job.fingerprint | {"shelf": "0123456789ab"}, job.fingerprint) == []
     install("1.0", 2)  # The user's own package, edited and installed again.
     assert changes(lab) == (["shelf"] if is_from_a_folder else [])
 
@@ -133,9 +132,9 @@ def test_an_edit_to_a_probes_helper_measures_again_and_trains_nothing(lab, pool)
     for number in (1, 2):
         put(lab.folder / "n.py", f"N = {number}\n")
         [job] = lab.jobs()
-        assert not status_of(job).is_done
-        assert local.train(pool, [job]) == {}
-        assert job.readings(job.folder.read())["n"].values == [("n", None, number)]
+        assert not status(job).is_done
+        assert train(pool, [job]) == {}
+        assert status(job).readings["n"].values == [("n", None, number)]
     assert lab.steps_taken() == 40
 
 

@@ -24,8 +24,7 @@ START = """
 import os, signal, sys, threading, time
 from pathlib import Path
 from filelock import Timeout
-from ablate.runs.locks import Lease
-from ablate.locks import file_lock
+from ablate.runs.locks import Lease, file_lock
 assert threading.active_count() == 1
 lock = file_lock(Path("locks/run"))
 def hold():

@@ -9,22 +9,25 @@ import pytest
 
 from ablate import InputError, load_results
 from ablate.runs import recorder as stopwatch
-from ablate.study.status import status_of
-from ablate.training.execute import run
+from ablate.training.execute import execute
+from ablate.training.loop_runner import LoopRunner
+from ablate.training.runner import Runner
+from ablate.training.status import status
 from tests.support.lab import STUDY, StopAt
 
 
-class Countdown:
+class Countdown(LoopRunner):
     """Its score is 1 / step. It calls `at_step` before each step."""
 
-    can_probe = False
+    measure, tidy = Runner.measure, Runner.tidy
 
-    def __init__(self, can_resume=False, at_step=lambda step: None):
-        self.can_resume, self.at_step = can_resume, at_step
+    def __init__(self, spec, can_resume=False, at_step=lambda step: None):
+        super().__init__(spec)
+        self.can_resume, self.at_step = lambda: can_resume, at_step
 
     def train(self, recorder):
         step = recorder.result.steps if recorder.is_resuming else 0
-        rows = recorder.job.folder.read().rows if step else []
+        rows = self.spec.folder.read().rows if step else []
         recorder.begin(step, rows, parameters=0, backend="", optimizer="")
         while not recorder.should_stop():
             step += 1
@@ -35,12 +38,9 @@ class Countdown:
                 recorder.save(lambda: None)
         recorder.save(lambda: None)
 
-    def tidy(self, result):
-        pass
-
 
 def test_another_runners_curve_reaches_the_tables(lab):
-    assert run(lab.jobs()[0], Countdown(), StopAt()) == "finished"
+    assert execute(Countdown(lab.jobs()[0]), StopAt()) == "finished"
     curves = load_results(*lab.arguments()).curves.query("metric == 'miss@1'")
     assert curves["value"].tolist() == [1 / 10, 1 / 20, 1 / 30, 1 / 40]
 
@@ -53,18 +53,18 @@ def test_the_recorder_needs_no_torch():
 @pytest.mark.parametrize(("can_resume", "first_step"), [(True, 26), (False, 1)])
 def test_a_runner_says_whether_it_can_resume(lab, can_resume, first_step):
     job, steps = lab.jobs()[0], []
-    assert run(job, Countdown(can_resume), StopAt(25)) == "interrupted"
-    while run(job, Countdown(can_resume, steps.append), StopAt()) == "again":
+    assert execute(Countdown(job, can_resume), StopAt(25)) == "interrupted"
+    while execute(Countdown(job, can_resume, steps.append), StopAt()) == "again":
         pass
     assert steps == list(range(first_step, 41))
-    assert status_of(job).state == "finished"
+    assert status(job).state == "finished"
 
 
 def test_a_runner_says_whether_it_can_be_probed(lab):
     lab.write(probes={"size": {"_target_": "toy.weight_norm"}})
-    assert run(lab.jobs()[0], Countdown(), StopAt()) == "again"
+    assert execute(Countdown(lab.jobs()[0]), StopAt()) == "again"
     with pytest.raises(InputError, match="Probes cannot load"):
-        run(lab.jobs()[0], Countdown(), StopAt())
+        execute(Countdown(lab.jobs()[0]), StopAt())
 
 
 def test_a_step_that_warms_up_is_charged_at_the_mean_of_the_others(monkeypatch):
@@ -90,7 +90,7 @@ class TestData:
         job = lab.jobs()[0]
         data.write_text("2")
         with pytest.raises(InputError, match=r"data in .*data changed after this began"):
-            run(job, Countdown(), StopAt())
+            execute(Countdown(job), StopAt())
         assert not job.folder.path.exists()
 
     @pytest.mark.parametrize("contents", [["2"], ["2", "1"], [None]])
@@ -101,10 +101,10 @@ class TestData:
 
         job = lab.jobs()[0]
         with pytest.raises(InputError, match="changed after this began"):
-            run(job, Countdown(at_step=edit), StopAt())
+            execute(Countdown(job, at_step=edit), StopAt())
         lines = (job.folder / "metrics.jsonl").read_text().splitlines()
         assert [json.loads(line)["step"] for line in lines] == [10, 20]
-        assert status_of(job).state == "failed"
+        assert status(job).state == "failed"
 
 
 def test_a_stored_error_keeps_no_password(lab):
@@ -112,5 +112,5 @@ def test_a_stored_error_keeps_no_password(lab):
         raise ConnectionError("no answer from postgresql://ana:s3/cr@t@db/runs")
 
     with pytest.raises(ConnectionError):
-        run(lab.jobs()[0], Countdown(at_step=fail), StopAt())
-    assert status_of(lab.jobs()[0]).trouble.endswith("no answer from postgresql://db/runs")
+        execute(Countdown(lab.jobs()[0], at_step=fail), StopAt())
+    assert status(lab.jobs()[0]).reason.endswith("no answer from postgresql://db/runs")

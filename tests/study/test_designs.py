@@ -94,7 +94,7 @@ def test_each_design_answers_for_each_switch_on_against_off(plan_of, design, nam
     assert [question.name for question, _ in answers] == ["A", "B", "C"]
     assert [effect.size for _, effect in answers] == pytest.approx(sizes, abs=0.03)
     verdicts = [{1: "helps", 0: "negligible", -1: "hurts"}[np.sign(size)] for size in sizes]
-    assert [effect.verdict for _, effect in answers] == verdicts
+    assert [effect.verdict.ruling for _, effect in answers] == verdicts
 
 
 def test_a_later_step_may_change_what_an_earlier_one_set(tmp_path):

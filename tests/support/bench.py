@@ -5,11 +5,10 @@ from hashlib import sha256
 
 import yaml
 
-from ablate.cli.sweep import freeze
 from ablate.config.options import SWEEP_OPTIONS, read_request
-from ablate.launch import local
-from ablate.study.status import status_of
-from tests.support.lab import Lab
+from ablate.training.runners import runner_for
+from ablate.training.status import status
+from tests.support.lab import Lab, train
 
 HEADER = """\
 import argparse, json, os, sys, time
@@ -53,23 +52,21 @@ class Bench(Lab):
 
     def frozen(self, *overrides):
         only = read_request(self.arguments(*overrides), SWEEP_OPTIONS).options.only
-        freeze(jobs := [cell.job for cell in self.grid(*overrides).select(only)])
-        return jobs
+        return [runner_for(spec).prepared() for spec in self.grid(*overrides).select(only)]
 
     def train_on(self, pool, *overrides):
         """Train what is missing, with no MLflow and no report. Return the failures."""
-        return local.train(pool, [j for j in self.frozen(*overrides) if not status_of(j).is_done])
+        return train(pool, [j for j in self.frozen(*overrides) if not status(j).is_done])
 
     def finals(self, *overrides):
-        return [status_of(job).judgement.final for job in self.jobs(*overrides)]
+        return [status(job).judgement.final for job in self.jobs(*overrides)]
 
     def states(self, *overrides):
-        return [status_of(job).state for job in self.jobs(*overrides)]
+        return [status(job).state for job in self.jobs(*overrides)]
 
     def stale(self):
         """The names of what has changed since the first run."""
-        job = self.jobs()[0]
-        return job.changes(job.folder.read_result())
+        return status(self.jobs()[0]).changes
 
     def contents(self):
         """All that lies in and beside the user's folder, but for the results and our logs."""

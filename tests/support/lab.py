@@ -1,21 +1,28 @@
 """A user's folder with a study in it, and ways to run ablate there and see what it left."""
 
+import io
 import json
 import os
-import pickle
 import shutil
 import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import chdir, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import psutil
 import yaml
 
+from ablate.cli import main
 from ablate.config.options import SWEEP_OPTIONS, read_request
+from ablate.launch.in_process import InProcessLauncher
+from ablate.launch.loop import train_all
+from ablate.launch.orders import Order
 from ablate.study.grid import expand
+from ablate.training.execute import execute
+from ablate.training.runners import runner_for
 
 STUDY = {
     "name": "Toy",
@@ -71,7 +78,7 @@ class Lab:
         return expand(read_request(self.arguments(*overrides), SWEEP_OPTIONS))
 
     def jobs(self, *overrides):
-        return [cell.job for cell in self.grid(*overrides).cells]
+        return self.grid(*overrides).runs
 
     def train(self, *overrides):
         """Train every cell in this process: much quicker than a sweep, and with no MLflow."""
@@ -102,6 +109,22 @@ class Lab:
     def sweep(self, *overrides, code=0):
         return finish(self.start_sweep(*overrides), code)
 
+    def run_here(self, *arguments, code=0):
+        """Run a command in this process, on the in-process launcher. Return what it printed."""
+        output = io.StringIO()
+        with (
+            chdir(self.folder),
+            patch.dict(os.environ, self.environment),
+            patch("ablate.cli.sweep.open_launcher", lambda _, __, stop: InProcessLauncher(stop)),
+            redirect_stdout(output),
+            redirect_stderr(output),
+        ):
+            assert main(arguments) == code, output.getvalue()
+        return output.getvalue()
+
+    def sweep_here(self, *overrides, code=0):
+        return self.run_here("sweep", "study=toy.yaml", *overrides, code=code)
+
     def steps_taken(self):
         log = self.folder / "steps.log"
         return log.stat().st_size if log.exists() else 0
@@ -130,23 +153,24 @@ class StopAt:
         return self.step == self.last
 
 
-def carry(job, until=None):
-    from ablate.training.execute import run
-    from ablate.training.loading import require_planned_code
-    from ablate.training.loop import TrainingLoop
-
+def carry(spec, until=None):
+    """Train and probe one run in this process, up to the step `until`. Errors are raised."""
+    spec, has_trained = Order(spec.to_json(), "train").spec(), False  # as a worker gets it
     # Each lab has its own copy of the toy, and Python would keep the first that it imported.
     sys.modules.pop("toy", None)
-    sys.path.insert(0, str(job.code.folder))
-    job, has_trained = pickle.loads(pickle.dumps(job)), False  # as a worker gets it
+    sys.path.insert(0, str(spec.code_dir))
     try:
-        require_planned_code(job)
-        with job.code.imports.watching():
-            while (ending := run(job, TrainingLoop(job), StopAt(until))) == "again":
+        with spec.code.imports.watching():
+            while (ending := execute(runner_for(spec), StopAt(until))) == "again":
                 has_trained = True
         return "finished" if has_trained and ending == "already done" else ending
     finally:
-        sys.path.remove(str(job.code.folder))
+        sys.path.remove(str(spec.code_dir))
+
+
+def train(launcher, specs, **options):
+    """Train on a launcher, with no MLflow and no report. Return the failures' summaries."""
+    return {label: each.summary for label, each in train_all(launcher, specs, **options).items()}
 
 
 def is_gone(pid):

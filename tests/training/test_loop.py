@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from ablate.errors import InputError
-from ablate.study.status import status_of
 from ablate.training import schedules
+from ablate.training.status import status
 from ablate.training.streams import batch_generator, split_generator
 from tests.support import toy
 from tests.support.lab import carry
@@ -49,12 +49,12 @@ def test_a_solved_run_stops_after_three_evaluations_unless_told_to_go_on(lab):
     job = lab.jobs("task.threshold=100", "train.steps=60")[0]
     carry(job)
     assert [row["step"] for row in rows(job)] == [10, 20, 30]
-    assert status_of(job).judgement.solved_step == 10
+    assert status(job).judgement.solved_step == 10
 
     going_on = lab.jobs("task.threshold=100", "train.steps=60", "train.stop_when_solved=false")[0]
     carry(going_on)
     assert rows(job)[-1]["step"] == 60
-    assert status_of(job).judgement.steps == 30
+    assert status(job).judgement.steps == 30
 
 
 def test_a_non_finite_loss_is_the_outcome_diverged(lab):
@@ -62,7 +62,7 @@ def test_a_non_finite_loss_is_the_outcome_diverged(lab):
     job = lab.jobs()[1]
     assert carry(job) == "finished"
     assert rows(job)[-1] == {"step": 15, "train_loss": None}
-    assert status_of(job).state == "diverged"
+    assert status(job).state == "diverged"
     assert carry(job) == "already done"
 
 
@@ -71,17 +71,17 @@ def test_a_crash_is_recorded_and_raised(lab):
     job = lab.jobs()[1]
     with pytest.raises(ZeroDivisionError):
         carry(job)
-    assert status_of(job).trouble == "ZeroDivisionError: the toy broke"
+    assert status(job).reason == "ZeroDivisionError: the toy broke"
 
 
 def test_a_probe_added_later_measures_without_training(lab):
     lab.train()
     lab.write(probes={"size": {"_target_": "toy.weight_norm", "scale": 2.0}})
     job = lab.jobs()[0]
-    assert not status_of(job).is_done
+    assert not status(job).is_done
     carry(job)
     weights = torch.load(job.folder / "checkpoint.pt")["network"]["model.layers.0.weight"]
-    [(name, _, value)] = job.readings(job.folder.read())["size"].values
+    [(name, _, value)] = status(job).readings["size"].values
     assert (name, value) == ("norm", pytest.approx(2 * weights.norm().item()))
     assert lab.steps_taken() == 160
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from ablate.errors import InputError
-from ablate.study.status import status_of
+from ablate.training.status import status
 from tests.support.lab import Lab, carry
 
 
@@ -26,7 +26,7 @@ def test_a_resumed_run_has_the_unbroken_curve(lab, unbroken, stops):
     job = lab.jobs()[0]
     for stop in stops:
         assert carry(job, until=stop) == "interrupted"
-        assert status_of(job).state == "paused"
+        assert status(job).state == "paused"
     assert carry(job) == "finished"
     assert curve(job) == unbroken
     assert lab.steps_taken() == 40
@@ -72,7 +72,7 @@ def test_a_smaller_budget_reads_the_longer_run(lab, unbroken):
     carry(lab.jobs()[0])
     short = lab.jobs("train.steps=20")[0]
     assert carry(short) == "already done"
-    assert status_of(short).judgement.final == json.loads(unbroken.splitlines()[1])["miss@1"]
+    assert status(short).judgement.final == json.loads(unbroken.splitlines()[1])["miss@1"]
 
 
 def test_rows_past_the_checkpoint_are_dropped(lab, unbroken):
@@ -124,7 +124,7 @@ def test_an_edited_number_in_a_finished_curve_is_noticed(lab, unbroken):
     job = lab.jobs()[0]
     carry(job)
     (job.folder / "metrics.jsonl").write_bytes(unbroken.replace(b'"loss": ', b'"loss": 1', 1))
-    assert status_of(job).state == "damaged"
+    assert status(job).state == "damaged"
     carry(job)
     assert curve(job) == unbroken
     assert lab.steps_taken() == 40

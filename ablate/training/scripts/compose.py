@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ablate.config.compose import Composition, Context, Layer
-from ablate.config.devices import DEVICE_OPTIONS
+from ablate.config.compose import Context, Layer
 from ablate.config.interpolation import Interpolator
 from ablate.config.merging import assign
 from ablate.config.run import RunConfig, flatten
@@ -13,7 +12,6 @@ from ablate.errors import InputError, suggest
 from ablate.training.scripts.settings import RUN_DIR, RUNNERS, ScriptConfig, checked_script
 
 _LOOPS_OWN = RunConfig.model_fields.keys() - ScriptConfig.model_fields.keys()
-_SCRIPTS_OWN = ScriptConfig.model_fields.keys() - RunConfig.model_fields.keys()
 
 
 class ScriptComposition:
@@ -26,7 +24,7 @@ class ScriptComposition:
         for layer in layers:
             if all(layer.overrides.get(runner) for runner in RUNNERS):
                 raise InputError("Give a `script` or a `function`, and not both.")
-        self._runner = _runners(layers)[-1]
+        self._runner = [key for layer in layers for key in layer.overrides if key in RUNNERS][-1]
         for layer in layers:
             for key, value in layer.overrides.items():
                 self._set(key, value)
@@ -69,25 +67,3 @@ class ScriptComposition:
             del args[option]
         else:  # A command line is flat: Hydra takes `model=vit` beside `model.depth=6`.
             self.settings.setdefault("args", {}).update(flatten({option: value}))
-
-
-def compose(layers: Sequence[Layer], context: Context) -> Composition | ScriptComposition:
-    """Compose for whatever trains the run: a script, a function, or else our own loop."""
-    for key in (key for layer in layers for key in layer.overrides if key in DEVICE_OPTIONS):
-        if not _is_read(key, layers):  # Passing over it would leave the runs on the CPU.
-            raise InputError(f"{key} belongs to a machine. Give it to `ablate sweep` instead.")
-    if _runners(layers):
-        return ScriptComposition(layers, context)
-    for key in (key for layer in layers for key in layer.overrides):
-        if "." in key and key.partition(".")[0] in _SCRIPTS_OWN and not _is_read(key, layers):
-            raise InputError(f"{key} is for a script or a function. Add `script` to the base.")
-    return Composition(layers, context)
-
-
-def _runners(layers: Sequence[Layer]) -> list[str]:
-    return [key for layer in layers for key in layer.overrides if key in RUNNERS]
-
-
-def _is_read(key: str, layers: Sequence[Layer]) -> bool:
-    """A study may keep values of its own under any name, for interpolations to read."""
-    return f"${{{key.partition('.')[0]}" in repr([layer.overrides for layer in layers])

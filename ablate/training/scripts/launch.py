@@ -72,7 +72,11 @@ def require_program(job: ScriptJob, *, is_here: bool) -> None:
     if config.function:
         package = config.function.partition(".")[0]
         is_beside = project.has(package) or project.has(f"{package}.py")
-        if not is_beside and "PYTHONPATH" not in config.env and not job.code.can_import(package):
+        if (
+            not is_beside
+            and "PYTHONPATH" not in config.env
+            and not job.spec.code.can_import(package)
+        ):
             raise InputError(f"Cannot find {package}.py in {project.folder}. Put it there.")
         return
     program, *rest = command(config.model_copy(update={"args": {}}))

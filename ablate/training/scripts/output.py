@@ -4,6 +4,8 @@ import os
 import re
 from pathlib import Path
 
+from ablate.runs.files import read_tail
+
 MAX_BYTES = 10 * 2**20
 _HEAD_BYTES, _TAIL_BYTES = 4 * 2**20, 2**20  # what stays each time the log reaches its cap
 _LONGEST_LINE = 2**16
@@ -13,7 +15,7 @@ _SHOWN_LINES, _SHOWN_BYTES = 30, 2**14
 
 
 class Lines:
-    """One stream. Of a line that redraws itself, as a progress bar does, the last state counts."""
+    """Splits one stream into lines. Of a line that is redrawn, the last state counts."""
 
     def __init__(self) -> None:
         self._unfinished = b""
@@ -52,11 +54,7 @@ def whole_output(log: Path) -> str | None:
 
 
 def last_lines(log: Path) -> list[str]:
-    try:
-        with log.open("rb") as file:
-            file.seek(max(0, log.stat().st_size - _SHOWN_BYTES))
-            text = file.read().decode(errors="replace")
-    except OSError:
-        return []
+    """Return the end of the log, without colours and empty lines."""
+    text = read_tail(log, _SHOWN_BYTES)
     lines = (_COLOUR.sub("", line).rstrip()[:300] for line in text.split("\n"))
     return [line for line in lines if line][-_SHOWN_LINES:]

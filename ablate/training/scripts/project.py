@@ -9,6 +9,8 @@ from hashlib import sha256
 from pathlib import Path
 from uuid import uuid4
 
+from pydantic import Field
+
 from ablate.errors import InputError
 from ablate.runs.files import digest, read_stored, writing
 from ablate.runs.fingerprint import Fingerprint
@@ -24,12 +26,18 @@ _FROM_OWN_FILE = re.compile(r"\.parent\b|dirname\(|\.parents\[(\d)\]")
 
 
 class FrozenLayout(Layout):
+    """The layout of a copy, as its layout.json stores it."""
+
     levels_up: int  # how far above its folder the code may reach
+    marks: Fingerprint = Field(default_factory=dict)  # of the copies, so that no run parses them
 
 
 @dataclass
 class Project:
-    """Reads each file once. After `freeze`, its answers describe the copy, whatever is edited."""
+    """A script's folder, which it fingerprints and copies.
+
+    It reads each file once. After `freeze`, its answers describe the copy, whatever is edited.
+    """
 
     folder: Path
     inputs: Sequence[str] = ()
@@ -58,13 +66,17 @@ class Project:
             layout.model_dump() | {"copies": list(contents), "levels_up": levels_up}
         )
         hashes = [sha256(content).hexdigest() for content in contents.values()]
-        copy = results_dir / COPIES / digest([frozen.model_dump(), hashes, modes])
+        copy = results_dir / COPIES / digest([frozen.model_dump(exclude={"marks"}), hashes, modes])
         if not copy.exists():
+            frozen.marks = {name: content_digest(Path(name), it) for name, it in contents.items()}
             _write_copy(copy, frozen, contents, modes)
-        self.copy = copy
-        self._marks.clear()
-        self.fingerprint(contents)  # once, or each run's process would parse every module
+        self.use_copy(copy)
         return frozen
+
+    def use_copy(self, copy: Path) -> None:
+        """Answer from the copy that `freeze` made, in this process or in another."""
+        self.copy = copy
+        self._marks = {(name, False): mark for name, mark in self.layout().marks.items()}
 
     def layout(self) -> FrozenLayout:
         assert self.copy, "Only a frozen project can be run."

@@ -1,172 +1,142 @@
-"""A user's script or function, as a runner for the recorder."""
+"""The runner of a user's script or function, which runs unchanged in a copy of its folder."""
 
-import logging
-import os
+import math
 import re
-import signal
-import time
-from collections.abc import Iterable
-from importlib.metadata import version
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from importlib import import_module
+from typing import Any
 
+from ablate.config.compose import Context, Layer
+from ablate.config.goal import Judgement, describe_guess
+from ablate.config.run import flatten
+from ablate.console import say
 from ablate.errors import InputError
-from ablate.logs import MetricNotFound, PrintedLines
-from ablate.runs.files import signature, writing
-from ablate.runs.folder import Reading, Result, Row
-from ablate.runs.recorder import Recorder, git_commit
-from ablate.runs.signals import describe_exit
-from ablate.training.runner import CannotResume
-from ablate.training.scripts import devices, journal, launch, output, process
-from ablate.training.scripts.job import OUTPUT, ScriptJob
-from ablate.training.scripts.metrics import Curve, find_curve, latest_step
-from ablate.training.scripts.workspace import Workspace, remove
+from ablate.runs.files import digest
+from ablate.runs.fingerprint import Fingerprint
+from ablate.runs.folder import Result, Snapshot
+from ablate.runs.identity import run_id
+from ablate.runs.recorder import Recorder
+from ablate.runs.spec import RunSpec
+from ablate.training.runner import Checked, CheckMode, Overrides, Runner
+from ablate.training.scripts import output
+from ablate.training.scripts.command import describe
+from ablate.training.scripts.compose import ScriptComposition
+from ablate.training.scripts.job import OUTPUT, WORK, ScriptJob
+from ablate.training.scripts.settings import RUNNERS, ScriptConfig
 
-log = logging.getLogger(__name__)
-
-_SIGNAL_SECONDS = 1.0  # Slurm signals the script and us at nearly the same time.
-_CAUSE = re.compile(r"^[\w.]*(Error|Exception)\b|\berror:|\bError in\b|^Could not |\bError\b.*:")
-_STOPPED = (-signal.SIGTERM, 128 + signal.SIGTERM)
+_UNREAD = Judgement("missing", 0, None, math.nan)
+_BATCH_SIZE = re.compile(r"batch.?size|(^|[-_.])(batch|bs|bsz)$", re.IGNORECASE)
 
 
-class ScriptRunner:
-    can_probe = False
+class ScriptRunner(Runner):
+    """Starts a script, and reads its curve once it has ended, or again if the study changes."""
 
-    def __init__(self, job: ScriptJob) -> None:
-        self.job = job
-        self._log = job.folder / OUTPUT
+    option_section = "args"
+    sections = ("args", "env", *RUNNERS)
+    measures_on_test = False
+    seeds_fail_alike = True
 
-    @property
+    def __init__(self, spec: RunSpec) -> None:
+        super().__init__(spec)
+        self.job = ScriptJob(spec)
+        self.config = self.job.config
+        self.log = spec.folder / OUTPUT
+
+    @staticmethod
+    def compose(layers: Sequence[Layer], context: Context) -> ScriptComposition:
+        return ScriptComposition(layers, context)
+
+    @staticmethod
+    def tasks(
+        entries: dict[str, Overrides] | None, base: Overrides, typed: Overrides, context: Context
+    ) -> dict[str, Overrides]:
+        return entries or {str((base | typed).get("task.metric") or "score"): {}}
+
+    @staticmethod
+    def names(config: ScriptConfig) -> tuple[str, str]:
+        return config.name, config.goal().metric
+
+    @staticmethod
+    def run_id(config: ScriptConfig, cache: dict[object, Any]) -> str:
+        # A script gets `1` and `1.0` as different words, so they are hashed apart.
+        return run_id([config.name], config.seed, config.curve_settings())
+
+    def planned(self) -> RunSpec:
+        if self.spec.probes:
+            raise InputError(
+                f"Probes cannot load the network of {self.spec.pair}. Remove `probes`."
+            )
+        return self.spec
+
+    def prepared(self) -> RunSpec:
+        project = self.job.project
+        if not project.copy and (left_out := project.freeze(self.spec.results_dir).left_out):
+            names = textwrap.shorten(", ".join(sorted(left_out)), 200, placeholder=" ...")
+            say(
+                f"Runs start without what looks like output: {names}. List any input under "
+                "`inputs`."
+            )
+        return replace(self.spec, code_copy=project.copy)
+
+    def present_code(self, result: Result) -> Fingerprint:
+        return self.job.project.present(result.fingerprint)
+
+    def judge(self, snapshot: Snapshot) -> Judgement:
+        if self._way_it_was_read(snapshot) not in (None, self.job.way_of_reading):
+            return _UNREAD
+        judgement, rows = super().judge(snapshot), snapshot.rows
+        has_all = all(any(name in row for row in rows) for name in self.job.other_metrics)
+        return judgement if has_all or judgement.outcome == "diverged" else _UNREAD
+
+    def is_trained(self, snapshot: Snapshot) -> bool:
+        is_read = self._way_it_was_read(snapshot) and self.judge(snapshot).outcome != "missing"
+        return bool(is_read) and super().is_trained(snapshot)
+
+    def has_saved(self, result: Result) -> bool:
+        return result.has_ended or (self.spec.folder / WORK).exists()
+
+    def main_settings(self) -> dict[str, Any]:
+        # `env` is left out, since it may hold a token.
+        given = self.config.model_dump(include={*RUNNERS, "args"}, exclude_defaults=True)
+        return {key: value for key, value in flatten(given).items() if "seed" not in key.lower()}
+
+    def command(self) -> str:
+        return describe(self.config)
+
+    def environment(self) -> Mapping[str, Any]:
+        return self.config.env
+
+    def remarks(self) -> list[str]:
+        goal, is_guess = self.spec.goal, self.config.task.direction is None
+        return [describe_guess(goal.metric, goal.direction, "task.direction")] * is_guess
+
+    def last_lines(self) -> list[str]:
+        return output.last_lines(self.spec.folder / OUTPUT)
+
+    def check(self, mode: CheckMode) -> Checked:
+        from ablate.training.scripts.train import require_startable
+
+        require_startable(self.job, is_here=mode != "elsewhere")
+        return Checked(digest(self.config.curve_settings() | {"args": self.command()}), None)
+
+    @staticmethod
+    def warm_up() -> None:
+        import_module("ablate.training.scripts.train")
+
     def can_resume(self) -> bool:
-        result = self.job.folder.read_result()
-        return self.job.config.resume_args is not None or bool(result and result.has_ended)
+        result = self.spec.folder.read_result()
+        return self.config.resume_args is not None or bool(result and result.has_ended)
 
     def train(self, recorder: Recorder) -> None:
-        had_ended = recorder.result.has_ended
-        is_resuming = recorder.is_resuming and not had_ended and Workspace(self.job).clear()
-        if not had_ended and not is_resuming:
-            self._forget()
-        workspace, printed = Workspace(self.job), PrintedLines(self.job.config.read.pattern)
-        earlier = output.whole_output(self._log)
-        printed.feed(earlier or "")
-        if not had_ended and not self._run(recorder, workspace, printed, is_resuming=is_resuming):
-            return
-        try:
-            curve = find_curve(self.job, workspace, printed)
-        except MetricNotFound:
-            if had_ended and earlier is None:
-                raise CannotResume("it printed more than its log could keep") from None
-            raise
-        self._conclude(recorder, curve)
+        from ablate.training.scripts.train import ScriptTraining
 
-    def measure(self, probes: Iterable[str]) -> list[Reading]:
-        return []
+        ScriptTraining(self.job, self.out_of_memory).train(recorder)
 
-    def tidy(self, result: Result) -> None:
-        """All that a script wrote is kept."""
+    def memory_advice(self) -> str:
+        names = [f"args.{name}" for name in self.config.args if _BATCH_SIZE.search(name)]
+        return f"Lower {' or '.join(names) or 'its batch size'}."
 
-    def _forget(self) -> None:
-        with writing(self.job.folder.path):
-            remove(self.job.folder.path)
-            for name in (OUTPUT, launch.JOURNAL, launch.RETURNED):
-                (self.job.folder / name).unlink(missing_ok=True)
-
-    def _run(
-        self, recorder: Recorder, workspace: Workspace, printed: PrintedLines, *, is_resuming: bool
-    ) -> bool:
-        """Return whether it ran to its end. If it failed, raise the cause."""
-        job, before = self.job, recorder.result
-        recorder.update(
-            fingerprint=before.fingerprint | journal.all_code(workspace),
-            git_commit=git_commit(job.project.folder),
-        )
-        saved = signature(*workspace.outputs())
-        printed_before = self._log.stat().st_size if self._log.exists() else 0
-        workspace.set_up()
-        words = launch.words(job, workspace.work, is_resuming=is_resuming)
-        began, used = time.perf_counter(), sum(os.times()[2:4])
-        code = self._follow(words, recorder, workspace, printed)
-        seconds, processor_seconds = time.perf_counter() - began, sum(os.times()[2:4]) - used
-
-        patience = time.monotonic() + _SIGNAL_SECONDS * (code in _STOPPED)
-        while not recorder.should_stop() and time.monotonic() < patience:
-            time.sleep(0.02)
-        is_stopped = recorder.should_stop()
-        usage = journal.usage(job, workspace, words)
-        for name in workspace.changed_links():
-            log.warning(
-                "Warning: %s has changed in your folder. If the script wrote it, add it to "
-                "`outputs`, so that each run has its own.",
-                name,
-            )
-        workspace.clear()
-        recorder.ran_on(usage.device, usage.tf32, is_resuming=is_resuming)
-        devices.warn_if_on_cpu(job, usage.device)
-        has_ended = code == 0 and not is_stopped
-        recorder.update(
-            state="stopped" if is_stopped else "running",
-            has_ended=has_ended,
-            ended_at=time.time(),
-            fingerprint=usage.fingerprint,
-            versions={"ablate": version("ablate")} | usage.versions,
-            trainable_parameters=usage.trainable_parameters,
-            seconds=seconds + before.seconds * is_resuming,
-            processor_seconds=processor_seconds + (before.processor_seconds or 0) * is_resuming,
-        )
-        if has_ended or is_stopped:
-            return has_ended
-        if code > 0:
-            devices.raise_if_out_of_memory(job, self._log, printed_before)
-        cause = self._cause(code, workspace)
-        if is_resuming and code > 0 and signature(*workspace.outputs()) == saved:
-            raise CannotResume(f"with its resume_args, {cause.removesuffix('.')}")
-        raise InputError(cause)
-
-    def _follow(
-        self, words: list[str], recorder: Recorder, workspace: Workspace, printed: PrintedLines
-    ) -> int:
-        def hear(lines: bytes) -> None:
-            if lines:
-                with writing(self._log):
-                    output.append(self._log, lines)
-                printed.feed(lines.decode(errors="replace"))
-
-        def should_stop() -> bool:
-            logged = latest_step(self.job) if self.job.config.function else None
-            recorder.show(logged or printed.step or 0)
-            return recorder.should_stop()
-
-        env = launch.environment(self.job, workspace)
-        return process.follow(
-            words, workspace.work, env, label=self.job.label, hear=hear, should_stop=should_stop
-        )
-
-    def _cause(self, code: int, workspace: Workspace) -> str:
-        lines = output.last_lines(self._log)
-        said = next((line for line in reversed(lines) if _CAUSE.search(line)), None)
-        said = said or (lines[-1] if lines and code > 0 else "")
-        cause = f"it {describe_exit(code)}" + (f": {said.strip()}" if said else "")
-        for name in workspace.layout.left_out:
-            if re.search(rf"['\"/ ]{re.escape(name)}['\"/]", said):
-                return (
-                    f"{cause}. Runs start without your {name}, which looks like output. If it is "
-                    f"not, add `inputs: [{name}]`."
-                )
-        return cause
-
-    def _conclude(self, recorder: Recorder, curve: Curve) -> None:
-        """Keep what was read for other metrics, which another study may score."""
-        job, result = self.job, recorder.result
-        others = result.read_by.keys() - {job.goal.metric} if result.unit == curve.unit else set()
-        rows: dict[float, Row] = {
-            row["step"]: {name: value for name, value in row.items() if name not in others}
-            for row in curve.rows
-        }
-        for row in job.folder.read().rows:
-            for name in others & row.keys():
-                rows.setdefault(row["step"], {"step": row["step"]})[name] = row[name]
-        ways = {name: result.read_by[name] for name in others}
-        recorder.conclude(
-            [{"step": step} | rows[step] for step in sorted(rows)],
-            read_by=ways | {job.goal.metric: job.way_of_reading},
-            unit=curve.unit,
-            source=curve.source,
-        )
+    def _way_it_was_read(self, snapshot: Snapshot) -> str | None:
+        return snapshot.result.read_by.get(self.spec.goal.metric) if snapshot.result else None

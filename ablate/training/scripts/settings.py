@@ -6,9 +6,10 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
 
-from ablate.config.goal import Direction, Goal, Score, describe_guess, open_goal, split_of
+from ablate.config.goal import Goal
 from ablate.config.run import RunConfig, Seed, Settings, required_direction
 from ablate.config.schema import Schema, validated
+from ablate.config.scoring import ScriptScoring as ScriptScoring
 from ablate.errors import InputError
 
 RUNNERS = ("script", "function")
@@ -47,12 +48,6 @@ def _are_variables(env: dict[str, Any]) -> dict[str, Any]:
     return env
 
 
-def _is_no_test(metric: str) -> str:
-    if split_of(metric) == "test":
-        raise ValueError(f"choosing by {metric} would flatter the score. Use a validation metric")
-    return metric
-
-
 Paths = Annotated[
     list[str],
     BeforeValidator(
@@ -72,26 +67,6 @@ class Read(Schema):
         if self.file and self.pattern:
             raise ValueError("give a `file`, or a `pattern` for printed lines, and not both")
         return self
-
-
-class ScriptScoring(Schema):
-    metric: Annotated[str, Field(min_length=1)] | None = None
-    direction: Direction | None = None
-    threshold: float | None = None
-    worst: float | None = None
-    select: Annotated[str, Field(min_length=1), AfterValidator(_is_no_test)] | None = None
-    select_direction: Direction | None = None
-    score: Score | None = None
-
-    def goal(self, metric: str, direction: Direction) -> Goal:
-        rules = self.model_dump(exclude={"metric", "direction"}, exclude_none=True)
-        if self.select and not self.select_direction:
-            is_same = self.select.lower() in (metric.lower(), f"val_{metric.lower()}")
-            key = "task.select_direction"
-            rules["select_direction"] = (
-                direction if is_same else required_direction(self.select, key)
-            )
-        return open_goal(metric, direction, **rules)
 
 
 class ScriptConfig(Settings):
@@ -116,7 +91,7 @@ class ScriptConfig(Settings):
 
     @property
     def name(self) -> str:
-        """Such as `train`, from `python -u src/train.py`."""
+        """The script's short name, such as `train` from `python -u src/train.py`."""
         words = shlex.split(self.script) if self.script else [str(self.function)]
         named = next((word for word in words if re.search(r"\w\.[A-Za-z]", word)), words[-1])
         return named.rpartition("/")[2].partition(".")[0]
@@ -128,21 +103,11 @@ class ScriptConfig(Settings):
         direction = self.task.direction or required_direction(metric, "task.direction")
         return self.task.goal(metric, direction)
 
-    def remarks(self) -> list[str]:
-        goal = self.goal()
-        is_guess = self.task.direction is None
-        return [describe_guess(goal.metric, goal.direction, "task.direction")] * is_guess
-
     def curve_settings(self) -> dict[str, Any]:
-        """Leave out how the run is scored, read and resumed."""
         shaping = {*RUNNERS, "args", "args_style", "env", "folder", "inputs", "outputs"}
         return self.model_dump(include=shaping, exclude_defaults=True) | {"seed": self.seed}
 
-    def targets(self, *groups: str) -> list[str]:
-        return []  # Nothing of it is imported into our processes.
 
-
-Config = RunConfig | ScriptConfig
 SETTINGS = list(RunConfig.model_fields | ScriptConfig.model_fields)
 
 

@@ -2,8 +2,9 @@
 
 import pytest
 
-from ablate.launch import local
-from ablate.study.status import status_of
+from ablate.study.sweep import preflight
+from ablate.training.status import status
+from tests.support.lab import train
 
 MESSAGE = "CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has a total capacity of 22.05 GiB"
 RAISE = f"raise torch.OutOfMemoryError({MESSAGE!r})"
@@ -27,14 +28,14 @@ def exhaust_wide_models(lab, place):
 def test_it_fails_that_cell_alone_and_says_what_to_lower(lab, pool, capfd, place):
     exhaust_wide_models(lab, place)
     jobs = lab.jobs("study.seeds=1")
-    local.preflight(pool, {job.label: job for job in jobs}, "check")
-    failures = local.train(pool, jobs)
+    preflight(pool, {job.label: job for job in jobs}, "here")
+    failures = train(pool, jobs)
     advice = (
         f"{OPENING} Lower train.batch_size, and raise train.accumulate to keep the effective "
         "batch; or set train.precision=bfloat16."
     )
     assert failures == {"Toy-W on Sum, seed 0": advice}
-    assert [status_of(job).state for job in jobs] == ["finished", "failed"]
+    assert [status(job).state for job in jobs] == ["finished", "failed"]
     assert jobs[1].folder.read_result().error == advice
     assert "Traceback" not in capfd.readouterr().err
 

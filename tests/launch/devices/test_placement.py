@@ -11,7 +11,8 @@ from ablate import run_sweep, show_status, train_run
 from ablate.config.options import SWEEP_OPTIONS, read_request
 from ablate.errors import InputError
 from ablate.launch import slurm
-from ablate.launch.placement import gpus_of_workers, pool_for
+from ablate.launch.launchers import open_launcher
+from ablate.launch.placement import gpus_of_workers
 from ablate.runs.signals import StopRequest
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
@@ -34,7 +35,7 @@ def three_gpus(monkeypatch):
 
 def pool_of(bench, *overrides):
     options = read_request(bench.arguments(*overrides), SWEEP_OPTIONS).options
-    return pool_for(options, bench.grid(*overrides).cells, StopRequest())
+    return open_launcher(options, bench.grid(*overrides).runs, StopRequest())
 
 
 def gpus_seen(bench):
@@ -142,7 +143,8 @@ def test_a_slurm_job_spreads_its_cells_over_the_gpus_that_it_was_given(bench, mo
     monkeypatch.setenv("TOGETHER", "4")
     bench.script(REPORTS_ITS_GPU)
     jobs = bench.frozen("launcher=slurm", "devices=auto", "runs_per_device=2")
-    slurm.Bundle(jobs, cpus=1, fail_fast=False, by_gpu=True)()
+    (file := bench.outside / "specs.jsonl").write_text("\n".join(job.to_json() for job in jobs))
+    slurm.SlurmJob(str(file), cpus=1, fail_fast=False, by_gpu=True)()
     assert gpus_seen(bench) == {"2": 2, "3": 2}
 
 
@@ -160,7 +162,7 @@ def test_a_dry_run_says_how_workers_are_placed(bench, options, said):
 
 def test_devices_change_the_device_and_no_run_id(lab):
     placed = lab.grid("devices=[0,1]", "runs_per_device=2")
-    assert {cell.job.config.device for cell in placed.cells} == {"cuda"}
+    assert {cell.config.device for cell in placed.runs} == {"cuda"}
     assert placed.members() == lab.grid().members()
     assert placed.plan == lab.grid().plan
     assert show_status(*lab.arguments("devices=[7]", "runs_per_device=2")) == {"waiting": 4}

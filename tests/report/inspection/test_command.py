@@ -14,7 +14,7 @@ from ablate import InputError, init_study, inspect_runs, load_run, train_run
 from ablate.cli import main
 from ablate.config.options import SWEEP_OPTIONS, read_request
 from ablate.study.grid import expand
-from ablate.study.stages import Course
+from ablate.study.stages import Stages
 from tests.support.lab import carry
 
 pytestmark = pytest.mark.slow
@@ -132,8 +132,8 @@ def test_a_scripts_run_is_told_from_no_run(tmp_path, query):
     study = tmp_path / "s.yaml"
     study.write_text("base: {script: python train.py, task: {metric: loss}}\nseeds: 1\n")
     arguments = [f"results_dir={tmp_path / 'results'}", f"study={study}"]
-    [cell] = expand(read_request(arguments, SWEEP_OPTIONS)).cells
-    cell.job.folder.write_config(cell.job.config)
+    [cell] = expand(read_request(arguments, SWEEP_OPTIONS)).runs
+    cell.folder.write_config(cell.config)
     for given in (arguments, arguments[:1]):
         with pytest.raises(InputError, match=r"is a script's run.*/work\."):
             inspect_runs(*given, query)
@@ -141,7 +141,7 @@ def test_a_scripts_run_is_told_from_no_run(tmp_path, query):
 
 def test_a_trial_is_found_by_its_id(lab):
     lab.write(switches={}, seeds=1, tune={"optimizer.lr": [0.01, 0.1], "by": "train_loss"})
-    trial = Course(read_request(lab.arguments(), SWEEP_OPTIONS)).trial_cells[0].job
+    trial = Stages(read_request(lab.arguments(), SWEEP_OPTIONS)).trials[0]
     carry(trial)
     page = inspect_runs(*lab.arguments(f"run={trial.folder.run_id}"))
     assert page == trial.folder / "inspect.html"
@@ -175,8 +175,8 @@ def test_a_stored_run_cannot_make_it_import_code(results, tmp_path, monkeypatch,
 def test_a_users_study_is_searched_by_its_own_names(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     study = [f"study={init_study(tmp_path)}", f"results_dir={tmp_path}", "train.steps=2"]
-    for cell in expand(read_request([*study, "study.seeds=1"], SWEEP_OPTIONS)).cells:
-        carry(cell.job)
+    for cell in expand(read_request([*study, "study.seeds=1"], SWEEP_OPTIONS)).runs:
+        carry(cell)
     page = inspect_runs(*study, "model=[MLP,Shallow]", "task=spirals")
     assert columns(page) == ["MLP on spirals, seed 0", "Shallow on spirals, seed 0"]
     with pytest.raises(InputError, match="Train it first"):

@@ -5,13 +5,13 @@ from scipy.stats import qmc
 
 from ablate.config.options import SWEEP_OPTIONS, read_request
 from ablate.errors import InputError
-from ablate.study.stages import Course
+from ablate.study.stages import Stages
 
 RATES = {"args.lr": [0.001, 0.01], "by": "val_accuracy"}
 
 
 def course_of(lab, *overrides):
-    return Course(read_request(lab.arguments(*overrides), SWEEP_OPTIONS))
+    return Stages(read_request(lab.arguments(*overrides), SWEEP_OPTIONS))
 
 
 @pytest.mark.parametrize(
@@ -39,13 +39,9 @@ def test_ways_to_give_a_margin(shop, keys):
 
 def test_lists_are_crossed_and_every_variant_gets_the_same_trials_on_other_seeds(shop):
     shop.plan("big", seeds=[0, 1_000_000], tune=RATES | {"args": {"fail": [7, 8]}})
-    runs = [(cell.job.config.args.get("big"), cell) for cell in course_of(shop).trial_cells]
+    runs = [(cell.config.args.get("big"), cell) for cell in course_of(shop).trials]
     for big in (None, True):
-        tried = {
-            (c.job.config.args["lr"], c.job.config.args["fail"], c.seed)
-            for b, c in runs
-            if b == big
-        }
+        tried = {(c.config.args["lr"], c.config.args["fail"], c.seed) for b, c in runs if b == big}
         seeds = (1_000_001, 1_000_002)
         assert tried == {(lr, f, s) for lr in (0.001, 0.01) for f in (7, 8) for s in seeds}
 

@@ -50,7 +50,7 @@ def test_ablate_train_takes_edits_and_tells_their_runs_apart(lab):
     lab.run("train", *short, f"edits.b={{replace:output,with:{new}}}")
 
     grid = adhoc_of(read_request(["study=adhoc", f"results_dir={lab.results}"], SWEEP_OPTIONS))
-    folders = {cell.variant.split("=")[1][:14]: cell.job.folder.path for cell in grid.cells}
+    folders = {cell.variant.split("=")[1][:14]: cell.folder.path for cell in grid.runs}
     assert set(folders) == {"none", "freeze(output)", "replace(output"}
     assert grid.plan.reference.endswith("edits=none")
     assert not load_run(folders["freeze(output)"]).network().model.output.weight.requires_grad

@@ -7,12 +7,11 @@ import sys
 
 import pytest
 
-from ablate.launch import local
+from ablate.launch import launcher
 from ablate.study.collect import collect
 from ablate.training.scripts import output, process
-from ablate.training.scripts.holds import HELD_BACK
 from tests.support.bench import REPORT
-from tests.support.lab import finish, is_gone, wait_until
+from tests.support.lab import finish, is_gone, train, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -38,7 +37,7 @@ def test_a_misspelt_argument_fails_once_and_holds_back_only_its_own_seeds(bench,
     bench.write(switches={"W": {"args.wdie": True}}, seeds=3)
     first, *others = bench.train_on(pool).values()
     assert first == "it exited with code 2: train.py: error: unrecognized arguments: --wdie"
-    assert others == [HELD_BACK] * 2
+    assert others == [launcher.HELD_BACK.summary] * 2
     assert bench.states() == ["finished", "failed", *["finished", "waiting"] * 2]
     assert "| usage: train.py" in capsys.readouterr().err
 
@@ -55,7 +54,7 @@ def test_a_misspelt_argument_fails_once_and_holds_back_only_its_own_seeds(bench,
 )
 def test_a_crash_gives_its_cause_and_no_score(bench, pool, body, cause):
     bench.script(body)
-    assert list(local.train(pool, bench.frozen()[:1]).values()) == [cause]
+    assert list(train(pool, bench.frozen()[:1]).values()) == [cause]
     results = collect(bench.grid())
     assert results.runs.loc[0, ["outcome", "error"]].tolist() == ["missing", cause]
     assert results.curves.empty
@@ -74,7 +73,7 @@ def test_a_metric_that_never_turns_up_stops_the_sweep_and_its_fix_trains_nothing
     first, *others = bench.train_on(pool, "task.metric=val_loss").values()
     assert "val_loss" in first
     assert "accuracy" in first
-    assert (others, starts(bench)) == ([HELD_BACK] * 3, 1)
+    assert (others, starts(bench)) == ([launcher.HELD_BACK.summary] * 3, 1)
     assert bench.train_on(pool) == {}
     assert (bench.finals()[0], starts(bench)) == (0.5, 4)
 
@@ -108,7 +107,7 @@ def test_files_beat_printed_lines_and_read_settles_the_rest(bench, pool):
 )
 def test_a_run_has_diverged_if_it_ends_without_a_finite_loss(bench, pool, lines, state, final):
     bench.script(f"for at, line in enumerate({lines}): print(f'epoch {{at}}: {{line}}')")
-    assert local.train(pool, bench.frozen()[:1]) == {}
+    assert train(pool, bench.frozen()[:1]) == {}
     assert (bench.states()[0], bench.finals()[0]) == (state, pytest.approx(final, nan_ok=True))
 
 
@@ -120,8 +119,8 @@ def test_a_hang_is_ended_with_all_that_it_started(bench, pool, capsys):
         print("waiting for the data server")
         time.sleep(600)
     """)
-    failures = local.train(pool, bench.frozen("timeout=2")[::2])
-    assert list(failures.values()) == ["it ran past the timeout of 2 s", HELD_BACK]
+    failures = train(pool, bench.frozen("timeout=2")[::2])
+    assert list(failures.values()) == ["it ran past the timeout of 2 s", launcher.HELD_BACK.summary]
     assert "| waiting for the data server" in capsys.readouterr().err
     assert all(is_gone(int(pid)) for pid in (bench.outside / "pids").read_text().split())
 
@@ -140,7 +139,7 @@ def test_a_script_that_does_nothing_is_said_to_hang(tmp_path, monkeypatch, caplo
 
 def test_a_child_that_keeps_the_pipes_open_does_not_keep_the_run(bench, pool):
     bench.script(f"import subprocess\nsubprocess.Popen(['sleep', '600'])\n{REPORT}")
-    assert local.train(pool, bench.frozen()[:1]) == {}
+    assert train(pool, bench.frozen()[:1]) == {}
     assert bench.finals()[0] == 0.5
 
 
@@ -148,7 +147,7 @@ def test_a_script_that_leaves_politely_when_stopped_has_not_finished(bench, pool
     bench.script(
         f"import signal\nsignal.signal(15, lambda *_: sys.exit(0))\n{REPORT}time.sleep(600)"
     )
-    assert len(local.train(pool, bench.frozen("timeout=2")[:1])) == 1
+    assert len(train(pool, bench.frozen("timeout=2")[:1])) == 1
     assert math.isnan(bench.finals()[0])
 
 
@@ -194,7 +193,7 @@ def test_output_is_capped_on_disk_and_still_read_in_full(bench, pool):
         sys.stdout.write("x" * 30_000_000)
     """)
     [job] = bench.frozen()[:1]
-    assert local.train(pool, [job]) == {}
+    assert train(pool, [job]) == {}
     assert [row["accuracy"] for row in job.folder.read().rows] == list(range(30))
     log = (job.folder / "output.log").read_text()
     assert len(log) <= output.MAX_BYTES

@@ -7,7 +7,7 @@ import pytest
 
 from ablate import load_results
 from ablate.analysis import summarise
-from ablate.launch import local
+from tests.support.lab import train
 
 FUNCTION = {"script": None, "function": "train.main", "args": {"size": {"depth": 2}}}
 
@@ -99,7 +99,7 @@ def test_a_function_that_is_asked_to_stop_saves_and_is_resumed(bench, pool):
             open("saved", "x" if first == 1 else "r")
     """
     bench.script(body, header="")
-    assert len(local.train(pool, bench.frozen("timeout=2"))) == 1
+    assert len(train(pool, bench.frozen("timeout=2"))) == 1
     assert bench.train_on(pool) == {}
     assert [row["accuracy"] for row in bench.jobs()[0].folder.read().rows] == [1, 2]
 

@@ -7,6 +7,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from ablate import InputError, run_sweep, train_run
 from ablate.config.goal import direction_of
+from ablate.study.sweep import preflight
 from ablate.training.scripts.command import command
 from ablate.training.scripts.settings import ScriptConfig
 
@@ -120,14 +121,12 @@ def test_the_plan_states_a_direction_that_was_not_given(bench):
     ],
 )
 def test_a_bad_study_is_refused_before_anything_runs(bench, pool, base, message):
-    from ablate.launch.local import preflight
-
     bench.write(base, **({"tasks": ["copy"]} if message == "Add `script`" else {}))
     if message is None:
-        assert preflight(pool, {"it": bench.jobs()[0]}, "check") == {}
+        assert preflight(pool, {"it": bench.jobs()[0]}, "here") == {}
         return
     with pytest.raises(InputError, match=message):
-        preflight(pool, {job.label: job for job in bench.jobs()[:2]}, "check")
+        preflight(pool, {job.label: job for job in bench.jobs()[:2]}, "here")
     assert not bench.results.exists()
 
 

@@ -5,9 +5,10 @@ import os
 import pytest
 
 from ablate import InputError
-from ablate.launch import local
-from ablate.study.status import settle_stale, status_of
+from ablate.study.sweep import settle_stale
+from ablate.training.status import status
 from tests.support.bench import REPORT
+from tests.support.lab import train
 
 
 @pytest.fixture
@@ -23,7 +24,7 @@ def trained(bench, pool):
         __import__("chosen")
         open("conf/net.yaml").read(), open("data/big.bin", "rb").read(1)
         {REPORT}""")
-    assert local.train(pool, bench.frozen()[:1]) == {}
+    assert train(pool, bench.frozen()[:1]) == {}
     return bench
 
 
@@ -36,7 +37,7 @@ def test_a_change_to_anything_that_the_run_read_is_named(trained, name):
     trained.put(name, "X = 2")
     assert trained.stale() == [name]
     with pytest.raises(InputError, match="stale=rerun"):
-        settle_stale(map(status_of, trained.jobs()))
+        settle_stale(map(status, trained.jobs()))
 
 
 def test_comments_and_files_that_the_run_never_read_change_nothing(trained):
@@ -50,8 +51,8 @@ def test_comments_and_files_that_the_run_never_read_change_nothing(trained):
 
 def test_stale_runs_are_kept_or_set_aside_as_asked(trained, pool):
     trained.edit("0.5 +", "1.5 +")
-    settle_stale(map(status_of, trained.jobs("stale=keep")))
-    assert not status_of(trained.jobs()[0]).is_outdated
+    settle_stale(map(status, trained.jobs("stale=keep")))
+    assert not status(trained.jobs()[0]).is_outdated
     assert trained.finals()[0] == 0.5
     assert trained.train_on(pool, "stale=rerun") == {}
     assert trained.finals()[:2] == [1.5, 1.75]
@@ -65,7 +66,7 @@ def test_an_edit_after_the_start_reaches_no_run_even_through_pythonpath(bench, p
     jobs = bench.frozen()
     bench.put("src/pkg/__init__.py", "BONUS = 2")
     bench.edit("0.5 +", "0.0 +")
-    assert local.train(pool, jobs[:2]) == {}
+    assert train(pool, jobs[:2]) == {}
     assert bench.finals()[:2] == [1.5, 1.75]
-    assert not status_of(jobs[0]).is_stale
+    assert not status(jobs[0]).is_stale
     assert bench.stale() == ["src/pkg/__init__.py", "train.py"]

@@ -35,7 +35,7 @@ class Shop(Lab):
     def trainer(self, *overrides):
         from ablate.training.trainer import Trainer
 
-        return Trainer(self.job(*overrides).loop)
+        return Trainer(self.job(*overrides).config)
 
     def rows(self, *overrides):
         return self.job(*overrides).folder.read().rows

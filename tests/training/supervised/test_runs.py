@@ -11,8 +11,8 @@ import torch
 import ablate
 from ablate import InputError
 from ablate.runs.manifest import write_manifest
-from ablate.study.notices import describe_restarts, describe_unkept
-from ablate.study.status import status_of
+from ablate.training.restarts import describe_restarts, describe_unkept
+from ablate.training.status import status
 from tests.support.lab import carry, finish, is_gone, wait_until
 
 NOISY = ("task.train.noise=1", "model.dropout=0.2", "model.norm=true")
@@ -70,8 +70,8 @@ def test_more_epochs_carry_a_finished_run_on(shop):
 
 def test_a_sweep_says_why_a_schedule_that_follows_the_budget_starts_afresh(shop):
     def said(*overrides):
-        cells = shop.grid("schedule=cosine", *overrides).cells
-        return describe_restarts("toy", [(cell, status_of(cell.job)) for cell in cells])
+        cells = shop.grid("schedule=cosine", *overrides).runs
+        return describe_restarts("toy", map(status, cells))
 
     shop.train("schedule=cosine")
     write_manifest(shop.results, "toy", shop.grid("schedule=cosine").members(), "")
@@ -102,7 +102,7 @@ def test_patience_stops_a_run_and_more_patience_carries_it_on(shop):
         assert shop.train(*OVERFITS, f"train.patience={patience}") == ["finished"]
         assert shop.rows(*OVERFITS) == whole[:stop] and stop < 12
     earlier = shop.job(*OVERFITS, "train.patience=2")
-    assert status_of(earlier).is_done and earlier.caveat(earlier.folder.read()) == ""
+    assert status(earlier).is_done and status(earlier).caveat == ""
 
 
 def test_weights_that_were_not_the_ones_scored_are_loaded_with_a_warning(shop, capsys):
@@ -120,7 +120,7 @@ def test_a_loaded_model_has_its_variants_edits(shop):
     edited = load(variant="Net-T", seed=1)
     assert torch.equal(torch.get_rng_state(), state)
     assert isinstance(load()[1], torch.nn.Tanh) and not isinstance(edited[1], torch.nn.Tanh)
-    test = shop.grid().cells[-1].job.folder.read().rows[-1]
+    test = shop.grid().runs[-1].folder.read().rows[-1]
     shop.write()
     assert accuracy(edited, shop) == test["accuracy"]
     with pytest.raises(InputError, match=r"no variant Net-X\. Did you mean Net"):
@@ -130,7 +130,7 @@ def test_a_loaded_model_has_its_variants_edits(shop):
 def test_keeping_nothing_still_serves_probes_and_says_why_more_epochs_start_again(shop, caplog):
     shop.write(probes={"weight": {"_target_": "parts.mean_weight"}})
     shop.train("train.keep=none")
-    assert shop.files() == {} and status_of(shop.job("train.keep=none")).is_done
+    assert shop.files() == {} and status(shop.job("train.keep=none")).is_done
     assert len(ablate.load_results(*shop.arguments()).measurements) == 1
     with pytest.raises(InputError, match="kept no weights"):
         ablate.load_model(shop.study, *shop.arguments()[1:])
@@ -144,22 +144,22 @@ def test_a_probe_that_is_added_later_measures_the_best_weights_and_trains_nothin
     settings = (*OVERFITS, "train.keep=best")
     shop.train(*settings)
     shop.write(probes={"weight": {"_target_": "parts.mean_weight"}})
-    assert describe_unkept([status_of(shop.job(*settings))]) == ""
+    assert describe_unkept([status(shop.job(*settings))]) == ""
     shop.train(*settings)
     best = torch.load(shop.job(*settings).folder / "best.pt")["network"]["model.3.bias"]
     measured = ablate.load_results(*shop.arguments(*settings)).measurements
     assert measured["value"].tolist() == [best.mean().item()]
     assert not (shop.results / "set-aside").exists()
-    assert "will start afresh" in describe_unkept([status_of(shop.job(*OVERFITS))])
+    assert "will start afresh" in describe_unkept([status(shop.job(*OVERFITS))])
     shop.write()
-    assert "had another train.keep" in describe_unkept([status_of(shop.job(*OVERFITS))])
+    assert "had another train.keep" in describe_unkept([status(shop.job(*OVERFITS))])
 
 
 def test_weights_from_the_middle_of_a_later_epoch_are_not_probed_as_the_final_ones(shop):
     carry(shop.job("train.epochs=6"), until=4.42)
     shop.write(probes={"weight": {"_target_": "parts.mean_weight"}})
     assert shop.train() == ["already done"]
-    assert "left out of weight" in shop.job().caveat(shop.job().folder.read())
+    assert "left out of weight" in status(shop.job()).caveat
 
 
 def test_a_study_that_keeps_nothing_leaves_a_shared_run_its_checkpoint(shop):
@@ -182,9 +182,7 @@ def test_frozen_weights_are_not_stored_and_are_checked_when_built_again(shop):
 def test_a_run_that_diverges_in_mid_epoch_has_ended(shop):
     settings = ("optimizer=sgd", "optimizer.lr=1e38", "train.clip_norm=null")
     assert shop.train(*settings) == ["finished"]
-    assert (
-        status_of(shop.job(*settings)).state == "diverged" and shop.rows(*settings)[-1]["step"] == 1
-    )
+    assert status(shop.job(*settings)).state == "diverged" and shop.rows(*settings)[-1]["step"] == 1
 
 
 def test_a_task_of_the_users_own_keeps_its_option_select(lab):
@@ -211,7 +209,7 @@ def test_ablate_train_counts_epochs_as_a_study_does(shop):
     settings = ("optimizer=adam", "optimizer.lr=0.05", "train.epochs=4", "train.batch_size=8")
     own = ("~model", "+model={_target_:parts.mlp}", "~task", f"+task={task}}}")
     assert "after 4 epochs (28 steps)" in shop.run("train", *own, *settings, "schedule=cosine")
-    assert status_of(shop.job("schedule=cosine")).is_done
+    assert status(shop.job("schedule=cosine")).is_done
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from ablate import InputError
-from ablate.training.preflight import preflight
+from ablate.training.runners import runner_for
 
 
 def batches_of(trainer, steps):
@@ -83,7 +83,7 @@ def test_a_task_of_four_methods_accumulates_the_batches_that_it_would_have_drawn
     from ablate.training.trainer import Trainer
 
     lab.train("train.steps=1")  # imports the toy
-    single, double = (Trainer(lab.jobs(f"train.accumulate={n}")[0].loop) for n in (1, 2))
+    single, double = (Trainer(lab.jobs(f"train.accumulate={n}")[0].config) for n in (1, 2))
     assert torch.equal(joined(batches_of(double, [1, 2])), joined(batches_of(single, [1, 2, 3, 4])))
 
 
@@ -137,7 +137,7 @@ def test_an_iterable_data_set_trains_by_steps_and_says_what_it_cannot_promise(sh
     with pytest.raises(InputError, match=r"have a length\. Set train\.steps"):
         shop.trainer(*stream)
     settings = (*stream, "task.output_size=3", "train.epochs=null", "train.steps=20")
-    preflight(shop.job(*settings), here=True, timed=False)
+    runner_for(shop.job(*settings)).check("here")
     assert "read in its own order" in caplog.text
     steps = batches_of(shop.trainer(*settings), range(1, 15))
     assert [len(joined([step])) for step in steps] == [*[8] * 6, 2] * 2
@@ -178,7 +178,7 @@ def test_an_iterable_data_set_trains_by_steps_and_says_what_it_cannot_promise(sh
 )
 def test_mistakes_are_refused_before_training(shop, overrides, message):
     with pytest.raises(InputError, match=message):
-        preflight(shop.job(*overrides.split()), here=True, timed=False)
+        runner_for(shop.job(*overrides.split())).check("here")
 
 
 @pytest.mark.parametrize(
@@ -195,7 +195,7 @@ def test_mistakes_are_refused_before_training(shop, overrides, message):
     ],
 )
 def test_a_score_that_is_too_easy_is_warned_of(shop, caplog, overrides, warning):
-    preflight(shop.job(*overrides.split()), here=True, timed=False)
+    runner_for(shop.job(*overrides.split())).check("here")
     assert warning in caplog.text and bool(caplog.text) == bool(warning)
 
 

@@ -5,24 +5,24 @@ import re
 import time
 from collections.abc import Sequence
 from importlib import import_module
-from pathlib import Path
 from typing import Any, Self
 
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
 from ablate.console import console, count, duration, say, warn
+from ablate.launch import launcher
 from ablate.runs.spec import RunSpec
-from ablate.study.status import Status
-from ablate.training.execute import OUT_OF_MEMORY
-from ablate.training.scripts.holds import HELD_BACK
-from ablate.training.scripts.job import OUTPUT, ScriptJob
-from ablate.training.scripts.output import last_lines
+from ablate.training.runner import OUT_OF_MEMORY
+from ablate.training.runners import runner_for
+from ablate.training.status import Status, status
 
 _LINE_SECONDS = 10.0  # between one run's lines in a log
 _DRAW_SECONDS = 0.5
 
 
-class _Display:
+class Display:
+    """Shows what a launcher tells of its runs, during its `with` block."""
+
     def __init__(self) -> None:
         self._began = time.monotonic()
         self._bars = Progress(
@@ -36,6 +36,7 @@ class _Display:
         )
         self._cell: Any = None  # a notebook's output, where rich itself would need ipywidgets
         self._drawn_at = -math.inf
+        self._said: set[str] = set()
 
     def __enter__(self) -> Self:
         self._bars.start()
@@ -47,6 +48,21 @@ class _Display:
         self._draw(is_urgent=True)
         if not self._bars.disable:  # Rich would print an empty line.
             self._bars.stop()
+
+    def stepped(self, spec: RunSpec, progress: launcher.Progress) -> None:
+        """Show how far a run has come."""
+
+    def finished(self, ended: Status) -> None:
+        """Show that a run is done."""
+
+    def failed(self, spec: RunSpec, failure: launcher.Failed) -> None:
+        """Show that a run has failed."""
+
+    def note(self, text: str) -> None:
+        """Show a warning, unless it has been shown."""
+        if text not in self._said:
+            self._said.add(text)
+            warn(text)
 
     @property
     def _has_bars(self) -> bool:
@@ -63,18 +79,17 @@ class _Display:
         return f"{duration((time.monotonic() - self._began) * (total / done - 1))} left"
 
 
-class RunProgress(_Display):
-    """Shows one run."""
+class RunProgress(Display):
+    """Shows one run, for `ablate train`."""
 
-    def __init__(self, job: RunSpec) -> None:
+    def __init__(self, spec: RunSpec) -> None:
         super().__init__()
-        self.job = job
-        self._bar = self._bars.add_task(job.label, total=job.goal.budget, detail="")
+        self._bar = self._bars.add_task(spec.label, total=spec.goal.budget, detail="")
         self._first_step: float | None = None
         self._said_at = -math.inf
 
-    def stepped(self, step: float, score: float | None) -> None:
-        goal, now = self.job.goal, time.monotonic()
+    def stepped(self, spec: RunSpec, progress: launcher.Progress) -> None:
+        goal, now, (step, score) = spec.goal, time.monotonic(), progress
         if self._first_step is None:
             self._first_step, self._began = step, now
         scored = "" if score is None else f"{goal.metric} {score:.3g}"
@@ -84,92 +99,83 @@ class RunProgress(_Display):
         self._draw()
         if not self._has_bars and now - self._said_at >= _LINE_SECONDS:
             self._said_at = now
-            say(f"{self.job.label}: {detail}")
+            say(f"{spec.label}: {detail}")
 
 
-def describe_ending(status: Status) -> str:
-    judgement, goal, result = status.judgement, status.job.goal, status.result
+def describe_ending(ended: Status) -> str:
+    """Say how a run that is done has ended, and with what score."""
+    judgement, goal, result = ended.judgement, ended.spec.goal, ended.result
     unit = result.unit if result else goal.unit
-    if status.state == "diverged":
+    if ended.state == "diverged":
         return f"diverged at {unit} {judgement.steps:,}"
     score = f"{goal.metric} {judgement.final:.3g}" + f" at its best {goal.select}" * bool(
         goal.select
     )
-    if tuned_by := status.job.tuned_by:  # A trial's test score is for nobody to choose by.
-        rows = status.job.folder.read().until(judgement.steps)
+    if tuned_by := ended.spec.tuned_by:  # A trial's test score is for nobody to choose by.
+        rows = ended.spec.folder.read().until(judgement.steps)
         last = next((row[tuned_by] for row in reversed(rows) if tuned_by in row), math.nan)
         return f"finished, last {tuned_by} {last:.3g}"
-    if status.state == "solved":
+    if ended.state == "solved":
         return f"solved at {unit} {judgement.solved_step:,}, {score}"
     if goal.open_ended:
-        return f"{status.state}{f' at {unit} {judgement.steps:,}' * bool(judgement.steps)}, {score}"
+        return f"{ended.state}{f' at {unit} {judgement.steps:,}' * bool(judgement.steps)}, {score}"
     length = count(judgement.steps, unit)
     if result and (per_epoch := result.steps_per_epoch):
         in_steps = count(judgement.steps * per_epoch, "step")
         length += (
             f" ({in_steps if unit == 'epoch' else f'{judgement.steps / per_epoch:.1f} epochs'})"
         )
-    return f"{status.state} after {length}, {score}"
+    return f"{ended.state} after {length}, {score}"
 
 
-class SweepProgress(_Display):
-    """Cells run seed by seed, so those behind are a fair sample of the time still ahead."""
+class SweepProgress(Display):
+    """Shows many runs. They go seed by seed, so those behind tell the time still ahead."""
 
-    def __init__(self, jobs: Sequence[RunSpec]) -> None:
+    def __init__(self, specs: Sequence[RunSpec]) -> None:
         super().__init__()
-        self.total = total = len(jobs)
+        self.total = total = len(specs)
         self.ended = 0
         # A run that only lacks a reading ends at once, and says nothing of the time left.
-        self._to_train = {
-            j.label for j in jobs if not j.probes or j.needs_training(j.folder.read())
-        }
+        self._to_train = {s.label for s in specs if not s.probes or status(s).needs_training}
         self._trained = 0
         self._overall = self._bars.add_task("All runs", total=total, detail=f"0/{total}")
         self._running: dict[str, TaskID] = {}
-        self._said: set[str] = set()
 
-    def stepped(self, job: RunSpec, step: float) -> None:
-        budget = None if job.goal.open_ended else job.goal.budget
-        if job.label not in self._running:
-            self._running[job.label] = self._bars.add_task(job.label, total=budget, detail="")
+    def stepped(self, spec: RunSpec, progress: launcher.Progress) -> None:
+        step, budget = progress.step, None if spec.goal.open_ended else spec.goal.budget
+        if spec.label not in self._running:
+            self._running[spec.label] = self._bars.add_task(spec.label, total=budget, detail="")
         detail = f"{step:,}/{budget:,}" if budget else f"{step:,}" * bool(step)
-        self._bars.update(self._running[job.label], completed=step, detail=detail)
+        self._bars.update(self._running[spec.label], completed=step, detail=detail)
         self._update()
 
-    def note(self, text: str) -> None:
-        if text not in self._said:
-            self._said.add(text)
-            warn(text)
-
-    def finished(self, status: Status) -> None:
-        position = self._end(status.job)
+    def finished(self, ended: Status) -> None:
+        position = self._end(ended.spec)
         left = self._training_left()
-        ending = f"{position} {status.job.label}: {describe_ending(status)}"
+        ending = f"{position} {ended.spec.label}: {describe_ending(ended)}"
         if not self._cell:  # In a notebook, each line would be an output of its own.
             say(f"{ending} ({left})" if left and not self._has_bars else ending)
 
-    def failed(self, job: RunSpec, summary: str, traceback: str = "") -> None:
-        position = self._end(job)
-        if summary == HELD_BACK:
+    def failed(self, spec: RunSpec, failure: launcher.Failed) -> None:
+        position = self._end(spec)
+        if failure == launcher.HELD_BACK:
             return
-        warn(f"{position} {job.label} failed: {summary}", "red")
-        if traceback:
-            self.note(traceback.rstrip())
-        elif isinstance(job, ScriptJob) and not summary.startswith(OUT_OF_MEMORY):
-            self._show_last_lines(job.folder / OUTPUT)
+        warn(f"{position} {spec.label} failed: {failure.summary}", "red")
+        if failure.traceback:
+            self.note(failure.traceback.rstrip())
+        elif not failure.summary.startswith(OUT_OF_MEMORY):
+            runner = runner_for(spec)
+            # Once for each kind of ending. Variants that fail alike differ only in their numbers.
+            lines = runner.last_lines()
+            if lines and (gist := re.sub(r"\d+", "", lines[-1])) not in self._said:
+                self._said.add(gist)
+                warn("\n  | ".join([f"The last lines of {runner.log}:", *lines]), "none")
 
-    def _show_last_lines(self, log: Path) -> None:
-        """Once for each kind of ending. Variants that fail alike differ only in their numbers."""
-        lines = last_lines(log)
-        if lines and (gist := re.sub(r"\d+", "", lines[-1])) not in self._said:
-            self._said.add(gist)
-            warn("\n  | ".join([f"The last lines of {log}:", *lines]), "none")
-
-    def _end(self, job: RunSpec) -> str:
+    def _end(self, spec: RunSpec) -> str:
         self.ended += 1
-        self._trained += job.label in self._to_train
-        if job.label in self._running:
-            self._bars.remove_task(self._running.pop(job.label))
+        self._trained += spec.label in self._to_train
+        if spec.label in self._running:
+            self._bars.remove_task(self._running.pop(spec.label))
         self._update()
         return f"[{self.ended:>{len(str(self.total))}}/{self.total}]"
 

@@ -1,0 +1,48 @@
+"""The one loop that trains runs on any launcher."""
+
+from collections.abc import Callable, Sequence
+
+from ablate.launch.launcher import INTERRUPTED, Failed, Launcher, Note, Progress
+from ablate.launch.progress import Display, SweepProgress
+from ablate.runs.spec import RunSpec
+from ablate.training.status import status
+
+
+def train_all(
+    launcher: Launcher,
+    specs: Sequence[RunSpec],
+    *,
+    study: str = "",
+    fail_fast: bool = False,
+    display: Display | None = None,
+    on_finish: Callable[[RunSpec], None] | None = None,
+) -> dict[str, Failed]:
+    """Submit runs and follow them to their end. Return the failures, by the runs' labels.
+
+    A stop cancels the runs, unless they are remote: those go on, and a later sweep finds them.
+    """
+    launcher.submit(specs, study=study, fail_fast=fail_fast)
+    failures: dict[str, Failed] = {}
+    if not launcher.waits:
+        return failures
+    left = len(specs)
+    with display or SweepProgress(specs) as shown:
+        while left and not (launcher.stop and launcher.is_remote):
+            if launcher.stop or (failures and fail_fast):
+                launcher.cancel()
+            for spec, event in launcher.poll():
+                if isinstance(event, Progress):
+                    shown.stepped(spec, event)
+                    continue
+                if isinstance(event, Note):
+                    shown.note(event.text)
+                    continue
+                left -= 1
+                if isinstance(event, Failed):
+                    failures[spec.label] = event
+                    shown.failed(spec, event)
+                elif event != INTERRUPTED and (ended := status(spec)).is_done:
+                    shown.finished(ended)
+                    if on_finish:
+                        on_finish(spec)
+    return failures

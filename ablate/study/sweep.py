@@ -1,0 +1,173 @@
+"""The sweep: training a study's stages in turn, on any launcher."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
+
+from ablate.config.options import Options
+from ablate.console import count, say, warn
+from ablate.errors import InputError, require_extra
+from ablate.launch.launcher import Failed, Launcher, Note
+from ablate.launch.loop import train_all
+from ablate.runs.imports import NOT_FOUND
+from ablate.runs.manifest import latest_members, read_manifests, write_manifest
+from ablate.runs.mlflow.mirror import Mirror
+from ablate.runs.spec import RunSpec
+from ablate.study.checks import same_run
+from ablate.study.notices import Twins, describe_stale
+from ablate.study.stages import Look, Stage, Stages, Tuned
+from ablate.training.restarts import describe_restarts, describe_unkept
+from ablate.training.runner import Checked, CheckMode
+from ablate.training.runners import parse_settings, runner_class, runner_for
+from ablate.training.status import Status, status
+
+_LEFT_RUNNING = (
+    "The jobs go on. `ablate status` shows them, and this command collects their results."
+)
+NOTHING_WANTED = "The `only` options leave no cell that the study needs yet. Widen them."
+
+
+class Sweep:
+    """Trains what a study is missing, and keeps its manifest and MLflow up to date."""
+
+    def __init__(self, stages: Stages, options: Options, launcher: Launcher) -> None:
+        self._stages, self._options, self._launcher = stages, options, launcher
+        self._is_checked = False
+        self.statuses: list[Status] = []  # as the runs stood before it trained them
+        self.failures: dict[str, Failed] = {}
+        self.mirror = Mirror(options.results, {}, parse_settings)
+        self.was_cut_short = False
+
+    def run(self, announce: Callable[[Tuned | Look], None]) -> bool:
+        """Train each stage, and `announce` what it decided. Return whether all were followed."""
+        for step in self._stages:
+            if not isinstance(step, Stage):
+                announce(step)
+            elif step.runs:
+                if not self._train(step):
+                    return False
+                if self.failures and self._options.fail_fast:
+                    self.was_cut_short = True
+                    break
+        if not self.statuses:
+            raise InputError(NOTHING_WANTED)
+        return True
+
+    def _train(self, stage: Stage) -> bool:
+        """Return whether the stage's runs have been followed to their end."""
+        launcher, results_dir, plan = self._launcher, self._options.results, self._stages.grid.plan
+        statuses = self._checked(stage)
+        if launcher.stop:
+            return False
+        self.statuses += statuses
+        to_do = sorted((each for each in statuses if not each.is_done), key=_would_hold_back)
+        specs = [runner_for(each.spec).prepared() for each in to_do]
+        write_manifest(results_dir, stage.study, stage.members, plan.command)
+        self.mirror.add(latest_members(read_manifests(results_dir, stage.study)))
+        heading = (
+            f"{stage.title}: {count(len(statuses), 'cell')}, {len(statuses) - len(specs):,} done"
+        )
+        if not specs:
+            say(f"{heading}. Nothing to train.")
+            return True
+
+        say(f"{heading}. {_describe_work(to_do)} on {launcher.describe(specs)}.")
+        with self.mirror.following() if launcher.waits else nullcontext():
+            self.failures |= train_all(
+                launcher,
+                specs,
+                study=stage.study,
+                fail_fast=self._options.fail_fast,
+                # Two trials may well agree, as when neither of two clipping norms is ever reached.
+                on_finish=None if stage.is_tuning else Twins().finished,
+            )
+        has_ended = launcher.waits and not launcher.stop
+        if launcher.is_remote and not has_ended:
+            say(_LEFT_RUNNING)
+            if plan.looks or stage.is_tuning:
+                say("It also submits the next stage, so repeat it until nothing is left to train.")
+        return has_ended
+
+    def _checked(self, stage: Stage) -> list[Status]:
+        """Refuse what cannot be trained, and return where the stage's runs stand."""
+        launcher, statuses = self._launcher, [status(spec) for spec in stage.runs]
+        announce_restarts(stage.study, statuses)
+        launcher.validate([each.spec for each in statuses if not each.is_done])
+        settle_stale(statuses)
+        # Later stages only add seeds, or take settings that were among the trials.
+        if not self._is_checked and (named := samples(statuses)):
+            preflight(launcher, named, "elsewhere" if launcher.is_remote else "here")
+            self._is_checked = True
+        return statuses
+
+
+def require_code(specs: Iterable[RunSpec]) -> None:
+    """Refuse runs whose `_target_`s lie in modules that cannot be found."""
+    for spec in specs:
+        for module in (module for module, mark in spec.fingerprint.items() if mark == NOT_FOUND):
+            require_extra(module)
+            raise InputError(
+                f"Cannot find {module}.py in {spec.code_dir}. Put it there, or install the "
+                "package that has it."
+            )
+
+
+def settle_stale(statuses: Iterable[Status]) -> None:
+    """Refuse to go on past runs that other code trained, or mark them if `stale=keep` says so."""
+    stale = [each for each in statuses if each.is_outdated]
+    if stale and stale[0].spec.stale == "ask":
+        raise InputError(describe_stale(stale))
+    for spec in (each.spec for each in stale if each.spec.stale == "keep"):
+        with spec.folder.claim() as is_ours:
+            if is_ours and (result := spec.folder.read_result()):
+                present = runner_for(spec).present_code(result)
+                spec.folder.write_result(result.changed(kept_for=present))
+
+
+def samples(statuses: Sequence[Status]) -> dict[str, RunSpec]:
+    """Return one run of each variant on the tasks that have work left, by its name."""
+    open_tasks = {each.spec.task for each in statuses if not each.is_done}
+    return {each.spec.pair: each.spec for each in statuses if each.spec.task in open_tasks}
+
+
+def preflight(launcher: Launcher, named: dict[str, RunSpec], mode: CheckMode) -> dict[str, float]:
+    """Build the named runs, and refuse bad settings. Return the seconds per step of those timed.
+
+    A crash is left for the run itself to report, so that it stops no other.
+    """
+    names = {spec.run_id: name for name, spec in named.items()}
+    # A dry run downloads nothing.
+    specs = [s for s in named.values() if not (mode == "time" and runner_for(s).needs_download())]
+    owners: dict[str, str] = {}
+    timings = {}
+    for spec, event in launcher.check(specs, mode):
+        name = names[spec.run_id]
+        if isinstance(event, Note):
+            warn(event.text)
+        elif isinstance(event, Failed) and event.is_refusal:
+            raise InputError(f"{name}: {event.summary}")
+        elif isinstance(event, Failed) and mode != "here":
+            warn(f"{name} will fail: {event.summary}")
+        elif isinstance(event, Checked):
+            if owners.setdefault(event.effective, name) != name:
+                raise same_run(*sorted([owners[event.effective], name]))
+            if event.seconds_per_step is not None:
+                timings[name] = event.seconds_per_step
+    return timings
+
+
+def announce_restarts(study: str, statuses: Sequence[Status]) -> None:
+    """Say which runs cannot go on from what they have saved, or lack the weights asked for."""
+    for remark in filter(None, [describe_restarts(study, statuses), describe_unkept(statuses)]):
+        say(remark)
+
+
+def _would_hold_back(run: Status) -> bool:
+    """Whether a run failed before, and so should wait until its other seeds have had their turn."""
+    return run.state == "failed" and runner_class(run.spec.config).seeds_fail_alike
+
+
+def _describe_work(to_do: list[Status]) -> str:
+    trained = sum(each.needs_training for each in to_do)
+    measured = len(to_do) - trained
+    parts = [f"training {trained:,}" * bool(trained), f"measuring {measured:,}" * bool(measured)]
+    return " and ".join(filter(None, parts)).capitalize()

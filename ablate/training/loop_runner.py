@@ -1,0 +1,187 @@
+"""The runner of our own training loop. Torch is imported only once a run is built."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from ablate.config import edits
+from ablate.config.components import (
+    BUILTINS,
+    declarations,
+    downloads,
+    file_options,
+    model_label,
+    short_name,
+)
+from ablate.config.compose import Composition, Context, Layer
+from ablate.config.goal import Judgement, require_metric
+from ablate.config.run import GROUPS, RunConfig, flatten
+from ablate.errors import InputError, suggest
+from ablate.runs.data import DataFile, data_files
+from ablate.runs.files import digest
+from ablate.runs.fingerprint import Fingerprint
+from ablate.runs.folder import LAST, Reading, Result, Snapshot
+from ablate.runs.identity import RunNamer
+from ablate.runs.recorder import Recorder
+from ablate.runs.spec import RunSpec
+from ablate.training.runner import Checked, CheckMode, Loader, Overrides, Runner
+
+_IMPORTS_UNKNOWN = "it did not record which of your modules the run imported"
+
+
+class LoopRunner(Runner):
+    """Trains a model on a task, both named by their `_target_`, in a process of ours."""
+
+    option_section = "model"
+    sections = RunConfig.model_fields
+    measures_on_test = True
+
+    def __init__(self, spec: RunSpec) -> None:
+        super().__init__(spec)
+        assert isinstance(spec.config, RunConfig)
+        self.config = spec.config
+        self._stamps: list[tuple[DataFile, str]] | None = None
+
+    @staticmethod
+    def compose(layers: Sequence[Layer], context: Context) -> Composition:
+        return Composition(layers, context)
+
+    @staticmethod
+    def tasks(
+        entries: dict[str, Overrides] | None, base: Overrides, typed: Overrides, context: Context
+    ) -> dict[str, Overrides]:
+        task, known = base.get("task"), context.groups.names("task")
+        if entries is None and task is not None:
+            return {short_name(task) if isinstance(task, dict) else str(task): {}}
+        if not entries:
+            raise InputError("The grid is empty: the study has no task. Add `tasks: [copy]`, say.")
+        for name, overrides in entries.items():
+            if "task" not in overrides and task is None:
+                if name not in known:
+                    hint = suggest(name, known)
+                    raise InputError(f"The entry {name} under `tasks` sets no `task`. {hint}")
+                overrides["task"] = name
+        return entries
+
+    @staticmethod
+    def names(config: RunConfig) -> tuple[str, str]:
+        return model_label(config.model), short_name(config.task)
+
+    @staticmethod
+    def run_id(config: RunConfig, cache: dict[object, Any]) -> str:
+        namer: RunNamer = cache.setdefault(RunNamer, RunNamer())
+        return namer.run_id(config)
+
+    def planned(self) -> RunSpec:
+        spec, probes = self.spec, self.spec.probes
+        if self.config.train.keep == "best":  # Its probes read other weights than the last.
+            weights = [spec.goal.select, spec.goal.select_direction]
+            probes = {name: p._replace(key=digest([p.key, weights])) for name, p in probes.items()}
+        return replace(spec, fingerprint=spec.code.of_run(self.config), probes=probes)
+
+    def present_code(self, result: Result) -> Fingerprint:
+        present = self.spec.fingerprint | self.spec.code.imports.changes(result.imported or ())
+        return present | {fault: "corrected"} if (fault := self.release_fault(result)) else present
+
+    def release_fault(self, result: Result) -> str:
+        is_unknown = result.imported is None and result.steps > 0
+        if is_unknown and not BUILTINS.keys() >= set(self.config.targets(*GROUPS)):
+            return _IMPORTS_UNKNOWN
+        return result.outdated
+
+    def require_same_inputs(self) -> None:
+        self.spec.code.require_unchanged(self.spec.fingerprint, self.config)
+        changed = []
+        if self._stamps is None:  # The id covers the data's content, and then stamps suffice.
+            self._stamps = [(data, data.stamp()) for data in data_files(self.config)]
+            if self._stamps and RunNamer().run_id(self.config) != self.spec.run_id:
+                changed = [data for data, _ in self._stamps if data.path]
+        if changed := changed or [data for data, stamp in self._stamps if data.stamp() != stamp]:
+            paths = " or ".join(str(data.path) for data in changed)
+            raise InputError(f"The data in {paths} changed after this began. Start it again.")
+
+    def judge(self, snapshot: Snapshot) -> Judgement:
+        first = snapshot.rows[0] if snapshot.rows else {}
+        if "loss" in first:  # A run that diverged before its first evaluation has no metrics.
+            require_metric(self.spec.goal, first, self.spec.tuned_by)
+        return super().judge(snapshot)
+
+    def has_saved(self, result: Result) -> bool:
+        return result.steps > 0 or (self.spec.folder / LAST).exists()
+
+    def main_settings(self) -> dict[str, Any]:
+        config = self.config
+        settings: dict[str, Any] = {"model": config.model}
+        for group in ("optimizer", "schedule"):
+            settings[group] = getattr(config, group)
+            settings |= flatten(config.options(group), f"{group}.")
+        budget = "epochs" if config.train.epochs else "steps"
+        train = config.train.model_dump(include={budget, "batch_size", "clip_norm"})
+        train |= config.train.model_dump(
+            include={"accumulate", "precision", "patience"}, exclude_defaults=True
+        )
+        return settings | {f"train.{k}": value for k, value in train.items() if value is not None}
+
+    def telling_settings(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        config = self.config
+        task = config.options("task")
+        for name in file_options(config.task):
+            task[name] = task[name] and Path(task[name]).name
+        variant = {name: getattr(config.train, name) for name in config.train.shaping_curve()}
+        del variant["eval_every"]  # part of the goal, and so of the task's name
+        for group in (group for group in GROUPS if group != "task"):
+            variant[group] = short_name(getattr(config, group))
+            variant |= flatten(config.options(group), "" if group == "model" else f"{group}.")
+        variant["edits"] = edits.label(config.edits)
+        # A letter says that a switch is on, but not how far, as for a rate of dropout.
+        for key in declarations(config.model).letters:
+            if not isinstance(variant.get(key), float):
+                variant.pop(key, None)
+        return variant, flatten(task) | self.spec.goal.model_dump()
+
+    def needs_download(self) -> bool:
+        return downloads(self.config.model) or downloads(self.config.task)
+
+    def check(self, mode: CheckMode) -> Checked:
+        from ablate.training.preflight import preflight
+
+        self.spec.code.require_unchanged(self.spec.fingerprint, self.config)
+        return preflight(self.config, self.spec.probes, mode)
+
+    @staticmethod
+    def warm_up() -> None:
+        import_module("ablate.training.loading").load_libraries()
+
+    def loader(self, *, with_probes: bool) -> Loader:
+        from ablate.training.loading import CodeLoader
+
+        return CodeLoader(self.spec, self.config, with_probes=with_probes)
+
+    def can_resume(self) -> bool:
+        return True
+
+    def train(self, recorder: Recorder) -> None:
+        from ablate.training.loop import TrainingLoop
+
+        result = recorder.result
+        fault = self.release_fault(result)
+        has_changed = bool(set(self.changes(result)) - {fault})
+        recorder.update(outdated=fault)  # Training on does not put the earlier steps right.
+        TrainingLoop(self.spec, self.config).train(recorder, has_code_changed=has_changed)
+
+    def measure(self, probes: Iterable[str], result: Result) -> list[Reading]:
+        from ablate.training.loop import TrainingLoop
+
+        return TrainingLoop(self.spec, self.config).measure(probes, result)
+
+    def tidy(self, result: Result) -> None:
+        from ablate.training.loop import TrainingLoop
+
+        TrainingLoop(self.spec, self.config).tidy(result)
+
+    def memory_advice(self) -> str:
+        fix = "Lower train.batch_size, and raise train.accumulate to keep the effective batch"
+        is_halved = self.config.train.precision != "float32"
+        return f"{fix}." if is_halved else f"{fix}; or set train.precision=bfloat16."

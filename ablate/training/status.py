@@ -1,0 +1,132 @@
+"""`status`: where a run stands, from its spec and its folder. It changes nothing."""
+
+from collections.abc import Collection
+from typing import Literal, NamedTuple
+
+from ablate.config.goal import Best, Goal, Judgement
+from ablate.runs.files import Damaged
+from ablate.runs.folder import Reading, Result, Snapshot
+from ablate.runs.spec import RunSpec
+from ablate.training.runners import runner_for
+
+State = Literal[
+    "solved", "finished", "unsolved", "diverged",  # These four are done.
+    "running", "queued", "paused", "dead", "failed", "damaged", "waiting",
+]  # fmt: skip
+
+
+class Status(NamedTuple):
+    """A run's named state, the reason for it, and the facts that it follows from."""
+
+    spec: RunSpec
+    state: State
+    reason: str  # the error or the damage, if there is one
+    judgement: Judgement
+    result: Result | None
+    is_trained: bool
+    is_done: bool
+    needs_training: bool  # One that is not done may lack only a probe's reading.
+    changes: list[str]  # the inputs that have changed since it was trained
+    fault: str  # why the release that trained it cannot be trusted with it
+    is_stale: bool
+    is_kept: bool  # whether `stale=keep` has accepted it under today's code
+    readings: dict[str, Reading]  # by probe: what today's code has measured at the study's stop
+    probes_due: list[str]
+    caveat: str  # how it falls short of what the study asks, though it is done
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether other code trained it, and nobody has chosen to keep it."""
+        return self.is_stale and not self.is_kept
+
+
+def status(
+    spec: RunSpec, snapshot: Snapshot | None = None, *, queued: Collection[str] = ()
+) -> Status:
+    """Return where a run stands.
+
+    Args:
+        spec: The run.
+        snapshot: Its folder's contents, if the caller has read them. The run's lock is then left
+            alone, so a dead run counts as running.
+        queued: The ids of the runs that wait in a scheduler's queue.
+    """
+    run, runner = snapshot or spec.folder.read(), runner_for(spec)
+    result, judgement, is_trained = run.result, runner.judge(run), runner.is_trained(run)
+
+    changes = runner.changes(result) if result else []
+    # What no checkpoint holds is trained again anyway, and so is not stale.
+    is_stale = bool(
+        result and changes and (result.steps or run.judge(spec.goal).outcome != "missing")
+    )
+    is_kept = bool(result and result.kept_for and result.kept_for == runner.present_code(result))
+    needs_training = not is_trained or (is_stale and spec.stale == "rerun")
+
+    readings, lost_readings = _readings(spec, judgement.steps) if result else ({}, "")
+    can_measure = judgement.outcome not in ("diverged", "missing")
+    unmeasured = [name for name in spec.probes if can_measure and name not in readings]
+    is_past = bool(result and result.is_past(judgement.steps))
+    is_at_stop = bool(result and result.steps == judgement.steps) and not is_past
+    probes_due = unmeasured if is_at_stop else []
+    is_done = not needs_training and not probes_due
+
+    state: State
+    if is_done and judgement.outcome != "missing":
+        has_no_threshold = judgement.outcome == "unsolved" and spec.goal.threshold is None
+        state = "finished" if has_no_threshold else judgement.outcome
+    elif result and result.state == "running" and (snapshot or spec.folder.is_claimed()):
+        state = "running"
+    elif result and result.state == "failed" and not run.damage:
+        state = "failed"
+    elif spec.run_id in queued:
+        state = "queued"
+    elif result and result.state == "running":
+        state = "dead"
+    else:
+        state = "damaged" if run.damage else "paused" if result else "waiting"
+
+    return Status(
+        spec=spec,
+        state=state,
+        reason=result.error if result and state == "failed" else run.damage or lost_readings,
+        judgement=judgement,
+        result=result,
+        is_trained=is_trained,
+        is_done=is_done,
+        needs_training=needs_training,
+        changes=changes,
+        fault=runner.release_fault(result) if result else "",
+        is_stale=is_stale,
+        is_kept=is_kept,
+        readings=readings,
+        probes_due=probes_due,
+        caveat=_caveat(spec.goal, run, judgement, unmeasured) if is_past else "",
+    )
+
+
+def _readings(spec: RunSpec, step: int) -> tuple[dict[str, Reading], str]:
+    """Return what today's probes measured at `step`, by name, and any damage to their file."""
+    try:
+        stored = spec.folder.read_readings() if spec.probes else []
+    except Damaged as damage:
+        return {}, str(damage)
+    return {
+        name: reading
+        for reading in stored
+        if reading.step == step and not spec.code.imports.changes(reading.imported)
+        for name, probe in spec.probes.items()
+        if reading.probe == probe.key
+    }, ""
+
+
+def _caveat(goal: Goal, run: Snapshot, judgement: Judgement, unmeasured: list[str]) -> str:
+    """Say where a run that a longer study has trained on cannot serve this one."""
+    caveats = []
+    spends_budget = ("unsolved",) if goal.stop_when_solved else ("unsolved", "solved")
+    has_stopped_early = Best(goal, run.until(judgement.steps)).evaluations_since == goal.patience
+    is_short = judgement.steps < goal.budget and not has_stopped_early
+    if judgement.outcome in spends_budget and is_short:
+        caveats.append(f"scored at {goal.unit} {judgement.steps:,} and not {goal.budget:,}")
+    if unmeasured:
+        caveats.append(f"left out of {', '.join(unmeasured)}")
+    return f"trained on for a longer study, so {' and '.join(caveats)}" if caveats else ""

@@ -1,0 +1,130 @@
+"""Finding and opening the weights that a run has kept, for users, probes and inspection."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ablate.config.components import BUILTINS, file_options, model_label, short_name
+from ablate.config.run import GROUPS, RunConfig
+from ablate.console import warn
+from ablate.errors import InputError
+from ablate.runs.folder import BEST, LAST, RunFolder
+from ablate.runs.identity import RunNamer
+from ablate.runs.spec import RunSpec
+from ablate.training.runners import parse_settings
+from ablate.training.scripts.job import WORK
+from ablate.training.status import status
+
+if TYPE_CHECKING:
+    from ablate.training.trained import StoredRun
+
+
+def load_run(folder: str | Path) -> "StoredRun":
+    """Open the folder of a run with a built-in model and task, as a `TrainedRun`.
+
+    It imports none of the user's code. For a model or a task of your own, use `load_model`.
+
+    Args:
+        folder: The run's folder, such as `results/runs/<run id>`.
+
+    Example:
+        >>> import ablate
+        >>> short = "train.steps=2", "train.eval_every=2"
+        >>> folder = ablate.train_run("model=rnn", "task=copy", *short)
+        RNN on Copy, seed 0: ...
+        >>> ablate.load_run(folder).step
+        2
+    """
+    from ablate.training.trained import StoredRun
+
+    path = Path(folder).resolve()
+    if path.parent.name != "runs" or not path.is_dir():
+        raise InputError(f"{folder} is not a run's folder. Give one such as results/runs/<run id>.")
+    run_folder = RunFolder(path.parent.parent, path.name)
+    config = run_folder.read_config(parse_settings)
+    if not isinstance(config, RunConfig):
+        raise InputError(f"{path.name} is a script's run. What it saved is in {path / WORK}.")
+    _require_built_in(run_folder, config)
+    return StoredRun(run_folder, config)
+
+
+def open_run(spec: RunSpec, *, may_import: bool) -> "StoredRun":
+    """Open a run's weights. Only a spec from the user's own study `may_import` its code."""
+    from ablate.training.loading import CodeLoader
+    from ablate.training.trained import StoredRun
+
+    config = _loop_config(spec)
+    if may_import:
+        CodeLoader(spec, config, with_probes=False).import_code()
+    else:
+        _require_built_in(spec.folder, config)
+        # Other data may have another vocabulary, under which the answers would be nonsense.
+        if file_options(config.task) and RunNamer().run_id(config) != spec.run_id:
+            raise InputError(
+                f"{spec.label} was not trained on the data in {config.task['path']}. "
+                "Set task.path to the data that it had."
+            )
+    if status(spec, spec.folder.read()).is_stale:
+        warn(f"The code of {spec.label} has changed since it was trained.")
+    return StoredRun(spec.folder, config)
+
+
+def has_weights(spec: RunSpec) -> bool:
+    return any((spec.folder / name).exists() for name in (LAST, BEST))
+
+
+def explain_lack_of_weights(spec: RunSpec) -> None:
+    """Raise the reason why a run has no weights, unless it is only that it has not begun."""
+    _loop_config(spec)
+    if (result := spec.folder.read().result) is None:
+        return
+    again = f"delete {spec.folder.path} and train it again"
+    if result.steps and result.keep == ["none"]:
+        cause = f"kept no weights, since train.keep was none. To have some, {again} without that."
+    elif result.steps:
+        cause = f"has lost its {LAST}. Restore that, or {again}."
+    elif result.state == "failed":
+        cause = f"failed before it saved any weights: {result.error}"
+    else:
+        cause = "has saved no weights yet. Let it train on."
+    raise InputError(f"{spec.label} {cause}")
+
+
+def keeps_best(spec: RunSpec) -> bool:
+    """Whether the weights that the run keeps are those of its best evaluation."""
+    return isinstance(spec.config, RunConfig) and spec.config.train.keep == "best"
+
+
+def component_names(spec: RunSpec) -> dict[str, str]:
+    """Return the short names of the run's model, task, optimiser and schedule, if it has them."""
+    if not isinstance(config := spec.config, RunConfig):
+        return {}
+    names = {group: short_name(getattr(config, group)) for group in GROUPS}
+    return names | {"model": model_label(config.model)}
+
+
+def with_data_at(spec: RunSpec, path: str) -> RunSpec:
+    """Return the spec of a stored run whose data have moved to `path`."""
+    config = _loop_config(spec)
+    if "path" not in file_options(config.task):
+        raise InputError(f"{spec.label} reads no data files. Remove task.path.")
+    return replace(spec, config=config.model_copy(update={"task": config.task | {"path": path}}))
+
+
+def _loop_config(spec: RunSpec) -> RunConfig:
+    if not isinstance(spec.config, RunConfig):
+        raise InputError(
+            f"{spec.label} is a script's run, so ablate cannot load its network. "
+            f"What it saves is in {spec.folder / WORK}."
+        )
+    return spec.config
+
+
+def _require_built_in(folder: RunFolder, config: RunConfig) -> None:
+    for target in config.targets("model", "task"):
+        if target not in BUILTINS:
+            raise InputError(
+                f"{folder.run_id} uses {target}, and a stored run cannot make ablate import code. "
+                "Name the study that it came from: study=path/to/study.yaml, or in Python "
+                "ablate.load_model(study)."
+            )
