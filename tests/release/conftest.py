@@ -1,5 +1,7 @@
 import os
+import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -18,3 +20,12 @@ def folder(tmp_path, monkeypatch):
     for name, module in list(sys.modules.items()):
         if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(tmp_path)):
             del sys.modules[name]
+
+
+@pytest.fixture
+def project(folder):
+    """That folder, with the code that the docs leave to their reader."""
+    shutil.copytree(Path(__file__).with_name("project"), folder, dirs_exist_ok=True)
+    for module in folder.glob("*.py"):
+        sys.modules.pop(module.stem, None)  # Another test's may have this name.
+    return folder

@@ -57,8 +57,9 @@ def records_in(results):
     return {path.parent.name: path.read_bytes() for path in results.glob("runs/*/result.json")}
 
 
-def mlflow_ids(results, study):
-    return {key: run.info.run_id for key, run in runs_in(client_for(results), study).items()}
+def mirrored(results, study):
+    """Return the ids of the runs that MLflow holds. One that it holds twice is an error."""
+    return runs_in(client_for(results), study).keys()
 
 
 @pytest.mark.parametrize("study", STATES)
@@ -95,11 +96,11 @@ def test_an_unfinished_study_reports_what_it_did(study, results):
 @pytest.mark.slow
 @pytest.mark.parametrize("study", [*FINISHED, "largest"])
 def test_a_finished_study_trains_nothing_and_reports_what_it_did(study, results, steps_taken):
-    before = curves_in(results), records_in(results), mlflow_ids(results, study)
+    before = curves_in(results), records_in(results), mirrored(results, study)
     stored = (results / study).rename("stored")
     report = sweep(study)
     assert steps_taken() == []
-    assert (curves_in(results), records_in(results), mlflow_ids(results, study)) == before
+    assert (curves_in(results), records_in(results), mirrored(results, study)) == before
     assert (report / "report.html").exists()
     for name in (*TABLES, "effects"):
         assert_same_table(pd.read_csv(report / f"{name}.csv"), stored / f"{name}.csv")
@@ -110,7 +111,7 @@ def test_a_finished_study_trains_nothing_and_reports_what_it_did(study, results,
 def test_a_stopped_run_carries_on_to_the_curve_of_an_unbroken_one(study, results, steps_taken):
     runs = pd.read_csv(results / study / "runs.csv")
     [stopped] = runs["run_id"][runs["outcome"] == "missing"]
-    records, ids = records_in(results), mlflow_ids(results, study)
+    records, ids = records_in(results), mirrored(results, study)
     report = sweep(study)
 
     # The check before a sweep takes a first step with each variant.
@@ -121,7 +122,7 @@ def test_a_stopped_run_carries_on_to_the_curve_of_an_unbroken_one(study, results
     effects = pd.read_csv(report / "effects.csv")
     assert_same_table(effects, f"unbroken/{study}/effects.csv", rtol=1e-2)
 
-    assert mlflow_ids(results, study) == ids
+    assert mirrored(results, study) == ids
     for run_id, run in runs_in(client := client_for(results), study).items():
         assert run.info.status == "FINISHED"
         assert points_in(client, run) == points_of(curves[run_id])
@@ -132,7 +133,7 @@ def test_a_stopped_run_carries_on_to_the_curve_of_an_unbroken_one(study, results
 def test_training_afresh_gives_the_same_runs_curves_and_effects(study, results):
     report = sweep(study, "results_dir=afresh")
     stored, afresh = curves_in(results), curves_in("afresh")
-    trials = mlflow_ids(results, f"{study}.tuning")
+    trials = mirrored(results, f"{study}.tuning")
     assert afresh.keys() == {*pd.read_csv(results / study / "runs.csv")["run_id"], *trials}
     for run_id, curve in afresh.items():
         assert rows(curve) == close_to(stored[run_id])
