@@ -1,4 +1,4 @@
-"""`ablate ui`."""
+"""`ablate ui`, which serves MLflow's UI on a results folder and keeps it up to date."""
 
 import os
 import re
@@ -31,7 +31,23 @@ _POLL_SECONDS = 10.0
 
 
 def serve_ui(*overrides: str) -> None:
-    """Bring MLflow up to date with the run folders, and serve its UI until interrupted."""
+    """Bring MLflow up to date with the run folders, and serve its UI until interrupted.
+
+    With a tracking server in MLFLOW_TRACKING_URI, it updates that, prints its address and returns.
+
+    Args:
+        *overrides: The options of `ablate ui`: `results_dir=FOLDER` and `port=NUMBER`.
+
+    Example:
+        It serves a folder that has runs, and refuses one that has none:
+
+        >>> import ablate
+        >>> try:
+        ...     ablate.serve_ui("results_dir=empty", "port=5001")
+        ... except ablate.InputError as error:
+        ...     print(error)
+        /...empty holds no runs. Sweep first, or check results_dir=.
+    """
     options = read_request(overrides, ["results_dir", "port"], takes_settings=False).options
     location = Location.of(options.results)
     if location.is_off_limits:
@@ -66,7 +82,7 @@ main = serve_ui
 
 
 def _all_studies(results_dir: Path) -> Studies:
-    """Runs that no study lists, such as folders copied in on their own, count as `adhoc`."""
+    """Return the runs of every study. A run that no study lists counts as `adhoc`."""
     studies = latest_members(read_manifests(results_dir))
     listed = {member.run_id for members in studies.values() for member in members}
     for path in sorted(results_dir.glob("runs/*/config.yaml")):
@@ -131,7 +147,7 @@ def _write_log(output: IO[str], location: Location) -> None:
 
 
 def _keep_up(server: "subprocess.Popen[str]", mirror: Mirror, port: int, stop: StopRequest) -> None:
-    """Go on mirroring, since Slurm jobs write only to their folders."""
+    """Print the server's address, and mirror the run folders until the user stops it."""
     results_dir = mirror.location.results_dir
     synced_at, is_announced = time.monotonic(), False
     while not stop:

@@ -85,11 +85,16 @@ class Curve:
     @cached_property
     def rows(self) -> list[dict[str, float]]:
         """One row for each step, in order."""
-        rows: dict[int, dict[str, float]] = defaultdict(dict)
-        for name, (steps, values) in self.metrics.items():
-            for step, value in zip(steps.tolist(), values.tolist(), strict=True):
-                rows[step][name] = value
-        return [{"step": step, **rows[step]} for step in sorted(rows)]
+        return as_rows(self.metrics)
+
+
+def as_rows(traces: Mapping[str, Trace]) -> list[dict[str, float]]:
+    """Return one row for each step, in order, with the metrics that have a value there."""
+    rows: dict[int, dict[str, float]] = defaultdict(dict)
+    for name, (steps, values) in traces.items():
+        for step, value in zip(steps.tolist(), values.tolist(), strict=True):
+            rows[step][name] = value
+    return [{"step": step, **rows[step]} for step in sorted(rows)]
 
 
 class FoundRun(NamedTuple):

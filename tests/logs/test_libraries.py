@@ -10,7 +10,7 @@ import pytest
 
 from ablate import InputError, load_results
 from ablate.logs import PrintedLines, read_run
-from tests.support.tracking import MlflowClient, start_database
+from tests.support.tracking import MlflowClient, client_for, start_database
 
 pytestmark = pytest.mark.slow
 EXPERIMENT = "it's mine %"
@@ -102,8 +102,8 @@ def test_a_store_that_is_not_there_is_not_created(monkeypatch, uri):
 
 
 def test_a_scripts_own_database(tmp_path):
-    start_database(tmp_path / "mlflow.db")
-    client = MlflowClient(f"sqlite:///{tmp_path}/mlflow.db")
+    start_database(path := tmp_path / "odd: 50%?#@" / "mlflow.db")
+    client = client_for(path.parent)
     run = client.create_run("0").info.run_id
     for step, value in enumerate([0.5, math.nan, 0.25]):
         client.log_metric(run, "loss", value, step=10 * step)

@@ -1,4 +1,4 @@
-"""Results from a table of curves alone, wherever it was made."""
+"""Judging runs from a table of their curves, wherever it was made."""
 
 import unicodedata
 from collections import defaultdict
@@ -22,14 +22,15 @@ from ablate.analysis.results.tables import (
 from ablate.config.goal import LOSSES, NO_BUDGET, Goal, Judgement, judge
 from ablate.config.plan import Plan
 from ablate.errors import InputError, suggest
+from ablate.logs.curves import as_rows
 
 SHORT = 0.8  # of the usual length
 
 
 def results_from_curves(curves: pd.DataFrame, plan: Plan) -> Results:
-    """Judge every run in a frame of variant, task, seed, step, metric and value.
+    """Return the results of a frame of variant, task, seed, step, metric and value.
 
-    Seeds that the plan lacks are added to it. Cells with no curve are missing.
+    Seeds that the plan lacks are added to it. Runs with no curve are missing.
     """
     if missing := [name for name in CURVE_COLUMNS if name not in curves]:
         raise InputError(f"missing columns {', '.join(missing)}. Add them to the curves.")
@@ -39,9 +40,9 @@ def results_from_curves(curves: pd.DataFrame, plan: Plan) -> Results:
     plan = _with_seeds_used(plan, curves)
     runs, goes_on = _judged(curves, plan)
     if goes_on:
-        cells = curves.groupby(CELL, sort=False, observed=True)
-        ends = runs.set_index(CELL)["steps"].loc[list(cells.size().index)].to_numpy()
-        curves = curves[curves["step"].to_numpy() <= ends[cells.ngroup().to_numpy()]]
+        by_run = curves.groupby(CELL, sort=False, observed=True)
+        ends = runs.set_index(CELL)["steps"].loc[list(by_run.size().index)].to_numpy()
+        curves = curves[curves["step"].to_numpy() <= ends[by_run.ngroup().to_numpy()]]
     return Results(plan, runs, curves, pd.DataFrame()).canonical()
 
 
@@ -56,11 +57,11 @@ def _judged(curves: pd.DataFrame, plan: Plan) -> tuple[pd.DataFrame, bool]:
     runs = judge_cells(plan.cells(), traces, plan.tasks)
     _require_metrics(runs, traces, plan)
     ends = dict(zip(cells_of(runs), runs["steps"], strict=True))
-    return runs, any(s[-1] > ends[cell] for cell, run in traces.items() for s, _ in run.values())
+    return runs, any(s[-1] > ends[key] for key, run in traces.items() for s, _ in run.values())
 
 
 def _with_seeds_used(plan: Plan, curves: pd.DataFrame) -> Plan:
-    """Under `seeds: auto`, a variant had the seeds up to its last, and no later one is missing."""
+    """Return the plan with each variant's seeds ending at its last curve, under `seeds: auto`."""
     if plan.looks is None:
         return plan
     places = {seed: place for place, seed in enumerate(plan.seeds, start=1)}
@@ -76,7 +77,7 @@ def _with_seeds_used(plan: Plan, curves: pd.DataFrame) -> Plan:
 
 
 def fit_goals(plan: Plan, curves: pd.DataFrame) -> Plan:
-    """Give each open-ended goal the length of its longest curve, and its usual spacing."""
+    """Return the plan with each open-ended goal given its curves' length and usual spacing."""
     goals = dict(plan.tasks)
     for task, goal in plan.tasks.items():
         if goal.open_ended:
@@ -101,12 +102,12 @@ def unfitted(goal: Goal) -> Goal:
 
 
 def judge_cells(
-    cells: Iterable[CellKey],
+    keys: Iterable[CellKey],
     traces: Mapping[CellKey, Mapping[str, Trace]],
     goals: Mapping[str, Goal],
 ) -> pd.DataFrame:
-    """Return each cell's outcome, steps, solved_step and final under its task's goal."""
-    rows = [(*cell, *_judge_traces(traces.get(cell, {}), goals[cell[1]])) for cell in cells]
+    """Return each run's outcome, steps, solved_step and final under its task's goal."""
+    rows = [(*key, *_judge_traces(traces.get(key, {}), goals[key[1]])) for key in keys]
     columns = [*CELL, *Judgement._fields]
     return with_types(pd.DataFrame(rows, columns=columns), columns)
 
@@ -119,15 +120,11 @@ def _judge_traces(traces: Mapping[str, Trace], goal: Goal) -> Judgement:
         columns += [values.tolist() for _, values in read.values()]
         rows = map(zip, repeat(["step", *read]), zip(*columns, strict=True))
         return judge(map(dict, rows), goal)
-    evaluations: dict[int, dict[str, float]] = defaultdict(dict)
-    for metric, (steps, values) in read.items():
-        for step, value in zip(steps.tolist(), values.tolist(), strict=True):
-            evaluations[step][metric] = value
-    return judge((evaluations[step] | {"step": step} for step in sorted(evaluations)), goal)
+    return judge(as_rows(read), goal)
 
 
 def with_known_names(table: pd.DataFrame, plan: Plan) -> pd.DataFrame:
-    """Spell variants, tasks and the metrics that matter as the plan does."""
+    """Return the table with its variants, tasks and scored metrics spelled as in the plan."""
     known = {"variant": [variant.name for variant in plan.variants], "task": list(plan.tasks)}
     for kind, names in known.items():
         spelled = _respell(table[kind], names)
@@ -145,7 +142,7 @@ def with_known_names(table: pd.DataFrame, plan: Plan) -> pd.DataFrame:
 
 
 def _respell(column: "pd.Series[str]", known: Collection[str]) -> "pd.Series[str]":
-    """Forgive spacing, letter case and a full stop, where that leaves one known name."""
+    """Return the column with each name replaced by the known one that it nearly spells, if any."""
     alike = defaultdict(list)
     for name in known:
         alike[_fold(name)].append(name)
@@ -185,11 +182,11 @@ def _refuse_duplicates(curves: pd.DataFrame) -> None:
 def _require_metrics(
     runs: pd.DataFrame, traces: Mapping[CellKey, Mapping[str, Trace]], plan: Plan
 ) -> None:
-    """A curve without its task's metric would otherwise pass for one that never solved."""
+    """Refuse a curve without its task's metric, which would pass for one that never solved."""
     scored_tasks = {task for (_, task, _), run in traces.items() if plan.tasks[task].metric in run}
-    for cell, outcome in zip(cells_of(runs), runs["outcome"], strict=True):
-        variant, task, seed = cell
-        goal, run = plan.tasks[task], traces.get(cell, {})
+    for key, outcome in zip(cells_of(runs), runs["outcome"], strict=True):
+        variant, task, seed = key
+        goal, run = plan.tasks[task], traces.get(key, {})
         lacks = [m for m in goal.metrics if m not in run or run[m].steps[0] > goal.budget]
         if not run or not lacks:
             continue
@@ -222,7 +219,7 @@ def short_runs(ends: Mapping[CellKey, int]) -> dict[CellKey, int]:
 
 
 def are_short(errors: pd.Series) -> pd.Series:
-    """Tell by its `error` that a run ended early. That of a log begins with its place."""
+    """Return which of these `error` texts say that their run ended early."""
     return errors.str.contains("(?:^| is )short: ")
 
 
@@ -243,10 +240,11 @@ def describe_lengths(curves: pd.DataFrame, plan: Plan) -> list[str]:
 
 
 def counted_from_one(curves: pd.DataFrame, plan: Plan) -> tuple[pd.DataFrame, list[str]]:
-    """Add 1 to steps that were counted from 0, as by Keras and Lightning, and say so.
+    """Return the curves with 1 added to steps that count from 0, and remarks that say so.
 
-    A curve may also start at 0 because it was evaluated before training. So they count from 0
-    only if the longest that start in that way end just before the budget.
+    Keras and Lightning count so. A curve may also start at 0 because it was evaluated before
+    training, so they count from 0 only if the longest that start in that way end just before the
+    budget.
     """
     ends = {goal.budget - 1 for goal in plan.tasks.values() if not goal.open_ended}
     if not curves["step"].isin(ends).any():
@@ -266,13 +264,13 @@ def counted_from_one(curves: pd.DataFrame, plan: Plan) -> tuple[pd.DataFrame, li
 
 
 def with_reasons(results: Results) -> Results:
-    """Say why each missing run of a curves file is not scored."""
+    """Return the results of a curves file with the reason why each missing run is not scored."""
     runs = results.runs.copy()
     missing = runs[runs["outcome"] == "missing"]
     with_curve = set(results.traces) if len(missing) else set()
-    for row, cell, steps in zip(missing.index, cells_of(missing), missing["steps"], strict=True):
-        goal = results.plan.tasks[cell[1]]
-        if cell not in with_curve:
+    for row, key, steps in zip(missing.index, cells_of(missing), missing["steps"], strict=True):
+        goal = results.plan.tasks[key[1]]
+        if key not in with_curve:
             runs.loc[row, "note"] = "the file has no curve of it"
         elif goal.open_ended:
             runs.loc[row, "note"] = f"the file has no {goal.metric} of it"

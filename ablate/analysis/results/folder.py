@@ -29,6 +29,7 @@ CURVE_TYPES = dict(zip(CURVE_COLUMNS, (str, str, int, int, str, float), strict=T
 
 
 def write_folder(results: Results, folder: Path) -> None:
+    """Write the plan and the three tidy tables into `folder`."""
     counts = dict.fromkeys(["solved_step", "parameters", "trainable_parameters"], "Int64")
     runs = with_types(results.runs, RUN_COLUMNS)
     unused = [

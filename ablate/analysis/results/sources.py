@@ -1,4 +1,4 @@
-"""Results read from curves files and from earlier report folders."""
+"""Reading results from curves files and earlier report folders, and merging them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -105,14 +105,14 @@ def _without_late_measurements(results: Results) -> Results:
     is_late = (stops["step"] > stops["steps"]) & (stops["outcome"] != "missing")
     if not (late := set(cells_of(stops[is_late]))):
         return results
-    runs.loc[[cell in late for cell in cells_of(runs)], "note"] = (
+    runs.loc[[key in late for key in cells_of(runs)], "note"] = (
         "measured after this study's stop, so left out of the measurements"
     )
     return Results(results.plan, runs, results.curves, measurements[~is_late]).canonical()
 
 
 def merge_plans(plans: Mapping[str, Plan]) -> Plan:
-    """Unite the plans, given by source. What they share must agree; the first names the study."""
+    """Return one plan for the sources' plans, which must agree. The first names the study."""
     first = next(iter(plans.values()))
 
     def united(kind: str, entries: Iterable[Mapping[str, T]]) -> dict[str, T]:
@@ -173,7 +173,7 @@ def merge_plans(plans: Mapping[str, Plan]) -> Plan:
 
 
 def as_swept(plan: Plan, stored: Mapping[str, Plan]) -> Plan:
-    """A study may judge stored runs anew, but not forget how they were chosen."""
+    """Return `plan` with the stored tuning. Refuse one that ignores how the runs were chosen."""
     fix = "Give the overrides that its sweep had, or leave out study=."
     for source, swept in stored.items():
         if swept.looks and not plan.looks:
@@ -232,29 +232,29 @@ def _distinct(items: Iterable[T]) -> list[T]:
 
 
 def merge_results(parts: Mapping[str, Results], plan: Plan) -> Results:
-    """Take each run from the source that has most of it. Two accounts of one run must agree."""
+    """Join the sources, taking each run from the one that has most of it. Copies must agree."""
     chosen: dict[CellKey, tuple[str, str, tuple[bool, int, bool]]] = {}
     for source, part in parts.items():
         measured = set(cells_of(part.measurements[CELL].drop_duplicates()))
-        for cell, run_id, outcome, steps in zip(
+        for key, run_id, outcome, steps in zip(
             cells_of(part.runs),
             *(part.runs[c] for c in ("run_id", "outcome", "steps")),
             strict=True,
         ):
-            extent = (outcome != "missing", steps, cell in measured)
-            rival, rival_id, rival_extent = chosen.setdefault(cell, (source, run_id, extent))
+            extent = (outcome != "missing", steps, key in measured)
+            rival, rival_id, rival_extent = chosen.setdefault(key, (source, run_id, extent))
             if rival != source and extent[0] and rival_extent[0]:
                 same_settings = run_id == rival_id or "" in (run_id, rival_id)
-                if not (same_settings and _agree(parts[rival].traces[cell], part.traces[cell])):
-                    variant, task, seed = cell
+                if not (same_settings and _agree(parts[rival].traces[key], part.traces[key])):
+                    variant, task, seed = key
                     raise InputError(
                         f"{rival} and {source} hold different runs of {variant} on {task}, "
                         f"seed {seed}. Leave one source out."
                     )
             if extent > rival_extent:
-                chosen[cell] = (source, run_id, extent)
+                chosen[key] = (source, run_id, extent)
 
-    owners = pd.DataFrame([(*cell, owner[0]) for cell, owner in chosen.items()])
+    owners = pd.DataFrame([(*key, owner[0]) for key, owner in chosen.items()])
     owners.columns = pd.Index([*CELL, "source"])
 
     def gather(table: Callable[[Results], pd.DataFrame]) -> pd.DataFrame:
@@ -263,8 +263,8 @@ def merge_results(parts: Mapping[str, Results], plan: Plan) -> Results:
             for source, part in parts.items()
         )
 
-    # A seed of one source and a task of another make cells that neither has.
-    absent = pd.DataFrame([cell for cell in plan.cells() if cell not in chosen], columns=CELL)
+    # A seed of one source and a task of another make runs that neither has.
+    absent = pd.DataFrame([key for key in plan.cells() if key not in chosen], columns=CELL)
     runs = pd.concat(
         [gather(lambda part: part.runs), absent.assign(outcome="missing", steps=0)],
         ignore_index=True,
@@ -277,7 +277,7 @@ def merge_results(parts: Mapping[str, Results], plan: Plan) -> Results:
 
 
 def _agree(one: Mapping[str, Trace], other: Mapping[str, Trace]) -> bool:
-    """Allow for the digits that a spreadsheet drops, and for one curve going on longer."""
+    """Return whether two curves agree where both have values, to a spreadsheet's precision."""
     for metric in one.keys() & other.keys():
         _, here, there = np.intersect1d(one[metric].steps, other[metric].steps, return_indices=True)
         ours, theirs = one[metric].values[here], other[metric].values[there]

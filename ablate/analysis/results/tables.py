@@ -66,7 +66,10 @@ REAL_COLUMNS = {
 
 @dataclass(frozen=True, eq=False)
 class Results:
-    """`runs` has one row for every cell of the plan; `curves` ends at each run's `steps`."""
+    """A study's plan, and its tidy tables of runs, curves and measurements.
+
+    `runs` has one row for every run of the plan. Each run's `curves` end at its `steps`.
+    """
 
     plan: Plan
     runs: pd.DataFrame
@@ -75,7 +78,7 @@ class Results:
 
     @cached_property
     def traces(self) -> dict[CellKey, dict[str, Trace]]:
-        """The curves as arrays, by cell and metric."""
+        """The curves as arrays, by run and metric."""
         return split_curves(self.curves)
 
     def canonical(self) -> "Results":
@@ -88,7 +91,7 @@ class Results:
         )
 
     def _in_order(self, table: pd.DataFrame, columns: list[str], within: list[str]) -> pd.DataFrame:
-        """Copies no column that is as it should be, since curves may fill much of the memory."""
+        """Return a table typed and sorted. To spare memory, it copies only what has to change."""
         table = with_types(table, columns)
         orders = {"task": [*self.plan.tasks], "variant": [each.name for each in self.plan.variants]}
         names = ["task", "variant", "seed", *within]
@@ -122,7 +125,7 @@ def with_types(table: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
 
 
 def with_shared_names(curves: pd.DataFrame) -> pd.DataFrame:
-    """Let rows share one string for each name, which takes less than half of Arrow's memory."""
+    """Return the curves with one string shared by all rows of a name, to halve their memory."""
     columns = dict(curves.items())
     for name in ("variant", "task", "metric"):
         if getattr(curves[name].dtype, "storage", None) != "python":
@@ -161,7 +164,7 @@ def _is_sorted(keys: list[NDArray[Any]]) -> bool:
 
 
 def split_curves(curves: pd.DataFrame) -> dict[CellKey, dict[str, Trace]]:
-    """Cells and metrics come in the order in which their names first appear."""
+    """Return a table of curves as arrays by run and metric, in order of first appearance."""
     columns = [*CELL, "metric"]
     keys = [_codes(curves[name])[0] for name in columns]
     steps = curves["step"].to_numpy(dtype=np.int64)
@@ -182,4 +185,5 @@ def split_curves(curves: pd.DataFrame) -> dict[CellKey, dict[str, Trace]]:
 
 
 def cells_of(table: pd.DataFrame) -> list[CellKey]:
+    """Return the variant, task and seed of each row."""
     return list(zip(*(table[column].tolist() for column in CELL), strict=True))

@@ -65,7 +65,7 @@ def open_store(location: Location) -> Iterator[MlflowStore]:
     if location.is_database:
         with _connect(location.uri) as database:
             yield _DatabaseStore(database)
-    elif address.scheme in ("", "file"):
+    elif address.scheme in ("", "file") and not location.is_server:
         folder = url2pathname(address.path) if address.scheme else location.uri
         with _linked(Path(folder).resolve()) as links:
             yield _ClientStore(links.as_uri())
@@ -74,7 +74,7 @@ def open_store(location: Location) -> Iterator[MlflowStore]:
 
 
 class _DatabaseStore(MlflowStore):
-    """Queries only those of MLflow's columns that its old and new versions share."""
+    """An MLflow database, queried by only those columns that its old and new versions share."""
 
     def __init__(self, database: Connection) -> None:
         self._database = database
@@ -119,7 +119,7 @@ class _DatabaseStore(MlflowStore):
 
 
 class _ClientStore(MlflowStore):
-    """Asks MLflow's client about a server or a folder."""
+    """A tracking server or a folder of runs, read through MLflow's client."""
 
     def __init__(self, uri: str) -> None:
         from ablate.runs.mlflow import client

@@ -65,7 +65,10 @@ _LONGEST_FINDINGS = 3_500  # bytes. Some servers take 5,000 in a tag, and notes 
 
 
 class MlflowWriter:
-    """Changes only the results folder's own runs. The caller holds the location's lock."""
+    """Writes a results folder's runs and reports to MLflow, and changes nobody else's.
+
+    The caller holds the location's lock.
+    """
 
     def __init__(self, location: Location, uploads: Uploads) -> None:
         self._location, self._uploads, self._client = location, uploads, open_client(location)
@@ -212,7 +215,7 @@ class MlflowWriter:
             self._client.delete_tag(mlflow_id, _VERSION)
 
     def close(self, experiment: str, run_id: str) -> None:
-        """End a run that has no folder any more."""
+        """Mark a run as KILLED in MLflow if it is RUNNING there and has no folder any more."""
         for run in self._own_runs(experiment, run_id):
             if run.info.status == "RUNNING":
                 self._client.set_terminated(run.info.run_id, "KILLED")

@@ -1,4 +1,4 @@
-"""How many runs were read, in a few sentences."""
+"""The runs found in other tools' logs: cleaning their list, and making tidy tables of them."""
 
 import re
 import unicodedata
@@ -24,6 +24,7 @@ Traces = dict[CellKey, dict[str, Trace]]
 
 
 def describe_reading(runs: Sequence[FoundRun]) -> list[str]:
+    """Return the report's sentences on how many runs were read, from where, with what notices."""
     writers: dict[str, list[str]] = defaultdict(list)
     notices: dict[str, list[str]] = defaultdict(list)
     curves = [(run.place, run.curve) for run in runs if isinstance(run.curve, Curve)]
@@ -46,7 +47,10 @@ def describe_reading(runs: Sequence[FoundRun]) -> list[str]:
 
 
 def without_summaries(runs: Sequence[FoundRun], remarks: list[str]) -> list[FoundRun]:
-    """As a variant, `mean` may be a kind of pooling. So it must also stand last, and alone."""
+    """Return the runs less a table's rows of means and totals.
+
+    As a variant, `mean` may be a kind of pooling, so it must also stand last, and alone.
+    """
     sizes = Counter((run.variant, run.task) for run in runs)
     end = len(runs)
     while end and fold((run := runs[end - 1]).variant) in _TOTALS:
@@ -62,7 +66,7 @@ def without_summaries(runs: Sequence[FoundRun], remarks: list[str]) -> list[Foun
 
 
 def with_one_spelling(runs: Sequence[FoundRun], remarks: list[str]) -> list[FoundRun]:
-    """Join names that look the same. Case may tell two apart, as in `d` and `D`, so only say so."""
+    """Return the runs with names that look the same made one. Remark on those nearly alike."""
     spelled: dict[str, str] = {}
     runs = [
         run._replace(
@@ -88,19 +92,19 @@ def _as_shown(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).split())
 
 
-def by_cell(runs: Sequence[FoundRun], remarks: list[str]) -> dict[CellKey, FoundRun]:
-    """Keep the seeds where they pair one variant's runs with another's, and else number them."""
+def with_whole_seeds(runs: Sequence[FoundRun], remarks: list[str]) -> dict[CellKey, FoundRun]:
+    """Return the runs by variant, task and seed. Seeds that pair no runs are numbered anew."""
     runs = _without_failed_tries(runs, remarks)
     numbers = [_number(run.seed) for run in runs]
-    cells = {
+    seeded = {
         (run.variant, run.task, number): run
         for run, number in zip(runs, numbers, strict=True)
         if number is not None
     }
-    if len(cells) == len(runs):
-        sharing = Counter((task, seed) for _, task, seed in cells)
+    if len(seeded) == len(runs):
+        sharing = Counter((task, seed) for _, task, seed in seeded)
         if max(sharing.values()) > 1 or len({run.variant for run in runs}) == 1:
-            return cells
+            return seeded
         reason = "No two variants share a seed"
     else:
         reason = "The runs' seeds are not given as numbers"
@@ -135,7 +139,7 @@ def _without_failed_tries(runs: Sequence[FoundRun], remarks: list[str]) -> list[
 
 
 def _number(seed: str) -> int | None:
-    """Read `3`, `3.0` and `seed_3`."""
+    """Return the whole number in a seed such as `3`, `3.0` or `seed_3`, or None."""
     found = re.fullmatch(r"(?:[^\W\d]+[-= ]?)?([0-9]{1,15})(?:[.,]0+)?", seed)
     return int(found[1]) if found else None
 
@@ -145,24 +149,23 @@ def in_natural_order(name: str) -> str:
 
 
 def tidy_results(found: Mapping[CellKey, FoundRun], plan: Plan) -> Results:
-    traces = {
-        cell: run.curve.metrics for cell, run in found.items() if isinstance(run.curve, Curve)
-    }
-    errors = {cell: str(run.curve) for cell, run in found.items() if cell not in traces}
-    traces = {cell: _respelled(run, plan.tasks[cell[1]], plan.also) for cell, run in traces.items()}
+    """Return the runs as tidy tables. One that is left out has its reason, and no curve."""
+    traces = {key: run.curve.metrics for key, run in found.items() if isinstance(run.curve, Curve)}
+    errors = {key: str(run.curve) for key, run in found.items() if key not in traces}
+    traces = {key: _respelled(run, plan.tasks[key[1]], plan.also) for key, run in traces.items()}
     traces = _with_scores_at_zero(traces, plan)
-    for cell, lack in _unselectable(traces, plan).items():
-        del traces[cell]
-        errors[cell] = f"{found[cell].place} {lack}"
+    for key, lack in _unselectable(traces, plan).items():
+        del traces[key]
+        errors[key] = f"{found[key].place} {lack}"
     ends = {
-        cell: int(run[plan.tasks[cell[1]].metric].steps[-1])
-        for cell, run in traces.items()
-        if not _has_diverged(run, plan.tasks[cell[1]])
+        key: int(run[plan.tasks[key[1]].metric].steps[-1])
+        for key, run in traces.items()
+        if not _has_diverged(run, plan.tasks[key[1]])
     }
-    for cell, usual in short_runs(ends).items():
-        del traces[cell]
-        errors[cell] = (
-            f"{found[cell].place} is short: it ends at {plan.tasks[cell[1]].unit} {ends[cell]:,}, "
+    for key, usual in short_runs(ends).items():
+        del traces[key]
+        errors[key] = (
+            f"{found[key].place} is short: it ends at {plan.tasks[key[1]].unit} {ends[key]:,}, "
             f"and others reach {usual:,}."
         )
 
@@ -173,15 +176,15 @@ def tidy_results(found: Mapping[CellKey, FoundRun], plan: Plan) -> Results:
     remarks += [f"`also` names {name}, which no log has beside its score." for name in absent]
     plan = plan.model_copy(update={"remarks": remarks})
     runs = judge_cells(plan.cells(), traces, plan.tasks)
-    cells = cells_of(runs)
-    runs["run_id"] = [found[cell].place if cell in found else "" for cell in cells]
-    runs["error"] = ["" if c in traces else errors.get(c, "No log was found.") for c in cells]
-    runs["steps"] = runs["steps"].where(runs["error"] == "", [ends.get(c, 0) for c in cells])
+    keys = cells_of(runs)
+    runs["run_id"] = [found[key].place if key in found else "" for key in keys]
+    runs["error"] = ["" if c in traces else errors.get(c, "No log was found.") for c in keys]
+    runs["steps"] = runs["steps"].where(runs["error"] == "", [ends.get(c, 0) for c in keys])
     return Results(plan, runs, curves, pd.DataFrame()).canonical()
 
 
 def _respelled(run: dict[str, Trace], goal: Goal, also: list[str]) -> dict[str, Trace]:
-    """Give the other metrics that the study names the study's spelling."""
+    """Return a run's metrics, with those that the study names in the study's spelling."""
     spelled = {find_name(name, run): name for name in [*also, *goal.metrics]}
     kept = {name: trace for name, trace in run.items() if name not in spelled or name in LOSSES}
     return kept | {name: run[logged] for logged, name in spelled.items() if logged}
@@ -197,7 +200,7 @@ def _unselectable(traces: Traces, plan: Plan) -> dict[CellKey, str]:
     lacks: dict[CellKey, str] = {}
     for task, goal in plan.tasks.items():
         sound = {c: r for c, r in traces.items() if c[1] == task and not _has_diverged(r, goal)}
-        lacking = {cell: lack for cell, run in sound.items() if (lack := _lack(run, goal))}
+        lacking = {key: lack for key, run in sound.items() if (lack := _lack(run, goal))}
         if lacking and len(lacking) == len(sound):
             (variant, _, seed), lack = min(lacking.items())
             raise InputError(
@@ -222,22 +225,22 @@ def _lack(run: Mapping[str, Trace], goal: Goal) -> str:
 
 
 def _with_scores_at_zero(traces: Traces, plan: Plan) -> Traces:
-    """Where every run has one value, its step is only a detail, such as the best epoch."""
+    """Move a task's values to step 0 if each run has just one, whatever epoch it gives."""
     has_curves: dict[str, bool] = defaultdict(bool)
     for (_, task, _), run in traces.items():
         has_curves[task] |= any(len(trace.steps) > 1 for trace in run.values())
     zero = np.zeros(1, dtype=np.int64)
     return {
-        cell: run if has_curves[cell[1]] else {k: Trace(zero, t.values) for k, t in run.items()}
-        for cell, run in traces.items()
+        key: run if has_curves[key[1]] else {k: Trace(zero, t.values) for k, t in run.items()}
+        for key, run in traces.items()
     }
 
 
 def _curves(traces: Traces) -> pd.DataFrame:
-    keys = [(*cell, metric) for cell, run in traces.items() for metric in run]
+    labels = [(*key, metric) for key, run in traces.items() for metric in run]
     each = [trace for run in traces.values() for trace in run.values()]
-    names = pd.DataFrame(keys, columns=["variant", "task", "seed", "metric"])
-    rows = np.repeat(np.arange(len(keys)), [len(trace.steps) for trace in each])
+    names = pd.DataFrame(labels, columns=["variant", "task", "seed", "metric"])
+    rows = np.repeat(np.arange(len(labels)), [len(trace.steps) for trace in each])
     curves = names.take(rows).reset_index(drop=True)
     curves["step"] = np.concatenate([trace.steps for trace in each])
     curves["value"] = np.concatenate([trace.values for trace in each])

@@ -1,4 +1,4 @@
-"""What a study file says about runs made elsewhere: their names, their goals and its claims."""
+"""Making a study of other tools' logs: its variants, tasks, goals and reference."""
 
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -23,11 +23,11 @@ from ablate.study.design import Design
 from ablate.study.file import StudyFile, load_study, margins_of
 from ablate.study.grid import expand
 from ablate.study.imported.runs import (
-    by_cell,
     describe_reading,
     in_natural_order,
     tidy_results,
     with_one_spelling,
+    with_whole_seeds,
     without_summaries,
 )
 from ablate.training.scripts.settings import ScriptScoring
@@ -41,8 +41,11 @@ _PASSED_ON = (
 )
 
 
-class Outline:
-    """Without `study=`, it is empty, and the logs name everything."""
+class StudyOutline:
+    """What a study file says of runs made elsewhere: their variants, scoring and claims.
+
+    Without `study=`, it is empty, and the logs name everything.
+    """
 
     def __init__(self, request: Request) -> None:
         options = request.options
@@ -162,8 +165,8 @@ def _is_log(path: Path) -> bool:
 def import_logs(
     request: Request, read: Callable[[Query], Iterable[FoundRun]]
 ) -> tuple[Results, list[Path]]:
-    """Return the results, and the files that they were read from."""
-    options, outline = request.options, Outline(request)
+    """Return the results of the runs that `read` finds, and the files that they came from."""
+    options, outline = request.options, StudyOutline(request)
 
     def metric_of(task: str) -> str:
         scoring = outline.tasks.get(outline.task_of(task) or "", next(iter(outline.tasks.values())))
@@ -184,11 +187,11 @@ def import_logs(
         remarks.append(f"In the study's names, {listed(renamed)}.")
     tasks = {task: _task_name(task, outline, metric_of(task)) for task in {r.task for r in runs}}
     runs = [run._replace(variant=spelled[run.variant].name, task=tasks[run.task]) for run in runs]
-    cells = by_cell(runs, remarks)
-    plan = _plan(cells, spelled, outline, options, remarks)
+    by_key = with_whole_seeds(runs, remarks)
+    plan = _plan(by_key, spelled, outline, options, remarks)
     check_claims(plan)
     files = {path: None for run in runs if isinstance(run.curve, Curve) for path in run.curve.files}
-    return tidy_results(cells, plan), list(files)
+    return tidy_results(by_key, plan), list(files)
 
 
 def _ask_for_metric(runs: Iterable[FoundRun]) -> InputError:
@@ -216,7 +219,7 @@ def _within_limits(found: Iterable[FoundRun]) -> list[FoundRun]:
 
 
 def _without_strays(runs: Sequence[FoundRun], remarks: list[str]) -> list[FoundRun]:
-    """A pattern also matches what is no run, such as a folder of plots."""
+    """Return the runs less what a pattern matched by accident, such as a folder of plots."""
     faults = [run.curve for run in runs if isinstance(run.curve, InputError)]
     if len(faults) == len(runs):
         telling = (f for f in faults if not isinstance(f, MetricNotFound) or f.found)
@@ -236,7 +239,7 @@ def _without_strays(runs: Sequence[FoundRun], remarks: list[str]) -> list[FoundR
     return [run for run, is_kept in zip(runs, kept, strict=True) if is_kept]
 
 
-def _task_name(name: str, outline: Outline, metric: str) -> str:
+def _task_name(name: str, outline: StudyOutline, metric: str) -> str:
     if (task := outline.task_of(name)) is not None:
         return task or name or metric
     if not name:
@@ -247,28 +250,28 @@ def _task_name(name: str, outline: Outline, metric: str) -> str:
 
 
 def _plan(
-    cells: Mapping[CellKey, FoundRun],
+    by_key: Mapping[CellKey, FoundRun],
     spelled: Mapping[str, Variant],
-    outline: Outline,
+    outline: StudyOutline,
     options: Options,
     remarks: list[str],
 ) -> Plan:
     file, design = outline.file, outline.design
-    found = sorted({task for _, task, _ in cells}, key=in_natural_order)
+    found = sorted({task for _, task, _ in by_key}, key=in_natural_order)
     goals = {
-        task: _goal(task, outline.tasks.get(task) or outline.tasks[""], cells, options, remarks)
+        task: _goal(task, outline.tasks.get(task) or outline.tasks[""], by_key, options, remarks)
         for task in (found if "" in outline.tasks else outline.tasks)
     }
     variants = outline.variants
-    reference = _reference(cells, spelled, outline, options.base, remarks)
+    reference = _reference(by_key, spelled, outline, options.base, remarks)
     if not design.factors:
         variants = sorted(
             spelled.values(), key=lambda v: (v.name != reference, in_natural_order(v.name))
         )
-    names, seeds = [variant.name for variant in variants], sorted({seed for *_, seed in cells})
+    names, seeds = [variant.name for variant in variants], sorted({seed for *_, seed in by_key})
     if (size := math.prod(map(len, (names, goals, seeds)))) > 10 * MAX_RUNS:
         raise InputError(f"Variants, tasks and seeds make {size:,} cells. Leave the seeds out.")
-    present = {(variant, task) for variant, task, _ in cells}
+    present = {(variant, task) for variant, task, _ in by_key}
     excluded = (
         design.excluded(variants, list(goals)) if design.factors else {*product(names, goals)}
     )
@@ -291,7 +294,7 @@ def _plan(
 def _goal(
     task: str,
     scoring: ScriptScoring,
-    cells: Mapping[CellKey, FoundRun],
+    by_key: Mapping[CellKey, FoundRun],
     options: Options,
     remarks: list[str],
 ) -> Goal:
@@ -306,7 +309,7 @@ def _goal(
         remarks.append(describe_guess(metric, direction, "direction"))
     units = {
         run.curve.unit: run.place
-        for run in cells.values()
+        for run in by_key.values()
         if run.task == task
         and isinstance(run.curve, Curve)
         and len(run.curve.metrics[metric].steps) > 1
@@ -323,9 +326,9 @@ def _goal(
 
 
 def _reference(
-    cells: Mapping[CellKey, FoundRun],
+    by_key: Mapping[CellKey, FoundRun],
     spelled: Mapping[str, Variant],
-    outline: Outline,
+    outline: StudyOutline,
     base: str | None,
     remarks: list[str],
 ) -> str:
@@ -340,7 +343,7 @@ def _reference(
         return names[name]
     if outline.design.factors or reference in names:
         return reference
-    scored = {run.variant for run in cells.values() if isinstance(run.curve, Curve)}
+    scored = {run.variant for run in by_key.values() if isinstance(run.curve, Curve)}
     reference = min(scored, key=lambda v: (fold(v) not in _USUAL_BASES, in_natural_order(v)))
     if len(spelled) > 1:
         remarks.append(f"The others are compared with {reference}. To change that, set base=.")

@@ -30,7 +30,7 @@ class FunctionSource(CurveSource):
     max_bytes = sys.maxsize
 
     def __init__(self, files: Sequence[Path], wanted: Wanted, offset: int = 0) -> None:
-        """Reading begins at byte `offset`."""
+        """Read the file from byte `offset` on, so that a glance at its end costs little."""
         super().__init__(files, wanted)
         self.steps: list[int] = []  # of the calls, in their order
         self.returned: Row = {}  # if it returned numbers by name
