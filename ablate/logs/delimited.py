@@ -110,7 +110,11 @@ class TextTable:
 
     def _logged_numbers(self, names: Iterable[str]) -> dict[str, Numbers]:
         columns = {name: _without_units(self.columns[name]) for name in names}
-        return replace(self, columns=dict(columns)).parse(columns)
+        parsed = replace(self, columns=dict(columns)).parse(columns)
+        return {
+            name: Numbers(parsed[name].values, np.fromiter(map(bool, cells), bool))
+            for name, cells in columns.items()
+        }
 
     def parse(self, names: Iterable[str], whole: Collection[str] = ()) -> dict[str, Numbers]:
         """Parse columns with the one decimal mark that fits all. Those in `whole` hold counts."""
@@ -157,7 +161,9 @@ class TextTable:
 
 def _plain_numbers(cells: Sequence[str]) -> Numbers | None:
     try:
-        return Numbers(np.array(list(map(float, cells))), np.ones(len(cells), dtype=bool))
+        return Numbers(
+            np.fromiter(map(float, cells), float, len(cells)), np.ones(len(cells), dtype=bool)
+        )
     except ValueError:
         given = [bool(cell) and cell.strip().lower() not in BLANKS for cell in cells]
     try:
@@ -300,6 +306,12 @@ def _column_names(cells: Iterable[str]) -> list[str]:
     return [re.sub(r"[\s-]+", "_", cell.strip("\ufeff").strip().casefold()) for cell in cells]
 
 
+def _is_repeat(cells: list[str], names: list[str]) -> bool:
+    """Return whether a row repeats the header, as when a logger appends or files are joined."""
+    is_suspect = cells[-1].strip().lower() == names[-1].lower()
+    return is_suspect and _column_names(cells) == _column_names(names)
+
+
 def _rows(
     lines: Iterable[str], header: CsvHeader, fewest: int, notices: list[str] | None = None
 ) -> Iterator[tuple[int, list[str]]]:
@@ -308,17 +320,13 @@ def _rows(
     Given a list of `notices`, a last row that is cut off is left out, and not refused.
     """
     row, separator, names = header
-    width, last_name = len(names), names[-1].casefold()
+    width, last = len(names), names[-1].lower()
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     try:
         for row, cells in enumerate(reader, start=header.row + 1):
-            if not "".join(cells).strip():
-                continue
-            # A logger that appends repeats its header, and so do files that were joined.
-            is_suspect = cells[:width][-1].strip().casefold() == last_name
-            if is_suspect and _column_names(cells[:width]) == _column_names(names):
-                continue
-            if len(cells) != width:
+            if len(cells) != width or not cells[0].strip() or cells[-1].strip().lower() == last:
+                if not "".join(cells).strip() or _is_repeat(cells[:width], names):
+                    continue
                 is_short = len(cells) < fewest
                 if (
                     is_short

@@ -31,7 +31,7 @@ class EventsSource(CurveSource):
 
     def __init__(self, files: Sequence[Path], wanted: Wanted) -> None:
         super().__init__(sorted(files), wanted)
-        self._scalars: dict[Path, dict[str, Written]] = {path: {} for path in self.files}
+        self._scalars: dict[Path, dict[str, Written]] = {p: defaultdict(list) for p in self.files}
         self._offsets = dict.fromkeys(files, 0)  # where each file's next record begins
         self._cut_off: set[Path] = set()
 
@@ -46,19 +46,21 @@ class EventsSource(CurveSource):
             from tensorboard.compat.proto.event_pb2 import Event
         except ImportError:
             raise InputError(f"reading it needs `{install_command('tensorboard')}`.") from None
-        start, size, scalars = self._offsets[path], path.stat().st_size, self._scalars[path]
+        start = end = self._offsets[path]
+        size, scalars = path.stat().st_size, self._scalars[path]
         try:
-            for record, end in _records(path, start, size):
-                event, self._offsets[path] = Event.FromString(record), end
+            for record, after in _records(path, start, size):
+                event, end = Event.FromString(record), after
                 for entry in event.summary.value:
                     if (value := _scalar(entry)) is not None:
-                        written = scalars.setdefault(entry.tag, [])
-                        written.append((event.wall_time, event.step, value))
+                        scalars[entry.tag].append((event.wall_time, event.step, value))
         except (DecodeError, struct.error):
             raise InputError("it is damaged, or is no event file. Copy it again.") from None
-        if is_finished and self._offsets[path] < size:
+        finally:
+            self._offsets[path] = end
+        if is_finished and end < size:
             self._cut_off.add(path)
-        return self._offsets[path] > start
+        return end > start
 
     def logs(self) -> list[Log]:
         """Return one log for each log folder, with the sub-folders that belong to it."""
