@@ -14,7 +14,7 @@ from typing import IO
 
 from ablate.cli.report import add_findings
 from ablate.config.options import read_request
-from ablate.console import say
+from ablate.console import listing, say
 from ablate.errors import InputError
 from ablate.runs.files import Damaged
 from ablate.runs.folder import RunFolder
@@ -23,7 +23,6 @@ from ablate.runs.mlflow.location import NO_TELEMETRY, Location, runs_page
 from ablate.runs.mlflow.mirror import Mirror, Studies
 from ablate.runs.signals import StopRequest, stop_on
 from ablate.study.adhoc import adhoc_member
-from ablate.study.status import listing
 from ablate.training.runners import parse_settings
 
 _HOST = "127.0.0.1"

@@ -13,6 +13,7 @@ from ablate.config.options import LOG_OPTIONS, Options, Request
 from ablate.config.plan import SWITCH_LEVELS, Plan, ProbeDisplay, Variant, check_claims
 from ablate.config.run import flatten
 from ablate.config.schema import validated
+from ablate.config.scoring import ScriptScoring
 from ablate.config.yaml_file import MAX_CELLS
 from ablate.errors import InputError, naming, suggest
 from ablate.logs.curves import MAX_RUNS, MAX_VALUES, Curve, FoundRun, MetricNotFound
@@ -30,7 +31,6 @@ from ablate.study.imported.runs import (
     with_whole_seeds,
     without_summaries,
 )
-from ablate.training.scripts.settings import ScriptScoring
 
 IMPORTED = "imported"
 _USUAL_BASES = ("base", "baseline", "full", "default", "control", "vanilla", "original")

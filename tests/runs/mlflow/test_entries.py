@@ -103,11 +103,11 @@ def test_mlflow_follows_a_run_through_other_goals_and_a_fresh_start(lab, where, 
 @pytest.mark.slow
 def test_the_command_in_a_description_adds_the_page(lab):
     lab.write(switches={}, seeds=1)
-    lab.sweep("optimizer.lr=0.01")
+    lab.sweep_here("optimizer.lr=0.01")
     client = client_for(lab.results)
     [run] = runs_in(client).values()
     command = html.unescape(re.search("<pre>(.*)</pre>", run.data.tags[DESCRIPTION])[1])
-    lab.run(*shlex.split(command)[1:])
+    lab.run_here(*shlex.split(command)[1:])
     assert "inspect.html" in {each.path for each in client.list_artifacts(run.info.run_id)}
     assert client.get_run(run.info.run_id).data.tags[DESCRIPTION].startswith("Its inspection page")
 

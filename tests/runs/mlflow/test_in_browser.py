@@ -27,7 +27,7 @@ def served(tmp_path_factory):
         lab.write(switches={SWITCH: {"model.width": 8}})
         lab.train()
         write_manifest(lab.results, "toy", lab.grid().members(), "ablate sweep study=toy.yaml")
-        lab.run("report", "study=toy.yaml")  # It leaves the findings for `ablate ui` to work out.
+        lab.run_here("report", "study=toy.yaml")  # It leaves the findings to `ablate ui`.
         ui = lab.start("ui", f"port={free_port()}")
         try:
             yield lab, wait_until(lambda: re.search(r"(http://\S+)\s", ui.output()), ui)[1], browser

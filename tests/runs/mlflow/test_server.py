@@ -34,17 +34,17 @@ def test_training_outlasts_a_stopped_server_and_mlflow_catches_up(lab, port, tmp
     assert not (lab.results / "mlflow.db").exists()
 
     with server(tmp_path / "server", port) as client, Lab(tmp_path / "colleague") as colleague:
-        assert "Nothing to train" in lab.sweep()
+        assert "Nothing to train" in lab.sweep_here()
         assert_mirrors(client, lab.curves())
         colleague.environment = lab.environment
-        colleague.run("report", "study=toy.yaml", "source=mlflow")
+        colleague.run_here("report", "study=toy.yaml", "source=mlflow")
     for table in ("runs.csv", "curves.csv", "effects.csv"):
         ours, theirs = (each.results / "toy" / table for each in (lab, colleague))
         assert ours.read_text() == theirs.read_text()
 
 
 def test_the_ui_shows_a_moved_folder_without_its_database(lab, port):
-    lab.sweep()
+    lab.sweep_here()
     curves = lab.curves()
     (lab.results / "mlflow.db").unlink()
     shutil.move(lab.results, lab.folder / "moved here")
