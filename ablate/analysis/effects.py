@@ -48,12 +48,6 @@ class Effect(Evidence):
         return rule_on_effect(self)
 
     @property
-    def obstacle(self) -> Reason | None:
-        """The reason that it is not estimable although it has seeds, if there is one."""
-        is_blocked = self.seeds and self.verdict.ruling == "not estimable"
-        return self.verdict.reason if is_blocked else None
-
-    @property
     def is_significant(self) -> bool:
         return self.verdict.ruling in ("helps", "hurts")
 

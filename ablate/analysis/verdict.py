@@ -1,7 +1,8 @@
 """The verdict on a comparison: its ruling, the reason if there is none yet, and the next step.
 
 Nothing else decides why a comparison is open. To add a reason, add a member to `Reason`, a rule to
-one of the `why_` functions, and its wording to `report/wording/reasons.py`.
+`_why_not_estimable` or `_why_untrusted`, and its wording to `report/wording/reasons.py`. A rule
+reads `Evidence`, and then holds for effects, claims and `seeds: auto` alike.
 """
 
 import math
