@@ -12,6 +12,7 @@ from ablate.analysis.study import Analysis
 from ablate.analysis.verdict import NextStep, Reason
 from ablate.config.claims import Claim
 from ablate.config.looks import Looks
+from ablate.report.wording.phrases import missing_intervals
 from ablate.report.wording.progress import describe_finding
 from ablate.report.wording.reasons import WORDINGS
 from tests.report.designs import design_plan, page, trained
@@ -208,3 +209,8 @@ def test_two_seeds_give_no_advice_on_the_most_seeds():
 def test_a_best_claim_with_no_rival_is_untested():
     claim = Claim(text="", task="copy", variant="B", expect="best", among=["B"])
     assert "Not tested: no seed has a score" in page(ending_at([1, 2, 3], [2, 1, 5], claim))
+
+
+@pytest.mark.parametrize(("second", "note"), [(200, "One seed gives no interval."), (math.inf, "")])
+def test_a_missing_interval_is_explained_only_beside_a_size(second, note):
+    assert missing_intervals(Analysis(solved_at(NEVER, [second])).effects) == note
