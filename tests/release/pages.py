@@ -4,22 +4,49 @@ import shlex
 import subprocess
 from pathlib import Path
 
+import pytest
 import yaml
 
-from ablate.cli import main
+from tests.release.blocks import blocks_of
+from tests.support.in_process import command
 
 ROOT = Path(__file__).parents[2]
 FROZEN = yaml.load((Path(__file__).parent / "454cf8e/docs.yaml").read_bytes(), yaml.CSafeLoader)
 
 
-def write_examples(folder):
-    for name, text in FROZEN["examples"].items():
+def write_files(files, folder):
+    for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, "utf-8")
 
 
-def command(*arguments, code=0):
-    assert main(arguments) == code, f"ablate {shlex.join(arguments)}"
+def write_examples(folder):
+    write_files(FROZEN["examples"], folder)
+
+
+def _versions(argument, today, frozen):
+    versions = [pytest.param(today, id="today")]
+    if frozen and frozen != today:
+        versions.append(pytest.param(frozen, id="454cf8e"))
+    return pytest.mark.parametrize(argument, versions)
+
+
+def tutorial(name):
+    """Give a test the `blocks` of today's tutorial, and of the frozen one if they differ."""
+    page = f"docs/tutorials/{name}.md"
+    today = blocks_of((ROOT / page).read_text("utf-8"))
+    return _versions("blocks", today, FROZEN["pages"].get(page))
+
+
+def example(name):
+    """Give a test the `files` of today's example, and of the frozen one if they differ."""
+    paths = [path for kind in ("py", "yaml") for path in ROOT.glob(f"examples/{name}/*.{kind}")]
+    frozen = {Path(path): text for path, text in FROZEN["examples"].items()}
+    return _versions(
+        "files",
+        {path.name: path.read_text("utf-8") for path in paths},
+        {path.name: text for path, text in frozen.items() if path.parent.name == name},
+    )
 
 
 class Page:

@@ -10,7 +10,8 @@ import pytest
 import yaml
 
 import ablate
-from tests.release.pages import FROZEN, ROOT, command, write_examples
+from tests.release.pages import FROZEN, ROOT, write_examples
+from tests.support.in_process import command
 
 MLFLOW_TAGS = {"ablate.owner", "ablate.unstored"}
 REMOVED_KEYS = {"COMPONENT._own_"}  # CHANGELOG.md says what to do in their place.

@@ -19,7 +19,8 @@ import torch
 import yaml
 
 import ablate
-from tests.release.pages import FROZEN, ROOT, Page, command, write_examples
+from tests.release.pages import FROZEN, ROOT, Page, write_examples
+from tests.support.in_process import command
 from tests.support.tracking import client_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("project")]

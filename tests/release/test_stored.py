@@ -1,138 +1,123 @@
-"""What the release of format 1 stored opens whole, is reused, and carries on."""
+"""The results folder that the first release, f82a895, wrote opens whole, carries on and reports."""
 
 import json
-import shutil
-import tarfile
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
-from ablate import load_results, load_run, show_status
-from ablate.launch import local
-from ablate.runs.folder import RunFolder
-from ablate.study.status import status_of
-from ablate.training import audit
-from tests.support.lab import Lab
+from ablate import load_model, load_results, load_run, make_report, show_status
+from tests.release.stored import (
+    assert_same_table,
+    assert_tables_come_back,
+    close_to,
+    curves_in,
+    rows,
+    unpack,
+)
+from tests.support.in_process import command
 from tests.support.tracking import client_for, points_in, points_of, runs_in
 
-HERE = Path(__file__).parent
 STATES = {
     "builtin": {"unsolved": 2, "paused": 2, "failed": 2, "diverged": 3},
     "own": {"finished": 2, "paused": 3, "failed": 4, "diverged": 3},
+    "faults": {"finished": 9},
 }
+# That release did not record what a run imported, so a run of the user's own code is stale.
+STALENESS = {"builtin": (), "own": ("stale",), "faults": ("stale",)}
 
 
-@pytest.fixture
-def lab(tmp_path, monkeypatch):
-    shutil.copytree(HERE / "studies", tmp_path, dirs_exist_ok=True)
-    with tarfile.open(HERE / "format_1.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    monkeypatch.chdir(tmp_path)
-    with Lab(tmp_path) as lab:
-        yield lab
-
-
-def rows(curve):
-    return [json.loads(line.replace("null", "NaN")) for line in curve.splitlines()]
+@pytest.fixture(autouse=True)
+def results(folder):
+    unpack("studies", "format_1.tar.xz", folder)
+    return folder / "results"
 
 
 @pytest.mark.parametrize("study", STATES)
-def test_every_run_is_found_in_its_state_and_none_is_stale(lab, study):
+def test_every_run_is_found_in_its_state_and_only_own_code_is_stale(study):
     assert show_status(f"study={study}.yaml") == STATES[study]
-    assert not load_results(f"study={study}.yaml").runs["stale"].any()
+    finished = load_results(f"study={study}.yaml").runs.query("outcome != 'missing'")
+    assert set(finished["stale"]) == {study != "builtin"}
 
 
-@pytest.mark.parametrize("study", [*STATES, "faults"])
+@pytest.mark.parametrize("study", STATES)
 @pytest.mark.parametrize("source", ["[]", "mlflow", "results/{}"])
-def test_the_stored_tables_come_back_from_runs_mlflow_and_report(lab, study, source):
-    results = load_results(f"study={study}.yaml", f"source={source.format(study)}")
-    for name in ("runs", "curves", "measurements"):
-        stored = pd.read_csv(lab.results / study / f"{name}.csv").dropna(axis=1, how="all")
-        now = getattr(results.canonical(), name)[stored.columns].replace("", None)
-        pd.testing.assert_frame_equal(now, stored, check_dtype=False, check_index_type=False)
+def test_the_stored_tables_come_back_from_runs_mlflow_and_report(study, source):
+    ignored = () if source.startswith("results") else STALENESS[study]
+    assert_tables_come_back(study, source.format(study), ignored)
 
 
-def test_a_checkpoint_gives_the_score_that_was_stored(lab):
-    [folder] = lab.results.glob("runs/dnc_m-copy-s0-*")
+def test_a_checkpoint_gives_the_score_that_was_stored(results):
+    [folder] = results.glob("runs/dnc_m-copy-s0-*")
     run = load_run(folder)
-    stored = rows((folder / "metrics.jsonl").read_text())[-1]
+    stored = rows((folder / "metrics.jsonl").read_bytes())[-1]
     assert run.evaluate(run.network(), run.task())["loss"] == pytest.approx(stored["loss"], 1e-4)
     assert show_status("study=adhoc") == {"unsolved": 1}
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("study", "done"), [("builtin", 5), ("own", 5)])
-def test_finished_runs_are_reused_and_the_others_carry_on(lab, study, done):
-    before, set_aside = lab.curves(), set(lab.results.glob("set-aside/*"))
-    saved = {run_id: RunFolder(lab.results, run_id).read_result().evaluations for run_id in before}
-    mlflow_ids = {k: run.info.run_id for k, run in runs_in(client_for(lab.results), study).items()}
-    assert f"{done} done" in lab.run("sweep", f"study={study}.yaml")
-    assert set(lab.results.glob("set-aside/*")) == set_aside
+def test_a_stale_model_loads_with_the_weights_that_were_measured(capsys):
+    norm = load_model("own.yaml", variant="Net-W", seed=0).hidden.weight.norm().item()
+    measured = pd.read_csv("results/own/measurements.csv", index_col=["variant", "seed"])
+    assert norm == pytest.approx(measured["value"]["Net-W", 0])
+    assert "Net-W" in capsys.readouterr().err
 
-    client = client_for(lab.results)
-    mirrored = runs_in(client, study)
-    assert mirrored.keys() == mlflow_ids.keys()
+
+@pytest.mark.slow
+@pytest.mark.parametrize("study", STATES)
+def test_a_report_has_the_effects_that_were_stored(study, results):
+    report = make_report(f"study={study}.yaml", "out=again")
+    effects = pd.read_csv(report / "effects.csv")
+    # It gave a difference of 0 for these two, which have one curve. 454cf8e and later give none.
+    is_twin = effects["effect"] == "NumPy state vs Net"
+    assert (effects["verdict"][is_twin] == "not estimable").all()
+    effects.loc[is_twin, ["difference", "p", "p_holm"]] = 0.0, 1.0, 1.0
+    assert_same_table(effects, results / study / "effects.csv")
+    assert ("stale" in (report / "report.md").read_text("utf-8")) == (study != "builtin")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("study", "choice"), [("builtin", ()), ("own", ("stale=keep",))])
+def test_finished_runs_are_reused_and_the_others_carry_on(study, choice, results, capsys):
+    before, set_aside = curves_in(results), set(results.glob("set-aside/*-s[0-9]-*"))
+    records = {
+        key: json.loads((results / "runs" / key / "result.json").read_bytes()) for key in before
+    }
+    run_ids = runs_in(client_for(results), study).keys()
+    command("sweep", f"study={study}.yaml", *choice, "workers=1")
+    assert "5 done" in capsys.readouterr().out
+    assert set(results.glob("set-aside/*-s[0-9]-*")) == set_aside
+
+    mirrored = runs_in(client := client_for(results), study)
+    assert mirrored.keys() == run_ids
+    curves, unbroken = curves_in(results), curves_in("unbroken")
     for run_id, run in mirrored.items():
-        curve, kept = lab.curves()[run_id], saved[run_id]
-        assert curve.splitlines()[:kept] == before[run_id].splitlines()[:kept]
-        # Later rows are trained again, and another processor rounds them differently.
-        assert (run.info.run_id == mlflow_ids[run_id]) == curve.startswith(before[run_id])
-        unbroken = (lab.folder / "unbroken" / "runs" / run_id / "metrics.jsonl").read_text()
-        assert rows(curve.decode()) == [
-            pytest.approx(row, 1e-4, nan_ok=True) for row in rows(unbroken)
-        ]
+        curve, saved = curves[run_id], records[run_id]["evaluations"]
+        assert curve.splitlines()[:saved] == before[run_id].splitlines()[:saved]
+        assert rows(curve) == close_to(unbroken[run_id])
         if b"null" not in curve:
             assert points_in(client, run) == points_of(curve)
 
 
-WRONG = {
-    "Eval mode": audit.IN_EVAL_MODE,
-    "Two rates": audit.AT_ONE_RATE,
-    "Short batch": audit.UNWEIGHTED,
-    "Leaked into": audit.NOT_REPRODUCED,
-}
-
-
-@pytest.mark.parametrize(("study", "wrong"), [("faults", WRONG), ("own", {}), ("builtin", {})])
-def test_the_runs_that_a_correction_changes_are_stale_and_no_others(lab, pool, study, wrong):
-    cells = lab.grid(f"study={study}.yaml").cells
-    statuses = local.audit(pool, [status_of(cell.job) for cell in cells])
-    stale = {
-        c.variant: s.result.outdated for c, s in zip(cells, statuses, strict=True) if s.is_stale
-    }
-    assert stale == wrong
-    assert not any(status.job.needs_audit(status.result) for status in statuses)
-
-    # Training every finished run again shows that these are the ones whose curves change.
-    again = lab.grid(f"study={study}.yaml", "results_dir=again").cells
-    finished = [pair for pair in zip(cells, again, strict=True) if pair[0].seed == 0]
-    assert local.train(pool, [new.job for _, new in finished]) == {}
-    changed = {
-        old.variant
-        for old, new in finished
-        if new.job.folder.read().rows
-        != [pytest.approx(row, rel=1e-4, nan_ok=True) for row in old.job.folder.read().rows]
-    }
-    assert changed == wrong.keys()
-
-
-def test_an_audited_run_notices_an_edit_that_its_fingerprint_missed(lab, pool):
-    local.audit(pool, [status_of(job) for job in lab.jobs("study=own.yaml")])
-    (lab.folder / "activation.py").write_text("def activate(values):\n    return values\n")
-    job = lab.jobs("study=own.yaml")[0]
-    assert job.changes(job.folder.read_result()) == ["activation"]
-
-
 @pytest.mark.slow
-def test_a_sweep_names_the_wrong_runs_with_their_reasons(lab):
-    assert "The next sweep checks" in lab.run("status", "study=faults.yaml")
-    output = lab.run("sweep", "study=faults.yaml", code=2)
-    for variant, reason in WRONG.items():
-        assert f"{variant} on Weighted, seed 0: {reason}" in output
-    assert "4 runs" in output
+def test_stale_runs_stop_a_sweep_until_they_are_kept_or_trained_again(results, capsys):
+    sweep, before = ("sweep", "study=faults.yaml", "workers=1"), curves_in(results)
+    command(*sweep, code=2)
+    refusal = capsys.readouterr().err
+    assert "9 runs" in refusal and "Two rates on Weighted, seed 0" in refusal
+    assert "stale=rerun" in refusal and "stale=keep" in refusal
 
-    assert "Checking" not in lab.run("sweep", "study=faults.yaml", "stale=keep")
-    assert audit.UNWEIGHTED in (lab.results / "faults" / "report.md").read_text()
-    assert "5 done. Training 4" in lab.run("sweep", "study=faults.yaml", "stale=rerun")
-    assert not load_results("study=faults.yaml").runs["stale"].any()
+    command(*sweep, "stale=keep")
+    command(*sweep)  # The choice is remembered.
+    assert capsys.readouterr().out.count("Nothing to train") == 2
+    assert curves_in(results) == before
+    assert load_results("study=faults.yaml").runs["stale"].all()
+
+    command(*sweep, "stale=rerun")
+    runs, after = load_results("study=faults.yaml").runs, curves_in(results)
+    assert not runs["stale"].any()
+    # That release had four faults. It got the look-alike of each right.
+    changed = runs["run_id"].map(lambda key: rows(after[key]) != close_to(before[key]))
+    assert set(runs["variant"][changed]) == {"Eval mode", "Two rates", "Short batch", "Leaked into"}
+
+    Path("activation.py").write_text("def activate(values):\n    return values\n")
+    assert load_results("study=faults.yaml").runs["stale"].all()
