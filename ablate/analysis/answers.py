@@ -23,17 +23,17 @@ from ablate.config.plan import Plan
 EVEN = 0.5
 
 
-class Answer(NamedTuple):
+class SwitchEffect(NamedTuple):
     question: Question
     effect: Effect  # of the switch on against off, or of the variant against the reference
 
 
-def answers(plan: Plan, effects: Iterable[Effect]) -> list[Answer]:
+def answers(plan: Plan, effects: Iterable[Effect]) -> list[SwitchEffect]:
     """Pair each question that the study asks on a task with its effect among that task's."""
     by_name = {effect.contrast.name: effect for effect in effects}
     asked = questions(plan, [effect.contrast for effect in by_name.values()])
     found = ((question, by_name[question.contrast.name]) for question in asked)
-    return [Answer(q, effect.reversed() if q.is_reversed else effect) for q, effect in found]
+    return [SwitchEffect(q, effect.reversed() if q.is_reversed else effect) for q, effect in found]
 
 
 class Overall(NamedTuple):
@@ -54,7 +54,7 @@ class Overall(NamedTuple):
 
 
 def overall_effects(
-    plan: Plan, scores: Mapping[str, Scores], answers: Mapping[str, list[Answer]]
+    plan: Plan, scores: Mapping[str, Scores], answers: Mapping[str, list[SwitchEffect]]
 ) -> list[Overall]:
     """Return the overall effect of each switch that is paired on two tasks or more."""
     by_switch: dict[str, list[Effect]] = defaultdict(list)

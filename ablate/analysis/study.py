@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 import pandas as pd
 
-from ablate.analysis.answers import Answer, Overall, answers, overall_effects
+from ablate.analysis.answers import Overall, SwitchEffect, answers, overall_effects
 from ablate.analysis.claims import ClaimResult, claim_results
 from ablate.analysis.convergence import RunCurves, last_steps, runs_by_variant, values_at
 from ablate.analysis.effects import Effect, effects_frame, planned_effects, simple_effects
@@ -90,7 +90,7 @@ class Analysis:
         return [e for scores in self.scores.values() for e in planned_effects(self.plan, scores)]
 
     @cached_property
-    def answers(self) -> dict[str, list[Answer]]:
+    def answers(self) -> dict[str, list[SwitchEffect]]:
         """The effect of each switch, and then of each variant outside the design, by task."""
         return {
             task: answers(self.plan, (effect for effect in self.effects if effect.task == task))

@@ -113,10 +113,6 @@ class Allotment:
         counts |= {name: max(look, counts[name]) for name in comparison.variants}
 
 
-def has_ended(finding: Effect | ClaimResult) -> bool:
-    return finding.verdict.is_settled
-
-
 def _cared_for(plan: Plan, looks: Looks) -> Iterator[Tracked]:
     for task in looks.compare.keys() - {"", *plan.tasks}:
         raise InputError(f"seeds.compare: {task} is not a task. {suggest(task, plan.tasks)}")

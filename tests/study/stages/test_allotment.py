@@ -1,4 +1,4 @@
-"""Which cells `seeds: auto` asks for, and its rulings, with no training."""
+"""Which runs `seeds: auto` asks for, and its rulings, with no training."""
 
 import numpy as np
 import pandas as pd
