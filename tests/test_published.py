@@ -8,6 +8,7 @@ import yaml
 
 from ablate import load_results, make_report
 from ablate.config.plan import Plan
+from tests.support.figures import blank_figures  # noqa: F401
 
 ROOT = Path(__file__).parents[1]
 PUBLISHED = ROOT / "results" / "published"
@@ -15,6 +16,7 @@ STUDIES = sorted(path.name for path in PUBLISHED.iterdir())
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("blank_figures")
 @pytest.mark.parametrize("study", STUDIES)
 def test_the_tables_are_rebuilt_from_the_data(study, tmp_path):
     published, rebuilt = PUBLISHED / study, tmp_path / "rebuilt"
