@@ -2,7 +2,7 @@
 
 import pytest
 
-from ablate.launch import local
+from ablate.study.sweep import preflight
 
 
 @pytest.mark.parametrize(("declared", "warns"), [({}, True), ({"_files_": ["path"]}, False)])
@@ -11,5 +11,5 @@ def test_data_that_no_id_covers_is_warned_of(lab, pool, babi_folder, capsys, dec
     (lab.folder / "mine.py").write_text(source)
     task = {"_target_": "mine.Stories", "path": str(babi_folder), "tasks": [1]} | declared
     lab.write(base={"model": "lstm", "task": task, "train.batch_size": 2}, switches={}, seeds=1)
-    assert list(local.preflight(pool, {"LSTM": lab.jobs()[0]}, "time")) == ["LSTM"]
+    assert list(preflight(pool, {"LSTM": lab.jobs()[0]}, "time")) == ["LSTM"]
     assert ("`_files_: [path]`" in " ".join(capsys.readouterr().err.split())) == warns

@@ -42,7 +42,7 @@ class DNC(nn.Module):
         hidden_size: units in each layer of the controller.
         cells: rows of the memory. No weight depends on it.
         word_size: numbers in each cell.
-        read_heads: how many cells can be read at a step. There is always one write head.
+        read_heads: heads that read the memory at each step. There is always one write head.
         controller: "lstm", or "feedforward" for ReLU layers with no state.
         layers: layers of the controller.
         masking: switch M, a learned mask on both sides of every content lookup.
