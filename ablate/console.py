@@ -1,4 +1,4 @@
-"""The terminal. Users' names are printed as they are, never read as markup."""
+"""Printing to the terminal. Users' names are printed as they are, never read as markup."""
 
 import random
 from collections.abc import Iterable

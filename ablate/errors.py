@@ -1,7 +1,4 @@
-"""The errors that the command line prints without a traceback, and hints on how to fix them.
-
-ablate is on no package index, so the command names the folder, file or URL that it came from.
-"""
+"""The errors that the command line prints without a traceback, and hints on how to fix them."""
 
 import json
 import re
@@ -24,11 +21,33 @@ PACKAGES = {
 
 
 class InputError(ValueError):
-    """Something the user gave is wrong. The message names the cause and the fix."""
+    """Something that the user gave is wrong. The command line prints it and exits with 2.
+
+    Args:
+        *args: The message, which names the cause and the fix.
+
+    Example:
+        >>> import ablate
+        >>> ablate.load_results("study=tuor")
+        Traceback (most recent call last):
+        ablate.errors.InputError: There is no study tuor. Did you mean tour?
+    """
 
 
 class RunsFailed(RuntimeError):
-    """A sweep did all that it could, and some runs failed. The message lists them."""
+    """A sweep did all that it could, and some runs failed. The command line exits with 1.
+
+    Args:
+        *args: The message, which lists the runs and their errors.
+
+    Example:
+        >>> import ablate
+        >>> base = {"script": "false", "task": {"metric": "accuracy"}}
+        >>> ablate.Study(base=base, seeds=1).run()
+        Traceback (most recent call last):
+        ablate.errors.RunsFailed: 1 run failed; the same command retries:
+          Base on accuracy, seed 0: it exited with code 1
+    """
 
 
 @contextmanager
@@ -59,13 +78,13 @@ def summarise(error: BaseException) -> str:
             "Lower the model's sizes or train.batch_size."
         )
     message = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-    message = re.sub(
-        r"(?<=://)[^\s/:]*:\S*@", "", message
-    )  # It is stored, so it keeps no password.
+    # The summary is stored, so it must keep no password.
+    message = re.sub(r"(?<=://)[^\s/:]*:\S*@", "", message)
     return message.strip().partition("\n")[0][:500]
 
 
 def install_command(extra: str) -> str:
+    """Return the pip command for an extra, from the folder, file or URL that ablate came from."""
     return shlex.join(["pip", "install", *(_from_origin(extra, _origin()) or PACKAGES[extra])])
 
 
@@ -76,7 +95,7 @@ def require_extra(module: str) -> None:
 
 
 def _origin() -> dict[str, Any]:
-    """Return what the installer noted, in the format of PEP 610."""
+    """Return where ablate was installed from, as the installer noted it under PEP 610."""
     try:
         return dict(json.loads(distribution("ablate").read_text("direct_url.json") or "{}"))
     except (PackageNotFoundError, ValueError):
@@ -84,7 +103,7 @@ def _origin() -> dict[str, Any]:
 
 
 def _from_origin(extra: str, origin: dict[str, Any]) -> list[str]:
-    """Return pip's arguments, or none if the origin is unknown or gone."""
+    """Return pip's arguments to install an extra from `origin`, or none if that is gone."""
     url: str = origin.get("url", "")
     path = Path(unquote(urlsplit(url).path)) if url.startswith("file:") else None
     if not url or (path and not path.exists()):

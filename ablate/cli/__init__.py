@@ -27,7 +27,7 @@ COMMANDS = _PAGES["commands"]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Return 0, 1 if runs failed, 2 for bad input, or 128 plus the signal that stopped it."""
+    """Run a command. Return 0, 1 if runs failed, 2 for bad input, or 128 plus a signal."""
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if name in ("-h", "--help", "help"):
         print(help_text(rest[0] if rest and rest[0] in COMMANDS else None))

@@ -31,7 +31,7 @@ Devices = Annotated[list[int] | Literal["auto"] | None, BeforeValidator(_as_devi
 def on_gpus(
     configs: list[Settings], settings: Mapping[str, Any], given: Collection[str]
 ) -> list[Settings]:
-    """Make `cuda` the device, unless it is among the `given` keys of the unresolved `settings`."""
+    """Return the settings with `device=cuda`, unless `device` is among the `given` keys."""
     if "device" in given:
         return configs
     if _READS_DEVICE.search(repr(settings)):

@@ -36,6 +36,8 @@ def _as_seconds(value: object) -> object:
 
 
 class Only(Schema):
+    """The `only.*` options, which narrow a command to part of the grid."""
+
     tasks: list[str | int] | None = None
     variants: list[str | int] | None = None
     seeds: list[Seed] | None = None
@@ -51,7 +53,7 @@ class Columns(Schema):
 
 
 class Slurm(Schema):
-    """See conf/launcher/slurm.yaml."""
+    """The `launcher.*` options, which conf/launcher/slurm.yaml explains."""
 
     partition: SlurmWord | None
     account: SlurmWord | None
@@ -67,6 +69,8 @@ class Slurm(Schema):
 
 
 class Options(Schema):
+    """The options of all commands. Each command accepts some of them."""
+
     study: Annotated[str, Field(min_length=1)] = "quick"
     results_dir: Annotated[str, Field(min_length=1)] = "results"
     only: Only = Only()
@@ -95,7 +99,7 @@ class Options(Schema):
         return Path(self.results_dir).expanduser().resolve()
 
     def worker_count(self, threads: int) -> int:
-        """By default, as many as the cores that this process may use can serve."""
+        """Return `workers`, or by default as many as the usable cores can serve."""
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         return self.workers or max(1, (cores or 1) // threads)
 
@@ -124,7 +128,7 @@ LOG_OPTIONS = ("metric", "direction", "base", "columns", "experiment", "pattern"
 
 
 class Request(NamedTuple):
-    """A command line, taken apart."""
+    """A command line, sorted into options, changes to the study and settings of its runs."""
 
     options: Options
     study_overrides: dict[str, Any]  # such as {"seeds": 10}, from `study.seeds=10`

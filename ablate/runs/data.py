@@ -21,7 +21,7 @@ _SETTLING_NS = 2 * 10**9
 
 
 class Reader(Protocol):
-    """A built-in's own idea of its data, for one that reads only part of what its path holds."""
+    """A module that names and hashes a built-in task's data, if it reads only part of a path."""
 
     def data_files(self, path: str) -> list[Path]: ...
 

@@ -1,4 +1,4 @@
-"""A run's folder, which is the truth about it. docs/formats.md describes the files."""
+"""Reading and writing a run's folder, its only record. docs/formats.md describes the files."""
 
 import json
 import math
@@ -34,7 +34,10 @@ _GLANCE_SECONDS = 0.2  # Status holds a run's lock for a moment, to see whether 
 
 
 class Result(Stored):
-    """Written after each checkpoint, so it never claims more than a resume can deliver."""
+    """A run's result.json: its state, and what it was trained with.
+
+    It is written after each checkpoint, so it never claims more than a resume can deliver.
+    """
 
     state: Literal["running", "stopped", "diverged", "failed"]
     steps: int = 0
@@ -90,7 +93,7 @@ class Readings(Stored):
 
 
 class Snapshot(NamedTuple):
-    """A folder's contents at one moment."""
+    """A run's result and curve at one moment."""
 
     result: Result | None  # None before the run has begun
     rows: list[Row]
@@ -105,6 +108,8 @@ class Snapshot(NamedTuple):
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The folder `runs/<run id>` in a results folder. `folder / name` is a file in it."""
+
     results_dir: Path
     run_id: str
 
@@ -116,12 +121,13 @@ class RunFolder:
         return self.results_dir / "runs" / self.run_id
 
     def signature(self) -> list[tuple[int, int] | None]:
+        """Return the sizes and times of the files that a report or the mirror shows."""
         names = ("result.json", "metrics.jsonl", "measurements.json", "inspect.html")
         best = [self / BEST] if (self / BEST).exists() else []
         return signature(*(self / name for name in names), *best)
 
     def read(self) -> Snapshot:
-        """Never raises for damage: that costs the run's progress, and stops nothing else."""
+        """Return the run's result and curve. Damage is noted in the snapshot, and never raised."""
         result = None
         try:
             result = self.read_result()
@@ -137,7 +143,7 @@ class RunFolder:
         return read_stored(self / "result.json", Result)
 
     def times(self, result: Result) -> tuple[float, float]:
-        """Return when training began and ended. Where that is not recorded, the files tell."""
+        """Return when training began and ended, from the result or else the times of the files."""
         if result.started_at is not None:
             return result.started_at, max(result.started_at, result.ended_at or 0)
         marks = signature(self / "metrics.jsonl", self / "result.json")
@@ -225,7 +231,7 @@ def curve_digest(rows: list[Row]) -> str:
 
 
 def _line(row: Row) -> str:
-    """JSON has no NaN or infinity, so these are stored as null."""
+    """Return a row as JSON, with null for NaN and infinity, which JSON lacks."""
     return json.dumps({key: value if math.isfinite(value) else None for key, value in row.items()})
 
 

@@ -18,7 +18,7 @@ SHORT_SPIN = {"GOMP_SPINCOUNT": "10000"}
 
 
 def describe_device(torch: Any, device: Any) -> tuple[str, str]:
-    """Return its kind and model, such as "cuda: NVIDIA L4", and where it may round to TF32."""
+    """Return a device's name, such as "cuda: NVIDIA L4", and where it may round to TF32."""
     kind, model, tf32 = device.type, "", ""
     if kind == "cpu":
         model = _processor_model()
@@ -47,7 +47,7 @@ def tf32_settings(torch: Any) -> str:
 
 
 def joined(*values: str) -> str:
-    """Return each distinct value once, of those given and those joined into them."""
+    """Join the distinct values with " + ". A value may itself be such a join."""
     return JOINER.join(sorted({part for each in values for part in each.split(JOINER)} - {""}))
 
 

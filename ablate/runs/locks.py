@@ -45,7 +45,7 @@ class Holder(BaseModel):
     pid: int
 
     def has_exited(self) -> bool:
-        """False for a process of another machine, which cannot be asked."""
+        """Whether the process is known to have ended. One on another machine cannot be asked."""
         if self.machine != _this_machine():
             return False
         try:
@@ -56,7 +56,10 @@ class Holder(BaseModel):
 
 
 class Lease:
-    """One attempt to hold `folder`. Every contender must give the same `life`, in seconds."""
+    """A lock for a disk without `flock`, which its holder must keep renewing.
+
+    Every contender for `folder` must give the same `life`, in seconds.
+    """
 
     def __init__(self, folder: Path, life: float = _LIFE_SECONDS) -> None:
         self.folder = folder
@@ -66,7 +69,7 @@ class Lease:
         self._renewer: threading.Thread | None = None
 
     def take(self) -> bool:
-        """Return whether this process now holds the lease. Never waits."""
+        """Try once to take the lease, without waiting. Return whether this process holds it."""
         began = _now()
         if not self._publish():
             return False
@@ -121,7 +124,7 @@ class Lease:
 
 
 class _KillTimer:
-    """Has the kernel kill this process, even while it is suspended. Forks do not inherit it."""
+    """A timer at which the kernel kills this process, even while it is suspended."""
 
     def __init__(self) -> None:
         self._library = ctypes.CDLL("librt.so.1", use_errno=True)
@@ -151,7 +154,7 @@ def _has_exited(record: bytes) -> bool:
 
 
 def _this_machine() -> str:
-    """Name the space in which process ids mean something. Containers may share a host's name."""
+    """Return a name for the space of process ids, since containers may share a host name."""
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     return f"{os.uname().nodename} {boot} {Path('/proc/self/ns/pid').stat().st_ino}"
 
@@ -166,7 +169,7 @@ def file_lock(path: Path) -> BaseFileLock:
 
 
 class _Lock(UnixFileLock):
-    """Fills in filelock's two hooks. Waiting, nesting and closing in forked children are its."""
+    """A filelock that falls back on a lease. filelock does the waiting and the nesting."""
 
     _lease: Lease | None = None
     _has_flock = True
@@ -208,7 +211,10 @@ class _Lock(UnixFileLock):
                 os.close(descriptor)
 
     def _is_alone(self, path: Path, descriptor: int) -> bool:
-        """Show this claim first, then look for one of the other kind, so that two never pass."""
+        """Whether no process holds the lock by the other method, `flock` or lease.
+
+        Each shows its own claim before it looks, so that two never pass.
+        """
         lease = Lease(path.with_name(f"{path.name}.lease"))
         if self._has_flock:
             os.ftruncate(descriptor, _FLOCKED_SIZE)
@@ -219,7 +225,7 @@ class _Lock(UnixFileLock):
 
     @classmethod
     def _say_no_flock(cls, folder: Path) -> None:
-        """Leave it to whichever of a sweep's processes comes first."""
+        """Warn that the disk has no `flock`, in the first of a sweep's processes only."""
         if not cls._knows_of_no_flock:
             cls._knows_of_no_flock = True
             with suppress(FileExistsError):

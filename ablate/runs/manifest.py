@@ -24,6 +24,8 @@ FINDINGS = ".findings.json"
 
 
 class Member(BaseModel):
+    """One run of a study, as the study's manifest lists it."""
+
     run_id: Annotated[str, Field(pattern=RUN_ID)]
     variant: str
     task: str
@@ -33,6 +35,8 @@ class Member(BaseModel):
 
 
 class Manifest(Stored):
+    """Which runs a study held at one sweep, and under what names."""
+
     study: str
     command: str
     written: float
@@ -76,7 +80,7 @@ def write_findings(folder: Path, sentences: list[str]) -> None:
 
 
 def read_findings(folder: Path) -> list[str] | None:
-    """Return None unless they belong to the report that is in `folder` now."""
+    """Return the stored findings of the report in `folder`, or None if it has changed since."""
     with suppress(Damaged):
         findings = read_stored(folder / FINDINGS, Findings)
         if findings.page == page_digest(folder):

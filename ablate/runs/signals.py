@@ -11,6 +11,8 @@ PATIENCE_SECONDS = 30.0  # from a signal until `stop_on` breaks off whatever is 
 
 
 class StopRequest:
+    """Notes the first signal that asks work to stop. It is true from then on."""
+
     def __init__(self) -> None:
         self.signal: int | None = None
 

@@ -164,7 +164,7 @@ def _per_step(seconds: float | None, result: Result) -> float:
 
 
 class _Curves:
-    """Gathers points as numbers, which is what keeps ten million of them in memory."""
+    """Gathers the runs' curves in arrays, so that ten million points fit in memory."""
 
     def __init__(self) -> None:
         self._names: dict[str, int] = {}
@@ -186,7 +186,7 @@ class _Curves:
         self._spans[run] = slice(start, len(steps))
 
     def table(self, plan: Plan, runs: pd.DataFrame) -> pd.DataFrame:
-        """Hand over the points in a report's order, which spares it a sorted copy."""
+        """Return the curves table, already in a report's order, which spares a sorted copy."""
         orders = {"task": [*plan.tasks], "variant": [each.name for each in plan.variants]}
         types = {name: pd.CategoricalDtype(order) for name, order in orders.items()}
         cells = runs[CELL].astype(types).iloc[[*self._spans]].sort_values([*orders, "seed"])

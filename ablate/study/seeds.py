@@ -1,4 +1,4 @@
-"""A study's `seeds`, and its `within`: how small an effect on each task is negligible."""
+"""Reading a study's `seeds`: a count, a list, or as many as its comparisons need."""
 
 from collections import Counter
 from typing import Annotated, Any
@@ -23,7 +23,7 @@ _LIST = TypeAdapter(SeedList)
 
 
 def by_task(value: Any) -> Any:
-    """Read one value for all tasks as a mapping, under the name of none."""
+    """Return a value by task. One value for all tasks goes under the empty name."""
     return (
         {str(task): each for task, each in value.items()}
         if isinstance(value, dict)
@@ -47,6 +47,8 @@ NamesByTask = Annotated[
 
 
 class AutoSeeds(Schema):
+    """The options of `seeds: auto`."""
+
     max: Annotated[int, Field(ge=3, le=MOST_SEEDS)] = DEFAULT_MOST_SEEDS
     first: Annotated[int, Field(ge=0, lt=2**62)] = 0
     within: Margins = Field(default_factory=dict)

@@ -23,6 +23,8 @@ Bounds = Annotated[list[float], Field(min_length=2, max_length=2)]
 
 
 class Range(Schema):
+    """An interval from which trials draw a setting."""
+
     log: Bounds | None = None
     linear: Bounds | None = None
     whole: bool = False
@@ -47,7 +49,7 @@ class Range(Schema):
 
 
 class _Keys(Schema):
-    """Every other key of `tune` is a setting."""
+    """The keys of `tune` that are options. Every other key is a setting to tune."""
 
     by: Annotated[str, Field(min_length=1)] | None = None
     direction: Direction | None = None
@@ -56,6 +58,8 @@ class _Keys(Schema):
 
 
 class Tune(NamedTuple):
+    """A study's `tune`, with its trials listed."""
+
     trials: list[Trial]
     by: str | None
     direction: Direction | None

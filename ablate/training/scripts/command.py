@@ -1,4 +1,4 @@
-"""The words that a script is started with. No shell ever sees them."""
+"""Turning a script's settings into its command line and variables, with no shell."""
 
 import json
 import re
@@ -44,7 +44,7 @@ def variables(config: ScriptConfig, run_dir: str = RUN_DIR) -> dict[str, str]:
 
 
 def describe(config: ScriptConfig) -> str:
-    """Return the run as its user would type it."""
+    """Return a script's command line, or a function's call, as its user would type it."""
     settings = [f"{name}={shlex.quote(value)}" for name, value in variables(config).items()]
     if config.script:
         return " ".join([*settings, shlex.join(command(config))])

@@ -28,12 +28,12 @@ class Usage(NamedTuple):
 
 
 def all_code(workspace: Workspace) -> Fingerprint:
-    """Return the fingerprint of a run of which nothing more is known."""
+    """Return the fingerprint of all the project's code, for a run that has not yet ended."""
     return workspace.project.fingerprint(filter(is_code, workspace.layout.copies))
 
 
 def usage(job: ScriptJob, workspace: Workspace, words: list[str]) -> Usage:
-    """Call it before the workspace is cleared."""
+    """Return the files, libraries and device that a run used. Its workspace must still stand."""
     reads: dict[Path, int] = {}
     versions, parameters = {}, None
     device = tf32 = ""

@@ -1,4 +1,4 @@
-"""How a run's process is started: its words and its environment."""
+"""The command line and the environment with which a script's process is started."""
 
 import json
 import os
@@ -97,5 +97,5 @@ def require_program(job: ScriptJob, *, is_here: bool) -> None:
 
 
 def _path() -> str:
-    """With our own Python first, as if its environment had been activated."""
+    """Return PATH with our own Python first, as if its environment had been activated."""
     return os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])

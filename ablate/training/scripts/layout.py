@@ -45,7 +45,7 @@ _CLUTTER = re.compile(r"__pycache__|\.ipynb_checkpoints|\.(mypy|ruff|pytest)_cac
 
 
 class Layout(Stored):
-    """Paths from the script's folder."""
+    """What a run's working folder is made of, as paths from the script's folder."""
 
     folders: list[str] = Field(default_factory=list)
     copies: list[str] = Field(default_factory=list)
@@ -95,7 +95,10 @@ def is_code(name: str) -> bool:
 
 
 def looks_like_output(path: Path, name: str) -> bool:
-    """`name` is the path from the script's folder. Deeper down, `log/` may be a config group."""
+    """Whether a file or folder seems to be the output of earlier runs, by its name.
+
+    `name` is the path from the script's folder. Deeper down, `log/` may be a config group.
+    """
     if _OUTPUT_ANYWHERE.fullmatch(path.name):
         return not (path / "__init__.py").exists() and (path.name != "wandb" or "/" not in name)
     if "/" in name:
@@ -120,7 +123,7 @@ def _concerns(name: str, patterns: Sequence[str]) -> bool:
 
 
 def _skeleton(path: Path, name: str) -> list[str]:
-    """A script may count on `out/` and `out/plots/` being there. `out/seed3/` is one run's."""
+    """Return the empty folders to make for an output folder: `out/plots`, but not `out/seed3`."""
     if not path.is_dir():
         return []
     inner = (entry.name for entry in _first_entries(path) if entry.is_dir())
@@ -128,9 +131,10 @@ def _skeleton(path: Path, name: str) -> list[str]:
 
 
 def _is_copied(entry: os.DirEntry[str], *, has_room: bool) -> bool:
-    """A hidden file is not, since `.env` must not end up in results that are passed on.
+    """Whether a file is copied for each run, and not linked.
 
-    Nor is a notebook, whose every autosave would make another copy.
+    Hidden files are linked, since `.env` must not end up in results that are passed on. So are
+    notebooks, whose every autosave would make another copy.
     """
     if entry.name.startswith(".") or entry.name.endswith(".ipynb"):
         return False
@@ -141,7 +145,7 @@ def _is_copied(entry: os.DirEntry[str], *, has_room: bool) -> bool:
 
 
 def _is_worth_copying(folder: os.DirEntry[str]) -> bool:
-    """Whether it holds code, or so little that it may be settings."""
+    """Whether a folder holds code, or so little that it may be settings."""
     if not _is_plain_folder(folder):
         return False
     files = size = 0
@@ -164,7 +168,7 @@ def _walk(folder: os.DirEntry[str]) -> Iterator[os.DirEntry[str]]:
 
 
 def _is_plain_folder(folder: os.DirEntry[str]) -> bool:
-    """Whether it is no link, hidden folder, installed environment or heap of data."""
+    """Whether a folder is no link, hidden folder, installed environment or heap of data."""
     if folder.is_symlink() or folder.name.startswith(".") or not os.access(folder, os.R_OK):
         return False
     names = {entry.name for entry in _first_entries(Path(folder))}

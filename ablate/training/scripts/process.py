@@ -80,7 +80,7 @@ def _start(words: list[str], folder: Path, env: dict[str, str]) -> "subprocess.P
 
 
 def _ask_to_stop(pid: int) -> None:
-    """A shell passes no signal on. Any other program knows best how to end its own workers."""
+    """Send SIGTERM to a process, and to a shell's children, since a shell passes none on."""
     with suppress(psutil.Error):
         process = psutil.Process(pid)
         is_shell = Path(process.exe()).name in ("sh", "bash", "dash", "zsh")

@@ -74,7 +74,7 @@ class Project:
         return frozen
 
     def use_copy(self, copy: Path) -> None:
-        """Answer from the copy that `freeze` made, in this process or in another."""
+        """Read the project's files from a copy that `freeze` made, here or in another process."""
         self.copy = copy
         self._marks = {(name, False): mark for name, mark in self.layout().marks.items()}
 
@@ -90,7 +90,7 @@ class Project:
         return name in self.generated or (self.folder / name).exists()
 
     def fingerprint(self, names: Iterable[str]) -> Fingerprint:
-        """Mark the copied files and code by their content, and other data by size and time."""
+        """Fingerprint the named files: code and copies by content, data by size and time."""
         marks = {
             name: self._mark(name, is_stamped=not is_code(name) and not self._is_copied(name))
             for name in sorted(names)
@@ -98,7 +98,7 @@ class Project:
         return {name: mark for name, mark in marks.items() if mark}
 
     def present(self, stored: Fingerprint) -> Fingerprint:
-        """Return the marks that the files in `stored` have now.
+        """Return the fingerprint that the files named in `stored` have now.
 
         Data, and code from elsewhere, may just not be on this machine. That changes nothing.
         """

@@ -57,7 +57,7 @@ Paths = Annotated[
 
 
 class Read(Schema):
-    """Where the metrics are, if they cannot be found."""
+    """The setting `read`: the file or the pattern that holds a script's metrics."""
 
     file: Annotated[str, Field(min_length=1)] | None = None
     pattern: Annotated[str, Field(min_length=1)] | None = None

@@ -18,7 +18,10 @@ _UNTOUCHED = 10**9  # the time that copies get. One that is written again, even 
 
 
 class Workspace:
-    """`tree` mirrors `origin`, which is the script's folder or as far above it as is reached."""
+    """The working folder of one script's run.
+
+    `tree` mirrors `origin`, which is the script's folder or as far above it as the script reaches.
+    """
 
     def __init__(self, job: ScriptJob) -> None:
         self.project = project = job.project
@@ -36,7 +39,7 @@ class Workspace:
         self._linked_files: dict[str, object] = {}
 
     def set_up(self) -> None:
-        """Add what the script's folder has. What an earlier attempt wrote stays."""
+        """Fill the folder with copies of and links to the script's files. Earlier output stays."""
         with writing(self.work):
             for name in ("", *self.layout.folders):
                 (self.work / name).mkdir(parents=True, exist_ok=True)
@@ -76,7 +79,7 @@ class Workspace:
         return [name for name, now in self._stamps().items() if now != self._linked_files.get(name)]
 
     def clear(self) -> bool:
-        """Remove all but the run's output, and the folder too if it has none. Return if it has."""
+        """Remove all but the run's output, and the folder too if empty. Return whether it has any."""
         with writing(self.tree):
             for name in self.layout.copies:
                 path = self.work / name

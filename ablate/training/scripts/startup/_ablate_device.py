@@ -15,7 +15,7 @@ _HARDWARE = os.path.abspath(os.path.join(__file__, "..", "..", "..", "..", "runs
 
 
 def watch_steps(note: Callable[..., None], torch: Any) -> None:
-    """Look at each optimiser's first step, since a model may be moved after that is made."""
+    """Note the device at each optimiser's first step, since a model may be moved until then."""
     optimizers = sys.modules.get("torch.optim.optimizer")
     register = getattr(optimizers, "register_optimizer_step_pre_hook", None)  # from torch 2.0
     is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)

@@ -95,7 +95,7 @@ def _watch_native_writers(before_writing: Callable[..., None]) -> None:
 
 
 def _count_parameters(note: Callable[..., None], torch: Any) -> None:
-    """Count what optimisers are given to train, since a script does not say."""
+    """Note in the journal how many parameters the script's optimisers are given."""
     if not hasattr(torch, "optim"):  # the user's own torch.py
         return
     note("version", "torch", str(torch.__version__))
@@ -114,7 +114,7 @@ def _count_parameters(note: Callable[..., None], torch: Any) -> None:
 
 
 def _redirect_mlflow(uri: str, mlflow: Any) -> None:
-    """The cell has one run in MLflow already, so the script's go to a database of its own."""
+    """Send the script's own MLflow calls to a database in its working folder."""
     if not hasattr(mlflow, "MlflowClient"):
         return
     set_uri, make_client = mlflow.set_tracking_uri, mlflow.MlflowClient.__init__
@@ -129,7 +129,7 @@ def _redirect_mlflow(uri: str, mlflow: Any) -> None:
 
 
 def _share_tables(uri: str, copies: str, utils: Any) -> None:
-    """MLflow takes over a second to set up a database, so later runs copy the first one's."""
+    """Have later runs copy the first one's empty MLflow database, which is slow to set up."""
     make_tables = getattr(utils, "_initialize_tables", None)
     if make_tables is None:
         return

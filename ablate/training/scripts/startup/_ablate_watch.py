@@ -123,7 +123,7 @@ class Watch:
         return _is_data_folder(folder) or not _is_within(folder, self.tree)
 
     def _making(self, folder: object) -> None:
-        """Scripts make the folders that they are about to write to, even if these exist."""
+        """Wrap a function that makes folders, so that it makes them in the working folder."""
         path = _absolute(folder)
         if path is None or not _is_within(path, self.tree):
             return
@@ -168,7 +168,7 @@ class Watch:
             )
 
     def _is_link(self, path: str) -> bool:
-        """Whether it is one of our links, as opposed to one that the script made."""
+        """Whether a path is one of our links, as opposed to one that the script made."""
         original = os.path.join(self.origin, os.path.relpath(path, self.tree))
         return os.path.islink(path) and os.readlink(path) == original
 
