@@ -2,7 +2,8 @@ import pytest
 
 from ablate.launch.local import LocalLauncher
 from ablate.runs.signals import StopRequest
-from tests.support.lab import Lab
+from tests.support.figures import blank_figures  # noqa: F401
+from tests.support.lab import Lab, in_this_process
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -19,6 +20,12 @@ def own_environment(tmp_path_factory):
 def lab(tmp_path):
     with Lab(tmp_path) as lab:
         yield lab
+
+
+@pytest.fixture
+def in_process():
+    with in_this_process():
+        yield
 
 
 @pytest.fixture(scope="session")

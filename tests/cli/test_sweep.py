@@ -41,7 +41,7 @@ def test_a_sweep_trains_mirrors_and_reports_once(tmp_path):
 def test_a_dry_run_shows_the_plan_and_stores_nothing_new(lab):
     carry(lab.jobs()[0])
     before = sorted(lab.results.rglob("*"))
-    output = lab.sweep("dry_run=true", "workers=1")
+    output = lab.sweep_here("dry_run=true", "workers=1")
     assert re.search(r"Toy-W +model\.width=8", output)
     assert "4 cells: 1 done, 3 to train." in output
     assert re.search(r"About \d+ s on 1 worker", output)
@@ -83,7 +83,7 @@ def test_status_tells_running_from_dead(lab, capsys):
     [("model.bais=true", "Did you mean bias?"), ("model.bias=3", "model.bias cannot be 3")],
 )
 def test_bad_settings_are_refused_before_any_training(lab, override, message):
-    output = lab.sweep(override, code=2)
+    output = lab.sweep_here(override, code=2)
     assert message in output
     assert len(output.splitlines()) == 1
     assert not lab.results.exists()
@@ -92,13 +92,13 @@ def test_bad_settings_are_refused_before_any_training(lab, override, message):
 @pytest.mark.slow
 def test_a_variant_that_only_repeats_a_default_is_refused(lab):
     lab.write(switches={"W": {"model.width": 4}})
-    assert "have the same settings" in lab.sweep(code=2)
+    assert "have the same settings" in lab.sweep_here(code=2)
 
 
 @pytest.mark.slow
 def test_failures_are_summarised_reported_and_retried(lab):
     lab.misbehave(width_8="raise")
-    output = lab.sweep(code=1)
+    output = lab.sweep_here(code=1)
     assert "2 runs failed" in output
     assert output.count("Toy-W on Sum, seed 1") >= 2
     assert (lab.results / "toy" / "report.html").exists()
@@ -106,15 +106,15 @@ def test_failures_are_summarised_reported_and_retried(lab):
     assert statuses == ["FAILED", "FAILED", "FINISHED", "FINISHED"]
 
     lab.misbehave()
-    assert "2 done. Training 2" in lab.sweep()
+    assert "2 done. Training 2" in lab.sweep_here()
     assert_mirrors(client_for(lab.results), lab.curves())
 
 
 @pytest.mark.slow
 def test_more_seeds_variants_and_steps_train_only_what_is_new(lab):
-    lab.sweep("train.steps=25", "study.seeds=1")
+    lab.sweep_here("train.steps=25", "study.seeds=1")
     lab.write(baselines={"Thin": {"model.width": 1}})
-    lab.sweep()
+    lab.sweep_here()
     assert lab.steps_taken() == 3 * 2 * 40
     assert_mirrors(client_for(lab.results), lab.curves())
 
@@ -123,10 +123,10 @@ def test_more_seeds_variants_and_steps_train_only_what_is_new(lab):
 def test_stale_runs_stop_a_sweep_until_it_is_told_what_to_do(lab):
     lab.train()
     lab.edit("Dropout(0.2)", "Dropout(0.25)")
-    assert "stale=rerun" in lab.sweep(code=2)
-    lab.sweep("stale=keep")
+    assert "stale=rerun" in lab.sweep_here(code=2)
+    lab.sweep_here("stale=keep")
     assert "Stale: 4 runs" in (lab.results / "toy" / "report.md").read_text()
-    lab.sweep("stale=rerun")
+    lab.sweep_here("stale=rerun")
     assert "Stale" not in (lab.results / "toy" / "report.md").read_text()
     assert_mirrors(client_for(lab.results), lab.curves())
 
@@ -182,7 +182,7 @@ def test_a_full_disk_is_named_and_costs_no_result(lab, tmp_path):
     lab.results.rmdir()
     (lab.folder / "full").rename(lab.results)
     assert "stopped" in lab.states().values()
-    lab.sweep()
+    lab.sweep_here()
     roomy = Lab(tmp_path / "roomy")
     roomy.train()
     assert lab.curves() == roomy.curves()

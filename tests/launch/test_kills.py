@@ -87,7 +87,7 @@ def test_a_sweep_killed_again_and_again_ends_like_an_unbroken_one(lab, tmp_path)
     lab.sweep(*SETTINGS)
 
     with Lab(tmp_path / "unbroken") as unbroken:
-        unbroken.sweep(*SETTINGS)
+        unbroken.sweep_here(*SETTINGS)
     print(f"{dict(kills)}; {lab.steps_taken()} steps against {unbroken.steps_taken()}")
     assert len(lab.curves()) == 2 * SEEDS
     assert lab.curves() == unbroken.curves()

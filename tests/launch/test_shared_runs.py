@@ -51,7 +51,7 @@ def test_a_new_probe_measures_finished_runs_and_is_not_counted_as_training(lab):
     lab.write(seeds=1)
     lab.train()
     lab.write(probes=PROBES, seeds=2)
-    output = lab.sweep("workers=1")
+    output = lab.sweep_here("workers=1")
     assert "Training 2 and measuring 2 on 1 worker" in output
     endings = [line for line in output.splitlines() if line.startswith("[")]
     assert [line.endswith("left)") for line in endings] == [False, False, True, False]

@@ -40,7 +40,7 @@ def test_a_requeued_job_resumes_and_gives_the_curves_of_a_local_sweep(cluster, l
     assert "Restarts=1" in cluster.run("scontrol", "show", "job", job)
     assert lab.steps_taken() == 4 * 40, "The job saved when it was told to go."
     with Lab(tmp_path / "local") as local:
-        local.sweep()
+        local.train()
     assert lab.curves() == local.curves()
     assert_mirrors(client_for(lab.results), local.curves())
 
@@ -250,7 +250,7 @@ def test_trials_and_looks_follow_one_another_to_the_rulings_of_a_local_sweep(
     assert lab.sweep(*options).count("Submitted") == 2
     with Lab(tmp_path / "local") as local:
         local.write(seeds={"max": 4}, tune=tune)
-        local.sweep()
+        local.sweep_here()
     assert lab.curves() == local.curves()
     ours, theirs = ((each.results / "toy" / "effects.csv").read_text() for each in (lab, local))
     assert ours == theirs

@@ -20,7 +20,10 @@ PACKAGES = [
 def public_names():
     found = {}
     for package in map(import_module, PACKAGES):
-        for name in package.__all__:
+        own = (
+            n for n, v in vars(package).items() if inspect.getmodule(v) is package and n[0] != "_"
+        )
+        for name in getattr(package, "__all__", own):
             value = getattr(package, name)
             if inspect.isfunction(value) or (inspect.isclass(value) and value.__name__ == name):
                 found.setdefault(value, f"{package.__name__}.{name}")

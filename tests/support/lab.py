@@ -8,11 +8,12 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import chdir, redirect_stderr, redirect_stdout, suppress
+from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from unittest.mock import patch
 
 import psutil
+import pytest
 import yaml
 
 from ablate.cli import main
@@ -113,9 +114,9 @@ class Lab:
         """Run a command in this process, on the in-process launcher. Return what it printed."""
         output = io.StringIO()
         with (
+            in_this_process(),
             chdir(self.folder),
             patch.dict(os.environ, self.environment),
-            patch("ablate.cli.sweep.open_launcher", lambda _, __, stop: InProcessLauncher(stop)),
             redirect_stdout(output),
             redirect_stderr(output),
         ):
@@ -140,6 +141,24 @@ class Lab:
     def states(self):
         paths = self.results.glob("runs/*/result.json")
         return {path.parent.name: json.loads(path.read_text())["state"] for path in paths}
+
+
+@contextmanager
+def in_this_process():
+    """Have sweeps use the in-process launcher, draw no figures and copy an empty database."""
+    from ablate.runs.mlflow import client  # These take seconds to import.
+    from tests.support.figures import blank_figures
+    from tests.support.tracking import start_database
+
+    def prepare_database(location, prepare=client._prepare_database):
+        start_database(location.database)
+        prepare(location)
+
+    with pytest.MonkeyPatch.context() as patches:
+        blank_figures.__wrapped__(patches)
+        patches.setattr("ablate.cli.sweep.open_launcher", lambda *args: InProcessLauncher(args[-1]))
+        patches.setattr(client, "_prepare_database", prepare_database)
+        yield
 
 
 class StopAt:

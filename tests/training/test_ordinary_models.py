@@ -6,10 +6,11 @@ import pytest
 import torch
 
 from ablate import InputError, load_results
-from ablate.launch import local
+from ablate.study.sweep import preflight
 from ablate.training.loop import _WarmUp
-from ablate.training.preflight import preflight
+from ablate.training.runners import runner_for
 from ablate.training.streams import batch_generator, seed_globals, split_generator
+from tests.support import lab as labs
 from tests.support import zoo
 from tests.support.lab import carry
 
@@ -41,7 +42,7 @@ def train(job_of):
 
     def train(*arguments, **settings):
         job = job_of(*arguments, **settings)
-        preflight(job, here=True, timed=False)
+        runner_for(job).check("here")
         assert carry(job) == "finished"
         return job
 
@@ -54,8 +55,8 @@ def train_apart(job_of, pool):
 
     def train(*arguments, **settings):
         job = job_of(*arguments, **settings)
-        local.preflight(pool, {"Zoo": job}, "check")
-        return next(iter(local.train(pool, [job]).values()), job)
+        preflight(pool, {"Zoo": job}, "here")
+        return next(iter(labs.train(pool, [job]).values()), job)
 
     return train
 

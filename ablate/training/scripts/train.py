@@ -10,7 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from ablate.errors import InputError
-from ablate.logs import MetricNotFound, PrintedLines
+from ablate.logs import Curve, MetricNotFound, PrintedLines
 from ablate.runs.files import read_tail, signature, writing
 from ablate.runs.folder import Row
 from ablate.runs.hardware import JOINER
@@ -19,7 +19,7 @@ from ablate.runs.signals import describe_exit
 from ablate.training.runner import MEMORY_ERRORS, CannotResume, EveryRunFails
 from ablate.training.scripts import journal, launch, output, process
 from ablate.training.scripts.job import OUTPUT, ScriptJob
-from ablate.training.scripts.metrics import Curve, find_curve, latest_step
+from ablate.training.scripts.metrics import find_curve, latest_step
 from ablate.training.scripts.workspace import Workspace, remove
 
 log = logging.getLogger(__name__)

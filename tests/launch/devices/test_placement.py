@@ -107,10 +107,10 @@ def test_a_sweep_shares_gpus_and_other_commands_take_its_arguments(bench):
     assert "Training 4 on 4 workers" in bench.sweep(*options)
     assert gpus_seen(bench) == {"GPU-a": 2, "GPU-b": 2}
     bench.environment = {VISIBLE: ""}
-    assert "4 of 4 cells done" in bench.run("status", "study=toy.yaml", *options)
-    bench.run("report", "study=toy.yaml", *options)
+    assert "4 of 4 cells done" in bench.run_here("status", "study=toy.yaml", *options)
+    bench.run_here("report", "study=toy.yaml", *options)
     assert "ablate sweep study=toy.yaml\n" in (bench.results / "toy/report.md").read_text()
-    assert "Nothing to train" in bench.sweep()
+    assert "Nothing to train" in bench.sweep_here()
 
 
 @pytest.mark.slow

@@ -11,6 +11,8 @@ from ablate.analysis import estimate_effects
 from ablate.errors import InputError, RunsFailed
 from tests.support.lab import finish, wait_until
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 RATES = {"args.lr": [0.0001, 0.01, 0.1, 10.0], "by": "val_accuracy"}
 AUTO = {"max": 12, "within": 0.025}
 
@@ -46,7 +48,7 @@ def test_a_switch_that_moves_the_best_rate_is_negligible_once_tuned(shop, capsys
 @pytest.mark.slow
 def test_a_killed_sweep_resumes_to_the_rulings_of_an_unbroken_one(shop):
     shop.plan("big", "small", "idle", seeds=AUTO)
-    output = shop.sweep("results_dir=unbroken")
+    output = shop.sweep_here("results_dir=unbroken")
     expected = effects_in(shop.folder / "unbroken" / "toy")
     assert expected["verdict"].iloc[[0, 2]].tolist() == ["helps", "negligible"]
     assert output.index("big helps") < output.index("up to 8 seeds")
@@ -59,10 +61,10 @@ def test_a_killed_sweep_resumes_to_the_rulings_of_an_unbroken_one(shop):
     wait_until(lambda: len(shop.calls()) > before + 14, sweep)
     sweep.send_signal(signal.SIGKILL)
     finish(sweep, -signal.SIGKILL)
-    shop.sweep()
+    shop.sweep_here()
     pd.testing.assert_frame_equal(effects_in(shop.results / "toy"), expected)
     before = len(shop.calls())
-    assert "Training" not in shop.sweep() and len(shop.calls()) == before
+    assert "Training" not in shop.sweep_here() and len(shop.calls()) == before
 
 
 @pytest.mark.slow
@@ -85,7 +87,7 @@ def test_a_seed_that_is_asked_for_is_trained_ahead_of_its_look(shop):
 @pytest.mark.slow
 def test_a_dry_run_shows_the_trials_and_what_follows(shop):
     shop.plan("big", seeds=AUTO, tune=RATES)
-    output = " ".join(shop.sweep("dry_run=true").split())
+    output = " ".join(shop.sweep_here("dry_run=true").split())
     assert "16 cells: 0 done, 16 to train" in output and "at most 24 cells" in output
     assert not shop.calls()
 
@@ -94,7 +96,7 @@ def test_a_dry_run_shows_the_trials_and_what_follows(shop):
 def test_a_metric_that_the_trials_lack_is_named(shop):
     shop.plan("big", tune=RATES | {"by": "val_acuracy", "direction": "max"})
     assert "never gave val_acuracy. Did you mean val_accuracy?" in " ".join(
-        shop.sweep("workers=1", code=1).split()
+        shop.sweep_here("workers=1", code=1).split()
     )
     assert len(shop.calls()) <= 8
 
@@ -102,7 +104,7 @@ def test_a_metric_that_the_trials_lack_is_named(shop):
 @pytest.mark.slow
 def test_our_own_loop_is_tuned_by_the_area_of_a_task_that_is_scored_by_steps(lab):
     lab.write(tune={"optimizer.lr": [1e-5, 0.02], "by": "train_loss", "seeds": 1}, seeds=1)
-    lab.sweep("task.threshold=0.9")
+    lab.sweep_here("task.threshold=0.9")
     plan = load_results(*lab.arguments("task.threshold=0.9")).plan
     (tuned,) = plan.tuning.tasks.values()
     logged = []

@@ -33,10 +33,10 @@ def test_an_edited_run_resumes_exactly_and_loads_with_its_edits(lab):
 @pytest.mark.slow
 def test_a_dry_run_lists_matches_and_a_broken_shape_stops_the_sweep(lab):
     lab.write(switches={"D": {"edits.drop": {"remove": "*:Dropout"}}, "W": {"model.width": 8}})
-    listing = lab.sweep("dry_run=true")
+    listing = lab.sweep_here("dry_run=true")
     assert listing.count("edits.drop (remove *:Dropout) matches layers.1.") == 1
 
-    refusal = lab.sweep("edits.first={remove:layers.0}", code=2)
+    refusal = lab.sweep_here("edits.first={remove:layers.0}", code=2)
     assert "edits.first (remove layers.0) breaks the model in layers.2" in refusal
     assert "Traceback" not in refusal
     assert not lab.curves()

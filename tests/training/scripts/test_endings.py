@@ -176,12 +176,12 @@ def test_a_sweep_that_is_stopped_or_killed_resumes_its_script(bench, number):
     (bench.outside / "hang").touch()
     sweep = bench.start_sweep()
     wait_until(lambda: starts(bench) == 2, sweep)
-    assert "epoch 2: accuracy=1.0" in bench.run("status", "study=toy.yaml")
+    assert "epoch 2: accuracy=1.0" in bench.run_here("status", "study=toy.yaml")
     sweep.send_signal(number)
     finish(sweep, 128 + number if number == signal.SIGTERM else -number)
     wait_until(lambda: not bench.jobs()[0].folder.is_claimed())
     (bench.outside / "hang").unlink()
-    bench.sweep()
+    bench.sweep_here()
     assert (bench.jobs()[0].folder.read().rows, starts(bench)) == (CURVE, 4)
 
 

@@ -125,7 +125,7 @@ def test_on_slurm_a_script_outlasts_its_time_limit(bench, cluster):
 
 def test_a_switch_and_a_seed_that_do_nothing_are_named_while_it_runs_and_get_no_verdict(bench):
     bench.script("for epoch in range(4): print(f'epoch {epoch}: accuracy={epoch / 7}')")
-    said = bench.sweep("workers=1")
+    said = bench.sweep_here("workers=1")
     assert said.index("Toy-W and Toy have the same curve") < said.index("[3/4]")
     assert "has the same curve with seeds 0 and 1" in said
     effects = pd.read_csv(bench.results / "toy" / "effects.csv")
@@ -135,6 +135,6 @@ def test_a_switch_and_a_seed_that_do_nothing_are_named_while_it_runs_and_get_no_
 def test_a_seed_that_fails_does_not_keep_the_others_from_their_turn(bench):
     bench.write(switches={}, seeds=3)
     bench.script("print(f'epoch 1: accuracy={1 / args.seed}')")
-    assert "1 run failed, and 2 more did not start" in bench.sweep("workers=1", code=1)
-    bench.sweep("workers=1", code=1)
+    assert "1 run failed, and 2 more did not start" in bench.sweep_here("workers=1", code=1)
+    bench.sweep_here("workers=1", code=1)
     assert bench.states() == ["failed", "finished", "finished"]

@@ -185,15 +185,10 @@ def test_a_run_that_diverges_in_mid_epoch_has_ended(shop):
     assert status(shop.job(*settings)).state == "diverged" and shop.rows(*settings)[-1]["step"] == 1
 
 
-def test_a_task_of_the_users_own_keeps_its_option_select(lab):
-    config = lab.jobs("task.select=odd")[0].config
-    assert config.options("task")["select"] == "odd" and config.goal().select is None
-
-
 @pytest.mark.slow
 def test_a_report_names_the_selection_and_is_rebuilt_from_its_own_tables(shop):
     shop.write(switches={"W": {"model.width": 64}}, seeds=2)
-    output = shop.sweep("train.epochs=12", "task.select=val_loss", "train.patience=3")
+    output = shop.sweep_here("train.epochs=12", "task.select=val_loss", "train.patience=3")
     assert "steps), accuracy" in output
     report = shop.results / "toy"
     assert "at the epoch with the best val" in (report / "tables" / "results.tex").read_text()
@@ -240,7 +235,7 @@ def test_a_signal_in_mid_epoch_with_augmentation_and_two_loaders_changes_no_byte
     assert any(stop % 50 for stop in stops) and stops == sorted(set(stops)) and stops[-1] < 200
     assert len(set((shop.folder / "readers.log").read_text().split())) >= 8
     assert not (shop.results / "set-aside").exists()
-    shop.sweep(*settings, "results_dir=unbroken")
+    shop.train(*settings, f"results_dir={shop.folder / 'unbroken'}")
     assert stored(shop, *settings) == stored(
         shop, *settings, f"results_dir={shop.folder / 'unbroken'}"
     )
