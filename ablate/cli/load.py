@@ -35,7 +35,7 @@ def load_model(
         >>> import ablate
         >>> short = "train.steps=2", "train.eval_every=2"
         >>> _ = ablate.train_run("model=rnn", "task=copy", *short)
-        RNN on Copy, seed 0: ...
+        RNN on copy, seed 0: ...
         >>> type(ablate.load_model("adhoc")).__name__
         'RNN'
     """

@@ -56,7 +56,9 @@ def make_report(*overrides: str) -> Path:
         >>> import ablate, pathlib
         >>> _ = pathlib.Path("runs.csv").write_text("variant,seed,accuracy\\nA,0,.5\\nB,0,.6\\n")
         >>> folder = ablate.make_report("source=runs.csv", "metric=accuracy")
-        Base...
+        2 variants and 1 seed...
+        B vs A  open, +10.0 points
+        ...
         >>> (folder / "report.html").exists()
         True
     """

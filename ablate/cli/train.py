@@ -54,7 +54,7 @@ def train_run(*overrides: str) -> Path:
         >>> import ablate
         >>> short = "train.steps=2", "train.eval_every=2"
         >>> folder = ablate.train_run("model=rnn", "task=copy", *short)
-        RNN on Copy, seed 0: ...
+        RNN on copy, seed 0: ...
         >>> (folder / "metrics.jsonl").exists()
         True
     """

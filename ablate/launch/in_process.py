@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 
 from ablate.launch.failures import failure, is_held_back, wind_up
 from ablate.launch.launcher import HELD_BACK, INTERRUPTED, Event, Launcher, Reply, Trained
@@ -62,7 +61,9 @@ class InProcessLauncher(Launcher):
         spec = Order(planned.to_json(), action).spec()  # with nothing read yet, as a worker has it
         with ExitStack() as stack:
             if loader := runner_for(spec).loader(with_probes=action != "train"):
-                stack.callback(_forget_imports, spec, list(sys.path))
+                _unload(spec)
+                stack.callback(_unload, spec)
+                stack.callback(setattr, sys, "path", list(sys.path))
                 stack.enter_context(loader.watching())
                 try:
                     loader.import_code()
@@ -71,9 +72,9 @@ class InProcessLauncher(Launcher):
             return perform(spec, action, events.append, self.stop)
 
 
-def _forget_imports(spec: RunSpec, search_path: list[str]) -> None:
-    """Unload the modules beside the study, so that the next run imports them as they are then."""
-    sys.path[:] = search_path
-    for each in spec.code.imports.seen.values():
-        if Path(each.path).is_relative_to(spec.code_dir):
-            sys.modules.pop(each.module, None)
+def _unload(spec: RunSpec) -> None:
+    """Unload the modules beside the study, so that they are next imported as they are then."""
+    for name in (*spec.fingerprint, *(each.module for each in spec.code.imports.seen.values())):
+        top = spec.code_dir / name.partition(".")[0]
+        if top.is_dir() or top.with_suffix(".py").is_file():
+            sys.modules.pop(name, None)

@@ -31,7 +31,7 @@ def load_run(folder: str | Path) -> "StoredRun":
         >>> import ablate
         >>> short = "train.steps=2", "train.eval_every=2"
         >>> folder = ablate.train_run("model=rnn", "task=copy", *short)
-        RNN on Copy, seed 0: ...
+        RNN on copy, seed 0: ...
         >>> ablate.load_run(folder).step
         2
     """

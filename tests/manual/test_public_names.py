@@ -40,8 +40,9 @@ def test_each_argument_is_named(value):
     assert re.findall(r"^    \**(\w+):", section, re.MULTILINE)[: len(arguments)] == [*arguments]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("value", NAMES)
-def test_the_example_runs(value, tmp_path, monkeypatch, blank_figures):
+def test_the_example_runs(value, tmp_path, monkeypatch, in_process):
     monkeypatch.chdir(tmp_path)
     example = doctest.DocTestParser().get_doctest(inspect.getdoc(value), {}, value.__name__, "", 0)
     assert any(each.want for each in example.examples), "It shows no value."
