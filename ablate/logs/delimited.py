@@ -320,11 +320,12 @@ def _rows(
     Given a list of `notices`, a last row that is cut off is left out, and not refused.
     """
     row, separator, names = header
-    width, last = len(names), names[-1].lower()
+    width, first = len(names), names[0]
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     try:
         for row, cells in enumerate(reader, start=header.row + 1):
-            if len(cells) != width or not cells[0].strip() or cells[-1].strip().lower() == last:
+            # Most rows are whole and begin with their step, and need no closer look.
+            if len(cells) != width or not cells[0].isdecimal() or cells[0] == first:
                 if not "".join(cells).strip() or _is_repeat(cells[:width], names):
                     continue
                 is_short = len(cells) < fewest

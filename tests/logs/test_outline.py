@@ -37,7 +37,7 @@ def test_a_study_names_switches_and_claims(folders, study, arguments):
     write("s.yaml", f"{study}\n{CLAIM}")
     results = load_results(SOURCE, "study=s.yaml", *arguments)
     assert finals(results) == {("Net", 3): 3, ("Net +norm", 3): 13}
-    assert results.plan.switch_pairs("val_loss", "norm", {}) == [("Net +norm", "Net")]
+    assert results.plan.switch_sides("val_loss", "norm", {}) == (["Net +norm"], ["Net"])
     assert len(results.plan.claims) == 1
 
 
