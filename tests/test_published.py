@@ -8,7 +8,6 @@ import yaml
 
 from ablate import load_results, make_report
 from ablate.config.plan import Plan
-from tests.support.figures import blank_figures  # noqa: F401
 
 ROOT = Path(__file__).parents[1]
 PUBLISHED = ROOT / "results" / "published"

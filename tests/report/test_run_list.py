@@ -52,7 +52,7 @@ def test_the_commands_repeat_and_inspect_that_one_run(lab):
     results = collect(lab.grid())
     (run,) = (r for r in list_runs(Analysis(results)).runs if r.cell[::2] == (name, 1))
     for _, command in run.commands:
-        lab.run(*as_a_shell_reads(command)[1:])
+        lab.run_here(*as_a_shell_reads(command)[1:])
     assert [path.name for path in (lab.folder / "repeat" / "runs").iterdir()] == [run.run_id]
     again = pd.read_csv(lab.folder / "repeat" / "toy" / "runs.csv").set_index("run_id")["final"]
     assert again[run.run_id] == pytest.approx(results.runs.set_index("run_id")["final"][run.run_id])

@@ -1,1 +1,0 @@
-from tests.support.figures import blank_figures  # noqa: F401
