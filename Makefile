@@ -27,7 +27,7 @@ install: $(INSTALLED) ## set up .venv
 sweep: $(INSTALLED) ## train what STUDY is missing, and write its report
 	$(BIN)/ablate sweep 'study=$(STUDY)' $(ARGS)
 
-status: $(INSTALLED) ## show where each cell of STUDY stands
+status: $(INSTALLED) ## show where each run of STUDY stands
 	$(BIN)/ablate status 'study=$(STUDY)' $(ARGS)
 
 report: $(INSTALLED) ## write the report of STUDY from what has been trained
@@ -51,7 +51,7 @@ test: $(INSTALLED) ## run the tests, less the slow ones
 
 test-slow: $(INSTALLED) ## run the slow tests: kills, Slurm, servers, installs, others' scripts
 	$(BIN)/pip install --quiet --disable-pip-version-check '$(TORCH)' --editable '.[libraries]'
-	$(BIN)/pytest -q -n 2 --dist loadfile -m slow -rs $(ARGS)
+	$(BIN)/python -m pytest -q -n 2 --dist loadgroup -p tests.support.groups -m slow -rs $(ARGS)
 
 test-gpu: $(INSTALLED) ## run the tests that need a GPU; they skip without one
 	$(BIN)/pytest -q -m gpu -rs tests/gpu $(ARGS)
