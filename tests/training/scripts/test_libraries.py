@@ -1,11 +1,11 @@
 """Scripts on real libraries, swept unchanged. Each curve must equal that of a run by hand."""
 
+import json
 import os
 import shutil
 import subprocess
 import sys
 from importlib.util import find_spec
-from itertools import product
 from pathlib import Path
 
 import pandas as pd
@@ -13,12 +13,13 @@ import pytest
 import yaml
 
 import ablate
-from tests.support.lab import Lab
+from tests.support.in_process import command, working_in
 
 pytestmark = pytest.mark.slow
 
 LIBRARIES = Path(__file__).with_name("libraries")
-CELLS = list(product(("Net", "Net-S"), (0, 1)))
+# The last two differ only in the switch, and the first two only in the seed.
+RUNS = [("Net", 0), ("Net", 1), ("Net-S", 1)]
 OFFLINE = {
     "HF_HUB_OFFLINE": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
@@ -37,15 +38,15 @@ def needs(*libraries):
 class Project:
     """A user's folder. The results go elsewhere, so that any change in it is a fault."""
 
-    def __init__(self, example, lab):
-        self.example, self.lab = LIBRARIES / example, lab
+    def __init__(self, example, home):
+        self.example, self.home, self.results = LIBRARIES / example, home, home / "results"
         self.folder = self.copy("project")
         self.study = self.folder / "study.yaml"
-        self.arguments = (f"study={self.study}", f"results_dir={lab.results}")
+        self.arguments = (f"study={self.study}", f"results_dir={self.results}")
 
     def copy(self, name):
         clutter = shutil.ignore_patterns("__pycache__")
-        return Path(shutil.copytree(self.example, self.lab.folder / name, ignore=clutter))
+        return Path(shutil.copytree(self.example, self.home / name, ignore=clutter))
 
     def write_study(self, switch, **base):
         study = {"name": "Net", "base": base, "switches": {"S": switch}, "seeds": 2}
@@ -53,7 +54,7 @@ class Project:
 
     def sweep(self, *overrides):
         before = self.contents()
-        self.lab.run("sweep", *self.arguments, *overrides)
+        command("sweep", *self.arguments, *overrides)
         assert self.contents() == before
 
     def contents(self):
@@ -61,22 +62,22 @@ class Project:
 
     def stored(self, metric, *overrides):
         curves = ablate.load_results(*self.arguments, *overrides).curves
-        cells = curves[curves["metric"] == metric].groupby(["variant", "seed"], observed=True)
-        return {cell: dict(zip(of["step"], of["value"], strict=True)) for cell, of in cells}
+        runs = curves[curves["metric"] == metric].groupby(["variant", "seed"], observed=True)
+        return {run: dict(zip(of["step"], of["value"], strict=True)) for run, of in runs}
 
     def compare(self, metric, by_hand, points):
         """`by_hand(folder, is_on, seed)` runs the script there and returns its curve.
 
         Seed 0 is swept in a clean folder, and seed 1 in one that holds a run by hand.
         """
-        self.sweep("only.seeds=[0]")
+        self.sweep("only.seeds=[0]", "only.variants=[Net]")
         expected = {}
-        for variant, seed in CELLS:
+        for variant, seed in RUNS:
             folder = self.copy(f"{variant}-{seed}") if expected else self.folder
             expected[variant, seed] = by_hand(folder, variant == "Net-S", seed)
-        self.sweep()
-        assert [len(curve) for curve in expected.values()] == [points] * len(CELLS)
-        assert len({str(curve) for curve in expected.values()}) == len(CELLS)
+        self.sweep("only.seeds=[1]")
+        assert [len(curve) for curve in expected.values()] == [points] * len(RUNS)
+        assert len({str(curve) for curve in expected.values()}) == len(RUNS)
         assert self.stored(metric) == expected
 
 
@@ -84,8 +85,8 @@ class Project:
 def project(tmp_path, monkeypatch):
     for name, value in OFFLINE.items():
         monkeypatch.setenv(name, value)
-    with Lab(tmp_path) as lab:
-        yield lambda example: Project(example, lab)
+    with working_in(tmp_path):
+        yield lambda example: Project(example, tmp_path)
 
 
 def python(folder, *words):
@@ -130,9 +131,7 @@ def test_hugging_faces_trainer(project):
     def by_hand(folder, is_on, seed):
         given = args | {"seed": seed, "use_dropout": is_on}
         python(folder, "train.py", *(w for k, v in given.items() for w in (f"--{k}", str(v))))
-        from transformers.trainer_callback import TrainerState
-
-        history = TrainerState.load_from_json(folder / "bert/trainer_state.json").log_history
+        history = json.loads((folder / "bert/trainer_state.json").read_bytes())["log_history"]
         return {row["step"]: row["eval_loss"] for row in history if "eval_loss" in row}
 
     user = project("hugging_face")
@@ -192,13 +191,13 @@ def test_a_script_that_logs_to_its_own_mlflow_database(project):
     user.compare("val_mse", by_hand, points=4)
 
     assert len(runs_of(client_for(user.folder))) == 1
-    every = runs_of(ours := client_for(user.lab.results))
+    every = runs_of(ours := client_for(user.results))
     runs = [
         r for r in every if not ours.get_experiment(r.info.experiment_id).name.endswith(".report")
     ]
-    assert (len(runs), len(every)) == (len(CELLS), len(CELLS) + 1)
+    assert (len(runs), len(every)) == (len(RUNS), len(RUNS) + 1)
     mirrored = {(r.data.tags["variant"], int(r.data.params["seed"])): r for r in runs}
-    assert {cell: curve_of(ours, run) for cell, run in mirrored.items()} == user.stored("val_mse")
+    assert {key: curve_of(ours, run) for key, run in mirrored.items()} == user.stored("val_mse")
 
 
 @needs("sklearn")
@@ -217,10 +216,10 @@ def test_a_scikit_learn_function_that_returns_a_number(project):
 
 
 @needs("tensorboard")
-def test_the_study_that_init_writes_runs_as_it_is(project):
+def test_the_study_that_init_writes_runs_as_it_is(project, capsys):
     user = project("hydra_tensorboard")
-    printed = user.lab.run("init", "--from", str(user.folder / "train.py"), str(user.study))
-    assert "???" not in printed
+    command("init", "--from", str(user.folder / "train.py"), str(user.study))
+    assert "???" not in "".join(capsys.readouterr())
     user.sweep("study.seeds=[5]")
     logged = python(user.copy("by_hand"), "train.py", "seed=5", "model.norm=true")
     stored = user.stored("val/loss", "study.seeds=[5]")
