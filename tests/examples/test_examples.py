@@ -1,4 +1,3 @@
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +8,8 @@ import torch
 
 from examples.departures.departures import GroupClippedRMSprop, OneMatrixDNC
 from examples.transformer.transformer import HELD_OUT, Sorting, Transformer
+from tests.release.pages import example, write_files
+from tests.support.in_process import command, working_in
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PARTS = {"positions": True, "residual": True, "norm": True, "feedforward": True, "dropout": 0.5}
@@ -67,34 +68,36 @@ def test_one_xavier_matrix_has_the_bound_of_its_whole_width_and_stays_on_the_ker
     assert model.use_backend("auto") == "fused"
 
 
-def ablate(folder, *arguments):
-    command = [sys.executable, "-m", "ablate", *arguments]
-    finished = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    assert finished.returncode == 0, finished.stdout + finished.stderr
+@pytest.fixture
+def folder(tmp_path):
+    with working_in(tmp_path):
+        yield tmp_path
 
 
-def sweep_and_inspect(folder, example, variant, *overrides):
+def sweep_and_inspect(files, folder, name, variant, *overrides):
     """Return the first seed's runs by variant, and the page of `variant`."""
-    shutil.copytree(EXAMPLES / example, folder / "my éxample")
-    study = [f"study=my éxample/{example}.yaml", "study.seeds=1", *overrides]
-    ablate(folder, "sweep", *study, "workers=1")
-    ablate(folder, "inspect", *study, f"model={variant}", "out=page.html")
-    runs = pd.read_csv(folder / "results" / example / "runs.csv", index_col="variant")
+    write_files(files, folder / "my éxample")
+    study = [f"study=my éxample/{name}.yaml", "study.seeds=1", *overrides]
+    command("sweep", *study, "workers=1")
+    command("inspect", *study, f"model={variant}", "out=page.html")
+    runs = pd.read_csv(folder / "results" / name / "runs.csv", index_col="variant")
     return runs, (folder / "page.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.slow
-def test_the_transformer_study_finds_that_sorting_needs_positions(tmp_path):
+@example("transformer")
+def test_the_transformer_study_finds_that_sorting_needs_positions(files, folder):
     blind = "Transformer without positions"
-    runs, page = sweep_and_inspect(tmp_path, "transformer", blind, "train.steps=120")
+    runs, page = sweep_and_inspect(files, folder, "transformer", blind, "train.steps=120")
     assert len(runs) == 6
     assert runs["final"]["Transformer"] < 0.3 < 0.6 < runs["final"][blind]
     assert "attention, layer 2" in page
 
 
 @pytest.mark.slow
-def test_the_cell_mask_study_adds_one_interface_field(tmp_path):
-    runs, page = sweep_and_inspect(tmp_path, "cell_mask", "DNC-MC", "train.steps=25")
+@example("cell_mask")
+def test_the_cell_mask_study_adds_one_interface_field(files, folder):
+    runs, page = sweep_and_inspect(files, folder, "cell_mask", "DNC-MC", "train.steps=25")
     assert runs["backend"].to_dict() == {
         "DNC": "fused",
         "DNC-M": "fused",
@@ -107,19 +110,21 @@ def test_the_cell_mask_study_adds_one_interface_field(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_cells_study_trains_every_variant_compiled(tmp_path):
-    runs, page = sweep_and_inspect(tmp_path, "cells", "GRU", "train.steps=50")
+@example("cells")
+def test_the_cells_study_trains_every_variant_compiled(files, folder):
+    runs, page = sweep_and_inspect(files, folder, "cells", "GRU", "train.steps=50")
     assert len(runs) == 4 and set(runs["backend"]) == {"compiled"}
     assert "Gradient" in page
 
 
 @pytest.mark.slow
-def test_the_digits_study_trains_a_cnn_on_a_plain_data_set(tmp_path):
-    shutil.copytree(EXAMPLES / "digits", tmp_path, dirs_exist_ok=True)
+@example("digits")
+def test_the_digits_study_trains_a_cnn_on_a_plain_data_set(files, folder):
+    write_files(files, folder)
     study = ["study=digits_cnn.yaml", "study.seeds=1", "train.epochs=6"]
-    ablate(tmp_path, "sweep", *study)
-    ablate(tmp_path, "inspect", *study, "model=CNN-N", "out=page.html")
-    runs = pd.read_csv(tmp_path / "results/digits_cnn/runs.csv", index_col="variant")
+    command("sweep", *study, "workers=1")
+    command("inspect", *study, "model=CNN-N", "out=page.html")
+    runs = pd.read_csv(folder / "results/digits_cnn/runs.csv", index_col="variant")
     assert runs["parameters"]["CNN-N"] - runs["parameters"]["CNN"] == 4 * 2 * 16
     assert len(runs) == 8 and runs["final"]["CNN-NR"] > 0.9
 
@@ -135,31 +140,32 @@ torch.testing.assert_close(model(tokens).pooler_output, plain(tokens).pooler_out
 
 
 @pytest.mark.slow
-def test_the_minilm_study_edits_a_pretrained_encoder_and_stores_little(tmp_path, minilm):
+@example("minilm")
+def test_the_minilm_study_edits_a_pretrained_encoder_and_stores_little(files, folder, minilm):
     def megabytes(results):
         files = (each for kind in ("runs", "mlartifacts") for each in results.glob(f"{kind}/**/*"))
         return sum(each.stat().st_size for each in files if each.is_file()) / 1e6
 
-    shutil.copytree(EXAMPLES / "minilm", tmp_path, dirs_exist_ok=True)
-    ablate(tmp_path, "sweep", "study=minilm.yaml", "study.seeds=1")
-    runs = pd.read_csv(tmp_path / "results/minilm/runs.csv", index_col="variant")
+    write_files(files, folder)
+    command("sweep", "study=minilm.yaml", "study.seeds=1", "workers=1")
+    runs = pd.read_csv(folder / "results/minilm/runs.csv", index_col="variant")
     trainable = runs["trainable_parameters"]
     assert trainable["frozen"] == 384 * 385 + 2 * 385 and trainable["top reset"] == trainable.max()
-    assert runs["final"]["MiniLM"] > 0.8 and megabytes(tmp_path / "results") < 1
+    assert runs["final"]["MiniLM"] > 0.8 and megabytes(folder / "results") < 1
 
     frozen = ("edits.words.freeze=bert", "train.keep=last", "train.epochs=1", "results_dir=frozen")
-    ablate(
-        tmp_path,
+    command(
         "sweep",
         "study=minilm.yaml",
         "only.variants=[top removed]",
         "only.seeds=[0,1,2,3]",
         *frozen,
+        "workers=1",
     )
-    assert len(list(tmp_path.glob("frozen/runs/*/checkpoint.pt"))) == 4
-    assert megabytes(tmp_path / "frozen") < 10
+    assert len(list(folder.glob("frozen/runs/*/checkpoint.pt"))) == 4
+    assert megabytes(folder / "frozen") < 10
     script = CUT_BY_HAND.format(overrides=frozen, name=minilm)
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    subprocess.run([sys.executable, "-c", script], cwd=folder, check=True)
 
 
 @pytest.mark.parametrize("study", ["digits/digits_cnn.yaml", "minilm/minilm.yaml"])

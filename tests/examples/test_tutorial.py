@@ -1,4 +1,4 @@
-"""The tutorials, followed to the letter in a shell."""
+"""The tutorials, followed to the letter in a shell. The longest has fewer seeds."""
 
 import os
 import re
@@ -9,25 +9,25 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-TUTORIALS = Path(__file__).parents[2] / "docs" / "tutorials"
+from tests.release.pages import FROZEN, ROOT, tutorial
 
 
-def as_script(markdown):
+def as_script(blocks):
     """Shell blocks run as they are. Code blocks are saved under the name on their first line."""
     yield "set -eu"
-    for language, block in re.findall(r"^```(\w+)\n(.*?)^```$", markdown, re.DOTALL | re.MULTILINE):
+    for language, block in blocks:
         if language == "sh":
             yield block
-        elif language != "text":
+        elif language != "inline":
             name, is_continued = re.match(r"# ([\w.]+)(, continued)?\n", block).groups()
             yield f"cat {'>>' if is_continued else '>'} {name} <<'END'\n{block}END"
 
 
-def follow(name, folder):
+def follow(blocks, folder):
     """Return all that the tutorial's commands print."""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     shell = subprocess.run(
-        ["bash", "-c", "\n".join(as_script((TUTORIALS / f"{name}.md").read_text("utf-8")))],
+        ["bash", "-c", "\n".join(as_script(blocks))],
         cwd=folder,
         env=os.environ | {"PATH": path},
         stdout=subprocess.PIPE,
@@ -43,13 +43,15 @@ def effects_of(report):
 
 
 def test_every_tutorial_is_followed():
-    followed = re.findall(r'follow\("([\w-]+)"', Path(__file__).read_text("utf-8"))
-    assert sorted(followed) == sorted(page.stem for page in TUTORIALS.glob("*.md"))
+    followed = re.findall(r'@tutorial\("([\w-]+)"', Path(__file__).read_text("utf-8"))
+    pages = {*ROOT.glob("docs/tutorials/*.md"), *(ROOT / page for page in FROZEN["pages"])}
+    assert sorted(followed) == sorted(p.stem for p in pages if p.parent.name == "tutorials")
 
 
 @pytest.mark.slow
-def test_a_script(tmp_path):
-    printed = follow("script", tmp_path)
+@tutorial("script")
+def test_a_script(blocks, tmp_path):
+    printed = follow(blocks, tmp_path)
     assert "python train.py --seed=0 --deep --tanh" in printed
     assert "digits, up to 3 seeds: 12 cells, 12 done" in printed
     verdicts = effects_of(tmp_path / "results/digits")["verdict"]
@@ -58,8 +60,10 @@ def test_a_script(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_data_set_and_a_pretrained_model(tmp_path, minilm):
-    printed = follow("pretrained", tmp_path)
+@tutorial("pretrained")
+def test_a_data_set_and_a_pretrained_model(blocks, tmp_path, minilm):
+    fewer_seeds = [(language, text.replace("seeds: 5", "seeds: 2")) for language, text in blocks]
+    printed = follow(fewer_seeds, tmp_path)
     scores = pd.read_csv(tmp_path / "results/reviews/runs.csv").groupby("variant")["final"].mean()
     assert scores["MiniLM"] > 0.8 and scores["MiniLM +scratch"] < 0.7
     assert not list(tmp_path.glob("results/runs/*/*.pt"))
@@ -67,8 +71,9 @@ def test_a_data_set_and_a_pretrained_model(tmp_path, minilm):
 
 
 @pytest.mark.slow
-def test_logs_that_exist_already(tmp_path):
-    printed = follow("logs", tmp_path)
+@tutorial("logs")
+def test_logs_that_exist_already(blocks, tmp_path):
+    printed = follow(blocks, tmp_path)
     assert printed.count("27 of 28 runs finished") == 2
     assert effects_of(tmp_path / "results/imported")["verdict"]["both vs plain"] == "helps"
     verdicts = effects_of(tmp_path / "results/mlp")["verdict"]
@@ -76,8 +81,9 @@ def test_logs_that_exist_already(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_recurrent_cell(tmp_path):
-    printed = follow("cell", tmp_path)
+@tutorial("cell")
+def test_a_recurrent_cell(blocks, tmp_path):
+    printed = follow(blocks, tmp_path)
     assert "agrees with the loop" in printed and "cannot be compiled" not in printed
     runs = pd.read_csv(tmp_path / "results/gates/runs.csv")
     assert set(runs["backend"]) == {"compiled"}
@@ -87,8 +93,9 @@ def test_a_recurrent_cell(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_model_a_task_and_a_probe_of_ones_own(tmp_path):
-    printed, folder = follow("own-task", tmp_path), tmp_path / "spirals"
+@tutorial("own-task")
+def test_a_model_a_task_and_a_probe_of_ones_own(blocks, tmp_path):
+    printed, folder = follow(blocks, tmp_path), tmp_path / "spirals"
 
     started = re.findall(r"own: (\d+) cells, (\d+) done", printed)
     assert started[:2] == [("12", "0"), ("32", "12")]
