@@ -45,7 +45,9 @@ def borrow(name, packages, present):
 
 
 def run(*command, folder, code=0):
-    environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+    # The libraries are installed without bytecode, so Python must keep what it compiles of them.
+    unset = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
+    environment = {key: value for key, value in os.environ.items() if key not in unset}
     environment["NUMBA_CACHE_DIR"] = str(folder / "numba")
     answer = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert code in (None, answer.returncode), answer.stdout + answer.stderr
@@ -58,15 +60,13 @@ def ablate(tmp_path_factory):
     if sys.version_info >= (3, 13):
         pytest.skip("The lowest versions have no wheels for this Python.")
     folder = tmp_path_factory.mktemp("lowest")
-    run(sys.executable, "-m", "venv", "venv", folder=folder)
+    run(sys.executable, "-m", "venv", "--without-pip", "venv", folder=folder)
     python = folder / "venv" / "bin" / "python"
-    quickly = ("--retries", "0", "--timeout", "15")
-    listed = run(
-        python, "-m", "pip", "index", "versions", "mlflow", *quickly, folder=folder, code=None
-    )
+    pip, quickly = (sys.executable, "-m", "pip"), ("--retries", "0", "--timeout", "15")
+    listed = run(*pip, "index", "versions", "mlflow", *quickly, folder=folder, code=None)
     if not re.search("^Available versions", listed, re.MULTILINE):
         pytest.skip("No package index answers.")
-    run(python, "-m", "pip", "install", "--no-compile", *lowest_versions(), folder=folder)
+    run(*pip, "--python", python, "install", "--no-compile", *lowest_versions(), folder=folder)
 
     [packages] = (folder / "venv").glob("lib/*/site-packages")
     present = {canonicalize_name(path.name.split("-")[0]) for path in packages.glob("*.dist-info")}
@@ -99,11 +99,18 @@ def test_a_sweep_trains_reports_and_mirrors(ablate, tmp_path):
         "[c.set_tag(r.info.run_id, 'mlflow.note.content', 'mine') for r in c.search_runs(['1'])]"
     )
     run(ablate[0], "-c", note, folder=tmp_path)
-    assert "was upgraded" in lab.run("report", *SMOKE, "source=mlflow", "out=again")
+    lab.run_here("report", *SMOKE, "source=mlflow", "out=today")
+    assert (tmp_path / "today/curves.csv").read_text() == (
+        tmp_path / "again/curves.csv"
+    ).read_text()
+    assert "was upgraded" in lab.run("sweep", *SMOKE)
     client = client_for(lab.results)
     assert_mirrors(client, lab.curves(), "smoke")
     assert {r.data.tags["mlflow.note.content"] for r in runs_in(client, "smoke").values()} == {
         "mine"
     }
-    refusal = run(*ablate, "report", *SMOKE, "source=mlflow", folder=tmp_path, code=2)
+    upgraded = (lab.results / "mlflow.db").read_bytes()
+    one_more = ("study.seeds=2", "only.variants=[LSTM]")
+    refusal = run(*ablate, "sweep", *SMOKE, *one_more, folder=tmp_path)
     assert "a newer MLflow made the database" in refusal
+    assert (lab.results / "mlflow.db").read_bytes() == upgraded
