@@ -134,6 +134,10 @@ def test_scan():
     with reading("docs/scan.md") as page:
         page.execute("class Leaky")
         assert torch.equal(page.names["outputs"][:, -1], page.names["last"])
+        cell, inputs = page.names["Leaky"](8, 4), page.names["inputs"]
+        lengths = torch.full((16,), 3)
+        outputs, _ = ablate.scan(cell, inputs, torch.zeros(16, 4), lengths=lengths, backend="auto")
+        assert outputs[:, 2].any() and not outputs[:, 3:].any()
 
 
 def write_babi(path):
@@ -350,6 +354,7 @@ def test_scripts(capsys):
         Path("forest.py").write_text(page.take("ablate.Study").replace("seeds=7", "seeds=1"))
         tables = runpy.run_path("forest.py", run_name="__main__")["tables"]
         assert (tables.runs["final"] > 0.7).sum() == 4 and "B" in set(tables.effects["effect"])
+        assert len(tables.summary) == len(tables.curves) == 4 and tables.report.is_dir()
 
 
 def test_seeds_and_tuning():
