@@ -15,9 +15,10 @@ from tempfile import TemporaryDirectory
 
 from workloads import in_new_process, machine, print_table
 
-from ablate.config.options import SWEEP_OPTIONS, read_request
+from ablate.config.options import SWEEP_OPTIONS
 from ablate.runs.folder import Result, curve_digest
 from ablate.study.grid import Grid, expand
+from ablate.study.request import read_request
 
 SWEEP = ["study=paper", "study.probes=null", "study.claims=null", "train.steps=5000"]
 SWEEP += ["only.tasks=[repeat_copy]", "only.variants=[DNC-MSD]", "train.stop_when_solved=false"]

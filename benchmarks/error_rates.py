@@ -17,10 +17,9 @@ from ablate.analysis.contrasts import Contrast, planned_contrasts
 from ablate.analysis.effects import Effect, planned_effects
 from ablate.analysis.results.folder import read_folder
 from ablate.analysis.scores import Scores, score_runs
+from ablate.config.adaptive import DEFAULT_MOST_SEEDS, Looks, TunedTask, level_for, looks_up_to
 from ablate.config.goal import Goal
-from ablate.config.looks import DEFAULT_MOST_SEEDS, Looks, level_for, looks_up_to
 from ablate.config.plan import SWITCH_LEVELS, Plan, Variant
-from ablate.config.tuning import TunedTask
 
 AUTO = "auto"
 SEEDS = (3, 5, 10, AUTO)

@@ -15,9 +15,10 @@ from tempfile import TemporaryDirectory
 from workloads import in_new_process, machine, print_table
 
 from ablate import init_study
-from ablate.config.options import SWEEP_OPTIONS, read_request
+from ablate.config.options import SWEEP_OPTIONS
 from ablate.runs.folder import Row
 from ablate.study.grid import expand
+from ablate.study.request import read_request
 from ablate.training.execute import execute
 from ablate.training.runners import runner_for
 

@@ -63,7 +63,7 @@ def write_curves(plan: Plan, path: Path) -> None:
     random, steps = np.random.default_rng(0), 100 * np.arange(1, EVALUATIONS + 1)
     with path.open("w", encoding="utf-8") as file:
         print(*CURVE_COLUMNS, sep=",", file=file)
-        for variant, task, seed in plan.cells():
+        for variant, task, seed in plan.run_keys():
             trend = 0.4 / (1 + 39 * (steps / random.lognormal(9.3, 0.5)) ** 6)
             errors = trend * random.lognormal(0, 0.1, EVALUATIONS)
             file.writelines(

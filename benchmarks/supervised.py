@@ -15,10 +15,11 @@ from torch import nn
 from torch.utils.data import DataLoader
 from workloads import machine, print_table
 
-from ablate.config.options import SWEEP_OPTIONS, read_request
+from ablate.config.options import SWEEP_OPTIONS
 from ablate.runs.recorder import Recorder
 from ablate.runs.spec import RunSpec
 from ablate.study.grid import expand
+from ablate.study.request import read_request
 from ablate.training.trainer import Trainer
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "digits"
@@ -84,7 +85,7 @@ def _row(name: str, scratch: str) -> list[str]:
     variant, *overrides = CASES[name]
     arguments = [f"study={EXAMPLE / 'digits_cnn.yaml'}", f"results_dir={scratch}", *overrides]
     grid = expand(read_request([*arguments, f"train.epochs={ROUNDS + 1}"], SWEEP_OPTIONS))
-    job = next(cell for cell in grid.runs if cell.variant == variant)
+    job = next(spec for spec in grid.runs if spec.variant == variant)
     loops = {"plain": plain(job), "ours": ours(job)}
     seconds: dict[str, list[float]] = {name: [] for name in loops}
     for _ in range(ROUNDS + 1):

@@ -21,8 +21,8 @@ from ablate.tasks.associative_recall import AssociativeRecall
 from ablate.tasks.babi import Babi
 from ablate.tasks.key_value_two_way import KeyValueTwoWay
 from ablate.tasks.repeat_copy import RepeatCopy
-from ablate.training.network import Network
 from ablate.training.step import Stepper
+from ablate.training.tasks import Network
 
 T = TypeVar("T")
 

@@ -1,4 +1,4 @@
-# The settings of one run. A study overrides them for each of its cells.
+# The settings of one run. A study overrides them for each of its runs.
 defaults:
   - _self_
   - model: dnc

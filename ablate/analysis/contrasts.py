@@ -7,8 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ablate.config.claims import Claim
-from ablate.config.plan import SWITCH_LEVELS, Plan
+from ablate.config.plan import SWITCH_LEVELS, Claim, Plan
 
 Family = Literal["main", "step", "interaction", "pair", "conditional"]
 

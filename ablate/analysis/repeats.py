@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ablate.analysis.results.tables import CellKey, Floats, Trace, cells_of, split_curves
+from ablate.analysis.results.tables import Floats, RunKey, Trace, run_keys, split_curves
 from ablate.config.goal import direction_of
 from ablate.config.plan import Plan
 
@@ -78,12 +78,12 @@ def repeats_in(plan: Plan, runs: pd.DataFrame, curves: pd.DataFrame | None) -> R
 
 
 def find_repeats(
-    plan: Plan, runs: pd.DataFrame, traces: Mapping[CellKey, Mapping[str, Trace]]
+    plan: Plan, runs: pd.DataFrame, traces: Mapping[RunKey, Mapping[str, Trace]]
 ) -> RepeatsByTask:
     found: dict[str, dict[str, dict[int, RunDigest]]] = {
         task: {variant: {} for variant in plan.variants_of(task)} for task in plan.tasks
     }
-    for key, outcome in zip(cells_of(runs), runs["outcome"], strict=True):
+    for key, outcome in zip(run_keys(runs), runs["outcome"], strict=True):
         variant, task, seed = key
         if outcome != "missing" and key in traces and variant in found.get(task, {}):
             run = _run(traces[key], plan.tasks[task].metric, outcome)

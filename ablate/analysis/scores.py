@@ -10,12 +10,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ablate.analysis.repeats import NO_REPEATS, Repeats
-from ablate.analysis.results.tables import CELL, Floats, Results
+from ablate.analysis.results.tables import RUN_KEY, Floats, Results
 from ablate.analysis.stats import ALPHA
-from ablate.config.claims import Claim
+from ablate.config.adaptive import Looks
 from ablate.config.goal import Goal
-from ablate.config.looks import Looks
-from ablate.config.plan import Plan
+from ablate.config.plan import Claim, Plan
 
 Flags = NDArray[np.bool_]
 
@@ -142,10 +141,12 @@ def _own_scores(finished: pd.DataFrame, goal: Goal) -> "pd.Series[float]":
 
 def counted_measurements(results: Results) -> pd.DataFrame:
     """Return the latest measurement of each kind for each run that is not missing."""
-    finished = results.runs.loc[results.runs["outcome"] != "missing", CELL]
+    finished = results.runs.loc[results.runs["outcome"] != "missing", RUN_KEY]
     rows = results.measurements.merge(finished)
-    latest = rows.groupby([*CELL, "probe"])["step"].transform("max")
-    return rows[rows["step"] == latest].drop_duplicates([*CELL, "probe", "name", "x"], keep="last")
+    latest = rows.groupby([*RUN_KEY, "probe"])["step"].transform("max")
+    return rows[rows["step"] == latest].drop_duplicates(
+        [*RUN_KEY, "probe", "name", "x"], keep="last"
+    )
 
 
 def score_measurement(plan: Plan, scores: Scores, claim: Claim, measured: pd.DataFrame) -> Scores:

@@ -10,12 +10,12 @@ import numpy as np
 
 from ablate.analysis import stats
 from ablate.analysis.contrasts import Contrast, planned_contrasts
-from ablate.analysis.convergence import scores_so_far
 from ablate.analysis.effects import Effect, measure_family, planned_effects
 from ablate.analysis.repeats import RepeatsByTask
-from ablate.analysis.results.curves import judge_cells
-from ablate.analysis.results.tables import Floats, Results, Trace, cells_of
+from ablate.analysis.results.curves import judge_runs
+from ablate.analysis.results.tables import Floats, Results, Trace, run_keys
 from ablate.analysis.scores import Scores, SeedTable, finished_runs, score_runs
+from ablate.analysis.summary import scores_so_far
 from ablate.config.goal import EVALUATIONS_TO_SOLVE, Goal
 
 SIZE_MARGIN = 0.1
@@ -158,8 +158,8 @@ def recheck(results: Results, repeats: RepeatsByTask) -> list[Recheck]:
         if not goals:
             continue
         # Only runs that count in the main analysis count here, so that the seeds are the same.
-        keys = [key for task in goals for key in cells_of(finished_runs(results.runs, task))]
-        runs = judge_cells(keys, results.traces, goals)
+        keys = [key for task in goals for key in run_keys(finished_runs(results.runs, task))]
+        runs = judge_runs(keys, results.traces, goals)
         plan = results.plan.model_copy(update={"tasks": goals})
         effects = []
         for task in goals:
@@ -203,7 +203,7 @@ def _halfway(results: Results, task: str) -> Goal | None:
         return None
     scored = finished_runs(results.runs, task)
     runs = (
-        results.traces.get(key, {}) for key in cells_of(scored[scored["outcome"] != "diverged"])
+        results.traces.get(key, {}) for key in run_keys(scored[scored["outcome"] != "diverged"])
     )
     curves = [run[goal.metric].steps for run in runs if goal.metric in run]
     half = max((int(steps[-1]) for steps in curves), default=0) // 2

@@ -8,20 +8,29 @@ from weakref import WeakKeyDictionary
 
 import pandas as pd
 
-from ablate.analysis.answers import Overall, SwitchEffect, answers, overall_effects
-from ablate.analysis.claims import ClaimResult, claim_results
-from ablate.analysis.convergence import RunCurves, last_steps, runs_by_variant, values_at
+from ablate.analysis.answers import (
+    ClaimResult,
+    Overall,
+    SwitchEffect,
+    answers,
+    claim_results,
+    overall_effects,
+)
 from ablate.analysis.effects import Effect, effects_frame, planned_effects, simple_effects
 from ablate.analysis.repeats import RepeatsByTask, find_repeats, repeats_in
-from ablate.analysis.results.tables import Floats, Results, Trace, cells_of
+from ablate.analysis.results.tables import Floats, Results, Trace, run_keys
 from ablate.analysis.scores import Scores, counted_measurements, score_runs
 from ablate.analysis.sensitivity import Costs, Recheck, SizeChange, TimeChange, recheck
 from ablate.analysis.summary import (
     LadderResult,
+    RunCurves,
     Summary,
     all_summaries,
     ladder_results,
+    last_steps,
+    runs_by_variant,
     summaries_frame,
+    values_at,
 )
 from ablate.config.plan import Plan
 
@@ -49,7 +58,7 @@ class Analysis:
             for variant in repeats.one_run
             for seed in list(repeats.runs[variant])[1:]
         }
-        return rows.loc[[key not in copies for key in cells_of(rows)]] if copies else rows
+        return rows.loc[[key not in copies for key in run_keys(rows)]] if copies else rows
 
     @cached_property
     def runs(self) -> dict[str, dict[str, list[RunCurves]]]:

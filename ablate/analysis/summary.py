@@ -1,20 +1,195 @@
-"""Descriptive statistics of each variant on each task: its scores, solve rates and parts."""
+"""Descriptive statistics of each variant: its scores and solve rates, and its training curves."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from ablate.analysis import stats
-from ablate.analysis.convergence import RunCurves, estimate_finite, values_at
 from ablate.analysis.repeats import RepeatsByTask
+from ablate.analysis.results.tables import Floats, RunKey, Trace, run_keys
 from ablate.analysis.scores import capped_steps, final_scores, finished_runs
-from ablate.config.goal import Goal, names_of_parts
-from ablate.config.plan import Ladder, Plan
+from ablate.config.goal import LOSSES, BestEvaluation, Goal, direction_of, names_of_parts
+from ablate.config.plan import Ladder, Plan, Published
 
+MOST_POINTS = 500
+NO_TRACE = Trace(np.empty(0, dtype=np.int64), np.empty(0))
 _SPREADS = ("final_sd", "score_sd", "solved_low", "solved_high")
+
+
+class RunCurves(NamedTuple):
+    """One run's outcome, with its curve of each metric."""
+
+    seed: int
+    outcome: str
+    steps: int
+    solved_step: float
+    traces: Mapping[str, Trace]
+    selected_step: int | None = None  # where it is scored, if not at its end
+
+    def trace(self, metric: str) -> Trace:
+        return self.traces.get(metric, NO_TRACE)
+
+
+def runs_by_variant(
+    plan: Plan, runs: pd.DataFrame, traces: Mapping[RunKey, Mapping[str, Trace]], task: str
+) -> dict[str, list[RunCurves]]:
+    rows = runs[runs["task"] == task]
+    grouped: dict[str, list[RunCurves]] = {variant: [] for variant in plan.variants_of(task)}
+    columns = rows["outcome"], rows["steps"], rows["solved_step"]
+    for key, outcome, steps, solved_step in zip(run_keys(rows), *columns, strict=True):
+        own = traces.get(key, {})
+        selected = selections(own, plan.tasks[task])[-1:]
+        run = RunCurves(key[2], outcome, int(steps), float(solved_step), own, *selected)
+        grouped.setdefault(key[0], []).append(run)
+    return grouped
+
+
+def selections(traces: Mapping[str, Trace], goal: Goal) -> list[int | None]:
+    """Return, for each evaluation, the step with the best `goal.select` so far."""
+    if goal.select is None:
+        return []
+    best, chosen = BestEvaluation(goal), []
+    for step, value in zip(*traces.get(goal.select, NO_TRACE), strict=True):
+        best.see({"step": step, goal.select: value})
+        chosen.append(best.step)
+    return chosen
+
+
+def scores_so_far(traces: Mapping[str, Trace], goal: Goal) -> Trace:
+    """Return the score that a run would have had, if it had ended at each evaluation."""
+    steps, values = traces.get(goal.metric, NO_TRACE)
+    if goal.select is None:
+        return Trace(steps, values)
+    at = dict(zip(steps.tolist(), values.tolist(), strict=True))
+    scores = [at.get(step, math.nan) for step in selections(traces, goal)]
+    return Trace(traces.get(goal.select, NO_TRACE).steps, np.array(scores))
+
+
+def finished(runs: list[RunCurves]) -> list[RunCurves]:
+    return [run for run in runs if run.outcome != "missing"]
+
+
+def last_steps(runs: Iterable[RunCurves], metric: str) -> list[int]:
+    """Return the last evaluated step of each run that finished without diverging."""
+    curves = (run.trace(metric) for run in runs if run.outcome not in ("missing", "diverged"))
+    return [int(steps[-1]) for steps, _ in curves if len(steps)]
+
+
+def scored_point(run: RunCurves, goal: Goal) -> tuple[int, float] | None:
+    """Return the (step, value) of a run's best or selected evaluation, if that is its score."""
+    steps, values = run.trace(goal.metric)
+    known = np.isfinite(values)
+    if goal.scored_by == "last":
+        known &= steps == run.selected_step
+    if run.outcome in ("missing", "diverged") or goal.scored_by in ("steps", "area"):
+        return None
+    if not known.any():
+        return None
+    best = (np.argmin if goal.direction == "min" else np.argmax)(values[known])
+    return int(steps[known][best]), float(values[known][best])
+
+
+def thinned(trace: Trace, most: int) -> Trace:
+    """Downsample a curve to `most` finite points, keeping its ends and its local extremes."""
+    known = np.isfinite(trace.values)
+    steps, values = trace.steps[known], trace.values[known]
+    if len(steps) <= most:
+        return Trace(steps, values)
+    length = math.ceil(len(steps) / (most // 2 - 1))
+    starts = np.arange(0, len(steps), length)
+    stretches = np.pad(values, (0, -len(steps) % length), "edge").reshape(-1, length)
+    extremes = starts + np.stack([stretches.argmin(axis=1), stretches.argmax(axis=1)])
+    kept = np.union1d(extremes, [0, len(steps) - 1])
+    return Trace(steps[kept], values[kept])
+
+
+def median_curve(runs: list[RunCurves], goal: Goal, metric: str | None = None) -> Trace:
+    """Return the median over the same finished runs at every step, for as long as it is known.
+
+    No run is dropped, which would bend the median towards those that are left, and none is
+    continued. One that diverged ranks last from then on. One that stopped when solved ranks
+    first, so the median ends when half have. Nothing says how any other run would have gone on,
+    so the median also ends with the shortest of those. `metric` is the goal's by default.
+    """
+    metric, runs = metric or goal.metric, finished(runs)
+    direction = goal.direction if metric == goal.metric else direction_of(metric)
+    best = math.inf if direction == "max" else -math.inf
+    places = {"diverged": -best}
+    if goal.stop_when_solved and metric in (goal.metric, *LOSSES):
+        places["solved"] = best
+    traces = [run.trace(metric) for run in runs]
+    steps = np.unique(np.concatenate([NO_TRACE.steps, *(trace.steps for trace in traces)]))
+    if not len(steps):
+        return NO_TRACE
+    if len(steps) > MOST_POINTS:
+        steps = steps[np.linspace(0, len(steps) - 1, MOST_POINTS).round().astype(int)]
+    values = [
+        _read_at(steps, trace, places.get(run.outcome, math.nan), run.outcome == "diverged")
+        for run, trace in zip(runs, traces, strict=True)
+    ]
+    with np.errstate(invalid="ignore"):  # between a run that ranks first and one that ranks last
+        medians = np.median(values, axis=0)
+    known = ~np.isnan(medians) & (medians != best)
+    return Trace(steps[known], medians[known])
+
+
+def _read_at(steps: NDArray[np.int64], trace: Trace, after: float, has_diverged: bool) -> Floats:
+    """Interpolate a curve at `steps`: NaN before its first value, and `after` past its last."""
+    if not (known := np.isfinite(trace.values)).any():
+        return np.full(len(steps), after if has_diverged else math.nan)
+    return np.interp(steps, trace.steps[known], trace.values[known], left=math.nan, right=after)
+
+
+def solved_fraction(runs: list[RunCurves], goal: Goal) -> Trace:
+    """Return the share of finished runs that are solved by each step, as a step function."""
+    runs = finished(runs)
+    if not runs:
+        return NO_TRACE
+    times = np.sort([int(run.solved_step) for run in runs if run.outcome == "solved"])
+    steps = np.unique([0, *times, goal.budget])
+    return Trace(steps, np.searchsorted(times, steps, side="right") / len(runs))
+
+
+def first_crossing(
+    runs: list[RunCurves], metric: str, entry: Published
+) -> tuple[stats.Median, int, int]:
+    """Return the median step at which the runs first pass a published level.
+
+    With it come the number of runs that passed the level, and the number that have the metric.
+    """
+    below = -math.inf if entry.below is None else entry.below
+    above = math.inf if entry.above is None else entry.above
+    times, reached = [], []
+    for run in finished(runs):
+        steps, values = run.trace(metric)
+        if len(steps):
+            past = steps[(values < below) | (values > above)]
+            times.append(past[0] if len(past) else run.steps)
+            reached.append(len(past) > 0)
+    median = stats.censored_median(np.array(times, dtype=float), np.array(reached, dtype=bool))
+    return median, sum(reached), len(reached)
+
+
+def values_at(runs: list[RunCurves], metric: str, step: int | None, worst: float | None) -> Floats:
+    """Return each finished run's metric at `step`, or where it is scored; `worst` if diverged."""
+    found = []
+    for run in finished(runs):
+        steps, values = run.trace(metric)
+        if run.outcome == "diverged" and (step is None or step >= run.steps):
+            found.append(math.nan if worst is None else worst)
+        else:
+            wanted = run.selected_step if step is None else step
+            at = values[-1:] if wanted is None else values[steps == wanted]
+            found.append(at[0] if len(at) else math.nan)
+    return np.array(found, dtype=float)
+
+
+def estimate_finite(values: Floats) -> stats.Estimate:
+    return stats.estimate(values[np.isfinite(values)])
 
 
 class Summary(NamedTuple):

@@ -18,7 +18,7 @@ import pandas as pd
 
 from ablate.analysis import stats
 from ablate.analysis.evidence import Evidence
-from ablate.config.claims import Claim
+from ablate.config.plan import Claim
 
 EffectRuling = Literal["helps", "hurts", "negligible", "open", "not estimable"]
 ClaimRuling = Literal["supported", "contradicted", "inconclusive", "untested"]

@@ -18,8 +18,7 @@ from ablate.cli.scaffold.draft import (
     one_line,
     sweep_command,
 )
-from ablate.config.merging import assign
-from ablate.config.overrides import parse_overrides, take_flag
+from ablate.config.overrides import assign, parse_overrides, take_flag
 from ablate.console import say, warn
 from ablate.errors import InputError
 from ablate.runs.files import write_atomically

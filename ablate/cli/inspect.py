@@ -5,7 +5,6 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ablate.config.options import Request, read_request
 from ablate.config.run import flatten
 from ablate.console import listing, say, warn
 from ablate.errors import InputError
@@ -14,6 +13,7 @@ from ablate.runs.folder import RunFolder
 from ablate.runs.manifest import ADHOC, latest_members, read_manifests
 from ablate.runs.mlflow.mirror import Mirror
 from ablate.runs.spec import RunSpec
+from ablate.study.request import Request, read_request
 from ablate.study.stages import Stages
 from ablate.training.runners import parse_settings, stored_spec
 from ablate.training.weights import (

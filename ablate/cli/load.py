@@ -4,11 +4,12 @@ from pathlib import Path
 
 from torch import nn
 
-from ablate.config.options import SWEEP_OPTIONS, read_request
+from ablate.config.options import SWEEP_OPTIONS
 from ablate.console import warn
 from ablate.errors import InputError, naming, suggest
 from ablate.runs.spec import RunSpec
 from ablate.study.grid import Grid
+from ablate.study.request import read_request
 from ablate.study.stages import current_grid
 from ablate.training.status import status
 from ablate.training.streams import globals_kept

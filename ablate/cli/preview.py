@@ -58,7 +58,7 @@ def print_preview(stages: Stages, launcher: Launcher) -> None:
         say("".join(lines))
     print_table(statuses)
     done = len(statuses) - len(pending)
-    say(f"{count(len(statuses), 'cell')}: {done:,} done, {len(pending):,} to train.")
+    say(f"{count(len(statuses), 'run')}: {done:,} done, {len(pending):,} to train.")
     if pending:
         say(_estimate(statuses, timings, launcher.workers_for(pending)))
     if stale := [each for each in statuses if each.is_outdated and each.spec.stale == "ask"]:
@@ -69,7 +69,7 @@ def print_preview(stages: Stages, launcher: Launcher) -> None:
 
 def describe_rest(stages: Stages, *, is_tuning: bool) -> str:
     """Say what comes after the stage at hand."""
-    looks, most = stages.grid.plan.looks, count(stages.most_runs, "cell")
+    looks, most = stages.grid.plan.looks, count(stages.most_runs, "run")
     if looks is None:
         return f"Then the study's {most} are trained with the chosen settings." * is_tuning
     hours = f", or {looks.hours:g} hours of runs" if looks.hours else ""
@@ -124,10 +124,10 @@ def _estimate(statuses: Sequence[Status], timings: Mapping[str, float], workers:
         seconds += left * rates.get(run.spec.pair, 0.0)
         unknown += run.spec.pair not in rates
         can_stop_early |= run.spec.goal.threshold is not None and run.spec.goal.stop_when_solved
-    untimed = f"{count(unknown, 'cell')} could not be timed, for lack of data or a working model."
+    untimed = f"{count(unknown, 'run')} could not be timed, for lack of data or a working model."
     # Neither a script nor a GPU is timed by a dry run.
     if statuses[0].spec.goal.open_ended or statuses[0].spec.config.device != "cpu":
-        untimed = f"{count(unknown, 'cell')} cannot be timed until a seed of their variant has run."
+        untimed = f"{count(unknown, 'run')} cannot be timed until a seed of their variant has run."
     if not seconds and unknown:
         return untimed
     estimate = f"About {duration(seconds / workers)} on {count(workers, 'worker')}"

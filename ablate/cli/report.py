@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
-from ablate.config.options import LOG_OPTIONS, SWEEP_OPTIONS, Request, read_request
+from ablate.config.options import LOG_OPTIONS, SWEEP_OPTIONS
 from ablate.console import console, say, warn
 from ablate.errors import InputError
 from ablate.runs.files import Damaged, digest, signature, write_atomically
@@ -18,6 +18,7 @@ from ablate.runs.spec import RunSpec
 from ablate.study.adhoc import adhoc_grid
 from ablate.study.file import TRIALS_SUFFIX
 from ablate.study.grid import Grid, expand
+from ablate.study.request import Request, read_request
 from ablate.study.stages import Stages, current_grid
 from ablate.training.runners import runner_for
 
@@ -122,8 +123,8 @@ def _stamp(inputs: str, folder: Path) -> str:
 
 def _load(request: Request) -> tuple["Results", list[Path]]:
     """Return the results, and the files and folders that they were read from."""
-    from ablate.logs.sources import read_runs
-    from ablate.study.imported.study import import_logs, names_logs
+    from ablate.logs.many_runs import read_runs
+    from ablate.study.imported import import_logs, names_logs
 
     options = request.options
     if "mlflow" in options.source and len(options.source) > 1:
@@ -138,7 +139,7 @@ def _load(request: Request) -> tuple["Results", list[Path]]:
     if options.source != ["mlflow"]:
         return import_logs(request, partial(read_runs, options.source))
 
-    from ablate.logs.mlflow_foreign import read_experiment
+    from ablate.logs.mlflow import read_experiment
 
     return import_logs(request, partial(read_experiment, options.experiment, options.results))
 

@@ -3,13 +3,14 @@
 from collections import Counter
 
 from ablate.cli.preview import describe_rest, print_table
-from ablate.config.options import SWEEP_OPTIONS, Request, read_request
+from ablate.config.options import SWEEP_OPTIONS
 from ablate.console import count, listing, say, warn
 from ablate.launch.slurm import queued
 from ablate.runs.manifest import ADHOC
 from ablate.runs.spec import RunSpec
 from ablate.study.adhoc import adhoc_of
 from ablate.study.notices import describe_caveats, describe_stale
+from ablate.study.request import Request, read_request
 from ablate.study.stages import Stages
 from ablate.training.runners import runner_for
 from ablate.training.status import Status, status
@@ -34,7 +35,7 @@ def show_status(*overrides: str) -> dict[str, int]:
     Example:
         >>> import ablate
         >>> ablate.show_status("study=tour", "only.variants=[DNC]", "only.seeds=[0]")
-        tour: 0 of 2 cells done
+        tour: 0 of 2 runs done
         ...
         {'waiting': 2}
     """
@@ -44,7 +45,7 @@ def show_status(*overrides: str) -> dict[str, int]:
     statuses = [status(spec, queued=in_queue) for spec in specs]
 
     done = sum(each.is_done for each in statuses)
-    say(f"{study}: {done:,} of {count(len(specs), 'cell')} done\n")
+    say(f"{study}: {done:,} of {count(len(specs), 'run')} done\n")
     print_table(statuses)
     for state, heading in _WORTH_A_LINE.items():
         if lines := [_line(each) for each in statuses if each.state == state]:

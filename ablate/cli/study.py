@@ -16,15 +16,16 @@ from ablate.analysis.effects import effects_frame
 from ablate.analysis.study import Analysis
 from ablate.analysis.summary import summaries_frame
 from ablate.cli.sweep import sweep_stages
-from ablate.config.options import SWEEP_OPTIONS, Options, read_request
-from ablate.config.yaml_file import MAX_DEPTH, TOO_DEEP
+from ablate.config.options import SWEEP_OPTIONS, Options
+from ablate.config.schema import MAX_DEPTH, TOO_DEEP
 from ablate.errors import InputError
 from ablate.report.formats.terminal import summary_text
 from ablate.report.formats.webpage import fragment
 from ablate.study import file
 from ablate.study.collect import collect
 from ablate.study.grid import Grid
-from ablate.study.notebook.module import portable
+from ablate.study.notebook import portable
+from ablate.study.request import read_request
 from ablate.study.stages import Stages
 
 _OPTIONS = [*SWEEP_OPTIONS, "dry_run"]
@@ -114,14 +115,14 @@ class Study:
             raise InputError("This study is built in Python. Remove study=.")
         return Stages(request, self._built(request.study_overrides)), request.options
 
-    def _built(self, overrides: Mapping[str, Any]) -> file.Study:
+    def _built(self, overrides: Mapping[str, Any]) -> file.LoadedStudy:
         """Build the study anew, since a notebook's cells may have changed what its code uses."""
         modules: dict[str, str] = {}
         content = file.checked_file(_plain(self._keys, (), modules), overrides)
         title = re.sub(r"[^\w.-]+", "_", content.name).strip("_.-")
         if not title or file.is_taken(title):
             raise InputError(f"A study's results cannot be called {content.name}. Rename it.")
-        return file.Study(title, content, None, self._folder, modules)
+        return file.LoadedStudy(title, content, None, self._folder, modules)
 
 
 def _tables(grid: Grid, options: Options) -> Tables:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from ablate.cli.preview import print_preview
 from ablate.cli.report import refresh_report
-from ablate.config.options import SWEEP_OPTIONS, Options, read_request
-from ablate.config.tuning import Tuning, describe_trial
+from ablate.config.adaptive import Tuning, describe_trial
+from ablate.config.options import SWEEP_OPTIONS, Options
 from ablate.console import count, listing, say, warn
 from ablate.errors import InputError, RunsFailed
 from ablate.launch.launcher import HELD_BACK, Failed
@@ -15,6 +15,7 @@ from ablate.launch.launchers import open_launcher
 from ablate.runs.manifest import ADHOC
 from ablate.runs.signals import Stopped, stop_on
 from ablate.study.notices import describe_caveats
+from ablate.study.request import read_request
 from ablate.study.stages import Look, Stages, Tuned
 from ablate.study.sweep import Sweep, require_code
 
@@ -80,7 +81,7 @@ def _announce(stages: Stages, step: Tuned | Look) -> None:
     if isinstance(step, Tuned):
         _print_choices(step.tuning)
         return
-    from ablate.report.wording.progress import describe_finding
+    from ablate.report.wording.protocol import describe_finding
 
     for finding in step.settled:
         say(f"  {describe_finding(step.analysis, finding)}")

@@ -23,9 +23,8 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ablate.config.compose import Composition, Layer, checked, resolved
-from ablate.config.devices import refuse_outside_sweep
 from ablate.config.groups import CONFIG_PACKAGE, Groups
-from ablate.config.options import Options, read_request
+from ablate.config.options import Options, refuse_outside_sweep
 from ablate.config.overrides import CONFIG_DIR, check_depth, check_multirun, take_flag, with_quotes
 from ablate.config.run import RunConfig
 from ablate.config.schema import validated
@@ -35,6 +34,7 @@ from ablate.runs.manifest import ADHOC, latest_members, read_manifests
 from ablate.runs.mlflow.mirror import Mirror
 from ablate.runs.spec import RunSpec
 from ablate.study import single
+from ablate.study.request import read_request
 from ablate.study.sweep import require_code
 from ablate.training.runners import lone_spec, parse_settings, refuse_script_settings, runner_class
 

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import IO
 
 from ablate.cli.report import add_findings
-from ablate.config.options import read_request
 from ablate.console import listing, say
 from ablate.errors import InputError
 from ablate.runs.files import Damaged
@@ -23,6 +22,7 @@ from ablate.runs.mlflow.location import NO_TELEMETRY, Location, runs_page
 from ablate.runs.mlflow.mirror import Mirror, Studies
 from ablate.runs.signals import StopRequest, stop_on
 from ablate.study.adhoc import adhoc_member
+from ablate.study.request import read_request
 from ablate.training.runners import parse_settings
 
 _HOST = "127.0.0.1"

@@ -22,7 +22,6 @@ class Declarations(Schema):
     downloads: bool = False  # whether it fetches data unless all its `files` are given
 
 
-SUPERVISED = "ablate.Supervised"
 DECLARATION_KEYS = {f"_{name}_": name for name in Declarations.model_fields}
 _NONE = Declarations()
 
@@ -127,7 +126,7 @@ class Traits(NamedTuple):
 
 # Apart from `BUILTINS`, since such a task has no config file, and its runs hold a user's code.
 TRAITS = {
-    SUPERVISED: Traits(
+    "ablate.Supervised": Traits(
         named_after="train", keeps_curve=("workers",), loss_options=("loss",), infers_direction=True
     ),
 }

@@ -12,10 +12,9 @@ from omegaconf import DictConfig, OmegaConf, read_write
 from ablate.config.components import BUILTINS, file_options
 from ablate.config.groups import Groups, default_choices, defaults, group_option, group_options
 from ablate.config.interpolation import Clock, Interpolator, is_interpolation, plain
-from ablate.config.merging import KeyPath, assign, merges, value_at
+from ablate.config.overrides import KeyPath, assign, merges, value_at
 from ablate.config.run import GROUPS, RunConfig, Scoring, meant_as_options
-from ablate.config.schema import refuse_unknown, validated
-from ablate.config.yaml_file import omegaconf_errors
+from ablate.config.schema import omegaconf_errors, refuse_unknown, validated
 from ablate.errors import InputError
 
 _SELECTION_VALUES = {

@@ -142,7 +142,7 @@ class Judgement(NamedTuple):
     score: float = math.nan  # under `best` and `area`, which `final` does not give
 
 
-class Best:
+class BestEvaluation:
     """Tracks the evaluation at which a goal's watched metric was best; the first, if they tie."""
 
     def __init__(self, goal: Goal, curve: Iterable[Mapping[str, float]] = ()) -> None:
@@ -192,7 +192,7 @@ def curve_score(values: list[float], steps: int, goal: Goal) -> float:
 
 def _follow(curve: Iterable[Mapping[str, float]], goal: Goal) -> Judgement:
     steps, final, streak_start, streak = 0, math.nan, 0, 0
-    solved_step, best = None, Best(goal) if goal.watched else None
+    solved_step, best = None, BestEvaluation(goal) if goal.watched else None
     latest: dict[str, float] = {}  # of the metric and the losses, under an open-ended goal
     for row in curve:
         if row["step"] > goal.budget:

@@ -18,7 +18,7 @@ from hydra.types import RunMode
 from omegaconf import OmegaConf
 
 from ablate.config.run import GROUPS
-from ablate.config.yaml_file import read_yaml
+from ablate.config.schema import read_yaml
 from ablate.console import warn
 from ablate.errors import InputError, suggest
 

@@ -14,7 +14,7 @@ from hydra.core.utils import setup_globals
 from omegaconf import MISSING, Container, DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import InterpolationResolutionError
 
-from ablate.config.yaml_file import MAX_COPIED_VALUES, MAX_DEPTH, omegaconf_errors
+from ablate.config.schema import MAX_COPIED_VALUES, MAX_DEPTH, omegaconf_errors
 from ablate.errors import InputError, suggest
 
 Place = tuple[Any, ...]  # the keys and indices that lead to a value

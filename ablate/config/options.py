@@ -2,28 +2,60 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable
-from datetime import datetime
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from ablate.config.compose import Composition, Context, Layer
-from ablate.config.devices import DEVICE_OPTIONS, Devices
-from ablate.config.groups import Groups
-from ablate.config.interpolation import Clock, Interpolator
-from ablate.config.merging import assign, dotted
-from ablate.config.overrides import CONFIG_DIR, parse_overrides, take_flag
-from ablate.config.run import Seed
-from ablate.config.schema import Schema, refuse_unknown, validated
+from ablate.config.run import Seed, Settings
+from ablate.config.schema import Schema
 from ablate.errors import InputError
-from ablate.training.scripts.settings import SETTINGS
 
+DEVICE_OPTIONS = ("devices", "runs_per_device")
+VISIBLE = "CUDA_VISIBLE_DEVICES"
+_READS_DEVICE = re.compile(r"\$\{(oc\.select:)?\.*device\s*[,}]")
 Stale = Literal["ask", "rerun", "keep"]
 # What goes into a job script stays on one line and cannot start another option.
 SlurmWord = Annotated[str, Field(pattern=r"^[\w.,:@&|*+=/\[\]-]+$")]
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3_600, "d": 86_400}
+
+
+def _as_devices(value: object) -> object:
+    if value is None or value == "auto":
+        return value
+    # A bare number is a count to Lightning and an index to torch, so we guess at neither.
+    if not (isinstance(value, list) and value and all(type(n) is int and n >= 0 for n in value)):
+        raise ValueError(f"give auto, or a list of GPUs' numbers such as [0,1], not {value!r:.60}")
+    if len(set(value)) < len(value):
+        raise ValueError("it names a GPU twice. To share one, set runs_per_device")
+    return value
+
+
+Devices = Annotated[list[int] | Literal["auto"] | None, BeforeValidator(_as_devices)]
+
+
+def on_gpus(
+    configs: list[Settings], settings: Mapping[str, Any], given: Collection[str]
+) -> list[Settings]:
+    """Return the settings with `device=cuda`, unless `device` is among the `given` keys."""
+    if "device" in given:
+        return configs
+    if _READS_DEVICE.search(repr(settings)):
+        raise InputError(
+            "a setting reads ${device}, and devices= must not change a run's id. "
+            "Add device=cuda, or put it in the study's base."
+        )
+    return [config.model_copy(update={"device": "cuda"}) for config in configs]
+
+
+def refuse_outside_sweep(keys: Iterable[str]) -> None:
+    for key in keys:
+        if (name := key.lstrip("+").partition("=")[0]) in DEVICE_OPTIONS:
+            raise InputError(
+                f"{name} places the workers of `ablate sweep`. For one run at a time, give "
+                "device=cuda or device=cuda:1."
+            )
 
 
 def _as_seconds(value: object) -> object:
@@ -117,82 +149,5 @@ SWEEP_OPTIONS = (
     "timeout",
 )
 
-# Keys of a study file that people type as if they were options.
-STUDY_KEYS = (
-    *("switches", "factors", "design", "variants", "baselines", "tasks", "exclude", "seeds"),
-    *("within", "also", "tune", "probes", "claims", "labels"),
-)
-
 # How `ablate report` reads the logs of other tools.
 LOG_OPTIONS = ("metric", "direction", "base", "columns", "experiment", "pattern")
-
-
-class Request(NamedTuple):
-    """A command line, sorted into options, changes to the study and settings of its runs."""
-
-    options: Options
-    study_overrides: dict[str, Any]  # such as {"seeds": 10}, from `study.seeds=10`
-    run_overrides: dict[str, Any]
-    arguments: tuple[str, ...]  # as they were typed, without the flags
-    context: Context
-
-    def flags(self) -> list[str]:
-        """Return the flags under which another command would compose what this one has."""
-        folder, clock = self.context.groups.given, self.context.clock
-        flags = [f"--config-dir={folder}"] if folder else []
-        return flags + [f"--now={clock.now.isoformat()}"] * clock.was_read
-
-
-def read_request(
-    arguments: Iterable[str], accepted: Collection[str], *, takes_settings: bool = True
-) -> Request:
-    """Sort overrides into the `accepted` options, changes to the study, and run settings."""
-    folder = now = None
-    if takes_settings:
-        folder, arguments = take_flag(arguments, *CONFIG_DIR)
-        now, arguments = take_flag(arguments, "--now")
-    arguments, groups, instant = tuple(arguments), Groups(folder), _instant(now)
-    overrides = parse_overrides(arguments)
-    known = [*accepted, *(SETTINGS if takes_settings else ())]
-
-    options: dict[str, Any] = {}
-    if "launcher" in overrides and "launcher" in known:
-        options["launcher"] = groups.option("launcher", overrides.pop("launcher"))
-    study_overrides, run_overrides = {}, {}
-    for key, value in overrides.items():
-        section, _, rest = key.removeprefix("~").partition(".")
-        if section not in known and groups.has(section):
-            raise InputError(f"Only `ablate train` takes the group {section}. Give its settings.")
-        if section in STUDY_KEYS and section not in known and "study" in accepted:
-            part = f", or only.{key}=[...] to take a part" if section in Only.model_fields else ""
-            raise InputError(f"{section} is a key of the study. Write study.{key}=...{part}.")
-        refuse_unknown([section], known)
-        if section == "study" and rest:
-            study_overrides[key.replace("study.", "", 1)] = value
-        elif section in SETTINGS:
-            run_overrides[key] = value
-        elif section == "launcher" and not options.get("launcher"):
-            raise InputError(f"{key} is an option of Slurm. Add launcher=slurm.")
-        else:
-            assign(options, key, value)
-    run_overrides = dotted(run_overrides)
-
-    # Variants' names and a job script's shell lines may hold a `${...}` that is not ours.
-    ours = {key: value for key, value in options.items() if key not in ("only", "launcher")}
-    if "${" in repr(ours):
-        interpolator = Interpolator(ours, Clock(instant), {})
-        if takes_settings and "study" not in accepted:  # one run, whose settings they may name
-            layer = Layer(run_overrides, Path.cwd())
-            interpolator = Composition([layer], Context(groups, Clock(instant))).interpolator(ours)
-        options |= interpolator.resolve(ours)
-    context = Context(groups, Clock(instant), dict(options))
-    if launcher := options.pop("launcher", None):
-        options["launcher"] = validated(Slurm, launcher, "launcher.")
-    return Request(validated(Options, options), study_overrides, run_overrides, arguments, context)
-
-
-def _instant(text: str | None) -> datetime:
-    try:
-        return datetime.fromisoformat(text) if text else datetime.now()
-    except ValueError:
-        raise InputError(f"--now cannot be {text}. Give a time such as 2027-01-31T09:30.") from None

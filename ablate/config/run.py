@@ -18,7 +18,7 @@ from pydantic import (
 
 from ablate.config.components import DECLARATION_KEYS, traits
 from ablate.config.edits import Edits, canonical
-from ablate.config.goal import Direction, Goal, Score, direction_of
+from ablate.config.goal import Direction, Goal, Score, direction_of, open_goal, split_of
 from ablate.config.schema import Schema, is_target, validated
 from ablate.errors import InputError
 
@@ -274,3 +274,29 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         else:
             flat[f"{prefix}{key}"] = value
     return flat
+
+
+def _is_no_test(metric: str) -> str:
+    if split_of(metric) == "test":
+        raise ValueError(f"choosing by {metric} would flatter the score. Use a validation metric")
+    return metric
+
+
+class LogScoring(Schema):
+    metric: Annotated[str, Field(min_length=1)] | None = None
+    direction: Direction | None = None
+    threshold: float | None = None
+    worst: float | None = None
+    select: Annotated[str, Field(min_length=1), AfterValidator(_is_no_test)] | None = None
+    select_direction: Direction | None = None
+    score: Score | None = None
+
+    def goal(self, metric: str, direction: Direction) -> Goal:
+        rules = self.model_dump(exclude={"metric", "direction"}, exclude_none=True)
+        if self.select and not self.select_direction:
+            is_same = self.select.lower() in (metric.lower(), f"val_{metric.lower()}")
+            key = "task.select_direction"
+            rules["select_direction"] = (
+                direction if is_same else required_direction(self.select, key)
+            )
+        return open_goal(metric, direction, **rules)

@@ -1,11 +1,27 @@
-"""Typed settings, and short messages for values that do not fit them."""
+"""Reading a user's YAML file within limits, and checking settings with short messages."""
 
-from collections.abc import Collection, Iterable, Mapping
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from io import BytesIO
+from itertools import accumulate
+from math import inf
+from pathlib import Path
 from typing import Any, TypeVar
 
+import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from ablate.errors import InputError, suggest
+
+MAX_FILE_BYTES = 2**20
+MAX_FILE_VALUES = 200_000
+MAX_RUNS = 100_000
+MAX_DEPTH = 32
+MAX_COPIED_VALUES = 10_000  # that a file's aliases, or one interpolation, may stand for
+TOO_DEEP = f"it is nested past the limit of {MAX_DEPTH} levels. Flatten it."
 
 
 class Schema(BaseModel):
@@ -57,3 +73,92 @@ def explain(error: ValidationError, prefix: str) -> str:
 def is_target(name: object) -> bool:
     """Return whether `name` is a dotted name, such as `my_file.MyClass`."""
     return isinstance(name, str) and "." in name and all(map(str.isidentifier, name.split(".")))
+
+
+def read_yaml(path: Path) -> Any:
+    """Read a user's YAML file as plain values, leaving each `${...}` unresolved."""
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(
+                f"a file of settings may hold {MAX_FILE_BYTES // 2**20} MiB. Is this one?"
+            )
+        # From bytes, the YAML reader honours a byte-order mark. OmegaConf's refuses repeated keys.
+        content = path.read_bytes()
+        check_yaml(content, MAX_FILE_VALUES)
+        with omegaconf_errors():
+            return OmegaConf.to_container(OmegaConf.load(BytesIO(content)))
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        where = f"line {mark.line + 1}: " if mark else ""
+        hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        raise InputError(f"{where}{error.problem}.{hint}") from None
+    except yaml.YAMLError:
+        raise InputError("this is not UTF-8 text. Save it as UTF-8.") from None
+    except InputError:
+        raise
+    except ValueError as error:  # such as a number of thousands of digits
+        raise InputError(f"a value cannot be read: {error!s:.100}") from None
+    except OSError as error:
+        raise InputError(error.strerror or "it should map keys to values.") from None
+
+
+@contextmanager
+def omegaconf_errors() -> Iterator[None]:
+    """Turn OmegaConf's exceptions in the block into short `InputError`s."""
+    try:
+        yield
+    except MissingMandatoryValue as error:
+        raise InputError(f"{error.full_key or 'A setting'} is still ???. Fill it in.") from None
+    except OmegaConfBaseException as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(f"{error.full_key or 'A setting'} cannot be read: {cause}") from None
+
+
+def check_yaml(content: bytes, max_values: float = inf) -> None:
+    """Refuse YAML that is too deep or too large once its aliases are written out."""
+    anchors: dict[str | None, tuple[int, int]] = {}  # each one's number of values and of levels
+    unclosed: list[tuple[str | None, int]] = []  # each one's anchor, and the count at its start
+    deepest = [0]  # the depth reached inside the file and inside each of `unclosed`
+    count = copied = 0
+    for event in yaml.parse(content, yaml.SafeLoader):
+        size = levels = 0
+        if isinstance(event, yaml.CollectionStartEvent):
+            unclosed.append((event.anchor, count))
+            deepest.append(0)
+            anchors[event.anchor] = (0, MAX_DEPTH)  # An alias inside it would never end.
+            size = 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = unclosed.pop()
+            levels = deepest.pop() - len(unclosed)
+            anchors[anchor] = (count - start, levels)
+        elif isinstance(event, yaml.AliasEvent):
+            size, levels = anchors.get(event.anchor, (1, 0))
+            copied += size
+        elif isinstance(event, yaml.ScalarEvent):
+            size = 1
+        count += size
+        deepest[-1] = max(deepest[-1], len(unclosed) + levels)
+
+        line = f"line {event.start_mark.line + 1}" if event.start_mark else "the end"
+        if deepest[-1] > MAX_DEPTH or _is_deep_interpolation(event):
+            raise InputError(f"{line}: {TOO_DEEP}")
+        if copied > MAX_COPIED_VALUES:
+            limit = f"{MAX_COPIED_VALUES:,} values"
+            raise InputError(f"{line}: its aliases expand past the limit of {limit}. Use fewer.")
+        if count > max_values:
+            raise InputError(f"{line}: it passes the limit of {max_values:,} values. Use fewer.")
+
+
+def bracket_depth(text: str) -> int:
+    steps = (1 if bracket in "[{(" else -1 for bracket in re.findall(r"[][{}()]", text))
+    return max(accumulate(steps, lambda depth, step: max(0, depth + step), initial=0))
+
+
+def format_count(size: int) -> str:
+    """Format a count for a message, or give a bound if it is astronomically large."""
+    return f"{size:,}" if size < 10**24 else "more than 10^24"
+
+
+def _is_deep_interpolation(event: yaml.Event) -> bool:
+    text = event.value if isinstance(event, yaml.ScalarEvent) else ""
+    return "${" in text and bracket_depth(text) > MAX_DEPTH

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from ablate.config.devices import VISIBLE
-from ablate.config.options import Options
+from ablate.config.options import VISIBLE, Options
 from ablate.console import count, say
 from ablate.errors import InputError
 from ablate.launch.launcher import Launcher

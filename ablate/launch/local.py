@@ -12,7 +12,7 @@ from multiprocessing.connection import Connection, Pipe, wait
 
 import psutil
 
-from ablate.config.devices import VISIBLE
+from ablate.config.options import VISIBLE
 from ablate.console import count, duration
 from ablate.launch.failures import is_held_back, wind_up
 from ablate.launch.launcher import (
@@ -41,7 +41,7 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS
 _FIXED_HASHES = {"PYTHONHASHSEED": "0"}  # or a set of words has another order in each worker
 
 
-class _Worker:
+class _WorkerProcess:
     """A worker's process, as the launcher sees it."""
 
     def __init__(self, threads: int, gpu: str | None, *, has_terminal: bool) -> None:
@@ -160,7 +160,7 @@ class LocalLauncher(Launcher):
         super().__init__(stop)
         self.size, self._threads, self._gpus = size, threads, gpus
         self._has_terminal = has_terminal
-        self._workers: list[_Worker] = []
+        self._workers: list[_WorkerProcess] = []
         self._queue: deque[tuple[float, RunSpec]] = deque()  # each with its earliest start
         self._action: Action = "train"
         self._is_cancelled = self._has_finished = False
@@ -270,7 +270,7 @@ class LocalLauncher(Launcher):
         self._notes.add(message)
         return is_new
 
-    def _free_worker(self) -> _Worker | None:
+    def _free_worker(self) -> _WorkerProcess | None:
         busy = Counter(each.gpu for each in self._workers if each.spec)
         idle = [each for each in self._workers if each.spec is None]
         for worker in sorted(idle, key=lambda each: busy[each.gpu]):
@@ -281,11 +281,13 @@ class LocalLauncher(Launcher):
             vacant = Counter(self._gpus)
             vacant.subtract(each.gpu for each in self._workers if each.gpu)
             gpu = max(vacant, key=vacant.__getitem__, default=None)
-            self._workers.append(_Worker(self._threads, gpu, has_terminal=self._has_terminal))
+            self._workers.append(
+                _WorkerProcess(self._threads, gpu, has_terminal=self._has_terminal)
+            )
             return self._workers[-1]
         return None
 
-    def _conclude(self, worker: _Worker, spec: RunSpec, reply: Reply) -> Reply:
+    def _conclude(self, worker: _WorkerProcess, spec: RunSpec, reply: Reply) -> Reply:
         worker.spec = None
         if worker.process.poll() is not None:
             self._retire(worker)
@@ -298,7 +300,7 @@ class LocalLauncher(Launcher):
             self._has_finished |= reply in (Trained("finished"), Trained("already done"))
         return reply
 
-    def _retire(self, worker: _Worker) -> None:
+    def _retire(self, worker: _WorkerProcess) -> None:
         worker.end()
         self._workers.remove(worker)
 

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import Literal
 
-from ablate.config.devices import VISIBLE
-from ablate.config.options import Options
+from ablate.config.options import VISIBLE, Options
 from ablate.console import count
 from ablate.errors import InputError
 from ablate.runs.spec import RunSpec

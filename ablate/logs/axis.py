@@ -10,10 +10,9 @@ import numpy as np
 
 from ablate.config.goal import LOSSES
 from ablate.errors import InputError
-from ablate.logs.curves import Curve, Floats, Log, Points, Trace
+from ablate.logs.curves import COUNTERS, Curve, Floats, Log, Points, Trace, fold
 from ablate.logs.delimited import MAX_WHOLE
 from ablate.logs.events import EVENTS
-from ablate.logs.names import COUNTERS, fold
 from ablate.logs.tables import TRAINER_STATE
 
 Axis = Literal["step", "epoch", "batch", "order"]

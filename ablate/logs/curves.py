@@ -3,12 +3,15 @@
 A source gives a `Log`: the values as they were written. `ablate.logs.axis` makes a `Curve` of it.
 """
 
+import re
+import unicodedata
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from functools import cached_property
+from difflib import get_close_matches
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
@@ -16,15 +19,24 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ablate.errors import InputError, naming
-from ablate.logs.names import fold, listed, nearest
 
 Floats = NDArray[np.float64]
 MIB = 2**20
 HEAD_BYTES = 2**16  # of a file, which tell its format
-MAX_RUNS = 100_000
 MAX_FILES = 1_000_000  # that a pattern matches, or one run has
 MAX_VALUES = 50_000_000  # of all the runs of a report
 LAST_LINE_CUT = "The last line is cut off, and is left out."
+# Folded, and the most telling first.
+STEPS = (
+    *("globalstep", "trainerglobalstep", "trainglobalstep", "timetotaltimesteps", "step"),
+    *("totaltimesteps", "timestep", "timesteps", "iteration", "iter", "update", "batch"),
+    *("batchidx", "episode", "round"),
+)
+EPOCHS = ("epoch", "trainepoch")
+COUNTERS = frozenset((*STEPS, *EPOCHS))
+SPLITS = frozenset(
+    ("train", "training", "val", "valid", "validation", "dev", "eval", "evaluation", "test")
+)
 
 
 class Trace(NamedTuple):
@@ -228,3 +240,44 @@ class CurveSource(ABC):
                 f"it is {size / MIB:,.0f} MiB, and the limit for such a log is "
                 f"{cls.max_bytes // MIB:,} MiB. Keep fewer rows or columns."
             )
+
+
+@lru_cache(maxsize=4096)
+def fold(name: str) -> str:
+    """Return a name without case, spaces and separators: `Val Acc` and `val/acc` give `valacc`."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def find_name(wanted: str, names: Collection[str]) -> str | None:
+    """Return the one of `names` that is `wanted`, but for case and separators, or None."""
+    if wanted in names:
+        return wanted
+    alike = [name for name in names if fold(name) == fold(wanted)]
+    if len(alike) > 1:
+        raise InputError(f"{wanted} may mean {' or '.join(alike)}. Name one exactly.")
+    return alike[0] if alike else None
+
+
+def first_of(kinds: Sequence[str], names: Collection[str]) -> str | None:
+    """Return the one of `names` whose folded form comes first in `kinds`, or None."""
+    folded = {fold(name): name for name in names}
+    return next((folded[kind] for kind in kinds if kind in folded), None)
+
+
+def nearest(wanted: str, names: Sequence[str]) -> str | None:
+    folded, key = {fold(name): name for name in names}, fold(wanted)
+    close = [each for each, name in folded.items() if _gist(name) == _gist(wanted)]
+    close = get_close_matches(key, close or folded, n=1, cutoff=0 if close else 0.6)
+    close = close or [name for name in folded if key in name]
+    return folded[close[0]] if close else None
+
+
+def _gist(name: str) -> set[str]:
+    """Return a name's words with every held-out split as `test`, to find the nearest name."""
+    words = re.findall(r"[^\W_]+", name.casefold())
+    return {"test" if word in SPLITS - {"train", "training"} else word for word in words}
+
+
+def listed(names: Collection[object], most: int = 12) -> str:
+    shown = ", ".join(f"{name!s:.200}" for name in list(names)[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

@@ -21,7 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ablate.errors import InputError, naming, suggest
-from ablate.logs.names import COUNTERS, find_name, fold
+from ablate.logs.curves import COUNTERS, find_name, fold
 
 if TYPE_CHECKING:
     import pandas as pd

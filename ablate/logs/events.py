@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ablate.errors import InputError, install_command
-from ablate.logs.curves import MIB, CurveSource, Log, Points, Wanted
-from ablate.logs.names import SPLITS, fold
+from ablate.logs.curves import MIB, SPLITS, CurveSource, Log, Points, Wanted, fold
 
 EVENTS = "TensorBoard events"
 _FRAME = struct.Struct("<QI")  # a record's length, and a checksum of that

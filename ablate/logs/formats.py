@@ -10,10 +10,20 @@ from pathlib import Path
 
 from ablate.errors import InputError, naming
 from ablate.logs.axis import Candidate, as_curve, choose, has_counter, without_copies
-from ablate.logs.curves import HEAD_BYTES, MIB, Curve, CurveSource, Log, MetricNotFound, Wanted
+from ablate.logs.curves import (
+    COUNTERS,
+    HEAD_BYTES,
+    MIB,
+    Curve,
+    CurveSource,
+    Log,
+    MetricNotFound,
+    Wanted,
+    find_name,
+    fold,
+)
 from ablate.logs.events import EventsSource
-from ablate.logs.mlflow_foreign import MlflowSource
-from ablate.logs.names import COUNTERS, find_name, fold
+from ablate.logs.mlflow import MlflowSource
 from ablate.logs.printed import PRINTED, PrintedLines, TextSource
 from ablate.logs.tables import CsvSource, JsonLinesSource, JsonSource
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from ablate.logs.names import SPLITS
+from ablate.logs.curves import SPLITS
 
 # "ratio" is a count over a total, such as 9850/10000. "unclear" is never used as a value.
 Form = Literal["plain", "percent", "ratio", "unclear"]

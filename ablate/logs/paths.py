@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ablate.config.goal import LOSSES
+from ablate.config.schema import MAX_RUNS
 from ablate.errors import InputError, suggest
-from ablate.logs.curves import MAX_FILES, MAX_RUNS, Wanted
+from ablate.logs.curves import MAX_FILES, Wanted
 
 FIELDS = ("variant", "task", "seed")
 _TOKEN = re.compile(r"(\{[^{}/]*\}|\*+|\?)")

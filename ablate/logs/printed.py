@@ -15,7 +15,18 @@ from typing import Literal
 import numpy as np
 
 from ablate.errors import InputError
-from ablate.logs.curves import HEAD_BYTES, LAST_LINE_CUT, MIB, CurveSource, Log, Points, Wanted
+from ablate.logs.curves import (
+    HEAD_BYTES,
+    LAST_LINE_CUT,
+    MIB,
+    CurveSource,
+    Log,
+    Points,
+    Wanted,
+    find_name,
+    fold,
+    listed,
+)
 from ablate.logs.lines import (
     HAS_NUMBER,
     Form,
@@ -24,7 +35,6 @@ from ablate.logs.lines import (
     read_line,
     without_colours,
 )
-from ablate.logs.names import find_name, fold, listed
 
 PRINTED = "printed lines"
 MAX_PRINTED_VALUES = 2_000_000  # 64 MB

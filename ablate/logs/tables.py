@@ -15,14 +15,19 @@ import numpy as np
 
 from ablate.errors import InputError
 from ablate.logs.curves import (
+    COUNTERS,
+    EPOCHS,
     LAST_LINE_CUT,
+    SPLITS,
+    STEPS,
     CurveSource,
     Log,
     Points,
     Wanted,
+    first_of,
+    fold,
 )
 from ablate.logs.delimited import BLANKS, TextTable, find_header, read_table
-from ablate.logs.names import COUNTERS, EPOCHS, SPLITS, STEPS, first_of, fold
 
 RUN_COLUMNS = ("variant", "seed", "fold", "run", "runid", "trial")
 NAME_COLUMNS = ("metric", "tag", "key", "name")  # beside `value`, in a long table

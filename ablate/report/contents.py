@@ -22,20 +22,16 @@ from ablate.report.figures.results import (
     forest_pictures,
     strip_picture,
 )
-from ablate.report.prose import answer, claims, provenance
-from ablate.report.prose import caveats as remarks
-from ablate.report.prose.alerts import alerts
+from ablate.report.prose import answer, caveats, findings, provenance
 from ablate.report.prose.caveats import authors_notes, caveats
 from ablate.report.prose.findings import findings
-from ablate.report.prose.method import method
+from ablate.report.prose.provenance import alerts
 from ablate.report.tables import effects as effect_tables
-from ablate.report.tables import published
 from ablate.report.tables import results as result_tables
-from ablate.report.tables import setup as cost_tables
-from ablate.report.tables.setup import setup_tables
+from ablate.report.tables import setup
 from ablate.report.tuning import tuning_blocks
 from ablate.report.wording import names
-from ablate.report.wording.progress import progress, scope
+from ablate.report.wording.protocol import progress, scope
 
 
 def compose(analysis: Analysis) -> Document:
@@ -54,8 +50,8 @@ def compose(analysis: Analysis) -> Document:
 def _sections(analysis: Analysis) -> Iterator[Chapter]:
     yield Chapter("Answer", [*_answer(analysis)])
     yield Chapter("Results", [*result_tables.headline_tables(analysis)])
-    reading = filter(None, [" ".join(remarks.descriptions(analysis.plan))])
-    yield Chapter("Setup", [*setup_tables(analysis), *reading, method(analysis)])
+    reading = filter(None, [" ".join(caveats.descriptions(analysis.plan))])
+    yield Chapter("Setup", [*setup.setup_tables(analysis), *reading, setup.method(analysis)])
     medians, seeds = [*median_pictures(analysis)], [*seed_pictures(analysis)]
     finals = [*final_value_pictures(analysis)]
     if not medians:  # Until a run finishes, the seeds so far are all that there is to see.
@@ -78,13 +74,13 @@ def _answer(analysis: Analysis) -> Iterator[Block]:
 def _folded(analysis: Analysis, seeds: list[Picture]) -> Iterator[tuple[str, str, list[Block]]]:
     yield "Authors' notes", "", [*_notes(analysis)]
     yield "Tuning", "what each variant tried and chose", [*tuning_blocks(analysis)]
-    yield "Claims", "each with its evidence", [*claims.claim_tables(analysis)]
+    yield "Claims", "each with its evidence", [*findings.claim_tables(analysis)]
     yield "Effects", "every comparison, with its interval and test", [*_effects(analysis)]
     yield "Every seed", "each run's curve", [*seeds]
     solved: list[Block] = [*solved_pictures(analysis), *result_tables.solve_rate_tables(analysis)]
     yield "Solved", "rates and medians", solved
     others: list[Block] = [
-        *published.published_tables(analysis),
+        *result_tables.published_tables(analysis),
         *result_tables.published_parts_tables(analysis),
     ]
     yield "Published figures", "beside ours", others
@@ -102,7 +98,7 @@ def _effects(analysis: Analysis) -> Iterator[Block]:
         yield from forest_pictures(analysis)
         yield from effect_tables.effect_tables(analysis)
         yield from effect_tables.overall_tables(analysis)
-        yield from cost_tables.equal_time_tables(analysis)
+        yield from setup.equal_time_tables(analysis)
 
 
 def _notes(analysis: Analysis) -> Iterator[Block]:
@@ -129,8 +125,8 @@ def _measurements(analysis: Analysis) -> Iterator[Block]:
 
 
 def _reproduction(analysis: Analysis) -> Iterator[Block]:
-    yield from cost_tables.cost_tables(analysis)
-    yield from cost_tables.versions(analysis)
+    yield from setup.cost_tables(analysis)
+    yield from setup.versions(analysis)
     if analysis.plan.command:
         yield "To repeat the study:"
         yield Code(analysis.plan.command)

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol, TypeVar
 
 import pandas as pd
 
-from ablate.analysis.results.tables import CellKey
+from ablate.analysis.results.tables import RunKey
 
 T = TypeVar("T")
 NO_VALUE = "\N{EN DASH}"
@@ -248,7 +248,7 @@ def file_name(kind: str, subject: str) -> str:
     return f"{kind}_{plain}"
 
 
-def run_anchor(run: CellKey) -> str:
+def run_anchor(run: RunKey) -> str:
     """Return the id of a run's entry in the page, which ends in its seed."""
     variant, task, seed = run
     return f"run-{hashlib.sha256(json.dumps([variant, task]).encode()).hexdigest()[:10]}-{seed}"

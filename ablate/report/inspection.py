@@ -39,7 +39,7 @@ from ablate.panels import (
 from ablate.probes.gradients import STAGES, gradient_norms
 from ablate.report.formats.webpage import templates
 from ablate.runs.files import write_atomically
-from ablate.training.evaluate import example_scores
+from ablate.training.tasks import example_scores
 
 SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 

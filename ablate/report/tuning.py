@@ -9,8 +9,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from ablate.analysis.study import Analysis
+from ablate.config.adaptive import TunedTask, Tuning, mean_of
 from ablate.config.plan import Plan
-from ablate.config.tuning import TunedTask, Tuning, mean_of
 from ablate.console import count
 from ablate.report.document import NO_VALUE, Block, Picture, Table, crosstab
 from ablate.report.figures.axes import (

@@ -1,12 +1,113 @@
-"""A run's id: a readable prefix, and a hash of the settings that determine its curve."""
+"""A run's id: a readable prefix, and a hash of the settings and data that determine its curve."""
 
 import re
-from typing import Any
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from hashlib import file_digest
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Protocol, cast
+
+from platformdirs import user_cache_path
 
 from ablate.config.components import BUILTINS, file_options, model_label, short_name
 from ablate.config.run import GROUPS, RunConfig
-from ablate.runs.data import DataFile
-from ablate.runs.files import digest
+from ablate.errors import InputError
+from ablate.runs.files import Stored, digest, read_stored, write_atomically
+
+_WORTH_CACHING = 2**20  # bytes
+# A file's times tick coarsely, so one that is younger than this could change again unseen.
+_SETTLING_NS = 2 * 10**9
+
+
+class Reader(Protocol):
+    """A module that names and hashes a built-in task's data, if it reads only part of a path."""
+
+    def data_files(self, path: str) -> list[Path]: ...
+
+    def data_selection(self, options: Mapping[str, Any]) -> tuple[Any, ...]: ...
+
+    def digest(self, path: str | None, *selection: Any) -> str: ...
+
+
+class _Cached(Stored):
+    stamp: str
+    content: str
+
+
+class DataFile:
+    """The file or folder that one option of a component names."""
+
+    def __init__(self, component: Mapping[str, Any], option: str) -> None:
+        path = component[option]
+        if not isinstance(path, str | None):
+            raise InputError(f"{option} cannot be {path!r}: give the path of a file or folder.")
+        self.path = path
+        builtin = BUILTINS.get(component["_target_"])
+        module = builtin.reader if builtin else None
+        self._reader = cast(Reader, import_module(module)) if module else None
+        self._selection = self._reader.data_selection(component) if self._reader else ()
+        self.key = digest([path, module, self._selection])
+
+    def stamp(self) -> str:
+        """Return a digest of the files' sizes and times, which costs no read."""
+        return digest(self._marks())
+
+    def content(self) -> str:
+        """Return a digest of the files' content. Large ones are read only after a change."""
+        marks = self._marks()
+        cache = user_cache_path("ablate") / "digests" / f"{self.key}.json"
+        with suppress(InputError, OSError):
+            if (cached := read_stored(cache, _Cached)).stamp == digest(marks):
+                return cached.content
+        began, content = time.time_ns(), self._read()
+        is_large = sum(size for size, *_ in marks.values()) >= _WORTH_CACHING
+        if is_large and all(began - changed > _SETTLING_NS for *_, changed in marks.values()):
+            with suppress(InputError):  # Without a cache, it is only slower.
+                record = _Cached(stamp=digest(marks), content=content)
+                write_atomically(cache, record.model_dump_json())
+        return content
+
+    def _marks(self) -> dict[str, tuple[int, int, int]]:
+        if self.path is None:
+            return {}
+        files = self._reader.data_files(self.path) if self._reader else _files(Path(self.path))
+        statuses = {str(file): file.stat() for file in files}
+        # Copying tools can set the time of modification, but not that of the change.
+        return {name: (s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in statuses.items()}
+
+    def _read(self) -> str:
+        if self._reader:
+            return self._reader.digest(self.path, *self._selection)
+        return "" if self.path is None else _content_digest(Path(self.path))
+
+
+def data_files(config: RunConfig) -> list[DataFile]:
+    """Return the files and folders that the run's components declare under `_files_`."""
+    components = (getattr(config, group) for group in GROUPS)
+    return [DataFile(each, option) for each in components for option in file_options(each)]
+
+
+def _visible(folder: Path) -> list[Path]:
+    return [path for path in folder.iterdir() if not path.name.startswith(".")]
+
+
+def _files(path: Path) -> Iterator[Path]:
+    if path.is_dir():
+        for inner in _visible(path):
+            yield from _files(inner)
+    elif path.is_file():
+        yield path
+    else:
+        raise InputError(f"There is no data file {path}. Correct its path.")
+
+
+def _content_digest(path: Path) -> str:
+    if path.is_dir():
+        return digest({inner.name: _content_digest(inner) for inner in _visible(path)})
+    with path.open("rb") as file:
+        return file_digest(file, "sha256").hexdigest()
 
 
 def run_id(names: list[str], seed: int, settings: dict[str, Any]) -> str:

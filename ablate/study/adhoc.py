@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from ablate.config.goal import Goal
-from ablate.config.options import Request
 from ablate.config.plan import Plan, Variant
 from ablate.config.run import Settings
 from ablate.console import warn
@@ -18,6 +17,7 @@ from ablate.runs.folder import RunFolder
 from ablate.runs.manifest import ADHOC, Member, latest_members, read_manifests
 from ablate.runs.spec import RunSpec
 from ablate.study.grid import Grid
+from ablate.study.request import Request
 from ablate.training.runners import runner_class, runner_for, stored_spec
 
 

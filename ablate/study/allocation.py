@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple, get_args
 
-from ablate.analysis.claims import ClaimResult
+from ablate.analysis.answers import ClaimResult
 from ablate.analysis.contrasts import (
     Contrast,
     Family,
@@ -14,7 +14,7 @@ from ablate.analysis.contrasts import (
 )
 from ablate.analysis.effects import Effect
 from ablate.analysis.study import Analysis
-from ablate.config.looks import Looks
+from ablate.config.adaptive import Looks
 from ablate.config.plan import Plan
 from ablate.errors import InputError, suggest
 
@@ -30,7 +30,7 @@ class Tracked(NamedTuple):
     variants: frozenset[str]
 
 
-class Allotment:
+class SeedAllocator:
     """The number of seeds that each variant has been given, and the rule that raises it."""
 
     def __init__(self, plan: Plan, looks: Looks) -> None:

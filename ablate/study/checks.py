@@ -5,13 +5,12 @@ from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from ablate.config.goal import LOSSES, Goal
-from ablate.config.merging import KeyPath, dotted, is_section, merges, value_at
+from ablate.config.overrides import KeyPath, dotted, is_section, merges, value_at
 from ablate.config.plan import Plan
 from ablate.config.run import GROUPS, RunConfig, Settings
 from ablate.errors import InputError, naming, suggest
 from ablate.runs.spec import RunSpec
-from ablate.study.design import Design, Levels
-from ablate.study.pairs import Pair
+from ablate.study.design import Design, Levels, Pair
 from ablate.training.runners import SETTINGS
 
 # The choice of a component has a path of its own, beside its options. They are applied after it,
@@ -56,7 +55,7 @@ def check_trials(trials: list[Composed], specs: Iterable[RunSpec]) -> None:
 
 
 def unread_keys(composed: list[Composed]) -> list[str]:
-    """Return the names that are no setting, and that no interpolation of any cell reads."""
+    """Return the names that are no setting, and that no interpolation of any run reads."""
     keys = {key.removeprefix("~").partition(".")[0] for each in composed for key in each.applied}
     return sorted(keys.difference(SETTINGS, *(each.referred for each in composed)))
 
@@ -106,9 +105,7 @@ def same_run(first: str, second: str) -> InputError:
 def _check_applied(composed: list[Composed]) -> None:
     given = {key for each in composed for layer in each.pair.shared for key in layer.overrides}
     if unused := given.difference(*(each.applied for each in composed)):
-        raise InputError(
-            f"No cell has the setting {min(unused)}. Check its spelling, or remove it."
-        )
+        raise InputError(f"No run has the setting {min(unused)}. Check its spelling, or remove it.")
 
 
 def _check_goals(composed: list[Composed], goals: Mapping[str, Goal]) -> None:

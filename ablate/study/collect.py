@@ -12,10 +12,10 @@ import pandas as pd
 
 from ablate.analysis.results.curves import fit_goals
 from ablate.analysis.results.tables import (
-    CELL,
     CURVE_COLUMNS,
     MEASUREMENT_COLUMNS,
     RUN_COLUMNS,
+    RUN_KEY,
     Results,
     with_shared_names,
     with_types,
@@ -39,8 +39,8 @@ def collect(grid: Grid) -> Results:
     measurements: list[tuple[Any, ...]] = []
     logged: dict[tuple[str, str], list[Result]] = defaultdict(list)  # by metric and task
     epochs: dict[str, set[int]] = defaultdict(set)  # their lengths in steps, by task
-    for key in grid.plan.cells():
-        record: dict[str, Any] = dict(zip(CELL, key, strict=True), outcome="missing", steps=0)
+    for key in grid.plan.run_keys():
+        record: dict[str, Any] = dict(zip(RUN_KEY, key, strict=True), outcome="missing", steps=0)
         if spec := specs.get(key):
             run = spec.folder.read()
             record |= _record(state := status(spec, run))
@@ -189,10 +189,10 @@ class _Curves:
         """Return the curves table, already in a report's order, which spares a sorted copy."""
         orders = {"task": [*plan.tasks], "variant": [each.name for each in plan.variants]}
         types = {name: pd.CategoricalDtype(order) for name, order in orders.items()}
-        cells = runs[CELL].astype(types).iloc[[*self._spans]].sort_values([*orders, "seed"])
-        spans = [self._spans[run] for run in cells.index]
+        keys = runs[RUN_KEY].astype(types).iloc[[*self._spans]].sort_values([*orders, "seed"])
+        spans = [self._spans[run] for run in keys.index]
         lengths = [span.stop - span.start for span in spans]
-        columns: dict[str, Any] = {name: cells[name].array.repeat(lengths) for name in CELL}
+        columns: dict[str, Any] = {name: keys[name].array.repeat(lengths) for name in RUN_KEY}
         for name in [*self._points]:
             points = np.asarray(self._points.pop(name))
             columns[name] = np.concatenate([points[:0], *(points[span] for span in spans)])

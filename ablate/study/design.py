@@ -1,17 +1,21 @@
-"""From a study's switches and factors to its variants."""
+"""From a study's switches and factors to its variants, and to each one's overrides on each task."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import combinations, product
 from math import prod
 from operator import getitem
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from ablate.config.merging import dotted, merged
+from ablate.config.adaptive import Trial
+from ablate.config.compose import Layer
+from ablate.config.overrides import dotted, merged
 from ablate.config.plan import SWITCH_LEVELS, Variant, fraction_size
-from ablate.config.yaml_file import MAX_CELLS
+from ablate.config.schema import MAX_RUNS, format_count
 from ablate.errors import InputError, suggest
-from ablate.study.file import StudyFile
+from ablate.study.file import LoadedStudy, StudyFile
+from ablate.study.request import Request
 from ablate.training.runner import Runner
 
 Levels = dict[str, dict[str, Any]]  # level -> its overrides; the base's level comes first
@@ -169,8 +173,8 @@ def _factor(name: str, value: object, runner: type[Runner]) -> Levels:
     if isinstance(value, dict) and len(value) == 1:
         [(key, value)] = value.items()
     if isinstance(value, list):
-        if len(value) > MAX_CELLS:
-            raise InputError(f"The factor {name} exceeds the limit of {MAX_CELLS:,} cells.")
+        if len(value) > MAX_RUNS:
+            raise InputError(f"The factor {name} exceeds the limit of {MAX_RUNS:,} runs.")
         levels = [(_level_name(level), dotted({key: level})) for level in value]
     elif isinstance(value, dict) and all(isinstance(v, dict | None) for v in value.values()):
         levels = [(_level_name(at, is_switch=True), dotted(v or {})) for at, v in value.items()]
@@ -202,3 +206,70 @@ def fraction(switches: int) -> list[list[bool]]:
         unused = [each for each in range(size) if each.bit_count() % 2 and each not in generators]
         generators.append(min(unused, key=clashes.__getitem__))
     return [[(v & each).bit_count() % 2 == 1 for each in generators] for v in range(size)]
+
+
+class Pair(NamedTuple):
+    """One variant on one task."""
+
+    variant: str
+    task: str
+    shared: list[Layer]  # the base, the task's entry and the command line
+    own: list[Layer]  # the variant's, and then its tuned settings
+
+    def __str__(self) -> str:
+        return f"{self.variant} on {self.task}"
+
+    def trying(self, trial: Trial) -> "Pair":
+        """Return the pair with the tuned settings of one trial on top."""
+        (own,) = self.own
+        return self._replace(own=[own, own._replace(overrides=trial)])
+
+
+class Expansion(NamedTuple):
+    """A study's variants and tasks, and the pairs of them that are trained."""
+
+    design: Design
+    variants: list[Variant]
+    tasks: list[str]
+    excluded: set[tuple[str, str]]
+    pairs: list[Pair]  # task by task, without the excluded ones
+
+
+def expand_pairs(study: LoadedStudy, request: Request) -> Expansion:
+    design, folder = Design(study.file), study.code_folder
+    base = Layer(dotted(study.file.base), folder)
+    command_line = Layer(request.run_overrides, Path.cwd())
+    entries = study.file.tasks and {name: dotted(own) for name, own in study.file.tasks.items()}
+    tasks = study.file.runner.tasks(
+        entries, dotted(study.file.base), request.run_overrides, request.context
+    )
+    runs, tried = len(study.file.every_seed), {}
+    if tune := study.file.tune:
+        runs, tried = runs + len(tune.trials) * len(tune.seeds_beside(())), tune.trials[0]
+    if (size := design.size() * len(tasks) * runs) > MAX_RUNS:
+        raise InputError(
+            f"The grid has {format_count(size)} runs, and the limit is {MAX_RUNS:,}. "
+            "Use fewer switches or seeds, or `design: fractional` or `leave_one_out`."
+        )
+    recipes = design.recipes()
+    variants = [recipe.variant for recipe in recipes]
+    excluded = design.excluded(variants, list(tasks))
+    pairs = [
+        Pair(
+            variant.name,
+            task,
+            [base, Layer(entry, folder), command_line],
+            [Layer(own, folder, is_variant=True)],
+        )
+        for task, entry in tasks.items()
+        for variant, own in recipes
+        if (variant.name, task) not in excluded
+    ]
+    if not pairs:
+        raise InputError("The grid is empty: `exclude` removes every run.")
+    if not any(pair.variant == design.reference for pair in pairs):
+        raise InputError(f"`exclude` removes {design.reference}, which the rest are compared with.")
+    layers = (layer for pair in pairs for layer in (*pair.shared, *pair.own))
+    if "seed" in tried or any(layer.overrides.keys() & {"seed", "~seed"} for layer in layers):
+        raise InputError("A study sets the seed. Use study.seeds=[0,1] or only.seeds=[0,1].")
+    return Expansion(design, variants, list(tasks), excluded, pairs)

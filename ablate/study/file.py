@@ -8,14 +8,12 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
 
-from ablate.config.claims import Claim, Published
 from ablate.config.goal import Goal
 from ablate.config.groups import Groups, group_options
-from ablate.config.merging import assign, dotted
-from ablate.config.plan import Labels, Ladder, Parts, ProbeDisplay, SwitchDesign
+from ablate.config.overrides import assign, dotted
+from ablate.config.plan import Claim, Labels, Ladder, Parts, ProbeDisplay, Published, SwitchDesign
 from ablate.config.run import GROUPS, Component, flatten, targets_in
-from ablate.config.schema import validated
-from ablate.config.yaml_file import read_yaml
+from ablate.config.schema import read_yaml, validated
 from ablate.errors import InputError, naming, suggest
 from ablate.runs.files import digest
 from ablate.runs.fingerprint import Fingerprinter
@@ -120,7 +118,7 @@ class ProbeUse(BaseModel):
     display: ProbeDisplay = ProbeDisplay()
 
 
-class Study(NamedTuple):
+class LoadedStudy(NamedTuple):
     """A study file that has been read, and where it came from."""
 
     name: str  # of its report's folder and its MLflow experiment
@@ -130,7 +128,9 @@ class Study(NamedTuple):
     generated: Mapping[str, str] = {}  # modules that hold a notebook's functions, by file name
 
 
-def load_study(reference: str, overrides: Mapping[str, Any], groups: Groups | None = None) -> Study:
+def load_study(
+    reference: str, overrides: Mapping[str, Any], groups: Groups | None = None
+) -> LoadedStudy:
     """Read the study that `reference` names among the config groups, or the file at that path."""
     groups = groups or Groups()
     names = groups.names("study")
@@ -143,7 +143,7 @@ def load_study(reference: str, overrides: Mapping[str, Any], groups: Groups | No
     require_usable_name(path)
     with naming(reference):
         file = checked_file(_read(path), overrides)
-    return Study(path.stem, file, path.resolve(), code_folder.resolve())
+    return LoadedStudy(path.stem, file, path.resolve(), code_folder.resolve())
 
 
 def checked_file(content: dict[str, Any], overrides: Mapping[str, Any]) -> StudyFile:
@@ -230,7 +230,7 @@ def probe_use(name: str, entry: dict[str, Any]) -> ProbeUse:
     return validated(ProbeUse, own, f"probes.{name}.")
 
 
-def probe_calls(study: Study, tasks: list[str]) -> dict[str, dict[str, ProbeCall]]:
+def probe_calls(study: LoadedStudy, tasks: list[str]) -> dict[str, dict[str, ProbeCall]]:
     """Return the probes to run, by task and then by name."""
     calls: dict[str, dict[str, ProbeCall]] = {task: {} for task in tasks}
     code = Fingerprinter(study.code_folder)

@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from ablate.config.devices import DEVICE_OPTIONS, on_gpus
+from ablate.config.adaptive import Tuning, describe_trial
 from ablate.config.interpolation import words_in_interpolations
-from ablate.config.options import LOG_OPTIONS, Only, Request
+from ablate.config.options import DEVICE_OPTIONS, LOG_OPTIONS, Only, on_gpus
 from ablate.config.plan import Plan, check_claims
 from ablate.config.run import Settings
-from ablate.config.tuning import Tuning, describe_trial
 from ablate.errors import InputError, naming, suggest
 from ablate.runs.manifest import Member
 from ablate.runs.spec import RunSpec
@@ -26,8 +25,9 @@ from ablate.study.checks import (
     refuse_tuned,
     unread_keys,
 )
-from ablate.study.file import Study, load_study, margins_of, probe_calls, probe_use
-from ablate.study.pairs import Pair, expand_pairs
+from ablate.study.design import Pair, expand_pairs
+from ablate.study.file import LoadedStudy, load_study, margins_of, probe_calls, probe_use
+from ablate.study.request import Request
 from ablate.study.seeds import AutoSeeds
 from ablate.study.setup import lost_comparisons, no_settings, setup_of
 from ablate.training.runners import compose, make_specs, runner_class, runner_for
@@ -93,8 +93,8 @@ def selector(plan: Plan, only: Only) -> Callable[[str, str, int | None], bool]:
     def is_wanted(variant: str, task: str, seed: int | None) -> bool:
         return variant in variants and task in tasks and (seed is None or str(seed) in seeds)
 
-    if not any(is_wanted(*key) for key in plan.cells()):
-        raise InputError("The `only` options leave no cell. Widen them.")
+    if not any(is_wanted(*key) for key in plan.run_keys()):
+        raise InputError("The `only` options leave no run. Widen them.")
     return is_wanted
 
 
@@ -107,7 +107,7 @@ def expand(request: Request) -> Grid:
 class Planner:
     """Reads a study, expands it into pairs, composes each pair's settings, and checks the whole."""
 
-    def __init__(self, request: Request, built: Study | None = None) -> None:
+    def __init__(self, request: Request, built: LoadedStudy | None = None) -> None:
         reference, groups = request.options.study, request.context.groups
         self._request = request
         self.study = built or load_study(reference, request.study_overrides, groups)
@@ -176,7 +176,7 @@ class Planner:
         remarks = [remark for spec in samples for remark in runner_for(spec).remarks()]
         remarks = [*dict.fromkeys(remarks), *no_settings(unread_keys(composed))]
         plan = plan.model_copy(update={"remarks": [*remarks, *lost_comparisons(plan)]})
-        runs = [specs[key] for key in plan.cells() if key[:2] not in untuned]
+        runs = [specs[key] for key in plan.run_keys() if key[:2] not in untuned]
         return Grid(plan, runs, self.study.path)
 
     def _specs(self, composed: Composed, **fields: Any) -> list[RunSpec]:

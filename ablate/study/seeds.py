@@ -5,10 +5,9 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PositiveFloat, StrictInt, TypeAdapter
 
-from ablate.config.claims import Text
-from ablate.config.looks import DEFAULT_MOST_SEEDS, MOST_SEEDS, Looks, level_for, looks_up_to
-from ablate.config.schema import Schema, validated
-from ablate.config.yaml_file import MAX_CELLS
+from ablate.config.adaptive import DEFAULT_MOST_SEEDS, MOST_SEEDS, Looks, level_for, looks_up_to
+from ablate.config.plan import Text
+from ablate.config.schema import MAX_RUNS, Schema, validated
 
 AUTO = "auto"
 SeedList = list[Annotated[StrictInt, Field(ge=0, lt=2**63)]]
@@ -76,8 +75,8 @@ def is_auto(value: object) -> bool:
 
 def distinct_seeds(value: int | list[Any]) -> list[int]:
     """Return a list of seeds, or as many as a count asks for."""
-    if isinstance(value, int) and value > MAX_CELLS:
-        raise ValueError(f"{value:,} seeds exceed the limit of {MAX_CELLS:,} cells. Use fewer")
+    if isinstance(value, int) and value > MAX_RUNS:
+        raise ValueError(f"{value:,} seeds exceed the limit of {MAX_RUNS:,} runs. Use fewer")
     seeds = list(range(value)) if isinstance(value, int) else value
     if not _LIST.validate_python(seeds):
         raise ValueError("the grid is empty. Give at least one seed")

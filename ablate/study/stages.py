@@ -10,22 +10,21 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from ablate.config.goal import Best, curve_score
-from ablate.config.looks import Looks
-from ablate.config.options import Request
-from ablate.config.tuning import TunedTask, Tuning
+from ablate.config.adaptive import Looks, TunedTask, Tuning
+from ablate.config.goal import BestEvaluation, curve_score
 from ablate.console import warn
 from ablate.runs.manifest import ADHOC, Member
 from ablate.runs.spec import RunSpec
 from ablate.study.adhoc import adhoc_of
-from ablate.study.file import TRIALS_SUFFIX, Study
+from ablate.study.file import TRIALS_SUFFIX, LoadedStudy
 from ablate.study.grid import Grid, Planner, members, selector
+from ablate.study.request import Request
 from ablate.study.setup import stray_labels
 from ablate.training.runners import runner_for
 from ablate.training.status import status
 
 if TYPE_CHECKING:
-    from ablate.analysis.claims import ClaimResult
+    from ablate.analysis.answers import ClaimResult
     from ablate.analysis.effects import Effect
     from ablate.analysis.study import Analysis
 
@@ -62,7 +61,7 @@ class Look(NamedTuple):
 class Stages:
     """Iterates over a study's stages, and over what each has decided."""
 
-    def __init__(self, request: Request, built: Study | None = None) -> None:
+    def __init__(self, request: Request, built: LoadedStudy | None = None) -> None:
         self._planner = Planner(request, built)
         self._tuning = self._planner.tuning()
         self._trials = self._planner.trials(self._tuning) if self._tuning else {}
@@ -70,14 +69,14 @@ class Stages:
         self.grid = self._whole  # as far as the stages have come
         self._is_wanted = selector(self.grid.plan, request.options.only)
         self._names_seeds = request.options.only.seeds is not None
-        self.most_runs = sum(self._is_wanted(*key) for key in self.grid.plan.cells())
+        self.most_runs = sum(self._is_wanted(*key) for key in self.grid.plan.run_keys())
         if not request.study_overrides:  # They may take away what a label is for.
             for remark in stray_labels(self.grid.plan):
                 warn(remark)
         if looks := self.grid.plan.looks:
-            from ablate.study.allocation import Allotment
+            from ablate.study.allocation import SeedAllocator
 
-            Allotment(self.grid.plan, looks)  # A mistake in `compare` shows before any trial.
+            SeedAllocator(self.grid.plan, looks)  # A mistake in `compare` shows before any trial.
 
     @property
     def trials(self) -> list[RunSpec]:
@@ -112,17 +111,17 @@ class Stages:
 
     def _looks(self, whole: Grid, looks: Looks) -> Iterator[Stage | Look]:
         from ablate.analysis.study import Analysis
-        from ablate.study.allocation import Allotment
+        from ablate.study.allocation import SeedAllocator
         from ablate.study.collect import collect
 
-        allotment, name = Allotment(whole.plan, looks), whole.plan.study
+        allotment, name = SeedAllocator(whole.plan, looks), whole.plan.study
         seconds = seconds_spent(self._trials) if looks.hours else 0.0
         given: set[tuple[str, str, int]] = set()
         told: set[object] = set()
         has_grown = True
         while has_grown:
             plan = allotment.apply(whole.plan)
-            planned = set(plan.cells())
+            planned = set(plan.run_keys())
             self.grid = replace(whole, plan=plan, runs=[c for c in whole.runs if c.key in planned])
             new = [spec for spec in self.runs if spec.key not in given]
             seeds = 1 + max(plan.seeds.index(seed) for *_, seed in planned - given)
@@ -191,7 +190,7 @@ def _outcome(spec: RunSpec, tuned: TunedTask) -> float | None:
     changes = {"metric": tuned.by, "direction": tuned.direction, "score": tuned.reading}
     goal = spec.goal.model_copy(update=changes | {"threshold": None})
     if goal.select:
-        value = Best(goal, rows).score
+        value = BestEvaluation(goal, rows).score
     elif tuned.reading == "last":
         value = rows[-1][tuned.by] if rows else math.nan
     else:

@@ -15,15 +15,15 @@ from ablate.runs.spec import RunSpec
 from ablate.study.checks import same_run
 from ablate.study.notices import Twins, describe_stale
 from ablate.study.stages import Look, Stage, Stages, Tuned
-from ablate.training.restarts import describe_restarts, describe_unkept
 from ablate.training.runner import Checked, CheckMode
 from ablate.training.runners import parse_settings, runner_class, runner_for
 from ablate.training.status import Status, status
+from ablate.training.weights import describe_restarts, describe_unkept
 
 _LEFT_RUNNING = (
     "The jobs go on. `ablate status` shows them, and this command collects their results."
 )
-NOTHING_WANTED = "The `only` options leave no cell that the study needs yet. Widen them."
+NOTHING_WANTED = "The `only` options leave no run that the study needs yet. Widen them."
 
 
 class Sweep:
@@ -64,7 +64,7 @@ class Sweep:
         write_manifest(results_dir, stage.study, stage.members, plan.command)
         self.mirror.add(latest_members(read_manifests(results_dir, stage.study)))
         heading = (
-            f"{stage.title}: {count(len(statuses), 'cell')}, {len(statuses) - len(specs):,} done"
+            f"{stage.title}: {count(len(statuses), 'run')}, {len(statuses) - len(specs):,} done"
         )
         if not specs:
             say(f"{heading}. Nothing to train.")

@@ -8,10 +8,10 @@ from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
+from ablate.config.adaptive import Trial, TunedTask, describe_trial
 from ablate.config.goal import Direction, Goal, direction_of, split_of
-from ablate.config.merging import dotted
+from ablate.config.overrides import dotted
 from ablate.config.schema import Schema, validated
-from ablate.config.tuning import Trial, TunedTask, describe_trial
 from ablate.errors import InputError, naming
 from ablate.study.seeds import SeedList, distinct_seeds
 
@@ -80,7 +80,7 @@ class Tune(NamedTuple):
 
     def on(self, task: str, goal: Goal, *, measures_on_test: bool) -> TunedTask:
         """Return how the trials of a task are judged."""
-        from ablate.logs.names import fold  # The readers of logs are slow to import.
+        from ablate.logs.curves import fold  # The readers of logs are slow to import.
 
         is_validated = split_of(goal.metric) == "validation"
         by = self.by or goal.select or (goal.metric if is_validated else None)

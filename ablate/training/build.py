@@ -10,14 +10,13 @@ from torch.nn.parameter import is_lazy
 from ablate.config.run import EPOCHS, SELECTION_KEYS, RunConfig
 from ablate.errors import InputError
 from ablate.interfaces import Batch, Task
-from ablate.training.devices import Precision, expect_device, scoring_on
+from ablate.training.devices import Precision, expect_device, with_tensors_on
 from ablate.training.edits import apply_edits
-from ablate.training.network import Network
 from ablate.training.step import Stepper, group_settings
 from ablate.training.streams import batch_generator, seed_globals, seed_task
 from ablate.training.supervised.task import SIZES, Supervised, build_supervised
 from ablate.training.targets import has_parameter, locate, prepare
-from ablate.training.tasks import adapted
+from ablate.training.tasks import Network, adapted
 
 NEEDS_LENGTH = "needs an ablate.Supervised task whose training data have a length"
 _TASK_MEMBERS = (*SIZES, "train_batch", "test_batches", "loss", "metrics")
@@ -110,7 +109,7 @@ def build_stepper(
     try:
         return Stepper(
             network,
-            scoring_on(parse_device(config.device), task.loss),
+            with_tensors_on(parse_device(config.device), task.loss),
             make,
             options,
             config.train.clip_norm,

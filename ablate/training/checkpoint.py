@@ -27,7 +27,7 @@ _NUMPY_GLOBALS: list[Any] = [
 _ALWAYS_STORED_BYTES = 4 * 2**20  # Random weights may not be drawn alike on another machine.
 
 
-class Trained(TypedDict):
+class SavedWeights(TypedDict):
     """A network's weights and other state at one training step."""
 
     step: int
@@ -36,14 +36,14 @@ class Trained(TypedDict):
     attributes: NotRequired[SavedAttributes]  # old checkpoints have none
 
 
-class Checkpoint(Trained):
+class Checkpoint(SavedWeights):
     """All that a resume needs: the network, the optimiser and the curve so far."""
 
     optimizer: dict[str, Any]
     rows: list[Row]  # metrics.jsonl up to `step`, so that a resume can restore it
     losses: list[float]  # of the training steps since the last evaluation on the grid
     scaler: NotRequired[dict[str, Any]]
-    best: NotRequired[Trained]
+    best: NotRequired[SavedWeights]
 
 
 class Unloadable(InputError):
@@ -56,7 +56,7 @@ class Unloadable(InputError):
         )
 
 
-def save_checkpoint(path: Path, checkpoint: Trained) -> None:
+def save_checkpoint(path: Path, checkpoint: SavedWeights) -> None:
     buffer = io.BytesIO()
     torch.save(_mapped({"format_version": FORMAT_VERSION, **checkpoint}, _from_numpy), buffer)
     write_atomically(path, buffer.getvalue())
@@ -75,7 +75,7 @@ def load_checkpoint(path: Path) -> Checkpoint:
     return cast(Checkpoint, content)
 
 
-def load_trained(path: Path) -> Trained:
+def load_trained(path: Path) -> SavedWeights:
     try:
         # torch does not check the archive's checksums, so it would load flipped bits.
         with zipfile.ZipFile(path) as archive:
@@ -89,12 +89,12 @@ def load_trained(path: Path) -> Trained:
     except (FileNotFoundError, EOFError, zipfile.BadZipFile, RuntimeError):
         raise Damaged(path) from None
     refuse_newer(path, content.get("format_version"))
-    if not Trained.__required_keys__ <= content.keys():
+    if not SavedWeights.__required_keys__ <= content.keys():
         raise Damaged(path)
-    return cast(Trained, _mapped(content, _to_numpy))
+    return cast(SavedWeights, _mapped(content, _to_numpy))
 
 
-def copied(trained: Trained) -> Trained:
+def copied(trained: SavedWeights) -> SavedWeights:
     """Return a copy of saved weights on the CPU, which further training does not change."""
 
     def copy_of(value: Any) -> Any:
@@ -102,7 +102,7 @@ def copied(trained: Trained) -> Trained:
             return value.detach().to("cpu", copy=True)
         return value.copy() if isinstance(value, np.ndarray) else value
 
-    return cast(Trained, _mapped(trained, copy_of))
+    return cast(SavedWeights, _mapped(trained, copy_of))
 
 
 def _mapped(value: Any, convert: Callable[[Any], Any]) -> Any:
@@ -160,7 +160,7 @@ class FrozenWeights:
         is_large = sum(each.nbytes for each in frozen.values()) > _ALWAYS_STORED_BYTES
         self._at_start = {name: _checksum(each) for name, each in frozen.items() if is_large}
 
-    def weights(self, step: int) -> Trained:
+    def weights(self, step: int) -> SavedWeights:
         state = self._network.state_dict()
         same = {
             name: checksum
@@ -169,13 +169,13 @@ class FrozenWeights:
         }
         for name in same:
             del state[name]
-        trained = Trained(step=step, network=state)
+        trained = SavedWeights(step=step, network=state)
         if same:
             trained["frozen"] = same
         return trained
 
 
-def with_frozen(network: nn.Module, trained: Trained) -> dict[str, Any]:
+def with_frozen(network: nn.Module, trained: SavedWeights) -> dict[str, Any]:
     """Return the saved state dict, with the frozen weights that it lacks from a new `network`."""
     if "frozen" not in trained:
         return trained["network"]

@@ -47,7 +47,7 @@ def device_of(network: nn.Module) -> torch.device:
     return tensors[0].device if tensors else torch.device("cpu")
 
 
-def rewinding_generators(device: torch.device) -> AbstractContextManager[object]:
+def fork_rng(device: torch.device) -> AbstractContextManager[object]:
     """Return a context that restores the CPU's and the device's random generators as it exits."""
     if device.type == "cpu":
         return torch.random.fork_rng(devices=[])
@@ -55,7 +55,7 @@ def rewinding_generators(device: torch.device) -> AbstractContextManager[object]
 
 
 @contextmanager
-def visiting(network: nn.Module, device: torch.device) -> Iterator[torch.device]:
+def moved_to(network: nn.Module, device: torch.device) -> Iterator[torch.device]:
     """Move a network from the CPU to `device` for the block, and yield the device that it is on.
 
     A network that has hooks, or is not on the CPU, stays where it is.
@@ -89,7 +89,7 @@ class Precision:
         return torch.autocast(self._device, self._dtype)
 
 
-def scoring_on(device: torch.device, score: Callable[..., Score]) -> Callable[..., Score]:
+def with_tensors_on(device: torch.device, score: Callable[..., Score]) -> Callable[..., Score]:
     """Wrap a task's `loss` or `metrics`, so that its CPU tensors move to `device` when needed."""
     if device.type == "cpu" or str(getattr(score, "__module__", "")).startswith("ablate."):
         return score

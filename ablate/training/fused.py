@@ -19,7 +19,7 @@ from numpy import float32
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ablate.models.simd.loading import loading
+from ablate.models.simd.runtime import loading
 
 Floats = NDArray[np.float32]
 Group = dict[str, Any]

@@ -8,7 +8,7 @@ import torch
 
 from ablate.config.components import BUILTINS
 from ablate.config.run import GROUPS, RunConfig, targets_in
-from ablate.runs.data import data_files
+from ablate.runs.identity import data_files
 from ablate.runs.recorder import versions
 from ablate.runs.spec import RunSpec
 from ablate.training import fused, loop, preflight  # noqa: F401 - A fork then has them loaded.

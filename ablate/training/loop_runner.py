@@ -19,11 +19,10 @@ from ablate.config.compose import Composition, Context, Layer
 from ablate.config.goal import Judgement, require_metric
 from ablate.config.run import GROUPS, RunConfig, flatten
 from ablate.errors import InputError, suggest
-from ablate.runs.data import DataFile, data_files
 from ablate.runs.files import digest
 from ablate.runs.fingerprint import Fingerprint
 from ablate.runs.folder import LAST, Reading, Result, Snapshot
-from ablate.runs.identity import RunNamer
+from ablate.runs.identity import DataFile, RunNamer, data_files
 from ablate.runs.recorder import Recorder
 from ablate.runs.spec import RunSpec
 from ablate.training.runner import Checked, CheckMode, Loader, Overrides, Runner

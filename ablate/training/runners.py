@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ablate.config.compose import Context, Layer
-from ablate.config.devices import DEVICE_OPTIONS
+from ablate.config.options import DEVICE_OPTIONS
 from ablate.config.run import RunConfig, Settings
 from ablate.errors import InputError
 from ablate.runs.folder import RunFolder

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Literal, NamedTuple
 
-from ablate.config.goal import Best, Goal, Judgement
+from ablate.config.goal import BestEvaluation, Goal, Judgement
 from ablate.runs.files import Damaged
 from ablate.runs.folder import Reading, Result, Snapshot
 from ablate.runs.spec import RunSpec
@@ -123,7 +123,9 @@ def _caveat(goal: Goal, run: Snapshot, judgement: Judgement, unmeasured: list[st
     """Say where a run that a longer study has trained on cannot serve this one."""
     caveats = []
     spends_budget = ("unsolved",) if goal.stop_when_solved else ("unsolved", "solved")
-    has_stopped_early = Best(goal, run.until(judgement.steps)).evaluations_since == goal.patience
+    has_stopped_early = (
+        BestEvaluation(goal, run.until(judgement.steps)).evaluations_since == goal.patience
+    )
     is_short = judgement.steps < goal.budget and not has_stopped_early
     if judgement.outcome in spends_budget and is_short:
         caveats.append(f"scored at {goal.unit} {judgement.steps:,} and not {goal.budget:,}")

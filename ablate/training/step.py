@@ -11,7 +11,7 @@ from torch.optim import Optimizer
 
 from ablate.errors import InputError, suggest
 from ablate.interfaces import Batch
-from ablate.training.devices import Precision, device_of, rewinding_generators
+from ablate.training.devices import Precision, device_of, fork_rng
 from ablate.training.fused import FusedOptimizer, Group, takes
 
 _MUON = getattr(torch.optim, "Muon", None)  # from torch 2.9 on
@@ -113,7 +113,7 @@ class Stepper:
 
         def closure() -> Tensor:
             # A line search needs the same dropout.
-            with rewinding_generators(device_of(self.network)):
+            with fork_rng(device_of(self.network)):
                 losses.append(self._backward(batches))
             self._clip()
             return losses[-1]

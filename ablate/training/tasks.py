@@ -1,19 +1,77 @@
-"""What the training loop asks of a task, whether it draws batches or holds data sets."""
+"""Running a model on a task: calling it, drawing its training batches, and evaluating it."""
 
+import inspect
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from itertools import islice
+from statistics import fmean
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from ablate.errors import InputError
 from ablate.interfaces import Batch, Task
-from ablate.training.devices import scoring_on
-from ablate.training.streams import batch_generator, seed_globals
+from ablate.training.devices import Precision, with_tensors_on
+from ablate.training.streams import batch_generator, seed_globals, split_generator
+from ablate.training.supervised.batches import Examples, tensors_of
 from ablate.training.supervised.task import SIZES, Supervised
 from ablate.training.targets import accepts
+
+Call = Callable[[nn.Module, Batch], Any]
+# Batches up to this size in all are drawn once, and larger splits at each evaluation.
+_KEPT_BYTES = 256 * 2**20
+
+
+class Network(nn.Module):
+    """Maps a `Batch` to the model's outputs. `call`, if given, passes it to the model."""
+
+    def __init__(self, encoder: nn.Module, model: nn.Module, call: Call | None = None) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.model = model
+        self.call = call
+        self._takes_lengths = "lengths" in inspect.signature(model.forward).parameters
+
+    def forward(self, batch: Batch) -> Any:
+        if self.call:
+            return self.call(self.model, batch)
+        extras = {"lengths": batch.lengths} if self._takes_lengths else {}
+        return self.model(self.encoder(batch.inputs), **extras)
+
+    @torch.no_grad()
+    def dry_run(
+        self, batch: Batch, is_enough: Callable[[], bool], *ignored: type[Exception]
+    ) -> None:
+        """Pass `batch` in evaluation mode, and then in training mode unless `is_enough()`.
+
+        Some modules are used only in training. Modes and running statistics stay as they were.
+        """
+        modes = [(module, module.training) for module in self.modules()]
+        with suppress(*ignored):
+            self.eval()(batch)
+        if not is_enough():
+            buffers = [(each, each.clone()) for each in self.buffers() if not is_lazy(each)]
+            with suppress(*ignored):
+                self.train()(batch)
+            for buffer, before in buffers:
+                if not torch.equal(buffer, before):
+                    buffer.copy_(before)
+        for module, mode in modes:
+            module.training = mode
+
+    def load_weights(self, state: dict[str, Any]) -> None:
+        """Load a state dict, whose buffers may have been filled in or resized during training."""
+        device = next((parameter.device for parameter in self.parameters()), None)
+        for path, module in self.named_modules():
+            for name, buffer in module._buffers.items():
+                saved = state.get(f"{path}.{name}")
+                if saved is not None and (buffer is None or buffer.shape != saved.shape):
+                    module._buffers[name] = saved.to(device, copy=True)
+        self.load_state_dict(state)
 
 
 def adapted(task: Task | Supervised) -> "PlainTask | Supervised":
@@ -77,7 +135,10 @@ class _SummedMetrics:
     """Adds up the (sum, count) pair that a task gives for each metric and batch."""
 
     def __init__(self, task: Task, device: torch.device) -> None:
-        self._metrics, self._loss = scoring_on(device, task.metrics), scoring_on(device, task.loss)
+        self._metrics, self._loss = (
+            with_tensors_on(device, task.metrics),
+            with_tensors_on(device, task.loss),
+        )
         self._sums: dict[str, float] = defaultdict(float)
         self._counts: dict[str, float] = defaultdict(float)
         self._first_size = 0
@@ -101,3 +162,81 @@ class _SummedMetrics:
     def result(self) -> dict[str, float]:
         counts = self._counts
         return {k: total / counts[k] if counts[k] else math.nan for k, total in self._sums.items()}
+
+
+def split_batches(task: Task, split: str, batch_size: int) -> Iterable[Batch]:
+    """Return a task's `test` or `validation` batches, which are the same for every seed."""
+    seed_globals("split", split)
+    draw = getattr(task, f"{split}_batches", None)
+    return draw(batch_size, split_generator(split)) if draw else ()
+
+
+def example_scores(task: Task, outputs: Tensor, batch: Batch) -> dict[str, float]:
+    """Return the scores that mean something for one example, given the model's outputs."""
+    return adapted(task).example_scores(outputs, batch)
+
+
+class Evaluator:
+    """Computes a network's metrics on a task's splits, keeping small splits in memory."""
+
+    def __init__(
+        self, task: Task, batch_size: int, device: torch.device, precision: Precision | None = None
+    ) -> None:
+        self.task = task
+        self.batch_size = batch_size
+        self.device = device
+        self._precision = precision or Precision()
+        self._kept: dict[str, list[Batch]] = {}
+
+    def __call__(self, network: nn.Module, most_batches: int | None = None) -> dict[str, float]:
+        """Return the test metrics, and the validation metrics as `val_<name>`."""
+        metrics = self.split(network, "test", most_batches)
+        if not metrics:
+            raise InputError("The task's test_batches yields nothing. Yield at least one batch.")
+        validation = self.split(network, "validation", most_batches)
+        return metrics | {f"val_{name}": value for name, value in validation.items()}
+
+    @torch.no_grad()
+    def split(
+        self, network: nn.Module, split: str, most_batches: int | None = None
+    ) -> dict[str, float]:
+        was_training = network.training
+        network.eval()
+        metrics = adapted(self.task).split_metrics(self.device)
+        for index, batch in enumerate(islice(self._batches(split), most_batches)):
+            seed_globals("evaluation", index)
+            with self._precision.casting():
+                metrics.add(network(batch), batch)
+        network.train(was_training)
+        return _with_means(metrics.result())
+
+    def _batches(self, split: str) -> Iterable[Batch]:
+        if split in self._kept:
+            yield from map(_copied, self._kept[split])
+            return
+        kept, size = [], 0
+        for drawn in split_batches(self.task, split, self.batch_size):
+            batch = drawn.to(self.device)
+            size += sum(each.nbytes for each in tensors_of((batch.inputs, batch.targets)))
+            if size <= _KEPT_BYTES:
+                kept.append(batch)
+            yield _copied(batch)
+        if size <= _KEPT_BYTES:
+            self._kept[split] = kept
+
+
+def _copied(batch: Batch) -> Batch:
+    """Clone a batch, so that a model that works in place cannot change the next evaluation."""
+    if isinstance(batch, Examples):
+        return batch.mapped(Tensor.clone)
+    return batch._replace(inputs=batch.inputs.clone(), targets=batch.targets.clone())
+
+
+def _with_means(metrics: dict[str, float]) -> dict[str, float]:
+    """Add a metric such as `error` as the plain mean of its parts `error/1`, `error/2` ..."""
+    parts = defaultdict(list)
+    for name, value in metrics.items():
+        whole, slash, _ = name.partition("/")
+        if slash:
+            parts[whole].append(value)
+    return {whole: fmean(values) for whole, values in parts.items()} | metrics

@@ -6,17 +6,16 @@ from typing import Any
 import torch
 from torch import nn
 
-from ablate.config.goal import Best, Goal
+from ablate.config.goal import BestEvaluation, Goal
 from ablate.config.run import RunConfig
 from ablate.errors import InputError
 from ablate.interfaces import Batch, Task
 from ablate.runs.folder import BEST, LAST, RunFolder
 from ablate.training import build
 from ablate.training.attributes import Attributes
-from ablate.training.checkpoint import Trained, load_checkpoint, load_trained, with_frozen
-from ablate.training.devices import Precision, visiting
-from ablate.training.evaluate import Evaluator, split_batches
-from ablate.training.network import Network
+from ablate.training.checkpoint import SavedWeights, load_checkpoint, load_trained, with_frozen
+from ablate.training.devices import Precision, moved_to
+from ablate.training.tasks import Evaluator, Network, split_batches
 
 
 class StoredRun:
@@ -60,7 +59,7 @@ class StoredRun:
 
     def evaluate(self, network: Any, task: Task) -> dict[str, float]:
         assert isinstance(network, nn.Module)
-        with visiting(network, self.device) as device:
+        with moved_to(network, self.device) as device:
             train = self._config.train
             precision = Precision(train.precision, device.type)
             return Evaluator(task, train.batch_size, device, precision).split(network, "test")
@@ -70,11 +69,11 @@ class StoredRun:
         stored = self._folder.read()
         end, result = stored.judge(goal).steps, stored.result
         per_epoch = result.steps_per_epoch if result and self._config.train.epochs else None
-        scored = Best(goal, stored.until(end)).step if goal.select else end
+        scored = BestEvaluation(goal, stored.until(end)).step if goal.select else end
         return scored, -(-self.step // (per_epoch or 1))
 
 
-def _kept_weights(folder: RunFolder, config: RunConfig) -> Trained:
+def _kept_weights(folder: RunFolder, config: RunConfig) -> SavedWeights:
     """Return the best weights if `config` asks for those or no others are left; else the last."""
     result = folder.read_result()
     has_last, has_best = ((folder / name).exists() for name in (LAST, BEST))

@@ -6,7 +6,7 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from ablate.config.goal import Best, require_metric
+from ablate.config.goal import BestEvaluation, require_metric
 from ablate.config.run import RunConfig
 from ablate.errors import InputError
 from ablate.interfaces import Batch
@@ -14,10 +14,9 @@ from ablate.models.compiler.notices import backends_used
 from ablate.runs.folder import Row
 from ablate.training import build
 from ablate.training.attributes import Attributes
-from ablate.training.checkpoint import Checkpoint, FrozenWeights, Trained, copied, with_frozen
-from ablate.training.evaluate import Evaluator
+from ablate.training.checkpoint import Checkpoint, FrozenWeights, SavedWeights, copied, with_frozen
 from ablate.training.supervised.batches import tensors_of
-from ablate.training.tasks import adapted
+from ablate.training.tasks import Evaluator, adapted
 
 
 class Trainer:
@@ -36,7 +35,6 @@ class Trainer:
             raise InputError(f"train.epochs {build.NEEDS_LENGTH}. Set train.steps instead.")
         self.steps_per_unit = per_epoch if per_epoch and train.epochs else 1  # of the goal
         self.network = build.build_network(config, self.task).to(self.device)
-        self.arrived_in_eval = [each for each in self.network.modules() if not each.training]
         self.network.train()
         self.backend = build.choose_backend(self.network, config)
         if config.compile and self.backend not in ("fused", "compiled"):
@@ -54,7 +52,7 @@ class Trainer:
         self.rows: list[Row] = []
         self.losses: list[float] = []  # since the last evaluation on the grid
         self.keeps_best = train.keep == "best"
-        self.best: Trained | None = None
+        self.best: SavedWeights | None = None
         self._interval = self.goal.eval_every * self.steps_per_unit
         self._last_step = self.goal.budget * self.steps_per_unit
 
@@ -100,13 +98,13 @@ class Trainer:
         else:
             self.attributes.restore(before)
         self.rows.append(row)
-        if self.keeps_best and Best(self.goal, self.rows).step == self.curve_step:
+        if self.keeps_best and BestEvaluation(self.goal, self.rows).step == self.curve_step:
             self.best = copied(self._trained())
         return row
 
     def has_best(self) -> bool:
         """Return whether `best` holds the weights of the curve's best evaluation."""
-        step = Best(self.goal, self.rows).step
+        step = BestEvaluation(self.goal, self.rows).step
         held = self.best["step"] // self.steps_per_unit if self.best else None
         return step in (None, held)
 
@@ -150,7 +148,7 @@ class Trainer:
         if self.step == self._last_step:
             self.evaluate()
 
-    def _trained(self) -> Trained:
+    def _trained(self) -> SavedWeights:
         trained = self._frozen.weights(self.step)
         trained["attributes"] = self.attributes.save()
         return trained

@@ -1,4 +1,4 @@
-# A Slurm job array. Each job trains its cells with `cpus / threads` workers.
+# A Slurm job array. Each job trains its runs with `cpus / threads` workers.
 partition: null
 account: null
 minutes: 240 # a job that reaches this limit is requeued, and resumes

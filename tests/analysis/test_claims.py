@@ -6,7 +6,7 @@ import pytest
 
 from ablate.analysis import judge_claims
 from ablate.analysis.results.tables import MEASUREMENT_COLUMNS, Results
-from ablate.config.claims import Claim
+from ablate.config.plan import Claim
 from tests.support.simulation import BY_FINAL, TO_SOLVE, factorial_plan, planted, runs_from
 
 RATIOS = {"D": 0.5, "SD": 0.5}  # M does nothing, and S helps only with D
@@ -16,7 +16,7 @@ def result_of(claim, ratios=RATIOS, seeds=10, goal=TO_SOLVE, spread=0.1, measure
     plan = factorial_plan(seeds=seeds, goal=goal, claims=[Claim(text="", task="copy", **claim)])
     typical, random = planted(plan, ratios), np.random.default_rng(0)
     runs = runs_from(plan, lambda variant, seed: typical[variant] * random.lognormal(0, spread))
-    rows = [(*cell, *row) for cell in plan.cells() for row in measure(*cell)] if measure else []
+    rows = [(*cell, *row) for cell in plan.run_keys() for row in measure(*cell)] if measure else []
     measurements = pd.DataFrame(rows, columns=MEASUREMENT_COLUMNS)
     return judge_claims(Results(plan, runs, pd.DataFrame(), measurements))[0]
 

@@ -7,18 +7,19 @@ import pandas as pd
 import pytest
 from scipy.stats import CensoredData, ecdf
 
-from ablate.analysis.convergence import (
+from ablate.analysis.results.curves import results_from_curves
+from ablate.analysis.results.tables import Trace
+from ablate.analysis.study import Analysis
+from ablate.analysis.summary import (
+    break_down,
     first_crossing,
     median_curve,
+    part_names,
     solved_fraction,
     thinned,
     values_at,
 )
-from ablate.analysis.results.curves import results_from_curves
-from ablate.analysis.results.tables import Trace
-from ablate.analysis.study import Analysis
-from ablate.analysis.summary import break_down, part_names
-from ablate.config.claims import Published
+from ablate.config.plan import Published
 from tests.support.simulation import (
     BY_FINAL,
     TO_SOLVE,

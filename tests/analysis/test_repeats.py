@@ -5,7 +5,7 @@ import math
 import pytest
 
 from ablate.analysis import estimate_effects, judge_claims, summarise
-from ablate.config.claims import Claim
+from ablate.config.plan import Claim
 from tests.support.open_ended import METRIC, learning, logged, script_plan
 from tests.support.simulation import (
     BY_FINAL,

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from ablate import show_status
-from ablate.runs.mlflow.description import DESCRIPTION
+from ablate.runs.mlflow.entry import DESCRIPTION
 from ablate.runs.mlflow.location import Location
 from tests.support.lab import Lab, carry, finish, is_gone, wait_until
 from tests.support.tracking import assert_mirrors, client_for, runs_in
@@ -21,7 +21,7 @@ from tests.support.tracking import assert_mirrors, client_for, runs_in
 def test_a_sweep_trains_mirrors_and_reports_once(tmp_path):
     with Lab(tmp_path / "mes études 100%?") as lab:
         output = lab.sweep("workers=1")
-        assert "4 cells, 0 done" in output
+        assert "4 runs, 0 done" in output
         assert lab.steps_taken() == 4 * 40
         assert_mirrors(client_for(lab.results), lab.curves())
         described = client_for(lab.results).get_experiment_by_name("toy").tags[DESCRIPTION]
@@ -43,7 +43,7 @@ def test_a_dry_run_shows_the_plan_and_stores_nothing_new(lab):
     before = sorted(lab.results.rglob("*"))
     output = lab.sweep_here("dry_run=true", "workers=1")
     assert re.search(r"Toy-W +model\.width=8", output)
-    assert "4 cells: 1 done, 3 to train." in output
+    assert "4 runs: 1 done, 3 to train." in output
     assert re.search(r"About \d+ s on 1 worker", output)
     assert sorted(lab.results.rglob("*")) == before
 

@@ -3,8 +3,7 @@ import re
 import pytest
 from pydantic import ValidationError
 
-from ablate.config.claims import Claim, Published
-from ablate.config.plan import check_claims
+from ablate.config.plan import Claim, Published, check_claims
 from ablate.errors import InputError
 from tests.support.simulation import BY_FINAL, TO_SOLVE, factorial_plan
 

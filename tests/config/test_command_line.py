@@ -9,9 +9,10 @@ import pytest
 
 from ablate.cli import main
 from ablate.config import options
-from ablate.config.options import SWEEP_OPTIONS, read_request
+from ablate.config.options import SWEEP_OPTIONS
 from ablate.errors import InputError
 from ablate.study.grid import expand
+from ablate.study.request import read_request
 from tests.support.hydras import hydras, ours
 
 FILES = {
@@ -42,7 +43,7 @@ def grid(*arguments):
 
 
 def run_ids(grid):
-    return [cell.folder.run_id for cell in grid.runs]
+    return [spec.folder.run_id for spec in grid.runs]
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,11 @@ import pytest
 
 from ablate.config.components import downloads, model_label
 from ablate.config.compose import Composition, Layer
-from ablate.config.options import SWEEP_OPTIONS, read_request
+from ablate.config.options import SWEEP_OPTIONS
 from ablate.config.run import Train
 from ablate.errors import InputError
 from ablate.runs.identity import RunNamer
+from ablate.study.request import read_request
 
 NET = {"_target_": "mine.Net", "norm": True, "bias": False}
 

@@ -6,7 +6,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from ablate.cli import main
 from ablate.config.groups import group_options
 from ablate.config.overrides import check_multirun
-from ablate.config.yaml_file import check_yaml
+from ablate.config.schema import check_yaml
 from ablate.errors import InputError
 from tests.support.hydras import hydras, ours
 

@@ -1,8 +1,9 @@
 import pytest
 
-from ablate.config.options import STUDY_KEYS, SWEEP_OPTIONS, read_request
+from ablate.config.options import SWEEP_OPTIONS
 from ablate.errors import InputError
 from ablate.study.file import StudyFile
+from ablate.study.request import STUDY_KEYS, read_request
 
 
 def read(*arguments):

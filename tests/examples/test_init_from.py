@@ -12,10 +12,11 @@ import pytest
 
 import ablate
 from ablate.cli import main
-from ablate.config.options import SWEEP_OPTIONS, read_request
-from ablate.config.yaml_file import read_yaml
+from ablate.config.options import SWEEP_OPTIONS
+from ablate.config.schema import read_yaml
 from ablate.study.grid import expand
-from ablate.training.scripts.command import command
+from ablate.study.request import read_request
+from ablate.training.scripts.settings import command
 
 LIBRARIES = Path(__file__).parents[1] / "training" / "scripts" / "libraries"
 HEAD = """
@@ -53,7 +54,7 @@ def options(*lines):
 
 def commands(study, seed=3):
     grid = expand(read_request([f"study={study}", f"study.seeds=[{seed}]"], SWEEP_OPTIONS))
-    return {cell.variant: command(cell.config)[1:] for cell in grid.runs}
+    return {spec.variant: command(spec.config)[1:] for spec in grid.runs}
 
 
 @pytest.fixture

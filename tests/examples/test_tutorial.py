@@ -53,7 +53,7 @@ def test_every_tutorial_is_followed():
 def test_a_script(blocks, tmp_path):
     printed = follow(blocks, tmp_path)
     assert "python train.py --seed=0 --deep --tanh" in printed
-    assert "digits, up to 3 seeds: 12 cells, 12 done" in printed
+    assert "digits, up to 3 seeds: 12 runs, 12 done" in printed
     verdicts = effects_of(tmp_path / "results/digits")["verdict"]
     assert (verdicts["deep"], verdicts["tanh"]) == ("helps", "negligible")
     assert "Second layer" in printed[printed.index(r"\begin{tabular}") :]
@@ -97,7 +97,7 @@ def test_a_recurrent_cell(blocks, tmp_path):
 def test_a_model_a_task_and_a_probe_of_ones_own(blocks, tmp_path):
     printed, folder = follow(blocks, tmp_path), tmp_path / "spirals"
 
-    started = re.findall(r"own: (\d+) cells, (\d+) done", printed)
+    started = re.findall(r"own: (\d+) runs, (\d+) done", printed)
     assert started[:2] == [("12", "0"), ("32", "12")]
     for study, switches in {"my_study": ["R", "N"], "own": ["F"]}.items():
         assert (effects_of(folder / "results" / study).loc[switches, "high"] < 1).all()

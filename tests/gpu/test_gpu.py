@@ -9,9 +9,9 @@ import pytest
 import torch
 
 from ablate.config.compose import Composition, Layer
-from ablate.config.merging import dotted
+from ablate.config.overrides import dotted
 from ablate.launch.placement import visible_gpus
-from ablate.training.devices import rewinding_generators
+from ablate.training.devices import fork_rng
 from ablate.training.trained import StoredRun
 from ablate.training.trainer import Trainer
 from tests.support import weighted
@@ -69,7 +69,7 @@ def test_dropout_follows_the_seed(device):
 
 
 def test_a_line_search_sees_the_same_dropout(device):
-    with rewinding_generators(torch.device(device)):
+    with fork_rng(torch.device(device)):
         first = torch.rand(5, device=device)
     assert torch.equal(torch.rand(5, device=device), first)
 

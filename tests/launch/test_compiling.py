@@ -8,8 +8,8 @@ import pytest
 from rich.console import Console
 
 from ablate.models.simd import progress
-from ablate.models.simd.loading import loading
 from ablate.models.simd.progress import compiling
+from ablate.models.simd.runtime import loading
 from tests.support.lab import train
 
 STARTED = "Compiling {}. Later runs load it from the cache."

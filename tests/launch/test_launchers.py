@@ -7,13 +7,14 @@ from collections import defaultdict
 
 import pytest
 
-from ablate.config.options import SWEEP_OPTIONS, read_request
+from ablate.config.options import SWEEP_OPTIONS
 from ablate.launch import slurm
 from ablate.launch.in_process import InProcessLauncher
 from ablate.launch.launcher import HELD_BACK, INTERRUPTED, Failed, Reply, Trained
 from ablate.launch.launchers import open_launcher
 from ablate.launch.loop import train_all
 from ablate.runs.signals import StopRequest
+from ablate.study.request import read_request
 from ablate.training.runner import Checked
 from ablate.training.status import status
 from tests.support.bench import Bench

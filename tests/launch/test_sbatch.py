@@ -1,7 +1,8 @@
 import pytest
 
-from ablate.config.options import SWEEP_OPTIONS, read_request
-from ablate.launch.sbatch import asks_for_gpus, flags_of
+from ablate.config.options import SWEEP_OPTIONS
+from ablate.launch.slurm import asks_for_gpus, flags_of
+from ablate.study.request import read_request
 
 USUAL = {"time": 240, "cpus-per-task": 1, "signal": "USR2@90", "wckey": "submitit"}
 

@@ -12,7 +12,7 @@ from ablate.logs.axis import as_curve
 from ablate.logs.curves import Wanted
 from ablate.logs.events import EventsSource
 from ablate.logs.formats import FORMATS, format_of
-from ablate.logs.mlflow_foreign import MlflowSource
+from ablate.logs.mlflow import MlflowSource
 from ablate.logs.printed import TextSource
 from ablate.logs.tables import CsvSource, JsonLinesSource, JsonSource
 from ablate.training.scripts.metrics import FunctionSource

@@ -10,7 +10,7 @@ from ablate.analysis.results.folder import write_folder
 from ablate.analysis.study import Analysis
 from ablate.config.overrides import parse_overrides
 from ablate.logs.tables import CsvSource
-from ablate.report.wording.progress import runs_with_states
+from ablate.report.wording.protocol import runs_with_states
 from tests.support.imported import SOURCE, errors, finals, log, said, write, write_logs
 
 SCORES = "experiment,BLEU,note\nfull,30.5,a\nfull,31.5,a\n1e-3,20,b\n1e-3,22,b\n"

@@ -13,17 +13,16 @@ from pydantic import create_model
 from ablate import Supervised
 from ablate.cli.init import MARK
 from ablate.cli.scaffold.draft import SCHEMA
-from ablate.config.claims import Claim, Published
 from ablate.config.components import DECLARATION_KEYS, Declarations
 from ablate.config.edits import KINDS
 from ablate.config.goal import Score
 from ablate.config.groups import default_choices, defaults, group_option, group_options
-from ablate.config.plan import Labels, Ladder, Parts, ProbeDisplay
+from ablate.config.plan import Claim, Labels, Ladder, Parts, ProbeDisplay, Published
 from ablate.config.run import _PRECISIONS, GROUPS, RunConfig, Scoring, Train
 from ablate.study.file import ProbeUse, StudyFile
 from ablate.study.seeds import AutoSeeds
 from ablate.study.tune import Range, _Keys
-from ablate.training.scripts.settings import RUNNERS, Read, ScriptConfig, ScriptScoring
+from ablate.training.scripts.settings import RUNNERS, LogScoring, Read, ScriptConfig
 from tests.manual.reference import ROOT, read_rows
 
 PATH = ROOT / "conf" / SCHEMA
@@ -265,7 +264,7 @@ class Maker:
         return self.fields(create_model("Supervised", **fields), "task.", are_settings=True)
 
     def scoring(self):
-        return self.fields(ScriptScoring, "task.", are_settings=True)
+        return self.fields(LogScoring, "task.", are_settings=True)
 
     def if_supervised(self, known):
         typed = self.supervised() | self.scoring()

@@ -11,7 +11,7 @@ from omegaconf import OmegaConf
 from ablate.cli import main
 from ablate.cli.scaffold.draft import SCHEMA
 from ablate.config.groups import group_option, group_options
-from ablate.config.yaml_file import read_yaml
+from ablate.config.schema import read_yaml
 from ablate.study.file import StudyFile
 from tests.manual.make_schema import PATH, Maker
 from tests.manual.reference import ROOT

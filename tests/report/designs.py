@@ -58,7 +58,7 @@ def trained(plan, gains, noise=0.003, has_run=lambda variant, task, seed: True, 
     """
     levels = {variant.name: variant.levels for variant in plan.variants}
     rows = []
-    for cell in filter(lambda cell: has_run(*cell), plan.cells()):
+    for cell in filter(lambda cell: has_run(*cell), plan.run_keys()):
         variant, task, seed = cell
         random, goal = np.random.default_rng(zlib.crc32(repr(cell).encode())), plan.tasks[task]
         on = {switch for switch, level in levels[variant].items() if level == "on"}

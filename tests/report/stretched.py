@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from ablate.config.claims import Published
 from ablate.config.goal import open_goal
-from ablate.config.plan import SWITCH_LEVELS, Labels, Variant
+from ablate.config.plan import SWITCH_LEVELS, Labels, Published, Variant
 from tests.support.open_ended import learning, logged, script_plan, with_columns
 from tests.support.simulation import (
     AWKWARD_NAMES,

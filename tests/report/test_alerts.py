@@ -8,12 +8,11 @@ from rich.console import Console
 from scipy import stats
 
 from ablate.analysis.study import Analysis
-from ablate.config.claims import Claim
-from ablate.config.plan import Variant
+from ablate.config.plan import Claim, Variant
 from ablate.report import print_summary, write_report
-from ablate.report.prose.alerts import alerts
 from ablate.report.prose.caveats import caveats
-from ablate.report.prose.claims import claim_tables
+from ablate.report.prose.findings import claim_tables
+from ablate.report.prose.provenance import alerts
 from tests.support.open_ended import METRIC, learning, logged, script_plan, with_columns
 
 

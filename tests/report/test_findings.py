@@ -10,15 +10,13 @@ import pytest
 
 from ablate.analysis.results.tables import MEASUREMENT_COLUMNS
 from ablate.analysis.study import Analysis
-from ablate.config.claims import Claim
-from ablate.config.looks import Looks
-from ablate.config.plan import Ladder, Variant
+from ablate.config.adaptive import Looks
+from ablate.config.plan import Claim, Ladder, Variant
 from ablate.report import brief
 from ablate.report.document import Finding
 from ablate.report.prose import answer
 from ablate.report.prose.caveats import caveats
-from ablate.report.prose.claims import claim_tables
-from ablate.report.prose.findings import findings
+from ablate.report.prose.findings import claim_tables, findings
 from ablate.report.wording import phrases
 from tests.report.designs import ACCURACY, design_plan, page, trained
 from tests.support.simulation import (
@@ -324,7 +322,7 @@ def test_a_claim_says_when_finished_runs_lack_its_measurement():
     unmeasured = {("Net", 0), ("Net-M", 0), ("Net", 1), ("Other", 2)}
     rows = [
         (variant, task, seed, 500, "p", "m", math.nan, seed * len(variant))
-        for variant, task, seed in plan.cells()
+        for variant, task, seed in plan.run_keys()
         if (variant, seed) not in unmeasured and seed != 7
     ]
     measurements = pd.DataFrame(rows, columns=MEASUREMENT_COLUMNS)

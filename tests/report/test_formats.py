@@ -17,8 +17,7 @@ from matplotlib.image import imread
 from rich.console import Console
 
 from ablate.analysis.results.tables import MEASUREMENT_COLUMNS
-from ablate.config.claims import Claim, Published
-from ablate.config.plan import ProbeDisplay
+from ablate.config.plan import Claim, ProbeDisplay, Published
 from ablate.report import print_summary, write_report
 from tests.support.simulation import AWKWARD_NAMES, TO_SOLVE, named_plan, simulate, solving_at
 
@@ -43,7 +42,7 @@ def results():
     )
     rows = [
         (*cell, 100, TEXT, "@name", x, value)
-        for cell in plan.cells()
+        for cell in plan.run_keys()
         for x, value in ((math.nan, 1.0), (1, 0.0), (2, math.inf), (3, 5.0))
     ]
     measurements = pd.DataFrame(rows, columns=MEASUREMENT_COLUMNS)

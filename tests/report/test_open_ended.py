@@ -10,8 +10,8 @@ from io import StringIO
 import pytest
 from rich.console import Console
 
-from ablate.analysis.convergence import median_curve
 from ablate.analysis.study import Analysis
+from ablate.analysis.summary import median_curve
 from ablate.report import print_summary, write_report
 from ablate.report.formats import latex
 from ablate.report.tables.results import headline_tables

@@ -12,15 +12,14 @@ from ablate import load_results
 from ablate.analysis.results.sources import read_sources
 from ablate.analysis.study import Analysis
 from ablate.cli import main
-from ablate.config.claims import Claim, Published
-from ablate.config.plan import Labels, Setup
-from ablate.config.tuning import TunedTask, Tuning
+from ablate.config.adaptive import TunedTask, Tuning
+from ablate.config.plan import Claim, Labels, Published, Setup
 from ablate.report import brief
 from ablate.report.contents import compose
 from ablate.report.document import Strong, Table
 from ablate.report.formats import latex, markdown
-from ablate.report.prose.method import method
 from ablate.report.tables.scores import score_table
+from ablate.report.tables.setup import method
 from tests.report.designs import ACCURACY, design_plan, page, printed, trained, unfolded
 from tests.report.test_formats import Page, rendered
 from tests.support.simulation import AWKWARD_NAMES, TO_SOLVE, factorial_plan, solving_at

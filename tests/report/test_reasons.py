@@ -10,10 +10,10 @@ import pytest
 from ablate.analysis.results.tables import MEASUREMENT_COLUMNS
 from ablate.analysis.study import Analysis
 from ablate.analysis.verdict import NextStep, Reason
-from ablate.config.claims import Claim
-from ablate.config.looks import Looks
+from ablate.config.adaptive import Looks
+from ablate.config.plan import Claim
 from ablate.report.wording.phrases import missing_intervals
-from ablate.report.wording.progress import describe_finding
+from ablate.report.wording.protocol import describe_finding
 from ablate.report.wording.reasons import WORDINGS
 from tests.report.designs import design_plan, page, trained
 from tests.support.simulation import (

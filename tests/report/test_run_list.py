@@ -9,9 +9,10 @@ import pandas as pd
 import pytest
 
 from ablate.analysis.study import Analysis
-from ablate.config.options import SWEEP_OPTIONS, read_request
+from ablate.config.options import SWEEP_OPTIONS
 from ablate.report.formats.webpage import list_runs
 from ablate.study.collect import collect
+from ablate.study.request import read_request
 from tests.report.stretched import ERROR, HOSTILE_NAMES, hostile_study, script_study
 from tests.support.simulation import named_plan, simulate
 
@@ -35,7 +36,7 @@ def test_a_name_reaches_the_sweep_through_the_shell_and_hydra(name):
 
 def test_a_failed_run_is_named_and_retried_in_place():
     (run,) = list_runs(Analysis(hostile_study())).faulty
-    assert (run.cell[2], run.run_id, run.state, run.error) == (1, "run0-s1", "failed", ERROR)
+    assert (run.key[2], run.run_id, run.state, run.error) == (1, "run0-s1", "failed", ERROR)
     assert "results_dir" not in dict(run.commands)["Run"]
 
 
@@ -50,7 +51,7 @@ def test_the_commands_repeat_and_inspect_that_one_run(lab):
     lab.write(variants={name: {"model.width": 6}})
     lab.train()
     results = collect(lab.grid())
-    (run,) = (r for r in list_runs(Analysis(results)).runs if r.cell[::2] == (name, 1))
+    (run,) = (r for r in list_runs(Analysis(results)).runs if r.key[::2] == (name, 1))
     for _, command in run.commands:
         lab.run_here(*as_a_shell_reads(command)[1:])
     assert [path.name for path in (lab.folder / "repeat" / "runs").iterdir()] == [run.run_id]

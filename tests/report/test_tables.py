@@ -8,12 +8,11 @@ import pytest
 from ablate.analysis.results.curves import results_from_curves
 from ablate.analysis.results.tables import CURVE_COLUMNS, MEASUREMENT_COLUMNS
 from ablate.analysis.study import Analysis
-from ablate.config.claims import Published
-from ablate.config.plan import Parts
+from ablate.config.plan import Parts, Published
 from ablate.report.document import NO_VALUE, Column, Table
 from ablate.report.tables import effects as effect_tables
 from ablate.report.tables import results as result_tables
-from ablate.report.tables.published import published_tables
+from ablate.report.tables.results import published_tables
 from ablate.report.tables.setup import cost_tables
 from tests.report.designs import design_plan
 from tests.support.simulation import BY_FINAL, TO_SOLVE, factorial_plan, named_plan, solving_at

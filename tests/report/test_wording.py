@@ -16,9 +16,9 @@ from ablate.report.formats.webpage import list_runs, tally
 from ablate.report.prose import answer
 from ablate.report.prose.caveats import caveats
 from ablate.report.prose.findings import findings
-from ablate.report.prose.method import method
 from ablate.report.tables.scores import score_table
-from ablate.report.wording.scales import score_scales
+from ablate.report.tables.setup import method
+from ablate.report.wording.protocol import score_scales
 from tests.report.designs import ACCURACY, design_plan, page, printed, trained
 from tests.support.simulation import named_plan, solving_at
 
@@ -172,7 +172,7 @@ def test_the_list_of_runs_gives_each_the_state_that_the_text_does():
     plan = design_plan("factorial", "A", 6, command="")
     runs = list_runs(Analysis(trained(plan, {}, has_run=has_run, curve=curve)))
     assert tally(runs.runs) == "5 finished, 1 no score"
-    assert [run.cell for run in runs.faulty] == [("Net", "digits", 0)]
+    assert [run.key for run in runs.faulty] == [("Net", "digits", 0)]
 
 
 @pytest.mark.parametrize("width", [40, 60, 80, 100])

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from ablate.analysis.results.sources import read_sources
-from ablate.config.claims import Claim
+from ablate.config.plan import Claim
 from ablate.report import write_report
 from tests.support.simulation import BY_FINAL, factorial_plan, results_from, simulate
 

@@ -4,7 +4,7 @@ from hashlib import sha256
 
 import psutil
 
-from ablate.runs.data import DataFile
+from ablate.runs.identity import DataFile
 
 SIZE = 8 * 2**20
 

@@ -1,8 +1,9 @@
 import pytest
 
-from ablate.config.options import SWEEP_OPTIONS, Only, read_request
+from ablate.config.options import SWEEP_OPTIONS, Only
 from ablate.errors import InputError
 from ablate.study.grid import expand
+from ablate.study.request import read_request
 from tests.support.lab import STUDY
 
 PARTS = {"norm": {"model.norm": True}, "bias": {"model.bias": True}, "wide": {"model.width": 8}}
@@ -14,7 +15,7 @@ def builtin(name, *overrides):
 
 def models(grid):
     """Each variant's model options."""
-    return {cell.variant: cell.config.options("model") for cell in grid.runs}
+    return {spec.variant: spec.config.options("model") for spec in grid.runs}
 
 
 @pytest.mark.parametrize(
@@ -28,7 +29,7 @@ def models(grid):
     ],
 )
 def test_builtin_studies_have_a_run_for_each_cell(name, cells):
-    assert len({cell.folder for cell in builtin(name).runs}) == cells
+    assert len({spec.folder for spec in builtin(name).runs}) == cells
 
 
 def test_the_papers_variants_have_the_switches_that_their_names_show():
@@ -42,7 +43,7 @@ def test_the_papers_variants_have_the_switches_that_their_names_show():
 
 def test_cells_come_seed_by_seed(lab):
     cells = lab.grid("study.seeds=[5,2]").runs
-    assert [(cell.seed, cell.variant) for cell in cells] == [
+    assert [(spec.seed, spec.variant) for spec in cells] == [
         (5, "Toy"), (5, "Toy-W"), (2, "Toy"), (2, "Toy-W"),
     ]  # fmt: skip
 
@@ -97,7 +98,7 @@ def test_precedence_is_base_then_task_then_command_line_then_variant(lab):
 
 def test_only_selects_a_part(lab):
     cells = lab.grid().select(Only(variants=["Toy-W"], seeds=[1]))
-    assert [cell.label for cell in cells] == ["Toy-W on Sum, seed 1"]
+    assert [spec.label for spec in cells] == ["Toy-W on Sum, seed 1"]
     with pytest.raises(InputError, match="Did you mean Toy-W"):
         lab.grid().select(Only(variants=["Toy-w"]))
 

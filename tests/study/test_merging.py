@@ -15,7 +15,7 @@ BASE = STUDY["base"] | {"model": MODEL}
 
 def configs(lab, *overrides, **changes):
     lab.write(**{"base": BASE, "switches": {}, "seeds": 1} | changes)
-    return {cell.variant: cell.config for cell in lab.grid(*overrides).runs}
+    return {spec.variant: spec.config for spec in lab.grid(*overrides).runs}
 
 
 def merge(*mappings):

@@ -10,7 +10,7 @@ from textwrap import dedent
 import pytest
 
 from ablate.errors import InputError
-from ablate.study.notebook.module import portable
+from ablate.study.notebook import portable
 
 pytestmark = pytest.mark.slow
 

@@ -5,7 +5,8 @@ from hashlib import sha256
 
 import yaml
 
-from ablate.config.options import SWEEP_OPTIONS, read_request
+from ablate.config.options import SWEEP_OPTIONS
+from ablate.study.request import read_request
 from ablate.training.runners import runner_for
 from ablate.training.status import status
 from tests.support.lab import Lab, train

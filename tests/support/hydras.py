@@ -6,8 +6,8 @@ from hydra import compose, initialize_config_module
 from omegaconf import OmegaConf
 
 from ablate.config.compose import Composition, Layer
-from ablate.config.options import read_request
 from ablate.config.run import RunConfig
+from ablate.study.request import read_request
 
 
 def hydras(*overrides, config_dir=None):

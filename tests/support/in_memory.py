@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from ablate.probes import UntrainedRun
-from ablate.training.network import Network
+from ablate.training.tasks import Network
 
 
 class InMemory(UntrainedRun):

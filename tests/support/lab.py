@@ -17,11 +17,12 @@ import pytest
 import yaml
 
 from ablate.cli import main
-from ablate.config.options import SWEEP_OPTIONS, read_request
+from ablate.config.options import SWEEP_OPTIONS
 from ablate.launch.in_process import InProcessLauncher
 from ablate.launch.loop import train_all
 from ablate.launch.orders import Order
 from ablate.study.grid import expand
+from ablate.study.request import read_request
 from ablate.training.execute import execute
 from ablate.training.runners import runner_for
 
@@ -82,7 +83,7 @@ class Lab:
         return self.grid(*overrides).runs
 
     def train(self, *overrides):
-        """Train every cell in this process: much quicker than a sweep, and with no MLflow."""
+        """Train every run in this process: much quicker than a sweep, and with no MLflow."""
         return [carry(job) for job in self.jobs(*overrides)]
 
     def start(self, *arguments):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ablate.analysis.results.curves import results_from_curves
-from ablate.analysis.results.tables import CURVE_COLUMNS, cells_of
+from ablate.analysis.results.tables import CURVE_COLUMNS, run_keys
 from ablate.config.goal import open_goal
 from tests.support.simulation import factorial_plan, named_plan
 
@@ -25,7 +25,7 @@ def logged(plan, log):
     """Return the results of runs that each log {metric: {step: value}} = log(variant, seed)."""
     rows = [
         (variant, task, seed, step, metric, value)
-        for variant, task, seed in plan.cells()
+        for variant, task, seed in plan.run_keys()
         for metric, curve in log(variant, seed).items()
         for step, value in curve.items()
     ]
@@ -40,6 +40,6 @@ def learning(*identity, gain=0.0, steps=range(1, 5)):
 
 def with_columns(results, **columns):
     """Fill columns of the runs, each from a function of the variant and the seed."""
-    cells = cells_of(results.runs)
+    cells = run_keys(results.runs)
     filled = {name: [value(v, seed) for v, _, seed in cells] for name, value in columns.items()}
     return replace(results, runs=results.runs.assign(**filled))

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ablate.analysis.results.curves import results_from_curves
-from ablate.analysis.results.tables import CELL, CURVE_COLUMNS
+from ablate.analysis.results.tables import CURVE_COLUMNS, RUN_KEY
 from ablate.config.goal import Goal
 from ablate.config.plan import SWITCH_LEVELS, Plan, Variant
 
@@ -69,7 +69,7 @@ def runs_from(plan, score):
     It may also be the word for an outcome.
     """
     rows = []
-    for variant, task, seed in plan.cells():
+    for variant, task, seed in plan.run_keys():
         goal, value = plan.tasks[task], score(variant, seed)
         if isinstance(value, str):
             result = value, math.nan, math.nan
@@ -78,7 +78,7 @@ def runs_from(plan, score):
         else:
             result = ("solved", value, 0.0) if value <= goal.budget else ("unsolved", math.nan, 0.4)
         rows.append((variant, task, seed, *result))
-    return pd.DataFrame(rows, columns=[*CELL, "outcome", "solved_step", "final"])
+    return pd.DataFrame(rows, columns=[*RUN_KEY, "outcome", "solved_step", "final"])
 
 
 def centred_noise(plan, spread):
@@ -92,7 +92,7 @@ def centred_noise(plan, spread):
 def curves_from(plan, values):
     """Return curves whose metric is values(variant, task, seed, steps); it may end early."""
     rows = []
-    for variant, task, seed in plan.cells():
+    for variant, task, seed in plan.run_keys():
         goal = plan.tasks[task]
         steps = np.arange(goal.eval_every, goal.budget + 1, goal.eval_every)
         for step, value in zip(steps, values(variant, task, seed, steps), strict=False):

@@ -331,11 +331,3 @@ class Counting(torch.optim.Optimizer):
         for group in self.param_groups:
             for parameter in group["params"]:
                 parameter -= group["lr"] / self.steps * parameter.grad
-
-
-class Adapter(Plain):
-    """Its dropout lies before a layer that starts at zero, and it arrives in evaluation mode."""
-
-    def prepare(self):
-        nn.init.zeros_(self.last.weight)
-        self.eval()

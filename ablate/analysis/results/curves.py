@@ -10,12 +10,12 @@ from statistics import median_high
 import pandas as pd
 
 from ablate.analysis.results.tables import (
-    CELL,
     CURVE_COLUMNS,
-    CellKey,
+    RUN_KEY,
     Results,
+    RunKey,
     Trace,
-    cells_of,
+    run_keys,
     split_curves,
     with_types,
 )
@@ -40,8 +40,8 @@ def results_from_curves(curves: pd.DataFrame, plan: Plan) -> Results:
     plan = _with_seeds_used(plan, curves)
     runs, goes_on = _judged(curves, plan)
     if goes_on:
-        by_run = curves.groupby(CELL, sort=False, observed=True)
-        ends = runs.set_index(CELL)["steps"].loc[list(by_run.size().index)].to_numpy()
+        by_run = curves.groupby(RUN_KEY, sort=False, observed=True)
+        ends = runs.set_index(RUN_KEY)["steps"].loc[list(by_run.size().index)].to_numpy()
         curves = curves[curves["step"].to_numpy() <= ends[by_run.ngroup().to_numpy()]]
     return Results(plan, runs, curves, pd.DataFrame()).canonical()
 
@@ -51,12 +51,12 @@ def _judged(curves: pd.DataFrame, plan: Plan) -> tuple[pd.DataFrame, bool]:
     traces = split_curves(curves)
     if any((steps[1:] == steps[:-1]).any() for run in traces.values() for steps, _ in run.values()):
         _refuse_duplicates(curves)
-    if unplanned := traces.keys() - set(plan.cells()):
+    if unplanned := traces.keys() - set(plan.run_keys()):
         variant, task, _ = min(unplanned)
         raise InputError(f"the study excludes {variant} from {task}. Remove those rows.")
-    runs = judge_cells(plan.cells(), traces, plan.tasks)
+    runs = judge_runs(plan.run_keys(), traces, plan.tasks)
     _require_metrics(runs, traces, plan)
-    ends = dict(zip(cells_of(runs), runs["steps"], strict=True))
+    ends = dict(zip(run_keys(runs), runs["steps"], strict=True))
     return runs, any(s[-1] > ends[key] for key, run in traces.items() for s, _ in run.values())
 
 
@@ -69,7 +69,7 @@ def _with_seeds_used(plan: Plan, curves: pd.DataFrame) -> Plan:
         task: dict.fromkeys(plan.variants_of(task), 0) | plan.looks.allotted.get(task, {})
         for task in plan.tasks
     }
-    for variant, task, seed in cells_of(curves[CELL].drop_duplicates()):
+    for variant, task, seed in run_keys(curves[RUN_KEY].drop_duplicates()):
         allotted[task][variant] = max(allotted[task].get(variant, 0), places[seed])
     most = max(count for counts in allotted.values() for count in counts.values())
     looks = plan.looks.model_copy(update={"allotted": allotted})
@@ -101,14 +101,14 @@ def unfitted(goal: Goal) -> Goal:
     return goal.model_copy(update={"budget": NO_BUDGET, "eval_every": 1})
 
 
-def judge_cells(
-    keys: Iterable[CellKey],
-    traces: Mapping[CellKey, Mapping[str, Trace]],
+def judge_runs(
+    keys: Iterable[RunKey],
+    traces: Mapping[RunKey, Mapping[str, Trace]],
     goals: Mapping[str, Goal],
 ) -> pd.DataFrame:
     """Return each run's outcome, steps, solved_step and final under its task's goal."""
     rows = [(*key, *_judge_traces(traces.get(key, {}), goals[key[1]])) for key in keys]
-    columns = [*CELL, *Judgement._fields]
+    columns = [*RUN_KEY, *Judgement._fields]
     return with_types(pd.DataFrame(rows, columns=columns), columns)
 
 
@@ -168,7 +168,7 @@ def _fold(name: str) -> str:
 
 
 def _refuse_duplicates(curves: pd.DataFrame) -> None:
-    key = [*CELL, "step", "metric"]
+    key = [*RUN_KEY, "step", "metric"]
     repeats = curves.duplicated(key)
     row = curves.loc[repeats, key].iloc[0]
     first, second = curves.index[(curves[key] == row).all(axis="columns")][:2]
@@ -180,11 +180,11 @@ def _refuse_duplicates(curves: pd.DataFrame) -> None:
 
 
 def _require_metrics(
-    runs: pd.DataFrame, traces: Mapping[CellKey, Mapping[str, Trace]], plan: Plan
+    runs: pd.DataFrame, traces: Mapping[RunKey, Mapping[str, Trace]], plan: Plan
 ) -> None:
     """Refuse a curve without its task's metric, which would pass for one that never solved."""
     scored_tasks = {task for (_, task, _), run in traces.items() if plan.tasks[task].metric in run}
-    for key, outcome in zip(cells_of(runs), runs["outcome"], strict=True):
+    for key, outcome in zip(run_keys(runs), runs["outcome"], strict=True):
         variant, task, seed = key
         goal, run = plan.tasks[task], traces.get(key, {})
         lacks = [m for m in goal.metrics if m not in run or run[m].steps[0] > goal.budget]
@@ -197,7 +197,7 @@ def _require_metrics(
             )
 
 
-def short_runs(ends: Mapping[CellKey, int]) -> dict[CellKey, int]:
+def short_runs(ends: Mapping[RunKey, int]) -> dict[RunKey, int]:
     """Return the runs that end well before their siblings, each with the step that those reach.
 
     Seeds that all end early are not short: a variant with larger batches takes fewer steps.
@@ -249,7 +249,7 @@ def counted_from_one(curves: pd.DataFrame, plan: Plan) -> tuple[pd.DataFrame, li
     ends = {goal.budget - 1 for goal in plan.tasks.values() if not goal.open_ended}
     if not curves["step"].isin(ends).any():
         return curves, []
-    firsts = curves.groupby(CELL, observed=True)["step"].transform("min")
+    firsts = curves.groupby(RUN_KEY, observed=True)["step"].transform("min")
     steps, remarks = curves["step"].copy(), []
     for task, goal in plan.tasks.items():
         starts_early = (firsts == 0) | (firsts == goal.eval_every - 1)
@@ -268,7 +268,7 @@ def with_reasons(results: Results) -> Results:
     runs = results.runs.copy()
     missing = runs[runs["outcome"] == "missing"]
     with_curve = set(results.traces) if len(missing) else set()
-    for row, key, steps in zip(missing.index, cells_of(missing), missing["steps"], strict=True):
+    for row, key, steps in zip(missing.index, run_keys(missing), missing["steps"], strict=True):
         goal = results.plan.tasks[key[1]]
         if key not in with_curve:
             runs.loc[row, "note"] = "the file has no curve of it"

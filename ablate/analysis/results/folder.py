@@ -8,18 +8,18 @@ import yaml
 from pydantic import ValidationError
 
 from ablate.analysis.results.tables import (
-    CELL,
     CURVE_COLUMNS,
     MEASUREMENT_COLUMNS,
     OPTIONAL_RUN_COLUMNS,
     REAL_COLUMNS,
     RUN_COLUMNS,
+    RUN_KEY,
     WHOLE_COLUMNS,
     Results,
     with_types,
 )
 from ablate.config.plan import Plan, check_claims
-from ablate.config.yaml_file import check_yaml
+from ablate.config.schema import check_yaml
 from ablate.errors import InputError, naming
 from ablate.logs.delimited import read_csv, read_plain_csv, unguarded, write_csv, write_plain_csv
 
@@ -54,7 +54,7 @@ def read_folder(folder: Path) -> Results:
     plan = _read_plan(folder)
     runs = read_frame(folder / "runs.csv", RUN_COLUMNS, optional=OPTIONAL_RUN_COLUMNS)
     runs["stale"] = runs["stale"].str.strip().str.lower().isin(["true", "1"])
-    if (repeats := runs.duplicated(CELL)).any():
+    if (repeats := runs.duplicated(RUN_KEY)).any():
         raise InputError(f"{folder / 'runs.csv'}: row {repeats.idxmax()} repeats a run. Remove it.")
     measurements = read_frame(folder / "measurements.csv", MEASUREMENT_COLUMNS)
     return Results(

@@ -17,11 +17,10 @@ from ablate.analysis.results.curves import (
     with_reasons,
 )
 from ablate.analysis.results.folder import curves_file, read_curves, read_folder
-from ablate.analysis.results.tables import CELL, CellKey, Results, Trace, cells_of
+from ablate.analysis.results.tables import RUN_KEY, Results, RunKey, Trace, run_keys
+from ablate.config.adaptive import Looks, TunedTask, Tuning
 from ablate.config.goal import Judgement
-from ablate.config.looks import Looks
 from ablate.config.plan import Ladder, Plan
-from ablate.config.tuning import TunedTask, Tuning
 from ablate.errors import InputError, naming
 
 T = TypeVar("T")
@@ -79,13 +78,13 @@ def _from_folder(folder: Path, stored: Results, plan: Plan) -> Results:
         measurements = with_known_names(stored.measurements, plan)
 
     verdicts = list(Judgement._fields)
-    runs = judged.runs[CELL + verdicts].merge(details, "left", CELL, suffixes=("", "_stored"))
+    runs = judged.runs[RUN_KEY + verdicts].merge(details, "left", RUN_KEY, suffixes=("", "_stored"))
     goals = {task: unfitted(goal) for task, goal in stored.plan.tasks.items()}
     same_goal = [task for task, goal in plan.tasks.items() if goals.get(task) == unfitted(goal)]
     was_finished = runs["outcome_stored"].notna() & (runs["outcome_stored"] != "missing")
     lost = runs[was_finished & (runs["outcome"] == "missing") & runs["task"].isin(same_goal)]
     if len(lost):
-        variant, task, seed = lost[CELL].iloc[0]
+        variant, task, seed = lost[RUN_KEY].iloc[0]
         raise InputError(
             f"{curves_file(folder)} lacks the end of {variant} on {task}, seed {seed}, which "
             "runs.csv calls finished. Restore the file, or name it alone as the source."
@@ -101,11 +100,11 @@ def _without_late_measurements(results: Results) -> Results:
     """Leave out, and name, the finished runs that were measured after this study's stop."""
     results = results.canonical()
     runs, measurements = results.runs.copy(), results.measurements
-    stops = measurements.merge(runs, "left", CELL)
+    stops = measurements.merge(runs, "left", RUN_KEY)
     is_late = (stops["step"] > stops["steps"]) & (stops["outcome"] != "missing")
-    if not (late := set(cells_of(stops[is_late]))):
+    if not (late := set(run_keys(stops[is_late]))):
         return results
-    runs.loc[[key in late for key in cells_of(runs)], "note"] = (
+    runs.loc[[key in late for key in run_keys(runs)], "note"] = (
         "measured after this study's stop, so left out of the measurements"
     )
     return Results(results.plan, runs, results.curves, measurements[~is_late]).canonical()
@@ -233,11 +232,11 @@ def _distinct(items: Iterable[T]) -> list[T]:
 
 def merge_results(parts: Mapping[str, Results], plan: Plan) -> Results:
     """Join the sources, taking each run from the one that has most of it. Copies must agree."""
-    chosen: dict[CellKey, tuple[str, str, tuple[bool, int, bool]]] = {}
+    chosen: dict[RunKey, tuple[str, str, tuple[bool, int, bool]]] = {}
     for source, part in parts.items():
-        measured = set(cells_of(part.measurements[CELL].drop_duplicates()))
+        measured = set(run_keys(part.measurements[RUN_KEY].drop_duplicates()))
         for key, run_id, outcome, steps in zip(
-            cells_of(part.runs),
+            run_keys(part.runs),
             *(part.runs[c] for c in ("run_id", "outcome", "steps")),
             strict=True,
         ):
@@ -255,16 +254,16 @@ def merge_results(parts: Mapping[str, Results], plan: Plan) -> Results:
                 chosen[key] = (source, run_id, extent)
 
     owners = pd.DataFrame([(*key, owner[0]) for key, owner in chosen.items()])
-    owners.columns = pd.Index([*CELL, "source"])
+    owners.columns = pd.Index([*RUN_KEY, "source"])
 
     def gather(table: Callable[[Results], pd.DataFrame]) -> pd.DataFrame:
         return pd.concat(
-            table(part).merge(owners.loc[owners["source"] == source, CELL])
+            table(part).merge(owners.loc[owners["source"] == source, RUN_KEY])
             for source, part in parts.items()
         )
 
     # A seed of one source and a task of another make runs that neither has.
-    absent = pd.DataFrame([key for key in plan.cells() if key not in chosen], columns=CELL)
+    absent = pd.DataFrame([key for key in plan.run_keys() if key not in chosen], columns=RUN_KEY)
     runs = pd.concat(
         [gather(lambda part: part.runs), absent.assign(outcome="missing", steps=0)],
         ignore_index=True,

@@ -13,14 +13,14 @@ from ablate.config.plan import Plan
 from ablate.logs.curves import Floats as Floats
 from ablate.logs.curves import Trace as Trace
 
-CellKey = tuple[str, str, int]
+RunKey = tuple[str, str, int]
 
-CELL = ["variant", "task", "seed"]
-CURVE_COLUMNS = [*CELL, "step", "metric", "value"]
-MEASUREMENT_COLUMNS = [*CELL, "step", "probe", "name", "x", "value"]
+RUN_KEY = ["variant", "task", "seed"]
+CURVE_COLUMNS = [*RUN_KEY, "step", "metric", "value"]
+MEASUREMENT_COLUMNS = [*RUN_KEY, "step", "probe", "name", "x", "value"]
 RUN_COLUMNS = [
     "run_id",
-    *CELL,
+    *RUN_KEY,
     "outcome",  # solved, unsolved, diverged or missing
     "steps",
     "solved_step",
@@ -77,7 +77,7 @@ class Results:
     measurements: pd.DataFrame
 
     @cached_property
-    def traces(self) -> dict[CellKey, dict[str, Trace]]:
+    def traces(self) -> dict[RunKey, dict[str, Trace]]:
         """The curves as arrays, by run and metric."""
         return split_curves(self.curves)
 
@@ -163,9 +163,9 @@ def _is_sorted(keys: list[NDArray[Any]]) -> bool:
     return True
 
 
-def split_curves(curves: pd.DataFrame) -> dict[CellKey, dict[str, Trace]]:
+def split_curves(curves: pd.DataFrame) -> dict[RunKey, dict[str, Trace]]:
     """Return a table of curves as arrays by run and metric, in order of first appearance."""
-    columns = [*CELL, "metric"]
+    columns = [*RUN_KEY, "metric"]
     keys = [_codes(curves[name])[0] for name in columns]
     steps = curves["step"].to_numpy(dtype=np.int64)
     order = np.lexsort([steps, *keys[::-1]])
@@ -176,7 +176,7 @@ def split_curves(curves: pd.DataFrame) -> dict[CellKey, dict[str, Trace]]:
     starts = np.flatnonzero(is_first)
     names = (curves[name].iloc[order[starts]].tolist() for name in columns)
     steps, values = steps[order], curves["value"].to_numpy(dtype=np.float64)[order]
-    traces: dict[CellKey, dict[str, Trace]] = {}
+    traces: dict[RunKey, dict[str, Trace]] = {}
     spans = pairwise([*starts.tolist(), len(order)])
     for (start, end), variant, task, seed, metric in zip(spans, *names, strict=True):
         trace = Trace(steps[start:end], values[start:end])
@@ -184,6 +184,6 @@ def split_curves(curves: pd.DataFrame) -> dict[CellKey, dict[str, Trace]]:
     return traces
 
 
-def cells_of(table: pd.DataFrame) -> list[CellKey]:
+def run_keys(table: pd.DataFrame) -> list[RunKey]:
     """Return the variant, task and seed of each row."""
-    return list(zip(*(table[column].tolist() for column in CELL), strict=True))
+    return list(zip(*(table[column].tolist() for column in RUN_KEY), strict=True))

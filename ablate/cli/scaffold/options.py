@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ablate.cli.scaffold.source import UNKNOWN, ScriptSource, keywords, name_of
 from ablate.config.run import flatten
-from ablate.config.yaml_file import read_yaml
+from ablate.config.schema import read_yaml
 from ablate.console import count
 from ablate.errors import InputError
 

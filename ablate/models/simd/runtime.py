@@ -2,14 +2,21 @@
 
 import os
 import weakref
-from collections.abc import Callable
+
+# Numba's events are not typed.
+# mypy: disable-error-code="no-untyped-call"
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from functools import cache
 
 import numpy as np
 import torch
+from numba.core import event
 from numpy.typing import NDArray
 from torch import Tensor
+
+from ablate.models.simd.progress import compiling
 
 _CACHE_LINE_BYTES = 64
 
@@ -59,3 +66,18 @@ def in_parallel(work: Callable[[int], None], shares: int) -> None:
         work(0)
     for other in others:
         other.result()
+
+
+@contextmanager
+def loading(what: str) -> Iterator[None]:
+    """Show progress from the moment, if any, at which Numba compiles inside the block."""
+
+    class Listener(event.Listener):
+        def on_start(self, _: object) -> None:
+            shown.enter_context(compiling(what))  # only the first shows
+
+        def on_end(self, _: object) -> None:
+            pass
+
+    with ExitStack() as shown, event.install_listener("numba:compile", Listener()):
+        yield

@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
-from ablate.analysis.results.tables import CellKey, Floats
+from ablate.analysis.results.tables import Floats, RunKey
 from ablate.config.plan import Plan
 from ablate.report.document import run_anchor
 from ablate.report.wording import names
@@ -73,7 +73,7 @@ def tooltip(name: str) -> str:
     return f"name:{quote(name)}"
 
 
-def links(runs: Iterable[CellKey]) -> list[str]:
+def links(runs: Iterable[RunKey]) -> list[str]:
     """Return the `urls` that make a collection's lines or dots lead to their runs in the page."""
     return [f"#{run_anchor(run)}" for run in runs]
 

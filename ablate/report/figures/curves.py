@@ -10,7 +10,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from ablate.analysis.convergence import (
+from ablate.analysis.results.tables import Floats, RunKey, Trace
+from ablate.analysis.study import Analysis
+from ablate.analysis.summary import (
     RunCurves,
     finished,
     median_curve,
@@ -18,8 +20,6 @@ from ablate.analysis.convergence import (
     solved_fraction,
     thinned,
 )
-from ablate.analysis.results.tables import CellKey, Floats, Trace
-from ablate.analysis.study import Analysis
 from ablate.config.goal import Goal
 from ablate.config.plan import Plan
 from ablate.report.document import Picture, file_name
@@ -43,7 +43,7 @@ from ablate.report.figures.axes import (
 from ablate.report.figures.facets import Facet, Facets, columns_for
 from ablate.report.wording import names
 from ablate.report.wording.phrases import AS_LOGGED, listed, sentences, task_label, unit, when
-from ablate.report.wording.scales import heading, score_scales
+from ablate.report.wording.protocol import heading, score_scales
 
 HEIGHT, SEEDS_HEIGHT = 173, 90  # of a panel, in points
 WIDE_RANGE = 100  # the factor between values that calls for a log scale
@@ -335,11 +335,11 @@ def _every_seed(analysis: Analysis, task: str, points: int) -> Picture | None:
     return Picture(file_name("curves", task), title, note, figure)
 
 
-_Events = dict[str, dict[CellKey, tuple[float, float]]]
+_Events = dict[str, dict[RunKey, tuple[float, float]]]
 
 
 def _draw_seeds(
-    runs: dict[CellKey, RunCurves],
+    runs: dict[RunKey, RunCurves],
     goal: Goal,
     events: _Events,
     colour: str,
@@ -347,8 +347,8 @@ def _draw_seeds(
     ax: Axes,
     scale: AxisScale,
 ) -> None:
-    scored: dict[CellKey, Floats] = {}
-    unscored: dict[CellKey, Floats] = {}
+    scored: dict[RunKey, Floats] = {}
+    unscored: dict[RunKey, Floats] = {}
     for key, run in runs.items():
         steps, values = thinned(run.trace(goal.metric), points)
         heights, is_scored = scale.place(values), run.outcome != "missing"
@@ -368,7 +368,7 @@ def _draw_seeds(
         ax.scatter(x, scale.place(y), color=INK, zorder=3, urls=links(found), **style)
 
 
-def _events(runs: dict[CellKey, RunCurves], goal: Goal) -> _Events:
+def _events(runs: dict[RunKey, RunCurves], goal: Goal) -> _Events:
     """Return the step and value at which each run was solved, scored, ended or diverged."""
     events: _Events = defaultdict(dict)
     for key, run in runs.items():

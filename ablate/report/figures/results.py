@@ -48,7 +48,7 @@ from ablate.report.wording.phrases import (
     task_label,
     when,
 )
-from ablate.report.wording.scales import heading, score_scales
+from ablate.report.wording.protocol import heading, score_scales
 
 MOST_BANDS = 4  # variants whose ranges can overlap and still be told apart
 FAMILY_GAP = 0.6  # in rows

@@ -12,13 +12,12 @@ from ablate.analysis.results.tables import Results
 from ablate.analysis.study import Analysis, analyse
 from ablate.report.document import Answer, Finding, Statement, Strong, Subject, Table, one_line
 from ablate.report.formats.markdown import answer_table
-from ablate.report.prose import answer
-from ablate.report.prose import caveats as remarks
-from ablate.report.prose.alerts import alerts
+from ablate.report.prose import answer, caveats
 from ablate.report.prose.caveats import caveats
 from ablate.report.prose.findings import findings
+from ablate.report.prose.provenance import alerts
 from ablate.report.tables.results import headline_tables
-from ablate.report.wording.progress import progress, scope
+from ablate.report.wording.protocol import progress, scope
 
 WIDEST_PROSE = 100
 MOST_TABLE_LINES = 36
@@ -65,7 +64,7 @@ def _print(analysis: Analysis, console: Console) -> None:
         for piece in pieces:
             console.print(_grid(piece), "")
         console.print(_text(table.note, "dim"), width=width, end="\n\n")
-    if reading := remarks.descriptions(analysis.plan):
+    if reading := caveats.descriptions(analysis.plan):
         console.print(_text(" ".join(reading), "dim"), width=width, end="\n\n")
     # The first lines may have scrolled away by now.
     for notice in filter(None, [progress(analysis), *(alert.headline for alert in warnings)]):

@@ -15,19 +15,19 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from ablate.analysis.results.tables import CellKey
+from ablate.analysis.results.tables import RunKey
 from ablate.analysis.study import Analysis
 from ablate.config.goal import Goal
 from ablate.config.plan import Plan
 from ablate.report.document import MOST_ACROSS, Answer, Document, Ruling, Strong, run_anchor
 from ablate.report.figures.axes import COLOURS
-from ablate.report.prose.alerts import alerts
 from ablate.report.prose.answer import in_sentences
 from ablate.report.prose.caveats import caveats
+from ablate.report.prose.provenance import alerts
 from ablate.report.tables.results import headline_tables
 from ablate.report.wording import names
 from ablate.report.wording.phrases import number
-from ablate.report.wording.progress import progress, runs_with_states
+from ablate.report.wording.protocol import progress, runs_with_states
 
 SWEEP = "ablate sweep "
 REPEAT_FOLDER = "repeat"  # In its own folder, a sweep would find a finished run done.
@@ -106,7 +106,7 @@ def _breakable(name: str) -> Markup:
 class RunEntry(NamedTuple):
     """One run as the page's list of runs shows it."""
 
-    cell: CellKey
+    key: RunKey
     run_id: str
     state: str
     result: str
@@ -128,7 +128,7 @@ class RunList(NamedTuple):
         """The runs, grouped by task and then by variant."""
         grouped: dict[str, dict[str, list[RunEntry]]] = {}
         for run in self.runs:
-            variant, task, _ = run.cell
+            variant, task, _ = run.key
             grouped.setdefault(task, {}).setdefault(variant, []).append(run)
         return grouped
 
@@ -146,11 +146,11 @@ def tally(runs: list[RunEntry]) -> str:
 
 
 def _run(plan: Plan, row: dict[Any, Any]) -> RunEntry:
-    cell, goal = (row["variant"], row["task"], row["seed"]), plan.tasks[row["task"]]
-    commands = list(_commands(plan, cell, row))
+    key, goal = (row["variant"], row["task"], row["seed"]), plan.tasks[row["task"]]
+    commands = list(_commands(plan, key, row))
     error = "; ".join(filter(None, [row["error"], row["note"]]))
     result = _result(row, goal, names.metric(plan, goal.metric))
-    return RunEntry(cell, row["run_id"], _state(row, goal), result, error, commands)
+    return RunEntry(key, row["run_id"], _state(row, goal), result, error, commands)
 
 
 def _state(row: dict[Any, Any], goal: Goal) -> str:
@@ -173,12 +173,12 @@ def _result(row: dict[Any, Any], goal: Goal, metric: str) -> str:
     return "; ".join(facts)
 
 
-def _commands(plan: Plan, cell: CellKey, row: dict[Any, Any]) -> Iterator[tuple[str, str]]:
+def _commands(plan: Plan, key: RunKey, row: dict[Any, Any]) -> Iterator[tuple[str, str]]:
     """Yield the purpose and text of each command that repeats or inspects a run.
 
     A merged report cannot tell which of its sweeps had the run, so each sweep gets a command.
     """
-    variant, task, seed = cell
+    variant, task, seed = key
     lines = re.split(f"\n(?={SWEEP})", plan.command)
     studies = [line.removeprefix(SWEEP) for line in lines if line.startswith(SWEEP)]
     only = {"variants": _quoted(variant), "tasks": _quoted(task), "seeds": seed}

@@ -11,12 +11,10 @@ from ablate.analysis.verdict import EffectRuling, Reason
 from ablate.config.plan import Plan
 from ablate.console import count
 from ablate.report.document import Answer, Finding, Subject
-from ablate.report.prose.alerts import alerts
+from ablate.report.prose.provenance import alerts
 from ablate.report.wording import names, phrases, protocol, reasons
 from ablate.report.wording.phrases import NOT_ESTIMABLE, Scale, listed, sentences, when
-from ablate.report.wording.progress import progress, scope
-from ablate.report.wording.protocol import what_it_sets
-from ablate.report.wording.scales import score_scales
+from ablate.report.wording.protocol import progress, scope, score_scales, what_it_sets
 
 MOST_ROWS = 16  # Every switch has a row all the same.
 MOST_TASKS_IN_A_SENTENCE = 4

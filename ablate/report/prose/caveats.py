@@ -17,8 +17,8 @@ from ablate.report.prose.provenance import notices
 from ablate.report.tuning import tuning_warnings
 from ablate.report.wording import names, phrases, reasons
 from ablate.report.wording.phrases import Scale, capitalised, sentences, size_change, some, when
+from ablate.report.wording.protocol import score_scales
 from ablate.report.wording.reasons import MOST_SEEDS_TO_NAME
-from ablate.report.wording.scales import score_scales
 
 MOST_EXAMPLES = 4
 MOST_NUMBERS = 3  # of seeds needed

@@ -17,8 +17,8 @@ from ablate.console import count
 from ablate.report.document import NO_VALUE, Column, Ruling, Strong, Table, crosstab
 from ablate.report.wording import names, phrases, protocol, reasons
 from ablate.report.wording.phrases import ONE_RUN_MARK, Scale, sentences, some, when
+from ablate.report.wording.protocol import score_scales
 from ablate.report.wording.reasons import MOST_SEEDS_TO_NAME
-from ablate.report.wording.scales import score_scales
 
 MOST_ROWS = 100
 

@@ -7,19 +7,17 @@ from decimal import Decimal
 
 import pandas as pd
 
-from ablate.analysis.convergence import estimate_finite, last_steps
 from ablate.analysis.effects import Effect
 from ablate.analysis.scores import capped_steps, finished_runs
 from ablate.analysis.study import Analysis
-from ablate.analysis.summary import Summary, summaries_frame
-from ablate.config.claims import Published
+from ablate.analysis.summary import Summary, estimate_finite, last_steps, summaries_frame
 from ablate.config.goal import Goal
-from ablate.config.plan import SWITCH_LEVELS, Plan
+from ablate.config.plan import SWITCH_LEVELS, Plan, Published
 from ablate.console import count
 from ablate.report.document import NO_VALUE, PAPERS_TABLE, TICK, Column, Strong, Table, crosstab
 from ablate.report.wording import names, phrases, protocol, reasons
 from ablate.report.wording.phrases import ONE_RUN_MARK, Scale, listed, sentences, when
-from ablate.report.wording.scales import heading, scale_for, score_scales
+from ablate.report.wording.protocol import heading, scale_for, score_scales
 
 MOST_VARIANTS = 40
 MOST_TICK_COLUMNS = 10

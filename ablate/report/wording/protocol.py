@@ -1,14 +1,34 @@
-"""Phrases for how a study's runs are trained, scored and tested."""
+"""Phrases for a whole study: how its runs are scored, printed and tested, and its progress."""
 
-from collections.abc import Iterable, Mapping
+import math
+import re
+import statistics
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
+import pandas as pd
+
+from ablate.analysis.answers import ClaimResult
 from ablate.analysis.effects import Effect
-from ablate.analysis.study import Analysis
+from ablate.analysis.results.curves import are_short
+from ablate.analysis.results.tables import run_keys
+from ablate.analysis.study import Analysis, once_for_each
 from ablate.config.goal import EVALUATIONS_TO_SOLVE
-from ablate.config.plan import Plan
+from ablate.config.plan import Parts, Plan
 from ablate.console import count
 from ablate.report.wording import names, phrases
-from ablate.report.wording.phrases import ONE_RUN_MARK, listed, when
+from ablate.report.wording.phrases import (
+    AS_LOGGED,
+    ONE_RUN_MARK,
+    Scale,
+    decimals_for,
+    listed,
+    sentences,
+    some,
+    when,
+)
+from ablate.study.allocation import SeedAllocator
 
 TUNED = "tuned for each variant"
 TRAINING_SETTINGS = {
@@ -21,6 +41,16 @@ TRAINING_SETTINGS = {
 }
 TESTS = {"exact": "an exact sign-flip test", "t": "a paired t-test"}
 IN_THE_BUDGET = ("train.steps", "train.epochs")
+WIDEST_RANGE = 100  # between means, beyond which the least gets two digits and not three
+# A bare "error" may as well be a distance.
+_SHARE = re.compile(
+    r"(?<![a-z])(acc|accuracy|f1|precision|recall|m?iou|map|dice|exact.?match|wer|cer"
+    r"|top.?\d+|bit.?error|(error|success|win|pass).?rate)(?![a-z])"
+)
+_NO_SHARE = re.compile("loss|std|entropy|count|norm|time|reward|return|steps|delay|bits")
+_IN_PERCENT = re.compile("%|pct|percent")
+_MAY_PASS_ONE = re.compile("wer|cer")
+MOST_AS_A_RATE = 5
 
 
 def solved_rule(plan: Plan) -> str:
@@ -127,3 +157,179 @@ def budgets(analysis: Analysis) -> dict[str, str]:
             last = ends[-1] + (goal.unit == "epoch" and analysis.starts_at_zero(task))
             found[task] = f"{when(len(ends) > 1, 'up to ')}{count(last, goal.unit)}"
     return found
+
+
+@once_for_each
+def score_scales(analysis: Analysis) -> dict[str, Scale]:
+    """Return how to print each task's scores. Ratios of steps need no scale."""
+    scales = {}
+    for task, goal in analysis.plan.tasks.items():
+        values = [(s.score_mean, s.score_sd) for s in analysis.summaries if s.task == task]
+        if goal.by_steps:
+            scales[task] = AS_LOGGED
+        elif goal.scored_by == "area" and goal.direction == "min":  # a mean of logarithms
+            scales[task] = _precise(values)
+        else:
+            scales[task] = scale_for(analysis, task, goal.metric, values)
+    return scales
+
+
+def scale_for(
+    analysis: Analysis, task: str, metric: str, values: Sequence[tuple[float, float]]
+) -> Scale:
+    """Return how to print a metric, from the (mean, standard deviation) pairs of its column."""
+    plan = analysis.plan
+    means = [mean for mean, _ in values if math.isfinite(mean)]
+    is_own = metric == plan.tasks[task].metric
+    if is_own and plan.parts.get(task, Parts()).unit == "%":
+        return _precise(values, Scale(1, is_percent=True))
+    name = re.sub("(?<=[a-z]{2})(?=[A-Z])", "_", metric).lower()
+    is_share = _SHARE.search(name) and not _NO_SHARE.search(name)
+    if not is_share or not means or min(means) < 0 or max(means) > 100:
+        return _precise(values)
+    if _IN_PERCENT.search(name):
+        return _precise(values, Scale(1, is_percent=True))
+    # An error of 0.8% began far above 1. A rate of errors can pass 1 too, but only by a little.
+    peak = max(*means, _peak(analysis, task, metric))
+    if peak <= 1 or (max(means) <= 1 and peak <= MOST_AS_A_RATE and _MAY_PASS_ONE.search(name)):
+        return _precise(values, Scale(1, is_percent=True, factor=100))
+    is_percent = MOST_AS_A_RATE < peak <= 100 and "bit" not in name  # Bits are counted too.
+    return _precise(values, Scale(1, is_percent=True) if is_percent else AS_LOGGED)
+
+
+def _peak(analysis: Analysis, task: str, metric: str) -> float:
+    runs = (run for seeds in analysis.runs[task].values() for run in seeds)
+    values = np.concatenate([[0.0], *(run.trace(metric).values for run in runs)])
+    return float(values[np.isfinite(values)].max())
+
+
+def _precise(values: Sequence[tuple[float, float]], scale: Scale = AS_LOGGED) -> Scale:
+    """Return `scale` with decimals for three digits, or more if the usual spread needs them."""
+    sizes = [abs(mean) for mean, _ in values if 0 < abs(mean) < math.inf]
+    if not sizes:
+        return scale
+    if scale.decimals is None:
+        least = min(sizes) * (10 if max(sizes) > WIDEST_RANGE * min(sizes) else 1)
+        scale = scale._replace(decimals=decimals_for(least))
+    spreads = [sd for _, sd in values if sd > 0]
+    return scale.fitting(statistics.median(spreads or sizes))
+
+
+def heading(name: str, scale: Scale) -> str:
+    return f"{name} (%)" if scale.is_percent and "%" not in name else name
+
+
+def is_open_ended(analysis: Analysis) -> bool:
+    return all(goal.open_ended for goal in analysis.plan.tasks.values())
+
+
+@once_for_each
+def runs_with_states(analysis: Analysis) -> pd.DataFrame:
+    """Return the runs that the study expects, each with a `state`.
+
+    That is finished, diverged or "no score"; or else failed, short, "left out", missing (from the
+    source that was read) or "to come".
+    """
+    plan, runs = analysis.plan, analysis.results.runs
+    is_missing, has_error = runs["outcome"].eq("missing"), runs["error"].ne("")
+    # A log that cannot be used says nothing of how its training went.
+    is_imported = is_open_ended(analysis) and not plan.command
+    is_absent = (runs["note"].ne("") & ~runs["stale"]) | (not plan.command)
+    scored_by = runs["task"].map({task: goal.scored_by for task, goal in plan.tasks.items()})
+    values = runs["score"].where(scored_by.isin(["best", "area"]), runs["final"])
+    cases = {
+        "short": is_missing & are_short(runs["error"]),
+        "left out" if is_imported else "failed": is_missing & has_error,
+        "missing": is_missing & is_absent,
+        "to come": is_missing,
+        "diverged": runs["outcome"].eq("diverged"),
+        "no score": scored_by.ne("steps") & ~np.isfinite(values),
+    }
+    states = np.select(list(cases.values()), list(cases), "finished")
+    return _without_others_seeds(analysis, runs.assign(state=states))
+
+
+def _without_others_seeds(analysis: Analysis, runs: pd.DataFrame) -> pd.DataFrame:
+    """Drop the missing runs that are only another variant's seeds, in unpaired comparisons."""
+    unpaired = [effect for effect in analysis.effects if not effect.is_paired]
+    if not unpaired:
+        return runs
+    apart = {(name, effect.task) for effect in unpaired for name in effect.contrast.weights}
+    taken = {(task, seed) for _, task, seed in run_keys(runs[runs["outcome"] != "missing"])}
+    is_others = [(v, t) in apart and (t, seed) in taken for v, t, seed in run_keys(runs)]
+    return runs[~(runs["state"].eq("missing") & np.array(is_others))]
+
+
+def seed_span(analysis: Analysis) -> str:
+    """Say how many seeds each variant is given, such as "3 to 12 seeds"."""
+    counts = Counter(key[:2] for key in run_keys(runs_with_states(analysis))).values()
+    fewest, most = min(counts, default=0), max(counts, default=0)
+    return when(fewest < most, f"{fewest:,} to ") + count(most, "seed")
+
+
+def scope(analysis: Analysis) -> str:
+    """Say how many variants, tasks and seeds the study has, and how many runs finished."""
+    plan, runs = analysis.plan, runs_with_states(analysis)
+    finished = int(runs["outcome"].ne("missing").sum())
+    sizes = [count(len(plan.variants), "variant"), seed_span(analysis)]
+    if any(phrases.task_label(plan, task) for task in plan.tasks):
+        sizes.insert(1, count(len(plan.tasks), "task"))
+    states = Counter(runs["state"])
+    troubles = [
+        when(states["no score"], f"{states['no score']:,} with no score"),
+        when(states["diverged"], f"{states['diverged']:,} diverged"),
+    ]
+    aside = when(any(troubles), f" ({', '.join(filter(None, troubles))})")
+    failed = when(states["failed"], f", and {states['failed']:,} failed")
+    return f"{listed(sizes)}. {finished:,} of {count(len(runs), 'run')} finished{aside}{failed}."
+
+
+def progress(analysis: Analysis) -> str:
+    """Say what a sweep has still to do, if anything."""
+    plan, runs = analysis.plan, runs_with_states(analysis)
+    waiting = runs[runs["state"] == "to come"]
+    looks = _next_looks(analysis)
+    if waiting.empty and not looks:
+        return ""
+    by_task = [f"{n:,} on {names.task(plan, t)}" for t, n in Counter(waiting["task"]).items()]
+    where = when(len(plan.tasks) > 1, f": {some(by_task, 3)}")
+    is_one = len(waiting) == 1
+    return sentences(
+        "This is what is known so far.",
+        when(
+            len(waiting),
+            f"{count(len(waiting), 'run')} {'is' if is_one else 'are'} still to come{where}.",
+        ),
+        looks,
+        when(not plan.looks, "Verdicts hold only for the finished study, so do not stop on one."),
+    )
+
+
+def _next_looks(analysis: Analysis) -> str:
+    plan = analysis.plan
+    if not (looks := plan.looks) or looks.is_out_of_hours:
+        return ""
+    findings = [finding for _, finding, _ in SeedAllocator(plan, looks).unsettled(analysis)]
+    effects = [_as_answer(analysis, each) for each in findings if isinstance(each, Effect)]
+    claims = [each.label for each in findings if isinstance(each, ClaimResult)]
+    parts = [phrases.places(plan, effects)] if effects else []
+    parts += [f"claim{when(len(claims) > 1, 's')} {some(claims)}"] if claims else []
+    return when(
+        parts, f"Seeds are added, up to {looks.at[-1]:,}, to settle {'; and '.join(parts)}."
+    )
+
+
+def describe_finding(analysis: Analysis, finding: Effect | ClaimResult) -> str:
+    """Return one sentence with the verdict on an effect or a claim."""
+    if isinstance(finding, ClaimResult):
+        return f"Claim {finding.label} is {finding.ruling}: {finding.claim.text}"
+    name, effect = _as_answer(analysis, finding)
+    return phrases.ruling(analysis.plan, effect, score_scales(analysis)[effect.task], name)
+
+
+def _as_answer(analysis: Analysis, effect: Effect) -> tuple[str, Effect]:
+    """Return an effect's name and the effect, turned to on against off if it is a switch's."""
+    for question, answer in analysis.answers[effect.task]:
+        if question.contrast.name == effect.contrast.name:
+            return names.question(analysis.plan, question), answer
+    return names.effect(analysis.plan, effect.contrast), effect

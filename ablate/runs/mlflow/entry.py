@@ -1,19 +1,19 @@
-"""What MLflow should show for one run of one study."""
+"""What MLflow should show of one run: its tags, metrics, files and description."""
 
 import json
 import math
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from html import escape
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from ablate.config.goal import Best, Goal, Judgement
+from ablate.config.goal import BestEvaluation, Goal, Judgement
 from ablate.config.run import ParseSettings, flatten
 from ablate.runs.files import Damaged, digest
 from ablate.runs.folder import BEST, LAST, Result, Row, RunFolder
 from ablate.runs.manifest import Member
-from ablate.runs.mlflow.description import LONGEST_TAG, as_code, fits
 
 Status = Literal["RUNNING", "FINISHED", "FAILED", "KILLED"]
 SCORE, SOLVED_STEP = SUMMARIES = ("result/score", "result/solved_step")
@@ -38,6 +38,12 @@ _FILES = (
     "inspect.html",
     "output.log",
 )
+DESCRIPTION = "mlflow.note.content"
+LONGEST_TAG = 5_000  # bytes. MLflow cuts a tag at 8,000 characters and a parameter at 6,000.
+_END = "\n\n<!-- ablate rewrites what is above, so write below. {length}:{digest} -->"
+_ANY_END = re.compile(r"\s*<!-- ablate rewrites what is above[^>]* (\d+):(\w+) -->")
+# MLflow's Markdown also makes links of addresses and @names, and pictures of :names:.
+_MEANINGFUL = re.compile(r"[\\`*\[\]<>&#|~@]|:(?! )|(?<=www)\.|(?<![^\W_])_|_(?![^\W_])", re.I)
 
 
 class Entry(NamedTuple):
@@ -93,7 +99,11 @@ def entry_of(
         "outcome": judgement.outcome,
         "solved_step": "" if judgement.solved_step is None else judgement.solved_step,
         "budget": "" if member.goal.open_ended else member.goal.budget,
-        **({"selected_step": Best(member.goal, rows).step or ""} if member.goal.select else {}),
+        **(
+            {"selected_step": BestEvaluation(member.goal, rows).step or ""}
+            if member.goal.select
+            else {}
+        ),
         "backend": run.result.backend,
         **run.result.model_dump(include={"device", "tf32", "processor"}),
         "error": run.result.error or run.damage,
@@ -211,3 +221,41 @@ def _abridge(text: str) -> str:
             while not fits(text := json.dumps(fields)):
                 del fields[by_length.pop()]
     return _shorten(text)
+
+
+def as_text(text: str) -> str:
+    """Return Markdown that shows `text` as it is, on one line."""
+    line = _MEANINGFUL.sub(_reference, " ".join(text.split()))
+    return re.sub(r"^[-+=]|^\d(?=\d*[.)] )", _reference, line)
+
+
+def as_code(command: str) -> str:
+    """Return HTML that shows a command as code, even one with backticks that would end a fence."""
+    return "<pre>" + re.sub(r"[\r\n]", _reference, escape(command, quote=False)) + "</pre>"
+
+
+def has_ours(description: str) -> bool:
+    return bool(_ANY_END.search(description))
+
+
+def rewritten(description: str, ours: str) -> str:
+    """Return a description with `ours` in place of what we last wrote, and all notes kept.
+
+    What someone has edited counts as a note.
+    """
+    notes = description
+    if end := _ANY_END.search(description):
+        above, below = description[: end.start()], description[end.end() :]
+        start = max(0, len(above) - int(end[1]))
+        notes = (above[:start] if digest(above[start:]) == end[2] else above) + below
+    marked = ours + _END.format(length=len(ours), digest=digest(ours))
+    both = f"{marked}\n\n{notes.strip()}".strip()
+    return both if fits(both) else notes.strip()  # MLflow would cut the notes.
+
+
+def fits(text: str) -> bool:
+    return len(text.encode(errors="replace")) <= LONGEST_TAG
+
+
+def _reference(found: re.Match[str]) -> str:
+    return f"&#{ord(found[0])};"

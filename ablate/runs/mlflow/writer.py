@@ -36,15 +36,18 @@ from ablate.runs.mlflow.client import (
     owns,
     token_file,
 )
-from ablate.runs.mlflow.description import DESCRIPTION, as_text, has_ours, rewritten
 from ablate.runs.mlflow.entry import (
+    DESCRIPTION,
     OPTIONAL_TAGS,
     RECORDS_FOLDER,
     STARTED,
     SUMMARIES,
     UNSTORED,
     Entry,
+    as_text,
+    has_ours,
     is_same_point,
+    rewritten,
 )
 from ablate.runs.mlflow.location import (
     AS_TRAINING,

@@ -8,19 +8,18 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from ablate.analysis.results.curves import describe_lengths, fit_goals, judge_cells, short_runs
-from ablate.analysis.results.tables import CURVE_COLUMNS, CellKey, Results, Trace, cells_of
+from ablate.analysis.results.curves import describe_lengths, fit_goals, judge_runs, short_runs
+from ablate.analysis.results.tables import CURVE_COLUMNS, Results, RunKey, Trace, run_keys
 from ablate.config.goal import LOSSES, Goal
 from ablate.config.plan import Plan
 from ablate.console import count
 from ablate.errors import InputError
-from ablate.logs.curves import Curve, FoundRun
-from ablate.logs.names import find_name, fold, listed
+from ablate.logs.curves import Curve, FoundRun, find_name, fold, listed
 
 MAX_NOTICES = 12
 _TOTALS = {"mean", "avg", "average", "median", "std", "stdev", "stddev", "total", "overall"}
 _SUMMARIES = {*_TOTALS, "sd", "se", "sem", "min", "max", "best", "sum", "summary"}  # as a seed
-Traces = dict[CellKey, dict[str, Trace]]
+Traces = dict[RunKey, dict[str, Trace]]
 
 
 def describe_reading(runs: Sequence[FoundRun]) -> list[str]:
@@ -92,7 +91,7 @@ def _as_shown(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).split())
 
 
-def with_whole_seeds(runs: Sequence[FoundRun], remarks: list[str]) -> dict[CellKey, FoundRun]:
+def with_whole_seeds(runs: Sequence[FoundRun], remarks: list[str]) -> dict[RunKey, FoundRun]:
     """Return the runs by variant, task and seed. Seeds that pair no runs are numbered anew."""
     runs = _without_failed_tries(runs, remarks)
     numbers = [_number(run.seed) for run in runs]
@@ -148,7 +147,7 @@ def in_natural_order(name: str) -> str:
     return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name)
 
 
-def tidy_results(found: Mapping[CellKey, FoundRun], plan: Plan) -> Results:
+def tidy_results(found: Mapping[RunKey, FoundRun], plan: Plan) -> Results:
     """Return the runs as tidy tables. One that is left out has its reason, and no curve."""
     traces = {key: run.curve.metrics for key, run in found.items() if isinstance(run.curve, Curve)}
     errors = {key: str(run.curve) for key, run in found.items() if key not in traces}
@@ -175,8 +174,8 @@ def tidy_results(found: Mapping[CellKey, FoundRun], plan: Plan) -> Results:
     remarks = [*plan.remarks, *describe_lengths(curves, plan)]
     remarks += [f"`also` names {name}, which no log has beside its score." for name in absent]
     plan = plan.model_copy(update={"remarks": remarks})
-    runs = judge_cells(plan.cells(), traces, plan.tasks)
-    keys = cells_of(runs)
+    runs = judge_runs(plan.run_keys(), traces, plan.tasks)
+    keys = run_keys(runs)
     runs["run_id"] = [found[key].place if key in found else "" for key in keys]
     runs["error"] = ["" if c in traces else errors.get(c, "No log was found.") for c in keys]
     runs["steps"] = runs["steps"].where(runs["error"] == "", [ends.get(c, 0) for c in keys])
@@ -195,9 +194,9 @@ def _has_diverged(run: Mapping[str, Trace], goal: Goal) -> bool:
     return not all(np.isfinite(run[name].values[-1]) for name in judged)
 
 
-def _unselectable(traces: Traces, plan: Plan) -> dict[CellKey, str]:
+def _unselectable(traces: Traces, plan: Plan) -> dict[RunKey, str]:
     """Return what each run lacks that `task.select` needs. Refuse a task where all lack it."""
-    lacks: dict[CellKey, str] = {}
+    lacks: dict[RunKey, str] = {}
     for task, goal in plan.tasks.items():
         sound = {c: r for c, r in traces.items() if c[1] == task and not _has_diverged(r, goal)}
         lacking = {key: lack for key, run in sound.items() if (lack := _lack(run, goal))}

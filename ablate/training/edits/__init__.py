@@ -28,8 +28,8 @@ from ablate.training.edits.matching import (
     put,
 )
 from ablate.training.edits.weights import freeze, has_statistics, reset
-from ablate.training.network import Network
 from ablate.training.streams import seed_globals
+from ablate.training.tasks import Network
 
 
 class AppliedEdit(NamedTuple):

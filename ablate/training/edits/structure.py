@@ -16,8 +16,8 @@ from ablate.config.edits import Edit
 from ablate.errors import InputError, suggest, summarise
 from ablate.interfaces import Batch
 from ablate.training.edits.matching import EditRefused, Modules, modules_of, owners, put
-from ablate.training.network import Network
 from ablate.training.targets import locate, prepare
+from ablate.training.tasks import Network
 
 _MACHINERY = vars(nn.Module()).keys()
 _PLAIN = (bool, int, float, str, type(None))

@@ -16,10 +16,9 @@ from ablate.errors import InputError, suggest
 from ablate.logs import Curve, CurveSource, MetricNotFound, PrintedLines, read_run
 from ablate.logs.curves import Log, Points, Trace, Wanted
 from ablate.runs.folder import Row
-from ablate.training.scripts.job import ScriptJob
 from ablate.training.scripts.launch import RETURNED
 from ablate.training.scripts.settings import RUN_DIR
-from ablate.training.scripts.workspace import Workspace
+from ablate.training.scripts.workspace import ScriptRun, Workspace
 
 _GLANCE_BYTES = 2**12
 
@@ -70,7 +69,7 @@ class FunctionSource(CurveSource):
         return Curve(metrics, "step", origin)
 
 
-def find_curve(job: ScriptJob, workspace: Workspace, printed: PrintedLines | None) -> Curve:
+def find_curve(job: ScriptRun, workspace: Workspace, printed: PrintedLines | None) -> Curve:
     """Return the curve of a run that has ended, with every metric that its study needs."""
     try:
         curve = _find(job, job.goal.metric, workspace, printed)
@@ -112,7 +111,7 @@ def _require_choice(curve: Curve, goal: Goal) -> None:
         )
 
 
-def latest_step(job: ScriptJob) -> int | None:
+def latest_step(job: ScriptRun) -> int | None:
     """Return the last step that a function has logged so far."""
     path = job.folder / RETURNED
     with suppress(OSError, LookupError):
@@ -122,7 +121,7 @@ def latest_step(job: ScriptJob) -> int | None:
     return None
 
 
-def _find(job: ScriptJob, metric: str, workspace: Workspace, printed: PrintedLines | None) -> Curve:
+def _find(job: ScriptRun, metric: str, workspace: Workspace, printed: PrintedLines | None) -> Curve:
     read = job.config.read
     if read.file:
         return _from_logs(_named_files(read.file, workspace), metric, workspace, is_named=True)

@@ -20,11 +20,9 @@ from ablate.runs.identity import run_id
 from ablate.runs.recorder import Recorder
 from ablate.runs.spec import RunSpec
 from ablate.training.runner import Checked, CheckMode, Overrides, Runner
-from ablate.training.scripts import output
-from ablate.training.scripts.command import describe
-from ablate.training.scripts.compose import ScriptComposition
-from ablate.training.scripts.job import OUTPUT, WORK, ScriptJob
-from ablate.training.scripts.settings import RUNNERS, ScriptConfig
+from ablate.training.scripts import process
+from ablate.training.scripts.settings import RUNNERS, ScriptComposition, ScriptConfig, describe
+from ablate.training.scripts.workspace import OUTPUT, WORK, ScriptRun
 
 _UNREAD = Judgement("missing", 0, None, math.nan)
 _BATCH_SIZE = re.compile(r"batch.?size|(^|[-_.])(batch|bs|bsz)$", re.IGNORECASE)
@@ -40,7 +38,7 @@ class ScriptRunner(Runner):
 
     def __init__(self, spec: RunSpec) -> None:
         super().__init__(spec)
-        self.job = ScriptJob(spec)
+        self.job = ScriptRun(spec)
         self.config = self.job.config
         self.log = spec.folder / OUTPUT
 
@@ -113,7 +111,7 @@ class ScriptRunner(Runner):
         return [describe_guess(goal.metric, goal.direction, "task.direction")] * is_guess
 
     def last_lines(self) -> list[str]:
-        return output.last_lines(self.spec.folder / OUTPUT)
+        return process.last_lines(self.spec.folder / OUTPUT)
 
     def check(self, mode: CheckMode) -> Checked:
         from ablate.training.scripts.train import require_startable

@@ -1,20 +1,27 @@
-"""The settings of a run that a user's script or function trains."""
+"""A script's settings: their schema, how overrides compose them, and the command that they give."""
 
+import json
 import re
 import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
+from hydra.core.override_parser.types import Quote, QuotedString
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
 
+from ablate.config.compose import Context, Layer
 from ablate.config.goal import Goal
-from ablate.config.run import RunConfig, Seed, Settings, required_direction
+from ablate.config.interpolation import Interpolator
+from ablate.config.overrides import assign
+from ablate.config.run import LogScoring, RunConfig, Seed, Settings, flatten, required_direction
 from ablate.config.schema import Schema, validated
-from ablate.config.scoring import ScriptScoring as ScriptScoring
-from ablate.errors import InputError
+from ablate.errors import InputError, suggest
 
 RUNNERS = ("script", "function")
 RUN_DIR = "${run_dir}"  # stays as it is until the run starts, and so out of the run's id
 _SHELL_OPERATOR = re.compile(r"&&?|\|\|?|;|[12&]?>>?(&[12])?|<")
+_HYDRAS_WORDS = re.compile(r"true|false|null|inf|nan", re.IGNORECASE)
 
 
 def _is_command(script: str) -> str:
@@ -84,7 +91,7 @@ class ScriptConfig(Settings):
     folder: str = "."  # where the script is run by hand, from the study file
     inputs: Paths = Field(default_factory=list)  # given to runs, though they look like output
     outputs: Paths = Field(default_factory=list)  # kept from runs, though they do not
-    task: ScriptScoring = ScriptScoring()
+    task: LogScoring = LogScoring()
     seed: Seed = 0
     device: str = "cpu"
     threads: PositiveInt = 1
@@ -108,12 +115,144 @@ class ScriptConfig(Settings):
         return self.model_dump(include=shaping, exclude_defaults=True) | {"seed": self.seed}
 
 
-SETTINGS = list(RunConfig.model_fields | ScriptConfig.model_fields)
-
-
 def checked_script(settings: dict[str, Any]) -> ScriptConfig:
     config = validated(ScriptConfig, settings)
     if config.script is None and config.function is None:
         raise InputError("There is nothing to run. Set `script` or `function`.")
     config.goal()
     return config
+
+
+_LOOPS_OWN = RunConfig.model_fields.keys() - ScriptConfig.model_fields.keys()
+
+
+class ScriptComposition:
+    """The settings that `layers` give, later ones winning."""
+
+    def __init__(self, layers: Sequence[Layer], context: Context) -> None:
+        self._context = context
+        self.settings: dict[str, Any] = ScriptConfig().model_dump()
+        self.origins: dict[str, Path] = {}
+        for layer in layers:
+            if all(layer.overrides.get(runner) for runner in RUNNERS):
+                raise InputError("Give a `script` or a `function`, and not both.")
+        self._runner = [key for layer in layers for key in layer.overrides if key in RUNNERS][-1]
+        for layer in layers:
+            for key, value in layer.overrides.items():
+                self._set(key, value)
+                self.origins[key] = layer.origin
+        self.settings |= dict.fromkeys(set(RUNNERS) - {self._runner})
+
+    def configs(self, seeds: Sequence[int]) -> Iterator[ScriptConfig]:
+        others = {
+            "run_dir": f"\\{RUN_DIR}",
+            "results_dir": self._context.options.get("results_dir", "results"),
+        }
+        interpolator = Interpolator(self.settings | others, self._context.clock, {})
+        resolved = interpolator.by_seed(ScriptConfig.model_fields, seeds)
+        for seed in seeds:
+            if settings := next(resolved, None):
+                config = checked_script(settings)
+            yield config.model_copy(update={"seed": seed})
+
+    def _set(self, key: str, value: Any) -> None:
+        section, _, option = key.removeprefix("~").partition(".")
+        if section in _LOOPS_OWN or (key == "task" and value is not None):
+            raise InputError(
+                f"{key} is a setting of ablate's own loop. A {self._runner} takes its settings "
+                "from `args`, and its `task` says only how it is scored."
+            )
+        if section not in ScriptConfig.model_fields:
+            raise InputError(
+                f"There is no setting {section}. {suggest(section, ScriptConfig.model_fields)} "
+                f"To pass it to the {self._runner}, write args.{key.removeprefix('~')}."
+            )
+        if value is None and not option and not key.startswith("~"):  # an empty heading
+            self.settings[section] = ScriptConfig().model_dump()[section]
+        elif section != "args" or not option or self._runner == "function":
+            assign(self.settings, key, value)
+        elif key.startswith("~"):
+            if option not in (args := self.settings["args"]):
+                raise InputError(
+                    f"There is no setting args.{option} to remove. {suggest(option, args)}"
+                )
+            del args[option]
+        else:  # A command line is flat: Hydra takes `model=vit` beside `model.depth=6`.
+            self.settings.setdefault("args", {}).update(flatten({option: value}))
+
+
+def command(
+    config: ScriptConfig, run_dir: str = RUN_DIR, *, is_resuming: bool = False
+) -> list[str]:
+    assert config.script
+    words = with_run_dir(shlex.split(config.script), run_dir)
+    for name, value in arguments(config, run_dir, is_resuming=is_resuming).items():
+        if config.args_style == "hydra":
+            words.append(name if name.startswith("~") else f"{name}={_for_hydra(value)}")
+        else:
+            words += _as_options(name, value, has_flags=config.args_style == "argparse")
+    return ["python", *words] if words[0].endswith(".py") else words
+
+
+def arguments(config: ScriptConfig, run_dir: str, *, is_resuming: bool) -> dict[str, Any]:
+    more = config.resume_args or {} if is_resuming else {}
+    args: dict[str, Any] = with_run_dir(
+        config.args | (flatten(more) if config.script else more), run_dir
+    )
+    return args
+
+
+def variables(config: ScriptConfig, run_dir: str = RUN_DIR) -> dict[str, str]:
+    given = {name: value for name, value in config.env.items() if value is not None}
+    return {
+        name: str(value).lower() if isinstance(value, bool) else str(value)
+        for name, value in with_run_dir(given, run_dir).items()
+    }
+
+
+def describe(config: ScriptConfig) -> str:
+    """Return a script's command line, or a function's call, as its user would type it."""
+    settings = [f"{name}={shlex.quote(value)}" for name, value in variables(config).items()]
+    if config.script:
+        return " ".join([*settings, shlex.join(command(config))])
+    listed = ", ".join(f"{name}={value!r}" for name, value in config.args.items())
+    return " ".join([*settings, f"{config.function}({listed})"])
+
+
+def with_run_dir(value: Any, run_dir: str) -> Any:
+    if isinstance(value, dict):
+        return {key: with_run_dir(item, run_dir) for key, item in value.items()}
+    if isinstance(value, list):
+        return [with_run_dir(item, run_dir) for item in value]
+    return value.replace(RUN_DIR, run_dir) if isinstance(value, str) else value
+
+
+def _as_options(name: str, value: Any, *, has_flags: bool) -> Iterator[str]:
+    option = name if name.startswith("-") else f"--{name}"
+    if value is None or (has_flags and value is False):
+        return
+    if has_flags and value is True:
+        yield option
+    elif isinstance(value, list):
+        yield from (option, *map(_plain, value))
+    elif option.startswith("--"):
+        yield f"{option}={_plain(value)}"
+    else:
+        yield from (option, _plain(value))
+
+
+def _plain(value: Any) -> str:
+    return json.dumps(value) if isinstance(value, dict | list) else str(value)
+
+
+def _for_hydra(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_for_hydra, value))}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{_for_hydra(item)}" for key, item in value.items()) + "}"
+    if not isinstance(value, str):
+        return json.dumps(value) if value is None or isinstance(value, bool) else str(value)
+    is_plain = re.fullmatch(r"[A-Za-z_/][\w./-]*", value, re.ASCII)
+    if is_plain and not _HYDRAS_WORDS.fullmatch(value):
+        return value
+    return QuotedString(value, Quote.single).with_quotes()

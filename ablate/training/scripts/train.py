@@ -17,10 +17,9 @@ from ablate.runs.hardware import JOINER
 from ablate.runs.recorder import Recorder, git_commit
 from ablate.runs.signals import describe_exit
 from ablate.training.runner import MEMORY_ERRORS, CannotResume, EveryRunFails
-from ablate.training.scripts import journal, launch, output, process
-from ablate.training.scripts.job import OUTPUT, ScriptJob
+from ablate.training.scripts import launch, process
 from ablate.training.scripts.metrics import find_curve, latest_step
-from ablate.training.scripts.workspace import Workspace, remove
+from ablate.training.scripts.workspace import OUTPUT, ScriptRun, Workspace, remove
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +31,7 @@ _TAIL_BYTES = 2**16
 _STOPPED = (-signal.SIGTERM, 128 + signal.SIGTERM)
 
 
-def require_startable(job: ScriptJob, *, is_here: bool) -> None:
+def require_startable(job: ScriptRun, *, is_here: bool) -> None:
     """Refuse a run whose program is missing, or whose `read.pattern` is no pattern."""
     launch.require_program(job, is_here=is_here)
     PrintedLines(job.config.read.pattern)
@@ -41,7 +40,7 @@ def require_startable(job: ScriptJob, *, is_here: bool) -> None:
 class ScriptTraining:
     """Runs one script in its working folder, and hands its curve to the recorder."""
 
-    def __init__(self, job: ScriptJob, out_of_memory: Callable[[str], str]) -> None:
+    def __init__(self, job: ScriptRun, out_of_memory: Callable[[str], str]) -> None:
         """`out_of_memory` words the failure, given the script's own message."""
         self.job, self._out_of_memory = job, out_of_memory
         self._log = job.folder / OUTPUT
@@ -53,7 +52,7 @@ class ScriptTraining:
         if not had_ended and not is_resuming:
             self._forget()
         workspace, printed = Workspace(self.job), PrintedLines(self.job.config.read.pattern)
-        earlier = output.whole_output(self._log)
+        earlier = process.whole_output(self._log)
         printed.feed(earlier or "")
         if not had_ended and not self._run(recorder, workspace, printed, is_resuming=is_resuming):
             return
@@ -77,7 +76,7 @@ class ScriptTraining:
         """Run the script, and return whether it ran to its end. If it failed, raise the cause."""
         job, before = self.job, recorder.result
         recorder.update(
-            fingerprint=before.fingerprint | journal.all_code(workspace),
+            fingerprint=before.fingerprint | launch.all_code(workspace),
             git_commit=git_commit(job.project.folder),
         )
         saved = signature(*workspace.outputs())
@@ -92,7 +91,7 @@ class ScriptTraining:
         while not recorder.should_stop() and time.monotonic() < patience:
             time.sleep(0.02)
         is_stopped = recorder.should_stop()
-        usage = journal.usage(job, workspace, words)
+        usage = launch.usage(job, workspace, words)
         for name in workspace.changed_links():
             log.warning(
                 "Warning: %s has changed in your folder. If the script wrote it, add it to "
@@ -128,7 +127,7 @@ class ScriptTraining:
         def hear(lines: bytes) -> None:
             if lines:
                 with writing(self._log):
-                    output.append(self._log, lines)
+                    process.append(self._log, lines)
                 printed.feed(lines.decode(errors="replace"))
 
         def should_stop() -> bool:
@@ -147,7 +146,7 @@ class ScriptTraining:
         )
 
     def _cause(self, code: int, workspace: Workspace) -> str:
-        lines = output.last_lines(self._log)
+        lines = process.last_lines(self._log)
         said = next((line for line in reversed(lines) if _CAUSE.search(line)), None)
         said = said or (lines[-1] if lines and code > 0 else "")
         cause = f"it {describe_exit(code)}" + (f": {said.strip()}" if said else "")
@@ -189,7 +188,7 @@ def _memory_error(log_file: Path, start: int) -> str | None:
     return None
 
 
-def _warn_if_on_cpu(job: ScriptJob, device: str) -> None:
+def _warn_if_on_cpu(job: ScriptRun, device: str) -> None:
     """Warn of a script that was meant for a GPU and took the CPU, as most do without a word."""
     kinds = {each.partition(":")[0] for each in device.split(JOINER)}
     if kinds == {"cpu"} and job.config.device != "cpu":

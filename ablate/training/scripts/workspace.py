@@ -1,4 +1,4 @@
-"""A run's own working folder: copies of the code, links to the rest, and in the end its output."""
+"""A script's run and its working folder: copies of the code, links to the rest, and its output."""
 
 import os
 import shutil
@@ -7,14 +7,47 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from ablate.runs.files import signature, writing
-from ablate.training.scripts.job import WORK, ScriptJob
-from ablate.training.scripts.layout import looks_like_output
-from ablate.training.scripts.project import levels_named
+from ablate.runs.files import digest, signature, writing
+from ablate.runs.spec import RunSpec
+from ablate.training.scripts.project import Project, levels_named, looks_like_output
+from ablate.training.scripts.settings import ScriptConfig
 
+WORK, OUTPUT = "work", "output.log"  # in the run's folder
 _SURROUNDINGS = "surroundings"  # holds `work`, for a script that reaches for `../data`
 _MOST_NEIGHBOURS = 1_000
 _UNTOUCHED = 10**9  # the time that copies get. One that is written again, even alike, loses it.
+
+
+class ScriptRun:
+    """The parts of a spec that matter to a script or a function."""
+
+    def __init__(self, spec: RunSpec) -> None:
+        assert isinstance(spec.config, ScriptConfig)
+        self.spec, self.config, self.goal, self.folder = spec, spec.config, spec.goal, spec.folder
+
+    @property
+    def project(self) -> Project:
+        """The folder that the script lives in. One command's runs share the object."""
+        spec, config = self.spec, self.config
+        key = Project, config.folder, repr([config.inputs, config.outputs])
+        if key not in spec.cache:
+            folder = (spec.code_dir / Path(config.folder).expanduser()).resolve()
+            spec.cache[key] = Project(
+                folder, config.inputs, config.outputs, spec.generated, spec.study_file
+            )
+            if spec.code_copy:
+                spec.cache[key].use_copy(spec.code_copy)
+        return spec.cache[key]  # type: ignore[no-any-return]
+
+    @property
+    def way_of_reading(self) -> str:
+        """A digest of `read`. A curve that was read in another way is read again."""
+        return digest(self.config.read.model_dump())
+
+    @property
+    def other_metrics(self) -> list[str]:
+        """The metrics that its curve must have beside the score."""
+        return [name for name in (self.goal.select, self.spec.tuned_by) if name]
 
 
 class Workspace:
@@ -23,7 +56,7 @@ class Workspace:
     `tree` mirrors `origin`, which is the script's folder or as far above it as the script reaches.
     """
 
-    def __init__(self, job: ScriptJob) -> None:
+    def __init__(self, job: ScriptRun) -> None:
         self.project = project = job.project
         self.layout = project.layout()
         self._run, self._results_dir = job.folder.path.resolve(), job.folder.results_dir
@@ -79,7 +112,7 @@ class Workspace:
         return [name for name, now in self._stamps().items() if now != self._linked_files.get(name)]
 
     def clear(self) -> bool:
-        """Remove all but the run's output, and the folder too if empty. Return whether it has any."""
+        """Remove all but the run's output, and the folder if empty. Return whether it has any."""
         with writing(self.tree):
             for name in self.layout.copies:
                 path = self.work / name

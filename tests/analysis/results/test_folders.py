@@ -12,7 +12,7 @@ from ablate.analysis.results.curves import results_from_curves
 from ablate.analysis.results.folder import write_folder
 from ablate.analysis.results.sources import read_sources
 from ablate.analysis.results.tables import MEASUREMENT_COLUMNS
-from ablate.config.claims import Claim
+from ablate.config.plan import Claim
 from ablate.errors import InputError
 from tests.support.simulation import AWKWARD_NAMES, TO_SOLVE, factorial_plan, named_plan, simulate
 

@@ -8,12 +8,13 @@ import psutil
 import pytest
 
 from ablate import run_sweep, show_status, train_run
-from ablate.config.options import SWEEP_OPTIONS, read_request
+from ablate.config.options import SWEEP_OPTIONS
 from ablate.errors import InputError
 from ablate.launch import slurm
 from ablate.launch.launchers import open_launcher
 from ablate.launch.placement import gpus_of_workers
 from ablate.runs.signals import StopRequest
+from ablate.study.request import read_request
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 # It waits until `TOGETHER` runs have begun, so that these are known to have shared the time.
@@ -107,7 +108,7 @@ def test_a_sweep_shares_gpus_and_other_commands_take_its_arguments(bench):
     assert "Training 4 on 4 workers" in bench.sweep(*options)
     assert gpus_seen(bench) == {"GPU-a": 2, "GPU-b": 2}
     bench.environment = {VISIBLE: ""}
-    assert "4 of 4 cells done" in bench.run_here("status", "study=toy.yaml", *options)
+    assert "4 of 4 runs done" in bench.run_here("status", "study=toy.yaml", *options)
     bench.run_here("report", "study=toy.yaml", *options)
     assert "ablate sweep study=toy.yaml\n" in (bench.results / "toy/report.md").read_text()
     assert "Nothing to train" in bench.sweep_here()
@@ -162,7 +163,7 @@ def test_a_dry_run_says_how_workers_are_placed(bench, options, said):
 
 def test_devices_change_the_device_and_no_run_id(lab):
     placed = lab.grid("devices=[0,1]", "runs_per_device=2")
-    assert {cell.config.device for cell in placed.runs} == {"cuda"}
+    assert {spec.config.device for spec in placed.runs} == {"cuda"}
     assert placed.members() == lab.grid().members()
     assert placed.plan == lab.grid().plan
     assert show_status(*lab.arguments("devices=[7]", "runs_per_device=2")) == {"waiting": 4}

@@ -17,11 +17,11 @@ from torch.nn.utils.rnn import pack_padded_sequence
 
 from ablate import Batch
 from ablate.config.compose import Composition, Layer
-from ablate.config.merging import dotted
+from ablate.config.overrides import dotted
 from ablate.training import build
-from ablate.training.devices import device_of, scoring_on, visiting
-from ablate.training.evaluate import Evaluator
+from ablate.training.devices import device_of, moved_to, with_tensors_on
 from ablate.training.streams import batch_generator
+from ablate.training.tasks import Evaluator
 from ablate.training.trained import StoredRun
 from tests.support import weighted
 from tests.support.lab import carry
@@ -77,7 +77,7 @@ def test_class_weights_in_a_module_are_lent():
     arguments = torch.empty(2, 3, device=META), torch.tensor([0, 1], device=META)
     with pytest.raises(RuntimeError, match="device"):
         criterion(*arguments)
-    assert scoring_on(META, criterion)(*arguments).device == META
+    assert with_tensors_on(META, criterion)(*arguments).device == META
 
 
 def test_a_loss_may_pack_by_the_lengths_and_mask_by_them():
@@ -86,20 +86,22 @@ def test_a_loss_may_pack_by_the_lengths_and_mask_by_them():
         return packed.data, torch.arange(3, device=outputs.device) < batch.lengths[:, None]
 
     batch = Batch(torch.ones(2, 3, 4), torch.ones(2), lengths=torch.tensor([3, 1])).to(META)
-    packed, mask = scoring_on(META, loss)(batch.inputs, batch)
+    packed, mask = with_tensors_on(META, loss)(batch.inputs, batch)
     assert (packed.shape, mask.device) == ((4, 4), META)
 
 
 def test_a_running_total_grows_where_it_is(lazy):
     total = torch.zeros(2)
     for _ in range(3):
-        scoring_on(lazy, lambda outputs: total.add_(outputs))(torch.tensor([1.0, 2.0]).to(lazy))
+        with_tensors_on(lazy, lambda outputs: total.add_(outputs))(
+            torch.tensor([1.0, 2.0]).to(lazy)
+        )
     assert total.tolist() == [3, 6]
 
 
 def test_a_large_tensor_is_copied_again_once_it_changes(lazy):
     table, ones = torch.ones(2**17), torch.ones(2**17).to(lazy)
-    score = scoring_on(lazy, lambda outputs: (outputs * table).mean().item())
+    score = with_tensors_on(lazy, lambda outputs: (outputs * table).mean().item())
     assert [score(ones), score(ones)] == [1, 1]
     table.mul_(3)
     assert score(ones) == 3
@@ -107,19 +109,19 @@ def test_a_large_tensor_is_copied_again_once_it_changes(lazy):
 
 def test_other_errors_in_a_loss_come_through():
     with pytest.raises(RuntimeError, match=r"broadcast|size"):
-        scoring_on(META, lambda outputs: outputs * torch.ones(3))(torch.empty(2, device=META))
+        with_tensors_on(META, lambda outputs: outputs * torch.ones(3))(torch.empty(2, device=META))
 
 
 def test_a_probes_network_visits_the_device_and_comes_back(lazy):
     network, scale = nn.Linear(2, 2), torch.tensor([2.0, 3.0])
     weights, expected = network.weight.tolist(), (network(torch.ones(2)) * scale).tolist()
-    with visiting(network, lazy) as device:
+    with moved_to(network, lazy) as device:
         assert device_of(network).type == "lazy"
         assert (network(torch.ones(2).to(device)) * scale).cpu().tolist() == pytest.approx(expected)
     assert (device_of(network), network.weight.tolist()) == (CPU, weights)
 
     network.register_forward_hook(lambda *_: None)
-    with visiting(network, lazy) as device:
+    with moved_to(network, lazy) as device:
         assert device == device_of(network) == CPU
 
 

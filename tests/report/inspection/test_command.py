@@ -12,8 +12,9 @@ from mlflow import MlflowClient
 
 from ablate import InputError, init_study, inspect_runs, load_run, train_run
 from ablate.cli import main
-from ablate.config.options import SWEEP_OPTIONS, read_request
+from ablate.config.options import SWEEP_OPTIONS
 from ablate.study.grid import expand
+from ablate.study.request import read_request
 from ablate.study.stages import Stages
 from tests.support.lab import carry
 
@@ -132,8 +133,8 @@ def test_a_scripts_run_is_told_from_no_run(tmp_path, query):
     study = tmp_path / "s.yaml"
     study.write_text("base: {script: python train.py, task: {metric: loss}}\nseeds: 1\n")
     arguments = [f"results_dir={tmp_path / 'results'}", f"study={study}"]
-    [cell] = expand(read_request(arguments, SWEEP_OPTIONS)).runs
-    cell.folder.write_config(cell.config)
+    [spec] = expand(read_request(arguments, SWEEP_OPTIONS)).runs
+    spec.folder.write_config(spec.config)
     for given in (arguments, arguments[:1]):
         with pytest.raises(InputError, match=r"is a script's run.*/work\."):
             inspect_runs(*given, query)
@@ -175,8 +176,8 @@ def test_a_stored_run_cannot_make_it_import_code(results, tmp_path, monkeypatch,
 def test_a_users_study_is_searched_by_its_own_names(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     study = [f"study={init_study(tmp_path)}", f"results_dir={tmp_path}", "train.steps=2"]
-    for cell in expand(read_request([*study, "study.seeds=1"], SWEEP_OPTIONS)).runs:
-        carry(cell)
+    for spec in expand(read_request([*study, "study.seeds=1"], SWEEP_OPTIONS)).runs:
+        carry(spec)
     page = inspect_runs(*study, "model=[MLP,Shallow]", "task=spirals")
     assert columns(page) == ["MLP on spirals, seed 0", "Shallow on spirals, seed 0"]
     with pytest.raises(InputError, match="Train it first"):

@@ -13,8 +13,7 @@ import pytest
 
 from ablate import load_results
 from ablate.runs.manifest import latest_members, read_manifests
-from ablate.runs.mlflow.description import DESCRIPTION
-from ablate.runs.mlflow.entry import entry_of
+from ablate.runs.mlflow.entry import DESCRIPTION, entry_of
 from ablate.runs.mlflow.mirror import Mirror
 from ablate.training.runners import parse_settings
 from tests.support.lab import carry

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from ablate.runs.manifest import write_findings
-from ablate.runs.mlflow.description import DESCRIPTION, rewritten
+from ablate.runs.mlflow.entry import DESCRIPTION, rewritten
 from tests.support.lab import Lab, carry
 from tests.support.tracking import mirror, runs_in
 

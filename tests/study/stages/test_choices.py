@@ -3,7 +3,7 @@
 import pytest
 
 from ablate.analysis.study import Analysis
-from ablate.config.tuning import TunedTask, Tuning
+from ablate.config.adaptive import TunedTask, Tuning
 from ablate.report.tuning import tuning_warnings
 from tests.support.simulation import BY_FINAL, named_plan, simulate
 

@@ -3,8 +3,9 @@
 import pytest
 from scipy.stats import qmc
 
-from ablate.config.options import SWEEP_OPTIONS, read_request
+from ablate.config.options import SWEEP_OPTIONS
 from ablate.errors import InputError
+from ablate.study.request import read_request
 from ablate.study.stages import Stages
 
 RATES = {"args.lr": [0.001, 0.01], "by": "val_accuracy"}
@@ -39,7 +40,7 @@ def test_ways_to_give_a_margin(shop, keys):
 
 def test_lists_are_crossed_and_every_variant_gets_the_same_trials_on_other_seeds(shop):
     shop.plan("big", seeds=[0, 1_000_000], tune=RATES | {"args": {"fail": [7, 8]}})
-    runs = [(cell.config.args.get("big"), cell) for cell in course_of(shop).trials]
+    runs = [(spec.config.args.get("big"), spec) for spec in course_of(shop).trials]
     for big in (None, True):
         tried = {(c.config.args["lr"], c.config.args["fail"], c.seed) for b, c in runs if b == big}
         seeds = (1_000_001, 1_000_002)

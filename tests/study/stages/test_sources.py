@@ -4,8 +4,7 @@ import pytest
 
 from ablate.analysis.results.folder import write_folder
 from ablate.analysis.results.sources import read_sources
-from ablate.config.looks import Looks
-from ablate.config.tuning import TunedTask, Tuning
+from ablate.config.adaptive import Looks, TunedTask, Tuning
 from ablate.errors import InputError
 from tests.support.simulation import BY_FINAL, named_plan, results_from, simulate
 

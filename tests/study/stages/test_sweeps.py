@@ -88,7 +88,7 @@ def test_a_seed_that_is_asked_for_is_trained_ahead_of_its_look(shop):
 def test_a_dry_run_shows_the_trials_and_what_follows(shop):
     shop.plan("big", seeds=AUTO, tune=RATES)
     output = " ".join(shop.sweep_here("dry_run=true").split())
-    assert "16 cells: 0 done, 16 to train" in output and "at most 24 cells" in output
+    assert "16 runs: 0 done, 16 to train" in output and "at most 24 runs" in output
     assert not shop.calls()
 
 
@@ -140,7 +140,7 @@ def test_a_report_says_that_a_trial_failed_or_is_stale(shop, capsys):
 @pytest.mark.slow
 def test_a_sweep_of_variants_that_no_comparison_needs_is_refused(shop):
     shop.plan("big", "small", seeds={"compare": "big"})
-    with pytest.raises(InputError, match="leave no cell that the study needs"):
+    with pytest.raises(InputError, match="leave no run that the study needs"):
         run_sweep(*shop.arguments("only.variants=[Toy +small]"))
 
 

@@ -3,7 +3,7 @@ import logging
 import pytest
 
 from ablate.errors import InputError
-from ablate.training.checks import check_edits, effective_edits
+from ablate.training.preflight import check_edits, effective_edits
 from tests.training.edits.parts import config_of
 
 NARROW = {"_target_": "torch.nn.Conv1d", "in_channels": 4, "out_channels": 3, "kernel_size": 1}

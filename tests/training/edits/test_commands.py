@@ -1,9 +1,10 @@
 import pytest
 
 from ablate import InputError, load_run
-from ablate.config.options import SWEEP_OPTIONS, read_request
+from ablate.config.options import SWEEP_OPTIONS
 from ablate.runs.mlflow.entry import entry_of
 from ablate.study.adhoc import adhoc_of
+from ablate.study.request import read_request
 from ablate.training.runners import parse_settings
 from ablate.training.trained import StoredRun
 from tests.support.lab import STUDY, carry
@@ -50,7 +51,7 @@ def test_ablate_train_takes_edits_and_tells_their_runs_apart(lab):
     lab.run("train", *short, f"edits.b={{replace:output,with:{new}}}")
 
     grid = adhoc_of(read_request(["study=adhoc", f"results_dir={lab.results}"], SWEEP_OPTIONS))
-    folders = {cell.variant.split("=")[1][:14]: cell.folder.path for cell in grid.runs}
+    folders = {spec.variant.split("=")[1][:14]: spec.folder.path for spec in grid.runs}
     assert set(folders) == {"none", "freeze(output)", "replace(output"}
     assert grid.plan.reference.endswith("edits=none")
     assert not load_run(folders["freeze(output)"]).network().model.output.weight.requires_grad

@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 from ablate import Batch
 from ablate.training.edits import apply_edits
-from ablate.training.network import Network
+from ablate.training.tasks import Network
 from tests.training.edits.parts import changed, config_of
 
 pytestmark = pytest.mark.slow

@@ -5,9 +5,9 @@ import yaml
 
 import ablate
 from ablate.cli import main
-from ablate.config.merging import dotted
+from ablate.config.overrides import dotted
 from ablate.study.file import load_study
-from ablate.training.checks import check_edits
+from ablate.training.preflight import check_edits
 from tests.training.edits.parts import HERE, built, config_of
 
 SIZES = {"input_size": 4, "output_size": 2}

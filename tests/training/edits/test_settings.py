@@ -32,7 +32,7 @@ def test_switches_add_their_edits_to_the_bases_and_null_turns_one_off(lab):
         variants={"Plain": {"edits": None, "model.width": 2}},
         seeds=1,
     )
-    configs = {cell.variant: cell.config for cell in lab.grid().runs}
+    configs = {spec.variant: spec.config for spec in lab.grid().runs}
     assert {name: sorted(config.edits) for name, config in configs.items()} == {
         "Toy": ["head"],
         "Toy-D": ["drop", "head"],

@@ -9,7 +9,8 @@ import pytest
 
 from ablate.launch import launcher
 from ablate.study.collect import collect
-from ablate.training.scripts import output, process
+from ablate.training.scripts import process
+from ablate.training.scripts import process as output
 from tests.support.bench import REPORT
 from tests.support.lab import finish, is_gone, train, wait_until
 

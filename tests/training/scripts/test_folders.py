@@ -5,7 +5,7 @@ import os
 import pytest
 
 from ablate import InputError
-from ablate.training.scripts.layout import lay_out
+from ablate.training.scripts.project import lay_out
 from tests.support.bench import REPORT
 
 ONE = ("only.seeds=[0]", "only.variants=[Toy]")

@@ -8,8 +8,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from ablate import InputError, run_sweep, train_run
 from ablate.config.goal import direction_of
 from ablate.study.sweep import preflight
-from ablate.training.scripts.command import command
-from ablate.training.scripts.settings import ScriptConfig
+from ablate.training.scripts.settings import ScriptConfig, command
 
 
 def ids(bench, *overrides):

@@ -10,8 +10,7 @@ from sklearn import metrics as sk
 from torch import nn
 
 from ablate import InputError, Supervised
-from ablate.training.evaluate import Evaluator
-from ablate.training.network import Network
+from ablate.training.tasks import Evaluator, Network
 from tests.support.parts import squared
 
 SIZES = [1, 7, 64]

@@ -28,10 +28,9 @@ from ablate.models.dnc.kernel.layout import (
 )
 from ablate.models.simd.compiler import LANES
 from ablate.models.simd.layers import Indices, WeightMap
-from ablate.models.simd.loading import loading
 from ablate.models.simd.native import Argument
 from ablate.models.simd.records import Placement, round_up
-from ablate.models.simd.runtime import BufferPool, in_parallel
+from ablate.models.simd.runtime import BufferPool, in_parallel, loading
 from ablate.models.simd.views import Matrix
 
 TAPE_LIMIT = 4 * 2**30  # bytes that one forward pass may keep

@@ -123,7 +123,7 @@ class Watch:
         return _is_data_folder(folder) or not _is_within(folder, self.tree)
 
     def _making(self, folder: object) -> None:
-        """Give the run its own version of a folder that the script makes, as it will write there."""
+        """Give the run its own version of a folder that the script makes, to write there."""
         path = _absolute(folder)
         if path is None or not _is_within(path, self.tree):
             return

@@ -9,11 +9,11 @@ from ablate.analysis import estimate_effects
 from ablate.analysis.results.curves import results_from_curves
 from ablate.analysis.results.tables import CURVE_COLUMNS, Results
 from ablate.analysis.study import Analysis
-from ablate.config.claims import Claim
+from ablate.config.adaptive import Looks, level_for, looks_up_to, simulated_level
 from ablate.config.goal import open_goal
-from ablate.config.looks import Looks, level_for, looks_up_to, simulated_level
+from ablate.config.plan import Claim
 from ablate.errors import InputError
-from ablate.study.allocation import Allotment
+from ablate.study.allocation import SeedAllocator
 from tests.support.simulation import BY_FINAL, TO_SOLVE, factorial_plan, named_plan, runs_from
 
 LOOKS = Looks(at=looks_up_to(40), level=level_for(40))
@@ -27,7 +27,7 @@ def planted(plan, gains, spread=1.0):
 
 def follow(plan, score, seconds=1.0):
     """Return the allotment and the analysis at the end."""
-    allotment = Allotment(plan, plan.looks)
+    allotment = SeedAllocator(plan, plan.looks)
     while True:
         so_far = allotment.apply(plan)
         runs = runs_from(so_far, score).assign(steps=1, seconds_per_step=seconds)
@@ -123,7 +123,7 @@ def test_three_seeds_without_a_score_do_not_hide_the_later_ones():
 
 def scored_once(plan, score):
     """As a function that returns one number is."""
-    rows = [(v, task, seed, 1, "accuracy", score(v, seed)) for v, task, seed in plan.cells()]
+    rows = [(v, task, seed, 1, "accuracy", score(v, seed)) for v, task, seed in plan.run_keys()]
     return results_from_curves(pd.DataFrame(rows, columns=CURVE_COLUMNS), plan)
 
 
@@ -190,4 +190,4 @@ def test_a_claim_is_one_test_and_stops_when_it_is_decided():
 def test_a_comparison_that_does_not_exist_is_refused(compare, message):
     plan = auto(compare=compare)
     with pytest.raises(InputError, match=message):
-        Allotment(plan, plan.looks)
+        SeedAllocator(plan, plan.looks)

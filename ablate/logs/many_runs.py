@@ -9,10 +9,21 @@ from pathlib import Path
 
 from ablate.errors import InputError, naming
 from ablate.logs.axis import as_curve
-from ablate.logs.curves import Curve, FoundRun, MetricNotFound, Wanted
+from ablate.logs.curves import (
+    COUNTERS,
+    EPOCHS,
+    STEPS,
+    Curve,
+    FoundRun,
+    MetricNotFound,
+    Wanted,
+    find_name,
+    first_of,
+    fold,
+    listed,
+)
 from ablate.logs.delimited import TextTable
 from ablate.logs.formats import CurveSearch, format_of
-from ablate.logs.names import COUNTERS, EPOCHS, STEPS, find_name, first_of, fold, listed
 from ablate.logs.paths import FIELDS, PathMatch, Query, files_under, find_matches, joined
 from ablate.logs.printed import LinePattern
 from ablate.logs.tables import TableSource, read_columns, widened

@@ -7,8 +7,17 @@ from typing import TYPE_CHECKING
 
 from ablate.errors import InputError, suggest
 from ablate.logs.axis import as_curve
-from ablate.logs.curves import Curve, CurveSource, FoundRun, Log, MetricNotFound, Points, Wanted
-from ablate.logs.names import find_name, listed
+from ablate.logs.curves import (
+    Curve,
+    CurveSource,
+    FoundRun,
+    Log,
+    MetricNotFound,
+    Points,
+    Wanted,
+    find_name,
+    listed,
+)
 from ablate.logs.paths import FIELDS, Query, is_template, joined
 from ablate.runs.mlflow.location import Location, reading, sqlite_uri
 
