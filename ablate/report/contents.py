@@ -23,9 +23,6 @@ from ablate.report.figures.results import (
     strip_picture,
 )
 from ablate.report.prose import answer, caveats, findings, provenance
-from ablate.report.prose.caveats import authors_notes, caveats
-from ablate.report.prose.findings import findings
-from ablate.report.prose.provenance import alerts
 from ablate.report.tables import effects as effect_tables
 from ablate.report.tables import results as result_tables
 from ablate.report.tables import setup
@@ -39,7 +36,7 @@ def compose(analysis: Analysis) -> Document:
     plan = analysis.plan
     return Document(
         f"{plan.name}: {plan.study}" if plan.name != plan.study else plan.name,
-        alerts(analysis),
+        provenance.alerts(analysis),
         list(filter(None, [plan.description, scope(analysis)])),
         list(filter(None, [progress(analysis)])),
         [section for section in _sections(analysis) if section.blocks],
@@ -64,9 +61,9 @@ def _sections(analysis: Analysis) -> Iterator[Chapter]:
 def _answer(analysis: Analysis) -> Iterator[Block]:
     yield answer.grid(analysis) or "No two variants can be compared."
     lists = [
-        Bullets("What could change it", caveats(analysis)),
-        Bullets("From the authors' notes", [*authors_notes(analysis.plan)]),
-        Bullets("Also found", findings(analysis)),
+        Bullets("What could change it", caveats.caveats(analysis)),
+        Bullets("From the authors' notes", [*caveats.authors_notes(analysis.plan)]),
+        Bullets("Also found", findings.findings(analysis)),
     ]
     yield from (bullets for bullets in lists if bullets.statements)
 

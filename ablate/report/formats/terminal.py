@@ -12,9 +12,7 @@ from ablate.analysis.results.tables import Results
 from ablate.analysis.study import Analysis, analyse
 from ablate.report.document import Answer, Finding, Statement, Strong, Subject, Table, one_line
 from ablate.report.formats.markdown import answer_table
-from ablate.report.prose import answer, caveats
-from ablate.report.prose.caveats import caveats
-from ablate.report.prose.findings import findings
+from ablate.report.prose import answer, caveats, findings
 from ablate.report.prose.provenance import alerts
 from ablate.report.tables.results import headline_tables
 from ablate.report.wording.protocol import progress, scope
@@ -51,7 +49,10 @@ def _print(analysis: Analysis, console: Console) -> None:
     console.print(_text(scope(analysis)), width=width, end="\n\n")
     if grid := answer.grid(analysis):
         _print_answer(grid, analysis, console)
-    lists = {"What could change it": caveats(analysis), "Also found": findings(analysis)}
+    lists = {
+        "What could change it": caveats.caveats(analysis),
+        "Also found": findings.findings(analysis),
+    }
     for heading, statements in lists.items():
         if statements:
             console.print(_text(heading, "bold"), _bullets(statements), "", width=width)
