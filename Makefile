@@ -49,9 +49,10 @@ ui: $(INSTALLED) ## open the runs in MLflow
 test: $(INSTALLED) ## run the tests, less the slow ones
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m 'not slow and not gpu' $(ARGS)
 
+# Three workers keep two cores busy, since many of these tests wait for Slurm or a signal.
 test-slow: $(INSTALLED) ## run the slow tests: kills, Slurm, servers, installs, others' scripts
 	$(BIN)/pip install --quiet --disable-pip-version-check '$(TORCH)' --editable '.[libraries]'
-	$(BIN)/python -m pytest -q -n 2 --dist loadgroup -p tests.support.groups -m slow -rs $(ARGS)
+	$(BIN)/python -m pytest -q -n 3 --dist loadgroup -p tests.support.groups -m slow -rs $(ARGS)
 
 test-gpu: $(INSTALLED) ## run the tests that need a GPU; they skip without one
 	$(BIN)/pytest -q -m gpu -rs tests/gpu $(ARGS)

@@ -40,7 +40,7 @@ class InProcessLauncher(Launcher):
             return []
         wind_up(spec, reply, is_first=not self._has_finished)
         self._has_finished |= isinstance(reply, Trained)
-        return [(spec, event) for event in (*events, reply)]
+        return [(spec, event) for event in (*events, reply) if self._is_news(event)]
 
     def cancel(self) -> None:
         self._is_cancelled = True
@@ -49,7 +49,7 @@ class InProcessLauncher(Launcher):
         for spec in specs:
             events: list[Event] = []
             reply = self._turn(spec, mode, events)
-            yield from ((spec, event) for event in (*events, reply))
+            yield from ((spec, event) for event in (*events, reply) if self._is_news(event))
 
     def workers_for(self, specs: Sequence[RunSpec]) -> int:
         return 1

@@ -61,6 +61,7 @@ class Launcher(ABC):
 
     def __init__(self, stop: StopRequest) -> None:
         self.stop = stop
+        self._notes: set[Note] = set()
 
     def __enter__(self) -> Self:
         return self
@@ -110,3 +111,11 @@ class Launcher(ABC):
 
     def close(self) -> None:  # noqa: B027 - Not all have any.
         """End the processes that it has on this machine."""
+
+    def _is_news(self, event: Event) -> bool:
+        """Whether an event is anything but a warning that another run has given already."""
+        if not isinstance(event, Note):
+            return True
+        is_new = event not in self._notes
+        self._notes.add(event)
+        return is_new

@@ -21,7 +21,6 @@ from ablate.launch.launcher import (
     Event,
     Failed,
     Launcher,
-    Note,
     Reply,
     Trained,
 )
@@ -165,7 +164,6 @@ class LocalLauncher(Launcher):
         self._action: Action = "train"
         self._is_cancelled = self._has_finished = False
         self._polled_at = 0.0
-        self._notes: set[Note] = set()
         self._notice: Notice | None = None
         self._while_busy = ExitStack()
 
@@ -261,14 +259,6 @@ class LocalLauncher(Launcher):
         if self._notice:
             self._notice.end(is_complete=is_complete)
             self._notice = None
-
-    def _is_news(self, message: Event) -> bool:
-        """Whether an event is anything but a warning that another run has given already."""
-        if not isinstance(message, Note):
-            return True
-        is_new = message not in self._notes
-        self._notes.add(message)
-        return is_new
 
     def _free_worker(self) -> _WorkerProcess | None:
         busy = Counter(each.gpu for each in self._workers if each.spec)

@@ -10,6 +10,7 @@ import pytest
 from ablate.launch.local import LocalLauncher
 from ablate.runs.signals import StopRequest
 from ablate.study.sweep import preflight
+from ablate.training.status import status
 from tests.support import meddling
 from tests.support.lab import STUDY, Lab, train
 
@@ -56,7 +57,7 @@ def test_a_run_is_the_same_alone_and_after_others_have_meddled(lab, pool, trial)
     assert curves[alone.folder.run_id] == (alone.folder / "metrics.jsonl").read_bytes()
     assert len(set(curves.values())) == len(jobs), "Every meddler changes its own curve."
     run = jobs[-1].folder.read()
-    assert jobs[-1].readings(run)["again"].values == [("loss", None, run.rows[-1]["loss"])]
+    assert status(jobs[-1]).readings["again"].values == [("loss", None, run.rows[-1]["loss"])]
 
 
 def test_runs_share_no_open_file_that_a_module_holds(lab, pool, capsys):

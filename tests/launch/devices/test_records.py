@@ -84,7 +84,7 @@ def test_a_script_may_compile_its_optimiser(bench, pool):
 def test_tf32_is_read_however_it_was_set():
     program = """
 import os, torch
-from ablate.hardware import tf32_settings
+from ablate.runs.hardware import tf32_settings
 for change in (
     "pass",
     "torch.set_float32_matmul_precision('high')",
