@@ -34,7 +34,7 @@ def failure(error: BaseException, spec: RunSpec) -> Failed:
 
 
 def wind_up(spec: RunSpec, reply: Reply, *, is_first: bool) -> None:
-    """Make a run's folder agree with its last event, and hold back the runs that would fail alike.
+    """Tidy up after a run: record its failure, and hold back runs that would fail alike.
 
     `is_first` says that no run has finished yet, so that the fault may lie in the whole study.
     """

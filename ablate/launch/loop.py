@@ -1,6 +1,7 @@
 """The one loop that trains runs on any launcher."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 from ablate.launch.launcher import INTERRUPTED, Failed, Launcher, Note, Progress
 from ablate.launch.progress import Display, SweepProgress
@@ -16,17 +17,19 @@ def train_all(
     fail_fast: bool = False,
     display: Display | None = None,
     on_finish: Callable[[RunSpec], None] | None = None,
+    meanwhile: AbstractContextManager[None] | None = None,
 ) -> dict[str, Failed]:
     """Submit runs and follow them to their end. Return the failures, by the runs' labels.
 
     A stop cancels the runs, unless they are remote: those go on, and a later sweep finds them.
+    `meanwhile` is entered for as long as the runs are followed, after they have been submitted.
     """
     launcher.submit(specs, study=study, fail_fast=fail_fast)
     failures: dict[str, Failed] = {}
     if not launcher.waits:
         return failures
     left = len(specs)
-    with display or SweepProgress(specs) as shown:
+    with meanwhile or nullcontext(), display or SweepProgress(specs) as shown:
         while left and not (launcher.stop and launcher.is_remote):
             if launcher.stop or (failures and fail_fast):
                 launcher.cancel()

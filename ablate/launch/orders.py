@@ -48,7 +48,7 @@ class Compiling(NamedTuple):
 
 
 class Spent(NamedTuple):
-    """A template is doing this order itself, and so will take no other."""
+    """The process that holds the imports is doing this order itself, and will take no other."""
 
 
 Message = Began | Compiling | Spent | Event
@@ -95,7 +95,7 @@ class Reporter(logging.Handler):
 def perform(
     spec: RunSpec, action: Action, send: Callable[[Event], None], stop: StopRequest
 ) -> Reply:
-    """Take one turn at training a run, or check it, in this process."""
+    """Train, probe or check a run once in this process, and return how that ended."""
     with Reporter(send, stop, spec.goal.metric) as reporter:
         try:
             runner = runner_for(spec)
@@ -105,7 +105,7 @@ def perform(
 
 
 def take_turns(turn: Callable[[], Reply]) -> Reply:
-    """Repeat a turn at a run for as long as it asks for another."""
+    """Call `turn` until it no longer ends with "again", which asks for a fresh process."""
     for _ in range(_MOST_TURNS):
         if (reply := turn()) != Trained("again"):
             return reply

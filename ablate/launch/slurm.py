@@ -1,5 +1,6 @@
 """The launcher for Slurm. State comes from run folders and `squeue`, never `sacct`."""
 
+import math
 import re
 import shlex
 import signal
@@ -7,9 +8,10 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from shutil import which
+from typing import Any
 
 import submitit
 
@@ -31,7 +33,6 @@ from ablate.launch.launcher import (
 from ablate.launch.local import LocalLauncher
 from ablate.launch.loop import train_all
 from ablate.launch.placement import gpus_of_workers
-from ablate.launch.requeue import WARNING_SIGNAL, call
 from ablate.runs.files import Damaged, Stored, digest, read_stored, write_atomically
 from ablate.runs.signals import Stopped, StopRequest, stop_on
 from ablate.runs.spec import RunSpec
@@ -41,6 +42,7 @@ from ablate.training.status import status
 
 MAX_ARRAY = 1000  # Slurm's default MaxArraySize; a longer list goes out as several arrays
 _POLL_SECONDS = 5.0
+_LEAVING_SECONDS = 60.0  # for which a cancelled job is awaited, as one may be stuck on its node
 _ENDED_EARLY = "its Slurm job ended before it did"
 Flags = dict[str, str | int]  # by sbatch's names, with True for one that takes no value
 
@@ -73,7 +75,7 @@ class SlurmLauncher(Launcher):
         self._jobs: dict[str, str] = {}  # by run id
         # Each with its folder's signature, since an earlier failure is no news until that changes.
         self._pending: list[tuple[RunSpec, object]] = []
-        self._is_cancelled = False
+        self._cancelled_at = math.inf
 
     def validate(self, specs: Sequence[RunSpec]) -> None:
         if not (which("sbatch") and which("squeue")):
@@ -95,7 +97,7 @@ class SlurmLauncher(Launcher):
 
     def submit(self, specs: Sequence[RunSpec], *, study: str, fail_fast: bool = False) -> None:
         self._pending = [(spec, spec.folder.signature()) for spec in specs]
-        self._jobs, self._is_cancelled = queued(self._results_dir), False
+        self._jobs, self._cancelled_at = queued(self._results_dir), math.inf
         new = [spec for spec in specs if spec.run_id not in self._jobs]
         if len(new) < len(specs):
             say(f"Already in Slurm's queue: {count(len(specs) - len(new), 'run')}.")
@@ -112,15 +114,22 @@ class SlurmLauncher(Launcher):
             alive = requeue.alive()
         except InputError as error:  # The controller restarts now and then.
             return [(self._pending[0][0], Note(str(error)))]
+        if time.monotonic() - self._cancelled_at > _LEAVING_SECONDS:
+            alive.clear()
         events = [(s, news) for s, start in self._pending if (news := self._news(s, start, alive))]
-        ended = {spec.run_id for spec, event in events if not isinstance(event, Progress)}
-        self._pending = [(spec, start) for spec, start in self._pending if spec.run_id not in ended]
+        ended = {spec.key for spec, event in events if not isinstance(event, Progress)}
+        self._pending = [(spec, start) for spec, start in self._pending if spec.key not in ended]
         return events
 
     def cancel(self) -> None:
-        if self._pending and not self._is_cancelled:
-            requeue.call("scancel", *{self._jobs[spec.run_id] for spec, _ in self._pending})
-        self._is_cancelled = True
+        jobs = {self._jobs[spec.run_id] for spec, _ in self._pending}
+        # The loop calls again before each poll, so a controller that is down now is told later.
+        if (
+            jobs
+            and self._cancelled_at == math.inf
+            and not requeue.call("scancel", *jobs).returncode
+        ):
+            self._cancelled_at = time.monotonic()
 
     def check(self, specs: Sequence[RunSpec], mode: CheckMode) -> Iterator[tuple[RunSpec, Event]]:
         threads = max((spec.config.threads for spec in specs), default=1)
@@ -138,11 +147,13 @@ class SlurmLauncher(Launcher):
         return "Slurm"
 
     def _submit_array(self, groups: list[list[RunSpec]], study: str, *, fail_fast: bool) -> None:
-        jobs = []
-        for group in groups:
-            lines = "".join(f"{spec.to_json()}\n" for spec in group)
-            write_atomically(path := self._folder / "specs" / f"{digest(lines)}.jsonl", lines)
-            jobs.append(SlurmJob(str(path), self._options.cpus, fail_fast, self._by_gpu))
+        lines = "".join(f"{spec.to_json()}\n" for group in groups for spec in group)
+        write_atomically(path := self._folder / "specs" / f"{digest(lines)}.jsonl", lines)
+        cpus, size = self._options.cpus, self._options.cells_per_job
+        jobs = [
+            SlurmJob(str(path), slice(start, start + size), cpus, fail_fast, self._by_gpu)
+            for start in range(0, len(groups) * size, size)
+        ]
         executor = executor_for(study, self._folder, self._options)
         try:
             with requeue.plain_environment(keep=shell_defaults(self._options)):
@@ -170,7 +181,7 @@ class SlurmLauncher(Launcher):
             return Trained("finished")
         if job in alive and now.state != "failed":
             return Progress(now.judgement.steps, None)
-        if self._is_cancelled and not (has_changed and now.state == "failed"):
+        if self._cancelled_at < math.inf and not (has_changed and now.state == "failed"):
             return INTERRUPTED
         if not has_changed and is_held_back(spec):
             return HELD_BACK
@@ -182,14 +193,16 @@ class SlurmLauncher(Launcher):
 class SlurmJob(submitit.helpers.Checkpointable):
     """What one Slurm job does. Run again after a requeue, it resumes from the runs' folders."""
 
-    specs_file: str  # with one `RunSpec` on each line
+    specs_file: str  # with one `RunSpec` on each line, for the whole array
+    lines: slice
     cpus: int
     fail_fast: bool
     by_gpu: bool
 
     def __call__(self) -> None:
-        lines = Path(self.specs_file).read_text("utf-8").splitlines()
-        specs = [RunSpec.from_json(line, parse_settings) for line in lines]
+        lines = Path(self.specs_file).read_text("utf-8").splitlines()[self.lines]
+        cache: dict[object, Any] = {}
+        specs = [replace(RunSpec.from_json(line, parse_settings), cache=cache) for line in lines]
         threads = max(spec.config.threads for spec in specs)
         gpus = gpus_of_workers("auto", specs[0].runs_per_device) if self.by_gpu else []
         workers = len(gpus) or max(1, self.cpus // threads)
@@ -226,6 +239,7 @@ def queued(results_dir: Path) -> dict[str, str]:
 
 def flags_of(options: Slurm) -> Flags:
     """Return the options for `sbatch`. Those in `launcher.sbatch` win."""
+    warning = requeue.WARNING_SIGNAL.name.removeprefix("SIG")
     ours = {
         "partition": options.partition,
         "account": options.account,
@@ -234,7 +248,7 @@ def flags_of(options: Slurm) -> Flags:
         "cpus-per-task": options.cpus,
         "gres": options.gpus and f"gpu:{options.gpus}",
         # Slurm may signal up to a minute early, so a short job gets a short warning.
-        "signal": f"{WARNING_SIGNAL.name.removeprefix('SIG')}@{min(90, options.minutes * 10)}",
+        "signal": f"{warning}@{min(90, options.minutes * 10)}",
         "wckey": "submitit",
         "requeue": True,
     }
@@ -253,7 +267,7 @@ def flags_of(options: Slurm) -> Flags:
 
 def check_flags(flags: Flags) -> None:
     """Refuse `true` where it would spoil the script, or keep sbatch from naming the job."""
-    usage = call("sbatch", "--help").stdout
+    usage = requeue.call("sbatch", "--help").stdout
     for name in (name for name, value in flags.items() if value is True):
         if f"--{name}=" in usage:  # sbatch would take the script's next option for its value.
             raise InputError(f"launcher.sbatch.{name} takes a value, not true. See `man sbatch`.")

@@ -69,7 +69,7 @@ def new_result(spec: RunSpec) -> Result:
 
 
 class Recorder:
-    """Records one process's turn at a run. Whoever makes it holds the run's lock."""
+    """Writes a run's curve and result as it trains. Whoever makes it holds the run's lock."""
 
     def __init__(
         self, spec: RunSpec, previous: Result | None, watcher: Watcher, verify: Callable[[], None]
@@ -115,14 +115,14 @@ class Recorder:
         self._stopwatch.start()
 
     def trained_with(self, backend: str) -> None:
-        """Correct the backend that `begin` was told."""
+        """Record that the run has changed to another backend."""
         self.update(backend=self._with_earlier(backend))
 
     def _with_earlier(self, backend: str) -> str:
         return "+".join(sorted({*backend.split("+"), *self._earlier_backends.split("+")} - {""}))
 
     def ran_on(self, device: str, tf32: str, *, is_resuming: bool) -> None:
-        """Note this turn's device, beside those of the turns that it carries on from."""
+        """Record the device in use, beside those of earlier attempts if the run is resuming."""
         before = self.result if is_resuming else new_result(self.spec)
         self.update(
             device=joined(before.device, device),
@@ -166,7 +166,7 @@ class Recorder:
         return time.monotonic() - self._saved_at >= seconds and not self.should_stop()
 
     def save(self, write_checkpoint: Callable[[], None]) -> None:
-        """Have the runner write what a resume needs, then vouch for the curve up to there."""
+        """Have the runner write a checkpoint, then record the steps and the curve up to it."""
         try:
             self._verify()
         except InputError:

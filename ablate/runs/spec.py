@@ -13,7 +13,8 @@ from ablate.runs.files import FORMAT_VERSION, refuse_newer
 from ablate.runs.fingerprint import Fingerprint, Fingerprinter
 from ablate.runs.folder import RunFolder
 
-_PAIRS = "<pairs>"  # marks a mapping whose keys JSON would otherwise turn into text
+# These keys mark what JSON cannot hold: a mapping with keys that are not text, and bytes.
+_PAIRS, _BYTES = "<pairs>", "<bytes>"
 
 
 class ProbeCall(NamedTuple):
@@ -89,7 +90,7 @@ class RunSpec:
     @classmethod
     def from_json(cls, text: str, parse: ParseSettings) -> Self:
         """Read what `to_json` wrote. `parse` is `training.runners.parse_settings`."""
-        values = json.loads(text, object_hook=lambda each: dict(each.get(_PAIRS, each)))
+        values = json.loads(text, object_hook=_from_json)
         refuse_newer(Path(values["run_id"]), values.pop("format_version"))
         for name in ("results_dir", "code_dir", "code_copy", "study_file"):
             values[name] = values[name] and Path(values[name])
@@ -103,8 +104,16 @@ def _for_json(value: Any) -> Any:
     """Return `value` with its paths as text, and its mappings with other keys as pairs."""
     if isinstance(value, dict):
         items = {key: _for_json(item) for key, item in value.items()}
-        is_plain = all(isinstance(key, str) and key != _PAIRS for key in items)
+        is_plain = all(isinstance(key, str) and key not in (_PAIRS, _BYTES) for key in items)
         return items if is_plain else {_PAIRS: list(items.items())}
     if isinstance(value, list | tuple):
         return [_for_json(item) for item in value]
+    if isinstance(value, bytes):
+        return {_BYTES: value.hex()}
     return str(value) if isinstance(value, Path) else value
+
+
+def _from_json(mapping: dict[str, Any]) -> Any:
+    return (
+        bytes.fromhex(mapping[_BYTES]) if _BYTES in mapping else dict(mapping.get(_PAIRS, mapping))
+    )

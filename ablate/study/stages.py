@@ -51,7 +51,7 @@ class Tuned(NamedTuple):
 
 
 class Look(NamedTuple):
-    """What the last stage has settled."""
+    """An interim analysis under `seeds: auto`, with the comparisons that it has settled."""
 
     settled: list["Effect | ClaimResult"]
     still_open: int

@@ -1,7 +1,6 @@
 """The sweep: training a study's stages in turn, on any launcher."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
 
 from ablate.config.options import Options
 from ablate.console import count, say, warn
@@ -56,11 +55,11 @@ class Sweep:
         """Return whether the stage's runs have been followed to their end."""
         launcher, results_dir, plan = self._launcher, self._options.results, self._stages.grid.plan
         statuses = self._checked(stage)
-        if launcher.stop:
-            return False
         self.statuses += statuses
         to_do = sorted((each for each in statuses if not each.is_done), key=_would_hold_back)
         specs = [runner_for(each.spec).prepared() for each in to_do]
+        if launcher.stop:
+            return False
         write_manifest(results_dir, stage.study, stage.members, plan.command)
         self.mirror.add(latest_members(read_manifests(results_dir, stage.study)))
         heading = (
@@ -71,17 +70,17 @@ class Sweep:
             return True
 
         say(f"{heading}. {_describe_work(to_do)} on {launcher.describe(specs)}.")
-        with self.mirror.following() if launcher.waits else nullcontext():
-            self.failures |= train_all(
-                launcher,
-                specs,
-                study=stage.study,
-                fail_fast=self._options.fail_fast,
-                # Two trials may well agree, as when neither of two clipping norms is ever reached.
-                on_finish=None if stage.is_tuning else Twins().finished,
-            )
+        self.failures |= train_all(
+            launcher,
+            specs,
+            study=stage.study,
+            fail_fast=self._options.fail_fast,
+            # Two trials may well agree, as when neither of two clipping norms is ever reached.
+            on_finish=None if stage.is_tuning else Twins().finished,
+            meanwhile=self.mirror.following(),
+        )
         has_ended = launcher.waits and not launcher.stop
-        if launcher.is_remote and not has_ended:
+        if launcher.is_remote and not has_ended and not (self.failures and self._options.fail_fast):
             say(_LEFT_RUNNING)
             if plan.looks or stage.is_tuning:
                 say("It also submits the next stage, so repeat it until nothing is left to train.")
@@ -124,7 +123,7 @@ def settle_stale(statuses: Iterable[Status]) -> None:
 
 
 def samples(statuses: Sequence[Status]) -> dict[str, RunSpec]:
-    """Return one run of each variant on the tasks that have work left, by its name."""
+    """Return one run of each variant on each task that has work left, by "variant on task"."""
     open_tasks = {each.spec.task for each in statuses if not each.is_done}
     return {each.spec.pair: each.spec for each in statuses if each.spec.task in open_tasks}
 
@@ -162,7 +161,7 @@ def announce_restarts(study: str, statuses: Sequence[Status]) -> None:
 
 
 def _would_hold_back(run: Status) -> bool:
-    """Whether a run failed before, and so should wait until its other seeds have had their turn."""
+    """Sort last a run that failed before, lest it hold back its other seeds again."""
     return run.state == "failed" and runner_class(run.spec.config).seeds_fail_alike
 
 

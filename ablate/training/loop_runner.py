@@ -8,7 +8,6 @@ from typing import Any
 
 from ablate.config import edits
 from ablate.config.components import (
-    BUILTINS,
     declarations,
     downloads,
     file_options,
@@ -85,9 +84,10 @@ class LoopRunner(Runner):
         return present | {fault: "corrected"} if (fault := self.release_fault(result)) else present
 
     def release_fault(self, result: Result) -> str:
-        is_unknown = result.imported is None and result.steps > 0
-        if is_unknown and not BUILTINS.keys() >= set(self.config.targets(*GROUPS)):
-            return _IMPORTS_UNKNOWN
+        if result.imported is None and result.steps > 0:
+            packages = {target.partition(".")[0] for target in self.config.targets(*GROUPS)}
+            if packages - {"ablate", "torch"}:
+                return _IMPORTS_UNKNOWN
         return result.outdated
 
     def require_same_inputs(self) -> None:

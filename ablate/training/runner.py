@@ -103,7 +103,10 @@ class Runner(ABC):
     def tasks(
         entries: dict[str, Overrides] | None, base: Overrides, typed: Overrides, context: Context
     ) -> dict[str, Overrides]:
-        """Return each task's overrides, from a study's `tasks`, its base and the command line."""
+        """Return each task's overrides, by the task's name.
+
+        `entries` is the study's `tasks`, `base` its `base`, and `typed` the command line.
+        """
 
     @staticmethod
     @abstractmethod
@@ -117,10 +120,13 @@ class Runner(ABC):
 
     @abstractmethod
     def planned(self) -> RunSpec:
-        """Return the spec with what is known of its code filled in, or refuse its probes."""
+        """Return the spec with its fingerprint and probes as this runner needs them.
+
+        The planner calls it once for each variant and task, before the spec has its `run_id`.
+        """
 
     def prepared(self) -> RunSpec:
-        """Return the spec as it is to be submitted, so that later edits do not reach the run."""
+        """Return the spec to submit, and copy any code that later edits must not change."""
         return self.spec
 
     # What the run depends on
@@ -134,7 +140,7 @@ class Runner(ABC):
         return differences(result.fingerprint, self.present_code(result))
 
     def release_fault(self, result: Result) -> str:
-        """Say why the release that trained the run cannot be trusted with it, if it cannot."""
+        """Return the fault of an earlier ablate that makes the stored run stale, if any."""
         return result.outdated
 
     def require_same_inputs(self) -> None:  # noqa: B027 - Most runners work on a copy.
@@ -153,7 +159,7 @@ class Runner(ABC):
 
     @abstractmethod
     def has_saved(self, result: Result) -> bool:
-        """Whether the folder holds anything to carry on from, or else to set aside."""
+        """Whether an earlier attempt left a checkpoint or other output in the run's folder."""
 
     # Previewing
 
@@ -162,9 +168,9 @@ class Runner(ABC):
         """Return the settings that a report's setup states, by dotted key."""
 
     def telling_settings(self) -> tuple[dict[str, Any], dict[str, Any]] | None:
-        """Return what may tell its variant and its task from others outside any study.
+        """Return the settings of its variant and of its task, from which `adhoc` names its runs.
 
-        None means that only its own study can judge the run.
+        None leaves the run out of `adhoc`, since only its own study can judge it.
         """
         return None
 

@@ -135,7 +135,7 @@ def _require_built_in(folder: RunFolder, config: RunConfig) -> None:
 
 
 def describe_restarts(study: str, statuses: Iterable[Status]) -> str:
-    """Say how many runs start afresh because a setting follows their new budget, if any do."""
+    """Say how many runs start afresh since a new budget changes, say, their schedule's length."""
     new = {each.spec.key: each.spec for each in statuses if each.result is None}
     if not new:
         return ""

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from ablate.cli import main
-from ablate.config import options
 from ablate.config.options import SWEEP_OPTIONS
 from ablate.errors import InputError
 from ablate.study.grid import expand
@@ -127,7 +126,7 @@ def racing_clock(monkeypatch):
         def now(cls):
             return datetime(next(years), 2, 3)
 
-    monkeypatch.setattr(options, "datetime", Racing)
+    monkeypatch.setattr("ablate.study.request.datetime", Racing)
 
 
 def test_a_command_sees_one_time_and_its_stored_command_keeps_it(lab, racing_clock):

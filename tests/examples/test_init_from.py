@@ -17,6 +17,7 @@ from ablate.config.schema import read_yaml
 from ablate.study.grid import expand
 from ablate.study.request import read_request
 from ablate.training.scripts.settings import command
+from ablate.training.scripts.workspace import ScriptRun
 
 LIBRARIES = Path(__file__).parents[1] / "training" / "scripts" / "libraries"
 HEAD = """
@@ -303,7 +304,7 @@ def test_the_study_finds_its_script_from_anywhere(study, capsys):
     printed = shlex.split(capsys.readouterr().out.splitlines()[-1])
     assert printed == ["ablate", "sweep", f"study={study}"]
     job = expand(read_request(printed[2:], SWEEP_OPTIONS)).runs[0]
-    assert (job.project.folder / command(job.config)[1]).samefile(script)
+    assert (ScriptRun(job).project.folder / command(job.config)[1]).samefile(script)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import os
 import shlex
 import signal
 from collections import defaultdict
+from subprocess import CompletedProcess
 
 import pytest
 
@@ -134,3 +135,19 @@ def test_a_stop_cancels_the_runs_of_a_local_launcher(lab):
     (stop := StopRequest()).signal = signal.SIGTERM
     assert train_all(InProcessLauncher(stop), lab.jobs()) == {}
     assert lab.steps_taken() == 0
+
+
+def test_slurm_is_asked_again_to_cancel_and_a_stuck_job_is_not_awaited(lab, monkeypatch):
+    specs, codes = lab.jobs(), [1, 0]
+    monkeypatch.setattr(slurm, "queued", lambda _: {spec.run_id: "7" for spec in specs})
+    monkeypatch.setattr(slurm.requeue, "alive", lambda: {"7"})
+    monkeypatch.setattr(slurm.requeue, "call", lambda *words: CompletedProcess(words, codes.pop(0)))
+    for name in ("_POLL_SECONDS", "_LEAVING_SECONDS"):
+        monkeypatch.setattr(slurm, name, 0)
+    options = read_request(lab.arguments("launcher=slurm"), SWEEP_OPTIONS).options
+    launcher = open_launcher(options, specs, StopRequest())
+    launcher.submit(specs, study="toy")
+    launcher.cancel()
+    assert launcher.poll() == []
+    launcher.cancel()
+    assert follow(launcher, specs) == [INTERRUPTED] * 4

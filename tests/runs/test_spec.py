@@ -30,7 +30,8 @@ def test_a_run_of_our_loop(lab):
 
 
 def test_a_run_of_a_script(tmp_path):
-    spec = Bench(tmp_path).frozen("env.MODE=fast")[0]
+    (bench := Bench(tmp_path)).write({"resume_args": {"key": b"\xff"}})
+    spec = bench.frozen("env.MODE=fast")[0]
     assert again(spec) == spec
     assert again(spec).code_copy.is_dir()
 

@@ -202,7 +202,8 @@ class FrozenLayout(Layout):
     """The layout of a copy, as its layout.json stores it."""
 
     levels_up: int  # how far above its folder the code may reach
-    marks: Fingerprint = Field(default_factory=dict)  # of the copies, so that no run parses them
+    origin: str  # the script's folder, as its links led when it was copied
+    marks: Fingerprint  # of the copies, so that no run parses them
 
 
 @dataclass
@@ -235,13 +236,12 @@ class Project:
         contents |= {name: source.encode() for name, source in self.generated.items()}
         modes = {name: path.stat().st_mode & 0o777 | 0o600 for name, path in originals.items()}
         levels_up = max((_levels_up(*each) for each in contents.items()), default=0)
-        frozen = FrozenLayout.model_validate(
-            layout.model_dump() | {"copies": list(contents), "levels_up": levels_up}
-        )
+        marks = {name: content_digest(Path(name), each) for name, each in contents.items()}
+        more = {"copies": list(contents), "levels_up": levels_up, "marks": marks}
+        frozen = FrozenLayout.model_validate(dict(layout, origin=str(self.folder)) | more)
         hashes = [sha256(content).hexdigest() for content in contents.values()]
-        copy = results_dir / COPIES / digest([frozen.model_dump(exclude={"marks"}), hashes, modes])
+        copy = results_dir / COPIES / digest([frozen.model_dump(), hashes, modes])
         if not copy.exists():
-            frozen.marks = {name: content_digest(Path(name), it) for name, it in contents.items()}
             _write_copy(copy, frozen, contents, modes)
         self.use_copy(copy)
         return frozen
@@ -249,7 +249,9 @@ class Project:
     def use_copy(self, copy: Path) -> None:
         """Read the project's files from a copy that `freeze` made, here or in another process."""
         self.copy = copy
-        self._marks = {(name, False): mark for name, mark in self.layout().marks.items()}
+        layout = self.layout()
+        self.folder = Path(layout.origin)
+        self._marks = {(name, False): mark for name, mark in layout.marks.items()}
 
     def layout(self) -> FrozenLayout:
         assert self.copy, "Only a frozen project can be run."

@@ -53,7 +53,8 @@ class ScriptRun:
 class Workspace:
     """The working folder of one script's run.
 
-    `tree` mirrors `origin`, which is the script's folder or as far above it as the script reaches.
+    `work` is where the script runs. If it reaches for `../data`, `tree` is the folder above
+    `work` that stands in for the user's `origin`. Otherwise the two are one.
     """
 
     def __init__(self, job: ScriptRun) -> None:

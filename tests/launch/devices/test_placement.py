@@ -145,7 +145,7 @@ def test_a_slurm_job_spreads_its_cells_over_the_gpus_that_it_was_given(bench, mo
     bench.script(REPORTS_ITS_GPU)
     jobs = bench.frozen("launcher=slurm", "devices=auto", "runs_per_device=2")
     (file := bench.results / "specs.jsonl").write_text("\n".join(job.to_json() for job in jobs))
-    slurm.SlurmJob(str(file), cpus=1, fail_fast=False, by_gpu=True)()
+    slurm.SlurmJob(str(file), slice(0, 4), cpus=1, fail_fast=False, by_gpu=True)()
     assert gpus_seen(bench) == {"2": 2, "3": 2}
 
 

@@ -70,3 +70,16 @@ def test_an_edit_after_the_start_reaches_no_run_even_through_pythonpath(bench, p
     assert bench.finals()[:2] == [1.5, 1.75]
     assert not status(jobs[0]).is_stale
     assert bench.stale() == ["src/pkg/__init__.py", "train.py"]
+
+
+def test_a_queued_run_keeps_to_the_folder_that_a_link_led_to(bench, pool):
+    for name, score in (("one", 0.25), ("two", 0.75)):
+        bench.put(f"{name}/train.py", "print('epoch 1: accuracy=' + open('.score').read())")
+        bench.put(f"{name}/.score", str(score))
+    (link := bench.folder / "current").symlink_to("one")
+    bench.write({"folder": "current"}, switches={}, seeds=1)
+    [spec] = bench.frozen()
+    link.unlink()
+    link.symlink_to("two")
+    assert train(pool, [spec]) == {}
+    assert status(spec).judgement.final == 0.25
