@@ -3,7 +3,7 @@ import math
 import pytest
 
 from ablate.report.document import file_name
-from ablate.report.figures.axes import AxisScale, looks
+from ablate.report.figures.axes import AxisScale, looks, value_axis
 from ablate.report.figures.facets import fitted, wrapped
 from tests.support.simulation import factorial_plan
 
@@ -25,6 +25,16 @@ def test_values_under_a_floor_lie_on_it():
     scale = AxisScale([0, 1e-9, 0.5], log=True, floor=0.001)
     assert scale.place([0, 1e-9, 0.1]).tolist() == [-3, -3, -1]
     assert scale.ticks[-3] == "≤0.001"
+
+
+@pytest.mark.parametrize("gap", [0, 1e-15, 1e-13, 1e-12])
+def test_values_that_differ_only_by_rounding_get_the_axis_of_one_value(gap):
+    assert list(value_axis(2, 2 + gap).ticks.values()) == ["1.9", "1.95", "2", "2.05", "2.1"]
+
+
+def test_ticks_have_the_digits_to_tell_close_values_apart():
+    ticks = value_axis(1, 1 + 1e-9).ticks
+    assert [ticks[min(ticks)], ticks[max(ticks)]] == ["1", "1.000000001"]
 
 
 def test_a_long_label_keeps_both_ends():

@@ -1,4 +1,4 @@
-"""What the figures share: axes with round ticks, colours, and a look for each variant."""
+"""What all figures share: axes with round ticks, and a colour and marker for each variant."""
 
 import math
 import re
@@ -52,7 +52,7 @@ class Appearance(NamedTuple):
 
 
 def looks(plan: Plan) -> dict[str, Appearance]:
-    """Return each variant's look. Those that a crowded figure keeps all differ in colour."""
+    """Return each variant's colour, marker and line style. Those drawn together all differ."""
     kept = names.featured(plan, (variant.name for variant in plan.variants), MOST_LINES)
     variants = sorted(plan.variants, key=lambda variant: variant.name not in kept)
     return {
@@ -88,7 +88,7 @@ class Axis(NamedTuple):
 
     @property
     def has_rows(self) -> bool:
-        """Whether it names rows, which count downwards, and measures nothing."""
+        """Whether this is an axis of named rows, which count downwards, and not of values."""
         return self.start > self.end
 
     def share(self, value: float) -> float:
@@ -115,13 +115,14 @@ def round_ticks(low: float, high: float, most: int = 5, *, whole: bool = False) 
     found = MaxNLocator(most, steps=steps, integer=whole).tick_values(low, high)
     places = [float(f"{place:.12g}") for place in found if low <= place <= high]
     places = [0.0 if abs(place) < 1e-9 * (high - low) else place for place in places]
-    digits = next(n for n in range(6, 18) if len({f"{p:.{n}g}" for p in places}) == len(places))
+    digits = next(n for n in range(6, 13) if len({f"{p:.{n}g}" for p in places}) == len(places))
     return {place: f"{place:.{digits}g}" for place in places}
 
 
 def value_axis(low: float, high: float, label: str = "", *, whole: bool = False) -> Axis:
     """Return a linear axis with a margin around the values."""
-    margin = 0.06 * ((high - low) or abs(high) or 1)
+    are_alike = math.isclose(low, high, rel_tol=1e-10)  # Ticks could not tell them apart.
+    margin = 0.06 * ((abs(high) or 1) if are_alike else high - low)
     start, end = low - margin, high + margin
     return Axis(start, end, round_ticks(start, end, whole=whole), label)
 
@@ -140,7 +141,7 @@ def _abbreviated(steps: float) -> str:
 
 
 def scaled(axis: Axis, factor: int) -> Axis:
-    """Label the ticks in another unit, such as a share in percent."""
+    """Return the axis with its tick labels multiplied by `factor`, such as 100 for percent."""
     if factor == 1:
         return axis
 
@@ -157,10 +158,10 @@ def row_axis(rows: Mapping[float, str]) -> Axis:
 
 
 class AxisScale:
-    """A linear or log scale that has a place for every value.
+    """A linear or log scale, which maps every value to a coordinate on its axis.
 
     On a log scale, zeros sit on a line of their own below the rest, or values under `floor` on
-    that floor. Infinities sit on a line above.
+    that floor, and infinities sit on a line above.
     """
 
     def __init__(self, values: ArrayLike, log: bool, floor: float | None = None) -> None:
