@@ -26,12 +26,14 @@ EVEN = 0.5
 
 
 class SwitchEffect(NamedTuple):
+    """A switch or variant that the study asks about, with its effect on one task."""
+
     question: Question
     effect: Effect  # of the switch on against off, or of the variant against the reference
 
 
 def answers(plan: Plan, effects: Iterable[Effect]) -> list[SwitchEffect]:
-    """Pair each question that the study asks on a task with its effect among that task's."""
+    """Return the effect of each switch and each other variant, from one task's effects."""
     by_name = {effect.contrast.name: effect for effect in effects}
     asked = questions(plan, [effect.contrast for effect in by_name.values()])
     found = ((question, by_name[question.contrast.name]) for question in asked)
@@ -218,9 +220,10 @@ def _test(
 
 
 def _beside(result: ClaimResult, planned: Effect) -> ClaimResult:
-    """Relate a claim to the same comparison as one of its family of effects.
+    """Return a claim's result, checked against the planned effect of the same comparison.
 
-    The two get one number of seeds, and the result notes it if only one of them is decided.
+    The effect is corrected within its family, and the claim is not. The result notes it if only
+    one of them is decided. If neither is, it takes the effect's estimate of the seeds needed.
     """
     verdict, within = result.verdict, result.claim.within
     if within not in (None, planned.within):  # Another margin asks another question.

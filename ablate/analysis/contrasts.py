@@ -60,7 +60,7 @@ def planned_contrasts(plan: Plan, task: str) -> list[Contrast]:
 
 
 def questions(plan: Plan, contrasts: list[Contrast]) -> list[Question]:
-    """Return one task's questions, from its contrasts: the switches, then other variants."""
+    """Return what a study asks on one task: each switch, then each variant outside the design."""
     levels = {variant.name: variant.levels for variant in plan.variants}
     switches = [Question(c.name, c.subject, c) for c in contrasts if c.family == "main"]
     has_own_family = bool(switches) or plan.design == "cumulative"

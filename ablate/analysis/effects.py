@@ -1,4 +1,4 @@
-"""From scores to effects: each contrast's tests, corrected within its family, and its verdict."""
+"""Measure effects: test each contrast on the scores, and correct the p-values within a family."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -57,12 +57,12 @@ class Effect(Evidence):
 
     @property
     def has_size(self) -> bool:
-        """Whether the effect has a size to show. One of single runs does, with no interval."""
+        """Whether there is a ratio or a difference to show, even one without an interval."""
         return self.verdict.ruling != "not estimable" or self.verdict.reason is Reason.ONE_RUN
 
     @property
     def bound(self) -> Literal["lower", "upper"] | None:
-        """Which bound the ratio is, if one side always solves the task and the other never."""
+        """Whether the ratio is only a lower or an upper bound, as one side never solves."""
         if not self.has_size or self.contrast.family == "interaction":
             return None
         own, rivals = map(set, self.unsolved_by_side)
@@ -117,10 +117,10 @@ def _at_looks(scores: Scores, family: list[Contrast]) -> list[Effect]:
 def measure_family(
     scores: Scores, contrasts: list[Contrast], offset: float = 0.0, family_size: int = 0
 ) -> list[Effect]:
-    """Measure each contrast, less `offset`, on all of `scores`, and correct across them.
+    """Test each contrast against `offset`, and correct the p-values for their number.
 
-    At a look, the members of a family stop at different times, so each takes an equal share of the
-    level. `contrasts` may then be only some of a family of `family_size`.
+    The correction is Holm's. Under `seeds: auto` the members of a family stop at different times,
+    so it is Bonferroni's, and `contrasts` may be only some of a family of `family_size`.
     """
     effects = [_measure(scores, contrast, offset) for contrast in contrasts]
     size = family_size or len(effects)
@@ -279,7 +279,7 @@ def simple_effects(plan: Plan, scores: Scores, switch: str, other: str) -> dict[
 def _conditions(
     plan: Plan, scores: Scores, main: Effect, two_way: list[Effect]
 ) -> Iterator[Condition]:
-    """Yield the levels of other switches at which alone this one helps, or hurts.
+    """Yield a switch's effects at single levels of other switches, where its average hides them.
 
     A switch that acts at one level only has a main effect and an interaction. So its levels are
     tested if the interaction is settled, or if each of the two would be as a single test.

@@ -100,7 +100,7 @@ class Evidence:
 
     @property
     def is_mostly_capped(self) -> bool:
-        """Whether most runs of some variant are unsolved, so that the budget sets its steps."""
+        """Whether most runs of some variant are unsolved, and so count as the whole budget."""
         return any(share > 0.5 for share in self.unsolved_shares)
 
     @property

@@ -80,6 +80,7 @@ def repeats_in(plan: Plan, runs: pd.DataFrame, curves: pd.DataFrame | None) -> R
 def find_repeats(
     plan: Plan, runs: pd.DataFrame, traces: Mapping[RunKey, Mapping[str, Trace]]
 ) -> RepeatsByTask:
+    """Return each task's identical variants and seeds, by comparing the runs' curves."""
     found: dict[str, dict[str, dict[int, RunDigest]]] = {
         task: {variant: {} for variant in plan.variants_of(task)} for task in plan.tasks
     }
@@ -183,7 +184,7 @@ def _one_run(variants: Mapping[str, Mapping[int, RunDigest]]) -> dict[str, bool]
 
 
 class IdleLevel(NamedTuple):
-    """A level of a factor, such as a switch's `on`, that gives the curves of an earlier level."""
+    """A level of a factor, such as a switch's `on`, that changes no curve from another level."""
 
     factor: str
     level: str
@@ -246,7 +247,7 @@ def _levels(plan: Plan, task: str, factor: str, repeats: Repeats) -> Iterator[Id
 
 
 def _condition(idle: list[Setting], planned: list[Setting]) -> Setting | None:
-    """Return the levels of other factors under which a level does nothing, if some say."""
+    """Return the other factors' levels that single out the `idle` settings, or None."""
     common = set(idle[0]).intersection(*idle)
     if sum(common.issubset(setting) for setting in planned) > len(idle):
         return None

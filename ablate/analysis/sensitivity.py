@@ -139,14 +139,15 @@ class Costs:
 
 
 class Recheck(NamedTuple):
-    """The effects again, with the stored curves judged by another threshold or budget."""
+    """A study's effects, measured again with its curves judged by another threshold or budget."""
 
     name: str
     goals: dict[str, Goal]  # only the tasks that it applies to
-    effects: list[Effect]
+    effects: dict[tuple[str, str], Effect]  # by task and name
 
 
 def recheck(results: Results, repeats: RepeatsByTask) -> list[Recheck]:
+    """Measure the effects again under a looser threshold, and under half the training."""
     changes: dict[str, Callable[[Results, str], Goal | None]] = {
         "a looser threshold": _looser_threshold,
         "half the budget": _half_budget,
@@ -165,7 +166,7 @@ def recheck(results: Results, repeats: RepeatsByTask) -> list[Recheck]:
         for task in goals:
             contrasts = [c for c in planned_contrasts(plan, task) if c.family != "conditional"]
             effects += planned_effects(plan, score_runs(plan, runs, task, repeats[task]), contrasts)
-        rechecks.append(Recheck(name, goals, effects))
+        rechecks.append(Recheck(name, goals, {(e.task, e.contrast.name): e for e in effects}))
     return rechecks
 
 
@@ -180,7 +181,7 @@ def _looser_threshold(results: Results, task: str) -> Goal | None:
             for (_, of_task, _), traces in results.traces.items()
             if of_task == task and goal.metric in traces
         ]
-        starts = [start for start in starts if abs(start) < float("inf")]
+        starts = [start for start in starts if math.isfinite(start)]
         if not starts or goal.is_met(start := statistics.median(starts)):
             return None
         round_shift = float(f"{LOOSENING * (start - goal.threshold):.1g}")

@@ -1,4 +1,4 @@
-"""A whole study's numbers, each computed once and only when it is asked for."""
+"""`Analysis`, which holds all of a study's numbers, and the public functions that return them."""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property, wraps
@@ -71,15 +71,16 @@ class Analysis:
         runs = (run for seeds in self.runs[task].values() for run in seeds)
         return sorted(set(last_steps(runs, self.plan.tasks[task].metric)))
 
+    def curves(self, task: str, metric: str | None = None) -> list[Trace]:
+        """Return every run's curve of a metric on a task: by default, of the one it scores."""
+        metric = metric or self.plan.tasks[task].metric
+        return [run.trace(metric) for seeds in self.runs[task].values() for run in seeds]
+
     def most_evaluations(self, task: str) -> int:
-        return max((len(curve.steps) for curve in self._curves(task)), default=0)
+        return max((len(curve.steps) for curve in self.curves(task)), default=0)
 
     def starts_at_zero(self, task: str) -> bool:
-        return any(0 in curve.steps[:1] for curve in self._curves(task))
-
-    def _curves(self, task: str) -> list[Trace]:
-        metric = self.plan.tasks[task].metric
-        return [run.trace(metric) for seeds in self.runs[task].values() for run in seeds]
+        return any(0 in curve.steps[:1] for curve in self.curves(task))
 
     @cached_property
     def summaries(self) -> list[Summary]:
@@ -105,6 +106,11 @@ class Analysis:
             task: answers(self.plan, (effect for effect in self.effects if effect.task == task))
             for task in self.plan.tasks
         }
+
+    @property
+    def answered(self) -> list[Effect]:
+        """The effects in `answers`, of all tasks."""
+        return [effect for answers in self.answers.values() for _, effect in answers]
 
     @cached_property
     def overall(self) -> list[Overall]:
@@ -168,16 +174,9 @@ class Analysis:
                         yield each.task, switch, other, by_level
 
     def rechecks_of(self, effect: Effect) -> dict[str, Effect]:
-        """Return the same effect under each other threshold or budget, by the name of that."""
-        return self._rechecked.get((effect.task, effect.contrast.name), {})
-
-    @cached_property
-    def _rechecked(self) -> dict[tuple[str, str], dict[str, Effect]]:
-        found: dict[tuple[str, str], dict[str, Effect]] = {}
-        for name, _, effects in self.rechecks:
-            for effect in effects:
-                found.setdefault((effect.task, effect.contrast.name), {})[name] = effect
-        return found
+        """Return the same effect as each recheck measured it, by the name of the recheck."""
+        key = effect.task, effect.contrast.name
+        return {name: effects[key] for name, _, effects in self.rechecks if key in effects}
 
 
 def once_for_each(compute: Callable[[K], V]) -> Callable[[K], V]:

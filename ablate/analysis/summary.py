@@ -49,7 +49,7 @@ def runs_by_variant(
 
 
 def selections(traces: Mapping[str, Trace], goal: Goal) -> list[int | None]:
-    """Return, for each evaluation, the step with the best `goal.select` so far."""
+    """Return, for each evaluation, the step at which `goal.select` was best so far."""
     if goal.select is None:
         return []
     best, chosen = BestEvaluation(goal), []
@@ -218,7 +218,7 @@ class Summary(NamedTuple):
 
 
 class LadderResult(NamedTuple):
-    """The highest rung of a ladder of tasks that a variant solves for most planned seeds."""
+    """The hardest of a series of tasks (a ladder) that a variant solves for most seeds."""
 
     variant: str
     highest: float | None
@@ -308,7 +308,7 @@ def describe_measurements(measurements: pd.DataFrame) -> pd.DataFrame:
 
 
 class Breakdown(NamedTuple):
-    """One variant's final value of each part of a metric, as means over seeds."""
+    """One variant's mean final value of each part of a metric, such as `error/1` of `error`."""
 
     parts: dict[str, stats.Estimate]
     overall: stats.Estimate

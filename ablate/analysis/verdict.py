@@ -82,7 +82,7 @@ class Verdict:
 
     @property
     def doubt(self) -> Reason | None:
-        """The reason if it keeps an effect open whatever its interval says, and else None."""
+        """The reason that an effect is open, unless that is only noise or the budget."""
         is_plain = self.reason in (Reason.NOISE, Reason.HIDDEN_BY_BUDGET)
         return self.reason if self.ruling == "open" and not is_plain else None
 
@@ -129,10 +129,10 @@ def _why_undecided(evidence: Evidence, *, is_near: bool, is_hidden: bool) -> Rea
 
 
 def _next_step(evidence: Evidence, reason: Reason) -> NextStep:
-    """Return what could remove `reason`.
+    """Return what could settle a comparison that is undecided for `reason`.
 
-    Three unsolved seeds are too few to give up on: a variant that solves 40% has them one time in
-    five. The same goes for seeds without a score, and more so for accuracies that tie.
+    Seeds are still added after three that are unsolved, since a variant that solves 40% of its
+    runs gives that one time in five. So they are after three without a score, or a few that tie.
     """
     seeds = evidence.look or evidence.seeds
     match reason:

@@ -37,7 +37,7 @@ def looks_up_to(most_seeds: int) -> list[int]:
 
 @cache
 def level_for(most_seeds: int) -> float:
-    """Return the level of each look at which 5% of studies of no effect ever reject (Pocock)."""
+    """Return the level of each interim test that keeps false positives at 5% in all (Pocock)."""
     looks = looks_up_to(most_seeds)
     if len(looks) == 1:
         return _FALSE_ALARMS

@@ -143,8 +143,7 @@ class ProbeDisplay(BaseModel, extra="forbid", frozen=True):
 
 
 class Ladder(BaseModel, extra="forbid", frozen=True):
-    """Tasks that differ in one number, such as a lag, so that a report can say how far each
-    variant gets."""
+    """A series of tasks that differ in one number, such as a lag, and so in difficulty."""
 
     label: str
     rungs: dict[str, float]  # task -> its number
@@ -218,7 +217,7 @@ class Plan(BaseModel, extra="forbid", frozen=True):
                         yield variant.name, task, seed
 
     def seed_count(self, variant: str, task: str) -> int:
-        """Return how many seeds a variant has on a task: under `seeds: auto`, only the first."""
+        """Return a variant's number of seeds on a task, which `seeds: auto` may have cut."""
         allotted = self.looks.allotted.get(task, {}) if self.looks else {}
         return allotted.get(variant, len(self.seeds))
 

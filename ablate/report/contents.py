@@ -1,4 +1,4 @@
-"""What the report says, in reading order."""
+"""Put a report together: its sections, and the tables, figures and prose of each."""
 
 from collections.abc import Iterator
 
@@ -22,7 +22,7 @@ from ablate.report.figures.results import (
     forest_pictures,
     strip_picture,
 )
-from ablate.report.prose import answer, caveats, findings, provenance
+from ablate.report.prose import answer, caveats, claims, findings, provenance
 from ablate.report.tables import effects as effect_tables
 from ablate.report.tables import results as result_tables
 from ablate.report.tables import setup
@@ -71,7 +71,7 @@ def _answer(analysis: Analysis) -> Iterator[Block]:
 def _folded(analysis: Analysis, seeds: list[Picture]) -> Iterator[tuple[str, str, list[Block]]]:
     yield "Authors' notes", "", [*_notes(analysis)]
     yield "Tuning", "what each variant tried and chose", [*tuning_blocks(analysis)]
-    yield "Claims", "each with its evidence", [*findings.claim_tables(analysis)]
+    yield "Claims", "each with its evidence", [*claims.claim_tables(analysis)]
     yield "Effects", "every comparison, with its interval and test", [*_effects(analysis)]
     yield "Every seed", "each run's curve", [*seeds]
     solved: list[Block] = [*solved_pictures(analysis), *result_tables.solve_rate_tables(analysis)]
@@ -93,7 +93,7 @@ def _effects(analysis: Analysis) -> Iterator[Block]:
     if effects := effect_tables.headline_effects(analysis):
         yield effect_tables.reading_guide(analysis.plan, effects)
         yield from forest_pictures(analysis)
-        yield from effect_tables.effect_tables(analysis)
+        yield effect_tables.effect_table(analysis)
         yield from effect_tables.overall_tables(analysis)
         yield from setup.equal_time_tables(analysis)
 

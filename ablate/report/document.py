@@ -1,9 +1,9 @@
-"""What a report is made of. All text in here is plain: each format escapes it for itself."""
+"""The blocks that a report is made of. They hold plain text, which each format escapes."""
 
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import NamedTuple, Protocol, TypeVar
@@ -54,6 +54,15 @@ class Table:
             return []
         return [(name, len(list(run))) for name, run in groupby(c.group for c in self.columns)]
 
+    @property
+    def alignments(self) -> list[str]:
+        """Each column's alignment: l, c or r. Figures go right, unless the table has prose."""
+        has_prose = any(column.wraps for column in self.columns)
+        return [
+            "c" if column.centred else "l" if has_prose or not place else "r"
+            for place, column in enumerate(self.columns)
+        ]
+
     def split(self, width: int) -> list["Table"]:
         """Cut it into even pieces of up to `width` characters, each with the first column."""
         if any(column.wraps for column in self.columns):
@@ -89,7 +98,7 @@ class Table:
 
 
 class Rendering(NamedTuple):
-    """A figure in each format."""
+    """A drawn figure, as SVG, PDF and PNG."""
 
     svg: str  # two elements for the page: one for wide screens, and one for phones
     pdf: bytes
@@ -139,7 +148,7 @@ class Code(NamedTuple):
 
 
 class Subject(NamedTuple):
-    """What a row or a column of the answer is about."""
+    """The heading of a row or a column in the answer's grid: a switch, a variant or a task."""
 
     name: str
     about: str = ""  # a few words in small type, such as what a switch sets
@@ -208,36 +217,32 @@ class Document(NamedTuple):
 
 
 def crosstab(
-    stub: str,
-    entries: Iterable[T],
-    place: Callable[[T], tuple[str, str]],
-    cells: Callable[[T], dict[str, str]],
-    order: Sequence[str] = (),
+    stub: str, entries: Iterable[tuple[str, str, dict[str, str]]], order: Sequence[str] = ()
 ) -> tuple[list[Column], list[list[str]]]:
-    """Return the columns and rows of a pivot table of `entries`.
+    """Return the columns and rows of a pivot table, whose first column is headed `stub`.
 
-    `place` gives an entry's row and column group, and `cells` its texts by column label. `stub`
-    heads the first column. A column with no value in it is left out.
+    Each entry is a row's name, a group of columns, and the texts there by column label. A column
+    with no value in it is left out.
     """
     grid: dict[str, dict[Column, str]] = {row: {} for row in order}
-    groups: dict[str, dict[Column, None]] = {}
-    for entry in entries:
-        row, group = place(entry)
-        filled = {Column(label, group): text for label, text in cells(entry).items()}
+    groups: dict[str, dict[Column, str]] = {}
+    for row, group, cells in entries:
+        filled = {Column(label, group): text for label, text in cells.items()}
         grid.setdefault(row, {}).update(filled)
-        groups.setdefault(group, {}).update(dict.fromkeys(filled))
-    columns = [
-        column
-        for group in groups.values()
-        for column in group
-        if any(filled.get(column, NO_VALUE) != NO_VALUE for filled in grid.values())
-    ]
+        groups.setdefault(group, {}).update(filled)
+    used = {column for row in grid.values() for column, text in row.items() if text != NO_VALUE}
+    columns = [column for group in groups.values() for column in group if column in used]
     rows = [
         [row, *(filled.get(column, NO_VALUE) for column in columns)]
         for row, filled in grid.items()
         if filled
     ]
     return [Column(stub), *columns], rows
+
+
+def breaks_between(kinds: Sequence[object]) -> tuple[int, ...]:
+    """Return the rows that get a rule above them, as their kind is not that of the row before."""
+    return tuple(row for row in range(1, len(kinds)) if kinds[row] != kinds[row - 1])
 
 
 def file_name(kind: str, subject: str) -> str:

@@ -37,7 +37,7 @@ from ablate.panels import (
     values_panel,
 )
 from ablate.probes.gradients import STAGES, gradient_norms
-from ablate.report.formats.webpage import templates
+from ablate.report.formats.webpage import render
 from ablate.runs.files import write_atomically
 from ablate.training.tasks import example_scores
 
@@ -87,7 +87,7 @@ class Row(NamedTuple):
 
 
 class Block(NamedTuple):
-    """A section with every run's panels in its rows."""
+    """One section of the page, with the runs' panels side by side in its rows."""
 
     title: str
     about: str
@@ -114,25 +114,21 @@ def write_page(subjects: Mapping[str, TrainedRun], path: Path, *, example: int =
     first = next(iter(runs.values()))
     vocabulary = first.vocabulary
     sections = [block for block in _blocks(list(runs.values())) if block.rows]
-    page = (
-        templates()
-        .get_template("inspection.html")
-        .render(
-            summaries={label: _summary(subjects[label], run) for label, run in runs.items()},
-            task=type(first.task).__name__,
-            about=inspect.cleandoc(type(first.task).__doc__ or "").partition("\n\n")[0],
-            example=example,
-            steps=first.steps,
-            spans=list(_spans(first)),
-            ticks=_time_ticks(first.steps or 1),
-            words=[vocabulary[i] for i in first.traced.batch.inputs[0].tolist()]
-            if vocabulary
-            else [],
-            sentence_ends=first.sentence_ends,
-            stories=[_story(run, vocabulary) for run in runs.values()] if vocabulary else [],
-            sections=sections,
-            gutter=_gutter(sections),
-        )
+    tokens = first.traced.batch.inputs[0]
+    page = render(
+        "inspection.html",
+        summaries={label: _summary(subjects[label], run) for label, run in runs.items()},
+        task=type(first.task).__name__,
+        about=inspect.cleandoc(type(first.task).__doc__ or "").partition("\n\n")[0],
+        example=example,
+        steps=first.steps,
+        spans=list(_spans(first)),
+        ticks=_time_ticks(first.steps or 1),
+        words=[vocabulary[token] for token in tokens.tolist()] if vocabulary else [],
+        sentence_ends=first.sentence_ends,
+        stories=[_story(run, vocabulary) for run in runs.values()] if vocabulary else [],
+        sections=sections,
+        gutter=_gutter(sections),
     )
     write_atomically(path, page)
 
@@ -189,7 +185,7 @@ def _choose(batches: Sequence[Batch], example: int) -> Batch:
 
 
 def _format(task: Task, batch: Batch) -> dict[str, object]:
-    """Return what two tasks must have in common to exchange examples."""
+    """Return the sizes and vocabulary of a task, which two must share to run on one example."""
     inputs = batch.inputs
     width = task.input_size if inputs.is_floating_point() else None  # an embedding is a run's own
     return {

@@ -86,8 +86,7 @@ def tuning_warnings(analysis: Analysis) -> Iterator[str]:
 
 
 def _choices(plan: Plan, tuning: Tuning) -> Table:
-    def cells(pair: tuple[str, str]) -> dict[str, str]:
-        variant, task = pair
+    def cells(variant: str, task: str) -> dict[str, str]:
         tuned, edges = tuning.tasks[task], tuning.edges(variant, task)
         choice = tuned.choice(variant)
         chosen = {
@@ -102,13 +101,8 @@ def _choices(plan: Plan, tuning: Tuning) -> Table:
         }
 
     pairs = [(variant, task) for task, tuned in tuning.tasks.items() for variant in tuned.outcomes]
-    layout = crosstab(
-        "Variant",
-        pairs,
-        lambda pair: (names.variant(plan, pair[0]), phrases.task_label(plan, pair[1])),
-        cells,
-        [names.variant(plan, variant.name) for variant in plan.variants],
-    )
+    entries = ((names.variant(plan, v), phrases.task_label(plan, t), cells(v, t)) for v, t in pairs)
+    layout = crosstab("Variant", entries, [names.variant(plan, v.name) for v in plan.variants])
     is_reported = any(tuned.by == plan.tasks[task].metric for task, tuned in tuning.tasks.items())
     note = sentences(
         f"Each variant tried the same {len(tuning.trials)} settings on "
@@ -144,20 +138,15 @@ def _shown(value: object) -> str:
 
 
 def _measure(plan: Plan, tuned: TunedTask) -> str:
-    by = names.metric(plan, tuned.by)
-    if tuned.reading == "area":
-        return f"mean {when(tuned.direction == 'min', 'log ')}{by}"
-    return f"best {by}" if tuned.reading == "best" else by
+    return names.reading(plan, tuned.by, tuned.reading, tuned.direction)
 
 
 def _pictures(plan: Plan, tuning: Tuning) -> Iterator[Picture]:
     present = {variant for tuned in tuning.tasks.values() for variant in tuned.outcomes}
     drawn, look = names.featured(plan, present, MOST_LINES), looks(plan)
     wanted = [(task, setting) for task in tuning.tasks for setting in tuning.trials[0]]
-    panels = list(
-        filter(None, (_panel(plan, tuning, drawn, *each) for each in wanted[:MOST_PANELS]))
-    )
-    if not panels:
+    every = (_panel(plan, tuning, drawn, *each) for each in wanted[:MOST_PANELS])
+    if not (panels := list(filter(None, every))):
         return
     note = sentences(
         "The mean over the trials' seeds, with each variant's choice filled in.",
@@ -182,10 +171,8 @@ def _panel(plan: Plan, tuning: Tuning, drawn: list[str], task: str, setting: str
         for variant, y in means.items():
             known = np.array([place for place in np.argsort(x) if np.isfinite(y[place])], dtype=int)
             chosen = known[known == tuned.choice(variant)]
-            tried, name = (
-                look[variant]._replace(is_hollow=True),
-                tooltip(names.variant(plan, variant)),
-            )
+            tried = look[variant]._replace(is_hollow=True)
+            name = tooltip(names.variant(plan, variant))
             ax.plot(x[known], y[known], gid=name, **(tried.line if is_joined else tried.dots))
             ax.plot(x[chosen], y[chosen], markersize=6.5, gid=name, **look[variant].dots)
 

@@ -113,7 +113,7 @@ def test_rechecks_score_no_run_that_is_missing_as_planned():
         return long_tail(variant, task, seed, steps[:25] if seed == 0 else steps)
 
     analysis = Analysis(results_from(named_plan(["A", "B"]), cut_short))
-    assert [recheck.effects[0].seeds for recheck in analysis.rechecks] == [9, 9]
+    assert [each.seeds for each in analysis.rechecks_of(analysis.effects[0]).values()] == [9, 9]
 
 
 def test_a_final_metric_is_rechecked_at_half_the_budget_only():

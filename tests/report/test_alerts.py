@@ -11,7 +11,7 @@ from ablate.analysis.study import Analysis
 from ablate.config.plan import Claim, Variant
 from ablate.report import print_summary, write_report
 from ablate.report.prose.caveats import caveats
-from ablate.report.prose.findings import claim_tables
+from ablate.report.prose.claims import claim_tables
 from ablate.report.prose.provenance import alerts
 from tests.support.open_ended import METRIC, learning, logged, script_plan, with_columns
 

@@ -21,7 +21,7 @@ from ablate.report.document import Picture
 from ablate.report.figures.axes import PAPER, Appearance, Axis, links, looks, tooltip, value_axis
 from ablate.report.figures.curves import median_pictures, seed_pictures
 from ablate.report.figures.facets import Facet, Facets
-from ablate.report.figures.results import curve_picture
+from ablate.report.figures.results import curve_picture, strip_picture
 from ablate.report.wording.names import featured
 from tests.report.stretched import script_study, wide_study
 from tests.support.figures import named_lines
@@ -44,6 +44,13 @@ def test_the_selected_epoch_of_each_run_is_ringed_at_its_score():
     assert to_hex(rings.get_facecolor()) == PAPER != to_hex(rings.get_edgecolor())
     assert rings.get_urls() == links(("Net", "digits", seed) for seed in range(5))
     assert rings.get_offsets().T.tolist() == [[3, 4, 3, 4, 3], results.runs["final"][:5].tolist()]
+
+
+def test_the_bar_is_at_the_mean_of_the_seeds_that_have_a_value():
+    values = {"variant": "A", "task": "copy", "name": "m", "seed": range(3)}
+    rows = pd.DataFrame(values | {"value": [1.0, np.nan, 4.0]})
+    picture = strip_picture(named_plan(["A"], 3), "m", ProbeDisplay(), rows)
+    assert picture.figure.draw().axes[0].lines[-1].get_xydata().tolist() == [[2.5, 0]]
 
 
 def test_a_published_curve_stands_beside_ours_under_the_display_names():

@@ -16,7 +16,8 @@ from ablate.report import brief
 from ablate.report.document import Finding
 from ablate.report.prose import answer
 from ablate.report.prose.caveats import caveats
-from ablate.report.prose.findings import claim_tables, findings
+from ablate.report.prose.claims import claim_tables
+from ablate.report.prose.findings import findings
 from ablate.report.wording import phrases
 from tests.report.designs import ACCURACY, design_plan, page, trained
 from tests.support.simulation import (

@@ -10,7 +10,7 @@ from scipy import stats
 from ablate.analysis.study import Analysis
 from ablate.config.plan import Claim
 from ablate.report.prose import provenance
-from ablate.report.prose.findings import claim_tables
+from ablate.report.prose.claims import claim_tables
 from tests.report.designs import ACCURACY, design_plan, page, printed, trained, unfolded
 from tests.support.simulation import named_plan, results_from
 

@@ -12,7 +12,7 @@ from ablate.analysis.study import Analysis
 from ablate.analysis.verdict import NextStep, Reason
 from ablate.config.adaptive import Looks
 from ablate.config.plan import Claim
-from ablate.report.wording.phrases import missing_intervals
+from ablate.report.wording.phrases import AS_LOGGED, missing_intervals, sizes_by_level
 from ablate.report.wording.protocol import describe_finding
 from ablate.report.wording.reasons import WORDINGS
 from tests.report.designs import design_plan, page, trained
@@ -214,3 +214,12 @@ def test_a_best_claim_with_no_rival_is_untested():
 @pytest.mark.parametrize(("second", "note"), [(200, "One seed gives no interval."), (math.inf, "")])
 def test_a_missing_interval_is_explained_only_beside_a_size(second, note):
     assert missing_intervals(Analysis(solved_at(NEVER, [second])).effects) == note
+
+
+def test_a_level_at_which_both_sides_are_unsolved_is_called_not_estimable():
+    (off,) = Analysis(solved_at(NEVER, NEVER)).effects
+    (on,) = Analysis(solved_at([400], [200])).effects
+    assert sizes_by_level({"off": off, "on": on}, AS_LOGGED, "S") == [
+        "not estimable with S off",
+        "0.50\N{MULTIPLICATION SIGN} with S on",
+    ]

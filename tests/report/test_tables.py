@@ -71,7 +71,7 @@ def test_every_variants_solve_rate_is_tested_against_the_references(plan):
 
 
 def test_effects_say_why_they_are_open_and_name_the_seeds_left_out(analysis):
-    (table,) = effect_tables.effect_tables(analysis)
+    table = effect_tables.effect_table(analysis)
     rows = {row[0]: dict(zip(labels(table), row, strict=True)) for row in table.rows}
     assert rows["B vs A"]["Size"][:-1] == f"{(0.4 * 4 * 4 / 3) ** (1 / 3):.2f}"
     assert (rows["B vs A"]["Verdict"], rows["B vs A"]["Note"]) == ("open", "irregular runs")
@@ -90,7 +90,7 @@ def test_effects_keep_their_order_when_the_first_task_has_few():
         return None if task == "begun" and "S" in variant else 500
 
     plan = factorial_plan("MS", 1, tasks=dict.fromkeys(["begun", "whole"], TO_SOLVE))
-    (table,) = effect_tables.effect_tables(Analysis(solving_at(plan, steps)))
+    table = effect_tables.effect_table(Analysis(solving_at(plan, steps)))
     assert [row[0] for row in table.rows][:3] == ["begun: Net-M vs Net", "whole: M", "whole: S"]
     assert table.breaks == (1,)
 

@@ -18,7 +18,7 @@ from ablate.report.prose.caveats import caveats
 from ablate.report.prose.findings import findings
 from ablate.report.tables.scores import score_table
 from ablate.report.tables.setup import method
-from ablate.report.wording.protocol import score_scales
+from ablate.report.wording.scales import score_scales
 from tests.report.designs import ACCURACY, design_plan, page, printed, trained
 from tests.support.simulation import named_plan, solving_at
 

@@ -1,4 +1,4 @@
-"""Judging runs from a table of their curves, wherever it was made."""
+"""Turn a table of curves from any source into results, with each run's outcome and score."""
 
 import unicodedata
 from collections import defaultdict
@@ -95,7 +95,7 @@ def fit_goals(plan: Plan, curves: pd.DataFrame) -> Plan:
 
 
 def unfitted(goal: Goal) -> Goal:
-    """Return the goal without what `fit_goals` took from the curves."""
+    """Return an open-ended goal with its budget and spacing reset, so that two can be compared."""
     if not goal.open_ended:
         return goal
     return goal.model_copy(update={"budget": NO_BUDGET, "eval_every": 1})

@@ -97,7 +97,7 @@ def _from_folder(folder: Path, stored: Results, plan: Plan) -> Results:
 
 
 def _without_late_measurements(results: Results) -> Results:
-    """Leave out, and name, the finished runs that were measured after this study's stop."""
+    """Drop measurements taken after a run's last counted step, and note that on the run."""
     results = results.canonical()
     runs, measurements = results.runs.copy(), results.measurements
     stops = measurements.merge(runs, "left", RUN_KEY)
@@ -172,7 +172,7 @@ def merge_plans(plans: Mapping[str, Plan]) -> Plan:
 
 
 def as_swept(plan: Plan, stored: Mapping[str, Plan]) -> Plan:
-    """Return `plan` with the stored tuning. Refuse one that ignores how the runs were chosen."""
+    """Return `plan` with the stored tuning. Refuse it if it tunes or adds seeds otherwise."""
     fix = "Give the overrides that its sweep had, or leave out study=."
     for source, swept in stored.items():
         if swept.looks and not plan.looks:

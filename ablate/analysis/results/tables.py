@@ -18,6 +18,16 @@ RunKey = tuple[str, str, int]
 RUN_KEY = ["variant", "task", "seed"]
 CURVE_COLUMNS = [*RUN_KEY, "step", "metric", "value"]
 MEASUREMENT_COLUMNS = [*RUN_KEY, "step", "probe", "name", "x", "value"]
+# Stored only if a run has one.
+OPTIONAL_RUN_COLUMNS = [
+    "processor_seconds_per_step",
+    "note",  # why it is stale, or how it falls short of what the study asks
+    "trainable_parameters",
+    "device",  # such as "cuda: NVIDIA L4"; joined by " + " if it changed at a resume
+    "tf32",  # on an NVIDIA GPU: off, or what was allowed to use it
+    "score",  # under `task.score: best` or `area`
+    "processor",  # such as "AMD EPYC 7B13"; joined like `device`
+]
 RUN_COLUMNS = [
     "run_id",
     *RUN_KEY,
@@ -32,23 +42,7 @@ RUN_COLUMNS = [
     "seconds_per_step",  # by the clock
     "versions",  # such as "ablate 0.1.0, python 3.11.7, torch 2.13.0"
     "git_commit",
-    "processor_seconds_per_step",
-    "note",  # why it is stale, or how it falls short of what the study asks
-    "trainable_parameters",
-    "device",  # such as "cuda: NVIDIA L4"; joined by " + " if it changed at a resume
-    "tf32",  # on an NVIDIA GPU: off, or what was allowed to use it
-    "score",  # under `task.score: best` or `area`
-    "processor",  # such as "AMD EPYC 7B13"; joined like `device`
-]
-# Stored only if a run has one.
-OPTIONAL_RUN_COLUMNS = [
-    "processor_seconds_per_step",
-    "note",
-    "trainable_parameters",
-    "device",
-    "tf32",
-    "score",
-    "processor",
+    *OPTIONAL_RUN_COLUMNS,
 ]
 WHOLE_COLUMNS = {"seed", "step", "steps"}
 REAL_COLUMNS = {

@@ -43,7 +43,7 @@ from ablate.report.figures.axes import (
 from ablate.report.figures.facets import Facet, Facets, columns_for
 from ablate.report.wording import names
 from ablate.report.wording.phrases import AS_LOGGED, listed, sentences, task_label, unit, when
-from ablate.report.wording.protocol import heading, score_scales
+from ablate.report.wording.scales import heading, score_scales
 
 HEIGHT, SEEDS_HEIGHT = 173, 90  # of a panel, in points
 WIDE_RANGE = 100  # the factor between values that calls for a log scale

@@ -147,7 +147,7 @@ class Facets:
             yield
 
     def _grid(self) -> tuple[int, float]:
-        """Return the columns, and a panel's height, that bring the figure nearest to a page."""
+        """Return the number of columns and the panels' height that best fit one page."""
         count, has_rows = len(self.panels), self.panels[0].y.has_rows
         least = self.height * LEAST_ROW_HEIGHT / ROW_HEIGHT if has_rows else LEAST_HEIGHT
         least = min(least, self.height)
@@ -259,7 +259,7 @@ def _write_y_axis(figure: Figure, y: Axis, box: _Box, room: float) -> None:
 def _write(
     figure: Figure, left: float, depth: float, lines: list[str], whole: str, **style: Any
 ) -> None:
-    """Write lines that end on a baseline at `depth`. If they were cut, hovering shows `whole`."""
+    """Write lines whose last baseline is at `depth`. If they were cut, hovering shows `whole`."""
     if text := "\n".join(lines):
         gid = f"whole:{quote(whole)}" if "…" in text else None
         figure.text(left, depth, text, transform=_from_top_left(figure), gid=gid, **style)

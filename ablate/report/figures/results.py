@@ -4,12 +4,13 @@ import math
 from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import repeat
+from typing import get_args
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from ablate.analysis.contrasts import Contrast
+from ablate.analysis.contrasts import Contrast, Family
 from ablate.analysis.effects import Effect
 from ablate.analysis.scores import final_scores, finished_runs
 from ablate.analysis.study import Analysis
@@ -34,21 +35,10 @@ from ablate.report.figures.axes import (
 )
 from ablate.report.figures.curves import plot_curve
 from ablate.report.figures.facets import ROW_HEIGHT, Facet, Facets, columns_for, rows_that_fit
-from ablate.report.tables.effects import effect_order, headline_effects
-from ablate.report.wording import names
-from ablate.report.wording.phrases import (
-    NOT_ESTIMABLE,
-    Scale,
-    confidence,
-    has_interval,
-    interval,
-    missing_intervals,
-    sentences,
-    short_size,
-    task_label,
-    when,
-)
-from ablate.report.wording.protocol import heading, score_scales
+from ablate.report.tables.effects import headline_effects
+from ablate.report.wording import names, phrases
+from ablate.report.wording.phrases import NOT_ESTIMABLE, Scale, sentences, task_label, when
+from ablate.report.wording.scales import heading, score_scales
 
 MOST_BANDS = 4  # variants whose ranges can overlap and still be told apart
 FAMILY_GAP = 0.6  # in rows
@@ -76,8 +66,8 @@ def forest_pictures(analysis: Analysis) -> Iterator[Picture]:
         panels.append(Facet([task_label(plan, task)], axis, up, draw))
     planned = len({effect.contrast.name for effect in every})
     note = sentences(
-        f"Estimates with {confidence(effects)} intervals.",
-        missing_intervals(effects),
+        f"Estimates with {phrases.confidence(effects)} intervals.",
+        phrases.missing_intervals(effects),
         when(any(effect.is_significant for effect in effects), "A filled dot is a settled effect."),
         when(
             len(rows) < planned,
@@ -95,7 +85,8 @@ def _rows(analysis: Analysis, effects: list[Effect]) -> dict[str, Contrast]:
     and then pairs, if they all fit.
     """
     contrasts = {effect.contrast.name: effect.contrast for effect in effects}
-    rows = {name: contrasts[name] for name in effect_order(analysis) if name in contrasts}
+    planned = sorted(analysis.effects, key=lambda e: get_args(Family).index(e.contrast.family))
+    rows = {name: contrasts[name] for e in planned if (name := e.contrast.name) in contrasts}
     room = rows_that_fit(max(1, len({effect.task for effect in effects})))
     if len(rows) <= room:
         return rows
@@ -127,9 +118,9 @@ def _draw_effects(
             ax.text(middle, y, NOT_ESTIMABLE, color=MUTED, ha="center", va="center", bbox=backing)
             continue
         colour = look[effect.contrast.subject].colour if effect.contrast.family == "pair" else INK
-        bounds = when(has_interval(effect), f" ({interval(effect, scale)})")
-        name = tooltip(f"{short_size(effect, scale)}{bounds}: {effect.verdict.ruling}")
-        if has_interval(effect):
+        bounds = when(effect.verdict.interval, f" ({phrases.interval(effect, scale)})")
+        name = tooltip(f"{phrases.short_size(effect, scale)}{bounds}: {effect.verdict.ruling}")
+        if effect.verdict.interval:
             ends = [effect.estimate.low, effect.estimate.high]
             inside = np.clip(ends, *limits)
             ax.plot(inside, [y, y], color=colour, linewidth=1.8, gid=name)
@@ -205,7 +196,7 @@ def strip_picture(plan: Plan, file: str, display: ProbeDisplay, rows: pd.DataFra
         variants, seeds, values = (group[each].to_numpy() for each in ("variant", "seed", "value"))
         spread, means = np.full(len(group), np.nan), {}
         for y, variant in enumerate(drawn):
-            if (own := variants == variant).any():
+            if (own := (variants == variant) & ~np.isnan(values)).any():
                 spread[own] = y + np.linspace(-0.25, 0.25, own.sum() + 2)[1:-1]
                 means[y] = values[own].mean()
         scale = scales[task]
@@ -234,7 +225,7 @@ def strip_picture(plan: Plan, file: str, display: ProbeDisplay, rows: pd.DataFra
 
 
 def _middle_seeds(rows: pd.DataFrame) -> pd.DataFrame:
-    """Keep the one or two values that make each median, so that no other stretches the scale."""
+    """Return only the one or two rows that make each median, so that the scale fits those."""
     values = rows.groupby(["task", "name", "variant", "x"])["value"]
     middle = (values.transform("count") + 1) / 2
     return rows[(values.rank(method="first") - middle).abs() <= 0.5]

@@ -94,17 +94,17 @@ def table(whole: Table) -> str:
         style, key = r"\footnotesize\setlength{\tabcolsep}{4pt}", ""
         pieces = (page for piece in whole.split(TABLE_WIDTH) for page in _pages(piece))
         tabulars = [(_tabular(piece), sum(_heights(piece)) + 4) for piece in pieces]
-    caption = escape(" ".join(filter(None, [f"{whole.title}.", whole.note, key])))
+    caption = escape(sentences(f"{whole.title}.", whole.note, key))
     if any(TICK in cells for cells in whole.rows):  # amssymb has a better one.
         style += rf"\providecommand{{{CHECKMARK}}}{{$\surd$}}"
     lines = [r"% Needs \usepackage{booktabs}."]
-    for place, together in enumerate(_floats(tabulars)):
+    for place, together in enumerate(_packed([height for _, height in tabulars])):
         lines += [
             r"\begin{table}[htbp]",
             rf"\centering{style}",
             rf"\caption{{{f'{escape(whole.title)}, continued.' if place else caption}}}",
             rf"\label{{tab:{whole.name}{f'_{place + 1}' if place else ''}}}\smallskip",
-            "\n\\par\\medskip\n".join(together),
+            "\n\\par\\medskip\n".join(tabulars[each][0] for each in together),
             r"\end{table}",
         ]
     return "\n".join(lines) + "\n"
@@ -123,13 +123,8 @@ def _pages(piece: Table) -> Iterator[Table]:
         yield replace(piece, rows=piece.rows[places.start : places.stop], breaks=breaks)
 
 
-def _floats(tabulars: list[tuple[str, int]]) -> list[list[str]]:
-    packed = _packed([lines for _, lines in tabulars])
-    return [[tabulars[place][0] for place in places] for places in packed]
-
-
 def _packed(heights: list[int]) -> list[range]:
-    """Return runs of consecutive items, each of as many lines as a float holds."""
+    """Split items of these heights into consecutive ranges, each short enough for one float."""
     groups: list[range] = []
     for place, height in enumerate(heights):
         if groups and sum(heights[groups[-1].start : place]) + height <= MOST_LINES:
@@ -142,10 +137,8 @@ def _packed(heights: list[int]) -> list[range]:
 def _tabular(piece: Table) -> str:
     prose_columns = sum(column.wraps for column in piece.columns)
     prose = f"p{{{PROSE_SHARE / max(1, prose_columns):.2f}\\linewidth}}"
-    alignment = [
-        prose if column.wraps else _alignment(column, bool(prose_columns) or not place)
-        for place, column in enumerate(piece.columns)
-    ]
+    sides = zip(piece.columns, piece.alignments, strict=True)
+    alignment = [prose if column.wraps else side for column, side in sides]
     lines = [rf"\begin{{tabular}}{{{''.join(alignment)}}}", r"\toprule"]
     if piece.groups:
         spans, rules, start = [], [], 1
@@ -159,10 +152,6 @@ def _tabular(piece: Table) -> str:
         lines += [r"\midrule"] * (place in piece.breaks)
         lines.append(_row([_cell(text) for text in cells]))
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])
-
-
-def _alignment(column: Column, is_text: bool) -> str:
-    return "c" if column.centred else "l" if is_text else "r"
 
 
 def _heading(column: Column) -> str:
@@ -193,12 +182,6 @@ SIZES = (
 )
 
 
-class _Fitted(NamedTuple):
-    commands: str
-    tabulars: list[str]
-    key: str  # a sentence for the caption
-
-
 class _WrappedColumn(NamedTuple):
     heading: list[str]  # its lines
     cells: list[list[str]]  # by row, then line
@@ -210,15 +193,18 @@ class _Group(NamedTuple):
     columns: list[_WrappedColumn]
 
 
-def _fit(table: Table) -> _Fitted:
-    """Set the paper's table in the roomiest style that fits a column, or cut it if none does."""
+def _fit(table: Table) -> tuple[str, list[str], str]:
+    """Set the paper's table in the roomiest style that fits a column, or cut it if none does.
+
+    Return the style's commands, the tabulars, and any sentence that the caption must add.
+    """
     ticks = [place for place, column in enumerate(table.columns) if column.centred]
     scores = range(1 + len(ticks), len(table.columns))
     by_task = [list(run) for _, run in groupby(scores, lambda place: table.columns[place].group)]
 
     def width(style: _Style) -> float:
         groups = [_group(table, places, style) for places in by_task]
-        return _total([*_stub(table, ticks, style)[0], *groups], style)
+        return _total([_stub(table, ticks, style)[0], *groups], style)
 
     styles = list(_styles(table, ticks))
     style = next((each for each in styles if width(each) <= COLUMN_WIDTH), None)
@@ -234,16 +220,14 @@ def _fit(table: Table) -> _Fitted:
     groups = [_group(table, places, style) for places in by_task]
     pieces = [groups] if is_whole else _pieces(stub, groups, style)
     commands = rf"\{style.size}\setlength{{\tabcolsep}}{{{style.gap:g}pt}}"
-    return _Fitted(commands, [_fitted_tabular(table, stub, piece, style) for piece in pieces], key)
+    return commands, [_fitted_tabular(table, stub, piece, style) for piece in pieces], key
 
 
 def _styles(table: Table, ticks: list[int]) -> Iterator[_Style]:
     """Yield the styles to try, from the roomiest to the most compact."""
     in_design = table.rows[: min(table.breaks, default=len(table.rows))]
-    are_distinct = len({tuple(line[place] for place in ticks) for line in in_design}) == len(
-        in_design
-    )
-    needs_names = not ticks or not are_distinct
+    patterns = {tuple(line[place] for place in ticks) for line in in_design}
+    needs_names = not ticks or len(patterns) < len(in_design)
     can_key = any(len(table.columns[place].label) > 1 for place in ticks)
     for is_stacked in dict.fromkeys([False, len(table.rows) <= MOST_ROWS_TO_STACK]):
         for has_names, has_key in ((True, False), (needs_names, False), (needs_names, can_key)):
@@ -251,7 +235,7 @@ def _styles(table: Table, ticks: list[int]) -> Iterator[_Style]:
                 yield size._replace(has_names=has_names, has_key=has_key, is_stacked=is_stacked)
 
 
-def _stub(table: Table, ticks: list[int], style: _Style) -> tuple[list[_Group], str]:
+def _stub(table: Table, ticks: list[int], style: _Style) -> tuple[_Group, str]:
     """Return the columns of names and ticks, and the sentence of the caption that explains them.
 
     In a style without names, the variants outside the design keep theirs.
@@ -272,7 +256,7 @@ def _stub(table: Table, ticks: list[int], style: _Style) -> tuple[list[_Group], 
     key = "; ".join(f"{letter}: {label}" for letter, label in zip(headings, labels, strict=True))
     name = _WrappedColumn([table.columns[0].label if style.has_names else ""], names)
     first = when(not style.has_names, f"The first row is {table.rows[0][0]}.")
-    return [_Group("", [name, *columns])], sentences(first, when(style.has_key, f"{key}."))
+    return _Group("", [name, *columns]), sentences(first, when(style.has_key, f"{key}."))
 
 
 def _group(table: Table, places: list[int], style: _Style) -> _Group:
@@ -337,22 +321,22 @@ def _total(groups: list[_Group], style: _Style) -> float:
     return total
 
 
-def _pieces(stub: list[_Group], groups: list[_Group], style: _Style) -> list[list[_Group]]:
+def _pieces(stub: _Group, groups: list[_Group], style: _Style) -> list[list[_Group]]:
     """Split the columns into tables that fit: between tasks, and inside one only if need be."""
     pieces: list[list[_Group]] = [[]]
     for group in groups:
         parts = [group]
-        if _total([*stub, group], style) > COLUMN_WIDTH:
+        if _total([stub, group], style) > COLUMN_WIDTH:
             parts = [group._replace(columns=[column]) for column in group.columns]
         for part in parts:
-            if pieces[-1] and _total([*stub, *pieces[-1], part], style) > COLUMN_WIDTH:
+            if pieces[-1] and _total([stub, *pieces[-1], part], style) > COLUMN_WIDTH:
                 pieces.append([])
             pieces[-1].append(part)
     return pieces
 
 
-def _fitted_tabular(table: Table, stub: list[_Group], groups: list[_Group], style: _Style) -> str:
-    names, *ticks = stub[0].columns
+def _fitted_tabular(table: Table, stub: _Group, groups: list[_Group], style: _Style) -> str:
+    names, *ticks = stub.columns
     scores = [column for group in groups for column in group.columns]
     first = [names] * style.has_names
     alignment = "l" * len(first) + "c" * len(ticks) + "r" * len(scores)

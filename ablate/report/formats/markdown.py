@@ -106,16 +106,12 @@ def table(whole: Table) -> str:
 
 
 def _grid(piece: Table) -> str:
-    """Return the rows of a table.
+    """Return a table as the lines of a Markdown table.
 
     Markdown has one row of headings and no spans. So a group's name heads its first column, and
     the columns' own labels follow in italics.
     """
-    has_prose = any(column.wraps for column in piece.columns)
-    rules = [
-        ":-:" if column.centred else ":--" if has_prose or not place else "--:"
-        for place, column in enumerate(piece.columns)
-    ]
+    rules = [{"l": ":--", "c": ":-:", "r": "--:"}[side] for side in piece.alignments]
     labels = [escape(column.label) for column in piece.columns]
     lines = [labels, rules]
     if piece.groups:

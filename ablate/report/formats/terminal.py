@@ -40,6 +40,13 @@ def print_summary(results: Results, console: Console) -> None:
         console.print(line, soft_wrap=True)
 
 
+def summary_text(results: Results) -> str:
+    """Return what `print_summary` prints, as plain text."""
+    console = Console(file=(text := StringIO()), width=WIDEST_PROSE, force_jupyter=False)
+    print_summary(results, console)
+    return text.getvalue()
+
+
 def _print(analysis: Analysis, console: Console) -> None:
     width = min(console.width, WIDEST_PROSE)
     warnings = alerts(analysis)
@@ -127,15 +134,8 @@ def _bullets(statements: list[Statement]) -> Grid:
     return bullets
 
 
-def summary_text(results: Results) -> str:
-    """Return what `print_summary` prints, as plain text."""
-    console = Console(file=(text := StringIO()), width=WIDEST_PROSE, force_jupyter=False)
-    print_summary(results, console)
-    return text.getvalue()
-
-
 def _text(text: str, style: str = "") -> Text:
-    """Wrap a str, in which Rich would otherwise read markup and emoji codes."""
+    """Return text that Rich prints as it is. In a str, it would read markup and emoji codes."""
     return Text(one_line(text), style)
 
 

@@ -43,8 +43,8 @@ def page(
     `svgs` has the figures by name.
     """
     script = (files("ablate.report") / "templates" / "report.js").read_text("utf-8")
-    template = templates().get_template("report.html")
-    return template.render(
+    return render(
+        "report.html",
         document=document,
         variant_name=cache(partial(names.variant, analysis.plan)),
         task_name=cache(partial(names.task, analysis.plan)),
@@ -63,15 +63,12 @@ def page(
 def fragment(analysis: Analysis) -> str:
     """Return the answer and the main tables, for a notebook to show in its own style."""
     warnings = [*(alert.headline for alert in alerts(analysis)), progress(analysis)]
-    return (
-        templates()
-        .get_template("fragment.html")
-        .render(
-            warnings=list(filter(None, warnings)),
-            answers=in_sentences(analysis),
-            caveats=caveats(analysis),
-            tables=list(headline_tables(analysis)),
-        )
+    return render(
+        "fragment.html",
+        warnings=list(filter(None, warnings)),
+        answers=in_sentences(analysis),
+        caveats=caveats(analysis),
+        tables=headline_tables(analysis),
     )
 
 
@@ -81,8 +78,8 @@ def _as_grid(answer: Answer) -> dict[str, Any]:
     return {"rows": zip(rows, cells, strict=True), "columns": columns, "is_crowded": is_crowded}
 
 
-def templates() -> Environment:
-    """Return the Jinja environment of the HTML pages, which escapes all text."""
+def render(template: str, **values: object) -> str:
+    """Return one of the HTML templates filled in with `values`, whose text is escaped."""
     environment = Environment(
         loader=PackageLoader("ablate.report"),
         autoescape=True,
@@ -92,15 +89,11 @@ def templates() -> Environment:
     )
     environment.filters["base64"] = lambda data: Markup(b64encode(data).decode())
     environment.filters["kind"] = lambda block: type(block).__name__
-    environment.filters["breakable"] = _breakable
+    # This lets a narrow column break `repeat_copy` between its words.
+    environment.filters["breakable"] = lambda name: Markup("_<wbr>").join(name.split("_"))
     environment.tests["strong"] = lambda cell: isinstance(cell, Strong)
     environment.tests["ruling"] = lambda cell: isinstance(cell, Ruling)
-    return environment
-
-
-def _breakable(name: str) -> Markup:
-    """Let a narrow column break `repeat_copy` between its words."""
-    return Markup("_<wbr>").join(name.split("_"))
+    return environment.get_template(template).render(values)
 
 
 class RunEntry(NamedTuple):

@@ -1,1 +1,1 @@
-"""What a report says in sentences: the answer, its caveats, the claims and the method."""
+"""What a report says in sentences: the answer, its caveats, its findings and the claims."""

@@ -13,8 +13,8 @@ from ablate.console import count
 from ablate.report.document import Answer, Finding, Subject
 from ablate.report.prose.provenance import alerts
 from ablate.report.wording import names, phrases, protocol, reasons
-from ablate.report.wording.phrases import NOT_ESTIMABLE, Scale, listed, sentences, when
-from ablate.report.wording.protocol import progress, scope, score_scales, what_it_sets
+from ablate.report.wording.phrases import NOT_ESTIMABLE, Scale, sentences, when
+from ablate.report.wording.scales import score_scales
 
 MOST_ROWS = 16  # Every switch has a row all the same.
 MOST_TASKS_IN_A_SENTENCE = 4
@@ -88,7 +88,7 @@ def _column(plan: Plan, task: str) -> Subject:
 def _about(plan: Plan, question: Question) -> str:
     if question.factor is None or len(levels := plan.factors[question.factor]) > 2:
         return ""
-    sets = what_it_sets(plan.setup.levels.get(question.factor, {}).get(levels[1], {}))
+    sets = protocol.what_it_sets(plan.setup.levels.get(question.factor, {}).get(levels[1], {}))
     return when(len(sets) <= LONGEST_ABOUT, sets)
 
 
@@ -112,7 +112,7 @@ def _overall(row: AnswerRow, overall: dict[str, Overall]) -> Finding:
     if not found.effect.has_size:
         return Finding(found.effect.verdict.ruling)
     low, high = found.interval
-    detail = when(phrases.has_interval(found.effect), f"{low:.0%} to {high:.0%}")
+    detail = when(found.effect.verdict.interval, f"{low:.0%} to {high:.0%}")
     fewer = when(len(found.tasks) < len(row.effects), f"on {count(len(found.tasks), 'task')}")
     return Finding(found.effect.verdict.ruling, f"{found.probability:.0%}", fewer, detail)
 
@@ -120,7 +120,7 @@ def _overall(row: AnswerRow, overall: dict[str, Overall]) -> Finding:
 def _note(analysis: Analysis, shown: list[AnswerRow], planned: int) -> str:
     plan = analysis.plan
     effects = [effect for row in shown for effect in row.effects.values()]
-    with_intervals = [effect for effect in effects if phrases.has_interval(effect)]
+    with_intervals = [effect for effect in effects if effect.verdict.interval]
     ratios = [effect.goal for effect in effects if effect.is_ratio and effect.has_size]
     is_averaged = any(effect.contrast.family == "main" for effect in effects)
     design = "add_one" if plan.design == "factorial" and not is_averaged else plan.design
@@ -135,7 +135,7 @@ def _note(analysis: Analysis, shown: list[AnswerRow], planned: int) -> str:
         if others and is_averaged and partial
         else "",
         when(ratios, f"Below 1{names.TIMES} means fewer {phrases.unit(ratios)}s."),
-        f"Ranges are {phrases.confidence(with_intervals)} intervals." if with_intervals else "",
+        when(with_intervals, f"Ranges are {phrases.confidence(with_intervals)} intervals."),
         when(any(map(phrases.bound, effects)), phrases.BOUND_NOTE),
         when("open" in rulings, f"Open means that {reasons.WORDINGS[Reason.NOISE].clause}."),
         when(at_odds == {"open"}, "The test is stricter than the intervals."),
@@ -161,24 +161,24 @@ def _margins(analysis: Analysis, effects: list[Effect]) -> str:
                 not effect.is_ratio, f" in {names.score(plan, effect.task)}"
             )
             margins[effect.task] = f"within {bound}{scale.factor * effect.within:g}{units}"
-    return phrases.by_task(plan, margins) if margins else ""
+    return phrases.by_task(plan, margins)
 
 
 def brief(analysis: Analysis) -> list[str]:
     """Return the answer as a few plain sentences, followed by the runs and tests behind it."""
-    effects = [answer.effect for answers in analysis.answers.values() for answer in answers]
-    tests = protocol.tests(analysis.plan, effects)
+    tests = protocol.tests(analysis.plan, analysis.answered)
     lines = [
         *(alert.headline for alert in alerts(analysis)),
-        progress(analysis),
+        protocol.progress(analysis),
         *in_sentences(analysis),
-        scope(analysis),
+        protocol.scope(analysis),
         when(tests, f"Verdicts are by {tests}."),
     ]
     return list(filter(None, lines))
 
 
 def in_sentences(analysis: Analysis) -> list[str]:
+    """Return a sentence for each row of the answer's grid."""
     scales = score_scales(analysis)
     return [_across_tasks(analysis.plan, row, scales) for row in _shown(rows(analysis))]
 
@@ -199,6 +199,5 @@ def _by_verdict(plan: Plan, row: AnswerRow, scales: dict[str, Scale]) -> Iterato
             size = when(effect.is_significant, phrases.short_size(effect, scales[effect.task]))
             aside = ", ".join(filter(None, [size, phrases.conditions(plan, effect)]))
             places.append(names.task(plan, effect.task) + when(aside, f" ({aside})"))
-        are_few = len(places) <= MOST_TASKS_IN_A_SENTENCE
-        where = listed(places) if are_few else count(len(places), "task")
+        where = phrases.listed_tasks(places, MOST_TASKS_IN_A_SENTENCE)
         yield f"{when(not effects[0].is_significant, 'is ')}{ruling} on {where}"

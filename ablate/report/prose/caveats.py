@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ablate.analysis.effects import Effect
-from ablate.analysis.sensitivity import SizeChange, TimeChange
+from ablate.analysis.sensitivity import SizeChange
 from ablate.analysis.study import Analysis
 from ablate.analysis.verdict import NextStep, Reason
 from ablate.config.plan import Plan
@@ -16,9 +16,16 @@ from ablate.report.prose import answer
 from ablate.report.prose.provenance import notices
 from ablate.report.tuning import tuning_warnings
 from ablate.report.wording import names, phrases, reasons
-from ablate.report.wording.phrases import Scale, capitalised, sentences, size_change, some, when
-from ablate.report.wording.protocol import score_scales
+from ablate.report.wording.phrases import (
+    capitalised,
+    sentences,
+    size_change,
+    some,
+    time_change,
+    when,
+)
 from ablate.report.wording.reasons import MOST_SEEDS_TO_NAME
+from ablate.report.wording.scales import score_scales
 
 MOST_EXAMPLES = 4
 MOST_NUMBERS = 3  # of seeds needed
@@ -36,14 +43,13 @@ _DESCRIBES = re.compile(
 
 def caveats(analysis: Analysis) -> list[Statement]:
     """Return everything that could change the answer, the most important first."""
-    plan, scales = analysis.plan, score_scales(analysis)
-    rows = answer.rows(analysis)
+    plan, rows = analysis.plan, answer.rows(analysis)
     named = [(row.name, e) for row in rows for e in row.effects.values() if e.seeds]
     return [
         *notices(analysis),
         *(Statement(remark) for remark in plan.remarks if not _DESCRIBES.match(remark)),
-        *_other_goals(analysis, named, scales),
-        *_may_cancel(analysis, scales),
+        *_other_goals(analysis, named),
+        *_may_cancel(analysis),
         *map(Statement, tuning_warnings(analysis)),
         *_flattered(plan),
         *_why_open(plan, named),
@@ -52,13 +58,13 @@ def caveats(analysis: Analysis) -> list[Statement]:
         *_many_tasks(plan, named),
         *_confounded(plan, rows),
         *_unsolved(analysis, named),
-        *_costs(analysis, named, scales),
+        *_costs(analysis, named),
     ]
 
 
-def _other_goals(analysis: Analysis, named: Named, scales: dict[str, Scale]) -> Iterator[Statement]:
+def _other_goals(analysis: Analysis, named: Named) -> Iterator[Statement]:
     """Say where another threshold or budget turns a sign, or shows an effect that is open here."""
-    flips, shown = defaultdict(list), defaultdict(list)
+    flips, shown, scales = defaultdict(list), defaultdict(list), score_scales(analysis)
     for name, effect in named:
         for goal, other in analysis.rechecks_of(effect).items():
             if other.contrast.weights != effect.contrast.weights:
@@ -79,14 +85,11 @@ def _other_goals(analysis: Analysis, named: Named, scales: dict[str, Scale]) -> 
         yield Statement(text, f"{capitalised(goal)}.")
 
 
-def _may_cancel(analysis: Analysis, scales: dict[str, Scale]) -> Iterator[Statement]:
+def _may_cancel(analysis: Analysis) -> Iterator[Statement]:
     """Say where a negligible average may be a gain in one setting and a loss in another."""
-    plan, examples = analysis.plan, []
+    plan, scales, examples = analysis.plan, score_scales(analysis), []
     for task, switch, other, by_level in analysis.may_cancel():
-        sizes = ", ".join(
-            f"{phrases.short_size(e, scales[task])} with {names.switch(plan, other)} {level}"
-            for level, e in by_level.items()
-        )
+        sizes = ", ".join(phrases.sizes_by_level(by_level, scales[task], names.switch(plan, other)))
         examples.append(f"{names.switch(plan, switch)}{phrases.on_task(plan, task)} ({sizes})")
     if examples:
         text = f"The seeds hint at a split, and do not settle it: {some(examples, MOST_EXAMPLES)}."
@@ -155,11 +158,10 @@ def _seeds_to_settle(plan: Plan, unsettled: Named) -> str:
     if len(each) > MOST_NUMBERS + 1:
         rest = sum(len(by_seeds[seeds]) for seeds in near[MOST_NUMBERS:])
         each[MOST_NUMBERS:] = [f"up to {near[-1]:.0f} for {rest:,} more"]
+    furthest = phrases.places(plan, far, 3)
     return sentences(
         when(each, f"If the effects are as they seem, a verdict takes about {'; '.join(each)}."),
-        f"It would take over {MOST_SEEDS_TO_NAME} seeds for {phrases.places(plan, far, 3)}."
-        if far
-        else "",
+        when(far, f"It would take over {MOST_SEEDS_TO_NAME} seeds for {furthest}."),
     )
 
 
@@ -185,11 +187,11 @@ def _assumptions(plan: Plan, named: Named) -> Iterator[Statement]:
     tested = [(name, effect) for name, effect in named if effect.is_tested and effect.is_paired]
     ruled = [(name, effect) for name, effect in tested if effect.verdict.ruling != "open"]
     if by_t := [(name, effect) for name, effect in ruled if effect.basis == "t"]:
-        which = when(1 < len(by_t) == len(ruled), "The verdicts rest")
-        which = which or f"The verdict on {phrases.places(plan, by_t)} rests"
+        are_all = 1 < len(by_t) == len(ruled)
+        which = "verdicts rest" if are_all else f"verdict on {phrases.places(plan, by_t)} rests"
         yield Statement(
-            f"{which} on a t-test, which assumes roughly normal noise. The exact test needs more "
-            "seeds.",
+            f"The {which} on a t-test, which assumes roughly normal noise. The exact test needs "
+            "more seeds.",
             "Few seeds.",
         )
 
@@ -204,7 +206,8 @@ def _many_tasks(plan: Plan, named: Named) -> Iterator[Statement]:
 
 
 def _confounded(plan: Plan, rows: list[answer.AnswerRow]) -> Iterator[Statement]:
-    if plan.design != "fractional":
+    combinations = sum(bool(variant.levels) for variant in plan.variants)
+    if plan.design != "fractional" or combinations >= 2 ** len(plan.factors):
         return
     example = next((row for row in rows if row.question.contrast.confounded), None)
     text = "Each switch is clear of two-way interactions, and those are confounded with each other."
@@ -214,8 +217,7 @@ def _confounded(plan: Plan, rows: list[answer.AnswerRow]) -> Iterator[Statement]
             f" A switch cannot be told from some three-way interactions: {example.name} from "
             f"{some(others, 2)}. Effects lists them."
         )
-    if len([each for each in plan.variants if each.levels]) < 2 ** len(plan.factors):
-        yield Statement(text, "A fraction of the combinations.")
+    yield Statement(text, "A fraction of the combinations.")
 
 
 def _unsolved(analysis: Analysis, named: Named) -> Iterator[Statement]:
@@ -238,7 +240,7 @@ def _unsolved(analysis: Analysis, named: Named) -> Iterator[Statement]:
         )
 
 
-def _costs(analysis: Analysis, named: Named, scales: dict[str, Scale]) -> Iterator[Statement]:
+def _costs(analysis: Analysis, named: Named) -> Iterator[Statement]:
     """Say where the sides of an effect differ in size or speed, settled switches first."""
     ordered = sorted(
         named, key=lambda each: (each[1].contrast.family == "pair", not each[1].is_significant)
@@ -252,9 +254,9 @@ def _costs(analysis: Analysis, named: Named, scales: dict[str, Scale]) -> Iterat
         changes = some((f"{name} ({_span(own)})" for name, own in sizes.items()), MOST_EXAMPLES)
         text = f"The number of {kind}parameters changes with {changes}, as part of the effect."
         yield Statement(text, "Size.")
-    plan = analysis.plan
+    plan, scales = analysis.plan, score_scales(analysis)
     times = [
-        f"For {name}{phrases.on_task(plan, e.task)}, {time_note(plan, e, time, scales[e.task])}"
+        f"For {name}{phrases.on_task(plan, e.task)}, {time_change(plan, e, time, scales[e.task])}"
         for name, e in ordered
         if (time := analysis.time_of(e))
     ]
@@ -269,16 +271,6 @@ def _span(sizes: list[SizeChange]) -> str:
     return when(len({size_change(size) for size in sizes}) > 1, "up to ") + size_change(largest)
 
 
-def time_note(plan: Plan, effect: Effect, time: TimeChange, scale: Scale) -> str:
-    cost = f"each {effect.goal.unit} takes {phrases.number(time.ratio, 2)} times as long."
-    if (equal := time.at_equal_time) is None:
-        return f"{cost} The curves do not show its effect at equal time."
-    units = phrases.in_units(equal, scale, names.score(plan, effect.task))
-    gain = phrases.size(equal, scale) + (" times the time to solve" if equal.is_ratio else units)
-    interval = f" ({phrases.confidence([equal])} interval {phrases.interval(equal, scale)})"
-    return f"{cost} At equal time it gives {gain}{when(phrases.has_interval(equal), interval)}."
-
-
 def authors_notes(plan: Plan) -> Iterator[Statement]:
     """Yield each of the study's notes: a short one whole, and a long one's first sentence."""
     for heading, text in plan.notes.items():
@@ -291,4 +283,5 @@ def authors_notes(plan: Plan) -> Iterator[Statement]:
 
 
 def descriptions(plan: Plan) -> list[str]:
+    """Return the remarks that only say how the runs were read, and raise no doubt."""
     return [remark for remark in plan.remarks if _DESCRIBES.match(remark)]

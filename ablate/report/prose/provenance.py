@@ -13,7 +13,7 @@ from ablate.config.plan import SWITCH_LEVELS, Plan
 from ablate.console import count
 from ablate.report.document import Column, Statement, Table
 from ablate.report.wording import names, phrases, protocol
-from ablate.report.wording.phrases import listed, sentences, shortened, some, task_label, when
+from ablate.report.wording.phrases import listed, sentences, shortened, some, when
 from ablate.report.wording.protocol import is_open_ended, runs_with_states
 from ablate.runs.hardware import JOINER
 
@@ -35,13 +35,11 @@ _Used = dict[tuple[str, int], set[str]]  # by variant and seed
 
 def alerts(analysis: Analysis) -> list[Statement]:
     """Return the warnings that open a report: switches and seeds that do nothing."""
-
-    def more(rest: int) -> Statement:
-        return Statement(
-            "effects.csv marks their comparisons.", f"{rest:,} more sets are identical."
-        )
-
-    return [*shortened(_idle(analysis), MOST_ALERTS, more), *_seeds(analysis)]
+    see = "effects.csv marks their comparisons."
+    idle = shortened(
+        _idle(analysis), MOST_ALERTS, lambda n: Statement(see, f"{n:,} more sets are identical.")
+    )
+    return [*idle, *_seeds(analysis)]
 
 
 def _idle(analysis: Analysis) -> Iterator[Statement]:
@@ -135,6 +133,7 @@ def _seeds(analysis: Analysis) -> Iterator[Statement]:
 
 
 def notices(analysis: Analysis) -> Iterator[Statement]:
+    """Yield a warning for each kind of run that is unscored, missing, stale or unlike the rest."""
     plan, runs = analysis.plan, runs_with_states(analysis)
     if len(unscored := runs[runs["state"] == "no score"]):
         scores = dict.fromkeys(names.score(plan, task) for task in unscored["task"])
@@ -161,6 +160,11 @@ def notices(analysis: Analysis) -> Iterator[Statement]:
         text = "They are shared with a longer study. Exceptions names them."
         yield Statement(text, f"Not taken at this study's stop: {count(shared, 'run')}.")
     yield from map(Statement, _hardware_notices(analysis))
+
+
+def _has_caveat(runs: pd.DataFrame) -> "pd.Series[bool]":
+    """Return which finished runs have a note that is not about being stale."""
+    return runs["note"].ne("") & ~runs["stale"] & runs["outcome"].ne("missing")
 
 
 def _which(plan: Plan, runs: pd.DataFrame) -> str:
@@ -245,78 +249,10 @@ def _hardware_notices(analysis: Analysis) -> list[str]:
     return phrases.shortened(told, MOST_EXAMPLES, more.format)
 
 
-def _has_caveat(runs: pd.DataFrame) -> "pd.Series[bool]":
-    return runs["note"].ne("") & ~runs["stale"] & runs["outcome"].ne("missing")
-
-
-def exception_tables(analysis: Analysis) -> Iterator[Table]:
-    plan, runs = analysis.plan, runs_with_states(analysis)
-    caveat = "noted" if is_open_ended(analysis) else "shared"
-    noted = pd.concat(
-        [
-            runs[runs["state"] != "finished"],
-            runs[runs["stale"]].assign(state="stale"),
-            runs[_has_caveat(runs)].assign(state=caveat),
-        ],
-        ignore_index=True,
-    )
-    if noted.empty:
-        return
-    is_explained = noted["state"].isin(["stale", "missing", caveat]) & noted["note"].ne("")
-    noted["error"] = noted["error"].mask(is_explained, noted["note"])
-    noted["reason"] = noted["error"].where(noted["error"].ne(""), _plain_reasons(plan, noted))
-    seeds = noted.groupby(["task", "state", "reason", "variant"], sort=False)["seed"]
-    alike: dict[tuple[str, ...], list[str]] = {}
-    for (task, state, reason, variant), group in seeds:
-        shortened = textwrap.shorten(str(reason), LONGEST_ERROR, placeholder=" ...")
-        key = names.task(plan, str(task)), str(state), phrases.seed_list(group), shortened
-        alike.setdefault(key, []).append(names.variant(plan, str(variant)))
-    columns = [Column("Task"), Column("State")]
-    columns += [Column(label, wraps=True) for label in ("Variants", "Seeds", "Reason")]
-    rows = [
-        [task, state, some(variants), seed_list, reason]
-        for (task, state, seed_list, reason), variants in alike.items()
-    ]
-    rows.sort(key=lambda row: row[1] == "to come")
-    first = 0 if any(phrases.task_label(plan, task) for task in plan.tasks) else 1
-    present = set(noted["state"])
-    note = sentences(
-        when(
-            present & {"to come", "failed"} and plan.command,
-            "Running the sweep again trains the runs that failed or are still to come.",
-        ),
-        when("short" in present, "A short run ended too early, and is not scored."),
-        when("diverged" in present, "A diverged run is a result."),
-        when(
-            len(rows) > MOST_ROWS, f"{MOST_ROWS} of {len(rows):,} rows are shown; the CSV has all."
-        ),
-    )
-    data = noted[["variant", "task", "seed", "state", "steps", "error"]]
-    data = data.replace({"state": {"to come": "missing"}})
-    shown = [row[first:] for row in rows[:MOST_ROWS]]
-    yield Table("exceptions", "Exceptions", note, columns[first:], shown, data)
-
-
-def _plain_reasons(plan: Plan, runs: pd.DataFrame) -> "pd.Series[str]":
-    """Return a default reason for the state of each run, for those that stored none."""
-    reasons = []
-    for task, state, steps in zip(runs["task"], runs["state"], runs["steps"], strict=True):
-        where = f"{plan.tasks[task].unit} {steps:,}"
-        plain = {
-            "to come": f"It has reached {where}." if steps else "It has no evaluation yet.",
-            "missing": f"Its curve ends at {where}." if steps else "The source has no curve of it.",
-            "diverged": f"A value was not finite by {where}.",
-            "no score": f"Its {names.score(plan, task)} is not a finite number.",
-            "stale": "The code has changed.",
-        }
-        reasons.append(plain.get(state, ""))
-    return pd.Series(reasons, index=runs.index)
-
-
 def _device_notices(analysis: Analysis) -> Iterator[str]:
     runs = analysis.results.runs
     for task, scored in runs[runs["outcome"] != "missing"].groupby("task", sort=False):
-        label = task_label(analysis.plan, str(task))
+        label = phrases.task_label(analysis.plan, str(task))
         where = when(label, f" on {label}")
         for column, heading, consequence in (
             ("device", "devices", ", and their times per step cannot be compared"),
@@ -365,3 +301,66 @@ def _mixed_comparisons(analysis: Analysis, task: str, used: _Used) -> list[str]:
 def _agrees_by_seed(used: _Used) -> bool:
     pairs = {(seed, each) for (_, seed), values in used.items() for each in values}
     return len(pairs) == len({seed for _, seed in used})
+
+
+def exception_tables(analysis: Analysis) -> Iterator[Table]:
+    """Yield the table of the runs that did not simply finish, if there are any."""
+    plan, runs = analysis.plan, runs_with_states(analysis)
+    caveat = "noted" if is_open_ended(analysis) else "shared"
+    noted = pd.concat(
+        [
+            runs[runs["state"] != "finished"],
+            runs[runs["stale"]].assign(state="stale"),
+            runs[_has_caveat(runs)].assign(state=caveat),
+        ],
+        ignore_index=True,
+    )
+    if noted.empty:
+        return
+    is_explained = noted["state"].isin(["stale", "missing", caveat]) & noted["note"].ne("")
+    noted["error"] = noted["error"].mask(is_explained, noted["note"])
+    noted["reason"] = noted["error"].where(noted["error"].ne(""), _plain_reasons(plan, noted))
+    seeds = noted.groupby(["task", "state", "reason", "variant"], sort=False)["seed"]
+    alike: dict[tuple[str, ...], list[str]] = {}
+    for (task, state, reason, variant), group in seeds:
+        shortened = textwrap.shorten(str(reason), LONGEST_ERROR, placeholder=" ...")
+        key = names.task(plan, str(task)), str(state), phrases.seed_list(group), shortened
+        alike.setdefault(key, []).append(names.variant(plan, str(variant)))
+    columns = [Column("Task"), Column("State")]
+    columns += [Column(label, wraps=True) for label in ("Variants", "Seeds", "Reason")]
+    rows = [
+        [task, state, some(variants), seed_list, reason]
+        for (task, state, seed_list, reason), variants in alike.items()
+    ]
+    rows.sort(key=lambda row: row[1] == "to come")
+    first = 0 if any(phrases.task_label(plan, task) for task in plan.tasks) else 1
+    present = set(noted["state"])
+    note = sentences(
+        when(
+            present & {"to come", "failed"} and plan.command,
+            "Running the sweep again trains the runs that failed or are still to come.",
+        ),
+        when("short" in present, "A short run ended too early, and is not scored."),
+        when("diverged" in present, "A diverged run is a result."),
+        phrases.rows_shown(MOST_ROWS, len(rows)),
+    )
+    data = noted[["variant", "task", "seed", "state", "steps", "error"]]
+    data = data.replace({"state": {"to come": "missing"}})
+    shown = [row[first:] for row in rows[:MOST_ROWS]]
+    yield Table("exceptions", "Exceptions", note, columns[first:], shown, data)
+
+
+def _plain_reasons(plan: Plan, runs: pd.DataFrame) -> "pd.Series[str]":
+    """Return a default reason for the state of each run, for those that stored none."""
+    reasons = []
+    for task, state, steps in zip(runs["task"], runs["state"], runs["steps"], strict=True):
+        where = f"{plan.tasks[task].unit} {steps:,}"
+        plain = {
+            "to come": f"It has reached {where}." if steps else "It has no evaluation yet.",
+            "missing": f"Its curve ends at {where}." if steps else "The source has no curve of it.",
+            "diverged": f"A value was not finite by {where}.",
+            "no score": f"Its {names.score(plan, task)} is not a finite number.",
+            "stale": "The code has changed.",
+        }
+        reasons.append(plain.get(state, ""))
+    return pd.Series(reasons, index=runs.index)

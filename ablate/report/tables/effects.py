@@ -1,5 +1,6 @@
 """Tables with a row for each comparison: its size, interval, test and verdict."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import get_args
 
@@ -14,11 +15,11 @@ from ablate.analysis.verdict import Reason, Verdict
 from ablate.config.goal import Goal
 from ablate.config.plan import Plan
 from ablate.console import count
-from ablate.report.document import NO_VALUE, Column, Ruling, Strong, Table, crosstab
+from ablate.report.document import NO_VALUE, Column, Ruling, Strong, Table, breaks_between, crosstab
 from ablate.report.wording import names, phrases, protocol, reasons
 from ablate.report.wording.phrases import ONE_RUN_MARK, Scale, sentences, some, when
-from ablate.report.wording.protocol import score_scales
 from ablate.report.wording.reasons import MOST_SEEDS_TO_NAME
+from ablate.report.wording.scales import score_scales
 
 MOST_ROWS = 100
 
@@ -28,14 +29,8 @@ def headline_effects(analysis: Analysis) -> list[Effect]:
     return [e for e in analysis.effects if e.seeds and e.contrast.family != "conditional"]
 
 
-def effect_order(analysis: Analysis) -> list[str]:
-    """Return the names of all planned effects, family by family, whichever task has them."""
-    families = get_args(Family)
-    effects = sorted(analysis.effects, key=lambda effect: families.index(effect.contrast.family))
-    return list(dict.fromkeys(effect.contrast.name for effect in effects))
-
-
 def reading_guide(plan: Plan, effects: list[Effect]) -> str:
+    """Return the paragraph that explains how to read these effects."""
     goals = [effect.goal for effect in effects if effect.is_ratio]
     steps = f"{phrases.unit(goals)}s"
     families = {effect.contrast.family for effect in effects}
@@ -60,10 +55,9 @@ def reading_guide(plan: Plan, effects: list[Effect]) -> str:
     )
 
 
-def effect_tables(analysis: Analysis) -> Iterator[Table]:
-    if not (effects := headline_effects(analysis)):
-        return
-    plan, scales = analysis.plan, score_scales(analysis)
+def effect_table(analysis: Analysis) -> Table:
+    """Return the table of the headline effects, each with its verdict, size and test."""
+    plan, scales, effects = analysis.plan, score_scales(analysis), headline_effects(analysis)
     varied = {
         label
         for label, read in (("Seeds", lambda e: e.seeds), ("Test", _test), ("Level", _level))
@@ -96,7 +90,7 @@ def effect_tables(analysis: Analysis) -> Iterator[Table]:
         if effect.where
     ]
     tests = protocol.tests(plan, effects)
-    with_intervals = [effect for effect in effects if phrases.has_interval(effect)]
+    with_intervals = [effect for effect in effects if effect.verdict.interval]
     note = sentences(
         *hidden[: phrases.MOST_NAMES],
         when(len(hidden) > phrases.MOST_NAMES, "The CSV's `where` has more such conditions."),
@@ -120,7 +114,7 @@ def effect_tables(analysis: Analysis) -> Iterator[Table]:
         ),
         _marks(effects),
     )
-    yield comparison_table(plan, "effects", "Effects", note, effects, cells, effects_frame(effects))
+    return comparison_table(plan, "effects", "Effects", note, effects, cells)
 
 
 def _seeds_needed(verdict: Verdict) -> str:
@@ -135,7 +129,7 @@ def _test(effect: Effect) -> str:
 
 
 def _level(effect: Effect) -> str:
-    return phrases.confidence([effect]) if phrases.has_interval(effect) else NO_VALUE
+    return phrases.confidence([effect]) if effect.verdict.interval else NO_VALUE
 
 
 def overall_tables(analysis: Analysis) -> Iterator[Table]:
@@ -147,7 +141,7 @@ def overall_tables(analysis: Analysis) -> Iterator[Table]:
             Ruling(each.effect.verdict.ruling),
             f"{each.probability:.0%}" if each.effect.has_size else NO_VALUE,
             " to ".join(f"{end:.0%}" for end in each.interval)
-            if phrases.has_interval(each.effect)
+            if each.effect.verdict.interval
             else NO_VALUE,
             str(len(each.tasks)),
             str(each.effect.seeds),
@@ -177,11 +171,11 @@ def conditional_tables(analysis: Analysis) -> Iterator[Table]:
             sentences(note, _marks(effects)),
             effects,
             lambda effect: _size_and_interval(effect, scales[effect.task]),
-            effects_frame(effects),
         )
 
 
 def robustness_tables(analysis: Analysis) -> Iterator[Table]:
+    """Yield the table of the effects under another threshold or budget, if any was tried."""
     effects = [effect for effect in headline_effects(analysis) if analysis.rechecks_of(effect)]
     if not effects:
         return
@@ -191,12 +185,8 @@ def robustness_tables(analysis: Analysis) -> Iterator[Table]:
         return {"as planned": effect} | analysis.rechecks_of(effect)
 
     def cells(effect: Effect) -> dict[str, str]:
-        return {
-            name.removeprefix("a ").removeprefix("the ").capitalize(): _starred(
-                each, scales[effect.task]
-            )
-            for name, each in view(effect).items()
-        }
+        scale, views = scales[effect.task], view(effect).items()
+        return {re.sub("^(a|the) ", "", name).capitalize(): _starred(e, scale) for name, e in views}
 
     changes, shown = [], {effect.task for effect in effects}
     for name, goals, _ in analysis.rechecks:
@@ -236,6 +226,7 @@ def _starred(effect: Effect, scale: Scale) -> str:
 
 
 def _marks(effects: list[Effect]) -> str:
+    """Return the sentences that explain a table's marks and missing sizes."""
     causes = sorted({reasons.why(effect) for effect in effects if not effect.has_size})
     return sentences(
         when(
@@ -253,25 +244,23 @@ def comparison_table(
     note: str,
     effects: list[Effect],
     cells: Callable[[Effect], dict[str, str]],
-    data: pd.DataFrame,
+    data: pd.DataFrame | None = None,
 ) -> Table:
-    """Return a table with a row for each effect, whose columns `cells` gives by label."""
+    """Return a table with a row for each effect, whose columns `cells` gives by label.
+
+    Its CSV file holds `data`, or else the effects' rows of `effects.csv`.
+    """
     tasks, families = list(plan.tasks), get_args(Family)
     shown = sorted(
         sorted(effects, key=_rank)[:MOST_ROWS] if len(effects) > MOST_ROWS else effects,
         key=lambda effect: (tasks.index(effect.task), families.index(effect.contrast.family)),
     )
-
-    def place(effect: Effect) -> tuple[str, str]:
-        task = when(len(tasks) > 1, f"{names.task(plan, effect.task)}: ")
-        return task + names.effect(plan, effect.contrast), ""
-
-    columns, rows = crosstab("Effect", shown, place, cells)
-    kinds = [effect.task if len(tasks) > 1 else effect.contrast.family for effect in shown]
-    breaks = tuple(n for n in range(1, len(kinds)) if kinds[n] != kinds[n - 1])
-    rest = f"{len(shown)} of {len(effects):,} rows are shown; the CSV has all."
-    note = sentences(note, when(len(shown) < len(effects), rest))
-    return Table(name, title, note, columns, rows, data, breaks)
+    prefix = {task: when(len(tasks) > 1, f"{names.task(plan, task)}: ") for task in tasks}
+    entries = ((prefix[e.task] + names.effect(plan, e.contrast), "", cells(e)) for e in shown)
+    breaks = breaks_between([e.task if len(tasks) > 1 else e.contrast.family for e in shown])
+    note = sentences(note, phrases.rows_shown(MOST_ROWS, len(effects)))
+    data = effects_frame(effects) if data is None else data
+    return Table(name, title, note, *crosstab("Effect", entries), data, breaks)
 
 
 def _rank(effect: Effect) -> tuple[bool, bool, bool, int]:

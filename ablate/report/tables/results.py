@@ -36,6 +36,7 @@ from ablate.report.wording.phrases import sentences, when
 
 
 def headline_tables(analysis: Analysis) -> list[Table]:
+    """Return the tables of the Results section: the scores, the ladder and the metric's parts."""
     return [score_table(analysis), *_ladder_tables(analysis), *_parts_tables(analysis)]
 
 
@@ -59,12 +60,10 @@ def solve_rate_tables(analysis: Analysis) -> Iterator[Table]:
     summaries = [s for s in analysis.summaries if s.solved is not None and s.finished]
     if not summaries:
         return
-    plan = analysis.plan
-    goals = {summary.task: plan.tasks[summary.task] for summary in summaries}
-    p_values = _solve_rate_p_values(analysis)
+    plan, p_values = analysis.plan, _solve_rate_p_values(analysis)
 
     def cells(summary: Summary) -> dict[str, str]:
-        goal = goals[summary.task]
+        goal = plan.tasks[summary.task]
         interval = f"{summary.solved_low:.0%} to {summary.solved_high:.0%}"
         median = Median(summary.median_steps, summary.median_is_lower_bound)
         final = f"{'Selected' if goal.select else 'Final'} {names.metric(plan, goal.metric)}"
@@ -190,24 +189,21 @@ def published_parts_tables(analysis: Analysis) -> Iterator[Table]:
         display = analysis.plan.parts.get(entry.task, Parts())
         ours = _our_parts(analysis, entry.task)
         where = protocol.scored_at(analysis, entry.task)
-        records = []
+        records, entries = [], []
         for variant, parts in entry.parts.items():
             own = ours[variant].parts if variant in ours else {}
             for part, theirs in parts.items():
-                our_cell = _part_cell(own[part], display) if part in own else ""
-                records.append((_part_label(part, display), variant, theirs, our_cell))
-        layout = crosstab(
-            display.label,
-            records,
-            lambda record: (record[0], names.variant(analysis.plan, record[1])),
-            lambda record: {"Published": record[2]} | ({"Ours": record[3]} if record[3] else {}),
-        )
+                label, cells = _part_label(part, display), {"Published": theirs}
+                if part in own:
+                    cells["Ours"] = _part_cell(own[part], display)
+                entries.append((label, names.variant(analysis.plan, variant), cells))
+                records.append((label, variant, theirs, cells.get("Ours", "")))
         task = names.task(analysis.plan, entry.task)
         yield Table(
             f"published_{place}_parts",
             f"{task}: published and ours, by {display.label.lower()}",
             sentences(f"Source: {entry.source}.", entry.protocol, when(where, f"Ours is {where}.")),
-            *layout,
+            *crosstab(display.label, entries),
             pd.DataFrame(records, columns=["part", "variant", "published", "ours"]),
         )
 
@@ -287,6 +283,7 @@ def _our_protocol(entry: Published, goal: Goal) -> str:
 def _our_figure(
     runs: list[RunCurves], entry: Published, goal: Goal
 ) -> tuple[str, str, float, float]:
+    """Return our counterpart of a published figure: its text, its runs, its value and its sd."""
     metric = entry.metric or goal.metric
     if entry.is_crossing:
         median, reached, finished = first_crossing(runs, metric, entry)

@@ -14,10 +14,19 @@ from ablate.analysis.summary import Summary, estimate_finite, last_steps, summar
 from ablate.config.goal import Goal
 from ablate.config.plan import SWITCH_LEVELS, Plan, Published
 from ablate.console import count
-from ablate.report.document import NO_VALUE, PAPERS_TABLE, TICK, Column, Strong, Table, crosstab
+from ablate.report.document import (
+    NO_VALUE,
+    PAPERS_TABLE,
+    TICK,
+    Column,
+    Strong,
+    Table,
+    breaks_between,
+    crosstab,
+)
 from ablate.report.wording import names, phrases, protocol, reasons
 from ablate.report.wording.phrases import ONE_RUN_MARK, Scale, listed, sentences, when
-from ablate.report.wording.protocol import heading, scale_for, score_scales
+from ablate.report.wording.scales import heading, scale_for, score_scales
 
 MOST_VARIANTS = 40
 MOST_TICK_COLUMNS = 10
@@ -31,6 +40,7 @@ Pairs = dict[tuple[str, str], Effect]  # against the reference, by variant and t
 
 
 def score_table(analysis: Analysis) -> Table:
+    """Return the table of results: a row for each variant, with ticks for its switches."""
     plan, pairs, scales = analysis.plan, _against_reference(analysis), score_scales(analysis)
     shown = shown_variants(plan)
     cells: dict[tuple[str, str], dict[str, str]] = {}
@@ -44,10 +54,9 @@ def score_table(analysis: Analysis) -> Table:
     group = when(any(column.group for column in columns), "Switches")
     columns[1:1] = [Column(names.switch(plan, name), group, centred=True) for name in switches]
     levels = {names.variant(plan, each.name): each.levels for each in plan.variants}
-    in_design = [bool(levels[row[0]]) for row in rows]
+    breaks = breaks_between([bool(levels[row[0]]) for row in rows])
     for row in rows:
         row[1:1] = [when(levels[row[0]].get(name) == "on", TICK) for name in switches]
-    breaks = tuple(n for n in range(1, len(rows)) if in_design[n] != in_design[n - 1])
     compared = [effect for (variant, _), effect in pairs.items() if variant in shown]
     note = _caption(analysis, compared, columns, rows)
     return Table(PAPERS_TABLE, "Results", note, columns, rows, _data(analysis), breaks)
@@ -66,6 +75,7 @@ def _against_reference(analysis: Analysis) -> Pairs:
 
 
 def _task_columns(analysis: Analysis, task: str, scale: Scale, pairs: Pairs) -> dict[str, Cells]:
+    """Return one task's columns of the table of results, by label."""
     plan, goal = analysis.plan, analysis.plan.tasks[task]
     summaries = {each.variant: each for each in analysis.summaries if each.task == task}
     effects = {variant: pairs[variant, task] for variant in summaries if (variant, task) in pairs}
@@ -74,8 +84,7 @@ def _task_columns(analysis: Analysis, task: str, scale: Scale, pairs: Pairs) -> 
     else:
         label, scores = _label(names.score(plan, task), scale), _scores(goal, summaries, scale)
     if len(plan.tasks) > MOST_TASKS_IN_FULL:
-        starred = {v: text + _star(effects.get(v)) for v, text in scores.items()}
-        return {label: {v: type(scores[v])(text) for v, text in starred.items()}}
+        return {label: {v: type(text)(text + _star(effects.get(v))) for v, text in scores.items()}}
 
     columns = {label: scores}
     columns["Ratio" if goal.by_steps else DELTA] = {
@@ -184,7 +193,6 @@ def _caption(
     seeds = when(len(counts) > 1, f"{counts[0]:,} to ") + count(counts[-1], "seed")
     spread = f"mean{when(counts[-1] > 1, ' ± standard deviation')} over {seeds}"
     diverged = [summary.task for summary in analysis.summaries if summary.diverged]
-    capped = [goal for goal in plan.tasks.values() if goal.by_steps]
     reference, tests = names.variant(plan, plan.reference), protocol.tests(plan, pairs)
     if any(pair.is_significant for pair in pairs):
         ruling = f"A star marks a settled difference from {reference}, by {tests}."
@@ -199,8 +207,8 @@ def _caption(
         f"{'one run each' if counts == [1] else spread}"
         f"{when(any(isinstance(cell, Strong) for cell in cells), ', with the best in bold')}.",
         protocol.solved_rule(plan),
-        when(capped, f"An unsolved run counts as {names.cap(capped)}."),
-        f"A diverged run {protocol.without_score(plan, diverged)}." if diverged else "",
+        protocol.unsolved_rule(plan),
+        when(diverged, f"A diverged run {protocol.without_score(plan, diverged)}."),
         when(DELTA in labels, f"{DELTA} is the difference from {reference}."),
         when("Ratio" in labels, f"Ratio is to {reference}, as a geometric mean."),
         when(
@@ -249,10 +257,7 @@ def shown_variants(plan: Plan) -> list[str]:
 
 
 def rest_of_variants(plan: Plan) -> str:
-    every = len(plan.variants)
-    return when(
-        every > MOST_VARIANTS, f"{MOST_VARIANTS} of {every:,} variants are shown; the CSV has all."
-    )
+    return phrases.rows_shown(MOST_VARIANTS, len(plan.variants), "variants")
 
 
 def by_variant(
@@ -260,13 +265,12 @@ def by_variant(
 ) -> tuple[list[Column], list[list[str]]]:
     """Return the columns and rows of a table of variants, from its text by variant and task."""
     shown = {variant: names.variant(plan, variant) for variant in shown_variants(plan)}
-    return crosstab(
-        "Variant",
-        (key for key in cells if key[0] in shown),
-        lambda key: (shown[key[0]], when(len(plan.tasks) > 1, names.task(plan, key[1]))),
-        cells.__getitem__,
-        list(shown.values()),
+    entries = (
+        (shown[variant], when(len(plan.tasks) > 1, names.task(plan, task)), texts)
+        for (variant, task), texts in cells.items()
+        if variant in shown
     )
+    return crosstab("Variant", entries, list(shown.values()))
 
 
 def solved(summary: Summary) -> str:

@@ -16,18 +16,20 @@ from ablate.report.tables.effects import comparison_table
 from ablate.report.tables.scores import by_variant, rest_of_variants
 from ablate.report.wording import names, phrases, protocol
 from ablate.report.wording.phrases import listed, sentences, some, when
-from ablate.report.wording.protocol import (
-    TRAINING_SETTINGS,
-    TUNED,
-    budgets,
-    runs_with_states,
-    score_scales,
-    seed_span,
-    settings,
-    what_it_sets,
-)
+from ablate.report.wording.protocol import runs_with_states, seed_span, what_it_sets
+from ablate.report.wording.scales import score_scales
 
 MOST_ROWS = 24
+TUNED = "tuned for each variant"
+TRAINING_SETTINGS = {
+    **dict.fromkeys(["optimizer", "args.optimizer"], "Optimiser"),
+    **dict.fromkeys(["optimizer.lr", "args.lr", "args.learning_rate"], "Learning rate"),
+    **dict.fromkeys(["optimizer.weight_decay", "args.weight_decay"], "Weight decay"),
+    **dict.fromkeys(["train.batch_size", "args.batch_size"], "Batch size"),
+    "optimizer.momentum": "Momentum",
+    "schedule": "Schedule",
+}
+IN_THE_BUDGET = ("train.steps", "train.epochs")
 OTHER_SETTINGS = {
     "model": "Model",
     "script": "Script",
@@ -65,14 +67,14 @@ BEFELL = {
 def setup_tables(analysis: Analysis) -> Iterator[Table]:
     plan = analysis.plan
     plain = TRAINING_SETTINGS | OTHER_SETTINGS
-    lines = [(plain.get(key, key), values) for key, values in settings(plan).items()]
-    lines.append(("Training", budgets(analysis)))
+    lines = [(plain.get(key, key), values) for key, values in _settings(plan).items()]
+    lines.append(("Training", _budgets(analysis)))
     lines.append(("Score", {task: protocol.score(analysis, task) for task in plan.tasks}))
     shown = lines[:-2][:MOST_ROWS] + lines[-2:]
     rows = [[name, phrases.where_known(plan, values)] for name, values in shown if values]
     records = [(name, task, value) for name, values in lines for task, value in values.items()]
     reference = names.variant(plan, plan.reference)
-    note = phrases.sentences(
+    note = sentences(
         when(plan.setup.tasks and len(plan.variants) > 1, f"Settings are those of {reference}."),
         when(len(shown) < len(lines), "setup.csv has the rest."),
     )
@@ -80,6 +82,31 @@ def setup_tables(analysis: Analysis) -> Iterator[Table]:
     data = pd.DataFrame(records, columns=["setting", "task", "value"])
     yield Table("setup", "Setup", note, columns, rows, data)
     yield from _switch_tables(plan)
+
+
+def _settings(plan: Plan) -> dict[str, dict[str, str]]:
+    """Return the reference's settings, by dotted key and then by task."""
+    found: dict[str, dict[str, str]] = {}
+    for task, own in plan.setup.tasks.items():
+        for key, value in own.items():
+            if key not in IN_THE_BUDGET:
+                found.setdefault(key, {})[task] = value
+    if plan.tuning:
+        found |= {key: dict.fromkeys(plan.tuning.tasks, TUNED) for key in plan.tuning.trials[0]}
+    return found
+
+
+def _budgets(analysis: Analysis) -> dict[str, str]:
+    """Word each task's length of training, such as "up to 500 steps", where it is known."""
+    found = {}
+    for task, goal in analysis.plan.tasks.items():
+        if not goal.open_ended:
+            can_stop = goal.patience or (goal.threshold is not None and goal.stop_when_solved)
+            found[task] = when(can_stop, "up to ") + count(goal.budget, goal.unit)
+        elif any(ends := analysis.ends(task)):
+            last = ends[-1] + (goal.unit == "epoch" and analysis.starts_at_zero(task))
+            found[task] = f"{when(len(ends) > 1, 'up to ')}{count(last, goal.unit)}"
+    return found
 
 
 def _switch_tables(plan: Plan) -> Iterator[Table]:
@@ -193,6 +220,7 @@ def equal_time_tables(analysis: Analysis) -> Iterator[Table]:
 
 
 def versions(analysis: Analysis) -> Iterator[str]:
+    """Yield a sentence each on the library versions, devices and commits that trained the runs."""
     runs = analysis.results.runs
     for column, opening in ORIGINS.items():
         tally = runs.loc[runs[column] != "", column].value_counts()
@@ -202,8 +230,8 @@ def versions(analysis: Analysis) -> Iterator[str]:
 
 
 def method(analysis: Analysis) -> Passage:
+    """Return a paragraph on the study's design, training and tests, to paste into a paper."""
     plan = analysis.plan
-    goals = [goal for goal in plan.tasks.values() if goal.by_steps]
     text = sentences(
         _design(plan),
         _training(analysis),
@@ -211,7 +239,7 @@ def method(analysis: Analysis) -> Passage:
         _looks(plan),
         f"The score is {protocol.scores(analysis)}.",
         protocol.solved_rule(plan),
-        when(goals, f"An unsolved run counts as {names.cap(goals)}."),
+        protocol.unsolved_rule(plan),
         _gaps(analysis),
         _testing(analysis),
     )
@@ -220,9 +248,7 @@ def method(analysis: Analysis) -> Passage:
 
 def _design(plan: Plan) -> str:
     tasks = [label for task in plan.tasks if (label := phrases.task_label(plan, task))]
-    where = (
-        f" on {listed(tasks) if len(tasks) <= 4 else count(len(tasks), 'task')}" if tasks else ""
-    )
+    where = when(tasks, f" on {phrases.listed_tasks(tasks, 4)}")
     parts = []
     if plan.factors and plan.design in DESIGNS:
         switches = some((names.switch(plan, name) for name in plan.factors), MOST_SWITCHES_NAMED)
@@ -238,20 +264,20 @@ def _design(plan: Plan) -> str:
 
 
 def _training(analysis: Analysis) -> str:
-    plan, lengths = analysis.plan, budgets(analysis)
+    plan, lengths = analysis.plan, _budgets(analysis)
     stated = [
         f"{TRAINING_SETTINGS[key].lower()} {phrases.where_known(plan, values)}"
-        for key, values in settings(plan).items()
+        for key, values in _settings(plan).items()
         if key in TRAINING_SETTINGS and not _varies(plan, key) and TUNED not in values.values()
     ]
-    length = f", for {phrases.by_task(plan, lengths)}" if lengths else ""
+    length = when(lengths, f", for {phrases.by_task(plan, lengths)}")
     aside = when(stated, f" ({'; '.join(stated)})")
     is_short = runs_with_states(analysis)["state"].isin(["to come", "missing"]).any()
     return f"Each was {when(is_short, 'to be ')}trained with {seed_span(analysis)}{length}{aside}."
 
 
 def _varies(plan: Plan, key: str) -> bool:
-    """Whether any variant changes the setting `key`, or replaces the optimiser or such of it."""
+    """Whether any variant changes the setting `key`, or its whole group, such as `optimizer`."""
     levels = (own for each in plan.setup.levels.values() for own in each.values())
     group = key.partition(".")[0]
     changes = (*levels, *plan.setup.variants.values())
@@ -296,8 +322,7 @@ def _gaps(analysis: Analysis) -> str:
 
 def _testing(analysis: Analysis) -> str:
     plan = analysis.plan
-    effects = [effect for answers in analysis.answers.values() for _, effect in answers]
-    effects += [effect for effect in analysis.effects if effect.contrast.family == "pair"]
+    effects = analysis.answered + [e for e in analysis.effects if e.contrast.family == "pair"]
     if not (tested := [effect for effect in effects if effect.is_tested]):
         return when(effects, "No comparison was tested.")
     are_paired = all(effect.is_paired for effect in tested)

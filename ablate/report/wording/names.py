@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from ablate.analysis.contrasts import Contrast, Question
-from ablate.config.goal import Goal
+from ablate.config.goal import Direction, Goal
 from ablate.config.plan import Plan, Variant
 
 TIMES = "\N{MULTIPLICATION SIGN}"
@@ -39,12 +39,15 @@ def _shown(name: str, labels: Mapping[str, str], peers: Iterable[str]) -> str:
 def score(plan: Plan, task: str) -> str:
     """Name the number that a task's runs are compared by."""
     goal = plan.tasks[task]
-    name = metric(plan, goal.metric)
     if goal.by_steps:
         return f"{goal.unit}s to solve"
-    if goal.scored_by == "area":
-        return f"mean {'log ' if goal.direction == 'min' else ''}{name}"
-    return f"best {name}" if goal.scored_by == "best" else name
+    return reading(plan, goal.metric, goal.scored_by, goal.direction)
+
+
+def reading(plan: Plan, name: str, read_by: str, direction: Direction) -> str:
+    """Name a metric's last value, its best or its area, such as "mean log loss"."""
+    area = "mean log " if direction == "min" else "mean "
+    return {"area": area, "best": "best "}.get(read_by, "") + metric(plan, name)
 
 
 def cap(goals: Iterable[Goal]) -> str:
@@ -53,6 +56,7 @@ def cap(goals: Iterable[Goal]) -> str:
 
 
 def effect(plan: Plan, contrast: Contrast) -> str:
+    """Return a comparison's name with the study's labels, such as "wide vs base"."""
     if contrast.family == "interaction":
         return interaction(plan, contrast.name)
     if contrast.family in ("pair", "step"):

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import NamedTuple, TypeVar
 
 from ablate.analysis.effects import Effect
-from ablate.analysis.sensitivity import SIZE_MARGIN, SizeChange
+from ablate.analysis.sensitivity import SIZE_MARGIN, SizeChange, TimeChange
 from ablate.analysis.stats import Median
 from ablate.analysis.summary import LadderResult
 from ablate.analysis.verdict import Reason
@@ -67,10 +67,7 @@ def places(plan: Plan, named: Iterable[tuple[str, Effect]], most: int = 4) -> st
         tasks.setdefault(name, []).append(names.task(plan, effect.task))
     if len(plan.tasks) == 1:
         return some(tasks, most + 2)
-    each = [
-        f"{name} on {listed(own) if len(own) <= 2 else count(len(own), 'task')}"
-        for name, own in tasks.items()
-    ]
+    each = [f"{name} on {listed_tasks(own, 2)}" for name, own in tasks.items()]
     if len(each) > most + 1:
         each[most:] = [f"{sum(map(len, [*tasks.values()][most:])):,} more"]
     return listed(each, ", and ")
@@ -128,7 +125,7 @@ def p_equals(p: float) -> str:
 def confidence(effects: Iterable[Effect]) -> str:
     """Word the confidence level of the effects' intervals: "95%", or "99% to 99.7%"."""
     levels = sorted({min(round(100 * effect.confidence, 1), 99.9) for effect in effects})
-    return " to ".join(f"{level:g}%" for level in dict.fromkeys([levels[0], levels[-1]]))
+    return " to ".join(f"{level:g}%" for level in dict.fromkeys(levels[:1] + levels[-1:]))
 
 
 def size(effect: Effect, scale: Scale = AS_LOGGED, value: float | None = None) -> str:
@@ -168,10 +165,6 @@ def points(scale: Scale) -> str:
     return when(scale.is_percent, " points")
 
 
-def has_interval(effect: Effect) -> bool:
-    return effect.verdict.interval is not None
-
-
 def interval(effect: Effect, scale: Scale = AS_LOGGED) -> str:
     """Word the interval of an effect's verdict, such as "0.41 to 0.73"."""
     return (
@@ -181,7 +174,7 @@ def interval(effect: Effect, scale: Scale = AS_LOGGED) -> str:
 
 def missing_intervals(effects: Iterable[Effect]) -> str:
     """Return sentences that say why some of these sizes have no interval."""
-    bare = [effect for effect in effects if effect.has_size and not has_interval(effect)]
+    bare = [effect for effect in effects if effect.has_size and not effect.verdict.interval]
     return sentences(
         when(any(effect.seeds == 1 for effect in bare), "One seed gives no interval."),
         when(
@@ -210,7 +203,7 @@ def amount(effect: Effect, scale: Scale, quantity: str, *details: str) -> str:
     if effect.verdict.ruling == NOT_ESTIMABLE:
         return f"{sized} (no interval or verdict, as {reasons.why(effect)})"
     remarks = [
-        when(has_interval(effect), f"{confidence([effect])} interval {interval(effect, scale)}"),
+        when(effect.verdict.interval, f"{confidence([effect])} interval {interval(effect, scale)}"),
         when(effect.estimate.sd == 0, "the same in every seed"),
         when(effect.seeds_left_out or effect.seeds == 1, count(effect.seeds, "seed")),
         when(not effect.is_paired, "unpaired"),
@@ -228,6 +221,17 @@ def size_change(size: SizeChange) -> str:
     return f"{change:+.1%}" if is_borderline else f"{change:+,.0%}"
 
 
+def time_change(plan: Plan, effect: Effect, time: TimeChange, scale: Scale) -> str:
+    """Say how much longer an effect's steps take, and what it gives at equal time."""
+    cost = f"each {effect.goal.unit} takes {number(time.ratio, 2)} times as long."
+    if (equal := time.at_equal_time) is None:
+        return f"{cost} The curves do not show its effect at equal time."
+    units = in_units(equal, scale, names.score(plan, effect.task))
+    gain = size(equal, scale) + (" times the time to solve" if equal.is_ratio else units)
+    bounds = f" ({confidence([equal])} interval {interval(equal, scale)})"
+    return f"{cost} At equal time it gives {gain}{when(equal.verdict.interval, bounds)}."
+
+
 def conditions(plan: Plan, effect: Effect) -> str:
     """Word the conditions under which a switch acts, such as "helps where S is off"."""
     return ", and ".join(
@@ -243,11 +247,19 @@ def ruling(plan: Plan, effect: Effect, scale: Scale = AS_LOGGED, name: str = "")
     if verdict == NOT_ESTIMABLE:
         return f"{name} is {verdict}{where}, as {reasons.why(effect)}."
     known = amount(effect, scale, quantity)
-    if verdict == "open" and has_interval(effect):
+    if verdict == "open" and effect.verdict.interval:
         known = extent(effect, scale) + in_units(effect, scale, quantity)
     verb = verdict if effect.is_significant else f"is {verdict}"
     hidden = when(effect.where, f"; it {conditions(plan, effect)}")
     return f"{name} {verb}{where}: {known}{hidden}."
+
+
+def sizes_by_level(effects: Mapping[str, Effect], scale: Scale, other: str) -> list[str]:
+    """Word a switch's effect at each level of `other`, such as "+2.3 points with S off"."""
+    return [
+        f"{short_size(effect, scale) or NOT_ESTIMABLE} with {other} {level}"
+        for level, effect in effects.items()
+    ]
 
 
 def by_task(plan: Plan, values: Mapping[str, str]) -> str:
@@ -258,7 +270,7 @@ def by_task(plan: Plan, values: Mapping[str, str]) -> str:
     each = [f"{value} on {some(where)}" for value, where in tasks.items()]
     if len(each) > MOST_NAMES:
         each[MOST_NAMES // 2 :] = ["others elsewhere"]
-    return listed(each, ", and ") if len(each) > 1 else next(iter(tasks))
+    return listed(each, ", and ") if len(each) > 1 else next(iter(tasks), "")
 
 
 def where_known(plan: Plan, values: Mapping[str, str]) -> str:
@@ -275,6 +287,11 @@ def listed(items: Iterable[str], conjunction: str = " and ") -> str:
     return ", ".join(others) + conjunction + last if others else last
 
 
+def listed_tasks(tasks: list[str], most: int) -> str:
+    """Join the names of tasks, or only count them if there are more than `most`."""
+    return listed(tasks) if len(tasks) <= most else count(len(tasks), "task")
+
+
 def some(items: Iterable[str], most: int = MOST_NAMES) -> str:
     """Join the first `most` items and count the rest, such as "a, b and 5 more"."""
     return listed(shortened(items, most, lambda rest: f"{rest:,} more"))
@@ -285,6 +302,11 @@ def shortened(items: Iterable[T], most: int, more: Callable[[int], T]) -> list[T
     every = list(items)
     rest = len(every) - most
     return [*every[:most], more(rest)] if rest > 1 else every
+
+
+def rows_shown(most: int, rows: int, noun: str = "rows") -> str:
+    """Return the sentence for a table that is cut to `most` rows, or "" if all of them fit."""
+    return when(rows > most, f"{most} of {rows:,} {noun} are shown; the CSV has all.")
 
 
 def when(condition: object, text: str) -> str:

@@ -1,10 +1,7 @@
-"""Phrases for a whole study: how its runs are scored, printed and tested, and its progress."""
+"""Sentences about a whole study: how its runs are scored and tested, and how far it has got."""
 
-import math
-import re
-import statistics
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -15,45 +12,18 @@ from ablate.analysis.results.curves import are_short
 from ablate.analysis.results.tables import run_keys
 from ablate.analysis.study import Analysis, once_for_each
 from ablate.config.goal import EVALUATIONS_TO_SOLVE
-from ablate.config.plan import Parts, Plan
+from ablate.config.plan import Plan
 from ablate.console import count
 from ablate.report.wording import names, phrases
-from ablate.report.wording.phrases import (
-    AS_LOGGED,
-    ONE_RUN_MARK,
-    Scale,
-    decimals_for,
-    listed,
-    sentences,
-    some,
-    when,
-)
+from ablate.report.wording.phrases import ONE_RUN_MARK, listed, sentences, some, when
+from ablate.report.wording.scales import score_scales
 from ablate.study.allocation import SeedAllocator
 
-TUNED = "tuned for each variant"
-TRAINING_SETTINGS = {
-    **dict.fromkeys(["optimizer", "args.optimizer"], "Optimiser"),
-    **dict.fromkeys(["optimizer.lr", "args.lr", "args.learning_rate"], "Learning rate"),
-    **dict.fromkeys(["optimizer.weight_decay", "args.weight_decay"], "Weight decay"),
-    **dict.fromkeys(["train.batch_size", "args.batch_size"], "Batch size"),
-    "optimizer.momentum": "Momentum",
-    "schedule": "Schedule",
-}
 TESTS = {"exact": "an exact sign-flip test", "t": "a paired t-test"}
-IN_THE_BUDGET = ("train.steps", "train.epochs")
-WIDEST_RANGE = 100  # between means, beyond which the least gets two digits and not three
-# A bare "error" may as well be a distance.
-_SHARE = re.compile(
-    r"(?<![a-z])(acc|accuracy|f1|precision|recall|m?iou|map|dice|exact.?match|wer|cer"
-    r"|top.?\d+|bit.?error|(error|success|win|pass).?rate)(?![a-z])"
-)
-_NO_SHARE = re.compile("loss|std|entropy|count|norm|time|reward|return|steps|delay|bits")
-_IN_PERCENT = re.compile("%|pct|percent")
-_MAY_PASS_ONE = re.compile("wer|cer")
-MOST_AS_A_RATE = 5
 
 
 def solved_rule(plan: Plan) -> str:
+    """Say when a run counts as solved, or return "" if no task has a threshold."""
     sides = {"min": "at most", "max": "at least"}
     marks = {
         task: f"{names.metric(plan, goal.metric)} {sides[goal.direction]} {goal.threshold:g}"
@@ -66,6 +36,12 @@ def solved_rule(plan: Plan) -> str:
         f"Solved means {phrases.by_task(plan, marks)}{when(len({*marks.values()}) > 1, ',')} "
         f"at {EVALUATIONS_TO_SOLVE} evaluations in a row."
     )
+
+
+def unsolved_rule(plan: Plan) -> str:
+    """Say how many steps an unsolved run counts as, if any task is scored by steps."""
+    goals = [goal for goal in plan.tasks.values() if goal.by_steps]
+    return when(goals, f"An unsolved run counts as {names.cap(goals)}.")
 
 
 def scored_at(analysis: Analysis, task: str) -> str:
@@ -86,7 +62,7 @@ def score(analysis: Analysis, task: str) -> str:
         return name
     where = scored_at(analysis, task) if goal.scored_by == "last" else "over a run's evaluations"
     better = "lower" if goal.direction == "min" else "higher"
-    return phrases.sentences(name, where, f"({better} is better)")
+    return sentences(name, where, f"({better} is better)")
 
 
 def scores(analysis: Analysis) -> str:
@@ -134,91 +110,6 @@ def what_it_sets(settings: Mapping[str, str]) -> str:
     return ", ".join(f"{key}={value}" for key, value in settings.items())
 
 
-def settings(plan: Plan) -> dict[str, dict[str, str]]:
-    """Return the reference's settings, by dotted key and then by task."""
-    found: dict[str, dict[str, str]] = {}
-    for task, own in plan.setup.tasks.items():
-        for key, value in own.items():
-            if key not in IN_THE_BUDGET:
-                found.setdefault(key, {})[task] = value
-    if plan.tuning:
-        found |= {key: dict.fromkeys(plan.tuning.tasks, TUNED) for key in plan.tuning.trials[0]}
-    return found
-
-
-def budgets(analysis: Analysis) -> dict[str, str]:
-    """Word each task's length of training, such as "up to 500 steps", where it is known."""
-    found = {}
-    for task, goal in analysis.plan.tasks.items():
-        if not goal.open_ended:
-            can_stop = goal.patience or (goal.threshold is not None and goal.stop_when_solved)
-            found[task] = when(can_stop, "up to ") + count(goal.budget, goal.unit)
-        elif any(ends := analysis.ends(task)):
-            last = ends[-1] + (goal.unit == "epoch" and analysis.starts_at_zero(task))
-            found[task] = f"{when(len(ends) > 1, 'up to ')}{count(last, goal.unit)}"
-    return found
-
-
-@once_for_each
-def score_scales(analysis: Analysis) -> dict[str, Scale]:
-    """Return how to print each task's scores. Ratios of steps need no scale."""
-    scales = {}
-    for task, goal in analysis.plan.tasks.items():
-        values = [(s.score_mean, s.score_sd) for s in analysis.summaries if s.task == task]
-        if goal.by_steps:
-            scales[task] = AS_LOGGED
-        elif goal.scored_by == "area" and goal.direction == "min":  # a mean of logarithms
-            scales[task] = _precise(values)
-        else:
-            scales[task] = scale_for(analysis, task, goal.metric, values)
-    return scales
-
-
-def scale_for(
-    analysis: Analysis, task: str, metric: str, values: Sequence[tuple[float, float]]
-) -> Scale:
-    """Return how to print a metric, from the (mean, standard deviation) pairs of its column."""
-    plan = analysis.plan
-    means = [mean for mean, _ in values if math.isfinite(mean)]
-    is_own = metric == plan.tasks[task].metric
-    if is_own and plan.parts.get(task, Parts()).unit == "%":
-        return _precise(values, Scale(1, is_percent=True))
-    name = re.sub("(?<=[a-z]{2})(?=[A-Z])", "_", metric).lower()
-    is_share = _SHARE.search(name) and not _NO_SHARE.search(name)
-    if not is_share or not means or min(means) < 0 or max(means) > 100:
-        return _precise(values)
-    if _IN_PERCENT.search(name):
-        return _precise(values, Scale(1, is_percent=True))
-    # An error of 0.8% began far above 1. A rate of errors can pass 1 too, but only by a little.
-    peak = max(*means, _peak(analysis, task, metric))
-    if peak <= 1 or (max(means) <= 1 and peak <= MOST_AS_A_RATE and _MAY_PASS_ONE.search(name)):
-        return _precise(values, Scale(1, is_percent=True, factor=100))
-    is_percent = MOST_AS_A_RATE < peak <= 100 and "bit" not in name  # Bits are counted too.
-    return _precise(values, Scale(1, is_percent=True) if is_percent else AS_LOGGED)
-
-
-def _peak(analysis: Analysis, task: str, metric: str) -> float:
-    runs = (run for seeds in analysis.runs[task].values() for run in seeds)
-    values = np.concatenate([[0.0], *(run.trace(metric).values for run in runs)])
-    return float(values[np.isfinite(values)].max())
-
-
-def _precise(values: Sequence[tuple[float, float]], scale: Scale = AS_LOGGED) -> Scale:
-    """Return `scale` with decimals for three digits, or more if the usual spread needs them."""
-    sizes = [abs(mean) for mean, _ in values if 0 < abs(mean) < math.inf]
-    if not sizes:
-        return scale
-    if scale.decimals is None:
-        least = min(sizes) * (10 if max(sizes) > WIDEST_RANGE * min(sizes) else 1)
-        scale = scale._replace(decimals=decimals_for(least))
-    spreads = [sd for _, sd in values if sd > 0]
-    return scale.fitting(statistics.median(spreads or sizes))
-
-
-def heading(name: str, scale: Scale) -> str:
-    return f"{name} (%)" if scale.is_percent and "%" not in name else name
-
-
 def is_open_ended(analysis: Analysis) -> bool:
     return all(goal.open_ended for goal in analysis.plan.tasks.values())
 
@@ -250,7 +141,7 @@ def runs_with_states(analysis: Analysis) -> pd.DataFrame:
 
 
 def _without_others_seeds(analysis: Analysis, runs: pd.DataFrame) -> pd.DataFrame:
-    """Drop the missing runs that are only another variant's seeds, in unpaired comparisons."""
+    """Drop the missing runs whose seed belongs to the other side of an unpaired comparison."""
     unpaired = [effect for effect in analysis.effects if not effect.is_paired]
     if not unpaired:
         return runs
@@ -328,7 +219,7 @@ def describe_finding(analysis: Analysis, finding: Effect | ClaimResult) -> str:
 
 
 def _as_answer(analysis: Analysis, effect: Effect) -> tuple[str, Effect]:
-    """Return an effect's name and the effect, turned to on against off if it is a switch's."""
+    """Return an effect with its name as the answer gives them: a switch's as on against off."""
     for question, answer in analysis.answers[effect.task]:
         if question.contrast.name == effect.contrast.name:
             return names.question(analysis.plan, question), answer
