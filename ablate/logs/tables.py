@@ -89,6 +89,11 @@ class CsvSource(TableSource):
             or writer_of(names) != "a table"
         )
 
+    def _whole_records(self, content: bytes) -> bytes:
+        lines = super()._whole_records(content)
+        ends_in_cell = lines.count(b'"') % 2  # A quoted cell may hold a line break.
+        return self._content if ends_in_cell else lines
+
     def table(self, known: Collection[str] = ()) -> tuple[TextTable, str]:
         return read_table(self._text(newline=""), known), ""
 

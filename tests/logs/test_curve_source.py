@@ -58,6 +58,13 @@ class Csv(Appending):
         return f"{step},{loss}\n".encode()
 
 
+class CsvWithNotes(Csv):
+    head = b"step,loss,note\n"
+
+    def record(self, step, loss):
+        return f'{step},{loss},"two\nlines"\n'.encode()
+
+
 class JsonLines(Appending):
     name, source = "log.jsonl", JsonLinesSource
 
@@ -118,7 +125,7 @@ class Mlflow:
             yield
 
 
-WRITERS = [Text, Csv, JsonLines, TrainerState, Function, Events, Mlflow]
+WRITERS = [Text, Csv, CsvWithNotes, JsonLines, TrainerState, Function, Events, Mlflow]
 
 
 @pytest.fixture(params=WRITERS)

@@ -108,11 +108,10 @@ def _prepare_database(location: Location) -> None:
             aside = location.database.rename(_aside(location))
             warn(f"{location.database} is damaged, and is being rebuilt. Moved to {aside}")
 
+    for journal in ("journal", "wal", "shm"):  # SQLite would apply the old file's to the new one.
+        Path(f"{location.database}-{journal}").unlink(missing_ok=True)
     # A kill during creation leaves a file that never opens, so it gets its name last.
-    for leftover in (
-        *location.results_dir.glob(".mlflow-*"),
-        *location.results_dir.glob("mlflow.db-*"),
-    ):
+    for leftover in location.results_dir.glob(".mlflow-" + "[0-9a-f]" * 32 + "*"):
         leftover.unlink()
     temporary = location.results_dir / f".mlflow-{uuid4().hex}"
     MlflowClient(sqlite_uri(temporary)).search_experiments()

@@ -98,8 +98,10 @@ class MlflowWriter:
             with suppress(MlflowException):  # It may be someone else's to change.
                 kind = "custom_model_development"
                 self._client.set_experiment_tag(experiment.experiment_id, _KIND, kind)
-        if folder and self._location.is_database and _is_elsewhere(experiment, folder):
-            if self._is_ours_alone(experiment):
+        if folder and self._location.is_database and (other := _other_folder(experiment, folder)):
+            # A copy of a results folder must not take a shared experiment from the original.
+            is_in_use = self._location.given_uri and os.access(other, os.F_OK)
+            if not is_in_use and self._is_ours_alone(experiment):
                 return self._move(self._client.get_experiment(experiment.experiment_id), folder)
             _warn_of_elsewhere(name, folder)
         return str(experiment.experiment_id)
@@ -163,25 +165,24 @@ class MlflowWriter:
     def versions(self, experiment: str) -> dict[str, str | None]:
         """Return the version of the entry that each run shows, or None if it needs writing."""
         versions: dict[str, str | None] = {}
+        owner = owner_name(self._location.results_dir)
         for run in self._own_runs(experiment):
             tags, run_id = run.data.tags, run.data.tags["run_id"]
             is_sound = run_id not in versions and self._files(run).has("config.yaml")
             versions[run_id] = tags.get(_VERSION) if is_sound else None
-            if TOKEN in tags and tags.get(OWNER) != (
-                owner := owner_name(self._location.results_dir)
-            ):
+            if TOKEN in tags and tags.get(OWNER) != owner:
                 self._client.set_tag(run.info.run_id, OWNER, owner)  # The folder has moved.
         return versions
 
     def put(self, experiment: str, entry: Entry) -> None:
-        """Make the entry's MLflow run equal to it."""
+        """Write the entry's new points, tags, files and status to its MLflow run."""
         runs = self._own_runs(experiment, entry.run_id)
         if len(runs) == 1 and self._is_retraced(runs[0], entry):
             # To replace it now would lose its address and its notes, for points that come back.
             self._client.update_run(runs[0].info.run_id, "RUNNING")
             return
-        run, logged = self._run_to_extend(experiment, entry, runs)
-        mlflow_id = run.info.run_id
+        run = self._run_to_extend(experiment, entry, runs)
+        mlflow_id, logged = run.info.run_id, _logged(run)
         if len(entry.rows) > logged:
             # Points cannot be removed, so a run whose writer died in here gets replaced.
             marks = {CURVE: "writing"} | new_token(self._location, entry.run_id)
@@ -224,7 +225,7 @@ class MlflowWriter:
                 self._client.set_terminated(run.info.run_id, "KILLED")
 
     def _is_retraced(self, run: Run, entry: Entry) -> bool:
-        """Return whether a resume has cut the curve back, and repeats `run`'s points so far."""
+        """Return whether a resumed run is only repeating points that MLflow has already."""
         is_resuming = entry.status == "RUNNING" and run.info.status != "FINISHED"
         if not is_resuming or len(entry.rows) >= _logged(run):
             return False
@@ -235,22 +236,23 @@ class MlflowWriter:
             for key, value, step in _points(entry, entry.rows)
         )
 
-    def _run_to_extend(self, experiment: str, entry: Entry, runs: list[Run]) -> tuple[Run, int]:
-        """Return the entry's MLflow run and how many rows it has. The other `runs` are deleted."""
-        kept, tags = None, {}
-        for run in sorted(runs, key=_logged, reverse=True):
-            if kept is None and run.data.tags[CURVE] == _mark(entry.rows[: _logged(run)]):
-                if len({run.data.tags.get(STARTED), entry.tags.get(STARTED)} - {None}) < 2:
-                    kept = run, _logged(run)
-                    continue
-                tags = run.data.tags  # It began again, so its notes pass to a run with that start.
-            self._client.set_terminated(run.info.run_id, "KILLED")
-            self._client.delete_run(run.info.run_id)
-        if kept:
-            return kept
-        tags = {key: text for key, text in tags.items() if key not in (_VERSION, "mlflow.runName")}
-        tags |= {"run_id": entry.run_id, CURVE: _mark([])} | new_token(self._location, entry.run_id)
-        return self._client.create_run(experiment, entry.times[0], tags, entry.name), 0
+    def _run_to_extend(self, experiment: str, entry: Entry, runs: list[Run]) -> Run:
+        """Return the MLflow run that the entry's curve continues, or a new one. Delete the rest."""
+        runs = sorted(runs, key=_logged, reverse=True)
+        alike = [run for run in runs if run.data.tags[CURVE] == _mark(entry.rows[: _logged(run)])]
+        kept = next((run for run in alike if not _has_restarted(run, entry)), None)
+        if kept is None:
+            # A run that was trained again takes over the notes of the one that it repeats.
+            notes = alike[0].data.tags if alike else {}
+            tags = {k: text for k, text in notes.items() if k not in (_VERSION, "mlflow.runName")}
+            tags |= {"run_id": entry.run_id, CURVE: _mark([])}
+            tags |= new_token(self._location, entry.run_id)
+            kept = self._client.create_run(experiment, entry.times[0], tags, entry.name)
+        for run in runs:
+            if run is not kept:
+                self._client.set_terminated(run.info.run_id, "KILLED")
+                self._client.delete_run(run.info.run_id)
+        return kept
 
     def _attach(self, files: RunFiles, paths: list[Path], texts: dict[str, str]) -> list[str]:
         """Store files and long records. Return the names of those that MLflow did not take."""
@@ -301,7 +303,7 @@ class MlflowWriter:
             client.set_tag(run.info.run_id, _VERSION, version)
 
     def _report_run(self, study: str) -> Run:
-        """Return this folder's run that holds the report's files, which only a run can hold.
+        """Return the MLflow run that holds the report's files, since an experiment can hold none.
 
         It is in an experiment of its own, so that the study's has the study's runs and no other.
         """
@@ -327,12 +329,13 @@ class MlflowWriter:
         return self._uploads.attempt(lambda: files.repository.log_artifact(page), PAGE, files.root)
 
 
-def _is_elsewhere(experiment: Experiment, folder: Path) -> bool:
-    """Return whether an experiment keeps its files in another results folder than `folder`'s."""
+def _other_folder(experiment: Experiment, folder: Path) -> Path | None:
+    """Return where an experiment's files are, if that is in another results folder."""
     address = urlparse(experiment.artifact_location)
-    theirs = Path(unquote(address.path)).parent
-    is_ablates = address.scheme == "file" and theirs.name == folder.parent.name
-    return is_ablates and os.path.realpath(theirs) != os.path.realpath(folder.parent)
+    theirs = Path(unquote(address.path))
+    is_ablates = address.scheme == "file" and theirs.parent.name == folder.parent.name
+    is_here = os.path.realpath(theirs.parent) == os.path.realpath(folder.parent)
+    return theirs if is_ablates and not is_here else None
 
 
 @cache
@@ -352,14 +355,20 @@ def _points(entry: Entry, rows: list[Row]) -> Iterator[tuple[str, float, int]]:
 
 
 def _changed_summaries(run: Run, entry: Entry) -> Iterator[Metric]:
-    """Yield the summaries to log anew. One that no longer holds becomes NaN, as none can go."""
+    """Yield the scores that have changed. MLflow deletes no metric, so a lost one becomes NaN."""
     for key in SUMMARIES:
         value, shown = entry.summaries.get(key, math.nan), run.data.metrics.get(key, math.nan)
         if not is_same_point(value, shown):
             yield Metric(key, value, int(time.time() * 1000), 0)
 
 
+def _has_restarted(run: Run, entry: Entry) -> bool:
+    """Return whether the entry's training began at another time than that of its MLflow run."""
+    return len({run.data.tags.get(STARTED), entry.tags.get(STARTED)} - {None}) > 1
+
+
 def _logged(run: Run) -> int:
+    """Return how many rows of its curve an MLflow run has."""
     rows, found, _ = run.data.tags[CURVE].partition(":")
     return int(rows) if found else 0
 

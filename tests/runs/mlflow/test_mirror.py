@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from ablate import load_results
+from ablate.runs.mlflow.location import sqlite_uri
 from ablate.runs.mlflow.mirror import Mirror
 from ablate.training.runners import parse_settings
 from tests.support.lab import Lab, carry
@@ -18,6 +19,7 @@ from tests.support.tracking import (
     points_in,
     points_of,
     runs_in,
+    start_database,
 )
 
 PROBES = {"size": {"_target_": "toy.weight_norm"}}
@@ -81,6 +83,46 @@ def test_a_move_that_is_cut_short_is_made_again(copy, monkeypatch):
         patch.setattr(MlflowClient, "log_batch", lambda *_: 1 / 0)
         assert not mirror_of(copy).try_sync()
     assert_mirrors(mirror(copy), copy.curves())
+
+
+def test_a_copy_leaves_a_shared_experiment_to_the_original(tmp_path, monkeypatch):
+    first, second = Lab(tmp_path / "first"), Lab(tmp_path / "second")
+    start_database(tmp_path / "shared.db")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", sqlite_uri(tmp_path / "shared.db"))
+    carry(first.jobs()[0])
+    [run] = runs_in(mirror(first)).values()
+    shutil.copytree(first.results, second.results)
+    (first.results / "mlartifacts" / "toy" / run.info.run_id / "artifacts" / "my.txt").touch()
+
+    mirror(second)
+    client = mirror(first)
+    assert {each.name for each in client.search_experiments()} == {"Default", "toy"}
+    assert [each.info.run_id for each in runs_in(client).values()] == [run.info.run_id]
+    assert "my.txt" in {each.path for each in client.list_artifacts(run.info.run_id)}
+
+    shutil.rmtree(first.results)
+    [run] = runs_in(mirror(second)).values()
+    assert run.info.artifact_uri.startswith(second.results.as_uri())
+
+
+def test_notes_outlive_an_outage_while_a_run_is_replaced(copy, monkeypatch):
+    client, job = mirror(copy), copy.jobs()[0]
+    client.set_tag(runs_in(client)[job.folder.run_id].info.run_id, "verdict", "odd")
+    shutil.rmtree(job.folder.path)
+    carry(job)
+    with monkeypatch.context() as patch:
+        patch.setattr(MlflowClient, "create_run", lambda *_: 1 / 0)
+        assert not mirror_of(copy).try_sync()
+    assert runs_in(mirror(copy))[job.folder.run_id].data.tags["verdict"] == "odd"
+
+
+@pytest.mark.slow
+def test_a_database_that_was_moved_away_is_kept(copy):
+    backup = (copy.results / "mlflow.db").rename(copy.results / "mlflow.db-old")
+    before = backup.read_bytes()
+    mirror_of(copy).sync()
+    assert backup.read_bytes() == before
+    assert_mirrors(client_for(copy.results), copy.curves())
 
 
 @pytest.mark.slow
