@@ -116,10 +116,32 @@ def _init_model(target: str, options: Mapping[str, Any], place: Path) -> Path:
     return study
 
 
+def _new_study(place: Path, stem: str, flag: str) -> Path:
+    is_named = place.suffix.lower() in (".yaml", ".yml")
+    if not is_named and (place.is_file() or (place.suffix and not place.is_dir())):
+        raise InputError(f"{place} cannot be the study. Name a new .yaml file, or a folder.")
+    study = place if is_named else place / f"{stem}_study.yaml"
+    require_usable_name(study)
+    if os.path.lexists(study):
+        raise InputError(
+            f"{study} exists already. Name another file: ablate init {flag} OTHER.yaml"
+        )
+    return study
+
+
 def _write(study: Path, draft: StudyDraft) -> None:
     write_atomically(study, draft.text)
     say(f"Wrote {study}.")
     _offer_schema(study.parent)
+
+
+def _say_what_is_next(draft: StudyDraft, study: Path, previewed: str) -> None:
+    if draft.blanks:
+        say("Fill in the lines marked ???:")
+    for line, wanted in draft.blanks:
+        say(f"  line {line}: {wanted}")
+    say(f"Next (add dry_run=true to see the {previewed} first):")
+    say(f"  {sweep_command(study)}")
 
 
 def _offer_schema(folder: Path) -> None:
@@ -130,13 +152,11 @@ def _offer_schema(folder: Path) -> None:
 
 
 def _init_schema(places: list[str]) -> None:
-    if len(places) > 1 or any(
-        not place or not Path(place).expanduser().is_dir() for place in places
-    ):
+    folder = Path(*places).expanduser()
+    if len(places) > 1 or "" in places or not folder.is_dir():
         raise InputError(
             "Name at most one folder, which holds your studies: ablate init --schema ."
         )
-    folder = Path(*places).expanduser()
     if _is_someone_elses(folder / SCHEMA):
         raise InputError(f"{folder / SCHEMA} exists already, and is not ablate's. Move it.")
     say(f"Wrote {_write_schema(folder)}. Begin each study beside it with this line:")
@@ -155,28 +175,6 @@ def _is_someone_elses(path: Path) -> bool:
     except (OSError, ValueError):
         return os.path.lexists(path)
     return not isinstance(content, dict) or content.get("$comment") != MARK
-
-
-def _new_study(place: Path, stem: str, flag: str) -> Path:
-    is_named = place.suffix.lower() in (".yaml", ".yml")
-    if not is_named and (place.is_file() or (place.suffix and not place.is_dir())):
-        raise InputError(f"{place} cannot be the study. Name a new .yaml file, or a folder.")
-    study = place if is_named else place / f"{stem}_study.yaml"
-    require_usable_name(study)
-    if os.path.lexists(study):
-        raise InputError(
-            f"{study} exists already. Name another file: ablate init {flag} OTHER.yaml"
-        )
-    return study
-
-
-def _say_what_is_next(draft: StudyDraft, study: Path, previewed: str) -> None:
-    if draft.blanks:
-        say("Fill in the lines marked ???:")
-    for line, wanted in draft.blanks:
-        say(f"  line {line}: {wanted}")
-    say(f"Next (add dry_run=true to see the {previewed} first):")
-    say(f"  {sweep_command(study)}")
 
 
 def main(*arguments: str) -> None:

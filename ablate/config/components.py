@@ -26,45 +26,6 @@ DECLARATION_KEYS = {f"_{name}_": name for name in Declarations.model_fields}
 _NONE = Declarations()
 
 
-def declarations(component: Mapping[str, Any]) -> Declarations:
-    """Return what a component declares in its config, over what its `BUILTINS` entry does."""
-    builtin = BUILTINS.get(component["_target_"])
-    given = dict(builtin.declares) if builtin else {}
-    given |= {name: component[key] for key, name in DECLARATION_KEYS.items() if key in component}
-    names = given.get("files", [])
-    if not isinstance(names, list) or not all(name in list(component) for name in names):
-        raise InputError(f"`_files_` lists options of {component['_target_']}, such as [path].")
-    return validated(Declarations, given, f"{component['_target_']}'s ") if given else _NONE
-
-
-def short_name(component: Mapping[str, Any]) -> str:
-    """Return a built-in's name, such as `repeat_copy`, or else the last word of the `_target_`."""
-    target: str = component["_target_"]
-    if (option := traits(component).named_after) and isinstance(component.get(option), dict):
-        target = str(component[option].get("_target_", target))
-    return BUILTINS[target].name if target in BUILTINS else target.rpartition(".")[2]
-
-
-def model_label(model: Mapping[str, Any]) -> str:
-    """Return a model's label with the letters of the switches that are on, such as `Net-RN`."""
-    declared = declarations(model)
-    letters = "".join(letter for option, letter in declared.letters.items() if model.get(option))
-    label = declared.label or short_name(model)
-    return f"{label}-{letters}" if letters else label
-
-
-def file_options(component: Mapping[str, Any]) -> list[str]:
-    """Return the names of a component's options that hold paths of data files."""
-    return declarations(component).files
-
-
-def downloads(component: Mapping[str, Any]) -> bool:
-    """Return whether building the component may download data."""
-    declared = declarations(component)
-    is_local = declared.files and all(component[option] for option in declared.files)
-    return declared.downloads and not is_local
-
-
 class Builtin(NamedTuple):
     """A model, task, optimiser or schedule that has a config file in the package."""
 
@@ -132,6 +93,45 @@ TRAITS = {
 }
 
 
+def declarations(component: Mapping[str, Any]) -> Declarations:
+    """Return a component's `Declarations`, from its config or else from `BUILTINS`."""
+    builtin = BUILTINS.get(component["_target_"])
+    given = dict(builtin.declares) if builtin else {}
+    given |= {name: component[key] for key, name in DECLARATION_KEYS.items() if key in component}
+    names = given.get("files", [])
+    if not isinstance(names, list) or not all(name in list(component) for name in names):
+        raise InputError(f"`_files_` lists options of {component['_target_']}, such as [path].")
+    return validated(Declarations, given, f"{component['_target_']}'s ") if given else _NONE
+
+
+def short_name(component: Mapping[str, Any]) -> str:
+    """Return a built-in's name, such as `repeat_copy`, or else the last word of the `_target_`."""
+    target: str = component["_target_"]
+    if (option := traits(component).named_after) and isinstance(component.get(option), dict):
+        target = str(component[option].get("_target_", target))
+    return BUILTINS[target].name if target in BUILTINS else target.rpartition(".")[2]
+
+
+def model_label(model: Mapping[str, Any]) -> str:
+    """Return a model's label with the letters of the switches that are on, such as `Net-RN`."""
+    declared = declarations(model)
+    letters = "".join(letter for option, letter in declared.letters.items() if model.get(option))
+    label = declared.label or short_name(model)
+    return f"{label}-{letters}" if letters else label
+
+
+def file_options(component: Mapping[str, Any]) -> list[str]:
+    """Return the names of a component's options that hold paths of data files."""
+    return declarations(component).files
+
+
+def downloads(component: Mapping[str, Any]) -> bool:
+    """Return whether building the component may download data."""
+    declared = declarations(component)
+    is_local = declared.files and all(component[option] for option in declared.files)
+    return declared.downloads and not is_local
+
+
 def traits(component: Mapping[str, Any]) -> Traits:
-    """Return the rules that a component's `_target_` has in `TRAITS`, or else the usual ones."""
+    """Return the component's entry in `TRAITS`, or the defaults if it has none."""
     return TRAITS.get(component["_target_"], Traits())

@@ -32,7 +32,7 @@ class Layer(NamedTuple):
 
     overrides: Mapping[str, Any]  # by dotted key; one that starts with `~` removes its setting
     origin: Path  # the folder that its relative paths start from
-    is_variant: bool = False  # whether it is compared with what the layers before it give
+    is_variant: bool = False  # whether it is a switch or variant, and not the study's base
 
 
 @dataclass(frozen=True)

@@ -106,12 +106,10 @@ def is_interpolation(value: object) -> bool:
     return isinstance(value, str) and "${" in value
 
 
-def words_in_interpolations(value: object) -> set[str]:
+def words_in_interpolations(value: Any) -> set[str]:
     """Return every word in the nested strings that have a `${...}`, and so every key they read."""
-    if isinstance(value, dict | list):
-        items = value.values() if isinstance(value, dict) else value
-        return {word for item in items for word in words_in_interpolations(item)}
-    return set(re.findall(r"[\w-]+", str(value))) if is_interpolation(value) else set()
+    texts = (reduce(getitem, place, value) for place in _unresolved(value))
+    return {word for text in texts for word in re.findall(r"[\w-]+", text)}
 
 
 def _register() -> None:

@@ -1,4 +1,4 @@
-"""The settings of one run."""
+"""The checked settings of one run, and the keys that say how it is scored."""
 
 import re
 from abc import abstractmethod
@@ -55,6 +55,43 @@ class Scoring(Schema):
     select_direction: Direction | None = None
     score: Score | None = None
     hints: dict[str, Any] = Field(default_factory=dict)
+
+
+def _is_no_test(metric: str) -> str:
+    if split_of(metric) == "test":
+        raise ValueError(f"choosing by {metric} would flatter the score. Use a validation metric")
+    return metric
+
+
+class LogScoring(Schema):
+    """The keys under `task` that say how a script's runs, or imported logs, are scored."""
+
+    metric: Annotated[str, Field(min_length=1)] | None = None
+    direction: Direction | None = None
+    threshold: float | None = None
+    worst: float | None = None
+    select: Annotated[str, Field(min_length=1), AfterValidator(_is_no_test)] | None = None
+    select_direction: Direction | None = None
+    score: Score | None = None
+
+    def goal(self, metric: str, direction: Direction) -> Goal:
+        rules = self.model_dump(exclude={"metric", "direction"}, exclude_none=True)
+        if self.select and not self.select_direction:
+            is_same = self.select.lower() in (metric.lower(), f"val_{metric.lower()}")
+            key = "task.select_direction"
+            rules["select_direction"] = (
+                direction if is_same else required_direction(self.select, key)
+            )
+        return open_goal(metric, direction, **rules)
+
+
+def required_direction(metric: str, key: str) -> Direction:
+    """Return whether a metric is minimised or maximised, by its name, or ask the user for `key`."""
+    if direction := direction_of(metric):
+        return direction
+    raise InputError(
+        f"The name {metric} does not say whether more is better. Set {key} to max or min."
+    )
 
 
 def _has_target(component: dict[str, Any]) -> dict[str, Any]:
@@ -245,15 +282,6 @@ def meant_as_options(task: Mapping[str, Any]) -> set[str]:
     return {key for key in SELECTION_KEYS if key in options and task.get(key) is not None}
 
 
-def required_direction(metric: str, key: str) -> Direction:
-    """Return whether a metric is minimised or maximised, by its name, or ask the user for `key`."""
-    if direction := direction_of(metric):
-        return direction
-    raise InputError(
-        f"The name {metric} does not say whether more is better. Set {key} to max or min."
-    )
-
-
 def targets_in(value: object) -> Iterator[str]:
     """Yield every `_target_` in nested settings."""
     if isinstance(value, dict):
@@ -274,29 +302,3 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         else:
             flat[f"{prefix}{key}"] = value
     return flat
-
-
-def _is_no_test(metric: str) -> str:
-    if split_of(metric) == "test":
-        raise ValueError(f"choosing by {metric} would flatter the score. Use a validation metric")
-    return metric
-
-
-class LogScoring(Schema):
-    metric: Annotated[str, Field(min_length=1)] | None = None
-    direction: Direction | None = None
-    threshold: float | None = None
-    worst: float | None = None
-    select: Annotated[str, Field(min_length=1), AfterValidator(_is_no_test)] | None = None
-    select_direction: Direction | None = None
-    score: Score | None = None
-
-    def goal(self, metric: str, direction: Direction) -> Goal:
-        rules = self.model_dump(exclude={"metric", "direction"}, exclude_none=True)
-        if self.select and not self.select_direction:
-            is_same = self.select.lower() in (metric.lower(), f"val_{metric.lower()}")
-            key = "task.select_direction"
-            rules["select_direction"] = (
-                direction if is_same else required_direction(self.select, key)
-            )
-        return open_goal(metric, direction, **rules)

@@ -150,6 +150,7 @@ def check_yaml(content: bytes, max_values: float = inf) -> None:
 
 
 def bracket_depth(text: str) -> int:
+    """Return how deeply the brackets in `text` are nested."""
     steps = (1 if bracket in "[{(" else -1 for bracket in re.findall(r"[][{}()]", text))
     return max(accumulate(steps, lambda depth, step: max(0, depth + step), initial=0))
 

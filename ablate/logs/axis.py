@@ -10,10 +10,10 @@ import numpy as np
 
 from ablate.config.goal import LOSSES
 from ablate.errors import InputError
-from ablate.logs.curves import COUNTERS, Curve, Floats, Log, Points, Trace, fold
-from ablate.logs.delimited import MAX_WHOLE
+from ablate.logs.curves import COUNTERS, Curve, Floats, Log, Points, Trace, fold, repeats
 from ablate.logs.events import EVENTS
 from ablate.logs.tables import TRAINER_STATE
+from ablate.logs.text_table import MAX_WHOLE
 
 Axis = Literal["step", "epoch", "batch", "order"]
 
@@ -21,7 +21,7 @@ Axis = Literal["step", "epoch", "batch", "order"]
 def as_curve(
     log: Log, name: str, metric: str, origin: str, keeps: Callable[[str], bool] = bool
 ) -> Curve:
-    """Return a log's curve, on the axis of the series `name`, which becomes `metric`."""
+    """Return a log as a curve. Its series `name` sets the axis, and is renamed to `metric`."""
     notices = list(log.notices)
     if fold(name) != fold(metric):
         notices.append(f"{name} is taken as {metric}.")
@@ -64,7 +64,7 @@ def has_counter(points: Points) -> bool:
 
 
 def _of_one_kind(points: Points, metric: str, notices: list[str]) -> Points:
-    """Return one kind of point: epochs' summaries before batches, and counted before uncounted."""
+    """Keep only the epochs' values if batches' are mixed in, or only those that have a step."""
     has_step, has_epoch = points.steps >= 0, points.epochs >= 0
     summaries = has_epoch & ~has_step
     if has_step.any() and summaries.sum() > 1:
@@ -78,6 +78,7 @@ def _of_one_kind(points: Points, metric: str, notices: list[str]) -> Points:
 
 
 def _axis_of(points: Points) -> Axis:
+    """Return what the points are counted by. `order` means that they have no usable count."""
     values, steps, epochs = points
     has_epochs = bool(np.isfinite(epochs).any())
     if np.isfinite(steps).any():
@@ -103,6 +104,7 @@ def _positions(points: Points, axis: Axis) -> Floats:
 
 
 def _trace(points: Points, axis: Axis, metric: str, notices: list[str]) -> Trace:
+    """Return one value for each step. Where a step was written twice, the later value wins."""
     positions = _positions(points, axis)
     unit = "epoch" if axis == "epoch" else "step"
     placed = ~np.isnan(positions)
@@ -119,8 +121,7 @@ def _trace(points: Points, axis: Axis, metric: str, notices: list[str]) -> Trace
         return Trace(steps, values)
 
     unique, from_end = np.unique(steps[::-1], return_index=True)
-    changes = (values[1:] != values[:-1]) & ~(np.isnan(values[1:]) & np.isnan(values[:-1]))
-    crowded = np.unique(steps[1:][(np.diff(steps) == 0) & changes])
+    crowded = np.unique(steps[1:][(np.diff(steps) == 0) & ~repeats(values)])
     if 2 * len(crowded) > len(unique):
         raise InputError(
             f"{metric} has several values at {unit} {crowded[0]:,} and at most others, as if for "
@@ -148,7 +149,7 @@ class Candidate(NamedTuple):
     """A log that has the scored metric."""
 
     log: Log
-    name: str  # of the metric, as this reading spells it
+    name: str  # of the metric, as this log spells it
 
     def span(self) -> tuple[float, float]:
         _, steps, epochs = self.log.series[self.name]
@@ -157,7 +158,7 @@ class Candidate(NamedTuple):
 
 
 def without_copies(candidates: Sequence[Candidate]) -> list[Candidate]:
-    """Return the logs less older trainer states, with the parts of a resumed run joined."""
+    """Keep only the latest of a run's trainer states, and join the logs of a resumed run."""
     groups: dict[tuple[object, ...], list[Candidate]] = defaultdict(list)
     for place, candidate in enumerate(candidates):
         writer, path = candidate.log.writer, candidate.log.files[0]
@@ -224,7 +225,7 @@ def choose(curves: Sequence[Curve], metric: str, fix: str) -> Curve:
 
 
 def _agree(fullest: Curve, other: Curve, metric: str) -> bool:
-    """Return whether two curves may be one run's, though counted otherwise or logged less often."""
+    """Return whether `other` has the values of `fullest`: all, the last, or those at its steps."""
     ours, theirs = fullest.metrics[metric], other.metrics[metric]
     if len(ours.values) == len(theirs.values) and _are_close(ours.values, theirs.values):
         return True

@@ -23,7 +23,6 @@ from ablate.errors import InputError, naming
 Floats = NDArray[np.float64]
 MIB = 2**20
 HEAD_BYTES = 2**16  # of a file, which tell its format
-MAX_FILES = 1_000_000  # that a pattern matches, or one run has
 MAX_VALUES = 50_000_000  # of all the runs of a report
 LAST_LINE_CUT = "The last line is cut off, and is left out."
 # Folded, and the most telling first.
@@ -66,6 +65,11 @@ class Points(NamedTuple):
 
     def where(self, kept: ArrayLike) -> "Points":
         return Points(*(column[np.asarray(kept)] for column in self))
+
+
+def repeats(values: Floats) -> NDArray[np.bool_]:
+    """Return whether each value after the first equals the one before it. NaN equals NaN."""
+    return np.asarray((values[1:] == values[:-1]) | (np.isnan(values[1:]) & np.isnan(values[:-1])))
 
 
 @dataclass
@@ -265,6 +269,7 @@ def first_of(kinds: Sequence[str], names: Collection[str]) -> str | None:
 
 
 def nearest(wanted: str, names: Sequence[str]) -> str | None:
+    """Return the one of `names` that the user most likely meant by `wanted`, or None."""
     folded, key = {fold(name): name for name in names}, fold(wanted)
     close = [each for each, name in folded.items() if _gist(name) == _gist(wanted)]
     close = get_close_matches(key, close or folded, n=1, cutoff=0 if close else 0.6)

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -99,15 +99,14 @@ class CurveSearch:
                     kinds[path] = kind
         texts = {path: kind for path, kind in kinds.items() if kind is TextSource}
         loggers = {path: kind for path, kind in kinds.items() if kind is not TextSource}
-        places: list[Callable[[], Curve | None]] = [
-            lambda: None if self._wanted.pattern else self._from_files(loggers),
-            lambda: self._from_printed(printed),
-        ]
-        places.insert(1 if self._wanted.is_named else 2, lambda: self._from_files(texts))
-        for place in places:
-            if (curve := place()) is not None:
-                curve.notices.extend(f for f in self._faults if self._wanted.metric in f)
-                return curve
+        curve = None if self._wanted.pattern else self._from_files(loggers)
+        if self._wanted.is_named:
+            curve = curve or self._from_files(texts) or self._from_printed(printed)
+        else:
+            curve = curve or self._from_printed(printed) or self._from_files(texts)
+        if curve:
+            curve.notices.extend(f for f in self._faults if self._wanted.metric in f)
+            return curve
         if self._wanted.pattern and not any(self._found.values()):
             self._faults.insert(0, "The pattern matches no line.")
         raise MetricNotFound.among(self._wanted.metric, self._found, self._faults)

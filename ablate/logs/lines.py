@@ -121,12 +121,13 @@ def _layout(text: str) -> _LineLayout:
 
 @lru_cache(maxsize=4096)
 def _name(words: str, split: str) -> str:
-    """Return a metric's name after its split: `val Loss: 1 Acc: 2` has `val_acc`."""
+    """Return a name with the line's split in front: `val Loss: 1 Acc: 2` gives `val_acc`."""
     name = words.lower().replace(" ", "_").rstrip(".-")
     return f"{split}_{name}" if split and SPLITS.isdisjoint(re.split(r"[_/.-]", name)) else name
 
 
 def read_number(digits: str, rest: str = "") -> tuple[float, Form]:
+    """Return a number and its form, given what follows it, such as `%` or `/100`."""
     rest = rest.strip()
     if not rest or rest == "%":
         return float(digits), "percent" if rest else "plain"

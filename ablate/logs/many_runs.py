@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,11 +22,11 @@ from ablate.logs.curves import (
     fold,
     listed,
 )
-from ablate.logs.delimited import TextTable
 from ablate.logs.formats import CurveSearch, format_of
 from ablate.logs.paths import FIELDS, PathMatch, Query, files_under, find_matches, joined
 from ablate.logs.printed import LinePattern
 from ablate.logs.tables import TableSource, read_columns, widened
+from ablate.logs.text_table import TextTable
 
 _USUAL_COLUMNS = {"variant": ["variant"], "task": ["task", "dataset"], "seed": ["seed"]}
 _EXPORT = "a W&B export"
@@ -64,18 +64,20 @@ def _runs_of(match: PathMatch, query: Query, *, is_literal: bool) -> Iterator[Fo
         yield FoundRun(variant, task, seed, str(path), InputError(str(error)))
         return
     with naming(path):
-        if table is not None and _holds_many(table, fields, query):
+        if table and _is_export(table):
+            yield from _runs_in_export(table, path, fields, query)
+            return
+        if table and _holds_many(table, fields, query):
             yield from _runs_in(table, path, writer, fields, query)
             return
     if not variant and not is_literal:
         raise InputError(f"Nothing says which variant {path} is. Put {{variant}} in the pattern.")
     try:
-        with naming(path) if table else nullcontext():
-            curve = (
-                _curve_of(table, path, query.wanted(task), writer)
-                if table
-                else _search(match, query)
-            )
+        if table:
+            with naming(path):
+                curve = _curve_of(table, path, query.wanted(task), writer)
+        else:
+            curve = _search(match, query)
     except MetricNotFound as error:
         curve = MetricNotFound(str(error), error.found)
     except InputError as error:
@@ -94,6 +96,7 @@ def _search(match: PathMatch, query: Query) -> Curve:
 
 
 def _as_table(path: Path, query: Query) -> tuple[TextTable | None, str]:
+    """Return the file's table and the name of its format, or None if it is no table."""
     wanted = query.wanted("")
     try:
         kind = format_of(path, wanted) if path.is_file() else None
@@ -107,7 +110,7 @@ def _as_table(path: Path, query: Query) -> tuple[TextTable | None, str]:
 
 
 def _holds_many(table: TextTable, known: Mapping[str, str], query: Query) -> bool:
-    if _is_export(table) or _key_columns(table, known, query):
+    if _key_columns(table, known, query):
         return True
     has_steps = first_of([*COUNTERS], table.columns) or "step" in query.columns
     return "variant" not in known and not has_steps and len(table.rows) > 1
@@ -126,9 +129,6 @@ def _runs_in(
     table: TextTable, path: Path, writer: str, known: Mapping[str, str], query: Query
 ) -> Iterator[FoundRun]:
     """Yield the runs in a table of many. `known` is what the file's path says of them."""
-    if _is_export(table):
-        yield from _side_by_side(table, path, known, query)
-        return
     keys = _key_columns(table, known, query)
     table = widened(table)
     rest = {k: v for k, v in table.columns.items() if not any(k in of for of in keys.values())}
@@ -174,6 +174,7 @@ def _ask_for_variant(table: TextTable) -> InputError:
 
 
 def _key_columns(table: TextTable, known: Mapping[str, str], query: Query) -> dict[str, list[str]]:
+    """Return the columns that give each row's variant, task and seed."""
     keys = {}
     for field in FIELDS:
         if given := query.columns.get(field):
@@ -228,9 +229,10 @@ def _is_export(table: TextTable) -> bool:
     )
 
 
-def _side_by_side(
+def _runs_in_export(
     table: TextTable, path: Path, known: Mapping[str, str], query: Query
 ) -> Iterator[FoundRun]:
+    """Yield the runs in a W&B export, which has a column `RUN - METRIC` for each."""
     others = [name for name in table.columns if " - " not in name]
     axis = first_of([*STEPS, *EPOCHS], others) or [*others, *table.columns][0]
     if step := query.columns.get("step"):

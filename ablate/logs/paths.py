@@ -1,4 +1,4 @@
-"""Patterns such as `logs/{variant}/seed{seed}`: the files that match, and the names in them."""
+"""Telling each run's variant, task and seed: by a path like `{variant}/{seed}`, or by columns."""
 
 import os
 import re
@@ -12,9 +12,10 @@ from typing import NamedTuple
 from ablate.config.goal import LOSSES
 from ablate.config.schema import MAX_RUNS
 from ablate.errors import InputError, suggest
-from ablate.logs.curves import MAX_FILES, Wanted
+from ablate.logs.curves import Wanted
 
 FIELDS = ("variant", "task", "seed")
+MAX_FILES = 1_000_000  # that a pattern matches, or one run has
 _TOKEN = re.compile(r"(\{[^{}/]*\}|\*+|\?)")
 _ENDS_IN_SEED = re.compile(r"(?P<variant>.+?)[-_ /,]+seed[-_= ]?(?P<seed>[0-9]+)", re.IGNORECASE)
 
@@ -28,6 +29,7 @@ class PathMatch(NamedTuple):
 
 
 def find_matches(source: str) -> list[PathMatch]:
+    """Return the files or folders of each run that the pattern `source` matches."""
     pattern = Path(source).expanduser()
     if pattern.exists():
         return [PathMatch({}, [pattern])]
@@ -102,16 +104,6 @@ def _last_seen(pattern: Path) -> str:
     return f"{shown} holds {', '.join(_names(path)[:5]) or 'nothing'}"
 
 
-def files_under(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    found = (Path(folder, name) for folder, _, names in os.walk(path) for name in names)
-    files = list(islice(found, MAX_FILES + 1))
-    if len(files) > MAX_FILES:
-        raise InputError(f"it has over {MAX_FILES:,} files. End the pattern with the log's name.")
-    return files
-
-
 def is_template(text: str) -> bool:
     return _TOKEN.search(text) is not None
 
@@ -164,6 +156,16 @@ def _shown(found: re.Match[str]) -> str:
     return " and ".join(f"{field} {value}" for field, value in found.groupdict().items())
 
 
+def files_under(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    found = (Path(folder, name) for folder, _, names in os.walk(path) for name in names)
+    files = list(islice(found, MAX_FILES + 1))
+    if len(files) > MAX_FILES:
+        raise InputError(f"it has over {MAX_FILES:,} files. End the pattern with the log's name.")
+    return files
+
+
 @dataclass(frozen=True)
 class Query:
     """What `ablate report` asks of the logs: the metrics, the columns and the pattern."""
@@ -178,7 +180,7 @@ class Query:
         return Wanted(self.metric_of(task), others, step, self.pattern, is_named, is_named)
 
     def split_name(self, run: str) -> dict[str, str]:
-        """Return the variant and seed in a run's name, by `columns.variant` or at the word seed."""
+        """Split a run's name such as `full_seed3` into its variant and seed."""
         template = self.columns.get("variant", "")
         if not fields_of(template):
             found = _ENDS_IN_SEED.fullmatch(run)

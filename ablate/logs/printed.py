@@ -26,6 +26,7 @@ from ablate.logs.curves import (
     find_name,
     fold,
     listed,
+    repeats,
 )
 from ablate.logs.lines import (
     HAS_NUMBER,
@@ -49,53 +50,10 @@ UNNAMED = ""  # the name of an unnamed group's values, which are the scored metr
 _EXAMPLE = r"epoch (?P<epoch>\d+).*acc (?P<accuracy>\S+)"
 
 
-class TextSource(CurveSource):
-    """Printed lines that were saved to a file."""
-
-    suffixes = (".log", ".txt", ".out", ".err")
-    max_bytes = 1024 * MIB
-
-    def __init__(self, files: Sequence[Path], wanted: Wanted) -> None:
-        super().__init__(files, wanted)
-        self._lines = PrintedLines(wanted.pattern)
-        utf8 = codecs.getincrementaldecoder("utf-8-sig")("replace")
-        self._decoder = io.IncrementalNewlineDecoder(utf8, translate=True)
-        self._offset, self._unfinished, self._is_cut_off = 0, "", False
-
-    @classmethod
-    def fits(cls, head: str, wanted: Wanted) -> bool:
-        return True
-
-    def _read_new(self, path: Path, is_finished: bool) -> bool:
-        has_new = False
-        with path.open("rb") as file:
-            file.seek(self._offset)
-            while block := file.read(HEAD_BYTES):
-                has_new |= self._take(self._decoder.decode(block))
-            self._offset = file.tell()
-        if is_finished:
-            has_new |= self._take(self._decoder.decode(b"", final=True))
-            self._is_cut_off = bool(_HALF_A_NUMBER.search(self._unfinished))
-            if self._unfinished and not self._is_cut_off:
-                has_new |= self._take("\n")
-        return has_new
-
-    def _take(self, text: str) -> bool:
-        """Read the lines that `text` completes, and return whether there were any."""
-        whole, newline, rest = (self._unfinished + text).rpartition("\n")
-        self._unfinished = rest[: MAX_LINE + 1]  # still too long to be read
-        self._lines.feed(whole)
-        return bool(newline)
-
-    def logs(self) -> list[Log]:
-        log = self._lines.log(self.wanted.metric)
-        log.notices += [LAST_LINE_CUT] * self._is_cut_off
-        log.files = self.files
-        return [log]
-
-
 @dataclass
 class _Printed:
+    """The values of one name that were printed in one `Place`."""
+
     numbers: "array[float]" = field(default_factory=lambda: array("d"))  # value, step, epoch ...
     forms: set[Form] = field(default_factory=set)
     unclear: str = ""  # the first line in which it could not be read
@@ -106,7 +64,7 @@ class _Printed:
 
 
 class PrintedLines:
-    """Gathers the named numbers of the lines that it is fed.
+    """Collects the metrics, such as `loss: 0.3`, in the lines that a script prints.
 
     It keeps at most `MAX_PRINTED_VALUES`. Past that, it gives up the metric that has the most.
     """
@@ -240,6 +198,7 @@ class PrintedLines:
 
     @staticmethod
     def _place_of(places: dict[Place, _Printed], metric: str, notices: list[str]) -> Place:
+        """Return which kind of line to read a metric from, if it is printed in several."""
         if "step" not in places or "line" not in places:
             return next(place for place in ("line", "step", "bar") if place in places)
         stepped, plain = places["step"].points(), places["line"].points()
@@ -256,7 +215,7 @@ class PrintedLines:
 
 
 def _since_the_count_began(points: Points, metric: str, notices: list[str]) -> Points:
-    """Return the points less those under a printed setting, such as `epoch=100` before epoch 1."""
+    """Drop the values printed before training, where a setting like `epoch=100` counted them."""
     counts = points.epochs if np.isfinite(points.epochs).any() else points.steps
     first = int(np.isfinite(counts).argmax())
     moved = first + int((counts[first:] != counts[first]).argmax())
@@ -267,15 +226,13 @@ def _since_the_count_began(points: Points, metric: str, notices: list[str]) -> P
 
 
 def _under_headings(points: Points, metric: str) -> Points:
-    """Return the points counted by the epoch that was printed last, or else by the step."""
+    """Count values that were printed without a step by the last epoch or step before them."""
     values, steps, epochs = points
-    repeats = (np.diff(epochs) == 0) | (np.isnan(epochs[1:]) & np.isnan(epochs[:-1]))
-    differs = (values[1:] != values[:-1]) & ~(np.isnan(values[1:]) & np.isnan(values[:-1]))
-    if np.isfinite(epochs).any() and not (repeats & differs).any():
+    is_second = repeats(epochs) & ~repeats(values)  # another value in the same epoch
+    if np.isfinite(epochs).any() and not is_second.any():
         return Points.of(values, None, epochs)
-    same_step = (np.diff(steps) == 0) | (np.isnan(steps[1:]) & np.isnan(steps[:-1]))
     is_counted = np.isfinite(epochs[1:]) | np.isfinite(steps[1:])
-    if (clash := repeats & same_step & differs & is_counted).any():
+    if (clash := is_second & repeats(steps) & is_counted).any():
         at = int(clash.argmax())
         where = f"step {steps[at]:g}" if math.isnan(epochs[at]) else f"epoch {epochs[at]:g}"
         raise InputError(
@@ -318,3 +275,48 @@ class LinePattern:
                 if found[group]
             }
             yield ParsedLine(values, counts.get("epoch"), counts.get("step"))
+
+
+class TextSource(CurveSource):
+    """Printed lines that were saved to a file."""
+
+    suffixes = (".log", ".txt", ".out", ".err")
+    max_bytes = 1024 * MIB
+
+    def __init__(self, files: Sequence[Path], wanted: Wanted) -> None:
+        super().__init__(files, wanted)
+        self._lines = PrintedLines(wanted.pattern)
+        utf8 = codecs.getincrementaldecoder("utf-8-sig")("replace")
+        self._decoder = io.IncrementalNewlineDecoder(utf8, translate=True)
+        self._offset, self._unfinished, self._is_cut_off = 0, "", False
+
+    @classmethod
+    def fits(cls, head: str, wanted: Wanted) -> bool:
+        return True
+
+    def _read_new(self, path: Path, is_finished: bool) -> bool:
+        has_new = False
+        with path.open("rb") as file:
+            file.seek(self._offset)
+            while block := file.read(HEAD_BYTES):
+                has_new |= self._take(self._decoder.decode(block))
+            self._offset = file.tell()
+        if is_finished:
+            has_new |= self._take(self._decoder.decode(b"", final=True))
+            self._is_cut_off = bool(_HALF_A_NUMBER.search(self._unfinished))
+            if self._unfinished and not self._is_cut_off:
+                has_new |= self._take("\n")
+        return has_new
+
+    def _take(self, text: str) -> bool:
+        """Read the lines that `text` completes, and return whether there were any."""
+        whole, newline, rest = (self._unfinished + text).rpartition("\n")
+        self._unfinished = rest[: MAX_LINE + 1]  # still too long to be read
+        self._lines.feed(whole)
+        return bool(newline)
+
+    def logs(self) -> list[Log]:
+        log = self._lines.log(self.wanted.metric)
+        log.notices += [LAST_LINE_CUT] * self._is_cut_off
+        log.files = self.files
+        return [log]

@@ -27,7 +27,8 @@ from ablate.logs.curves import (
     first_of,
     fold,
 )
-from ablate.logs.delimited import BLANKS, TextTable, find_header, read_table
+from ablate.logs.delimited import find_header, read_table
+from ablate.logs.text_table import BLANKS, TextTable
 
 RUN_COLUMNS = ("variant", "seed", "fold", "run", "runid", "trial")
 NAME_COLUMNS = ("metric", "tag", "key", "name")  # beside `value`, in a long table
@@ -51,6 +52,7 @@ class TableSource(CurveSource):
         """
 
     def _whole_records(self, content: bytes) -> bytes:
+        """Return the content without a last record that is still being written."""
         return content[: content.rfind(b"\n") + 1]
 
     def _read_new(self, path: Path, is_finished: bool) -> bool:
@@ -180,6 +182,25 @@ def _holds_lines(text: str) -> bool:
     return first_line.startswith("{") and first_line.endswith("}")
 
 
+def _as_table(records: dict[int, Any]) -> TextTable:
+    columns: dict[str, list[str]] = defaultdict(lambda: [""] * len(records))
+    for place, record in enumerate(records.values()):
+        for name, cell in _cells(record) if isinstance(record, dict) else ():
+            columns[name][place] = cell
+        if len(columns) * len(records) > MAX_CELLS:
+            raise InputError(f"its keys and records make over {MAX_CELLS:,} cells. Keep fewer.")
+    return TextTable(dict(columns), list(records))
+
+
+def _cells(record: dict[str, Any], above: str = "", depth: int = 1) -> Iterator[tuple[str, str]]:
+    for key, value in record.items():
+        if isinstance(value, dict):
+            if depth < MAX_DEPTH:
+                yield from _cells(value, f"{above}{key}/", depth + 1)
+        elif value is not None and not isinstance(value, list):
+            yield above + key, str(value)
+
+
 def writer_of(names: Collection[str]) -> str:
     """Return the name of the logger that writes a CSV file with these columns."""
     if {*names} == {"Wall time", "Step", "Value"}:
@@ -258,22 +279,3 @@ def widened(table: TextTable) -> TextTable:
                     columns.pop(name, None)
                     columns[f"{each}/{name}"] = [cell if at == each else "" for at, cell in pairs]
     return replace(table, columns=columns)
-
-
-def _as_table(records: dict[int, Any]) -> TextTable:
-    columns: dict[str, list[str]] = defaultdict(lambda: [""] * len(records))
-    for place, record in enumerate(records.values()):
-        for name, cell in _cells(record) if isinstance(record, dict) else ():
-            columns[name][place] = cell
-        if len(columns) * len(records) > MAX_CELLS:
-            raise InputError(f"its keys and records make over {MAX_CELLS:,} cells. Keep fewer.")
-    return TextTable(dict(columns), list(records))
-
-
-def _cells(record: dict[str, Any], above: str = "", depth: int = 1) -> Iterator[tuple[str, str]]:
-    for key, value in record.items():
-        if isinstance(value, dict):
-            if depth < MAX_DEPTH:
-                yield from _cells(value, f"{above}{key}/", depth + 1)
-        elif value is not None and not isinstance(value, list):
-            yield above + key, str(value)

@@ -63,6 +63,7 @@ def save_checkpoint(path: Path, checkpoint: SavedWeights) -> None:
 
 
 def require_loadable(path: Path) -> None:
+    """Raise `Unloadable` if the checkpoint holds objects that are unsafe to load."""
     with safe_globals(_NUMPY_GLOBALS):
         if classes := get_unsafe_globals_in_checkpoint(path):
             raise Unloadable(classes)

@@ -70,10 +70,20 @@ def _check(trainer: Trainer) -> str:
     check_task(trainer)
 
     effective = config.model_dump(exclude={"seed"}) | {"edits": effective_edits(config)}
-    for group in GROUPS:
-        options = defaults_of(effective[group]["_target_"]) | effective[group]
-        effective[group] = {name: repr(value) for name, value in options.items()}
-    return digest(effective)
+    return digest(effective | {group: _with_defaults(effective[group]) for group in GROUPS})
+
+
+def effective_edits(config: RunConfig) -> dict[str, Any]:
+    """Return the edits in canonical form, with each replacement's default arguments filled in."""
+    edits = canonical(config.edits)
+    for pattern, given in edits.get("replace", {}).items():
+        edits["replace"][pattern] = _with_defaults(given)
+    return edits
+
+
+def _with_defaults(component: dict[str, Any]) -> dict[str, str]:
+    options = defaults_of(component["_target_"]) | component
+    return {name: repr(value) for name, value in options.items()}
 
 
 def _warn_of_hidden_state(trainer: Trainer) -> None:
@@ -153,15 +163,6 @@ def check_edits(config: RunConfig, *, lists_matches: bool) -> None:
     _warn_of_other_outputs(config, task, edits, dry_run.shape)
 
 
-def effective_edits(config: RunConfig) -> dict[str, Any]:
-    """Return the edits in canonical form, with each replacement's default arguments filled in."""
-    edits = canonical(config.edits)
-    for pattern, given in edits.get("replace", {}).items():
-        options = defaults_of(given["_target_"]) | given
-        edits["replace"][pattern] = {name: repr(value) for name, value in options.items()}
-    return edits
-
-
 def _dry_run(config: RunConfig, task: Task, edits: Iterable[Edit]) -> _DryRun:
     """Build the network with only `edits`, and pass a batch as training and evaluation do."""
     keys = {edit.key for edit in edits}
@@ -239,7 +240,7 @@ def _warn_of_other_outputs(
 
 
 def check_task(trainer: Trainer) -> None:
-    """Refuse a task that would fail late. Warn if it cannot resume, or flatters a score."""
+    """Refuse a task that would fail during training, and warn of one that cannot resume."""
     target = trainer.config.task["_target_"]
     if isinstance(trainer.task, Supervised):
         _check_supervised(trainer, trainer.task)

@@ -40,6 +40,7 @@ def escaped(text: str) -> str:
 
 
 def literal(value: object) -> str:
+    """Return a value as YAML that a study reads back unchanged."""
     if isinstance(value, str):
         return quoted(escaped(value))
     return yaml.safe_dump([value], default_flow_style=True, width=math.inf).strip()[1:-1]

@@ -1,6 +1,6 @@
 """Drafting a study that removes each kind of layer from a model in turn.
 
-There is no data yet, so layers are told by their classes' names. The preflight check has a batch.
+Without data to run the model on, layers are told apart by their classes' names alone.
 """
 
 import glob

@@ -50,6 +50,8 @@ class Switch(NamedTuple):
 
 
 class Option(NamedTuple):
+    """An option or positional argument of a script that takes a value."""
+
     key: str
     help: str = ""
     is_required: bool = False
@@ -67,6 +69,23 @@ class CommandLine:
     options: list[Option] = field(default_factory=list)  # that take a value
     switches: list[Switch] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+
+def read_command_line(source: ScriptSource) -> CommandLine:
+    """Return a script's options, as the library that it parses them with defines them."""
+    for call in source.calls("main", "hydra_main", "hydra_runner"):
+        if "hydra" in ast.unparse(call.func) or "config_name" in keywords(call):
+            return _hydra(source, call)
+    if source.calls("HfArgumentParser", "TrlParser"):
+        return _hugging_face(source)
+    if source.calls("add_argument") and not source.calls("LightningCLI"):
+        return _argparse(source)
+    if "click" in source.words:
+        return _click(source)
+    texts = {node.value for node in source.all(ast.Constant)}
+    takes_values = source.words & _TAKE_VALUES or "configurator.py" in texts
+    note = "No options were found. Under `args`, give any that the script takes."
+    return CommandLine("values" if takes_values else "argparse", notes=[note])
 
 
 def flipped(key: str, default: bool, value: Any, help: str = "") -> Switch:
@@ -100,22 +119,6 @@ def is_incidental(name: str) -> bool:
     """Return whether an option's name, such as `verbose`, says that it changes no result."""
     words = set(re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
     return bool(words & _MACHINERY) or (bool(words & _MODES) and words <= _MODES | _FILLERS)
-
-
-def read_command_line(source: ScriptSource) -> CommandLine:
-    for call in source.calls("main", "hydra_main", "hydra_runner"):
-        if "hydra" in ast.unparse(call.func) or "config_name" in keywords(call):
-            return _hydra(source, call)
-    if source.calls("HfArgumentParser", "TrlParser"):
-        return _hugging_face(source)
-    if source.calls("add_argument") and not source.calls("LightningCLI"):
-        return _argparse(source)
-    if "click" in source.words:
-        return _click(source)
-    texts = {node.value for node in source.all(ast.Constant)}
-    takes_values = source.words & _TAKE_VALUES or "configurator.py" in texts
-    note = "No options were found. Under `args`, give any that the script takes."
-    return CommandLine("values" if takes_values else "argparse", notes=[note])
 
 
 def _hydra(source: ScriptSource, main: ast.Call) -> CommandLine:
@@ -189,7 +192,7 @@ def _click(source: ScriptSource) -> CommandLine:
         cli.notes.append("It has several commands. Keep only the options of the one you run.")
     for call in source.calls("option", "argument"):
         names = [name for name in map(source.value, call.args) if isinstance(name, str)]
-        given = {name: source.value(node) for name, node in keywords(call).items()}
+        given = source.keyword_values(call)
         help = given["help"] if isinstance(given.get("help"), str) else ""
         flags, default = [name for name in names if name.startswith("-")], given.get("default")
         if not flags:
@@ -219,8 +222,12 @@ class _Owner(NamedTuple):
 
 
 class _AddArgument(NamedTuple):
+    """One call of argparse's `add_argument`."""
+
     flags: list[str]
-    given: dict[str, ast.expr]
+    given: dict[str, Any]  # the values of its keywords
+    action: str
+    converter: ast.expr | None  # its `type`
     dest: str
     owner: _Owner
     receiver: str
@@ -232,14 +239,13 @@ def _argparse(source: ScriptSource) -> CommandLine:
     if tops := {_receiver(call) for call in source.calls("add_subparsers")}:
         arguments = _choose_command(source, arguments, tops, cli)
     for argument in arguments:
-        default = defaults[argument.dest]
-        option = _option(source, argument, default)
+        option = _option(argument, defaults[argument.dest])
         if not argument.flags[0].startswith("-"):
             cli.words += [option] * option.is_required
         elif switch := _switch(source, argument, option):
             cli.switches.append(switch)
             cli.options += [option] * option.is_required
-        elif _action(source, argument) in ("store", "append", "extend"):
+        elif argument.action in ("store", "append", "extend"):
             cli.options.append(option)
     return cli
 
@@ -251,10 +257,10 @@ def _arguments(source: ScriptSource, notes: list[str]) -> tuple[list[_AddArgumen
     defaults: dict[str, Any] = {}
     arguments, unread = [], 0
     for call in source.all(ast.Call):
-        method, given = name_of(call.func), keywords(call)
+        method = name_of(call.func)
         if not method.startswith(("add_", "set_defaults")):
             continue
-        owner = owners.get(_receiver(call), _Owner())
+        owner, given = owners.get(_receiver(call), _Owner()), source.keyword_values(call)
         if method == "add_parser" and call.args:
             owners[targets.get(call, "")] = _Owner(str(source.value(call.args[0])))
         elif method == "add_argument_group":
@@ -262,16 +268,20 @@ def _arguments(source: ScriptSource, notes: list[str]) -> tuple[list[_AddArgumen
         elif method == "add_mutually_exclusive_group":
             owners[targets.get(call, "")] = owner._replace(exclusive=call)
         elif method == "set_defaults":
-            defaults |= {dest: source.value(node) for dest, node in given.items()}
+            defaults |= given
         elif method == "add_argument":
             flags = [source.value(node) for node in call.args]
             if not flags or not all(isinstance(flag, str) and flag.strip("-") for flag in flags):
                 unread += 1
                 continue
-            dest = source.value(given.get("dest")) or key_of(flags).lstrip("-").replace("-", "_")
-            arguments.append(argument := _AddArgument(flags, given, dest, owner, _receiver(call)))
-            implied = {"store_true": False, "store_false": True}.get(_action(source, argument))
-            defaults.setdefault(dest, source.value(given.get("default"), implied))
+            dest = given.get("dest") or key_of(flags).lstrip("-").replace("-", "_")
+            nodes, action = keywords(call), given.get("action", "store")
+            action = action if isinstance(action, str) else name_of(nodes["action"])
+            arguments.append(
+                _AddArgument(flags, given, action, nodes.get("type"), dest, owner, _receiver(call))
+            )
+            implied = {"store_true": False, "store_false": True}.get(action)
+            defaults.setdefault(dest, given.get("default", implied))
     if unread:
         notes.append(f"Left out: {count(unread, 'add_argument call')} with a computed name.")
     return arguments, defaults
@@ -285,7 +295,7 @@ def _choose_command(
     names = [name for name in commands if isinstance(name, str)]
     chosen = next((name for name in names if name in ("train", "fit") or len(names) == 1), None)
     early = [each for each in arguments if each.receiver in tops and not each.owner.command]
-    options = [_option(source, each, None) for each in early]
+    options = [_option(each, None) for each in early]
     seed = seed_among(option.key for option in options)
     for argument, option in zip(early, options, strict=True):
         if option.is_required or option.key == seed:
@@ -302,13 +312,8 @@ def _receiver(call: ast.Call) -> str:
     return ast.unparse(call.func).rpartition(".")[0]
 
 
-def _action(source: ScriptSource, argument: _AddArgument) -> str:
-    action = source.value(node := argument.given.get("action"), "store")
-    return action if isinstance(action, str) else name_of(node)
-
-
-def _option(source: ScriptSource, argument: _AddArgument, default: Any) -> Option:
-    given = {name: source.value(node) for name, node in argument.given.items()}
+def _option(argument: _AddArgument, default: Any) -> Option:
+    given = argument.given
     help, choices = given.get("help"), given.get("choices")
     if argument.flags[0].startswith("-"):
         is_required = given.get("required") is True
@@ -326,9 +331,10 @@ def _option(source: ScriptSource, argument: _AddArgument, default: Any) -> Optio
 
 
 def _switch(source: ScriptSource, argument: _AddArgument, option: Option) -> Switch | None:
-    action, default, key = _action(source, argument), option.default, option.key
+    action, default, key = argument.action, option.default, option.key
+    takes_value = action == "store" and not option.is_required
     if action in (*_CONSTANTS, "store_const"):
-        constant = _CONSTANTS.get(action, source.value(argument.given.get("const")))
+        constant = _CONSTANTS.get(action, argument.given.get("const"))
         if constant == default:  # It changes nothing. Another flag may turn it the other way.
             return None
         is_reversed = constant is False and key.replace("-", "_") == argument.dest
@@ -336,23 +342,19 @@ def _switch(source: ScriptSource, argument: _AddArgument, option: Option) -> Swi
         switch = flipped(key, is_reversed, True, option.help)
     elif action == "BooleanOptionalAction":
         is_on = default is not UNKNOWN and bool(default)
-        switch = Switch(opposite(key) if is_on else key, f"no-{key}" if is_on else key, True)
-        switch = switch._replace(help=option.help)
-    elif (
-        action != "store"
-        or option.is_required
-        or not (found := _by_value(source, argument, option))
-    ):
-        return None
-    else:
+        name, flag = (opposite(key), f"no-{key}") if is_on else (key, key)
+        switch = Switch(name, flag, True, option.help)
+    elif takes_value and (found := _by_value(source, argument, option)):
         switch = found
+    else:
+        return None
     doubt = _COMPUTED if default is UNKNOWN else ""
     return switch._replace(doubt=doubt, rivals=argument.owner.exclusive or argument.dest)
 
 
 def _by_value(source: ScriptSource, argument: _AddArgument, option: Option) -> Switch | None:
     """Return the switch for an option like `--norm true`, spelt as the script's parser reads it."""
-    node, default, key = argument.given.get("type"), option.default, option.key
+    node, default, key = argument.converter, option.default, option.key
     kind, help = ast.unparse(node) if node else "str", option.help
     if kind == "bool" or (kind == "str" and isinstance(default, bool)):
         is_on = default is not UNKNOWN and bool(default)

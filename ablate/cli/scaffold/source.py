@@ -63,6 +63,9 @@ class ScriptSource:
             return ast.literal_eval(node)
         return UNKNOWN
 
+    def keyword_values(self, call: ast.Call) -> dict[str, Any]:
+        return {name: self.value(node) for name, node in keywords(call).items()}
+
     def _take(self, path: Path, wanted: set[str] | None) -> None:
         """Collect a module's top-level code and `wanted` definitions (None for all)."""
         fresh = [

@@ -1,4 +1,7 @@
-"""Opening MLflow's client, which only this module imports, and telling which runs are ours."""
+"""Opening MLflow's client, telling which of its runs are ours, and reaching their files.
+
+Only this module imports MLflow, since its telemetry must be turned off first.
+"""
 
 import getpass
 import logging

@@ -22,7 +22,7 @@ _CHOICE = "ABLATE_MLFLOW_OWNER"
 
 
 class _Mirrored(NamedTuple):
-    """What one owner mirrored under a run id."""
+    """One copy of a run in MLflow. Several results folders may each have written one."""
 
     run: MlflowRun
     owner: str

@@ -1,4 +1,4 @@
-"""What MLflow should show of one run: its tags, metrics, files and description."""
+"""What MLflow should show of one run: its tags, metrics, files and Markdown description."""
 
 import json
 import math
@@ -155,25 +155,6 @@ def _summaries(judgement: Judgement, goal: Goal) -> dict[str, float]:
     return {k: float(v) for k, v in values.items() if v is not None and math.isfinite(v)}
 
 
-def _inspection(
-    folder: RunFolder, files: list[Path], command: str, has_network: bool, status: Status
-) -> str:
-    """Return a description: where the inspection page is, how to make it, or why there is none."""
-    names = {path.name for path in files}
-    if "inspect.html" in names:
-        return "Its inspection page is inspect.html, under Artifacts."
-    if not has_network:
-        return "A script's run has no inspection page. What it printed is output.log."
-    if status != "RUNNING" and not names & {LAST, BEST}:
-        return "It has no inspection page, since it kept no weights."
-    study = f"{command.removeprefix(_SWEEP)} " if command.startswith(_SWEEP) else ""
-    if len(as_code(study).encode(errors="replace")) > _LONGEST_COMMAND:
-        study = "<the sweep's arguments> "
-    where = "" if folder.results_dir.name == "results" else ", with its results_dir="
-    line = as_code(f"ablate inspect {study}run={folder.run_id}")
-    return f"To add its inspection page, run this where it was trained{where}:\n\n{line}"
-
-
 def _status(folder: RunFolder, result: Result, has_outcome: bool) -> Status:
     if result.state == "running" and folder.is_claimed():
         return "RUNNING"
@@ -209,6 +190,10 @@ def _fit(tags: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
     return {**tags, **brief, RECORDS: json.dumps(index)}, {names[k]: long[k] for k in long}
 
 
+def fits(text: str) -> bool:
+    return len(text.encode(errors="replace")) <= LONGEST_TAG
+
+
 def _shorten(text: str) -> str:
     return text if fits(text) else text.encode()[: LONGEST_TAG - 3].decode(errors="ignore") + "..."
 
@@ -223,23 +208,32 @@ def _abridge(text: str) -> str:
     return _shorten(text)
 
 
-def as_text(text: str) -> str:
-    """Return Markdown that shows `text` as it is, on one line."""
-    line = _MEANINGFUL.sub(_reference, " ".join(text.split()))
-    return re.sub(r"^[-+=]|^\d(?=\d*[.)] )", _reference, line)
-
-
-def as_code(command: str) -> str:
-    """Return HTML that shows a command as code, even one with backticks that would end a fence."""
-    return "<pre>" + re.sub(r"[\r\n]", _reference, escape(command, quote=False)) + "</pre>"
+def _inspection(
+    folder: RunFolder, files: list[Path], command: str, has_network: bool, status: Status
+) -> str:
+    """Return a run's description, which says where its inspection page is or how to make it."""
+    names = {path.name for path in files}
+    if "inspect.html" in names:
+        return "Its inspection page is inspect.html, under Artifacts."
+    if not has_network:
+        return "A script's run has no inspection page. What it printed is output.log."
+    if status != "RUNNING" and not names & {LAST, BEST}:
+        return "It has no inspection page, since it kept no weights."
+    study = f"{command.removeprefix(_SWEEP)} " if command.startswith(_SWEEP) else ""
+    if len(as_code(study).encode(errors="replace")) > _LONGEST_COMMAND:
+        study = "<the sweep's arguments> "
+    where = "" if folder.results_dir.name == "results" else ", with its results_dir="
+    line = as_code(f"ablate inspect {study}run={folder.run_id}")
+    return f"To add its inspection page, run this where it was trained{where}:\n\n{line}"
 
 
 def has_ours(description: str) -> bool:
+    """Return whether a description has a part that ablate wrote."""
     return bool(_ANY_END.search(description))
 
 
 def rewritten(description: str, ours: str) -> str:
-    """Return a description with `ours` in place of what we last wrote, and all notes kept.
+    """Replace the part of a description that ablate wrote by `ours`, and keep people's notes.
 
     What someone has edited counts as a note.
     """
@@ -253,8 +247,15 @@ def rewritten(description: str, ours: str) -> str:
     return both if fits(both) else notes.strip()  # MLflow would cut the notes.
 
 
-def fits(text: str) -> bool:
-    return len(text.encode(errors="replace")) <= LONGEST_TAG
+def as_text(text: str) -> str:
+    """Return Markdown that shows `text` as it is, on one line."""
+    line = _MEANINGFUL.sub(_reference, " ".join(text.split()))
+    return re.sub(r"^[-+=]|^\d(?=\d*[.)] )", _reference, line)
+
+
+def as_code(command: str) -> str:
+    """Return HTML that shows a command as code, even one with backticks that would end a fence."""
+    return "<pre>" + re.sub(r"[\r\n]", _reference, escape(command, quote=False)) + "</pre>"
 
 
 def _reference(found: re.Match[str]) -> str:

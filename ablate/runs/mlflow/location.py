@@ -1,4 +1,4 @@
-"""Where a results folder is mirrored, and the errors of that MLflow, which show no password."""
+"""The address of a results folder's MLflow, and reporting its failures without its password."""
 
 import os
 import re
@@ -213,7 +213,7 @@ def cause_of(error: Exception, location: Location) -> str:
 
 
 class Uploads:
-    """Stores files in MLflow, so that a failure stops nothing else and is warned of once."""
+    """Tries uploads to MLflow. A failed one raises nothing, and only the first gives a warning."""
 
     def __init__(self, location: Location) -> None:
         self.location = location

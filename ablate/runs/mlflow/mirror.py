@@ -28,7 +28,7 @@ _LAYOUT = 2  # of what is shown. Raising it has mirrors that were up to date loo
 class Mirror:
     """Copies the runs and reports of some studies from a results folder to its MLflow.
 
-    `is_whole` is false for a few runs of a study, which are not worth listing the rest.
+    With `is_whole=False`, it writes only the given runs, and looks at no other run or report.
     """
 
     def __init__(
@@ -47,7 +47,7 @@ class Mirror:
         self._uploads = Uploads(self.location)
 
     def add(self, studies: Studies) -> None:
-        """Take on more studies, or the present runs of some that it has."""
+        """Mirror these studies too. One that is mirrored already gets its new list of runs."""
         self.studies |= studies
 
     def sync(self) -> None:
@@ -110,7 +110,7 @@ class Mirror:
                 self.catch_up()
 
     def catch_up(self) -> None:
-        """Do as `try_sync`, but without the seconds of opening MLflow if nothing has changed."""
+        """Call `try_sync`, unless nothing has changed: importing MLflow takes seconds."""
         if self.location.given_uri or self.location.is_off_limits or not self.is_whole:
             self.try_sync()
             return

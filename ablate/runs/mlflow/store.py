@@ -1,4 +1,4 @@
-"""The one reader of MLflow, which never changes the database, folder or server that it reads.
+"""Reading MLflow's database, folder or server without changing it.
 
 Given a database or a folder, MLflow's client would create what it lacks, or ask to upgrade it. It
 also takes seconds to import. So a database is queried here, and a folder is read through links.

@@ -1,7 +1,6 @@
 """Making a study of other tools' logs: its variants, tasks, goals and reference."""
 
-import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import islice, product
 from pathlib import Path
 from typing import Any
@@ -14,28 +13,13 @@ from ablate.config.plan import SWITCH_LEVELS, Plan, ProbeDisplay, Variant, check
 from ablate.config.run import LogScoring, flatten
 from ablate.config.schema import MAX_RUNS, validated
 from ablate.errors import InputError, naming, suggest
-from ablate.logs.curves import (
-    MAX_VALUES,
-    Curve,
-    FoundRun,
-    MetricNotFound,
-    find_name,
-    fold,
-    listed,
-)
+from ablate.logs.curves import Curve, FoundRun, MetricNotFound, find_name, fold, listed
 from ablate.logs.delimited import find_header
 from ablate.logs.paths import Query, is_template
 from ablate.study.design import Design
 from ablate.study.file import StudyFile, load_study, margins_of
 from ablate.study.grid import expand
-from ablate.study.imported.runs import (
-    describe_reading,
-    in_natural_order,
-    tidy_results,
-    with_one_spelling,
-    with_whole_seeds,
-    without_summaries,
-)
+from ablate.study.imported.runs import cleaned, in_natural_order, tidy_results, with_whole_seeds
 from ablate.study.request import Request
 
 IMPORTED = "imported"
@@ -47,14 +31,79 @@ _PASSED_ON = (
 )
 
 
-class StudyOutline:
-    """What a study file says of runs made elsewhere: their variants, scoring and claims.
+def names_logs(options: Options) -> bool:
+    """Return whether `source=` names logs, and not our own curves, reports or mirrored runs."""
+    given = [name for name in LOG_OPTIONS if name in options.model_fields_set]
+    paths = [Path(source).expanduser() for source in options.source]
+    if given and (not paths or any((path / PLAN_FILE).is_file() for path in paths)):
+        raise InputError(
+            f"{given[0]}= is for other tools' logs. Name some with source=, or remove it."
+        )
+    if options.experiment is not None and options.source != ["mlflow"]:
+        raise InputError("experiment= goes with source=mlflow. Set that, or remove it.")
+    return bool(given) or any(map(_is_log, paths))
 
-    Without `study=`, it is empty, and the logs name everything.
+
+def _is_log(path: Path) -> bool:
+    if not path.is_file() or path.suffix == ".gz":
+        return not path.exists() and is_template(str(path))
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            header = find_header(file.read(2**16).splitlines(), CURVE_COLUMNS)
+    except (OSError, UnicodeDecodeError):
+        return "tfevents" in path.name
+    names = {fold(name) for name in header.names} if header else set()
+    is_curves = "metric" in names or {"variant", "value"} <= names
+    return path.suffix != ".csv" if not names else not is_curves
+
+
+def import_logs(
+    request: Request, read: Callable[[Query], Iterable[FoundRun]]
+) -> tuple[Results, list[Path]]:
+    """Return the results of the runs that `read` finds, and the files that they came from."""
+    options, outline = request.options, StudyOutline(request)
+    metric_of, remarks = outline.metric_of, outline.remarks
+    others = [*outline.file.also, *(each.select for each in outline.tasks.values() if each.select)]
+    query = Query(metric_of, options.columns.model_dump(exclude_none=True), options.pattern, others)
+    found = read(query)
+    if not all(map(metric_of, outline.tasks)):
+        raise _ask_for_metric(islice(found, _RUNS_TO_LIST))
+    runs = cleaned(found, remarks)
+
+    spelled = outline.respell(dict.fromkeys(run.variant for run in runs))
+    if renamed := [f"{old} is {new.name}" for old, new in spelled.items() if old != new.name]:
+        remarks.append(f"In the study's names, {listed(renamed)}.")
+    tasks = {task: outline.task_name(task) for task in {run.task for run in runs}}
+    runs = [run._replace(variant=spelled[run.variant].name, task=tasks[run.task]) for run in runs]
+    by_key = with_whole_seeds(runs, remarks)
+    plan = outline.plan(by_key, spelled)
+    check_claims(plan)
+    files = {path: None for run in runs if isinstance(run.curve, Curve) for path in run.curve.files}
+    return tidy_results(by_key, plan), list(files)
+
+
+def _ask_for_metric(runs: Iterable[FoundRun]) -> InputError:
+    """Return the error that asks for `metric=`, with the names that these runs logged."""
+    faults = [run.curve for run in runs if isinstance(run.curve, InputError)]
+    lists = [f.found.values() for f in faults if isinstance(f, MetricNotFound)]
+    names = dict.fromkeys(name for places in lists for names in places for name in names)
+    if names:
+        return InputError(f"Name the score with metric=. These logs have: {listed(names, 60)}.")
+    unreadable = [fault for fault in faults if not isinstance(fault, MetricNotFound)]
+    return next(
+        iter(unreadable), InputError("Name the score with metric=. None turned up unasked.")
+    )
+
+
+class StudyOutline:
+    """Makes the plan of runs that were trained elsewhere, from their logs and a study file.
+
+    The file gives their variants, scoring and claims. Without `study=`, the logs name everything.
     """
 
     def __init__(self, request: Request) -> None:
-        options = request.options
+        options = self.options = request.options
+        self.remarks: list[str] = []  # for the report, on what was assumed or left out
         self.file = StudyFile(name="Imported logs")
         if "study" in options.model_fields_set:
             groups = request.context.groups
@@ -97,13 +146,28 @@ class StudyOutline:
             for task, of in entries.items()
         }
 
-    def task_of(self, name: str) -> str | None:
+    def _task_of(self, name: str) -> str | None:
         """Return the study's entry for the task that the logs call `name`."""
         if "" in self.tasks or (not name and len(self.tasks) == 1):
             return next(iter(self.tasks))
         return find_name(name, self.tasks)
 
-    def respell(self, names: Collection[str], base: str | None) -> dict[str, Variant]:
+    def metric_of(self, task: str) -> str:
+        """Return the scored metric of the task that the logs call `task`, or "" if none is set."""
+        scoring = self.tasks.get(self._task_of(task) or "", next(iter(self.tasks.values())))
+        return self.options.metric or scoring.metric or ""
+
+    def task_name(self, name: str) -> str:
+        """Return the report's name for the task that the logs call `name`."""
+        if (task := self._task_of(name)) is not None:
+            return task or name or self.metric_of(name)
+        if not name:
+            raise InputError(
+                "The study has several tasks. Add {task} to the pattern, or columns.task=."
+            )
+        raise InputError(f"{name} is not a task of the study. {suggest(name, self.tasks)}")
+
+    def respell(self, names: Collection[str]) -> dict[str, Variant]:
         """Return the study's variant for each name that the logs use."""
         variants = {variant.name: variant for variant in self.variants}
         endings = {name.removeprefix(self.file.name).strip(" -+"): name for name in variants}
@@ -117,7 +181,7 @@ class StudyOutline:
                 spelled[name] = Variant(name=name, role="extra")
             elif found := find_name(name, endings):
                 spelled[name] = variants[endings[found]]
-            elif name == base:
+            elif name == self.options.base:
                 spelled[name] = variants[self.design.reference]
             else:
                 raise InputError(
@@ -141,216 +205,86 @@ class StudyOutline:
                 return variant
         raise InputError(f"variants.{alias}: the design has no such variant. Correct its levels.")
 
-
-def names_logs(options: Options) -> bool:
-    """Return whether `source=` names logs, and not our own curves, reports or mirrored runs."""
-    given = [name for name in LOG_OPTIONS if name in options.model_fields_set]
-    paths = [Path(source).expanduser() for source in options.source]
-    if given and (not paths or any((path / PLAN_FILE).is_file() for path in paths)):
-        raise InputError(
-            f"{given[0]}= is for other tools' logs. Name some with source=, or remove it."
-        )
-    if options.experiment is not None and options.source != ["mlflow"]:
-        raise InputError("experiment= goes with source=mlflow. Set that, or remove it.")
-    return bool(given) or any(map(_is_log, paths))
-
-
-def _is_log(path: Path) -> bool:
-    if not path.is_file() or path.suffix == ".gz":
-        return not path.exists() and is_template(str(path))
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            header = find_header(file.read(2**16).splitlines(), CURVE_COLUMNS)
-    except (OSError, UnicodeDecodeError):
-        return "tfevents" in path.name
-    names = {fold(name) for name in header.names} if header else set()
-    is_curves = "metric" in names or {"variant", "value"} <= names
-    return path.suffix != ".csv" if not names else not is_curves
-
-
-def import_logs(
-    request: Request, read: Callable[[Query], Iterable[FoundRun]]
-) -> tuple[Results, list[Path]]:
-    """Return the results of the runs that `read` finds, and the files that they came from."""
-    options, outline = request.options, StudyOutline(request)
-
-    def metric_of(task: str) -> str:
-        scoring = outline.tasks.get(outline.task_of(task) or "", next(iter(outline.tasks.values())))
-        return options.metric or scoring.metric or ""
-
-    others = [*outline.file.also, *(each.select for each in outline.tasks.values() if each.select)]
-    query = Query(metric_of, options.columns.model_dump(exclude_none=True), options.pattern, others)
-    found = read(query)
-    if not all(map(metric_of, outline.tasks)):
-        raise _ask_for_metric(islice(found, _RUNS_TO_LIST))
-    remarks: list[str] = []
-    runs = with_one_spelling(without_summaries(_within_limits(found), remarks), remarks)
-    remarks[:0] = describe_reading(runs)
-    runs = _without_strays(runs, remarks)
-
-    spelled = outline.respell(dict.fromkeys(run.variant for run in runs), options.base)
-    if renamed := [f"{old} is {new.name}" for old, new in spelled.items() if old != new.name]:
-        remarks.append(f"In the study's names, {listed(renamed)}.")
-    tasks = {task: _task_name(task, outline, metric_of(task)) for task in {r.task for r in runs}}
-    runs = [run._replace(variant=spelled[run.variant].name, task=tasks[run.task]) for run in runs]
-    by_key = with_whole_seeds(runs, remarks)
-    plan = _plan(by_key, spelled, outline, options, remarks)
-    check_claims(plan)
-    files = {path: None for run in runs if isinstance(run.curve, Curve) for path in run.curve.files}
-    return tidy_results(by_key, plan), list(files)
-
-
-def _ask_for_metric(runs: Iterable[FoundRun]) -> InputError:
-    faults = [run.curve for run in runs if isinstance(run.curve, InputError)]
-    lists = [f.found.values() for f in faults if isinstance(f, MetricNotFound)]
-    names = dict.fromkeys(name for places in lists for names in places for name in names)
-    if names:
-        return InputError(f"Name the score with metric=. These logs have: {listed(names, 60)}.")
-    unreadable = [fault for fault in faults if not isinstance(fault, MetricNotFound)]
-    return next(
-        iter(unreadable), InputError("Name the score with metric=. None turned up unasked.")
-    )
-
-
-def _within_limits(found: Iterable[FoundRun]) -> list[FoundRun]:
-    runs, values = [], 0
-    for run in found:
-        runs.append(run)
-        if isinstance(run.curve, Curve):
-            values += sum(len(trace.steps) for trace in run.curve.metrics.values())
-        if len(runs) > MAX_RUNS or values > MAX_VALUES:
-            limit = f"{MAX_RUNS:,} runs or {MAX_VALUES:,} values"
-            raise InputError(f"The logs pass the limit of {limit}. Report fewer at a time.")
-    return runs
-
-
-def _without_strays(runs: Sequence[FoundRun], remarks: list[str]) -> list[FoundRun]:
-    """Return the runs less what a pattern matched by accident, such as a folder of plots."""
-    faults = [run.curve for run in runs if isinstance(run.curve, InputError)]
-    if len(faults) == len(runs):
-        telling = (f for f in faults if not isinstance(f, MetricNotFound) or f.found)
-        raise next(telling, faults[0] if faults else InputError("There is no run. Check source=."))
-    real = [run for run in runs if not isinstance(run.curve, MetricNotFound) or run.curve.found]
-    variants, tasks = {run.variant for run in real} - {""}, {run.task for run in real}
-    kept = [
-        run.variant in variants
-        and run.task in tasks
-        and (isinstance(run.curve, Curve) or not run.seed or any(map(str.isdigit, run.seed)))
-        for run in runs
-    ]
-    strays = [run for run, is_kept in zip(runs, kept, strict=True) if not is_kept]
-    remarks += [f"{run.place} is left out. {run.curve}" for run in strays[:5]]
-    if strays[5:]:
-        remarks.append(f"Also left out: {listed([run.place for run in strays[5:]], 50)}.")
-    return [run for run, is_kept in zip(runs, kept, strict=True) if is_kept]
-
-
-def _task_name(name: str, outline: StudyOutline, metric: str) -> str:
-    if (task := outline.task_of(name)) is not None:
-        return task or name or metric
-    if not name:
-        raise InputError(
-            "The study has several tasks. Add {task} to the pattern, or columns.task=."
-        )
-    raise InputError(f"{name} is not a task of the study. {suggest(name, outline.tasks)}")
-
-
-def _plan(
-    by_key: Mapping[RunKey, FoundRun],
-    spelled: Mapping[str, Variant],
-    outline: StudyOutline,
-    options: Options,
-    remarks: list[str],
-) -> Plan:
-    file, design = outline.file, outline.design
-    found = sorted({task for _, task, _ in by_key}, key=in_natural_order)
-    goals = {
-        task: _goal(task, outline.tasks.get(task) or outline.tasks[""], by_key, options, remarks)
-        for task in (found if "" in outline.tasks else outline.tasks)
-    }
-    variants = outline.variants
-    reference = _reference(by_key, spelled, outline, options.base, remarks)
-    if not design.factors:
-        variants = sorted(
-            spelled.values(), key=lambda v: (v.name != reference, in_natural_order(v.name))
-        )
-    names, seeds = [variant.name for variant in variants], sorted({seed for *_, seed in by_key})
-    if (size := math.prod(map(len, (names, goals, seeds)))) > 10 * MAX_RUNS:
-        raise InputError(f"Variants, tasks and seeds make {size:,} runs. Leave the seeds out.")
-    present = {(variant, task) for variant, task, _ in by_key}
-    excluded = (
-        design.excluded(variants, list(goals)) if design.factors else {*product(names, goals)}
-    )
-    return Plan(
-        study=IMPORTED,
-        design=file.design if design.factors else "none",
-        factors={name: list(levels) for name, levels in design.factors.items()},
-        variants=variants,
-        reference=reference,
-        tasks=goals,
-        seeds=seeds,
-        excluded=sorted(excluded - present),
-        probes=dict.fromkeys(file.probes, ProbeDisplay()),
-        within=margins_of(file, goals),
-        remarks=list(dict.fromkeys(remarks)),
-        **{key: getattr(file, key) for key in _PASSED_ON},
-    )
-
-
-def _goal(
-    task: str,
-    scoring: LogScoring,
-    by_key: Mapping[RunKey, FoundRun],
-    options: Options,
-    remarks: list[str],
-) -> Goal:
-    metric = options.metric or scoring.metric or ""
-    if fold(scoring.metric or metric) != fold(metric):
-        scoring = LogScoring()
-    if (direction := options.direction or scoring.direction) is None:
-        if (direction := direction_of(metric)) is None:
-            raise InputError(
-                f"Is more {metric} better, or less? Add direction=max or direction=min."
+    def plan(self, runs: Mapping[RunKey, FoundRun], spelled: Mapping[str, Variant]) -> Plan:
+        """Return the plan that `runs` belong to. `spelled` comes from `respell`."""
+        file, design, variants = self.file, self.design, self.variants
+        found = sorted({task for _, task, _ in runs}, key=in_natural_order)
+        tasks = found if "" in self.tasks else self.tasks
+        goals = {task: self._goal(task, runs.values()) for task in tasks}
+        reference = self._reference(runs.values(), spelled)
+        if not design.factors:
+            variants = sorted(
+                spelled.values(), key=lambda v: (v.name != reference, in_natural_order(v.name))
             )
-        remarks.append(describe_guess(metric, direction, "direction"))
-    units = {
-        run.curve.unit: run.place
-        for run in by_key.values()
-        if run.task == task
-        and isinstance(run.curve, Curve)
-        and len(run.curve.metrics[metric].steps) > 1
-    }
-    if len(units) > 1:
-        raise InputError(
-            f"{units['step']} counts steps and {units['epoch']} counts epochs. Name a column "
-            "that all have with columns.step=, or report them apart."
+        names, seeds = [variant.name for variant in variants], sorted({seed for *_, seed in runs})
+        if (size := len(names) * len(goals) * len(seeds)) > 10 * MAX_RUNS:
+            raise InputError(f"Variants, tasks and seeds make {size:,} runs. Leave the seeds out.")
+        present = {(variant, task) for variant, task, _ in runs}
+        excluded = (
+            design.excluded(variants, list(goals)) if design.factors else {*product(names, goals)}
         )
-    goal = scoring.goal(metric, direction)
-    if goal.select and not scoring.select_direction:
-        remarks.append(describe_guess(goal.select, goal.select_direction, "task.select_direction"))
-    return goal.model_copy(update={"unit": next(iter(units), "step")})
+        return Plan(
+            study=IMPORTED,
+            design=file.design if design.factors else "none",
+            factors={name: list(levels) for name, levels in design.factors.items()},
+            variants=variants,
+            reference=reference,
+            tasks=goals,
+            seeds=seeds,
+            excluded=sorted(excluded - present),
+            probes=dict.fromkeys(file.probes, ProbeDisplay()),
+            within=margins_of(file, goals),
+            remarks=list(dict.fromkeys(self.remarks)),
+            **{key: getattr(file, key) for key in _PASSED_ON},
+        )
 
+    def _goal(self, task: str, runs: Iterable[FoundRun]) -> Goal:
+        scoring, metric = self.tasks.get(task) or self.tasks[""], self.metric_of(task)
+        if fold(scoring.metric or metric) != fold(metric):
+            scoring = LogScoring()
+        if (direction := self.options.direction or scoring.direction) is None:
+            if (direction := direction_of(metric)) is None:
+                raise InputError(
+                    f"Is more {metric} better, or less? Add direction=max or direction=min."
+                )
+            self.remarks.append(describe_guess(metric, direction, "direction"))
+        units = {
+            run.curve.unit: run.place
+            for run in runs
+            if run.task == task
+            and isinstance(run.curve, Curve)
+            and len(run.curve.metrics[metric].steps) > 1
+        }
+        if len(units) > 1:
+            raise InputError(
+                f"{units['step']} counts steps and {units['epoch']} counts epochs. Name a column "
+                "that all have with columns.step=, or report them apart."
+            )
+        goal = scoring.goal(metric, direction)
+        if goal.select and not scoring.select_direction:
+            key = "task.select_direction"
+            self.remarks.append(describe_guess(goal.select, goal.select_direction, key))
+        return goal.model_copy(update={"unit": next(iter(units), "step")})
 
-def _reference(
-    by_key: Mapping[RunKey, FoundRun],
-    spelled: Mapping[str, Variant],
-    outline: StudyOutline,
-    base: str | None,
-    remarks: list[str],
-) -> str:
-    names = {variant.name: variant.name for variant in spelled.values()}
-    names |= {name: variant.name for name, variant in spelled.items()}
-    reference = outline.design.reference
-    if base is not None:
-        if (name := find_name(base, names)) is None:
-            raise InputError(f"base={base} is not a variant. {suggest(base, spelled)}")
-        if outline.design.factors and names[name] != reference:
-            raise InputError(f"The study's design compares with {reference}. Remove base={base}.")
-        return names[name]
-    if outline.design.factors or reference in names:
+    def _reference(self, runs: Iterable[FoundRun], spelled: Mapping[str, Variant]) -> str:
+        """Return the variant that the others are compared with."""
+        names = {variant.name: variant.name for variant in spelled.values()}
+        names |= {name: variant.name for name, variant in spelled.items()}
+        base, reference = self.options.base, self.design.reference
+        if base is not None:
+            if (name := find_name(base, names)) is None:
+                raise InputError(f"base={base} is not a variant. {suggest(base, spelled)}")
+            if self.design.factors and names[name] != reference:
+                raise InputError(
+                    f"The study's design compares with {reference}. Remove base={base}."
+                )
+            return names[name]
+        if self.design.factors or reference in names:
+            return reference
+        scored = {run.variant for run in runs if isinstance(run.curve, Curve)}
+        reference = min(scored, key=lambda v: (fold(v) not in _USUAL_BASES, in_natural_order(v)))
+        if len(spelled) > 1:
+            self.remarks.append(
+                f"The others are compared with {reference}. To change that, set base=."
+            )
         return reference
-    scored = {run.variant for run in by_key.values() if isinstance(run.curve, Curve)}
-    reference = min(scored, key=lambda v: (fold(v) not in _USUAL_BASES, in_natural_order(v)))
-    if len(spelled) > 1:
-        remarks.append(f"The others are compared with {reference}. To change that, set base=.")
-    return reference

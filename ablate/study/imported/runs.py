@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,10 @@ from ablate.analysis.results.curves import describe_lengths, fit_goals, judge_ru
 from ablate.analysis.results.tables import CURVE_COLUMNS, Results, RunKey, Trace, run_keys
 from ablate.config.goal import LOSSES, Goal
 from ablate.config.plan import Plan
+from ablate.config.schema import MAX_RUNS
 from ablate.console import count
 from ablate.errors import InputError
-from ablate.logs.curves import Curve, FoundRun, find_name, fold, listed
+from ablate.logs.curves import MAX_VALUES, Curve, FoundRun, MetricNotFound, find_name, fold, listed
 
 MAX_NOTICES = 12
 _TOTALS = {"mean", "avg", "average", "median", "std", "stdev", "stddev", "total", "overall"}
@@ -22,30 +23,26 @@ _SUMMARIES = {*_TOTALS, "sd", "se", "sem", "min", "max", "best", "sum", "summary
 Traces = dict[RunKey, dict[str, Trace]]
 
 
-def describe_reading(runs: Sequence[FoundRun]) -> list[str]:
-    """Return the report's sentences on how many runs were read, from where, with what notices."""
-    writers: dict[str, list[str]] = defaultdict(list)
-    notices: dict[str, list[str]] = defaultdict(list)
-    curves = [(run.place, run.curve) for run in runs if isinstance(run.curve, Curve)]
-    for place, curve in curves:
-        file, _, writer = curve.origin.rpartition(", as ")
-        writers[writer].append(file)
-        for notice in dict.fromkeys(curve.notices):
-            notices[notice].append(place)
-    sentences = [
-        f"Read {count(len(files), 'run')} as {writer}, from {listed(dict.fromkeys(files), 2)}."
-        for writer, files in writers.items()
-    ]
-    commonest = sorted(notices.items(), key=lambda entry: -len(entry[1]))
-    for notice, places in commonest[:MAX_NOTICES]:
-        sentences.append(notice if len(places) == len(curves) else f"{listed(places, 3)}: {notice}")
-    if rest := commonest[MAX_NOTICES:]:
-        affected = dict.fromkeys(place for _, places in rest for place in places)
-        sentences.append(f"There are more such notices on {listed(affected, 3)}.")
-    return sentences
+def cleaned(found: Iterable[FoundRun], remarks: list[str]) -> list[FoundRun]:
+    """Return what was found, less what is no run. Add to `remarks` what was read and left out."""
+    runs = _with_one_spelling(_without_summaries(_within_limits(found), remarks), remarks)
+    remarks[:0] = _describe_reading(runs)
+    return _without_strays(runs, remarks)
 
 
-def without_summaries(runs: Sequence[FoundRun], remarks: list[str]) -> list[FoundRun]:
+def _within_limits(found: Iterable[FoundRun]) -> list[FoundRun]:
+    runs, values = [], 0
+    for run in found:
+        runs.append(run)
+        if isinstance(run.curve, Curve):
+            values += sum(len(trace.steps) for trace in run.curve.metrics.values())
+        if len(runs) > MAX_RUNS or values > MAX_VALUES:
+            limit = f"{MAX_RUNS:,} runs or {MAX_VALUES:,} values"
+            raise InputError(f"The logs pass the limit of {limit}. Report fewer at a time.")
+    return runs
+
+
+def _without_summaries(runs: Sequence[FoundRun], remarks: list[str]) -> list[FoundRun]:
     """Return the runs less a table's rows of means and totals.
 
     As a variant, `mean` may be a kind of pooling, so it must also stand last, and alone.
@@ -64,8 +61,8 @@ def without_summaries(runs: Sequence[FoundRun], remarks: list[str]) -> list[Foun
     return [run for run, skip in zip(runs, is_summary, strict=True) if not skip]
 
 
-def with_one_spelling(runs: Sequence[FoundRun], remarks: list[str]) -> list[FoundRun]:
-    """Return the runs with names that look the same made one. Remark on those nearly alike."""
+def _with_one_spelling(runs: Sequence[FoundRun], remarks: list[str]) -> list[FoundRun]:
+    """Merge names that differ only in spaces or Unicode form, and remark on near misses."""
     spelled: dict[str, str] = {}
     runs = [
         run._replace(
@@ -91,8 +88,52 @@ def _as_shown(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).split())
 
 
+def _describe_reading(runs: Sequence[FoundRun]) -> list[str]:
+    """Return the report's sentences on how many runs were read, from where, with what notices."""
+    writers: dict[str, list[str]] = defaultdict(list)
+    notices: dict[str, list[str]] = defaultdict(list)
+    curves = [(run.place, run.curve) for run in runs if isinstance(run.curve, Curve)]
+    for place, curve in curves:
+        file, _, writer = curve.origin.rpartition(", as ")
+        writers[writer].append(file)
+        for notice in dict.fromkeys(curve.notices):
+            notices[notice].append(place)
+    sentences = [
+        f"Read {count(len(files), 'run')} as {writer}, from {listed(dict.fromkeys(files), 2)}."
+        for writer, files in writers.items()
+    ]
+    commonest = sorted(notices.items(), key=lambda entry: -len(entry[1]))
+    for notice, places in commonest[:MAX_NOTICES]:
+        sentences.append(notice if len(places) == len(curves) else f"{listed(places, 3)}: {notice}")
+    if rest := commonest[MAX_NOTICES:]:
+        affected = dict.fromkeys(place for _, places in rest for place in places)
+        sentences.append(f"There are more such notices on {listed(affected, 3)}.")
+    return sentences
+
+
+def _without_strays(runs: Sequence[FoundRun], remarks: list[str]) -> list[FoundRun]:
+    """Return the runs less what a pattern matched by accident, such as a folder of plots."""
+    faults = [run.curve for run in runs if isinstance(run.curve, InputError)]
+    if len(faults) == len(runs):
+        telling = (f for f in faults if not isinstance(f, MetricNotFound) or f.found)
+        raise next(telling, faults[0] if faults else InputError("There is no run. Check source=."))
+    real = [run for run in runs if not isinstance(run.curve, MetricNotFound) or run.curve.found]
+    variants, tasks = {run.variant for run in real} - {""}, {run.task for run in real}
+    kept = [
+        run.variant in variants
+        and run.task in tasks
+        and (isinstance(run.curve, Curve) or not run.seed or any(map(str.isdigit, run.seed)))
+        for run in runs
+    ]
+    strays = [run for run, is_kept in zip(runs, kept, strict=True) if not is_kept]
+    remarks += [f"{run.place} is left out. {run.curve}" for run in strays[:5]]
+    if strays[5:]:
+        remarks.append(f"Also left out: {listed([run.place for run in strays[5:]], 50)}.")
+    return [run for run, is_kept in zip(runs, kept, strict=True) if is_kept]
+
+
 def with_whole_seeds(runs: Sequence[FoundRun], remarks: list[str]) -> dict[RunKey, FoundRun]:
-    """Return the runs by variant, task and seed. Seeds that pair no runs are numbered anew."""
+    """Return the runs by variant, task and seed, numbered from 0 if seeds cannot pair them."""
     runs = _without_failed_tries(runs, remarks)
     numbers = [_number(run.seed) for run in runs]
     seeded = {
@@ -225,12 +266,12 @@ def _lack(run: Mapping[str, Trace], goal: Goal) -> str:
 
 def _with_scores_at_zero(traces: Traces, plan: Plan) -> Traces:
     """Move a task's values to step 0 if each run has just one, whatever epoch it gives."""
-    has_curves: dict[str, bool] = defaultdict(bool)
-    for (_, task, _), run in traces.items():
-        has_curves[task] |= any(len(trace.steps) > 1 for trace in run.values())
+    with_curves = {
+        key[1] for key, run in traces.items() if any(len(t.steps) > 1 for t in run.values())
+    }
     zero = np.zeros(1, dtype=np.int64)
     return {
-        key: run if has_curves[key[1]] else {k: Trace(zero, t.values) for k, t in run.items()}
+        key: run if key[1] in with_curves else {k: Trace(zero, t.values) for k, t in run.items()}
         for key, run in traces.items()
     }
 

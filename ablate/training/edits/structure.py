@@ -28,7 +28,7 @@ _REFERENCE = re.compile(r"old(\.\w+)+")
 
 
 class _FromArgument(NamedTuple):
-    """Says that a part of a removed module's output is one of the arguments of its call."""
+    """A part of a removed module's output that is copied from one of its arguments."""
 
     place: int | str  # its position or keyword
 
@@ -130,7 +130,7 @@ def _items(container: Any) -> Iterable[tuple[Any, Any]]:
 def output_forms(
     modules: Iterable[nn.Module], network: Network, sample: Callable[[], Batch]
 ) -> dict[nn.Module, object]:
-    """Return the form of each module's output, running `network` if a class does not tell."""
+    """Return whether each module gives a tensor or which container, by a dry run if need be."""
     forms: dict[nn.Module, object] = dict.fromkeys(modules, _INPUT)
     unseen = {module for module in forms if not _returns_one_tensor(module)}
     if not unseen:

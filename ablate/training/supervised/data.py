@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, IterableDataset, StackDataset
 
 from ablate.errors import InputError
 from ablate.interfaces import Batch
@@ -42,45 +42,6 @@ class LoaderOptions(NamedTuple):
     collate: Callable[[list[Any]], Any] | None
     target: str | None
     workers: int
-
-
-class _ArrayDataset:
-    """A data set whose examples are the rows of arrays of one length, such as `(X, y)`."""
-
-    def __init__(self, columns: Any) -> None:
-        self._names = list(columns) if isinstance(columns, Mapping) else None
-        self._columns = list(columns.values() if self._names else columns)
-
-    def __len__(self) -> int:
-        return len(self._columns[0])
-
-    def __getitem__(self, index: int) -> Any:
-        example = tuple(column[index] for column in self._columns)
-        return dict(zip(self._names, example, strict=True)) if self._names else example
-
-
-def _as_data_set(data: Any, key: str) -> Any:
-    if isinstance(data, DataLoader):
-        raise InputError(f"{key} is a DataLoader. Give its `dataset`: ablate makes the batches.")
-    if isinstance(data, tuple):  # pandas would take an index for a column's name.
-        data = tuple(each.to_numpy() if hasattr(each, "iloc") else each for each in data)
-    parts = list(data.values()) if isinstance(data, Mapping) else data
-    if isinstance(parts, tuple | list) and (not isinstance(data, list) or len(data) == 2):
-        columns = [each for each in parts if isinstance(each, Tensor | np.ndarray) and each.ndim]
-        if len(columns) == len(parts) and len({len(each) for each in columns}) == 1:
-            return _ArrayDataset(data)
-    is_several = isinstance(data, Mapping) or (isinstance(data, tuple) and len(data) <= 4)
-    if is_several or isinstance(data, str) or hasattr(data, "iloc") or not _is_iterable(data):
-        kind = type(data).__name__
-        raise InputError(
-            f"{key} gives a {kind}, which is not one data set. Name a `_target_` that returns a "
-            "Dataset, a list of examples, or arrays of one length such as (X, y)."
-        )
-    return data
-
-
-def _is_iterable(data: object) -> bool:
-    return isinstance(data, Iterable) or (hasattr(data, "__getitem__") and isinstance(data, Sized))
 
 
 class Split:
@@ -148,6 +109,32 @@ class Split:
 
     def _collated(self, examples: list[Any]) -> Examples:
         return as_batch((self._options.collate or stack)(examples), self._options.target)
+
+
+def _as_data_set(data: Any, key: str) -> Any:
+    if isinstance(data, DataLoader):
+        raise InputError(f"{key} is a DataLoader. Give its `dataset`: ablate makes the batches.")
+    if isinstance(data, tuple):  # pandas would take an index for a column's name.
+        data = tuple(each.to_numpy() if hasattr(each, "iloc") else each for each in data)
+    parts = list(data.values()) if isinstance(data, Mapping) else data
+    if isinstance(parts, tuple | list) and (not isinstance(data, list) or len(data) == 2):
+        columns = [each for each in parts if isinstance(each, Tensor | np.ndarray) and each.ndim]
+        if len(columns) == len(parts) and len({len(each) for each in columns}) == 1:
+            if isinstance(data, Mapping):
+                return StackDataset(**{str(name): column for name, column in data.items()})
+            return StackDataset(*data)
+    is_several = isinstance(data, Mapping) or (isinstance(data, tuple) and len(data) <= 4)
+    if is_several or isinstance(data, str) or hasattr(data, "iloc") or not _is_iterable(data):
+        kind = type(data).__name__
+        raise InputError(
+            f"{key} gives a {kind}, which is not one data set. Name a `_target_` that returns a "
+            "Dataset, a list of examples, or arrays of one length such as (X, y)."
+        )
+    return data
+
+
+def _is_iterable(data: object) -> bool:
+    return isinstance(data, Iterable) or (hasattr(data, "__getitem__") and isinstance(data, Sized))
 
 
 def _ignore_signals(_: int) -> None:
@@ -281,6 +268,7 @@ def _comparable_state(generator: Any) -> object:
 
 
 def _held(owners: tuple[object, ...]) -> Iterator[Any]:
+    """Yield the random generators that these objects hold, at any depth up to the limit."""
     pending, seen = deque((each, 0) for each in owners), set()
     while pending:
         owner, depth = pending.popleft()
