@@ -10,7 +10,7 @@ to the next. It is given the task's `input_size` and `output_size` if it takes t
   `backend` setting and returns the name of the implementation that will run.
 
 A probe is a function `probe(subject, **options)` that yields `Measurement`s, or nothing where it
-has no say.
+does not apply.
 """
 
 from collections.abc import Iterable, Mapping

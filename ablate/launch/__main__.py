@@ -1,4 +1,4 @@
-"""A worker's program. It takes the number of its connection, then the launcher's `sys.path`."""
+"""A worker process's entry point. Arguments: a file descriptor, then the launcher's `sys.path`."""
 
 import signal
 import sys

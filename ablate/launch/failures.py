@@ -1,7 +1,6 @@
-"""What follows a run's end on the machine that trained it: its record, and holding back others.
+"""Recording a run's failure, and skipping the runs that would fail in the same way.
 
-When a script fails, its other seeds would fail alike. Marker files hold them back, so that
-Slurm's jobs learn of it too.
+When a script fails, its other seeds are skipped. Marker files say so, which Slurm jobs see too.
 """
 
 import pickle
@@ -20,7 +19,7 @@ from ablate.training.runners import runner_class, runner_for
 
 
 def failure(error: BaseException, spec: RunSpec) -> Failed:
-    """Return the event that tells of an error in a run."""
+    """Return the `Failed` event for an exception raised in the run `spec`."""
     if isinstance(error, InputError):
         return Failed(str(error), is_refusal=True, stops_sweep=isinstance(error, EveryRunFails))
     if isinstance(error, RuntimeError) and "can't allocate memory" in str(error):
@@ -34,7 +33,7 @@ def failure(error: BaseException, spec: RunSpec) -> Failed:
 
 
 def wind_up(spec: RunSpec, reply: Reply, *, is_first: bool) -> None:
-    """Tidy up after a run: record its failure, and hold back runs that would fail alike.
+    """Clean up after a run. If it failed, record that and block runs that would fail alike.
 
     `is_first` says that no run has finished yet, so that the fault may lie in the whole study.
     """

@@ -73,7 +73,7 @@ class InProcessLauncher(Launcher):
 
 
 def _unload(spec: RunSpec) -> None:
-    """Unload the modules beside the study, so that they are next imported as they are then."""
+    """Drop the user's modules from `sys.modules`, so that the next import sees any edits."""
     for name in (*spec.fingerprint, *(each.module for each in spec.code.imports.seen.values())):
         top = spec.code_dir / name.partition(".")[0]
         if top.is_dir() or top.with_suffix(".py").is_file():

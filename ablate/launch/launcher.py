@@ -1,4 +1,4 @@
-"""`Launcher`: where runs are trained, and the events by which it tells of them."""
+"""`Launcher`, the interface for executing runs locally or on a cluster, and its events."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ from ablate.training.runner import Checked, CheckMode
 
 
 class Progress(NamedTuple):
-    """How far a run has come."""
+    """An event that reports a run's training progress."""
 
     step: float  # or the epochs, with a fraction
     score: float | None  # at the latest evaluation
@@ -49,11 +49,10 @@ Event = Progress | Note | Reply
 
 
 class Launcher(ABC):
-    """Trains runs somewhere, and tells how they fare.
+    """Base class that executes submitted runs, locally or on a cluster, and reports events.
 
-    The run folders are the only record: a launcher keeps nothing that a later sweep needs.
-    `tests/launch/test_launchers.py` holds every launcher to the docstrings here. Use it in a
-    `with` block, which ends its processes.
+    All lasting state is in the run folders. Use it in a `with` block, which ends its processes.
+    `tests/launch/test_launchers.py` tests every launcher against the docstrings here.
     """
 
     is_remote = False  # If so, its runs go on after the sweep has ended or been stopped.
@@ -71,11 +70,11 @@ class Launcher(ABC):
 
     @abstractmethod
     def submit(self, specs: Sequence[RunSpec], *, study: str, fail_fast: bool = False) -> None:
-        """Take on runs, to be started in this order. Return without waiting for any.
+        """Queue runs to be started in this order, and return without waiting.
 
-        A run that is done is not trained again, and one that has been saved goes on from there.
-        `study` names them to a scheduler. With `fail_fast`, the caller will `cancel` after the
-        first failure, so runs that it cannot reach in time should stop by themselves.
+        Finished runs are skipped, and checkpointed ones resume. `study` names the Slurm job.
+        With `fail_fast`, the caller will `cancel` after the first failure, and runs that it cannot
+        reach in time should stop by themselves.
         """
 
     @abstractmethod
@@ -110,10 +109,10 @@ class Launcher(ABC):
         """Say where these runs would go, to follow "Training on"."""
 
     def close(self) -> None:  # noqa: B027 - Not all have any.
-        """End the processes that it has on this machine."""
+        """End the launcher's processes on this machine."""
 
     def _is_news(self, event: Event) -> bool:
-        """Whether an event is anything but a warning that another run has given already."""
+        """Return False for a warning that was already seen, and True for any other event."""
         if not isinstance(event, Note):
             return True
         is_new = event not in self._notes

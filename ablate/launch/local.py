@@ -79,7 +79,7 @@ class _WorkerProcess:
             self.connection.send(spec and Order(spec.to_json(), action))
 
     def next_event(self, elapsed: float) -> Event | None:
-        """Return what it has to say, if anything, and hold it to its time limits."""
+        """Return the worker's next event, if any, and take `elapsed` seconds off its timeout."""
         assert self.spec
         message = receive(
             self.connection, lambda waits: self.process.wait() if waits else self.process.poll()
@@ -117,7 +117,7 @@ class _WorkerProcess:
             os.killpg(self.process.pid, number)
 
     def end(self) -> None:
-        """End it with all that it started. Hanging up makes it do so itself, if it can."""
+        """Close the worker's connection so that it exits, then kill what is left of it."""
         if self.connection.closed:
             return
         self.connection.close()
@@ -217,7 +217,7 @@ class LocalLauncher(Launcher):
             self._workers.pop().end()
 
     def start_afresh(self) -> None:
-        """Begin another command on idle workers. They import the user's modules again."""
+        """Reset idle workers for a new command, so that they import the user's modules again."""
         self._notes.clear()
         for worker in self._workers:
             worker.give(None, "train")
@@ -232,7 +232,7 @@ class LocalLauncher(Launcher):
         return bool(self._queue) or any(worker.spec for worker in self._workers)
 
     def _start_runs(self) -> list[tuple[RunSpec, Event]]:
-        """Give work to the free workers. Return the ends of the runs that will not start."""
+        """Give queued runs to free workers. Return final events for cancelled or skipped runs."""
         ended: list[tuple[RunSpec, Event]] = []
         while self._queue and (self._is_cancelled or self._queue[0][0] <= time.monotonic()):
             _, spec = self._queue[0]

@@ -1,4 +1,4 @@
-"""The one loop that trains runs on any launcher."""
+"""The event loop that submits runs to a launcher and shows their progress until they end."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -19,10 +19,10 @@ def train_all(
     on_finish: Callable[[RunSpec], None] | None = None,
     meanwhile: AbstractContextManager[None] | None = None,
 ) -> dict[str, Failed]:
-    """Submit runs and follow them to their end. Return the failures, by the runs' labels.
+    """Submit runs and show their progress until they end. Return the failures by run label.
 
-    A stop cancels the runs, unless they are remote: those go on, and a later sweep finds them.
-    `meanwhile` is entered for as long as the runs are followed, after they have been submitted.
+    A stop request cancels local runs; remote ones go on, and a later sweep finds them.
+    `meanwhile` is a context manager that is held open while waiting for the runs.
     """
     launcher.submit(specs, study=study, fail_fast=fail_fast)
     failures: dict[str, Failed] = {}

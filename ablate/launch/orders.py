@@ -1,4 +1,4 @@
-"""What a local launcher and its workers say to each other, and the doing of one order."""
+"""The messages between a local launcher and its workers, and how a worker executes a run."""
 
 import logging
 import os
@@ -35,27 +35,27 @@ class Order(NamedTuple):
 
 
 class Began(NamedTuple):
-    """A process has taken the order on. Its time limit starts here, unless it is compiling."""
+    """A worker's message that it has begun a stage. Starts the timeout, unless it is compiling."""
 
     pid: int
     stage: Literal["importing", "compiling", "working"]
 
 
 class Compiling(NamedTuple):
-    """Code is being compiled. The time limit waits, as it should not depend on the cache."""
+    """A worker's message that it is compiling `what` (None when done). Pauses the timeout."""
 
     what: str | None  # None once it is over
 
 
 class Spent(NamedTuple):
-    """The process that holds the imports is doing this order itself, and will take no other."""
+    """A message that a template process cannot be forked, so it executes one run and exits."""
 
 
 Message = Began | Compiling | Spent | Event
 
 
 class Reporter(logging.Handler):
-    """Sends a run's progress as events, and our warnings too during its `with` block."""
+    """Sends a run's progress as events and, inside its `with` block, ablate's logged warnings."""
 
     def __init__(self, send: Callable[[Event], None], stop: StopRequest, metric: str = "") -> None:
         super().__init__(logging.WARNING)
@@ -105,7 +105,7 @@ def perform(
 
 
 def take_turns(turn: Callable[[], Reply]) -> Reply:
-    """Call `turn` until it no longer ends with "again", which asks for a fresh process."""
+    """Call `turn` until its reply is not `Trained("again")`, a request for a fresh process."""
     for _ in range(_MOST_TURNS):
         if (reply := turn()) != Trained("again"):
             return reply
@@ -113,7 +113,7 @@ def take_turns(turn: Callable[[], Reply]) -> Reply:
 
 
 def obey(spec: RunSpec, action: Action, parent: Connection) -> None:
-    """Do an order in a process that does nothing else, and tell `parent` how it goes."""
+    """Train or check a run in this dedicated process, sending events and the result to `parent`."""
     report_compiling(parent)
     stop = StopRequest()
     signal.signal(signal.SIGTERM, stop.receive)
@@ -122,7 +122,7 @@ def obey(spec: RunSpec, action: Action, parent: Connection) -> None:
 
 
 def report_compiling(parent: Connection) -> None:
-    """Have the launcher show what this process compiles from now on."""
+    """Send `parent` a `Compiling` message whenever this process starts or stops compiling."""
 
     @contextmanager
     def tell(what: str) -> Iterator[None]:

@@ -28,7 +28,7 @@ _GPU = re.compile(r"[0-9]+|(GPU|MIG)-\S+")
 
 
 def require_placeable(options: Options, specs: Sequence[RunSpec]) -> None:
-    """Refuse options and runs that contradict giving each run one GPU of its own."""
+    """Raise if the `devices` options conflict with each other or with the runs' settings."""
     if options.devices is None:
         if options.runs_per_device > 1:
             raise InputError("runs_per_device needs devices. Add devices=auto or devices=[0].")
@@ -46,7 +46,7 @@ def require_placeable(options: Options, specs: Sequence[RunSpec]) -> None:
 
 
 def gpus_of_workers(devices: list[int] | Literal["auto"], runs_per_device: int) -> list[str]:
-    """Return each worker's CUDA_VISIBLE_DEVICES. No GPU has a second before all have one."""
+    """Return each worker's CUDA_VISIBLE_DEVICES, assigning the GPUs round-robin."""
     visible = visible_gpus()
     numbers = range(len(visible)) if devices == "auto" else devices
     if not visible or max(numbers) >= len(visible):

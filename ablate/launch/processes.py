@@ -23,7 +23,7 @@ class Child:
     """A fork of this process, which runs `serve` on its end of a connection."""
 
     def __init__(self, serve: Callable[[Connection], None], ours: Iterable[Connection]) -> None:
-        """Fork. The child closes `ours`, so that their other ends notice when we die."""
+        """Fork. The child closes the parent's connections, `ours`, so as not to keep them open."""
         self.connection: Connection
         self.connection, theirs = Pipe()
 
@@ -72,7 +72,7 @@ class Child:
 
 
 def adopt_orphans() -> None:
-    """Become the parent of every descendant that loses its own, so that none gets away."""
+    """On Linux, make this process a subreaper, so that it can kill orphaned descendants."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 

@@ -21,7 +21,7 @@ _DRAW_SECONDS = 0.5
 
 
 class Display:
-    """Shows what a launcher tells of its runs, during its `with` block."""
+    """Base class that shows the progress, results and warnings of runs in a `with` block."""
 
     def __init__(self) -> None:
         self._began = time.monotonic()
@@ -129,7 +129,7 @@ def describe_ending(ended: Status) -> str:
 
 
 class SweepProgress(Display):
-    """Shows many runs. They go seed by seed, so those behind tell the time still ahead."""
+    """Shows a sweep's progress: a bar per active run, an overall bar and the time left."""
 
     def __init__(self, specs: Sequence[RunSpec]) -> None:
         super().__init__()

@@ -55,7 +55,7 @@ def _is_preempted(job: str) -> bool:
 
 
 def _this_job() -> str:
-    """Return this task's id. The plain id of an array's last task would name the whole array."""
+    """Return the current Slurm job's id, as `<array id>_<task index>` inside a job array."""
     if array := os.environ.get("SLURM_ARRAY_JOB_ID"):
         return f"{array}_{os.environ['SLURM_ARRAY_TASK_ID']}"
     return os.environ["SLURM_JOB_ID"]

@@ -173,7 +173,7 @@ class SlurmLauncher(Launcher):
         say(f"Submitted {count(len(groups), 'job')} as {array_id}. Logs: {self._folder}")
 
     def _news(self, spec: RunSpec, at_start: object, alive: set[str]) -> Event | None:
-        """Return what a run's folder and the queue say of it, if anything."""
+        """Return a run's current event, if any. `at_start` is its folder's earlier signature."""
         job, has_changed = self._jobs[spec.run_id], spec.folder.signature() != at_start
         if job in alive and not has_changed:
             return None
@@ -191,7 +191,7 @@ class SlurmLauncher(Launcher):
 
 @dataclass
 class SlurmJob(submitit.helpers.Checkpointable):
-    """What one Slurm job does. Run again after a requeue, it resumes from the runs' folders."""
+    """The callable that a Slurm job executes: trains its runs, resuming them after a requeue."""
 
     specs_file: str  # with one `RunSpec` on each line, for the whole array
     lines: slice
@@ -220,7 +220,7 @@ class SlurmJob(submitit.helpers.Checkpointable):
 
 
 def queued(results_dir: Path) -> dict[str, str]:
-    """Return the Slurm job of each run that one is still waiting or running for."""
+    """Return the Slurm job id by run id, for the runs whose job is pending or running."""
     paths = list((results_dir / "slurm").glob("*.json"))
     if not paths or not which("squeue"):
         return {}
@@ -266,7 +266,7 @@ def flags_of(options: Slurm) -> Flags:
 
 
 def check_flags(flags: Flags) -> None:
-    """Refuse `true` where it would spoil the script, or keep sbatch from naming the job."""
+    """Raise for an sbatch flag set to `true` that needs a value or would hide the job's id."""
     usage = requeue.call("sbatch", "--help").stdout
     for name in (name for name, value in flags.items() if value is True):
         if f"--{name}=" in usage:  # sbatch would take the script's next option for its value.
@@ -284,7 +284,7 @@ def asks_for_gpus(flags: Flags) -> bool:
 
 
 def shell_defaults(options: Slurm) -> list[str]:
-    """Name the SBATCH_* variables that may stay. Any other would beat the script's options."""
+    """Return the SBATCH_* environment variables that sbatch may inherit from the shell."""
     given = {*flags_of(options), *options.sbatch}
     return [f"SBATCH_{name.upper()}" for name in _SHELL_DEFAULTS if name not in given]
 

@@ -32,7 +32,7 @@ _MOST_TEMPLATES = 8
 
 
 def serve(launcher: Connection) -> None:
-    """Do the launcher's orders until it hangs up. An order of None drops the templates."""
+    """Execute the launcher's orders until it disconnects. None discards the cached imports."""
     adopt_orphans()
     report_compiling(launcher)
     # A `multiprocessing.Pool` of the user's ends its processes with SIGTERM.
@@ -153,7 +153,7 @@ def _serve_template(worker: Connection) -> None:
 
 
 def _load(loader: Loader, worker: Connection) -> bool:
-    """Import the run's code. Return whether runs can be forked from what that leaves."""
+    """Import the run's code, and return whether this process is still safe to fork."""
     worker.send(Began(os.getpid(), "importing"))
     before = _resources()
     loader.import_code()
@@ -169,7 +169,7 @@ def _load(loader: Loader, worker: Connection) -> bool:
 
 
 def _resources() -> dict[str, int]:
-    """Count what forks would share, or lack. A GPU's context counts among the open files."""
+    """Count this process's open files, threads and children, which make forking unsafe."""
     process = psutil.Process()
     # An allocator's thread, which pyarrow starts, is made anew after a fork.
     names = (path.read_text() for path in Path("/proc/self/task").glob("*/comm"))

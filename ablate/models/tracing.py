@@ -107,10 +107,10 @@ def has_phases(batch: Batch) -> bool:
 
 
 def pooled(passes: Iterable[Traced], name: str) -> Tensor:
-    """Return [steps, ...]: a traced value on the answer steps of all passes."""
+    """Return the traced value `name` at the answer steps of all `passes`, as [steps, ...]."""
     return torch.cat([traced.at_answers(name) for traced in passes])
 
 
 def measurements(values: Mapping[str, Tensor]) -> Iterator[Measurement]:
-    """Yield a `Measurement` for each scalar that is finite. A mean of nothing is not."""
+    """Yield a `Measurement` for each named scalar, skipping NaN and infinite ones."""
     return (Measurement(name, float(value)) for name, value in values.items() if value.isfinite())

@@ -14,7 +14,7 @@ EXACT_OUTPUTS = 16  # a wider output is measured along this many random directio
 
 
 def gradient_by_lag(subject: TrainedRun) -> Iterator[Measurement]:
-    """Measure the norm of the last answer's gradient by the input `x` steps back, for each `x`.
+    """Measure the last answer's gradient norm with respect to the input at each earlier step.
 
     It is the median over the middle test batch, with the initial and with the final weights.
 
@@ -62,9 +62,9 @@ def gradient_norms(network: NetworkLike, batch: Batch) -> Tensor | None:
 
 
 def _directions(outputs: int) -> Tensor:
-    """Return [directions, outputs], along which squared derivatives add up to the squared norm.
+    """Return vectors [directions, outputs] whose vector-Jacobian products give a Jacobian's norm.
 
-    They do so exactly for a narrow output, and on average for a wide one.
+    They are the identity for few outputs, which is exact, and random signs for many, an estimate.
     """
     if outputs <= EXACT_OUTPUTS:
         return torch.eye(outputs)

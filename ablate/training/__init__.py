@@ -1,1 +1,1 @@
-"""How one run is made: by our own training loop, or by a user's script."""
+"""Training a single run, with ablate's own training loop or with a user's script."""

@@ -108,7 +108,7 @@ class Attributes:
         ]
 
     def _owners(self) -> Iterator[tuple[str, object]]:
-        """Yield each watched object with its path: modules, and the user's objects inside them."""
+        """Yield (path, object) for each submodule, extra object and user object nested in them."""
         pending = deque((name, root, 0) for name, root in self._roots)
         seen = set()
         while pending:
@@ -124,7 +124,7 @@ class Attributes:
                 pending += ((f"{path}.{n}", v, depth + 1) for n, v in held if _is_own_object(v))
 
     def _generators(self) -> Iterator[tuple[str, Any]]:
-        """Yield the random generators that watched objects, or the user's files for them, hold."""
+        """Yield (path, generator) for the RNGs in tracked objects and their modules' globals."""
         scopes: dict[str, Mapping[str, Any]] = {}
         for path, owner in self._owners():
             scopes[path] = _attributes(owner)

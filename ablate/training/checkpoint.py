@@ -136,7 +136,7 @@ def _to_numpy(value: Any) -> Any:
 
 
 class NotRebuilt(InputError):
-    """Raised when frozen weights that a checkpoint left out are no longer those of the model."""
+    """Raised when frozen weights that a checkpoint omits differ in the newly built model."""
 
     def __init__(self, name: str) -> None:
         super().__init__(
@@ -177,7 +177,7 @@ class FrozenWeights:
 
 
 def with_frozen(network: nn.Module, trained: SavedWeights) -> dict[str, Any]:
-    """Return the saved state dict, with the frozen weights that it lacks from a new `network`."""
+    """Return the saved state dict, with its omitted frozen weights taken from `network`."""
     if "frozen" not in trained:
         return trained["network"]
     built: Mapping[str, Any] = network.state_dict()

@@ -1,7 +1,7 @@
 """Training on an accelerator: seeding it, mixed precision, and moving a task's tensors to it.
 
-Nothing tells class weights from data but their use. So the task stays on the CPU, and a tensor is
-copied only when torch refuses to combine it with one on the device.
+A task's tensors may be class weights or a whole data set, so they stay on the CPU. One is copied
+only when torch refuses to combine it with a tensor on the device.
 """
 
 import re
@@ -26,7 +26,7 @@ _kept = WeakIdKeyDictionary()  # tensor -> its copy, and the versions of both wh
 
 
 def expect_device(name: str, *, will_fork: bool = False) -> None:
-    """Note that a device will be used, so that `seed_accelerators` seeds it before it starts."""
+    """Register the device `name`, such as `cuda:0`, for `seed_accelerators` to seed."""
     kind = name.partition(":")[0]
     if kind in _LAZY or not will_fork:  # Seeding mps starts it, which a fork would not survive.
         _in_use.add(kind)

@@ -1,4 +1,4 @@
-"""Taking a run from whatever its folder holds to the study's stop, with any runner."""
+"""Executing one run: starting or resuming its training, probing it, and recording failures."""
 
 import logging
 import time
@@ -21,9 +21,9 @@ Ending = Literal["finished", "already done", "busy", "interrupted", "again"]
 
 
 def execute(runner: Runner, watcher: Watcher) -> Ending:
-    """Train the runner's run, or else probe it. A failure is recorded in its folder, then raised.
+    """Train the runner's run, or run its probes if it is trained. Record and re-raise a failure.
 
-    It never does both, since what training did to this process must not reach the probes.
+    One call never does both, so that training's side effects on the process cannot affect probes.
     """
     spec = runner.spec
     with spec.folder.claim() as is_ours:
@@ -59,7 +59,7 @@ def record_failure(spec: RunSpec, summary: str) -> None:
 
 
 def _failure(runner: Runner, result: Result, summary: str) -> dict[str, object]:
-    """Return the fields of a failed result. A probe's failure leaves the time of the end alone."""
+    """Return the fields that mark `result` as failed. A trained run keeps its `ended_at`."""
     is_trained = runner.is_trained(runner.spec.folder.read())
     ended_at = result.ended_at if is_trained else time.time()
     return {"state": "failed", "error": summary, "ended_at": ended_at}

@@ -1,7 +1,7 @@
 """RMSprop, Adam and SGD for float32 on the CPU: clip and update in one pass over each tensor.
 
 On a small model `torch.optim` takes a tenth of a step, and over a second to import on first use.
-The arithmetic and the saved state are its own, so either can resume the other's checkpoint.
+The arithmetic and state dicts match torch's, so checkpoints are interchangeable.
 """
 
 import inspect

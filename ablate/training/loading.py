@@ -1,4 +1,4 @@
-"""Importing what a run of our loop needs, once, in the process that runs are forked from."""
+"""Importing the libraries and user code of runs once, in the process they are forked from."""
 
 import sys
 from contextlib import AbstractContextManager
@@ -18,13 +18,13 @@ from ablate.training.targets import locate
 
 
 def load_libraries() -> None:
-    """Load our optimisers' compiled code, and leave torch fit to be forked."""
+    """Load the fused optimisers, and limit torch to one thread so that forking is safe."""
     fused.preload()
     torch.set_num_threads(1)  # A pool of OpenMP's threads would not survive a fork.
 
 
 class CodeLoader:
-    """The `Loader` of one run's `_target_`s."""
+    """Imports the modules of a run's model, task, optimiser, schedule and, optionally, probes."""
 
     def __init__(self, spec: RunSpec, config: RunConfig, *, with_probes: bool) -> None:
         self._spec, self._config = spec, config
@@ -49,7 +49,7 @@ class CodeLoader:
         return self._spec.code.imports.watching()
 
     def import_code(self) -> None:
-        """Import the run's modules. What they draw as they load is the same for every seed."""
+        """Import the run's modules, with import-time randomness independent of the run's seed."""
         self._spec.code.require_unchanged(self._spec.fingerprint, self._config)
         sys.path.insert(0, str(self._spec.code_dir))
         expect_device(self._config.device, will_fork=True)
@@ -73,7 +73,7 @@ class CodeLoader:
         versions(config)
 
     def _uses_dynamo(self) -> bool:
-        """Whether the run imports `torch._dynamo`, as torch's own optimisers do in a second."""
+        """Whether the run will need `torch._dynamo`, which takes about a second to import."""
         config = self._config
         target = config.optimizer["_target_"]
         options = {k: value for k, value in config.options("optimizer").items() if k != "groups"}

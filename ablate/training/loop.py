@@ -34,7 +34,7 @@ _LACKS_BEST = "it did not keep the weights that train.keep=best asks for"
 
 
 class TrainingLoop:
-    """Trains, probes and tidies one run, for `LoopRunner`."""
+    """Trains one run with checkpoints, runs its probes, and deletes unwanted weights."""
 
     def __init__(self, spec: RunSpec, config: RunConfig) -> None:
         self.spec, self.config = spec, config
@@ -80,7 +80,7 @@ class TrainingLoop:
         recorder.save(lambda: self._save(trainer))
 
     def measure(self, probes: Iterable[str], result: Result) -> list[Reading]:
-        """Run the named probes on the kept weights."""
+        """Run the named probes on the run's saved weights, last or best as `train.keep` says."""
         spec, wants_best = self.spec, self.config.train.keep == "best"
         if not wants_best or not (spec.folder / BEST).exists():
             self._require_last(result)
@@ -101,7 +101,7 @@ class TrainingLoop:
         ]
 
     def tidy(self, result: Result) -> None:
-        """Keep only the weights that `train.keep` asks for, in any study that shares the run."""
+        """Delete the saved weights that no study using this run asks for in `train.keep`."""
         wishes, best = self._wishes(result), self.spec.folder / BEST
         if wishes == ["last"] or not self._path.exists():
             return

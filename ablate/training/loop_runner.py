@@ -30,7 +30,7 @@ _IMPORTS_UNKNOWN = "it did not record which of your modules the run imported"
 
 
 class LoopRunner(Runner):
-    """Trains a model on a task, both named by their `_target_`, in a process of ours."""
+    """The `Runner` that trains a configured model on a task with ablate's own training loop."""
 
     option_section = "model"
     sections = RunConfig.model_fields

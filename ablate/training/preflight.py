@@ -96,7 +96,7 @@ def _warn_of_hidden_state(trainer: Trainer) -> None:
 
 
 def _warn_of_unwatched_files(trainer: Trainer) -> None:
-    """Warn of a built-in task's subclass whose data files no `_files_` declares."""
+    """Warn if a subclass of a built-in task omits an inherited data path from `_files_`."""
     task = trainer.config.task
     ancestors = {f"{each.__module__}.{each.__name__}" for each in type(trainer.task).__mro__}
     inherited = {
@@ -281,10 +281,7 @@ def _check_supervised(trainer: Trainer, task: Supervised) -> None:
 
 
 def _require_direction(trainer: Trainer) -> None:
-    """Refuse a default `task.direction` that the metric's name contradicts.
-
-    Only a subclass of `Supervised` can have one, since settings are read without importing it.
-    """
+    """Raise if `task.direction` is unset and its default may be wrong for the metric's name."""
     goal = trainer.goal
     if "direction" not in trainer.config.task and direction_of(goal.metric) != goal.direction:
         raise InputError(f"Is more {goal.metric} better? Set task.direction to max or min.")

@@ -1,4 +1,4 @@
-"""`Runner`: all that differs between one kind of run and another."""
+"""`Runner`, the interface to a way of training: ablate's own loop, or a user's script."""
 
 import re
 from abc import ABC, abstractmethod
@@ -30,7 +30,7 @@ _WANTED = re.compile(r"[Tt]ried to allocate ([\d.]+ \w+)")
 
 
 class CannotResume(Exception):
-    """What a run has saved cannot be carried on, for the reason given. It is trained again."""
+    """Raised when a run's saved state is unusable, so that it must be trained from scratch."""
 
 
 class EveryRunFails(InputError):
@@ -38,14 +38,14 @@ class EveryRunFails(InputError):
 
 
 class Checked(NamedTuple):
-    """What building a run without training it has shown."""
+    """The result of a preflight check, which builds a run without training it."""
 
     effective: str  # a digest of the settings, with the defaults of their targets filled in
     seconds_per_step: float | None
 
 
 class Composer(Protocol):
-    """The settings that some layers of overrides give, before a seed is chosen."""
+    """Holds merged settings, and makes a run config from them for each seed."""
 
     settings: dict[str, Any]
     origins: dict[str, Path]  # the folder of the layer that set each key
@@ -58,13 +58,13 @@ class Loader(Protocol):
 
     @property
     def key(self) -> Hashable:
-        """All that the template's state depends on. Runs with equal keys may share one."""
+        """A key of what gets imported. Runs with equal keys can be forked from one process."""
 
     def data_stamps(self) -> dict[str, str]:
-        """Return a stamp of each data file, since a module may read one as it is imported."""
+        """Return a stamp per data file that changes with it, since imports may read data."""
 
     def watching(self) -> AbstractContextManager[None]:
-        """Return a context in which the modules that are imported are noted."""
+        """Return a context manager that records which modules are imported inside it."""
 
     def import_code(self) -> None:
         """Import the user's modules."""
@@ -74,10 +74,10 @@ class Loader(Protocol):
 
 
 class Runner(ABC):
-    """Plans, previews and trains the run of one spec.
+    """Base class that plans, checks and trains the one run that a `RunSpec` describes.
 
-    Its module must import quickly and without torch, since every command asks runners for the
-    status of their runs. Only `check`, `train`, `measure` and `loader` may run the user's code.
+    A subclass's module must import quickly and without torch, since every command asks runners for
+    their runs' status. Only `check`, `train`, `measure` and `loader` may run the user's code.
     """
 
     # What the study's planner needs to know before there is a spec.
@@ -111,7 +111,7 @@ class Runner(ABC):
     @staticmethod
     @abstractmethod
     def names(config: Any) -> tuple[str, str]:
-        """Return the names of the variant and the task of a run that no study has named."""
+        """Return default (variant, task) names for a run that belongs to no study."""
 
     @staticmethod
     @abstractmethod
@@ -120,7 +120,7 @@ class Runner(ABC):
 
     @abstractmethod
     def planned(self) -> RunSpec:
-        """Return the spec with its fingerprint and probes as this runner needs them.
+        """Return the spec with its code fingerprint and its probes' cache keys filled in.
 
         The planner calls it once for each variant and task, before the spec has its `run_id`.
         """
@@ -133,14 +133,14 @@ class Runner(ABC):
 
     @abstractmethod
     def present_code(self, result: Result) -> Fingerprint:
-        """Return the fingerprint that the inputs of the stored run have now."""
+        """Return the current fingerprint of the code and data that `result` was trained with."""
 
     def changes(self, result: Result) -> list[str]:
         """Return the names of the inputs that have changed since `result` was trained."""
         return differences(result.fingerprint, self.present_code(result))
 
     def release_fault(self, result: Result) -> str:
-        """Return the fault of an earlier ablate that makes the stored run stale, if any."""
+        """Describe the bug in an older ablate version that invalidates `result`, or return ''."""
         return result.outdated
 
     def require_same_inputs(self) -> None:  # noqa: B027 - Most runners work on a copy.
@@ -149,11 +149,11 @@ class Runner(ABC):
     # Reading its folder
 
     def judge(self, snapshot: Snapshot) -> Judgement:
-        """Return the outcome of the stored curve under the spec's goal."""
+        """Return the run's outcome, such as solved or diverged, from its stored learning curve."""
         return snapshot.judge(self.spec.goal)
 
     def is_trained(self, snapshot: Snapshot) -> bool:
-        """Whether the run has an outcome, and has been saved up to there."""
+        """Whether training has reached an outcome, and the run has been saved up to that step."""
         judgement, result = snapshot.judge(self.spec.goal), snapshot.result
         return judgement.outcome != "missing" and bool(result and result.steps >= judgement.steps)
 
@@ -165,12 +165,12 @@ class Runner(ABC):
 
     @abstractmethod
     def main_settings(self) -> dict[str, Any]:
-        """Return the settings that a report's setup states, by dotted key."""
+        """Return the main hyperparameters by dotted key, for the report's setup section."""
 
     def telling_settings(self) -> tuple[dict[str, Any], dict[str, Any]] | None:
-        """Return the settings of its variant and of its task, from which `adhoc` names its runs.
+        """Return the (variant, task) settings that name this run in `adhoc`.
 
-        None leaves the run out of `adhoc`, since only its own study can judge it.
+        `adhoc` is the report of runs trained outside any study. None leaves the run out of it.
         """
         return None
 
@@ -183,7 +183,7 @@ class Runner(ABC):
         return {}
 
     def remarks(self) -> list[str]:
-        """Return what the report should say of how the settings were understood."""
+        """Return notes for the report on how the run's settings were interpreted."""
         return []
 
     def needs_download(self) -> bool:
@@ -191,7 +191,7 @@ class Runner(ABC):
         return False
 
     def last_lines(self) -> list[str]:
-        """Return the end of `log`."""
+        """Return the last lines that the run printed to its log file."""
         return []
 
     @abstractmethod
@@ -226,14 +226,14 @@ class Runner(ABC):
         raise InputError(f"Probes cannot load the network of {self.spec.label}. Remove `probes`.")
 
     def tidy(self, result: Result) -> None:  # noqa: B027 - By default all is kept.
-        """Remove what a run that is trained and probed need not keep."""
+        """Delete files that are no longer needed once the run is trained and probed."""
 
     @abstractmethod
     def memory_advice(self) -> str:
         """Name the settings to lower when a GPU's memory runs out, as in "Lower ..."."""
 
     def summarise(self, error: BaseException) -> str:
-        """Return a failure in one line."""
+        """Return a one-line description of `error`, with advice if a GPU ran out of memory."""
         return self.out_of_memory(str(error)) if is_out_of_memory(error) else summarise(error)
 
     def out_of_memory(self, message: str) -> str:

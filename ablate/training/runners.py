@@ -44,7 +44,7 @@ def parse_settings(values: Any) -> Settings:
 
 
 def compose(layers: Sequence[Layer], context: Context) -> Composer:
-    """Merge layers of overrides for the runner that they ask for, and refuse stray keys."""
+    """Merge layers of overrides, later ones winning. Raise for keys that the runner cannot use."""
     overrides = [layer.overrides for layer in layers]
     runner = runner_named_in(overrides)
     for key in (key for each in overrides for key in each):
@@ -61,7 +61,7 @@ def compose(layers: Sequence[Layer], context: Context) -> Composer:
 
 
 def refuse_script_settings(keys: Iterable[str]) -> None:
-    """Refuse the settings that only a study can run, for `ablate train`."""
+    """Raise if `keys` has a setting for user scripts, which `ablate train` does not run."""
     for key in (key.lstrip("+").partition("=")[0].partition(".")[0] for key in keys):
         if key in _SCRIPTS_OWN:
             raise InputError(
@@ -71,7 +71,7 @@ def refuse_script_settings(keys: Iterable[str]) -> None:
 
 
 def make_specs(configs: Sequence[Settings], **fields: Any) -> Iterator[RunSpec]:
-    """Yield a spec for each of one variant's seeds. `fields` are those that they share."""
+    """Yield a `RunSpec` per config. The configs differ only in seed, and all get `fields`."""
     runner = runner_class(configs[0])
     first = runner(RunSpec(run_id="", config=configs[0], **fields)).planned()
     for config in configs:

@@ -1,4 +1,4 @@
-"""`status`: where a run stands, from its spec and its folder. It changes nothing."""
+"""Working out a run's state, such as done, failed or stale, from its spec and its folder."""
 
 from collections.abc import Collection
 from typing import Literal, NamedTuple
@@ -16,7 +16,7 @@ State = Literal[
 
 
 class Status(NamedTuple):
-    """A run's named state, the reason for it, and the facts that it follows from."""
+    """A run's state, the reason for it, and what training or probing it still needs."""
 
     spec: RunSpec
     state: State
@@ -36,7 +36,7 @@ class Status(NamedTuple):
 
     @property
     def is_outdated(self) -> bool:
-        """Whether other code trained it, and nobody has chosen to keep it."""
+        """Whether the run's inputs changed since training, and `stale=keep` has not accepted it."""
         return self.is_stale and not self.is_kept
 
 
@@ -105,7 +105,7 @@ def status(
 
 
 def _readings(spec: RunSpec, step: int) -> tuple[dict[str, Reading], str]:
-    """Return what today's probes measured at `step`, by name, and any damage to their file."""
+    """Return the up-to-date probe results at `step` by name, and any error in reading them."""
     try:
         stored = spec.folder.read_readings() if spec.probes else []
     except Damaged as damage:
@@ -120,7 +120,7 @@ def _readings(spec: RunSpec, step: int) -> tuple[dict[str, Reading], str]:
 
 
 def _caveat(goal: Goal, run: Snapshot, judgement: Judgement, unmeasured: list[str]) -> str:
-    """Say where a run that a longer study has trained on cannot serve this one."""
+    """Return a warning if a longer study's training cost this one a score or probe, else ''."""
     caveats = []
     spends_budget = ("unsolved",) if goal.stop_when_solved else ("unsolved", "solved")
     has_stopped_early = (

@@ -69,7 +69,7 @@ def globals_kept() -> Iterator[None]:
 
 @contextmanager
 def importing_task() -> Iterator[None]:
-    """Seed the global generators for a task's import, and note those that it draws from."""
+    """Seed the global RNGs while a task's module is imported, and record which it draws from."""
     seed_globals("task")
     seed, unused = torch.initial_seed(), torch.get_rng_state()
     yield
@@ -85,10 +85,10 @@ def importing_task() -> Iterator[None]:
 
 
 def seed_task() -> None:
-    """Seed the global generators for a task's constructor, alike for every run's seed.
+    """Seed the global RNGs before a task is constructed, independently of the run's seed.
 
-    Those that its import drew from get another seed. Otherwise test data drawn at import would be
-    drawn again as training data.
+    RNGs used during the task's import get a different seed, or test data drawn then would be drawn
+    again as training data.
     """
     seed_globals("task")
     for generator in _drawn_at_import:

@@ -80,7 +80,7 @@ def adapted(task: Task | Supervised) -> "PlainTask | Supervised":
 
 
 class PlainTask:
-    """Answers the training loop's questions for a task that implements `ablate.Task`."""
+    """Adapts an `ablate.Task` to the interface that the training loop uses."""
 
     def __init__(self, task: Task) -> None:
         self._task = task

@@ -65,7 +65,7 @@ class StoredRun:
             return Evaluator(task, train.batch_size, device, precision).split(network, "test")
 
     def scored_and_loaded(self, goal: Goal) -> tuple[int | None, int]:
-        """Return the points on the curve of the run's score, and of the weights held here."""
+        """Return the step or epoch at which the run is scored, and that of the loaded weights."""
         stored = self._folder.read()
         end, result = stored.judge(goal).steps, stored.result
         per_epoch = result.steps_per_epoch if result and self._config.train.epochs else None

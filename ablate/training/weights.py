@@ -1,4 +1,4 @@
-"""The weights that runs have kept: opening them, and saying why some are missing or of no use."""
+"""Loading a trained run's saved weights, and explaining why they are missing or unusable."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -53,7 +53,7 @@ def load_run(folder: str | Path) -> "StoredRun":
 
 
 def open_run(spec: RunSpec, *, may_import: bool) -> "StoredRun":
-    """Open a run's weights. Only a spec from the user's own study `may_import` its code."""
+    """Load a run's weights. Unless `may_import`, its model and task must be built-in ones."""
     from ablate.training.loading import CodeLoader
     from ablate.training.trained import StoredRun
 
@@ -78,7 +78,7 @@ def has_weights(spec: RunSpec) -> bool:
 
 
 def explain_lack_of_weights(spec: RunSpec) -> None:
-    """Raise the reason why a run has no weights, unless it is only that it has not begun."""
+    """Raise `InputError` saying why a run has no weights. Do nothing if it has not started."""
     _loop_config(spec)
     if (result := spec.folder.read().result) is None:
         return
@@ -135,7 +135,10 @@ def _require_built_in(folder: RunFolder, config: RunConfig) -> None:
 
 
 def describe_restarts(study: str, statuses: Iterable[Status]) -> str:
-    """Say how many runs start afresh since a new budget changes, say, their schedule's length."""
+    """Return a notice of runs that must restart because a setting depends on the step budget.
+
+    A schedule's length is such a setting. The notice is empty if there are no such runs.
+    """
     new = {each.spec.key: each.spec for each in statuses if each.result is None}
     if not new:
         return ""
@@ -159,7 +162,7 @@ def describe_restarts(study: str, statuses: Iterable[Status]) -> str:
 
 
 def describe_unkept(statuses: Iterable[Status]) -> str:
-    """Say how many runs were trained under another `train.keep`, and what follows from it."""
+    """Return a notice of runs that lack weights because `train.keep` was different, or ''."""
     done = afresh = 0
     for run in statuses:
         spec, result = run.spec, run.result
@@ -179,7 +182,7 @@ def describe_unkept(statuses: Iterable[Status]) -> str:
 
 
 def _only_change(old: RunConfig, new: RunConfig) -> str | None:
-    """Return the option that equals the budget in both, if nothing else tells the runs apart."""
+    """Return a setting that tracks the step budget, if the configs differ only in such ones."""
     before, after = flatten(old.curve_settings()), flatten(new.curve_settings())
     changed = [key for key in before.keys() | after.keys() if before.get(key) != after.get(key)]
     budgets = ({old.train.steps, old.train.epochs}, {new.train.steps, new.train.epochs})

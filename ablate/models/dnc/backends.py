@@ -1,4 +1,4 @@
-"""Choose what runs a DNC: the fused kernel where it computes what the model says, else `scan`."""
+"""Choosing a DNC's backend: the fused CPU kernel if it supports the model, else `ablate.scan`."""
 
 import ast
 import inspect
@@ -23,9 +23,10 @@ _EQUATIONS = {name: value for name, value in vars(equations).items() if not name
 
 
 class Coverage:
-    """Checks that a module uses only the methods and attributes, `names`, that the kernel has.
+    """Checks whether a model uses only features that the fused kernel implements.
 
-    It reads the class's source. Whatever else those methods take from `self` must be off.
+    `names` are the supported methods and attributes of the class `plain`. Those methods must not
+    be overridden, and any other `self.option` in their source must be switched off.
     """
 
     def __init__(self, plain: type[nn.Module], names: Collection[str]) -> None:
@@ -55,7 +56,7 @@ def _is_off(value: object) -> bool:
 
 
 def _unknown(node: ast.AST, known: Collection[str]) -> Iterator[str]:
-    """Yield each `self.name` in the code that is not `known`, skipping branches that need one."""
+    """Yield each name read as `self.name` that is not `known`, skipping branches guarded by one."""
     children = list(ast.iter_child_nodes(node))
     if _is_unknown(node, known):
         yield node.attr
@@ -83,7 +84,7 @@ def checked(backend: str) -> str:
 
 
 def runs_fused(model: nn.Module, implemented: Coverage, backend: str) -> bool:
-    """Whether the kernel runs `model` as it is now. Under "fused", an obstacle is an error."""
+    """Whether to run `model` on the fused kernel. Raise if `backend` demands it but it cannot."""
     if backend in ("compiled", "reference"):
         return False
     obstacle = implemented.obstacle(model) or _other_module(model) or _other_equation(model)

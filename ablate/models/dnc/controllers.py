@@ -30,7 +30,7 @@ class LSTMController(nn.Module):
 
     @staticmethod
     def measure(input_size: int, hidden_size: int, layers: int) -> tuple[int, int]:
-        """Return how many weights, less biases, and how many outputs these sizes would give."""
+        """Return the number of weights, without biases, and the output size for these sizes."""
         columns = layers * input_size + (2 * layers - 1) * hidden_size
         return 4 * hidden_size * columns, layers * hidden_size
 

@@ -28,7 +28,7 @@ def lookup(memory: Tensor, keys: Tensor, strengths: Tensor, masks: Tensor) -> Te
 def lookup_by_usage(
     memory: Tensor, keys: Tensor, strengths: Tensor, masks: Tensor, usage: Tensor
 ) -> Tensor:
-    """Switch U: a lookup among the cells in use. usage [B, N], the rest as in `lookup`."""
+    """Like `lookup`, but weigh each cell by its `usage` [B, N], so that free cells are ignored."""
     usage = usage.clamp(min=0)[:, None]  # rounding can leave a freed cell just below zero
     # Usage scales the score too, or a strong key would outweigh the small usage of a freed cell.
     scores = strengths[..., None] * usage * similarity(memory, keys, masks)
@@ -76,7 +76,7 @@ def write_weights(
 
 
 def deallocate(memory: Tensor, retention: Tensor) -> Tensor:
-    """Switch D: wipe what was freed. [B, N, W], [B, N] -> [B, N, W]"""
+    """Scale each cell by its retention, wiping freed cells. [B, N, W], [B, N] -> [B, N, W]"""
     return memory * retention[..., None]
 
 
@@ -87,7 +87,7 @@ def write(memory: Tensor, weights: Tensor, erase: Tensor, vector: Tensor) -> Ten
 
 
 def store_mask(masks: Tensor, weights: Tensor, mask: Tensor) -> Tensor:
-    """Switch C: a cell takes the writer's mask as far as it is written. Shapes as in `write`."""
+    """Blend `mask` [B, W] into the stored `masks` [B, N, W] by the write `weights` [B, N]."""
     return write(masks, weights, torch.ones_like(mask), mask)
 
 
@@ -103,7 +103,7 @@ def links(previous: Tensor, precedence: Tensor, write_weights: Tensor) -> Tensor
 
 
 def precedence(previous: Tensor, write_weights: Tensor) -> Tensor:
-    """Update how far each cell was the last one written. [B, N], [B, N] -> [B, N]"""
+    """Update the precedence: the degree to which each cell was the last written. All are [B, N]."""
     return (1 - write_weights.sum(-1, keepdim=True)) * previous + write_weights
 
 
@@ -116,7 +116,7 @@ def follow(links: Tensor, read_weights: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def sharpen(weights: Tensor, sharpness: Tensor) -> Tensor:
-    """Switch S: raise to a power and normalise. [B, R, N], [B, R] -> [B, R, N]"""
+    """Raise weights to the power `sharpness` and renormalise. [B, R, N], [B, R] -> [B, R, N]"""
     shifted = weights + EPSILON
     powers = (shifted / shifted.amax(-1, keepdim=True)) ** sharpness[..., None]
     return powers / powers.sum(-1, keepdim=True)

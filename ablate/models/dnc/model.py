@@ -281,7 +281,7 @@ class DNC(nn.Module):
         return state._replace(write_content=content, write_weights=weights)
 
     def write(self, state: State, fields: Fields) -> State:
-        """Write to the memory: erase, then add. Under D, freed cells are wiped first."""
+        """Write to the memory: erase, then add. With `deallocation`, first wipe freed cells."""
         if self.stored_masks:
             masks, mask = state.extra["stored_masks"], fields["stored_mask"]
             masks = equations.store_mask(masks, state.write_weights, mask)

@@ -1,8 +1,7 @@
-"""Changing a built model as the setting `edits` says.
+"""Applying the `edits` setting to a built model: removing, replacing, resetting, freezing.
 
-`remove` and `replace` match the model as it was built, and `reset` and `freeze` what those leave.
-An edit's random draws are seeded by the run's seed and the module's path, so they change no other
-layer and no other edit.
+`remove` and `replace` match modules of the original model; `reset` and `freeze` match the result.
+An edit is seeded by the run's seed and the module's path, so it affects no other layer or edit.
 """
 
 from collections.abc import Callable
@@ -162,7 +161,7 @@ def _restructure(
 
 
 def _reset(model: nn.Module, outcomes: list[AppliedEdit], seed: int) -> None:
-    """Apply all `reset` edits in one pass, so that it makes no difference which names what."""
+    """Reinitialise the modules of all `reset` edits at once; raise if a parameter is missed."""
     if not outcomes:
         return
     matches = {path: model.get_submodule(path) for each in outcomes for path in each.paths}

@@ -22,7 +22,7 @@ def modules_of(model: nn.Module) -> Modules:
 
 
 def matching(pattern: str, modules: Mapping[str, nn.Module]) -> Modules:
-    """Return the modules whose paths match the glob `NAMES`, or `NAMES:CLASS` with their class."""
+    """Return the modules that match `pattern`: a glob on their paths, optionally with `:CLASS`."""
     names, _, kind = pattern.partition(":")
     return {
         path: module
@@ -37,7 +37,7 @@ def _is_of(module: nn.Module, kind: str) -> bool:
 
 
 def owners(path: str) -> list[str]:
-    """Return the paths of the modules that hold `path`, from the model inwards."""
+    """Return the paths of the ancestors of the module at `path`, outermost first."""
     parts = path.split(".") if path else []
     return [".".join(parts[:depth]) for depth in range(len(parts))]
 

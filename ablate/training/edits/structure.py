@@ -28,7 +28,7 @@ _REFERENCE = re.compile(r"old(\.\w+)+")
 
 
 class _FromArgument(NamedTuple):
-    """A part of a removed module's output that is copied from one of its arguments."""
+    """Marks an item of a removed module's output that is filled by one of the call's arguments."""
 
     place: int | str  # its position or keyword
 
@@ -100,7 +100,7 @@ def _form_of(output: object, arguments: _Arguments) -> object:
 
 
 def _source_of(part: object, position: int, arguments: _Arguments) -> object:
-    """Return which argument, if any, fills a further output, such as T5's position bias."""
+    """Return a marker of the argument that supplies the output item `part`, or else a blank."""
     for place, argument in arguments.items():
         if argument is part and part is not None:
             return _FromArgument(place)
@@ -130,7 +130,7 @@ def _items(container: Any) -> Iterable[tuple[Any, Any]]:
 def output_forms(
     modules: Iterable[nn.Module], network: Network, sample: Callable[[], Batch]
 ) -> dict[nn.Module, object]:
-    """Return whether each module gives a tensor or which container, by a dry run if need be."""
+    """Return the structure of each module's output (tensor, tuple ...), for `Removed` to mimic."""
     forms: dict[nn.Module, object] = dict.fromkeys(modules, _INPUT)
     unseen = {module for module in forms if not _returns_one_tensor(module)}
     if not unseen:
@@ -256,7 +256,10 @@ def copy_lazy_layers(model: nn.Module) -> dict[nn.Module, nn.Module]:
 def reshape_lazy_layers(
     model: nn.Module, blanks: dict[nn.Module, nn.Module], shape: Callable[[], None]
 ) -> None:
-    """Shape the lazy layers again after edits. Those whose sizes stay keep their first weights."""
+    """Infer the lazy layers' sizes again after edits; unchanged layers keep their weights.
+
+    `blanks` maps each layer to an uninitialised copy, and `shape` runs a forward pass.
+    """
     shaped = {path: each for path, each in modules_of(model).items() if path and each in blanks}
     for path, module in shaped.items():
         put(model, path, blanks[module])

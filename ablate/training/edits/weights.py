@@ -63,7 +63,7 @@ def _own_initialisers(module: nn.Module) -> list[Callable[[], object]]:
 
 
 def _owners_initialiser(path: str, every: Modules) -> Iterator[Callable[[], object]]:
-    """Yield the nearest parent's `_init_weights(module)`, as Hugging Face and nanoGPT have one."""
+    """Yield a call of the nearest Hugging Face-style `_init_weights` on the module at `path`."""
     for owner in (path, *reversed(owners(path))):
         method: Any = getattr(every[owner], "_init_weights", None)
         if _takes(method, every[path]) and not _takes(method):

@@ -1,1 +1,1 @@
-"""Running a user's own script or function, unchanged, as a runner for the recorder."""
+"""Training a run with a user's own unmodified script or function, and collecting its metrics."""

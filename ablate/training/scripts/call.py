@@ -19,7 +19,7 @@ _IMPORT_SEED = 2**31 - 1  # for what a module draws as it loads, which is alike 
 
 
 class Run:
-    """What a function gets if it has a parameter named `run`."""
+    """The object passed to a user's training function as `run`, with which it logs metrics."""
 
     def __init__(self, seed: int, device: str, record: Path) -> None:
         self.seed = seed
@@ -51,7 +51,7 @@ def _as_number(value: Any) -> float | None:
 
 
 def _seeder() -> Callable[[int], None]:
-    """Return what seeds the generators. A library that is imported later is seeded then."""
+    """Return a function that seeds `random`, and NumPy and torch as soon as they are imported."""
     seeds, when_imported = [0], import_module("_ablate_libraries").when_imported
     seeders: dict[str, Callable[[Any], object]] = {
         "numpy.random": lambda module: module.seed(seeds[-1] % 2**32),

@@ -1,4 +1,4 @@
-"""Starting a script with a journal of what it opens, and reading from that what it used."""
+"""Preparing a script's launch, and reading the log of the files and libraries that it used."""
 
 import json
 import os
@@ -72,7 +72,10 @@ def environment(job: ScriptRun, workspace: Workspace) -> dict[str, str]:
 
 
 def require_program(job: ScriptRun, *, is_here: bool) -> None:
-    """Refuse a run that could not start. Another machine may have programs that this one lacks."""
+    """Raise if the run's folder, script or function is missing.
+
+    The program is looked up on PATH only if `is_here`: the run will train on this machine.
+    """
     project, config = job.project, job.config
     if not project.folder.is_dir():
         raise InputError(f"There is no folder {project.folder}. Correct `folder`.")
@@ -122,7 +125,10 @@ def all_code(workspace: Workspace) -> Fingerprint:
 
 
 def usage(job: ScriptRun, workspace: Workspace, words: list[str]) -> Usage:
-    """Return the files, libraries and device that a run used. Its workspace must still stand."""
+    """Return the files, libraries and device used by the run of the command line `words`.
+
+    Call it before the workspace is cleared.
+    """
     reads: dict[Path, int] = {}
     versions, parameters = {}, None
     device = tf32 = ""

@@ -1,4 +1,4 @@
-"""Finding a script's curve: in what a function gave us, in its files, or in what it printed."""
+"""Finding a user script's learning curve: in `run.log` calls, its log files or its output."""
 
 import json
 import sys
@@ -24,12 +24,12 @@ _GLANCE_BYTES = 2**12
 
 
 class FunctionSource(CurveSource):
-    """The file that records a function's calls of `run.log`, and then its return value."""
+    """Reads the file that records a user function's `run.log` calls and its return value."""
 
     max_bytes = sys.maxsize
 
     def __init__(self, files: Sequence[Path], wanted: Wanted, offset: int = 0) -> None:
-        """Read the file from byte `offset` on, so that a glance at its end costs little."""
+        """Start reading at byte `offset`, which lets a caller read just the end of the file."""
         super().__init__(files, wanted)
         self.steps: list[int] = []  # of the calls, in their order
         self.returned: Row = {}  # if it returned numbers by name
@@ -58,7 +58,7 @@ class FunctionSource(CurveSource):
         return [Log("run.log", self.files, series)]
 
     def curve(self, ending: Row, origin: str) -> Curve:
-        """Return what was logged, with the other metrics of `ending` at the last step."""
+        """Return the logged curve, adding the metrics found only in `ending` at its last step."""
         last, metrics = max(self.steps, default=0), {}
         for name, (values, steps, _) in self.logs()[0].series.items():
             order = steps.argsort()
@@ -90,7 +90,7 @@ def find_curve(job: ScriptRun, workspace: Workspace, printed: PrintedLines | Non
 
 
 def _joined(curve: Curve, other: Curve, metric: str) -> Curve:
-    """Return `curve` with a metric that was logged in another place, or under another spelling."""
+    """Return `curve` with `metric` added from the curve `other`."""
     trace = other.metrics[metric]
     if other.unit != curve.unit and len(curve.rows) > 1 and len(trace.steps) > 1:
         raise MetricNotFound(
@@ -100,7 +100,7 @@ def _joined(curve: Curve, other: Curve, metric: str) -> Curve:
 
 
 def _require_choice(curve: Curve, goal: Goal) -> None:
-    """Refuse a curve whose score is not logged together with the metric of `task.select`."""
+    """Raise unless the scored metric is logged at the same steps as the `task.select` metric."""
     if goal.select is None:
         return
     candidates = [row for row in curve.rows if goal.select in row]
@@ -190,7 +190,7 @@ def _from_logs(
 
 
 def _refuse_continued(path: Path, workspace: Workspace) -> None:
-    """Refuse a log that the run added to, since its start is some other run's."""
+    """Raise if the run appended to an existing log, whose first rows are another run's."""
     name = workspace.name_of(path)
     is_copy = name in workspace.layout.copies
     original = workspace.project.copy_of(name) if is_copy else workspace.original(path)

@@ -40,7 +40,10 @@ def follow(
     hear: Callable[[bytes], None],
     should_stop: Callable[[], bool],
 ) -> int:
-    """Run a program and hand `hear` its lines. Return its exit code, or minus its signal."""
+    """Run the command `words` in `folder`, passing its output lines to the callback `hear`.
+
+    Return its exit code, or minus the number of the signal that killed it.
+    """
     process = _start(words, folder, env)
     idleness, is_asked, deadline = _Idleness(process.pid, label), False, None
     with process, selectors.DefaultSelector() as streams:
@@ -132,13 +135,13 @@ class _Idleness:
 
 
 class Lines:
-    """Splits one stream into lines. Of a line that is redrawn, the last state counts."""
+    """Splits a byte stream into lines, keeping only the final text of a redrawn progress bar."""
 
     def __init__(self) -> None:
         self._unfinished = b""
 
     def take(self, chunk: bytes) -> bytes:
-        """Return the lines that `chunk` completes. An empty one ends the stream."""
+        """Return the lines that `chunk` completes. An empty chunk marks the end of the stream."""
         text = self._unfinished + (chunk or b"\n" * bool(self._unfinished))
         if b"\r" in text:
             text = b"\n".join(map(_as_shown, text.replace(b"\r\n", b"\n").split(b"\n")))
@@ -165,7 +168,7 @@ def append(log: Path, lines: bytes) -> None:
 
 
 def whole_output(log: Path) -> str | None:
-    """Return all that was printed, or None if the log has a gap."""
+    """Return the text of a run's output log, or None if part of it was cut out."""
     content = log.read_bytes() if log.exists() else b""
     return None if _GAP in content else content.decode(errors="replace")
 

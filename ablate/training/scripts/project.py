@@ -58,7 +58,7 @@ _FROM_OWN_FILE = re.compile(r"\.parent\b|dirname\(|\.parents\[(\d)\]")
 
 
 class Layout(Stored):
-    """What a run's working folder is made of, as paths from the script's folder."""
+    """Which of a script's files are copied, linked or left out of a run's working folder."""
 
     folders: list[str] = Field(default_factory=list)
     copies: list[str] = Field(default_factory=list)
@@ -144,10 +144,10 @@ def _skeleton(path: Path, name: str) -> list[str]:
 
 
 def _is_copied(entry: os.DirEntry[str], *, has_room: bool) -> bool:
-    """Whether a file is copied for each run, and not linked.
+    """Whether a file is copied into each run's working folder, rather than symlinked.
 
-    Hidden files are linked, since `.env` must not end up in results that are passed on. So are
-    notebooks, whose every autosave would make another copy.
+    Hidden files are linked, to keep `.env` out of shared results. So are notebooks, whose every
+    autosave would make another copy.
     """
     if entry.name.startswith(".") or entry.name.endswith(".ipynb"):
         return False
@@ -158,7 +158,7 @@ def _is_copied(entry: os.DirEntry[str], *, has_room: bool) -> bool:
 
 
 def _is_worth_copying(folder: os.DirEntry[str]) -> bool:
-    """Whether a folder holds code, or so little that it may be settings."""
+    """Whether a folder holds code, or is small enough to be configuration rather than data."""
     if not _is_plain_folder(folder):
         return False
     files = size = 0
@@ -199,7 +199,7 @@ def _first_entries(folder: Path) -> list[os.DirEntry[str]]:
 
 
 class FrozenLayout(Layout):
-    """The layout of a copy, as its layout.json stores it."""
+    """The `Layout` of a saved snapshot of the user's code, as stored in its layout.json."""
 
     levels_up: int  # how far above its folder the code may reach
     origin: str  # the script's folder, as its links led when it was copied
@@ -208,9 +208,9 @@ class FrozenLayout(Layout):
 
 @dataclass
 class Project:
-    """A script's folder, which it fingerprints and copies.
+    """The folder of a user's script: fingerprints its files and saves snapshots of its code.
 
-    It reads each file once. After `freeze`, its answers describe the copy, whatever is edited.
+    Each file is read once. After `freeze`, the methods describe the snapshot, not later edits.
     """
 
     folder: Path
@@ -273,9 +273,9 @@ class Project:
         return {name: mark for name, mark in marks.items() if mark}
 
     def present(self, stored: Fingerprint) -> Fingerprint:
-        """Return the fingerprint that the files named in `stored` have now.
+        """Return the current fingerprint of the files named in the earlier fingerprint `stored`.
 
-        Data, and code from elsewhere, may just not be on this machine. That changes nothing.
+        Missing data, and missing code from outside the folder, count as unchanged.
         """
         present = {}
         for name, mark in stored.items():
@@ -308,7 +308,7 @@ class Project:
 
 
 def levels_named(text: str) -> int:
-    """Return how many levels the relative paths in `text` climb."""
+    """Return the most `..` parts in any relative path in `text`, up to a fixed limit."""
     return min(_MOST_LEVELS, max((each.count("..") for each in _UPWARDS.findall(text)), default=0))
 
 

@@ -29,7 +29,7 @@ _BATCH_SIZE = re.compile(r"batch.?size|(^|[-_.])(batch|bs|bsz)$", re.IGNORECASE)
 
 
 class ScriptRunner(Runner):
-    """Starts a script, and reads its curve once it has ended, or again if the study changes."""
+    """The `Runner` that runs a user's script or function, then reads the metrics it logged."""
 
     option_section = "args"
     sections = ("args", "env", *RUNNERS)

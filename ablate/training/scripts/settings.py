@@ -127,7 +127,7 @@ _LOOPS_OWN = RunConfig.model_fields.keys() - ScriptConfig.model_fields.keys()
 
 
 class ScriptComposition:
-    """The settings that `layers` give, later ones winning."""
+    """Merges layers of overrides, later ones winning, into a `ScriptConfig` for each seed."""
 
     def __init__(self, layers: Sequence[Layer], context: Context) -> None:
         self._context = context

@@ -32,7 +32,7 @@ _STOPPED = (-signal.SIGTERM, 128 + signal.SIGTERM)
 
 
 def require_startable(job: ScriptRun, *, is_here: bool) -> None:
-    """Refuse a run whose program is missing, or whose `read.pattern` is no pattern."""
+    """Raise if the run's program is missing or its `read.pattern` is invalid."""
     launch.require_program(job, is_here=is_here)
     PrintedLines(job.config.read.pattern)
 
@@ -41,7 +41,7 @@ class ScriptTraining:
     """Runs one script in its working folder, and hands its curve to the recorder."""
 
     def __init__(self, job: ScriptRun, out_of_memory: Callable[[str], str]) -> None:
-        """`out_of_memory` words the failure, given the script's own message."""
+        """`out_of_memory` turns the script's out-of-memory error into the failure message."""
         self.job, self._out_of_memory = job, out_of_memory
         self._log = job.folder / OUTPUT
 
@@ -159,7 +159,7 @@ class ScriptTraining:
         return cause
 
     def _conclude(self, recorder: Recorder, curve: Curve) -> None:
-        """Record the curve, and keep what was read for the metrics that other studies score."""
+        """Record `curve`, keeping stored values of the metrics that other studies score."""
         job, result = self.job, recorder.result
         others = result.read_by.keys() - {job.goal.metric} if result.unit == curve.unit else set()
         rows: dict[float, Row] = {

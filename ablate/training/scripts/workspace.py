@@ -19,7 +19,7 @@ _UNTOUCHED = 10**9  # the time that copies get. One that is written again, even 
 
 
 class ScriptRun:
-    """The parts of a spec that matter to a script or a function."""
+    """A view of a `RunSpec` for a run that a user's script or function trains."""
 
     def __init__(self, spec: RunSpec) -> None:
         assert isinstance(spec.config, ScriptConfig)
@@ -41,20 +41,20 @@ class ScriptRun:
 
     @property
     def way_of_reading(self) -> str:
-        """A digest of `read`. A curve that was read in another way is read again."""
+        """A hash of the `read` setting. When it changes, the run's metrics are parsed again."""
         return digest(self.config.read.model_dump())
 
     @property
     def other_metrics(self) -> list[str]:
-        """The metrics that its curve must have beside the score."""
+        """The metrics needed besides the score: for choosing the best epoch, and for tuning."""
         return [name for name in (self.goal.select, self.spec.tuned_by) if name]
 
 
 class Workspace:
-    """The working folder of one script's run.
+    """The private working folder of one script's run, which mirrors the user's folder.
 
-    `work` is where the script runs. If it reaches for `../data`, `tree` is the folder above
-    `work` that stands in for the user's `origin`. Otherwise the two are one.
+    The script runs in `work`. `tree` mirrors the user's folder `origin`, and is `work` itself
+    unless the script uses paths such as `../data`, which need parent folders mirrored too.
     """
 
     def __init__(self, job: ScriptRun) -> None:
@@ -92,7 +92,7 @@ class Workspace:
         return self.origin / path.relative_to(self.tree)
 
     def name_of(self, path: Path) -> str:
-        """Return the way from the script's folder to the file that `path` is or stands for."""
+        """Return the path of the user's original of `path`, relative to the script's folder."""
         original = self.original(path) if path.is_relative_to(self.tree) else path
         return os.path.relpath(original, self.project.folder)
 
@@ -104,7 +104,7 @@ class Workspace:
         return name in self.layout.copies or path.resolve() == self.original(path).resolve()
 
     def starts_with(self, name: str) -> bool:
-        """Whether a run is given the file that the user's folder has under `name`."""
+        """Whether the user's file `name` is copied or linked into the working folder."""
         given = {*self.layout.copies, *self.layout.links}
         return any(each.as_posix() in given for each in (Path(name), *Path(name).parents))
 

@@ -115,9 +115,9 @@ def tensors_of(value: Any) -> Iterator[Tensor]:
 
 
 class ModelCaller:
-    """Passes a batch to a model as its `forward` asks, with the targets if it computes the loss.
+    """Calls a model on a batch, matching the inputs and any targets to `forward`'s parameters.
 
-    `wants_loss` says whether the model's own loss is used, and is None if it is up to the model.
+    `wants_loss` says whether the model computes its own loss. None detects that from the model.
     """
 
     def __init__(self, model: nn.Module, target: str | None, *, wants_loss: bool | None) -> None:

@@ -147,7 +147,7 @@ def _mismatch(predictions: Tensor, targets: Tensor) -> InputError:
 
 
 def weight_of(loss: object, batch: Batch) -> float:
-    """Return what a batch's mean loss was divided by: its examples, labels or class weights."""
+    """Return the denominator of a batch's mean loss: its examples, labels or class weights."""
     targets, examples = batch.targets, Examples.of(batch).size
     if not isinstance(targets, Tensor):
         return examples

@@ -49,7 +49,7 @@ _tapes, _scratch = BufferPool(), BufferPool()
 
 
 class Geometry(NamedTuple):
-    """A model's sizes as the kernel pads them, and where each of its weights goes."""
+    """A DNC's sizes padded to the SIMD width, and the index maps that pack its weights."""
 
     sizes: Sizes
     columns: FieldColumns
@@ -123,7 +123,7 @@ def _source(rows: Indices, width: int, *columns: Indices) -> WeightMap:
 
 
 def _logits(fields: Mapping[str, Field], word: int) -> tuple[Indices, FieldColumns]:
-    """Order the interface's rows, padded words first. Return them, and where each field starts."""
+    """Return the kernel's padded order of the interface layer's rows, and each field's start."""
     runs, first = {}, 0
     for name, field in fields.items():
         size, is_word = field.size, name in _WORD_FIELDS
@@ -161,7 +161,7 @@ class Passes:
         self._has_padding = min(lengths) < time
 
     def forward(self, inputs: Tensor, parameters: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        """Run the forward pass, and return the outputs and the tape that `backward` needs."""
+        """Run the forward pass. Return the outputs and the tape: activations for `backward`."""
         tape = _tapes.lend(self.tape_bytes)
         sequence.pack_weights(
             self._weights.over(tape.data_ptr()), self.geometry.sources, _addresses(parameters)

@@ -1,8 +1,7 @@
-"""The LSTM controller, whose matrix products the caller does, and the interface that it emits.
+"""The kernel's LSTM step, and the activations that turn its logits into memory commands.
 
-The interface's logits are clamped, activated, and sorted into the frame's named parts. Each kind of
-field has a helper, which takes the logits from the field's first column on, and `count`, the number
-of heads that have such a field.
+The caller does the matrix products. Each kind of interface field has a helper, which takes the
+logits from the field's first column on, and `count`, the number of heads with such a field.
 """
 
 from ablate.models.dnc.equations import INTERFACE_LIMIT

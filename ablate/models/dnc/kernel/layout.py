@@ -21,7 +21,7 @@ SEGMENT = 8  # steps
 
 
 class Sizes(NamedTuple):
-    """The model's sizes, padded unless they are called real, and its switches."""
+    """A DNC's options, and its sizes padded to the SIMD width. The `real_*` sizes are unpadded."""
 
     real_inputs: int
     real_outputs: int
@@ -101,7 +101,7 @@ class Direction(Record):
 
 
 class Frame(Record):
-    """What one step computes for one sample. The tape has a slot for each."""
+    """The activations of one time step of one sample, as saved for the backward pass."""
 
     inputs = row("inputs")
     gates = row("gates")  # i, f, g, o
@@ -134,7 +134,7 @@ class Frame(Record):
 
 
 class Gradients(Frame):
-    """The loss's gradient with respect to each part of a frame, and room to work it out."""
+    """The loss's gradient with respect to each activation in a `Frame`, and scratch buffers."""
 
     previous_features = row("features")
     features_seen = row("features")  # not a gradient: what the controller was given
@@ -146,14 +146,14 @@ class Gradients(Frame):
 
 
 class Matrices(Record):
-    """One sample's memory and links. The tape keeps them only once per segment of steps."""
+    """One sample's memory and link matrices, which are saved only once per segment of steps."""
 
     memory = strips("word", "cells")  # transposed, so that cells lie across the lanes
     links = strips("cells", "cells")
 
 
 class Schedule(NamedTuple):
-    """Which samples each step of one thread works on, and which slots of the tape it uses."""
+    """One thread's plan: the samples active at each time step, and where activations are saved."""
 
     first_rows: Indices  # for each sample, its first row among the inputs' [batch * time]
     batches: Indices  # for each step, how many samples are running
@@ -165,7 +165,10 @@ class Schedule(NamedTuple):
 
 
 def schedules(lengths: Sequence[int], time: int, threads: int, taped: bool) -> tuple[Schedule, ...]:
-    """Deal the samples out to at most `threads` threads, and return each one's schedule."""
+    """Split the samples among at most `threads` threads, and return each thread's schedule.
+
+    `time` is the padded length, and `taped` whether to keep activations for a backward pass.
+    """
     order = [sample for sample in np.argsort(lengths, kind="stable")[::-1] if lengths[sample]]
     shares = [
         np.array(order[first::threads], np.int64) for first in range(min(threads, len(order)))

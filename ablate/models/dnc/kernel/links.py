@@ -51,7 +51,7 @@ def update_precedence(sizes: Sizes, batch: int, before: Frame, now: Frame) -> No
 def update_precedence_backward(
     sizes: Sizes, batch: int, before: Frame, now: Frame, grad: Gradients
 ) -> None:
-    """Carry `grad.precedence` one step back, and start `grad.write_weights`."""
+    """Backpropagate the precedence update into `grad.precedence` and `grad.write_weights`."""
     for b in range(batch):
         written, d_unwritten = zeros(), zeros()
         for n in lanes(sizes.cells):
@@ -82,7 +82,7 @@ def _update_strip(
 def _both_products(
     cells: int, i: Rows, links: Strips, right: Vector, left: Vector, total: Vector
 ) -> Tile:
-    """Return the strip's rows of links @ right, and add its share of left @ links to `total`."""
+    """Return rows `i` of `links @ right`, and add their share of `left @ links` to `total`."""
     left_i, product = left[i], zeros()
     for j in lanes(cells):
         strip = links[i, j]
@@ -93,7 +93,7 @@ def _both_products(
 
 @jit
 def link(sizes: Sizes, batch: int, before: Frame, now: Frame, old: Strips, new: Strips) -> None:
-    """Update the links without following them, to rebuild what the tape left out."""
+    """Compute the `new` link matrices from the `old`, as the backward pass must do again."""
     cells = sizes.cells
     for b in range(batch):
         previous, links = from_row(old, b * cells), from_row(new, b * cells)
@@ -179,7 +179,7 @@ def _shifted(raw: Tile) -> Tile:
 
 @jit
 def sharpen(sizes: Sizes, batch: int, direction: Direction) -> None:
-    """Fill the weights with softmax(sharpness * log(raw + epsilon)), or without S, with `raw`."""
+    """Set `direction.weights` to softmax(sharpness * log(raw + epsilon)), or `raw` if it is off."""
     cells, raw, weights = sizes.cells, direction.raw, direction.weights
     if not sizes.sharpness:
         copy(weights, raw, batch * sizes.heads, cells)

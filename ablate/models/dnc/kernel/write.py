@@ -89,10 +89,10 @@ def _sum_above(values: Vector, used: Vector, start: int, stop: int, bound: Tile)
 
 @jit
 def allocate(sizes: Sizes, batch: int, now: Frame) -> None:
-    """Fill `now.allocation`: for each cell, (1 - used) times the `used` of all less used cells.
+    """Fill `now.allocation`: a cell's (1 - usage) times the product of all smaller usages.
 
-    Nothing is sorted, since comparing every pair is cheaper on a vector unit. A tie goes to the
-    lower index. For those cells, below next_up(own) means at most own.
+    Comparing every pair is cheaper with SIMD than sorting. A tie goes to the lower index, for which
+    `x < next_up(own)` tests `x <= own`.
     """
     for b in range(batch):
         used = row_of(now.used, b)
@@ -158,7 +158,7 @@ def address_backward(sizes: Sizes, batch: int, now: Frame, grad: Gradients) -> N
 
 @jit
 def write(sizes: Sizes, batch: int, now: Frame, old: Strips, new: Strips) -> None:
-    """Write `new` memory from `old`, which it may be: de-allocate under D, erase, and add."""
+    """Compute the `new` memory from `old`: de-allocate if enabled, erase, add. They may alias."""
     for b in range(batch):
         previous, memory = from_row(old, b * sizes.word), from_row(new, b * sizes.word)
         erase, vector = row_of(now.erase_vector, b), row_of(now.write_vector, b)

@@ -211,7 +211,7 @@ def _one_example(traced: Traced) -> Mapping[str, Tensor]:
 
 
 def _cell_order(traced: Traced) -> Tensor:
-    """Return the cells in the order of their first real write. Their own numbers mean nothing."""
+    """Return the memory cells' indices, sorted by the time of their first strong write."""
     writes = traced.trace["write_weights"][0]  # [time, cells]
     is_real = (writes >= 0.5 * writes.amax(-1, keepdim=True)) & (writes >= 0.2 * writes.max())
     steps_before = (is_real.cumsum(0) == 0).sum(0)

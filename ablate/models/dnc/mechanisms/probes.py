@@ -50,16 +50,16 @@ def mask_distances(passes: Sequence[Traced]) -> dict[str, Tensor]:
 
 
 def emphasis(masks: Tensor) -> Tensor:
-    """Return each position's share of a masked lookup, [..., word].
+    """Return the share [..., word] that each word position has in a masked cosine lookup.
 
-    The mask multiplies both the key and the cell, hence the square. A cosine ignores its scale.
+    It is the squared mask, normalised, since the mask multiplies both the key and the cell.
     """
     squares = masks.double().square()
     return squares / squares.sum(-1, keepdim=True)
 
 
 def _phase_emphasis(passes: Sequence[Traced], phase: int) -> tuple[Tensor, Tensor]:
-    """Return the emphasis [steps, heads, word] in a phase, and which steps are its later half."""
+    """Return the `emphasis` [steps, heads, word] in a query phase, and a mask of its later half."""
     steps, late = [], []
     for batch, _, trace in passes:
         assert batch.groups is not None
@@ -245,7 +245,7 @@ def freed_cell_match(
 
 @torch.no_grad()
 def _match(model: Any, trace: Mapping[str, Tensor], strength: float) -> Tensor:
-    """Return [batch, 2]: the freed cell's lookup weight after over before, and its retention."""
+    """Return [batch, 2] for the most freed cell: lookup weight after / before, and retention."""
     used = usage_as_read(trace)  # [batch, time, cells]
     lost = used[:, :-1] - trace["usage"][:, 1:]
     step, cell = torch.unravel_index(lost.flatten(1).argmax(1), lost.shape[1:])

@@ -1,4 +1,4 @@
-"""Notes where a script trains: on the device of what its torch optimisers update."""
+"""Records which device a user's script trains on, from its torch optimisers' parameters."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _HARDWARE = os.path.abspath(os.path.join(__file__, "..", "..", "..", "..", "runs
 
 
 def watch_steps(note: Callable[..., None], torch: Any) -> None:
-    """Note the device at each optimiser's first step, since a model may be moved until then."""
+    """Hook each torch optimiser's first step, to report its parameters' devices to `note`."""
     optimizers = sys.modules.get("torch.optim.optimizer")
     register = getattr(optimizers, "register_optimizer_step_pre_hook", None)  # from torch 2.0
     is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)

@@ -1,4 +1,4 @@
-"""Small additions to the libraries that a script imports, made as it imports them."""
+"""Patches libraries such as torch and MLflow when a user's script imports them."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ def when_imported(name: str, callback: Callable[[Any], object]) -> None:
 
 
 def _before(owner: Any, name: str, action: Callable[..., object]) -> None:
-    """Have `action` see the arguments of each call of a function, if the library has it."""
+    """Patch `owner.name`, if it exists, to call `action` first with the same arguments."""
     function = getattr(owner, name, None)
     if function is None:
         return

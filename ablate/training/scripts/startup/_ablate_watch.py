@@ -84,7 +84,7 @@ class Watch:
                 os.unlink(path)
 
     def in_copy(self, path: str) -> str:
-        """Return the run's own version of a folder that Python imports from, if it has one."""
+        """Map an import path in the user's project to the run's copy of it, if there is one."""
         real = os.path.realpath(path)
         if not _is_within(real, self.project) or _is_within(real, self.results):
             return path
@@ -123,7 +123,7 @@ class Watch:
         return _is_data_folder(folder) or not _is_within(folder, self.tree)
 
     def _making(self, folder: object) -> None:
-        """Give the run its own version of a folder that the script makes, to write there."""
+        """Handle a `mkdir`: replace symlinks on its path, so that writes stay in the run."""
         path = _absolute(folder)
         if path is None or not _is_within(path, self.tree):
             return

@@ -1,4 +1,4 @@
-"""Starts watching over a script, then runs the `sitecustomize` that this one hides, if any."""
+"""Installs ablate's hooks in a script's Python, then runs any `sitecustomize` this shadows."""
 
 import os
 import sys
