@@ -1,9 +1,9 @@
-"""The answers to what a study asks: each switch on each task and over all tasks, and each claim.
+"""Each switch's effect on each task and over all tasks, and the verdict on each claim.
 
-The effect over all tasks is the statistic of Agarwal and others (NeurIPS 2021): for each task, the
-chance that a run with the switch beats a run without it, averaged over the tasks. The mean
-difference in rank between the two sides equals that chance less a half. That gives one number for
-each seed, so the usual tests apply, where they use a bootstrap.
+The effect over all tasks is the probability of improvement of Agarwal and others (NeurIPS 2021):
+the chance that a run with the switch beats a run without it, averaged over the tasks. It equals a
+half plus the mean difference in percentile rank between the two sides. That gives one number for
+each seed, so the usual tests replace the paper's bootstrap.
 """
 
 import math
@@ -60,7 +60,7 @@ class Overall(NamedTuple):
 def overall_effects(
     plan: Plan, scores: Mapping[str, Scores], answers: Mapping[str, list[SwitchEffect]]
 ) -> list[Overall]:
-    """Return the overall effect of each switch that is paired on two tasks or more."""
+    """Return each switch's effect over all tasks, if it has paired seeds on two tasks or more."""
     by_switch: dict[str, list[Effect]] = defaultdict(list)
     asked: dict[str, Question] = {}
     for question, effect in (answer for each in answers.values() for answer in each):
@@ -112,7 +112,11 @@ def overall_effects(
 def _by_seed(
     plan: Plan, scores: Mapping[str, Scores], effects: list[Effect], look: int | None
 ) -> tuple[Floats, np.ndarray]:
-    """Return each seed's gain in rank over the tasks, and whether it has an irregular run."""
+    """Return each seed's gain in percentile rank from a switch, averaged over the tasks.
+
+    Also return which seeds have a run that is unsolved, diverged or without a score. `look` limits
+    both to the first so many seeds.
+    """
     seeds, sides, irregular = len(plan.seeds[:look]), [], []
     for effect in effects:
         own = scores[effect.task]
@@ -132,7 +136,7 @@ def _by_seed(
 def _rank_gains(on: Floats, off: Floats, are_twins: bool) -> Floats:
     """Return each seed's mean gain in percentile rank from `off` to `on`, both [seeds, variants].
 
-    Twins differ in the switch alone, and are ranked only against each other.
+    If `are_twins`, matching columns differ only in the switch, and each pair is ranked separately.
     """
     runs = np.vstack([on, off])
     pools = runs if are_twins else runs.reshape(-1, 1)
@@ -220,10 +224,10 @@ def _test(
 
 
 def _beside(result: ClaimResult, planned: Effect) -> ClaimResult:
-    """Return a claim's result, checked against the planned effect of the same comparison.
+    """Return a claim's result, reconciled with the `planned` effect that compares the same runs.
 
-    The effect is corrected within its family, and the claim is not. The result notes it if only
-    one of them is decided. If neither is, it takes the effect's estimate of the seeds needed.
+    Only the effect is corrected for multiple comparisons. The result records it if just one of the
+    two is decided. If neither is, it takes the effect's estimate of the seeds needed.
     """
     verdict, within = result.verdict, result.claim.within
     if within not in (None, planned.within):  # Another margin asks another question.

@@ -24,7 +24,7 @@ class Contrast(NamedTuple):
 
     @property
     def rival(self) -> str:
-        """The variant that a pair's subject is compared with."""
+        """The variant with the negative weight, in a comparison of two variants."""
         return next(name for name, weight in self.weights.items() if weight < 0)
 
 
@@ -141,7 +141,7 @@ def _columns(plan: Plan, task: str, order: int) -> dict[tuple[str, ...], np.ndar
 
 
 def _interactions(plan: Plan, task: str, order: int) -> Iterator[Contrast]:
-    """Yield the interactions of `order` switches: in a fraction, one per confounded set."""
+    """Yield the `order`-way interactions. A fractional design gets one per confounded set."""
     variants, columns = list(plan.design_of(task).values()), _columns(plan, task, order)
     for factors, *others in _confounded(columns):
         weights = (columns[factors] * 2**order / len(variants)).tolist()

@@ -102,7 +102,7 @@ def planned_effects(
 
 
 def _at_looks(scores: Scores, family: list[Contrast]) -> list[Effect]:
-    """Measure each contrast at the first look of `seeds: auto` that settles it, or the latest."""
+    """Test each contrast sequentially, as `seeds: auto` adds seeds, until it needs no more."""
     effects = []
     for contrast in family:
         for seen in scores.at_looks(contrast.weights):
@@ -117,10 +117,10 @@ def _at_looks(scores: Scores, family: list[Contrast]) -> list[Effect]:
 def measure_family(
     scores: Scores, contrasts: list[Contrast], offset: float = 0.0, family_size: int = 0
 ) -> list[Effect]:
-    """Test each contrast against `offset`, and correct the p-values for their number.
+    """Test whether each contrast differs from `offset`, correcting for multiple comparisons.
 
-    The correction is Holm's. Under `seeds: auto` the members of a family stop at different times,
-    so it is Bonferroni's, and `contrasts` may be only some of a family of `family_size`.
+    The correction is Holm's. Under `seeds: auto`, where tests stop at different times, it is
+    Bonferroni's for `family_size` tests, of which `contrasts` may be only some.
     """
     effects = [_measure(scores, contrast, offset) for contrast in contrasts]
     size = family_size or len(effects)
@@ -150,7 +150,7 @@ def measure_family(
 
 
 def _basis(effect: Effect, strictest_level: float) -> Basis | None:
-    """Choose the test: the exact one if it can reach the level, or else the t-test if valid."""
+    """Choose the sign-flip test if it has seeds enough to reject, or else the t-test if valid."""
     if effect.is_paired and stats.smallest_sign_flip_p(effect.seeds) <= strictest_level:
         return "exact"
     is_regular = not effect.has_irregular_runs and effect.t_test.error > 0
@@ -158,7 +158,7 @@ def _basis(effect: Effect, strictest_level: float) -> Basis | None:
 
 
 def _deciding_p(effect: Effect, basis: Basis | None) -> float:
-    """Return the p-value that enters the family's correction, even if no test is valid."""
+    """Return the p-value to correct for multiple comparisons: that of the test `basis` names."""
     if basis == "t":
         return effect.t_test.p
     return effect.p if effect.is_paired else 1.0
@@ -245,7 +245,7 @@ def _skew(samples: list[Floats]) -> float:
 
 
 def _sharing_seeds(finished: Flags) -> list[list[int]]:
-    """Group the variants that have at least half of their seeds in common."""
+    """Group the variants (columns of `finished`) that have at least half their seeds in common."""
     counts = finished.sum(axis=0)
     if 2 * finished.all(axis=1).sum() >= counts.min():
         return [list(range(len(counts)))]
@@ -279,10 +279,10 @@ def simple_effects(plan: Plan, scores: Scores, switch: str, other: str) -> dict[
 def _conditions(
     plan: Plan, scores: Scores, main: Effect, two_way: list[Effect]
 ) -> Iterator[Condition]:
-    """Yield a switch's effects at single levels of other switches, where its average hides them.
+    """Yield a switch's significant effects that hold at only one level of another switch.
 
-    A switch that acts at one level only has a main effect and an interaction. So its levels are
-    tested if the interaction is settled, or if each of the two would be as a single test.
+    Levels are tested if the two switches' interaction is significant, or if both it and the `main`
+    effect would be without correction for multiple comparisons.
     """
     switch = main.contrast.subject
     gate = scores.level * min(1, SWITCHES_AT_FULL_LEVEL / len(plan.factors))

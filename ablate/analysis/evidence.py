@@ -77,7 +77,7 @@ class Evidence:
 
     @property
     def p_basis(self) -> float:
-        """The p-value of the test that `basis` names, before any correction."""
+        """The uncorrected p-value of the test that decides the verdict: sign-flip or t-test."""
         return self.t_test.p if self.basis == "t" else self.p
 
     @property
@@ -86,7 +86,7 @@ class Evidence:
 
     @property
     def shows_effect(self) -> bool:
-        """Whether the test rejects, at a stricter level if unequal noise could mislead it."""
+        """Whether the effect is significant, at a stricter level if unequal noise may mislead."""
         # Seeds that miss a long tail lie away from it, and so feign an effect that way.
         is_suspect = self.is_lopsided and self.skew * self.t_test.mean <= 0
         is_weak = self.p_t_adjusted > self.level / LOPSIDED_FACTOR
@@ -123,9 +123,9 @@ class Evidence:
     def placement(
         self, within: float | None, *, firm: bool = True
     ) -> Literal["inside", "outside"] | None:
-        """Return whether the whole interval lies inside or outside the margin `within`, or None.
+        """Return whether the confidence interval is "inside" or "outside" the margin `within`.
 
-        A `firm` interval is widened if one side is far noisier than the other.
+        It is None if neither holds. `firm` widens the interval if the sides' variances differ.
         """
         if within is None or self.basis is None:
             return None
@@ -149,7 +149,7 @@ class Evidence:
         return needed
 
     def seeds_to_place(self, within: float) -> float:
-        """Return the number of seeds that would put the whole interval on one side of a margin."""
+        """Estimate the seeds needed for the interval to lie wholly inside or outside `within`."""
         gap = self._margin(within) - abs(self.t_test.mean)
         return self._seeds_to_show(gap, self._interval_level) if self.estimate.sd else math.nan
 

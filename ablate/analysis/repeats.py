@@ -29,7 +29,7 @@ class RunDigest(NamedTuple):
 
 @dataclass(frozen=True)
 class Repeats:
-    """One task's identical runs: variants that repeat another (twins), and seeds that repeat."""
+    """The variants of one task whose training curves are identical, across variants or seeds."""
 
     # variant -> the first of the variants that have its curves, if there are several
     twins: Mapping[str, str] = field(default_factory=dict)
@@ -47,7 +47,7 @@ class Repeats:
         return all(abs(total) < 1e-9 for total in totals.values())
 
     def among(self, seeds: Collection[int], scored: str) -> "Repeats":
-        """Return the repeats as they would be found from the runs of `seeds` alone."""
+        """Find the identical curves again, using only `seeds`. `scored` is the task's metric."""
         variants = {
             variant: {seed: run for seed, run in runs.items() if seed in seeds}
             for variant, runs in self.runs.items()
@@ -55,7 +55,7 @@ class Repeats:
         return Repeats(_twins(variants, scored), _one_run(variants), variants)
 
     def are_certain_twins(self, variants: Iterable[str]) -> bool:
-        """Whether each of these variants matches its twin on too many values for chance."""
+        """Whether each variant's curves match another's on too many values for it to be chance."""
         return all(self.is_certain(name, self.twins[name]) for name in variants)
 
     def is_certain(self, variant: str, twin: str) -> bool:
@@ -127,7 +127,7 @@ def _constants(runs: Mapping[int, RunDigest]) -> set[str]:
 
 
 def _telling_values(curves: Iterable[tuple[str, Floats]]) -> int:
-    """Return the most distinct values that any metric has, not counting 0, 1 and 100."""
+    """Return the largest count of distinct values in any one metric, ignoring 0, 1 and 100."""
     distinct: dict[str, set[float]] = defaultdict(set)
     for metric, values in curves:
         distinct[metric].update(values[np.isfinite(values)].tolist())
@@ -165,7 +165,7 @@ def _twins(variants: Mapping[str, Mapping[int, RunDigest]], scored: str) -> dict
 
 
 def _one_run(variants: Mapping[str, Mapping[int, RunDigest]]) -> dict[str, bool]:
-    """Map each variant whose seeds all have the same curves to whether chance is ruled out."""
+    """Find the variants whose seeds all give the same curves. True marks those beyond chance."""
     telling, seed_matters = {}, False
     for variant, runs in variants.items():
         if len(runs) < 2:
@@ -184,7 +184,7 @@ def _one_run(variants: Mapping[str, Mapping[int, RunDigest]]) -> dict[str, bool]
 
 
 class IdleLevel(NamedTuple):
-    """A level of a factor, such as a switch's `on`, that changes no curve from another level."""
+    """A factor level, such as a switch's `on`, whose curves are identical to another level's."""
 
     factor: str
     level: str
@@ -195,7 +195,7 @@ class IdleLevel(NamedTuple):
 
 
 class Duplicates(NamedTuple):
-    """Variants with identical curves, where no single factor that does nothing explains it."""
+    """Variants with identical curves that cannot be traced to one factor having no effect."""
 
     variants: tuple[str, ...]
     is_certain: bool
@@ -247,7 +247,10 @@ def _levels(plan: Plan, task: str, factor: str, repeats: Repeats) -> Iterator[Id
 
 
 def _condition(idle: list[Setting], planned: list[Setting]) -> Setting | None:
-    """Return the other factors' levels that single out the `idle` settings, or None."""
+    """Return the (factor, level) pairs that hold in all `idle` settings and no other `planned`.
+
+    An idle setting is one where a factor has no effect. Return None if no such pairs exist.
+    """
     common = set(idle[0]).intersection(*idle)
     if sum(common.issubset(setting) for setting in planned) > len(idle):
         return None

@@ -50,9 +50,9 @@ class Scores:
         return [self._places[name] for name in weights], np.array(list(weights.values()))
 
     def at_looks(self, variants: Collection[str]) -> Iterator["Scores"]:
-        """Yield the scores at each look of `seeds: auto` that all of `variants` have reached.
+        """Yield the scores at each interim analysis of `seeds: auto` that all `variants` reached.
 
-        Before the first such look, or with a fixed number of seeds, yield what there is.
+        Before the first of those, or with a fixed number of seeds, yield the scores so far.
         """
         if self.looks is None:
             yield self
@@ -150,7 +150,7 @@ def counted_measurements(results: Results) -> pd.DataFrame:
 
 
 def score_measurement(plan: Plan, scores: Scores, claim: Claim, measured: pd.DataFrame) -> Scores:
-    """Return `scores` with the claim's measurement as values, from its probe's rows."""
+    """Return `scores` with its values replaced by the probe measurement that `claim` is about."""
     is_at_x = measured["x"].isna() if claim.x is None else measured["x"] == claim.x
     rows = measured[(measured["name"] == claim.measurement) & is_at_x]
     values = SeedTable(plan, claim.task, rows).table(rows["value"])

@@ -198,7 +198,7 @@ def _half_budget(results: Results, task: str) -> Goal | None:
 
 
 def _halfway(results: Results, task: str) -> Goal | None:
-    """Return a goal that cuts runs with no budget at half the length of the longest."""
+    """Return the task's goal with a budget of half its longest run, if it has no set budget."""
     goal = results.plan.tasks[task]
     if not goal.open_ended:
         return None

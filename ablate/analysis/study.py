@@ -51,7 +51,7 @@ class Analysis:
         return find_repeats(self.plan, self.results.runs, self.results.traces)
 
     def distinct(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """Drop a tidy table's rows of seeds that only repeat their variant's first seed."""
+        """Keep only the first seed's rows for each variant whose seeds give identical curves."""
         copies = {
             (variant, task, seed)
             for task, repeats in self.repeats.items()
@@ -109,7 +109,7 @@ class Analysis:
 
     @property
     def answered(self) -> list[Effect]:
-        """The effects in `answers`, of all tasks."""
+        """The effects in `answers` as one flat list, over all tasks."""
         return [effect for answers in self.answers.values() for _, effect in answers]
 
     @cached_property
@@ -155,10 +155,10 @@ class Analysis:
         return simple_effects(self.plan, scores, switch, other)
 
     def may_cancel(self) -> Iterator[tuple[str, str, str, dict[str, Effect]]]:
-        """Yield each negligible switch whose average may hide a gain and a loss.
+        """Yield each switch whose negligible average effect may hide a gain and a loss.
 
-        Each comes as (task, switch, other switch, its effect by level). Their interaction is open,
-        but its interval lies to one side of zero.
+        Each item is (task, switch, other switch, effect at each level of the other). The two
+        switches' interaction is undecided, but its interval excludes zero.
         """
         negligible = {
             (e.task, e.contrast.subject)
@@ -174,7 +174,7 @@ class Analysis:
                         yield each.task, switch, other, by_level
 
     def rechecks_of(self, effect: Effect) -> dict[str, Effect]:
-        """Return the same effect as each recheck measured it, by the name of the recheck."""
+        """Return the effect under each alternative threshold or budget, keyed by its name."""
         key = effect.task, effect.contrast.name
         return {name: effects[key] for name, _, effects in self.rechecks if key in effects}
 

@@ -49,7 +49,7 @@ def runs_by_variant(
 
 
 def selections(traces: Mapping[str, Trace], goal: Goal) -> list[int | None]:
-    """Return, for each evaluation, the step at which `goal.select` was best so far."""
+    """Return, for each evaluation, the step with the best `goal.select` metric up to then."""
     if goal.select is None:
         return []
     best, chosen = BestEvaluation(goal), []
@@ -108,12 +108,11 @@ def thinned(trace: Trace, most: int) -> Trace:
 
 
 def median_curve(runs: list[RunCurves], goal: Goal, metric: str | None = None) -> Trace:
-    """Return the median over the same finished runs at every step, for as long as it is known.
+    """Return the median curve of `metric` (by default, the goal's) over the finished runs.
 
-    No run is dropped, which would bend the median towards those that are left, and none is
-    continued. One that diverged ranks last from then on. One that stopped when solved ranks
-    first, so the median ends when half have. Nothing says how any other run would have gone on,
-    so the median also ends with the shortest of those. `metric` is the goal's by default.
+    No run is dropped or extrapolated, which would bias the median. After its end, a run that
+    diverged ranks worst, and one that stopped when solved ranks best. The curve ends once half
+    have stopped when solved, or when any other run ends.
     """
     metric, runs = metric or goal.metric, finished(runs)
     direction = goal.direction if metric == goal.metric else direction_of(metric)
@@ -175,7 +174,10 @@ def first_crossing(
 
 
 def values_at(runs: list[RunCurves], metric: str, step: int | None, worst: float | None) -> Floats:
-    """Return each finished run's metric at `step`, or where it is scored; `worst` if diverged."""
+    """Return each finished run's `metric` at `step`, or at its scored step if that is None.
+
+    A run that had diverged by then gets `worst`, or NaN.
+    """
     found = []
     for run in finished(runs):
         steps, values = run.trace(metric)

@@ -82,7 +82,7 @@ class Verdict:
 
     @property
     def doubt(self) -> Reason | None:
-        """The reason that an effect is open, unless that is only noise or the budget."""
+        """Why an effect is undecided, or None if it is decided or just lacks seeds or budget."""
         is_plain = self.reason in (Reason.NOISE, Reason.HIDDEN_BY_BUDGET)
         return self.reason if self.ruling == "open" and not is_plain else None
 
@@ -118,10 +118,9 @@ def _why_untrusted(evidence: Evidence) -> Reason | None:
 
 
 def _why_undecided(evidence: Evidence, *, is_near: bool, is_hidden: bool) -> Reason:
-    """Return the reason that a valid test decides nothing.
+    """Return why a valid test reached no verdict.
 
-    `is_near` says that it would, were both sides equally noisy, and `is_hidden` that unsolved runs
-    bar the ruling that the estimate points to.
+    `is_near`: it would have, with equal variances. `is_hidden`: unsolved runs mask any difference.
     """
     if is_near and evidence.is_lopsided:
         return Reason.LOPSIDED_NOISE
@@ -131,8 +130,8 @@ def _why_undecided(evidence: Evidence, *, is_near: bool, is_hidden: bool) -> Rea
 def _next_step(evidence: Evidence, reason: Reason) -> NextStep:
     """Return what could settle a comparison that is undecided for `reason`.
 
-    Seeds are still added after three that are unsolved, since a variant that solves 40% of its
-    runs gives that one time in five. So they are after three without a score, or a few that tie.
+    Three unsolved, unscored or tied seeds may be chance, so they still call for more seeds: a
+    variant that solves 40% of its runs fails all three one time in five.
     """
     seeds = evidence.look or evidence.seeds
     match reason:
@@ -208,10 +207,10 @@ def _inconclusive(verdict: Verdict, evidence: Evidence, reason: Reason) -> Verdi
 
 
 def rule_on_best(together: Sequence[Verdict], alone: Sequence[Verdict]) -> Verdict:
-    """Return the verdict on a `best` claim, from those on its variant against each rival.
+    """Return the verdict on a claim that a variant is best, from its verdict against each rival.
 
-    Beating all of them needs every test to pass, so it takes no correction (`alone`). Losing to
-    any one of many does (`together`).
+    `together` are corrected for multiple comparisons, and one loss there contradicts the claim.
+    `alone` are uncorrected, and all must be wins to support it.
     """
     next_step = reduce(or_, (each.next_step for each in together), NextStep.NONE)
     if not (measured := [each for each in together if each.reason is not Reason.NO_SEEDS]):
@@ -229,7 +228,7 @@ def rule_on_best(together: Sequence[Verdict], alone: Sequence[Verdict]) -> Verdi
 def why_untested(
     claim: Claim, variants: Sequence[str], finished: Collection[str], measured: pd.DataFrame
 ) -> tuple[Reason, Sequence[str]]:
-    """Return the reason that no seed measures a claim, and the names that it is about.
+    """Return why a claim has no data, and the variants or measurements that the reason names.
 
     The claim compares `variants`. `finished` are those with a finished run on its task, and
     `measured` holds what its probe measured there.

@@ -23,7 +23,7 @@ class Strong(str):
 
 
 class Ruling(str):
-    """A cell that holds a verdict on an effect or a claim, which the page marks as one."""
+    """Table cell text that is a verdict, such as "helps", so that the HTML page can style it."""
 
 
 class Column(NamedTuple):
@@ -64,7 +64,10 @@ class Table:
         ]
 
     def split(self, width: int) -> list["Table"]:
-        """Cut it into even pieces of up to `width` characters, each with the first column."""
+        """Split the table by columns into tables up to `width` characters wide.
+
+        Each repeats the first column. A table with a prose column is not split.
+        """
         if any(column.wraps for column in self.columns):
             return [self]
         pieces = self._pieces(width)
@@ -241,7 +244,7 @@ def crosstab(
 
 
 def breaks_between(kinds: Sequence[object]) -> tuple[int, ...]:
-    """Return the rows that get a rule above them, as their kind is not that of the row before."""
+    """Return the indices of the table rows that start a new group, given each row's kind."""
     return tuple(row for row in range(1, len(kinds)) if kinds[row] != kinds[row - 1])
 
 

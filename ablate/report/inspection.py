@@ -72,7 +72,7 @@ class Observation(NamedTuple):
 
 
 class Word(NamedTuple):
-    """A word of a story, or the model's answer to a question in it."""
+    """One token of a text example, or the model's predicted token with the expected one."""
 
     text: str
     expected: str | None = None  # set where `text` is the model's answer
@@ -96,7 +96,7 @@ class Block(NamedTuple):
 
 
 class Span(NamedTuple):
-    """Consecutive steps of the example that are all input, or all answers of one phase."""
+    """A labelled range of the example's time steps: input only, or one phase of its targets."""
 
     start: int
     steps: int
@@ -104,9 +104,10 @@ class Span(NamedTuple):
 
 
 def write_page(subjects: Mapping[str, TrainedRun], path: Path, *, example: int = 0) -> None:
-    """Write a page that shows one run, or two side by side, on one test example of the first.
+    """Write an HTML page that shows what one or two trained runs do on one test example.
 
-    The keys of `subjects` label the columns. Example 0 is of a typical length.
+    The keys of `subjects` label the columns. `example` indexes the first run's test data, where
+    example 0 is of a typical length.
     """
     if len(subjects) not in {1, 2}:
         raise InputError(f"A page shows one run or two, not {len(subjects)}.")
@@ -170,10 +171,10 @@ def _require_tensors(subject: TrainedRun, batch: Batch) -> None:
 
 
 def _choose(batches: Sequence[Batch], example: int) -> Batch:
-    """Return one example as a batch.
+    """Return test example number `example`, as a batch of one.
 
-    They are counted from the middle batch, one from each batch in turn. So the first is of a
-    typical length, and the next ones differ from it.
+    Numbering starts at the middle batch and takes one example from each batch in turn, so that
+    example 0 is of a typical length and the next ones differ from it.
     """
     middle = len(batches) // 2
     turns = [*batches[middle:], *batches[:middle]]
@@ -185,7 +186,7 @@ def _choose(batches: Sequence[Batch], example: int) -> Batch:
 
 
 def _format(task: Task, batch: Batch) -> dict[str, object]:
-    """Return the sizes and vocabulary of a task, which two must share to run on one example."""
+    """Return the input size, output size and vocabulary, which compared runs' tasks must share."""
     inputs = batch.inputs
     width = task.input_size if inputs.is_floating_point() else None  # an embedding is a run's own
     return {
@@ -225,7 +226,7 @@ def _rows(columns: Iterable[Iterable[Panel]]) -> list[Row]:
 
 
 def _gutter(sections: Iterable[Block]) -> int:
-    """Return the pixels that the pictures' labels need. One that is very long is wrapped."""
+    """Return the width in pixels of the margin that holds the heatmaps' row labels."""
     panels = (panel for block in sections for row in block.rows for panel in row.panels if panel)
     labels = (label for panel in panels for heatmap in panel.heatmaps for label in heatmap.labels)
     return min(140, max([48, *(7 * len(label) + 8 for label in labels)]))
@@ -314,7 +315,7 @@ def _story(observation: Observation, vocabulary: Sequence[str]) -> list[list[Wor
 
 
 def _own_sections(run: Observation) -> list[Section]:
-    """Return what the model's `page_sections` draws, or else that of a model which it wraps."""
+    """Return the sections from the `page_sections` method of the model, or else of a submodule."""
     for module in run.model.modules():
         if hasattr(module, "page_sections"):
             if module is run.model:
@@ -348,7 +349,7 @@ def _drawn_by(model: Any, run: Observation) -> list[Section]:
 
 
 def _shared_ticks(observations: Iterable[Observation]) -> list[int]:
-    """Return powers of ten that enclose every run's gradient norms."""
+    """Return the exponents of ten for the ticks of an axis that covers all gradient norms."""
     norms = [values.flatten() for each in observations for values in each.gradients.values()]
     powers = torch.cat([torch.ones(1), *norms]).log10()
     powers = powers[powers.isfinite()]

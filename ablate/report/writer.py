@@ -62,7 +62,7 @@ def _write_draft(analysis: Analysis, draft: Path) -> None:
 
 
 def _shared_out(pictures: list[Picture]) -> list[list[Picture]]:
-    """Divide the figures evenly among the processes that will draw them, this one's first."""
+    """Split the figures into one list for each drawing process, with about equal panel counts."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1  # Forks crash on macOS.
     panels = sum(len(picture.figure) for picture in pictures)
     count = max(1, min(cores, len(pictures), panels // LEAST_PANELS))

@@ -47,7 +47,7 @@ def results_from_curves(curves: pd.DataFrame, plan: Plan) -> Results:
 
 
 def _judged(curves: pd.DataFrame, plan: Plan) -> tuple[pd.DataFrame, bool]:
-    """Return the runs, and whether any curve goes on after its run's last counted step."""
+    """Return the table of run outcomes, and whether any curve has points past its run's end."""
     traces = split_curves(curves)
     if any((steps[1:] == steps[:-1]).any() for run in traces.values() for steps, _ in run.values()):
         _refuse_duplicates(curves)
@@ -61,7 +61,7 @@ def _judged(curves: pd.DataFrame, plan: Plan) -> tuple[pd.DataFrame, bool]:
 
 
 def _with_seeds_used(plan: Plan, curves: pd.DataFrame) -> Plan:
-    """Return the plan with each variant's seeds ending at its last curve, under `seeds: auto`."""
+    """Under `seeds: auto`, return the plan with its seed counts updated to cover `curves`."""
     if plan.looks is None:
         return plan
     places = {seed: place for place, seed in enumerate(plan.seeds, start=1)}
@@ -77,7 +77,7 @@ def _with_seeds_used(plan: Plan, curves: pd.DataFrame) -> Plan:
 
 
 def fit_goals(plan: Plan, curves: pd.DataFrame) -> Plan:
-    """Return the plan with each open-ended goal given its curves' length and usual spacing."""
+    """Return the plan with `budget` and `eval_every` taken from the curves, if no budget is set."""
     goals = dict(plan.tasks)
     for task, goal in plan.tasks.items():
         if goal.open_ended:
@@ -95,7 +95,7 @@ def fit_goals(plan: Plan, curves: pd.DataFrame) -> Plan:
 
 
 def unfitted(goal: Goal) -> Goal:
-    """Return an open-ended goal with its budget and spacing reset, so that two can be compared."""
+    """Undo `fit_goals` for one goal, so that goals fitted to different curves can be compared."""
     if not goal.open_ended:
         return goal
     return goal.model_copy(update={"budget": NO_BUDGET, "eval_every": 1})
@@ -198,9 +198,10 @@ def _require_metrics(
 
 
 def short_runs(ends: Mapping[RunKey, int]) -> dict[RunKey, int]:
-    """Return the runs that end well before their siblings, each with the step that those reach.
+    """Map each run that ended well before comparable runs to their usual last step.
 
-    Seeds that all end early are not short: a variant with larger batches takes fewer steps.
+    `ends` has each run's last step. A variant whose seeds all end early is not counted, since one
+    with larger batches takes fewer steps.
     """
     groups: dict[tuple[str, ...], list[int]] = defaultdict(list)
     for (variant, task, _), end in ends.items():
@@ -224,7 +225,7 @@ def are_short(errors: pd.Series) -> pd.Series:
 
 
 def describe_lengths(curves: pd.DataFrame, plan: Plan) -> list[str]:
-    """Return a sentence for each open-ended task whose runs are scored at different steps."""
+    """Return a remark for each task with no set budget whose runs end at different steps."""
     sentences = []
     for task, goal in plan.tasks.items():
         if goal.open_ended:
@@ -242,9 +243,8 @@ def describe_lengths(curves: pd.DataFrame, plan: Plan) -> list[str]:
 def counted_from_one(curves: pd.DataFrame, plan: Plan) -> tuple[pd.DataFrame, list[str]]:
     """Return the curves with 1 added to steps that count from 0, and remarks that say so.
 
-    Keras and Lightning count so. A curve may also start at 0 because it was evaluated before
-    training, so they count from 0 only if the longest that start in that way end just before the
-    budget.
+    Keras and Lightning count from 0. An evaluation before training also gives a step 0, so curves
+    are shifted only if the longest of them ends one step short of the budget.
     """
     ends = {goal.budget - 1 for goal in plan.tasks.values() if not goal.open_ended}
     if not curves["step"].isin(ends).any():

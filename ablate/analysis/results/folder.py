@@ -72,7 +72,7 @@ def curves_file(folder: Path) -> Path:
 
 
 def read_curves(path: Path) -> pd.DataFrame:
-    """Read a curves file. An empty value is no evaluation: only a written NaN diverges."""
+    """Read a curves file. Rows with an empty value are dropped; a written NaN is kept."""
     if (curves := read_plain_csv(path, CURVE_TYPES)) is not None:
         return curves
     curves = read_frame(path, CURVE_COLUMNS)

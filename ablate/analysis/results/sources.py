@@ -172,7 +172,10 @@ def merge_plans(plans: Mapping[str, Plan]) -> Plan:
 
 
 def as_swept(plan: Plan, stored: Mapping[str, Plan]) -> Plan:
-    """Return `plan` with the stored tuning. Refuse it if it tunes or adds seeds otherwise."""
+    """Return `plan` with the tuning results from the `stored` plans of earlier reports.
+
+    Raise if they were tuned differently, or if they used `seeds: auto` and `plan` does not.
+    """
     fix = "Give the overrides that its sweep had, or leave out study=."
     for source, swept in stored.items():
         if swept.looks and not plan.looks:
@@ -231,7 +234,7 @@ def _distinct(items: Iterable[T]) -> list[T]:
 
 
 def merge_results(parts: Mapping[str, Results], plan: Plan) -> Results:
-    """Join the sources, taking each run from the one that has most of it. Copies must agree."""
+    """Merge results from several sources, keeping each run's fullest copy. Copies must agree."""
     chosen: dict[RunKey, tuple[str, str, tuple[bool, int, bool]]] = {}
     for source, part in parts.items():
         measured = set(run_keys(part.measurements[RUN_KEY].drop_duplicates()))

@@ -131,7 +131,7 @@ def with_shared_names(curves: pd.DataFrame) -> pd.DataFrame:
 
 
 def _codes(column: "pd.Series[Any]") -> tuple[NDArray[Any], list[Any]]:
-    """Return each row's place among the distinct values, which come as they first appear."""
+    """Return an integer code for each row, and the distinct values, as `pd.factorize` does."""
     is_shared = getattr(column.dtype, "storage", None) == "python"
     values: Any = np.asarray(column) if is_shared else column  # which spares a copy
     codes, distinct = pd.factorize(values)
@@ -139,7 +139,7 @@ def _codes(column: "pd.Series[Any]") -> tuple[NDArray[Any], list[Any]]:
 
 
 def _ranks(column: "pd.Series[Any]", order: list[str] | None = None) -> NDArray[Any]:
-    """Return numbers that sort as `order` has the names, or else as the values do."""
+    """Return a numeric sort key for each row: by position in `order`, or else by value."""
     if pd.api.types.is_numeric_dtype(column):
         return column.to_numpy()
     codes, names = _codes(column)

@@ -62,7 +62,7 @@ def looks(plan: Plan) -> dict[str, Appearance]:
 
 
 def only_some(drawn: int, variants: int) -> str:
-    """Return the caption's sentence for a figure that had no room for every variant."""
+    """Return a caption sentence that says how many variants are drawn, or "" if all are."""
     if drawn >= variants:
         return ""
     return f"Of {variants:,} variants, {drawn} are drawn, chosen by the design and not by results."
@@ -158,10 +158,10 @@ def row_axis(rows: Mapping[float, str]) -> Axis:
 
 
 class AxisScale:
-    """A linear or log scale, which maps every value to a coordinate on its axis.
+    """A linear or log scale, which maps data values to coordinates on an axis.
 
-    On a log scale, zeros sit on a line of their own below the rest, or values under `floor` on
-    that floor, and infinities sit on a line above.
+    A log scale draws zeros at an extra tick below the rest and infinities at one above. Values
+    under `floor`, if it is given, are drawn at `floor`.
     """
 
     def __init__(self, values: ArrayLike, log: bool, floor: float | None = None) -> None:

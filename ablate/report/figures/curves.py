@@ -89,7 +89,7 @@ class _CurveAxes(NamedTuple):
 def _frame(
     analysis: Analysis, task: str, metric: str, traces: Iterable[Trace]
 ) -> _CurveAxes | None:
-    """Return axes with room for the traces, if they have a value to draw."""
+    """Return axes whose limits cover all of `traces`, or None if none has a finite value."""
     goal, drawn = analysis.plan.tasks[task], [trace for trace in traces if len(trace.steps)]
     values = np.concatenate([np.empty(0), *(trace.values for trace in drawn)])
     if not len(values := values[np.isfinite(values)]):
@@ -110,7 +110,7 @@ def _frame(
 
 
 def _tasks_with_curves(analysis: Analysis) -> list[str]:
-    """Return the tasks whose runs have more than the single value of a function or a table."""
+    """Return the tasks that have training curves, rather than one result for each run."""
     goals = analysis.plan.tasks
     return [t for t in goals if not goals[t].open_ended or analysis.most_evaluations(t) > 1]
 
@@ -122,7 +122,7 @@ def _step_label(goal: Goal) -> str:
 def plot_curve(
     ax: Axes, x: Floats, y: Floats, look: Appearance, name: str, stagger: float = 0
 ) -> None:
-    """Plot a line with a few markers, shifted by `stagger` so that other lines' stay in view."""
+    """Plot a line with a few markers, offset by `stagger` (0 to 1) of the gap between two."""
     stride = 1 if len(x) <= FEW_POINTS else len(x) // MARKERS_ON_A_LINE
     ax.plot(x, y, markevery=(int(stride * stagger), stride), gid=tooltip(name), **look.line)
 
@@ -197,7 +197,7 @@ def _draw_medians(
 
 
 def _typical_score(runs: list[RunCurves], goal: Goal) -> Trace:
-    """Return the median point at which runs are scored, unless that is their last evaluation."""
+    """Return the median step and value of the runs' best or selected evaluations, if any."""
     points = [point for run in runs if (point := scored_point(run, goal))]
     middle = np.median(points, axis=0, keepdims=True) if points else np.empty((0, 2))
     return Trace(np.rint(middle[:, 0]).astype(np.int64), middle[:, 1])

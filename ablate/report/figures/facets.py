@@ -215,12 +215,12 @@ class Facets:
 
 
 def columns_for(panels: int) -> int:
-    """Return the columns that suit a figure with a panel for each task."""
+    """Return the number of grid columns for a figure with this many panels."""
     return 2 if panels == 4 else 3
 
 
 def rows_that_fit(panels: int) -> int:
-    """Return how many named rows each of so many panels can have on one page."""
+    """Return how many labelled rows fit in each panel, if `panels` panels share one page."""
     height = PAGE_HEIGHT / math.ceil(panels / MOST_COLUMNS) - AROUND_PANEL
     return min(32, max(MOST_LINES, int(height / LEAST_ROW_HEIGHT)))
 
@@ -234,7 +234,7 @@ def _draw_grid(ax: Axes, x: Axis, y: Axis) -> None:
 
 
 def _write_x_axis(figure: Figure, x: Axis, box: _Box) -> float:
-    """Write as many ticks as fit under a panel, and the label. Return the depth where they end."""
+    """Draw a panel's x ticks and label, and return where they end, in points from the top."""
     bottom, style = box.top + box.height, {"color": MUTED, "ha": "center"}
     for at, text in x.spaced_ticks(box.width / DIGIT).items():
         short = fitted(text, box.width / 2, TEXT)
@@ -246,7 +246,7 @@ def _write_x_axis(figure: Figure, x: Axis, box: _Box) -> float:
 
 
 def _write_y_axis(figure: Figure, y: Axis, box: _Box, room: float) -> None:
-    """Write the ticks, which have `room` to the left of the panel, and the label beyond them."""
+    """Draw a panel's y ticks, in a margin `room` points wide, and its y label left of them."""
     for at, text in y.ticks.items():
         depth, short = box.top + box.height * (1 - y.share(at)) + 2.8, fitted(text, room - 3, TEXT)
         colour = INK if y.has_rows else MUTED
@@ -259,7 +259,10 @@ def _write_y_axis(figure: Figure, y: Axis, box: _Box, room: float) -> None:
 def _write(
     figure: Figure, left: float, depth: float, lines: list[str], whole: str, **style: Any
 ) -> None:
-    """Write lines whose last baseline is at `depth`. If they were cut, hovering shows `whole`."""
+    """Draw text `left` points from the figure's left edge and `depth` points below its top.
+
+    `depth` is that of the last line's baseline. Shortened text gets `whole` as its tooltip.
+    """
     if text := "\n".join(lines):
         gid = f"whole:{quote(whole)}" if "…" in text else None
         figure.text(left, depth, text, transform=_from_top_left(figure), gid=gid, **style)
@@ -272,7 +275,7 @@ def _from_top_left(figure: Figure) -> Transform:
 
 
 def wrapped(lines: list[str], width: float, size: float) -> list[str]:
-    """Break each line that is too wide in two, and shorten what is still too wide."""
+    """Fit lines to `width` points at font `size`: break each once, then shorten if need be."""
     shown = []
     for line in filter(str.strip, map(one_line, lines)):
         if (excess := text_width(line, size) / width) > 1:
@@ -285,7 +288,7 @@ def wrapped(lines: list[str], width: float, size: float) -> list[str]:
 
 
 def fitted(text: str, width: float, size: float) -> str:
-    """Shorten text in its middle to fit, since names tend to differ at their ends."""
+    """Shorten text to `width` points at font `size`, by putting an ellipsis in its middle."""
     whole = short = one_line(text)
     while len(short) > 4 and (excess := text_width(short, size) / width) > 1:
         room = max(4, int(len(short) / excess))
@@ -295,7 +298,7 @@ def fitted(text: str, width: float, size: float) -> str:
 
 @cache
 def text_width(text: str, size: float) -> float:
-    """Return the width of a line of text."""
+    """Return the width in points of a line of text at font `size`."""
     font = FontProperties(family=_families(text), size=size)
     return float(text_to_path.get_text_width_height_descent(one_line(text), font, False)[0])
 

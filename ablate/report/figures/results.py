@@ -164,7 +164,7 @@ def final_value_pictures(analysis: Analysis) -> Iterator[Picture]:
 
 
 def _by_panel(rows: pd.DataFrame) -> tuple[dict[tuple[str, str], pd.DataFrame], int]:
-    """Return the rows of each (task, name) panel in drawing order, and the panels in a row."""
+    """Group `rows` into a panel for each (task, name), and return those and the grid's columns."""
     groups = rows.groupby(["task", "name"], sort=False)
     panels = {(str(task), str(name)): group for (task, name), group in groups}
     measured, tasks = list(rows["name"].unique()), list(rows["task"].unique())
@@ -225,7 +225,7 @@ def strip_picture(plan: Plan, file: str, display: ProbeDisplay, rows: pd.DataFra
 
 
 def _middle_seeds(rows: pd.DataFrame) -> pd.DataFrame:
-    """Return only the one or two rows that make each median, so that the scale fits those."""
+    """Keep only the one or two seeds that determine each variant's median at each x."""
     values = rows.groupby(["task", "name", "variant", "x"])["value"]
     middle = (values.transform("count") + 1) / 2
     return rows[(values.rank(method="first") - middle).abs() <= 0.5]

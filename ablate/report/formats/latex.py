@@ -111,7 +111,7 @@ def table(whole: Table) -> str:
 
 
 def _heights(piece: Table) -> list[int]:
-    """Return the lines that each row takes."""
+    """Estimate how many printed lines each row of a table takes."""
     prose = [place for place, column in enumerate(piece.columns) if column.wraps]
     longest = (max((len(cells[place]) for place in prose), default=0) for cells in piece.rows)
     return [1 + length * len(prose) // PROSE_LINE for length in longest]
@@ -124,7 +124,7 @@ def _pages(piece: Table) -> Iterator[Table]:
 
 
 def _packed(heights: list[int]) -> list[range]:
-    """Split items of these heights into consecutive ranges, each short enough for one float."""
+    """Split items into index ranges that each fit one LaTeX float, given their heights in lines."""
     groups: list[range] = []
     for place, height in enumerate(heights):
         if groups and sum(heights[groups[-1].start : place]) + height <= MOST_LINES:
@@ -155,7 +155,7 @@ def _tabular(piece: Table) -> str:
 
 
 def _heading(column: Column) -> str:
-    """Return a heading. Under a group its words are stacked, to keep the column narrow."""
+    """Return a column heading as LaTeX, on two lines if it is under a group heading."""
     words = [escape(word) for word in column.label.split()]
     if not column.group or len(words) < 2:
         return escape(column.label)
@@ -194,9 +194,9 @@ class _Group(NamedTuple):
 
 
 def _fit(table: Table) -> tuple[str, list[str], str]:
-    """Set the paper's table in the roomiest style that fits a column, or cut it if none does.
+    """Typeset a table in the roomiest style that fits a paper's column, or split it if too wide.
 
-    Return the style's commands, the tabulars, and any sentence that the caption must add.
+    Return the LaTeX style commands, the tabulars, and any sentence that the caption must add.
     """
     ticks = [place for place, column in enumerate(table.columns) if column.centred]
     scores = range(1 + len(ticks), len(table.columns))
@@ -236,9 +236,9 @@ def _styles(table: Table, ticks: list[int]) -> Iterator[_Style]:
 
 
 def _stub(table: Table, ticks: list[int], style: _Style) -> tuple[_Group, str]:
-    """Return the columns of names and ticks, and the sentence of the caption that explains them.
+    """Return a table's left columns (variant names, check marks) and a caption that explains them.
 
-    In a style without names, the variants outside the design keep theirs.
+    `ticks` are the indices of the check-mark columns, one for each switch.
     """
     designed = min(table.breaks, default=len(table.rows))
     names = [
@@ -322,7 +322,7 @@ def _total(groups: list[_Group], style: _Style) -> float:
 
 
 def _pieces(stub: _Group, groups: list[_Group], style: _Style) -> list[list[_Group]]:
-    """Split the columns into tables that fit: between tasks, and inside one only if need be."""
+    """Split the column groups into tables that each fit a paper's column, along with `stub`."""
     pieces: list[list[_Group]] = [[]]
     for group in groups:
         parts = [group]
@@ -373,7 +373,7 @@ def _titles(groups: list[_Group], before: int, style: _Style) -> list[str]:
 
 
 def _lines(cells: list[list[str]], is_heading: bool = False) -> list[list[str]]:
-    """Turn cells of several lines into rows of LaTeX. Headings sit on their last line."""
+    """Turn a row of multi-line cells into LaTeX rows, aligned at the bottom if it is a heading."""
     height = max(map(len, cells))
     padded = [
         [""] * (height - len(lines)) + lines if is_heading else lines + [""] * (height - len(lines))

@@ -100,7 +100,7 @@ def _print_answer(whole: Answer, analysis: Analysis, console: Console) -> None:
 
 
 def _terse(whole: Answer) -> Answer:
-    """Shorten the answer: drop what each switch sets, and give every interval as "a to b"."""
+    """Shorten the grid of verdicts: drop switch descriptions, and write intervals as "a to b"."""
 
     def short(finding: Finding) -> Finding:
         detail = finding.detail.removeprefix("between ").replace(" and ", " to ")
@@ -113,7 +113,7 @@ def _terse(whole: Answer) -> Answer:
 
 
 def _widths(columns: list[list[str]], room: int) -> list[int]:
-    """Narrow the widest columns until all fit. Return nothing if a word would have to break."""
+    """Return column widths that fit in `room` characters, or [] if a word would have to break."""
     widths = [max(map(cell_len, "\n".join(cells).split("\n"))) for cells in columns]
     words = [max(map(cell_len, " ".join(cells).split()), default=0) for cells in columns]
     while sum(widths) + GAP * (len(widths) - 1) > room:

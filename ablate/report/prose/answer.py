@@ -47,7 +47,7 @@ def rows(analysis: Analysis) -> list[AnswerRow]:
 
 
 def _shown(every: list[AnswerRow]) -> list[AnswerRow]:
-    """Return the rows that fit: every switch, then other variants, with settled ones first."""
+    """Return the rows that fit in the grid: all switches, then variants, significant ones first."""
     room = max(MOST_ROWS, sum(row.question.factor is not None for row in every))
 
     def rank(place: int) -> tuple[bool, bool]:

@@ -63,7 +63,7 @@ def caveats(analysis: Analysis) -> list[Statement]:
 
 
 def _other_goals(analysis: Analysis, named: Named) -> Iterator[Statement]:
-    """Say where another threshold or budget turns a sign, or shows an effect that is open here."""
+    """Warn of effects that flip sign or become significant under another threshold or budget."""
     flips, shown, scales = defaultdict(list), defaultdict(list), score_scales(analysis)
     for name, effect in named:
         for goal, other in analysis.rechecks_of(effect).items():
@@ -109,7 +109,7 @@ def _flattered(plan: Plan) -> Iterator[Statement]:
 
 
 def _why_open(plan: Plan, named: Named) -> Iterator[Statement]:
-    """Yield statements of why comparisons are open, for each reason other than noise."""
+    """Yield statements of why comparisons are undecided, for each reason other than noise."""
     if plan.looks and plan.looks.is_out_of_hours:
         yield Statement(
             f"The cap of {plan.looks.hours:g} hours stopped the study before it had settled every "
@@ -129,7 +129,7 @@ def _why_open(plan: Plan, named: Named) -> Iterator[Statement]:
 
 
 def _next_steps(plan: Plan, named: Named) -> Iterator[Statement]:
-    """Say how many seeds would settle the open comparisons, and whether a margin might."""
+    """Say how many seeds the undecided comparisons need, and suggest `within` if it is unset."""
     unsettled = [(name, effect) for name, effect in named if effect.verdict.ruling == "open"]
     verdicts = [effect.verdict for _, effect in unsettled]
     margin = when(
@@ -241,7 +241,7 @@ def _unsolved(analysis: Analysis, named: Named) -> Iterator[Statement]:
 
 
 def _costs(analysis: Analysis, named: Named) -> Iterator[Statement]:
-    """Say where the sides of an effect differ in size or speed, settled switches first."""
+    """Say which comparisons are between variants that differ in parameter count or speed."""
     ordered = sorted(
         named, key=lambda each: (each[1].contrast.family == "pair", not each[1].is_significant)
     )
@@ -266,7 +266,7 @@ def _costs(analysis: Analysis, named: Named) -> Iterator[Statement]:
 
 
 def _span(sizes: list[SizeChange]) -> str:
-    """Word one switch's changes in model size by the largest, such as "up to +14%"."""
+    """Format the largest of a switch's changes in parameter count, such as "up to +14%"."""
     largest = max(sizes, key=lambda size: abs(size.own - size.rival) / (size.rival or 1))
     return when(len({size_change(size) for size in sizes}) > 1, "up to ") + size_change(largest)
 
@@ -283,5 +283,5 @@ def authors_notes(plan: Plan) -> Iterator[Statement]:
 
 
 def descriptions(plan: Plan) -> list[str]:
-    """Return the remarks that only say how the runs were read, and raise no doubt."""
+    """Return the plan's remarks that describe how the data was read, as opposed to warnings."""
     return [remark for remark in plan.remarks if _DESCRIBES.match(remark)]

@@ -130,7 +130,7 @@ def _costs(analysis: Analysis, effect: Effect, scale: Scale) -> str:
 
 
 def _both_rulings(plan: Plan, result: ClaimResult) -> str:
-    """Word the two rulings on a claim whose effect is ruled otherwise after correction."""
+    """Give both verdicts if correcting for multiple comparisons changes a claim's; else ""."""
     if (planned := result.ruled_otherwise) is None:
         return ""
     (tested,) = result.evidence

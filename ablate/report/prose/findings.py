@@ -35,7 +35,7 @@ def _few(statements: Iterable[Statement], others: str) -> list[Statement]:
 
 
 def _from_pairs(analysis: Analysis) -> Iterator[Statement]:
-    """Say how a switch does in each pair of variants, if its average lacks seeds."""
+    """Give the range of a switch's pairwise effects, if its main effect has too few seeds."""
     plan, scales, spans = analysis.plan, score_scales(analysis), []
     for effect in analysis.effects:
         lacks_seeds = effect.verdict.reason in (Reason.NO_SEEDS, Reason.TOO_FEW_SEEDS)

@@ -280,7 +280,7 @@ def _used(runs: pd.DataFrame, column: str) -> _Used:
 
 
 def _are_devices(processors: set[str], runs: pd.DataFrame) -> bool:
-    """Whether the `device` column names these processors too, so that one notice covers both."""
+    """Whether each of these CPU models also appears in the runs' `device` column."""
     return {f"cpu: {each}" for each in processors} <= set().union(*_used(runs, "device").values())
 
 
@@ -304,7 +304,7 @@ def _agrees_by_seed(used: _Used) -> bool:
 
 
 def exception_tables(analysis: Analysis) -> Iterator[Table]:
-    """Yield the table of the runs that did not simply finish, if there are any."""
+    """Yield the table of runs that failed, diverged, are missing or stale, or carry a note."""
     plan, runs = analysis.plan, runs_with_states(analysis)
     caveat = "noted" if is_open_ended(analysis) else "shared"
     noted = pd.concat(

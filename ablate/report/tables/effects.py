@@ -246,7 +246,7 @@ def comparison_table(
     cells: Callable[[Effect], dict[str, str]],
     data: pd.DataFrame | None = None,
 ) -> Table:
-    """Return a table with a row for each effect, whose columns `cells` gives by label.
+    """Return a table with a row for each effect. `cells(effect)` maps column labels to text.
 
     Its CSV file holds `data`, or else the effects' rows of `effects.csv`.
     """

@@ -36,7 +36,7 @@ from ablate.report.wording.phrases import sentences, when
 
 
 def headline_tables(analysis: Analysis) -> list[Table]:
-    """Return the tables of the Results section: the scores, the ladder and the metric's parts."""
+    """Return the Results section's tables: scores, hardest task solved, and sub-metrics."""
     return [score_table(analysis), *_ladder_tables(analysis), *_parts_tables(analysis)]
 
 
@@ -178,7 +178,7 @@ def _part_cell(value: Estimate, display: Parts) -> str:
 
 
 def _count_cell(failed: Estimate) -> str:
-    """Word a mean count of failed parts, with a decimal only if the seeds differ."""
+    """Format the mean and sd of the number of sub-metrics that a run fails."""
     return phrases.mean_and_sd(failed.mean, failed.sd, 1 if failed.sd > 0 else 0)
 
 
@@ -283,7 +283,7 @@ def _our_protocol(entry: Published, goal: Goal) -> str:
 def _our_figure(
     runs: list[RunCurves], entry: Published, goal: Goal
 ) -> tuple[str, str, float, float]:
-    """Return our counterpart of a published figure: its text, its runs, its value and its sd."""
+    """Measure a published result on our runs. Return (text, text on seeds used, value, sd)."""
     metric = entry.metric or goal.metric
     if entry.is_crossing:
         median, reached, finished = first_crossing(runs, metric, entry)

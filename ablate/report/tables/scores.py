@@ -63,7 +63,7 @@ def score_table(analysis: Analysis) -> Table:
 
 
 def _against_reference(analysis: Analysis) -> Pairs:
-    """Return each variant's effect against the reference, whichever family holds that pair."""
+    """Return the effect of each variant against the reference variant, by (variant, task)."""
     pairs = {}
     for effect in analysis.effects:
         weights = effect.contrast.weights
@@ -230,7 +230,7 @@ def _caption(
 
 
 def _comparable(plan: Plan, task: str) -> list[Published]:
-    """Return the published figures that measure just what the task is scored by."""
+    """Return the published results that use the task's own metric and threshold or budget."""
     goal, found = plan.tasks[task], []
     for entry in plan.published:
         level = entry.below if goal.direction == "min" else entry.above
@@ -263,7 +263,10 @@ def rest_of_variants(plan: Plan) -> str:
 def by_variant(
     plan: Plan, cells: Mapping[tuple[str, str], dict[str, str]]
 ) -> tuple[list[Column], list[list[str]]]:
-    """Return the columns and rows of a table of variants, from its text by variant and task."""
+    """Return the columns and rows of a table with a row per variant and a column group per task.
+
+    `cells` maps (variant, task) to the text under each column label.
+    """
     shown = {variant: names.variant(plan, variant) for variant in shown_variants(plan)}
     entries = (
         (shown[variant], when(len(plan.tasks) > 1, names.task(plan, task)), texts)

@@ -45,7 +45,7 @@ def score(plan: Plan, task: str) -> str:
 
 
 def reading(plan: Plan, name: str, read_by: str, direction: Direction) -> str:
-    """Name a metric's last value, its best or its area, such as "mean log loss"."""
+    """Name a metric as `read_by` summarises it (last, best or area), such as "best accuracy"."""
     area = "mean log " if direction == "min" else "mean "
     return {"area": area, "best": "best "}.get(read_by, "") + metric(plan, name)
 
@@ -86,10 +86,10 @@ def question(plan: Plan, asked: Question) -> str:
 
 
 def featured(plan: Plan, names: Iterable[str], most: int) -> list[str]:
-    """Return up to `most` of the variants, in the plan's order.
+    """Choose up to `most` of the variants `names` to show, and return them in the plan's order.
 
-    The design chooses them, never the results: first the reference and the variant furthest
-    from it, then those outside the design, then those that differ in the fewest switches.
+    Results play no part. First come the reference and the variants that change every switch, then
+    those outside the design, then those that change the fewest switches.
     """
     wanted = set(names)
     variants = [each for each in plan.variants if each.name in wanted]

@@ -61,7 +61,7 @@ def on_task(plan: Plan, task: str) -> str:
 
 
 def places(plan: Plan, named: Iterable[tuple[str, Effect]], most: int = 4) -> str:
-    """List effects by name and task, such as "M on copy and sort, and S on 12 tasks"."""
+    """List effects with their tasks, such as "dropout on copy and sort, and norm on 12 tasks"."""
     tasks: dict[str, list[str]] = {}
     for name, effect in named:
         tasks.setdefault(name, []).append(names.task(plan, effect.task))
@@ -102,7 +102,7 @@ def mean_and_sd(mean: float, sd: float, decimals: int | None = None) -> str:
 
 
 def median_steps(median: Median) -> str:
-    """Word a median number of steps: with a decimal if they are few, and ">" if it is a bound."""
+    """Format a median number of steps, with ">" before it if it is only a lower bound."""
     steps = number(median.value, 1 if median.value < 100 else 0).removesuffix(".0")
     return when(median.is_lower_bound, "> ") + steps
 
@@ -166,7 +166,7 @@ def points(scale: Scale) -> str:
 
 
 def interval(effect: Effect, scale: Scale = AS_LOGGED) -> str:
-    """Word the interval of an effect's verdict, such as "0.41 to 0.73"."""
+    """Format an effect's confidence interval, such as "0.41 to 0.73"."""
     return (
         " to ".join(size(effect, scale, end) for end in effect.verdict.interval or ()) or NO_VALUE
     )
@@ -222,7 +222,7 @@ def size_change(size: SizeChange) -> str:
 
 
 def time_change(plan: Plan, effect: Effect, time: TimeChange, scale: Scale) -> str:
-    """Say how much longer an effect's steps take, and what it gives at equal time."""
+    """Say how an effect's two sides compare in time per step, and in score at equal time."""
     cost = f"each {effect.goal.unit} takes {number(time.ratio, 2)} times as long."
     if (equal := time.at_equal_time) is None:
         return f"{cost} The curves do not show its effect at equal time."
@@ -233,7 +233,7 @@ def time_change(plan: Plan, effect: Effect, time: TimeChange, scale: Scale) -> s
 
 
 def conditions(plan: Plan, effect: Effect) -> str:
-    """Word the conditions under which a switch acts, such as "helps where S is off"."""
+    """Say at which levels of other switches a switch acts, such as "helps where norm is off"."""
     return ", and ".join(
         f"{each.effect.verdict.ruling} where {names.switch(plan, each.factor)} is {each.level}"
         for each in effect.where

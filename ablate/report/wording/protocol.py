@@ -88,7 +88,7 @@ def one_run_note(analysis: Analysis) -> str:
 
 
 def untested(effects: list[Effect]) -> str:
-    """Say how many open comparisons have no valid test, if others among `effects` have one."""
+    """Say how many undecided effects have no valid test; "" if none, or if no effect is tested."""
     left = sum(effect.verdict.ruling == "open" and not effect.is_tested for effect in effects)
     text = f"With these seeds, {count(left, 'comparison')} cannot be tested."
     return when(left and any(effect.is_tested for effect in effects), text)
@@ -141,7 +141,7 @@ def runs_with_states(analysis: Analysis) -> pd.DataFrame:
 
 
 def _without_others_seeds(analysis: Analysis, runs: pd.DataFrame) -> pd.DataFrame:
-    """Drop the missing runs whose seed belongs to the other side of an unpaired comparison."""
+    """Drop runs that are missing only because unpaired variants were given different seeds."""
     unpaired = [effect for effect in analysis.effects if not effect.is_paired]
     if not unpaired:
         return runs
@@ -219,7 +219,7 @@ def describe_finding(analysis: Analysis, finding: Effect | ClaimResult) -> str:
 
 
 def _as_answer(analysis: Analysis, effect: Effect) -> tuple[str, Effect]:
-    """Return an effect with its name as the answer gives them: a switch's as on against off."""
+    """Return an effect's display name and the effect, turned to be on against off if a switch's."""
     for question, answer in analysis.answers[effect.task]:
         if question.contrast.name == effect.contrast.name:
             return names.question(analysis.plan, question), answer

@@ -12,7 +12,7 @@ MOST_SEEDS_TO_NAME = 50  # Beyond this, the number is more noise than advice.
 
 
 class Wording(NamedTuple):
-    """How one reason is put in each part of a report. A part with no text does not mention it."""
+    """The texts that explain one `Reason` in each part of a report. An empty one is not shown."""
 
     clause: str  # for a sentence; `clause` fills in its fields
     in_grid: str = ""  # under the ruling, in the answer's grid
@@ -63,7 +63,10 @@ def why(effect: Effect) -> str:
 
 
 def clause(reason: Reason, goal: Goal, measurement: str | None = None, **fields: str) -> str:
-    """Return a reason's clause. A claim gives its `measurement`, if any, and its own `fields`."""
+    """Return the clause that explains why a comparison is undecided, from `reason`'s template.
+
+    `measurement` names the probe value that a claim is about, and `fields` fill other placeholders.
+    """
     by_steps = goal.by_steps and not measurement
     return WORDINGS[reason].clause.format(
         value=f"a value ({measurement})" if measurement else "a score",

@@ -67,7 +67,7 @@ def _peak(analysis: Analysis, task: str, metric: str) -> float:
 
 
 def _precise(values: Sequence[tuple[float, float]], scale: Scale = AS_LOGGED) -> Scale:
-    """Return `scale` with decimals for three digits, or more if the usual spread needs them."""
+    """Return `scale` with enough decimals for these (mean, sd) pairs: three digits or more."""
     sizes = [abs(mean) for mean, _ in values if 0 < abs(mean) < math.inf]
     if not sizes:
         return scale
