@@ -51,7 +51,7 @@ class _Traced:
         return self.program
 
     def captured_by(self, cell: Cell) -> list[Tensor] | None:
-        """Return the tensors that the cell uses now, or None if the trace no longer fits it."""
+        """Return the cell's current weights and other tensors, or None if the trace is stale."""
         values = self.guards.check(cell)
         return None if isinstance(values, str) else [values[number] for number in self.captured]
 
@@ -144,7 +144,7 @@ def _lowered(
 
 
 def _own_saved_tensors() -> AbstractContextManager[None]:
-    """Hide what tracing saves for its backward pass from a checkpoint around `scan`."""
+    """Return a context that keeps tracing's saved tensors out of an enclosing `checkpoint`."""
     if torch._C._autograd._top_saved_tensors_default_hooks(False) is None:
         return nullcontext()
     return torch.autograd.graph.saved_tensors_hooks(Tensor.detach, Tensor.detach)
@@ -162,9 +162,9 @@ def _first_inputs(request: ScanRequest) -> list[Tensor]:
 
 
 def _examples(request: ScanRequest) -> Iterator[StepArguments]:
-    """Yield arguments to try tracing the step on, best first.
+    """Yield example arguments on which to try tracing the step, best first.
 
-    A batch of one is best traced as two: only then can weight gradients wait for the end.
+    A batch of one is first doubled, so that the trace shows which sums run over the batch.
     """
 
     def example(inputs: list[Tensor], state: list[Tensor], axes: list[int]) -> StepArguments:
@@ -233,9 +233,9 @@ class _Disagreement(Declined):
 
 
 def _require_agreement(program: Program, request: ScanRequest, captured: Sequence[Tensor]) -> None:
-    """Raise `_Disagreement` unless the program matches the loop on this batch's first steps.
+    """Raise `_Disagreement` unless the program matches the Python loop on the first few steps.
 
-    Rounding tips near ties, as among a blank memory's cells, so a mismatch is retried without ties.
+    Rounding can break ties differently, so a mismatch is retried with noise on the initial state.
     """
     start = _first_steps(request)
     for trial in (start, _without_ties(start, 1), _without_ties(start, 2)):
@@ -247,9 +247,9 @@ def _require_agreement(program: Program, request: ScanRequest, captured: Sequenc
 
 
 def _require_linear(graph: Graph, recorder: OpRecorder, batch: int) -> None:
-    """Raise `Declined` unless each weight's gradient is linear in the sums over the batch.
+    """Raise `Declined` if the step transforms a weight's gradient nonlinearly, as by clipping.
 
-    Only then may they be summed over time first. Clipping at each step, for one, is not linear.
+    Compiled code sums gradients over time before transforming them, which needs linearity.
     """
     generator = torch.Generator().manual_seed(0)
     totals = [_noise(each.shape(batch), generator) for each in graph.totals.values()]
@@ -325,7 +325,7 @@ def _results(
 
 
 def _distance(found: Sequence[Tensor], expected: Sequence[Tensor]) -> float:
-    """Return the largest relative error. A tensor near zero is held to the others' size."""
+    """Return the largest |found - expected| / |expected|, with a floor under tiny denominators."""
     if [each.shape for each in found] != [each.shape for each in expected]:
         return float("inf")
     pairs = [(a.double(), b.double()) for a, b in zip(found, expected, strict=True)]

@@ -32,9 +32,9 @@ _IN_PLACE = {"rand": "uniform_", "randn": "normal_", "bernoulli": "bernoulli_"}
 
 @dataclass(frozen=True, eq=False)
 class Host:
-    """A tensor that all samples share, as a lazy expression in PyTorch.
+    """A lazily evaluated tensor that PyTorch computes outside the compiled loop, such as `W.T`.
 
-    It is `function` of `arguments`; or a constant `value`; or, with neither, given at each call.
+    It is `function(*arguments)`, a constant `value`, or with neither a placeholder, as for weights.
     """
 
     function: Callable[..., Any] | None = None
@@ -87,7 +87,7 @@ def exact_floats(tensor: Tensor) -> Tensor:
 
 
 def replayed(call: Call, arguments: list[Host]) -> list[Host | None]:
-    """Return a `Host` for each result of `call`, given one for each tensor that it takes."""
+    """Apply a recorded torch operation lazily to `arguments`, and return its lazy results."""
     leaves, spec = flatten(call.arguments)
 
     def run(*tensors: Tensor) -> list[Tensor | None]:
@@ -133,9 +133,10 @@ def _lay_out(whole: Region, tensor: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class BatchSum:
-    """A sum over the batch and time, such as a weight's gradient, which PyTorch finishes.
+    """A deferred sum over batch and time, such as a weight's gradient.
 
-    `finish` takes each operand as [batch, time, *its shape]. Steps past a length are zeros.
+    The compiled loop stores `operands` at each step, as [batch, time, ...] with zeros for padding.
+    `finish(*operands)` then computes the sum in PyTorch.
     """
 
     operands: Sequence[Node]
@@ -143,7 +144,7 @@ class BatchSum:
 
     @property
     def is_plain_sum(self) -> bool:
-        """Whether it only adds up one operand, which the step then does over time by itself."""
+        """Whether this is just `operand.sum()` over batch and time, with no product or scatter."""
         return self.finish is _sum
 
     def shape(self, batch: int) -> Shape:
@@ -152,27 +153,30 @@ class BatchSum:
 
 
 def summed(value: Value, dims: Iterable[int] | None) -> Value | BatchSum:
-    """Return `value.sum(dims)`, as a `BatchSum` if `dims` include the batch."""
+    """Return `value.sum(dims)`, deferred until after the loop if `dims` include the batch axis."""
     if not value.has_batch_in(axes := value.axes(dims)):
         return value.sum(axes)
     return BatchSum([ir.reduce("sum", value.node, axes)], _sum)
 
 
 def product(left: Value, right: Value) -> BatchSum:
-    """Multiply [k, groups, n] by [k, groups, m] to [groups, n, m], where k holds the batch."""
+    """Return the deferred `einsum('kgn,kgm->gnm', left, right)`, where k includes the batch."""
     batch = left.batch or right.batch
     assert batch is not None
     return BatchSum([left.per_sample(batch), right.per_sample(batch)], _product)
 
 
 def scattered(shape: Shape, indices: Sequence[Value], values: Operand) -> BatchSum:
-    """Return the sum in which every sample adds `values` at `indices` to zeros of `shape`."""
+    """Return a deferred scatter-add of all samples' `values` at `indices` into zeros of `shape`."""
     nodes, _ = aligned([values, *indices])
     return BatchSum(nodes, partial(_scatter, shape))
 
 
 def by_sample(value: Node, arrange: Callable[[Tensor], Tensor]) -> BatchSum:
-    """Return a sum over time alone: the gradient of an outside tensor with a row per sample."""
+    """Return a deferred sum of `value` over time, kept separate for each sample.
+
+    It is the gradient of, say, an attention context. `arrange` reshapes the [batch, ...] result.
+    """
     return BatchSum([value], lambda rows: arrange(rows.sum(1)))
 
 
@@ -194,7 +198,7 @@ def _scatter(shape: Shape, values: Tensor, *indices: Tensor) -> Tensor:
 
 
 class Draw(NamedTuple):
-    """A random tensor that each step draws."""
+    """How to sample a random tensor that the step needs each time, such as a dropout mask."""
 
     method: str  # of a tensor, which it fills
     arguments: tuple[Any, ...]
@@ -206,9 +210,9 @@ class Draw(NamedTuple):
 
 
 def draw_of(call: Call, arguments: Sequence[Any], batch: BatchAxis) -> Draw:
-    """Describe a random operation as a `Draw`, or decline it.
+    """Describe a recorded random operation as a `Draw`, or raise `Declined` if it is unsupported.
 
-    `arguments` are the call's, with a scalar tensor in place of each region that is a constant.
+    `arguments` are the operation's positional arguments, with constant tensors as scalars.
     """
     (result,), options = call.results, call.arguments[1]
     assert result is not None
@@ -230,7 +234,7 @@ def draw_of(call: Call, arguments: Sequence[Any], batch: BatchAxis) -> Draw:
 
 
 def drawn(draws: Sequence[Draw], batch: int, steps: int, time: int) -> list[Tensor]:
-    """Return each draw as floats [batch, time, ...], of which the first `steps` are filled."""
+    """Sample each random tensor for `steps` time steps, into floats of shape [batch, time, ...]."""
     blocks = []
     for draw in draws:
         shape = replaced(draw.shape, draw.batch.axis, draw.shape[draw.batch.axis] * batch)

@@ -69,7 +69,7 @@ class Strides(NamedTuple):
 
 
 class Indexing(NamedTuple):
-    """The attribute of a `take` or `put` node: the stride and the range of each index."""
+    """How a gather (`take`) or scatter (`put`) addresses memory: each axis's stride and size."""
 
     strides: Strides
     sizes: Shape
@@ -127,7 +127,7 @@ def broadcast(source: Node, shape: Shape) -> Node:
 
 
 def narrowed(source: Node, shape: Shape) -> Node:
-    """Return the view of the first `shape` elements along each axis."""
+    """Return the view `source[:shape[0], :shape[1], ...]`."""
     return view(source, shape, Strides(_own(source)))
 
 
@@ -137,7 +137,10 @@ def unviewed(of: Node) -> Node:
 
 
 def by_axis(source: Shape, shape: Shape, strides: Strides) -> list[Strides] | None:
-    """Split a view into one index for each axis of its source. None if it merges axes."""
+    """Express a view's index on each axis of its source as an affine function of its own indices.
+
+    `source` is the source's shape. Return None if that is impossible, as when axes are flattened.
+    """
     units = row_major(source)
     starts = [int(start) for start in np.unravel_index(strides.offset, source)]
     steps = [[0] * len(shape) for _ in source]
@@ -162,7 +165,11 @@ def reach(shape: Shape, strides: Strides) -> tuple[int, int]:
 
 
 def combined(weights: Strides, indices: Sequence[Strides], rank: int) -> Strides:
-    """Compose strides: put `indices`, each a function of `rank` variables, into `weights`."""
+    """Return the strides at which `rank` nested loops walk through a strided array.
+
+    `weights` are the array's strides. `indices` give its index on each axis, as an affine function
+    of the loop counters.
+    """
     terms = list(zip(weights.steps, indices, strict=True))
     steps = tuple(sum(weight * index.steps[v] for weight, index in terms) for v in range(rank))
     return Strides(steps, weights.offset + sum(weight * index.offset for weight, index in terms))
@@ -232,7 +239,7 @@ def _is_reshape(of: Node) -> bool:
 
 
 def _through(inner: Node, shape: Shape, strides: Strides) -> Strides | None:
-    """Return a view of the view `inner` as strides on its source, or None if there are none."""
+    """Collapse a view (`shape`, `strides`) of the view `inner` into one, or None if impossible."""
     if inner.attribute.steps == _own(inner):
         return Strides(strides.steps, strides.offset + inner.attribute.offset)
     if (indices := by_axis(inner.shape, shape, strides)) is not None:
@@ -251,7 +258,7 @@ def _within_a_piece(source: Node, shape: Shape, strides: Strides) -> Node | None
 
 
 def _inverse(piece: Node, placed: Strides, shape: Shape) -> NDArray[np.int64]:
-    """Return, for each element of `shape`, which element of `piece` lands there, or -1."""
+    """Return an array of `shape` with `piece`'s flat indices at strides `placed`, -1 elsewhere."""
     places = np.full(math.prod(shape), -1)
     places[placed.places(piece.shape).ravel()] = np.arange(piece.size)
     return places.reshape(shape)
@@ -266,7 +273,7 @@ def _fitted(places: NDArray[np.int64]) -> Strides | None:
 
 
 def _without_no_op(op: str, arguments: list[Node]) -> Node | None:
-    """Return a simpler node for the likes of x * 1, or None. It holds for NaN and infinity too."""
+    """Simplify an identity such as x * 1 or x + 0, or return None if the operation is not one."""
     values = [value_of(each) for each in arguments]
     if (op in ("mul", "div") and values[1] == 1) or (op in ("add", "sub") and values[1] == 0):
         return arguments[0]
@@ -280,7 +287,7 @@ def _without_no_op(op: str, arguments: list[Node]) -> Node | None:
 
 
 def fault_flag(forward: Iterable[Node]) -> Node | None:
-    """Return a scalar that is 1 if any `checked` value fails its check, or None if none has one."""
+    """Return a node that is 1 when a run-time check in the graph fails, or None if it has none."""
     conditions = [each.arguments[1] for each in in_order(forward) if each.op == "checked"]
     failures = [
         view(reduce("max", elementwise("not", [c]), range(len(c.shape))), (), Strides(()))
@@ -308,7 +315,7 @@ def simplified(forward: list[Node], backward: list[Node]) -> Callable[[Node], No
 
 
 def _cheaper(old: Node, arguments: list[Node]) -> Node | None:
-    """Move work from a matrix's elements to its rows, or return None. It rounds differently."""
+    """Return a cheaper equivalent of `old`, such as x * (1 / y) for a broadcast y, or None."""
     if old.op == "div" and is_broadcast(arguments[1]):
         return _product(arguments[0], elementwise("div", [number(1), arguments[1]]))
     if old.op == "mul":
@@ -351,7 +358,7 @@ def _is_sum_of_few_outer_products(terms: Node, shape: Shape) -> bool:
 
 
 def _written_out(terms: Node, shape: Shape) -> Node:
-    """Unroll a short sum of products, so that it joins its user's loop and needs no buffer."""
+    """Unroll the sum of the products `terms` down to `shape` into explicit additions."""
     steps = row_major(terms.shape)
     summed = tuple(size // kept for size, kept in zip(terms.shape, shape, strict=True))
     products = [
@@ -362,9 +369,9 @@ def _written_out(terms: Node, shape: Shape) -> Node:
 
 
 def _unless_divisor_is_zero(condition: Node, quotient: Node) -> Node | None:
-    """Move the test in a norm's gradient, where(norm == 0, 0, x / norm), onto 1 / norm.
+    """Rewrite where(norm == 0, 0, x / norm) as x * where(norm == 0, 0, 1 / norm), or return None.
 
-    That is right because x is zero where its norm is. Return None for any other pattern.
+    The pattern occurs in a norm's gradient, where x is zero whenever its norm is.
     """
     if quotient.op != "mul" or not is_broadcast(inverse := quotient.arguments[1]):
         return None

@@ -62,12 +62,12 @@ class ScanRequest(NamedTuple):
         return outputs, ordered_like(state, self.state_spec) if self.wants_state else None
 
     def with_tensors(self, tensors: Sequence[Tensor]) -> "ScanRequest":
-        """Return the request with these tensors as its inputs, followed by its state."""
+        """Return a copy whose inputs and state are replaced by `tensors`, in that order."""
         count = len(self.inputs)
         return self._replace(inputs=list(tensors[:count]), state=list(tensors[count:]))
 
     def signature(self) -> Hashable:
-        """Return the key of this call's traces: its shapes, dtypes and autograd mode."""
+        """Return the cache key for tracing this call: its shapes, dtypes and autograd mode."""
         inputs = [(e.shape[2:], e.dtype, e.requires_grad) for e in self.inputs]
         state = [(each.shape, each.dtype) for each in self.state]
         outlines = self.inputs_spec, self.state_spec
@@ -75,9 +75,9 @@ class ScanRequest(NamedTuple):
         return self.batch, *modes, *outlines, *inputs, *state
 
     def possible_state_axes(self) -> list[list[int]]:
-        """Return the guesses, best first, at which axis of each part of the state is the batch.
+        """Guess the batch axis of each state tensor, and return the candidate lists, best first.
 
-        That is the first axis of the batch's size, or else the second of nn.LSTM's [layers, batch].
+        The first axis of the batch's size is tried first, then axis 1 as in nn.LSTM's state.
         """
         if not all(self.batch in each.shape for each in self.state):
             raise Declined("has a part of its state without a batch axis")
@@ -130,7 +130,7 @@ def loop(cell: Cell, inputs: Tree, state: Tree, lengths: Tensor | None) -> tuple
 
 
 def padding_filler(sequences: Tensor, lengths: Tensor) -> Tensor:
-    """Return one real step's input, to replace padding: a NaN there would reach the gradients."""
+    """Return a real input to put in place of padding, where a NaN would spoil the gradients."""
     longest = int(lengths.argmax())
     first = sequences[longest, 0].detach()
     return first if lengths[longest] else torch.zeros_like(first)
@@ -163,7 +163,7 @@ def _choose(running: Tensor, value: Tensor, otherwise: Tensor) -> Tensor:
 
 
 def _advance(cell: Cell, x: Tree, state: Tree, running: Tensor) -> tuple[Tree, Tree]:
-    """Take a step in which finished sequences keep their state. The cell gets a copy of it."""
+    """Run one step of the cell, keeping the old state for sequences that are not `running`."""
     old, spec = flatten(state)
     y, after = call(cell, x, map_tensors(Tensor.clone, state))
     new, spec = flatten(ordered_like(after, spec))

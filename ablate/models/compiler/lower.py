@@ -37,7 +37,7 @@ _MAY_OVERFLOW |= {"div", "floor_divide", "remainder", "fmod"}
 
 @dataclass
 class Graph:
-    """The graph of one sample's step and its gradients. `input` nodes are named (kind, number)."""
+    """The compiler's dataflow graph of one time step for one sample, forward and backward."""
 
     outputs: list[Node] = field(default_factory=list)
     new_state: list[Node | None] = field(default_factory=list)
@@ -53,7 +53,10 @@ class Graph:
 
 
 class Lowering:
-    """Builds `graph` from a trace. Each buffer is a `Host` while it can be, and then a `Value`."""
+    """Converts a trace of torch operations into the compiler's `Graph`, left in `self.graph`.
+
+    Operations on weights and constants alone stay in PyTorch. The others become graph nodes.
+    """
 
     def __init__(self, trace: StepTrace, example: StepArguments) -> None:
         recorder, graph = trace.recorder, Graph()
@@ -138,7 +141,7 @@ class Lowering:
         return _input("draws", len(self.graph.draws) - 1, result.shape, batch)
 
     def _batch_of_draw(self, call: Call, result: Region) -> BatchAxis:
-        """Return a random tensor's batch axis: its template's, or the first of the batch's size."""
+        """Infer a random tensor's batch axis: that of x in `rand_like(x)`, or else by its size."""
         model = call.arguments[0][0]
         if isinstance(model, Region):
             model = self._recorder.made_like.get(model.buffer, model)
@@ -209,7 +212,7 @@ class Lowering:
 
 
 def _input(kind: str, number: int, shape: ir.Shape, batch: BatchAxis) -> Value:
-    """Return an input of the graph. A batch of one cannot mix samples, so it has no batch axis."""
+    """Create a graph input, such as state tensor `number`. `shape` includes the batch."""
     node = ir.node("input", (), batch.of_one(shape), (kind, number))
     return Value(node, batch if batch.size > 1 else None)
 
@@ -263,7 +266,7 @@ def _cast(value: Value, call: Call, regions: list[Region], dtype: torch.dtype) -
 
 
 def _as_formula(buffer: Host, whole: Region) -> Value | None:
-    """Return a constant that is one number or an `arange` as a node without memory, or None."""
+    """Return a constant tensor as a `full` or `arange` that needs no storage, or else None."""
     tensor, shape = buffer.value, [host.span(whole)]
     if tensor is None or not tensor.numel():
         return None

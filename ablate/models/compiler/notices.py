@@ -18,7 +18,7 @@ class Declined(BaseException):
         self.reason, self.place = reason, place
 
     def without_traceback(self) -> "Declined":
-        """Return a copy to keep. A traceback's frames would keep the model alive."""
+        """Return a copy that is safe to cache: a traceback would keep the model alive."""
         return Declined(self.reason, self.place)
 
     def __str__(self) -> str:

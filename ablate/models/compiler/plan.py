@@ -1,9 +1,7 @@
-"""Plan the step: its two lists of kernels, where their buffers lie, and what it will cost.
+"""Plan a compiled step: its forward and backward kernels, its memory layout and its cost.
 
-Memory is counted in registers: one element of a buffer holds that element of several samples.
-
-The loop pays for each operation that Python starts. The compiled step pays for idle lanes, and its
-products are slower than torch's once the weights outgrow the cache.
+Sizes and offsets count SIMD registers: a buffer's element holds one float for each of `LANES`
+samples. The tape is the memory saved for the backward pass, with one frame for each time step.
 """
 
 import hashlib
@@ -43,10 +41,10 @@ _CACHED_WEIGHTS = 2_000_000
 
 
 class Place(NamedTuple):
-    """Where a buffer lies: an offset into the tape, the state's gradient or scratch memory.
+    """A buffer's location: a region of memory, and an offset into it counted in SIMD registers.
 
-    The tape has a frame for each step, which starts with the state. The gradient of the state
-    passes between two blocks that are laid out as that state is.
+    A frame holds one step's state, then its other values saved for the backward pass. The two
+    gradient regions hold the gradients of the new and the old state, laid out like the state.
     """
 
     region: str  # frame, next_frame, gradient, earlier_gradient or scratch
@@ -54,9 +52,9 @@ class Place(NamedTuple):
 
 
 class Port(NamedTuple):
-    """A buffer that is copied from or to a tensor at each step.
+    """An input or output of the compiled step: a tensor, and the buffer it is copied to or from.
 
-    The tensor is [batch, time, size]; the state's, [batch, size]; a sum's, [groups, size, lanes].
+    `size` counts the elements for one sample at one time step.
     """
 
     name: Name
@@ -168,7 +166,7 @@ def _room(buffer: Node) -> int:
 
 
 def _buffer(root: Node) -> Node:
-    """Return a node that holds the root's elements, in order, in a buffer of each sample's own."""
+    """Return a node for `root` that can have a per-sample buffer, copying a constant or weight."""
     node = ir.unviewed(root)
     has_none = node.op in ir.LEAVES and node.op != "input"
     return ir.node("copy", [node], node.shape) if has_none else node
@@ -181,7 +179,10 @@ def _carried(
     places: dict[Node, Place],
     taken: set[Node],
 ) -> list[Node]:
-    """Place each root right where the next step looks for it, and return their nodes."""
+    """Assign the values carried between time steps to the offsets `starts` in `region`.
+
+    Updates `places` and returns their nodes. Inputs and nodes placed or `taken` are copied first.
+    """
     nodes = []
     for root, start in zip(roots, starts.values(), strict=False):
         node, place = _buffer(root), Place(region, start)
@@ -198,7 +199,7 @@ def _share_scratch(
     leaving: Iterable[Node],
     places: dict[Node, Place],
 ) -> int:
-    """Put the other buffers in scratch memory, reusing that of dead ones. Return its size."""
+    """Give scratch memory to buffers not yet in `places`, reusing dead ones'. Return its size."""
     stages = [list(entering), *map(buffers, kernels), list(leaving)]
     last_use = {buffer: stage for stage, used in enumerate(stages) for buffer in used}
     live: dict[Node, int] = {}
@@ -218,13 +219,13 @@ def _share_scratch(
 
 
 def is_literal(number: Node) -> bool:
-    """Whether a constant is built into the code. Others may change without recompiling."""
+    """Whether a constant, such as 0 or 1, is compiled into the code and not passed at run time."""
     value = ir.value_of(number)
     return value is not None and (value in (0, 0.5, 1, -1, 2) or not math.isfinite(value))
 
 
 class CallLayout:
-    """The slots of the tensors that the machine code is passed, and the digest that names it."""
+    """A compiled step's calling convention: its table of tensor pointers, and its cache key."""
 
     def __init__(self, plan: StepPlan, shared: int) -> None:
         self.plan = plan
@@ -265,11 +266,11 @@ class CallLayout:
 
 
 def is_worth_compiling(plan: StepPlan, operations: int, batch: int) -> bool:
-    """Whether the compiled step should beat the Python loop, which starts so many `operations`.
+    """Estimate whether compiled code beats a Python loop of `operations` torch calls per step.
 
-    It is estimated and never timed, so that the same run always takes the same backend. The loop
-    pays for each operation. The compiled step pays for idle lanes, and its products are slower than
-    torch's once the weights outgrow the cache.
+    It uses a cost model, not timing, so that the same run always takes the same backend. The loop
+    pays overhead for each call. Compiled code pays for unused SIMD lanes, and its matrix products
+    are slower than torch's once the weights outgrow the cache.
     """
     statements = [each for own in plan.passes for kernel in own.kernels for each in kernel]
     weights = sum(math.prod(each.domain) for each in statements if _is_linear_layer(each))

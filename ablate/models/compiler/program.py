@@ -51,7 +51,7 @@ class Tape(NamedTuple):
 
 
 class Program:
-    """A lowered step, and the calls of its machine code. All its tensors are batch first."""
+    """Runs a compiled step over whole sequences, forward and backward, on batch-first tensors."""
 
     machine: MachineCode
 
@@ -90,7 +90,10 @@ class Program:
         captured: Sequence[Tensor],
         is_taped: bool,
     ) -> tuple[list[Tensor], Tape]:
-        """Return the outputs followed by the last state, and the tape for `backward`."""
+        """Return the outputs and last state as one list, and the values saved for `backward`.
+
+        `captured` are the cell's own tensors, such as weights. Steps are saved only if `is_taped`.
+        """
         given = dict(zip(self.graph.captured.values(), captured, strict=True))
         shared = self._constants | _named("shared", host.evaluate(self.graph.shared, given))
         blank = _blank(steps)
@@ -131,9 +134,9 @@ class Program:
         d_results: Sequence[Tensor | None],
         wanted: Sequence[ir.Shape | None],
     ) -> list[Tensor | None]:
-        """Return the gradients of the inputs, the state and the captured tensors.
+        """Return the gradients of the inputs, the initial state and the weights (`captured`).
 
-        `wanted` has the shape of each input and part of the state that needs one.
+        `wanted` has each input's and state tensor's shape, or None where no gradient is needed.
         """
         blank, count = _blank(steps), len(self.graph.d_inputs)
         given = [None if each is None else _floats(each) for each in d_results]
@@ -178,7 +181,7 @@ class Program:
         return {port.name: port.size for port in writes if port.name[0] == kind}
 
     def _total_sizes(self, steps: Steps) -> list[int]:
-        """Return the size in floats of each operand of the batch sums, the aligned "sums" first."""
+        """Return the size, in floats, of each array that is kept to compute weight gradients."""
         sums = [steps.groups * LANES * size for size in self._sums.values()]
         return sums + [steps.batch * steps.time * size for size in self._rows.values()]
 
@@ -242,9 +245,9 @@ def _out_of_range() -> Declined:
 
 
 class Recompute(NamedTuple):
-    """Gets a compiled call's gradients by running it again as a Python loop.
+    """Computes the gradients of a compiled `scan` by running it again as a Python loop.
 
-    It serves second derivatives, and a backward pass in which `_has_spurious_nan`.
+    It is used for second derivatives, and when the compiled backward pass may give a false NaN.
     """
 
     request: ScanRequest  # without its tensors, which autograd holds
@@ -304,9 +307,10 @@ def run_program(
     captured: Sequence[Tensor],
     captured_by: Callable[[Cell], list[Tensor] | None],
 ) -> tuple[Tree, Tree]:
-    """Run `program` on the request, with autograd, and return the outputs and the last state.
+    """Run a `scan` call as compiled code, with autograd, and return the outputs and last state.
 
-    `captured_by` finds the cell's tensors later on, or None if it has changed by then.
+    `captured` are the cell's own tensors, such as weights. `captured_by(cell)` looks them up again
+    for a second derivative, and returns None if the cell has changed.
     """
     lengths = None if request.lengths is None else request.lengths.tolist()
     steps = Steps(request.batch, request.time, lengths)
@@ -373,10 +377,10 @@ class _Compiled(torch.autograd.Function):
 def _has_spurious_nan(
     program: Program, d_results: Sequence[Tensor | None], found: Sequence[Tensor | None]
 ) -> bool:
-    """Whether a NaN among the gradients may come from an output that the loss ignores.
+    """Whether a NaN in the gradients `found` may come from an output that the loss ignores.
 
-    The loop never visits such an output. Here it has a gradient of zero, which becomes NaN where
-    its slope is infinite, as that of a square root at zero is.
+    Autograd skips such an output. Compiled code backpropagates zeros through it, and zero times an
+    infinite slope, as of sqrt(0), is NaN.
     """
     outputs = zip(d_results[: len(program.outputs)], program.has_gradient, strict=False)
     is_ignored = any(seed is None and has_one for seed, has_one in outputs)

@@ -67,7 +67,7 @@ def is_users(code: CodeType) -> bool:
 
 
 def users_line() -> str:
-    """Return the file and line at which the user's code now stands within the step, or ""."""
+    """Return the file and line of the innermost user code in the traced step's stack, or ''."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame.f_code.co_name != "_traced_step":
         if is_users(frame.f_code):
@@ -86,7 +86,7 @@ class Reads:
     computes_names: bool = False
 
     def add(self, frame: FrameType) -> bool:
-        """Note a frame whose code is new, and return whether more objects may be reachable now."""
+        """Record the names that a frame's code uses. Return whether to search for objects again."""
         code = frame.f_code
         self.codes.add(code)
         file = code.co_filename
@@ -149,7 +149,10 @@ class Edge(NamedTuple):
 def reach(
     cell: object, reads: Reads, skipped: Callable[[Any, Hashable], bool] = lambda *_: False
 ) -> list[Edge]:
-    """Return each reference the step can follow from the cell and its globals, breadth first."""
+    """List the references to Python objects that the step may have read, breadth first.
+
+    The search starts at the cell and its globals, and omits those where `skipped(holder, key)`.
+    """
     edges = [Edge(0, _itself, cell, None, None, "self", 0)]
     seen: dict[int, int] = {id(cell): 0}
     known: set[tuple[int, Hashable]] = set()
@@ -229,7 +232,7 @@ def _attributes(value: Any, reads: Reads) -> Iterator[_Part]:
 
 
 def is_inspectable(value: object) -> bool:
-    """Whether `reach` finds all that the object holds. One that is written in C may hide it."""
+    """Whether all of an object's state is visible from Python, unlike that of many C types."""
     kind = type(value)
     has_attributes = bool(kind.__dictoffset__) or hasattr(kind, "__slots__")
     is_plain = has_attributes and kind.__module__ not in ("builtins", "functools")

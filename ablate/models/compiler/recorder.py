@@ -1,6 +1,6 @@
-"""Record the operations that torch runs, on the memory that they read and write.
+"""Record the torch operations that a step runs, and the memory that each reads and writes.
 
-Views leave no record: a tensor is a region of the buffer that some operation made.
+View operations are not recorded: each tensor is described as a strided region of a buffer.
 """
 
 from dataclasses import dataclass, field
@@ -25,7 +25,7 @@ _FACTORIES = {"lift_fresh", "lift_fresh_copy"} | {
 
 @dataclass(frozen=True)
 class Region:
-    """Where a tensor lies in a buffer."""
+    """A traced tensor, described by its storage's number, shape, strides (`steps`) and offset."""
 
     buffer: int
     shape: Shape
@@ -87,7 +87,7 @@ class OpRecorder(TorchDispatchMode):
         return region
 
     def knows(self, tensor: Tensor) -> bool:
-        """Whether the step was given or has made this tensor."""
+        """Whether the tensor is an argument or a result of the traced step, unlike a weight."""
         known = self._known.get(id(tensor))
         return known is not None and self.captured.get(known[1]) is not tensor
 

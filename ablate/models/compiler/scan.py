@@ -54,7 +54,7 @@ def scan(
 
 
 def _from_no_state(request: ScanRequest, inputs: Tree, backend: str) -> tuple[Tree, Tree]:
-    """Run the first step in Python, where the cell makes its state, and compile the others."""
+    """Run a `scan` with no initial state: one Python step creates it, and the rest compile."""
     first, state = request._replace(inputs=[each[:, :1] for each in request.inputs]).looped()
     if request.time == 1:
         return first, state
@@ -68,7 +68,7 @@ def _from_no_state(request: ScanRequest, inputs: Tree, backend: str) -> tuple[Tr
 def outputs_if_compiled(
     cell: Cell, inputs: Tree, state: Tree, lengths: Tensor | None, backend: str
 ) -> Tree | None:
-    """Return `scan`'s outputs if the step runs compiled, or None for the caller's own loop."""
+    """Return `scan`'s outputs if it can run compiled, or None so that the caller loops itself."""
     request = ScanRequest.of(cell, inputs, state, lengths)._replace(wants_state=False)
     return result[0] if (result := _compiled(request, backend)) else None
 

@@ -1,7 +1,7 @@
-"""Write the graph as loops: choose the nodes that fill a buffer, and fuse their loops.
+"""Turn the graph into loops: choose which nodes are stored in buffers, and fuse the loops.
 
-Every other node is worked out where it is used. In the backward pass that means again, which is
-cheaper than keeping it on the tape.
+Other nodes are recomputed wherever they are used, even in the backward pass, which is cheaper
+than saving them.
 
 A formula is made of scalar nodes. Besides the elementwise ones, they are `load` of a buffer and
 `position`, both at strides over the statement's loops, and `gather` from a buffer.
@@ -49,7 +49,7 @@ class Assignment:
 
 
 def statements(roots: Sequence[Node]) -> dict[Node, list[Assignment]]:
-    """Return the assignments of each node that fills a buffer, in the order of running."""
+    """Map each node that `roots` need stored to the loops that compute it, in execution order."""
     nodes = ir.in_order(roots)
     stored = _stored(nodes, set(roots))
     formulas = _Formulas(stored, Counter(a for each in nodes for a in each.arguments))
@@ -61,7 +61,7 @@ def statements(roots: Sequence[Node]) -> dict[Node, list[Assignment]]:
 
 
 def _loops(shape: Shape) -> tuple[Shape, Index]:
-    """Return the sizes of the loops over `shape`, less axes of size 1, and each axis's index."""
+    """Return loop sizes for iterating `shape`, skipping axes of size 1, and each axis's index."""
     axes = [axis for axis, size in enumerate(shape) if size != 1]
     index = tuple(Strides(tuple(int(axis == own) for axis in axes)) for own in range(len(shape)))
     return tuple(shape[axis] for axis in axes), index
@@ -195,10 +195,9 @@ class _Formulas:
         return ir.node(op, [self._at(each, index, loops) for each in arguments], (), of.attribute)
 
     def _fused(self, of: Node) -> tuple[str, Sequence[Node]]:
-        """Return a node's operation and arguments, with a product and a sum as one multiply-add.
+        """Return a node's operation and arguments, turning a * b + c into one fused multiply-add.
 
-        The choice is the node's, not each use's, so that it always rounds alike. The gradient of a
-        maximum, for one, looks for the element that equals it.
+        Every use of a node must round alike: the gradient of `max` finds its element by equality.
         """
         if of.op in ("add", "sub"):
             for place, each in enumerate(of.arguments):
@@ -230,7 +229,7 @@ _MOST_STATEMENTS = 8  # beyond this the loop's values no longer stay in register
 
 
 def fuse(statements: Sequence[Assignment]) -> list[Kernel]:
-    """Order the assignments, and group those that pass over the same memory into kernels.
+    """Schedule the assignments, and fuse those that loop over the same memory into kernels.
 
     Small loops run first, so that as many large ones as possible are ready together.
     """
@@ -270,7 +269,7 @@ def fuse(statements: Sequence[Assignment]) -> list[Kernel]:
 
 
 def without_local_buffers(*passes: list[Kernel], needed: set[Node]) -> list[list[Kernel]]:
-    """Inline the formula of each buffer that only its own kernel reads."""
+    """Eliminate temporary buffers used within one kernel, except those `needed`, by inlining."""
     users: Counter[Node] = Counter()
     for kernel in (kernel for own in passes for kernel in own):
         users.update({each.target for each in kernel} | {b for s in kernel for b, _ in s.loads()})

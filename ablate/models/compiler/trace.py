@@ -70,7 +70,7 @@ class StepTrace:
 
 
 class Substitution(TorchFunctionMode):
-    """A torch mode that swaps tensors: a function given the first of a pair gets the second."""
+    """A torch mode that replaces each `old` tensor by `new` in calls, given (old, new) pairs."""
 
     def __init__(self, pairs: Iterable[tuple[Tensor, Tensor]] = ()) -> None:
         super().__init__()
@@ -93,9 +93,9 @@ def as_leaf(tensor: Tensor) -> Tensor:
 
 
 def ends_at(results: Sequence[Tensor], sources: Sequence[Tensor]) -> bool:
-    """Whether every backward path from `results` meets one of `sources`.
+    """Whether backpropagating from `results` reaches no leaf tensor except through `sources`.
 
-    One may not, since `Substitution` cannot swap the arguments of an `autograd.Function`.
+    It can fail because `Substitution` cannot replace the arguments of an `autograd.Function`.
     """
     leaves, seen = {id(each) for each in sources}, {None, *(each.grad_fn for each in sources)}
     pending: list[Any] = [each.grad_fn for each in results]
@@ -109,7 +109,7 @@ def ends_at(results: Sequence[Tensor], sources: Sequence[Tensor]) -> bool:
 
 
 class _Rewriter(Substitution):
-    """A torch mode that declines calls which cannot be recorded, and expands `COMPOSITES`."""
+    """A torch mode for tracing: rejects the likes of `.item()`, and decomposes complex calls."""
 
     def __init__(self, recorder: OpRecorder) -> None:
         super().__init__()
@@ -142,9 +142,9 @@ def _lists_tensors(arguments: list[Any]) -> bool:
 
 
 def trace(cell: Cell, example: StepArguments, watch: StepWatch) -> StepTrace:
-    """Trace one step, leaving the cell and the random generators as they were.
+    """Record one step's torch operations, forward and backward, without using up random numbers.
 
-    A step that changes the cell is declined, unless it only fills a cache.
+    Raises `Declined`, and undoes the change, if the step mutates the cell except to fill a cache.
     """
     try:
         first = _watched(cell, example, watch)
@@ -230,7 +230,7 @@ def _traced_step(cell: Cell, example: StepArguments, recorder: OpRecorder) -> St
 
 
 def _drop_unread_state(trace: StepTrace) -> None:
-    """Drop each part of the state that reaches no output, after any number of steps."""
+    """Set to None each entry of `trace.new_state` that can never affect an output."""
     needed, count = {each.buffer for each in trace.outputs}, 0
     pairs = list(zip(trace.state, trace.new_state, strict=True))
     while len(needed) > count:

@@ -1,8 +1,8 @@
-"""What the rules are written in: `Value`, and the decorators that register a rule.
+"""`Value`, the symbolic tensor of the lowering rules, and the decorators that register a rule.
 
-A `Value` has the shape that torch gave, and knows where in that shape the batch lies. Every method
-keeps track of it, and declines whatever would let one sample see another. So a rule is written as
-for whole tensors, and cannot mix samples by mistake.
+A `Value` has the shape that torch gave, and tracks which axis is the batch. Its methods raise
+`Declined` for anything that would let one sample see another. So a rule is written as for whole
+tensors, and cannot mix samples by mistake.
 """
 
 import math
@@ -26,7 +26,10 @@ COMPOSITES: dict[Any, Callable[..., Any]] = {}
 
 
 class BatchAxis(NamedTuple):
-    """Where the batch lies in a shape: `axis` is [any number, `size`, `inner`], flattened."""
+    """Which axis of a tensor holds the batch of `size` samples.
+
+    The axis may be several flattened together, [outer, size, inner], as in [batch * heads].
+    """
 
     axis: int
     size: int
@@ -49,7 +52,7 @@ def _reflected(op: str) -> Callable[["Value", Operand], "Value"]:
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """A tensor of the whole batch, held as the node of one sample."""
+    """A symbolic tensor: the graph node that computes one sample's slice, and the batch axis."""
 
     node: Node
     batch: BatchAxis | None = None  # None if all samples share it
@@ -75,7 +78,7 @@ class Value:
         return self.batch is not None and self.batch.axis in axes
 
     def strided(self, shape: Sequence[int], steps: Sequence[int], offset: int = 0) -> "Value":
-        """Return a view as `as_strided` gives of a contiguous tensor. All other views use this."""
+        """Return the view that `torch.as_strided` would give of this tensor, if contiguous."""
         shape, strides = tuple(shape), Strides(tuple(steps), offset)
         if self.batch is None or 0 in shape:
             return Value(ir.view(self.node, shape, strides))
@@ -130,7 +133,7 @@ class Value:
         return Value(ir.node("running", [self.node], self.node.shape, (kind, axis)), self.batch)
 
     def per_sample(self, batch: BatchAxis) -> Node:
-        """Return the node of one sample's part, given where the batch lies."""
+        """Return the graph node for one sample's slice along the batch axis `batch`."""
         if self.batch is not None:
             if self.batch != batch:
                 raise mixes_samples()
@@ -206,7 +209,7 @@ def batch_of(values: Sequence[Value]) -> BatchAxis | None:
 
 
 def aligned(operands: Iterable[Operand]) -> tuple[list[Node], BatchAxis | None]:
-    """Broadcast the operands, and return one sample's node of each, and their batch axis."""
+    """Broadcast the operands together. Return their per-sample graph nodes and the batch axis."""
     values = [as_value(operand) for operand in operands]
     shape = np.broadcast_shapes(*(value.shape for value in values))
     values = [value.expand(shape) for value in values]
@@ -224,7 +227,7 @@ def where(condition: Operand, if_true: Operand, if_false: Operand) -> Value:
 
 
 def checked(value: Value, condition: Value) -> Value:
-    """Return `value` with a run-time check. If `condition` fails, the call is declined."""
+    """Return `value` with an assertion that raises `Declined` at run time unless `condition`."""
     return apply("checked", value, condition)
 
 
@@ -251,10 +254,10 @@ def overwritten(base: Value, piece: Value, strides: Strides) -> Value:
 def _for_one_sample(
     shape: Shape, strides: Strides, samples: int, apart: int
 ) -> tuple[BatchAxis, Strides]:
-    """Return a view's batch axis and one sample's strides, where samples lie `apart` elements.
+    """Convert a strided view of a batched array to its batch axis and one sample's strides.
 
-    A place in that array is (round x samples + sample) x apart + rest. Exactly one axis of the view
-    must run over all the samples, and the rest must never spill into the next sample's.
+    Successive samples start `apart` elements apart. Raises `Declined` unless exactly one axis of
+    the view runs over all `samples`, and the other axes stay within one sample.
     """
     period, batch = apart * samples, None
     rounds, rest = divmod(strides.offset, period)
@@ -276,7 +279,7 @@ def _for_one_sample(
 
 
 def rule(*names: str) -> Callable[[F], F]:
-    """Register a function as the rule for operations, such as `add` (and `add_`) or `max.dim`."""
+    """Register a function that lowers the named torch operations, such as `add` or `max.dim`."""
 
     def register(function: F) -> F:
         RULES.update(dict.fromkeys(names, function))

@@ -1,4 +1,4 @@
-"""Watch the Python side of a step: guard what it reads, and undo what it changes."""
+"""Track the Python objects that a traced step uses: detect later changes, and undo its own."""
 
 import gc
 import operator
@@ -51,9 +51,9 @@ class _Guard(NamedTuple):
 
 
 class Guards:
-    """Checks that the Python objects which a traced step read are still as they were.
+    """Checks that the Python objects which a traced step read have not changed since.
 
-    They hold paths, not the model, so a copy of a model passes too, with its own tensors.
+    Objects are found by attribute path from the cell, so a copy of the model also passes.
     """
 
     def __init__(self, edges: Sequence[Edge], is_mutated: Callable[[object], bool]) -> None:
@@ -152,7 +152,7 @@ class StepWatch:
         return [_contents(holder) for holder, _, _ in self._before.values()]
 
     def changed_since(self, contents: list[dict[Hashable, Any]] | None = None) -> str | None:
-        """Return the name of an object that the step has changed, since `contents` or the start."""
+        """Name an object changed since the snapshot `contents` (default: the start), or None."""
         entries = list(self._before.values())
         earlier = contents or [first for _, first, _ in entries]
         for (holder, _, label), then in zip(entries, earlier, strict=False):
@@ -168,7 +168,7 @@ class StepWatch:
                 self._mutated |= {(id(holder), k) for k in (keys if is_named else [_EVERY_KEY])}
 
     def edges(self) -> list[Edge]:
-        """Return the references that the step can have read, less those that it changed."""
+        """List the attributes, items and globals that the step may have read but did not change."""
         return reach(self._cell, self._reads, self._is_mutated)
 
     def guards(self, edges: list[Edge]) -> Guards:

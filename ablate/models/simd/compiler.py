@@ -1,4 +1,4 @@
-"""How kernel functions are compiled: for which vector unit, with which options, cached where."""
+"""Numba decorators for SIMD kernels, with the CPU's vector width and the disk cache."""
 
 import hashlib
 import inspect
@@ -31,7 +31,7 @@ _INNER: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 
 
 def jit(function: F) -> F:
-    """Compile a function that only other kernel functions call."""
+    """Compile a function with Numba, to be called from other compiled functions but not Python."""
     return cast(F, numba.njit(function, **_INNER))
 
 
@@ -41,11 +41,10 @@ def inline(function: F) -> F:
 
 
 class EntryPoint:
-    """A function for Python to call, which runs without the GIL and is kept on disk once compiled.
+    """A Numba function that Python can call. It releases the GIL, and is cached on disk.
 
-    Numba names its cache files after the function and would miss an edit to a callee, so the name
-    carries a digest of everything that shapes the code. Each file then has one possible content
-    and arrives by an atomic rename, which makes it safe for workers that race or are killed.
+    Numba's cache would miss an edit to a callee, so the function's name has a hash of `sources`.
+    Each cache file then has one possible content, so workers can safely race or be killed.
     """
 
     def __init__(self, function: Callable[..., None], sources: Iterable[Path]) -> None:
@@ -57,16 +56,16 @@ class EntryPoint:
         self._compiled: Callable[..., None] | None = None
 
     def __call__(self, *arguments: object) -> None:
-        """Run the function. Every call must pass the first one's types, which are not checked."""
+        """Run the function, compiled for the first call's types. Later calls are not checked."""
         if self._compiled is None:
             self._compiled = self.dispatcher.compile(tuple(map(numba.typeof, arguments)))
         self._compiled(*arguments)
 
 
 def entry_point(*others: ModuleType) -> Callable[[Callable[..., None]], EntryPoint]:
-    """Make a function an `EntryPoint`, compiled again after any edit to its folder or this one.
+    """Return a decorator that compiles a function with Numba for Python to call, cached on disk.
 
-    `others` are the modules elsewhere from which it, or a callee, takes a function or a constant.
+    An edit to the function's folder, to `simd/` or to the modules `others` invalidates the cache.
     """
 
     def decorate(function: Callable[..., None]) -> EntryPoint:

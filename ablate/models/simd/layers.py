@@ -108,7 +108,7 @@ def add_outer_products(
 ) -> None:
     """Add left [count, height].T @ right [count, width] to panels [height, width].
 
-    If this `starts` the sum, `panels` is taken for zero.
+    If `starts` is true, overwrite `panels` instead.
     """
     for first in range(0, width, PANEL):
         panel, source = from_row(panels, first // PANEL * height), from_column(right, first)
@@ -123,7 +123,7 @@ def add_outer_products(
 
 
 class PackedLayer(Record):
-    """A linear layer, packed into panels both ways. Its gradient uses only `weight` and `bias`."""
+    """A linear layer's bias, weight and transposed weight, in column blocks for fast products."""
 
     weight = matrix("weight_rows", "panel")  # [outputs, inputs] as panels
     transposed = matrix("transposed_rows", "panel")  # [inputs, outputs] as panels
@@ -131,7 +131,7 @@ class PackedLayer(Record):
 
 
 class WeightMap(NamedTuple):
-    """Where each value of a `PackedLayer` lies in the weight of its `nn.Linear`."""
+    """Maps the padded rows and columns of a `PackedLayer` to those of its `nn.Linear` weight."""
 
     rows: Indices  # for each padded output: its row, or -1 for padding
     columns: Indices  # for each register of padded inputs: its first column,
@@ -173,7 +173,10 @@ def accumulate_gradient(
     outputs: int,
     starts: bool,
 ) -> None:
-    """Add these rows' share to a layer's `grad`, or overwrite it if this `starts` the sum."""
+    """Add a linear layer's weight and bias gradients to `grad`, or overwrite it if `starts`.
+
+    `given` [height, inputs] is the layer's input, `d_out` [height, outputs] its output's gradient.
+    """
     add_outer_products(grad.weight, d_out, given, height, outputs, inputs, starts)
     for o in lanes(outputs):
         total = zeros() if starts else grad.bias[o]
@@ -212,7 +215,7 @@ def pack(layer: PackedLayer, source: WeightMap, addresses: tuple[int, ...]) -> N
 def unpack_gradient(
     shares: PackedLayer, count: int, source: WeightMap, addresses: tuple[int, ...]
 ) -> None:
-    """Add up the first `count` threads' gradients, and store them in the `nn.Linear`'s layout."""
+    """Sum `count` threads' packed gradients into the weight and bias gradients at `addresses`."""
     weight, bias = as_rows(vector_at(addresses[0]), source.width), vector_at(addresses[1])
     inputs, outputs = len(source.columns) * LANES, len(source.rows)
     for o in range(outputs):

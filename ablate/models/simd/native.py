@@ -37,7 +37,7 @@ _builders: list[ir.IRBuilder] = []  # Numba compiles under a global lock
 
 
 def emit() -> ir.IRBuilder:
-    """Return the builder of the function that is being compiled."""
+    """Return the LLVM IR builder of the function that is being compiled."""
     return _builders[-1]
 
 
@@ -56,7 +56,10 @@ def call_llvm(name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
 
 
 class Native:
-    """A value in a kernel: LLVM values (`parts`), and what is known at compile time (`traits`)."""
+    """Base class of custom types in Numba kernels, such as tiles and pointers.
+
+    `parts` are its run-time LLVM values, and `traits` its compile-time properties, such as a shape.
+    """
 
     PART_TYPES: ClassVar[tuple[ir.Type, ...]]  # unless they depend on the traits
 
@@ -70,17 +73,20 @@ class Native:
 
     @classmethod
     def common_traits(cls, traits: Any, other: Any) -> tuple[Hashable, ...] | None:
-        """Return the traits of a variable that is assigned both kinds. None is a plain number."""
+        """Unify two types' compile-time properties, such as shapes, or return None if they clash.
+
+        `other` is None when the second type is a plain number.
+        """
         return None
 
     @classmethod
     def convert(cls, value: Any, *traits: Any) -> "Native":
-        """Return `value` with the traits that `common_traits` chose."""
+        """Cast `value` to this class with the given compile-time properties, such as a shape."""
         raise NotImplementedError
 
 
 class NativeType(types.Type):
-    """The Numba type of every `Native` of one class and the same traits."""
+    """The Numba type of a `Native` subclass with given compile-time properties, such as a shape."""
 
     def __init__(self, kind: type[Native], *traits: Hashable) -> None:
         self.kind, self.traits = kind, traits
@@ -110,7 +116,7 @@ class _NativeModel(models.PrimitiveModel):
 
 
 class Argument:
-    """A `Native` as Python passes it to an entry point: its parts, as addresses and integers."""
+    """Passes a `Native` value from Python to a compiled function, as raw addresses and integers."""
 
     def __init__(self, kind: type[Native], *parts: int) -> None:
         self._numba_type_ = _type_without_traits(kind)
@@ -186,7 +192,7 @@ def _declare(function: Callable[..., Any], applies: Callable[[Any], bool]) -> No
 
 
 def primitive(function: F) -> F:
-    """Let kernel functions call `function`, which emits its instructions in place of the call."""
+    """Register `function`, which emits LLVM IR, as an intrinsic that Numba kernels can call."""
     _declare(function, lambda arguments: True)
     lower_builtin(function, types.VarArg(types.Any))(_lowering(function))
     return function

@@ -58,17 +58,14 @@ _is_shown = False
 
 
 def show_with(display: Display) -> None:
-    """Have `display` show all later compilations, as a worker without the terminal must."""
+    """Set the context manager that reports compilations, as in a worker with no terminal."""
     global _display
     _display = display
 
 
 @contextmanager
 def compiling(what: str) -> Iterator[None]:
-    """Show that the block compiles `what`. Enter it only once the cache has missed.
-
-    A block inside another is part of it, and shows nothing of its own.
-    """
+    """Tell the user that `what` is compiling during the `with` block. Nested uses are silent."""
     global _is_shown
     if _is_shown:
         yield

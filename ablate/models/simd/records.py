@@ -35,14 +35,17 @@ class _TableRow(NamedTuple):
 
 
 class Record(Native):
-    """Named vectors and matrices, seen from one slot onwards. Subclasses declare their `Part`s."""
+    """A struct of vectors and matrices in one buffer. Subclasses declare its fields as `Part`s.
+
+    The buffer holds many instances ("slots"), such as one per time step, and this points at one.
+    """
 
     declared: ClassVar[tuple["Part[Any]", ...]] = ()
     PART_TYPES = POINTER, INDEX.as_pointer(), INDEX  # buffer, table, slot
 
     @classmethod
     def shapes(cls, sizes: Any, copies: int = 1) -> Iterator[tuple[int, int]]:
-        """Yield (rows per slot, columns) of each vector and matrix, nested records' too."""
+        """Yield each field's (rows, columns), nested records' too, looking up names in `sizes`."""
         for part in cls.declared:
             height = copies * (getattr(sizes, part.height) if part.height else 1)
             if issubclass(part.kind, Record):
@@ -60,8 +63,8 @@ class Record(Native):
 class Part(Generic[View]):
     """Declares a field of a record: a `Vector`, a `Matrix`, `Strips` or a nested `Record`.
 
-    `height` and `width` name sizes, and mean 1 if empty. A nested record is repeated `height`
-    times in each slot, and `scope` names the member of the sizes that holds its own.
+    `height` and `width` name attributes of a sizes object, and mean 1 if empty. A nested record is
+    repeated `height` times, and takes its sizes from the attribute `scope`, if that is given.
     """
 
     def __init__(
@@ -102,7 +105,7 @@ def strips(height: str, width: str) -> Part[Strips]:
 
 
 def row(width: str) -> Part[Matrix]:
-    """Declare a matrix that has one row for each slot."""
+    """Declare a record field of one row, which reads as a matrix across successive records."""
     return Part(Matrix, "", width)
 
 
@@ -115,7 +118,7 @@ def at(record: AnyRecord, slot: int) -> AnyRecord:
 
 
 class Placement:
-    """Where the parts of a record with `slots` slots lie in a buffer: bytes `start` to `end`."""
+    """The memory layout of `slots` instances of a record type, from byte `start` of a buffer."""
 
     def __init__(self, kind: type[Record], sizes: Any, slots: int, start: int = 0) -> None:
         entries = []
@@ -129,5 +132,8 @@ class Placement:
         self._table_address = self._table.ctypes.data
 
     def over(self, buffer: int, slot: int = 0) -> Argument:
-        """Return the record at this address, for a kernel. It and `self` must stay alive."""
+        """Return a kernel argument for instance `slot` in the memory at address `buffer`.
+
+        The caller must keep both that memory and this object alive.
+        """
         return Argument(self.kind, buffer, self._table_address, slot)

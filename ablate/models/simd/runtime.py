@@ -31,7 +31,7 @@ class BufferPool:
         self._spare: list[NDArray[np.uint8]] = []
 
     def lend(self, size: int) -> Tensor:
-        """Return uninitialised, aligned bytes, which come back when their storage is freed."""
+        """Return `size` uninitialised, aligned bytes, which rejoin the pool when they are freed."""
         try:
             block = self._spare.pop()
         except IndexError:
@@ -60,7 +60,7 @@ def _helpers(process: int) -> ThreadPoolExecutor:
 
 
 def in_parallel(work: Callable[[int], None], shares: int) -> None:
-    """Call `work(0)` to `work(shares - 1)` side by side. It should release the GIL."""
+    """Call `work(0)` to `work(shares - 1)` in parallel threads. `work` should release the GIL."""
     others = [_helpers(os.getpid()).submit(work, share) for share in range(1, shares)]
     if shares:
         work(0)
@@ -70,7 +70,7 @@ def in_parallel(work: Callable[[int], None], shares: int) -> None:
 
 @contextmanager
 def loading(what: str) -> Iterator[None]:
-    """Show progress from the moment, if any, at which Numba compiles inside the block."""
+    """Show a progress message about `what` if Numba compiles anything inside the `with` block."""
 
     class Listener(event.Listener):
         def on_start(self, _: object) -> None:

@@ -50,7 +50,7 @@ def _shuffle(a: ir.Value, b: ir.Value, picks: Any) -> ir.Value:
 
 
 class Tile(Native):
-    """A matrix in registers: one for each row and `LANES` columns, or a short one for a column."""
+    """A small float32 matrix held in SIMD registers, with broadcasting arithmetic operators."""
 
     def __init__(self, parts: list[ir.Value], rows: int, columns: int, mask: bool = False) -> None:
         super().__init__(parts, rows, columns, mask)
@@ -128,7 +128,7 @@ def column_of(numbers: list[ir.Value]) -> Tile:
 
 
 def as_tile(value: Any) -> Tile:
-    """Return `value` as a tile. It may be one, a Python number, or a number from Numba."""
+    """Convert a Python or LLVM number to a 1 x 1 tile. A tile is returned as it is."""
     if isinstance(value, Tile):
         return value
     if not isinstance(value, ir.Value):
@@ -152,7 +152,7 @@ def zeros() -> Tile:
 
 @primitive
 def ones() -> Tile:
-    """Return a one to start a product."""
+    """Return a 1 x 1 tile of one, the initial value of a running product."""
     return as_tile(1)
 
 
@@ -185,7 +185,7 @@ def _down(combine: _Instruction, tile: Tile) -> Tile:
 
 
 def _across(combine: _Instruction, tile: Tile) -> Tile:
-    """Reduce each row: [rows, LANES] -> [rows, 1]. Four rows, interleaved, cost as much as two."""
+    """Reduce each row of a tile with `combine`: [rows, LANES] -> [rows, 1]."""
 
     def interleave(a: ir.Value, b: ir.Value, low: list[int], high: list[int]) -> ir.Value:
         halves = [[i + quad for quad in range(0, LANES, 4) for i in half] for half in (low, high)]

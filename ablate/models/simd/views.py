@@ -39,7 +39,7 @@ POINTER = FLOAT.as_pointer()
 
 
 class Lanes(Native):
-    """An index of adjacent columns that fill a whole number of registers."""
+    """An index that selects `count` adjacent columns, a multiple of the SIMD width."""
 
     PART_TYPES = (INDEX,)
 
@@ -58,7 +58,7 @@ class Lanes(Native):
 
 
 class Rows(Native):
-    """An index of a few rows. Unless they are `adjacent`, the last may repeat."""
+    """An index that selects `count` rows at once. Unless `adjacent`, the last row may repeat."""
 
     def __init__(self, parts: list[ir.Value], count: int, adjacent: bool) -> None:
         super().__init__(parts, count, adjacent)
@@ -90,7 +90,7 @@ def register_at(column: int) -> Lanes:
 
 @primitive
 def register_around(index: Rows) -> Lanes:
-    """Return the register of columns in which these rows cross the diagonal."""
+    """Return the index of the aligned block of `LANES` columns that holds these rows' diagonal."""
     return Lanes([emit().and_(index.parts[0], INDEX(-LANES))], LANES)
 
 
@@ -144,7 +144,7 @@ def _rows_between(context: Any, first: types.Type, stop: types.Type) -> Any:
 
 
 def loop(kind: type[Index], *traits: Any) -> Callable[[int], Iterator[Index]]:
-    """Make a counterpart of `range(stop)` that yields indices of this kind. `stop` is positive."""
+    """Make a `range(stop)` for kernels that yields blocks of rows or columns. Needs `stop` > 0."""
 
     def start(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
         builder.assume(builder.icmp_signed(">", values[0], INDEX(0)))
@@ -179,7 +179,7 @@ def _as_register(pointer: ir.Value, count: int) -> ir.Value:
 
 
 def _addresses(starts: list[ir.Value], column: Column) -> list[ir.Value]:
-    """Return the address of each register (for `Lanes`) or number of the rows at `starts`."""
+    """Return the pointers to `column` in each row, given the rows' first addresses, `starts`."""
     if isinstance(column, Lanes):
         firsts = [advance(start, column.parts[0]) for start in starts]
         offsets = [INDEX(offset) for offset in range(0, column.count, LANES)]
@@ -296,7 +296,7 @@ def from_column(matrix: Matrix, column: int) -> Matrix:
 
 @primitive
 def off_diagonal(index: Rows) -> Tile:
-    """Return a tile for these rows and `register_around` them: 0 on the diagonal, else 1."""
+    """Return `1 - eye` at the rows `index` and the `LANES` columns around their diagonal."""
     values = [float(i != LANES) for i in range(2 * LANES)]
     table = cgutils.global_constant(
         emit().module, "off_diagonal", ir.ArrayType(FLOAT, len(values))(values)
@@ -315,7 +315,7 @@ def _first(count: int) -> ir.Value:
 
 @primitive
 def load_some(vector: Vector, start: int, count: int) -> Tile:
-    """Load one register from an unpadded vector: at most `count` numbers, then zeros."""
+    """Load up to `count` floats from `vector[start:]` into one SIMD register, padded with zeros."""
     address = _as_register(advance(vector.parts[0], start), LANES)
     register = ir.VectorType(FLOAT, LANES)
     name = f"llvm.masked.load.v{LANES}f32.p0"

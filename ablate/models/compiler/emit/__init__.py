@@ -30,11 +30,12 @@ _ENTRY = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 8)
 
 
 class MachineCode:
-    """A loaded step, whose `forward` and `backward` run the samples of one register.
+    """A compiled step, whose `forward` and `backward` run one group of `LANES` sequences.
 
-    Each takes, as integers: the table of tensors; these samples' lengths, -1 for an idle lane; the
-    first one's place in the batch; the tensors' time; the longest length; the tape; a mask for the
-    number of a frame, -1 to keep all and 1 to take turns with two; and scratch memory.
+    Both take eight integers: the address of the table of tensor pointers; the address of the
+    group's lengths (-1 for an unused lane); its first sample's index; the size of the time axis;
+    its longest length; the address of the tape (values saved for the backward pass); -1 to save
+    every step there or 1 to keep only the last two; and the address of scratch memory.
     """
 
     def __init__(self, code: bytes) -> None:
@@ -50,9 +51,9 @@ _loaded: dict[str, MachineCode] = {}
 
 
 def machine_for(layout: CallLayout, what: str, check: Callable[[MachineCode], None]) -> MachineCode:
-    """Return a step's machine code, from memory, from the disk or newly compiled.
+    """Return a step's machine code, from the cache in memory or on disk, or newly compiled.
 
-    `check(machine)` raises if new code is wrong, and only code that passes is kept.
+    `what` names the step in the progress message. `check` must raise if new code is wrong.
     """
     key = hashlib.sha256(f"{_compiler_digest()} {layout.digest}".encode()).hexdigest()[:32]
     if key in _loaded:

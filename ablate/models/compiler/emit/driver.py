@@ -1,7 +1,7 @@
-"""Emit the loops over time, which move rows of tensors into lanes, call the kernels, and move back.
+"""Emit the forward and backward loops over time, as LLVM IR.
 
-A lane whose sequence has ended computes on, and nothing reads it. Its state is taken out at its
-last step, and on the way back that state's gradient is put in at the same step.
+Each step loads tensors into SIMD lanes, one sample a lane, calls the kernels and stores results.
+A lane keeps computing after its sequence ends, but those results are ignored.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -101,7 +101,7 @@ class _Driver:
         return element(self._scratch, REGISTER, emit().add(block, INDEX(self._plan.scratch)))
 
     def _lanes(self, relation: str, step: llvm.Value) -> llvm.Value:
-        """Return a bit mask of the lanes whose length stands in `relation` to `step`."""
+        """Return a bit mask of the sequences for which `length <relation> step`, such as `>`."""
         mask = emit().icmp_signed(relation, self._lengths, spread(step))
         return emit().bitcast(mask, FLAGS)
 
@@ -146,7 +146,10 @@ class _Driver:
         time: llvm.Value,
         step: llvm.Value,
     ) -> None:
-        """Copy one step's rows between a tensor and its buffer. A missing one reads as zeros."""
+        """Emit a load or store (`mover`) of one time step of a tensor, for the `chosen` lanes.
+
+        `time` is the size of the tensor's time axis. An absent tensor loads as zeros.
+        """
         builder, size, tensor = emit(), INDEX(port.size), self._pointer(port.name)
         exists = builder.icmp_unsigned("!=", builder.ptrtoint(tensor, INDEX), INDEX(0))
         start = builder.mul(builder.add(builder.mul(self._first, time), step), size)
@@ -234,7 +237,7 @@ def _define_store(module: llvm.Module, name: str) -> llvm.Function:
 
 
 def _define_add(module: llvm.Module, name: str) -> llvm.Function:
-    """Define add(total, buffer, size, lanes), which adds the buffer in the chosen lanes."""
+    """Define the LLVM function that does `total += buffer` in the SIMD lanes that a mask picks."""
     with function(module, name, [POINTER, POINTER, INDEX, FLAGS]) as made:
         total, buffer, size, flags = made.args
         mask = emit().bitcast(flags, _MASK)

@@ -23,9 +23,9 @@ _LARGEST_EXPONENT = 88.0  # `tiles.exp` goes no further
 def function(
     module: llvm.Module, name: str, parameters: Sequence[llvm.Type], *, is_entry: bool = False
 ) -> Iterator[llvm.Function]:
-    """Define an LLVM function, whose body the block emits.
+    """Define an LLVM function, whose body is whatever the `with` block emits.
 
-    No two of its pointers may reach the same memory, unless both only read it.
+    Its pointer parameters must not alias, unless they are only read.
     """
     made = llvm.Function(module, llvm.FunctionType(llvm.VoidType(), parameters), name)
     made.attributes.add("nounwind")
@@ -76,7 +76,7 @@ def read(pointer: llvm.Value, kind: llvm.Type, index: int | llvm.Value = 0) -> l
 
 
 def spread(scalar: llvm.Value) -> llvm.Value:
-    """Return a register with the scalar in every lane."""
+    """Broadcast a scalar to every lane of a SIMD register."""
     kind, picks = llvm.VectorType(scalar.type, LANES), llvm.VectorType(llvm.IntType(32), LANES)
     first = emit().insert_element(kind(llvm.Undefined), scalar, INDEX(0))
     return emit().shuffle_vector(first, first, picks(None))
@@ -110,7 +110,7 @@ def compute(op: str, arguments: list[Tile], attribute: Any) -> Tile:
 
 
 def _instruction(name: str, *first: str) -> Callable[..., llvm.Value]:
-    """Return an emitter of this instruction. LLVM may not fuse it: the graph decides that."""
+    """Return a function that emits the LLVM instruction `name`, without fast-math flags."""
     return lambda *registers: getattr(emit(), name)(*first, *registers)
 
 
@@ -165,7 +165,7 @@ def _library(name: str, *registers: llvm.Value) -> llvm.Value:
 
 
 def _sort_key(is_descending: bool, x: llvm.Value) -> llvm.Value:
-    """Return bits that, as integers, sort as torch sorts x: both zeros alike, NaN above all."""
+    """Map floats to integer keys that sort in torch's order: -0 equals 0, and NaN is largest."""
     builder = emit()
     bits = builder.bitcast(x, WHOLE)
     size = builder.and_(bits, WHOLE(2**31 - 1))

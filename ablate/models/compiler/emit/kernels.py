@@ -1,7 +1,7 @@
-"""Emit the loops of one kernel: a group of assignments that share them.
+"""Emit LLVM IR for one kernel: a group of assignments fused into one loop nest.
 
-The body works on a tile: several rounds of one loop side by side. Their chains of instructions are
-independent, which hides the latency of each, and whatever they share is loaded once.
+One loop is unrolled, and a tile holds a value for each unrolled iteration. The iterations are
+independent, which hides instruction latency, and what they share is loaded once.
 """
 
 import math
@@ -71,7 +71,7 @@ def _nest(kernel: Kernel) -> _LoopNest:
 def emit_kernel(
     kernel: Kernel, pointers: Mapping[Node, llvm.Value], numbers: Mapping[Node, llvm.Value]
 ) -> None:
-    """Emit a kernel's loops. `numbers` are the constants that come at run time, each one float."""
+    """Emit a kernel's loops, given each buffer's address and each run-time constant's value."""
     nest, domain = _nest(kernel), kernel[0].domain
     for statement in kernel:
         if _sums_in_memory(statement, nest):
@@ -106,7 +106,7 @@ def _sums_in_memory(statement: Assignment, nest: _LoopNest) -> bool:
 
 
 class _Body:
-    """Emits a kernel's innermost loop, for one tile."""
+    """Emits the innermost loop of a kernel, with the loads, arithmetic and stores inside it."""
 
     def __init__(
         self,
@@ -136,7 +136,7 @@ class _Body:
                 self._finish(statement, _loaded(slots))
 
     def _start(self, statement: Assignment, inner: int) -> list[llvm.Value]:
-        """Return the variables of a total that the innermost loop builds up, or none."""
+        """Allocate and initialise accumulators, if the statement reduces over loop `inner`."""
         is_running = statement.kind.startswith("running")
         if not is_running and (statement.kind == "set" or statement.place.steps[inner]):
             return []
@@ -166,7 +166,7 @@ class _Body:
         return compute(op, [*operands, total] if op == "mul_add" else [total, *operands], None)
 
     def _folded(self, statement: Assignment, total: Tile) -> Tile:
-        """Accumulate every row of the formula into the one row of `total`."""
+        """Accumulate the statement's values from all unrolled iterations into a single `total`."""
         op, operands = self._accumulation(statement)
         for rows in zip(*map(self._each_row, operands), strict=True):
             total = compute(op, [*rows, total] if op == "mul_add" else [total, *rows], None)
@@ -245,7 +245,7 @@ class _Body:
         return compute(of.op, arguments, of.attribute)
 
     def _lanes(self, buffer: Node, address: llvm.Value) -> llvm.Value:
-        """Return the pointer at which each lane finds element `address` of `buffer`."""
+        """Return a vector of pointers, one per SIMD lane, to `buffer[address]`, for a gather."""
         offsets = emit().zext(address, llvm.VectorType(INDEX, LANES))
         if buffer.op != "shared":
             own = offsets.type([INDEX(lane) for lane in range(LANES)])
@@ -276,7 +276,7 @@ def _gather(lanes: llvm.Value) -> llvm.Value:
 
 
 def _address(indices: list[Tile], lookup: ir.Indexing) -> Tile:
-    """Return the offsets that `indices` pick. Each is clamped, since idle lanes hold anything."""
+    """Turn per-axis indices into flat offsets, clamped because unused lanes hold garbage."""
     builder, rows = emit(), max(index.rows for index in indices)
     addresses = [WHOLE(lookup.strides.offset)] * rows
     for index, step, size in zip(indices, lookup.strides.steps, lookup.sizes, strict=True):

@@ -1,4 +1,4 @@
-"""One small rule for each of torch's operations, forward or backward.
+"""Lowering rules: one function for each torch operation, which builds its nodes in the graph.
 
 A rule takes the operation's own arguments, with a `Value` for each tensor. It returns a `Value`
 with the result's elements in order. The result's shape and dtype are applied afterwards, so

@@ -1,6 +1,6 @@
-"""Functions of torch, rewritten in simpler ones, whose gradients autograd then supplies.
+"""Replacements for torch functions, such as convolutions, in operations that can be compiled.
 
-These take real tensors, under the names that torch gives its arguments.
+They run on real tensors during tracing, so autograd supplies their gradients.
 """
 
 import math
@@ -121,7 +121,7 @@ def _each(sizes: Sizes, rank: int) -> list[int]:
 def _windows(
     x: Tensor, kernel: Sequence[int], stride: Sizes, padding: Sizes | str, gap: Sizes, fill: float
 ) -> Tensor:
-    """Pad x [..., *lengths], and return its sliding windows as [..., *places, *kernel]."""
+    """Pad x with `fill`, and return its sliding windows, dilated by `gap`, on new last axes."""
     rank = len(kernel)
     steps, gaps = _each(stride, rank), _each(gap, rank)
     spans = [gap * (size - 1) + 1 for gap, size in zip(gaps, kernel, strict=True)]

@@ -81,7 +81,7 @@ def divide(x: Value, y: Operand, rounding_mode: str | None = None) -> Value:
 
 
 def _truncated_rest(x: Operand, y: Operand) -> tuple[Value, Value]:
-    """Return fmod(x, y), and whether floor division is one below truncating division."""
+    """Return fmod(x, y), and a mask of where floor(x / y) is trunc(x / y) - 1."""
     rest = RULES["fmod"](x, y)
     return rest, (rest != 0) & ((rest < 0) != (as_value(y) < 0))
 
@@ -206,7 +206,7 @@ def power(base: Operand, exponent: Operand) -> Value:
 
 @rule("pow of whole numbers")
 def whole_power(base: Operand, exponent: Operand) -> Value:
-    """Raise integers to a power exactly. Beyond the exponent 31 all but 0, 1 and -1 overflow."""
+    """Compute `base ** exponent` for integers exactly, by repeated squaring."""
     base, exponent = as_value(base), as_value(exponent)
     result, square, rest = as_value(1), base, abs(exponent)
     for _ in range(5):

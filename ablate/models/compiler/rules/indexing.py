@@ -236,7 +236,7 @@ def embedding_backward(
 
 
 def _added(base: Value, indices: Sequence[Value], values: Operand) -> Value | BatchSum:
-    """Add `values` to base[indices]. If all samples add to one shared table, it is a `BatchSum`."""
+    """Return `base` with `values` added at `indices`, deferred if all samples share `base`."""
     shape = np.broadcast_shapes(*(each.shape for each in indices))
     batch = batch_of([each.expand(shape) for each in (values, *indices) if isinstance(each, Value)])
     if base.batch or batch is None or axis_that_follows(base, indices, batch) is not None:
@@ -264,10 +264,7 @@ def _cut(values: Operand, index: Value) -> Operand:
 
 
 def _advanced(shape: ir.Shape, indices: Sequence[Value | None]) -> list[Value]:
-    """Expand advanced indexing to one index for each axis of `shape`.
-
-    As in NumPy, the indices' shape replaces their axes if these are neighbours, and else leads.
-    """
+    """Convert NumPy-style advanced `indices` (None for `:`) to an index per axis of `shape`."""
     given = {axis: each for axis, each in enumerate(indices) if each is not None}
     common = np.broadcast_shapes(*(each.shape for each in given.values()))
     free = [axis for axis in range(len(shape)) if axis not in given]
@@ -322,7 +319,7 @@ def put(base: Value, indices: Sequence[Value], values: Operand, accumulate: bool
 
 
 def axis_that_follows(base: Value, indices: Sequence[Value], batch: BatchAxis) -> int | None:
-    """Return the axis of `base` on which each sample indexes its own rows, or None."""
+    """Return the axis of `base` indexed by `arange(batch)`, as in `base[arange(n), i]`, or None."""
     shape = np.broadcast_shapes(*(index.shape for index in indices))
     own_rows = position_in(shape, batch.axis)
     for axis, index in enumerate(indices):

@@ -159,7 +159,7 @@ def cumulative_product(x: Value, dim: int) -> Value:
 
 
 def _prefixes(x: Value, axis: int, fill: float) -> Value:
-    """Add an axis after `axis` that holds each element's prefix, padded with `fill`."""
+    """Return y with y[i, j] = x[j] if j <= i, else `fill`, where i is `axis` and j a new axis."""
     rows = x.unsqueeze(axis)
     pairs = replaced(rows.shape, axis, x.shape[axis])
     return where(position(pairs, axis + 1) <= position(pairs, axis), rows, fill)
