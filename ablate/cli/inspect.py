@@ -1,4 +1,4 @@
-"""`ablate inspect`."""
+"""`ablate inspect`: write an HTML page that shows what a trained model does."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -88,7 +88,7 @@ main = inspect_runs
 
 
 def _find(request: Request, is_of_study: bool) -> list[RunSpec]:
-    """Return the runs asked for. Other settings select too, unless they are a study's overrides."""
+    """Return the one or two runs that `run=`, or `model=`, `task=` and `seed=`, select."""
     settings = dict(request.run_overrides)
     choices = {key: settings.pop(key) for key in _SELECTORS if key in settings}
     if request.options.run:

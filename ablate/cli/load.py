@@ -1,4 +1,4 @@
-"""`ablate.load_model`."""
+"""`ablate.load_model`: load a study's trained model from its checkpoint."""
 
 from pathlib import Path
 

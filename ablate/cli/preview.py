@@ -37,7 +37,7 @@ _MOST_MARKS = 20  # With more seeds than this, the table gives counts.
 
 
 def print_preview(stages: Stages, launcher: Launcher) -> None:
-    """Show the first stage that has work left. What the later ones hold depends on it."""
+    """Print a dry run: the runs of the first unfinished stage, and an estimate of their time."""
     for stage in (each for each in stages if isinstance(each, Stage)):
         statuses = [status(spec) for spec in (stage.runs if stage.is_tuning else stages.runs)]
         if pending := [each.spec for each in statuses if not each.is_done]:
@@ -68,7 +68,7 @@ def print_preview(stages: Stages, launcher: Launcher) -> None:
 
 
 def describe_rest(stages: Stages, *, is_tuning: bool) -> str:
-    """Say what comes after the stage at hand."""
+    """Return a sentence on the runs that follow tuning, or that `seeds: auto` may add, or ""."""
     looks, most = stages.grid.plan.looks, count(stages.most_runs, "run")
     if looks is None:
         return f"Then the study's {most} are trained with the chosen settings." * is_tuning

@@ -162,7 +162,7 @@ def _source_paths(request: Request) -> list[Path]:
 
 
 def _from_mlflow(request: Request, scratch: Path) -> Grid:
-    """Rebuild the study's run folders under `scratch`, and return its grid over them."""
+    """Download the study's runs from MLflow into `scratch`, and return a grid that reads them."""
     from ablate.runs.mlflow.download import download
 
     location = Location.of(request.options.results)
@@ -222,7 +222,7 @@ def store_findings(results: "Results", folder: Path) -> None:
 
 
 def add_findings(folder: Path) -> None:
-    """Store the findings of a report that has none beside it, from its own tables."""
+    """Compute and store the summary sentences of the report in `folder`, if they are missing."""
     from ablate.analysis.results.folder import PLAN_FILE
 
     if (folder / PAGE).is_file() and (folder / PLAN_FILE).is_file():

@@ -1,4 +1,4 @@
-"""`ablate status`."""
+"""`ablate status`: print the state of each run of a study."""
 
 from collections import Counter
 
@@ -65,7 +65,7 @@ main = show_status
 
 
 def _runs(request: Request) -> tuple[str, list[RunSpec], str]:
-    """Return a heading, the runs that matter now, and what comes after them."""
+    """Return a heading, the study's current runs, and a sentence on the runs planned after them."""
     if request.options.study == ADHOC:
         return ADHOC, adhoc_of(request).select(request.options.only), ""
     stages = Stages(request)

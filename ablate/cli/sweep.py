@@ -1,4 +1,4 @@
-"""`ablate sweep`."""
+"""`ablate sweep`: train a study's missing runs and write its report."""
 
 import signal
 from functools import partial

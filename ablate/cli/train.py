@@ -119,7 +119,7 @@ def _train_in_multirun(config: DictConfig) -> None:
 
 
 class Multirun(Callback):
-    """Checks all of a multirun's runs before the first, and mirrors them after the last."""
+    """A Hydra callback that validates all runs of `-m` first, and syncs them to MLflow last."""
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
         try:

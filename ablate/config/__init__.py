@@ -1,1 +1,1 @@
-"""Files and overrides in, checked settings out."""
+"""Turning YAML files and command-line overrides into validated settings."""

@@ -20,7 +20,7 @@ Outcomes = list[float | None]  # of one trial, seed by seed; None where it diver
 
 
 class Looks(BaseModel, extra="forbid", frozen=True):
-    """The interim tests ("looks") of `seeds: auto`, and the seeds given so far, as stored."""
+    """The state of `seeds: auto`: the seed counts at which it tests, and the seeds allotted."""
 
     at: list[PositiveInt] = Field(min_length=1)  # numbers of seeds
     level: float = Field(gt=0, le=_FALSE_ALARMS)  # of each test, before it is shared in a family
@@ -37,7 +37,7 @@ def looks_up_to(most_seeds: int) -> list[int]:
 
 @cache
 def level_for(most_seeds: int) -> float:
-    """Return the level of each interim test that keeps false positives at 5% in all (Pocock)."""
+    """Return the per-test alpha that keeps repeated tests up to `most_seeds` at 5% (Pocock)."""
     looks = looks_up_to(most_seeds)
     if len(looks) == 1:
         return _FALSE_ALARMS
@@ -99,10 +99,9 @@ class Tuning(BaseModel, extra="forbid", frozen=True):
         return self.trials[tuned.choice(variant)] if variant in tuned.outcomes else None
 
     def edges(self, variant: str, task: str) -> list[str]:
-        """Return the numeric settings whose chosen value is the least or the greatest tried.
+        """Return the tuned settings whose best value lies at an end of the range that was tried.
 
-        Nothing lies below a least value of 0, such as no weight decay. Nor is there a reason to
-        look further if another value did as well.
+        A lower end of 0 does not count, nor does a value that tied with another.
         """
         edges, tuned = [], self.tasks[task]
         for setting, value in (self.chosen(variant, task) or {}).items():

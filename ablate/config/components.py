@@ -77,7 +77,7 @@ BUILTINS = {
 
 
 class Traits(NamedTuple):
-    """Rules for the settings of a built-in task that is made of a user's data sets and loss."""
+    """How a built-in task's options affect its name, its run ids, its loss and its scoring."""
 
     named_after: str | None = None  # the option whose `_target_` gives the task its short name
     keeps_curve: tuple[str, ...] = ()  # options that change no result, and so no run's id

@@ -137,10 +137,9 @@ class Composition:
             assign(self.settings, ".".join(path), mapping)
 
     def _survives(self, key: str, swapping: Layer) -> bool:
-        """Return whether an override still applies after a later layer chooses another component.
+        """Return whether override `key` still applies after `swapping` replaces its component.
 
-        After a baseline's `model: lstm`, `model.hidden_size` applies and `model.cells` cannot.
-        A component that is written out with a new `_target_` is taken as it stands.
+        It does if the new component is chosen by name, as in `model: lstm`, and has that option.
         """
         group, option, *_ = key.split(".")
         is_named = isinstance(swapping.overrides.get(group), str)
@@ -157,10 +156,7 @@ def _mappings_changed(path: KeyPath, value: object) -> Iterator[KeyPath]:
 
 
 def counted_in_epochs(train: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the `steps` and `eval_every` that follow from `train.epochs`, if it is set.
-
-    A schedule that refers to `train.steps` then gets the budget, and its run's id holds it.
-    """
+    """Return the `steps` and `eval_every` overrides that `train.epochs` implies, or {} if unset."""
     if train.get("epochs") is None:
         return {}
     usual = defaults()["train"]

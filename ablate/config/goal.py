@@ -77,7 +77,7 @@ class Goal(BaseModel, extra="forbid", frozen=True):
 
     @property
     def by_steps(self) -> bool:
-        """Whether effects are ratios of the steps to solve, and not differences."""
+        """Whether runs are scored by the steps that they take to reach the threshold."""
         return self.scored_by == "steps"
 
     @property
@@ -88,7 +88,7 @@ class Goal(BaseModel, extra="forbid", frozen=True):
         return self.height(self.worst)
 
     def height(self, value: float) -> float:
-        """Return what a metric's value adds to the `area` score, clipped at the threshold."""
+        """Return `value` clipped at the threshold, and its log if minimised, for `area` scores."""
         if self.threshold is not None and self.is_met(value):
             value = self.threshold
         if self.direction == "max":
@@ -178,7 +178,10 @@ def judge(curve: Iterable[Mapping[str, float]], goal: Goal) -> Judgement:
 
 
 def curve_score(values: list[float], steps: int, goal: Goal) -> float:
-    """Return the `best` or the `area` of the evaluations of a run that ended at `steps`."""
+    """Return the best of `values`, or their area under the curve, as `goal.scored_by` says.
+
+    A run that stopped early, at `steps`, keeps its last value for the rest of the budget.
+    """
     if not values:
         return math.nan
     if goal.scored_by == "best":
@@ -229,7 +232,7 @@ def _follow(curve: Iterable[Mapping[str, float]], goal: Goal) -> Judgement:
 
 
 def names_of_parts(whole: str, metrics: Iterable[str]) -> list[str]:
-    """Return the parts of a metric in natural order: "2", "10" from `error/10`, `error/2`."""
+    """Return the sorted suffixes of the metrics named `<whole>/...`: "2" for `error/2`."""
     prefix = f"{whole}/"
     names = [metric.removeprefix(prefix) for metric in metrics if metric.startswith(prefix)]
     return sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))

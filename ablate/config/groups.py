@@ -135,7 +135,7 @@ class Groups:
             raise InputError(f"{config}.yaml cannot be composed: {cause}") from None
 
     def _is_hidden(self, config: str | None) -> bool:
-        """Return whether a user's file differs from a built-in of its name, which Hydra prefers."""
+        """Return whether a different built-in file of the same name shadows the user's `config`."""
         if self.folder is None:
             return False
         own, built_in = self.folder / f"{config}.yaml", _BUILT_IN / f"{config}.yaml"

@@ -38,7 +38,10 @@ Devices = Annotated[list[int] | Literal["auto"] | None, BeforeValidator(_as_devi
 def on_gpus(
     configs: list[Settings], settings: Mapping[str, Any], given: Collection[str]
 ) -> list[Settings]:
-    """Return the settings with `device=cuda`, unless `device` is among the `given` keys."""
+    """Return `configs` with `device=cuda`, unless the user set it (`device` is in `given`).
+
+    Raise if the unresolved `settings` read `${device}`, since that would change the run ids.
+    """
     if "device" in given:
         return configs
     if _READS_DEVICE.search(repr(settings)):
@@ -76,7 +79,7 @@ class Only(Schema):
 
 
 class Columns(Schema):
-    """Where a table of many runs, or an MLflow experiment, keeps what tells them apart."""
+    """The `columns.*` options: which columns of imported logs hold variant, task, seed and step."""
 
     variant: str | None = None
     task: str | None = None

@@ -46,7 +46,7 @@ def take_flag(arguments: Iterable[str], *names: str) -> tuple[str | None, list[s
 
 
 def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
-    """Parse `key=value` arguments into values by dotted key, which keeps a `~` and drops a `+`."""
+    """Parse `key=value` arguments into a dict. Keys keep Hydra's `~` prefix and lose its `+`."""
     values: dict[str, Any] = {}
     for argument in arguments:
         key, value = _parse(argument)
@@ -159,7 +159,7 @@ def dotted(overrides: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def merges(old: object, new: object) -> bool:
-    """Return whether `new` is merged into `old`: both are mappings, of no different `_target_`."""
+    """Return whether both are dicts and `new` sets no other `_target_`, so that they merge."""
     if not isinstance(old, dict) or not isinstance(new, dict):
         return False
     return "_target_" not in new or new["_target_"] == old.get("_target_")

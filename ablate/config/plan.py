@@ -241,7 +241,7 @@ class Plan(BaseModel, extra="forbid", frozen=True):
         }
 
     def is_balanced(self, task: str) -> bool:
-        """Whether `task` has the whole of a two-level factorial, or of a fraction of one."""
+        """Whether `task` runs every variant of a two-level full or fractional factorial design."""
         if {len(levels) for levels in self.factors.values()} != {2}:
             return False
         sizes = {
@@ -253,9 +253,9 @@ class Plan(BaseModel, extra="forbid", frozen=True):
     def switch_sides(
         self, task: str, switch: str, given: Mapping[str, str]
     ) -> tuple[list[str], list[str]]:
-        """Return the variants with `switch` on, and their twins with it off, that match `given`.
+        """Return the variants with `switch` on, and the matching variants with it off.
 
-        A fraction has no two variants that differ in one switch alone, so its halves stand in.
+        `given` fixes other factors' levels. A fractional design, lacking pairs, is split in half.
         """
         design, (off, on) = self.design_of(task), self.factors[switch]
         if self.design == "fractional" and self.is_balanced(task) and not given:

@@ -175,7 +175,7 @@ class Settings(Schema):
         """Return the settings that determine the curve, and so the run's id."""
 
     def loss_settings(self) -> dict[str, Any]:
-        """Return the settings that choose the loss function, where any are known to."""
+        """Return the settings that choose the loss function, or {} if they are unknown."""
         return {}
 
     def targets(self, *groups: str) -> list[str]:
@@ -268,9 +268,9 @@ class RunConfig(Settings):
 
 
 def meant_as_options(task: Mapping[str, Any]) -> set[str]:
-    """Return the `SELECTION_KEYS` that a user's task has as options of its own.
+    """Return the scoring keys, such as `select`, that a user's task uses as its own arguments.
 
-    Earlier releases passed these to the task, so stored runs may have some. New settings may not.
+    Only runs stored by earlier releases may have any.
     """
     if task["_target_"].startswith("ablate."):
         return set()

@@ -1,4 +1,4 @@
-"""Making one curve of a run's logs: placing values on an axis, and choosing between logs."""
+"""Turning a run's logs into one curve: finding each value's step, and choosing between logs."""
 
 import re
 from collections import defaultdict
@@ -21,7 +21,11 @@ Axis = Literal["step", "epoch", "batch", "order"]
 def as_curve(
     log: Log, name: str, metric: str, origin: str, keeps: Callable[[str], bool] = bool
 ) -> Curve:
-    """Return a log as a curve. Its series `name` sets the axis, and is renamed to `metric`."""
+    """Convert a log to a curve, indexed by the steps or epochs of its series `name`.
+
+    That series is renamed to `metric`. `keeps` selects the other series by name, and `origin`
+    says where the log was read.
+    """
     notices = list(log.notices)
     if fold(name) != fold(metric):
         notices.append(f"{name} is taken as {metric}.")
@@ -64,7 +68,7 @@ def has_counter(points: Points) -> bool:
 
 
 def _of_one_kind(points: Points, metric: str, notices: list[str]) -> Points:
-    """Keep only the epochs' values if batches' are mixed in, or only those that have a step."""
+    """If per-batch and per-epoch values are mixed, keep the latter. Drop unnumbered strays."""
     has_step, has_epoch = points.steps >= 0, points.epochs >= 0
     summaries = has_epoch & ~has_step
     if has_step.any() and summaries.sum() > 1:
@@ -78,7 +82,7 @@ def _of_one_kind(points: Points, metric: str, notices: list[str]) -> Points:
 
 
 def _axis_of(points: Points) -> Axis:
-    """Return what the points are counted by. `order` means that they have no usable count."""
+    """Return whether the points are indexed by "step", "epoch", "batch" or just their "order"."""
     values, steps, epochs = points
     has_epochs = bool(np.isfinite(epochs).any())
     if np.isfinite(steps).any():
@@ -158,7 +162,7 @@ class Candidate(NamedTuple):
 
 
 def without_copies(candidates: Sequence[Candidate]) -> list[Candidate]:
-    """Keep only the latest of a run's trainer states, and join the logs of a resumed run."""
+    """Keep a run's latest Hugging Face `trainer_state.json`, and join a resumed run's logs."""
     groups: dict[tuple[object, ...], list[Candidate]] = defaultdict(list)
     for place, candidate in enumerate(candidates):
         writer, path = candidate.log.writer, candidate.log.files[0]
@@ -203,9 +207,9 @@ def _joined(parts: list[Candidate]) -> list[Candidate]:
 
 
 def choose(curves: Sequence[Curve], metric: str, fix: str) -> Curve:
-    """Return the fullest curve of `metric`, and refuse if another disagrees with it.
+    """Return the curve with the most values of `metric`. Raise if another curve disagrees.
 
-    A final score gives way to a curve. `fix` tells the user how to name the right log.
+    A lone final score that disagrees only adds a notice. `fix` is advice to end the error with.
     """
     rivals = [curve for curve in curves if curve.metrics[metric].steps[-1] > 0] or curves
     # Events hold fewer digits than text does.
@@ -225,7 +229,7 @@ def choose(curves: Sequence[Curve], metric: str, fix: str) -> Curve:
 
 
 def _agree(fullest: Curve, other: Curve, metric: str) -> bool:
-    """Return whether `other` has the values of `fullest`: all, the last, or those at its steps."""
+    """Return whether `other` repeats all, the last, or a subset of `fullest`'s `metric` values."""
     ours, theirs = fullest.metrics[metric], other.metrics[metric]
     if len(ours.values) == len(theirs.values) and _are_close(ours.values, theirs.values):
         return True

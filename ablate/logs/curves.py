@@ -46,7 +46,7 @@ class Trace(NamedTuple):
 
 
 class Points(NamedTuple):
-    """One metric's values in the order of writing. A counter is NaN where none was written."""
+    """One metric's values as logged, each with its step and epoch (NaN if not logged)."""
 
     values: Floats
     steps: Floats
@@ -114,7 +114,7 @@ def as_rows(traces: Mapping[str, Trace]) -> list[dict[str, float]]:
 
 
 class FoundRun(NamedTuple):
-    """One run that `source=` holds, named as the source spells it. A name may be empty."""
+    """One run found in external logs: its variant, task and seed ("" if unknown) and its curve."""
 
     variant: str
     task: str
@@ -228,12 +228,12 @@ class CurveSource(ABC):
 
     @classmethod
     def fits(cls, head: str, wanted: Wanted) -> bool:
-        """Return whether a file whose name does not tell its format begins as this format does."""
+        """Return whether `head`, the start of a file, looks like this format."""
         return False
 
     @classmethod
     def may_be_log(cls, head: str, wanted: Wanted) -> bool:
-        """Return whether a large file that begins so is worth reading, if nobody named it."""
+        """Return whether a large file found by searching is worth reading, given its `head`."""
         return True
 
     @classmethod
@@ -263,7 +263,7 @@ def find_name(wanted: str, names: Collection[str]) -> str | None:
 
 
 def first_of(kinds: Sequence[str], names: Collection[str]) -> str | None:
-    """Return the one of `names` whose folded form comes first in `kinds`, or None."""
+    """Return the name that matches the earliest of `kinds`, ignoring case and separators."""
     folded = {fold(name): name for name in names}
     return next((folded[kind] for kind in kinds if kind in folded), None)
 
@@ -278,7 +278,7 @@ def nearest(wanted: str, names: Sequence[str]) -> str | None:
 
 
 def _gist(name: str) -> set[str]:
-    """Return a name's words with every held-out split as `test`, to find the nearest name."""
+    """Return the words of a metric's name, with held-out splits such as `val` turned to `test`."""
     words = re.findall(r"[^\W_]+", name.casefold())
     return {"test" if word in SPLITS - {"train", "training"} else word for word in words}
 

@@ -90,7 +90,7 @@ def _as_utf8() -> Iterator[None]:
 
 
 def _possible_headers(lines: Iterable[str]) -> Iterator[CsvHeader]:
-    """Yield each early line, split at each separator. `csv.Sniffer` is misled by titles."""
+    """Yield a candidate header for each of the first lines and each separator in that line."""
     for row, line in enumerate(islice(lines, ROWS_ABOVE_HEADER), start=1):
         for separator in [each for each in SEPARATORS if each in line] or SEPARATORS[:1]:
             text = line[: csv.field_size_limit()].rstrip("\r\n")
@@ -117,7 +117,7 @@ def find_header(lines: Iterable[str], known: Collection[str] = ()) -> CsvHeader 
 
 
 def _header_with(lines: list[str], columns: Sequence[str]) -> CsvHeader:
-    """Return the line that names all of `columns`, with its names spelled as those are."""
+    """Return the header that has all of `columns`, or raise an error that lists those missing."""
     if not lines:
         raise InputError(f"the file is empty. It needs the columns {', '.join(columns)}.")
     headers = (each._replace(names=_column_names(each.names)) for each in _possible_headers(lines))
@@ -219,7 +219,7 @@ def read_plain_csv(path: Path, types: Mapping[str, type]) -> "pd.DataFrame | Non
 
 
 def unguarded(cell: str) -> str:
-    """Return a cell's text without the apostrophe that writing it added."""
+    """Remove the leading apostrophe that `csv_text` adds to cells that look like formulas."""
     return re.sub(f"^'(?={_NEEDS_GUARD})", "", cell)
 
 

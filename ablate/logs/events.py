@@ -85,7 +85,10 @@ class EventsSource(CurveSource):
 
 
 def _records(path: Path, offset: int, size: int) -> Iterator[tuple[bytes, int]]:
-    """Yield each whole record between two offsets, and where it ends. A long one comes empty."""
+    """Yield (data, end offset) for each complete TFRecord between bytes `offset` and `size`.
+
+    The data is empty for a record that is too long to hold scalars.
+    """
     checksums: dict[int, int] = {}
     with path.open("rb") as file:
         file.seek(offset)

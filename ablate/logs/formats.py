@@ -159,7 +159,7 @@ class CurveSearch:
 
     @contextmanager
     def _guard(self, place: str) -> Iterator[None]:
-        """Raise the block's fault if the user named the file, and otherwise only remember it."""
+        """Catch a read error at `place`: raise it if the user named the file, else record it."""
         try:
             yield
         except (InputError, OSError) as error:

@@ -1,4 +1,4 @@
-"""Parsing one printed line into its counters and its named numbers."""
+"""Parsing one printed line into its counters (epoch, step, batch) and its metric values."""
 
 import re
 from collections.abc import Iterator
@@ -55,7 +55,7 @@ def without_colours(text: str) -> str:
 
 
 def read_line(text: str) -> Iterator[ParsedLine]:
-    """Yield a line's counters and values. A progress bar has values only once it is full."""
+    """Parse a printed line's step, epoch and metrics. An unfinished progress bar has no metrics."""
     if "%|" in text and (bar := _TQDM.search(text)):
         inside = bar["inside"].partition(",")[2].partition(",")[2]  # after the time and the rate
         line = _read(f"{text[: bar.start()]} | {inside}")
@@ -70,7 +70,7 @@ def read_line(text: str) -> Iterator[ParsedLine]:
 
 
 class _LineLayout(NamedTuple):
-    """Where a line's counters and values stand."""
+    """The character positions of the step, epoch and metric values in a printed line."""
 
     counters: dict[str, tuple[slice, int]]  # by kind: the count, and what to multiply it by
     values: list[tuple[slice, str, slice, slice]]  # the name, its split, the number, what follows
@@ -95,7 +95,7 @@ def _read(text: str) -> ParsedLine:
 
 @lru_cache(maxsize=1024)
 def _layout(text: str) -> _LineLayout:
-    """Find a line's counters and values. Noise is blanked in place, so that positions hold."""
+    """Return the character positions of the step, epoch and metric values in `text`."""
     text = _NOISE.sub(lambda noise: "|" * len(noise[0]), text)
     text = _WRAPPER.sub(lambda wrapper: " " * len(wrapper[0]), text)
     layout = _LineLayout({}, [])
@@ -121,13 +121,13 @@ def _layout(text: str) -> _LineLayout:
 
 @lru_cache(maxsize=4096)
 def _name(words: str, split: str) -> str:
-    """Return a name with the line's split in front: `val Loss: 1 Acc: 2` gives `val_acc`."""
+    """Return a metric's name in snake case, after its data split: `Acc`, `val` give `val_acc`."""
     name = words.lower().replace(" ", "_").rstrip(".-")
     return f"{split}_{name}" if split and SPLITS.isdisjoint(re.split(r"[_/.-]", name)) else name
 
 
 def read_number(digits: str, rest: str = "") -> tuple[float, Form]:
-    """Return a number and its form, given what follows it, such as `%` or `/100`."""
+    """Parse `digits` and a suffix such as `%` or `/100`. Return the value and its notation."""
     rest = rest.strip()
     if not rest or rest == "%":
         return float(digits), "percent" if rest else "plain"
@@ -141,6 +141,6 @@ def read_number(digits: str, rest: str = "") -> tuple[float, Form]:
 
 
 def read_captured(text: str) -> tuple[float, Form]:
-    """Return the number that a group of the user's pattern caught, and its form."""
+    """Parse text that the user's regex captured. Return the value (or NaN) and its notation."""
     found = re.fullmatch(f"({_NUMBER})(.*)", text.strip(), re.IGNORECASE | re.DOTALL)
     return read_number(*found.groups()) if found else (float("nan"), "unclear")

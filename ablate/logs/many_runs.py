@@ -50,7 +50,10 @@ def read_runs(sources: Sequence[str], query: Query) -> Iterator[FoundRun]:
 
 
 def _runs_of(match: PathMatch, query: Query, *, is_literal: bool) -> Iterator[FoundRun]:
-    """Yield a match's runs. A faulty log leaves its run out; a faulty table of many is an error."""
+    """Yield the runs in one matched path. `is_literal` says that the path was not a pattern.
+
+    An unreadable log gives a run that holds the error; an unreadable multi-run table raises.
+    """
     fields, paths, _ = match
     variant, task, seed = (fields.get(field, "") for field in FIELDS)
     path = paths[0] if len(paths) == 1 else Path(os.path.commonpath(paths))
@@ -128,7 +131,7 @@ def _curve_of(table: TextTable, path: Path, wanted: Wanted, writer: str) -> Curv
 def _runs_in(
     table: TextTable, path: Path, writer: str, known: Mapping[str, str], query: Query
 ) -> Iterator[FoundRun]:
-    """Yield the runs in a table of many. `known` is what the file's path says of them."""
+    """Yield each run of a multi-run table. `known` is any variant, task or seed from its path."""
     keys = _key_columns(table, known, query)
     table = widened(table)
     rest = {k: v for k, v in table.columns.items() if not any(k in of for of in keys.values())}

@@ -117,7 +117,7 @@ def fields_of(template: str) -> set[str]:
 
 
 def match(template: str, name: str, known: Mapping[str, str]) -> dict[str, str] | None:
-    """Return the `known` fields and those that `template` finds in `name`, or else None."""
+    """Return `known` plus the fields of `name` by a template like `{variant}_{seed}`, or None."""
     for seed in (r"(?<![0-9])[0-9]+", "[^_ -]+" if template != "{seed}" else ".+"):
         greedy, lazy = (
             re.fullmatch(_regex(template, known, seed, repeat), name) for repeat in ("+", "+?")

@@ -52,7 +52,7 @@ _EXAMPLE = r"epoch (?P<epoch>\d+).*acc (?P<accuracy>\S+)"
 
 @dataclass
 class _Printed:
-    """The values of one name that were printed in one `Place`."""
+    """One metric's values from one kind of line: plain, with a step, or a progress bar."""
 
     numbers: "array[float]" = field(default_factory=lambda: array("d"))  # value, step, epoch ...
     forms: set[Form] = field(default_factory=set)
@@ -215,7 +215,7 @@ class PrintedLines:
 
 
 def _since_the_count_began(points: Points, metric: str, notices: list[str]) -> Points:
-    """Drop the values printed before training, where a setting like `epoch=100` counted them."""
+    """Drop values from before training that a printed setting like `epoch=100` misnumbered."""
     counts = points.epochs if np.isfinite(points.epochs).any() else points.steps
     first = int(np.isfinite(counts).argmax())
     moved = first + int((counts[first:] != counts[first]).argmax())
@@ -226,7 +226,7 @@ def _since_the_count_began(points: Points, metric: str, notices: list[str]) -> P
 
 
 def _under_headings(points: Points, metric: str) -> Points:
-    """Count values that were printed without a step by the last epoch or step before them."""
+    """Index values by the epoch or step last printed before them. Raise if two values clash."""
     values, steps, epochs = points
     is_second = repeats(epochs) & ~repeats(values)  # another value in the same epoch
     if np.isfinite(epochs).any() and not is_second.any():

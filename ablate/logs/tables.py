@@ -46,9 +46,9 @@ class TableSource(CurveSource):
 
     @abstractmethod
     def table(self, known: Collection[str] = ()) -> tuple[TextTable, str]:
-        """Return the records polled so far, and the format's name unless the columns tell it.
+        """Return the table read so far, and its format's name ("" for CSV).
 
-        The `known` names of columns help to find a header.
+        `known` lists expected column names, which help to find the header row.
         """
 
     def _whole_records(self, content: bytes) -> bytes:
@@ -261,7 +261,7 @@ def _refuse_many_runs(table: TextTable) -> None:
 
 
 def widened(table: TextTable) -> TextTable:
-    """Return the table with a column for each metric, if its rows name their metric or split."""
+    """Pivot a long table, whose rows name a metric or data split, to one column per metric."""
     columns = dict(table.columns)
     label, value = first_of(NAME_COLUMNS, columns), first_of(["value"], columns)
     if label and value:

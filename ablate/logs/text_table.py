@@ -44,7 +44,7 @@ class TextTable:
     notices: list[str] = field(default_factory=list)
 
     def column(self, wanted: str, option: str) -> str:
-        """Return the column that the user's `option` names."""
+        """Return the column name that matches `wanted`. If none does, raise, citing `option`."""
         if (name := find_name(wanted, self.columns)) is None:
             raise InputError(f"{option}={wanted} is not a column. {suggest(wanted, self.columns)}")
         return name
@@ -54,7 +54,7 @@ class TextTable:
         return replace(self, columns=dict(columns), rows=[self.rows[at] for at in places])
 
     def numbers(self, name: str, beside: Collection[str] = ()) -> Numbers:
-        """Parse a log's column. The columns `beside` it help to tell its decimal mark."""
+        """Parse column `name`, using the columns `beside` to tell a decimal comma from a point."""
         if self.separator != ";" and (plain := _plain_numbers(self.columns[name])) is not None:
             return plain
         return self._logged_numbers([name, *beside])[name]

@@ -32,7 +32,7 @@ def write_atomically(path: Path, content: bytes | str) -> None:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Name the file in a failure to write it, which the system's own error often does not."""
+    """Turn an `OSError` in the block into an `InputError` that names `path`."""
     try:
         yield
     except OSError as error:
@@ -57,7 +57,7 @@ def digest(value: object) -> str:
 
 
 def signature(*paths: Path) -> list[tuple[int, int] | None]:
-    """Return each file's size and time, which change whenever it does and cost no read."""
+    """Return each file's (size, modification time), or None if missing, to detect changes."""
     marks: list[tuple[int, int] | None] = []
     for path in paths:
         try:

@@ -29,7 +29,7 @@ class _Module(NamedTuple):
 
 
 class Fingerprinter:
-    """Fingerprints the modules that `_target_`s lead to, as they were when it first read them."""
+    """Hashes the source of the modules that `_target_`s import, reading each file only once."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder  # where the user's modules lie
@@ -39,7 +39,7 @@ class Fingerprinter:
         self._root = cache(self._find_root)
 
     def of_run(self, config: RunConfig) -> Fingerprint:
-        """Return the fingerprint of all the code that a run of our loop names."""
+        """Return digests of the training loop's revision and of every `_target_` in `config`."""
         return {"training": f"revision {TRAINING_REVISION}"} | self.of(config.targets(*GROUPS))
 
     def of(self, targets: Iterable[str]) -> Fingerprint:
@@ -54,7 +54,7 @@ class Fingerprinter:
         return package in _LIBRARIES or self._root(package) is not None
 
     def require_unchanged(self, planned: Fingerprint, config: RunConfig) -> None:
-        """Refuse a run whose modules, as this process has read them, are not those planned."""
+        """Raise if the code of `config`'s components no longer has the `planned` fingerprint."""
         if changed := differences(planned, self.of_run(config)):
             raise InputError(f"{', '.join(changed)} changed after this began. Start it again.")
 

@@ -78,7 +78,7 @@ class Result(Stored):
 
 
 class Reading(BaseModel):
-    """What one probe measured at one step."""
+    """The stored output of one probe, a measurement of the trained model, at one step."""
 
     model_config = ConfigDict(ser_json_inf_nan="strings")
 
@@ -182,10 +182,7 @@ class RunFolder:
 
     @contextmanager
     def claim(self, patience: float = _GLANCE_SECONDS) -> Iterator[bool]:
-        """Hold the run against other processes. Yields False if one has it already.
-
-        The system drops the lock when its holder dies, which is how status tells running from dead.
-        """
+        """Lock the run during the block. Yield False if it stays locked for `patience` seconds."""
         path = self.results_dir / "locks" / self.run_id
         lock = file_lock(path)
         with writing(path), suppress(Timeout):
@@ -200,13 +197,13 @@ class RunFolder:
             return not ours
 
     def remove_leftovers(self) -> None:
-        """Remove what a killed process was writing. The caller holds the claim."""
+        """Delete files that a killed process left half written. The caller holds the lock."""
         for path in self.path.glob(".*.tmp"):
             with writing(path):
                 path.unlink()
 
     def set_aside(self) -> Path:
-        """Move the folder out of the way, whole. The caller holds the claim."""
+        """Move the folder into `set-aside/` and return its path. The caller holds its lock."""
         moment = datetime.now(UTC).strftime("%Y%m%dT%H%M%S.%f")
         destination = self.results_dir / "set-aside" / f"{self.run_id}-{moment}"
         with writing(destination):

@@ -18,7 +18,7 @@ SHORT_SPIN = {"GOMP_SPINCOUNT": "10000"}
 
 
 def describe_device(torch: Any, device: Any) -> tuple[str, str]:
-    """Return a device's name, such as "cuda: NVIDIA L4", and where it may round to TF32."""
+    """Return a device's name, such as "cuda: NVIDIA L4", and which operations may use TF32."""
     kind, model, tf32 = device.type, "", ""
     if kind == "cpu":
         model = _processor_model()
@@ -31,7 +31,7 @@ def describe_device(torch: Any, device: Any) -> tuple[str, str]:
 
 
 def tf32_settings(torch: Any) -> str:
-    """Return "off", or which of "matmul and cudnn" are allowed TF32."""
+    """Return where torch allows TF32: "matmul", "cudnn", "matmul and cudnn" or "off"."""
     matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
     if hasattr(cudnn, "rnn") and hasattr(cudnn, "conv"):
         # `allow_tf32` raises once these newer settings have been used, but they follow it.

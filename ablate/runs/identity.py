@@ -22,7 +22,7 @@ _SETTLING_NS = 2 * 10**9
 
 
 class Reader(Protocol):
-    """A module that names and hashes a built-in task's data, if it reads only part of a path."""
+    """The interface of a task's module that lists and hashes just the data that the task reads."""
 
     def data_files(self, path: str) -> list[Path]: ...
 
@@ -117,7 +117,7 @@ def run_id(names: list[str], seed: int, settings: dict[str, Any]) -> str:
 
 
 class RunNamer:
-    """Gives the runs of our loop their ids, reading each data file only once."""
+    """Computes run ids for the built-in training loop, hashing each data file only once."""
 
     def __init__(self) -> None:
         self._data_digests: dict[str, str] = {}

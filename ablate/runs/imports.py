@@ -95,7 +95,7 @@ class Imports:
         )
 
     def _present_digest(self, imported: Imported) -> str | None:
-        """Return the module's digest now. None for a library, or a file that only others have."""
+        """Return the module's current digest, or None for a library or a missing outside file."""
         places = [self._find(imported.module) if imported.is_on_path else None]
         places.append(self.folder / imported.relative)
         is_outside = imported.relative.startswith("..")
@@ -141,14 +141,14 @@ def is_the_users(path: Path) -> bool:
 
 @cache
 def _library_folders() -> tuple[str, ...]:
-    """Return the folders of Python's and ablate's own code. `tasks` is a link in a checkout."""
+    """Return the folders of the standard library and of ablate, with symlinks resolved."""
     ablate = Path(__file__).parents[1]
     folders = [Path(sysconfig.get_path("stdlib")), Path(os.__file__).parent, ablate]
     return tuple(f"{each.resolve()}/" for each in (*folders, ablate / "tasks", ablate / "conf"))
 
 
 def _own_version(path: Path) -> str | None:
-    """Return the version of the package that holds `path`, if it came from a folder or git."""
+    """Return the version of the package holding `path`, if pip built it from a folder or git."""
     for depth, part in enumerate(path.parts[:-1], 1):
         if part in _PACKAGE_FOLDERS:
             folder = Path(*path.parts[:depth])
@@ -159,7 +159,10 @@ def _own_version(path: Path) -> str | None:
 
 @cache
 def _built_from_source(packages: Path, modified: int) -> dict[str, str]:
-    """Return versions by top-level folder or file. `modified` only keys the cache."""
+    """Map the top-level names in `packages` that pip built from a folder or git to versions.
+
+    `modified`, the folder's modification time, only invalidates the cache.
+    """
     versions: dict[str, str] = {}
     for package in distributions(path=[str(packages)]):
         origin = json.loads(package.read_text("direct_url.json") or "{}")

@@ -154,7 +154,7 @@ def _has_exited(record: bytes) -> bool:
 
 
 def _this_machine() -> str:
-    """Return a name for the space of process ids, since containers may share a host name."""
+    """Return an id of this host, boot and PID namespace, within which process ids are unique."""
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     return f"{os.uname().nodename} {boot} {Path('/proc/self/ns/pid').stat().st_ino}"
 
@@ -211,9 +211,9 @@ class _Lock(UnixFileLock):
                 os.close(descriptor)
 
     def _is_alone(self, path: Path, descriptor: int) -> bool:
-        """Whether no process holds the lock by the other method, `flock` or lease.
+        """Return whether no other process holds the lock by the other method, `flock` or lease.
 
-        Each shows its own claim before it looks, so that two never pass.
+        Each process marks its own claim before checking the other's, so two cannot both succeed.
         """
         lease = Lease(path.with_name(f"{path.name}.lease"))
         if self._has_flock:

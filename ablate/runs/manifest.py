@@ -35,7 +35,7 @@ class Member(BaseModel):
 
 
 class Manifest(Stored):
-    """Which runs a study held at one sweep, and under what names."""
+    """The stored list of a study's runs, with their variant and task names, as of one sweep."""
 
     study: str
     command: str
@@ -80,7 +80,7 @@ def write_findings(folder: Path, sentences: list[str]) -> None:
 
 
 def read_findings(folder: Path) -> list[str] | None:
-    """Return the stored findings of the report in `folder`, or None if it has changed since."""
+    """Return the stored summary sentences of the report in `folder`, or None if out of date."""
     with suppress(Damaged):
         findings = read_stored(folder / FINDINGS, Findings)
         if findings.page == page_digest(folder):

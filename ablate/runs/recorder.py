@@ -21,7 +21,7 @@ from ablate.runs.spec import RunSpec
 
 
 class Cost(NamedTuple):
-    """Time spent, by the clock and on the processor."""
+    """Wall-clock and CPU time, in seconds."""
 
     seconds: float = 0.0
     processor_seconds: float = 0.0
@@ -36,7 +36,7 @@ class Stopwatch:
         self.start()
 
     def start(self) -> None:
-        """Start a step's clock, leaving out the time since the last step."""
+        """Restart the timer, so that the time since the last step is not counted."""
         self._wall, self._processor = time.perf_counter(), time.process_time()
 
     def lap(self, steps: int, *, is_warm_up: bool) -> None:
@@ -50,7 +50,7 @@ class Stopwatch:
         )
 
     def mean(self, *, of_warm_up: bool = False) -> Cost | None:
-        """Return the cost of one step, or None if there has been none of that kind."""
+        """Return the mean time of a normal step, or of a warm-up step; None if there was none."""
         steps = self._steps[of_warm_up]
         return Cost(*(total / steps for total in self._costs[of_warm_up])) if steps else None
 
@@ -74,7 +74,7 @@ class Recorder:
     def __init__(
         self, spec: RunSpec, previous: Result | None, watcher: Watcher, verify: Callable[[], None]
     ) -> None:
-        """Carry on from `previous`. `verify` raises `InputError` if the run's inputs change."""
+        """Resume from the result `previous`, if any. `verify` raises if the inputs changed."""
         self.spec = spec
         self.result = previous or new_result(spec)
         self.is_resuming = previous is not None
@@ -88,17 +88,17 @@ class Recorder:
         self._saved_at = time.monotonic()
 
     def start(self) -> None:
-        """Mark the run as training. One that carries on keeps the time at which it first began."""
+        """Mark the run as running. A resumed run keeps its original start time."""
         began = self.spec.folder.times(self.result)[0] if self.is_resuming else time.time()
         self.update(state="running", error="", started_at=began)
 
     def begin(
         self, step: int, rows: list[Row], *, backend: str, steps_per_unit: int = 1, **facts: object
     ) -> None:
-        """Cut the curve back to the `rows` that the runner has at `step`.
+        """Start recording at `step`, replacing the stored curve with the evaluations in `rows`.
 
-        `steps_per_unit` is the length of an epoch if the goal counts those. `facts` are fields of
-        the result, such as `parameters`.
+        `steps_per_unit` is the steps per epoch if the budget is in epochs, and otherwise 1.
+        `facts` are fields of the result, such as `parameters`.
         """
         self._earlier_backends = self.result.backend if step else ""
         self.update(
@@ -143,11 +143,11 @@ class Recorder:
         self._watcher.stepped(step if unit == 1 else 100 * step // unit / 100, row)
 
     def show(self, step: int) -> None:
-        """Show how far a run has come whose curve is handed over at its end."""
+        """Report `step` to the progress display, without recording anything."""
         self._watcher.stepped(step, None)
 
     def conclude(self, rows: list[Row], **facts: object) -> None:
-        """Record the whole curve of a run that has ended by itself."""
+        """Store a finished run's whole curve, and set `facts` as fields of its result."""
         self.spec.folder.write_rows(rows)
         self.outcome = judge(rows, self.spec.goal).outcome
         self.update(
@@ -162,7 +162,7 @@ class Recorder:
         return self.outcome != "missing" or self._watcher.should_stop()
 
     def is_save_due(self, seconds: float) -> bool:
-        """Whether the last save is `seconds` old, and the final one is not about to come."""
+        """Whether `seconds` have passed since the last checkpoint, and the run is to continue."""
         return time.monotonic() - self._saved_at >= seconds and not self.should_stop()
 
     def save(self, write_checkpoint: Callable[[], None]) -> None:
@@ -193,12 +193,15 @@ class Recorder:
         self.spec.folder.write_result(self.result)
 
     def _reached(self) -> int:
-        """Return the whole steps or epochs so far. A run that diverges ends its epoch there."""
+        """Return the steps done, or the completed epochs if the run's budget is in epochs.
+
+        A partial epoch counts only if the run diverged in it.
+        """
         last = int(self._rows[-1]["step"]) if self._rows else 0
         return max(self._step // self._steps_per_unit, last)
 
     def _imported(self) -> list[Imported]:
-        """Return the run's modules, each with the digest under which the run first used it."""
+        """Return the user's modules that the run has imported, with their digests at first use."""
         earlier = self.result.imported or []
         known = {(each.module, each.relative) for each in earlier}
         seen = self.spec.code.imports.seen.values()

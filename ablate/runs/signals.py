@@ -11,7 +11,7 @@ PATIENCE_SECONDS = 30.0  # from a signal until `stop_on` breaks off whatever is 
 
 
 class StopRequest:
-    """Notes the first signal that asks work to stop. It is true from then on."""
+    """A flag that becomes true when a stop signal arrives. `signal` is the first one's number."""
 
     def __init__(self) -> None:
         self.signal: int | None = None
@@ -44,7 +44,10 @@ def describe_exit(code: int) -> str:
 
 @contextmanager
 def stop_on(*numbers: int, request: StopRequest | None = None) -> Iterator[StopRequest]:
-    """Note these signals in a request. If the block then fails to end, raise `Stopped` in it."""
+    """Yield a `StopRequest` that is set when one of the signals `numbers` arrives.
+
+    If the block is still running `PATIENCE_SECONDS` later, `Stopped` is raised in it.
+    """
     request = StopRequest() if request is None else request
     main_thread = threading.get_ident()
     is_overdue = threading.Event()

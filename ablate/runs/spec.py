@@ -59,7 +59,7 @@ class RunSpec:
 
     @property
     def key(self) -> tuple[str, str, int]:
-        """Its place in the study's grid."""
+        """The (variant, task, seed) that identifies this run within its study."""
         return self.variant, self.task, self.config.seed
 
     @property
@@ -76,7 +76,7 @@ class RunSpec:
 
     @property
     def code(self) -> Fingerprinter:
-        """The reader of the modules in `code_dir`."""
+        """The cached `Fingerprinter` that hashes the user's modules in `code_dir`."""
         if self.code_dir not in self.cache:
             self.cache[self.code_dir] = Fingerprinter(self.code_dir)
         return self.cache[self.code_dir]  # type: ignore[no-any-return]
@@ -101,7 +101,7 @@ class RunSpec:
 
 
 def _for_json(value: Any) -> Any:
-    """Return `value` with its paths as text, and its mappings with other keys as pairs."""
+    """Make `value` fit for JSON: paths as text, bytes as hex, non-string-keyed dicts as pairs."""
     if isinstance(value, dict):
         items = {key: _for_json(item) for key, item in value.items()}
         is_plain = all(isinstance(key, str) and key not in (_PAIRS, _BYTES) for key in items)

@@ -22,7 +22,7 @@ from ablate.training.runners import runner_class, runner_for, stored_spec
 
 
 def adhoc_member(run_id: str, config: Settings) -> Member:
-    """Return a run that no study names, as the manifest of `adhoc` lists it."""
+    """Return the manifest entry for a run of `ablate train`, which belongs to no study."""
     variant, task = runner_class(config).names(config)
     return Member(run_id=run_id, variant=variant, task=task, seed=config.seed, goal=config.goal())
 
@@ -82,9 +82,9 @@ def _stored(results_dir: Path, goals: Mapping[str, Goal]) -> Iterator[RunSpec]:
 
 
 def _names(items: list[tuple[str, dict[str, Any], str]]) -> list[str]:
-    """Name each (label, settings, scope) by its label and the settings in which its kind differ.
+    """Return a name for each (label, settings, scope), such as `lstm optimizer.lr=0.1`.
 
-    Sizes that merely follow the task differ between scopes only, and so stay out of the name.
+    A name shows only the settings that vary among the items of one label and one scope.
     """
     kin: dict[tuple[str, str], list[dict[str, Any]]] = defaultdict(list)
     for label, settings, scope in items:

@@ -54,7 +54,7 @@ class SeedAllocator:
         return plan.model_copy(update={"seeds": plan.seeds[:most], "looks": looks})
 
     def findings(self, analysis: Analysis) -> dict[Tracked, Effect | ClaimResult]:
-        """Return the effect or the claim that stands for each tracked comparison."""
+        """Return the current estimate or claim result of each comparison that may get seeds."""
         effects = {(effect.task, effect.contrast.name): effect for effect in analysis.effects}
         return {
             each: analysis.claims[each.key]
@@ -64,7 +64,10 @@ class SeedAllocator:
         }
 
     def extend(self, analysis: Analysis, seconds_before: float) -> bool:
-        """Give each open comparison its next look if the hours allow. Return whether any got it."""
+        """Allot more seeds to inconclusive comparisons, cheapest first. Return whether any grew.
+
+        `seconds_before`, the training time spent outside `analysis`, counts against `seeds.hours`.
+        """
         runs = analysis.results.runs
         seconds = (runs["seconds_per_step"] * runs["steps"].clip(lower=1)).fillna(0)
         usual = seconds.groupby([runs["task"], runs["variant"]]).mean()
@@ -87,7 +90,7 @@ class SeedAllocator:
         return has_grown
 
     def unsettled(self, analysis: Analysis) -> Iterator[tuple[Tracked, Effect | ClaimResult, int]]:
-        """Yield each open comparison that has a look left, its finding and its number of seeds."""
+        """Yield (comparison, result, seeds so far) for inconclusive ones below the seed limit."""
         for comparison, finding in self.findings(analysis).items():
             reached = min(
                 analysis.plan.seed_count(name, comparison.task) for name in comparison.variants
@@ -96,7 +99,7 @@ class SeedAllocator:
                 yield comparison, finding, reached
 
     def _next_looks(self, analysis: Analysis) -> Iterator[tuple[Tracked, int]]:
-        """Yield each open comparison with its next look, unless a run of its last is missing."""
+        """Yield (comparison, next seed count) for inconclusive ones with no run outstanding."""
         runs = analysis.results.runs
         missing = runs[runs["outcome"] == "missing"]
         gaps = missing.groupby(["task", "variant"])["seed"].min().to_dict()

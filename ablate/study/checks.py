@@ -1,4 +1,4 @@
-"""Refusals of a study whose switches collide, or whose runs could not be compared."""
+"""Checks that reject a study whose switches conflict, or whose runs are not comparable."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
@@ -43,7 +43,7 @@ def check_runs(
 
 
 def check_trials(trials: list[Composed], specs: Iterable[RunSpec]) -> None:
-    """Refuse the trials of one variant on one task, unless they are all judged alike."""
+    """Raise unless a variant's tuning trials are distinct and share one budget and scoring."""
     for pair, _, goal, *_ in trials:
         if goal != trials[0].goal:
             raise InputError(
@@ -55,20 +55,20 @@ def check_trials(trials: list[Composed], specs: Iterable[RunSpec]) -> None:
 
 
 def unread_keys(composed: list[Composed]) -> list[str]:
-    """Return the names that are no setting, and that no interpolation of any run reads."""
+    """Return the top-level override keys that are neither a setting nor read by any `${...}`."""
     keys = {key.removeprefix("~").partition(".")[0] for each in composed for key in each.applied}
     return sorted(keys.difference(SETTINGS, *(each.referred for each in composed)))
 
 
 def _check_spelling(composed: list[Composed]) -> None:
-    """Refuse a near miss of a setting's name. Other names may be values of the study's own."""
+    """Raise if an unused override key looks like a misspelling of a setting."""
     for key in unread_keys(composed):
         if nearest := get_close_matches(key, RunConfig.model_fields, n=1, cutoff=0.75):
             raise InputError(f"There is no setting {key}. Did you mean {nearest[0]}?")
 
 
 def _check_seeds(composed: list[Composed]) -> None:
-    """Refuse seeds that differ in their code or their goal, and so are no repeats of one run."""
+    """Raise if a run's `_target_`s, budget or scoring depend on its seed."""
     for pair, (first, *others), goal, *_ in composed:
         targets = first.targets(*GROUPS)
         for config in others:
@@ -154,7 +154,7 @@ def refuse_collisions(factors: Mapping[str, Levels], before: Mapping[str, Any]) 
 
 
 def refuse_switched(factors: Mapping[str, Levels], command_line: dict[str, Any]) -> None:
-    """Refuse a command line that sets what a switch sets. It may replace the whole component."""
+    """Raise if the command line overrides a setting that one of the study's factors varies."""
     options = {key: value for key, value in command_line.items() if key not in GROUPS}
     given: set[KeyPath] = {(group, _CHOICE) for group in GROUPS if group in command_line}
     given.update(_paths("", {"": options}, {}))
@@ -178,7 +178,7 @@ def refuse_tuned(tuned: Iterable[str], design: Design, command_line: dict[str, A
 
 
 def _paths(factor: str, levels: Levels, before: Mapping[str, Any]) -> Iterator[KeyPath]:
-    """Yield the path of each value that a factor sets. A mapping that replaces is one value."""
+    """Yield the key path of each setting that a factor's levels change in the settings `before`."""
 
     def walk(path: KeyPath, value: Any) -> Iterator[KeyPath]:
         is_component = len(path) == 1 and path[0] in GROUPS

@@ -1,4 +1,4 @@
-"""From a grid's run folders to the tidy tables."""
+"""Reading a study's run folders into DataFrames of runs, curves and measurements."""
 
 import math
 import re
@@ -70,7 +70,7 @@ def collect(grid: Grid) -> Results:
 
 
 def _selections(grid: Grid, runs: pd.DataFrame) -> Iterator[str]:
-    """Say what validation decided on each task."""
+    """Yield the report's remarks on each task's early stopping and choice of best checkpoint."""
     for task, goal in grid.plan.tasks.items():
         if goal.patience:
             waited = count(goal.patience, "evaluation")
@@ -120,7 +120,7 @@ def _epoch_lengths(epochs: dict[str, set[int]]) -> Iterator[str]:
 
 
 def _as_read(plan: Plan, logged: dict[tuple[str, str], list[Result]]) -> Plan:
-    """Add what the steps of curves that were read from logs count, and where they were read."""
+    """Return `plan` with the unit (step or epoch) and the source of curves parsed from logs."""
     goals, remarks = dict(plan.tasks), list(plan.remarks)
     for (metric, task), results in logged.items():
         if len(units := {result.unit for result in results}) == 1:

@@ -151,7 +151,7 @@ def _require_switches(factors: dict[str, Levels]) -> None:
 
 
 def _joined(old: Any, new: Any) -> Any:
-    """Join two factors' values of one key. A `_target_` in either is no change, or they collide."""
+    """Deep-merge the values that two factors give one key, whatever their `_target_`s."""
     if not isinstance(old, dict) or not isinstance(new, dict):
         return new
     return old | {key: _joined(old.get(key), value) for key, value in new.items()}
@@ -168,7 +168,10 @@ def _switch(name: str, value: object, runner: type[Runner]) -> Levels:
 
 
 def _factor(name: str, value: object, runner: type[Runner]) -> Levels:
-    """Read `cells: [16, 32]`, `rate: {optimizer.lr: [1, 2]}` or `size: {small: {...}, ...}`."""
+    """Return a factor's overrides by level, from its entry in the study file.
+
+    The entry is like `cells: [16, 32]`, `rate: {optimizer.lr: [1, 2]}` or `size: {small: {...}}`.
+    """
     key = name if name.partition(".")[0] in runner.sections else f"{runner.option_section}.{name}"
     if isinstance(value, dict) and len(value) == 1:
         [(key, value)] = value.items()

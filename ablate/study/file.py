@@ -107,12 +107,12 @@ class StudyFile(BaseModel):
 
     @property
     def runner(self) -> type[Runner]:
-        """The kind of runner that its base or its tasks ask for."""
+        """The `Runner` class that trains this study, as its `base` or `tasks` settings choose."""
         return runner_named_in([self.base, *(self.tasks or {}).values()])
 
 
 class ProbeUse(BaseModel):
-    """The keys of a probe's entry that are meant for the study and not for the probe."""
+    """The keys of a probe's entry that say on which tasks it runs and how reports show it."""
 
     tasks: list[Name] | None = None
     display: ProbeDisplay = ProbeDisplay()
@@ -203,7 +203,7 @@ def _changed(content: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
 
 
 def margins_of(file: StudyFile, goals: Mapping[str, Goal]) -> dict[str, float]:
-    """Return the size of a negligible effect on each task that `within` gives one for."""
+    """Return, by task, the largest effect that counts as negligible (the study's `within`)."""
     given = file.seeds.within if isinstance(file.seeds, AutoSeeds) else {}
     if given and file.within and given != file.within:
         raise InputError("`within` and `seeds.within` differ. Remove one.")

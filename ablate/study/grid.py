@@ -85,7 +85,7 @@ def members(specs: Iterable[RunSpec], levels: Mapping[str, dict[str, str]] = {})
 
 
 def selector(plan: Plan, only: Only) -> Callable[[str, str, int | None], bool]:
-    """Return a test of whether `only` keeps a variant on a task with a seed, or with any."""
+    """Return a predicate on (variant, task, seed) for the `only.*` filters. None is any seed."""
     variants = _selected("variants", only.variants, [each.name for each in plan.variants])
     tasks = _selected("tasks", only.tasks, plan.tasks)
     seeds = _selected("seeds", only.seeds, map(str, plan.seeds))
@@ -99,7 +99,7 @@ def selector(plan: Plan, only: Only) -> Callable[[str, str, int | None], bool]:
 
 
 def expand(request: Request) -> Grid:
-    """Return every run that a study may have, except those that wait for tuning."""
+    """Plan a study's runs, leaving out those whose settings depend on the results of tuning."""
     planner = Planner(request)
     return planner.grid(planner.tuning())
 
@@ -126,7 +126,7 @@ class Planner:
         self._probes = probe_calls(study, self._expansion.tasks)
 
     def tuning(self) -> Tuning | None:
-        """Return what the study will try, as yet without outcomes."""
+        """Return the hyperparameter search's trials and seeds, or None if the study has none."""
         if not (tune := self.study.file.tune):
             return None
         tasks = {}
@@ -190,7 +190,7 @@ class Planner:
         return firsts
 
     def _check_switches(self) -> None:
-        """Refuse switches that cannot be composed together, given what lies under them."""
+        """Raise if two switches, tuning or the command line set the same setting."""
         design, request = self._expansion.design, self._request
         refuse_switched(design.factors, request.run_overrides)
         if tune := design.file.tune:

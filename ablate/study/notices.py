@@ -12,7 +12,7 @@ _MOST_WARNINGS = 3
 
 
 def describe_stale(stale: list[Status]) -> str:
-    """List the runs that other code trained, and say how to settle them."""
+    """Return a message that lists runs trained with outdated code, and the user's options."""
     edited, faulty = [each for each in stale if not each.fault], [e for e in stale if e.fault]
     lines = []
     if edited:
@@ -33,14 +33,14 @@ def describe_stale(stale: list[Status]) -> str:
 
 
 def describe_caveats(statuses: Iterable[Status]) -> str:
-    """List the runs that a longer study has trained past this one's stop, if that matters."""
+    """Return a warning that lists runs which another study trained for longer, or ""."""
     lines = [f"{each.spec.label}: {each.caveat}" for each in statuses if each.caveat]
     advice = "To have them stop where this study does, give it another results_dir."
     return f"Shared runs:\n{listing(lines)}\n{advice}" if lines else ""
 
 
 class Twins:
-    """Warns in mid-sweep of runs whose curves should differ and do not."""
+    """Warns during a sweep when different variants or seeds give identical curves."""
 
     def __init__(self) -> None:
         self._first: dict[object, RunSpec] = {}

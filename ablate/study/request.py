@@ -31,7 +31,7 @@ class Request(NamedTuple):
     context: Context
 
     def flags(self) -> list[str]:
-        """Return the flags under which another command would compose what this one has."""
+        """Return the `--config-dir` and `--now` flags that reproduce this command's settings."""
         folder, clock = self.context.groups.given, self.context.clock
         flags = [f"--config-dir={folder}"] if folder else []
         return flags + [f"--now={clock.now.isoformat()}"] * clock.was_read

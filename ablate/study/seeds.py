@@ -22,7 +22,7 @@ _LIST = TypeAdapter(SeedList)
 
 
 def by_task(value: Any) -> Any:
-    """Return a value by task. One value for all tasks goes under the empty name."""
+    """Return `value` as a dict by task name. A non-dict, meant for all tasks, gets the key ""."""
     return (
         {str(task): each for task, each in value.items()}
         if isinstance(value, dict)

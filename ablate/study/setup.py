@@ -1,4 +1,4 @@
-"""What a report says of a study's setup: its main settings, and what it asks for in vain."""
+"""The training settings that a report lists, and warnings about labels and exclusions."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,7 +16,7 @@ from ablate.training.runners import runner_for
 
 
 def setup_of(design: Design, references: Mapping[str, RunSpec]) -> Setup:
-    """Return the settings that a report states, given a run of the reference on each task."""
+    """Return the settings that a report lists. `references` has one reference run per task."""
     file = design.file
     return Setup(
         tasks={task: _as_text(runner_for(s).main_settings()) for task, s in references.items()},
@@ -40,7 +40,7 @@ def _as_text(settings: Mapping[str, Any]) -> dict[str, str]:
 
 
 def stray_labels(plan: Plan) -> Iterator[str]:
-    """Yield a warning for each label of something that the study does not have."""
+    """Yield a warning for each `labels` entry that names no variant, switch, task or metric."""
     metrics = [*(name for goal in plan.tasks.values() for name in goal.metrics), *plan.also]
     metrics += [tuned.by for tuned in plan.tuning.tasks.values()] if plan.tuning else []
     known = {
@@ -62,7 +62,7 @@ def no_settings(keys: Iterable[str]) -> Iterator[str]:
 
 
 def lost_comparisons(plan: Plan) -> Iterator[str]:
-    """Say where `exclude` takes more from a design than the variants that it names."""
+    """Yield a warning for each task on which `exclude` makes planned comparisons impossible."""
     for task in plan.tasks:
         if plan.design == "fractional" and not plan.is_balanced(task):
             yield (

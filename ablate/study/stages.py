@@ -32,7 +32,7 @@ Trials = Mapping[tuple[str, str], list[list[RunSpec]]]  # by variant and task, t
 
 
 class Stage(NamedTuple):
-    """Runs to train before the study can go on."""
+    """A batch of runs, such as the tuning trials, that must finish before the next is planned."""
 
     study: str  # the name of its manifest and its MLflow experiment
     title: str
@@ -45,7 +45,7 @@ class Stage(NamedTuple):
 
 
 class Tuned(NamedTuple):
-    """What the trials have chosen."""
+    """The event that tuning has ended, with the trials' outcomes."""
 
     tuning: Tuning
 
@@ -80,17 +80,17 @@ class Stages:
 
     @property
     def trials(self) -> list[RunSpec]:
-        """The runs of tuning that `only` keeps, seed by seed."""
+        """The tuning runs that pass the `only.*` filters, sorted by seed."""
         wanted = {pair: each for pair, each in self._trials.items() if self._is_wanted(*pair, None)}
         return sorted(_runs_of(wanted), key=lambda spec: spec.seed)
 
     @property
     def runs(self) -> list[RunSpec]:
-        """The study's own runs so far, as far as `only` keeps them."""
+        """The runs planned so far that pass the `only.*` filters, without the tuning runs."""
         return [spec for spec in self.grid.runs if self._is_wanted(*spec.key)]
 
     def __iter__(self) -> Iterator[Stage | Tuned | Look]:
-        """Yield each step, reading the run folders only once the one before has been dealt with."""
+        """Yield each batch of runs, then its outcome. The caller trains a batch before going on."""
         name = self.grid.plan.study
         if self._tuning:
             every = members(_runs_of(self._trials))
@@ -104,7 +104,7 @@ class Stages:
             yield Stage(name, name, self.runs, self.grid.members())
 
     def replay(self) -> Grid:
-        """Return the study as it stands."""
+        """Return the study's current grid, worked out from stored results without training."""
         for _ in self:
             pass
         return self.grid
@@ -144,7 +144,7 @@ class Stages:
 
 
 def current_grid(request: Request) -> Grid:
-    """Return the runs that a study has by now. It may be `adhoc`."""
+    """Return the requested study's current runs; for `adhoc`, those of `ablate train`."""
     if request.options.study == ADHOC:
         return adhoc_of(request)
     return Stages(request).replay()
@@ -179,7 +179,7 @@ def seconds_spent(trials: Trials) -> float:
 
 
 def _outcome(spec: RunSpec, tuned: TunedTask) -> float | None:
-    """Return a trial's `tune.by`, read as the study reads its metric, or None if it diverged."""
+    """Return a tuning run's score on the metric `tuned.by`, or None if it diverged."""
     run = spec.folder.read()
     judgement = runner_for(spec).judge(run)
     if judgement.outcome == "missing":

@@ -37,7 +37,10 @@ class Sweep:
         self.was_cut_short = False
 
     def run(self, announce: Callable[[Tuned | Look], None]) -> bool:
-        """Train each stage, and `announce` what it decided. Return whether all were followed."""
+        """Train each stage, passing tuning and interim results to `announce`.
+
+        Return False if it did not wait for the runs to end, as when interrupted or detached.
+        """
         for step in self._stages:
             if not isinstance(step, Stage):
                 announce(step)
@@ -52,7 +55,7 @@ class Sweep:
         return True
 
     def _train(self, stage: Stage) -> bool:
-        """Return whether the stage's runs have been followed to their end."""
+        """Launch the stage's unfinished runs. Return whether it waited for them to end."""
         launcher, results_dir, plan = self._launcher, self._options.results, self._stages.grid.plan
         statuses = self._checked(stage)
         self.statuses += statuses
@@ -87,7 +90,7 @@ class Sweep:
         return has_ended
 
     def _checked(self, stage: Stage) -> list[Status]:
-        """Refuse what cannot be trained, and return where the stage's runs stand."""
+        """Validate the stage's runs before training, and return the status of each."""
         launcher, statuses = self._launcher, [status(spec) for spec in stage.runs]
         announce_restarts(stage.study, statuses)
         launcher.validate([each.spec for each in statuses if not each.is_done])
@@ -111,7 +114,7 @@ def require_code(specs: Iterable[RunSpec]) -> None:
 
 
 def settle_stale(statuses: Iterable[Status]) -> None:
-    """Refuse to go on past runs that other code trained, or mark them if `stale=keep` says so."""
+    """Handle runs whose code has changed: raise under `stale=ask`, accept under `stale=keep`."""
     stale = [each for each in statuses if each.is_outdated]
     if stale and stale[0].spec.stale == "ask":
         raise InputError(describe_stale(stale))
@@ -155,13 +158,13 @@ def preflight(launcher: Launcher, named: dict[str, RunSpec], mode: CheckMode) ->
 
 
 def announce_restarts(study: str, statuses: Sequence[Status]) -> None:
-    """Say which runs cannot go on from what they have saved, or lack the weights asked for."""
+    """Print which runs cannot resume from a checkpoint, or did not keep the wanted weights."""
     for remark in filter(None, [describe_restarts(study, statuses), describe_unkept(statuses)]):
         say(remark)
 
 
 def _would_hold_back(run: Status) -> bool:
-    """Sort last a run that failed before, lest it hold back its other seeds again."""
+    """Return whether the run failed before, and failing again would block its other seeds."""
     return run.state == "failed" and runner_class(run.spec.config).seeds_fail_alike
 
 

@@ -66,7 +66,7 @@ class Tune(NamedTuple):
     seeds: int | SeedList
 
     def seeds_beside(self, used: Collection[int]) -> list[int]:
-        """Return the seeds of the trials, given those of the study."""
+        """Return the seeds for tuning, which must not be among the study's own, `used`."""
         if isinstance(self.seeds, int):
             return list(
                 islice((seed for seed in count(FIRST_SEED) if seed not in used), self.seeds)
@@ -79,7 +79,7 @@ class Tune(NamedTuple):
         return self.seeds
 
     def on(self, task: str, goal: Goal, *, measures_on_test: bool) -> TunedTask:
-        """Return how the trials of a task are judged."""
+        """Return the metric and direction that rank trials on `task`. Raise for a test metric."""
         from ablate.logs.curves import fold  # The readers of logs are slow to import.
 
         is_validated = split_of(goal.metric) == "validation"
@@ -153,7 +153,7 @@ def _every(choices: dict[str, list[Any] | Range]) -> Iterator[Trial]:
 
 
 def _drawn(choices: dict[str, list[Any] | Range], trials: int) -> Iterator[Trial]:
-    """Yield trials at unscrambled Halton points, so that more trials only extend fewer."""
+    """Yield `trials` quasi-random (Halton) settings. A larger count keeps the earlier ones."""
     from scipy.stats import qmc  # It is slow to import.
 
     for point in qmc.Halton(len(choices), scramble=False).random(trials + 1)[1:].tolist():

@@ -89,7 +89,7 @@ def read_command_line(source: ScriptSource) -> CommandLine:
 
 
 def flipped(key: str, default: bool, value: Any, help: str = "") -> Switch:
-    """Return the switch that gives the true/false option `key` its other value."""
+    """Return a study switch that sets the script's boolean option `key` to non-default `value`."""
     return Switch(opposite(key) if default else key.lstrip("-"), key, value, help)
 
 
@@ -101,7 +101,7 @@ def opposite(key: str) -> str:
 
 
 def key_of(flags: list[str]) -> str:
-    """Return an option's key under `args`: a long flag without its dashes, or else a short flag."""
+    """Return an option's key in a study's `args`: `lr` for `--lr`, or else a short flag, `-l`."""
     return next((flag[2:] for flag in flags if flag.startswith("--")), flags[0])
 
 
@@ -290,7 +290,7 @@ def _arguments(source: ScriptSource, notes: list[str]) -> tuple[list[_AddArgumen
 def _choose_command(
     source: ScriptSource, arguments: list[_AddArgument], tops: set[str], cli: CommandLine
 ) -> list[_AddArgument]:
-    """Add the subcommand that trains to the command line, and return the options that follow it."""
+    """Add the script's training subcommand to `cli`, and return that subcommand's options."""
     commands = [source.value(call.args[0]) for call in source.calls("add_parser") if call.args]
     names = [name for name in commands if isinstance(name, str)]
     chosen = next((name for name in names if name in ("train", "fit") or len(names) == 1), None)

@@ -95,7 +95,7 @@ class ScriptSource:
                 self._take(module, self._used_in(path, local))
 
     def _used_in(self, path: Path, module: str | None) -> set[str]:
-        """Return the attributes of `module` that a file uses, or else its bare names."""
+        """Return the `module.x` attributes that a file uses; for None, its unqualified names."""
         nodes = ast.walk(self._trees[path])
         if module is None:
             own = {each.name for each in self._trees[path].body if isinstance(each, _DEFINITIONS)}
@@ -197,7 +197,7 @@ def _logged(source: ScriptSource) -> Iterator[str]:
 
 
 def _printed(source: ScriptSource) -> Iterator[str]:
-    """Yield the metrics that the log reader finds in the script's prints, with made-up numbers."""
+    """Yield the names of the metrics that the script's `print` and logging calls would show."""
     for call in source.calls(*_PRINTERS):
         if name_of(call.func) == "write" and "tqdm" not in source.words:
             continue

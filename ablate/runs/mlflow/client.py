@@ -148,10 +148,10 @@ def _aside(location: Location) -> Path:
 
 
 def _needs_upgrade(location: Location) -> bool:
-    """Return whether the folder's own database is an older MLflow's. Refuse other misfits.
+    """Return whether the results folder's MLflow database has an older schema.
 
-    This comes before MLflow opens a database, since MLflow would migrate one that others share,
-    and waits minutes for one that is down.
+    Raise for a newer schema, or an older one at MLFLOW_TRACKING_URI. Call this before MLflow
+    connects, since it would migrate a shared database, and waits minutes for one that is down.
     """
     url = make_url(location.uri)
     if url.get_backend_name() == "sqlite" and not Path(url.database or "").is_file():
@@ -205,7 +205,7 @@ def owns(location: Location, tags: Mapping[str, str]) -> bool:
 
 
 def new_token(location: Location, key: str) -> dict[str, str]:
-    """Store a token for the run known as `key`, if the MLflow is shared. Return the run's tags."""
+    """On a shared MLflow, store a random ownership token for run `key`; return the tags to set."""
     if location.given_uri is None:
         return {}
     token = uuid4().hex
@@ -218,7 +218,7 @@ def token_file(location: Location, key: str, token: str) -> Path:
 
 
 def owner_name(results_dir: Path) -> str:
-    """Return a name by which people can tell this folder's runs from others. It grants nothing."""
+    """Return a label, `<user>-<hash>`, that shows people which results folder wrote a run."""
     try:
         user = getpass.getuser()
     except (KeyError, OSError):  # as in a container whose user has no name
@@ -227,9 +227,9 @@ def owner_name(results_dir: Path) -> str:
 
 
 class RunFiles:
-    """The artifacts of one MLflow run.
+    """Lists and fetches the artifacts of one MLflow run.
 
-    With a database, those of our own runs are in this results folder, wherever MLflow expects them.
+    With a database, our own runs' are read from this results folder, even if it has been moved.
     """
 
     def __init__(self, location: Location, run_id: str, uri: str, tags: Mapping[str, str]) -> None:

@@ -141,7 +141,7 @@ def is_same_point(one: float, other: float) -> bool:
 
 
 def _summaries(judgement: Judgement, goal: Goal) -> dict[str, float]:
-    """Return what the report scores, as numbers, by which MLflow can sort and filter."""
+    """Return a run's score and the step at which it solved its task, as MLflow metrics."""
     score: float | None = judgement.final if goal.scored_by == "last" else judgement.score
     if judgement.outcome == "missing":
         score = None
@@ -180,7 +180,7 @@ def _safe_keys(names: list[str], taken: tuple[str, ...] = ()) -> dict[str, str]:
 
 
 def _fit(tags: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
-    """Return the tags as MLflow can hold them, and the whole of each long one by file name."""
+    """Return the tags cut to MLflow's length limit, and the cut ones' full text by file name."""
     long = {key: text for key, text in tags.items() if not fits(text)}
     if not long:
         return dict(tags), {}
@@ -199,7 +199,7 @@ def _shorten(text: str) -> str:
 
 
 def _abridge(text: str) -> str:
-    """Return a text that fits a tag. A JSON object stays valid, less its longest fields."""
+    """Shorten `text` to MLflow's limit for a tag. A JSON object loses its longest fields."""
     with suppress(ValueError):
         if isinstance(fields := json.loads(text), dict):
             by_length = sorted(fields, key=lambda key: len(json.dumps(fields[key])))

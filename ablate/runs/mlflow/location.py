@@ -75,12 +75,12 @@ class Address(NamedTuple):
 
     @property
     def is_ambiguous(self) -> bool:
-        """Whether a guess at where the password ends could send it to the wrong host."""
+        """Whether unescaped characters leave it unclear where the password ends and host begins."""
         return bool(_TWO_READINGS.match(f"{self.login}@"))
 
     @property
     def uri(self) -> str:
-        """The whole URI, in the one spelling that every library reads alike."""
+        """The whole URI, with its user name and password percent-encoded."""
         login = ":".join(quote(unquote(part), safe="") for part in self.login.split(":", 1))
         return f"{self.scheme}{login}{'@' if login else ''}{self.place}{self.query}"
 
@@ -135,7 +135,7 @@ class Location:
 
     @property
     def is_server(self) -> bool:
-        """Whether something else keeps the artifacts, and not this results folder."""
+        """Whether this is an HTTP or Databricks tracking server, which stores its own artifacts."""
         return self.uri.startswith(("http:", "https:", "databricks"))
 
     @property
@@ -144,7 +144,7 @@ class Location:
 
     @property
     def is_off_limits(self) -> bool:
-        """Whether this is SQLite in a Slurm job, on whose shared disks its locks may fail."""
+        """Whether this is SQLite inside a Slurm job, where a shared disk makes writing unsafe."""
         return "SLURM_JOB_ID" in os.environ and self.uri.startswith("sqlite:")
 
     def experiment_name(self, study: str) -> str:
@@ -169,7 +169,7 @@ def runs_page(experiment: str) -> str:
 
 
 class MlflowFault(InputError):
-    """The error that MLflow cannot be used. One without a `fix` is an outage, which may pass."""
+    """Raised when MLflow cannot be used. `fix` is advice for the user, or empty for an outage."""
 
     def __init__(self, cause: str, fix: str = "") -> None:
         super().__init__(f"{cause}. {fix}".strip())
@@ -183,7 +183,7 @@ def require_clear_address(location: Location) -> None:
 
 
 def as_fault(error: Exception, location: Location) -> MlflowFault:
-    """Return any error of MLflow, SQLAlchemy or requests with its fix, and without a password."""
+    """Convert `error` to an `MlflowFault`, with passwords hidden and a suggested fix if known."""
     if isinstance(error, MlflowFault):
         return error
     if isinstance(error, InputError):
@@ -195,7 +195,7 @@ def as_fault(error: Exception, location: Location) -> MlflowFault:
 
 @contextmanager
 def reading(location: Location) -> Iterator[None]:
-    """Turn any error of the block, but for a mistake of the user's, into one about this MLflow."""
+    """Re-raise the block's errors as "Cannot read MLflow at ...", except for bad user input."""
     try:
         yield
     except Exception as error:
@@ -207,7 +207,7 @@ def reading(location: Location) -> Iterator[None]:
 
 
 def cause_of(error: Exception, location: Location) -> str:
-    """Return one line on `error`. Secrets go before it is cut, or half of one could be left."""
+    """Return the first line of `error`'s message, with the tracking URI's secrets hidden."""
     text = location.address.hide(str(error)).strip().partition("\n")[0]
     return text if isinstance(error, InputError) else f"{type(error).__name__}: {text:.240}"
 

@@ -84,7 +84,7 @@ class Mirror:
 
     @contextmanager
     def following(self) -> Iterator[None]:
-        """Mirror in the background during the block, and once more unless it is interrupted."""
+        """Sync to MLflow in a thread during the block, and once more after it, unless on Ctrl-C."""
         finished = threading.Event()
 
         def poll() -> None:
@@ -110,7 +110,7 @@ class Mirror:
                 self.catch_up()
 
     def catch_up(self) -> None:
-        """Call `try_sync`, unless nothing has changed: importing MLflow takes seconds."""
+        """Sync to MLflow, skipping its slow import if the local database is known to be current."""
         if self.location.given_uri or self.location.is_off_limits or not self.is_whole:
             self.try_sync()
             return

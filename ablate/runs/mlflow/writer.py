@@ -163,7 +163,7 @@ class MlflowWriter:
         return RunFiles(self._location, run.info.run_id, run.info.artifact_uri, run.data.tags)
 
     def versions(self, experiment: str) -> dict[str, str | None]:
-        """Return the version of the entry that each run shows, or None if it needs writing."""
+        """Return, by run id, the version tag last written to MLflow; None if it needs rewriting."""
         versions: dict[str, str | None] = {}
         owner = owner_name(self._location.results_dir)
         for run in self._own_runs(experiment):
@@ -255,7 +255,7 @@ class MlflowWriter:
         return kept
 
     def _attach(self, files: RunFiles, paths: list[Path], texts: dict[str, str]) -> list[str]:
-        """Store files and long records. Return the names of those that MLflow did not take."""
+        """Upload `paths`, and `texts` by file name, as artifacts. Return the names that failed."""
 
         def store(path: Path) -> None:
             files.repository.log_artifact(str(path))
@@ -330,7 +330,7 @@ class MlflowWriter:
 
 
 def _other_folder(experiment: Experiment, folder: Path) -> Path | None:
-    """Return where an experiment's files are, if that is in another results folder."""
+    """Return the experiment's artifact folder if it lies in another results folder, else None."""
     address = urlparse(experiment.artifact_location)
     theirs = Path(unquote(address.path))
     is_ablates = address.scheme == "file" and theirs.parent.name == folder.parent.name
@@ -355,7 +355,7 @@ def _points(entry: Entry, rows: list[Row]) -> Iterator[tuple[str, float, int]]:
 
 
 def _changed_summaries(run: Run, entry: Entry) -> Iterator[Metric]:
-    """Yield the scores that have changed. MLflow deletes no metric, so a lost one becomes NaN."""
+    """Yield the summary metrics that MLflow has out of date, with NaN for a removed one."""
     for key in SUMMARIES:
         value, shown = entry.summaries.get(key, math.nan), run.data.metrics.get(key, math.nan)
         if not is_same_point(value, shown):
@@ -384,7 +384,7 @@ def _links(run: Run) -> str:
 
 
 def _overview(lead: str, findings: list[str]) -> str:
-    """Return the description: `lead` and the first finding on one line, then as many as fit."""
+    """Return an experiment's Markdown description: `lead`, then as many `findings` as fit."""
     lines, room = [], _LONGEST_FINDINGS
     for finding in map(as_text, findings):
         room -= len(finding.encode()) + 2

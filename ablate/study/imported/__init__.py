@@ -32,7 +32,7 @@ _PASSED_ON = (
 
 
 def names_logs(options: Options) -> bool:
-    """Return whether `source=` names logs, and not our own curves, reports or mirrored runs."""
+    """Return whether `source=` points to other tools' logs rather than ablate's own output."""
     given = [name for name in LOG_OPTIONS if name in options.model_fields_set]
     paths = [Path(source).expanduser() for source in options.source]
     if given and (not paths or any((path / PLAN_FILE).is_file() for path in paths)):
@@ -128,7 +128,7 @@ class StudyOutline:
             self.tasks = self._scorings(request)
 
     def _scorings(self, request: Request) -> dict[str, LogScoring]:
-        """Return how each task is scored. The name is empty if the study gives none."""
+        """Return the scoring settings by task name, or under "" if the study lists no tasks."""
         entries = {
             task: flatten(self.file.base) | flatten(entry) | request.run_overrides
             for task, entry in (self.file.tasks or {"": {}}).items()

@@ -24,7 +24,7 @@ Traces = dict[RunKey, dict[str, Trace]]
 
 
 def cleaned(found: Iterable[FoundRun], remarks: list[str]) -> list[FoundRun]:
-    """Return what was found, less what is no run. Add to `remarks` what was read and left out."""
+    """Drop summary rows and stray matches from the `found` runs, noting each in `remarks`."""
     runs = _with_one_spelling(_without_summaries(_within_limits(found), remarks), remarks)
     remarks[:0] = _describe_reading(runs)
     return _without_strays(runs, remarks)
@@ -133,7 +133,10 @@ def _without_strays(runs: Sequence[FoundRun], remarks: list[str]) -> list[FoundR
 
 
 def with_whole_seeds(runs: Sequence[FoundRun], remarks: list[str]) -> dict[RunKey, FoundRun]:
-    """Return the runs by variant, task and seed, numbered from 0 if seeds cannot pair them."""
+    """Key the runs by (variant, task, integer seed).
+
+    If seeds are not numbers, or no two variants share one, each variant's are renumbered from 0.
+    """
     runs = _without_failed_tries(runs, remarks)
     numbers = [_number(run.seed) for run in runs]
     seeded = {
@@ -189,7 +192,7 @@ def in_natural_order(name: str) -> str:
 
 
 def tidy_results(found: Mapping[RunKey, FoundRun], plan: Plan) -> Results:
-    """Return the runs as tidy tables. One that is left out has its reason, and no curve."""
+    """Convert imported runs to `Results`. An unusable run is listed with an error and no curve."""
     traces = {key: run.curve.metrics for key, run in found.items() if isinstance(run.curve, Curve)}
     errors = {key: str(run.curve) for key, run in found.items() if key not in traces}
     traces = {key: _respelled(run, plan.tasks[key[1]], plan.also) for key, run in traces.items()}
@@ -224,7 +227,7 @@ def tidy_results(found: Mapping[RunKey, FoundRun], plan: Plan) -> Results:
 
 
 def _respelled(run: dict[str, Trace], goal: Goal, also: list[str]) -> dict[str, Trace]:
-    """Return a run's metrics, with those that the study names in the study's spelling."""
+    """Rename a run's metrics to the spellings that `goal` and `also` use."""
     spelled = {find_name(name, run): name for name in [*also, *goal.metrics]}
     kept = {name: trace for name, trace in run.items() if name not in spelled or name in LOSSES}
     return kept | {name: run[logged] for logged, name in spelled.items() if logged}
@@ -236,7 +239,7 @@ def _has_diverged(run: Mapping[str, Trace], goal: Goal) -> bool:
 
 
 def _unselectable(traces: Traces, plan: Plan) -> dict[RunKey, str]:
-    """Return what each run lacks that `task.select` needs. Refuse a task where all lack it."""
+    """Return, by run, why `task.select` cannot pick its best evaluation. Raise if none can."""
     lacks: dict[RunKey, str] = {}
     for task, goal in plan.tasks.items():
         sound = {c: r for c, r in traces.items() if c[1] == task and not _has_diverged(r, goal)}

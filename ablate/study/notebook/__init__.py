@@ -139,7 +139,7 @@ class _ModuleSource:
             self.statements[name] = f"{name} = {self._expression(value, name)}"
 
     def _is_pythons(self, name: str) -> bool:
-        """Return whether `name` is a builtin, which needs no copy. Refuse those that runs lack."""
+        """Return whether `name` is a builtin. Raise for one like `eval` that a run cannot use."""
         is_lookup = name in ("globals", "eval", "exec") and name not in self.namespace
         if is_lookup or name in ("__name__", "__file__", "get_ipython"):
             shown = "a magic or a shell line" if name == "get_ipython" else name
@@ -209,7 +209,7 @@ class _ModuleSource:
         return self._reference(value, variable)
 
     def _reference(self, value: object, variable: str) -> str:
-        """Return the name by which the module refers to a function or class in `variable`."""
+        """Import or copy the function or class `value` into the module. Return its name there."""
         name = getattr(value, "__name__", "") if callable(value) else ""
         # A compiled function may name a private module, and not the one that offers it.
         offered = (

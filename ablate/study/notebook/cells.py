@@ -115,7 +115,7 @@ class Cells:
 
 
 def globals_read(node: ast.stmt) -> dict[str, bool]:
-    """Return each global that a definition reads, and whether defining it already does."""
+    """Map each global that a `def` or `class` reads to whether it is read at definition time."""
     found: dict[str, bool] = {}
 
     def visit(code: CodeType, at_once: bool) -> None:
@@ -222,7 +222,7 @@ class CopyChecker:
                 _require(is_copied or (is_generated and live.__code__ == copy.__code__), path)
 
     def _is_paired(self, live: object, copy: object, path: str) -> bool:
-        """Return whether this pair was compared before. Raise if their sharing differs."""
+        """Return whether `live` was compared with `copy` before. Raise if aliasing differs."""
         if id(live) in self._copies and self._copies[id(live)] is copy:
             return True
         if isinstance(live, type | list | dict | set):
