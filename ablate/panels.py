@@ -223,7 +223,7 @@ def is_binary(values: Tensor) -> bool:
 
 
 def as_table(values: Tensor, timed: bool) -> Tensor:
-    """Reshape a tensor to [columns, rows], up to MAX_ROWS rows. If `timed`, axis 0 is columns."""
+    """Reshape a tensor to a heatmap's [columns, rows <= MAX_ROWS]. If `timed`, axis 0 is time."""
     if timed:
         return values.reshape(len(values), -1)[:, :MAX_ROWS]
     return values.reshape(-1, math.prod(values.shape[-1:])).T[:, :MAX_ROWS]

@@ -33,7 +33,7 @@ class SwitchEffect(NamedTuple):
 
 
 def answers(plan: Plan, effects: Iterable[Effect]) -> list[SwitchEffect]:
-    """Return the effect of each switch and each other variant, from one task's effects."""
+    """Pick from one task's effects the headline one for each switch and stand-alone variant."""
     by_name = {effect.contrast.name: effect for effect in effects}
     asked = questions(plan, [effect.contrast for effect in by_name.values()])
     found = ((question, by_name[question.contrast.name]) for question in asked)
@@ -226,8 +226,8 @@ def _test(
 def _beside(result: ClaimResult, planned: Effect) -> ClaimResult:
     """Return a claim's result, reconciled with the `planned` effect that compares the same runs.
 
-    Only the effect is corrected for multiple comparisons. The result records it if just one of the
-    two is decided. If neither is, it takes the effect's estimate of the seeds needed.
+    Only the effect is corrected for multiple comparisons, so one may be decided and the other not;
+    the result then records the effect. If neither is, it takes the effect's count of seeds needed.
     """
     verdict, within = result.verdict, result.claim.within
     if within not in (None, planned.within):  # Another margin asks another question.

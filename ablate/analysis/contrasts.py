@@ -29,7 +29,7 @@ class Contrast(NamedTuple):
 
 
 class Question(NamedTuple):
-    """A switch or variant that the study asks about, with the contrast that answers for it."""
+    """A switch or variant that gets a headline verdict, with the comparison that decides it."""
 
     name: str  # such as "M" or "norm (layer vs batch)"; outside the design, the variant's
     factor: str | None  # None for a variant outside the design, against the reference
@@ -150,7 +150,7 @@ def _interactions(plan: Plan, task: str, order: int) -> Iterator[Contrast]:
 
 
 def _confounded(columns: dict[tuple[str, ...], np.ndarray]) -> list[list[tuple[str, ...]]]:
-    """Group the sets of factors whose columns are equal or opposite."""
+    """Group interactions that the design cannot tell apart: their columns are equal or opposite."""
     alike = defaultdict(list)
     for factors, column in columns.items():
         alike[bytes(column == column[0])].append(factors)

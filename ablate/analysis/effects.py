@@ -150,7 +150,11 @@ def measure_family(
 
 
 def _basis(effect: Effect, strictest_level: float) -> Basis | None:
-    """Choose the sign-flip test if it has seeds enough to reject, or else the t-test if valid."""
+    """Choose the test that decides an effect's verdict, or None if no test is valid.
+
+    That is the exact sign-flip test if it has enough seeds to reach p <= `strictest_level`, and
+    otherwise the t-test.
+    """
     if effect.is_paired and stats.smallest_sign_flip_p(effect.seeds) <= strictest_level:
         return "exact"
     is_regular = not effect.has_irregular_runs and effect.t_test.error > 0
@@ -165,7 +169,7 @@ def _deciding_p(effect: Effect, basis: Basis | None) -> float:
 
 
 def _withdrawn_if_repeated(effect: Effect, scores: Scores) -> Effect:
-    """Drop an effect's tests if its sides, or a variant's seeds, have identical curves."""
+    """Void an effect's p-values if the variants compared, or one's seeds, have identical curves."""
     if not effect.seeds:
         return effect
     weights, mean, repeats = effect.contrast.weights, effect.t_test.mean, scores.repeats
@@ -238,14 +242,14 @@ def _measure(scores: Scores, contrast: Contrast, offset: float) -> Effect:
 
 
 def _skew(samples: list[Floats]) -> float:
-    """Return the sum of cubed deviations, scaled so that a blown-up loss cannot overflow it."""
+    """Return a number whose sign says which way the samples are skewed, without overflowing."""
     deviations = np.concatenate([each - each.mean() if len(each) else each for each in samples])
     largest = np.abs(deviations).max(initial=0.0)
     return float(((deviations / largest) ** 3).sum()) if largest else 0.0
 
 
 def _sharing_seeds(finished: Flags) -> list[list[int]]:
-    """Group the variants (columns of `finished`) that have at least half their seeds in common."""
+    """Group variants (columns of `finished`) that share half their seeds, and so can be paired."""
     counts = finished.sum(axis=0)
     if 2 * finished.all(axis=1).sum() >= counts.min():
         return [list(range(len(counts)))]

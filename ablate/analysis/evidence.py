@@ -86,7 +86,10 @@ class Evidence:
 
     @property
     def shows_effect(self) -> bool:
-        """Whether the effect is significant, at a stricter level if unequal noise may mislead."""
+        """Whether the effect is significant, at a stricter level if the sides' variances differ.
+
+        The stricter level applies unless the scores are skewed towards the effect.
+        """
         # Seeds that miss a long tail lie away from it, and so feign an effect that way.
         is_suspect = self.is_lopsided and self.skew * self.t_test.mean <= 0
         is_weak = self.p_t_adjusted > self.level / LOPSIDED_FACTOR
@@ -149,7 +152,7 @@ class Evidence:
         return needed
 
     def seeds_to_place(self, within: float) -> float:
-        """Estimate the seeds needed for the interval to lie wholly inside or outside `within`."""
+        """Estimate the seeds needed to show the effect is inside or outside the margin `within`."""
         gap = self._margin(within) - abs(self.t_test.mean)
         return self._seeds_to_show(gap, self._interval_level) if self.estimate.sd else math.nan
 

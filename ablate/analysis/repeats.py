@@ -21,7 +21,7 @@ Setting = tuple[tuple[str, str], ...]  # (factor, level), for the other factors
 
 
 class RunDigest(NamedTuple):
-    """The metrics of a finished run that measure learning, each with a hash of its curve."""
+    """A run's learning curves and their hashes, by metric, for finding identical runs."""
 
     digests: dict[str, int]  # by metric
     values: dict[str, Floats]
@@ -47,7 +47,7 @@ class Repeats:
         return all(abs(total) < 1e-9 for total in totals.values())
 
     def among(self, seeds: Collection[int], scored: str) -> "Repeats":
-        """Find the identical curves again, using only `seeds`. `scored` is the task's metric."""
+        """Redo the search for identical runs on only `seeds`. `scored` is the task's metric."""
         variants = {
             variant: {seed: run for seed, run in runs.items() if seed in seeds}
             for variant, runs in self.runs.items()
@@ -127,7 +127,10 @@ def _constants(runs: Mapping[int, RunDigest]) -> set[str]:
 
 
 def _telling_values(curves: Iterable[tuple[str, Floats]]) -> int:
-    """Return the largest count of distinct values in any one metric, ignoring 0, 1 and 100."""
+    """Count a metric's distinct values, to judge whether identical curves could be chance.
+
+    Return the highest count of any metric. 0, 1 and 100 are not counted, as runs often tie there.
+    """
     distinct: dict[str, set[float]] = defaultdict(set)
     for metric, values in curves:
         distinct[metric].update(values[np.isfinite(values)].tolist())
@@ -165,7 +168,7 @@ def _twins(variants: Mapping[str, Mapping[int, RunDigest]], scored: str) -> dict
 
 
 def _one_run(variants: Mapping[str, Mapping[int, RunDigest]]) -> dict[str, bool]:
-    """Find the variants whose seeds all give the same curves. True marks those beyond chance."""
+    """Map each variant whose seeds all give the same curves to whether chance is ruled out."""
     telling, seed_matters = {}, False
     for variant, runs in variants.items():
         if len(runs) < 2:
@@ -202,7 +205,7 @@ class Duplicates(NamedTuple):
 
 
 def idle_settings(plan: Plan, task: str, repeats: Repeats) -> list[IdleLevel | Duplicates]:
-    """Explain a task's identical variants: by levels that do nothing, or else as duplicates."""
+    """Explain variants with identical curves: by a switch that does nothing, or as duplicates."""
     if not repeats.twins:
         return []
     from scipy.cluster.hierarchy import DisjointSet  # It is slow to import, and seldom needed.
@@ -247,9 +250,10 @@ def _levels(plan: Plan, task: str, factor: str, repeats: Repeats) -> Iterator[Id
 
 
 def _condition(idle: list[Setting], planned: list[Setting]) -> Setting | None:
-    """Return the (factor, level) pairs that hold in all `idle` settings and no other `planned`.
+    """Return the levels of other factors under which a factor has no effect, such as norm=off.
 
-    An idle setting is one where a factor has no effect. Return None if no such pairs exist.
+    These (factor, level) pairs hold in every setting where it has none (`idle`), and in no other
+    `planned` setting. Return None if no such pairs exist.
     """
     common = set(idle[0]).intersection(*idle)
     if sum(common.issubset(setting) for setting in planned) > len(idle):

@@ -123,9 +123,9 @@ def capped_steps(finished: pd.DataFrame, goal: Goal) -> "pd.Series[float]":
 
 
 def final_scores(finished: pd.DataFrame, goal: Goal) -> "pd.Series[float]":
-    """Return each run's last value, best value or area, as the goal asks.
+    """Return each run's score: its metric's last value, best value or area under the curve.
 
-    A run without a finite one takes the goal's worst, or NaN.
+    `goal` says which. A run without a finite score gets the goal's worst score, or NaN.
     """
     scores = _own_scores(finished, goal)
     takes_worst = scores.isna()
@@ -140,7 +140,7 @@ def _own_scores(finished: pd.DataFrame, goal: Goal) -> "pd.Series[float]":
 
 
 def counted_measurements(results: Results) -> pd.DataFrame:
-    """Return the latest measurement of each kind for each run that is not missing."""
+    """Return each finished run's probe measurements, from the last step that each probe ran at."""
     finished = results.runs.loc[results.runs["outcome"] != "missing", RUN_KEY]
     rows = results.measurements.merge(finished)
     latest = rows.groupby([*RUN_KEY, "probe"])["step"].transform("max")

@@ -198,7 +198,10 @@ def _half_budget(results: Results, task: str) -> Goal | None:
 
 
 def _halfway(results: Results, task: str) -> Goal | None:
-    """Return the task's goal with a budget of half its longest run, if it has no set budget."""
+    """Return the task's goal cut to half its longest run, to check whether verdicts hold earlier.
+
+    Return None if the task has a set budget, or too few evaluations by then.
+    """
     goal = results.plan.tasks[task]
     if not goal.open_ended:
         return None

@@ -109,7 +109,7 @@ class Analysis:
 
     @property
     def answered(self) -> list[Effect]:
-        """The effects in `answers` as one flat list, over all tasks."""
+        """The headline effect of each switch and stand-alone variant on every task, in one list."""
         return [effect for answers in self.answers.values() for _, effect in answers]
 
     @cached_property
@@ -117,7 +117,7 @@ class Analysis:
         return overall_effects(self.plan, self.scores, self.answers)
 
     def also(self, variant: str, task: str, metric: str) -> Floats:
-        """Return each finished run's value of another metric, at the step where it is scored."""
+        """Return each finished run's value of a secondary metric, at the step it is scored at."""
         return values_at(self.runs[task][variant], metric, None, None)
 
     @cached_property

@@ -49,7 +49,7 @@ def runs_by_variant(
 
 
 def selections(traces: Mapping[str, Trace], goal: Goal) -> list[int | None]:
-    """Return, for each evaluation, the step with the best `goal.select` metric up to then."""
+    """Return the checkpoint step that model selection on `goal.select` picks at each evaluation."""
     if goal.select is None:
         return []
     best, chosen = BestEvaluation(goal), []
@@ -80,7 +80,7 @@ def last_steps(runs: Iterable[RunCurves], metric: str) -> list[int]:
 
 
 def scored_point(run: RunCurves, goal: Goal) -> tuple[int, float] | None:
-    """Return the (step, value) of a run's best or selected evaluation, if that is its score."""
+    """Return the (step, value) that a run is scored at, if it is a best or selected checkpoint."""
     steps, values = run.trace(goal.metric)
     known = np.isfinite(values)
     if goal.scored_by == "last":
@@ -303,7 +303,7 @@ def _ladder_result(variant: str, ladder: Ladder, climb: list[Summary]) -> Ladder
 
 
 def describe_measurements(measurements: pd.DataFrame) -> pd.DataFrame:
-    """Return the mean, standard deviation and median over seeds, of every point measured."""
+    """Return the mean, standard deviation and median over seeds of each value a probe measured."""
     keys = ["probe", "task", "name", "variant", "x"]
     groups = measurements.groupby(keys, sort=False, dropna=False)["value"]
     return groups.agg(seeds="count", mean="mean", sd="std", median="median").reset_index()

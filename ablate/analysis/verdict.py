@@ -109,7 +109,7 @@ def _why_not_estimable(evidence: Evidence) -> Reason | None:
 
 
 def _why_untrusted(evidence: Evidence) -> Reason | None:
-    """Return the reason to withhold a ruling whatever the test says, if there is one."""
+    """Return why no test of a comparison is valid, such as too few seeds, or None if one is."""
     if evidence.seeds < stats.FEWEST_SEEDS:
         return Reason.TOO_FEW_SEEDS
     if evidence.basis is None:
@@ -172,7 +172,7 @@ def rule_on_effect(evidence: Evidence) -> Verdict:
 
 
 def rule_on_claim(claim: Claim, evidence: Evidence) -> Verdict:
-    """Return the verdict on a claim about one comparison, which is any claim but `best`."""
+    """Return whether a comparison supports or contradicts a claim, or leaves it undecided."""
     verdict = rule_on_effect(evidence)
     if verdict.ruling == "not estimable":
         return replace(verdict, ruling="inconclusive" if evidence.seeds else "untested")

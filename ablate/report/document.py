@@ -49,14 +49,14 @@ class Table:
 
     @property
     def groups(self) -> list[tuple[str, int]]:
-        """Each heading above the columns, with how many it spans. Empty if there are none."""
+        """Each heading that groups columns, with how many it spans. Empty if none is grouped."""
         if not any(column.group for column in self.columns):
             return []
         return [(name, len(list(run))) for name, run in groupby(c.group for c in self.columns)]
 
     @property
     def alignments(self) -> list[str]:
-        """Each column's alignment: l, c or r. Figures go right, unless the table has prose."""
+        """Each column's alignment: l, c or r. Numbers go right, unless the table has prose."""
         has_prose = any(column.wraps for column in self.columns)
         return [
             "c" if column.centred else "l" if has_prose or not place else "r"
@@ -115,7 +115,7 @@ class Drawing(Protocol):
         """Return the number of its panels."""
 
     def render(self) -> Rendering:
-        """Draw the figure, and return it in each format."""
+        """Draw the figure, and return it as SVG, PDF and PNG."""
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ class Picture:
 
 
 class Statement(NamedTuple):
-    """A remark in a list or an alert."""
+    """One item of a report's bullet list, or one warning, with an optional bold headline."""
 
     text: str
     headline: str = ""  # set in bold before the text; kept for what is settled
@@ -151,14 +151,14 @@ class Code(NamedTuple):
 
 
 class Subject(NamedTuple):
-    """The heading of a row or a column in the answer's grid: a switch, a variant or a task."""
+    """A row or column heading in the report's grid of verdicts: a switch, a variant or a task."""
 
     name: str
     about: str = ""  # a few words in small type, such as what a switch sets
 
 
 class Finding(NamedTuple):
-    """One cell of the answer: a switch's verdict on a task, in words."""
+    """One cell of the report's grid of verdicts: a switch's effect on a task, in words."""
 
     verdict: str  # helps, hurts, negligible, open or not estimable
     size: str = ""
@@ -249,7 +249,7 @@ def breaks_between(kinds: Sequence[object]) -> tuple[int, ...]:
 
 
 def file_name(kind: str, subject: str) -> str:
-    """Return a name that is safe on any file system and in LaTeX, and unique to `subject`."""
+    """Return "<kind>_<subject>" as a unique file name, safe on any file system and in LaTeX."""
     plain = re.sub(r"[^a-z0-9_]+", "-", subject.lower()).strip("-")[:60]
     if plain != subject:
         plain += "-" + hashlib.sha256(subject.encode()).hexdigest()[:6]
@@ -257,7 +257,7 @@ def file_name(kind: str, subject: str) -> str:
 
 
 def run_anchor(run: RunKey) -> str:
-    """Return the id of a run's entry in the page, which ends in its seed."""
+    """Return the HTML id of a run's entry in the report page, for links to point at."""
     variant, task, seed = run
     return f"run-{hashlib.sha256(json.dumps([variant, task]).encode()).hexdigest()[:10]}-{seed}"
 

@@ -79,7 +79,7 @@ class Word(NamedTuple):
 
 
 class Row(NamedTuple):
-    """One row of the page: the panels that the runs have under one title."""
+    """One row of the inspection page: each run's panel with the same title, side by side."""
 
     title: str
     caption: str
@@ -135,7 +135,7 @@ def write_page(subjects: Mapping[str, TrainedRun], path: Path, *, example: int =
 
 
 def _observe(subjects: Mapping[str, TrainedRun], example: int) -> dict[str, Observation]:
-    """Run every subject on one example from the first subject's test data."""
+    """Run each trained model on one test example of the first, recording traces and gradients."""
     tasks = {label: subject.task() for label, subject in subjects.items()}
     batches = {label: subject.batches(tasks[label]) for label, subject in subjects.items()}
     first, *others = subjects
@@ -297,7 +297,7 @@ def _behaviour_panels(observation: Observation) -> Iterator[Panel]:
 
 
 def _story(observation: Observation, vocabulary: Sequence[str]) -> list[list[Word]]:
-    """Return the example as lines of words, with the model's answers in their places."""
+    """Decode a text example into lines of words, inserting the model's answer to each question."""
     batch, outputs, _ = observation.traced
     answers = torch.ones_like(batch.inputs, dtype=torch.bool) if batch.mask is None else batch.mask
     columns = (batch.inputs, batch.targets, outputs.argmax(-1), answers)
@@ -315,7 +315,7 @@ def _story(observation: Observation, vocabulary: Sequence[str]) -> list[list[Wor
 
 
 def _own_sections(run: Observation) -> list[Section]:
-    """Return the sections from the `page_sections` method of the model, or else of a submodule."""
+    """Return the custom page sections that the model, or a submodule, draws in `page_sections`."""
     for module in run.model.modules():
         if hasattr(module, "page_sections"):
             if module is run.model:
@@ -326,7 +326,7 @@ def _own_sections(run: Observation) -> list[Section]:
 
 
 def _other_panels(run: Observation, own: list[Section]) -> Iterator[Panel]:
-    """Yield a panel for each traced value that none of the model's own sections covers."""
+    """Yield a default heatmap for each traced tensor that the model's `own` sections leave out."""
     covered = {name for section in own for name in section.covers}
     for name, values in run.traced.trace.items():
         timed = values.shape[1:2] == run.traced.batch.inputs.shape[1:2]

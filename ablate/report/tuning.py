@@ -180,7 +180,7 @@ def _panel(plan: Plan, tuning: Tuning, drawn: list[str], task: str, setting: str
 
 
 def _setting_axis(tuning: Tuning, setting: str) -> tuple[np.ndarray, Axis]:
-    """Return each trial's x, and the axis. Values that are not numbers are spaced evenly."""
+    """Return the x position of each tuning trial's value of a hyperparameter, and that x axis."""
     values, numbers = [trial[setting] for trial in tuning.trials], tuning.numbers(setting)
     if not numbers:
         labels = list(dict.fromkeys(map(_shown, values)))

@@ -95,7 +95,7 @@ def fit_goals(plan: Plan, curves: pd.DataFrame) -> Plan:
 
 
 def unfitted(goal: Goal) -> Goal:
-    """Undo `fit_goals` for one goal, so that goals fitted to different curves can be compared."""
+    """Reset a goal's `budget` and `eval_every` if inferred from curves, for comparing goals."""
     if not goal.open_ended:
         return goal
     return goal.model_copy(update={"budget": NO_BUDGET, "eval_every": 1})
@@ -220,7 +220,7 @@ def short_runs(ends: Mapping[RunKey, int]) -> dict[RunKey, int]:
 
 
 def are_short(errors: pd.Series) -> pd.Series:
-    """Return which of these `error` texts say that their run ended early."""
+    """Return a mask of the runs whose `error` text says that their curve ended early."""
     return errors.str.contains("(?:^| is )short: ")
 
 
@@ -264,7 +264,7 @@ def counted_from_one(curves: pd.DataFrame, plan: Plan) -> tuple[pd.DataFrame, li
 
 
 def with_reasons(results: Results) -> Results:
-    """Return the results of a curves file with the reason why each missing run is not scored."""
+    """Return imported results with a note on each missing run: no curve, no metric or too short."""
     runs = results.runs.copy()
     missing = runs[runs["outcome"] == "missing"]
     with_curve = set(results.traces) if len(missing) else set()

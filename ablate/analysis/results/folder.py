@@ -1,4 +1,4 @@
-"""Writing and reading the four files from which a report can be rebuilt."""
+"""Write and read a report folder's data: the plan, and CSVs of runs, curves and measurements."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -29,7 +29,7 @@ CURVE_TYPES = dict(zip(CURVE_COLUMNS, (str, str, int, int, str, float), strict=T
 
 
 def write_folder(results: Results, folder: Path) -> None:
-    """Write the plan and the three tidy tables into `folder`."""
+    """Write the plan, runs.csv, curves.csv and measurements.csv into a report folder."""
     counts = dict.fromkeys(["solved_step", "parameters", "trainable_parameters"], "Int64")
     runs = with_types(results.runs, RUN_COLUMNS)
     unused = [
@@ -50,7 +50,7 @@ def write_folder(results: Results, folder: Path) -> None:
 
 
 def read_folder(folder: Path) -> Results:
-    """Return the folder's contents as written, with no run judged again."""
+    """Load a report folder's plan and tables, without recomputing any run's outcome or score."""
     plan = _read_plan(folder)
     runs = read_frame(folder / "runs.csv", RUN_COLUMNS, optional=OPTIONAL_RUN_COLUMNS)
     runs["stale"] = runs["stale"].str.strip().str.lower().isin(["true", "1"])

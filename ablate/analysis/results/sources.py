@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 
 def read_sources(paths: Sequence[Path], plan: Plan | None) -> Results:
-    """Read and merge the sources, judging every curve by `plan`, or else by the folders' own."""
+    """Merge curves files and report folders, scoring the runs by `plan` or the folders' plans."""
     if not paths:
         raise InputError("`source` is empty. Name a curves file or report folders.")
     for path in paths:
@@ -111,7 +111,7 @@ def _without_late_measurements(results: Results) -> Results:
 
 
 def merge_plans(plans: Mapping[str, Plan]) -> Plan:
-    """Return one plan for the sources' plans, which must agree. The first names the study."""
+    """Merge the plans of several report folders, raising on a conflict. The first sets the name."""
     first = next(iter(plans.values()))
 
     def united(kind: str, entries: Iterable[Mapping[str, T]]) -> dict[str, T]:

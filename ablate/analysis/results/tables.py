@@ -85,7 +85,7 @@ class Results:
         )
 
     def _in_order(self, table: pd.DataFrame, columns: list[str], within: list[str]) -> pd.DataFrame:
-        """Return a table typed and sorted. To spare memory, it copies only what has to change."""
+        """Cast a table's dtypes and sort it by task, variant, seed and `within`, copying little."""
         table = with_types(table, columns)
         orders = {"task": [*self.plan.tasks], "variant": [each.name for each in self.plan.variants]}
         names = ["task", "variant", "seed", *within]
@@ -97,9 +97,9 @@ class Results:
 
 
 def with_types(table: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
-    """Return `columns` of `table`, each with its usual type. Those it lacks come back empty.
+    """Return `columns` of `table`, cast to the dtypes that results use. Missing ones are empty.
 
-    Text that is held as categories stays so.
+    Categorical text stays categorical.
     """
     typed: dict[str, pd.Series[Any]] = {}
     for name in columns:
@@ -119,7 +119,7 @@ def with_types(table: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
 
 
 def with_shared_names(curves: pd.DataFrame) -> pd.DataFrame:
-    """Return the curves with one string shared by all rows of a name, to halve their memory."""
+    """Return the curves with variant, task and metric names interned, to halve their memory."""
     columns = dict(curves.items())
     for name in ("variant", "task", "metric"):
         if getattr(curves[name].dtype, "storage", None) != "python":

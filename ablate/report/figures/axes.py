@@ -69,12 +69,12 @@ def only_some(drawn: int, variants: int) -> str:
 
 
 def tooltip(name: str) -> str:
-    """Return the `gid` that makes the page name an artist when the reader points at it."""
+    """Return a Matplotlib `gid` that gives an artist the tooltip `name` in the HTML report."""
     return f"name:{quote(name)}"
 
 
 def links(runs: Iterable[RunKey]) -> list[str]:
-    """Return the `urls` that make a collection's lines or dots lead to their runs in the page."""
+    """Return Matplotlib `urls` that link each run's line or dot to its entry in the HTML report."""
     return [f"#{run_anchor(run)}" for run in runs]
 
 
@@ -96,7 +96,7 @@ class Axis(NamedTuple):
         return (value - self.start) / (self.end - self.start)
 
     def spaced_ticks(self, characters: float) -> dict[float, str]:
-        """Return as many of the ticks as fit side by side in a length of `characters`."""
+        """Thin out the ticks so that their labels do not overlap on an axis `characters` wide."""
         places = sorted(self.ticks)
         if len(places) < 2:
             return self.ticks

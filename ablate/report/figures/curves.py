@@ -197,7 +197,10 @@ def _draw_medians(
 
 
 def _typical_score(runs: list[RunCurves], goal: Goal) -> Trace:
-    """Return the median step and value of the runs' best or selected evaluations, if any."""
+    """Return one point, the median step and value of the checkpoints that the runs are scored at.
+
+    It is empty unless they are scored at their best checkpoint, or one chosen by `goal.select`.
+    """
     points = [point for run in runs if (point := scored_point(run, goal))]
     middle = np.median(points, axis=0, keepdims=True) if points else np.empty((0, 2))
     return Trace(np.rint(middle[:, 0]).astype(np.int64), middle[:, 1])
@@ -231,7 +234,7 @@ def _remarks(goal: Goal, runs: list[RunCurves]) -> list[str]:
 def _published(
     plan: Plan, task: str, look: Mapping[str, Appearance]
 ) -> dict[str, list[_PublishedCurve]]:
-    """Return the task's published curves by metric. Its own metric comes first."""
+    """Return the curves from papers to draw beside ours, by metric, the scored metric first."""
     own = plan.tasks[task].metric
     found: dict[str, list[_PublishedCurve]] = {own: []}
     for entry in plan.published:

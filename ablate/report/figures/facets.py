@@ -113,7 +113,7 @@ class Facets:
         return len(self.panels)
 
     def render(self) -> Rendering:
-        """Draw the figure once, and save it in each format."""
+        """Draw the figure once, and return it as SVG, PDF and PNG."""
         with self._style():
             figure = self.draw()
             wide = _svg(figure, "wide lone" if self._grid()[0] == 1 else "wide")
@@ -325,7 +325,7 @@ def _family_with(letter: str) -> str | None:
 
 @cache
 def _installed() -> list[str]:
-    """Return the font files: upright sans-serif faces first, as far as their names tell."""
+    """Return the system's font files to try as fallbacks, plain sans-serif faces first."""
 
     def rank(path: str) -> tuple[bool, bool, str]:
         name = Path(path).name.lower()
@@ -372,7 +372,7 @@ def _as_outlines(figure: Figure) -> Iterator[None]:
 
 
 def _svg(figure: Figure, classes: str) -> str:
-    """Return the figure as an element of the page, with the page's colours, tooltips and links."""
+    """Return the figure as inline SVG for the HTML report, with its colours, tooltips and links."""
     with matplotlib.rc_context({"svg.hashsalt": classes + matplotlib.rcParams["svg.hashsalt"]}):
         svg = _saved(figure, "svg").decode()
     svg = svg[svg.index('<g id="figure_1">') :]

@@ -79,10 +79,10 @@ def forest_pictures(analysis: Analysis) -> Iterator[Picture]:
 
 
 def _rows(analysis: Analysis, effects: list[Effect]) -> dict[str, Contrast]:
-    """Return the comparisons to draw, by name.
+    """Return the comparisons that get a row in the forest plot, by name.
 
-    Where a page cannot hold all, the switches come first, then the interactions that are settled,
-    and then pairs, if they all fit.
+    If a page cannot hold all, the switches come first, then significant interactions, and then
+    comparisons of two variants, if they all fit.
     """
     contrasts = {effect.contrast.name: effect.contrast for effect in effects}
     planned = sorted(analysis.effects, key=lambda e: get_args(Family).index(e.contrast.family))
@@ -132,7 +132,7 @@ def _draw_effects(
 
 
 def _effect_axis(plan: Plan, effects: list[Effect], scale: Scale) -> Axis:
-    """Return the x axis. Ratios go by their logs, so that 1/2 and 2 are equally far from 1."""
+    """Return the forest plot's x axis. Ratios get a log scale, so that 1/2 mirrors 2."""
     is_ratio, goal = effects[0].is_ratio, effects[0].goal
     estimates = [effect.estimate for effect in effects if effect.has_size]
     least = math.log(2) if is_ratio else 0.0
@@ -164,7 +164,7 @@ def final_value_pictures(analysis: Analysis) -> Iterator[Picture]:
 
 
 def _by_panel(rows: pd.DataFrame) -> tuple[dict[tuple[str, str], pd.DataFrame], int]:
-    """Group `rows` into a panel for each (task, name), and return those and the grid's columns."""
+    """Split a probe's measurements into one panel per (task, name), and pick the column count."""
     groups = rows.groupby(["task", "name"], sort=False)
     panels = {(str(task), str(name)): group for (task, name), group in groups}
     measured, tasks = list(rows["name"].unique()), list(rows["task"].unique())
@@ -179,14 +179,14 @@ def _title(plan: Plan, task: str, name: str) -> list[str]:
 
 
 def _scales(rows: pd.DataFrame, display: ProbeDisplay) -> dict[str, AxisScale]:
-    """Return one scale for each task, so that its panels can be compared by eye."""
+    """Return one axis scale per task for a probe's values, so that its panels are comparable."""
     return {
         str(task): AxisScale(group["value"], display.log_y) for task, group in rows.groupby("task")
     }
 
 
 def strip_picture(plan: Plan, file: str, display: ProbeDisplay, rows: pd.DataFrame) -> Picture:
-    """Return a figure with a row for each variant, and in it a dot for each seed."""
+    """Return a strip plot of a probe's values: a row for each variant, and a dot for each seed."""
     (groups, columns), look, present = _by_panel(rows), looks(plan), set(rows["variant"])
     drawn = names.featured(plan, present, rows_that_fit(len(groups)))
     scales = _scales(rows[rows["variant"].isin(drawn)], display)
@@ -225,7 +225,7 @@ def strip_picture(plan: Plan, file: str, display: ProbeDisplay, rows: pd.DataFra
 
 
 def _middle_seeds(rows: pd.DataFrame) -> pd.DataFrame:
-    """Keep only the one or two seeds that determine each variant's median at each x."""
+    """Keep only each variant's one or two middle values at each x, which fix its median curve."""
     values = rows.groupby(["task", "name", "variant", "x"])["value"]
     middle = (values.transform("count") + 1) / 2
     return rows[(values.rank(method="first") - middle).abs() <= 0.5]

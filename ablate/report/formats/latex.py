@@ -164,7 +164,7 @@ def _heading(column: Column) -> str:
 
 
 class _Style(NamedTuple):
-    """One way to set the paper's table, which trades legibility against width."""
+    """A font size and layout for the LaTeX results table, trading legibility against width."""
 
     size: str
     em: float  # points
@@ -224,7 +224,7 @@ def _fit(table: Table) -> tuple[str, list[str], str]:
 
 
 def _styles(table: Table, ticks: list[int]) -> Iterator[_Style]:
-    """Yield the styles to try, from the roomiest to the most compact."""
+    """Yield a table's possible layouts, roomiest first. `ticks` index its check-mark columns."""
     in_design = table.rows[: min(table.breaks, default=len(table.rows))]
     patterns = {tuple(line[place] for place in ticks) for line in in_design}
     needs_names = not ticks or len(patterns) < len(in_design)
@@ -322,7 +322,7 @@ def _total(groups: list[_Group], style: _Style) -> float:
 
 
 def _pieces(stub: _Group, groups: list[_Group], style: _Style) -> list[list[_Group]]:
-    """Split the column groups into tables that each fit a paper's column, along with `stub`."""
+    """Split column groups into tables that fit a paper's column with the row labels `stub`."""
     pieces: list[list[_Group]] = [[]]
     for group in groups:
         parts = [group]

@@ -128,7 +128,7 @@ def _cell(text: str) -> str:
 
 
 def answer_table(answer: Answer, separator: str = " ") -> Table:
-    """Return the answer's grid as a plain table, with `separator` before each cell's details."""
+    """Return the grid of verdicts as a plain table, with `separator` before each cell's details."""
     rows, columns, findings = answer.laid_out()
     is_full = len(columns) <= MOST_ACROSS
     labels = [_subject(each, separator) if is_full else one_line(each.name) for each in columns]

@@ -1,4 +1,4 @@
-"""The answer and the main tables, for a terminal."""
+"""Print a study's verdicts and main tables in a terminal."""
 
 from io import StringIO
 
@@ -24,7 +24,7 @@ GAP = 2  # between columns
 
 
 def print_summary(results: Results, console: Console) -> None:
-    """Print the answer, what could change it, and the tables that fit on a screen."""
+    """Print a study's verdicts, their caveats, and the tables that fit on a screen."""
     draft = Console(
         file=(text := StringIO()),
         width=console.width,
@@ -41,7 +41,7 @@ def print_summary(results: Results, console: Console) -> None:
 
 
 def summary_text(results: Results) -> str:
-    """Return what `print_summary` prints, as plain text."""
+    """Return the terminal summary of a study's verdicts and tables, as plain text."""
     console = Console(file=(text := StringIO()), width=WIDEST_PROSE, force_jupyter=False)
     print_summary(results, console)
     return text.getvalue()
@@ -80,7 +80,7 @@ def _print(analysis: Analysis, console: Console) -> None:
 
 
 def _print_answer(whole: Answer, analysis: Analysis, console: Console) -> None:
-    """Print the answer's grid, or a sentence for each row if the grid does not fit."""
+    """Print the grid of verdicts, or a sentence for each row if the grid does not fit."""
     width, table = min(console.width, WIDEST_PROSE), answer_table(_terse(whole), "\n")
     console.print(_text("Answer", "bold"))
     lines = [[column.label for column in table.columns], *table.rows]
@@ -140,7 +140,7 @@ def _text(text: str, style: str = "") -> Text:
 
 
 def _grid(table: Table) -> Grid:
-    """Return a table for Rich, which has no spans: each group is one column of padded text."""
+    """Convert a table to a Rich table. Rich cannot span columns, so each group becomes one."""
     grid = Grid(box=box.HORIZONTALS, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
     grid.add_column(_text(table.columns[0].label), overflow="fold")
     spans = table.groups[1:] or [("", 1)] * (len(table.columns) - 1)

@@ -61,7 +61,7 @@ def page(
 
 
 def fragment(analysis: Analysis) -> str:
-    """Return the answer and the main tables, for a notebook to show in its own style."""
+    """Return a study's verdicts and main tables as HTML, for a notebook to show in its style."""
     warnings = [*(alert.headline for alert in alerts(analysis)), progress(analysis)]
     return render(
         "fragment.html",

@@ -1,1 +1,1 @@
-"""What a report says in sentences: the answer, its caveats, its findings and the claims."""
+"""The report's sentences: verdicts, caveats, further findings and the study's claims."""

@@ -36,7 +36,7 @@ class AnswerRow(NamedTuple):
 
 
 def rows(analysis: Analysis) -> list[AnswerRow]:
-    """Return the answer's rows: one for each switch, and then for each other variant."""
+    """Return the verdict grid's rows: each switch, then each variant outside the design."""
     found: dict[tuple[bool, str], AnswerRow] = {}
     for task, answers in analysis.answers.items():
         for question, effect in answers:
@@ -165,7 +165,7 @@ def _margins(analysis: Analysis, effects: list[Effect]) -> str:
 
 
 def brief(analysis: Analysis) -> list[str]:
-    """Return the answer as a few plain sentences, followed by the runs and tests behind it."""
+    """Return a study's verdicts as a few sentences, followed by the runs and tests behind them."""
     tests = protocol.tests(analysis.plan, analysis.answered)
     lines = [
         *(alert.headline for alert in alerts(analysis)),
@@ -178,7 +178,7 @@ def brief(analysis: Analysis) -> list[str]:
 
 
 def in_sentences(analysis: Analysis) -> list[str]:
-    """Return a sentence for each row of the answer's grid."""
+    """Return a sentence on each switch's or variant's verdicts, to stand in for their grid."""
     scales = score_scales(analysis)
     return [_across_tasks(analysis.plan, row, scales) for row in _shown(rows(analysis))]
 

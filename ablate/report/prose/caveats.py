@@ -1,4 +1,4 @@
-"""The list "What could change it" under a report's answer, and the authors' notes."""
+"""The caveats under a report's verdicts ("What could change it"), and the authors' notes."""
 
 import math
 import re
@@ -42,7 +42,7 @@ _DESCRIBES = re.compile(
 
 
 def caveats(analysis: Analysis) -> list[Statement]:
-    """Return everything that could change the answer, the most important first."""
+    """Return the caveats that could change a study's verdicts, the most important first."""
     plan, rows = analysis.plan, answer.rows(analysis)
     named = [(row.name, e) for row in rows for e in row.effects.values() if e.seeds]
     return [
@@ -86,7 +86,7 @@ def _other_goals(analysis: Analysis, named: Named) -> Iterator[Statement]:
 
 
 def _may_cancel(analysis: Analysis) -> Iterator[Statement]:
-    """Say where a negligible average may be a gain in one setting and a loss in another."""
+    """Warn of switches, negligible on average, that may help or hurt depending on another."""
     plan, scales, examples = analysis.plan, score_scales(analysis), []
     for task, switch, other, by_level in analysis.may_cancel():
         sizes = ", ".join(phrases.sizes_by_level(by_level, scales[task], names.switch(plan, other)))
@@ -129,7 +129,7 @@ def _why_open(plan: Plan, named: Named) -> Iterator[Statement]:
 
 
 def _next_steps(plan: Plan, named: Named) -> Iterator[Statement]:
-    """Say how many seeds the undecided comparisons need, and suggest `within` if it is unset."""
+    """Say what would settle undecided comparisons: more seeds, or an equivalence margin."""
     unsettled = [(name, effect) for name, effect in named if effect.verdict.ruling == "open"]
     verdicts = [effect.verdict for _, effect in unsettled]
     margin = when(

@@ -22,7 +22,10 @@ from ablate.report.wording.scales import score_scales
 
 
 def claim_statements(analysis: Analysis) -> Iterator[Statement]:
-    """Yield the count of each verdict, and then each claim that is contradicted or disputed."""
+    """Yield a tally of the verdicts on a study's claims, then a line on each doubtful claim.
+
+    Those are the contradicted ones, and any whose verdict depends on correcting for multiple tests.
+    """
     rulings = Counter(result.ruling for result in analysis.claims)
     if tally := [f"{rulings[each]} {each}" for each in get_args(ClaimRuling) if each in rulings]:
         yield Statement(f"{listed(tally)}.", "Claims:")

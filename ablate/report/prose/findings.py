@@ -17,7 +17,7 @@ MOST_OF_A_KIND = 3
 
 
 def findings(analysis: Analysis) -> list[Statement]:
-    """Return the statements of the list "Also found", under the answer's grid."""
+    """Return the secondary results, such as interactions, that a report lists as "Also found"."""
     return [
         *_from_pairs(analysis),
         *_few(_conditions(analysis), "effects depend on another switch"),
@@ -35,7 +35,7 @@ def _few(statements: Iterable[Statement], others: str) -> list[Statement]:
 
 
 def _from_pairs(analysis: Analysis) -> Iterator[Statement]:
-    """Give the range of a switch's pairwise effects, if its main effect has too few seeds."""
+    """Say how a switch's effect ranges over other switches' settings, if too few seeds test it."""
     plan, scales, spans = analysis.plan, score_scales(analysis), []
     for effect in analysis.effects:
         lacks_seeds = effect.verdict.reason in (Reason.NO_SEEDS, Reason.TOO_FEW_SEEDS)
@@ -125,7 +125,7 @@ def _ladder(analysis: Analysis) -> Iterator[Statement]:
 
 
 def _unsolved_pairs(analysis: Analysis) -> list[Statement]:
-    """Return statements of the final metric of variants that never solve a task."""
+    """Report the final metric where steps to solve cannot be compared, as neither side solves."""
     plan = analysis.plan
     compared = {
         (variant, effect.task)

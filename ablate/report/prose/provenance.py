@@ -163,7 +163,7 @@ def notices(analysis: Analysis) -> Iterator[Statement]:
 
 
 def _has_caveat(runs: pd.DataFrame) -> "pd.Series[bool]":
-    """Return which finished runs have a note that is not about being stale."""
+    """Return a mask of the finished, non-stale runs that have text in their `note` column."""
     return runs["note"].ne("") & ~runs["stale"] & runs["outcome"].ne("missing")
 
 
@@ -280,7 +280,7 @@ def _used(runs: pd.DataFrame, column: str) -> _Used:
 
 
 def _are_devices(processors: set[str], runs: pd.DataFrame) -> bool:
-    """Whether each of these CPU models also appears in the runs' `device` column."""
+    """Whether these CPUs were all training devices, so that the warning on devices covers them."""
     return {f"cpu: {each}" for each in processors} <= set().union(*_used(runs, "device").values())
 
 
@@ -351,7 +351,7 @@ def exception_tables(analysis: Analysis) -> Iterator[Table]:
 
 
 def _plain_reasons(plan: Plan, runs: pd.DataFrame) -> "pd.Series[str]":
-    """Return a default reason for the state of each run, for those that stored none."""
+    """Return a stock sentence explaining each run's state, such as diverged, missing or stale."""
     reasons = []
     for task, state, steps in zip(runs["task"], runs["state"], runs["steps"], strict=True):
         where = f"{plan.tasks[task].unit} {steps:,}"

@@ -25,7 +25,7 @@ MOST_ROWS = 100
 
 
 def headline_effects(analysis: Analysis) -> list[Effect]:
-    """Return the main effects, interactions and pairs that at least one seed measures."""
+    """Return the effects for the main table: all with data, except the conditional effects."""
     return [e for e in analysis.effects if e.seeds and e.contrast.family != "conditional"]
 
 
@@ -226,7 +226,7 @@ def _starred(effect: Effect, scale: Scale) -> str:
 
 
 def _marks(effects: list[Effect]) -> str:
-    """Return the sentences that explain a table's marks and missing sizes."""
+    """Return an effect table's footnotes: on seeds with identical runs, and on missing sizes."""
     causes = sorted({reasons.why(effect) for effect in effects if not effect.has_size})
     return sentences(
         when(
@@ -264,7 +264,7 @@ def comparison_table(
 
 
 def _rank(effect: Effect) -> tuple[bool, bool, bool, int]:
-    """Return a sort key: switches first, then settled interactions, then pairs and the rest."""
+    """Return a sort key for effects: switches, then significant interactions, then the rest."""
     family, is_open = effect.contrast.family, not effect.is_significant
     is_settled_interaction = family == "interaction" and not is_open
     order = len(effect.contrast.switches)

@@ -178,7 +178,7 @@ def _part_cell(value: Estimate, display: Parts) -> str:
 
 
 def _count_cell(failed: Estimate) -> str:
-    """Format the mean and sd of the number of sub-metrics that a run fails."""
+    """Format the mean and sd of how many parts of a metric, such as bAbI's tasks, a run fails."""
     return phrases.mean_and_sd(failed.mean, failed.sd, 1 if failed.sd > 0 else 0)
 
 
@@ -283,7 +283,7 @@ def _our_protocol(entry: Published, goal: Goal) -> str:
 def _our_figure(
     runs: list[RunCurves], entry: Published, goal: Goal
 ) -> tuple[str, str, float, float]:
-    """Measure a published result on our runs. Return (text, text on seeds used, value, sd)."""
+    """Compute our counterpart of a paper's result, as (cell text, seed count text, value, sd)."""
     metric = entry.metric or goal.metric
     if entry.is_crossing:
         median, reached, finished = first_crossing(runs, metric, entry)

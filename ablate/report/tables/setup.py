@@ -85,7 +85,7 @@ def setup_tables(analysis: Analysis) -> Iterator[Table]:
 
 
 def _settings(plan: Plan) -> dict[str, dict[str, str]]:
-    """Return the reference's settings, by dotted key and then by task."""
+    """Return the reference variant's config values, by dotted key and then by task."""
     found: dict[str, dict[str, str]] = {}
     for task, own in plan.setup.tasks.items():
         for key, value in own.items():

@@ -18,7 +18,7 @@ def switch(plan: Plan, name: str) -> str:
 
 
 def task(plan: Plan, name: str) -> str:
-    """Return a task's label. One that is named after its metric takes the metric's label."""
+    """Return a task's display name. A task named after its metric takes the metric's label."""
     if name not in plan.labels.tasks and name in plan.tasks and name == plan.tasks[name].metric:
         return metric(plan, name)
     return _shown(name, plan.labels.tasks, plan.tasks)
@@ -29,7 +29,7 @@ def metric(plan: Plan, name: str) -> str:
 
 
 def _shown(name: str, labels: Mapping[str, str], peers: Iterable[str]) -> str:
-    """Return a name's label, followed by the name itself if a peer has the same label."""
+    """Return the display label for `name`, as "label (name)" if one of `peers` has the same."""
     if not (label := labels.get(name)):
         return name
     is_shared = any(labels.get(peer, peer) == label for peer in peers if peer != name)
@@ -51,7 +51,7 @@ def reading(plan: Plan, name: str, read_by: str, direction: Direction) -> str:
 
 
 def cap(goals: Iterable[Goal]) -> str:
-    """Return the words for the number of steps that an unsolved run counts as."""
+    """Name the step count given to unsolved runs: "the budget" or "the longest run's length"."""
     return "the longest run's length" if all(goal.open_ended for goal in goals) else "the budget"
 
 

@@ -142,12 +142,12 @@ def size(effect: Effect, scale: Scale = AS_LOGGED, value: float | None = None) -
 
 
 def bound(effect: Effect) -> str:
-    """Return "> " or "< " before a ratio that is only a bound."""
+    """Return the prefix "> " or "< " if an effect's ratio is only a bound, or else ""."""
     return {"lower": "> ", "upper": "< ", None: ""}[effect.bound]
 
 
 def extent(effect: Effect, scale: Scale) -> str:
-    """Word an interval as "between 0.80 and 1.04", or as "at least 2.10" for a bound."""
+    """Word an effect's interval as "between 0.80 and 1.04", or "at least 2.10" if one-sided."""
     low, high = (size(effect, scale, end) for end in effect.interval)
     if effect.bound:
         return f"at least {low}" if effect.bound == "lower" else f"at most {high}"
@@ -173,7 +173,7 @@ def interval(effect: Effect, scale: Scale = AS_LOGGED) -> str:
 
 
 def missing_intervals(effects: Iterable[Effect]) -> str:
-    """Return sentences that say why some of these sizes have no interval."""
+    """Return sentences that say why some of these effects have no confidence interval."""
     bare = [effect for effect in effects if effect.has_size and not effect.verdict.interval]
     return sentences(
         when(any(effect.seeds == 1 for effect in bare), "One seed gives no interval."),
@@ -189,7 +189,7 @@ def missing_intervals(effects: Iterable[Effect]) -> str:
 
 
 def in_units(effect: Effect, scale: Scale, quantity: str) -> str:
-    """Return what follows a size, such as " times the steps" or " points of accuracy"."""
+    """Return the units of an effect's size, such as " times the steps" or " points of accuracy"."""
     if effect.is_ratio:
         return f" times the {effect.goal.unit}s"
     return points(scale) + when(quantity, f" {'of' if scale.is_percent else 'in'} {quantity}")
@@ -274,7 +274,7 @@ def by_task(plan: Plan, values: Mapping[str, str]) -> str:
 
 
 def where_known(plan: Plan, values: Mapping[str, str]) -> str:
-    """Word a value for each task like `by_task`, naming the tasks if only some have one."""
+    """Word a value for each task, such as "500", or "500 on copy" if other tasks have none."""
     text = by_task(plan, values)
     if len(values) < len(plan.tasks) and len(set(values.values())) == 1:
         return f"{text} on {some(names.task(plan, task) for task in values)}"
@@ -298,7 +298,7 @@ def some(items: Iterable[str], most: int = MOST_NAMES) -> str:
 
 
 def shortened(items: Iterable[T], most: int, more: Callable[[int], T]) -> list[T]:
-    """Return the first `most` items, and `more(count)` for the rest if there are several."""
+    """Cut a list to `most` items, ending with `more(n)` in place of the n cut, if n is over 1."""
     every = list(items)
     rest = len(every) - most
     return [*every[:most], more(rest)] if rest > 1 else every

@@ -141,7 +141,7 @@ def runs_with_states(analysis: Analysis) -> pd.DataFrame:
 
 
 def _without_others_seeds(analysis: Analysis, runs: pd.DataFrame) -> pd.DataFrame:
-    """Drop runs that are missing only because unpaired variants were given different seeds."""
+    """Drop runs that only seem missing because the variants were trained on different seeds."""
     unpaired = [effect for effect in analysis.effects if not effect.is_paired]
     if not unpaired:
         return runs
@@ -219,7 +219,7 @@ def describe_finding(analysis: Analysis, finding: Effect | ClaimResult) -> str:
 
 
 def _as_answer(analysis: Analysis, effect: Effect) -> tuple[str, Effect]:
-    """Return an effect's display name and the effect, turned to be on against off if a switch's."""
+    """Return an effect's display name, and the effect, reversed if it turns a switch off."""
     for question, answer in analysis.answers[effect.task]:
         if question.contrast.name == effect.contrast.name:
             return names.question(analysis.plan, question), answer

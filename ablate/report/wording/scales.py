@@ -25,7 +25,7 @@ MOST_AS_A_RATE = 5
 
 @once_for_each
 def score_scales(analysis: Analysis) -> dict[str, Scale]:
-    """Return how to print each task's scores. Ratios of steps need no scale."""
+    """Return the number format of each task's scores: their decimals, and whether in percent."""
     scales = {}
     for task, goal in analysis.plan.tasks.items():
         values = [(s.score_mean, s.score_sd) for s in analysis.summaries if s.task == task]
