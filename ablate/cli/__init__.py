@@ -97,7 +97,7 @@ def help_text(command: str | None = None) -> str:
 
 
 class _BuiltInNames(dict[str, str]):
-    """Fills in `{model}` and the like with the names of that config group's files."""
+    """A format map for help text: `{model}` becomes the list of built-in models, and so on."""
 
     def __missing__(self, group: str) -> str:
         names = (file.name for file in (files("ablate.conf") / group).iterdir())

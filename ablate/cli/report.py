@@ -105,7 +105,7 @@ def refresh_report(grid: Grid, results_dir: Path) -> Path | None:
 
 
 def _inputs(spec: RunSpec) -> list[object]:
-    """Return what a run's part of the report depends on, without reading its curve."""
+    """Return cheap-to-read facts about a run that change when the report needs rewriting."""
     folder, probes = spec.folder, [call.key for call in spec.probes.values()]
     inputs: list[object] = [spec.run_id, folder.signature(), probes]
     with suppress(Damaged):

@@ -131,7 +131,10 @@ def _tables(grid: Grid, options: Options) -> Tables:
 
 
 def _plain(value: Any, place: tuple[str, ...], modules: dict[str, str]) -> Any:
-    """Return `value` as a study file would hold it. Add the modules that it needs to `modules`."""
+    """Convert a `Study` argument to plain YAML data, with functions as their import paths.
+
+    `place` is its key path. Source generated for notebook functions is added to `modules`.
+    """
     if len(place) > MAX_DEPTH:
         raise InputError(f"{place[0]}: {TOO_DEEP}")
     if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.size <= 1000):

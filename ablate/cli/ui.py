@@ -99,7 +99,7 @@ def _sync(mirror: Mirror) -> bool:
 
 
 def _addresses(mirror: Mirror, root: str) -> str:
-    """Return the address of the runs that were trained last, then those of a few other studies."""
+    """Return the MLflow UI links to print, one per study, with the latest study first."""
     manifests = read_manifests(mirror.location.results_dir)
     by_age = dict.fromkeys([*(each.study for each in reversed(manifests)), *mirror.experiments])
     pages = {

@@ -68,7 +68,7 @@ def has_counter(points: Points) -> bool:
 
 
 def _of_one_kind(points: Points, metric: str, notices: list[str]) -> Points:
-    """If per-batch and per-epoch values are mixed, keep the latter. Drop unnumbered strays."""
+    """Filter a metric's points so that all count steps or all count epochs; epochs win a mix."""
     has_step, has_epoch = points.steps >= 0, points.epochs >= 0
     summaries = has_epoch & ~has_step
     if has_step.any() and summaries.sum() > 1:
@@ -108,7 +108,7 @@ def _positions(points: Points, axis: Axis) -> Floats:
 
 
 def _trace(points: Points, axis: Axis, metric: str, notices: list[str]) -> Trace:
-    """Return one value for each step. Where a step was written twice, the later value wins."""
+    """Sort a metric's points by step, with one value for each. Of duplicates, the later wins."""
     positions = _positions(points, axis)
     unit = "epoch" if axis == "epoch" else "step"
     placed = ~np.isnan(positions)
@@ -150,7 +150,7 @@ def _trace(points: Points, axis: Axis, metric: str, notices: list[str]) -> Trace
 
 
 class Candidate(NamedTuple):
-    """A log that has the scored metric."""
+    """A log that contains the metric being scored, and so may supply the run's curve."""
 
     log: Log
     name: str  # of the metric, as this log spells it
@@ -162,7 +162,7 @@ class Candidate(NamedTuple):
 
 
 def without_copies(candidates: Sequence[Candidate]) -> list[Candidate]:
-    """Keep a run's latest Hugging Face `trainer_state.json`, and join a resumed run's logs."""
+    """Deduplicate a run's logs: keep the latest `trainer_state.json`, and join resumed parts."""
     groups: dict[tuple[object, ...], list[Candidate]] = defaultdict(list)
     for place, candidate in enumerate(candidates):
         writer, path = candidate.log.writer, candidate.log.files[0]

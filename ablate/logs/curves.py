@@ -95,7 +95,7 @@ class Curve:
 
     @property
     def source(self) -> list[str]:
-        """Where the curve was read, then any notices."""
+        """Lines for the report: the log that the curve came from, then any warnings about it."""
         return [self.origin, *self.notices]
 
     @cached_property
@@ -124,7 +124,7 @@ class FoundRun(NamedTuple):
 
 
 class MetricNotFound(InputError):
-    """The error that no log has the metric. `found` gives the names that turned up, by place."""
+    """Raised when no log has the requested metric. `found` lists each log's metric names."""
 
     def __init__(self, message: str, found: Mapping[str, Sequence[str]] | None = None) -> None:
         super().__init__(message)
@@ -151,7 +151,7 @@ class MetricNotFound(InputError):
 
 @dataclass(frozen=True)
 class Wanted:
-    """What to read from a log: the scored metric, the others to keep, and the user's hints."""
+    """What to read from a log: which metrics, and any step column or regex that the user gave."""
 
     metric: str  # empty: only list the names
     others: Collection[str] | None = None  # the other metrics to keep; by default all
@@ -263,7 +263,7 @@ def find_name(wanted: str, names: Collection[str]) -> str | None:
 
 
 def first_of(kinds: Sequence[str], names: Collection[str]) -> str | None:
-    """Return the name that matches the earliest of `kinds`, ignoring case and separators."""
+    """Return the one of `names` that matches the earliest of `kinds`, after `fold`; or None."""
     folded = {fold(name): name for name in names}
     return next((folded[kind] for kind in kinds if kind in folded), None)
 
@@ -278,7 +278,7 @@ def nearest(wanted: str, names: Sequence[str]) -> str | None:
 
 
 def _gist(name: str) -> set[str]:
-    """Return the words of a metric's name, with held-out splits such as `val` turned to `test`."""
+    """Split a metric's name into words for fuzzy matching, treating `val` and such as `test`."""
     words = re.findall(r"[^\W_]+", name.casefold())
     return {"test" if word in SPLITS - {"train", "training"} else word for word in words}
 

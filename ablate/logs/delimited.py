@@ -102,7 +102,7 @@ def _possible_headers(lines: Iterable[str]) -> Iterator[CsvHeader]:
 
 
 def find_header(lines: Iterable[str], known: Collection[str] = ()) -> CsvHeader | None:
-    """Return the header: the early line that names a step or `known` column, or the widest."""
+    """Guess a CSV's header row, preferring one with a step or `known` column, then the widest."""
     expected = COUNTERS | {fold(name) for name in known if name}
     best, best_score = None, (False, 0)
     for header in _possible_headers(lines):

@@ -77,7 +77,7 @@ class _LineLayout(NamedTuple):
 
 
 def _read(text: str) -> ParsedLine:
-    """Parse a line. Lines that differ only in their digits share one cached layout."""
+    """Parse a printed line's step, epoch and metrics, reusing the layout of similar lines."""
     text = text.replace("\N{MINUS SIGN}", "-")
     counters, places = _layout(text.translate(_ZEROS))
     counts = {kind: float(text[at].replace(",", "")) * by for kind, (at, by) in counters.items()}

@@ -94,7 +94,7 @@ def read_experiment(name: str | None, results_dir: Path, query: Query) -> Iterat
 
 
 def _locations(results_dir: Path) -> list[Location]:
-    """Return where to look: MLFLOW_TRACKING_URI, or else MLflow's default places and ours."""
+    """Return the MLflow stores to search: MLFLOW_TRACKING_URI, or else those found on disk."""
     ours = Location.of(results_dir)
     if ours.given_uri:
         return [ours]

@@ -168,7 +168,7 @@ def files_under(path: Path) -> list[Path]:
 
 @dataclass(frozen=True)
 class Query:
-    """What `ablate report` asks of the logs: the metrics, the columns and the pattern."""
+    """The user's options for reading external logs: metrics, column names, and a line regex."""
 
     metric_of: Callable[[str], str]  # by task; it gives "" where the names are only to be listed
     columns: Mapping[str, str]  # the user's choice for variant, task, seed and step
@@ -193,7 +193,7 @@ class Query:
 
 
 def joined(cells: Mapping[str, str]) -> str:
-    """Return a variant's name: one column's value, or several as in `norm=true depth=4`."""
+    """Name a variant after its table cells: the value of one, or as in `norm=true depth=4`."""
     if len(cells) == 1 or not all(cells.values()):
         return min(cells.values())
     return " ".join(f"{name}={cell}" for name, cell in cells.items())

@@ -127,7 +127,7 @@ class PrintedLines:
         self._given_up.add((name, place))
 
     def log(self, metric: str) -> Log:
-        """Return what was printed. The series of `metric`, if any, is under that name."""
+        """Return the metrics read so far as a `Log`; only their names if `metric` is absent."""
         names = sorted(filter(None, self._series), key=self._likelihood, reverse=True)
         notices: list[str] = []
         if not metric or (name := self._name_of(metric, notices)) is None:
@@ -215,7 +215,7 @@ class PrintedLines:
 
 
 def _since_the_count_began(points: Points, metric: str, notices: list[str]) -> Points:
-    """Drop values from before training that a printed setting like `epoch=100` misnumbered."""
+    """Drop a metric's early values if a printed setting like `epoch=100` gave their epoch."""
     counts = points.epochs if np.isfinite(points.epochs).any() else points.steps
     first = int(np.isfinite(counts).argmax())
     moved = first + int((counts[first:] != counts[first]).argmax())
@@ -309,7 +309,7 @@ class TextSource(CurveSource):
         return has_new
 
     def _take(self, text: str) -> bool:
-        """Read the lines that `text` completes, and return whether there were any."""
+        """Parse a new chunk of the file, buffering a partial line. Return whether a line ended."""
         whole, newline, rest = (self._unfinished + text).rpartition("\n")
         self._unfinished = rest[: MAX_LINE + 1]  # still too long to be read
         self._lines.feed(whole)

@@ -92,7 +92,7 @@ class TextTable:
         }
 
     def parse(self, names: Iterable[str], whole: Collection[str] = ()) -> dict[str, Numbers]:
-        """Parse columns with the one decimal mark that fits all. Those in `whole` hold counts."""
+        """Parse columns as numbers, with one shared decimal mark. `whole` ones must be counts."""
         text = {name: list(map(_respelled, self.columns[name])) for name in names}
         mark = self._decimal_mark(text)
         plain = str.maketrans(mark, ".", _GROUPING[mark])
@@ -106,7 +106,7 @@ class TextTable:
         return parsed
 
     def _decimal_mark(self, text: Mapping[str, Sequence[str]]) -> str:
-        """Return the decimal mark of these columns. Refuse a cell that leaves it in doubt."""
+        """Return whether the cells in `text` use "." or "," for decimals. Raise if ambiguous."""
         distinct = set(chain(*text.values()))
 
         def cells_in(faulty: Collection[str]) -> Iterator[tuple[int, str, str]]:

@@ -108,7 +108,7 @@ class Fingerprinter:
 
 
 def differences(stored: Fingerprint, present: Fingerprint) -> list[str]:
-    """Return the names of the entries in which two fingerprints differ."""
+    """Return the names of the code whose digests differ between two fingerprints of a run."""
     return sorted({name for name, _ in stored.items() ^ present.items()})
 
 

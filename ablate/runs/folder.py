@@ -121,7 +121,7 @@ class RunFolder:
         return self.results_dir / "runs" / self.run_id
 
     def signature(self) -> list[tuple[int, int] | None]:
-        """Return the sizes and times of the files that a report or the mirror shows."""
+        """Return the output files' sizes and times, to tell if a report or MLflow is outdated."""
         names = ("result.json", "metrics.jsonl", "measurements.json", "inspect.html")
         best = [self / BEST] if (self / BEST).exists() else []
         return signature(*(self / name for name in names), *best)
@@ -151,7 +151,7 @@ class RunFolder:
         return end - result.seconds, end
 
     def read_config(self, parse: ParseSettings) -> Settings:
-        """Read config.yaml with `parse`, which is `training.runners.parse_settings`."""
+        """Return the run's settings from its config.yaml, as validated by `parse`."""
         path = self / "config.yaml"
         try:
             return parse(yaml.safe_load(path.read_bytes()))

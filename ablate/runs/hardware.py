@@ -47,7 +47,7 @@ def tf32_settings(torch: Any) -> str:
 
 
 def joined(*values: str) -> str:
-    """Join the distinct values with " + ". A value may itself be such a join."""
+    """Merge descriptions of the hardware a run used: "a + b" and "b" give "a + b"."""
     return JOINER.join(sorted({part for each in values for part in each.split(JOINER)} - {""}))
 
 

@@ -22,7 +22,7 @@ _SETTLING_NS = 2 * 10**9
 
 
 class Reader(Protocol):
-    """The interface of a task's module that lists and hashes just the data that the task reads."""
+    """A built-in task's functions that list and hash the data it reads, for use in run ids."""
 
     def data_files(self, path: str) -> list[Path]: ...
 
@@ -37,7 +37,7 @@ class _Cached(Stored):
 
 
 class DataFile:
-    """The file or folder that one option of a component names."""
+    """A data file or folder named in a run's settings, whose content is hashed into the run id."""
 
     def __init__(self, component: Mapping[str, Any], option: str) -> None:
         path = component[option]

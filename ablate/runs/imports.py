@@ -95,7 +95,7 @@ class Imports:
         )
 
     def _present_digest(self, imported: Imported) -> str | None:
-        """Return the module's current digest, or None for a library or a missing outside file."""
+        """Hash the module as it is now; None if it is a library's, or external and missing."""
         places = [self._find(imported.module) if imported.is_on_path else None]
         places.append(self.folder / imported.relative)
         is_outside = imported.relative.startswith("..")
@@ -190,7 +190,7 @@ def syntax_digest(source: bytes) -> str:
 
 
 class _Normaliser(ast.NodeTransformer):
-    """Drops docstrings, and writes f-strings as Python 3.11 does, since later versions differ."""
+    """Prepares a syntax tree for hashing: drops docstrings, and spells f-strings as 3.11 does."""
 
     def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
         return None if isinstance(node.value, ast.Constant) else self.generic_visit(node)

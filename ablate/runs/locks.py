@@ -45,7 +45,7 @@ class Holder(BaseModel):
     pid: int
 
     def has_exited(self) -> bool:
-        """Whether the process is known to have ended. One on another machine cannot be asked."""
+        """Whether the process holding the lease is known to have ended. False if it is remote."""
         if self.machine != _this_machine():
             return False
         try:
@@ -124,7 +124,7 @@ class Lease:
 
 
 class _KillTimer:
-    """A timer at which the kernel kills this process, even while it is suspended."""
+    """A kernel timer that kills this process, even if suspended, so it cannot outlive its lease."""
 
     def __init__(self) -> None:
         self._library = ctypes.CDLL("librt.so.1", use_errno=True)

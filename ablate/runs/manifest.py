@@ -62,7 +62,7 @@ def read_manifests(results_dir: Path, study: str | None = None) -> list[Manifest
 
 
 def latest_members(manifests: Iterable[Manifest]) -> dict[str, list[Member]]:
-    """Return each study's runs, under the names and goals that they were last given."""
+    """Return each study's runs, each as described by the last manifest that lists it."""
     studies: dict[str, dict[str, Member]] = {}
     for manifest in manifests:
         studies.setdefault(manifest.study, {}).update({m.run_id: m for m in manifest.members})

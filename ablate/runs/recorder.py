@@ -240,7 +240,7 @@ def _version(package: str) -> str:
 
 @cache
 def git_commit(folder: Path) -> str:
-    """Return the commit that `folder` is on, marked if files differ from it. Or nothing."""
+    """Return the git commit of `folder`, with "-dirty" if it has changes, or "" if unknown."""
     if which("git") is None:
         return ""
     command = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]

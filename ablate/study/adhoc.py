@@ -40,7 +40,7 @@ def adhoc_of(request: Request) -> Grid:
 
 
 def adhoc_grid(results_dir: Path, goals: Mapping[str, Goal]) -> Grid:
-    """Return the runs in `goals` as a study, with names that tell them apart."""
+    """Present `ablate train` runs, the keys of `goals`, as a study so that they can be reported."""
     found = [(spec, runner_for(spec).telling_settings()) for spec in _stored(results_dir, goals)]
     if not (runs := [(spec, *settings) for spec, settings in found if settings]):
         raise InputError(f"{results_dir} holds no runs of `ablate train`. Check results_dir=.")

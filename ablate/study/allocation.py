@@ -46,7 +46,7 @@ class SeedAllocator:
             self._raise(comparison, looks.at[0])
 
     def apply(self, plan: Plan) -> Plan:
-        """Return `plan`, which has every seed, cut down to the seeds given out so far."""
+        """Return a copy of `plan` limited to the seeds that `seeds: auto` has allotted so far."""
         allotted = {task: dict(counts) for task, counts in self.allotted.items()}
         most = max(count for counts in allotted.values() for count in counts.values())
         update = {"allotted": allotted, "is_out_of_hours": self.is_out_of_hours}
@@ -99,7 +99,7 @@ class SeedAllocator:
                 yield comparison, finding, reached
 
     def _next_looks(self, analysis: Analysis) -> Iterator[tuple[Tracked, int]]:
-        """Yield (comparison, next seed count) for inconclusive ones with no run outstanding."""
+        """Yield each inconclusive comparison whose runs are all in, with its next seed count."""
         runs = analysis.results.runs
         missing = runs[runs["outcome"] == "missing"]
         gaps = missing.groupby(["task", "variant"])["seed"].min().to_dict()

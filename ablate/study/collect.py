@@ -120,7 +120,7 @@ def _epoch_lengths(epochs: dict[str, set[int]]) -> Iterator[str]:
 
 
 def _as_read(plan: Plan, logged: dict[tuple[str, str], list[Result]]) -> Plan:
-    """Return `plan` with the unit (step or epoch) and the source of curves parsed from logs."""
+    """Add to `plan` what parsing the runs' logs showed: step or epoch units, and the files read."""
     goals, remarks = dict(plan.tasks), list(plan.remarks)
     for (metric, task), results in logged.items():
         if len(units := {result.unit for result in results}) == 1:
@@ -186,7 +186,7 @@ class _Curves:
         self._spans[run] = slice(start, len(steps))
 
     def table(self, plan: Plan, runs: pd.DataFrame) -> pd.DataFrame:
-        """Return the curves table, already in a report's order, which spares a sorted copy."""
+        """Return all runs' curves as one long DataFrame, sorted by task, variant and seed."""
         orders = {"task": [*plan.tasks], "variant": [each.name for each in plan.variants]}
         types = {name: pd.CategoricalDtype(order) for name, order in orders.items()}
         keys = runs[RUN_KEY].astype(types).iloc[[*self._spans]].sort_values([*orders, "seed"])

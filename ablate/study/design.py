@@ -195,11 +195,11 @@ def _level_name(value: object, *, is_switch: bool = False) -> str:
 
 
 def fraction(switches: int) -> list[list[bool]]:
-    """Return which switches each variant has on. The first has none, and the last has all.
+    """Return a fractional factorial design: for each variant, which switches are on.
 
-    Variant `v` has a switch on if an odd number of its generator's bits are set in `v`. Every
-    generator has an odd number of bits, so none is the product of two others, which is what keeps
-    main effects clear of two-way interactions.
+    The first variant has none on, and the last all. Each switch has a bit mask, and is on in
+    variant `v` if `v & mask` has an odd number of bits. Every mask has an odd number of bits, so
+    none is the XOR of two others, which keeps main effects clear of two-way interactions.
     """
     size = fraction_size(switches)
     generators = [1 << bit for bit in range(size.bit_length() - 1)]
@@ -223,7 +223,7 @@ class Pair(NamedTuple):
         return f"{self.variant} on {self.task}"
 
     def trying(self, trial: Trial) -> "Pair":
-        """Return the pair with the tuned settings of one trial on top."""
+        """Return a copy of this (variant, task) with a tuning trial's hyperparameters applied."""
         (own,) = self.own
         return self._replace(own=[own, own._replace(overrides=trial)])
 

@@ -147,7 +147,7 @@ def load_study(
 
 
 def checked_file(content: dict[str, Any], overrides: Mapping[str, Any]) -> StudyFile:
-    """Apply `study.*` overrides to a file's content, and check the outcome."""
+    """Apply the command line's `study.*` overrides to a study file's content, and validate it."""
     for key, value in overrides.items():
         content = _changed(content, key, value)
     # A heading with nothing under it is the same as no heading, but an empty grid is an error.
@@ -156,7 +156,7 @@ def checked_file(content: dict[str, Any], overrides: Mapping[str, Any]) -> Study
 
 
 def is_taken(name: str) -> bool:
-    """Whether the results folder, or MLflow, has another use for a study's name."""
+    """Whether `name` is reserved in the results folder or MLflow, so no study may have it."""
     return name.lower() in RESERVED_NAMES or name.endswith((TRIALS_SUFFIX, ".report"))
 
 

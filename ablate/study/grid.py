@@ -70,7 +70,7 @@ class Grid:
 
 
 def members(specs: Iterable[RunSpec], levels: Mapping[str, dict[str, str]] = {}) -> list[Member]:
-    """Return the runs as a manifest lists them. `levels` gives each variant's switches."""
+    """Convert runs to entries of a study's manifest. `levels` gives each variant's switches."""
     return [
         Member(
             run_id=spec.run_id,
@@ -139,7 +139,7 @@ class Planner:
         return Tuning(trials=tune.trials, seeds=seeds, tasks=tasks)
 
     def trials(self, tuning: Tuning) -> dict[tuple[str, str], list[list[RunSpec]]]:
-        """Return the runs of each variant on each task, by trial and seed."""
+        """Return the hyperparameter search's runs, indexed as `[variant, task][trial][seed]`."""
         trials = {}
         for pair in self._expansion.pairs:
             by_trial = []
@@ -156,7 +156,7 @@ class Planner:
         return trials
 
     def grid(self, tuning: Tuning | None) -> Grid:
-        """Return the study's own runs, with the settings that `tuning` has chosen so far."""
+        """Plan the study's main runs, leaving out those whose tuning has not yet finished."""
         pairs, untuned = self._expansion.pairs, set()
         if tuning:
             chosen = {pair[:2]: tuning.chosen(pair.variant, pair.task) for pair in pairs}

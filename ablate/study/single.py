@@ -110,7 +110,7 @@ def _error(spec: RunSpec, failure: Failed, *, is_from_python: bool) -> Exception
 
 
 def _show_parts(spec: RunSpec, step: int) -> None:
-    """Print a metric's parts, such as `error/1` and `error/2`."""
+    """Print a table of the scored metric's sub-metrics at `step`, such as `error/1`, `error/2`."""
     metric = spec.goal.metric
     row = next((row for row in spec.folder.read().rows if row["step"] == step), {})
     table = Table("Part", Column(metric, justify="right"), box=None, pad_edge=False)

@@ -126,15 +126,15 @@ def settle_stale(statuses: Iterable[Status]) -> None:
 
 
 def samples(statuses: Sequence[Status]) -> dict[str, RunSpec]:
-    """Return one run of each variant on each task that has work left, by "variant on task"."""
+    """Pick runs to test-build: one per variant of each unfinished task, by "variant on task"."""
     open_tasks = {each.spec.task for each in statuses if not each.is_done}
     return {each.spec.pair: each.spec for each in statuses if each.spec.task in open_tasks}
 
 
 def preflight(launcher: Launcher, named: dict[str, RunSpec], mode: CheckMode) -> dict[str, float]:
-    """Build the named runs, and refuse bad settings. Return the seconds per step of those timed.
+    """Test-build runs before training, raising for bad settings. Return any seconds per step.
 
-    A crash is left for the run itself to report, so that it stops no other.
+    A crash raises nothing here, so that one broken run does not stop the others.
     """
     names = {spec.run_id: name for name, spec in named.items()}
     # A dry run downloads nothing.

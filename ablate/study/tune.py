@@ -66,7 +66,7 @@ class Tune(NamedTuple):
     seeds: int | SeedList
 
     def seeds_beside(self, used: Collection[int]) -> list[int]:
-        """Return the seeds for tuning, which must not be among the study's own, `used`."""
+        """Return the seeds for tuning runs, disjoint from `used`, the seeds of the main runs."""
         if isinstance(self.seeds, int):
             return list(
                 islice((seed for seed in count(FIRST_SEED) if seed not in used), self.seeds)

@@ -67,7 +67,7 @@ class ScriptSource:
         return {name: self.value(node) for name, node in keywords(call).items()}
 
     def _take(self, path: Path, wanted: set[str] | None) -> None:
-        """Collect a module's top-level code and `wanted` definitions (None for all)."""
+        """Add a file's top-level code and `wanted` definitions (None: all) to the code to scan."""
         fresh = [
             statement
             for statement in self._trees[path].body

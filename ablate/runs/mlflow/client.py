@@ -246,7 +246,7 @@ class RunFiles:
         return get_artifact_repository(uri, tracking_uri=self._location.uri)
 
     def has(self, name: str) -> bool:
-        """Return whether a file is there. A server is trusted to keep its own, and is not asked."""
+        """Return whether the artifact `name` exists. Remote ones are assumed to, unchecked."""
         address = urlparse(self.uri)
         is_local = not self._location.is_server and address.scheme in ("", "file")
         # Unlike Path.exists, this does not raise where the folder may not be entered.

@@ -33,7 +33,7 @@ class _Mirrored(NamedTuple):
 def download(
     location: Location, study: str, results_dir: Path, wanted: set[str] | None
 ) -> dict[str, Goal]:
-    """Rebuild the folders of a study's runs, less their checkpoints. Return their goals."""
+    """Rebuild a study's run folders from MLflow, without checkpoints. Return goals by run id."""
     goals, lacking = {}, []
     with reading(location):
         for run_id, copy in _choose(_copies(location, study, wanted), study).items():
@@ -65,7 +65,7 @@ def _copies(location: Location, study: str, wanted: set[str] | None) -> dict[str
 
 
 def _choose(copies: dict[str, list[_Mirrored]], study: str) -> dict[str, _Mirrored]:
-    """Return the longest copy of each run. If two disagree, ask the user to choose an owner."""
+    """Pick each run's longest MLflow copy. Raise if different owners logged conflicting curves."""
     everyone = _owners(copy for group in copies.values() for copy in group)
     if names := os.environ.get(_CHOICE):
         copies = {
@@ -104,7 +104,7 @@ def _agree(one: _Mirrored, other: _Mirrored) -> bool:
 
 
 def _rebuild(location: Location, copy: _Mirrored, folder: RunFolder) -> tuple[Goal, list[str]]:
-    """Write a run's folder. Return its goal, and the names of the files that MLflow lacks."""
+    """Restore a run's folder from MLflow. Return its scoring goal and the missing files' names."""
     tags = dict(copy.run.tags)
     files = RunFiles(location, copy.run.id, copy.run.artifact_uri, tags)
     folder.path.mkdir(parents=True)

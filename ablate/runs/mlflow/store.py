@@ -162,7 +162,7 @@ class _ClientStore(MlflowStore):
 
 @contextmanager
 def _linked(folder: Path) -> Iterator[Path]:
-    """Yield a folder of links to the experiments, in which MLflow may create what it likes."""
+    """Yield a temporary folder of symlinks to `folder`'s experiments, so MLflow adds none to it."""
     if not folder.is_dir():
         raise MlflowFault("there is no such folder", "Correct MLFLOW_TRACKING_URI.")
     before = os.environ.get(_ALLOW_FILES)

@@ -163,7 +163,7 @@ class MlflowWriter:
         return RunFiles(self._location, run.info.run_id, run.info.artifact_uri, run.data.tags)
 
     def versions(self, experiment: str) -> dict[str, str | None]:
-        """Return, by run id, the version tag last written to MLflow; None if it needs rewriting."""
+        """Return each run's version tag in MLflow, to skip unchanged runs; None forces a write."""
         versions: dict[str, str | None] = {}
         owner = owner_name(self._location.results_dir)
         for run in self._own_runs(experiment):
@@ -237,7 +237,7 @@ class MlflowWriter:
         )
 
     def _run_to_extend(self, experiment: str, entry: Entry, runs: list[Run]) -> Run:
-        """Return the MLflow run that the entry's curve continues, or a new one. Delete the rest."""
+        """Return the MLflow run to append `entry`'s points to, maybe new. Delete other `runs`."""
         runs = sorted(runs, key=_logged, reverse=True)
         alike = [run for run in runs if run.data.tags[CURVE] == _mark(entry.rows[: _logged(run)])]
         kept = next((run for run in alike if not _has_restarted(run, entry)), None)
@@ -363,7 +363,7 @@ def _changed_summaries(run: Run, entry: Entry) -> Iterator[Metric]:
 
 
 def _has_restarted(run: Run, entry: Entry) -> bool:
-    """Return whether the entry's training began at another time than that of its MLflow run."""
+    """Return whether the run was retrained since MLflow's copy was made: its start time differs."""
     return len({run.data.tags.get(STARTED), entry.tags.get(STARTED)} - {None}) > 1
 
 

@@ -147,7 +147,7 @@ class StudyOutline:
         }
 
     def _task_of(self, name: str) -> str | None:
-        """Return the study's entry for the task that the logs call `name`."""
+        """Return the study file's name for the task that the logs call `name`, or None."""
         if "" in self.tasks or (not name and len(self.tasks) == 1):
             return next(iter(self.tasks))
         return find_name(name, self.tasks)
@@ -206,7 +206,7 @@ class StudyOutline:
         raise InputError(f"variants.{alias}: the design has no such variant. Correct its levels.")
 
     def plan(self, runs: Mapping[RunKey, FoundRun], spelled: Mapping[str, Variant]) -> Plan:
-        """Return the plan that `runs` belong to. `spelled` comes from `respell`."""
+        """Build a study plan for imported `runs`. `spelled` maps their logged names to variants."""
         file, design, variants = self.file, self.design, self.variants
         found = sorted({task for _, task, _ in runs}, key=in_natural_order)
         tasks = found if "" in self.tasks else self.tasks

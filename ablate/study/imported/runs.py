@@ -43,9 +43,9 @@ def _within_limits(found: Iterable[FoundRun]) -> list[FoundRun]:
 
 
 def _without_summaries(runs: Sequence[FoundRun], remarks: list[str]) -> list[FoundRun]:
-    """Return the runs less a table's rows of means and totals.
+    """Drop "runs" that are really a results table's rows of means or totals.
 
-    As a variant, `mean` may be a kind of pooling, so it must also stand last, and alone.
+    A variant named `mean` could be real (mean pooling), so only a single, final row is dropped.
     """
     sizes = Counter((run.variant, run.task) for run in runs)
     end = len(runs)
@@ -227,7 +227,7 @@ def tidy_results(found: Mapping[RunKey, FoundRun], plan: Plan) -> Results:
 
 
 def _respelled(run: dict[str, Trace], goal: Goal, also: list[str]) -> dict[str, Trace]:
-    """Rename a run's metrics to the spellings that `goal` and `also` use."""
+    """Rename a run's logged metrics to match the study's spelling, as in `Val Acc` to `val_acc`."""
     spelled = {find_name(name, run): name for name in [*also, *goal.metrics]}
     kept = {name: trace for name, trace in run.items() if name not in spelled or name in LOSSES}
     return kept | {name: run[logged] for logged, name in spelled.items() if logged}
@@ -268,7 +268,7 @@ def _lack(run: Mapping[str, Trace], goal: Goal) -> str:
 
 
 def _with_scores_at_zero(traces: Traces, plan: Plan) -> Traces:
-    """Move a task's values to step 0 if each run has just one, whatever epoch it gives."""
+    """On tasks that logged only final scores, put them all at step 0, so that runs line up."""
     with_curves = {
         key[1] for key, run in traces.items() if any(len(t.steps) > 1 for t in run.values())
     }

@@ -209,7 +209,7 @@ class _ModuleSource:
         return self._reference(value, variable)
 
     def _reference(self, value: object, variable: str) -> str:
-        """Import or copy the function or class `value` into the module. Return its name there."""
+        """Make a function or class available in the generated module. Return its name there."""
         name = getattr(value, "__name__", "") if callable(value) else ""
         # A compiled function may name a private module, and not the one that offers it.
         offered = (
@@ -257,7 +257,7 @@ class _ModuleSource:
 
 
 def _importable(value: object) -> tuple[str, str] | None:
-    """Return the module in which a fresh process finds this very object, and its name there."""
+    """Return the (module, name) by which another process can import `value`, or None."""
     module = sys.modules.get(str(getattr(value, "__module__", None)))
     if module is None or not callable(value) or not _is_on_disk(module):
         return None

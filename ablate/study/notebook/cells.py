@@ -1,4 +1,7 @@
-"""Finding the source of a notebook's live objects, and checking that copies equal them."""
+"""Finding the source of a notebook's functions and classes, so that runs can rebuild them.
+
+`CopyChecker` verifies that objects rebuilt from that source equal the notebook's live ones.
+"""
 
 import __future__
 
@@ -88,7 +91,7 @@ class Cells:
         return None
 
     def changes(self) -> Iterator[tuple[str, str]]:
-        """Yield the variable and the text of each top-level line like `name.x = 1`."""
+        """Yield (variable, code) for each statement that mutates a global, like `name.x = 1`."""
         for node in self._statements():
             targets: list[ast.expr] = []
             match node:
@@ -189,7 +192,7 @@ def _compiled(body: list[ast.stmt], flags: int) -> set[CodeType]:
 
 
 class Differs(Exception):
-    """Raised when a copy differs from a live object. Its argument is where, such as `Net.scale`."""
+    """Raised when an object rebuilt from source differs from the notebook's, as at `Net.scale`."""
 
 
 class CopyChecker:
@@ -222,7 +225,10 @@ class CopyChecker:
                 _require(is_copied or (is_generated and live.__code__ == copy.__code__), path)
 
     def _is_paired(self, live: object, copy: object, path: str) -> bool:
-        """Return whether `live` was compared with `copy` before. Raise if aliasing differs."""
+        """Note that `copy` is `live` rebuilt; return True if already noted, to end cycles.
+
+        Raise if a mutable object is shared on one side but not on the other.
+        """
         if id(live) in self._copies and self._copies[id(live)] is copy:
             return True
         if isinstance(live, type | list | dict | set):
