@@ -143,13 +143,13 @@ class TrainedRun(Protocol):
 
     @property
     def device(self) -> torch.device:
-        """Where `evaluate` works: the run's device, or the CPU on a machine that lacks it."""
+        """The device that `evaluate` uses: the run's own, or the CPU if this machine lacks it."""
 
     def task(self, **options: Any) -> Task:
-        """Build the run's task, with `options` in place of its own."""
+        """Build the run's task. `options` override its configured settings, such as a length."""
 
     def network(self, *, trained: bool = True, **options: Any) -> NetworkLike:
-        """Build the run's network, with its final or its initial weights."""
+        """Build the run's network, trained or as initialised. `options` override model settings."""
 
     def batches(self, task: Task) -> list[Batch]:
         """Return the test batches of `task`."""

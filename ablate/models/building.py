@@ -22,10 +22,10 @@ MAX_SIZES = {
 
 
 class Streams:
-    """One random stream per named block of weights, all from one draw of the global generator.
+    """Seeded random generators for initial weights, one for each named block of weights.
 
-    A block's values depend on its name and on that draw alone. So two variants built after the
-    same `torch.manual_seed` agree on every block they share, and leave the generator alike.
+    All seeds come from the name and one draw of the global generator. So two model variants built
+    after the same `torch.manual_seed` agree on every block they share, and on later random draws.
     """
 
     def __init__(self) -> None:
@@ -83,7 +83,7 @@ def check_sizes(**sizes: int) -> None:
 
 
 def check_weights(count: int, **sizes: int) -> None:
-    """Refuse a model of too many weights, naming the `sizes` that give this `count`."""
+    """Raise `InputError` if `count` weights exceed the limit, naming the `sizes` behind it."""
     if count > MAX_WEIGHTS:
         listed = ", ".join(f"{name}={size}" for name, size in sizes.items())
         raise InputError(
@@ -99,7 +99,7 @@ def check_layer(input_size: int, output_size: int, hidden_size: int, gates: int)
 
 
 def check_memory(size: int, what: str, advice: str) -> None:
-    """Refuse work of at least `size` bytes that this machine's memory cannot hold."""
+    """Raise `InputError`, quoting `what` and `advice`, if `size` bytes exceed the total RAM."""
     if size > 2**30 and size > (total := psutil.virtual_memory().total):  # asking takes a while
         raise InputError(
             f"{what} need at least {size / 2**30:,.1f} GiB, and the limit is this machine's "

@@ -1,4 +1,4 @@
-"""An LSTM whose parts are switches, as in Greff and others, written as a plain cell for `scan`."""
+"""An LSTM whose gates and activations can each be switched off, as in Greff and others."""
 
 from typing import Literal
 
@@ -13,7 +13,7 @@ _BLOCKS = ("input", "forget", "candidate", "output")  # the rows of a whole LSTM
 
 
 class SwitchedCell(nn.Module):
-    """One step of the LSTM. It has weights for `gates` alone, and the other gates stay open."""
+    """One step of a `SwitchedLSTM`. Only the gates named in `gates` are learned."""
 
     def __init__(
         self,

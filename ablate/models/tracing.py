@@ -1,4 +1,4 @@
-"""Run a few test batches through a model and keep its internals."""
+"""Run test batches through a model and record its internal values, for probes and plots."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -32,7 +32,7 @@ class Traced(NamedTuple):
     trace: Mapping[str, Tensor]
 
     def at_answers(self, name: str) -> Tensor:
-        """Return [steps, ...]: a traced value on every answer step, or on all if none is marked."""
+        """Return [steps, ...]: `trace[name]` at the steps in `batch.mask`, or all if it is None."""
         values = self.trace[name]
         return values.flatten(0, 1) if self.batch.mask is None else values[self.batch.mask]
 

@@ -36,7 +36,10 @@ _TOLERANCE = 2e-3  # of each tensor's norm
 
 @dataclass
 class _Traced:
-    """A cached trace: its program or why it has none, and the guards under which it is valid."""
+    """A cache entry for a traced step: its program, or the reason that it does not compile.
+
+    `guards` detect when a Python object that the step read has changed, making the entry stale.
+    """
 
     guards: Guards
     program: Program | Declined
@@ -77,7 +80,7 @@ def run_compiled(request: ScanRequest, only_if_faster: bool) -> tuple[Tree, Tree
 
 
 def require_compilable(request: ScanRequest) -> Program:
-    """Trace and lower the step, without compiling it. Raises `Declined` if that fails."""
+    """Trace a `scan` step into a program, emitting no code. Raise `Declined` if unsupported."""
     with _tracing:
         return _traced(request)[0].program_for(request)
 
@@ -196,7 +199,7 @@ def _raise_own_error(request: ScanRequest, watch: StepWatch) -> None:
 
 
 def _crashes(step: Callable[[], None], watch: StepWatch) -> bool:
-    """Whether the step raises an error. Whatever it changes is undone."""
+    """Whether calling `step` raises an error other than `Declined`. Its side effects are undone."""
     recorder = OpRecorder()
     try:
         with watch.watching(), recorder:
@@ -229,7 +232,7 @@ def _load(traced: _Traced, program: Program, request: ScanRequest, captured: lis
 
 
 class _Disagreement(Declined):
-    """The compiled step's results differ from the loop's, so no later batch may use it either."""
+    """Raised when compiled code and the Python loop give different results, to reject the code."""
 
 
 def _require_agreement(program: Program, request: ScanRequest, captured: Sequence[Tensor]) -> None:
@@ -278,7 +281,7 @@ def _first_steps(request: ScanRequest) -> ScanRequest:
 
 
 def _without_ties(request: ScanRequest, seed: int) -> ScanRequest:
-    """Return the request with noise on its first state. Values in [0, 1] stay in that range."""
+    """Return the request with noise on its initial state, to break ties in `max`, `sort` etc."""
     generator = torch.Generator().manual_seed(seed)
     state = [
         0.9 * each + 0.05 * torch.rand(each.shape, generator=generator, dtype=each.dtype)
@@ -325,7 +328,7 @@ def _results(
 
 
 def _distance(found: Sequence[Tensor], expected: Sequence[Tensor]) -> float:
-    """Return the largest |found - expected| / |expected|, with a floor under tiny denominators."""
+    """Return the largest relative error, in L2 norm, of a `found` tensor against its `expected`."""
     if [each.shape for each in found] != [each.shape for each in expected]:
         return float("inf")
     pairs = [(a.double(), b.double()) for a, b in zip(found, expected, strict=True)]

@@ -34,7 +34,8 @@ _IN_PLACE = {"rand": "uniform_", "randn": "normal_", "bernoulli": "bernoulli_"}
 class Host:
     """A lazily evaluated tensor that PyTorch computes outside the compiled loop, such as `W.T`.
 
-    It is `function(*arguments)`, a constant `value`, or with neither a placeholder, as for weights.
+    Its value is `function(*arguments)`, or the constant `value`. If both are None, it stands for a
+    tensor that is supplied at run time, such as a weight.
     """
 
     function: Callable[..., Any] | None = None
@@ -64,7 +65,7 @@ def _value(host: Host, known: dict[Host, Any]) -> Any:
 
 
 def span(buffer: Region) -> int:
-    """Return how many elements of memory the region covers, gaps included."""
+    """Return how many elements of storage a strided tensor spans, gaps included."""
     return 0 if 0 in buffer.shape else ir.reach(buffer.shape, ir.Strides(buffer.steps))[1] + 1
 
 
@@ -107,7 +108,7 @@ def replayed(call: Call, arguments: list[Host]) -> list[Host | None]:
 
 
 def laid_out(tensor: Host, whole: Region) -> Host:
-    """Return `tensor` with the shape and the strides of the buffer `whole`."""
+    """Return a lazy copy of `tensor` with the shape and strides that `whole` had in the trace."""
     return computed(partial(_lay_out, whole), tensor)
 
 
@@ -173,9 +174,10 @@ def scattered(shape: Shape, indices: Sequence[Value], values: Operand) -> BatchS
 
 
 def by_sample(value: Node, arrange: Callable[[Tensor], Tensor]) -> BatchSum:
-    """Return a deferred sum of `value` over time, kept separate for each sample.
+    """Return a sum of `value` over time but not over the batch, to be computed after the loop.
 
-    It is the gradient of, say, an attention context. `arrange` reshapes the [batch, ...] result.
+    It gives the gradient of a per-sample tensor that every step reads, such as an attention
+    context. `arrange` reshapes the [batch, ...] result.
     """
     return BatchSum([value], lambda rows: arrange(rows.sum(1)))
 

@@ -58,7 +58,7 @@ class Strides(NamedTuple):
     offset: int = 0
 
     def over(self, shape: Shape) -> "Strides":
-        """Return these strides with 0 along axes of size 1, so that equivalent ones are equal."""
+        """Normalise the strides for comparison, by zeroing those of `shape`'s axes of size 1."""
         steps = tuple(step * (size > 1) for step, size in zip(self.steps, shape, strict=True))
         return Strides(steps, self.offset)
 
@@ -97,7 +97,7 @@ def row_major(shape: Shape) -> Shape:
 
 
 def origin(of: Node) -> Node:
-    """Return the source of a view, and any other node itself."""
+    """Return the node that `of` is a view of, or `of` itself if it is not a view."""
     return of.arguments[0] if of.op == "view" else of
 
 
@@ -132,7 +132,7 @@ def narrowed(source: Node, shape: Shape) -> Node:
 
 
 def unviewed(of: Node) -> Node:
-    """Return the source of a view that only reshapes, and any other node itself."""
+    """Return the node that `of` merely reshapes, or `of` itself if it is no such view."""
     return of.arguments[0] if _is_reshape(of) else of
 
 
@@ -258,7 +258,10 @@ def _within_a_piece(source: Node, shape: Shape, strides: Strides) -> Node | None
 
 
 def _inverse(piece: Node, placed: Strides, shape: Shape) -> NDArray[np.int64]:
-    """Return an array of `shape` with `piece`'s flat indices at strides `placed`, -1 elsewhere."""
+    """Map each element of an array of `shape` to the flat index of `piece` that fills it, or -1.
+
+    `piece` is written into the array at the strides `placed`.
+    """
     places = np.full(math.prod(shape), -1)
     places[placed.places(piece.shape).ravel()] = np.arange(piece.size)
     return places.reshape(shape)
@@ -358,7 +361,7 @@ def _is_sum_of_few_outer_products(terms: Node, shape: Shape) -> bool:
 
 
 def _written_out(terms: Node, shape: Shape) -> Node:
-    """Unroll the sum of the products `terms` down to `shape` into explicit additions."""
+    """Return `terms.sum_to_size(shape)`, for a product node `terms`, unrolled into additions."""
     steps = row_major(terms.shape)
     summed = tuple(size // kept for size, kept in zip(terms.shape, shape, strict=True))
     products = [

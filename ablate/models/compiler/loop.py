@@ -130,7 +130,10 @@ def loop(cell: Cell, inputs: Tree, state: Tree, lengths: Tensor | None) -> tuple
 
 
 def padding_filler(sequences: Tensor, lengths: Tensor) -> Tensor:
-    """Return a real input to put in place of padding, where a NaN would spoil the gradients."""
+    """Return one valid time step of `sequences`, for the cell to read in place of padding.
+
+    The padding itself could produce a NaN, which would spoil the gradients even when masked.
+    """
     longest = int(lengths.argmax())
     first = sequences[longest, 0].detach()
     return first if lengths[longest] else torch.zeros_like(first)

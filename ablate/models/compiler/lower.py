@@ -171,7 +171,7 @@ class Lowering:
         return self._memory(region).strided(region.shape, region.steps, region.offset)
 
     def _memory(self, region: Region) -> Value:
-        """Return the whole buffer that the region lies in, in the order of its memory."""
+        """Return a traced tensor's whole storage as a symbolic `Value`, to take views of."""
         buffer, whole = self._buffers[region.buffer], self._whole(region)
         if isinstance(buffer, Value):
             return buffer
@@ -218,7 +218,7 @@ def _input(kind: str, number: int, shape: ir.Shape, batch: BatchAxis) -> Value:
 
 
 def _rule_for(call: Call) -> str:
-    """Return the most specific name under which the operation has a rule."""
+    """Return the operation's key in `RULES`, preferring a rule for integers or for its overload."""
     is_whole = not any(each and each.dtype.is_floating_point for each in call.results)
     names = [f"{call.name} of whole numbers"] * is_whole + [f"{call.name}.{call.op._overloadname}"]
     return next((name for name in names if name in RULES), call.name)
@@ -282,6 +282,6 @@ def _is_zero(buffer: Host) -> bool:
 
 
 def _into_batch(batch: BatchAxis, shape: ir.Shape, rows: Tensor) -> Tensor:
-    """Reshape `rows` [batch, *one sample's shape] to `shape`, with the samples on `batch`."""
+    """Merge per-sample `rows` [batch, ...] into a tensor of `shape` whose batch axis is `batch`."""
     split: Tensor = rows.unflatten(batch.axis + 1, (-1, batch.inner))
     return split.movedim(0, batch.axis + 1).reshape(shape)

@@ -41,10 +41,10 @@ _CACHED_WEIGHTS = 2_000_000
 
 
 class Place(NamedTuple):
-    """A buffer's location: a region of memory, and an offset into it counted in SIMD registers.
+    """Where a buffer lies: the name of a memory region, and an offset in SIMD registers.
 
-    A frame holds one step's state, then its other values saved for the backward pass. The two
-    gradient regions hold the gradients of the new and the old state, laid out like the state.
+    `frame` and `next_frame` hold a step's state, then its values saved for the backward pass.
+    `gradient` and `earlier_gradient` hold the gradients of the new and the old state.
     """
 
     region: str  # frame, next_frame, gradient, earlier_gradient or scratch
@@ -161,12 +161,12 @@ def buffers(kernel: Kernel) -> list[Node]:
 
 
 def _room(buffer: Node) -> int:
-    """Return a buffer's size, padded if it is large so that buffers do not collide in the cache."""
+    """Return a buffer's allocated size: large ones get a gap, to avoid CPU cache conflicts."""
     return buffer.size + _GAP * (buffer.size >= _LARGE)
 
 
 def _buffer(root: Node) -> Node:
-    """Return a node for `root` that can have a per-sample buffer, copying a constant or weight."""
+    """Return the node whose buffer holds `root`. A constant or weight gets a per-sample copy."""
     node = ir.unviewed(root)
     has_none = node.op in ir.LEAVES and node.op != "input"
     return ir.node("copy", [node], node.shape) if has_none else node
@@ -179,9 +179,10 @@ def _carried(
     places: dict[Node, Place],
     taken: set[Node],
 ) -> list[Node]:
-    """Assign the values carried between time steps to the offsets `starts` in `region`.
+    """Lay out `roots`, the state or its gradients, at the offsets `starts` in memory `region`.
 
-    Updates `places` and returns their nodes. Inputs and nodes placed or `taken` are copied first.
+    Records them in `places` and returns their nodes. A node can have only one place, so a graph
+    input, or a node already in `places` or `taken`, is replaced by a copy.
     """
     nodes = []
     for root, start in zip(roots, starts.values(), strict=False):
@@ -199,7 +200,11 @@ def _share_scratch(
     leaving: Iterable[Node],
     places: dict[Node, Place],
 ) -> int:
-    """Give scratch memory to buffers not yet in `places`, reusing dead ones'. Return its size."""
+    """Allocate scratch memory to each buffer not yet in `places`, and return the total size.
+
+    Space is reused after a buffer's last use. The buffers `entering` are filled before the
+    `kernels` run, and those `leaving` are read afterwards.
+    """
     stages = [list(entering), *map(buffers, kernels), list(leaving)]
     last_use = {buffer: stage for stage, used in enumerate(stages) for buffer in used}
     live: dict[Node, int] = {}

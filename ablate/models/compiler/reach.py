@@ -78,7 +78,10 @@ def users_line() -> str:
 
 @dataclass
 class Reads:
-    """The code that a step ran, and the attributes and globals which that code names."""
+    """The code that ran while a step was traced, and the attribute and global names that it uses.
+
+    The names narrow down which Python objects the trace can depend on.
+    """
 
     codes: set[CodeType] = field(default_factory=set)
     names: set[str] = field(default_factory=lambda: set(_IMPLIED))
@@ -86,7 +89,7 @@ class Reads:
     computes_names: bool = False
 
     def add(self, frame: FrameType) -> bool:
-        """Record the names that a frame's code uses. Return whether to search for objects again."""
+        """Record the names that a frame's code uses. Return whether it may reach new objects."""
         code = frame.f_code
         self.codes.add(code)
         file = code.co_filename
@@ -134,7 +137,8 @@ def _outside_variables(frame: FrameType) -> list[tuple[dict[str, Any], str]]:
 class Edge(NamedTuple):
     """A reference from one Python object to another, such as an attribute or an item.
 
-    `value` is `holder`'s `key`, and `fetch` gets it from the value of the edge numbered `parent`.
+    `value` is `holder.key` or `holder[key]`. Edges form a list: `fetch(edges[parent].value)` looks
+    `value` up again, to check later that it has not changed.
     """
 
     parent: int

@@ -182,7 +182,10 @@ class OpRecorder(TorchDispatchMode):
         return False
 
     def _line(self) -> str:
-        """Return the user's source line. For a gradient, it is that of its forward operation."""
+        """Return the file and line of user code behind the running operation, for error messages.
+
+        For a backward operation, that is the line of the matching forward one.
+        """
         if not self.is_backward:
             line = users_line()
             self._lines.setdefault(torch._C._autograd._get_sequence_nr() - 1, line)

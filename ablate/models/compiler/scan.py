@@ -119,7 +119,10 @@ def _refuse_or_say(request: ScanRequest, declined: Declined, backend: str) -> No
 
 
 def _require_plain(request: ScanRequest) -> None:
-    """Raise `Declined` unless the call is on plain CPU tensors, and nothing intercepts torch."""
+    """Raise `Declined` unless compiled code can run here: on plain CPU tensors, floats as float32.
+
+    Nothing may intercept torch's calls, as autocast, `torch.func` and global module hooks do.
+    """
     if torch.compiler.is_compiling() or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
         raise Declined("runs inside torch.compile or torch.jit")
     if torch.is_autocast_enabled("cpu"):

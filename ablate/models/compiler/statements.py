@@ -40,7 +40,7 @@ class Assignment:
         return ir.in_order([self.formula, *([self.address] if self.address else [])])
 
     def loads(self) -> set[tuple[Node, Strides | None]]:
-        """Return each buffer that it reads, with the strides, or None for a gather."""
+        """Return each buffer that the assignment reads, with its strides (None for a gather)."""
         return {
             (each.attribute[0], each.attribute[1] if each.op == "load" else None)
             for each in self.scalars()
@@ -61,7 +61,10 @@ def statements(roots: Sequence[Node]) -> dict[Node, list[Assignment]]:
 
 
 def _loops(shape: Shape) -> tuple[Shape, Index]:
-    """Return loop sizes for iterating `shape`, skipping axes of size 1, and each axis's index."""
+    """Plan nested loops over `shape`, with one loop for each axis whose size is not 1.
+
+    Returns the loops' sizes, and each axis's index as a linear function of the loop counters.
+    """
     axes = [axis for axis, size in enumerate(shape) if size != 1]
     index = tuple(Strides(tuple(int(axis == own) for axis in axes)) for own in range(len(shape)))
     return tuple(shape[axis] for axis in axes), index
@@ -115,7 +118,7 @@ def _is_inlined(of: Node, uses: set[tuple[object, Shape, Index]], is_cheap: bool
 
 
 def _cheap(nodes: list[Node], stored: set[Node]) -> set[Node]:
-    """Return the nodes worth recomputing: little arithmetic, and at most one full-sized load."""
+    """Return the nodes not in `stored` that are cheaper to recompute at each use than to save."""
     work: dict[Node, tuple[int, set[Node]]] = {}
     for each in nodes:
         if each.op in ir.LEAVES or each in stored:

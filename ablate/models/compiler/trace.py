@@ -95,7 +95,7 @@ def as_leaf(tensor: Tensor) -> Tensor:
 def ends_at(results: Sequence[Tensor], sources: Sequence[Tensor]) -> bool:
     """Whether backpropagating from `results` reaches no leaf tensor except through `sources`.
 
-    It can fail because `Substitution` cannot replace the arguments of an `autograd.Function`.
+    If it is false, gradients taken only with respect to `sources` would miss a weight.
     """
     leaves, seen = {id(each) for each in sources}, {None, *(each.grad_fn for each in sources)}
     pending: list[Any] = [each.grad_fn for each in results]
@@ -109,7 +109,10 @@ def ends_at(results: Sequence[Tensor], sources: Sequence[Tensor]) -> bool:
 
 
 class _Rewriter(Substitution):
-    """A torch mode for tracing: rejects the likes of `.item()`, and decomposes complex calls."""
+    """A `TorchFunctionMode` that keeps a step compilable while it is traced.
+
+    It rejects calls such as `.item()`, and replaces the likes of convolutions by simpler calls.
+    """
 
     def __init__(self, recorder: OpRecorder) -> None:
         super().__init__()
@@ -180,7 +183,7 @@ def _watched(cell: Cell, example: StepArguments, watch: StepWatch) -> StepTrace:
 
 @contextmanager
 def _plain_torch() -> Iterator[None]:
-    """Turn off torch's fused kernels, which have no rules, and fork its random generator."""
+    """Set torch up for tracing: no fused kernels, which cannot be compiled, and a forked RNG."""
     was_enabled = torch._C._get_mkldnn_enabled()
     torch._C._set_mkldnn_enabled(False)
     try:
@@ -274,7 +277,10 @@ def _trace_backward(
 
 
 class _Seed(torch.autograd.Function):
-    """Starts a backward pass with given gradients. `grad_outputs` would import SymPy."""
+    """A dummy scalar loss, whose backward pass gives each of `results` its gradient in `seeds`.
+
+    It replaces autograd's `grad_outputs` argument, which would import SymPy, slowly.
+    """
 
     @staticmethod
     def forward(context: Any, seeds: list[Tensor], *results: Tensor) -> Tensor:

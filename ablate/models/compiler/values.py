@@ -232,7 +232,7 @@ def checked(value: Value, condition: Value) -> Value:
 
 
 def assemble(shape: Sequence[int], pieces: Sequence[tuple[Value, Strides]]) -> Value:
-    """Return a contiguous tensor that the pieces fill, each written at its strides."""
+    """Build a tensor of `shape`, as `cat` does, by writing each piece into it at its strides."""
     shape = tuple(shape)
     pieces = [(piece, strides) for piece, strides in pieces if 0 not in piece.shape]
     sampled = [(piece.batch, strides) for piece, strides in pieces if piece.batch]

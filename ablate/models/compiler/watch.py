@@ -192,7 +192,7 @@ class StepWatch:
                 raise Declined("seeds or rewinds a generator of random numbers", users_line())
 
     def _remember(self) -> None:
-        """Save the contents of each newly reachable object, before new code can change it."""
+        """Snapshot each object that the step can newly reach, to detect and undo changes to it."""
         with torch._C.DisableTorchFunction():
             edges = reach(self._cell, self._reads)
         for edge in edges:

@@ -25,8 +25,9 @@ _EQUATIONS = {name: value for name, value in vars(equations).items() if not name
 class Coverage:
     """Checks whether a model uses only features that the fused kernel implements.
 
-    `names` are the supported methods and attributes of the class `plain`. Those methods must not
-    be overridden, and any other `self.option` in their source must be switched off.
+    `names` lists the methods and attributes of the reference class `plain` that the kernel
+    implements. A model must not override those methods, and any other attribute that they read,
+    such as a newly added option, must be False or None.
     """
 
     def __init__(self, plain: type[nn.Module], names: Collection[str]) -> None:
@@ -56,7 +57,11 @@ def _is_off(value: object) -> bool:
 
 
 def _unknown(node: ast.AST, known: Collection[str]) -> Iterator[str]:
-    """Yield each name read as `self.name` that is not `known`, skipping branches guarded by one."""
+    """Yield the `self.<name>` attributes in a model method's AST that the fused kernel lacks.
+
+    `known` are those it implements. The body of `if self.<unknown>:` is skipped, since the kernel
+    runs only when that option is off.
+    """
     children = list(ast.iter_child_nodes(node))
     if _is_unknown(node, known):
         yield node.attr

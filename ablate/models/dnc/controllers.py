@@ -30,7 +30,7 @@ class LSTMController(nn.Module):
 
     @staticmethod
     def measure(input_size: int, hidden_size: int, layers: int) -> tuple[int, int]:
-        """Return the number of weights, without biases, and the output size for these sizes."""
+        """Return the weight count (without biases) and output size that these sizes would give."""
         columns = layers * input_size + (2 * layers - 1) * hidden_size
         return 4 * hidden_size * columns, layers * hidden_size
 

@@ -195,9 +195,10 @@ class DNC(nn.Module):
         return backends.run_with_state(self, inputs, state, lengths, backend)
 
     def trace(self, inputs: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        """Return the outputs, and each interface field and part of `State` as [batch, time, ...].
+        """Run the plain PyTorch model, and return its outputs and its internal values by name.
 
-        It always runs the reference.
+        The values are the controller's interface fields and parts of `State`, as [batch, time,
+        ...].
         """
         self._check(inputs, None)
         self._check_room(inputs)
@@ -345,7 +346,10 @@ class DNC(nn.Module):
         return logits
 
     def _for_scan(self, backend: str) -> str:
-        """Return the backend to ask of `scan`: "reference" if the model has a loop of its own."""
+        """Return the backend for `ablate.scan`: `backend`, unless the model must loop itself.
+
+        After `compile()`, or if a subclass overrides the time loop, it is "reference".
+        """
         kind = type(self)
         has_own_loop = (kind._unroll, kind._run_reference) != (DNC._unroll, DNC._run_reference)
         if not has_own_loop and self._compiled_step is None:

@@ -69,7 +69,7 @@ class State(NamedTuple):
         return detached
 
     def traced(self) -> dict[str, Tensor]:
-        """Return the values that a trace keeps. The links, N x N a step, are too large."""
+        """Return the fields that `DNC.trace` records, by name. The N x N links are too large."""
         named = {name: value for name, value in self._asdict().items() if isinstance(value, Tensor)}
         del named["links"]
         return {**{name: value for name, value in named.items() if value.numel()}, **self.extra}

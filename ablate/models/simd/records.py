@@ -105,7 +105,10 @@ def strips(height: str, width: str) -> Part[Strips]:
 
 
 def row(width: str) -> Part[Matrix]:
-    """Declare a record field of one row, which reads as a matrix across successive records."""
+    """Declare a vector field of a `Record`, read as a matrix with a row per record instance.
+
+    `width` names the attribute of the sizes object that gives its length.
+    """
     return Part(Matrix, "", width)
 
 

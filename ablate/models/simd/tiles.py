@@ -240,7 +240,7 @@ def _two_to_the(rounded: ir.Value) -> ir.Value:
 
 
 def _exponent_bits(register: ir.Value) -> ir.Value:
-    """Return the whole e for which register / 2^e lies between sqrt(1/2) and sqrt(2)."""
+    """Emit, per float, the integer e that puts x / 2^e in [sqrt(1/2), sqrt(2)), for `log`."""
     bits = _bits(register)
     return emit().ashr(emit().sub(bits, bits.type(_ROOT_HALF_BITS)), bits.type(_MANTISSA_BITS))
 

@@ -90,7 +90,7 @@ def register_at(column: int) -> Lanes:
 
 @primitive
 def register_around(index: Rows) -> Lanes:
-    """Return the index of the aligned block of `LANES` columns that holds these rows' diagonal."""
+    """Return the aligned block of `LANES` columns in which the rows `index` cross the diagonal."""
     return Lanes([emit().and_(index.parts[0], INDEX(-LANES))], LANES)
 
 

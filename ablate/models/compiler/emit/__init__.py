@@ -1,4 +1,4 @@
-"""Compile a plan to machine code through LLVM, cache it on disk, and call it through ctypes.
+"""Compile a step's plan to machine code through LLVM, cache it on disk, and call it by ctypes.
 
 Each lane of a register holds one sample. `driver` writes the loops over time, `kernels` the loops
 of each kernel, and `instructions` the arithmetic in them.

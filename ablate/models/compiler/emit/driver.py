@@ -146,9 +146,10 @@ class _Driver:
         time: llvm.Value,
         step: llvm.Value,
     ) -> None:
-        """Emit a load or store (`mover`) of one time step of a tensor, for the `chosen` lanes.
+        """Emit a copy of time step `step` between `port`'s tensor and the SIMD `buffer`.
 
-        `time` is the size of the tensor's time axis. An absent tensor loads as zeros.
+        `mover` is the load or the store function, `chosen` a mask of the lanes (samples) to copy,
+        and `time` the size of the tensor's time axis. An absent tensor loads as zeros.
         """
         builder, size, tensor = emit(), INDEX(port.size), self._pointer(port.name)
         exists = builder.icmp_unsigned("!=", builder.ptrtoint(tensor, INDEX), INDEX(0))
@@ -277,7 +278,7 @@ def _columns(
 
 
 def _transposed(registers: Sequence[llvm.Value]) -> list[llvm.Value]:
-    """Transpose a square of registers, by swapping the blocks off its diagonal at every scale."""
+    """Transpose the square matrix whose rows are these SIMD registers, by shuffles."""
     rows, picks = list(registers), llvm.VectorType(INT32, LANES)
     for scale in (2**power for power in range(LANES.bit_length() - 1)):
         low = picks([LANES + i - scale if i & scale else i for i in range(LANES)])

@@ -156,7 +156,7 @@ def _log(x: Tile) -> Tile:
 
 
 def _library(name: str, *registers: llvm.Value) -> llvm.Value:
-    """Call a function of the C library, one lane at a time."""
+    """Emit a call of the scalar C math function `name` on each SIMD lane of `registers`."""
     result = REGISTER(llvm.Undefined)
     for lane in map(INDEX, range(LANES)):
         scalars = [emit().extract_element(register, lane) for register in registers]

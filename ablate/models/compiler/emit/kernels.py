@@ -136,7 +136,7 @@ class _Body:
                 self._finish(statement, _loaded(slots))
 
     def _start(self, statement: Assignment, inner: int) -> list[llvm.Value]:
-        """Allocate and initialise accumulators, if the statement reduces over loop `inner`."""
+        """Emit a reduction's accumulators, one per unrolled iteration; none unless over `inner`."""
         is_running = statement.kind.startswith("running")
         if not is_running and (statement.kind == "set" or statement.place.steps[inner]):
             return []
@@ -276,7 +276,10 @@ def _gather(lanes: llvm.Value) -> llvm.Value:
 
 
 def _address(indices: list[Tile], lookup: ir.Indexing) -> Tile:
-    """Turn per-axis indices into flat offsets, clamped because unused lanes hold garbage."""
+    """Emit the flat offsets for a gather or scatter, from one index per axis of the array.
+
+    Indices are clamped into range, because unused SIMD lanes hold garbage.
+    """
     builder, rows = emit(), max(index.rows for index in indices)
     addresses = [WHOLE(lookup.strides.offset)] * rows
     for index, step, size in zip(indices, lookup.strides.steps, lookup.sizes, strict=True):

@@ -81,7 +81,7 @@ def divide(x: Value, y: Operand, rounding_mode: str | None = None) -> Value:
 
 
 def _truncated_rest(x: Operand, y: Operand) -> tuple[Value, Value]:
-    """Return fmod(x, y), and a mask of where floor(x / y) is trunc(x / y) - 1."""
+    """Return fmod(x, y), and a mask of where floored division differs from truncated division."""
     rest = RULES["fmod"](x, y)
     return rest, (rest != 0) & ((rest < 0) != (as_value(y) < 0))
 

@@ -133,7 +133,7 @@ def diagonal_matrix(x: Value, offset: int = 0, first: int = -2, second: int = -1
 
 @rule("unfold_backward")
 def unfold_backward(grad: Value, shape: Sequence[int], dim: int, size: int, step: int) -> Value:
-    """Add up the gradients of overlapping windows, one place in the window at a time."""
+    """Return the gradient of `Tensor.unfold`'s input, summing over the overlapping windows."""
     axis, total = dim % len(shape), full(shape, 0)
     for place in range(size):
         column = grad.narrow(-1, place, 1).reshape(grad.shape[:-1])
@@ -236,7 +236,11 @@ def embedding_backward(
 
 
 def _added(base: Value, indices: Sequence[Value], values: Operand) -> Value | BatchSum:
-    """Return `base` with `values` added at `indices`, deferred if all samples share `base`."""
+    """Scatter-add `values` into `base` at `indices`.
+
+    If all samples add into one `base`, as for an embedding's gradient, the result is a `BatchSum`,
+    which PyTorch computes after the time loop.
+    """
     shape = np.broadcast_shapes(*(each.shape for each in indices))
     batch = batch_of([each.expand(shape) for each in (values, *indices) if isinstance(each, Value)])
     if base.batch or batch is None or axis_that_follows(base, indices, batch) is not None:

@@ -159,7 +159,7 @@ def cumulative_product(x: Value, dim: int) -> Value:
 
 
 def _prefixes(x: Value, axis: int, fill: float) -> Value:
-    """Return y with y[i, j] = x[j] if j <= i, else `fill`, where i is `axis` and j a new axis."""
+    """Return x's prefixes along `axis`, on a new axis: y[i, j] = x[j] if j <= i else `fill`."""
     rows = x.unsqueeze(axis)
     pairs = replaced(rows.shape, axis, x.shape[axis])
     return where(position(pairs, axis + 1) <= position(pairs, axis), rows, fill)

@@ -111,7 +111,10 @@ def geometry(model: Architecture) -> Geometry:
 
 
 def _padded(first: int, size: int, repeats: int = 1) -> Indices:
-    """Return the indices from `first` on, in `repeats` runs of `size`, each padded with -1."""
+    """Return an index map that pads `repeats` runs of `size` elements each to the SIMD width.
+
+    The indices count up from `first`, and -1 marks padding.
+    """
     runs = np.full((repeats, round_up(size, LANES)), -1, np.int64)
     runs[:, :size] = first + np.arange(repeats * size).reshape(repeats, size)
     return runs.ravel()
@@ -123,7 +126,10 @@ def _source(rows: Indices, width: int, *columns: Indices) -> WeightMap:
 
 
 def _logits(fields: Mapping[str, Field], word: int) -> tuple[Indices, FieldColumns]:
-    """Return the kernel's padded order of the interface layer's rows, and each field's start."""
+    """Reorder and pad the interface layer's outputs for SIMD, with word-sized fields first.
+
+    Returns each new position's original index (-1 for padding), and where each field starts.
+    """
     runs, first = {}, 0
     for name, field in fields.items():
         size, is_word = field.size, name in _WORD_FIELDS
@@ -181,7 +187,7 @@ class Passes:
         d_inputs: Tensor | None,
         d_parameters: Sequence[Tensor],
     ) -> None:
-        """Run the backward pass, filling `d_parameters` and, up to the padding, `d_inputs`."""
+        """Run the backward pass, filling `d_parameters` and the unpadded steps of `d_inputs`."""
         d_weights, workspaces, size = self._scratch_layout
         scratch = _scratch.lend(size)
 
@@ -263,7 +269,7 @@ def run(
 
 @cache
 def preload() -> None:
-    """Load or compile every entry point, by running the smallest model both ways.
+    """Load or compile the DNC's kernel now, by running a tiny model forward and backward.
 
     It stays clear of autograd, whose engine may start threads that a fork would lose.
     """

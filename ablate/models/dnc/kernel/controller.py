@@ -40,7 +40,10 @@ def control_backward(
     d_features: Matrix,
     d_gates: Matrix,
 ) -> None:
-    """Fill the LSTM's `d_gates`, before their activations, and carry `grad.cell` one step back."""
+    """Backpropagate one LSTM step, from the gradient of its output in `d_features`.
+
+    Fills `d_gates`, for the gates' pre-activations, and carries `grad.cell` one step back.
+    """
     gates, hidden = now.gates, sizes.hidden
     for b in range(batch):
         for h in lanes(hidden):
@@ -190,7 +193,10 @@ def activate(sizes: Sizes, columns: FieldColumns, batch: int, now: Frame) -> Non
 def activate_backward(
     sizes: Sizes, columns: FieldColumns, batch: int, now: Frame, grad: Gradients, d_logits: Matrix
 ) -> None:
-    """Fill `d_logits` from the gradients of the fields. Its padding must be zero already."""
+    """Backpropagate through the activations of the DNC's interface fields (keys, gates ...).
+
+    Reads `grad` and fills `d_logits`, whose padding columns must be zero already.
+    """
     heads, word, floor = sizes.heads, sizes.word, sizes.mask_floor
     d_writing, d_reading = grad.write_lookup, grad.read_lookup
 

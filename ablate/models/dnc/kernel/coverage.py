@@ -1,6 +1,6 @@
-"""What the kernel implements. A model that uses anything else runs through `scan`.
+"""The DNC features that the fused kernel implements. Other models run through `ablate.scan`.
 
-This module does not import Numba, so asking costs nothing.
+This module does not import Numba, so checking a model against it is fast.
 """
 
 from collections.abc import Callable
@@ -57,7 +57,7 @@ MODULES: dict[str, type[nn.Module]] = {
 
 @cache
 def activations(mask_floor: float) -> dict[str, Callable[[Tensor], Tensor] | None]:
-    """Return the interface fields that the kernel knows, and what it applies to each."""
+    """Return the activation that the fused kernel applies to each field of the DNC's interface."""
     mask = partial(floored_sigmoid, floor=mask_floor)
     groups: list[tuple[Any, str]] = [
         (None, "write_key write_vector read_keys"),

@@ -42,7 +42,7 @@ class Sizes(NamedTuple):
 
 
 class FieldColumns(NamedTuple):
-    """Where each field of the interface starts among the logits."""
+    """The column where each field (key, gate ...) starts in the DNC's padded interface vector."""
 
     write_key: int
     write_vector: int
@@ -61,7 +61,7 @@ class FieldColumns(NamedTuple):
 
 
 class WeightMaps(NamedTuple):
-    """Where each layer of `Weights` finds its values in the model's parameters."""
+    """The index maps that pack the model's weights into each of the kernel's linear layers."""
 
     incoming: WeightMap
     recurrent: WeightMap
@@ -91,7 +91,7 @@ class Lookup(Record):
 
 
 class Direction(Record):
-    """The values of one head's step along the links, forwards or backwards."""
+    """One read head's weights moved forwards or backwards along the DNC's temporal links."""
 
     mode = vector()  # its share of the read weights
     sharpness = vector()
@@ -146,7 +146,7 @@ class Gradients(Frame):
 
 
 class Matrices(Record):
-    """One sample's memory and link matrices, which are saved only once per segment of steps."""
+    """One sample's memory and link matrices. Being large, they are saved only every few steps."""
 
     memory = strips("word", "cells")  # transposed, so that cells lie across the lanes
     links = strips("cells", "cells")

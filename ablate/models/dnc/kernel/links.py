@@ -1,4 +1,4 @@
-"""The temporal links: the order of writes, each head's step along it, and sharpening.
+"""The DNC kernel's temporal links: recording the order of writes, and reading along it.
 
 The link matrix is the largest thing a step touches. So each strip of four rows is updated and
 then used by every head while it is still in the nearest cache.
@@ -93,7 +93,7 @@ def _both_products(
 
 @jit
 def link(sizes: Sizes, batch: int, before: Frame, now: Frame, old: Strips, new: Strips) -> None:
-    """Compute the `new` link matrices from the `old`, as the backward pass must do again."""
+    """Compute the `new` link matrices from the `old`, to replay a step for the backward pass."""
     cells = sizes.cells
     for b in range(batch):
         previous, links = from_row(old, b * cells), from_row(new, b * cells)
@@ -106,9 +106,9 @@ def link(sizes: Sizes, batch: int, before: Frame, now: Frame, old: Strips, new: 
 def link_and_follow(
     sizes: Sizes, batch: int, before: Frame, now: Frame, old: Strips, new: Strips
 ) -> None:
-    """Update the links, then forward = links @ last read, backward = links.T @ last read.
+    """Update the temporal links from `old` to `new`, and move the last read weights along them.
 
-    `new` may be `old`.
+    Forward is `links @ weights` and backward `links.T @ weights`. `new` may alias `old`.
     """
     cells, heads = sizes.cells, sizes.heads
     reads, forwards, backwards = before.read_weights, now.forward.raw, now.backward.raw
@@ -134,9 +134,10 @@ def link_and_follow_backward(
     grad: Gradients,
     d_all_links: Strips,
 ) -> None:
-    """Carry `d_all_links` one step back, and start the previous step's `grad.read_weights`.
+    """Backpropagate through the link update and the read heads' moves along the links.
 
-    Adds to `grad.write_weights` and to the previous step's `grad.precedence`.
+    `d_all_links` goes from the gradient of the `new` links to that of the `old`. It overwrites
+    `grad.read_weights`, and adds to `grad.write_weights` and `grad.precedence`.
     """
     cells, heads = sizes.cells, sizes.heads
     reads, d_forwards, d_backwards = before.read_weights, grad.forward.raw, grad.backward.raw
@@ -179,7 +180,10 @@ def _shifted(raw: Tile) -> Tile:
 
 @jit
 def sharpen(sizes: Sizes, batch: int, direction: Direction) -> None:
-    """Set `direction.weights` to softmax(sharpness * log(raw + epsilon)), or `raw` if it is off."""
+    """Sharpen link weights: `direction.weights` = softmax(sharpness * log(raw + epsilon)).
+
+    If the model's `sharpness` option is off, `direction.raw` is copied unchanged.
+    """
     cells, raw, weights = sizes.cells, direction.raw, direction.weights
     if not sizes.sharpness:
         copy(weights, raw, batch * sizes.heads, cells)
@@ -205,7 +209,7 @@ def sharpen(sizes: Sizes, batch: int, direction: Direction) -> None:
 
 @jit
 def sharpen_backward(sizes: Sizes, batch: int, direction: Direction, grad: Direction) -> None:
-    """From `grad.weights`, fill the gradients of the raw weights and of the sharpness."""
+    """Backpropagate `sharpen`: from `grad.weights`, fill `grad.raw` and `grad.sharpness`."""
     cells, weights = sizes.cells, direction.weights
     if not sizes.sharpness:
         copy(grad.raw, grad.weights, batch * sizes.heads, cells)

@@ -74,10 +74,10 @@ def look_up_backward(
     d_memories: Strips,
     grad: Lookup,
 ) -> None:
-    """From `grad.weights`, fill the gradients of key, mask and strength, and add to `d_memories`.
+    """Backpropagate a content lookup, from `grad.weights` to the key, mask, strength and memory.
 
-    On the way, `grad.similarity` holds the gradient of the dot products. Each norm's gradient is
-    kept divided by the norm, and is zero for a zero vector.
+    It adds to `d_memories`. As scratch, `grad.similarity` holds the gradient of the dot products,
+    and each norm's gradient is kept divided by the norm (zero for a zero vector).
     """
     cells, word = sizes.cells, sizes.word
     for h in groups(batch * heads):
@@ -154,7 +154,10 @@ def read_backward(
     d_features: Matrix,
     d_memories: Strips,
 ) -> None:
-    """Carry the reads' gradient to the read modes and what they blend, and add to `d_memories`."""
+    """Backpropagate the memory read, from the read vectors' gradient in `d_features`.
+
+    Fills `grad` for the read modes and the content and link weights, and adds to `d_memories`.
+    """
     cells, word, heads = sizes.cells, sizes.word, sizes.heads
     for b in range(batch):
         memory, d_memory = from_row(memories, b * word), from_row(d_memories, b * word)

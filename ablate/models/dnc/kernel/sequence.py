@@ -131,10 +131,10 @@ def backward(
     d_store: Matrices,
     replayed: Matrices,
 ) -> None:
-    """Run the backward pass, filling `d_weights`, and `d_inputs` if they are wanted.
+    """Run the DNC's backward pass over a batch, filling `d_weights`, and `d_inputs` if wanted.
 
-    What is carried from step to step stays in the first slots of `grad`. Its inputs, gates,
-    features, logits and outputs have slots for a whole segment, as `replayed` has.
+    Time is cut into segments. Each segment's memory and links are recomputed from a checkpoint in
+    `stores` into `replayed`. `grad` and `d_store` are scratch space for the steps' gradients.
     """
     callers_mode = flush_denormals()
     samples = schedule.batches[0]
@@ -236,7 +236,7 @@ def backward(
 
 @jit
 def _bounds(schedule: Schedule, segment: int) -> tuple[int, int, int]:
-    """Return a segment's first step, the step after its last, and its number of slots."""
+    """Return time segment `segment`'s start, its stop, and how many (sample, step) pairs it has."""
     first = segment * schedule.segment
     stop = min(first + schedule.segment, len(schedule.batches))
     return (
@@ -262,7 +262,10 @@ def _clear_state(sizes: Sizes, batch: int, frame: Frame, store: Matrices) -> Non
 def _gather(
     slots: Matrix, source: Matrix, width: int, schedule: Schedule, first: int, stop: int
 ) -> None:
-    """Copy steps from a tensor's [batch * time, width] into a segment's padded slots."""
+    """Copy time steps `first:stop` of `source` [batch * time, width] into the rows of `slots`.
+
+    Rows go by step, then by sample, omit finished sequences, and are padded to the SIMD width.
+    """
     slot = 0
     for t in range(first, stop):
         for b in range(schedule.batches[t]):
@@ -287,7 +290,7 @@ def _scatter(
 
 @entry_point(equations)
 def pack_weights(weights: Weights, sources: WeightMaps, parameters: Addresses) -> None:
-    """Pack the model's parameters, at these addresses, into the kernel's four layers."""
+    """Copy the model's parameters, given by address, into the kernel's padded layout `weights`."""
     pack(weights.incoming, sources.incoming, parameters[0:2])
     pack(weights.recurrent, sources.recurrent, parameters[0:2])
     pack(weights.interface, sources.interface, parameters[2:4])

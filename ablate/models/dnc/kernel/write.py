@@ -49,7 +49,7 @@ def update_usage(sizes: Sizes, batch: int, before: Frame, now: Frame) -> None:
 def update_usage_backward(
     sizes: Sizes, batch: int, before: Frame, now: Frame, grad: Gradients
 ) -> None:
-    """Carry `grad.usage` one step back, and add to the previous step's `grad.read_weights`."""
+    """Backpropagate the cells' usage update, to the free gates and last usage and read weights."""
     heads = sizes.heads
     for b in range(batch):
         for n in lanes(sizes.cells):
@@ -111,7 +111,7 @@ def allocate(sizes: Sizes, batch: int, now: Frame) -> None:
 
 @jit
 def allocate_backward(sizes: Sizes, batch: int, now: Frame, grad: Gradients) -> None:
-    """Fill `grad.used` from `grad.allocation`, taking the order of the cells as constant."""
+    """Backpropagate the allocation weights to the usage (`grad.used`), holding its order fixed."""
     for b in range(batch):
         for n in lanes(sizes.cells):
             grad.log_allocation[b, n] = grad.allocation[b, n] * now.allocation[b, n]
@@ -141,7 +141,7 @@ def address(sizes: Sizes, batch: int, now: Frame) -> None:
 
 @jit
 def address_backward(sizes: Sizes, batch: int, now: Frame, grad: Gradients) -> None:
-    """From `grad.write_weights`, fill the gradients of the gates, the allocation and the lookup."""
+    """Backpropagate the write weights to the gates, the allocation and the content lookup."""
     for b in range(batch):
         gate, allocating = now.write_gate[b], now.allocation_gate[b]
         d_gate, d_allocating = zeros(), zeros()
@@ -174,7 +174,10 @@ def write(sizes: Sizes, batch: int, now: Frame, old: Strips, new: Strips) -> Non
 def write_backward(
     sizes: Sizes, batch: int, now: Frame, old: Strips, grad: Gradients, d_memories: Strips
 ) -> None:
-    """Carry `d_memories` back through the write. Adds to `grad.write_weights`."""
+    """Backpropagate the memory write, turning `d_memories` into the `old` memory's gradient.
+
+    It also adds to `grad.write_weights`.
+    """
     for b in range(batch):
         previous, d_memory = from_row(old, b * sizes.word), from_row(d_memories, b * sizes.word)
         erase, d_erase = row_of(now.erase_vector, b), row_of(grad.erase_vector, b)

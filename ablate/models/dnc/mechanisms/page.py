@@ -1,6 +1,6 @@
-"""The DNC's sections of the inspection page, drawn from the trace of one example.
+"""The DNC's sections of the HTML inspection page: heatmaps of its memory on one example.
 
-A `traced` has a batch axis of length 1. A `trace` has none, so time comes first.
+Tensors in a `traced` argument are [1, time, ...], and those in a `trace` are [time, ...].
 """
 
 from collections.abc import Iterator, Mapping
@@ -219,7 +219,7 @@ def _cell_order(traced: Traced) -> Tensor:
 
 
 def _per_head(pixels: Tensor, rows: str) -> list[Heatmap]:
-    """Draw [time, heads, rows, rgb] as one heatmap per head."""
+    """Draw `pixels` [time, heads, rows, rgb] as a heatmap per head. `rows` labels a lone head's."""
     heads = pixels.unbind(1)
     if len(heads) == 1:
         return [heatmap(heads[0], rows)]
@@ -227,7 +227,7 @@ def _per_head(pixels: Tensor, rows: str) -> list[Heatmap]:
 
 
 def fullness(trace: Mapping[str, Tensor]) -> Tensor:
-    """Return [time, cells]: each cell's norm over that of the median cell in use, up to 1."""
+    """Return [time, cells]: each memory cell's norm relative to the median used cell's, up to 1."""
     norms: Tensor = vector_norm(trace["memory"], dim=-1)
     in_use = norms[trace["usage"] >= USED]
     typical = in_use.median() if len(in_use) else norms.max()

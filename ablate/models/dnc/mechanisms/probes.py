@@ -1,4 +1,4 @@
-"""Probes of the DNC's switches: masks (M), links (S), and the freeing of cells (D and U)."""
+"""Probes of a trained DNC's memory: its lookup masks, temporal links and freeing of cells."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,9 +20,10 @@ _USAGE = ("usage", "write_weights")
 
 
 def mask_shift(subject: TrainedRun, batches: int = 3) -> Iterator[Measurement]:
-    """Measure how far the read mask moves between two phases of queries, and within one phase.
+    """Measure how much the DNC's read mask differs between a task's two rounds of queries.
 
-    A distance is 0 for the same mask, and 1 for masks on different parts of the word.
+    The baseline is the difference between the halves of one round (phase). A distance is 0 for
+    the same mask, and 1 for masks on different parts of the word.
 
     Args:
         subject: the run to measure.
@@ -59,7 +60,10 @@ def emphasis(masks: Tensor) -> Tensor:
 
 
 def _phase_emphasis(passes: Sequence[Traced], phase: int) -> tuple[Tensor, Tensor]:
-    """Return the `emphasis` [steps, heads, word] in a query phase, and a mask of its later half."""
+    """Return the normalised squared read masks [steps, heads, word] of query round `phase`.
+
+    Also returns a boolean [steps] that marks the second half of the round.
+    """
     steps, late = [], []
     for batch, _, trace in passes:
         assert batch.groups is not None
@@ -70,7 +74,10 @@ def _phase_emphasis(passes: Sequence[Traced], phase: int) -> tuple[Tensor, Tenso
 
 
 def _distance(some_steps: Tensor, other_steps: Tensor) -> Tensor:
-    """Return the total variation distance between two mean emphases, averaged over heads."""
+    """Return the total variation distance between the mean read masks of two sets of steps.
+
+    Each is [steps, heads, word], squared and normalised to sum to 1. Heads are averaged.
+    """
     return (some_steps.mean(0) - other_steps.mean(0)).abs().sum(-1).mean() / 2
 
 
@@ -117,8 +124,8 @@ def read_modes(subject: TrainedRun, batches: int = 3) -> Iterator[Measurement]:
 def entropy_in_bits(weights: Tensor) -> Tensor:
     """Return the entropy [...] of link weights [..., cells].
 
-    They may sum to less than 1, so they are normalised as switch S does it. Weights that point
-    nowhere therefore count as uniform.
+    They may sum to less than 1, so epsilon is added and they are normalised. All-zero weights
+    therefore count as uniform.
     """
     shifted = weights.double().clamp(min=0) + EPSILON
     nats: Tensor = torch.special.entr(shifted / shifted.sum(-1, keepdim=True)).sum(-1)
@@ -126,7 +133,7 @@ def entropy_in_bits(weights: Tensor) -> Tensor:
 
 
 def freed_cell_lookups(subject: TrainedRun, batches: int = 3) -> Iterator[Measurement]:
-    """Measure the weight that read lookups put on freed cells, and that uniform ones would.
+    """Measure the weight that content reads put on freed memory cells, against a uniform baseline.
 
     Args:
         subject: the run to measure.
@@ -144,9 +151,10 @@ def freed_cell_lookups(subject: TrainedRun, batches: int = 3) -> Iterator[Measur
 
 
 def freed_cell_size(subject: TrainedRun, batches: int = 3) -> Iterator[Measurement]:
-    """Measure the median of log10(|key| |cell| / epsilon), for freed cells and for those in use.
+    """Measure whether freed memory cells are small enough for content lookups to ignore them.
 
-    Only below 0 does a lookup ignore a cell.
+    It gives the median log10(|key| |cell| / epsilon), for freed cells and for those in use. Only
+    below 0, where the cosine's epsilon dominates its denominator, is a cell ignored.
 
     Args:
         subject: the run to measure.
@@ -170,9 +178,9 @@ def freed_cells(trace: Mapping[str, Tensor]) -> Tensor:
 
 
 def lookups_on_freed(passes: Sequence[Traced]) -> dict[str, Tensor]:
-    """Return the mean weight of read lookups on freed cells, and what a uniform one puts there.
+    """Return the mean weight that content reads put on freed cells, and a uniform baseline.
 
-    It is over the steps with a freed cell, each lookup counting as much as its head uses it.
+    Only steps with a freed cell count, each head weighted by how much it reads by content.
     """
     totals = torch.zeros(3, dtype=torch.float64)
     for _, _, trace in passes:
@@ -194,7 +202,10 @@ def sizes_beside_epsilon(passes: Sequence[Traced]) -> dict[str, Tensor]:
 
 
 def log_size_beside_epsilon(trace: Mapping[str, Tensor]) -> Tensor:
-    """Return [batch, time, cells, heads]: log10(|key| |cell| / epsilon) of each read lookup."""
+    """Return [batch, time, cells, heads]: log10(|key| |cell| / epsilon) of each read lookup.
+
+    Below 0, the epsilon in the cosine's denominator dominates, so the lookup ignores the cell.
+    """
     keys = trace["read_keys"]  # [batch, time, heads, word]
     masks = trace.get("read_masks", torch.ones_like(keys))
     stored = trace.get("stored_masks", keys.new_ones(1, keys.shape[-1]))  # [..., cells, word]
@@ -245,7 +256,11 @@ def freed_cell_match(
 
 @torch.no_grad()
 def _match(model: Any, trace: Mapping[str, Tensor], strength: float) -> Tensor:
-    """Return [batch, 2] for the most freed cell: lookup weight after / before, and retention."""
+    """Test whether each sequence's most freed memory cell is still found by its old content.
+
+    Returns [batch, 2]: its lookup weight after freeing over that before, and the share of its usage
+    that the free gates left.
+    """
     used = usage_as_read(trace)  # [batch, time, cells]
     lost = used[:, :-1] - trace["usage"][:, 1:]
     step, cell = torch.unravel_index(lost.flatten(1).argmax(1), lost.shape[1:])
