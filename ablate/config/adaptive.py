@@ -1,4 +1,4 @@
-"""What a study decides from its own runs: the looks of `seeds: auto`, and its tuned settings."""
+"""What a study decides from its own results: seed counts under `seeds: auto`, and tuning."""
 
 import math
 import statistics
@@ -20,7 +20,7 @@ Outcomes = list[float | None]  # of one trial, seed by seed; None where it diver
 
 
 class Looks(BaseModel, extra="forbid", frozen=True):
-    """The state of `seeds: auto`: the seed counts at which it tests, and the seeds allotted."""
+    """The state of `seeds: auto`, which adds seeds in rounds and tests the effects after each."""
 
     at: list[PositiveInt] = Field(min_length=1)  # numbers of seeds
     level: float = Field(gt=0, le=_FALSE_ALARMS)  # of each test, before it is shared in a family

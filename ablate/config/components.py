@@ -14,7 +14,7 @@ TRAINING_REVISION = 1
 
 
 class Declarations(Schema):
-    """What a component says about itself, in its config, as `_label_`, `_files_` and so on."""
+    """Metadata in a model's or task's config, such as its `_label_` and its data `_files_`."""
 
     label: str = ""  # what messages and `study=adhoc` call a model; its class's name by default
     letters: dict[str, str] = Field(default_factory=dict)  # option -> what it adds to the label
@@ -113,7 +113,7 @@ def short_name(component: Mapping[str, Any]) -> str:
 
 
 def model_label(model: Mapping[str, Any]) -> str:
-    """Return a model's label with the letters of the switches that are on, such as `Net-RN`."""
+    """Return a model's display name, with a letter per enabled option, such as `Net-RN`."""
     declared = declarations(model)
     letters = "".join(letter for option, letter in declared.letters.items() if model.get(option))
     label = declared.label or short_name(model)
@@ -133,5 +133,5 @@ def downloads(component: Mapping[str, Any]) -> bool:
 
 
 def traits(component: Mapping[str, Any]) -> Traits:
-    """Return the component's entry in `TRAITS`, or the defaults if it has none."""
+    """Return how a built-in task's options affect its name, run ids, loss and scoring."""
     return TRAITS.get(component["_target_"], Traits())

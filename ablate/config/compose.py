@@ -147,7 +147,7 @@ class Composition:
 
 
 def _mappings_changed(path: KeyPath, value: object) -> Iterator[KeyPath]:
-    """Yield the paths of the mappings that an override may change in part, outer ones first."""
+    """Yield the key paths of the nested dicts that overriding `path` with `value` reaches into."""
     yield from (path[:length] for length in range(2, len(path)))
     if isinstance(value, dict):
         yield path

@@ -88,7 +88,10 @@ class Goal(BaseModel, extra="forbid", frozen=True):
         return self.height(self.worst)
 
     def height(self, value: float) -> float:
-        """Return `value` clipped at the threshold, and its log if minimised, for `area` scores."""
+        """Return the height that a metric's `value` has in an area-under-the-curve score.
+
+        It is clipped at the threshold, and on a log scale if the metric is minimised.
+        """
         if self.threshold is not None and self.is_met(value):
             value = self.threshold
         if self.direction == "max":

@@ -107,7 +107,7 @@ def is_interpolation(value: object) -> bool:
 
 
 def words_in_interpolations(value: Any) -> set[str]:
-    """Return every word in the nested strings that have a `${...}`, and so every key they read."""
+    """Return all words of the strings with a `${...}`: a superset of the keys they refer to."""
     texts = (reduce(getitem, place, value) for place in _unresolved(value))
     return {word for text in texts for word in re.findall(r"[\w-]+", text)}
 

@@ -86,7 +86,7 @@ class LogScoring(Schema):
 
 
 def required_direction(metric: str, key: str) -> Direction:
-    """Return whether a metric is minimised or maximised, by its name, or ask the user for `key`."""
+    """Return `min` or `max` from a metric's name. If unclear, raise an error naming `key`."""
     if direction := direction_of(metric):
         return direction
     raise InputError(

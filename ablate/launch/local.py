@@ -248,7 +248,7 @@ class LocalLauncher(Launcher):
         return ended
 
     def _show_compiling(self, *, has_failed: bool) -> None:
-        """Show one notice at a time, however many workers compile."""
+        """Show or end the terminal's notice that a worker is compiling; one at a time at most."""
         under_way = [each.compiling for each in self._workers if each.spec and each.compiling]
         if self._notice and self._notice.what not in under_way:
             self._end_notice(is_complete=not (has_failed or self._is_cancelled))

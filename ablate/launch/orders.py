@@ -35,7 +35,7 @@ class Order(NamedTuple):
 
 
 class Began(NamedTuple):
-    """A worker's message that it has begun a stage. Starts the timeout, unless it is compiling."""
+    """A worker's message that it is now importing, compiling or working, for the run's timeout."""
 
     pid: int
     stage: Literal["importing", "compiling", "working"]
@@ -48,7 +48,7 @@ class Compiling(NamedTuple):
 
 
 class Spent(NamedTuple):
-    """A message that a template process cannot be forked, so it executes one run and exits."""
+    """A message that a process is unsafe to fork after its imports, so it serves only one run."""
 
 
 Message = Began | Compiling | Spent | Event
@@ -105,7 +105,7 @@ def perform(
 
 
 def take_turns(turn: Callable[[], Reply]) -> Reply:
-    """Call `turn` until its reply is not `Trained("again")`, a request for a fresh process."""
+    """Call `turn`, which does one stage of a run such as training, until no stage is left."""
     for _ in range(_MOST_TURNS):
         if (reply := turn()) != Trained("again"):
             return reply

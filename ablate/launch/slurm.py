@@ -173,7 +173,10 @@ class SlurmLauncher(Launcher):
         say(f"Submitted {count(len(groups), 'job')} as {array_id}. Logs: {self._folder}")
 
     def _news(self, spec: RunSpec, at_start: object, alive: set[str]) -> Event | None:
-        """Return a run's current event, if any. `at_start` is its folder's earlier signature."""
+        """Return a submitted run's progress, end or failure, or None if there is nothing new.
+
+        `at_start` is an earlier stamp of its folder's files, and `alive` the jobs still queued.
+        """
         job, has_changed = self._jobs[spec.run_id], spec.folder.signature() != at_start
         if job in alive and not has_changed:
             return None

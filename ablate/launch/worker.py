@@ -32,7 +32,7 @@ _MOST_TEMPLATES = 8
 
 
 def serve(launcher: Connection) -> None:
-    """Execute the launcher's orders until it disconnects. None discards the cached imports."""
+    """Execute the launcher's orders until it disconnects. An order of None resets the imports."""
     adopt_orphans()
     report_compiling(launcher)
     # A `multiprocessing.Pool` of the user's ends its processes with SIGTERM.
@@ -73,7 +73,7 @@ class _Worker:
         return reply
 
     def forget(self) -> None:
-        """End all templates, so that the next order imports everything again."""
+        """End the processes that hold imported user code, so the next run imports it afresh."""
         while self._templates:
             self._end(self._templates.popitem()[1])
 

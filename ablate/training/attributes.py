@@ -42,7 +42,7 @@ class SavedAttributes(TypedDict):
 
 
 class Attributes:
-    """Saves and restores the Python attributes of a network's modules, and of `others`."""
+    """Checkpoints the plain Python attributes of a network's modules and of other objects."""
 
     def __init__(self, network: nn.Module, **others: object) -> None:
         self._network = network
@@ -108,7 +108,7 @@ class Attributes:
         ]
 
     def _owners(self) -> Iterator[tuple[str, object]]:
-        """Yield (path, object) for each submodule, extra object and user object nested in them."""
+        """Yield (path, object) for each module or user object whose attributes are checkpointed."""
         pending = deque((name, root, 0) for name, root in self._roots)
         seen = set()
         while pending:
@@ -225,7 +225,7 @@ def _refill(value: Any, saved: Any) -> None:
 
 
 def _parts(value: object) -> list[Any] | None:
-    """Return `value` and everything nested in it, or None if it is too large to store."""
+    """Return `value` and all items nested in it, or None if it is too large for a checkpoint."""
     parts: list[Any] = [value]
     for part in parts:  # It grows as it is read.
         if _is_container(part):

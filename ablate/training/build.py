@@ -79,7 +79,7 @@ def _unshaped(network: Network) -> list[Any]:
 
 
 def choose_backend(network: Network, config: RunConfig) -> str:
-    """Tell the model which backend the settings ask for, and return the one that it will use."""
+    """Set the model's implementation (`backend`), such as `compiled`. Return the one it chose."""
     if not hasattr(network.model, "use_backend"):
         return "torch"
     requested = config.backend

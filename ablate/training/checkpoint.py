@@ -195,5 +195,5 @@ def _is_plain(weight: Tensor) -> bool:
 
 
 def _checksum(weight: Tensor) -> int:
-    """Sum a tensor's bits on its own device. Hashing a large model would slow every save."""
+    """Return a cheap checksum of a tensor, computed on its own device, to detect changes."""
     return int(weight.detach().reshape(-1).view(torch.int16).sum(dtype=torch.int64))

@@ -66,7 +66,7 @@ def _failure(runner: Runner, result: Result, summary: str) -> dict[str, object]:
 
 
 def _previous_result(runner: Runner, before: Status, snapshot: Snapshot) -> Result | None:
-    """Return the result to carry on from, or None if the run has saved nothing."""
+    """Return the stored result that training resumes from, or None if nothing was saved."""
     result = before.result
     if before.is_stale and runner.spec.stale == "rerun":
         raise CannotResume("it is stale")

@@ -63,7 +63,7 @@ def preflight(planned: RunConfig, probes: Mapping[str, ProbeCall], mode: CheckMo
 
 
 def _check(trainer: Trainer) -> str:
-    """Warn of what could spoil the run. Return a digest of its settings and their defaults."""
+    """Check a built run for faults, and return a hash of its settings with defaults filled in."""
     config = trainer.config
     _warn_of_hidden_state(trainer)
     _warn_of_unwatched_files(trainer)
@@ -96,7 +96,7 @@ def _warn_of_hidden_state(trainer: Trainer) -> None:
 
 
 def _warn_of_unwatched_files(trainer: Trainer) -> None:
-    """Warn if a subclass of a built-in task omits an inherited data path from `_files_`."""
+    """Warn if a built-in task's subclass omits a data path from `_files_`, so edits go unseen."""
     task = trainer.config.task
     ancestors = {f"{each.__module__}.{each.__name__}" for each in type(trainer.task).__mro__}
     inherited = {
@@ -115,7 +115,7 @@ def _warn_of_unwatched_files(trainer: Trainer) -> None:
 
 
 def _seconds_per_step(trainer: Trainer) -> float:
-    """Return the median of a few steps, which one pause to collect garbage cannot swamp."""
+    """Time a few training steps, and return the median seconds per step, or per epoch if used."""
     trainer.advance()  # loads or compiles what the first step needs
     seconds: list[float] = []
     while len(seconds) < _TIMED_STEPS or sum(seconds) < _TIMING_SECONDS:
@@ -164,7 +164,7 @@ def check_edits(config: RunConfig, *, lists_matches: bool) -> None:
 
 
 def _dry_run(config: RunConfig, task: Task, edits: Iterable[Edit]) -> _DryRun:
-    """Build the network with only `edits`, and pass a batch as training and evaluation do."""
+    """Test `edits`: build the network with only those, and run one batch forward and backward."""
     keys = {edit.key for edit in edits}
     chosen = {name: edit for name, edit in config.edits.items() if f"edits.{name}" in keys}
     device = build.available_device(config.device)
@@ -302,7 +302,7 @@ def _require_distinct(trainer: Trainer, task: Supervised) -> None:
 
 
 def _first_inputs(split: Split) -> list[Tensor]:
-    """Return the inputs of a split's first examples, all read with one seed."""
+    """Return the input tensors of a split's first examples, to detect duplicated splits."""
     if split.is_stream:
         return []
     batch = split[0, list(range(len(split.data))[:_COMPARED])]

@@ -103,9 +103,9 @@ class Runner(ABC):
     def tasks(
         entries: dict[str, Overrides] | None, base: Overrides, typed: Overrides, context: Context
     ) -> dict[str, Overrides]:
-        """Return each task's overrides, by the task's name.
+        """Return the setting overrides of each of a study's tasks, by the task's name.
 
-        `entries` is the study's `tasks`, `base` its `base`, and `typed` the command line.
+        `entries` and `base` are the study file's `tasks` and `base`; `typed` is the command line.
         """
 
     @staticmethod
@@ -168,9 +168,9 @@ class Runner(ABC):
         """Return the main hyperparameters by dotted key, for the report's setup section."""
 
     def telling_settings(self) -> tuple[dict[str, Any], dict[str, Any]] | None:
-        """Return the (variant, task) settings that name this run in `adhoc`.
+        """Return the (variant, task) settings that tell this run from others in the `adhoc` report.
 
-        `adhoc` is the report of runs trained outside any study. None leaves the run out of it.
+        That report covers the runs trained outside any study. None leaves this run out of it.
         """
         return None
 
@@ -217,8 +217,8 @@ class Runner(ABC):
     def train(self, recorder: Recorder) -> None:
         """Train the run, from its last save if `recorder.is_resuming`, or raise `CannotResume`.
 
-        Call `begin`, then `stepped` until `should_stop`, and `save` when due and at the end.
-        A runner that learns its curve only at the end calls `conclude` instead.
+        Call the recorder's `begin`, then `stepped` until `should_stop`, and `save` when due and at
+        the end. A runner that learns its curve only at the end calls `recorder.conclude` instead.
         """
 
     def measure(self, probes: Iterable[str], result: Result) -> list[Reading]:

@@ -22,7 +22,7 @@ _SCRIPTS_OWN = ScriptConfig.model_fields.keys() - RunConfig.model_fields.keys()
 
 
 def runner_for(spec: RunSpec) -> Runner:
-    """Return the runner of a spec."""
+    """Return the `Runner` that trains this run: ablate's own loop, or a user's script."""
     return runner_class(spec.config)(spec)
 
 

@@ -120,7 +120,10 @@ def _readings(spec: RunSpec, step: int) -> tuple[dict[str, Reading], str]:
 
 
 def _caveat(goal: Goal, run: Snapshot, judgement: Judgement, unmeasured: list[str]) -> str:
-    """Return a warning if a longer study's training cost this one a score or probe, else ''."""
+    """Return a warning if a run lacks its score or probes at this study's budget, else ''.
+
+    That happens when another study, which shares the run, has trained it for longer.
+    """
     caveats = []
     spends_budget = ("unsolved",) if goal.stop_when_solved else ("unsolved", "solved")
     has_stopped_early = (

@@ -196,9 +196,10 @@ def make_optimizer(
     own_settings: Mapping[int, Mapping[str, Any]] = {},
     may_fuse: bool = True,
 ) -> AnyOptimizer:
-    """Build the optimiser `make` on the network's weights, and its other parameters without decay.
+    """Build the optimiser `make`, or ablate's faster fused version of it, for a network.
 
-    It is our fused version where there is one. `own_settings` comes from `group_settings`.
+    Vectors and embeddings get no weight decay unless `decay_everything`. `own_settings` holds
+    options for single parameters, by their `id`.
     """
     parameters = list(network.parameters())
     weights, others = _weights_and_others(network)

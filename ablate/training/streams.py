@@ -69,7 +69,10 @@ def globals_kept() -> Iterator[None]:
 
 @contextmanager
 def importing_task() -> Iterator[None]:
-    """Seed the global RNGs while a task's module is imported, and record which it draws from."""
+    """Seed the global RNGs for a task module's import, and note which of them the import uses.
+
+    `seed_task` then seeds those differently, so that no random data is drawn twice.
+    """
     seed_globals("task")
     seed, unused = torch.initial_seed(), torch.get_rng_state()
     yield

@@ -62,7 +62,7 @@ def has_parameter(target: str, name: str) -> bool:
 
 
 def as_function(setting: Any) -> Any:
-    """Mark `{_target_: f}` as `_partial_` if f lacks arguments, so that it gives f itself."""
+    """Make `{_target_: f}` give the function f, not call it, if required arguments are missing."""
     if not isinstance(setting, dict) or "_target_" not in setting:
         return setting
     function = locate(setting["_target_"])
@@ -114,7 +114,10 @@ def _imported(name: str) -> object:
 
 
 def _constructors(function: Callable[..., Any]) -> list[Callable[..., Any]]:
-    """Return a class's `__init__` and those of the bases that get its `**options`."""
+    """Return the functions whose signatures define the options of a class or function.
+
+    For a class, they are its `__init__` and those of the bases that get its `**kwargs`.
+    """
     if not isinstance(function, type):
         return [function]
     constructors = []

@@ -46,9 +46,10 @@ class Network(nn.Module):
     def dry_run(
         self, batch: Batch, is_enough: Callable[[], bool], *ignored: type[Exception]
     ) -> None:
-        """Pass `batch` in evaluation mode, and then in training mode unless `is_enough()`.
+        """Run `batch` forward only for its side effects: sizing lazy layers, or firing hooks.
 
-        Some modules are used only in training. Modes and running statistics stay as they were.
+        It runs in eval mode, then in training mode unless `is_enough()`. Exceptions of the types
+        `ignored` are suppressed. Modes and running statistics stay as they were.
         """
         modes = [(module, module.training) for module in self.modules()]
         with suppress(*ignored):
@@ -75,7 +76,7 @@ class Network(nn.Module):
 
 
 def adapted(task: Task | Supervised) -> "PlainTask | Supervised":
-    """Return `task` with the methods of `PlainTask`, which `Supervised` has already."""
+    """Wrap `task` in the interface that the training loop uses. A `Supervised` needs no wrapper."""
     return task if isinstance(task, Supervised) else PlainTask(task)
 
 
@@ -86,14 +87,14 @@ class PlainTask:
         self._task = task
 
     def model_sizes(self, target: str, given: Mapping[str, Any]) -> dict[str, int]:
-        """Return the sizes to pass to the model `target`, beside its `given` options."""
+        """Return the task's `input_size` and `output_size`, if the model `target` accepts them."""
         wanted = [size for size in SIZES if accepts(target, size)]
         if repeated := [size for size in wanted if size in given]:
             raise InputError(f"model.{repeated[0]} comes from the task. Remove it.")
         return {size: getattr(self._task, size) for size in wanted}
 
     def caller(self, model: nn.Module) -> None:
-        """Return the function that passes a batch to `model`, or None for the usual call."""
+        """Return None: unlike `Supervised`, this task needs no special way to call the model."""
 
     def batch_source(self, seed: int, batch_size: int, accumulate: int) -> "SampledBatches":
         """Return the object that gives each training step its `accumulate` batches."""

@@ -138,9 +138,9 @@ class Trainer:
         self.rows, self.losses = checkpoint["rows"], checkpoint["losses"]
 
     def fit_rows_to_budget(self) -> None:
-        """After a resume under another budget, drop or redo the old final evaluation.
+        """Make a curve resumed under a new step budget match that of an uninterrupted run.
 
-        Only the last step of the present budget is evaluated between multiples of `eval_every`.
+        The old final evaluation is dropped if it is off the `eval_every` grid and no longer final.
         """
         if self.step % self._interval == 0:
             return

@@ -182,7 +182,7 @@ def describe_unkept(statuses: Iterable[Status]) -> str:
 
 
 def _only_change(old: RunConfig, new: RunConfig) -> str | None:
-    """Return a setting that tracks the step budget, if the configs differ only in such ones."""
+    """Name a changed setting if all changed ones equal the step budget, as a schedule's may."""
     before, after = flatten(old.curve_settings()), flatten(new.curve_settings())
     changed = [key for key in before.keys() | after.keys() if before.get(key) != after.get(key)]
     budgets = ({old.train.steps, old.train.epochs}, {new.train.steps, new.train.epochs})

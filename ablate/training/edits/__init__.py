@@ -32,7 +32,7 @@ from ablate.training.tasks import Network
 
 
 class AppliedEdit(NamedTuple):
-    """The modules that one edit matched, and its warnings, for the preflight check."""
+    """The modules that one model edit matched, and its warnings, to show before training."""
 
     edit: Edit
     paths: list[str]  # the outermost of its matches
@@ -94,7 +94,7 @@ def _modules_to_swap(edit: Edit, model: nn.Module) -> Modules:
 def _with_weights(edit: Edit, model: nn.Module, before: Modules) -> Modules:
     """Return the outermost modules with weights that a `reset` or `freeze` edit matches.
 
-    A pattern that matched only `before` the removals and replacements is no error.
+    `before` holds the unedited model's modules. A pattern that matches only those is no error.
     """
     every, found = modules_of(model), set[str]()
     for pattern in edit.patterns:

@@ -28,7 +28,7 @@ _REFERENCE = re.compile(r"old(\.\w+)+")
 
 
 class _FromArgument(NamedTuple):
-    """Marks an item of a removed module's output that is filled by one of the call's arguments."""
+    """Tells a removed module's stand-in to return its argument `place` as one output item."""
 
     place: int | str  # its position or keyword
 
@@ -100,7 +100,10 @@ def _form_of(output: object, arguments: _Arguments) -> object:
 
 
 def _source_of(part: object, position: int, arguments: _Arguments) -> object:
-    """Return a marker of the argument that supplies the output item `part`, or else a blank."""
+    """Decide what a removed module's stand-in returns for the item `part` of its output.
+
+    That is a marker of the matching forward argument, or else a blank value.
+    """
     for place, argument in arguments.items():
         if argument is part and part is not None:
             return _FromArgument(place)
@@ -226,7 +229,7 @@ def disable_fast_paths(changed: Collection[str], before: Modules) -> None:
 
 
 def keep_batch_first(changed: Collection[str], before: Modules) -> None:
-    """Keep `layers[0].self_attn.batch_first`, which torch's Transformers read, after an edit."""
+    """Restore `layers[0].self_attn.batch_first` if an edit lost it: Transformers read it."""
     for path, stack in _parents(changed, before).items():
         old = before.get(f"{path}.layers.0.self_attn".lstrip("."))
         if old is None or not isinstance(stack, nn.TransformerEncoder | nn.TransformerDecoder):
@@ -243,7 +246,7 @@ def _parents(changed: Collection[str], before: Modules) -> Modules:
 
 
 def copy_lazy_layers(model: nn.Module) -> dict[nn.Module, nn.Module]:
-    """Return a copy of each lazy layer that has no shape yet."""
+    """Copy each uninitialised lazy layer, so that its size can be inferred again after edits."""
     blanks: dict[nn.Module, nn.Module] = {}
     for module in model.modules():
         if isinstance(module, LazyModuleMixin) and module.has_uninitialized_params():

@@ -63,7 +63,10 @@ def _own_initialisers(module: nn.Module) -> list[Callable[[], object]]:
 
 
 def _owners_initialiser(path: str, every: Modules) -> Iterator[Callable[[], object]]:
-    """Yield a call of the nearest Hugging Face-style `_init_weights` on the module at `path`."""
+    """Yield at most one callable, which resets the module at `path` as Hugging Face does.
+
+    It uses the `_init_weights` of that module or of its nearest ancestor that has one.
+    """
     for owner in (path, *reversed(owners(path))):
         method: Any = getattr(every[owner], "_init_weights", None)
         if _takes(method, every[path]) and not _takes(method):

@@ -120,7 +120,7 @@ class Usage(NamedTuple):
 
 
 def all_code(workspace: Workspace) -> Fingerprint:
-    """Return the fingerprint of all the project's code, for a run that has not yet ended."""
+    """Fingerprint all the project's code, while it is not yet known which files a run uses."""
     return workspace.project.fingerprint(filter(is_code, workspace.layout.copies))
 
 

@@ -58,7 +58,7 @@ class FunctionSource(CurveSource):
         return [Log("run.log", self.files, series)]
 
     def curve(self, ending: Row, origin: str) -> Curve:
-        """Return the logged curve, adding the metrics found only in `ending` at its last step."""
+        """Return a user function's logged curve, plus other metrics it returned (`ending`)."""
         last, metrics = max(self.steps, default=0), {}
         for name, (values, steps, _) in self.logs()[0].series.items():
             order = steps.argsort()

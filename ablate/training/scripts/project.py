@@ -1,6 +1,6 @@
-"""The folder that a user's script lives in: which files a run gets, their state, and their copy.
+"""Choosing, fingerprinting and snapshotting the files in the folder of a user's script.
 
-Only names and sizes are looked at, and a large folder is not listed to its end.
+Files are chosen by name and size alone, and a large folder is not listed to its end.
 """
 
 import os
@@ -136,7 +136,10 @@ def _concerns(name: str, patterns: Sequence[str]) -> bool:
 
 
 def _skeleton(path: Path, name: str) -> list[str]:
-    """Return the empty folders to make for an output folder: `out/plots`, but not `out/seed3`."""
+    """Return an output folder and its generic subfolders, to recreate empty for each run.
+
+    A script may expect `out/plots` to exist, whereas `out/seed3` belongs to an earlier run.
+    """
     if not path.is_dir():
         return []
     inner = (entry.name for entry in _first_entries(path) if entry.is_dir())
@@ -181,7 +184,7 @@ def _walk(folder: os.DirEntry[str]) -> Iterator[os.DirEntry[str]]:
 
 
 def _is_plain_folder(folder: os.DirEntry[str]) -> bool:
-    """Whether a folder is no link, hidden folder, installed environment or heap of data."""
+    """Whether a folder may hold user code: it is no link, hidden folder, virtualenv or data set."""
     if folder.is_symlink() or folder.name.startswith(".") or not os.access(folder, os.R_OK):
         return False
     names = {entry.name for entry in _first_entries(Path(folder))}
@@ -308,7 +311,7 @@ class Project:
 
 
 def levels_named(text: str) -> int:
-    """Return the most `..` parts in any relative path in `text`, up to a fixed limit."""
+    """Return how many parent folders the `../` paths in `text` climb at most, up to a cap."""
     return min(_MOST_LEVELS, max((each.count("..") for each in _UPWARDS.findall(text)), default=0))
 
 

@@ -159,7 +159,11 @@ class ScriptTraining:
         return cause
 
     def _conclude(self, recorder: Recorder, curve: Curve) -> None:
-        """Record `curve`, keeping stored values of the metrics that other studies score."""
+        """Store the metrics parsed from the script's output as the run's final learning curve.
+
+        Studies with equal settings share a run, but may parse it differently. So for a metric that
+        only another study scores, the values already stored win over those in `curve`.
+        """
         job, result = self.job, recorder.result
         others = result.read_by.keys() - {job.goal.metric} if result.unit == curve.unit else set()
         rows: dict[float, Row] = {
@@ -179,7 +183,7 @@ class ScriptTraining:
 
 
 def _memory_error(log_file: Path, start: int) -> str | None:
-    """Return the last error from byte `start` on, if it says that a GPU ran out of memory."""
+    """Return the log's last error after byte `start` if it is a GPU out-of-memory, else None."""
     for line in reversed(read_tail(log_file, _TAIL_BYTES, start).splitlines()):
         if MEMORY_ERRORS.search(line):
             return line

@@ -109,7 +109,7 @@ class Workspace:
         return any(each.as_posix() in given for each in (Path(name), *Path(name).parents))
 
     def changed_links(self) -> list[str]:
-        """Name the linked files that have changed since `set_up`."""
+        """Name the user's files, symlinked into the working folder, that changed since `set_up`."""
         return [name for name, now in self._stamps().items() if now != self._linked_files.get(name)]
 
     def clear(self) -> bool:

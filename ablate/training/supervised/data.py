@@ -203,7 +203,7 @@ class EpochBatches:
                 yield seed, indices
 
     def _streamed(self, first: int) -> Steps:
-        """Yield an iterable data set's steps from `first` on, by reading all those before it."""
+        """Yield each step's batches from an iterable data set, skipping ahead to step `first`."""
         yield from islice(self._passes(), first - 1, None)
 
     def _passes(self) -> Iterator[list[Batch]]:
@@ -239,7 +239,7 @@ class _Generators:
         self._drawn: list[tuple[int, Any]] = []
 
     def learn(self, read: Callable[[], object]) -> None:
-        """Note which generators `read` draws from, so that only those are seeded per example."""
+        """Call `read` to find the RNGs a data set uses, so only those are seeded per example."""
         self.seed_all(0)
         before = [_comparable_state(each) for each in self._every]
         read()
@@ -268,7 +268,7 @@ def _comparable_state(generator: Any) -> object:
 
 
 def _held(owners: tuple[object, ...]) -> Iterator[Any]:
-    """Yield the random generators that these objects hold, at any depth up to the limit."""
+    """Yield the random generators nested in the objects `owners`, down to a fixed depth."""
     pending, seen = deque((each, 0) for each in owners), set()
     while pending:
         owner, depth = pending.popleft()

@@ -124,7 +124,7 @@ def _differ_only_by_ones(first: Tensor, second: Tensor) -> bool:
 
 
 def _by_class(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    """Flatten logits to [items, classes]. A sequence has its classes last, an image second."""
+    """Return logits as [items, classes] with their targets, finding the class axis by shape."""
     if logits.ndim == 2 and targets.is_floating_point() and targets.shape == logits.shape:
         return logits, targets  # probabilities
     for axis in (-1, 1) if logits.ndim == 3 else (1, -1) if logits.ndim > 1 else ():

@@ -95,7 +95,7 @@ def _watch_native_writers(before_writing: Callable[..., None]) -> None:
 
 
 def _count_parameters(note: Callable[..., None], torch: Any) -> None:
-    """Note in the journal how many parameters the script's optimisers are given."""
+    """Patch torch's optimisers to report to `note` how many parameters the user's script trains."""
     if not hasattr(torch, "optim"):  # the user's own torch.py
         return
     note("version", "torch", str(torch.__version__))
@@ -129,7 +129,7 @@ def _redirect_mlflow(uri: str, mlflow: Any) -> None:
 
 
 def _share_tables(uri: str, copies: str, utils: Any) -> None:
-    """Have later runs copy the first one's empty MLflow database, which is slow to set up."""
+    """Patch MLflow to copy an empty database cached in `copies`, as creating one is slow."""
     make_tables = getattr(utils, "_initialize_tables", None)
     if make_tables is None:
         return

@@ -153,7 +153,7 @@ class Watch:
         self._removing(new, new_fd)
 
     def _protect(self, path: str) -> None:
-        """Refuse to change a file of the user's that is reached by its absolute path."""
+        """Raise `PermissionError` if the script would overwrite a file in the user's project."""
         if not _is_within(path, self.project) or _is_within(path, self.results):
             return
         is_ours = path in self._made or "/__pycache__/" in path or path.endswith(".lock")
@@ -168,12 +168,12 @@ class Watch:
             )
 
     def _is_link(self, path: str) -> bool:
-        """Whether a path is one of our links, as opposed to one that the script made."""
+        """Whether `path` is ablate's symlink to a user's file, and not one the script made."""
         original = os.path.join(self.origin, os.path.relpath(path, self.tree))
         return os.path.islink(path) and os.readlink(path) == original
 
     def _own_folder(self, folder: str) -> None:
-        """Turn each link on the way to `folder` into a real folder that holds links."""
+        """Replace symlinked folders down to `folder` by real ones, so new files stay in the run."""
         if folder == self.tree or not _is_within(folder, self.tree):
             return
         self._own_folder(os.path.dirname(folder))
