@@ -228,10 +228,10 @@ def rule_on_best(together: Sequence[Verdict], alone: Sequence[Verdict]) -> Verdi
 def why_untested(
     claim: Claim, variants: Sequence[str], finished: Collection[str], measured: pd.DataFrame
 ) -> tuple[Reason, Sequence[str]]:
-    """Return why a claim has no data, and the variants or measurements that the reason names.
+    """Return why a study's claim, such as "A beats B", has no data, and the names involved.
 
     The claim compares `variants`. `finished` are those with a finished run on its task, and
-    `measured` holds what its probe measured there.
+    `measured` has the rows of measurements.csv that the claim is about.
     """
     if not finished:
         return Reason.NO_RUNS, ()

@@ -1,7 +1,7 @@
 """`ablate report`, and the report that ends a sweep."""
 
 # pandas and the plotting libraries take seconds, so they are imported where they are needed.
-from contextlib import suppress
+from collections.abc import Iterable
 from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
@@ -11,16 +11,15 @@ from typing import TYPE_CHECKING
 from ablate.config.options import LOG_OPTIONS, SWEEP_OPTIONS
 from ablate.console import console, say, warn
 from ablate.errors import InputError
-from ablate.runs.files import Damaged, digest, signature, write_atomically
+from ablate.runs.files import digest, signature, write_atomically
 from ablate.runs.manifest import ADHOC, PAGE, read_findings, read_manifests, write_findings
 from ablate.runs.mlflow.location import Location
-from ablate.runs.spec import RunSpec
 from ablate.study.adhoc import adhoc_grid
 from ablate.study.file import TRIALS_SUFFIX
 from ablate.study.grid import Grid, expand
 from ablate.study.request import Request, read_request
 from ablate.study.stages import Stages, current_grid
-from ablate.training.runners import runner_for
+from ablate.training.status import Status, status
 
 if TYPE_CHECKING:
     from ablate.analysis.results.tables import Results
@@ -82,10 +81,14 @@ def make_report(*overrides: str) -> Path:
 main = make_report
 
 
-def refresh_report(grid: Grid, results_dir: Path) -> Path | None:
-    """Write the report, unless no run has begun or the one in place is up to date."""
+def refresh_report(grid: Grid, results_dir: Path, known: Iterable[Status]) -> Path | None:
+    """Write the report, unless no run has begun or the one in place is up to date.
+
+    `known` are statuses from before the sweep. A run that was done then is not read again.
+    """
     folder = results_dir / grid.plan.study
-    runs = [_inputs(spec) for spec in grid.runs]
+    done = {each.spec.key: each for each in known if each.is_done}
+    runs = [_inputs(done.get(spec.key) or status(spec)) for spec in grid.runs]
     inputs = digest([version("ablate"), grid.plan.model_dump(mode="json"), runs])
     if (folder / _STAMP).is_file():
         stamp, _, summary = (folder / _STAMP).read_text("utf-8", "replace").partition("\n")
@@ -104,16 +107,10 @@ def refresh_report(grid: Grid, results_dir: Path) -> Path | None:
     return folder
 
 
-def _inputs(spec: RunSpec) -> list[object]:
-    """Return cheap-to-read facts about a run that change when the report needs rewriting."""
-    folder, probes = spec.folder, [call.key for call in spec.probes.values()]
-    inputs: list[object] = [spec.run_id, folder.signature(), probes]
-    with suppress(Damaged):
-        if result := folder.read_result():
-            inputs.append(runner_for(spec).changes(result))
-        for reading in folder.read_readings() if probes else ():
-            inputs.append(spec.code.imports.changes(reading.imported))
-    return inputs
+def _inputs(run: Status) -> list[object]:
+    """Return values that change whenever a run's part of the report would."""
+    probes = {name: run.spec.probes[name].key for name in run.readings}
+    return [run.spec.run_id, run.spec.folder.signature(), run.changes, probes]
 
 
 def _stamp(inputs: str, folder: Path) -> str:

@@ -66,9 +66,8 @@ def sweep_stages(stages: Stages, options: Options) -> Path | None:
     if not has_ended:
         return None
 
-    folder = refresh_report(
-        stages.replay() if sweep.was_cut_short else stages.grid, options.results
-    )
+    grid = stages.replay() if sweep.was_cut_short else stages.grid
+    folder = refresh_report(grid, options.results, sweep.statuses)
     sweep.mirror.catch_up()
     if caveats := describe_caveats(sweep.statuses):
         warn(caveats)

@@ -83,7 +83,7 @@ class Claim(BaseModel, extra="forbid", frozen=True):
 
 
 class Published(BaseModel, extra="forbid", frozen=True):
-    """Someone else's figures. They are shown beside ours as written, and never tested against.
+    """Scores that a paper reports for a task. They are shown beside ours, with no test.
 
     `builtin: name` starts from the packaged file `conf/published/name.yaml`.
     """

@@ -35,7 +35,7 @@ class Order(NamedTuple):
 
 
 class Began(NamedTuple):
-    """A worker's message that it is now importing, compiling or working, for the run's timeout."""
+    """A process has entered a stage of its order. The timeout restarts, unless it compiles."""
 
     pid: int
     stage: Literal["importing", "compiling", "working"]

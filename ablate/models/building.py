@@ -92,7 +92,10 @@ def check_weights(count: int, **sizes: int) -> None:
 
 
 def check_layer(input_size: int, output_size: int, hidden_size: int, gates: int) -> None:
-    """Check the sizes of one recurrent layer with so many `gates`, and of its read-out."""
+    """Refuse a recurrent layer whose sizes are out of range, or whose weights would not fit.
+
+    It has one weight matrix for each of its `gates`, and a linear read-out.
+    """
     sizes = {"input_size": input_size, "output_size": output_size, "hidden_size": hidden_size}
     check_sizes(**sizes)
     check_weights(hidden_size * (gates * (input_size + hidden_size) + output_size), **sizes)
