@@ -14,10 +14,10 @@ from ablate.runs.spec import RunSpec
 from ablate.study.checks import same_run
 from ablate.study.notices import Twins, describe_stale
 from ablate.study.stages import Look, Stage, Stages, Tuned
+from ablate.training.restarts import describe_restarts, describe_unkept
 from ablate.training.runner import Checked, CheckMode
 from ablate.training.runners import parse_settings, runner_class, runner_for
 from ablate.training.status import Status, status
-from ablate.training.weights import describe_restarts, describe_unkept
 
 _LEFT_RUNNING = (
     "The jobs go on. `ablate status` shows them, and this command collects their results."

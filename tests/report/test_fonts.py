@@ -4,6 +4,7 @@ import pytest
 
 from ablate.report.figures import facets
 from ablate.report.figures.axes import Axis
+from ablate.report.figures.text import _warn_of_boxes
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -14,7 +15,7 @@ def drawn(text):
 
 
 def test_another_font_draws_what_the_usual_one_lacks(capsys):
-    facets._warn_of_boxes.cache_clear()
+    _warn_of_boxes.cache_clear()
     # Matplotlib ships a font with these. As boxes, they would look alike.
     one = drawn("\N{MATHEMATICAL SCRIPT CAPITAL A}")
     other = drawn("\N{MATHEMATICAL SCRIPT CAPITAL C}")
@@ -24,8 +25,8 @@ def test_another_font_draws_what_the_usual_one_lacks(capsys):
 
 
 def test_letters_that_no_font_has_are_warned_of_once(capsys, monkeypatch):
-    facets._warn_of_boxes.cache_clear()
-    monkeypatch.setattr(facets, "_installed", list)
+    _warn_of_boxes.cache_clear()
+    monkeypatch.setattr("ablate.report.figures.text._installed", list)
     for name in ("\N{LINEAR B SYLLABLE B008 A}", "\N{LINEAR B SYLLABLE B038 E}"):
         drawn(name)
     assert capsys.readouterr().err.count("Install a font") == 1

@@ -4,7 +4,7 @@ import pytest
 
 from ablate.report.document import file_name
 from ablate.report.figures.axes import AxisScale, looks, value_axis
-from ablate.report.figures.facets import fitted, wrapped
+from ablate.report.figures.text import fitted, wrapped
 from tests.support.simulation import factorial_plan
 
 

@@ -10,6 +10,7 @@ Read it from the top down:
     lower, rules/       build the graph of one sample, with one rule for each operation
       values, ir        what the rules are written in
       host              what stays in PyTorch: weights, their gradients, random numbers
+    simplify            make the whole graph cheaper to compute
     statements, plan    choose which values get a buffer, which loops they share, and where they lie
     emit/               write the machine code, and cache it
 

@@ -12,8 +12,9 @@ from itertools import accumulate, chain
 from typing import NamedTuple
 
 from ablate.models.compiler import ir
-from ablate.models.compiler.ir import Node, fault_flag, simplified
+from ablate.models.compiler.ir import Node
 from ablate.models.compiler.lower import Graph
+from ablate.models.compiler.simplify import fault_flag, simplified
 from ablate.models.compiler.statements import (
     COSTS,
     Assignment,

@@ -1,49 +1,40 @@
-"""A figure of several panels: its layout, and its files for print and for the page.
+"""A figure of several panels, laid out for print, for a wide page and for a phone.
 
 Matplotlib's layout engines and tick objects would take longer than the rest of a report, so the
 panels and their labels are placed here. Lengths are in points.
 """
 
 import math
-import re
-import textwrap
 import warnings
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, lru_cache
-from html import escape
-from io import BytesIO
-from pathlib import Path
+from functools import lru_cache
 from typing import Any, NamedTuple
-from urllib.parse import quote, unquote
+from urllib.parse import quote
 
 import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties, findSystemFonts, fontManager
-from matplotlib.ft2font import FT2Font
 from matplotlib.lines import Line2D
-from matplotlib.patheffects import Normal
-from matplotlib.textpath import text_to_path
 from matplotlib.transforms import Affine2D, ScaledTranslation, Transform
 
-from ablate.console import warn
-from ablate.report.document import Rendering, one_line
+from ablate.report.document import Rendering
 from ablate.report.figures.axes import (
     GRID,
     INK,
     MOST_LINES,
     MUTED,
-    PAGE_COLOURS,
     Appearance,
     Axis,
     tooltip,
 )
+from ablate.report.figures.saving import INCH, as_outlines, inline_svg, saved
+from ablate.report.figures.text import fitted, font_families, text_width, wrapped
 
-INCH, DPI = 72, 170
+DPI = 170
 PAGE_WIDTH, PAGE_HEIGHT = 9 * INCH, 12 * INCH
 PHONE_WIDTH = 232  # so that text is 11 pixels high on a screen of 360
 LONE_WIDTH = 4.4 * INCH  # of a figure with one column, apart from its y axis
@@ -55,7 +46,6 @@ LINE, DIGIT = 11, 5.1  # the height of a line of text, and the width of a digit
 EDGE, GAP, LABEL = 4, 16, 14
 WIDEST_NAME = 170
 
-FONTS = Path(matplotlib.get_data_path(), "fonts", "ttf")
 STYLE = {
     "font.size": TEXT,
     "text.color": INK,
@@ -107,7 +97,7 @@ class Facets:
             texts += [*title, x.label, *x.ticks.values(), y.label, *y.ticks.values()]
         # The salt makes the ids in an SVG repeatable, and unlike those of other figures.
         words = "".join(texts)
-        self._rc = STYLE | {"font.family": _families(words), "svg.hashsalt": words}
+        self._rc = STYLE | {"font.family": font_families(words), "svg.hashsalt": words}
 
     def __len__(self) -> int:
         return len(self.panels)
@@ -116,12 +106,12 @@ class Facets:
         """Draw the figure once, and return it as SVG, PDF and PNG."""
         with self._style():
             figure = self.draw()
-            wide = _svg(figure, "wide lone" if self._grid()[0] == 1 else "wide")
-            png = _saved(figure, "png", dpi=DPI, pil_kwargs={"compress_type": zlib.Z_RLE})
-            with _as_outlines(figure):
-                pdf = _saved(figure, "pdf", metadata={"CreationDate": None})
+            wide = inline_svg(figure, "wide lone" if self._grid()[0] == 1 else "wide")
+            png = saved(figure, "png", dpi=DPI, pil_kwargs={"compress_type": zlib.Z_RLE})
+            with as_outlines(figure):
+                pdf = saved(figure, "pdf", metadata={"CreationDate": None})
             self._arrange(figure, is_for_phone=True)
-            return Rendering(wide + _svg(figure, "narrow"), pdf, png)
+            return Rendering(wide + inline_svg(figure, "narrow"), pdf, png)
 
     def draw(self) -> Figure:
         """Return the figure, laid out for print."""
@@ -272,137 +262,3 @@ def _write(
 def _from_top_left(figure: Figure) -> Transform:
     inches = Affine2D().scale(1 / INCH, -1 / INCH)
     return inches + figure.dpi_scale_trans + ScaledTranslation(0, 1, figure.transFigure)  # type: ignore[arg-type]
-
-
-def wrapped(lines: list[str], width: float, size: float) -> list[str]:
-    """Fit lines to `width` points at font `size`: break each once, then shorten if need be."""
-    shown = []
-    for line in filter(str.strip, map(one_line, lines)):
-        if (excess := text_width(line, size) / width) > 1:
-            room = max(1, int(0.95 * len(line) / excess))
-            cut = len(textwrap.wrap(line.replace("_", "-"), room)[0])  # It breaks after hyphens.
-            shown.append(line[:cut])
-            line = line[cut:].strip()
-        shown.append(line)
-    return [fitted(line, width, size) for line in shown]
-
-
-def fitted(text: str, width: float, size: float) -> str:
-    """Shorten text to `width` points at font `size`, by putting an ellipsis in its middle."""
-    whole = short = one_line(text)
-    while len(short) > 4 and (excess := text_width(short, size) / width) > 1:
-        room = max(4, int(len(short) / excess))
-        short = f"{whole[: room // 2]}…{whole[1 - (room + 1) // 2 :]}"
-    return short
-
-
-@cache
-def text_width(text: str, size: float) -> float:
-    """Return the width in points of a line of text at font `size`."""
-    font = FontProperties(family=_families(text), size=size)
-    return float(text_to_path.get_text_width_height_descent(one_line(text), font, False)[0])
-
-
-def _families(text: str) -> list[str]:
-    """Return the usual font, and installed ones for the letters of `text` that it lacks."""
-    letters = "" if text.isascii() else filter(str.isprintable, dict.fromkeys(text))
-    found = [_family_with(letter) for letter in letters]
-    if None in found:
-        _warn_of_boxes()
-    return list(dict.fromkeys(["DejaVu Sans", *filter(None, found)]))
-
-
-@cache
-def _family_with(letter: str) -> str | None:
-    if ord(letter) in _letters(str(FONTS / "DejaVuSans.ttf")):
-        return "DejaVu Sans"
-    for path in _installed():
-        if ord(letter) in _letters(path):
-            fontManager.addfont(path)  # It may be newer than Matplotlib's cached list.
-            return FT2Font(path).family_name
-    return None
-
-
-@cache
-def _installed() -> list[str]:
-    """Return the system's font files to try as fallbacks, plain sans-serif faces first."""
-
-    def rank(path: str) -> tuple[bool, bool, str]:
-        name = Path(path).name.lower()
-        is_styled = any(word in name for word in ("bold", "italic", "oblique", "thin", "light"))
-        return is_styled, "sans" not in name, name
-
-    return sorted([*findSystemFonts(), str(FONTS / "STIXGeneral.ttf")], key=rank)
-
-
-@cache
-def _letters(path: str) -> frozenset[int]:
-    try:
-        font = FT2Font(path)
-    except (OSError, RuntimeError):
-        return frozenset()
-    # Colour emoji are bitmaps, and macOS's last resort has a box for every letter.
-    has_outlines = font.scalable and not re.search("Color|LastResort", font.family_name)
-    return frozenset(font.get_charmap() if has_outlines else ())
-
-
-@cache
-def _warn_of_boxes() -> None:
-    warn(
-        "Some letters in the study's names are in no installed font, so the PDF and PNG figures "
-        "show boxes for them. Install a font that has them, or give the study other labels."
-    )
-
-
-def _saved(figure: Figure, kind: str, **options: Any) -> bytes:
-    figure.savefig(file := BytesIO(), format=kind, **options)
-    return file.getvalue()
-
-
-@contextmanager
-def _as_outlines(figure: Figure) -> Iterator[None]:
-    """Draw letters as paths. A PDF then needs no font, so no publisher's check can refuse it."""
-    parts: list[Any] = [figure, *figure.axes, *figure.legends]
-    texts = [text for part in parts for text in part.texts]
-    for text in texts:
-        text.set_path_effects([Normal()])
-    yield
-    for text in texts:
-        text.set_path_effects([])
-
-
-def _svg(figure: Figure, classes: str) -> str:
-    """Return the figure as inline SVG for the HTML report, with its colours, tooltips and links."""
-    with matplotlib.rc_context({"svg.hashsalt": classes + matplotlib.rcParams["svg.hashsalt"]}):
-        svg = _saved(figure, "svg").decode()
-    svg = svg[svg.index('<g id="figure_1">') :]
-    for pattern, replacement in _FOR_THE_PAGE.items():
-        svg = re.sub(pattern, replacement, svg)
-    width, height = INCH * figure.get_size_inches()
-    box = f'viewBox="0 0 {width:.1f} {height:.1f}" style="--width: {width:.0f}"'
-    return f'<svg class="{classes}" {box}>{svg}'
-
-
-def _words(quoted: str) -> str:
-    return escape(one_line(unquote(quoted)))
-
-
-@cache
-def _themed(style: str) -> str:
-    return re.sub("#[0-9a-f]{6}", lambda found: f"var(--{PAGE_COLOURS[found[0]]})", style)
-
-
-# Matplotlib escapes < and > in all text, so these can match only its own tags.
-_FOR_THE_PAGE: dict[str, str | Callable[[re.Match[str]], str]] = {
-    r'<path d="[^"]*"': lambda path: re.sub(r"(?<=\.\d)\d+| *\n|(?<=[ML]) ", "", path[0]),
-    r"\n *<": "<",
-    r'<g id="name:(.*?)">': lambda tag: f'<g data-name="{_words(tag[1])}">',
-    r'<g id="whole:(.*?)">': lambda tag: f"<g><title>{_words(tag[1])}</title>",
-    r'<g id="axes_\d+"': '<g class="plot"',
-    r'<g id="legend_\d+"': '<g class="legend"',
-    r'<g id="[^"]*"': "<g",
-    r'<a xlink:href="(#run-\w+-([^"]+))"[^>]*>': (
-        r'<a href="\1" tabindex="-1"><title>seed \2</title>'
-    ),
-    r' style="[^"<>]*"(?=[^<>]*>)': lambda style: _themed(style[0]),
-}

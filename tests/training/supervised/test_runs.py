@@ -11,8 +11,8 @@ import torch
 import ablate
 from ablate import InputError
 from ablate.runs.manifest import write_manifest
+from ablate.training.restarts import describe_restarts, describe_unkept
 from ablate.training.status import status
-from ablate.training.weights import describe_restarts, describe_unkept
 from tests.support.lab import carry, finish, is_gone, wait_until
 
 NOISY = ("task.train.noise=1", "model.dropout=0.2", "model.norm=true")
