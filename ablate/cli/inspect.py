@@ -139,7 +139,7 @@ def _the_one(candidates: list[_Candidate], query: dict[str, Any], results_dir: P
     specs = _trained(found)
     asked = " ".join(f"{key}={value}" for key, value in query.items())
     if not specs:
-        is_hopeless = "run" not in query and not any(component_names(c.spec) for c in candidates)
+        is_hopeless = "run" not in query and not any(c.spec.config.has_network for c in candidates)
         for each in found or (candidates if is_hopeless else []):
             explain_lack_of_weights(each.spec)
         trained = _trained(candidates)

@@ -92,14 +92,14 @@ class LoopRunner(Runner):
 
     def require_same_inputs(self) -> None:
         self.spec.code.require_unchanged(self.spec.fingerprint, self.config)
-        changed = []
         if self._stamps is None:  # The id covers the data's content, and then stamps suffice.
             self._stamps = [(data, data.stamp()) for data in data_files(self.config)]
             if self._stamps and RunNamer().run_id(self.config) != self.spec.run_id:
-                changed = [data for data, _ in self._stamps if data.path]
-        if changed := changed or [data for data, stamp in self._stamps if data.stamp() != stamp]:
-            paths = " or ".join(str(data.path) for data in changed)
-            raise InputError(f"The data in {paths} changed after this began. Start it again.")
+                raise _data_changed(" or ".join(d.path for d, _ in self._stamps if d.path))
+        else:
+            for data, stamp in self._stamps:
+                if data.stamp() != stamp:
+                    raise _data_changed(str(data.path))
 
     def judge(self, snapshot: Snapshot) -> Judgement:
         first = snapshot.rows[0] if snapshot.rows else {}
@@ -167,7 +167,8 @@ class LoopRunner(Runner):
         result = recorder.result
         fault = self.release_fault(result)
         has_changed = bool(set(self.changes(result)) - {fault})
-        recorder.update(outdated=fault)  # Training on does not put the earlier steps right.
+        if fault:  # Training on does not put the earlier steps right.
+            recorder.update(outdated=fault)
         TrainingLoop(self.spec, self.config).train(recorder, has_code_changed=has_changed)
 
     def measure(self, probes: Iterable[str], result: Result) -> list[Reading]:
@@ -184,3 +185,7 @@ class LoopRunner(Runner):
         fix = "Lower train.batch_size, and raise train.accumulate to keep the effective batch"
         is_halved = self.config.train.precision != "float32"
         return f"{fix}." if is_halved else f"{fix}; or set train.precision=bfloat16."
+
+
+def _data_changed(path: str) -> InputError:
+    return InputError(f"The data in {path} changed after this began. Start it again.")

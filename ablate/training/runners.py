@@ -47,16 +47,15 @@ def compose(layers: Sequence[Layer], context: Context) -> Composer:
     """Merge layers of overrides, later ones winning. Raise for keys that the runner cannot use."""
     overrides = [layer.overrides for layer in layers]
     runner = runner_named_in(overrides)
-    for key in (key for each in overrides for key in each):
-        section = key.partition(".")[0]
-        is_scripts = runner is LoopRunner and "." in key and section in _SCRIPTS_OWN
-        # A study may keep values of its own under any name, for interpolations to read.
-        if (is_scripts or key in DEVICE_OPTIONS) and f"${{{section}" not in repr(overrides):
-            raise InputError(
-                f"{key} is for a script or a function. Add `script` to the base."
-                if is_scripts
-                else f"{key} belongs to a machine. Give it to `ablate sweep` instead."
-            )
+    # A study may keep values of its own under any name, for interpolations to read.
+    text = repr(overrides)
+    unread = [key for each in overrides for key in each if f"${{{key.split('.')[0]}" not in text]
+    for key in unread:
+        if key in DEVICE_OPTIONS:
+            raise InputError(f"{key} belongs to a machine. Give it to `ablate sweep` instead.")
+    for key in unread if runner is LoopRunner else ():
+        if "." in key and key.partition(".")[0] in _SCRIPTS_OWN:
+            raise InputError(f"{key} is for a script or a function. Add `script` to the base.")
     return runner.compose(layers, context)
 
 

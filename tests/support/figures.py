@@ -10,6 +10,10 @@ from ablate.report.document import Rendering
 
 @pytest.fixture
 def blank_figures(monkeypatch):
+    draw_nothing(monkeypatch)
+
+
+def draw_nothing(monkeypatch):
     """Reports that this process writes get all their figures' files and captions, but empty."""
     blank = Rendering("", b"", b"")
     monkeypatch.setattr("ablate.report.figures.facets.Facets.render", lambda _: blank)

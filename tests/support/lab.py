@@ -148,7 +148,7 @@ class Lab:
 def in_this_process():
     """Have sweeps use the in-process launcher, draw no figures and copy an empty database."""
     from ablate.runs.mlflow import client  # These take seconds to import.
-    from tests.support.figures import blank_figures
+    from tests.support.figures import draw_nothing
     from tests.support.tracking import start_database
 
     def prepare_database(location, prepare=client._prepare_database):
@@ -156,7 +156,7 @@ def in_this_process():
         prepare(location)
 
     with pytest.MonkeyPatch.context() as patches:
-        blank_figures.__wrapped__(patches)
+        draw_nothing(patches)
         patches.setattr("ablate.cli.sweep.open_launcher", lambda *args: InProcessLauncher(args[-1]))
         patches.setattr(client, "_prepare_database", prepare_database)
         yield
