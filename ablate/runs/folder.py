@@ -53,12 +53,14 @@ class Result(Stored):
     tf32: str = ""  # on an NVIDIA GPU: off, or what was allowed to use it
     processor: str = ""  # the machine's, whichever the device
     versions: dict[str, str] = Field(default_factory=dict)
+    libraries: dict[str, str] = Field(default_factory=dict)  # each that it imported -> its version
     git_commit: str = ""
     fingerprint: Fingerprint
     imported: list[Imported] | None = None  # None if the first release trained it, unaudited
     outdated: str = ""  # a fault of the release that trained it, which changed its curve
     kept_for: Fingerprint | None = None  # the newer code under which `stale=keep` accepted it
     error: str = ""
+    warnings: list[str] = Field(default_factory=list)  # doubts about its score, for the report
     evaluations: int = 0  # the rows of metrics.jsonl up to the checkpoint ...
     curve_digest: str = digest([])  # ... and their digest
     unit: str = "step"  # what `steps` and the curve count
@@ -69,6 +71,7 @@ class Result(Stored):
     has_ended: bool = False  # whether it exited with 0, though its curve may still be unread
     read_by: dict[str, str] = Field(default_factory=dict)  # scored metric -> a digest of `read`
     source: list[str] = Field(default_factory=list)  # where the curve was read, then any notices
+    seeds: list[int] | None = None  # what it seeded its generators with; None if that is unknown
 
     def is_past(self, steps: int) -> bool:
         return self.steps + self.is_mid_epoch > steps
