@@ -43,6 +43,9 @@ class RunSpec:
     code_copy: Path | None = None  # the copy of that code to run, if the runner has made one
     study_file: Path | None = None
     generated: dict[str, str] = field(default_factory=dict)  # a notebook's functions, by file name
+    # The files in which its code differs from the user's working tree, by their path in the
+    # repository: where each one's content lies, or None if this code lacks the file.
+    overlay: dict[str, str | None] = field(default_factory=dict)
     fingerprint: Fingerprint = field(default_factory=dict)  # of the code when it was planned
     probes: dict[str, ProbeCall] = field(default_factory=dict)
     tuned_by: str | None = None  # the metric that judges it, if it is a trial

@@ -108,6 +108,18 @@ class Workspace:
         given = {*self.layout.copies, *self.layout.links}
         return any(each.as_posix() in given for each in (Path(name), *Path(name).parents))
 
+    def earlier_bytes(self, path: Path) -> int:
+        """Return how many bytes at the start of an output were there before the run added to it."""
+        name = self.name_of(path)
+        is_copy = name in self.layout.copies
+        original = self.project.copy_of(name) if is_copy else self.original(path)
+        if not self.starts_with(name) or not original.is_file():
+            return 0
+        if not 0 < (size := original.stat().st_size) < path.stat().st_size:
+            return 0
+        with original.open("rb") as old, path.open("rb") as new:
+            return size * all(line == new.read(len(line)) for line in old)
+
     def changed_links(self) -> list[str]:
         """Name the user's files, symlinked into the working folder, that changed since `set_up`."""
         return [name for name, now in self._stamps().items() if now != self._linked_files.get(name)]
