@@ -27,6 +27,7 @@ TRIALS_SUFFIX = ".tuning"  # after a study's name, for its trials' manifest and 
 RESERVED_NAMES = (
     "adhoc",
     "code.copies",
+    "code.git",
     "locks",
     "mlartifacts",
     "mlflow.db",

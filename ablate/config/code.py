@@ -1,0 +1,58 @@
+"""Checking the settings `commit`, `changes` and `constants`, which say what code a run gets."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from ablate.errors import InputError
+
+CODE_KEYS = ("commit", "changes", "constants")
+Change = str | dict[str, str]  # a branch, a range or a patch file, or `{revert: ...}` of one
+
+
+def checked_revision(key: str, name: object) -> str:
+    """Return a revision or a file's name as text that git cannot take for an option."""
+    if type(name) is int:  # A commit's id may have no letter.
+        name = str(name)
+    if not isinstance(name, str) or not name.strip() or not name.strip().isprintable():
+        raise InputError(f"{key} cannot be {name!r:.60}. Give a name, in quotes.")
+    if name.strip().startswith("-"):
+        raise InputError(f"{key} cannot be {name:.60}, which looks like an option. Give a name.")
+    return name.strip()
+
+
+def _checked_commit(commit: object) -> str | None:
+    return None if commit is None else checked_revision("it", commit)
+
+
+def _checked_changes(changes: object) -> dict[str, Change]:
+    """Check the setting `changes`, and return it without the entries that are set to null."""
+    if not isinstance(changes, dict | None):
+        raise InputError("it maps names of your choice to changes, as in `changes.mine: BRANCH`.")
+    checked: dict[str, Change] = {}
+    for name, change in (changes or {}).items():
+        key = f"changes.{name}"
+        if isinstance(change, dict):
+            if list(change) != ["revert"]:
+                raise InputError(
+                    f"{key} cannot be {change!r:.60}. Give a branch, a range A..B, a patch file, "
+                    "or {revert: ...} of one."
+                )
+            if change["revert"] is not None:
+                checked[str(name)] = {"revert": checked_revision(key, change["revert"])}
+        elif change is not None:
+            checked[str(name)] = checked_revision(key, change)
+    return checked
+
+
+def _checked_constants(constants: object) -> dict[str, Any]:
+    if not isinstance(constants, dict | None):
+        raise InputError("it maps names to values, as in `constants.DEPTH: 12`.")
+    if "${run_dir}" in repr(constants):
+        raise InputError("they are set before a run has its folder. Give a relative path.")
+    return {str(name): value for name, value in (constants or {}).items()}
+
+
+Commit = Annotated[str | None, BeforeValidator(_checked_commit)]
+Changes = Annotated[dict[str, Change], BeforeValidator(_checked_changes)]
+Constants = Annotated[dict[str, Any], BeforeValidator(_checked_constants)]
