@@ -16,6 +16,7 @@ from ablate.config.interpolation import Interpolator
 from ablate.config.overrides import assign
 from ablate.config.run import LogScoring, RunConfig, Seed, Settings, flatten, required_direction
 from ablate.config.schema import Schema, validated
+from ablate.config.withheld import HasSecrets
 from ablate.errors import InputError, suggest
 
 RUNNERS = ("script", "function")
@@ -76,7 +77,7 @@ class Read(Schema):
         return self
 
 
-class ScriptConfig(Settings):
+class ScriptConfig(Settings, HasSecrets):
     """The settings of a run that a script or a function trains."""
 
     has_network: ClassVar[bool] = False

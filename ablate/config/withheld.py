@@ -1,0 +1,121 @@
+"""Settings that show `***` for their secrets, and keep the values aside for the run alone."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from copy import deepcopy
+from functools import reduce
+from typing import Any, Self
+
+from pydantic import Field, PrivateAttr, SerializerFunctionWrapHandler, model_serializer
+
+from ablate.config.schema import Schema
+from ablate.config.secrets import (
+    HIDDEN,
+    Names,
+    in_environment,
+    is_guessable,
+    is_secret,
+    redact,
+    spans_in,
+    values_in,
+)
+
+Place = tuple[Any, ...]  # the keys and indices that lead to a value
+Withheld = list[tuple[Place, Any]]  # each value that held a secret, as it was given
+
+
+class HasSecrets(Schema):
+    """The base of a run's settings. Whatever stores or shows them gets `***` for each secret."""
+
+    secrets: list[str] = Field(default_factory=list)
+    not_secrets: list[str] = Field(default_factory=list)
+    _withheld: Withheld = PrivateAttr(default=[])
+    _values: frozenset[str] = PrivateAttr(default=frozenset())
+
+    @model_serializer(mode="wrap")
+    def _without_empty_lists(self, dump: SerializerFunctionWrapHandler) -> Any:
+        return {
+            key: value for key, value in dump(self).items() if value or key not in Names._fields
+        }
+
+    @property
+    def secret_names(self) -> Names:
+        return Names(self.secrets, self.not_secrets)
+
+    @property
+    def withheld(self) -> Withheld:
+        return self._withheld
+
+    def secret_values(self) -> frozenset[str]:
+        """Return the secrets that a run gets, from these settings and from the environment."""
+        return self._values | in_environment(self.secret_names)
+
+    def hidden(self, unresolved: Mapping[str, Any] = {}) -> Self:
+        """Return these settings with their secrets set aside.
+
+        `unresolved` is what they were resolved from. A secret that it names, such as
+        `${oc.env:HF_TOKEN}`, stays one under whatever name it is passed.
+        """
+        settings, names = self.model_dump(), self.secret_names
+        values = values_in([settings, unresolved], names)
+        if not values:
+            return self
+        shown = hide(settings, names, values)
+        withheld = list(_differences(settings, shown))
+        return self._with(_differences(shown, settings)).carrying(withheld, values)
+
+    def revealed(self) -> Self:
+        """Return these settings as they were given. Only for handing them to the user's code."""
+        return self._with(self._withheld) if self._withheld else self
+
+    def carrying(self, withheld: Iterable[Any], values: Iterable[str]) -> Self:
+        """Return these settings with the secrets that `carried` gave in another process."""
+        copy = self.model_copy()
+        copy._withheld = [(tuple(place), value) for place, value in withheld]
+        copy._values = frozenset(values)
+        return copy
+
+    def carried(self) -> tuple[Withheld, list[str]]:
+        return self._withheld, sorted(self._values)
+
+    def _with(self, changes: Iterable[tuple[Place, Any]]) -> Self:
+        fields = {name: deepcopy(value) for name, value in self}
+        for (*path, last), value in changes:
+            with suppress(LookupError):  # A copy may lack the setting.
+                if _items(parent := reduce(_inside, path, fields))[last] is not None:
+                    _items(parent)[last] = value
+        return self.model_copy(update=fields)
+
+
+def hide(settings: Any, names: Names, values: Iterable[str] = (), name: str = "") -> Any:
+    """Return nested settings with `***` for each secret, and for each copy of one of `values`."""
+    if isinstance(settings, Mapping):
+        return {key: hide(item, names, values, f"{name}.{key}") for key, item in settings.items()}
+    if isinstance(settings, list):
+        return [hide(item, names, values, name) for item in settings]
+    if settings is not None and is_secret(name, settings, names):
+        return HIDDEN
+    if not isinstance(settings, str) or not values_in(settings, names, name) | set(values):
+        return settings
+    text, end = "", 0
+    for start, stop in sorted(spans_in(settings, names)):
+        text += settings[end:start] + HIDDEN if start >= end else ""
+        end = max(end, stop)
+    return redact(text + settings[end:], (value for value in values if not is_guessable(value)))
+
+
+def _inside(parent: Any, key: Any) -> Any:
+    return _items(parent)[key]
+
+
+def _items(parent: Any) -> Any:
+    return vars(parent) if isinstance(parent, Schema) else parent
+
+
+def _differences(ours: Any, theirs: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:
+    """Yield our values that differ from theirs, in nested settings of one shape."""
+    if isinstance(ours, dict | list):
+        for key, item in ours.items() if isinstance(ours, dict) else enumerate(ours):
+            yield from _differences(item, theirs[key], (*place, key))
+    elif ours is not theirs and ours != theirs:
+        yield place, ours
