@@ -27,7 +27,10 @@ COMMANDS = _PAGES["commands"]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command. Return 0, 1 if runs failed, 2 for bad input, or 128 plus a signal."""
+    """Run a command, and return its exit code.
+
+    That is 0, 1 if runs failed, 2 for bad input, 3 for an unmet requirement, or 128 plus a signal.
+    """
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if name in ("-h", "--help", "help"):
         print(help_text(rest[0] if rest and rest[0] in COMMANDS else None))
@@ -52,7 +55,7 @@ def _run(name: str, arguments: list[str]) -> int:
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
     try:
-        import_module(f"ablate.cli.{name}").main(*arguments)
+        outcome = import_module(f"ablate.cli.{name}").main(*arguments)
     except InputError as error:
         return _fail(f"error: {error}", 2)
     except RunsFailed as failure:
@@ -67,7 +70,7 @@ def _run(name: str, arguments: list[str]) -> int:
         return _fail(f"error: {where}: {error.strerror}. Put that right and run this again.", 2)
     finally:
         gc.set_threshold(*thresholds)
-    return 0
+    return outcome if isinstance(outcome, int) else 0
 
 
 def _fail(message: str, code: int) -> int:

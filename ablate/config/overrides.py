@@ -28,7 +28,7 @@ VERBATIM = (
     *("columns.variant", "columns.task", "columns.seed", "columns.step"),
 )
 KeyPath = tuple[str, ...]
-_SECTIONS = (*GROUPS, "train", "task.hints", "edits", "args", "env")
+_SECTIONS = (*GROUPS, "train", "task.hints", "edits", "args", "env", "changes", "constants")
 
 
 def take_flag(arguments: Iterable[str], *names: str) -> tuple[str | None, list[str]]:
@@ -122,7 +122,9 @@ def with_quotes(argument: str) -> str:
     key, equals, value = argument.partition("=")
     if not equals or key.startswith("-") or "${" in value:
         return argument
-    if key in VERBATIM:
+    # Hydra's grammar refuses `HEAD~1`, and reads the commit `12e4567` as a number.
+    is_revision = re.fullmatch(r"\+*(commit|changes\..+)", key) and not re.match(r"null$|\{", value)
+    if key in VERBATIM or is_revision:
         return argument if re.fullmatch("'[^']*'|\"[^\"]*\"", value) else f"{key}={_quoted(value)}"
     if re.match(r"\[?['\"]", value) or (value.startswith("{") and key != "source"):
         return argument

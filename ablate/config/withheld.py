@@ -81,9 +81,10 @@ class HasSecrets(Schema):
     def _with(self, changes: Iterable[tuple[Place, Any]]) -> Self:
         fields = {name: deepcopy(value) for name, value in self}
         for (*path, last), value in changes:
-            with suppress(LookupError):  # A copy may lack the setting.
-                if _items(parent := reduce(_inside, path, fields))[last] is not None:
-                    _items(parent)[last] = value
+            with suppress(LookupError):  # A copy may lack the setting, or have another value.
+                parent = _items(reduce(_inside, path, fields))
+                if HIDDEN in f"{parent[last]} {value}":
+                    parent[last] = value
         return self.model_copy(update=fields)
 
 

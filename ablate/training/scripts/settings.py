@@ -10,6 +10,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from hydra.core.override_parser.types import Quote, QuotedString
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
 
+from ablate.config.code import Changes, Commit, Constants
 from ablate.config.compose import Context, Layer
 from ablate.config.goal import Goal
 from ablate.config.interpolation import Interpolator
@@ -92,6 +93,10 @@ class ScriptConfig(Settings, HasSecrets):
     folder: str = "."  # where the script is run by hand, from the study file
     inputs: Paths = Field(default_factory=list)  # given to runs, though they look like output
     outputs: Paths = Field(default_factory=list)  # kept from runs, though they do not
+    commit: Commit = None
+    changes: Changes = Field(default_factory=dict)
+    constants: Constants = Field(default_factory=dict)
+    reseed: bool = False
     task: LogScoring = LogScoring()
     seed: Seed = 0
     device: str = "cpu"
@@ -112,7 +117,7 @@ class ScriptConfig(Settings, HasSecrets):
         return self.task.goal(metric, direction)
 
     def curve_settings(self) -> dict[str, Any]:
-        shaping = {*RUNNERS, "args", "args_style", "env", "folder", "inputs", "outputs"}
+        shaping = {*RUNNERS, "args", "args_style", "env", "folder", "inputs", "outputs", "reseed"}
         return self.model_dump(include=shaping, exclude_defaults=True) | {"seed": self.seed}
 
 
@@ -124,6 +129,10 @@ def checked_script(settings: dict[str, Any]) -> ScriptConfig:
     return config
 
 
+def _defaults() -> dict[str, Any]:
+    return ScriptConfig().model_dump() | {"secrets": [], "not_secrets": []}
+
+
 _LOOPS_OWN = RunConfig.model_fields.keys() - ScriptConfig.model_fields.keys()
 
 
@@ -132,7 +141,7 @@ class ScriptComposition:
 
     def __init__(self, layers: Sequence[Layer], context: Context) -> None:
         self._context = context
-        self.settings: dict[str, Any] = ScriptConfig().model_dump()
+        self.settings = _defaults()
         self.origins: dict[str, Path] = {}
         for layer in layers:
             if all(layer.overrides.get(runner) for runner in RUNNERS):
@@ -169,7 +178,7 @@ class ScriptComposition:
                 f"To pass it to the {self._runner}, write args.{key.removeprefix('~')}."
             )
         if value is None and not option and not key.startswith("~"):  # an empty heading
-            self.settings[section] = ScriptConfig().model_dump()[section]
+            self.settings[section] = _defaults()[section]
         elif section != "args" or not option or self._runner == "function":
             assign(self.settings, key, value)
         elif key.startswith("~"):
