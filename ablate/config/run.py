@@ -16,10 +16,12 @@ from pydantic import (
     model_validator,
 )
 
+from ablate.config.code import Changes, Commit, Constants
 from ablate.config.components import DECLARATION_KEYS, traits
 from ablate.config.edits import Edits, canonical
 from ablate.config.goal import Direction, Goal, Score, direction_of, open_goal, split_of
 from ablate.config.schema import Schema, is_target, validated
+from ablate.config.withheld import HasSecrets
 from ablate.errors import InputError
 
 GROUPS = ("model", "task", "optimizer", "schedule")
@@ -35,7 +37,17 @@ Precision = Annotated[
     Literal["float32", "bfloat16", "float16"],
     BeforeValidator(lambda name: _PRECISIONS.get(str(name), name)),
 ]
-Keep = Annotated[Literal["last", "best", "none"], BeforeValidator(lambda name: name or "none")]
+Keep = Annotated[
+    Literal["scored", "last", "best", "none"], BeforeValidator(lambda name: name or "none")
+]
+# What a check refuses unless `train.allow` names it. docs/training.md describes each.
+Fault = Literal[
+    "overlap", "unseeded_data", "seen_targets", "unused_inputs", "selection",
+    "doubled_input", "other_outputs", "idle_edit", "lost_state",
+]  # fmt: skip
+Faults = Annotated[
+    list[Fault], BeforeValidator(lambda names: [names] if isinstance(names, str) else names or [])
+]
 
 
 def _is_on_validation(metric: str) -> str:
@@ -128,7 +140,8 @@ class Train(Schema):
     accumulate: PositiveInt = 1
     precision: Precision = "float32"
     patience: Annotated[PositiveInt | None, KEEPS_CURVE] = None
-    keep: Annotated[Keep, KEEPS_CURVE] = "last"
+    keep: Annotated[Keep, KEEPS_CURVE] = "scored"
+    allow: Annotated[Faults, KEEPS_CURVE] = Field(default_factory=list)
 
     @field_validator("steps", mode="plain")
     @classmethod
@@ -156,7 +169,7 @@ class Train(Schema):
         return settings | ({"unit": "epoch"} if self.epochs else {})
 
 
-class Settings(Schema):
+class Settings(HasSecrets):
     """The checked settings of one run, whatever trains it. Each runner has its own subclass."""
 
     has_network: ClassVar[bool]  # whether probes and `ablate inspect` can load the trained model
@@ -165,6 +178,10 @@ class Settings(Schema):
         seed: int
         device: str
         threads: int
+        commit: Commit
+        changes: Changes
+        constants: Constants
+        reseed: bool
 
     @abstractmethod
     def goal(self) -> Goal:
@@ -205,6 +222,10 @@ class RunConfig(Settings):
     threads: PositiveInt
     compile: bool
     edits: Edits = Field(default_factory=dict)
+    commit: Commit = None
+    changes: Changes = Field(default_factory=dict)
+    constants: Constants = Field(default_factory=dict)
+    reseed: bool = False
 
     def goal(self) -> Goal:
         train, reserved = self.train, self._reserved("task") & Scoring.model_fields.keys()
@@ -256,6 +277,8 @@ class RunConfig(Settings):
             components["task"].pop(option, None)
         if self.edits:  # Only then, so that the ids of other runs stay as they were.
             components["edits"] = canonical(self.edits)
+        if self.reseed:
+            components["reseed"] = True
         return components | {"train": self.train.curve_settings(), "seed": self.seed}
 
     def loss_settings(self) -> dict[str, Any]:

@@ -26,7 +26,7 @@ def build_task(config: RunConfig, **changes: Any) -> Task:
     """Build the run's task, with `changes` in place of its own options."""
     target = config.task["_target_"]
     seed_task()
-    options = config.options("task") | changes
+    options = config.revealed().options("task") | changes
     for key in SELECTION_KEYS:
         if key in config.task.keys() - options.keys() and has_parameter(target, key):
             raise InputError(
@@ -48,6 +48,7 @@ def build_task(config: RunConfig, **changes: Any) -> Task:
 
 def build_network(config: RunConfig, task: Task, **changes: Any) -> Network:
     """Build the run's network on the CPU, with its edits and the initial weights of its seed."""
+    config = config.revealed()
     seed_globals("encoder", config.seed)
     encoder = task.make_encoder() if hasattr(task, "make_encoder") else nn.Identity()
     target, given = config.model["_target_"], config.options("model") | changes
@@ -132,7 +133,7 @@ def build_schedule(config: RunConfig, steps_per_epoch: int | None) -> Callable[[
 
 def _in_steps(config: RunConfig, group: str, steps_per_epoch: int | None) -> dict[str, Any]:
     """Return a group's options, with text such as `2 epochs` turned into steps."""
-    options = config.options(group)
+    options = config.revealed().options(group)
     for name, value in options.items():
         if isinstance(value, str) and (epochs := EPOCHS.fullmatch(value)):
             if steps_per_epoch is None:
