@@ -55,6 +55,7 @@ class Result(Stored):
     versions: dict[str, str] = Field(default_factory=dict)
     libraries: dict[str, str] = Field(default_factory=dict)  # each that it imported -> its version
     git_commit: str = ""
+    revision: dict[str, Any] = Field(default_factory=dict)  # of its code, if the study names one
     fingerprint: Fingerprint
     imported: list[Imported] | None = None  # None if the first release trained it, unaudited
     outdated: str = ""  # a fault of the release that trained it, which changed its curve

@@ -65,7 +65,9 @@ class Watcher(Protocol):
 
 def new_result(spec: RunSpec) -> Result:
     """Return the result of a run that has taken no step yet."""
-    return Result(state="running", fingerprint=spec.fingerprint, imported=[])
+    return Result(
+        state="running", fingerprint=spec.fingerprint, imported=[], revision=spec.revision
+    )
 
 
 class Recorder:

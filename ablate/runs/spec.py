@@ -46,6 +46,7 @@ class RunSpec:
     # The files in which its code differs from the user's working tree, by their path in the
     # repository: where each one's content lies, or None if this code lacks the file.
     overlay: dict[str, str | None] = field(default_factory=dict)
+    revision: dict[str, Any] = field(default_factory=dict)  # the commits that give the overlay
     fingerprint: Fingerprint = field(default_factory=dict)  # of the code when it was planned
     probes: dict[str, ProbeCall] = field(default_factory=dict)
     tuned_by: str | None = None  # the metric that judges it, if it is a trial
