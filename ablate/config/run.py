@@ -256,6 +256,10 @@ class RunConfig(Settings):
             stop_when_solved=train.stop_when_solved and scoring.score not in ("last", "best"),
         ).checked()
 
+    def keeps_best(self) -> bool:
+        """Return whether the run keeps the weights of the evaluation that `task.select` picks."""
+        return self.train.keep in ("scored", "best") and self.goal().select is not None
+
     def options(self, group: str) -> dict[str, Any]:
         """Return the keyword arguments for the `_target_` of a group, such as `model`."""
         reserved = self._reserved(group)
