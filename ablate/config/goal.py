@@ -2,8 +2,9 @@
 
 import math
 import re
-import statistics
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from itertools import pairwise
 from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, PositiveInt
@@ -20,25 +21,37 @@ NO_BUDGET = 2**53  # of an open-ended goal, until its runs have shown how long t
 Direction = Literal["min", "max"]
 Split = Literal["test", "validation", "training"]
 
-_WORDS: dict[Direction, set[str]] = {
-    "min": {
-        *("loss", "error", "err", "mse", "rmse", "mae", "nll"),
-        *("perplexity", "ppl", "wer", "cer", "fid"),
-    },
-    "max": {
-        *("accuracy", "acc", "reward", "rew", "f1", "auc", "auroc"),
-        *("precision", "recall", "r2", "bleu", "rouge", "map", "iou", "miou", "psnr"),
-    },
-}
-# These make it another quantity: `neg_log_loss`, `reward_std`, `accuracy_drop`, `loss_scale`.
-_CHANGES_MEANING = {
-    *("neg", "negative", "inverse", "std", "sd", "var", "variance", "gap", "drop", "diff"),
-    *("delta", "change", "gain", "reduction", "improvement", "scale", "weight", "time"),
-}
+# Names under which a log gives the time since training began.
+CLOCKS = ("train_time", "training_time", "elapsed", "elapsed_time", "time_elapsed", "wall_time")
+
 _SPLITS: dict[Split, set[str]] = {
     "test": {"test", "testing"},
     "validation": {"val", "valid", "validation", "dev", "eval", "cv", "oob"},
     "training": {"train", "training"},
+}
+# Words that say where or how a metric was averaged, and leave its meaning as it is.
+_QUALIFIERS = {
+    *(word for words in _SPLITS.values() for word in words),
+    *("mean", "avg", "average", "macro", "micro", "weighted", "balanced", "total", "best"),
+    *("final", "epoch", "step", "episode", "episodic", "ep", "rollout", "charts", "metrics"),
+    *("m", "rate", "score", "pct", "percent"),
+}
+# The names that cannot mean anything else. A share runs up to 1, or to 100 in percent.
+_SHARES = {
+    *("accuracy", "acc", "top", "top accuracy", "top acc", "f1", "precision", "recall"),
+    *("exact match", "success", "win", "iou", "miou", "map", "dice"),
+}
+_NAMES: dict[Direction, set[str]] = {
+    "min": {
+        *("loss", "log loss", "cross entropy", "nll", "perplexity", "ppl", "bpc", "bpb", "fid"),
+        *("error", "err", "top error", "top err", "bit error", "miss", "wer", "cer"),
+        *("mse", "rmse", "mae", "squared error", "absolute error"),
+    },
+    "max": {
+        *_SHARES,
+        *("auc", "auroc", "roc auc", "r2", "bleu", "rouge", "rouge l", "psnr", "ssim"),
+        *("reward", "rew", "return"),
+    },
 }
 
 
@@ -175,25 +188,38 @@ def judge(curve: Iterable[Mapping[str, float]], goal: Goal) -> Judgement:
     judgement = _follow(rows, goal)
     if judgement.outcome in ("missing", "diverged"):
         return judgement
-    counted = (row for row in rows if row["step"] <= judgement.steps and goal.metric in row)
-    values = [row[goal.metric] for row in counted]
-    return judgement._replace(score=curve_score(values, judgement.steps, goal))
+    return judgement._replace(score=score_of_curve(rows, judgement.steps, goal))
 
 
 def curve_score(values: list[float], steps: int, goal: Goal) -> float:
-    """Return the best of `values`, or their area under the curve, as `goal.scored_by` says.
+    last = len(values) - 1
+    rows = [
+        {"step": steps - (last - n) * goal.eval_every, goal.metric: v} for n, v in enumerate(values)
+    ]
+    return score_of_curve(rows, steps, goal)
 
-    A run that stopped early, at `steps`, keeps its last value for the rest of the budget.
+
+def score_of_curve(rows: Iterable[Mapping[str, float]], steps: int, goal: Goal) -> float:
+    """Return the metric's best value up to `steps`, or its mean height, as `goal.scored_by` says.
+
+    In that mean, each value stands for the steps since the one before it. A run that stopped early
+    keeps its last value for the rest of the budget.
     """
-    if not values:
+    points = {r["step"]: r[goal.metric] for r in rows if r["step"] <= steps and goal.metric in r}
+    if not points:
         return math.nan
     if goal.scored_by == "best":
         choose = min if goal.direction == "min" else max
-        return choose(filter(math.isfinite, values), default=math.nan)
-    # A run that stopped early keeps its last value for the rest of the budget.
-    spared = 0 if goal.open_ended else math.ceil((goal.budget - steps) / goal.eval_every)
-    heights = [goal.height(value) for value in [*values, *values[-1:] * spared]]
-    return statistics.fmean(heights) if all(map(math.isfinite, heights)) else math.nan
+        return choose(filter(math.isfinite, points.values()), default=math.nan)
+    spans = [end - start for start, end in pairwise([0, *points])]
+    spans[0] = spans[0] or max([1, *spans[1:2]])  # Step 0 counts for as long as the next.
+    spans[-1] += 0 if goal.open_ended else goal.budget - steps
+    heights = [goal.height(value) for value in points.values()]
+    if not all(map(math.isfinite, heights)):
+        return math.nan
+    return math.fsum(span * height for span, height in zip(spans, heights, strict=True)) / sum(
+        spans
+    )
 
 
 def _follow(curve: Iterable[Mapping[str, float]], goal: Goal) -> Judgement:
@@ -241,20 +267,42 @@ def names_of_parts(whole: str, metrics: Iterable[str]) -> list[str]:
     return sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
 
 
-def _words(metric: str) -> set[str]:
+def words_of(metric: str) -> list[str]:
+    """Split a metric's name into lowercase words, without numbers: `Top1Acc` gives top and acc."""
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", metric).lower()
-    return {*re.findall(r"[a-z]+", spaced), *re.findall(r"[a-z0-9]+", spaced)}
+    return re.findall(r"(?:f1|r2)(?!\d)|[^\W\d_]+", spaced)
 
 
 def split_of(metric: str) -> Split | None:
-    return next((split for split, known in _SPLITS.items() if _words(metric) & known), None)
+    words = set(words_of(metric))
+    return next((split for split, known in _SPLITS.items() if words & known), None)
+
+
+@lru_cache(maxsize=4096)
+def _quantity(metric: str) -> str:
+    """Return what a metric measures, less its qualifiers: `val/mean_acc@1` gives acc."""
+    bare = re.sub(r"\(.\)$", "", metric)  # as in `mAP50(B)` and `acc (%)`
+    return " ".join(word for word in words_of(bare) if word not in _QUALIFIERS)
+
+
+def is_share(metric: str) -> bool:
+    """Whether a metric's name marks it as a share of successes, such as an accuracy."""
+    return _quantity(metric) in _SHARES
 
 
 def direction_of(metric: str) -> Direction | None:
-    """Guess from a metric's name whether to minimise or maximise it. None if it is unclear."""
-    words = _words(metric)
-    found = [direction for direction, known in _WORDS.items() if words & known]
-    return found[0] if len(found) == 1 and not words & _CHANGES_MEANING else None
+    """Return whether a metric is minimised or maximised, if its whole name leaves no doubt."""
+    return next((way for way, names in _NAMES.items() if _quantity(metric) in names), None)
+
+
+def required_direction(metric: str, key: str) -> Direction:
+    """Return the direction that a metric's name gives, or raise an error that asks for `key`."""
+    if direction := direction_of(metric):
+        return direction
+    raise InputError(
+        f"The name {metric} does not say whether more is better. Add {key}=max if it is, or "
+        f"{key}=min if less is."
+    )
 
 
 def describe_guess(metric: str, direction: Direction, key: str) -> str:

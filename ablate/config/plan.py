@@ -192,6 +192,10 @@ class Plan(BaseModel, extra="forbid", frozen=True):
     tasks: dict[str, Goal]
     seeds: list[int]
     excluded: list[tuple[str, str]] = []  # (variant, task) pairs that the study leaves out
+    # Of imported runs that no seed pairs, by task and variant: how many, numbered from 0.
+    unpaired: dict[str, dict[str, NonNegativeInt]] = {}
+    independent_runs: bool = False  # The study vouches for runs that no seed is seen to reach.
+    libraries_may_differ: list[str] = []  # those whose versions it compares on purpose
     probes: dict[str, ProbeDisplay] = {}
     ladder: Ladder | None = None
     parts: dict[str, Parts] = {}  # by task
@@ -218,8 +222,8 @@ class Plan(BaseModel, extra="forbid", frozen=True):
 
     def seed_count(self, variant: str, task: str) -> int:
         """Return a variant's number of seeds on a task, which `seeds: auto` may have cut."""
-        allotted = self.looks.allotted.get(task, {}) if self.looks else {}
-        return allotted.get(variant, len(self.seeds))
+        counts = self.looks.allotted if self.looks else self.unpaired
+        return counts.get(task, {}).get(variant, len(self.seeds))
 
     def margin(self, task: str) -> float | None:
         """Return the largest negligible effect on a task: a factor of steps, or a difference."""

@@ -1,8 +1,9 @@
 import math
 
+import numpy as np
 import pytest
 
-from ablate.config.goal import judge
+from ablate.config.goal import direction_of, judge, open_goal
 from tests.support.simulation import BY_FINAL, TO_SOLVE
 
 GOAL = TO_SOLVE.model_copy(update={"budget": 600})
@@ -72,3 +73,26 @@ def test_a_goal_with_no_threshold_takes_the_value_at_the_budget():
 def test_the_best_and_the_area_of_a_curve(changes, errors, score):
     judgement = judge(rows(*errors), BY_FINAL.model_copy(update=changes))
     assert judgement.score == pytest.approx(score, nan_ok=True)
+
+
+def test_an_area_weighs_each_value_by_the_steps_that_it_stands_for():
+    steps, values = [10, 20, 30, 40, 500, 1000], [1, 2, 3, 4, 50, 70]
+    curve = [{"step": step, "return": value} for step, value in zip(steps, values, strict=True)]
+    step_by_step = np.repeat(values, np.diff([0, *steps]))
+    judgement = judge(curve, open_goal("return", "max", score="area"))
+    assert judgement.score == pytest.approx(step_by_step.mean())
+
+
+@pytest.mark.parametrize(
+    ("direction", "names"),
+    [
+        ("min", "val_loss train/loss_epoch top1_error testErr bit_error WER error_rate val_rmse"),
+        ("max", "Acc@1 eval_f1_macro rollout/ep_rew_mean metrics/mAP50-95(B) top5 rougeL r2_score"),
+        (None, "depth_map_l1 error_recovery_rate neg_log_loss reward_std loss_scale score"),
+        (None, "attack_accuracy discriminator_loss acc_drop map_size return_time win_loss 精度"),
+    ],
+)
+def test_only_a_name_that_can_mean_nothing_else_gives_a_direction(direction, names):
+    assert {name: direction_of(name) for name in names.split()} == dict.fromkeys(
+        names.split(), direction
+    )
