@@ -13,11 +13,12 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ablate.config.goal import Goal
 from ablate.errors import InputError, naming
 
 Floats = NDArray[np.float64]
@@ -92,6 +93,13 @@ class Curve:
     origin: str  # such as "out/metrics.csv, as Lightning's CSV"
     notices: list[str] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)
+    ending: Literal["", "finished", "crashed", "running"] = ""  # by the log's own word
+    warnings: list[str] = field(default_factory=list)  # doubts that open the report
+    units: dict[str, str] = field(default_factory=dict)  # by metric, such as "%" or "ms"
+
+    def quote(self, goal: Goal | None = None) -> str:
+        """Return where the score stands: its last value, or the one that `goal` picks."""
+        return self.origin
 
     @property
     def source(self) -> list[str]:

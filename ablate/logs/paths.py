@@ -174,6 +174,9 @@ class Query:
     columns: Mapping[str, str]  # the user's choice for variant, task, seed and step
     pattern: str | None = None
     others: Collection[str] = ()  # the metrics to keep, besides the score and the losses
+    take: Sequence[str] = ()  # `read.take`
+    folds: bool = False  # whether `task.folds` is `mean`
+    needs_curve: bool = False  # whether the score depends on more than the last value
 
     def wanted(self, task: str, *, is_named: bool = True) -> Wanted:
         step, others = self.columns.get("step"), (*LOSSES, *self.others)
