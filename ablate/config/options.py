@@ -121,12 +121,15 @@ class Options(Schema):
     out: str | None = None
     metric: str | None = None
     direction: Literal["min", "max"] | None = None
+    short_runs: Literal["lost", "scored"] | None = None
     base: str | None = None
     columns: Columns = Columns()
     experiment: str | None = None
     pattern: str | None = None
     run: list[str] = Field(default_factory=list)
     example: NonNegativeInt = 0
+    format: Literal["text", "json"] = "text"
+    require: Literal["helps", "no_worse"] | None = None
     port: Annotated[int, Field(gt=0, lt=65536)] = 5000
 
     @property
@@ -153,4 +156,4 @@ SWEEP_OPTIONS = (
 )
 
 # How `ablate report` reads the logs of other tools.
-LOG_OPTIONS = ("metric", "direction", "base", "columns", "experiment", "pattern")
+LOG_OPTIONS = ("metric", "direction", "short_runs", "base", "columns", "experiment", "pattern")

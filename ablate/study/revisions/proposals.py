@@ -16,7 +16,7 @@ from ablate.analysis.scores import Scores
 from ablate.config.adaptive import MOST_SEEDS, Looks
 from ablate.runs.files import Stored
 
-SEEDS_OF_A_BASE = 2 * MOST_SEEDS  # Its evidence takes the first half, and screening the next seed.
+SEEDS_OF_A_BASE = 2 * MOST_SEEDS  # Its evidence starts at the first, and screening takes the last.
 STANDARD_ERRORS_TO_SHOW = 3.5  # A gain of this size at the last look is shown about 7 times in 10.
 FIRST_RUNS_DISCOUNT = 0.3  # One run says little, so its bar is lower by this share.
 FEWEST_RESIDUALS, MOST_RESIDUALS = 4, 60  # The noise drifts as the code does, so old runs go.
@@ -43,7 +43,7 @@ def first_seed(earlier: Iterable[Call], base: str) -> int:
 
 
 def screening_seed(first: int) -> int:
-    return first + MOST_SEEDS
+    return first + SEEDS_OF_A_BASE - 1
 
 
 def noise_of(earlier: Iterable[Call], settings: str) -> float:
