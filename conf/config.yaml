@@ -20,13 +20,19 @@ train:
   accumulate: 1 # batches for each step
   precision: float32 # bfloat16 or float16, by autocast
   patience: null # stop after this many evaluations without a better task.select, or val_loss
-  keep: last # best or none: the weights that a finished run keeps
+  keep: scored # last, best or none: the weights that a finished run keeps
+  allow: [] # faults that the checks would refuse, and that you accept, such as [overlap]
 
 backend: auto # auto, fused, compiled or reference
 device: cpu
 threads: 1
 compile: false # torch.compile, for models that neither the kernel nor scan compiles
 edits: {} # by name, such as stem: {freeze: "layer1.*"}; also remove, replace and reset
+
+commit: null # the git revision to train, in place of the working tree
+changes: {} # by name: a branch, a range A..B or a patch file
+constants: {} # new values for literals, such as DEPTH: 12
+reseed: false # true moves every seed that the code fixes
 
 results_dir: results
 stale: ask # rerun or keep, for runs whose code has changed

@@ -50,6 +50,16 @@ main = run_sweep
 
 def sweep_stages(stages: Stages, options: Options) -> Path | None:
     """Sweep a study that has been planned, or preview it. Return the folder of its report."""
+    if not (sweep := train_stages(stages, options)):
+        return None
+    folder = report_on(stages, sweep, options)
+    if sweep.failures:
+        raise RunsFailed(describe_failures(sweep.failures))
+    return folder
+
+
+def train_stages(stages: Stages, options: Options) -> Sweep | None:
+    """Train what a study is missing. Return None after a preview, or if jobs are left running."""
     specs = [*stages.trials, *stages.runs]
     require_code(specs)
     with (
@@ -63,16 +73,16 @@ def sweep_stages(stages: Stages, options: Options) -> Path | None:
         has_ended = sweep.run(partial(_announce, stages))
     if stop.signal:
         raise Stopped(stop.signal)
-    if not has_ended:
-        return None
+    return sweep if has_ended else None
 
+
+def report_on(stages: Stages, sweep: Sweep, options: Options) -> Path | None:
+    """Write the report of a sweep that has ended, if any run has begun, and return its folder."""
     grid = stages.replay() if sweep.was_cut_short else stages.grid
     folder = refresh_report(grid, options.results, sweep.statuses)
     sweep.mirror.catch_up()
     if caveats := describe_caveats(sweep.statuses):
         warn(caveats)
-    if sweep.failures:
-        raise RunsFailed(_describe_failures(sweep.failures))
     return folder
 
 
@@ -101,7 +111,7 @@ def _print_choices(tuning: Tuning) -> None:
         say(f"Tuning chose:\n{listing(lines)}")
 
 
-def _describe_failures(failures: dict[str, Failed]) -> str:
+def describe_failures(failures: dict[str, Failed]) -> str:
     failed = [f"{label}: {each.summary}" for label, each in failures.items() if each != HELD_BACK]
     held = len(failures) - len(failed)
     others = f", and {held:,} more did not start" * bool(held)

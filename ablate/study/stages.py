@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from ablate.config.adaptive import Looks, TunedTask, Tuning
-from ablate.config.goal import BestEvaluation, curve_score
+from ablate.config.goal import BestEvaluation, score_of_curve
 from ablate.console import warn
 from ablate.runs.manifest import ADHOC, Member
 from ablate.runs.spec import RunSpec
@@ -194,5 +194,5 @@ def _outcome(spec: RunSpec, tuned: TunedTask) -> float | None:
     elif tuned.reading == "last":
         value = rows[-1][tuned.by] if rows else math.nan
     else:
-        value = curve_score([row[tuned.by] for row in rows], judgement.steps, goal)
+        value = score_of_curve(rows, judgement.steps, goal)
     return value if math.isfinite(value) else None
