@@ -7,7 +7,7 @@ from pydantic import BeforeValidator
 from ablate.errors import InputError
 
 CODE_KEYS = ("commit", "changes", "constants")
-Change = str | dict[str, str]  # a branch, a range or a patch file, or `{revert: ...}` of one
+Change = str | dict[str, Any]  # a branch, a range or a patch file, or `{revert: ...}` of one
 
 
 def checked_revision(key: str, name: object) -> str:
@@ -29,20 +29,22 @@ def _checked_changes(changes: object) -> dict[str, Change]:
     """Check the setting `changes`, and return it without the entries that are set to null."""
     if not isinstance(changes, dict | None):
         raise InputError("it maps names of your choice to changes, as in `changes.mine: BRANCH`.")
-    checked: dict[str, Change] = {}
-    for name, change in (changes or {}).items():
-        key = f"changes.{name}"
-        if isinstance(change, dict):
-            if list(change) != ["revert"]:
-                raise InputError(
-                    f"{key} cannot be {change!r:.60}. Give a branch, a range A..B, a patch file, "
-                    "or {revert: ...} of one."
-                )
-            if change["revert"] is not None:
-                checked[str(name)] = {"revert": checked_revision(key, change["revert"])}
-        elif change is not None:
-            checked[str(name)] = checked_revision(key, change)
-    return checked
+    every = {str(name): _checked(f"changes.{name}", each) for name, each in (changes or {}).items()}
+    return {name: change for name, change in every.items() if change}
+
+
+def _checked(key: str, change: object) -> Change | None:
+    if not isinstance(change, dict):
+        return None if change is None else checked_revision(key, change)
+    paths = change.get("paths", [])
+    are_paths = isinstance(paths, list) and all(isinstance(path, str) for path in paths)
+    if change.keys() - {"paths"} != {"revert"} or not are_paths:
+        raise InputError(
+            f"{key} cannot be {change!r:.60}. Give a branch, a range A..B, a patch file, "
+            "or {revert: ...} of one."
+        )
+    name = change["revert"]
+    return None if name is None else change | {"revert": checked_revision(key, name)}
 
 
 def _checked_constants(constants: object) -> dict[str, Any]:

@@ -28,6 +28,7 @@ RESERVED_NAMES = (
     "adhoc",
     "code.copies",
     "code.git",
+    "compare.history",
     "locks",
     "mlartifacts",
     "mlflow.db",
@@ -78,6 +79,7 @@ class StudyFile(BaseModel):
     format_version: Literal[1] = 1
     name: Name = "Base"
     description: str = ""
+    project: str = "."  # where its modules lie and its relative paths start, from the file
     base: Overrides = {}
     switches: dict[Name, Any] = {}
     factors: dict[Name, Any] = {}
@@ -144,7 +146,10 @@ def load_study(
     require_usable_name(path)
     with naming(reference):
         file = checked_file(_read(path), overrides)
-    return LoadedStudy(path.stem, file, path.resolve(), code_folder.resolve())
+        code_folder = (code_folder / Path(file.project).expanduser()).resolve()
+        if not code_folder.is_dir():
+            raise InputError(f"there is no folder {code_folder}. Correct `project`.")
+    return LoadedStudy(path.stem, file, path.resolve(), code_folder)
 
 
 def checked_file(content: dict[str, Any], overrides: Mapping[str, Any]) -> StudyFile:

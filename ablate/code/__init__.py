@@ -1,0 +1,1 @@
+"""The code of a variant, built with git from the settings `commit`, `changes` and `constants`."""
