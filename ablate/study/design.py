@@ -9,14 +9,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ablate.config.adaptive import Trial
+from ablate.config.code import CODE_KEYS
 from ablate.config.compose import Layer
 from ablate.config.overrides import dotted, merged
 from ablate.config.plan import SWITCH_LEVELS, Variant, fraction_size
 from ablate.config.schema import MAX_RUNS, format_count
+from ablate.config.secrets import Names
+from ablate.config.withheld import hide
 from ablate.errors import InputError, suggest
 from ablate.study.file import LoadedStudy, StudyFile
 from ablate.study.request import Request
-from ablate.training.runner import Runner
 
 Levels = dict[str, dict[str, Any]]  # level -> its overrides; the base's level comes first
 MOST_SWITCHES = 64
@@ -36,9 +38,8 @@ class Design:
         self.file = file
         if both := file.switches.keys() & file.factors.keys():
             raise InputError(f"{min(both)} is both a switch and a factor. Rename one.")
-        runner = file.runner
-        self.factors = {name: _switch(name, value, runner) for name, value in file.switches.items()}
-        self.factors |= {name: _factor(name, value, runner) for name, value in file.factors.items()}
+        self.factors = {name: _switch(name, value, file) for name, value in file.switches.items()}
+        self.factors |= {name: _factor(name, value, file) for name, value in file.factors.items()}
         self.switches = [name for name, of in self.factors.items() if list(of) == SWITCH_LEVELS]
 
         self.reference_levels = {name: next(iter(levels)) for name, levels in self.factors.items()}
@@ -157,28 +158,35 @@ def _joined(old: Any, new: Any) -> Any:
     return old | {key: _joined(old.get(key), value) for key, value in new.items()}
 
 
-def _switch(name: str, value: object, runner: type[Runner]) -> Levels:
+def _switch(name: str, value: object, file: StudyFile) -> Levels:
     if isinstance(value, list):
-        return _factor(name, value, runner)
+        return _factor(name, value, file)
     if not isinstance(value, dict) or not value:
         fault = "is still ???" if value == "???" else "sets nothing"
-        example = f"{name}: {{{runner.option_section}.option: true}}"
+        example = f"{name}: {{{file.runner.option_section}.option: true}}"
         raise InputError(f"The switch {name} {fault}. Write {example}.")
     return {"off": {}, "on": dotted(value)}
 
 
-def _factor(name: str, value: object, runner: type[Runner]) -> Levels:
+def _factor(name: str, value: object, file: StudyFile) -> Levels:
     """Return a factor's overrides by level, from its entry in the study file.
 
     The entry is like `cells: [16, 32]`, `rate: {optimizer.lr: [1, 2]}` or `size: {small: {...}}`.
     """
-    key = name if name.partition(".")[0] in runner.sections else f"{runner.option_section}.{name}"
+    is_setting = name.partition(".")[0] in (*file.runner.sections, *CODE_KEYS)
+    key = name if is_setting else f"{file.runner.option_section}.{name}"
     if isinstance(value, dict) and len(value) == 1:
         [(key, value)] = value.items()
     if isinstance(value, list):
         if len(value) > MAX_RUNS:
             raise InputError(f"The factor {name} exceeds the limit of {MAX_RUNS:,} runs.")
-        levels = [(_level_name(level), dotted({key: level})) for level in value]
+        shown = hide(value, Names(file.secrets, file.not_secrets), name=f".{key}")
+        if len(set(map(str, shown))) < len(set(map(str, value))):
+            raise InputError(
+                f"The levels of the factor {name} are taken for secrets, which tell no runs apart. "
+                f"If they are settings, add `not_secrets: [{key}]`."
+            )
+        levels = [(_level_name(at), dotted({key: v})) for at, v in zip(shown, value, strict=True)]
     elif isinstance(value, dict) and all(isinstance(v, dict | None) for v in value.values()):
         levels = [(_level_name(at, is_switch=True), dotted(v or {})) for at, v in value.items()]
     else:
@@ -240,7 +248,8 @@ class Expansion(NamedTuple):
 
 def expand_pairs(study: LoadedStudy, request: Request) -> Expansion:
     design, folder = Design(study.file), study.code_folder
-    base = Layer(dotted(study.file.base), folder)
+    named = study.file.model_dump(include={*Names._fields}, exclude_defaults=True)
+    base = Layer(dotted(study.file.base) | named, folder)
     command_line = Layer(request.run_overrides, Path.cwd())
     entries = study.file.tasks and {name: dotted(own) for name, own in study.file.tasks.items()}
     tasks = study.file.runner.tasks(

@@ -91,6 +91,10 @@ class StudyFile(BaseModel):
     seeds: Seeds = list(range(10))
     within: Margins = {}
     also: Names = []
+    independent_runs: bool = False  # The runs are separate draws, though no seed is seen to act.
+    libraries_may_differ: Names = []  # those whose versions the study compares on purpose
+    secrets: Names = []
+    not_secrets: Names = []
     tune: Annotated[Tune | None, PlainValidator(read_tune, json_schema_input_type=dict)] = None
     probes: dict[Name, Component] = {}
     ladder: Ladder | None = None

@@ -47,7 +47,7 @@ _HOW_IT_RUNS = (
 _WHAT_IS_READ = ("source", "out", *LOG_OPTIONS)
 # What the plan takes from the study file as it is.
 _PASSED_ON = (
-    *("name", "description", "also", "ladder"),
+    *("name", "description", "also", "ladder", "independent_runs", "libraries_may_differ"),
     *("parts", "looser_thresholds", "claims", "published", "notes", "labels"),
 )
 

@@ -203,5 +203,6 @@ def _replace_method(owner: type, name: str) -> None:
     method = getattr(owner, name)
     (members,) = gc.get_referents(vars(owner))
     members[name] = functools.wraps(method)(_seen(method, 1, "seed"))
+    members[name].__module__ = owner.__module__  # for `pickle`
     ctypes = import_module("ctypes")
     ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))

@@ -41,7 +41,8 @@ if "torch" in sys.argv:
     import torch
     unseeded.append(torch.rand(1).item())
     torch.manual_seed(n(8))
-    seeded += [torch.rand(1, generator=g).item() for g in (None, torch.Generator().manual_seed(n(9)))]
+    for generator in None, torch.Generator().manual_seed(n(9)):
+        seeded.append(torch.rand(1, generator=generator).item())
     list(torch.utils.data.DataLoader(range(3), shuffle=True))
     pickle.dumps([torch.manual_seed, torch.Generator.manual_seed])
 
