@@ -77,19 +77,16 @@ BUILTINS = {
 
 
 class Traits(NamedTuple):
-    """How a built-in task's options affect its name, its run ids, its loss and its scoring."""
+    """How a built-in task's options affect its name, its run ids and its loss."""
 
     named_after: str | None = None  # the option whose `_target_` gives the task its short name
     keeps_curve: tuple[str, ...] = ()  # options that change no result, and so no run's id
     loss_options: tuple[str, ...] = ()  # options that choose its loss function
-    infers_direction: bool = False  # whether `task.direction` follows from the metric's name
 
 
 # Apart from `BUILTINS`, since such a task has no config file, and its runs hold a user's code.
 TRAITS = {
-    "ablate.Supervised": Traits(
-        named_after="train", keeps_curve=("workers",), loss_options=("loss",), infers_direction=True
-    ),
+    "ablate.Supervised": Traits("train", keeps_curve=("workers",), loss_options=("loss",)),
 }
 
 
@@ -133,5 +130,5 @@ def downloads(component: Mapping[str, Any]) -> bool:
 
 
 def traits(component: Mapping[str, Any]) -> Traits:
-    """Return how a built-in task's options affect its name, run ids, loss and scoring."""
+    """Return how a built-in task's options affect its name, run ids and loss."""
     return TRAITS.get(component["_target_"], Traits())

@@ -19,7 +19,7 @@ from pydantic import (
 from ablate.config.code import Changes, Commit, Constants
 from ablate.config.components import DECLARATION_KEYS, traits
 from ablate.config.edits import Edits, canonical
-from ablate.config.goal import Direction, Goal, Score, direction_of, open_goal, split_of
+from ablate.config.goal import Direction, Goal, Score, open_goal, required_direction, split_of
 from ablate.config.schema import Schema, is_target, validated
 from ablate.config.withheld import HasSecrets
 from ablate.errors import InputError
@@ -85,25 +85,23 @@ class LogScoring(Schema):
     select: Annotated[str, Field(min_length=1), AfterValidator(_is_no_test)] | None = None
     select_direction: Direction | None = None
     score: Score | None = None
+    folds: Literal["mean"] | None = None  # averages the folds or ranks that a log holds
 
     def goal(self, metric: str, direction: Direction) -> Goal:
-        rules = self.model_dump(exclude={"metric", "direction"}, exclude_none=True)
+        rules = self.model_dump(exclude={"metric", "direction", "folds"}, exclude_none=True)
+        if self.select and self.select.lower() in (metric.lower(), str(self.metric).lower()):
+            raise InputError(
+                f"task.select and task.metric are both {self.select}, so noise would flatter each "
+                "run's score. Score a metric of the test data, or remove task.select. If each "
+                "run's best value is meant, set task.score=best in its place."
+            )
         if self.select and not self.select_direction:
-            is_same = self.select.lower() in (metric.lower(), f"val_{metric.lower()}")
+            is_same = self.select.lower() == f"val_{metric.lower()}"
             key = "task.select_direction"
             rules["select_direction"] = (
                 direction if is_same else required_direction(self.select, key)
             )
         return open_goal(metric, direction, **rules)
-
-
-def required_direction(metric: str, key: str) -> Direction:
-    """Return `min` or `max` from a metric's name. If unclear, raise an error naming `key`."""
-    if direction := direction_of(metric):
-        return direction
-    raise InputError(
-        f"The name {metric} does not say whether more is better. Set {key} to max or min."
-    )
 
 
 def _has_target(component: dict[str, Any]) -> dict[str, Any]:
@@ -232,9 +230,7 @@ class RunConfig(Settings):
         given = {key: value for key, value in self.task.items() if key in reserved}
         scoring = validated(Scoring, given, "task.")
         direction, select = scoring.direction, scoring.select
-        # Any other task minimises its metric by default.
-        is_by_name = traits(self.task).infers_direction or select or train.epochs
-        if is_by_name and "direction" not in given:
+        if "direction" not in given:
             direction = required_direction(scoring.metric, "task.direction")
         if train.keep == "best" and not select:
             raise InputError(

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from ablate.config.components import BUILTINS, file_options
 from ablate.config.edits import Edit, canonical, listed
-from ablate.config.goal import direction_of, require_metric
+from ablate.config.goal import require_metric
 from ablate.config.run import GROUPS, RunConfig
 from ablate.errors import InputError, summarise
 from ablate.interfaces import Task
@@ -253,7 +253,6 @@ def check_task(trainer: Trainer) -> None:
 
 
 def _check_supervised(trainer: Trainer, task: Supervised) -> None:
-    _require_direction(trainer)
     _require_distinct(trainer, task)
     with warnings.catch_warnings(action="ignore"):  # One batch may lack a class.
         try:
@@ -278,13 +277,6 @@ def _check_supervised(trainer: Trainer, task: Supervised) -> None:
             "Warning: task.train gives two different examples for one seed, epoch and index, so "
             "its runs cannot be repeated or resumed. Draw from torch's or NumPy's generator."
         )
-
-
-def _require_direction(trainer: Trainer) -> None:
-    """Raise if `task.direction` is unset and its default may be wrong for the metric's name."""
-    goal = trainer.goal
-    if "direction" not in trainer.config.task and direction_of(goal.metric) != goal.direction:
-        raise InputError(f"Is more {goal.metric} better? Set task.direction to max or min.")
 
 
 def _require_distinct(trainer: Trainer, task: Supervised) -> None:
