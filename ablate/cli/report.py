@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING
 from ablate.config.options import LOG_OPTIONS, SWEEP_OPTIONS
 from ablate.console import console, say, warn
 from ablate.errors import InputError
-from ablate.runs.files import digest, signature, write_atomically
+from ablate.runs.files import digest, signature
 from ablate.runs.manifest import ADHOC, PAGE, read_findings, read_manifests, write_findings
 from ablate.runs.mlflow.location import Location
+from ablate.runs.owned import write_own
 from ablate.study.adhoc import adhoc_grid
 from ablate.study.file import TRIALS_SUFFIX
 from ablate.study.grid import Grid, expand
@@ -103,7 +104,7 @@ def refresh_report(grid: Grid, results_dir: Path, known: Iterable[Status]) -> Pa
         return None
     summary = _write(results, folder, [grid.path] if grid.path else [])
     store_findings(results, folder)
-    write_atomically(folder / _STAMP, f"{_stamp(inputs, folder)}\n{summary}")
+    write_own(folder / _STAMP, f"{_stamp(inputs, folder)}\n{summary}")
     return folder
 
 
@@ -127,8 +128,10 @@ def _load(request: Request) -> tuple["Results", list[Path]]:
     if "mlflow" in options.source and len(options.source) > 1:
         raise InputError("source=mlflow stands alone. Report it with out=, then merge that folder.")
     is_named = "study" in options.model_fields_set
-    has_overrides = request.run_overrides or request.study_overrides
     is_foreign = names_logs(options)
+    of_logs = ("task.", "read.") if is_foreign else ()  # These say how to read and score them.
+    settings = [key for key in request.run_overrides if not key.startswith(of_logs)]
+    has_overrides = settings or request.study_overrides
     if has_overrides and not is_named and (is_foreign or _source_paths(request)):
         raise InputError("Overrides need a study to change. Add study=, or remove them.")
     if not is_foreign:

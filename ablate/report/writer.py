@@ -19,19 +19,21 @@ from ablate.logs.delimited import csv_text, write_csv
 from ablate.report.contents import compose
 from ablate.report.document import Document, Passage, Picture, Rendering, Table
 from ablate.report.formats import latex, markdown, webpage
-from ablate.runs.locks import file_lock
+from ablate.runs.owned import SUBFOLDERS, folder_lock, list_own_files, own_files, require_free
 
 LEAST_PANELS = 12  # that are worth a process of their own
-SUBFOLDERS = ("tables", "figures")
-MANIFEST = ".generated"  # the tables and figures that a later report may delete
-_GENERATED = re.compile(r"(tables|figures)/[\w-]+\.(csv|md|txt|tex|pdf|png)")
+_GENERATED = re.compile(r"(tables|figures)/[\w-]+\.(csv|md|txt|tex|pdf|png)")  # and so deletable
 
 
 def write_report(results: Results, folder: Path) -> None:
-    """Write the pages, tables, figures and tidy data, in place of any earlier report's."""
+    """Write the pages, tables, figures and tidy data, in place of any earlier report's.
+
+    Raise, and change nothing, if a file that no report wrote has the name of one of them.
+    """
+    require_free(folder, [])
     folder.mkdir(parents=True, exist_ok=True)
-    draft = folder / ".draft"
-    with file_lock(folder / ".lock"):  # two sweeps of one study may end together
+    draft = folder / ".ablate-draft"
+    with folder_lock(folder):  # two sweeps of one study may end together
         shutil.rmtree(draft, ignore_errors=True)
         try:
             _write_draft(analyse(results), draft)
@@ -115,17 +117,16 @@ def _table_files(document: Document) -> Iterator[tuple[str, bytes]]:
 
 
 def _publish(draft: Path, folder: Path) -> None:
-    manifest = folder / MANIFEST
-    earlier = manifest.read_text(encoding="utf-8").split() if manifest.exists() else []
-    current = sorted(path.relative_to(draft).as_posix() for path in draft.glob("*/*"))
-    data = [path.name for path in draft.glob("*.*") if path.name != PLAN_FILE]
-    (draft / MANIFEST).write_text("".join(f"{name}\n" for name in current), encoding="utf-8")
+    current = {path.relative_to(draft).as_posix() for path in draft.rglob("*") if path.is_file()}
+    require_free(folder, current)
+    earlier = own_files(folder)
+    outdated = set(filter(_GENERATED.fullmatch, earlier)) - current
 
     (folder / PLAN_FILE).unlink(missing_ok=True)
-    for name in set(filter(_GENERATED.fullmatch, earlier)) - set(current):
+    for name in outdated:
         (folder / name).unlink(missing_ok=True)
     for subfolder in SUBFOLDERS:
         (folder / subfolder).mkdir(exist_ok=True)
-    # The manifest goes before the files that it lists, so that a kill can orphan none of them.
-    for name in [MANIFEST, *current, *data, PLAN_FILE]:
+    list_own_files(folder, earlier - outdated | current)
+    for name in [*sorted(current - {PLAN_FILE}), PLAN_FILE]:
         (draft / name).replace(folder / name)

@@ -12,10 +12,13 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from ablate.config.goal import Goal
+from ablate.config.secrets import Names
+from ablate.config.withheld import hide
 from ablate.runs.files import Damaged, Stored, digest, read_stored, write_atomically
+from ablate.runs.owned import write_own
 
 ADHOC = "adhoc"
 RUN_ID = r"^[\w-]+$"
@@ -38,7 +41,7 @@ class Manifest(Stored):
     """The stored list of a study's runs, with their variant and task names, as of one sweep."""
 
     study: str
-    command: str
+    command: Annotated[str, AfterValidator(lambda command: hide(command, Names()))]
     written: float
     members: list[Member]
 
@@ -76,7 +79,7 @@ class Findings(Stored):
 
 def write_findings(folder: Path, sentences: list[str]) -> None:
     findings = Findings(page=page_digest(folder), sentences=sentences)
-    write_atomically(folder / FINDINGS, findings.model_dump_json())
+    write_own(folder / FINDINGS, findings.model_dump_json())
 
 
 def read_findings(folder: Path) -> list[str] | None:
