@@ -34,6 +34,15 @@ _GONE = (errno.ENOENT, errno.ESTALE)
 log = logging.getLogger(__name__)
 
 _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+# With these options of Lustre, NFS, SMB, GFS2 and OCFS2, flock succeeds but binds only one machine.
+_LOCAL_FLOCK = {
+    "localflock",
+    "localflocks",
+    "nolock",
+    "nobrl",
+    "local_lock=flock",
+    "local_lock=all",
+}
 # One disk may give flock to some machines and not to others. A lock file has this size while it is
 # held with flock, for those that cannot ask. A size can be set on a full disk.
 _FLOCKED_SIZE = 1
@@ -177,13 +186,16 @@ class _Lock(UnixFileLock):
 
     def _acquire(self) -> None:
         path = Path(self.lock_file)
+        self._has_flock = not _flock_is_local(path.parent)
         try:
-            super()._acquire()
-            self._has_flock = True
+            if self._has_flock:
+                super()._acquire()
         except OSError as error:
             if error.errno not in _NO_FLOCK:
                 raise
             self._has_flock = False
+        if not self._has_flock:
+            path.parent.mkdir(parents=True, exist_ok=True)
             self._say_no_flock(path.parent)
             self._context.lock_file_fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
         if (descriptor := self._context.lock_file_fd) is None:
@@ -231,10 +243,27 @@ class _Lock(UnixFileLock):
             with suppress(FileExistsError):
                 (folder / ".no-flock").touch(exist_ok=False)
                 log.warning(
-                    f"The disk of {folder} has no flock, so leases stand in for it. A run that "
-                    "dies on another machine is free after 3 minutes, and one that is suspended "
-                    "for 2 minutes is killed."
+                    f"The disk of {folder} has no flock that all machines see, so leases stand in "
+                    "for it. A run that dies on another machine is free after 3 minutes, and one "
+                    "that is suspended for 2 minutes is killed."
                 )
+
+
+@cache
+def _flock_is_local(folder: Path) -> bool:
+    """Whether `folder` lies on a network disk whose mount options keep locks to one machine."""
+    real = folder.resolve()
+    try:
+        mounts = [
+            each
+            for each in psutil.disk_partitions(all=True)
+            if real.is_relative_to(each.mountpoint)
+        ]
+    except OSError:
+        return False
+    # Of several mounts at one place, the last hides the others.
+    mount = max(reversed(mounts), key=lambda each: len(each.mountpoint), default=None)
+    return bool(mount and _LOCAL_FLOCK.intersection(mount.opts.split(",")))
 
 
 def _is_flocked(path: Path) -> bool:

@@ -12,7 +12,9 @@ from pathlib import Path
 
 import psutil
 import pytest
+from filelock import Timeout
 
+from ablate.runs.locks import file_lock
 from tests.support.lab import Lab, finish, wait_until
 
 pytestmark = pytest.mark.skipif(not find_library("seccomp"), reason="There is no libseccomp.")
@@ -230,3 +232,35 @@ def test_a_sweep_without_flock_says_so_once_and_resumes_a_killed_run(tmp_path):
         output = first.output() + lab.sweep("workers=2")
     assert output.count("has no flock") == 1
     assert lab.curves() == unbroken.curves()
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "is_leased"),
+    [
+        ("lustre", "rw,localflock,lazystatfs", True),
+        ("lustre", "rw,flock,lazystatfs", False),
+        ("nfs", "rw,vers=3,nolock,local_lock=all", True),
+        ("nfs4", "rw,vers=4.2,local_lock=flock", True),
+        ("nfs4", "rw,vers=4.2,local_lock=none", False),
+    ],
+)
+def test_a_mount_whose_flock_binds_one_machine_gets_leases(
+    tmp_path, monkeypatch, kind, options, is_leased
+):
+    disk = tmp_path.resolve() / "shared disk"
+    mounts = [
+        f"server:/all {tmp_path.resolve()} nfs rw,nolock",
+        f"auto.home {disk.parent}/shared\\040disk autofs rw",
+        f"server:/home {disk.parent}/shared\\040disk {kind} {options}",
+        f"server:/other {disk.parent}/shared nfs rw,nolock",
+    ]
+    (tmp_path / "self").mkdir()
+    (tmp_path / "self" / "mounts").write_text("".join(f"{line} 0 0\n" for line in mounts))
+    monkeypatch.setattr(psutil, "PROCFS_PATH", str(tmp_path))
+    with file_lock(disk / "locks" / "run"):
+        monkeypatch.undo()
+        assert (disk / "locks" / "run.lease").exists() == is_leased
+        with pytest.raises(Timeout):
+            file_lock(disk / "locks" / "run").acquire(timeout=0)
+    with file_lock(disk / "locks" / "run").acquire(timeout=0):
+        pass
