@@ -55,15 +55,17 @@ def server(folder, port):
 def gate(port, refuse):
     """Yield the port of a proxy to `port`, as hosted MLflows have in front of them.
 
-    `refuse(request, body)` gives the status, code and message of a refusal, or None.
+    `refuse(request, body)` gives the status, code and message of a refusal, or None. For a page
+    of its own, it gives 200 and the content.
     """
 
     class Handler(BaseHTTPRequestHandler):
         def answer(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             if refusal := refuse(self, body):
-                status, code, message = refusal
-                content = json.dumps({"error_code": code, "message": message}).encode()
+                status, *said = refusal
+                error = dict(zip(("error_code", "message"), said, strict=False))
+                content = json.dumps(said[0] if status == 200 else error).encode()
             else:
                 with closing(HTTPConnection("127.0.0.1", port)) as connection:
                     connection.request(self.command, self.path, body, dict(self.headers))

@@ -27,8 +27,10 @@ from ablate.runs.files import Damaged, Stored, digest, read_stored, write_atomic
 from ablate.runs.manifest import RUN_ID
 from ablate.runs.mlflow.location import (
     NO_TELEMETRY,
+    PREFIX,
     Location,
     MlflowFault,
+    cause_of,
     require_clear_address,
     sqlite_uri,
 )
@@ -59,12 +61,15 @@ from mlflow.entities import ViewType as ViewType  # noqa: E402
 from mlflow.store import db_migrations  # noqa: E402
 from mlflow.store.artifact.artifact_repo import ArtifactRepository  # noqa: E402
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository  # noqa: E402
+from mlflow.utils.databricks_utils import get_databricks_host_creds  # noqa: E402
+from mlflow.utils.rest_utils import http_request_safe  # noqa: E402
 from mlflow.utils.uri import add_databricks_profile_info_to_artifact_uri  # noqa: E402
 
 CURVE = "ablate.curve"  # "<rows>:<digest>" of the points logged, or "writing"
 HOLDS = "ablate.holds"  # marks a run that only holds files
 OWNER = "ablate.owner"
 TOKEN = "ablate.receipt"
+_OUTAGES = ("INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE", "REQUEST_LIMIT_EXCEEDED")
 
 
 def _without_secrets(record: logging.LogRecord) -> bool:
@@ -89,6 +94,30 @@ def open_client(location: Location) -> MlflowClient:
     if location.is_database and _needs_upgrade(location):
         _upgrade_database(location)
     return MlflowClient(location.uri)
+
+
+def experiment_name(location: Location, study: str) -> str:
+    """Return the name of the study's experiment. On Databricks, it lies in the user's folder."""
+    if location.given_uri is None:
+        return study
+    if PREFIX in os.environ or not location.uri.startswith("databricks"):
+        return os.environ.get(PREFIX, "") + study
+    return f"/Users/{_databricks_user(location)}/ablate-{study}"
+
+
+@cache
+def _databricks_user(location: Location) -> str:
+    credentials = get_databricks_host_creds(location.uri)
+    try:
+        answer = http_request_safe(credentials, "/api/2.0/preview/scim/v2/Me", "GET")
+        return str(answer.json()["userName"])
+    except (MlflowException, KeyError) as error:
+        if getattr(error, "error_code", "") in _OUTAGES:
+            raise
+        raise MlflowFault(
+            f"it does not say who you are: {cause_of(error, location)}",
+            f"Correct the token, or set {PREFIX} to your folder, such as /Users/NAME/.",
+        ) from None
 
 
 def all_pages(search: Callable[..., Any], *arguments: object) -> Iterator[Any]:

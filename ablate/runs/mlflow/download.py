@@ -13,7 +13,7 @@ from ablate.console import count, warn
 from ablate.errors import InputError
 from ablate.runs.files import digest, refuse_newer
 from ablate.runs.folder import Result, Row, RunFolder, curve_digest
-from ablate.runs.mlflow.client import OWNER, RunFiles, is_mirrored, owns
+from ablate.runs.mlflow.client import OWNER, RunFiles, experiment_name, is_mirrored, owns
 from ablate.runs.mlflow.entry import RECORDS, RECORDS_FOLDER, SUMMARIES, UNSTORED, is_same_point
 from ablate.runs.mlflow.location import Location, MlflowFault, reading
 from ablate.runs.mlflow.store import MlflowRun, open_store
@@ -51,7 +51,7 @@ def download(
 def _copies(location: Location, study: str, wanted: set[str] | None) -> dict[str, list[_Mirrored]]:
     copies = defaultdict(list)
     with open_store(location) as store:
-        for run in store.runs(location.experiment_name(study)) or ():
+        for run in store.runs(experiment_name(location, study)) or ():
             tags, run_id = run.tags, run.tags.get("run_id", "")
             if (
                 is_mirrored(tags)

@@ -147,13 +147,6 @@ class Location:
         """Whether this is SQLite inside a Slurm job, where a shared disk makes writing unsafe."""
         return "SLURM_JOB_ID" in os.environ and self.uri.startswith("sqlite:")
 
-    def experiment_name(self, study: str) -> str:
-        """Return the name of the study's experiment. On Databricks, it has to be a path."""
-        if self.given_uri is None:
-            return study
-        default = "/Shared/ablate-" if self.uri.startswith("databricks") else ""
-        return os.environ.get(PREFIX, default) + study
-
     def lock(self) -> BaseFileLock:
         return file_lock(self.results_dir / "locks" / "mlflow")
 

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
-from sqlalchemy import Connection, NullPool, column, create_engine, make_url, select, table
+from sqlalchemy import Connection, NullPool, column, create_engine, inspect, make_url, select, table
 
 from ablate.runs.mlflow.location import Location, MlflowFault, require_clear_address
 
@@ -81,6 +81,10 @@ class _DatabaseStore(MlflowStore):
 
     def experiments(self) -> dict[str, Any]:
         query = select(_table("experiments", "name", "experiment_id", "lifecycle_stage"))
+        columns = inspect(self._database).get_columns("experiments")
+        if any(each["name"] == "workspace" for each in columns):  # A name is unique within one.
+            workspace = os.environ.get("MLFLOW_WORKSPACE") or "default"
+            query = query.where(column("workspace") == workspace)
         return {name: n for name, n, stage in self._database.execute(query) if stage == "active"}
 
     def runs(self, experiment: str) -> list[MlflowRun] | None:

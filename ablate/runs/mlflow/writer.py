@@ -29,6 +29,7 @@ from ablate.runs.mlflow.client import (
     RunTag,
     ViewType,
     all_pages,
+    experiment_name,
     is_mirrored,
     new_token,
     open_client,
@@ -78,7 +79,7 @@ class MlflowWriter:
 
     def experiment(self, study: str) -> str:
         """Return the id of the study's experiment, which is made, restored or moved if need be."""
-        name = self._location.experiment_name(study)
+        name = experiment_name(self._location, study)
         folder = None if self._location.is_server else self._location.artifacts / study
         try:
             experiment = self._client.get_experiment_by_name(name) or self._create(name, folder)

@@ -155,6 +155,8 @@ def test_one_refused_file_stops_no_other(lab, server_port, experiment, monkeypat
 
 def test_experiments_are_paths_on_databricks(lab, server_port, monkeypatch, capsys):
     def refuse(request, body):
+        if request.path.endswith("/scim/v2/Me"):
+            return 200, {"userName": "ann"}
         name = json.loads(body)["name"] if request.path.endswith("experiments/create") else "/"
         if not name.startswith("/"):
             return 400, "INVALID_PARAMETER_VALUE", "An experiment name must be an absolute path."
@@ -168,7 +170,7 @@ def test_experiments_are_paths_on_databricks(lab, server_port, monkeypatch, caps
         monkeypatch.setenv("DATABRICKS_HOST", f"http://127.0.0.1:{port}")
         monkeypatch.setenv("DATABRICKS_TOKEN", "token")
         monkeypatch.setenv("MLFLOW_ENABLE_DB_SDK", "false")  # It would look for cloud accounts.
-        assert_curves_arrived(mirror(lab), lab, "/Shared/ablate-toy")
+        assert_curves_arrived(mirror(lab), lab, "/Users/ann/ablate-toy")
         for prefix in ("", "/Users/nobody/"):
             monkeypatch.setenv("ABLATE_MLFLOW_PREFIX", prefix)
             assert not mirror_of(lab).try_sync()
