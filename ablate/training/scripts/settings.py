@@ -8,7 +8,15 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from hydra.core.override_parser.types import Quote, QuotedString
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PositiveInt,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
 
 from ablate.config.code import Changes, Commit, Constants
 from ablate.config.compose import Context, Layer
@@ -17,7 +25,6 @@ from ablate.config.interpolation import Interpolator
 from ablate.config.overrides import assign
 from ablate.config.run import LogScoring, RunConfig, Seed, Settings, flatten, required_direction
 from ablate.config.schema import Schema, validated
-from ablate.config.withheld import HasSecrets
 from ablate.errors import InputError, suggest
 
 RUNNERS = ("script", "function")
@@ -70,6 +77,12 @@ class Read(Schema):
 
     file: Annotated[str, Field(min_length=1)] | None = None
     pattern: Annotated[str, Field(min_length=1)] | None = None
+    take: Paths = Field(default_factory=list)  # answers to the reader's questions
+
+    @model_serializer(mode="wrap")
+    def _without_empty_take(self, dump: SerializerFunctionWrapHandler) -> Any:
+        """Keep the digest under which earlier releases noted how a run was read."""
+        return {key: value for key, value in dump(self).items() if value or key != "take"}
 
     @model_validator(mode="after")
     def _is_one(self) -> Self:
@@ -78,7 +91,7 @@ class Read(Schema):
         return self
 
 
-class ScriptConfig(Settings, HasSecrets):
+class ScriptConfig(Settings):
     """The settings of a run that a script or a function trains."""
 
     has_network: ClassVar[bool] = False
