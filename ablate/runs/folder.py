@@ -62,6 +62,7 @@ class Result(Stored):
     kept_for: Fingerprint | None = None  # the newer code under which `stale=keep` accepted it
     error: str = ""
     warnings: list[str] = Field(default_factory=list)  # doubts about its score, for the report
+    is_checked: bool = False  # False if an earlier release trained it, and no sweep has checked it
     evaluations: int = 0  # the rows of metrics.jsonl up to the checkpoint ...
     curve_digest: str = digest([])  # ... and their digest
     unit: str = "step"  # what `steps` and the curve count
@@ -72,6 +73,9 @@ class Result(Stored):
     has_ended: bool = False  # whether it exited with 0, though its curve may still be unread
     read_by: dict[str, str] = Field(default_factory=dict)  # scored metric -> a digest of `read`
     source: list[str] = Field(default_factory=list)  # where the curve was read, then any notices
+    quote: str = ""  # the file, line number and text that its score was read from
+    # The first and the last step that it was seen at, each with the seconds since its start.
+    pace: list[tuple[int, float]] = Field(default_factory=list)
     seeds: list[int] | None = None  # what it seeded its generators with; None if that is unknown
 
     def is_past(self, steps: int) -> bool:

@@ -23,6 +23,7 @@ class ProbeCall(NamedTuple):
     key: str  # a digest of its settings and code, under which its readings are stored
     target: str
     options: dict[str, Any]
+    last_key: str = ""  # that of its readings of the last weights, if it takes those in a pinch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +51,8 @@ class RunSpec:
     fingerprint: Fingerprint = field(default_factory=dict)  # of the code when it was planned
     probes: dict[str, ProbeCall] = field(default_factory=dict)
     tuned_by: str | None = None  # the metric that judges it, if it is a trial
+    warnings: list[str] = field(default_factory=list)  # of the check before training
+    data: dict[str, str] = field(default_factory=dict)  # the digests that that check took
     stale: Stale = "ask"
     timeout: float | None = None  # in seconds
     runs_per_device: int = 1

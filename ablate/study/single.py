@@ -22,8 +22,11 @@ from ablate.runs.manifest import ADHOC, write_manifest
 from ablate.runs.mlflow.mirror import Mirror
 from ablate.runs.signals import Stopped, stop_on
 from ablate.runs.spec import RunSpec
+from ablate.study import sweep
 from ablate.study.adhoc import adhoc_member
+from ablate.study.findings import informed, note_in_earlier_runs
 from ablate.study.sweep import preflight, settle_stale
+from ablate.training.doubts import needs_check
 from ablate.training.runner import CheckMode
 from ablate.training.runners import parse_settings
 from ablate.training.status import status
@@ -50,8 +53,13 @@ def train(spec: RunSpec, *, is_from_python: bool = False) -> Path:
         if is_from_python:
             launcher.start_afresh()
         settle_stale([before := status(spec)])
-        if not before.is_done:
-            preflight(launcher, {spec.label: spec}, "here")  # Bad settings leave nothing behind.
+        if not before.is_done or needs_check(spec, before.result):
+            # Bad settings leave nothing behind.
+            checked = sweep.check(launcher, {spec.label: spec}, "here")
+            found = {spec.pair: checked[spec.label]} if checked else {}
+            spec = informed(spec, found)
+            if note_in_earlier_runs([before], found):
+                settle_stale([status(spec)])
         write_manifest(spec.results_dir, ADHOC, [member], "ablate train")
         with Mirror(
             spec.results_dir, {ADHOC: [member]}, parse_settings, is_whole=False

@@ -12,8 +12,10 @@ from ablate.runs.manifest import latest_members, read_manifests, write_manifest
 from ablate.runs.mlflow.mirror import Mirror
 from ablate.runs.spec import RunSpec
 from ablate.study.checks import same_run
+from ablate.study.findings import informed, note_in_earlier_runs
 from ablate.study.notices import Twins, describe_stale
 from ablate.study.stages import Look, Stage, Stages, Tuned
+from ablate.training.doubts import needs_check
 from ablate.training.restarts import describe_restarts, describe_unkept
 from ablate.training.runner import Checked, CheckMode
 from ablate.training.runners import parse_settings, runner_class, runner_for
@@ -30,7 +32,7 @@ class Sweep:
 
     def __init__(self, stages: Stages, options: Options, launcher: Launcher) -> None:
         self._stages, self._options, self._launcher = stages, options, launcher
-        self._is_checked = False
+        self._findings: dict[str, Checked] = {}
         self.statuses: list[Status] = []  # as the runs stood before it trained them
         self.failures: dict[str, Failed] = {}
         self.mirror = Mirror(options.results, {}, parse_settings)
@@ -60,7 +62,7 @@ class Sweep:
         statuses = self._checked(stage)
         self.statuses += statuses
         to_do = sorted((each for each in statuses if not each.is_done), key=_would_hold_back)
-        specs = [runner_for(each.spec).prepared() for each in to_do]
+        specs = [informed(runner_for(each.spec).prepared(), self._findings) for each in to_do]
         if launcher.stop:
             return False
         write_manifest(results_dir, stage.study, stage.members, plan.command)
@@ -96,9 +98,10 @@ class Sweep:
         launcher.validate([each.spec for each in statuses if not each.is_done])
         settle_stale(statuses)
         # Later stages only add seeds, or take settings that were among the trials.
-        if not self._is_checked and (named := samples(statuses)):
-            preflight(launcher, named, "elsewhere" if launcher.is_remote else "here")
-            self._is_checked = True
+        if named := {k: spec for k, spec in samples(statuses).items() if k not in self._findings}:
+            self._findings |= check(launcher, named, "elsewhere" if launcher.is_remote else "here")
+        if note_in_earlier_runs(statuses, self._findings):
+            settle_stale(statuses := [status(spec) for spec in stage.runs])
         return statuses
 
 
@@ -128,11 +131,21 @@ def settle_stale(statuses: Iterable[Status]) -> None:
 def samples(statuses: Sequence[Status]) -> dict[str, RunSpec]:
     """Pick runs to test-build: one per variant of each unfinished task, by "variant on task"."""
     open_tasks = {each.spec.task for each in statuses if not each.is_done}
-    return {each.spec.pair: each.spec for each in statuses if each.spec.task in open_tasks}
+    return {
+        each.spec.pair: each.spec
+        for each in statuses
+        if each.spec.task in open_tasks or needs_check(each.spec, each.result)
+    }
 
 
 def preflight(launcher: Launcher, named: dict[str, RunSpec], mode: CheckMode) -> dict[str, float]:
-    """Test-build runs before training, raising for bad settings. Return any seconds per step.
+    """Check runs as `check` does, and return any seconds per step."""
+    timings = {name: each.seconds_per_step for name, each in check(launcher, named, mode).items()}
+    return {name: seconds for name, seconds in timings.items() if seconds is not None}
+
+
+def check(launcher: Launcher, named: dict[str, RunSpec], mode: CheckMode) -> dict[str, Checked]:
+    """Test-build runs before training, raising for bad settings. Return the findings by name.
 
     A crash raises nothing here, so that one broken run does not stop the others.
     """
@@ -140,7 +153,7 @@ def preflight(launcher: Launcher, named: dict[str, RunSpec], mode: CheckMode) ->
     # A dry run downloads nothing.
     specs = [s for s in named.values() if not (mode == "time" and runner_for(s).needs_download())]
     owners: dict[str, str] = {}
-    timings = {}
+    findings = {}
     for spec, event in launcher.check(specs, mode):
         name = names[spec.run_id]
         if isinstance(event, Note):
@@ -152,9 +165,8 @@ def preflight(launcher: Launcher, named: dict[str, RunSpec], mode: CheckMode) ->
         elif isinstance(event, Checked):
             if owners.setdefault(event.effective, name) != name:
                 raise same_run(*sorted([owners[event.effective], name]))
-            if event.seconds_per_step is not None:
-                timings[name] = event.seconds_per_step
-    return timings
+            findings[name] = event
+    return findings
 
 
 def announce_restarts(study: str, statuses: Sequence[Status]) -> None:

@@ -24,6 +24,7 @@ from ablate.runs.folder import LAST, Reading, Result, Snapshot
 from ablate.runs.identity import DataFile, RunNamer, data_files
 from ablate.runs.recorder import Recorder
 from ablate.runs.spec import RunSpec
+from ablate.training.doubts import describe_unchecked
 from ablate.training.runner import Checked, CheckMode, Loader, Overrides, Runner
 
 _IMPORTS_UNKNOWN = "it did not record which of your modules the run imported"
@@ -74,9 +75,13 @@ class LoopRunner(Runner):
 
     def planned(self) -> RunSpec:
         spec, probes = self.spec, self.spec.probes
-        if self.config.train.keep == "best":  # Its probes read other weights than the last.
+        if self.config.keeps_best():  # Its probes read other weights than the last, if it has them.
             weights = [spec.goal.select, spec.goal.select_direction]
-            probes = {name: p._replace(key=digest([p.key, weights])) for name, p in probes.items()}
+            takes_last = self.config.train.keep != "best"
+            probes = {
+                name: p._replace(key=digest([p.key, weights]), last_key=p.key * takes_last)
+                for name, p in probes.items()
+            }
         return replace(spec, fingerprint=spec.code.of_run(self.config), probes=probes)
 
     def present_code(self, result: Result) -> Fingerprint:
@@ -139,6 +144,9 @@ class LoopRunner(Runner):
             if not isinstance(variant.get(key), float):
                 variant.pop(key, None)
         return variant, flatten(task) | self.spec.goal.model_dump()
+
+    def remarks(self) -> list[str]:
+        return describe_unchecked(self.spec)
 
     def needs_download(self) -> bool:
         return downloads(self.config.model) or downloads(self.config.task)

@@ -42,6 +42,9 @@ class Checked(NamedTuple):
 
     effective: str  # a digest of the settings, with the defaults of their targets filled in
     seconds_per_step: float | None
+    warnings: tuple[str, ...] = ()  # doubts about its score, which its runs store
+    data: tuple[tuple[str, str], ...] = ()  # a digest of its task's settings, and one of the data
+    outdated: str = ""  # what an earlier release got wrong in such a run
 
 
 class Composer(Protocol):

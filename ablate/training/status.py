@@ -115,7 +115,7 @@ def _readings(spec: RunSpec, step: int) -> tuple[dict[str, Reading], str]:
         for reading in stored
         if reading.step == step and not spec.code.imports.changes(reading.imported)
         for name, probe in spec.probes.items()
-        if reading.probe == probe.key
+        if reading.probe in (probe.key, probe.last_key)
     }, ""
 
 
