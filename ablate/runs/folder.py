@@ -162,7 +162,7 @@ class RunFolder:
         """Return the run's settings from its config.yaml, as validated by `parse`."""
         path = self / "config.yaml"
         try:
-            return parse(yaml.safe_load(path.read_bytes()))
+            return parse(yaml.safe_load(path.read_bytes())).hidden()  # Earlier releases kept all.
         except (FileNotFoundError, yaml.YAMLError, ValidationError):
             raise Damaged(path) from None
 

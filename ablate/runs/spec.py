@@ -89,9 +89,10 @@ class RunSpec:
         return self.cache[self.code_dir]  # type: ignore[no-any-return]
 
     def to_json(self) -> str:
-        """Return the spec as one line of JSON, with a format version."""
+        """Return the spec as one line of JSON, with a format version. It holds the run's secrets."""
         values = {each.name: getattr(self, each.name) for each in fields(self) if each.compare}
         values |= {"config": self.config.model_dump(), "goal": self.goal.model_dump()}
+        values["secrets"] = self.config.carried()
         return json.dumps({"format_version": FORMAT_VERSION} | _for_json(values))
 
     @classmethod
@@ -101,7 +102,7 @@ class RunSpec:
         refuse_newer(Path(values["run_id"]), values.pop("format_version"))
         for name in ("results_dir", "code_dir", "code_copy", "study_file"):
             values[name] = values[name] and Path(values[name])
-        values["config"] = parse(values["config"])
+        values["config"] = parse(values["config"]).carrying(*values.pop("secrets", ([], [])))
         values["goal"] = Goal.model_validate(values["goal"])
         values["probes"] = {name: ProbeCall(*call) for name, call in values["probes"].items()}
         return cls(**values)
