@@ -105,7 +105,7 @@ def compare(base: Code, idea: Code, history: list[Call]) -> bool:
         scores[1:] = [scores_of(base, idea, range(first, first + screening.seeds[IDEA]))]
         effects = planned_effects(PLAN, scores[1])
     gains = {TASK: [gains_of(scores, TASK, IDEA, BASE)]}
-    history.append(Call(base=base.name, proposals=[idea.name], first_seed=first, gains=gains))
+    history.append(Call(base=base.name, first_seed=first, gains=gains))
     return any(effect.verdict.ruling == "helps" for effect in effects)
 
 

@@ -27,7 +27,6 @@ class Call(Stored):
     """What one `ablate compare` leaves for the calls after it."""
 
     base: str  # a digest of the base's code and settings
-    proposals: list[str]  # the same of each other side
     first_seed: int | None  # None if the call did not screen
     gains: dict[str, list[list[float]]]  # by a digest of a task's settings, then proposal and seed
     written: float = 0.0
