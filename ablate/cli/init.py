@@ -41,7 +41,8 @@ def init_study(
 
     Args:
         folder: Where to write it. With `script` or `model`, this may be the YAML file's path.
-        script: A Python training script. Its true/false options become the study's switches.
+        script: A Python training script. Its true/false options and constants, and its
+            repository's unmerged branches, become the study's switches.
         model: A `_target_` that builds a model. The study removes each kind of layer in turn.
         options: The keyword arguments with which `model` is built.
 

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +17,11 @@ from ablate.runs.files import digest
 
 _SUBMODULE, _LINK = "160000", "120000"
 _LARGE_FILE = re.compile(rb"version https://git-lfs\S+\s.*?oid sha256:([0-9a-f]{64})", re.DOTALL)
+_PROSE = re.compile(
+    r"(.*/)?(docs?/.*|\.git\w+(/.*)?|(LICEN[CS]E|README|CHANGE(LOG|S)|NOTES|TODO|AUTHORS)(\.txt)?)"
+    r"|.*\.(md|rst|tex|bib|pdf|ipynb|html|svg)",
+    re.IGNORECASE,
+)
 
 
 class Code(NamedTuple):
@@ -41,6 +47,7 @@ class Builder:
         self._starts: dict[tuple[str, ...], str] = {}
         self._built: dict[str, Code] = {}
         self._sources: dict[str, bytes] = {}  # of Python files, by their ids
+        self._modules = lru_cache(maxsize=4)(self._modules_of)
 
     def build(
         self,
@@ -96,17 +103,26 @@ class Builder:
             self._starts[key] = repository.edited(tree, absent)
         return self._starts[key]
 
-    def _with_constants(self, tree: str, constants: Mapping[str, Any]) -> str:
-        repository = self.repository
-        modules = {
+    def sources(self, tree: str = "") -> dict[str, bytes]:
+        """Return the Python files of a tree, or of the working tree, by their paths."""
+        modules = self._modules(tree or self.repository.working_tree)
+        unread = {entry.id for entry in modules.values()} - self._sources.keys()
+        self._sources |= self.repository.read(unread)
+        return {path: self._sources[entry.id] for path, entry in modules.items()}
+
+    def _modules_of(self, tree: str) -> dict[str, Entry]:
+        return {
             path: entry
-            for path, entry in repository.entries(tree).items()
+            for path, entry in self.repository.entries(tree).items()
             if path.endswith(".py") and entry.mode not in (_SUBMODULE, _LINK)
         }
-        self._sources |= repository.read({e.id for e in modules.values()} - self._sources.keys())
-        new = rewritten({path: self._sources[e.id] for path, e in modules.items()}, constants)
-        entries = {path: Entry(modules[path].mode, repository.write(new[path])) for path in new}
-        return repository.edited(tree, entries)
+
+    def _with_constants(self, tree: str, constants: Mapping[str, Any]) -> str:
+        new, modules = rewritten(self.sources(tree), constants), self._modules(tree)
+        entries = {
+            path: Entry(modules[path].mode, self.repository.write(new[path])) for path in new
+        }
+        return self.repository.edited(tree, entries)
 
     def _checked_out(self, files: Mapping[str, Entry | None]) -> dict[str, str | None]:
         """Write each file to the cache as a checkout would, unless it is there already."""
@@ -141,6 +157,11 @@ class Builder:
                     "Get it with `git lfs fetch --all`."
                 )
             shutil.copyfile(stored, file)
+
+
+def is_prose(path: str) -> bool:
+    """Whether a file is, by its name, for people to read."""
+    return bool(_PROSE.fullmatch(path)) and not path.endswith(".py")
 
 
 def _is_file_in(root: Path, path: str) -> bool:

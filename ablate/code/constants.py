@@ -2,9 +2,11 @@
 
 import ast
 import math
+import re
 import tokenize
 import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from difflib import get_close_matches
 from functools import lru_cache
 from io import BytesIO
@@ -20,6 +22,8 @@ _LITERAL = (
     *(ast.UnaryOp, ast.BinOp, ast.unaryop, ast.operator, ast.Load),
 )
 _MOST_LISTED = 4
+# Numbers and operators alone, with at most one small power, so that it is quick to work out.
+_ARITHMETIC = re.compile(r"(?!.*\*\*.*\*\*)(?!.*\*\* (\d{3}|\D))[\d.e ()+*/-]{,60}")
 
 
 class Binding(NamedTuple):
@@ -60,6 +64,15 @@ def rewritten(sources: Mapping[str, bytes], constants: Mapping[str, Any]) -> dic
         if repr(new) != repr(old):
             edits.setdefault(constant.path, {})[literal] = _as_source(new)
     return {path: _replaced(sources[path], of) for path, of in edits.items()}
+
+
+def key_for(sources: Mapping[str, bytes], constant: Constant) -> str:
+    """Return the shortest key that sets a constant, or nothing if none can."""
+    found = _matching(sources, [constant.name])
+    with suppress(InputError):
+        if constant in found and _only_literal(sources, "", constant):
+            return f"constants.{_shortest_name(constant, found) if found[1:] else constant.name}"
+    return ""
 
 
 def _located(
@@ -153,7 +166,26 @@ def _only_literal(sources: Mapping[str, bytes], key: str, constant: Constant) ->
         )
     if first.literal is None:
         raise InputError(f"{key} is not given a literal of its own in {where}. {fix}")
+    if constant.classes and (passed := _always_passed(sources, constant)):
+        raise InputError(f"{key} is only a default, which {passed} replaces. Set it there.")
     return first.literal
+
+
+def _always_passed(sources: Mapping[str, bytes], constant: Constant) -> str:
+    """Return a place that passes a class's constant by name, if all that use the class do."""
+    owner, place = constant.classes[-1], ""
+    for path, source in sources.items():
+        module = parse(source) if owner.encode() in source else None
+        for node in ast.walk(module) if module else ():
+            if isinstance(node, ast.Call) and _last_name(node.func) == owner:
+                if all(each.arg != constant.name for each in node.keywords):
+                    return ""
+                place = f"{path}, line {node.lineno},"
+            elif isinstance(node, ast.Call) and owner in map(_last_name, node.args):
+                return ""  # A parser may make one.
+            elif isinstance(node, ast.Attribute) and _last_name(node.value) == owner:
+                return ""
+    return place
 
 
 # Reading a module
@@ -211,11 +243,14 @@ def literal_in(value: ast.expr) -> ast.expr | None:
 
 
 def value_of(literal: ast.expr) -> Any:
-    """Return a literal's value, or `...` if that takes arithmetic."""
-    try:
+    """Return a literal's value, or `...` if it is more than a little arithmetic."""
+    with suppress(ValueError, TypeError):
         return ast.literal_eval(literal)
-    except (ValueError, TypeError):
-        return ...
+    text = ast.unparse(literal)
+    if _ARITHMETIC.fullmatch(text):
+        with suppress(ArithmeticError, TypeError):
+            return eval(text, {"__builtins__": {}})
+    return ...
 
 
 def assigned_elsewhere(source: bytes, path: str, constant: Constant) -> Iterator[int]:

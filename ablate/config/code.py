@@ -2,12 +2,26 @@
 
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator
+from pydantic import BaseModel, BeforeValidator
 
 from ablate.errors import InputError
 
 CODE_KEYS = ("commit", "changes", "constants")
 Change = str | dict[str, Any]  # a branch, a range or a patch file, or `{revert: ...}` of one
+
+
+class CodeChange(BaseModel, extra="forbid", frozen=True):
+    """What a level of a factor, or a variant outside the design, does to the code."""
+
+    factor: str = ""
+    level: str = ""
+    variant: str = ""
+    against: str  # the level or the variant that the diff starts from
+    files: int
+    diff: str
+    more_lines: int = 0  # of the diff, beyond those that are kept
+    commits: list[str] = []
+    commits_removed: list[str] = []
 
 
 def checked_revision(key: str, name: object) -> str:

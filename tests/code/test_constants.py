@@ -31,6 +31,7 @@ def test_only_the_literal_changes(before, value, after):
 
 def test_the_value_that_it_has_changes_nothing():
     assert rewrite({"N": 0.001}, model="N = 1e-3\n") == {}
+    assert rewrite({"N": 2048}, model="N = 2 * 2**10\n") == {}
 
 
 TWICE = {"train": "N = 1\n", "lib__train": "N = 1\n", "model": "class Config:\n N = 1\n"}
@@ -58,6 +59,7 @@ def test_a_module_or_a_class_tells_two_apart(constants, path):
         ({"N": 2, "m": {"N": 3}}, {"m": "N = 1"}, "are one constant"),
         ({"N": 2}, {"m": "def f():\n N = 1"}, "no module or class body assigns N"),
         ({"N": 2}, {"m": "N = = 1"}, "m.py mentions it, and is not valid Python"),
+        ({"N": 2}, {"m": "class C:\n N = 1\nC(N=3)"}, "only a default, which m.py, line 3"),
         ({"N": 2}, {"m": "N = f()"}, "not given a literal"),
         ({"N": 2}, {"m": "N = M = 1"}, "not given a literal"),
         ({"N": 2}, {"m": "N = 1\nif big:\n N //= 2"}, "again in m.py, line 3"),

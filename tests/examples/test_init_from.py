@@ -12,12 +12,14 @@ import pytest
 
 import ablate
 from ablate.cli import main
+from ablate.cli.scaffold.seeding import seed_setting
 from ablate.config.options import SWEEP_OPTIONS
 from ablate.config.schema import read_yaml
 from ablate.study.grid import expand
 from ablate.study.request import read_request
 from ablate.training.scripts.settings import command
 from ablate.training.scripts.workspace import ScriptRun
+from tests.support.history import History
 
 LIBRARIES = Path(__file__).parents[1] / "training" / "scripts" / "libraries"
 HEAD = """
@@ -120,9 +122,96 @@ def test_the_seed_is_passed_and_a_data_seed_is_not(flag, parsed):
     assert list(parsed(init(options(*lines)))["train"].values()) == [7, 3, False]
 
 
-def test_a_missing_seed_is_pointed_out(capsys):
-    init(options("'--norm', action='store_true'"))
-    assert "No seed option" in capsys.readouterr().out
+@pytest.mark.parametrize(
+    ("code", "note", "is_on"),
+    [
+        ("", "No seed option", True),
+        ("def f(): torch.manual_seed(1337 + rank)", "fixes a seed, in torch.manual_seed", True),
+        ("SEED = 1\nset_seed(SEED)", "fixes a seed, in set_seed", True),
+        (options("'--seed'") + "\nnp.random.seed(0)", "fixes a seed", False),
+    ],
+)
+def test_reseed_is_offered_with_its_caveat(code, note, is_on, capsys):
+    study = init(code)
+    assert re.search(f"{note}.*data split", " ".join(capsys.readouterr().out.split()))
+    assert "reseed: true" in study.read_text()
+    assert read_yaml(study)["base"].get("reseed", False) is is_on
+
+
+def test_constants_are_offered_under_names_that_set_them():
+    write("net.py", "DEPTH = 8  # layers\nclass Config:\n  BIAS = True")
+    write("unused.py", "BIAS = False")
+    body = "import net\nnet.Config\nEMA = False\nAPI_KEY = 'k-12345678'\nstep = 0\nstep += 1"
+    study = init(body, head="")
+    assert read_yaml(study)["switches"] == {
+        "ema": {"constants.EMA": True},
+        "no-bias": {"constants.Config.BIAS": False},
+    }
+    assert "# depth: {constants.DEPTH: 8}  # layers" in study.read_text()
+    assert not re.search("k-123|constants.step", study.read_text())
+
+
+def test_a_configurator_takes_constants_as_options():
+    study = init("seed = 1\nbias = False\nexec(open('configurator.py').read())", head="")
+    assert commands(study)["train +bias"] == ["train.py", "--seed=3", "--bias=True"]
+
+
+def test_unmerged_branches_are_switches_if_they_merge():
+    history = History(".", {"net.py": "a = f()\n", "old.py": "a\n"})
+    history.branch("try/v1.2", {"net.py": "b = f()\n"})
+    history.branch("rival", {"net.py": "c = f()\n"})
+    history.branch("docs", {"README.md": ""})
+    history.branch("behind", {"old.py": "b\n"})
+    history.commit({"old.py": "c\n"})
+    history.git("branch", "merged")
+    study = init("")
+    assert read_yaml(study)["switches"] == {
+        "try/v1.2": {"changes.try_v1_2": "try/v1.2"},
+        "rival": {"changes.rival": "rival"},
+    }
+    assert len(commands(study)) == 3
+    assert re.search("# behind: .* conflicts with your code, in old.py", study.read_text())
+
+
+TYRO = """
+    from dataclasses import dataclass, field
+    from typing import Literal
+    import tyro
+
+    @dataclass
+    class Model:
+        use_bias: bool = True
+        kind: Literal["a", "b"] = "a"
+
+    @dataclass
+    class Common:
+        seed: int = 1
+
+    @dataclass
+    class Args(Common):
+        model: Model = field(default_factory=Model)
+        ema: bool = False
+        '''average the weights'''
+        clip: bool | None = True
+
+    args = tyro.cli(Args)
+"""
+
+
+def test_a_dataclass_that_tyro_reads_gives_its_flags():
+    study = init(TYRO, head="", tail="print('loss', 1)")
+    every = ["--seed=3", "--model.no-use-bias", "--ema", "--clip=False"]
+    assert list(commands(study).values())[-1] == ["train.py", *every]
+    assert "# average the weights" in study.read_text()
+    assert "{args.model.kind: [a, b]}" in study.read_text()
+
+
+def test_the_seed_option_is_that_of_the_code_that_will_run():
+    write("train.py", HEAD)
+    write("other.py", HEAD + options("'--seed'"))
+    assert seed_setting("python train.py", Path.cwd()) == {}
+    overlay = {Path.cwd() / "train.py": "other.py"}
+    assert seed_setting("python -m train", Path.cwd(), overlay) == {"args.seed": "${seed}"}
 
 
 def test_options_that_are_not_about_the_model_work_once_uncommented(parsed):
@@ -244,7 +333,7 @@ def test_neighbours_are_read_where_the_script_uses_them_and_nothing_is_run():
         ("mlflow.log_metrics({'loss': a, 'auc': b})", {"metric": "auc"}),
         (
             "w.add_scalar('losses/value_loss', a); w.add_scalar('charts/return', b)",
-            {"metric": "charts/return", "direction": "max"},
+            {"metric": "charts/return"},
         ),
         ("print('the loss is computed'); print(f'energy {e}')", {"metric": "???"}),
     ],

@@ -9,9 +9,12 @@ from textwrap import wrap
 
 import yaml
 
+from ablate.cli.scaffold.code import Literal, ScriptCode
 from ablate.cli.scaffold.options import Option, Switch, is_incidental, read_command_line, seed_among
+from ablate.cli.scaffold.seeding import fixed_seed
 from ablate.cli.scaffold.source import ScriptSource, likely_direction, metrics_of
 from ablate.config.goal import direction_of
+from ablate.config.secrets import values_in
 
 WIDTH = 100
 _PLAIN = re.compile(r"[A-Za-z_][\w./-]*( [\w./-]+)*", re.ASCII)
@@ -20,9 +23,9 @@ SEEDS = 5
 MOST_CROSSED = 3  # switches that are tried in every combination
 MOST_ACTIVE = 8
 _MOST_SHOWN = 6
-_NO_SEED = (
-    'No seed option was found. If there is one, pass it under `args`, as in seed: "${seed}". '
-    "A script that fixes its own seed gives one run many times over."
+_RESEED = (
+    "`reseed` moves every seed that it gives to Python, NumPy or torch, and seeds the rest. "
+    "That also moves a data split that it seeds in this way."
 )
 SCHEMA = "study.schema.json"
 SCHEMA_LINE = f"# yaml-language-server: $schema=./{SCHEMA}"
@@ -85,7 +88,7 @@ class StudyDraft:
 
 
 class ScriptDraft(StudyDraft):
-    """A first study for a script, whose switches are the script's true/false options."""
+    """A first study for a script, which switches its branches and its true/false settings."""
 
     def __init__(self, script: Path, study: Path) -> None:
         heading = f"Which options of {script.name} matter? To see what would run:"
@@ -98,11 +101,26 @@ class ScriptDraft(StudyDraft):
         self.metric = next(filter(likely_direction, self._metrics), None)
         self.notes = list(self._cli.notes)
 
-        self._offered = list({each.name: each for each in self._cli.switches}.values())
-        likely = [each for each in self._offered if not each.doubt and not is_incidental(each.name)]
+        self._fixed_seed = fixed_seed(source)
+        keys = [each.key for each in self._cli.options] + [s.key for s in self._cli.switches]
+        names = {key.rpartition(".")[2].replace("-", "_") for key in keys}
+        names |= {name.removeprefix("no_") for name in names}
+        code = ScriptCode(source, self._folder, names)
+        self._constants = [each for each in code.constants if not isinstance(each.value, bool)]
+        flags = [each.switch() for each in code.constants if isinstance(each.value, bool)]
+        if self._cli.switches:  # A script with options keeps there what is meant to be varied.
+            flags = [each._replace(doubt=each.help or "a constant") for each in flags]
+
+        offered = [*code.branches, *self._cli.switches, *flags]
+        self._offered = list({each.name: each for each in offered}.values())
+        likely = [each for each in self._offered if not each.doubt and not _is_aside(each)]
         self.switches = likely[:MOST_ACTIVE]
         rivals = [each.rivals for each in self.switches if each.rivals]
-        self._is_crossed = len(likely) <= MOST_CROSSED and len(set(rivals)) == len(rivals)
+        self._is_crossed = (
+            len(likely) <= MOST_CROSSED
+            and len(set(rivals)) == len(rivals)
+            and code.can_combine(likely)
+        )
         self.variants = 2 ** len(likely) if self._is_crossed else 1 + len(self.switches)
 
         self._write_base()
@@ -115,7 +133,12 @@ class ScriptDraft(StudyDraft):
         options = {option.key: option for option in cli.options}
         placed = [word.key for word in cli.words if isinstance(word, Option)]
         seed = seed_among([*options, *placed])
-        self.notes += [_NO_SEED] * (seed is None)
+        if self._fixed_seed:
+            self.notes.append(
+                f"The script fixes a seed, in {one_line(self._fixed_seed)}. {_RESEED}"
+            )
+        elif seed is None:
+            self.notes.append(f"No seed option was found in the script. {_RESEED}")
         self._comment("The script as it runs with its own defaults.")
         for note in self.notes:
             self._comment(note)
@@ -126,6 +149,8 @@ class ScriptDraft(StudyDraft):
             self._add(f"  folder: {literal(folder)}", "where the script is run")
         if cli.style != "argparse":
             self._add(f"  args_style: {cli.style}")
+        if self._fixed_seed or seed is None:
+            self._add("  reseed: true" if seed is None else "  # reseed: true")
         self._add("  args:")
         if seed in options:
             self._add(f'    {quoted(str(seed))}: "${{seed}}"')
@@ -178,13 +203,19 @@ class ScriptDraft(StudyDraft):
             self._add(f"  {_entry(switch)}", switch.help)
         if not self.switches:
             example = "such as {args.dropout: 0.5}; or use a line below"
+            if self._constants and not self._cli.options:
+                example = "a line from below, with another value"
             self._blank("  change: ???", "a change to try", example)
         spare = [each for each in self._offered if each not in self.switches]
         for heading, is_aside in (("More to try:", False), ("Probably not about the model:", True)):
-            if listed := [each for each in spare if is_incidental(each.name) == is_aside]:
+            if listed := [each for each in spare if _is_aside(each) == is_aside]:
                 self._comment(heading, indent=2)
                 for switch in listed:
                     self._add(f"  # {_entry(switch)}", switch.doubt or switch.help)
+        if tunable := [each for each in self._constants if not _is_private(each)]:
+            self._comment("Constants, each with the value that it has now:", indent=2)
+            for name, key, value, comment in tunable:
+                self._add(f"  # {quoted(name.lower())}: {{{quoted(key)}: {literal(value)}}}", comment)
         if not self._is_crossed:
             self._add("design: add_one", "each change alone; factorial tries every combination")
         self._add("")
@@ -203,7 +234,18 @@ class ScriptDraft(StudyDraft):
 
 
 def _entry(switch: Switch) -> str:
-    return f"{quoted(switch.name)}: {{{quoted(f'args.{switch.key}')}: {literal(switch.value)}}}"
+    key = quoted(f"{switch.section}.{switch.key}")
+    return f"{quoted(switch.name)}: {{{key}: {literal(switch.value)}}}"
+
+
+def _is_aside(switch: Switch) -> bool:
+    return switch.section != "changes" and is_incidental(switch.name)
+
+
+def _is_private(constant: Literal) -> bool:
+    """Whether a constant is not about the model, or must not be copied into a study."""
+    is_hidden = bool(values_in(constant.value, name=constant.name))
+    return is_hidden or is_incidental(constant.name) or bool(seed_among([constant.name]))
 
 
 def _hint(option: Option) -> str:

@@ -1,4 +1,4 @@
-"""Finding a script's options in its source: argparse's, Hydra's, Hugging Face's or click's."""
+"""Finding a script's options in its source: argparse's, Hydra's, click's or a dataclass's."""
 
 import ast
 import re
@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ablate.cli.scaffold.fields import Field, fields_of, lineage
 from ablate.cli.scaffold.source import UNKNOWN, ScriptSource, keywords, name_of
 from ablate.config.run import flatten
 from ablate.config.schema import read_yaml
@@ -42,11 +43,12 @@ class Switch(NamedTuple):
     """A true/false option of a script, with the value that differs from its default."""
 
     name: str
-    key: str  # under `args`
+    key: str  # under `section`
     value: Any
     help: str = ""
     doubt: str = ""  # why it may not work
     rivals: object = None  # shared by switches that cannot be on together
+    section: str = "args"
 
 
 class Option(NamedTuple):
@@ -78,14 +80,18 @@ def read_command_line(source: ScriptSource) -> CommandLine:
             return _hydra(source, call)
     if source.calls("HfArgumentParser", "TrlParser"):
         return _hugging_face(source)
+    for call in source.calls("cli"):
+        if call.args and (fields := fields_of(source, name_of(call.args[0]))):
+            return _tyro(fields, has_flags="FlagConversionOff" not in ast.unparse(call))
     if source.calls("add_argument") and not source.calls("LightningCLI"):
         return _argparse(source)
     if "click" in source.words:
         return _click(source)
     texts = {node.value for node in source.all(ast.Constant)}
-    takes_values = source.words & _TAKE_VALUES or "configurator.py" in texts
+    if "configurator.py" in texts:  # nanoGPT's, which makes an option of each constant
+        return CommandLine("values", options=[Option("seed")] * ("seed" in source.constants))
     note = "No options were found. Under `args`, give any that the script takes."
-    return CommandLine("values" if takes_values else "argparse", notes=[note])
+    return CommandLine("values" if source.words & _TAKE_VALUES else "argparse", notes=[note])
 
 
 def flipped(key: str, default: bool, value: Any, help: str = "") -> Switch:
@@ -160,29 +166,41 @@ def _settings(path: Path) -> dict[str, Any]:
 def _hugging_face(source: ScriptSource) -> CommandLine:
     cli = CommandLine("values")
     parsers = source.calls("HfArgumentParser", "TrlParser")
-    parsed = {name_of(node) for call in parsers for node in ast.walk(call)}
-    classes = [each for each in source.all(ast.ClassDef) if each.name in parsed]
-    parsed |= {name_of(base) for each in classes for base in each.bases}
-    if any(name.endswith("TrainingArguments") for name in parsed):
+    parsed = dict.fromkeys(name_of(node) for call in parsers for node in ast.walk(call))
+    related = {name for each in parsed for name in lineage(source, each)}
+    if any(re.search(r"(TrainingArguments|(SFT|[A-Z]+O|Reward)Config)$", name) for name in related):
         cli.options.append(Option("seed"))
         cli.args["output_dir"] = "out"
         cli.args |= {name: True for name in ("do_train", "do_eval") if name in source.words}
         if any("eval_dataset" in keywords(call) for call in source.all(ast.Call)):
             cli.args["eval_strategy"] = "epoch"
-    for line in (line for each in classes for line in each.body):
-        if isinstance(line, ast.AnnAssign):
-            node, help = line.value, ""
-            if isinstance(node, ast.Call) and name_of(node.func) == "field":
-                given = keywords(node)
-                metadata = source.value(given.get("metadata"))
-                help = str(metadata.get("help", "")) if isinstance(metadata, dict) else ""
-                node = given.get("default", given.get("default_factory"))
-            key, default = name_of(line.target), source.value(node)
-            if isinstance(default, bool):
-                cli.switches.append(flipped(key, default, not default, help))
-            else:
-                cli.options.append(Option(key, help, is_required=node is None))
+    for each in (each for name in parsed for each in fields_of(source, name)):
+        if isinstance(each.default, bool):
+            cli.switches.append(flipped(each.path[-1], each.default, not each.default, each.help))
+        else:
+            cli.options.append(_field_option(each.path[-1], each))
     return cli
+
+
+def _tyro(fields: list[Field], *, has_flags: bool) -> CommandLine:
+    cli = CommandLine()
+    for each in (each for each in fields if not each.types & {"Suppress", "Fixed"}):
+        *above, name = (part.replace("_", "-") for part in each.path)
+        key = ".".join([*above, name])
+        if "Positional" in each.types:
+            cli.words += [_field_option(key, each)] * each.is_required
+        elif not isinstance(each.default, bool):
+            cli.options.append(_field_option(key, each))
+        elif has_flags and not each.types & {"Optional", "FlagConversionOff"}:
+            flag = ".".join([*above, f"no-{name}" if each.default else name])
+            cli.switches.append(Switch(flag, flag, True, each.help))
+        else:
+            cli.switches.append(flipped(key, each.default, str(not each.default), each.help))
+    return cli
+
+
+def _field_option(key: str, of: Field) -> Option:
+    return Option(key, of.help, of.is_required, of.default, of.choices)
 
 
 def _click(source: ScriptSource) -> CommandLine:

@@ -3,7 +3,7 @@
 import ast
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -33,19 +33,27 @@ _SPLITS = (
 class ScriptSource:
     """The syntax of a script, and of what it uses from the modules beside it."""
 
-    def __init__(self, script: Path, run_from: Path) -> None:
-        self.script = script
+    def __init__(
+        self, script: Path, run_from: Path, overlay: Mapping[Path, str | None] = {}
+    ) -> None:
+        """`overlay` has the files that stand in for some of the user's. None is absent."""
+        self.script, self._overlay = script, overlay
         self._roots = (script.parent, run_from)
-        self._trees = {script: _parse(script)}
+        self._trees = {script: _parse(self._file(script))}
         self._taken: dict[ast.stmt, None] = {}
         self._take(script, None)
         self._nodes = [node for statement in self._taken for node in _in_order(statement)]
-        self._constants: dict[str, list[ast.expr]] = {}
+        self.constants: dict[str, list[ast.expr]] = {}
         for statement in self._taken:
             match statement:
                 case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, value):
-                    self._constants.setdefault(name, []).extend(filter(None, [value]))
+                    self.constants.setdefault(name, []).extend(filter(None, [value]))
         self.words = {name_of(node) for node in self._nodes} - {""}
+
+    @property
+    def files(self) -> list[Path]:
+        """The script, and the modules beside it that it imports."""
+        return list(self._trees)
 
     def all(self, kind: type[Node]) -> list[Node]:
         return [node for node in self._nodes if isinstance(node, kind)]
@@ -57,7 +65,7 @@ class ScriptSource:
         """Return the value of a literal, or of a module's constant, or else `UNKNOWN`."""
         if node is None:
             return missing
-        if isinstance(node, ast.Name) and len(given := self._constants.get(node.id, [])) == 1:
+        if isinstance(node, ast.Name) and len(given := self.constants.get(node.id, [])) == 1:
             node = given[0]
         with suppress(ValueError, TypeError):
             return ast.literal_eval(node)
@@ -104,13 +112,18 @@ class ScriptSource:
             n.attr for n in nodes if isinstance(n, ast.Attribute) and name_of(n.value) == module
         }
 
+    def _file(self, path: Path) -> Path:
+        if (file := self._overlay.get(path, path)) is None:
+            raise InputError(f"{path} does not exist.")
+        return Path(file)
+
     def _load(self, dotted: str, roots: list[Path]) -> Path | None:
         for root in roots:
             stem = root.joinpath(*dotted.split("."))
             for path in (stem / "__init__.py", stem.parent / f"{stem.name}.py"):
-                if path not in self._trees and len(self._trees) < MAX_MODULES and path.is_file():
-                    with suppress(InputError):  # The first run will say what is wrong with it.
-                        self._trees[path] = _parse(path)
+                if path not in self._trees and len(self._trees) < MAX_MODULES:
+                    with suppress(InputError):  # It is absent, or the first run says what is wrong.
+                        self._trees[path] = _parse(self._file(path))
                 if path in self._trees:
                     return path
         return None
