@@ -1,0 +1,76 @@
+"""Giving a run the code that its settings ask for."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ablate.code.build import Builder, is_prose
+from ablate.code.git import Repository
+from ablate.config.code import CODE_KEYS
+from ablate.config.secrets import HIDDEN
+from ablate.errors import InputError
+from ablate.runs.files import digest
+from ablate.runs.spec import RunSpec
+
+
+class Revision(NamedTuple):
+    """What a run's spec and its result record of its code, as their `revision`."""
+
+    tree: str = ""  # git's id of the code
+    key: str = ""  # ends the run's id; empty for the working tree as it is
+    asked: str = ""  # a digest of the settings that named the code
+    opaque: Mapping[str, str] = {}  # ids of its changed files that are neither Python nor prose
+
+    @classmethod
+    def of(cls, stored: Mapping[str, Any]) -> "Revision":
+        return cls(**{name: stored[name] for name in cls._fields if name in stored})
+
+
+def sets_code(spec: RunSpec) -> bool:
+    return any(getattr(spec.config, key) for key in CODE_KEYS)
+
+
+def builder_of(spec: RunSpec) -> Builder:
+    """Return the builder for a run's repository. One command's runs share it."""
+    folder = getattr(spec.config, "folder", ".")
+    if (key := (Builder, spec.code_dir, folder)) not in spec.cache:
+        repository = Repository(spec.code_dir / Path(folder).expanduser())
+        spec.cache[key] = Builder(repository, [spec.code_dir])
+    return spec.cache[key]  # type: ignore[no-any-return]
+
+
+def with_code(spec: RunSpec) -> RunSpec:
+    """Return the spec with the `overlay` and the `revision` that its settings give."""
+    config, builder = spec.config, builder_of(spec)
+    for name, value in config.constants.items():
+        if HIDDEN in repr(value) and value != config.revealed().constants[name]:
+            raise InputError(
+                f"constants.{name} is taken for a secret, and a run's code is stored. Have the code "
+                f"read it from the environment, or add `not_secrets: [{name}]`."
+            )
+    code = builder.build(config.commit, config.changes, config.constants)
+    # Some users commit their results.
+    results = os.path.relpath(spec.results_dir.resolve(), builder.repository.root) + "/"
+    files = {path: entry for path, entry in code.files.items() if not path.startswith(results)}
+    # Changes to the working tree keep their ids through edits to other files, as any run does.
+    key = code.tree if config.commit else files and digest(files)
+    revision = Revision(
+        tree=code.tree,
+        key=key[:10] if key else "",
+        asked=digest(repr([getattr(config, name) for name in CODE_KEYS])) if key else "",
+        opaque={
+            path: entry.id if entry else ""
+            for path, entry in files.items()
+            if not path.endswith(".py") and not is_prose(path)
+        },
+    )
+    overlay = {path: code.overlay[path] for path in files}
+    return replace(spec, overlay=overlay, revision=revision._asdict())
+
+
+def id_ending(spec: RunSpec) -> str:
+    """Return what a run's code adds to the id that its other settings give."""
+    key = Revision.of(spec.revision).key
+    return key and f"-{key}"
