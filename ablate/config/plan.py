@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from ablate.config.adaptive import Looks, Tuning
+from ablate.config.code import CodeChange
 from ablate.config.goal import Goal
 from ablate.errors import InputError, suggest
 
@@ -208,6 +209,7 @@ class Plan(BaseModel, extra="forbid", frozen=True):
     tuning: Tuning | None = None
     labels: Labels = Labels()
     setup: Setup = Setup()
+    code: list[CodeChange] = []
     command: str = ""  # the command line that reproduces the study
 
     def run_keys(self) -> Iterator[tuple[str, str, int]]:

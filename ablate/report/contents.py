@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from ablate.analysis.study import Analysis
 from ablate.config.plan import ProbeDisplay
+from ablate.report.code import code_blocks
 from ablate.report.document import (
     Block,
     Bullets,
@@ -70,6 +71,7 @@ def _answer(analysis: Analysis) -> Iterator[Block]:
 
 def _folded(analysis: Analysis, seeds: list[Picture]) -> Iterator[tuple[str, str, list[Block]]]:
     yield "Authors' notes", "", [*_notes(analysis)]
+    yield "Code", "each change's commits and diff", [*code_blocks(analysis.plan)]
     yield "Tuning", "what each variant tried and chose", [*tuning_blocks(analysis)]
     yield "Claims", "each with its evidence", [*claims.claim_tables(analysis)]
     yield "Effects", "every comparison, with its interval and test", [*_effects(analysis)]

@@ -148,6 +148,7 @@ class Heading(NamedTuple):
 
 class Code(NamedTuple):
     text: str
+    is_diff: bool = False
 
 
 class Subject(NamedTuple):

@@ -20,6 +20,7 @@ from ablate.analysis.results.tables import (
     with_shared_names,
     with_types,
 )
+from ablate.code.kept import checkout_command
 from ablate.config.plan import Plan
 from ablate.console import count
 from ablate.errors import suggest
@@ -155,6 +156,8 @@ def _record(run: Status) -> dict[str, Any]:
             "versions": ", ".join(f"{name} {number}" for name, number in result.versions.items()),
             "git_commit": result.git_commit,
         }
+        if tree := result.revision.get("tree"):
+            record["checkout"] = checkout_command(run.spec.results_dir, tree)
     return record
 
 

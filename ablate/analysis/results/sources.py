@@ -164,6 +164,7 @@ def merge_plans(plans: Mapping[str, Plan]) -> Plan:
             ),
             "looks": first.looks and united_looks([p.looks for p in every if p.looks]),
             "tuning": _united_tuning(plans),
+            "code": _distinct(change for plan in every for change in plan.code),
             "claims": _distinct(claim for plan in every for claim in plan.claims),
             "published": _distinct(entry for plan in every for entry in plan.published),
             "command": "\n".join(_distinct(line for p in every for line in p.command.splitlines())),

@@ -27,6 +27,7 @@ OPTIONAL_RUN_COLUMNS = [
     "tf32",  # on an NVIDIA GPU: off, or what was allowed to use it
     "score",  # under `task.score: best` or `area`
     "processor",  # such as "AMD EPYC 7B13"; joined like `device`
+    "checkout",  # the command that checks out its code, if the study varies code
 ]
 RUN_COLUMNS = [
     "run_id",

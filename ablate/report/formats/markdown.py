@@ -94,7 +94,9 @@ def _block(block: Block) -> Iterator[str]:
         case Heading():
             yield f"### {escape(block.text)}"
         case Code():
-            yield "\n".join(f"    {one_line(line)}" for line in block.text.splitlines())
+            yield "\n".join(
+                f"    {one_line(line.expandtabs(4))}" for line in block.text.splitlines()
+            )
         case str():
             yield _paragraph(block)
 

@@ -180,6 +180,8 @@ def _commands(plan: Plan, key: RunKey, row: dict[Any, Any]) -> Iterator[tuple[st
     for place, study in enumerate(studies):
         purpose = "Or, from another sweep" if place else "Repeat" if is_done else "Run"
         yield purpose, f"{SWEEP}{study} {chosen}" + f" results_dir={REPEAT_FOLDER}" * is_done
+    if row["checkout"]:
+        yield "Check out its code", row["checkout"]
     # Only our own loop keeps weights that can be inspected.
     if row["run_id"] and row["steps"] and plan.command and not plan.tasks[task].open_ended:
         run = shlex.quote(f"run={row['run_id']}")
