@@ -80,14 +80,14 @@ class Task(Protocol):
         """Yield the evaluation data. `generator` starts in the same state for every run."""
 
     def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
-        """Return the scalar to minimise: a mean over the batch's examples."""
+        """Return the scalar to minimise: a mean over the batch's examples or tokens, or a sum."""
 
     def metrics(self, outputs: Tensor, batch: Batch) -> Mapping[str, tuple[float, float]]:
         """Return each metric as (sum, count); both are added up over batches, then divided.
 
         Metrics named `error/1`, `error/2` ... are parts, and `error` becomes their plain mean.
-        The metric `loss` is the mean of `loss()` with each batch weighted by its number of
-        examples, `len(batch.inputs)`, unless it is given here.
+        Unless it is given here, the metric `loss` is `loss()` for each example of the whole
+        split, or for each token if it is a mean over tokens.
         """
 
 

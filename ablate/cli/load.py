@@ -5,6 +5,7 @@ from pathlib import Path
 from torch import nn
 
 from ablate.config.options import SWEEP_OPTIONS
+from ablate.config.run import RunConfig
 from ablate.console import warn
 from ablate.errors import InputError, naming, suggest
 from ablate.runs.spec import RunSpec
@@ -24,6 +25,8 @@ def load_model(
     seed: int | None = None,
 ) -> nn.Module:
     """Return one of a study's trained models, with its edits, on the CPU and in evaluation mode.
+
+    Its weights are those that were scored: under `task.select`, those of the best evaluation.
 
     Args:
         study: The study's name or file. `adhoc` holds the runs of `ablate train`.
@@ -53,10 +56,13 @@ def load_model(
         network = run.network()
     unit, (scored, loaded) = spec.goal.unit, run.scored_and_loaded(spec.goal)
     if loaded != scored:
-        warn(
-            f"The weights of {spec.label} are from {unit} {loaded:,}, and its score from "
-            f"{unit} {scored}. train.keep says which weights a run keeps."
-        )
+        cause = f"The weights of {spec.label} are from {unit} {loaded:,}, and its score from"
+        if isinstance(spec.config, RunConfig) and spec.config.train.keep == "scored":
+            raise InputError(
+                f"{cause} {unit} {scored}. Add train.keep=last to load them all the same, or "
+                "sweep the study into another results_dir to have those that are scored."
+            )
+        warn(f"{cause} {unit} {scored}. train.keep says which weights a run keeps.")
     is_bare = isinstance(network.encoder, nn.Identity)
     return network.model if is_bare else nn.Sequential(network.encoder, network.model).eval()
 

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator
 from ablate.config.schema import is_target, refuse_unknown
 from ablate.errors import InputError
 
-KINDS = ("remove", "replace", "reset", "freeze")  # in the order of their application
+KINDS = ("remove", "zero", "replace", "reset", "freeze")  # in the order of their application
 Settings = Mapping[str, Mapping[str, Any]]  # by the user's name for each edit
 
 

@@ -157,6 +157,11 @@ class Train(Schema):
             )
         return self
 
+    @property
+    def kept_file(self) -> str:
+        """`keep`, as a result records it: the checkpoint of `last` holds the scored weights too."""
+        return "last" if self.keep == "scored" else self.keep
+
     @classmethod
     def shaping_curve(cls) -> list[str]:
         """Return the names of the settings that can change a run's curve."""

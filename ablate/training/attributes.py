@@ -12,7 +12,7 @@ from collections import Counter, OrderedDict, deque
 from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any, TypedDict
 
 import numpy as np
@@ -49,6 +49,7 @@ class Attributes:
         self._roots = [*network.named_children(), *others.items()]
         self._digests: dict[tuple[str, str], object] = {}
         self._originals: dict[tuple[str, str], object] = {}
+        self._hooks = _hooks(network)
         for path, owner in self._owners():
             for name, value in _attributes(owner).items():
                 self._digests[path, name] = _digest(value)
@@ -78,6 +79,10 @@ class Attributes:
             elif changed:
                 saved["replaced"][path] = _copied(replaced)
                 saved["refilled"][path] = _copied(refilled)
+        hooks = _hooks(self._network)
+        saved["lost"] += (
+            f"the hooks of {p}" for p, n in hooks.items() if n != self._hooks.get(p, n)
+        )
         saved["generators"] = {name: get_state(each) for name, each in self._generators()}
         return saved
 
@@ -92,7 +97,10 @@ class Attributes:
                     before = _attributes(owner).get(name)
                     value = value.to(getattr(before, "device", device if is_module else None))
                 buffers: dict[str, Any] = vars(owner)["_buffers"] if is_module else {}
-                (buffers if name in buffers else vars(owner))[name] = value
+                if isinstance(owner, type):
+                    setattr(owner, name, value)
+                else:
+                    (buffers if name in buffers else vars(owner))[name] = value
         for name, generator in self._generators():
             if name in saved["generators"]:
                 set_state(generator, saved["generators"][name])
@@ -117,6 +125,9 @@ class Attributes:
                 continue
             seen.add(id(owner))
             yield path, owner
+            if _is_own_module(module := type(owner).__module__):  # for their counters
+                pending += [(f"<{module}>", sys.modules[module], _MOST_DEPTH)]
+                pending += [(f"<{module}.{type(owner).__qualname__}>", type(owner), _MOST_DEPTH)]
             if isinstance(owner, nn.Module):
                 pending += ((f"{path}.{n}", child, depth) for n, child in owner.named_children())
             if depth < _MOST_DEPTH:
@@ -136,8 +147,23 @@ class Attributes:
                     yield f"{path}.{name}", value
 
 
+def _hooks(network: nn.Module) -> dict[str, int]:
+    """Count the hooks of the user's on each module's forward and backward pass, by its path."""
+    kinds = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+    return {
+        path: sum(
+            _is_own_module(getattr(getattr(hook, "func", hook), "__module__", None) or "")
+            for kind in kinds
+            for hook in vars(module).get(kind, {}).values()
+        )
+        for path, module in network.named_modules()
+    }
+
+
 def _attributes(owner: object) -> dict[str, Any]:
     own = dict(getattr(owner, "__dict__", {}))
+    if isinstance(owner, type | ModuleType):
+        return {k: v for k, v in own.items() if isinstance(v, int | float) and k[:2] != "__"}
     if type(owner).__module__.startswith(("torch.", "ablate.")):
         # These keep no state of their own, but a model may tune a layer's number, such as `p`.
         own = {name: value for name, value in own.items() if _is_scalar(value)}

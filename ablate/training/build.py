@@ -17,6 +17,7 @@ from ablate.training.streams import batch_generator, seed_globals, seed_task
 from ablate.training.supervised.task import SIZES, Supervised, build_supervised
 from ablate.training.targets import has_parameter, locate, prepare
 from ablate.training.tasks import Network, adapted
+from ablate.training.weighing import Rule
 
 NEEDS_LENGTH = "needs an ablate.Supervised task whose training data have a length"
 _TASK_MEMBERS = (*SIZES, "train_batch", "test_batches", "loss", "metrics")
@@ -116,7 +117,7 @@ def build_stepper(
             config.train.clip_norm,
             decay_everything=config.train.decay_everything,
             own_settings=group_settings(network.model, groups),
-            weight=adapted(task).weight,
+            rule=Rule(adapted(task).weight),
             precision=Precision(config.train.precision, config.device),
         )
     except InputError:

@@ -36,12 +36,42 @@ class SavedWeights(TypedDict):
     attributes: NotRequired[SavedAttributes]  # old checkpoints have none
 
 
+class Modes(TypedDict):
+    """The switches of a network that no state dict holds, and that a model may throw in mid-run."""
+
+    untrained: list[str]  # the parameters that require no gradient
+    evaluating: list[str]  # the modules in evaluation mode
+
+
+def modes_of(network: nn.Module) -> Modes:
+    return Modes(
+        untrained=[name for name, each in network.named_parameters() if not each.requires_grad],
+        evaluating=[path for path, each in network.named_modules() if not each.training],
+    )
+
+
+def set_modes(network: nn.Module, modes: Modes) -> None:
+    untrained, evaluating = set(modes["untrained"]), set(modes["evaluating"])
+    for name, parameter in network.named_parameters():
+        parameter.requires_grad_(name not in untrained)
+    for path, module in network.named_modules():
+        module.training = path not in evaluating
+
+
+def has_moved_frozen(network: nn.Module, trained: SavedWeights) -> bool:
+    """Return whether a weight that is frozen in the newly built `network` has been changed."""
+    frozen = {name: each for name, each in network.named_parameters() if not each.requires_grad}
+    saved = trained["network"]
+    return any(not each.cpu().equal(saved[n]) for n, each in frozen.items() if n in saved)
+
+
 class Checkpoint(SavedWeights):
     """All that a resume needs: the network, the optimiser and the curve so far."""
 
     optimizer: dict[str, Any]
     rows: list[Row]  # metrics.jsonl up to `step`, so that a resume can restore it
     losses: list[float]  # of the training steps since the last evaluation on the grid
+    modes: NotRequired[Modes]  # old checkpoints have none
     scaler: NotRequired[dict[str, Any]]
     best: NotRequired[SavedWeights]
 

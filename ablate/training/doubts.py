@@ -24,12 +24,9 @@ class Doubts:
     def refuse(self, fault: Fault, cause: str, fix: str) -> None:
         """Raise `InputError` for `cause`, or keep it as a warning if the study allows `fault`."""
         if fault not in self._allowed:
-            raise InputError(f"{cause} {fix} {how_to_allow(fault, self._allowed)}")
+            consent = f"If it is meant, set train.allow=[{','.join([*self._allowed, fault])}]."
+            raise InputError(f"{cause} {fix} {consent}")
         self.warn(f"{cause} The study allows that.")
-
-
-def how_to_allow(fault: Fault, allowed: Collection[Fault]) -> str:
-    return f"If it is meant, set train.allow=[{','.join([*allowed, fault])}]."
 
 
 def counts_loss(goal: Goal) -> bool:

@@ -15,12 +15,16 @@ from ablate.runs.hardware import describe_device
 from ablate.runs.recorder import Recorder, git_commit, versions
 from ablate.runs.spec import ProbeCall, RunSpec
 from ablate.training.checkpoint import (
+    Checkpoint,
     NotRebuilt,
     Unloadable,
+    has_moved_frozen,
     load_checkpoint,
     require_loadable,
     save_checkpoint,
 )
+from ablate.training.checks.splits import require_same_data
+from ablate.training.doubts import Doubts
 from ablate.training.runner import CannotResume
 from ablate.training.step import describe
 from ablate.training.streams import seed_globals
@@ -40,16 +44,21 @@ class TrainingLoop:
         self.spec, self.config = spec, config
         self._path = spec.folder / LAST
         self._has_saved = False
+        self._doubts = Doubts(config.train.allow)
 
     def train(self, recorder: Recorder, *, has_code_changed: bool) -> None:
         """Train until the recorder says to stop, from the checkpoint if there is one."""
         before = recorder.result
-        trainer = self._resumed(before) if recorder.is_resuming else Trainer(self.config)
+        trainer = self._resumed(before) if recorder.is_resuming else self._built()
         fingerprint = self.spec.fingerprint
         if trainer.step and has_code_changed:
             # No one version of the code gives this curve, so it stays stale under either.
             fingerprint = before.fingerprint | {"the code in mid-run": "changed"}
         recorder.update(keep=self._wishes(before), fingerprint=fingerprint)
+        warnings = [*(before.warnings if trainer.step else ()), *self.spec.warnings]
+        recorder.update(
+            warnings=[*dict.fromkeys(warnings + self._doubts.warnings)], is_checked=True
+        )
         with closing(trainer.feed):
             self._carry_on(trainer, recorder)
 
@@ -80,7 +89,7 @@ class TrainingLoop:
         recorder.save(lambda: self._save(trainer))
 
     def measure(self, probes: Iterable[str], result: Result) -> list[Reading]:
-        """Run the named probes on the run's saved weights, last or best as `train.keep` says."""
+        """Run the named probes on the run's saved weights, the scored ones if it has them."""
         spec, wants_best = self.spec, self.config.train.keep == "best"
         if not wants_best or not (spec.folder / BEST).exists():
             self._require_last(result)
@@ -95,8 +104,10 @@ class TrainingLoop:
             raise CannotResume(str(damage)) from None
         runs_own = {*result.fingerprint, *(each.module for each in result.imported or ())}
         imported = [each for each in spec.code.imports.seen.values() if each.module not in runs_own]
+        is_scored = scored in (None, loaded)
+        keys = {n: p.key if is_scored else p.last_key or p.key for n, p in spec.probes.items()}
         return [
-            Reading(probe=spec.probes[name].key, step=result.steps, values=each, imported=imported)
+            Reading(probe=keys[name], step=result.steps, values=each, imported=imported)
             for name, each in values.items()
         ]
 
@@ -113,11 +124,16 @@ class TrainingLoop:
 
     def _wishes(self, result: Result) -> list[str]:
         earlier = result.keep or ["last"] * bool(result.steps)
-        return sorted({*earlier, self.config.train.keep})
+        return sorted({*earlier, self.config.train.kept_file})
 
     def _require_last(self, result: Result | None) -> None:
         if result and result.keep and "last" not in result.keep and not self._path.exists():
             raise CannotResume(f"train.keep={result.keep[0]} kept no checkpoint to go on from")
+
+    def _built(self) -> Trainer:
+        trainer = Trainer(self.config)
+        require_same_data(trainer, self.spec.data)
+        return trainer
 
     def _resumed(self, result: Result) -> Trainer:
         self._require_last(result if result.steps else None)
@@ -125,38 +141,55 @@ class TrainingLoop:
             checkpoint = load_checkpoint(self._path)
         except (Damaged, Unloadable) as error:
             raise CannotResume(str(error)) from None
-        trainer = Trainer(self.config)
+        trainer = self._built()
         if checkpoint["step"] == 0:
             return trainer
         if result.steps_per_epoch != trainer.feed.steps_per_epoch:
             raise CannotResume("its training data have another length now")
         if not trainer.repeats_its_batches():
             raise CannotResume("its task keeps a place in the data, which no checkpoint holds")
+        self._require_whole_state(trainer, checkpoint)
         try:
             trainer.restore(checkpoint)
         except NotRebuilt as error:
             raise CannotResume(str(error).partition(". Restore")[0]) from None
-        if lost := checkpoint["attributes"]["lost"] if "attributes" in checkpoint else []:
-            log.warning(
-                "Warning: %s changed in training, and no checkpoint can hold it. If it matters, "
-                "a resumed run differs from an unbroken one; save it in get_extra_state().",
-                ", ".join(lost[:3]),
-            )
         if judge(trainer.rows, self.spec.goal).outcome == "missing":
             trainer.fit_rows_to_budget()
-        if trainer.keeps_best and not trainer.has_best():
+        if self.config.train.keep == "best" and not trainer.has_best():
             raise CannotResume(_LACKS_BEST)
         return trainer
 
+    def _require_whole_state(self, trainer: Trainer, checkpoint: Checkpoint) -> None:
+        """Raise `CannotResume` if a resumed run might differ from an unbroken one."""
+        if lost := _lost(checkpoint):
+            if "lost_state" not in self.config.train.allow:
+                raise CannotResume(lost)
+            self._doubts.warn(f"The run was resumed, though {lost}.")
+        if "modes" not in checkpoint and has_moved_frozen(trainer.network, checkpoint):
+            raise CannotResume("an earlier ablate did not record which weights it had unfrozen")
+
     def _save(self, trainer: Trainer) -> None:
-        save_checkpoint(self._path, trainer.checkpoint())
-        if not self._has_saved:
-            self._has_saved = True
-            try:
-                require_loadable(self._path)
-            except Unloadable as error:
-                model = self.config.model["_target_"]
-                log.warning("Warning: a run of %s cannot resume, since %s.", model, error)
+        save_checkpoint(self._path, checkpoint := trainer.checkpoint())
+        if self._has_saved:
+            return
+        self._has_saved, allowed = True, self.config.train.allow
+        cause = "" if "lost_state" in allowed else _lost(checkpoint)
+        if cause:
+            cause += ". Save it in get_extra_state(), or if it does not matter to training, set "
+            cause += f"train.allow=[{','.join([*allowed, 'lost_state'])}]"
+        try:
+            require_loadable(self._path)
+        except Unloadable as error:
+            cause = str(error)
+        if cause:
+            model = self.config.model["_target_"]
+            log.warning("Warning: a run of %s cannot resume, since %s.", model, cause)
+
+
+def _lost(checkpoint: Checkpoint) -> str:
+    """Name the state that changed in training and is not in the checkpoint, or return ''."""
+    names = ", ".join(checkpoint["attributes"]["lost"][:3]) if "attributes" in checkpoint else ""
+    return names and f"{names} changed in training, which no checkpoint can hold"
 
 
 def _probe(subject: StoredRun, name: str, call: ProbeCall) -> list[tuple[str, float | None, float]]:

@@ -46,9 +46,10 @@ def describe_unkept(statuses: Iterable[Status]) -> str:
         spec, result = run.spec, run.result
         if not result or not result.steps or not isinstance(spec.config, RunConfig):
             continue
-        kept, wish = result.keep or ["last"], spec.config.train.keep
+        kept, wish = result.keep or ["last"], spec.config.train.kept_file
         if run.is_done:
-            done += wish not in (*kept, "none") and run.state != "diverged"
+            has_scored = spec.config.train.keep == "scored" and "best" in kept
+            done += wish not in (*kept, "none") and not has_scored and run.state != "diverged"
         elif "last" not in kept and not (spec.folder / LAST).exists():
             afresh += run.judgement.outcome == "missing" or wish != "best" or wish not in kept
     lacking = (

@@ -13,6 +13,7 @@ from ablate.errors import InputError, suggest
 from ablate.interfaces import Batch
 from ablate.training.devices import Precision, device_of, fork_rng
 from ablate.training.fused import FusedOptimizer, Group, takes
+from ablate.training.weighing import Rule
 
 _MUON = getattr(torch.optim, "Muon", None)  # from torch 2.9 on
 
@@ -20,7 +21,7 @@ _MUON = getattr(torch.optim, "Muon", None)  # from torch 2.9 on
 class Stepper:
     """Takes optimisation steps on a `network` that maps a `Batch` to outputs, on its device.
 
-    `weight` says how much a batch counts among those that one step accumulates.
+    `rule` says how much a batch counts among those that one step accumulates.
     """
 
     def __init__(
@@ -33,14 +34,14 @@ class Stepper:
         *,
         decay_everything: bool = False,
         own_settings: Mapping[int, Mapping[str, Any]] = {},
-        weight: Callable[[Batch], float] | None = None,
+        rule: Rule | None = None,
         precision: Precision | None = None,
     ) -> None:
         self.network = network
         self.loss = loss
         self.clip_norm = clip_norm
         self._parameters = list(network.parameters())
-        self._weight = weight or (lambda batch: len(batch.inputs))
+        self.rule = rule or Rule(lambda batch: len(batch.inputs))
         self.precision = precision or Precision()
         self.optimizer = make_optimizer(
             optimizer,
@@ -122,13 +123,13 @@ class Stepper:
         return losses[0].item()
 
     def _backward(self, batches: list[Batch]) -> Tensor:
-        """Set the gradients to those of the weighted mean loss over `batches`, and return it."""
+        """Set the gradients to those of the loss over all of `batches`, and return that loss."""
         for parameter in self._parameters:
             parameter.grad = None
         if len(batches) == 1:
             return self._add_gradient(batches[0], 1)
-        weights = [self._weight(batch) for batch in batches]
-        total = sum(weights)
+        weights = [1 if self.rule.is_summed else self.rule.count(batch) for batch in batches]
+        total = 1 if self.rule.is_summed else sum(weights)
         if not total:
             return self._add_gradient(batches[0], 1)
         shares = [(b, weight / total) for b, weight in zip(batches, weights, strict=True) if weight]

@@ -18,12 +18,15 @@ from ablate.interfaces import Batch, Task
 from ablate.training.devices import Precision, with_tensors_on
 from ablate.training.streams import batch_generator, seed_globals, split_generator
 from ablate.training.supervised.batches import Examples, tensors_of
+from ablate.training.supervised.scoring import SplitMetrics
 from ablate.training.supervised.task import SIZES, Supervised
 from ablate.training.targets import accepts
+from ablate.training.weighing import MeanLoss
 
 Call = Callable[[nn.Module, Batch], Any]
 # Batches up to this size in all are drawn once, and larger splits at each evaluation.
 _KEPT_BYTES = 256 * 2**20
+_TELLING_BATCHES = 8
 
 
 class Network(nn.Module):
@@ -104,9 +107,14 @@ class PlainTask:
         """Return how much the batch's mean loss counts in a mean over several batches."""
         return len(batch.inputs)
 
-    def split_metrics(self, device: torch.device) -> "_SummedMetrics":
+    def split_metrics(self, network: nn.Module, device: torch.device) -> "_SummedMetrics":
         """Return an empty accumulator for the metrics of the test or the validation split."""
-        return _SummedMetrics(self._task, device)
+        return _SummedMetrics(self, self._task, device)
+
+    @property
+    def has_known_loss(self) -> bool:
+        """Whether `weight` is known to suit the loss, as it does a built-in's."""
+        return str(getattr(self._task.loss, "__module__", "")).startswith("ablate.")
 
     def example_scores(self, outputs: Tensor, batch: Batch) -> dict[str, float]:
         """Return the scores of a batch of one example."""
@@ -135,22 +143,26 @@ class SampledBatches:
 class _SummedMetrics:
     """Adds up the (sum, count) pair that a task gives for each metric and batch."""
 
-    def __init__(self, task: Task, device: torch.device) -> None:
+    def __init__(self, plain: PlainTask, task: Task, device: torch.device) -> None:
         self._metrics, self._loss = (
             with_tensors_on(device, task.metrics),
             with_tensors_on(device, task.loss),
         )
         self._sums: dict[str, float] = defaultdict(float)
         self._counts: dict[str, float] = defaultdict(float)
-        self._first_size = 0
+        self.loss = MeanLoss(plain.weight, plain.weight)
+        self._is_known = plain.has_known_loss
 
-    def add(self, outputs: Tensor, batch: Batch) -> None:
-        self._first_size = self._first_size or len(batch.inputs)
+    def add(self, outputs: Tensor, batch: Batch, *, weighs_loss: bool = False) -> None:
+        """Add a batch. With `weighs_loss`, add it to `loss` even if the task's metrics have one."""
+
+        def of_part(part: Batch, cut: Callable[[Any], Any]) -> float:
+            return self._loss(cut(outputs), part).item()
+
         scores = dict(self._metrics(outputs, batch))
-        if "loss" not in scores:
-            # In units of the first batch, so that batches of one size weigh exactly 1.
-            weight = len(batch.inputs) / self._first_size
-            scores = {"loss": (weight * self._loss(outputs, batch).item(), weight), **scores}
+        if weighs_loss or "loss" not in scores:
+            loss = self._loss(outputs, batch).item()
+            self.loss.add(batch, loss, None if self._is_known else of_part)
         for name, score in scores.items():
             if not isinstance(score, tuple | list) or name in ("step", "train_loss"):
                 raise InputError(
@@ -162,7 +174,12 @@ class _SummedMetrics:
 
     def result(self) -> dict[str, float]:
         counts = self._counts
-        return {k: total / counts[k] if counts[k] else math.nan for k, total in self._sums.items()}
+        means = {k: total / counts[k] if counts[k] else math.nan for k, total in self._sums.items()}
+        return (
+            means
+            if self.loss.is_empty
+            else {"loss": self.loss.result(in_first_batches=True)} | means
+        )
 
 
 def split_batches(task: Task, split: str, batch_size: int) -> Iterable[Batch]:
@@ -197,19 +214,31 @@ class Evaluator:
         validation = self.split(network, "validation", most_batches)
         return metrics | {f"val_{name}": value for name, value in validation.items()}
 
-    @torch.no_grad()
     def split(
         self, network: nn.Module, split: str, most_batches: int | None = None
     ) -> dict[str, float]:
+        return _with_means(self._accumulated(network, split, most_batches).result())
+
+    def weighed_loss(self, network: nn.Module, *, of_training: bool) -> MeanLoss:
+        """Return the loss of the first test batches, which tells what it is a sum or a mean of.
+
+        It is empty if the task's own metrics have a `loss`, unless it is that `of_training`.
+        """
+        return self._accumulated(network, "test", _TELLING_BATCHES, weighs_loss=of_training).loss
+
+    @torch.no_grad()
+    def _accumulated(
+        self, network: nn.Module, split: str, most_batches: int | None, *, weighs_loss: bool = False
+    ) -> "_SummedMetrics | SplitMetrics":
         was_training = network.training
         network.eval()
-        metrics = adapted(self.task).split_metrics(self.device)
+        metrics = adapted(self.task).split_metrics(network, self.device)
         for index, batch in enumerate(islice(self._batches(split), most_batches)):
             seed_globals("evaluation", index)
             with self._precision.casting():
-                metrics.add(network(batch), batch)
+                metrics.add(network(batch), batch, weighs_loss=weighs_loss)
         network.train(was_training)
-        return _with_means(metrics.result())
+        return metrics
 
     def _batches(self, split: str) -> Iterable[Batch]:
         if split in self._kept:

@@ -66,11 +66,8 @@ class StoredRun:
 
     def scored_and_loaded(self, goal: Goal) -> tuple[int | None, int]:
         """Return the step or epoch at which the run is scored, and that of the loaded weights."""
-        stored = self._folder.read()
-        end, result = stored.judge(goal).steps, stored.result
-        per_epoch = result.steps_per_epoch if result and self._config.train.epochs else None
-        scored = BestEvaluation(goal, stored.until(end)).step if goal.select else end
-        return scored, -(-self.step // (per_epoch or 1))
+        loaded = _curve_step(self._folder, self._config, self._checkpoint)
+        return _scored_step(self._folder, goal), loaded
 
 
 def _kept_weights(folder: RunFolder, config: RunConfig) -> SavedWeights:
@@ -82,7 +79,25 @@ def _kept_weights(folder: RunFolder, config: RunConfig) -> SavedWeights:
     if result and result.keep == ["none"] and not has_last:
         raise InputError(
             f"{folder.run_id} kept no weights, since train.keep was none. Delete its folder, and "
-            "train it with train.keep=last."
+            "train it without that."
         )
     last = load_checkpoint(folder / LAST)
-    return last.get("best", last) if config.train.keep == "best" else last
+    if not config.keeps_best() or "best" not in last:
+        return last
+    # Those that another `task.select` chose, or that a longer study found, are no use here.
+    scored = _scored_step(folder, config.goal())
+    is_scored = scored == _curve_step(folder, config, last["best"])
+    return last["best"] if is_scored or config.train.keep == "best" else last
+
+
+def _scored_step(folder: RunFolder, goal: Goal) -> int | None:
+    stored = folder.read()
+    end = stored.judge(goal).steps
+    return BestEvaluation(goal, stored.until(end)).step if goal.select else end
+
+
+def _curve_step(folder: RunFolder, config: RunConfig, weights: SavedWeights) -> int:
+    """Return the step, or under `train.epochs` the epoch, in which `weights` were saved."""
+    result = folder.read_result()
+    per_epoch = result.steps_per_epoch if result and config.train.epochs else None
+    return -(-weights["step"] // (per_epoch or 1))

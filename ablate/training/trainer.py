@@ -14,9 +14,18 @@ from ablate.models.compiler.notices import backends_used
 from ablate.runs.folder import Row
 from ablate.training import build
 from ablate.training.attributes import Attributes
-from ablate.training.checkpoint import Checkpoint, FrozenWeights, SavedWeights, copied, with_frozen
+from ablate.training.checkpoint import (
+    Checkpoint,
+    FrozenWeights,
+    SavedWeights,
+    copied,
+    modes_of,
+    set_modes,
+    with_frozen,
+)
 from ablate.training.supervised.batches import tensors_of
 from ablate.training.tasks import Evaluator, adapted
+from ablate.training.weighing import MeanLoss
 
 
 class Trainer:
@@ -45,13 +54,17 @@ class Trainer:
         self.stepper = build.build_stepper(config, self.task, self.network, per_epoch)
         self.schedule = build.build_schedule(config, per_epoch)
         self.evaluator = Evaluator(self.task, train.batch_size, self.device, self.stepper.precision)
+        self.weighed: MeanLoss | None = None  # what showed how accumulated batches must count
+        if train.accumulate > 1 and not adapted(self.task).has_known_loss:
+            self.weighed = self.evaluator.weighed_loss(self.network, of_training=True)
+            self.stepper.rule = self.weighed.rule
         self.attributes = Attributes(self.network, task=self.task, optimizer=self.stepper.optimizer)
         self._frozen = FrozenWeights(self.network)
 
         self.step = 0
         self.rows: list[Row] = []
         self.losses: list[float] = []  # since the last evaluation on the grid
-        self.keeps_best = train.keep == "best"
+        self.keeps_best = config.keeps_best()
         self.best: SavedWeights | None = None
         self._interval = self.goal.eval_every * self.steps_per_unit
         self._last_step = self.goal.budget * self.steps_per_unit
@@ -116,7 +129,8 @@ class Trainer:
 
     def checkpoint(self) -> Checkpoint:
         state = self.stepper.optimizer.state_dict()
-        rest = {"optimizer": state, "rows": self.rows, "losses": self.losses}
+        rest: dict[str, object] = {"optimizer": state, "rows": self.rows, "losses": self.losses}
+        rest["modes"] = modes_of(self.network)
         checkpoint = cast(Checkpoint, {**self._trained(), **rest})
         if scaler := self.stepper.precision.scaler:
             checkpoint["scaler"] = scaler.state_dict()
@@ -126,6 +140,8 @@ class Trainer:
 
     def restore(self, checkpoint: Checkpoint) -> None:
         rates = self.stepper.rates()
+        if "modes" in checkpoint:
+            set_modes(self.network, checkpoint["modes"])
         self.network.load_weights(with_frozen(self.network, checkpoint))
         self.stepper.optimizer.load_state_dict(checkpoint["optimizer"])
         if scaler := self.stepper.precision.scaler:

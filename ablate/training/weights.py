@@ -91,8 +91,11 @@ def explain_lack_of_weights(spec: RunSpec) -> None:
 
 
 def keeps_best(spec: RunSpec) -> bool:
-    """Whether the weights that the run keeps are those of its best evaluation."""
-    return isinstance(spec.config, RunConfig) and spec.config.train.keep == "best"
+    """Whether the run's probes measure the weights of its best evaluation."""
+    if not (isinstance(spec.config, RunConfig) and spec.config.keeps_best()):
+        return False
+    readings = status(spec, spec.folder.read()).readings
+    return all(each.probe == spec.probes[name].key for name, each in readings.items())
 
 
 def component_names(spec: RunSpec) -> dict[str, str]:

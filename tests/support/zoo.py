@@ -277,6 +277,41 @@ class Streaming(Plain):
         return hidden
 
 
+class Thawing(Annealed):
+    """Trains its first layer from step 4 on, and its last up to step 8. Step 16 stops dropout."""
+
+    def prepare(self):
+        self.first.requires_grad_(False)
+
+    def middle(self, hidden):
+        self.calls += self.training
+        if self.calls in (4, 8):
+            (self.first if self.calls == 4 else self.last).requires_grad_(self.calls == 4)
+        if self.calls == 16 and self.training:
+            self.dropout.eval()
+        return hidden
+
+
+class Hooked(Annealed):
+    def middle(self, hidden):
+        self.calls += self.training
+        if self.calls == 4 and self.training:
+            self.last.register_forward_hook(lambda module, inputs, output: output / 2)
+        return hidden
+
+
+class CountsOutside(Plain):
+    def prepare(self):
+        global CALLS
+        CALLS = CountsOutside.calls = 0
+
+    def middle(self, hidden):
+        global CALLS
+        CALLS += self.training
+        CountsOutside.calls += self.training
+        return hidden + (CALLS + CountsOutside.calls) / 100
+
+
 class Unseeded(Plain):
     def prepare(self):
         self.noise = np.random.default_rng()

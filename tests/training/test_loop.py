@@ -93,7 +93,7 @@ def test_a_probe_added_later_measures_without_training(lab):
         ("model.width=wide", r"model\.width cannot be 'wide'"),
         ("model._target_=toy.Nett", "toy has no Nett. Did you mean Net"),
         ("model._target_=toy.Sum", "is not a torch.nn.Module"),
-        ("task.metric=mis@1", "Did you mean miss@1"),
+        ("task.metric=miss@11", "Did you mean miss@1"),
         ("optimizer.lr=-1", "refuses its settings"),
         ("optimizer.momentun=0.9", r"no setting optimizer\.momentun"),
         ("schedule.warmup=-1", r"schedule\.warmup cannot be -1"),

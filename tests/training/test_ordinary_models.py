@@ -20,7 +20,7 @@ ZOO = "tests.support.zoo"
 RESUMABLE = [
     *("Plain", "Normed", "Tied", "Unused", "Lazy", "Sparse", "Reparametrised", "Scripted"),
     *("Double", "InPlace", "LooseBuffer", "GrowingBuffer", "Annealed", "Remembering"),
-    *("Tallying", "GlobalGenerators", "NumPyState", "Constant"),
+    *("Tallying", "GlobalGenerators", "NumPyState", "Constant", "Thawing", "CountsOutside"),
 ]
 
 
@@ -257,11 +257,28 @@ def test_state_that_cannot_be_loaded_is_named_at_the_first_save(train_apart, cap
     assert curve(extended) == curve(train_apart("Plain"))
 
 
-def test_an_attribute_that_cannot_be_saved_is_named_at_a_resume(train_apart, capsys):
-    train_apart("Streaming", **{"train.steps": 10})
-    assert capsys.readouterr().err == ""
-    train_apart("Streaming")
-    assert "model.stream changed in training" in capsys.readouterr().err
+@pytest.mark.parametrize(
+    ("model", "lost"), [("Streaming", "model.stream"), ("Hooked", "the hooks of model.last")]
+)
+def test_a_run_whose_state_cannot_be_saved_starts_again_unless_allowed(train, caplog, model, lost):
+    train(model, **{"train.steps": 10})
+    assert f"cannot resume, since {lost} changed in training" in caplog.text
+    assert curve(train(model)) == curve(train(model, folder="whole"))
+    assert f"starts afresh: {lost} changed" in caplog.text
+
+    [warning] = (
+        train(model, **{"train.steps": 35, "train.allow": "lost_state"})
+        .folder.read_result()
+        .warnings
+    )
+    assert warning.startswith(f"The run was resumed, though {lost} changed")
+
+
+def test_an_earlier_releases_checkpoint_of_unfrozen_weights_is_not_carried_on(train, caplog):
+    path = train("Thawing", **{"train.steps": 10}).folder / "checkpoint.pt"
+    torch.save({key: value for key, value in torch.load(path).items() if key != "modes"}, path)
+    assert curve(train("Thawing")) == curve(train("Thawing", folder="whole"))
+    assert "did not record which weights it had unfrozen" in caplog.text
 
 
 def test_a_generator_without_a_seed_is_named(train_apart, capsys):

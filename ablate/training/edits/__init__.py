@@ -1,6 +1,6 @@
 """Applying the `edits` setting to a built model: removing, replacing, resetting, freezing.
 
-`remove` and `replace` match modules of the original model; `reset` and `freeze` match the result.
+`remove`, `zero` and `replace` match the original model; `reset` and `freeze` match the result.
 An edit is seeded by the run's seed and the module's path, so it affects no other layer or edit.
 """
 
@@ -30,6 +30,9 @@ from ablate.training.edits.weights import freeze, has_statistics, reset
 from ablate.training.streams import seed_globals
 from ablate.training.tasks import Network
 
+REMOVALS = ("remove", "zero")
+SWAPS = (*REMOVALS, "replace")
+
 
 class AppliedEdit(NamedTuple):
     """The modules that one model edit matched, and its warnings, to show before training."""
@@ -57,7 +60,7 @@ def apply_edits(
         shape_lazy_layers()
     before = modules_of(model)
 
-    structural = [(e, _modules_to_swap(e, model)) for e in edits if e.kind in ("remove", "replace")]
+    structural = [(e, _modules_to_swap(e, model)) for e in edits if e.kind in SWAPS]
     outcomes = _restructure(network, structural, config.seed, sample) if structural else []
     seed_globals("lazy layers after edits", config.seed)
     structure.reshape_lazy_layers(model, blanks if structural else {}, shape_lazy_layers)
@@ -77,14 +80,14 @@ def apply_edits(
 
 
 def _modules_to_swap(edit: Edit, model: nn.Module) -> Modules:
-    """Return the outermost modules that a `remove` or `replace` edit matches."""
+    """Return the outermost modules that a `remove`, `zero` or `replace` edit matches."""
     parts = {path: module for path, module in modules_of(model).items() if path}
     found: Modules = {}
     for pattern in edit.patterns:
         if not (matches := matching(pattern, parts)):
             raise _no_match(edit, pattern, model)
         found |= matches
-    if edit.kind == "remove":  # A list is never called. Its members are.
+    if edit.kind in REMOVALS:  # A list is never called. Its members are.
         lists = (nn.ModuleList, nn.ModuleDict)
         inside = {path: each for path, each in parts.items() if is_inside(path, found)}
         found = {p: each for p, each in (found | inside).items() if not isinstance(each, lists)}
@@ -123,11 +126,12 @@ def _no_match(edit: Edit, pattern: str, model: nn.Module) -> EditRefused:
 def _restructure(
     network: Network, edits: list[tuple[Edit, Modules]], seed: int, sample: Callable[[], Batch]
 ) -> list[AppliedEdit]:
-    """Apply the `remove` and `replace` edits, each to the modules that it has matched."""
+    """Apply the `remove`, `zero` and `replace` edits, each to the modules that it has matched."""
     model, before = network.model, modules_of(network.model)
     removed = outermost(
-        {p: old for edit, places in edits if edit.kind == "remove" for p, old in places.items()}
+        {p: old for edit, places in edits if edit.kind in REMOVALS for p, old in places.items()}
     )
+    zeroed = {path for edit, places in edits if edit.kind == "zero" for path in places}
     replaced: dict[str, Edit] = {}
     for edit, places in (each for each in edits if each[0].kind == "replace"):
         for path in (p for p in places if p not in removed and not is_inside(p, removed)):
@@ -138,7 +142,7 @@ def _restructure(
     structure.disable_fast_paths(changed, before)
     forms = structure.output_forms(removed.values(), network, sample)
     for path, old in removed.items():
-        put(model, path, structure.Removed(old, forms[old]))
+        put(model, path, structure.Removed(old, forms[old], gives_zeros=path in zeroed))
     built: dict[tuple[str, nn.Module], nn.Module] = {}  # What was shared stays shared.
     # Inner ones first, so that a replacement which wraps its module keeps the edits inside it.
     for path in sorted(replaced, key=lambda path: (-path.count("."), path)):
@@ -156,8 +160,18 @@ def _restructure(
         olds = {before[path] for path in own} - {after[path] for path in own}
         kept = [p for p, each in after.items() if each in olds and not is_inside(p, changed)]
         warnings = [f"leaves the same module in place at {briefly(kept)}"] * bool(kept)
+        if any(structure.is_dropout(before[path]) for path in own) and (rates := _rates(after)):
+            warnings.append(f"leaves the dropout inside {briefly(rates)}, which is no module")
         outcomes.append(AppliedEdit(edit, list(places), must_run, warnings))
     return outcomes
+
+
+def _rates(modules: Modules) -> list[str]:
+    """Return the paths of torch's layers that still drop out, once no dropout module is left."""
+    if any(map(structure.is_dropout, modules.values())):
+        return []
+    kinds = (nn.MultiheadAttention, nn.RNNBase)
+    return [path for path, each in modules.items() if isinstance(each, kinds) and each.dropout]
 
 
 def _reset(model: nn.Module, outcomes: list[AppliedEdit], seed: int) -> None:

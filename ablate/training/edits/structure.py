@@ -46,10 +46,11 @@ class Removed(nn.Module):
     """Stands in for a removed module: returns its input, in the form of that module's output.
 
     It keeps that module's plain attributes, since parents read them, and none of its weights, so
-    that a parent which computes with those fails and cannot ignore the removal.
+    that a parent which computes with those fails and cannot ignore the removal. With `gives_zeros`
+    it returns zeros of its input's shape, which is what dropping a residual branch needs.
     """
 
-    def __init__(self, old: nn.Module, form: object = _INPUT) -> None:
+    def __init__(self, old: nn.Module, form: object = _INPUT, *, gives_zeros: bool = False) -> None:
         super().__init__()
         plain = {name: value for name, value in vars(old).items() if _is_plain(value)}
         hollow = {name: Removed(child) for name, child in old.named_children()}
@@ -57,10 +58,13 @@ class Removed(nn.Module):
         vars(self).update({k: v for k, v in (plain | hollow).items() if k not in _MACHINERY})
         if is_dropout(old):  # Fused attention reads a dropout's rate, and never calls it.
             self.p = 0.0
-        self._form = form
+        self._form, self.gives_zeros = form, gives_zeros
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return _filled(self._form, _arguments(args, kwargs))
+        arguments = _arguments(args, kwargs)
+        if self.gives_zeros:
+            arguments[0] = torch.zeros_like(arguments[0])
+        return _filled(self._form, arguments)
 
 
 def is_dropout(module: nn.Module) -> bool:

@@ -46,10 +46,9 @@ def stack(examples: Sequence[Any]) -> Any:
     first = examples[0]
     if isinstance(first, Mapping):
         return {key: stack([each[key] for each in examples]) for key in first}
-    is_vector = isinstance(first, list) and _holds_numbers(first)
-    if isinstance(first, tuple | list) and not is_vector:
+    if is_record(first):
         return tuple(stack(column) for column in zip(*examples, strict=True))
-    if not is_vector and not isinstance(first, Tensor | np.ndarray | np.generic | Number):
+    if not isinstance(first, list | Tensor | np.ndarray | np.generic | Number):
         return list(examples)
     try:
         if isinstance(first, Tensor):
@@ -61,6 +60,15 @@ def stack(examples: Sequence[Any]) -> Any:
             "task.collate to a function that pads them."
         ) from None
     return torch.from_numpy(array) if array.dtype.kind in "biuf" else list(examples)
+
+
+def is_record(example: Any) -> bool:
+    """Return whether an example is a tuple or a list of several things, and not one vector."""
+    return isinstance(example, tuple) or (isinstance(example, list) and not _holds_numbers(example))
+
+
+def target_key(example: Mapping[str, Any], target: str | None) -> str | None:
+    return target or next((each for each in TARGET_NAMES if each in example), None)
 
 
 def _holds_numbers(values: list[Any]) -> bool:
@@ -80,7 +88,7 @@ def as_batch(collated: Any, target: str | None) -> Examples:
             raise InputError(
                 f"task.target: the examples have no {target}. {suggest(target, inputs)}"
             )
-        if name := target or next((each for each in TARGET_NAMES if each in inputs), None):
+        if name := target_key(inputs, target):
             targets = inputs.pop(name)
     elif isinstance(collated, tuple | list) and len(collated) > 1:
         *others, targets = collated
@@ -165,6 +173,12 @@ class ModelCaller:
         arguments, keywords = self._by_name(inputs)
         unused = (k for k, v in inputs.items() if isinstance(v, Tensor) and k not in keywords)
         return [] if arguments else list(unused)
+
+    def unnamed(self, batch: Batch) -> list[str]:
+        """Return the names of the batch's tensors that only `forward`'s `**kwargs` take."""
+        inputs: Any = batch.inputs
+        keywords = self._by_name(inputs)[1] if isinstance(inputs, dict) else {}
+        return [name for name in keywords if name not in self._names]
 
     def _by_name(self, inputs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         tensors = {name: each for name, each in inputs.items() if isinstance(each, Tensor)}

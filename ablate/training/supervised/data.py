@@ -6,7 +6,16 @@ import random
 import signal
 import sys
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import (
+    Callable,
+    Collection,
+    Generator,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+    Sized,
+)
 from contextlib import closing
 from itertools import count, islice
 from typing import Any, NamedTuple, TypeVar
@@ -26,7 +35,7 @@ from ablate.training.streams import (
     set_seed,
     stream_seed,
 )
-from ablate.training.supervised.batches import Examples, as_batch, stack
+from ablate.training.supervised.batches import Examples, as_batch, is_record, stack, target_key
 
 Item = TypeVar("Item")
 _SAMPLED = 8  # examples that show which generators a data set draws from
@@ -106,6 +115,34 @@ class Split:
         if self.is_stream:
             return self.stream(seed, size)
         return self.read([(seed, indices) for indices in _chunks(range(len(self.data)), size)])
+
+    def examples(self, indices: Iterable[int]) -> Iterator[Any]:
+        """Yield the examples at `indices`, or those of a stream, as they are before collating."""
+        seed = stream_seed(self.key)
+        self._generators.seed_all(seed)
+        if self.is_stream:
+            yield from self.data
+            return
+        for index in indices:
+            self._generators.seed_example(seed, index)
+            yield self.data[index]
+
+    def inputs_of(self, example: Any, ignored: Collection[str]) -> Any:
+        """Return an example without its target, and without the keys `ignored` of a dictionary."""
+        if isinstance(example, Mapping):
+            target = target_key(example, self._options.target)
+            return {k: value for k, value in example.items() if k != target and k not in ignored}
+        # What a collate function makes of a tuple is its own affair.
+        return (
+            example[:-1]
+            if is_record(example) and not self._options.collate and example[1:]
+            else example
+        )
+
+    @property
+    def is_random(self) -> bool:
+        """Whether reading an example draws random numbers, as augmentation does."""
+        return self._generators.is_drawn
 
     def _collated(self, examples: list[Any]) -> Examples:
         return as_batch((self._options.collate or stack)(examples), self._options.target)

@@ -16,6 +16,7 @@ from torch.nn import functional
 from ablate.errors import InputError, suggest
 from ablate.interfaces import Batch
 from ablate.training.supervised.batches import Examples, read_outputs
+from ablate.training.weighing import MeanLoss
 
 Kind = Literal["classes", "labels", "values"]  # one of several, each yes or no, or numbers
 BatchLoss = Callable[[Any, Batch], Tensor]  # of a model's outputs
@@ -162,14 +163,18 @@ def weight_of(loss: object, batch: Batch) -> float:
 class SplitMetrics:
     """Accumulates a split's loss and metrics. `function` is what `task.loss` names, if any."""
 
-    def __init__(self, function: object, metrics: Mapping[str, Any], loss: BatchLoss) -> None:
+    def __init__(
+        self, function: object, metrics: Mapping[str, Any], loss: BatchLoss, network: nn.Module
+    ) -> None:
         self._function, self._batch_loss, self._kind = function, loss, kind_of(function)
-        self._loss = self._weight = 0.0
+        self._network = network
+        self.loss = MeanLoss(partial(weight_of, function), lambda batch: Examples.of(batch).size)
         self._usual: ClassificationMetrics | RegressionMetrics | None = None
         self._given = UserMetrics(metrics) if metrics else None
         self._is_empty = True
 
-    def add(self, outputs: Any, batch: Batch) -> None:
+    def add(self, outputs: Any, batch: Batch, *, weighs_loss: bool = True) -> None:
+        """Add a batch. Its loss is always weighed, since no metric can stand in for that."""
         self._is_empty = False
         predictions, targets = read_outputs(outputs).predictions, batch.targets
         kind = self._kind or ("classes" if is_classification(predictions, targets) else None)
@@ -186,16 +191,25 @@ class SplitMetrics:
             self._usual.add(predictions, targets)
         else:
             predictions = unbroadcast(predictions, targets)
-        if weight := weight_of(self._function, batch):  # A batch of padding alone has no mean.
-            self._loss += weight * self._batch_loss(outputs, batch).item()
-            self._weight += weight
+        if weight_of(self._function, batch):  # A batch of padding alone has no mean.
+            self._add_loss(outputs, batch)
         if self._given and (not kind or len(targets)):
             self._given.add(predictions, targets, kind)
+
+    def _add_loss(self, outputs: Any, batch: Batch) -> None:
+        is_models = self._function is None and read_outputs(outputs).loss is not None
+
+        def of_part(part: Batch, cut: Callable[[Any], Any]) -> float:
+            return self._batch_loss(self._network(part) if is_models else cut(outputs), part).item()
+
+        is_known = not is_models and (self._function is None or self._kind is not None)
+        self.loss.cuts_sequences = not is_models
+        self.loss.add(batch, self._batch_loss(outputs, batch).item(), None if is_known else of_part)
 
     def result(self) -> dict[str, float]:
         if self._is_empty:
             return {}
-        metrics = {"loss": self._loss / self._weight if self._weight else math.nan}
+        metrics = {"loss": self.loss.result()}
         for part in (self._usual, self._given):
             metrics |= part.result() if part else {}
         return metrics

@@ -176,8 +176,12 @@ class Supervised:
     def weight(self, batch: Batch) -> float:
         return scoring.weight_of(self._loss, batch)
 
-    def split_metrics(self, device: torch.device) -> scoring.SplitMetrics:
-        return scoring.SplitMetrics(self._loss, self._metrics, self.loss)
+    def split_metrics(self, network: nn.Module, device: torch.device) -> scoring.SplitMetrics:
+        return scoring.SplitMetrics(self._loss, self._metrics, self.loss, network)
+
+    @property
+    def has_known_loss(self) -> bool:
+        return self._kind is not None
 
     def example_scores(self, outputs: Any, batch: Batch) -> dict[str, float]:
         return {"loss": self.loss(outputs, batch).item()}  # F1 and the like need a whole split.

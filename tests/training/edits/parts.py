@@ -83,9 +83,9 @@ class Net(nn.Module):
 
 
 class Encoder(nn.Module):
-    def __init__(self, input_size, output_size):
+    def __init__(self, input_size, output_size, dropout=0.0):
         super().__init__()
-        layer = nn.TransformerEncoderLayer(input_size, 2, 8, 0.0, nn.GELU(), batch_first=True)
+        layer = nn.TransformerEncoderLayer(input_size, 2, 8, dropout, nn.GELU(), batch_first=True)
         self.stack = nn.TransformerEncoder(layer, 2)
         self.head = nn.Linear(input_size, output_size)
 
@@ -93,6 +93,35 @@ class Encoder(nn.Module):
         padding = torch.zeros(x.shape[:2], dtype=torch.bool)
         padding[0, -1] = True
         return self.head(self.stack(x, src_key_padding_mask=padding)[:, 0])
+
+
+class Residual(nn.Module):
+    """A skip connection around `branch`, written in one of the usual ways."""
+
+    def __init__(self, input_size, output_size, form):
+        super().__init__()
+        self.branch = nn.Sequential(nn.Linear(4, 4), nn.GELU(), nn.Linear(4, 4))
+        self.other, self.norm, self.head = nn.Linear(4, 4), nn.LayerNorm(4), nn.Linear(4, 2)
+        self.gain, self.form = nn.Parameter(torch.ones(4)), form
+        self.other.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, x):
+        if self.form == "counting":
+            self.other.calls += 1
+        branch, other, norm = self.branch, self.other, self.norm
+        forms = {
+            "plain": lambda: x + branch(x),
+            "in place": lambda: branch(x).add_(x),
+            "scaled": lambda: torch.add(x, self.gain * branch(x).relu(), alpha=0.5),
+            "parallel": lambda: branch(normed := norm(x)) + other(normed) + x,
+            "normed": lambda: x + nn.functional.dropout(branch(norm(x)), 0.1, self.training),
+            "reshaped": lambda: x + branch(x.transpose(0, 1)).transpose(0, 1).contiguous(),
+            "subtracted": lambda: x - branch(x),
+            "pooled": lambda: x + nn.functional.avg_pool1d(norm(x), 3, 1, 1),
+            "long skip": lambda: x + ((inner := other(x)) + branch(inner)),
+            "counting": lambda: other(x),
+        }
+        return self.head(forms[self.form]()[:, 0])
 
 
 Mixed = namedtuple("Mixed", "values state penalty")

@@ -7,7 +7,8 @@ import ablate
 from ablate.cli import main
 from ablate.config.overrides import dotted
 from ablate.study.file import load_study
-from ablate.training.preflight import check_edits
+from ablate.training.checks.edits import check_edits
+from ablate.training.doubts import Doubts
 from tests.training.edits.parts import HERE, built, config_of
 
 SIZES = {"input_size": 4, "output_size": 2}
@@ -48,7 +49,7 @@ def test_the_suggestions_in_comments_work_too(model, tmp_path):
     assert switches.pop("change", None) == ("???" if model == "Scaled" else None)
     assert len(switches) > len(yaml.safe_load(text)["switches"])
     for switch in switches.values():
-        check_edits(config_of(model, edits_of(switch)), lists_matches=False)
+        check_edits(config_of(model, edits_of(switch)), Doubts())
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from ablate import InputError
 from ablate.runs.manifest import write_manifest
 from ablate.training.restarts import describe_restarts, describe_unkept
 from ablate.training.status import status
+from ablate.training.weights import keeps_best
 from tests.support.lab import carry, finish, is_gone, wait_until
 
 NOISY = ("task.train.noise=1", "model.dropout=0.2", "model.norm=true")
@@ -105,11 +106,31 @@ def test_patience_stops_a_run_and_more_patience_carries_it_on(shop):
     assert status(earlier).is_done and status(earlier).caveat == ""
 
 
-def test_weights_that_were_not_the_ones_scored_are_loaded_with_a_warning(shop, capsys):
+def test_by_default_the_scored_weights_are_loaded_and_probed_and_the_run_can_go_on(shop, capsys):
+    def load(*overrides):
+        return ablate.load_model(shop.study, *shop.arguments(*OVERFITS, *overrides)[1:])
+
+    shop.write(probes={"weight": {"_target_": "parts.mean_weight"}})
+    shop.train(*OVERFITS, "train.epochs=11")
     shop.train(*OVERFITS)
-    model = ablate.load_model(shop.study, *shop.arguments(*OVERFITS)[1:])
-    assert accuracy(model, shop) == shop.rows(*OVERFITS)[-1]["accuracy"]
+    rows = shop.rows(*OVERFITS)
+    assert not (shop.results / "set-aside").exists()
+    best = min(rows, key=lambda row: row["val_loss"])
+    assert accuracy(load(), shop) == best["accuracy"] != rows[-1]["accuracy"]
+    measured = ablate.load_results(*shop.arguments(*OVERFITS)).measurements
+    assert measured["value"].tolist() == [load()[-1].bias.mean().item()]
+    assert keeps_best(shop.job(*OVERFITS)) and capsys.readouterr().err == ""
+
+    assert accuracy(load("train.keep=last"), shop) == rows[-1]["accuracy"]
     assert "are from epoch 12, and its score from" in " ".join(capsys.readouterr().err.split())
+
+
+def test_a_run_that_was_trained_without_select_is_reused_and_not_loaded_as_if_scored(shop):
+    shop.write(probes={"weight": {"_target_": "parts.mean_weight"}})
+    shop.train(*OVERFITS, "task.select=null")
+    assert shop.train(*OVERFITS) == ["already done"] and not keeps_best(shop.job(*OVERFITS))
+    with pytest.raises(InputError, match=r"from epoch 12, .* Add train\.keep=last"):
+        ablate.load_model(shop.study, *shop.arguments(*OVERFITS)[1:])
 
 
 def test_a_loaded_model_has_its_variants_edits(shop):
@@ -150,9 +171,11 @@ def test_a_probe_that_is_added_later_measures_the_best_weights_and_trains_nothin
     measured = ablate.load_results(*shop.arguments(*settings)).measurements
     assert measured["value"].tolist() == [best.mean().item()]
     assert not (shop.results / "set-aside").exists()
-    assert "will start afresh" in describe_unkept([status(shop.job(*OVERFITS))])
+    assert describe_unkept([status(shop.job(*OVERFITS))]) == ""
+    last = (*OVERFITS, "train.keep=last")
+    assert "will start afresh" in describe_unkept([status(shop.job(*last))])
     shop.write()
-    assert "had another train.keep" in describe_unkept([status(shop.job(*OVERFITS))])
+    assert "had another train.keep" in describe_unkept([status(shop.job(*last))])
 
 
 def test_weights_from_the_middle_of_a_later_epoch_are_not_probed_as_the_final_ones(shop):

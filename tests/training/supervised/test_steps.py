@@ -148,7 +148,7 @@ def test_an_iterable_data_set_trains_by_steps_and_says_what_it_cannot_promise(sh
     ("overrides", "message"),
     [
         ("task.metric=acuracy task.direction=max", "Did you mean accuracy"),
-        ("task.metric=margin", "Set task.direction"),
+        ("task.metric=margin", "Add task.direction=max"),
         ("task.select=accuracy", "would flatter the test score"),
         ("task.select=val_loss task.validation=null", "Give it validation data"),
         ("train.patience=2 task.validation=null", "train.patience watches val_loss"),
@@ -162,8 +162,8 @@ def test_an_iterable_data_set_trains_by_steps_and_says_what_it_cannot_promise(sh
         ("task.train._target_=parts.Blob", "Did you mean Blobs"),
         ("model._target_=parts.Peeking model.has_loss=false", "takes target but returns no loss"),
         ("model={_target_:parts.Penalised,in_features:4,out_features:3}", "scalar without seeing"),
-        ("task.train._target_=parts.drawn task.test._target_=parts.drawn", "same examples"),
-        ("task._target_=parts.supervised train.epochs=null", "Set task.direction"),
+        ("task.train._target_=parts.drawn task.test._target_=parts.drawn", "40 of the 42 test ex"),
+        ("task.metric=val_loss task.select=val_loss", "both val_loss, so noise flatters"),
         ("task.loss=binary_cross_entropy", "A target is 2, and the model's outputs allow 0 to 1"),
         ("model.output_size=2", "A target is 2"),
         ("model.norm=true task.train.size=49", "task.drop_last"),
@@ -182,21 +182,15 @@ def test_mistakes_are_refused_before_training(shop, overrides, message):
 
 
 @pytest.mark.parametrize(
-    ("overrides", "warning"),
+    "overrides",
     [
-        ("model._target_=parts.Peeking model.has_loss=true", "predictions depend on the targets"),
-        (
-            "model={_target_:torch.nn.Embedding,num_embeddings:3,embedding_dim:3} "
-            "task.train._target_=parts.echoed task.test._target_=parts.echoed "
-            "task.validation=null task.loss=cross_entropy",
-            "targets repeat an input",
-        ),
-        ("task.loss={_target_:torch.nn.CrossEntropyLoss,weight:[1,2,3]}", ""),
+        "task.loss={_target_:torch.nn.CrossEntropyLoss,weight:[1,2,3]}",
+        "task._target_=parts.supervised train.epochs=null",
     ],
 )
-def test_a_score_that_is_too_easy_is_warned_of(shop, caplog, overrides, warning):
-    runner_for(shop.job(*overrides.split())).check("here")
-    assert warning in caplog.text and bool(caplog.text) == bool(warning)
+def test_a_sound_task_gets_no_warning_and_its_accuracy_is_maximised(shop, overrides):
+    job = shop.job(*overrides.split())
+    assert runner_for(job).check("here").warnings == () and job.goal.direction == "max"
 
 
 def test_a_function_that_splits_at_random_gives_splits_that_share_nothing(shop):
