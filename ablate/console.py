@@ -1,7 +1,10 @@
 """Printing to the terminal. Users' names are printed as they are, never read as markup."""
 
 import random
-from collections.abc import Iterable
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from typing import Any, TextIO, cast
 
 # Importing rich draws a random number, and this module may first load in a user's seeded program.
 _callers_state = random.getstate()
@@ -20,6 +23,26 @@ def say(message: str, style: str | None = None) -> None:
 
 def warn(message: str, style: str = "yellow") -> None:
     errors.print(message, style=style, soft_wrap=True)
+
+
+@contextmanager
+def filtered_output(change: Callable[[str], str]) -> Iterator[None]:
+    """Pass all that Python prints in the block through `change`."""
+    out, err = (cast(TextIO, _Filtered(stream, change)) for stream in (sys.stdout, sys.stderr))
+    with redirect_stdout(out), redirect_stderr(err):
+        yield
+
+
+class _Filtered:
+    def __init__(self, stream: TextIO, change: Callable[[str], str]) -> None:
+        self._stream, self._change = stream, change
+
+    def write(self, text: str) -> int:
+        self._stream.write(self._change(text))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 def count(number: int, noun: str) -> str:

@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib.metadata import PackageNotFoundError, distribution
@@ -68,10 +68,10 @@ def suggest(word: object, choices: Iterable[object]) -> str:
     return f"Choose from: {', '.join(names)}." if names else "There are none to choose from."
 
 
-def summarise(error: BaseException) -> str:
-    """Return one line that says what went wrong."""
+def summarise(error: BaseException, hide: Callable[[str], str] = str) -> str:
+    """Return one line that says what went wrong. `hide` takes the secrets out of a text."""
     if isinstance(error, SystemExit):
-        return f"its code called exit({error.code!r})"
+        return hide(f"its code called exit({error.code!r})")
     if wanted := re.search(r"can't allocate memory: you tried to allocate (\d+) bytes", str(error)):
         return (
             f"it asks for {int(wanted[1]) / 2**30:,.0f} GiB at once, which this machine lacks. "
@@ -79,7 +79,7 @@ def summarise(error: BaseException) -> str:
         )
     message = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
     # The summary is stored, so it must keep no password.
-    message = re.sub(r"(?<=://)[^\s/:]*:\S*@", "", message)
+    message = re.sub(r"(?<=://)[^\s/:]*:\S*@", "", hide(message))
     return message.strip().partition("\n")[0][:500]
 
 

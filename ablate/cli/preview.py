@@ -96,6 +96,7 @@ def _differences(base: Settings, variant: Settings) -> list[str]:
     before, after = flatten(base.model_dump()), flatten(variant.model_dump())
     names = {f"{group}._target_": group for group in GROUPS}
     after.pop("edits", None)  # there only if empty
+    after = {key: value for key, value in after.items() if not key.startswith("as_typed")}
     had, has = (each.model_dump().get("edits", {}) for each in (base, variant))
     after |= {f"edits.{name}": "null" for name in had if name not in has}
     return [

@@ -8,8 +8,9 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, cast
 
 import hydra
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
@@ -28,17 +29,21 @@ from ablate.config.options import Options, refuse_outside_sweep
 from ablate.config.overrides import CONFIG_DIR, check_depth, check_multirun, take_flag, with_quotes
 from ablate.config.run import RunConfig
 from ablate.config.schema import validated
-from ablate.console import warn
+from ablate.config.secrets import in_environment, redact, values_in
+from ablate.console import filtered_output, warn
 from ablate.errors import InputError, RunsFailed, install_command, suggest
 from ablate.runs.manifest import ADHOC, latest_members, read_manifests
 from ablate.runs.mlflow.mirror import Mirror
+from ablate.runs.scrub import scrub
 from ablate.runs.spec import RunSpec
 from ablate.study import single
 from ablate.study.request import read_request
 from ablate.study.sweep import require_code
+from ablate.training.earlier import stored_id
 from ablate.training.runners import lone_spec, parse_settings, refuse_script_settings, runner_class
 
 _OPTIONS = ("results_dir", "stale", "timeout")
+_BOOKS = ("multirun.yaml", ".submitit/**/*")  # what Hydra writes in a multirun's folder
 
 
 def train_run(*overrides: str) -> Path:
@@ -66,6 +71,21 @@ def train_run(*overrides: str) -> Path:
 
 
 def main(*arguments: str) -> None:
+    # Hydra prints each run's overrides, and a multirun stores them.
+    secrets = set(in_environment()).union(*map(_secrets_in, arguments))
+    try:
+        with filtered_output(partial(redact, values=secrets)):
+            _run_hydra(arguments)
+    finally:
+        scrub((p for folder in Multirun.folders for at in _BOOKS for p in folder.glob(at)), secrets)
+
+
+def _secrets_in(argument: str) -> set[str]:
+    key, _, value = argument.partition("=")
+    return values_in(value.strip("'\""), name=key)
+
+
+def _run_hydra(arguments: tuple[str, ...]) -> None:
     sys.argv = ["ablate train", *_for_hydra(arguments)]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Errors come back to us, to be worded.
     logging.getLogger("alembic").setLevel(logging.WARNING)  # Hydra would print its every import.
@@ -121,10 +141,13 @@ def _train_in_multirun(config: DictConfig) -> None:
 class Multirun(Callback):
     """A Hydra callback that validates all runs of `-m` first, and syncs them to MLflow last."""
 
+    folders: ClassVar[set[Path]] = set()  # in which Hydra has kept its books
+
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
         try:
             with _hydra_errors():
                 specs = _multirun_specs(config)
+                self.folders.add(Path(config.hydra.sweep.dir))
             is_here = "slurm" not in config.hydra.launcher._target_.lower()
             single.check(specs, "here" if is_here else "elsewhere")
         except InputError as error:
@@ -160,12 +183,14 @@ def _multirun_specs(config: DictConfig) -> list[RunSpec]:
 
 def _spec_from(config: DictConfig) -> RunSpec:
     settings = resolved(config)
+    given = cast(dict[str, Any], OmegaConf.to_container(config))
+    unresolved = {key: value for key, value in given.items() if key != "hydra"}
     options = validated(Options, {key: settings.pop(key) for key in _OPTIONS})
-    return _spec(checked(settings, {}), options)
+    return _spec(checked(settings, {}, unresolved), options)
 
 
 def _spec(config: RunConfig, options: Options) -> RunSpec:
-    run_id = runner_class(config).run_id(config, {})
+    run_id = stored_id(config, runner_class(config).run_id, options.results, {})
     spec = lone_spec(
         config, run_id, results_dir=options.results, stale=options.stale, timeout=options.timeout
     )

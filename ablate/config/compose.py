@@ -15,6 +15,7 @@ from ablate.config.interpolation import Clock, Interpolator, is_interpolation, p
 from ablate.config.overrides import KeyPath, assign, merges, value_at
 from ablate.config.run import GROUPS, RunConfig, Scoring, meant_as_options
 from ablate.config.schema import omegaconf_errors, refuse_unknown, validated
+from ablate.config.typed import meaning
 from ablate.errors import InputError
 
 _SELECTION_VALUES = {
@@ -74,14 +75,16 @@ class Composition:
 
     def config(self) -> RunConfig:
         """Return the checked settings of one run, with the seed that the layers set."""
-        return checked(self.interpolator().resolve(RunConfig.model_fields), self.origins)
+        return checked(
+            self.interpolator().resolve(RunConfig.model_fields), self.origins, self.settings
+        )
 
     def configs(self, seeds: Sequence[int]) -> Iterator[RunConfig]:
         """Yield the checked settings of the run with each seed."""
         resolved = self.interpolator().by_seed(RunConfig.model_fields, seeds)
         for seed in seeds:
             if settings := next(resolved, None):
-                config = checked(settings, self.origins)
+                config = checked(settings, self.origins, self.settings)
             yield config.model_copy(update={"seed": seed})
 
     def interpolator(self, others: Mapping[str, Any] = {}) -> Interpolator:
@@ -127,7 +130,7 @@ class Composition:
     def _set(self, key: str, value: Any, layer: Layer) -> None:
         for path in _mappings_changed(tuple(key.removeprefix("~").split(".")), value):
             self._write_out(path)
-        assign(self.settings, key, value)
+        assign(self.settings, key, meaning(value))
         self.origins[key] = layer.origin
 
     def _write_out(self, path: KeyPath) -> None:
@@ -181,8 +184,10 @@ def resolved(config: DictConfig) -> dict[str, Any]:
         return {str(key): plain(config[key], (key,)) for key in config if key != "hydra"}
 
 
-def checked(settings: dict[str, Any], origins: Mapping[str, Path]) -> RunConfig:
-    """Check resolved settings, and make the paths of data files absolute."""
+def checked(
+    settings: dict[str, Any], origins: Mapping[str, Path], unresolved: Mapping[str, Any] = {}
+) -> RunConfig:
+    """Check resolved settings, make the paths of data files absolute, and set secrets aside."""
     config = validated(RunConfig, settings)
     _refuse_own_options(config)
     config.goal()
@@ -196,7 +201,7 @@ def checked(settings: dict[str, Any], origins: Mapping[str, Path]) -> RunConfig:
             if isinstance(component.get(option), str):
                 origin = origins.get(f"{group}.{option}", origins.get(group, Path.cwd()))
                 component[option] = str((origin / Path(component[option]).expanduser()).resolve())
-    return config
+    return config.hidden(unresolved)
 
 
 def _refuse_own_options(config: RunConfig) -> None:

@@ -14,7 +14,9 @@ from hydra.core.utils import setup_globals
 from omegaconf import MISSING, Container, DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import InterpolationResolutionError
 
+from ablate.config.overrides import value_at
 from ablate.config.schema import MAX_COPIED_VALUES, MAX_DEPTH, omegaconf_errors
+from ablate.config.typed import Typed, meaning
 from ablate.errors import InputError, suggest
 
 Place = tuple[Any, ...]  # the keys and indices that lead to a value
@@ -22,6 +24,8 @@ Place = tuple[Any, ...]  # the keys and indices that lead to a value
 # Hydra's two resolvers that need a running Hydra are answered by ours. Those have other names,
 # because resolvers are global and a program that calls us may use Hydra too.
 _NEEDS_HYDRA = re.compile(r"((?<!\\)(?:\\\\)*\$\{\s*)(?=(?:now|hydra)\s*:)")
+_REFERENCE = re.compile(r"(?<![\\:,])\$\{([\w.-]+)\}")
+_KEPT = re.compile(r"[a-zA-Z]+|0\d+|\d+\.\d+0")  # spellings that are another text than their value
 
 
 @dataclass
@@ -40,7 +44,7 @@ class Interpolator:
         self._seed, self._reads_seed = 0, False
         _register()
         with omegaconf_errors():
-            self._config = OmegaConf.create(_with_our_resolvers(settings))
+            self._config = OmegaConf.create(self._for_omegaconf(meaning(settings)))
         OmegaConf.get_cache(self._config)["ablate"]["interpolator"] = self
 
     def resolve(self, keys: Collection[str]) -> dict[str, Any]:
@@ -83,7 +87,28 @@ class Interpolator:
     def _filled(self, values: dict[str, Any], place: Place) -> Any:
         with omegaconf_errors():
             value = plain(reduce(getitem, place, self._config), place)
-        return _replaced(values, place, value)
+        reference = _REFERENCE.fullmatch(str(reduce(getitem, place, self._settings)))
+        typed = self._typed(reference[1]) if reference else None
+        return _replaced(values, place, value if typed is None else typed)
+
+    def _typed(self, key: str) -> Typed | None:
+        """Return the setting `key` if it remembers its spelling, which OmegaConf would lose."""
+        value = value_at(self._settings, tuple(key.split(".")))
+        return value if isinstance(value, Typed) else None
+
+    def _for_omegaconf(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self._for_omegaconf(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._for_omegaconf(item) for item in value]
+        if not is_interpolation(value) or _REFERENCE.fullmatch(value):
+            return value
+        return _REFERENCE.sub(self._inside_text, _NEEDS_HYDRA.sub(r"\1ablate.", value))
+
+    def _inside_text(self, reference: re.Match[str]) -> str:
+        """Write `v${version}` as v1.10 and not v1.1. Ids hold `lr${lr}` as lr0.001, so it stays."""
+        typed = self._typed(reference[1])
+        return typed.text if typed is not None and _KEPT.fullmatch(typed.text) else reference[0]
 
     def read_seed(self) -> int:
         self._reads_seed = True
@@ -123,14 +148,6 @@ def _register() -> None:
         register("ablate.seed", lambda _root_: of(_root_).read_seed())
         register("ablate.now", lambda pattern="", *, _root_: of(_root_).read_now(pattern))
         register("ablate.hydra", lambda key="", *, _root_: of(_root_).read_hydra(key))
-
-
-def _with_our_resolvers(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _with_our_resolvers(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_with_our_resolvers(item) for item in value]
-    return _NEEDS_HYDRA.sub(r"\1ablate.", value) if is_interpolation(value) else value
 
 
 def _unresolved(value: object, place: Place = ()) -> Iterator[Place]:

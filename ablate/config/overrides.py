@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from copy import deepcopy
 from fractions import Fraction
 from math import ceil, prod
@@ -13,6 +14,8 @@ from hydra.errors import HydraException
 
 from ablate.config.run import GROUPS
 from ablate.config.schema import MAX_DEPTH, MAX_RUNS, TOO_DEEP, bracket_depth, format_count
+from ablate.config.secrets import Names, hide, hide_override
+from ablate.config.typed import SECTIONS, with_spelling
 from ablate.errors import InputError, suggest
 
 CONFIG_DIR = ("--config-dir", "-cd")
@@ -27,6 +30,8 @@ VERBATIM = (
     *("metric", "base", "pattern", "experiment"),
     *("columns.variant", "columns.task", "columns.seed", "columns.step"),
 )
+# What is in quotes, or else a whole value that Hydra may read as a number or as true or false.
+_BARE = re.compile(r"""('[^']*'|"[^"]*")|(?<![^\[,:\s])[\w.+-]+(?=\s*(?:[,\]}]|$))""")
 KeyPath = tuple[str, ...]
 _SECTIONS = (*GROUPS, "train", "task.hints", "edits", "args", "env", "changes", "constants")
 
@@ -58,21 +63,22 @@ def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
 
 
 def _parse(argument: str) -> tuple[str, Any]:
+    shown = hide_override(argument, Names())
     if not re.match(r"\+{0,2}[\w./-]+=|~[\w./-]+(=|$)", argument):
-        raise InputError(f"Cannot read {argument!r}. Write settings as key=value.")
+        raise InputError(f"Cannot read {shown!r}. Write settings as key=value.")
     check_depth(argument)
     try:
         override = OverridesParser.create().parse_override(with_quotes(argument))
     except (HydraException, ValueError) as error:
-        cause = str(error).splitlines()[0]
-        raise InputError(f"Cannot read {argument!r}: {cause}. Try quotes.") from None
+        cause = f": {str(error).splitlines()[0]}" * (shown == argument)
+        raise InputError(f"Cannot read {shown!r}{cause}. Try quotes.") from None
     key = "~" * override.is_delete() + override.key_or_group
     if not override.is_sweep_override():
-        value = override.value()
+        value = _as_typed(key, override.value(), argument.partition("=")[2])
         return key, [value] if key in LISTS and not isinstance(value, list) else value
     if key not in (*LISTS, "study.seeds", "devices") or not override.is_discrete_sweep():
         raise InputError(
-            f"{argument} gives several values, which only `ablate train -m` takes. "
+            f"{shown} gives several values, which only `ablate train -m` takes. "
             "In a study, make it one of the `factors`."
         )
     if (size := _size(override)) > MAX_RUNS:
@@ -84,11 +90,22 @@ def _parse(argument: str) -> tuple[str, Any]:
     return key, [item.text if isinstance(item, QuotedString) else item for item in items]
 
 
+def _as_typed(key: str, value: Any, text: str) -> Any:
+    """Give the values that are meant for a script their spelling, by parsing them again as text."""
+    if not re.search(rf"\b({'|'.join(SECTIONS)})\b", f"{key} {text}"):
+        return value
+    quoted = _BARE.sub(lambda found: found[1] or f"'{found[0]}'", text)
+    with suppress(HydraException, ValueError):
+        texts = OverridesParser.create().parse_override(f"key={quoted}").value()
+        return with_spelling(value, texts, tuple(key.removeprefix("study.").split(".")))
+    return value
+
+
 def check_depth(argument: str) -> None:
     """Refuse an argument that is nested so deeply that parsing it would overflow the stack."""
     key, _, value = argument.partition("=")
     if key.count(".") + bracket_depth(value) >= MAX_DEPTH:
-        raise InputError(f"Cannot read {argument:.60}...: {TOO_DEEP}")
+        raise InputError(f"Cannot read {hide_override(argument, Names()):.60}...: {TOO_DEEP}")
 
 
 def check_multirun(overrides: Iterable[Override]) -> None:
@@ -195,6 +212,7 @@ def assign(settings: dict[str, Any], key: str, value: Any) -> None:
     elif isinstance(parent, dict) and place not in parent:
         raise InputError(f"There is no setting {name} to remove. {suggest(last, parent)}")
     elif value not in (None, old):
+        old, value = hide([old, value], Names(), name=name)
         raise InputError(f"{name} is {old!r:.60} and not {value!r:.60}. To remove it, write {key}.")
     else:
         del parent[place]

@@ -14,6 +14,8 @@ from omegaconf import OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from ablate.config.secrets import Names, hide
+from ablate.config.typed import with_spelling, with_versions_apart
 from ablate.errors import InputError, suggest
 
 MAX_FILE_BYTES = 2**20
@@ -67,7 +69,8 @@ def explain(error: ValidationError, prefix: str) -> str:
         if f" {key}." in f" {first['ctx']['error']}":  # It names a key further in.
             return str(first["ctx"]["error"])
         return f"{key}: {first['ctx']['error']}".removeprefix(": ").removesuffix(".") + "."
-    return f"{key} cannot be {first['input']!r:.80}: {first['msg'].replace('Input', 'it', 1)}."
+    given = hide(first["input"], Names(), name=key)
+    return f"{key} cannot be {given!r:.80}: {first['msg'].replace('Input', 'it', 1)}."
 
 
 def is_target(name: object) -> bool:
@@ -76,7 +79,10 @@ def is_target(name: object) -> bool:
 
 
 def read_yaml(path: Path) -> Any:
-    """Read a user's YAML file as plain values, leaving each `${...}` unresolved."""
+    """Read a user's YAML file as plain values, leaving each `${...}` unresolved.
+
+    In the study of a script, its arguments and variables keep their spelling.
+    """
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(
@@ -86,7 +92,10 @@ def read_yaml(path: Path) -> Any:
         content = path.read_bytes()
         check_yaml(content, MAX_FILE_VALUES)
         with omegaconf_errors():
-            return OmegaConf.to_container(OmegaConf.load(BytesIO(content)))
+            values = OmegaConf.to_container(OmegaConf.load(BytesIO(content)))
+        if not _is_a_scripts_study(values):
+            return values
+        return with_versions_apart(with_spelling(values, yaml.load(content, _TextLoader)))
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         where = f"line {mark.line + 1}: " if mark else ""
@@ -100,6 +109,21 @@ def read_yaml(path: Path) -> Any:
         raise InputError(f"a value cannot be read: {error!s:.100}") from None
     except OSError as error:
         raise InputError(error.strerror or "it should map keys to values.") from None
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Reads every single value as its text."""
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        is_single = isinstance(node, yaml.ScalarNode)
+        return node.value if is_single else super().construct_object(node, deep)
+
+
+def _is_a_scripts_study(values: Any) -> bool:
+    tasks = values.get("tasks") if isinstance(values, dict) else None
+    layers = [values.get("base")] if isinstance(values, dict) else []
+    layers += tasks.values() if isinstance(tasks, dict) else []
+    return any(isinstance(each, dict) and each.keys() & {"script", "function"} for each in layers)
 
 
 @contextmanager

@@ -131,6 +131,29 @@ def values_in(settings: object, names: Names = Names(), name: str = "") -> set[s
     )
 
 
+def hide(settings: Any, names: Names, values: Iterable[str] = (), name: str = "") -> Any:
+    """Return nested settings with `***` for each secret, and for each copy of one of `values`."""
+    if isinstance(settings, Mapping):
+        return {key: hide(item, names, values, f"{name}.{key}") for key, item in settings.items()}
+    if isinstance(settings, list):
+        return [hide(item, names, values, name) for item in settings]
+    if settings is not None and is_secret(name, settings, names):
+        return HIDDEN
+    if not isinstance(settings, str) or not values_in(settings, names, name) | set(values):
+        return settings
+    text, end = "", 0
+    for start, stop in sorted(spans_in(settings, names)):
+        text += settings[end:start] + HIDDEN if start >= end else ""
+        end = max(end, stop)
+    return redact(text + settings[end:], (value for value in values if not is_guessable(value)))
+
+
+def hide_override(argument: str, names: Names, values: Iterable[str] = ()) -> str:
+    """Return a `key=value` of the command line with `***` for its secrets."""
+    key, equals, value = argument.partition("=")
+    return f"{key}={hide(value, names, values, key)}" if equals else hide(key, names, values)
+
+
 def in_environment(names: Names = Names()) -> frozenset[str]:  # noqa: B008
     """Return the secrets in this process's environment, which its runs inherit."""
     return frozenset(values_in(dict(os.environ), names))

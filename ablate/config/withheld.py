@@ -12,11 +12,8 @@ from ablate.config.schema import Schema
 from ablate.config.secrets import (
     HIDDEN,
     Names,
+    hide,
     in_environment,
-    is_guessable,
-    is_secret,
-    redact,
-    spans_in,
     values_in,
 )
 
@@ -86,23 +83,6 @@ class HasSecrets(Schema):
                 if HIDDEN in f"{parent[last]} {value}":
                     parent[last] = value
         return self.model_copy(update=fields)
-
-
-def hide(settings: Any, names: Names, values: Iterable[str] = (), name: str = "") -> Any:
-    """Return nested settings with `***` for each secret, and for each copy of one of `values`."""
-    if isinstance(settings, Mapping):
-        return {key: hide(item, names, values, f"{name}.{key}") for key, item in settings.items()}
-    if isinstance(settings, list):
-        return [hide(item, names, values, name) for item in settings]
-    if settings is not None and is_secret(name, settings, names):
-        return HIDDEN
-    if not isinstance(settings, str) or not values_in(settings, names, name) | set(values):
-        return settings
-    text, end = "", 0
-    for start, stop in sorted(spans_in(settings, names)):
-        text += settings[end:start] + HIDDEN if start >= end else ""
-        end = max(end, stop)
-    return redact(text + settings[end:], (value for value in values if not is_guessable(value)))
 
 
 def _inside(parent: Any, key: Any) -> Any:

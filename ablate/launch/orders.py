@@ -6,9 +6,12 @@ import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Literal, NamedTuple, Self
 
+from ablate.config.secrets import redact
+from ablate.console import filtered_output
 from ablate.launch.failures import failure
 from ablate.launch.launcher import Event, Failed, Note, Progress, Reply, Trained
 from ablate.models.simd.progress import show_with
@@ -96,12 +99,19 @@ def perform(
     spec: RunSpec, action: Action, send: Callable[[Event], None], stop: StopRequest
 ) -> Reply:
     """Train, probe or check a run once in this process, and return how that ended."""
-    with Reporter(send, stop, spec.goal.metric) as reporter:
+    hide = partial(redact, values=spec.config.secret_values())
+
+    def tell(event: Event) -> None:
+        send(Note(hide(event.text)) if isinstance(event, Note) else event)
+
+    with Reporter(tell, stop, spec.goal.metric) as reporter, filtered_output(hide):
         try:
             runner = runner_for(spec)
             return Trained(execute(runner, reporter)) if action == "train" else runner.check(action)
         except (Exception, SystemExit) as error:
-            return failure(error, spec)._replace(is_recorded=True)
+            failed = failure(error, spec)
+            summary, traceback = hide(failed.summary), hide(failed.traceback)
+            return failed._replace(summary=summary, traceback=traceback, is_recorded=True)
 
 
 def take_turns(turn: Callable[[], Reply]) -> Reply:

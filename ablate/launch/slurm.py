@@ -19,6 +19,7 @@ from ablate.config.options import Slurm
 from ablate.console import count, say, warn
 from ablate.errors import InputError
 from ablate.launch import requeue
+from ablate.launch.courier import Courier, require_a_way_for_secrets
 from ablate.launch.failures import is_held_back
 from ablate.launch.launcher import (
     HELD_BACK,
@@ -37,7 +38,6 @@ from ablate.runs.files import Damaged, Stored, digest, read_stored, write_atomic
 from ablate.runs.signals import Stopped, StopRequest, stop_on
 from ablate.runs.spec import RunSpec
 from ablate.training.runner import CheckMode
-from ablate.training.runners import parse_settings
 from ablate.training.status import status
 
 MAX_ARRAY = 1000  # Slurm's default MaxArraySize; a longer list goes out as several arrays
@@ -88,6 +88,7 @@ class SlurmLauncher(Launcher):
             )
         flags = flags_of(self._options)
         check_flags(flags)
+        require_a_way_for_secrets(flags, specs, self._options.setup)
         for device in (spec.config.device for spec in specs):
             if device.startswith(("cuda", "xpu")) and not asks_for_gpus(flags):
                 raise InputError(
@@ -147,16 +148,17 @@ class SlurmLauncher(Launcher):
         return "Slurm"
 
     def _submit_array(self, groups: list[list[RunSpec]], study: str, *, fail_fast: bool) -> None:
-        lines = "".join(f"{spec.to_json()}\n" for group in groups for spec in group)
+        courier = Courier()
+        lines = "".join(f"{courier.line_of(spec)}\n" for group in groups for spec in group)
         write_atomically(path := self._folder / "specs" / f"{digest(lines)}.jsonl", lines)
         cpus, size = self._options.cpus, self._options.cells_per_job
         jobs = [
             SlurmJob(str(path), slice(start, start + size), cpus, fail_fast, self._by_gpu)
             for start in range(0, len(groups) * size, size)
         ]
-        executor = executor_for(study, self._folder, self._options)
+        executor = executor_for(study, self._folder, self._options, courier)
         try:
-            with requeue.plain_environment(keep=shell_defaults(self._options)):
+            with requeue.plain_environment(keep=shell_defaults(self._options)), courier.on_duty():
                 submitted = executor.submit_array(jobs)
         except submitit.core.utils.FailedJobError as error:
             cause = " ".join(str(error).split())
@@ -205,7 +207,8 @@ class SlurmJob(submitit.helpers.Checkpointable):
     def __call__(self) -> None:
         lines = Path(self.specs_file).read_text("utf-8").splitlines()[self.lines]
         cache: dict[object, Any] = {}
-        specs = [replace(RunSpec.from_json(line, parse_settings), cache=cache) for line in lines]
+        courier = Courier.arrived()
+        specs = [replace(courier.spec_of(line), cache=cache) for line in lines]
         threads = max(spec.config.threads for spec in specs)
         gpus = gpus_of_workers("auto", specs[0].runs_per_device) if self.by_gpu else []
         workers = len(gpus) or max(1, self.cpus // threads)
@@ -292,7 +295,9 @@ def shell_defaults(options: Slurm) -> list[str]:
     return [f"SBATCH_{name.upper()}" for name in _SHELL_DEFAULTS if name not in given]
 
 
-def executor_for(study: str, folder: Path, options: Slurm) -> submitit.SlurmExecutor:
+def executor_for(
+    study: str, folder: Path, options: Slurm, courier: Courier
+) -> submitit.SlurmExecutor:
     flags = flags_of(options)
     executor = submitit.SlurmExecutor(folder)
     executor.update_parameters(
@@ -301,7 +306,12 @@ def executor_for(study: str, folder: Path, options: Slurm) -> submitit.SlurmExec
         wckey=None,
         array_parallelism=options.array_width,
         additional_parameters=flags,
-        setup=[*options.setup, "set +e"],  # The last line must run even if the task fails.
+        # From Slurm 22.05 to 23.02, srun does not inherit it.
+        srun_args=[f"--{name}={flags[name]}" for name in ("cpus-per-task",) if name in flags],
+        setup=[
+            *courier.shell_lines(options.setup),
+            "set +e",
+        ],  # The last line must run even if the task fails.
         teardown=[f"{shlex.quote(sys.executable)} -P -m ablate.launch.requeue $?"],
     )
     return executor

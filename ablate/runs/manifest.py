@@ -15,8 +15,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, Field
 
 from ablate.config.goal import Goal
-from ablate.config.secrets import Names
-from ablate.config.withheld import hide
+from ablate.config.secrets import Names, hide
 from ablate.runs.files import Damaged, Stored, digest, read_stored, write_atomically
 from ablate.runs.owned import write_own
 

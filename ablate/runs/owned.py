@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import BaseFileLock
@@ -29,6 +30,7 @@ _NAMED_AFTER_A_TASK = re.compile(
     r"tables/(parts|measurements|published)_[\w-]+\.(csv|md|tex)"
     r"|figures/(curves|measurements|probe)_[\w-]+\.(pdf|png)"
 )
+_INSPECTION = re.compile(rb'\s*<!DOCTYPE html>.*<body style="--runs: \d; --steps: ', re.DOTALL)
 
 
 def folder_lock(folder: Path) -> BaseFileLock:
@@ -85,6 +87,16 @@ def require_room(folder: Path) -> None:
         if _POSSIBLE.fullmatch(name) or (is_first and _NAMED_AFTER_A_TASK.fullmatch(name))
     ]
     require_free(folder, [*_ALWAYS, *possible])
+
+
+def require_free_page(path: Path) -> None:
+    """Raise if `path` is taken by anything but a page of `ablate inspect`."""
+    if not os.path.lexists(path):
+        return
+    with suppress(OSError), path.open("rb") as file:
+        if _INSPECTION.match(file.read(2**16)):
+            return
+    raise InputError(f"{path} exists, and is no page of ablate's. Name another file with out=.")
 
 
 def write_own(path: Path, content: bytes | str) -> None:

@@ -9,6 +9,7 @@ from ablate.config.goal import LOSSES
 from ablate.config.options import SWEEP_OPTIONS
 from ablate.config.plan import Plan, Setup
 from ablate.config.run import GROUPS
+from ablate.config.secrets import hide
 from ablate.errors import suggest
 from ablate.runs.spec import RunSpec
 from ablate.study.design import Design
@@ -17,14 +18,19 @@ from ablate.training.runners import runner_for
 
 def setup_of(design: Design, references: Mapping[str, RunSpec]) -> Setup:
     """Return the settings that a report lists. `references` has one reference run per task."""
-    file = design.file
+    file, configs = design.file, [spec.config for spec in references.values()]
+    values = {value for config in configs for value in config.secret_values()}
+
+    def shown(overrides: Mapping[str, Any]) -> dict[str, str]:
+        return _as_text(hide(overrides, configs[0].secret_names, values))
+
     return Setup(
         tasks={task: _as_text(runner_for(s).main_settings()) for task, s in references.items()},
         levels={
-            factor: {level: _as_text(overrides) for level, overrides in levels.items()}
+            factor: {level: shown(overrides) for level, overrides in levels.items()}
             for factor, levels in design.factors.items()
         },
-        variants={name: _as_text(own) for name, own in (file.variants | file.baselines).items()},
+        variants={name: shown(own) for name, own in (file.variants | file.baselines).items()},
     )
 
 

@@ -14,7 +14,7 @@ def hydras(*overrides, config_dir=None):
     search = [f"hydra.searchpath=['file://{config_dir}']"] if config_dir else []
     with initialize_config_module("ablate.conf", version_base="1.3"):
         settings = OmegaConf.to_container(compose("config", [*overrides, *search]), resolve=True)
-    return {key: settings[key] for key in RunConfig.model_fields}
+    return {key: settings[key] for key in RunConfig.model_fields if key in settings}
 
 
 def ours(*arguments):

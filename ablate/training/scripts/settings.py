@@ -3,7 +3,8 @@
 import json
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -20,12 +21,14 @@ from pydantic import (
 
 from ablate.config.code import Changes, Commit, Constants
 from ablate.config.compose import Context, Layer
-from ablate.config.goal import Goal
+from ablate.config.goal import Goal, required_direction
 from ablate.config.interpolation import Interpolator
 from ablate.config.overrides import assign
-from ablate.config.run import LogScoring, RunConfig, Seed, Settings, flatten, required_direction
+from ablate.config.run import LogScoring, RunConfig, Seed, Settings, flatten
 from ablate.config.schema import Schema, validated
+from ablate.config.typed import meaning, spellings
 from ablate.errors import InputError, suggest
+from ablate.training.watch.arguments import SWITCHES
 
 RUNNERS = ("script", "function")
 RUN_DIR = "${run_dir}"  # stays as it is until the run starts, and so out of the run's id
@@ -114,6 +117,8 @@ class ScriptConfig(Settings):
     seed: Seed = 0
     device: str = "cpu"
     threads: PositiveInt = 1
+    # No setting, but the text of values such as 1e-3 and `no`, by keys such as `args.lr`.
+    as_typed: dict[str, Any] = Field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -135,7 +140,7 @@ class ScriptConfig(Settings):
 
 
 def checked_script(settings: dict[str, Any]) -> ScriptConfig:
-    config = validated(ScriptConfig, settings)
+    config = validated(ScriptConfig, meaning(settings) | {"as_typed": spellings(settings)})
     if config.script is None and config.function is None:
         raise InputError("There is nothing to run. Set `script` or `function`.")
     config.goal()
@@ -146,6 +151,7 @@ def _defaults() -> dict[str, Any]:
     return ScriptConfig().model_dump() | {"secrets": [], "not_secrets": []}
 
 
+_SETTINGS = [name for name in ScriptConfig.model_fields if name != "as_typed"]
 _LOOPS_OWN = RunConfig.model_fields.keys() - ScriptConfig.model_fields.keys()
 
 
@@ -175,7 +181,7 @@ class ScriptComposition:
         resolved = interpolator.by_seed(ScriptConfig.model_fields, seeds)
         for seed in seeds:
             if settings := next(resolved, None):
-                config = checked_script(settings)
+                config = checked_script(settings).hidden(self.settings)
             yield config.model_copy(update={"seed": seed})
 
     def _set(self, key: str, value: Any) -> None:
@@ -185,9 +191,9 @@ class ScriptComposition:
                 f"{key} is a setting of ablate's own loop. A {self._runner} takes its settings "
                 "from `args`, and its `task` says only how it is scored."
             )
-        if section not in ScriptConfig.model_fields:
+        if section not in _SETTINGS:
             raise InputError(
-                f"There is no setting {section}. {suggest(section, ScriptConfig.model_fields)} "
+                f"There is no setting {section}. {suggest(section, _SETTINGS)} "
                 f"To pass it to the {self._runner}, write args.{key.removeprefix('~')}."
             )
         if value is None and not option and not key.startswith("~"):  # an empty heading
@@ -207,39 +213,78 @@ class ScriptComposition:
 def command(
     config: ScriptConfig, run_dir: str = RUN_DIR, *, is_resuming: bool = False
 ) -> list[str]:
-    assert config.script
-    words = with_run_dir(shlex.split(config.script), run_dir)
-    for name, value in arguments(config, run_dir, is_resuming=is_resuming).items():
-        if config.args_style == "hydra":
-            words.append(name if name.startswith("~") else f"{name}={_for_hydra(value)}")
-        else:
-            words += _as_options(name, value, has_flags=config.args_style == "argparse")
-    return ["python", *words] if words[0].endswith(".py") else words
+    """Return the words that start a script. They hold its secrets, so never store or show them."""
+    return _words(config.revealed(), run_dir, is_resuming=is_resuming)
 
 
 def arguments(config: ScriptConfig, run_dir: str, *, is_resuming: bool) -> dict[str, Any]:
-    more = config.resume_args or {} if is_resuming else {}
-    args: dict[str, Any] = with_run_dir(
-        config.args | (flatten(more) if config.script else more), run_dir
-    )
-    return args
+    """Return a function's arguments, with their secrets."""
+    given = _given(config.revealed(), run_dir, is_resuming=is_resuming)
+    return {name: value for name, (value, _) in given.items()}
 
 
 def variables(config: ScriptConfig, run_dir: str = RUN_DIR) -> dict[str, str]:
+    """Return the variables that a run is given, with their secrets."""
+    switches = json.dumps(found) if (found := _switches(config)) else None
+    return _variables(config.revealed(), run_dir) | ({SWITCHES: switches} if switches else {})
+
+
+def describe(config: ScriptConfig) -> str:
+    """Return a script's command line, or a function's call, with *** for each secret."""
+    settings = [f"{name}={shlex.quote(value)}" for name, value in _variables(config).items()]
+    if config.script:
+        return " ".join([*settings, shlex.join(_words(config, RUN_DIR, is_resuming=False))])
+    listed = ", ".join(f"{name}={value!r}" for name, value in config.args.items())
+    return " ".join([*settings, f"{config.function}({listed})"])
+
+
+def option_named(name: str) -> str:
+    return name if name.startswith("-") else f"--{name}"
+
+
+def _words(config: ScriptConfig, run_dir: str, *, is_resuming: bool) -> list[str]:
+    assert config.script
+    words = with_run_dir(shlex.split(config.script), run_dir)
+    for name, (value, text) in _given(config, run_dir, is_resuming=is_resuming).items():
+        if config.args_style == "hydra":
+            words.append(name if name.startswith("~") else f"{name}={_for_hydra(value, text)}")
+        else:
+            has_flags = config.args_style == "argparse"
+            words += _as_options(option_named(name), text or value, has_flags=has_flags)
+    return ["python", *words] if words[0].endswith(".py") else words
+
+
+def _given(config: ScriptConfig, run_dir: str, *, is_resuming: bool) -> dict[str, list[Any]]:
+    """Return each argument's value, and its text if Python would write it otherwise."""
+    sections: dict[str, Mapping[str, Any]] = {"args": config.args}
+    if is_resuming and (more := config.resume_args):
+        sections["resume_args"] = flatten(more) if config.script else more
+    return {
+        name: with_run_dir([value, config.as_typed.get(f"{section}.{name}")], run_dir)
+        for section, values in sections.items()
+        for name, value in values.items()
+    }
+
+
+def _variables(config: ScriptConfig, run_dir: str = RUN_DIR) -> dict[str, str]:
     given = {name: value for name, value in config.env.items() if value is not None}
     return {
-        name: str(value).lower() if isinstance(value, bool) else str(value)
+        name: config.as_typed.get(f"env.{name}")
+        or (str(value).lower() if isinstance(value, bool) else str(value))
         for name, value in with_run_dir(given, run_dir).items()
     }
 
 
-def describe(config: ScriptConfig) -> str:
-    """Return a script's command line, or a function's call, as its user would type it."""
-    settings = [f"{name}={shlex.quote(value)}" for name, value in variables(config).items()]
-    if config.script:
-        return " ".join([*settings, shlex.join(command(config))])
-    listed = ", ".join(f"{name}={value!r}" for name, value in config.args.items())
-    return " ".join([*settings, f"{config.function}({listed})"])
+def _switches(config: ScriptConfig) -> dict[str, str | None]:
+    """Return the options that only the script's parser can spell, each with its word, if any."""
+    if not config.script or config.args_style == "hydra":
+        return {}
+    usual = "False" if config.args_style == "values" else None
+    return {
+        option_named(name): word or usual
+        for name, value in config.args.items()
+        if isinstance(value, bool) and ((word := config.as_typed.get(f"args.{name}")) or not value)
+    }
 
 
 def with_run_dir(value: Any, run_dir: str) -> Any:
@@ -250,27 +295,34 @@ def with_run_dir(value: Any, run_dir: str) -> Any:
     return value.replace(RUN_DIR, run_dir) if isinstance(value, str) else value
 
 
-def _as_options(name: str, value: Any, *, has_flags: bool) -> Iterator[str]:
-    option = name if name.startswith("-") else f"--{name}"
+def _as_options(option: str, value: Any, *, has_flags: bool) -> Iterator[str]:
     if value is None or (has_flags and value is False):
         return
     if has_flags and value is True:
         yield option
     elif isinstance(value, list):
-        yield from (option, *map(_plain, value))
+        yield from (option, *map(_alone, value))
     elif option.startswith("--"):
         yield f"{option}={_plain(value)}"
     else:
-        yield from (option, _plain(value))
+        yield from (option, _alone(value))
 
 
 def _plain(value: Any) -> str:
     return json.dumps(value) if isinstance(value, dict | list) else str(value)
 
 
-def _for_hydra(value: Any) -> str:
+def _alone(value: Any) -> str:
+    """Return a word of its own. Argparse would take `-1e-05` for an option."""
+    is_negative = re.fullmatch(r"-[\d.]+[eE][-+]?\d{1,3}", word := _plain(value))
+    return f"{Decimal(word):f}" if is_negative else word
+
+
+def _for_hydra(value: Any, text: Any = None) -> str:
     if isinstance(value, list):
-        return f"[{','.join(map(_for_hydra, value))}]"
+        return f"[{','.join(map(_for_hydra, value, text or value))}]"
+    if isinstance(value, int | float) and isinstance(text, str):
+        return text
     if isinstance(value, dict):
         return "{" + ",".join(f"{key}:{_for_hydra(item)}" for key, item in value.items()) + "}"
     if not isinstance(value, str):

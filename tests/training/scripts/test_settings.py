@@ -94,7 +94,7 @@ def test_the_plan_states_a_direction_that_was_not_given(bench):
     ("base", "message"),
     [
         ({"task": None}, "Name the metric"),
-        ({"task": {"metric": "score"}}, "Set task.direction"),
+        ({"task": {"metric": "score"}}, "task.direction=max"),
         ({"task": {"metrik": "loss"}}, "Did you mean metric"),
         ({"task": "copy"}, "ablate's own loop"),
         ({"train": {"steps": 5}}, "ablate's own loop"),
