@@ -89,6 +89,12 @@ def is_secret(name: str, value: object = None, names: Names = Names()) -> bool: 
     return not (is_phrase or _ORDINARY.fullmatch(text) or _PATH.fullmatch(text))
 
 
+def is_doubtful(name: str, value: object, names: Names) -> bool:
+    """Return whether a value is a secret only by its looks, and so may be a setting after all."""
+    is_guess = is_secret(name, value) and not _SURE.fullmatch(_words(name))
+    return is_guess and not _is_listed(name, names.secrets) and value not in os.environ.values()
+
+
 @cache
 def _words(name: str) -> str:
     """Return `--hub.apiKey2` as `hub_api_key`."""

@@ -9,7 +9,7 @@ from ablate.config.goal import LOSSES
 from ablate.config.options import SWEEP_OPTIONS
 from ablate.config.plan import Plan, Setup
 from ablate.config.run import GROUPS
-from ablate.config.secrets import hide
+from ablate.config.secrets import hide, is_doubtful
 from ablate.errors import suggest
 from ablate.runs.spec import RunSpec
 from ablate.study.design import Design
@@ -59,6 +59,22 @@ def stray_labels(plan: Plan) -> Iterator[str]:
         for name in (name for name in labels if name not in known[kind]):
             hint = suggest(name, known[kind]) if known[kind] else "Remove it."
             yield f"labels.{kind}: the study has no {name}, so its label is not used. {hint}"
+
+
+def doubtful_secrets(specs: Iterable[RunSpec]) -> Iterator[str]:
+    """Yield a remark on each setting that was taken for a secret, and may be none."""
+    names = {
+        name: None
+        for spec in specs
+        for place, value in spec.config.withheld
+        for name in [".".join(map(str, place))]
+        if is_doubtful(name, value, spec.config.secret_names)
+    }
+    for name in names:
+        yield (
+            f"{name} is taken for a secret, so a new value trains nothing. If it is a setting, add "
+            f"`not_secrets: [{name}]` to the study."
+        )
 
 
 def no_settings(keys: Iterable[str]) -> Iterator[str]:
