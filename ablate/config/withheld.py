@@ -43,6 +43,16 @@ class HasSecrets(Schema):
     def withheld(self) -> Withheld:
         return self._withheld
 
+    @property
+    def lacks(self) -> list[str]:
+        """The settings whose secrets are gone, as they are from a stored config.yaml."""
+        marked = _differences(given := self.revealed().model_dump(), _unmarked(given))
+        return [
+            name
+            for place, text in marked
+            if values_in(_unmarked(text), self.secret_names, name := ".".join(map(str, place)))
+        ]
+
     def secret_values(self) -> frozenset[str]:
         """Return the secrets that a run gets, from these settings and from the environment."""
         return self._values | in_environment(self.secret_names)
@@ -83,6 +93,15 @@ class HasSecrets(Schema):
                 if HIDDEN in f"{parent[last]} {value}":
                     parent[last] = value
         return self.model_copy(update=fields)
+
+
+def _unmarked(value: Any) -> Any:
+    """Return nested settings with something like a secret for each `***`."""
+    if isinstance(value, dict):
+        return {key: _unmarked(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_unmarked(item) for item in value]
+    return value.replace(HIDDEN, "x9" * 12) if isinstance(value, str) else value
 
 
 def _inside(parent: Any, key: Any) -> Any:

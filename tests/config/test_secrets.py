@@ -112,7 +112,13 @@ def test_settings_show_no_secret_and_give_each_back(monkeypatch):
     assert config.args == {"login": "me:***", "password": "***", "hubs": [{"token": "***"}], "n": 1}
     assert config.revealed().model_dump() == given.model_dump()
     assert {TOKEN, "1234", "another9876"} <= config.secret_values()
-    assert TOKEN not in repr(config)
+    assert TOKEN not in repr(config) and not config.lacks
+
+
+def test_stored_settings_say_which_secrets_they_lack():
+    args = {"token": "***", "db": "redis://:***@host", "rule": "***"}
+    stored = checked_script({"script": "x", "args": args, "task": {"metric": "loss"}})
+    assert stored.lacks == ["args.token", "args.db"]
 
 
 @pytest.mark.parametrize("argument", ["args.token=#(", "args.token=#,#", "args token=#"])

@@ -183,6 +183,12 @@ def require_clear_switches(config: ScriptConfig, source: Source) -> None:
             )
 
 
+def may_be_misread(config: ScriptConfig) -> bool:
+    """Whether any value is of a kind that runs with one id can have got in different ways."""
+    values = [*config.args.values(), *config.env.values()]
+    return bool(config.as_typed) or any(value is False or type(value) is float for value in values)
+
+
 def misread(stored: ScriptConfig, config: ScriptConfig, source: Source) -> str:
     """Say how the run that was `stored` got other arguments than `config` gives, or return ''.
 
