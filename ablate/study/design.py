@@ -14,8 +14,7 @@ from ablate.config.compose import Layer
 from ablate.config.overrides import dotted, merged
 from ablate.config.plan import SWITCH_LEVELS, Variant, fraction_size
 from ablate.config.schema import MAX_RUNS, format_count
-from ablate.config.secrets import Names
-from ablate.config.withheld import hide
+from ablate.config.secrets import Names, hide
 from ablate.errors import InputError, suggest
 from ablate.study.file import LoadedStudy, StudyFile
 from ablate.study.request import Request

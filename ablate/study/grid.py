@@ -12,6 +12,7 @@ from ablate.config.interpolation import words_in_interpolations
 from ablate.config.options import DEVICE_OPTIONS, LOG_OPTIONS, Only, on_gpus
 from ablate.config.plan import Plan, check_claims
 from ablate.config.run import Settings
+from ablate.config.secrets import hide_override
 from ablate.errors import InputError, naming, suggest
 from ablate.runs.manifest import Member
 from ablate.runs.spec import RunSpec
@@ -29,7 +30,7 @@ from ablate.study.design import Pair, expand_pairs
 from ablate.study.file import LoadedStudy, load_study, margins_of, probe_calls, probe_use
 from ablate.study.request import Request
 from ablate.study.seeds import AutoSeeds
-from ablate.study.setup import lost_comparisons, no_settings, setup_of
+from ablate.study.setup import doubtful_secrets, lost_comparisons, no_settings, setup_of
 from ablate.training.runners import compose, make_specs, runner_class, runner_for
 
 # Options that change how a sweep runs, and nothing about what it finds.
@@ -174,6 +175,7 @@ class Planner:
         check_ladder(plan, self._expansion.tasks)
         check_claims(plan)
         remarks = [remark for spec in samples for remark in runner_for(spec).remarks()]
+        remarks += doubtful_secrets(samples)
         remarks = [*dict.fromkeys(remarks), *no_settings(unread_keys(composed))]
         plan = plan.model_copy(update={"remarks": [*remarks, *lost_comparisons(plan)]})
         runs = [specs[key] for key in plan.run_keys() if key[:2] not in untuned]
@@ -235,7 +237,7 @@ class Planner:
             looks=file.seeds.looks() if isinstance(file.seeds, AutoSeeds) else None,
             tuning=tuning,
             setup=setup_of(design, references),
-            command=_command(self._request) if study.path else "",
+            command=_command(self._request, samples) if study.path else "",
             **{key: getattr(file, key) for key in _PASSED_ON},
         )
 
@@ -250,14 +252,16 @@ def _selected(kind: str, wanted: Iterable[object] | None, names: Iterable[str]) 
     return set(chosen)
 
 
-def _command(request: Request) -> str:
-    """Return the sweep's command line, without the options that change no result."""
+def _command(request: Request, samples: list[RunSpec]) -> str:
+    """Return the sweep's command line, without secrets or the options that change no result."""
+    names = samples[0].config.secret_names
+    secrets = {value for spec in samples for value in spec.config.carried()[1]}
 
     def section(argument: str) -> str:
         return argument.lstrip("+~").partition("=")[0].partition(".")[0]
 
     left_out = (*_HOW_IT_RUNS, *_WHAT_IS_READ)
     kept = [each for each in request.arguments if section(each) not in left_out]
-    rest = [each for each in kept if not each.startswith("study=")]
+    rest = [hide_override(each, names, secrets) for each in kept if not each.startswith("study=")]
     study = f"study={request.options.study}"
     return shlex.join(["ablate", "sweep", study, *rest, *request.flags()])
