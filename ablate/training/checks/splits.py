@@ -54,7 +54,8 @@ def overlap(held_out: Sample, seen: Sample) -> Overlap:
 
     expected = chance * size
     noise = 4 * math.sqrt(expected * (1 - chance) * (1 + 2 * size / read))
-    is_clear = len(shared) > min(_FEW, size / 2) and found > 1.5 * expected + noise
+    few = min(_FEW, size / 2)
+    is_clear = len(shared) > few and found > 1.5 * expected + noise + few
     # A sample of the seen examples shows only its own part of a leak.
     leaked = min(1, (found - expected) / size * (seen.length or read) / read) if is_clear else 0
     share = max(found / size, leaked)
