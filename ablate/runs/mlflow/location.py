@@ -12,6 +12,7 @@ from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
 from filelock import BaseFileLock
 
+from ablate.config.secrets import in_environment, redact
 from ablate.console import warn
 from ablate.errors import InputError
 from ablate.runs.locks import file_lock
@@ -98,6 +99,7 @@ class Address(NamedTuple):
         }
         for spelling in sorted(spellings, key=len, reverse=True):
             text = text.replace(spelling, "***")
+        text = redact(text, in_environment())  # such as MLFLOW_TRACKING_TOKEN
         # A library may have encoded them in a way of its own.
         return re.sub(r"(?<=://)[^\s/]*@|\?[\w.-]+=\S*", "", text)
 
