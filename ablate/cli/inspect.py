@@ -12,6 +12,7 @@ from ablate.runs.files import Damaged
 from ablate.runs.folder import RunFolder
 from ablate.runs.manifest import ADHOC, latest_members, read_manifests
 from ablate.runs.mlflow.mirror import Mirror
+from ablate.runs.owned import require_free_page
 from ablate.runs.spec import RunSpec
 from ablate.study.request import Request, read_request
 from ablate.study.stages import Stages
@@ -59,6 +60,8 @@ def inspect_runs(*overrides: str) -> Path:
     out = Path(options.out).expanduser().resolve() if options.out else None
     if out and out.is_dir():
         raise InputError(f"{out} is a folder. Name a file, such as out=page.html.")
+    if out:
+        require_free_page(out)
     is_of_study = "study" in options.model_fields_set and options.study != ADHOC
     specs = _find(request, is_of_study)
 

@@ -98,7 +98,8 @@ def _check_distinct(specs: Iterable[RunSpec]) -> None:
 def same_run(first: str, second: str) -> InputError:
     return InputError(
         f"{first} and {second} have the same settings, so they would be one run. "
-        "Remove one, or check that the base leaves off what a switch turns on."
+        "Remove one, or check that the base leaves off what a switch turns on. Secrets tell no "
+        "runs apart (`not_secrets: [NAME]` makes one a setting), nor do spellings of one number."
     )
 
 

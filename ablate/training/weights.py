@@ -59,7 +59,8 @@ def open_run(spec: RunSpec, *, may_import: bool) -> "StoredRun":
     else:
         _require_built_in(spec.folder, config)
         # Other data may have another vocabulary, under which the answers would be nonsense.
-        if file_options(config.task) and RunNamer().run_id(config) != spec.run_id:
+        ids = map(RunNamer().run_id, (config, config.revealed()))  # Earlier ids held secrets.
+        if file_options(config.task) and spec.run_id not in ids:
             raise InputError(
                 f"{spec.label} was not trained on the data in {config.task['path']}. "
                 "Set task.path to the data that it had."
@@ -124,6 +125,12 @@ def _loop_config(spec: RunSpec) -> RunConfig:
 
 
 def _require_built_in(folder: RunFolder, config: RunConfig) -> None:
+    """Refuse a run that its folder alone cannot build: one with a user's code, or a secret."""
+    if config.lacks:
+        raise InputError(
+            f"{config.lacks[0]} is a secret, which is not stored. Load the run through its study: "
+            "study=path/to/study.yaml."
+        )
     for target in config.targets("model", "task"):
         if target not in BUILTINS:
             raise InputError(
