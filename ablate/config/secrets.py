@@ -18,28 +18,40 @@ def _any_of(words: str) -> str:
 
 _PASSWORD = _any_of("password passwd passphrase secret credential")
 _ISSUER = _any_of(
-    "api access auth oauth authentication bearer refresh secret private license licence account "
+    "api access auth oauth authentication bearer refresh secret private license licence "
     "signing encryption subscription hf hub huggingface wandb comet neptune mlflow databricks "
     "kaggle openai anthropic aws azure github gitlab gh slack bot"
 )
-# What a token of a vocabulary, or a key of a mapping, is called after.
-_NO_ISSUER = _any_of(
+_OF_A_VOCABULARY = _any_of(
     "pad padding bos eos eot sos unk sep cls class mask start stop end special placeholder "
-    "initializer instance prompt image video audio text per max min num n first last next "
-    "sort group primary foreign partition cache label target input output data dataset feature "
-    "obs observation state stage metric monitor loss score column config rng prng random public"
+    "initializer instance prompt image video audio text per first last next target"
 )
-# Both are matched against a name's words, joined by `_`.
+_OF_A_MAPPING = _any_of(
+    "sort group primary foreign partition cache label target input output data dataset feature obs "
+    "observation state stage metric monitor loss score column config rng prng random public "
+    "image video audio text mask prompt class"
+)
+# These are matched against a name's words, joined by `_`.
 _SURE = re.compile(
     rf".*{_PASSWORD}s?|(.*_)?({_ISSUER}_?(key|token)s?|authorization)"
     rf"|(.*_)?(db|database|mysql|smtp|ftp|proxy|user|admin)_(pass|pwd|pw)"
 )
-_LIKELY = re.compile(rf"(?!(.*_)?{_NO_ISSUER}_(key|token)$)(.*_)?(key|token|pat|pass|auth)")
-_NO_VALUE = re.compile(r"|\*+|true|false|yes|no|on|off|none|null|.*\$\{.*|\$\w+", re.IGNORECASE)
-_PATH = re.compile(r"(~|\.\.?)/.*|/.*/[\w-]+\.\w+|.*\.(json|pem|ya?ml|txt|env)")
+_LIKELY = re.compile(rf"(.*_)?(key|token|pat|pass|auth)|({_SURE.pattern})_.*")
+_NEVER = re.compile(
+    rf"(.*_)?({_OF_A_VOCABULARY}_token|{_OF_A_MAPPING}_key|(n|num|max|min)_([a-z]+_)?[a-z]+s)"
+    r"|.*_(file|path|dir|name|env|size|len|length|type|id)"
+    r"|(study_)?(base_)?(not_)?secrets"  # the settings that list names
+)
+# These are matched against values.
+_NO_VALUE = re.compile(r"|\*+|(?i:true|false|yes|no|on|off|none|null)|.*\$\{.*|\$[A-Z_]+")
+_NO_PASSWORD = re.compile(  # a small number, a tag, or a path
+    r"-?\d{1,3}(\.\d+)?|<.*>|(~|\.\.?)/.*|/.*/[\w-]+\.\w+|.*\.(json|pem|ya?ml|txt|env)"
+)
 _ORDINARY = re.compile(r".{,7}|[-+.\d]{,12}|[<\[].*[>\]]|.*\s.*", re.DOTALL)
 _WORDS = re.compile(r"([A-Za-z][a-z]{,13}\d{,2}|[A-Z]{,8}|\d{,4})([-_./:@]+|$)")
+_TELLING = re.compile(rf"^sk[-_]|{_PASSWORD}", re.IGNORECASE)
 
+_ISSUED = re.compile(r"\b((?:hf|gh[pousr])_[A-Za-z0-9]{30,}|(?:github_pat_|sk-)[\w-]{40,})")
 _URL_PASSWORD = re.compile(r"://[^\s/:@]*:(?!\d+(?:/|$))([^\s'\"]+?)@(?![^\s/@'\"]*@)")
 _URL_TOKEN = re.compile(r"://([\w-]{20,})@")  # in the place of a user's name
 _URL_SIGNATURE = re.compile(r"[?&](?:[\w-]*signature|sig)=([^\s&'\"]+)", re.IGNORECASE)
@@ -79,14 +91,16 @@ def is_secret(name: str, value: object = None, names: Names = Names()) -> bool: 
     if _is_listed(name, names.secrets):
         return True
     words = _words(name)
+    if _NEVER.fullmatch(words) or _NO_PASSWORD.fullmatch(text or ""):
+        return False
     if _SURE.fullmatch(words):
-        return text is None or not _PATH.fullmatch(text)
+        return True
     if not _LIKELY.fullmatch(words):
         return False
     if text is None:
         return True
-    is_phrase = not words.endswith("token") and not _WORDS.sub("", text)
-    return not (is_phrase or _ORDINARY.fullmatch(text) or _PATH.fullmatch(text))
+    is_phrase = not (words.endswith("token") or _WORDS.sub("", text) or _TELLING.search(text))
+    return not (is_phrase or _ORDINARY.fullmatch(text))
 
 
 def is_doubtful(name: str, value: object, names: Names) -> bool:
@@ -111,7 +125,7 @@ def _is_listed(name: str, listed: Collection[str]) -> bool:
 
 def spans_in(text: str, names: Names) -> Iterator[tuple[int, int]]:
     """Yield where a text holds secrets: in a URL, after `--token`, in `api_key=...` and so on."""
-    for pattern in (_URL_PASSWORD, _URL_TOKEN, _URL_SIGNATURE, _BEARER):
+    for pattern in (_ISSUED, _URL_PASSWORD, _URL_TOKEN, _URL_SIGNATURE, _BEARER):
         yield from (m.span(1) for m in pattern.finditer(text) if not _NO_VALUE.fullmatch(m[1]))
     for match in (match for pattern in _NAMED for match in pattern.finditer(text)):
         group = match.lastindex or 0

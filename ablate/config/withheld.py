@@ -19,6 +19,8 @@ from ablate.config.secrets import (
 
 Place = tuple[Any, ...]  # the keys and indices that lead to a value
 Withheld = list[tuple[Place, Any]]  # each value that held a secret, as it was given
+# These are for ablate itself, which needs them as they are.
+_NEVER_PASSED = {"function", "read", "folder", "inputs", "outputs", "commit", "changes"}
 
 
 class HasSecrets(Schema):
@@ -63,8 +65,9 @@ class HasSecrets(Schema):
         `unresolved` is what they were resolved from. A secret that it names, such as
         `${oc.env:HF_TOKEN}`, stays one under whatever name it is passed.
         """
-        settings, names = self.model_dump(), self.secret_names
-        values = values_in([settings, unresolved], names)
+        settings, names = self.model_dump(exclude=_NEVER_PASSED), self.secret_names
+        others = {key: value for key, value in unresolved.items() if key not in _NEVER_PASSED}
+        values = values_in([settings, others], names)
         if not values:
             return self
         shown = hide(settings, names, values)

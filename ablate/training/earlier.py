@@ -22,16 +22,14 @@ def stored_id(config: Settings, name: Namer, results_dir: Path, cache: dict[obje
         return run_id
     if (key := (stored_id, results_dir)) not in cache:
         cache[key] = _ids_by_stem(results_dir)
-    stored: list[str] = cache[key][_stem(run_id)]
-    if not stored or run_id in stored:
-        return run_id
-    if (with_secrets := name(config.revealed(), cache)) in stored:
-        return with_secrets
+    for each in (run_id, name(config.revealed(), cache)):
+        if each in cache[key][_stem(each)]:
+            return each
     # Equal settings say nothing of the data that a run of our own loop was named after.
     if isinstance(config, RunConfig) and data_files(config):
         return run_id
     wanted = config.curve_settings()
-    folders = (RunFolder(results_dir, each) for each in stored)
+    folders = (RunFolder(results_dir, each) for each in cache[key][_stem(run_id)])
     return next((f.run_id for f in folders if _settings_in(f, config, cache) == wanted), run_id)
 
 

@@ -15,12 +15,13 @@ TOKEN = "madeUp12345xyz"
 SECRET_NAMES = """
 token hub_token --hub-token +hub.token HF_TOKEN MY_TOKEN use_auth_token accessToken api_key apikey
 WANDB_API_KEY wandb.key key service_key AWS_SECRET_ACCESS_KEY AWS_SESSION_TOKEN client_secret
+dataset_token MAX_API_KEY API_KEY_PROD api_keys.openai
 password db_password PGPASSWORD db_pass passwd credentials GITHUB_PAT headers.Authorization token2
 """
 ORDINARY_NAMES = """
 max_tokens tokenizer pad_token eos_token key_size num_keys token_dropout tokens_per_batch keyframe
 sort_key label_key monkey hotkey secret_size password_file token_path keys max_new_tokens PWD bypass
-cls_token per_token author second_pass_lr
+num_secrets max_api_tokens secrets base.not_secrets cls_token per_token author second_pass_lr
 """
 
 
@@ -38,8 +39,20 @@ def test_a_name_that_only_looks_like_one_does_not(name):
     ("name", "value"),
     [
         *[("use_auth_token", True), ("hf_token", ""), ("api_key", "${oc.env:KEY}")],
-        *[("key", 42), ("key", "image"), ("crop_key", "next_observations"), ("reg_token", 4)],
-        *[("think_token", "<|thinking|>"), ("token", "sks"), ("credentials", "~/my.json")],
+        *[
+            ("secret.kind", "image"),
+            ("key", 42),
+            ("key", "image"),
+            ("crop_key", "next_observations"),
+            ("reg_token", 4),
+        ],
+        *[
+            ("think_token", "<|thinking|>"),
+            ("token", "sks"),
+            ("secret", 42),
+            ("bot_token", "<bot>"),
+            ("credentials", "~/my.json"),
+        ],
     ],
 )
 def test_an_ordinary_value_is_no_secret_whatever_it_is_called(name, value):
@@ -113,6 +126,20 @@ def test_settings_show_no_secret_and_give_each_back(monkeypatch):
     assert config.revealed().model_dump() == given.model_dump()
     assert {TOKEN, "1234", "another9876"} <= config.secret_values()
     assert TOKEN not in repr(config) and not config.lacks
+
+
+def test_the_settings_that_ablate_itself_reads_stay_as_they_are():
+    own = {
+        "secrets": ["pin"],
+        "read": {"pattern": "token=([0-9.]+)"},
+        "changes": {"api_key": "mine"},
+    }
+    config = checked_script({"script": "x --pin 1234", "task": {"metric": "loss"}} | own)
+    assert config.hidden(own).model_dump() == config.model_dump() | {"script": "x --pin ***"}
+
+
+def test_a_token_of_a_known_issuer_is_a_secret_under_any_name():
+    assert hide({"login": f"me hf_{'aB3' * 12}"}, Names()) == {"login": "me ***"}
 
 
 def test_stored_settings_say_which_secrets_they_lack():
