@@ -52,11 +52,11 @@ _WORDS = re.compile(r"([A-Za-z][a-z]{,13}\d{,2}|[A-Z]{,8}|\d{,4})([-_./:@]+|$)")
 _TELLING = re.compile(rf"^sk[-_]|{_PASSWORD}", re.IGNORECASE)
 
 _ISSUED = re.compile(r"\b((?:hf|gh[pousr])_[A-Za-z0-9]{30,}|(?:github_pat_|sk-)[\w-]{40,})")
-_URL_PASSWORD = re.compile(r"://[^\s/:@]*:(?!\d+(?:/|$))([^\s'\"]+?)@(?![^\s/@'\"]*@)")
+_URL_PASSWORD = re.compile(r"://[^\s/:@]*:(?!\d+(?:/|$))([^\s'\"]{1,4096}?)@(?![^\s/@'\"]*@)")
 _URL_TOKEN = re.compile(r"://([\w-]{20,})@")  # in the place of a user's name
 _URL_SIGNATURE = re.compile(r"[?&](?:[\w-]*signature|sig)=([^\s&'\"]+)", re.IGNORECASE)
 _BEARER = re.compile(r"\b(?:Bearer|Authorization: *(?:Basic|Token)) +([\w.~+/=-]{8,})")
-_VALUE = r"""(?:'([^']*)'|"([^"]*)"|([^\s'"%s]+))"""
+_VALUE = r"""(?:'([^']*)'|"([^"]*)"|([^\s'"%s]{1,16000}))"""
 _NAMED = [  # Each looks ahead, so that one pair may lie inside the value of another.
     re.compile(rf"(?<![\w.-])(?={pair})")
     for pair in (
