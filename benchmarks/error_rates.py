@@ -6,6 +6,7 @@ python benchmarks/error_rates.py [--studies N] [--only false_alarms] [--noise no
 import argparse
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -192,6 +193,28 @@ def moved_rate_verdicts(number: int, seeds: int = 5) -> dict[str, dict[str, floa
     }
 
 
+def lossy_verdicts(seeds: int | str, number: int, base_loses: float = 0.0) -> dict[str, float]:
+    """Return the share of each verdict among the studies in which a run was lost.
+
+    The variant gains a little, which is still two standard deviations of a run, and loses a third
+    of its runs. Under `auto`, a study has only the seeds up to the look that ends it.
+    """
+    (plan, contrasts), random, rulings = _design(1), np.random.default_rng(0), []
+    for _ in range(number):
+        values, _ = normal(random, DEFAULT_MOST_SEEDS if seeds == AUTO else int(seeds), np.ones(2))
+        lost = random.random(values.shape) < [base_loses, 1 / 3]
+        scores = _scores(np.where(lost, np.nan, values + np.array([0, 2])), None, seeds, None)
+        scores = replace(scores, irregular=lost, lost=lost)
+        for look in scores.looks.at if scores.looks else [len(values)]:
+            so_far = replace(scores.at(look), look=None, whole=None)
+            (effect,) = planned_effects(plan, so_far, contrasts)
+            if effect.verdict.is_settled:
+                break
+        rulings += [effect.verdict.ruling] * bool(lost[:look].any())
+    shares = {each: rulings.count(each) / len(rulings) for each in ("helps", "hurts", "open")}
+    return shares | {"studies with a lost run": len(rulings) / number}
+
+
 def _show(title: str, rows: dict) -> None:
     table = (100 * pd.DataFrame(rows).T).to_string(float_format="{:.1f}".format, na_rep="")
     print(f"\n{title}, in %\n{table}", flush=True)
@@ -208,6 +231,13 @@ def negligible(number: int, noises: list[Noise], counts: list[int | str]) -> Non
     _show("Intervals within the margin, of an effect at the margin", rates)
 
 
+def lost_runs(number: int, _: list[Noise], counts: list[int | str]) -> None:
+    title = "A variant that gains a little and loses a third of its runs"
+    _show(title, {seeds: lossy_verdicts(seeds, number) for seeds in counts})
+    rates = {seeds: lossy_verdicts(seeds, number, base_loses=0.05) for seeds in counts}
+    _show("The same, where the base loses one in 20", rates)
+
+
 def finding(number: int, _: list[Noise], counts: list[int | str]) -> None:
     units = {"a run": 1.0, "a pair's difference": math.sqrt(2)}
     rates = {name: {s: power(2 * sd, s, number) for s in counts} for name, sd in units.items()}
@@ -219,7 +249,7 @@ def finding(number: int, _: list[Noise], counts: list[int | str]) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (finding, negligible, false_alarms)}
+    parts = {part.__name__: part for part in (finding, negligible, false_alarms, lost_runs)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--studies", type=int, default=2000)
     parser.add_argument("--only", choices=parts)

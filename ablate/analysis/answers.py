@@ -17,9 +17,10 @@ import pandas as pd
 
 from ablate.analysis.contrasts import Contrast, Question, claim_contrasts, questions
 from ablate.analysis.effects import Effect, effects_frame, measure_family
+from ablate.analysis.evidence import Losses
 from ablate.analysis.results.tables import Floats, Results
 from ablate.analysis.scores import Scores, counted_measurements, finished_runs, score_measurement
-from ablate.analysis.verdict import Reason, Verdict, rule_on_best, rule_on_claim, why_untested
+from ablate.analysis.verdict import Verdict, rule_on_best, rule_on_claim, why_untested
 from ablate.config.plan import Claim, Plan
 
 EVEN = 0.5
@@ -65,18 +66,13 @@ def overall_effects(
     asked: dict[str, Question] = {}
     for question, effect in (answer for each in answers.values() for answer in each):
         is_asked = question.factor is not None or not plan.factors
-        if (
-            is_asked
-            and effect.seeds
-            and effect.is_paired
-            and effect.verdict.reason is not Reason.ONE_RUN
-        ):
+        if is_asked and effect.seeds and effect.is_paired and not effect.is_void:
             by_switch[question.name].append(effect)
             asked.setdefault(question.name, question)
     by_switch = {
         name: effects
         for name, effects in by_switch.items()
-        if len(effects) > 1 and any(effect.has_size for effect in effects)
+        if len(effects) > 1 and any(effect.has_size or effect.survivors for effect in effects)
     }
     if not by_switch:
         return []
@@ -104,9 +100,13 @@ def overall_effects(
         ranks, [Contrast(name, "main", name, {name: 1}) for name in by_switch]
     )
     return [
-        Overall(asked[name], [each.task for each in effects], effect)
+        Overall(asked[name], [e.task for e in effects], replace(effect, losses=_summed(effects)))
         for (name, effects), effect in zip(by_switch.items(), measured, strict=True)
     ]
+
+
+def _summed(effects: list[Effect]) -> Losses:
+    return Losses(*np.sum([effect.losses for effect in effects], axis=0).tolist())
 
 
 def _by_seed(
@@ -114,7 +114,7 @@ def _by_seed(
 ) -> tuple[Floats, np.ndarray]:
     """Return each seed's gain in percentile rank from a switch, averaged over the tasks.
 
-    Also return which seeds have a run that is unsolved, diverged or without a score. `look` limits
+    Also return which seeds have a run that is unsolved, lost or without a score. `look` limits
     both to the first so many seeds.
     """
     seeds, sides, irregular = len(plan.seeds[:look]), [], []
@@ -122,9 +122,11 @@ def _by_seed(
         own = scores[effect.task]
         places, weights = own.locate(effect.contrast.weights)
         merits = own.values[:seeds, places] * (-1 if own.lower_is_better else 1)
+        if own.lost is not None:
+            merits[own.lost[:seeds, places]] = -math.inf
         sides.append((merits[:, weights > 0], merits[:, weights < 0]))
         irregular.append(own.irregular[:seeds, places].any(axis=1))
-    is_whole = np.isfinite(np.hstack([side for pair in sides for side in pair])).all(axis=1)
+    is_whole = ~np.isnan(np.hstack([side for pair in sides for side in pair])).any(axis=1)
     gains = np.full(seeds, np.nan)
     if is_whole.any():
         are_twins = plan.design != "fractional"
@@ -154,6 +156,7 @@ def overall_frame(overall: list[Overall]) -> pd.DataFrame:
         columns=["effect", "probability", "low", "high", "tasks"],
     )
     shown = ["seeds", "p", "p_t", "p_adjusted", "level", "confidence", "verdict", "basis"]
+    shown += ["lost", "rival_lost"]
     return sizes.join(tests[shown])
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from itertools import combinations, pairwise
+from itertools import combinations, pairwise, product
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ class Contrast(NamedTuple):
     weights: Mapping[str, float]
     switches: tuple[str, ...] = ()  # of an interaction
     confounded: tuple[str, ...] = ()  # the interactions that a fraction cannot tell it from
+    at: tuple[str, str] | None = None  # one level of a factor that has three or more
 
     @property
     def rival(self) -> str:
@@ -46,7 +47,8 @@ def planned_contrasts(plan: Plan, task: str) -> list[Contrast]:
         steps = list(_steps(plan, task))
         return steps + [pair for pair in pairs if all(pair.name != step.name for step in steps)]
     if not plan.is_balanced(task):
-        return pairs
+        main, by_level = _across_levels(plan, task)
+        return [*main, *pairs, *by_level]
     main = [switch_contrast(plan, task, switch, {}) for switch in plan.factors]
     if len(main) == 1:
         return main + [pair for pair in pairs if pair.weights != main[0].weights]
@@ -63,7 +65,7 @@ def questions(plan: Plan, contrasts: list[Contrast]) -> list[Question]:
     """Return what a study asks on one task: each switch, then each variant outside the design."""
     levels = {variant.name: variant.levels for variant in plan.variants}
     switches = [Question(c.name, c.subject, c) for c in contrasts if c.family == "main"]
-    has_own_family = bool(switches) or plan.design == "cumulative"
+    averaged = {each.factor for each in switches}
     outside = []
     for contrast in contrasts:
         if contrast.family not in ("step", "pair"):
@@ -72,8 +74,9 @@ def questions(plan: Plan, contrasts: list[Contrast]) -> list[Question]:
         changed = [factor for factor in own if own[factor] != rival[factor]]
         if not own:
             outside.append(Question(contrast.subject, None, contrast))
-        elif len(changed) == 1 and (contrast.family == "step" or not has_own_family):
-            (factor,) = changed
+        elif len(changed) == 1 and (contrast.family == "step") == (plan.design == "cumulative"):
+            if (factor := changed[0]) in averaged:
+                continue
             base, level = sorted([own[factor], rival[factor]], key=plan.factors[factor].index)
             name = factor_name(plan, factor, level, base)
             switches.append(Question(name, factor, contrast, is_reversed=own[factor] == base))
@@ -118,6 +121,23 @@ def _between(
         return Contrast(name, "main", switch, weights)
     settings = ", ".join(f"{factor} {level}" for factor, level in given.items())
     return Contrast(f"{name} with {settings}", "conditional", switch, weights)
+
+
+def _across_levels(plan: Plan, task: str) -> tuple[list[Contrast], list[Contrast]]:
+    """Return each switch's average effect, and its effect at each level of the larger factors.
+
+    There are none unless the study crosses a switch with a factor of three levels or more.
+    """
+    levels = [(f, level) for f, every in plan.factors.items() if len(every) > 2 for level in every]
+    if plan.design != "factorial" or not levels:
+        return [], []
+    switches = [factor for factor, every in plan.factors.items() if len(every) == 2]
+    main = [switch_contrast(plan, task, switch, {}) for switch in switches]
+    by_level = [
+        switch_contrast(plan, task, switch, dict([at]))._replace(at=at)
+        for switch, at in product(switches, levels)
+    ]
+    return [each for each in main if each.weights], [each for each in by_level if each.weights]
 
 
 def _steps(plan: Plan, task: str) -> Iterator[Contrast]:

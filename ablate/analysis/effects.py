@@ -11,9 +11,10 @@ import pandas as pd
 
 from ablate.analysis import stats
 from ablate.analysis.contrasts import Contrast, planned_contrasts, switch_contrast
-from ablate.analysis.evidence import Basis, Evidence
+from ablate.analysis.evidence import Basis, Evidence, Losses
 from ablate.analysis.results.tables import Floats
-from ablate.analysis.scores import Flags, Scores
+from ablate.analysis.samples import Samples, is_lopsided, sharing_seeds, with_lost_last
+from ablate.analysis.scores import Scores
 from ablate.analysis.verdict import Reason, Verdict, rule_on_effect
 from ablate.config.goal import Goal
 from ablate.config.plan import Plan
@@ -58,7 +59,8 @@ class Effect(Evidence):
     @property
     def has_size(self) -> bool:
         """Whether there is a ratio or a difference to show, even one without an interval."""
-        return self.verdict.ruling != "not estimable" or self.verdict.reason is Reason.ONE_RUN
+        is_shown = self.verdict.reason not in (Reason.BOTH_UNSOLVED, Reason.NO_AREA)
+        return is_shown and not math.isnan(self.measured.mean)
 
     @property
     def bound(self) -> Literal["lower", "upper"] | None:
@@ -77,6 +79,8 @@ class Effect(Evidence):
             self,
             contrast=self.contrast._replace(weights=weights),
             t_test=self.t_test._replace(mean=-self.t_test.mean),
+            survivors=self.survivors and self.survivors._replace(mean=-self.survivors.mean),
+            losses=self.losses.reversed(),
             skew=-self.skew,
         )
 
@@ -93,8 +97,12 @@ def planned_effects(
     if plan.design != "factorial":  # A fraction cannot tell which two switches interact.
         return effects
     two_way = [effect for effect in effects if len(effect.contrast.switches) == 2]
+
+    def where(main: Effect) -> tuple[Condition, ...]:
+        return (*_conditions(plan, scores.at(main.look), main, two_way), *_reversal(main, effects))
+
     return [
-        replace(effect, where=tuple(_conditions(plan, scores.at(effect.look), effect, two_way)))
+        replace(effect, where=where(effect))
         if effect.contrast.family == "main" and effect.is_tested
         else effect
         for effect in effects
@@ -146,16 +154,16 @@ def measure_family(
         )
         for effect, basis, p, p_holm, p_t in zip(effects, bases, adjusted, holms, by_t, strict=True)
     )
-    return [_withdrawn_if_repeated(effect, scores) for effect in corrected]
+    return [_withdrawn_if_void(_with_repeats(effect, scores)) for effect in corrected]
 
 
 def _basis(effect: Effect, strictest_level: float) -> Basis | None:
     """Choose the test that decides an effect's verdict, or None if no test is valid.
 
-    That is the exact sign-flip test if it has enough seeds to reach p <= `strictest_level`, and
+    That is the exact test if it has enough seeds to reach p <= `strictest_level`, and
     otherwise the t-test.
     """
-    if effect.is_paired and stats.smallest_sign_flip_p(effect.seeds) <= strictest_level:
+    if effect.least_p <= strictest_level:
         return "exact"
     is_regular = not effect.has_irregular_runs and effect.t_test.error > 0
     return "t" if effect.seeds >= stats.FEWEST_SEEDS and is_regular else None
@@ -165,11 +173,11 @@ def _deciding_p(effect: Effect, basis: Basis | None) -> float:
     """Return the p-value to correct for multiple comparisons: that of the test `basis` names."""
     if basis == "t":
         return effect.t_test.p
-    return effect.p if effect.is_paired else 1.0
+    return effect.p if effect.least_p < math.inf else 1.0
 
 
-def _withdrawn_if_repeated(effect: Effect, scores: Scores) -> Effect:
-    """Void an effect's p-values if the variants compared, or one's seeds, have identical curves."""
+def _with_repeats(effect: Effect, scores: Scores) -> Effect:
+    """Mark an effect if the variants compared, or one's seeds, have identical curves."""
     if not effect.seeds:
         return effect
     weights, mean, repeats = effect.contrast.weights, effect.t_test.mean, scores.repeats
@@ -184,36 +192,50 @@ def _withdrawn_if_repeated(effect: Effect, scores: Scores) -> Effect:
             return effect
     return replace(
         effect,
-        t_test=stats.TTest(effect.seeds, math.nan if is_identical else mean, math.nan, math.nan),
-        p=math.nan,
-        p_holm=math.nan,
-        p_adjusted=math.nan,
-        p_solve_rate=math.nan,
-        basis=None,
         is_identical=is_identical,
         has_one_run=not is_identical,
         may_be_chance=not is_certain,
     )
 
 
+def _withdrawn_if_void(effect: Effect) -> Effect:
+    """Take away the tests of an effect that its runs cannot show. It may keep its size."""
+    if not (effect.is_identical or effect.is_void):
+        return effect
+    mean = math.nan if effect.is_identical else effect.measured.mean
+    return replace(
+        effect,
+        t_test=stats.TTest(effect.seeds, mean, math.nan, math.nan),
+        survivors=None,
+        p=math.nan,
+        p_holm=math.nan,
+        p_adjusted=math.nan,
+        p_solve_rate=math.nan,
+        basis=None,
+    )
+
+
 def _measure(scores: Scores, contrast: Contrast, offset: float) -> Effect:
     """Return the contrast's effect with its tests, before any correction."""
     places, weights = scores.locate(contrast.weights)
-    values, finished = scores.values[:, places], scores.finished[:, places]  # [seeds, variants]
-    groups = _sharing_seeds(finished)
-    counted = np.zeros_like(finished)
-    for group in groups:
-        counted[:, group] = np.isfinite(values[:, group]).all(axis=1, keepdims=True)
-    rows = [counted[:, group[0]] for group in groups]
-    samples = [
-        values[own][:, group] @ weights[group] for own, group in zip(rows, groups, strict=True)
-    ]
-    samples[0] -= offset
-    if is_paired := len(groups) == 1:
-        # Runs that tie at the budget must cancel exactly, or rounding would pass for a sign.
-        samples[0][np.abs(samples[0]) <= 1e-12 * np.abs(values[rows[0]]).sum(axis=1)] = 0.0
-    t_test = stats.t_test(*samples)
-    is_left_out = finished.any(axis=1) & ~counted.any(axis=1) if not is_paired else ~rows[0]
+    values, ended = scores.values[:, places], scores.finished[:, places]  # [seeds, variants]
+    groups = sharing_seeds(ended) if scores.is_paired else [[n] for n in range(len(places))]
+    ranked, survivors, is_paired = values, None, len(groups) == 1
+    if scores.lost is not None:
+        lost, rival = scores.lost[:, places], offset if len(places) == 1 else math.nan
+        ranked = with_lost_last(values, lost, lower_is_better=scores.lower_is_better, rival=rival)
+    if ranked is not values:
+        survivors = stats.t_test(*Samples.of(values, weights, groups, offset).each)
+    samples = Samples.of(ranked, weights, groups, offset)
+    t_test, counted = stats.t_test(*samples.each), samples.counted
+    is_irregular, is_used = bool(scores.irregular[:, places].any()), counted.any(axis=1)
+
+    p, least_p = t_test.p, math.inf
+    if is_paired:
+        p, least_p = stats.sign_flip_p(samples.each[0]), stats.smallest_sign_flip_p(t_test.seeds)
+    elif is_irregular and t_test.seeds >= stats.FEWEST_SEEDS and _are_sides(groups, weights):
+        p, least_p = stats.permutation_p(samples.each[0], -samples.each[1])
+    confounds, seeds = scores.confounds, scores.seeds[is_used].tolist()
     effect = Effect(
         task=scores.task,
         goal=scores.goal,
@@ -221,14 +243,20 @@ def _measure(scores: Scores, contrast: Contrast, offset: float) -> Effect:
         is_ratio=scores.is_ratio,
         lower_is_better=scores.lower_is_better,
         t_test=t_test,
-        p=stats.sign_flip_p(samples[0]) if is_paired else t_test.p,
-        seeds_left_out=tuple(scores.seeds[is_left_out].tolist()),
+        p=p,
+        least_p=least_p,
+        losses=_losses(scores.whole or scores, places, weights, is_paired=is_paired),
+        survivors=survivors,
+        seeds_left_out=tuple(scores.seeds[~is_used & (is_paired | ended.any(axis=1))].tolist()),
         within=scores.within,
         is_paired=is_paired,
-        has_irregular_runs=bool(scores.irregular[:, places].any()),
-        is_lopsided=_is_lopsided(values, weights, counted),
-        skew=_skew(samples),
+        has_irregular_runs=is_irregular,
+        is_lopsided=is_lopsided(ranked, weights, counted),
+        skew=samples.skew,
         look=scores.look,
+        mixed_libraries=confounds.mixed_libraries(contrast.weights, seeds, is_paired=is_paired),
+        is_unseeded=any(name in confounds.unseeded for name in contrast.weights),
+        lacks_area=any(name in confounds.without_area for name in contrast.weights),
     )
     if scores.solved is None or not effect.seeds:
         return effect
@@ -241,33 +269,19 @@ def _measure(scores: Scores, contrast: Contrast, offset: float) -> Effect:
     return replace(effect, unsolved_shares=tuple(shares.tolist()), p_solve_rate=p_solve_rate)
 
 
-def _skew(samples: list[Floats]) -> float:
-    """Return a number whose sign says which way the samples are skewed, without overflowing."""
-    deviations = np.concatenate([each - each.mean() if len(each) else each for each in samples])
-    largest = np.abs(deviations).max(initial=0.0)
-    return float(((deviations / largest) ** 3).sum()) if largest else 0.0
+def _are_sides(groups: list[list[int]], weights: Floats) -> bool:
+    """Whether the groups of variants that share seeds are just the contrast's two sides."""
+    return len(groups) == 2 and all(len(set(weights[group] > 0)) == 1 for group in groups)
 
 
-def _sharing_seeds(finished: Flags) -> list[list[int]]:
-    """Group variants (columns of `finished`) that share half their seeds, and so can be paired."""
-    counts = finished.sum(axis=0)
-    if 2 * finished.all(axis=1).sum() >= counts.min():
-        return [list(range(len(counts)))]
-    groups: list[list[int]] = []
-    for place, own in enumerate(finished.T):
-        for group in groups:
-            if 2 * (own & finished[:, group[0]]).sum() >= min(counts[place], counts[group[0]]):
-                group.append(place)
-                break
-        else:
-            groups.append([place])
-    return groups
-
-
-def _is_lopsided(values: Floats, weights: Floats, counted: Flags) -> bool:
-    sides = [side for side in (weights > 0, weights < 0) if side.any()]
-    means = [values[counted[:, side].all(axis=1)][:, side] @ weights[side] for side in sides]
-    return len(means) == 2 and stats.spreads_differ(*means)
+def _losses(scores: Scores, places: list[int], weights: Floats, *, is_paired: bool) -> Losses:
+    """Count each side's lost runs, and all its runs that have ended."""
+    ended = scores.finished[:, places]
+    if is_paired and scores.looks:  # Some variants have more seeds, for other comparisons' sake.
+        ended = ended & ended.all(axis=1, keepdims=True)
+    lost = ended & (False if scores.lost is None else scores.lost[:, places])
+    sides = weights > 0, weights < 0
+    return Losses(*(int(runs[:, side].sum()) for side in sides for runs in (lost, ended)))
 
 
 def simple_effects(plan: Plan, scores: Scores, switch: str, other: str) -> dict[str, Effect]:
@@ -275,8 +289,9 @@ def simple_effects(plan: Plan, scores: Scores, switch: str, other: str) -> dict[
     levels = plan.factors[other]
     contrasts = [switch_contrast(plan, scores.task, switch, {other: level}) for level in levels]
     places, _ = scores.locate({name: 1 for each in contrasts for name in each.weights})
-    is_whole = np.isfinite(scores.values[:, places]).all(axis=1, keepdims=True)
-    shared = replace(scores, values=np.where(is_whole, scores.values, math.nan))
+    is_whole = scores.finished[:, places].all(axis=1, keepdims=True) | (not scores.is_paired)
+    lost = None if scores.lost is None else scores.lost & is_whole
+    shared = replace(scores, values=np.where(is_whole, scores.values, math.nan), lost=lost)
     return dict(zip(levels, measure_family(shared, contrasts), strict=True))
 
 
@@ -300,6 +315,25 @@ def _conditions(
             settled = {level: each for level, each in by_level.items() if each.is_significant}
             if len(settled) == 1 or len({each.verdict.ruling for each in settled.values()}) == 2:
                 yield from (Condition(other, level, each) for level, each in settled.items())
+
+
+def by_level(main: Effect, effects: Iterable[Effect]) -> dict[str, list[Condition]]:
+    """Return a switch's effect at each level of every factor with three levels or more."""
+    found: dict[str, list[Condition]] = {}
+    for effect in effects:
+        contrast = effect.contrast
+        if contrast.at and (effect.task, contrast.subject) == (main.task, main.contrast.subject):
+            found.setdefault(contrast.at[0], []).append(Condition(*contrast.at, effect))
+    return found
+
+
+def _reversal(main: Effect, effects: list[Effect]) -> Iterator[Condition]:
+    """Yield a switch's settled effects at a factor's levels, if they belie its average."""
+    for levels in by_level(main, effects).values():
+        settled = [each for each in levels if each.effect.is_significant]
+        rulings = {main.verdict.ruling, *(each.effect.verdict.ruling for each in settled)}
+        if len(rulings - {"open"}) > 1:
+            yield from settled
 
 
 _COLUMNS: dict[str, Callable[[Effect], object]] = {
@@ -328,6 +362,8 @@ _COLUMNS: dict[str, Callable[[Effect], object]] = {
     "doubt": lambda e: str(e.verdict.doubt or ""),
     "where": lambda e: "; ".join(map(str, e.where)),
     "confounded_with": lambda e: "; ".join(e.contrast.confounded),
+    "lost": lambda e: e.losses.own,
+    "rival_lost": lambda e: e.losses.rival,
 }
 
 

@@ -4,7 +4,7 @@ import math
 import statistics
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ablate.analysis import stats
 from ablate.analysis.contrasts import Contrast
@@ -15,6 +15,26 @@ Basis = Literal["exact", "t"]
 LOPSIDED_FACTOR = 5
 
 
+class Losses(NamedTuple):
+    """How many runs each side of a comparison has lost, and how many it had."""
+
+    own: int = 0
+    own_runs: int = 0
+    rival: int = 0
+    rival_runs: int = 0
+
+    def __bool__(self) -> bool:
+        return bool(self.own or self.rival)
+
+    @property
+    def excess(self) -> float:
+        """The share of its runs that the first side has lost, less the rival's share."""
+        return self.own / (self.own_runs or 1) - self.rival / (self.rival_runs or 1)
+
+    def reversed(self) -> "Losses":
+        return Losses(self.rival, self.rival_runs, self.own, self.own_runs)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
     """The statistical tests of one contrast, over the seeds that have every variant in it."""
@@ -22,11 +42,14 @@ class Evidence:
     contrast: Contrast
     is_ratio: bool
     lower_is_better: bool
-    t_test: stats.TTest  # of the log, if this is a ratio
-    p: float  # of the sign-flip test; Welch's, if unpaired
+    t_test: stats.TTest  # of the log, if this is a ratio; lost runs rank last in it
+    p: float  # of the exact test, or else Welch's
+    least_p: float = math.inf  # that the exact test can give, if there is one
+    losses: Losses
+    survivors: stats.TTest | None = None  # without the lost runs, if they have no fitting score
     within: float | None = None  # what is negligible: a factor if this is a ratio
     is_paired: bool = True
-    has_irregular_runs: bool = False  # capped, diverged or without a score
+    has_irregular_runs: bool = False  # capped, lost or without a score
     is_lopsided: bool = False  # One side is clearly noisier than the other.
     skew: float = 0.0  # of the seeds' differences; only its sign is used
     unsolved_shares: tuple[float, ...] = ()  # of each variant in the contrast
@@ -44,6 +67,21 @@ class Evidence:
     has_one_run: bool = False  # All seeds of one of its variants have the same curves.
     may_be_chance: bool = False  # Those curves have too few distinct values to be sure.
 
+    # These follow from how the runs were made. Each withdraws the tests.
+    mixed_libraries: tuple[str, ...] = ()
+    is_unseeded: bool = False  # The seed does not reach the script of one of its variants.
+    lacks_area: bool = False  # One of its curves has no logarithm.
+
+    @property
+    def is_void(self) -> bool:
+        """Whether the runs give the comparison a size at most, and no test."""
+        return self.has_one_run or bool(self.mixed_libraries) or self.is_unseeded or self.lacks_area
+
+    @property
+    def measured(self) -> stats.TTest:
+        """The t-test of the real scores, which gives the size and the interval."""
+        return self.survivors or self.t_test
+
     @property
     def seeds(self) -> int:
         """The number of seeds compared. If unpaired, that of the side that has fewest."""
@@ -51,13 +89,13 @@ class Evidence:
 
     @property
     def size(self) -> float:
-        return self._unlogged(self.t_test.mean)
+        return self._unlogged(self.measured.mean)
 
     @cached_property
     def estimate(self) -> stats.Estimate:
         """The effect's mean and t interval, as logarithms if it is a ratio."""
-        estimate = self.t_test.estimate(self._interval_level)
-        return estimate._replace(sd=math.nan) if self.is_identical or self.has_one_run else estimate
+        estimate = self.measured.estimate(self._interval_level)
+        return estimate._replace(sd=math.nan) if self.is_identical or self.is_void else estimate
 
     @property
     def interval(self) -> tuple[float, float]:
@@ -93,7 +131,12 @@ class Evidence:
         # Seeds that miss a long tail lie away from it, and so feign an effect that way.
         is_suspect = self.is_lopsided and self.skew * self.t_test.mean <= 0
         is_weak = self.p_t_adjusted > self.level / LOPSIDED_FACTOR
-        return self.rejects and not (is_suspect and is_weak)
+        return self.rejects and not (is_suspect and is_weak) and not self.favours_loser
+
+    @property
+    def favours_loser(self) -> bool:
+        """Whether the scores favour the side that has lost more of its runs."""
+        return self.losses.excess > 0 if self.is_gain else self.losses.excess < 0
 
     @property
     def unsolved_by_side(self) -> tuple[list[float], list[float]]:
@@ -117,7 +160,7 @@ class Evidence:
 
     @property
     def seems_small(self) -> bool:
-        return self.within is not None and abs(self.t_test.mean) < self._margin(self.within)
+        return self.within is not None and abs(self.measured.mean) < self._margin(self.within)
 
     @property
     def is_narrow(self) -> bool:
@@ -128,23 +171,24 @@ class Evidence:
     ) -> Literal["inside", "outside"] | None:
         """Return whether the confidence interval is "inside" or "outside" the margin `within`.
 
-        It is None if neither holds. `firm` widens the interval if the sides' variances differ.
+        It is None if neither holds, and never "inside" if one side has lost more runs. `firm`
+        widens the interval if the sides' variances differ.
         """
         if within is None or self.basis is None:
             return None
         strictness = LOPSIDED_FACTOR if firm and self.is_lopsided else 1
-        low, high = self.t_test.interval(self._interval_level / strictness)
+        low, high = self.measured.interval(self._interval_level / strictness)
         if low > (margin := self._margin(within)) or high < -margin:
             return "outside"
-        return "inside" if -margin <= low and high <= margin else None
+        return "inside" if -margin <= low and high <= margin and not self.losses.excess else None
 
     @cached_property
     def seeds_needed(self) -> float:
         """The number of seeds that would settle the comparison, if its effect is as it seems.
 
-        NaN if none are needed, or if it would take a larger budget instead.
+        NaN if none are needed, if it would take a larger budget instead, or if lost runs hide it.
         """
-        if self.shows_effect or self.is_narrow or self.is_hidden_by_budget:
+        if self.shows_effect or self.is_narrow or self.is_hidden_by_budget or self.survivors:
             return math.nan
         needed = self._seeds_to_show(self.t_test.mean, self.level / self.family_size)
         if self.within is not None and self.seems_small:
@@ -153,7 +197,7 @@ class Evidence:
 
     def seeds_to_place(self, within: float) -> float:
         """Estimate the seeds needed to show the effect is inside or outside the margin `within`."""
-        gap = self._margin(within) - abs(self.t_test.mean)
+        gap = self._margin(within) - abs(self.measured.mean)
         return self._seeds_to_show(gap, self._interval_level) if self.estimate.sd else math.nan
 
     def _seeds_to_show(self, size: float, level: float) -> float:

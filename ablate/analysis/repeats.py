@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from ablate.analysis.results.tables import Floats, RunKey, Trace, run_keys, split_curves
-from ablate.config.goal import direction_of
+from ablate.config.goal import direction_of, words_of
 from ablate.config.plan import Plan
 
 VALUES_TO_BE_CERTAIN = 3  # distinct ones of one metric; fewer may agree by chance
 BOUNDS = (0.0, 1.0, 100.0)  # where unrelated runs end up alike
-_CLOCK = re.compile(r"runtime|second|duration|elapsed", re.IGNORECASE)
+_NO_LEARNING = re.compile(r"time|second|duration|elapsed|scale|weight(?!ed)", re.IGNORECASE)
 Setting = tuple[tuple[str, str], ...]  # (factor, level), for the other factors
 
 
@@ -111,7 +111,7 @@ def _run(traces: Mapping[str, Trace], scored: str, outcome: str) -> RunDigest:
 @cache
 def _measures_learning(metric: str) -> bool:
     """Whether a metric's name marks a loss, an accuracy or the like, and not a clock or `lr`."""
-    return direction_of(metric) is not None and not _CLOCK.search(metric)
+    return any(map(direction_of, words_of(metric))) and not _NO_LEARNING.search(metric)
 
 
 def _constants(runs: Mapping[int, RunDigest]) -> set[str]:

@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ablate.analysis.confounds import NO_CONFOUNDS, Confounds, find_confounds, lack_area
 from ablate.analysis.repeats import NO_REPEATS, Repeats
-from ablate.analysis.results.tables import RUN_KEY, Floats, Results
+from ablate.analysis.results.curves import are_cut_off
+from ablate.analysis.results.tables import RUN_COLUMNS, RUN_KEY, Floats, Results, with_types
 from ablate.analysis.stats import ALPHA
 from ablate.config.adaptive import Looks
-from ablate.config.goal import Goal
+from ablate.config.goal import Goal, is_share
 from ablate.config.plan import Claim, Plan
 
 Flags = NDArray[np.bool_]
@@ -28,14 +30,18 @@ class Scores:
     seeds: NDArray[np.int64]
     variants: list[str]
     values: Floats  # NaN where a run cannot be scored
-    finished: Flags
-    irregular: Flags  # finished, but capped, diverged or without a score
+    finished: Flags  # the runs that have ended, lost ones too
+    irregular: Flags  # ended, but capped, lost or without a score
     lower_is_better: bool
     solved: Flags | None = None  # given when the values are the log of capped steps
     within: float | None = None
     repeats: Repeats = NO_REPEATS
     looks: Looks | None = None
     look: int | None = None  # the number of seeds, if these are the scores at one of `looks`
+    lost: Flags | None = None  # given if any run is lost
+    confounds: Confounds = NO_CONFOUNDS
+    is_paired: bool = True  # False if the seeds only number each variant's runs
+    whole: "Scores | None" = None  # at a look, the scores of all seeds so far
 
     @property
     def is_ratio(self) -> bool:
@@ -75,6 +81,8 @@ class Scores:
                 solved=None if self.solved is None else self.solved[:look],
                 repeats=self.repeats.among(self.seeds[:look].tolist(), self.goal.metric),
                 look=look,
+                lost=None if self.lost is None else self.lost[:look],
+                whole=self.whole or self,
             )
         return self._at_looks[look]
 
@@ -88,15 +96,16 @@ class Scores:
 
 
 def score_runs(plan: Plan, runs: pd.DataFrame, task: str, repeats: Repeats = NO_REPEATS) -> Scores:
-    goal, finished = plan.tasks[task], finished_runs(runs, task)
-    layout, outcomes = SeedTable(plan, task, finished), finished["outcome"]
+    """Return the score of each run on `task` that has ended."""
+    goal, ended = plan.tasks[task], ended_runs(runs, task)
+    layout, outcomes, lost = SeedTable(plan, task, ended), ended["outcome"], are_lost(ended, goal)
     if goal.by_steps:
         # Solved before any training would be a ratio of zero. Count it as the first interval.
-        values = capped_steps(finished, goal).replace(0, goal.eval_every).map(math.log)
+        values = capped_steps(ended, goal).replace(0, goal.eval_every).map(math.log)
         irregular = outcomes != "solved"
     else:
-        values = final_scores(finished, goal)
-        irregular = _own_scores(finished, goal).isna()
+        values = final_scores(ended, goal)
+        irregular = _own_scores(ended, goal).isna()
     return Scores(
         task,
         goal,
@@ -107,36 +116,60 @@ def score_runs(plan: Plan, runs: pd.DataFrame, task: str, repeats: Repeats = NO_
         irregular=layout.table(irregular) == 1,
         lower_is_better=goal.by_steps or goal.direction == "min",
         solved=layout.table(outcomes == "solved") == 1 if goal.by_steps else None,
-        within=plan.margin(task),
+        within=None if has_idle_margin(plan, task, ended) else plan.margin(task),
         repeats=repeats,
         looks=plan.looks,
+        lost=layout.table(lost) == 1 if lost.any() else None,
+        confounds=find_confounds(plan, task, ended),
+        is_paired=task not in plan.unpaired,
     )
+
+
+def has_idle_margin(plan: Plan, task: str, runs: pd.DataFrame) -> bool:
+    """Whether `within` is given in points though the scores are shares, so it holds them all."""
+    goal, finals = plan.tasks[task], runs.loc[runs["task"] == task, "final"].dropna()
+    is_fraction = is_share(goal.metric) and len(finals) > 0 and finals.between(0, 1).all()
+    return bool(is_fraction and not goal.by_steps and plan.within.get(task, 0) >= 0.5)
 
 
 def finished_runs(runs: pd.DataFrame, task: str) -> pd.DataFrame:
     return runs[(runs["task"] == task) & (runs["outcome"] != "missing")]
 
 
+def ended_runs(runs: pd.DataFrame, task: str) -> pd.DataFrame:
+    """Return the task's runs that count: those that finished, crashed or were cut short."""
+    own = with_types(runs[runs["task"] == task].assign(steps=runs.get("steps", 0)), RUN_COLUMNS)
+    return own[(own["outcome"] != "missing") | are_cut_off(own)]
+
+
+def are_lost(runs: pd.DataFrame, goal: Goal) -> "pd.Series[bool]":
+    """Return a mask of the runs that diverged, crashed, were cut short or gave no finite score."""
+    lost = runs["outcome"].eq("diverged") | are_cut_off(runs)
+    if goal.by_steps:
+        return lost
+    is_unscored = runs["outcome"].ne("missing") & _own_scores(runs, goal).isna()
+    return lost | (is_unscored & ~(goal.takes_logarithm & lack_area(runs)))
+
+
 def capped_steps(finished: pd.DataFrame, goal: Goal) -> "pd.Series[float]":
-    """Return the steps to solve, or the whole budget for a run that was unsolved or diverged."""
+    """Return the steps to solve, or the whole budget for a run that was unsolved or lost."""
     return finished["solved_step"].astype(float).where(finished["outcome"] == "solved", goal.budget)
 
 
 def final_scores(finished: pd.DataFrame, goal: Goal) -> "pd.Series[float]":
     """Return each run's score: its metric's last value, best value or area under the curve.
 
-    `goal` says which. A run without a finite score gets the goal's worst score, or NaN.
+    `goal` says which. A lost run gets the goal's worst score, or NaN.
     """
     scores = _own_scores(finished, goal)
-    takes_worst = scores.isna()
-    if goal.scored_by == "area":  # A loss below 0 has no logarithm, and is far from the worst.
-        takes_worst = finished["outcome"] == "diverged"
-    return scores if goal.worst_score is None else scores.mask(takes_worst, goal.worst_score)
+    if goal.worst_score is None:
+        return scores
+    return scores.mask(are_lost(finished, goal), goal.worst_score)
 
 
 def _own_scores(finished: pd.DataFrame, goal: Goal) -> "pd.Series[float]":
     scores = finished["score" if goal.scored_by in ("best", "area") else "final"].astype(float)
-    return scores.where(np.isfinite(scores) & (finished["outcome"] != "diverged"))
+    return scores.where(np.isfinite(scores) & finished["outcome"].isin(["solved", "unsolved"]))
 
 
 def counted_measurements(results: Results) -> pd.DataFrame:
@@ -161,6 +194,8 @@ def score_measurement(plan: Plan, scores: Scores, claim: Claim, measured: pd.Dat
         lower_is_better=False,
         solved=None,
         within=None,
+        lost=None,  # A measurement has no worst value.
+        confounds=replace(scores.confounds, without_area=()),
     )
 
 

@@ -2,21 +2,30 @@
 
 import math
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from ablate.analysis import stats
 from ablate.analysis.contrasts import Contrast, planned_contrasts
 from ablate.analysis.effects import Effect, measure_family, planned_effects
 from ablate.analysis.repeats import RepeatsByTask
 from ablate.analysis.results.curves import judge_runs
-from ablate.analysis.results.tables import Floats, Results, Trace, run_keys
-from ablate.analysis.scores import Scores, SeedTable, finished_runs, score_runs
-from ablate.analysis.summary import scores_so_far
-from ablate.config.goal import EVALUATIONS_TO_SOLVE, Goal
+from ablate.analysis.results.tables import RUN_KEY, Floats, Results, Trace, run_keys
+from ablate.analysis.scores import (
+    Scores,
+    SeedTable,
+    are_lost,
+    ended_runs,
+    finished_runs,
+    score_runs,
+)
+from ablate.analysis.summary import NO_TRACE, scores_so_far
+from ablate.config.goal import CLOCKS, EVALUATIONS_TO_SOLVE, Goal
+from ablate.logs.curves import fold
 
 SIZE_MARGIN = 0.1
 TIME_FACTOR = 1.25
@@ -37,6 +46,7 @@ class TimeChange(NamedTuple):
 
     ratio: float  # of the time for each step: the median over seeds
     at_equal_time: Effect | None  # with a threshold, a ratio of times to solve
+    has_start_up: bool = False  # Nothing told the steps' time from the script's start-up.
 
 
 class Costs:
@@ -49,7 +59,12 @@ class Costs:
         self._goal, self._scores, self._traces = plan.tasks[task], scores, results.traces
         self._totals = by_seed(runs["parameters"])
         self._trainable = by_seed(runs["trainable_parameters"])
-        self._seconds = by_seed(runs["seconds_per_step"].where(runs["seconds_per_step"] > 0))
+        seconds, start_up = runs["seconds_per_step"], runs["startup_seconds"]
+        self._gross = by_seed(seconds + start_up.fillna(0) / runs["steps"].clip(lower=1))
+        if self._goal.open_ended:
+            logged = _logged_paces(results, runs)
+            seconds = seconds.where(start_up.notna()) if logged is None else logged
+        self._seconds = by_seed(seconds)  # without start-up
         self._steps = by_seed(runs["steps"])
         self._backends = runs[runs["backend"] != ""].groupby("variant")["backend"].agg(set)
         self._diverged = by_seed(runs["outcome"].eq("diverged")) == 1
@@ -71,20 +86,24 @@ class Costs:
     def time(self, contrast: Contrast) -> TimeChange | None:
         """Return how the sides' times per step differ, if by over `TIME_FACTOR` in most seeds."""
         places, weights = self._scores.locate(contrast.weights)
-        timed = np.isfinite(self._seconds[:, places]).all(axis=1)
+        has_start_up = bool((self._seconds[:, places] > 0).all(axis=1).sum() < 2)
+        seconds = (self._gross if has_start_up else self._seconds)[:, places]
+        timed = (seconds > 0).all(axis=1)
         if weights.min() > 0 or timed.sum() < 2:
             return None
-        seconds = self._seconds[timed][:, places]
+        seconds = seconds[timed]
         log_ratios = np.log(seconds) @ weights
         typical = float(np.median(log_ratios))
         excess = np.sign(typical) * log_ratios
-        if self._goal.open_ended:
+        if has_start_up:
             # A script's start-up weighs more on each step of a shorter run, but not on its total.
             totals = seconds * np.maximum(self._steps[timed][:, places], 1)
             excess = np.minimum(excess, np.sign(typical) * np.log(totals) @ weights)
         agree = np.mean(excess > math.log(TIME_FACTOR) + 1e-9) >= AGREEING_SEEDS
         if not agree or stats.estimate(excess).low <= 0 or self._mixes_backends(contrast):
             return None
+        if has_start_up:
+            return TimeChange(math.exp(typical), None, has_start_up=True)
         return TimeChange(
             math.exp(typical), self._at_equal_time(contrast, np.median(seconds, axis=0))
         )
@@ -133,9 +152,28 @@ class Costs:
         steps, values = scores_so_far(traces, self._goal)
         if self._goal.scored_by == "best":
             values = (np.fmin if self._goal.direction == "min" else np.fmax).accumulate(values)
-        if self._goal.unit == "epoch" and 0 in steps[:1]:
+        if self._goal.counts_own_epochs and 0 in steps[:1]:
             steps = steps + 1  # epoch 0 is the first
         return Trace(steps[np.isfinite(values)], values[np.isfinite(values)])
+
+
+def _logged_paces(results: Results, runs: pd.DataFrame) -> "pd.Series[float] | None":
+    """Return each run's time per step, in the unit of a clock that the runs logged, if they did."""
+    every = [results.traces.get(key, {}) for key in run_keys(runs)]
+    clocks = set(map(fold, CLOCKS))
+    for name in sorted({name for run in every for name in run if fold(name) in clocks}):
+        paces = pd.Series([_pace(run.get(name, NO_TRACE)) for run in every], runs.index, float)
+        if paces[runs["outcome"] != "diverged"].notna().all():
+            return paces
+    return None
+
+
+def _pace(clock: Trace) -> float:
+    """Return the time per step from a clock's readings, or NaN unless they only ever rise."""
+    steps, times = clock
+    if len(steps) < 3 or not (np.diff(times) > 0).all():
+        return math.nan
+    return float((times[-1] - times[0]) / (steps[-1] - steps[0]))
 
 
 class Recheck(NamedTuple):
@@ -158,16 +196,32 @@ def recheck(results: Results, repeats: RepeatsByTask) -> list[Recheck]:
         goals = {task: goal for task in results.plan.tasks if (goal := change(results, task))}
         if not goals:
             continue
-        # Only runs that count in the main analysis count here, so that the seeds are the same.
-        keys = [key for task in goals for key in run_keys(finished_runs(results.runs, task))]
-        runs = judge_runs(keys, results.traces, goals)
         plan = results.plan.model_copy(update={"tasks": goals})
         effects = []
         for task in goals:
             contrasts = [c for c in planned_contrasts(plan, task) if c.family != "conditional"]
-            effects += planned_effects(plan, score_runs(plan, runs, task, repeats[task]), contrasts)
+            scores = score_runs(plan, _judged_anew(results, task, goals[task]), task, repeats[task])
+            effects += planned_effects(plan, scores, contrasts)
         rechecks.append(Recheck(name, goals, {(e.task, e.contrast.name): e for e in effects}))
     return rechecks
+
+
+def _judged_anew(results: Results, task: str, goal: Goal) -> pd.DataFrame:
+    """Return the runs that count on a task, judged by another goal. Lost runs stay lost."""
+    ended = ended_runs(results.runs, task)
+    lost = are_lost(ended, results.plan.tasks[task])
+    traces = {key: results.traces.get(key, {}) for key in run_keys(ended[~lost])}
+    if goal.open_ended and not goal.by_steps:
+        traces = {key: _first_half(run, goal.metric) for key, run in traces.items()}
+    judged = judge_runs(traces, traces, {task: goal}).drop(columns=RUN_KEY)
+    return pd.concat(
+        [ended[~lost].reset_index(drop=True).assign(**judged), ended[lost]], ignore_index=True
+    )
+
+
+def _first_half(run: Mapping[str, Trace], metric: str) -> dict[str, Trace]:
+    half = run[metric].steps[-1] // 2
+    return {name: Trace(at[at <= half], values[at <= half]) for name, (at, values) in run.items()}
 
 
 def _looser_threshold(results: Results, task: str) -> Goal | None:
@@ -198,20 +252,22 @@ def _half_budget(results: Results, task: str) -> Goal | None:
 
 
 def _halfway(results: Results, task: str) -> Goal | None:
-    """Return the task's goal cut to half its longest run, to check whether verdicts hold earlier.
+    """Return the goal for the first half of runs that have no budget, if they allow that check.
 
-    Return None if the task has a set budget, or too few evaluations by then.
+    Each run is cut at half its own length. Steps to solve are counted on one axis, so for them all
+    are cut at half the longest.
     """
     goal = results.plan.tasks[task]
     if not goal.open_ended:
         return None
-    scored = finished_runs(results.runs, task)
-    runs = (
-        results.traces.get(key, {}) for key in run_keys(scored[scored["outcome"] != "diverged"])
-    )
-    curves = [run[goal.metric].steps for run in runs if goal.metric in run]
-    half = max((int(steps[-1]) for steps in curves), default=0) // 2
-    needed = EVALUATIONS_TO_SOLVE if goal.by_steps else 1
-    if not half or any(len(steps) < 2 or (steps <= half).sum() < needed for steps in curves):
+    ended = ended_runs(results.runs, task)
+    runs = (results.traces.get(key, {}) for key in run_keys(ended[~are_lost(ended, goal)]))
+    curves = [run.get(goal.metric, NO_TRACE).steps for run in runs]
+    if not curves or any(len(steps) < 2 for steps in curves):
         return None
-    return goal.model_copy(update={"budget": half})
+    if not goal.by_steps:
+        return goal if all(steps[0] <= steps[-1] // 2 for steps in curves) else None
+    half = max(int(steps[-1]) for steps in curves) // 2
+    if any(steps[-1] > half and (steps <= half).sum() < EVALUATIONS_TO_SOLVE for steps in curves):
+        return None
+    return goal.model_copy(update={"budget": half}) if half else None

@@ -105,6 +105,22 @@ def smallest_sign_flip_p(seeds: int) -> float:
     return 2 / 2**seeds if seeds <= MOST_SEEDS_TO_ENUMERATE else 1 / (SAMPLED_FLIPS + 1)
 
 
+def permutation_p(first: Floats, second: Floats) -> tuple[float, float]:
+    """Return the two-sided p-value that two unpaired samples are alike, and the least it can be."""
+    from scipy.stats import permutation_test
+
+    test = permutation_test(
+        (first, second),
+        lambda one, other, axis: one.mean(axis) - other.mean(axis),
+        vectorized=True,
+        n_resamples=SAMPLED_FLIPS,
+        batch=1_000,
+        random_state=np.random.default_rng(0),
+    )
+    splits = math.comb(len(first) + len(second), len(first))
+    return float(test.pvalue), 2 / min(splits, SAMPLED_FLIPS + 1)
+
+
 @cache
 def _all_flips(seeds: int) -> Floats:
     flipped = (np.arange(2**seeds)[:, None] >> np.arange(seeds)) & 1

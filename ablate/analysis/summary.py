@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ablate.analysis import stats
 from ablate.analysis.repeats import RepeatsByTask
 from ablate.analysis.results.tables import Floats, RunKey, Trace, run_keys
-from ablate.analysis.scores import capped_steps, final_scores, finished_runs
+from ablate.analysis.scores import are_lost, capped_steps, ended_runs, final_scores
 from ablate.config.goal import LOSSES, BestEvaluation, Goal, direction_of, names_of_parts
 from ablate.config.plan import Ladder, Plan, Published
 
@@ -195,7 +195,7 @@ def estimate_finite(values: Floats) -> stats.Estimate:
 
 
 class Summary(NamedTuple):
-    """One variant's outcomes and mean scores on one task. Missing runs count only in `missing`."""
+    """One variant's outcomes and mean scores on one task."""
 
     variant: str
     task: str
@@ -204,7 +204,7 @@ class Summary(NamedTuple):
     diverged: int
     final_mean: float
     final_sd: float
-    final_seeds: int  # fewer than `finished` if runs diverged and the task names no worst value
+    final_seeds: int  # fewer than `finished` if runs are lost and the task names no worst value
     # The rest apply to tasks with a threshold.
     solved: int | None = None
     solved_low: float = math.nan
@@ -217,6 +217,8 @@ class Summary(NamedTuple):
     score_mean: float = math.nan
     score_sd: float = math.nan
     score_seeds: int = 0
+    lost: int = 0  # diverged, crashed, cut short or without a finite score
+    ended: int = 0  # finished, crashed or cut short
 
 
 class LadderResult(NamedTuple):
@@ -236,14 +238,15 @@ def all_summaries(plan: Plan, runs: pd.DataFrame, repeats: RepeatsByTask) -> lis
     """Return a summary for each task and variant, in the plan's order."""
     summaries = []
     for task, goal in plan.tasks.items():
-        finished = finished_runs(runs, task)
+        ended = ended_runs(runs, task)
         planned = runs.loc[runs["task"] == task, "variant"].value_counts().to_dict()
-        rows = finished.groupby("variant").indices
+        rows = ended.groupby("variant").indices
         columns = {  # as arrays, since a study may have thousands of variants
-            "final": final_scores(finished, goal.model_copy(update={"score": "last"})).to_numpy(),
-            "score": final_scores(finished, goal).to_numpy(),
-            "steps": capped_steps(finished, goal).to_numpy(),
-            "outcome": finished["outcome"].to_numpy(),
+            "final": final_scores(ended, goal.model_copy(update={"score": "last"})).to_numpy(),
+            "score": final_scores(ended, goal).to_numpy(),
+            "steps": capped_steps(ended, goal).to_numpy(),
+            "outcome": ended["outcome"].to_numpy(),
+            "lost": are_lost(ended, goal).to_numpy(),
         }
         for variant in plan.variants_of(task):
             own = {name: column[rows.get(variant, [])] for name, column in columns.items()}
@@ -256,9 +259,11 @@ def all_summaries(plan: Plan, runs: pd.DataFrame, repeats: RepeatsByTask) -> lis
 
 
 def _summarise(variant: str, task: str, runs: dict[str, Any], planned: int, goal: Goal) -> Summary:
-    final, finished = estimate_finite(runs["final"]), len(runs["final"])
+    final, ended = estimate_finite(runs["final"]), len(runs["final"])
+    finished = int((runs["outcome"] != "missing").sum())
     counts = finished, planned - finished, int((runs["outcome"] == "diverged").sum())
     summary = Summary(variant, task, *counts, final.mean, final.sd, final.seeds)
+    summary = summary._replace(lost=int(runs["lost"].sum()), ended=ended)
     if not goal.by_steps:
         seeds, mean, sd, *_ = estimate_finite(runs["score"])
         summary = summary._replace(score_mean=mean, score_sd=sd, score_seeds=seeds)
@@ -266,7 +271,7 @@ def _summarise(variant: str, task: str, runs: dict[str, Any], planned: int, goal
         return summary
     is_solved = runs["outcome"] == "solved"
     solved = int(is_solved.sum())
-    low, high = stats.exact_interval(solved, finished)
+    low, high = stats.exact_interval(solved, ended)
     median = stats.censored_median(runs["steps"], is_solved)
     return summary._replace(
         solved=solved,
@@ -274,14 +279,14 @@ def _summarise(variant: str, task: str, runs: dict[str, Any], planned: int, goal
         solved_high=high,
         median_steps=median.value,
         median_is_lower_bound=median.is_lower_bound,
-        mean_capped_steps=float(runs["steps"].mean()) if finished else math.nan,
+        mean_capped_steps=float(runs["steps"].mean()) if ended else math.nan,
     )
 
 
 def ladder_results(ladder: Ladder, summaries: Iterable[Summary]) -> list[LadderResult]:
     climbs: dict[str, list[Summary]] = {}
     for summary in summaries:
-        if summary.task in ladder.rungs:
+        if summary.task in ladder.rungs and summary.solved is not None:  # It has a threshold.
             climbs.setdefault(summary.variant, []).append(summary)
     return [_ladder_result(variant, ladder, climb) for variant, climb in climbs.items()]
 
@@ -290,10 +295,10 @@ def _ladder_result(variant: str, ladder: Ladder, climb: list[Summary]) -> Ladder
     solved, undecided, failed = [], [], []
     for summary in climb:
         rung, wins = ladder.rungs[summary.task], summary.solved or 0
-        half = (summary.finished + summary.missing) / 2
-        if wins > half:
+        planned = summary.finished + summary.missing
+        if wins > planned / 2:
             solved.append(rung)
-        elif wins + summary.missing > half:
+        elif wins + planned - summary.ended > planned / 2:
             undecided.append(rung)
         else:
             failed.append(rung)

@@ -35,11 +35,15 @@ class Reason(StrEnum):
     IDENTICAL = "identical"
     BOTH_UNSOLVED = "both unsolved"
     ONE_RUN = "one run"
+    UNSEEDED = "unseeded"
+    MIXED_LIBRARIES = "mixed libraries"
+    NO_AREA = "no area"
     # It is open, whatever its interval says.
     TOO_FEW_SEEDS = "too few seeds"
     IRREGULAR_RUNS = "irregular runs"
     NO_SPREAD = "no spread"
     LOPSIDED_NOISE = "lopsided noise"
+    LOST_RUNS = "lost runs"
     # It was tested, and the test does not decide it.
     HIDDEN_BY_BUDGET = "hidden by budget"
     NOISE = "noise"
@@ -58,7 +62,7 @@ class NextStep(Flag):
     MORE_SEEDS = auto()
     LARGER_BUDGET = auto()
     SET_MARGIN = auto()  # `within`, without which no effect is negligible
-    FIX_STUDY = auto()  # a switch or a seed that does nothing, or runs that give no value
+    FIX_STUDY = auto()  # such as a switch that does nothing, or runs that give no value
 
 
 @dataclass(frozen=True)
@@ -98,6 +102,8 @@ class Verdict:
 
 def _why_not_estimable(evidence: Evidence) -> Reason | None:
     """Return the reason that an effect cannot be estimated from the runs, if there is one."""
+    if evidence.lacks_area:
+        return Reason.NO_AREA
     if not evidence.seeds:
         return Reason.NO_SEEDS
     if evidence.is_identical:
@@ -105,7 +111,11 @@ def _why_not_estimable(evidence: Evidence) -> Reason | None:
     unsolved = (statistics.fmean(side or [0]) for side in evidence.unsolved_by_side)
     if min(unsolved) >= NEARLY_ALL - 1e-9 and not evidence.shows_effect:
         return Reason.BOTH_UNSOLVED
-    return Reason.ONE_RUN if evidence.has_one_run else None
+    if evidence.has_one_run:
+        return Reason.ONE_RUN
+    if evidence.is_unseeded:
+        return Reason.UNSEEDED
+    return Reason.MIXED_LIBRARIES if evidence.mixed_libraries else None
 
 
 def _why_untrusted(evidence: Evidence) -> Reason | None:
@@ -122,6 +132,8 @@ def _why_undecided(evidence: Evidence, *, is_near: bool, is_hidden: bool) -> Rea
 
     `is_near`: it would have, with equal variances. `is_hidden`: unsolved runs mask any difference.
     """
+    if evidence.losses.excess:
+        return Reason.LOST_RUNS
     if is_near and evidence.is_lopsided:
         return Reason.LOPSIDED_NOISE
     return Reason.HIDDEN_BY_BUDGET if is_hidden else Reason.NOISE
@@ -143,7 +155,9 @@ def _next_step(evidence: Evidence, reason: Reason) -> NextStep:
             step = NextStep.FIX_STUDY
             goes_on = evidence.may_be_chance and seeds < SEEDS_TO_TRUST_A_TIE
         case Reason.HIDDEN_BY_BUDGET:
-            step, goes_on = NextStep.LARGER_BUDGET, True
+            step, goes_on = NextStep.LARGER_BUDGET, seeds < SEEDS_TO_TRUST_A_TIE
+        case Reason.UNSEEDED | Reason.MIXED_LIBRARIES | Reason.NO_AREA:
+            step, goes_on = NextStep.FIX_STUDY, False
         case Reason.NOISE | Reason.LOPSIDED_NOISE if evidence.within is None:
             step, goes_on = NextStep.SET_MARGIN, True
         case _:
@@ -159,7 +173,8 @@ def rule_on_effect(evidence: Evidence) -> Verdict:
     if not (reason := _why_untrusted(evidence)):
         if evidence.shows_effect:
             ruling: EffectRuling = "helps" if evidence.is_gain else "hurts"
-            agrees = interval is None or evidence.excludes_zero
+            is_same_way = evidence.estimate.mean * evidence.t_test.mean > 0
+            agrees = interval is None or (evidence.excludes_zero and is_same_way)
             return Verdict(ruling, interval=interval, interval_agrees=agrees)
         if evidence.is_narrow and not evidence.is_mostly_unsolved:
             return Verdict("negligible", interval=interval)
@@ -167,7 +182,7 @@ def rule_on_effect(evidence: Evidence) -> Verdict:
         reason = _why_undecided(evidence, is_near=is_near, is_hidden=evidence.is_hidden_by_budget)
     agrees = not (evidence.basis and evidence.excludes_zero)
     # Two seeds say too little of the noise to give a number of seeds.
-    pilot = None if reason is Reason.TOO_FEW_SEEDS else evidence
+    pilot = None if reason in (Reason.TOO_FEW_SEEDS, Reason.LOST_RUNS) else evidence
     return Verdict("open", reason, _next_step(evidence, reason), interval, agrees, pilot=pilot)
 
 
@@ -196,7 +211,7 @@ def _rule_on_similar(evidence: Evidence, within: float, effect: Verdict) -> Verd
             return Verdict("supported", interval=effect.interval)
         is_near = not is_hidden and evidence.placement(within, firm=False) is not None
         reason = _why_undecided(evidence, is_near=is_near, is_hidden=is_hidden)
-    pilot = None if is_hidden or reason is Reason.TOO_FEW_SEEDS else evidence
+    pilot = None if is_hidden or reason in (Reason.TOO_FEW_SEEDS, Reason.LOST_RUNS) else evidence
     verdict = Verdict("open", interval=effect.interval, pilot=pilot, within=within)
     return _inconclusive(verdict, evidence, reason)
 
@@ -221,6 +236,9 @@ def rule_on_best(together: Sequence[Verdict], alone: Sequence[Verdict]) -> Verdi
         return Verdict("supported")
     if all(each.ruling == "not estimable" for each in together):
         return Verdict("inconclusive", measured[0].reason, next_step)
+    for each in measured:  # No number of seeds would beat such a rival.
+        if each.ruling == "not estimable" and each.is_settled:
+            return Verdict("inconclusive", each.reason, each.next_step)
     reason = next((each.doubt for each in together if each.doubt), Reason.NOISE)
     return Verdict("inconclusive", reason, NextStep.MORE_SEEDS)
 

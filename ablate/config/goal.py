@@ -100,6 +100,11 @@ class Goal(BaseModel, extra="forbid", frozen=True):
             return self.worst
         return self.height(self.worst)
 
+    @property
+    def takes_logarithm(self) -> bool:
+        """Whether the score is the mean logarithm of the metric."""
+        return self.scored_by == "area" and self.direction == "min"
+
     def height(self, value: float) -> float:
         """Return the height that a metric's `value` has in an area-under-the-curve score.
 
@@ -110,6 +115,11 @@ class Goal(BaseModel, extra="forbid", frozen=True):
         if self.direction == "max":
             return value
         return math.log(max(value, LEAST_IN_AREA)) if value >= 0 else math.nan
+
+    @property
+    def counts_own_epochs(self) -> bool:
+        """Whether others' code numbered the epochs, and so may have begun at 0."""
+        return self.open_ended and self.unit == "epoch"
 
     @property
     def watched(self) -> str | None:
@@ -191,14 +201,6 @@ def judge(curve: Iterable[Mapping[str, float]], goal: Goal) -> Judgement:
     return judgement._replace(score=score_of_curve(rows, judgement.steps, goal))
 
 
-def curve_score(values: list[float], steps: int, goal: Goal) -> float:
-    last = len(values) - 1
-    rows = [
-        {"step": steps - (last - n) * goal.eval_every, goal.metric: v} for n, v in enumerate(values)
-    ]
-    return score_of_curve(rows, steps, goal)
-
-
 def score_of_curve(rows: Iterable[Mapping[str, float]], steps: int, goal: Goal) -> float:
     """Return the metric's best value up to `steps`, or its mean height, as `goal.scored_by` says.
 
@@ -225,6 +227,7 @@ def score_of_curve(rows: Iterable[Mapping[str, float]], steps: int, goal: Goal) 
 def _follow(curve: Iterable[Mapping[str, float]], goal: Goal) -> Judgement:
     steps, final, streak_start, streak = 0, math.nan, 0, 0
     solved_step, best = None, BestEvaluation(goal) if goal.watched else None
+    first, times_met = None, 0  # the step of the first evaluation; those that met the threshold
     latest: dict[str, float] = {}  # of the metric and the losses, under an open-ended goal
     for row in curve:
         if row["step"] > goal.budget:
@@ -236,12 +239,14 @@ def _follow(curve: Iterable[Mapping[str, float]], goal: Goal) -> Judgement:
             return Judgement("diverged", steps, None, math.nan)
         if goal.metric not in row:
             continue
+        first = steps if first is None else first
         if best:
             best.see(row)
         final = best.score if best and goal.select else row[goal.metric]
         off_grid = steps == goal.budget and steps % goal.eval_every != 0 and not goal.open_ended
         if solved_step is None and not off_grid:
             streak = streak + 1 if goal.is_met(row[goal.metric]) else 0
+            times_met += streak > 0
             if streak == 1:
                 streak_start = steps
             if streak == EVALUATIONS_TO_SOLVE:
@@ -253,6 +258,10 @@ def _follow(curve: Iterable[Mapping[str, float]], goal: Goal) -> Judgement:
     else:
         if steps < goal.budget and not goal.open_ended:
             return Judgement("missing", steps, None, final)
+        if goal.open_ended and solved_step is None and steps and 0 < streak == times_met:
+            solved_step = streak_start  # It ended by itself once it had reached the target.
+    if solved_step is not None and first == 0 and goal.counts_own_epochs:
+        solved_step += 1  # Epoch 0 is the first that is done.
     if not all(map(math.isfinite, latest.values())):
         return Judgement("diverged", steps, None, math.nan)
     if goal.open_ended and goal.metric not in latest:

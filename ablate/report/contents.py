@@ -23,7 +23,7 @@ from ablate.report.figures.results import (
     forest_pictures,
     strip_picture,
 )
-from ablate.report.prose import answer, caveats, claims, findings, provenance
+from ablate.report.prose import alerts, answer, caveats, claims, findings, provenance
 from ablate.report.tables import effects as effect_tables
 from ablate.report.tables import results as result_tables
 from ablate.report.tables import setup
@@ -37,7 +37,7 @@ def compose(analysis: Analysis) -> Document:
     plan = analysis.plan
     return Document(
         f"{plan.name}: {plan.study}" if plan.name != plan.study else plan.name,
-        provenance.alerts(analysis),
+        alerts.alerts(analysis),
         list(filter(None, [plan.description, scope(analysis)])),
         list(filter(None, [progress(analysis)])),
         [section for section in _sections(analysis) if section.blocks],

@@ -15,6 +15,7 @@ from ablate.analysis.results.tables import RunKey
 T = TypeVar("T")
 NO_VALUE = "\N{EN DASH}"
 TICK = "\N{CHECK MARK}"
+LOST = "Lost"  # heads the count of lost runs, in every table
 PAPERS_TABLE = "results"  # the name of the one that must fit a column of a paper
 
 

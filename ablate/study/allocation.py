@@ -13,6 +13,7 @@ from ablate.analysis.contrasts import (
     questions,
 )
 from ablate.analysis.effects import Effect
+from ablate.analysis.results.curves import are_cut_off
 from ablate.analysis.study import Analysis
 from ablate.config.adaptive import Looks
 from ablate.config.plan import Plan
@@ -70,6 +71,7 @@ class SeedAllocator:
         """
         runs = analysis.results.runs
         seconds = (runs["seconds_per_step"] * runs["steps"].clip(lower=1)).fillna(0)
+        seconds += runs["startup_seconds"].fillna(0)
         usual = seconds.groupby([runs["task"], runs["variant"]]).mean()
         left = math.inf if self._looks.hours is None else 3600 * self._looks.hours
         left -= seconds_before + seconds.sum()
@@ -101,7 +103,7 @@ class SeedAllocator:
     def _next_looks(self, analysis: Analysis) -> Iterator[tuple[Tracked, int]]:
         """Yield each inconclusive comparison whose runs are all in, with its next seed count."""
         runs = analysis.results.runs
-        missing = runs[runs["outcome"] == "missing"]
+        missing = runs[(runs["outcome"] == "missing") & ~are_cut_off(runs)]
         gaps = missing.groupby(["task", "variant"])["seed"].min().to_dict()
         for comparison, _, reached in self.unsettled(analysis):
             last_seed = analysis.plan.seeds[reached - 1]

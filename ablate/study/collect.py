@@ -4,7 +4,7 @@ import math
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -23,13 +23,15 @@ from ablate.analysis.results.tables import (
 from ablate.code.kept import checkout_command
 from ablate.config.plan import Plan
 from ablate.console import count
-from ablate.errors import suggest
-from ablate.runs.folder import Result, Row
+from ablate.errors import InputError, suggest
+from ablate.runs.folder import Result, Row, Snapshot
+from ablate.runs.spec import RunSpec
 from ablate.study.grid import Grid
 from ablate.training.status import Status, status
 from ablate.training.weights import keeps_best
 
 _MOST_SOURCES = 3
+_SHORTEST_PACE = 0.2  # seconds; output that comes in one burst says nothing of the steps' time
 
 
 def collect(grid: Grid) -> Results:
@@ -40,11 +42,14 @@ def collect(grid: Grid) -> Results:
     measurements: list[tuple[Any, ...]] = []
     logged: dict[tuple[str, str], list[Result]] = defaultdict(list)  # by metric and task
     epochs: dict[str, set[int]] = defaultdict(set)  # their lengths in steps, by task
+    finished: dict[tuple[str, str], list[tuple[RunSpec, Result]]] = defaultdict(list)
     for key in grid.plan.run_keys():
         record: dict[str, Any] = dict(zip(RUN_KEY, key, strict=True), outcome="missing", steps=0)
         if spec := specs.get(key):
             run = spec.folder.read()
-            record |= _record(state := status(spec, run))
+            record |= _record(state := status(spec, run), run)
+            if run.result and record["outcome"] != "missing":
+                finished[key[:2]].append((spec, run.result))
             if record["outcome"] != "missing" or not spec.goal.open_ended:
                 curves.add(len(runs), run.until(record["steps"]))
                 if run.result and run.result.source:
@@ -58,12 +63,18 @@ def collect(grid: Grid) -> Results:
             ]
         runs.append(record)
 
+    unseeded = {pair: _why_unseeded(each) for pair, each in finished.items()}
+    for record in runs:
+        pair = record["variant"], record["task"]
+        record["unseeded"] = unseeded.get(pair, "")
+        if record.pop("has_failed", False) and pair in finished:  # So it is no fault of the set-up.
+            record["ending"] = "crashed"
     run_table = with_types(pd.DataFrame(runs), RUN_COLUMNS)
     measured = with_types(
         pd.DataFrame(measurements, columns=MEASUREMENT_COLUMNS), MEASUREMENT_COLUMNS
     )
     points = curves.table(grid.plan, run_table)
-    plan = _as_read(fit_goals(grid.plan, points), logged)
+    plan = fit_goals(_as_read(grid.plan, logged), points)
     remarks = [*plan.remarks, *_epoch_lengths(epochs), *_selections(grid, run_table)]
     remarks += [*_absent_metrics(plan, run_table, points), *_doubtful_scores(plan, run_table)]
     plan = plan.model_copy(update={"remarks": remarks})
@@ -80,7 +91,7 @@ def _selections(grid: Grid, runs: pd.DataFrame) -> Iterator[str]:
             continue
         yield f"On {task}, a run's final {goal.metric} is the one where its {goal.select} was best."
         if any(spec.task == task and spec.probes and not keeps_best(spec) for spec in grid.runs):
-            yield f"On {task}, probes measure the last weights. train.keep=best gives the scored."
+            yield f"On {task}, probes measure the last weights, and not the scored ones."
         ended = runs[runs["task"].eq(task) & runs["outcome"].eq("unsolved")]
         if unscored := int(ended["final"].isna().sum()):
             yield (
@@ -105,12 +116,6 @@ def _doubtful_scores(plan: Plan, runs: pd.DataFrame) -> Iterator[str]:
                 f"{ended['steps'].max():,}. Each area is over the run's own length, which favours "
                 "the longer."
             )
-        is_share = len(ended) and ended["final"].dropna().between(0, 1).all()
-        if goal.scored_by in ("last", "best") and is_share and plan.within.get(task, 0) >= 1:
-            yield (
-                f"On {task}, `within` is {plan.within[task]:g} and every {goal.metric} lies "
-                "between 0 and 1, so any effect would pass for negligible. For a point, give 0.01."
-            )
 
 
 def _epoch_lengths(epochs: dict[str, set[int]]) -> Iterator[str]:
@@ -126,6 +131,11 @@ def _as_read(plan: Plan, logged: dict[tuple[str, str], list[Result]]) -> Plan:
     for (metric, task), results in logged.items():
         if len(units := {result.unit for result in results}) == 1:
             goals[task] = goals[task].model_copy(update={"unit": units.pop()})
+        elif goals[task].by_steps:
+            raise InputError(
+                f"On {task}, some runs count epochs and others steps, so their times to solve "
+                "cannot be compared. Log them alike, or add task.score=last."
+            )
         else:
             remarks.append(f"On {task}, some curves count epochs and others steps.")
         # Paths and notices differ by dates and seeds, which would make a remark of each run.
@@ -137,11 +147,31 @@ def _as_read(plan: Plan, logged: dict[tuple[str, str], list[Result]]) -> Plan:
     return plan.model_copy(update={"tasks": goals, "remarks": list(dict.fromkeys(remarks))})
 
 
-def _record(run: Status) -> dict[str, Any]:
-    record = {"run_id": run.spec.run_id, "error": run.reason, **run.judgement._asdict()}
+def _why_unseeded(runs: list[tuple[RunSpec, Result]]) -> str:
+    """Return why the seed does not set a script's finished runs apart, or "" if it may."""
+    first, last = (spec.config.curve_settings() | {"seed": 0} for spec, _ in (runs[0], runs[-1]))
+    seen = {frozenset(result.seeds) for _, result in runs if result.seeds is not None}
+    if len(runs) < 2 or "script" not in first or len(seen) > 1:
+        return ""
+    if first == last:
+        return "is never given its seed"
+    if all(result.seeds for _, result in runs):
+        return f"seeds every run with {', '.join(map(str, sorted(seen.pop())[:3]))}"
+    return ""
+
+
+def _record(run: Status, snapshot: Snapshot) -> dict[str, Any]:
+    judgement, goal = run.judgement, run.spec.goal
+    if run.result and goal.open_ended and judgement.outcome == "solved":
+        judgement = snapshot.judge(goal.model_copy(update={"unit": run.result.unit}))
+    record = {"run_id": run.spec.run_id, "error": run.reason, **judgement._asdict()}
     if result := run.result:
         has_failed = result.state == "failed" and not run.is_done
+        has_trained = bool(snapshot.rows or len(result.pace) > 1) and not result.has_ended
+        is_cut_off = has_failed and judgement.outcome == "missing"
         record |= {
+            "has_failed": is_cut_off,
+            "ending": "crashed" if is_cut_off and has_trained else "",
             "error": result.error if has_failed else run.reason,
             "stale": run.is_stale,
             "backend": result.backend,
@@ -150,15 +180,34 @@ def _record(run: Status) -> dict[str, Any]:
             "processor": result.processor,
             "parameters": result.parameters,
             "trainable_parameters": result.trainable_parameters,
-            "seconds_per_step": _per_step(result.seconds, result),
+            **_times(result),
             "processor_seconds_per_step": _per_step(result.processor_seconds, result),
             "note": "; ".join(filter(None, [run.fault, run.caveat])),
-            "versions": ", ".join(f"{name} {number}" for name, number in result.versions.items()),
+            "versions": _as_text(result.versions),
+            "libraries": _as_text(result.libraries and result.libraries | result.versions),
+            "source": result.quote,
+            "warnings": "\n".join(result.warnings),
             "git_commit": result.git_commit,
         }
         if tree := result.revision.get("tree"):
             record["checkout"] = checkout_command(run.spec.results_dir, tree)
     return record
+
+
+def _as_text(versions: Mapping[str, str]) -> str:
+    return ", ".join(f"{name} {number}" for name, number in versions.items())
+
+
+def _times(result: Result) -> dict[str, float]:
+    """Return a run's time per step: without a script's start-up, if it was seen to take them."""
+    if len(result.pace) > 1:
+        (first, began), (last, ended) = result.pace[0], result.pace[-1]
+        # What it printed may count other things than its curve does, such as an epoch's batches.
+        if first < last and abs(last - result.steps) <= 1 and ended - began >= _SHORTEST_PACE:
+            pace = (ended - began) / (last - first)
+            start_up = max(0.0, result.seconds - pace * result.steps)
+            return {"seconds_per_step": pace, "startup_seconds": start_up}
+    return {"seconds_per_step": _per_step(result.seconds, result)}
 
 
 def _per_step(seconds: float | None, result: Result) -> float:

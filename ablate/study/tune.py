@@ -9,7 +9,7 @@ from typing import Annotated, Any, NamedTuple, Self
 from pydantic import Field, model_validator
 
 from ablate.config.adaptive import Trial, TunedTask, describe_trial
-from ablate.config.goal import Direction, Goal, direction_of, split_of
+from ablate.config.goal import Direction, Goal, required_direction, split_of
 from ablate.config.overrides import dotted
 from ablate.config.schema import Schema, validated
 from ablate.errors import InputError, naming
@@ -53,6 +53,7 @@ class _Keys(Schema):
 
     by: Annotated[str, Field(min_length=1)] | None = None
     direction: Direction | None = None
+    on_score: bool = False
     seeds: Any = 2
     trials: Annotated[int, Field(ge=2, le=MOST_TRIALS)] | None = None
 
@@ -64,6 +65,7 @@ class Tune(NamedTuple):
     by: str | None
     direction: Direction | None
     seeds: int | SeedList
+    on_score: bool = False  # whether it may choose by the very metric that is scored
 
     def seeds_beside(self, used: Collection[int]) -> list[int]:
         """Return the seeds for tuning runs, disjoint from `used`, the seeds of the main runs."""
@@ -97,13 +99,17 @@ class Tune(NamedTuple):
                 f"tune.by: choosing by {by} would flatter the test score. Use a metric of the "
                 "validation data, such as val_loss, or else train_loss."
             )
+        if fold(by) == fold(goal.metric) and is_validated and not self.on_score:
+            raise InputError(
+                f"tune: choosing by {by} would flatter the score, which is {by} too. Score a "
+                "metric of the test data, or add study.tune.by=train_loss. If there is no such "
+                "metric, add study.tune.on_score=true."
+            )
         known = {goal.select: goal.select_direction}
         known |= dict.fromkeys([goal.metric, f"val_{goal.metric}"], goal.direction)
-        if not (direction := self.direction or known.get(by) or direction_of(by)):
-            raise InputError(
-                f"The name {by} does not say whether more is better. Set tune.direction to max "
-                "or min."
-            )
+        direction = (
+            self.direction or known.get(by) or required_direction(by, "study.tune.direction")
+        )
         reading = "area" if goal.by_steps else goal.scored_by
         return TunedTask(by=by, direction=direction, reading=reading)
 
@@ -127,7 +133,7 @@ def read_tune(value: object) -> Tune:
     trials = list(_distinct(_drawn(choices, keys.trials) if keys.trials else _every(choices)))
     if len(trials) < 2:
         raise ValueError("there is only one trial, and so nothing to choose. Give more values")
-    return Tune(trials, keys.by, keys.direction, keys.seeds)
+    return Tune(trials, keys.by, keys.direction, keys.seeds, keys.on_score)
 
 
 def _choices(key: str, value: object) -> list[Any] | Range:
@@ -135,7 +141,7 @@ def _choices(key: str, value: object) -> list[Any] | Range:
         with naming(f"tune.{key}"):
             return validated(Range, value)
     if not isinstance(value, list) or not value:
-        cause = "is not one of by, direction, seeds and trials, so it is a setting"
+        cause = "is not one of by, direction, seeds, trials and on_score, so it is a setting"
         raise InputError(
             f"tune.{key} {f'cannot be {value!r:.60}' if '.' in key else cause}. Give it a list of "
             "values, as in [1e-3, 1e-2], or a range such as {log: [1e-4, 1e-1]}."

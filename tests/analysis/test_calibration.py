@@ -119,3 +119,8 @@ def test_a_large_effect_is_found_and_soon():
     effect = 2 * math.sqrt(2)  # 2 standard deviations of a pair's difference
     assert error_rates.power(effect, 5, 200) >= 0.95
     assert error_rates.seeds_to_find(effect, 200)[0] <= 7
+
+
+@pytest.mark.parametrize("seeds", [5, 12])
+def test_a_variant_that_loses_a_third_of_its_runs_is_not_said_to_help(seeds):
+    assert error_rates.lossy_verdicts(seeds, 200, base_loses=0.05)["helps"] <= 0.05

@@ -18,12 +18,15 @@ def pair():
 
 
 def costs_of(results, **columns):
-    analysis = Analysis(with_columns(results, **columns))
+    analysis = Analysis(with_columns(results, **{"startup_seconds": sides(0, 0)} | columns))
     return analysis.size_of(analysis.effects[0]), analysis.time_of(analysis.effects[0])
 
 
 def sides(base, other):
     return lambda variant, seed: other if variant == "B" else base
+
+
+UNKNOWN = sides(math.nan, math.nan)
 
 
 @pytest.mark.parametrize(
@@ -67,7 +70,23 @@ def test_times_on_different_backends_are_not_compared(pair):
 def test_start_up_does_not_make_a_shorter_run_costly():
     epochs = {"A": 20, "B": 4}
     results = logged(PAIR, lambda v, s: {METRIC: learning(v, s, steps=range(1, epochs[v] + 1))})
-    assert costs_of(results, seconds_per_step=lambda v, s: (10 + epochs[v]) / epochs[v])[1] is None
+    gross = {"seconds_per_step": lambda v, s: (10 + epochs[v]) / epochs[v]}
+    assert costs_of(results, startup_seconds=UNKNOWN, **gross)[1] is None
+
+
+def test_times_that_include_start_up_give_no_effect_at_equal_time(pair):
+    _, time = costs_of(pair, seconds_per_step=sides(1, 2), startup_seconds=UNKNOWN)
+    assert time == (pytest.approx(2), None, True)
+
+
+def test_a_clock_that_the_script_logs_is_preferred():
+    def log(variant, seed):
+        pace = {"A": 1000, "B": 4000}[variant]
+        clock = {epoch: 60_000 + pace * epoch for epoch in range(1, 9)}
+        return {METRIC: {epoch: seed + epoch * pace / 1000 for epoch in clock}, "train/time": clock}
+
+    _, time = costs_of(logged(PAIR, log), seconds_per_step=sides(1, 1.5), startup_seconds=UNKNOWN)
+    assert (time.ratio, time.at_equal_time.size) == pytest.approx((4, 0))
 
 
 @pytest.mark.parametrize("first_epoch", [0, 1])
@@ -85,7 +104,7 @@ def test_the_difference_at_equal_time(first_epoch, seconds, gain):
 
 
 def test_no_difference_is_given_before_the_first_evaluation(pair):
-    assert costs_of(pair, seconds_per_step=sides(1, 5))[1] == (pytest.approx(5), None)
+    assert costs_of(pair, seconds_per_step=sides(1, 5))[1] == (pytest.approx(5), None, False)
 
 
 def test_with_a_threshold_times_to_solve_are_compared_up_to_one_limit():

@@ -132,8 +132,8 @@ def test_a_final_metric_gives_differences():
     assert effects["ratio"].isna().all()
 
 
-@pytest.mark.parametrize(("worst", "seeds", "difference"), [(100, 3, 32), (None, 2, 3)])
-def test_a_diverged_run_takes_the_worst_value_or_loses_its_seed(worst, seeds, difference):
+@pytest.mark.parametrize(("worst", "seeds", "difference"), [(100, 3, 32), (None, 3, 3)])
+def test_a_diverged_run_takes_the_worst_value_or_is_left_out_of_the_size(worst, seeds, difference):
     plan = named_plan(["A", "B"], 3, BY_FINAL.model_copy(update={"worst": worst}))
     final = {"A": [10, 10, 10], "B": [12, 14, "diverged"]}
     effect = effects_of(plan, lambda variant, seed: final[variant][seed]).loc["B vs A"]

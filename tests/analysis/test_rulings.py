@@ -60,8 +60,8 @@ def test_the_t_test_rules_until_the_exact_one_can_reach_the_familys_level(seeds,
     [
         ([10, 11], [1, 2.1], BY_FINAL, "too few seeds"),
         ([10, 11, 12], [1, 2, 3], BY_FINAL, "no spread"),
-        ([10, 11, 12, 13], [1, 2.1, 3, "diverged"], BY_FINAL, "irregular runs"),
-        ([10, 11, 12, 13], [1, 2.1, 3, np.nan], BY_FINAL, "irregular runs"),
+        ([10, 11, 12, "diverged"], [1, 2.1, 3, 4], BY_FINAL, "irregular runs"),
+        ([10, 11, 12, np.nan], [1, 2.1, 3, 4], BY_FINAL, "irregular runs"),
         ([3900, 3800, "unsolved", 3700], [100, 110, 105, 100], TO_SOLVE, "irregular runs"),
         ([10, 10.01, 10, 9.99, 10], [9, 8, 9.8, 8.5, 7.9], BY_FINAL, "lopsided noise"),
     ],
@@ -140,19 +140,18 @@ def test_the_overall_effect_is_the_mean_probability_of_improvement():
     assert [each.effect.verdict.ruling for each in overall] == ["helps", "open"]
 
 
-@pytest.mark.parametrize(("score", "seeds"), [("area", 3), ("best", 4)])
-def test_a_run_that_ended_well_without_a_score_bars_the_t_test(score, seeds):
+@pytest.mark.parametrize(
+    ("score", "expected"),
+    [("area", (3, "not estimable", "")), ("best", (4, "open", "irregular runs"))],
+)
+def test_a_run_that_ended_well_without_a_score_bars_the_t_test(score, expected):
     """It takes `worst`, unless it is an area that a loss below 0 has left without a logarithm."""
     plan = named_plan("AB", 4, BY_FINAL.model_copy(update={"score": score, "worst": 9.0}))
     runs = runs_from(plan, lambda variant, seed: 1.0)
     runs["score"] = (runs["variant"] == "B") * (8 + runs["seed"] / 100) + runs["seed"] / 10
     runs.loc[runs.index[-1], "score"] = float("nan")
     effect = estimate_effects(plan, runs).iloc[0]
-    assert (effect["seeds"], effect["verdict"], effect["doubt"]) == (
-        seeds,
-        "open",
-        "irregular runs",
-    )
+    assert (effect["seeds"], effect["verdict"], effect["doubt"]) == expected
 
 
 @pytest.mark.filterwarnings("error")

@@ -10,9 +10,9 @@ from scipy import stats
 from ablate.analysis.study import Analysis
 from ablate.config.plan import Claim, Variant
 from ablate.report import print_summary, write_report
+from ablate.report.prose.alerts import alerts
 from ablate.report.prose.caveats import caveats
 from ablate.report.prose.claims import claim_tables
-from ablate.report.prose.provenance import alerts
 from tests.support.open_ended import METRIC, learning, logged, script_plan, with_columns
 
 
@@ -92,6 +92,7 @@ def test_size_and_time_stand_beside_the_effect():
         logged(script_plan("N"), log),
         trainable_parameters=lambda v, seed: 1500 if "-N" in v else 1000,
         seconds_per_step=lambda v, seed: 2 if "-N" in v else 1,
+        startup_seconds=lambda v, seed: 30,
     )
     text = " ".join(statement.text for statement in caveats(Analysis(results)))
     assert "trainable parameters changes with N (+50%)" in text

@@ -16,6 +16,7 @@ from ablate.report.wording.phrases import AS_LOGGED, missing_intervals, sizes_by
 from ablate.report.wording.protocol import describe_finding
 from ablate.report.wording.reasons import WORDINGS
 from tests.report.designs import design_plan, page, trained
+from tests.support.open_ended import with_columns
 from tests.support.simulation import (
     BY_FINAL,
     TO_SOLVE,
@@ -31,9 +32,9 @@ QUIET = [10, 10.01, 10, 9.99, 10]
 BETTER = Claim(text="B is better.", task="copy", variant="B", expect="better")
 
 
-def ending_at(first, second, claim=BETTER, **fields):
+def ending_at(first, second, claim=BETTER, goal=BY_FINAL, **fields):
     """Return a study of A and B with these final errors. None is a run that is missing."""
-    plan = named_plan("AB", len(first), BY_FINAL, claims=[claim], **fields)
+    plan = named_plan("AB", len(first), goal, claims=[claim], **fields)
 
     def curve(variant, task, seed, steps):
         final = {"A": first, "B": second}[variant][seed]
@@ -56,10 +57,12 @@ def measured(name="m", x=math.nan, variants="AB"):
 
 
 NEVER = [math.inf]
+CLEAR = ending_at([10, 11, 12], [1, 2.1, 3])
+BY_AREA = BY_FINAL.model_copy(update={"score": "area"})
 # Reason -> a study whose claim has it, the next step, and words that its report must have.
 CASES = {
     Reason.NO_SEEDS: (
-        lambda: ending_at([1, 2, 3, 4], [math.nan] * 4),
+        lambda: ending_at([math.nan] * 4, [math.nan] * 4),
         SEEDS | FIX,
         "no seed has a score for every variant compared",
     ),
@@ -77,6 +80,26 @@ CASES = {
         lambda: ending_at([2, 3, 4], [5, 5, 5]),
         FIX,
         "as it includes a variant whose seeds are all one run",
+    ),
+    Reason.UNSEEDED: (
+        lambda: with_columns(CLEAR, unseeded=lambda v, seed: "is never given its seed"),
+        FIX,
+        "The script is never given its seed.",
+    ),
+    Reason.MIXED_LIBRARIES: (
+        lambda: with_columns(CLEAR, libraries=lambda v, seed: f"scorer {'AB'.index(v)}.0"),
+        FIX,
+        "It is 0.0 for A (seeds 0 to 2); 1.0 for B (seeds 0 to 2).",
+    ),
+    Reason.NO_AREA: (
+        lambda: ending_at([10, 11, 12], [1, 2, -0.5], goal=BY_AREA),
+        FIX,
+        "so it has no mean logarithm",
+    ),
+    Reason.LOST_RUNS: (
+        lambda: ending_at(range(20, 32), [1.5 * n for n in range(11)] + [math.nan]),
+        SEEDS,
+        "One side lost more runs, so it cannot be called better",
     ),
     Reason.TOO_FEW_SEEDS: (
         lambda: ending_at([10, 11], [1, 2.1]),
@@ -100,7 +123,7 @@ CASES = {
     ),
     Reason.HIDDEN_BY_BUDGET: (
         lambda: solved_at([3500, 3600, *NEVER * 6], [3600, 3500, *NEVER * 6]),
-        SEEDS | BUDGET,
+        BUDGET,
         "Most runs are unsolved, so the budget hides how far they differ.",
     ),
     Reason.NOISE: (

@@ -41,7 +41,7 @@ def with_each_seed_broken():
 
 def test_a_switch_with_no_complete_seed_is_given_pair_by_pair():
     analysis = with_each_seed_broken()
-    assert answer.grid(analysis).findings[0][0][:3] == ("not estimable", "", "no complete seed")
+    assert answer.grid(analysis).findings[0][0][:2] == ("open", "")
     text, headline = findings(analysis)[0]
     assert headline == "Pair by pair."
     assert "A gives +10.0 to +20.0 points and B gives +10.0 points." in text
@@ -59,7 +59,8 @@ def test_a_difference_that_is_not_that_of_the_means_is_explained():
 
 def test_the_method_counts_each_kind_of_lost_run():
     text = method(with_each_seed_broken()).text
-    for kind in ("diverged", "failed", "had not finished"):
+    assert "A run that diverged (1 of 12) ranks below every finished run in the tests" in text
+    for kind in ("failed", "had not finished"):
         assert f"A run that {kind} (1 of 12) is left out." in text
     assert "Each was to be trained with 3 seeds" in text
 
@@ -109,11 +110,13 @@ def test_a_ratio_to_runs_that_never_solve_is_a_bound(unsolved, sign, extent):
 @pytest.mark.parametrize(
     ("metric", "first", "last", "shown"),
     [
-        ("error_rate", 0.4, 0.02, "2.0%"),
-        ("error_rate", 35, 0.8, "0.8%"),
-        ("error_rate", 2.5, 0.8, "0.800"),
+        ("val_acc", 0.4, 0.02, "2.0%"),
+        ("val_acc", 35, 0.8, "0.8%"),
+        ("val_acc", 2.5, 0.8, "0.800"),
+        ("error_rate", 0.9, 0.8, "0.800"),
+        ("top1_error", 0.9, 0.8, "0.800"),
         ("error_rate_pct", 0.9, 0.8, "0.8%"),
-        ("val_wer", 1.3, 0.25, "25.0%"),
+        ("val_wer", 1.3, 0.25, "0.250"),
         ("bit_errors", 40, 12, "12.0"),
         ("bit_error", 40, 12, "12.0"),
         ("top5_reward", 0.1, 0.5, "0.500"),

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from itertools import repeat
-from statistics import median_high
 
 import pandas as pd
 
@@ -23,8 +22,6 @@ from ablate.config.goal import LOSSES, NO_BUDGET, Goal, Judgement, judge
 from ablate.config.plan import Plan
 from ablate.errors import InputError, suggest
 from ablate.logs.curves import as_rows
-
-SHORT = 0.8  # of the usual length
 
 
 def results_from_curves(curves: pd.DataFrame, plan: Plan) -> Results:
@@ -86,8 +83,11 @@ def fit_goals(plan: Plan, curves: pd.DataFrame) -> Plan:
             scored = curves[["variant", "seed", "step"]][is_scored]
             by_run = scored.sort_values("step").groupby(["variant", "seed"], observed=True)
             gaps = by_run["step"].diff().dropna()
+            longest = max(1, int(curves["step"][is_own].max())) if is_own.any() else 1
+            if goal.counts_own_epochs and goal.by_steps and scored["step"].min() == 0:
+                longest += 1  # Epoch 0 is the first that is done.
             fitted = {
-                "budget": max(1, int(curves["step"][is_own].max())) if is_own.any() else 1,
+                "budget": longest,
                 "eval_every": max(1, int(gaps.median())) if len(gaps) else 1,
             }
             goals[task] = goal.model_copy(update=fitted)
@@ -197,26 +197,9 @@ def _require_metrics(
             )
 
 
-def short_runs(ends: Mapping[RunKey, int]) -> dict[RunKey, int]:
-    """Map each run that ended well before comparable runs to their usual last step.
-
-    `ends` has each run's last step. A variant whose seeds all end early is not counted, since one
-    with larger batches takes fewer steps.
-    """
-    groups: dict[tuple[str, ...], list[int]] = defaultdict(list)
-    for (variant, task, _), end in ends.items():
-        groups[task,].append(end)
-        groups[task, variant].append(end)
-    middle = {key: median_high(group) for key, group in groups.items()}
-    longest = {key: max(group) for key, group in groups.items()}
-    short = {}
-    for (variant, task, seed), end in ends.items():
-        usual = middle[task,]
-        if len(groups[task, variant]) > 1:
-            usual = max(middle[task, variant], min(longest[task, variant], usual))
-        if end < SHORT * usual:
-            short[variant, task, seed] = usual
-    return short
+def are_cut_off(runs: pd.DataFrame) -> "pd.Series[bool]":
+    """Return a mask of the runs that crashed in training, or whose curves were cut short."""
+    return runs["outcome"].eq("missing") & (runs["ending"].eq("crashed") | are_short(runs["error"]))
 
 
 def are_short(errors: pd.Series) -> pd.Series:

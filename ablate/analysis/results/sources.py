@@ -149,6 +149,7 @@ def merge_plans(plans: Mapping[str, Plan]) -> Plan:
             "tasks": tasks,
             "seeds": sorted({seed for plan in every for seed in plan.seeds}),
             "excluded": [(v, task) for v in variants for task in tasks if (v, task) not in planned],
+            "unpaired": _united_counts(plan.unpaired for plan in every),
             "ladder": Ladder(label=ladders[0].label, rungs=rungs) if ladders else None,
             "notes": {heading: text for plan in every for heading, text in plan.notes.items()},
             "remarks": _distinct(remark for plan in every for remark in plan.remarks),
@@ -186,6 +187,7 @@ def as_swept(plan: Plan, stored: Mapping[str, Plan]) -> Plan:
             )
         if _rule(swept.tuning) != _rule(plan.tuning):
             raise InputError(f"{source} was not tuned as the study is. {fix}")
+    plan = plan.model_copy(update={"unpaired": _united_counts(p.unpaired for p in stored.values())})
     if not plan.tuning or not (tuning := _united_tuning(stored)):
         return plan
     # A study file says what is tried, and only a report what came of it.
@@ -199,11 +201,17 @@ def _rule(rule: Looks | Tuning | None) -> str:
     return f"{rule.trials} on seeds {rule.seeds}" if rule else "fixed"
 
 
-def united_looks(every: list[Looks]) -> Looks:
-    allotted: dict[str, dict[str, int]] = {}
-    for task, counts in (each for looks in every for each in looks.allotted.items()):
-        known = allotted.setdefault(task, {})
+def _united_counts(every: Iterable[Mapping[str, Mapping[str, int]]]) -> dict[str, dict[str, int]]:
+    """Return the largest of several counts of seeds, by task and variant."""
+    united: dict[str, dict[str, int]] = {}
+    for task, counts in (entry for each in every for entry in each.items()):
+        known = united.setdefault(task, {})
         known |= {variant: max(count, known.get(variant, 0)) for variant, count in counts.items()}
+    return united
+
+
+def united_looks(every: list[Looks]) -> Looks:
+    allotted = _united_counts(looks.allotted for looks in every)
     # The one that went furthest knows the cap, and whether it ended the study.
     furthest = max(every, key=lambda looks: sum(sum(c.values()) for c in looks.allotted.values()))
     return furthest.model_copy(update={"allotted": allotted})

@@ -28,6 +28,12 @@ OPTIONAL_RUN_COLUMNS = [
     "score",  # under `task.score: best` or `area`
     "processor",  # such as "AMD EPYC 7B13"; joined like `device`
     "checkout",  # the command that checks out its code, if the study varies code
+    "ending",  # of a missing run: crashed, if it failed in training; running, if its log says so
+    "source",  # the file, line number and text that its score was read from
+    "warnings",  # doubts about its score, one on each line
+    "libraries",  # each that it imported, written like `versions`
+    "unseeded",  # why the seed does not set its script's runs apart
+    "startup_seconds",  # a script's time outside its steps, if `seconds_per_step` leaves it out
 ]
 RUN_COLUMNS = [
     "run_id",
@@ -56,6 +62,7 @@ REAL_COLUMNS = {
     "seconds_per_step",
     "processor_seconds_per_step",
     "trainable_parameters",
+    "startup_seconds",
 }
 
 

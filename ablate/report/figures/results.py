@@ -37,7 +37,7 @@ from ablate.report.figures.curves import plot_curve
 from ablate.report.figures.facets import ROW_HEIGHT, Facet, Facets, columns_for, rows_that_fit
 from ablate.report.tables.effects import headline_effects
 from ablate.report.wording import names, phrases
-from ablate.report.wording.phrases import NOT_ESTIMABLE, Scale, sentences, task_label, when
+from ablate.report.wording.phrases import Scale, sentences, task_label, when
 from ablate.report.wording.scales import heading, score_scales
 
 MOST_BANDS = 4  # variants whose ranges can overlap and still be told apart
@@ -68,6 +68,7 @@ def forest_pictures(analysis: Analysis) -> Iterator[Picture]:
     note = sentences(
         f"Estimates with {phrases.confidence(effects)} intervals.",
         phrases.missing_intervals(effects),
+        when(any(e.survivors for e in effects), "They leave out the seeds that lost a run."),
         when(any(effect.is_significant for effect in effects), "A filled dot is a settled effect."),
         when(
             len(rows) < planned,
@@ -115,7 +116,10 @@ def _draw_effects(
         if not effect.has_size:
             backing = {"facecolor": PAPER, "linewidth": 0, "edgecolor": "none", "pad": 1}
             middle = sum(limits) / 2
-            ax.text(middle, y, NOT_ESTIMABLE, color=MUTED, ha="center", va="center", bbox=backing)
+            text = effect.verdict.ruling + when(
+                effect.losses, f", {phrases.lost_cell(effect)} lost"
+            )
+            ax.text(middle, y, text, color=MUTED, ha="center", va="center", bbox=backing)
             continue
         colour = look[effect.contrast.subject].colour if effect.contrast.family == "pair" else INK
         bounds = when(effect.verdict.interval, f" ({phrases.interval(effect, scale)})")

@@ -13,7 +13,7 @@ from ablate.analysis.study import Analysis, analyse
 from ablate.report.document import Answer, Finding, Statement, Strong, Subject, Table, one_line
 from ablate.report.formats.markdown import answer_table
 from ablate.report.prose import answer, caveats, findings
-from ablate.report.prose.provenance import alerts
+from ablate.report.prose.alerts import alerts
 from ablate.report.tables.results import headline_tables
 from ablate.report.wording.protocol import progress, scope
 

@@ -21,9 +21,9 @@ from ablate.config.goal import Goal
 from ablate.config.plan import Plan
 from ablate.report.document import MOST_ACROSS, Answer, Document, Ruling, Strong, run_anchor
 from ablate.report.figures.axes import COLOURS
+from ablate.report.prose.alerts import alerts
 from ablate.report.prose.answer import in_sentences
 from ablate.report.prose.caveats import caveats
-from ablate.report.prose.provenance import alerts
 from ablate.report.tables.results import headline_tables
 from ablate.report.wording import names
 from ablate.report.wording.phrases import number
@@ -31,7 +31,7 @@ from ablate.report.wording.protocol import progress, runs_with_states
 
 SWEEP = "ablate sweep "
 REPEAT_FOLDER = "repeat"  # In its own folder, a sweep would find a finished run done.
-FAULTS = ("failed", "short", "left out", "diverged", "no score")
+FAULTS = ("failed", "crashed", "short", "left out", "diverged", "no score")
 
 
 def page(
@@ -103,6 +103,7 @@ class RunEntry(NamedTuple):
     run_id: str
     state: str
     result: str
+    source: str  # the line that its score was read from
     error: str
     commands: list[tuple[str, str]]  # what each is for, and the command
 
@@ -141,9 +142,9 @@ def tally(runs: list[RunEntry]) -> str:
 def _run(plan: Plan, row: dict[Any, Any]) -> RunEntry:
     key, goal = (row["variant"], row["task"], row["seed"]), plan.tasks[row["task"]]
     commands = list(_commands(plan, key, row))
-    error = "; ".join(filter(None, [row["error"], row["note"]]))
+    error = "; ".join(filter(None, [row["error"], row["note"], *row["warnings"].splitlines()]))
     result = _result(row, goal, names.metric(plan, goal.metric))
-    return RunEntry(key, row["run_id"], _state(row, goal), result, error, commands)
+    return RunEntry(key, row["run_id"], _state(row, goal), result, row["source"], error, commands)
 
 
 def _state(row: dict[Any, Any], goal: Goal) -> str:

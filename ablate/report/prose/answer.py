@@ -11,7 +11,7 @@ from ablate.analysis.verdict import EffectRuling, Reason
 from ablate.config.plan import Plan
 from ablate.console import count
 from ablate.report.document import Answer, Finding, Subject
-from ablate.report.prose.provenance import alerts
+from ablate.report.prose.alerts import alerts
 from ablate.report.wording import names, phrases, protocol, reasons
 from ablate.report.wording.phrases import NOT_ESTIMABLE, Scale, sentences, when
 from ablate.report.wording.scales import score_scales
@@ -103,6 +103,7 @@ def _finding(plan: Plan, effect: Effect, scale: Scale) -> Finding:
         or reasons.wording(verdict).in_grid
         or when(effect.seeds_left_out or plan.looks, count(effect.seeds, "seed"))
     )
+    qualifier = "; ".join(filter(None, [phrases.losses(effect), qualifier]))
     return Finding(verdict.ruling, phrases.short_size(effect, scale), qualifier, detail)
 
 
@@ -114,7 +115,8 @@ def _overall(row: AnswerRow, overall: dict[str, Overall]) -> Finding:
     low, high = found.interval
     detail = when(found.effect.verdict.interval, f"{low:.0%} to {high:.0%}")
     fewer = when(len(found.tasks) < len(row.effects), f"on {count(len(found.tasks), 'task')}")
-    return Finding(found.effect.verdict.ruling, f"{found.probability:.0%}", fewer, detail)
+    qualifier = "; ".join(filter(None, [phrases.losses(found.effect), fewer]))
+    return Finding(found.effect.verdict.ruling, f"{found.probability:.0%}", qualifier, detail)
 
 
 def _note(analysis: Analysis, shown: list[AnswerRow], planned: int) -> str:
@@ -125,15 +127,29 @@ def _note(analysis: Analysis, shown: list[AnswerRow], planned: int) -> str:
     is_averaged = any(effect.contrast.family == "main" for effect in effects)
     design = "add_one" if plan.design == "factorial" and not is_averaged else plan.design
     others = when(len(plan.factors) > 1, OTHER_SWITCHES.get(design, ""))
-    switches = (e for row in shown if row.question.factor for e in row.effects.values())
+    levels = {
+        row.question.factor: len(plan.factors.get(row.question.factor or "", ())) for row in shown
+    }
+    switches = (
+        e for row in shown if levels[row.question.factor] == 2 for e in row.effects.values()
+    )
+    larger = [names.switch(plan, str(factor)) for factor, size in levels.items() if size > 2]
     partial = {names.task(plan, e.task): None for e in switches if e.contrast.family != "main"}
     rulings = {effect.verdict.ruling for effect in effects}
-    at_odds = {effect.verdict.ruling for effect in effects if not effect.verdict.interval_agrees}
+    at_odds = {e.verdict.ruling for e in effects if not (e.verdict.interval_agrees or e.losses)}
     return sentences(
         when(others, f"Each switch is on against off, {others}."),
         f"Some combinations are not run on {phrases.some(partial)}, so there the others are off."
         if others and is_averaged and partial
         else "",
+        when(
+            larger and is_averaged,
+            f"The levels of {phrases.some(larger)} are compared with the others as in the base.",
+        ),
+        when(
+            any(effect.survivors for effect in effects),
+            "Sizes leave out the seeds that lost a run, and verdicts count them.",
+        ),
         when(ratios, f"Below 1{names.TIMES} means fewer {phrases.unit(ratios)}s."),
         when(with_intervals, f"Ranges are {phrases.confidence(with_intervals)} intervals."),
         when(any(map(phrases.bound, effects)), phrases.BOUND_NOTE),
@@ -197,7 +213,9 @@ def _by_verdict(plan: Plan, row: AnswerRow, scales: dict[str, Scale]) -> Iterato
         places = []
         for effect in effects:
             size = when(effect.is_significant, phrases.short_size(effect, scales[effect.task]))
-            aside = ", ".join(filter(None, [size, phrases.conditions(plan, effect)]))
+            aside = ", ".join(
+                filter(None, [size, phrases.conditions(plan, effect), phrases.losses(effect)])
+            )
             places.append(names.task(plan, effect.task) + when(aside, f" ({aside})"))
         where = phrases.listed_tasks(places, MOST_TASKS_IN_A_SENTENCE)
         yield f"{when(not effects[0].is_significant, 'is ')}{ruling} on {where}"

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ablate.analysis.effects import Effect
+from ablate.analysis.scores import has_idle_margin
 from ablate.analysis.sensitivity import SizeChange
 from ablate.analysis.study import Analysis
 from ablate.analysis.verdict import NextStep, Reason
@@ -52,6 +53,7 @@ def caveats(analysis: Analysis) -> list[Statement]:
         *_may_cancel(analysis),
         *map(Statement, tuning_warnings(analysis)),
         *_flattered(plan),
+        *_idle_margins(analysis),
         *_why_open(plan, named),
         *_next_steps(plan, named),
         *_assumptions(plan, named),
@@ -71,7 +73,7 @@ def _other_goals(analysis: Analysis, named: Named) -> Iterator[Statement]:
                 other = other.reversed()
             place, scale = name + phrases.on_task(analysis.plan, effect.task), scales[effect.task]
             size, planned = (phrases.short_size(each, scale) for each in (other, effect))
-            there, here = other.t_test.mean, effect.t_test.mean
+            there, here = other.measured.mean, effect.measured.mean
             is_turned = other.has_size and effect.has_size and there * here < 0
             is_larger = abs(there) > NOTABLY_LARGER * abs(here)
             if is_turned and (effect.is_significant or other.is_significant):
@@ -106,6 +108,17 @@ def _flattered(plan: Plan) -> Iterator[Statement]:
             "most. If that is a test metric, choose the evaluation by another, with task.select.",
             "Best values flatter.",
         )
+
+
+def _idle_margins(analysis: Analysis) -> Iterator[Statement]:
+    plan = analysis.plan
+    for task in plan.within:
+        if has_idle_margin(plan, task, analysis.results.runs):
+            yield Statement(
+                f"`within` is {plan.within[task]:g}{phrases.on_task(plan, task)}, and every "
+                f"{plan.tasks[task].metric} lies between 0 and 1, so it is not used. For a point, "
+                "give 0.01."
+            )
 
 
 def _why_open(plan: Plan, named: Named) -> Iterator[Statement]:
@@ -179,9 +192,11 @@ def _tally(needed: list[float], comparisons: int) -> str:
 
 def _assumptions(plan: Plan, named: Named) -> Iterator[Statement]:
     if unpaired := [(name, effect) for name, effect in named if not effect.is_paired]:
+        is_by_t = any(effect.basis != "exact" for _, effect in unpaired)
+        welch = when(is_by_t, ", by Welch's t-test. It assumes roughly normal noise")
         yield Statement(
-            f"The sides of {phrases.places(plan, unpaired)} have different seeds, so they are "
-            "compared unpaired, by Welch's t-test. It assumes roughly normal noise.",
+            f"The sides of {phrases.places(plan, unpaired)} share no seeds, so they are "
+            f"compared unpaired{welch}.",
             "Unpaired.",
         )
     tested = [(name, effect) for name, effect in named if effect.is_tested and effect.is_paired]
@@ -226,7 +241,7 @@ def _unsolved(analysis: Analysis, named: Named) -> Iterator[Statement]:
     compared = {(variant, e.task) for e in shaped for variant in e.contrast.weights}
     capped: dict[str, list[str]] = defaultdict(list)
     for each in analysis.summaries:
-        if (each.variant, each.task) in compared and (each.solved or 0) < each.finished / 2:
+        if (each.variant, each.task) in compared and (each.solved or 0) < each.ended / 2:
             capped[each.task].append(names.variant(plan, each.variant))
     if capped:
         places = [some(variants, 3) + phrases.on_task(plan, t) for t, variants in capped.items()]

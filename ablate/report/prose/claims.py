@@ -204,5 +204,5 @@ def _against_rivals(plan: Plan, result: ClaimResult, scale: Scale, quantity: str
 
 def _shortfall(effect: Effect) -> float:
     """Return how far a claim's variant falls behind the rival. It is negative for a lead."""
-    mean = 0.0 if effect.is_identical else effect.estimate.mean
+    mean = 0.0 if effect.is_identical else effect.t_test.mean
     return mean if effect.lower_is_better else -mean

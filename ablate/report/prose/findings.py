@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from ablate.analysis.effects import Effect
+from ablate.analysis.effects import Effect, by_level
 from ablate.analysis.study import Analysis
 from ablate.analysis.summary import Summary
 from ablate.analysis.verdict import Reason
@@ -20,6 +20,7 @@ def findings(analysis: Analysis) -> list[Statement]:
     """Return the secondary results, such as interactions, that a report lists as "Also found"."""
     return [
         *_from_pairs(analysis),
+        *_few(_by_level(analysis), "switches are compared at each level of a factor"),
         *_few(_conditions(analysis), "effects depend on another switch"),
         *_few(_interactions(analysis), "interactions are settled"),
         *_ladder(analysis),
@@ -66,7 +67,7 @@ def _from_pairs(analysis: Analysis) -> Iterator[Statement]:
 def _conditions(analysis: Analysis) -> Iterator[Statement]:
     plan, scales = analysis.plan, score_scales(analysis)
     for effect in analysis.effects:
-        for other, level, there in effect.where:
+        for other, level, there in (each for each in effect.where if not each.effect.contrast.at):
             name, quantity = names.effect(plan, effect.contrast), names.score(plan, effect.task)
             amount = phrases.amount(there, scales[effect.task], quantity)
             opening = when(len(plan.tasks) > 1, f"On {names.task(plan, effect.task)}, ")
@@ -74,6 +75,23 @@ def _conditions(analysis: Analysis) -> Iterator[Statement]:
             yield Statement(
                 f"{amount}.{_solved(there)}", f"{opening}{name} {there.verdict.ruling} {condition}:"
             )
+
+
+def _by_level(analysis: Analysis) -> Iterator[Statement]:
+    """Give each switch's effect at every level of a factor that has three or more."""
+    plan, scales = analysis.plan, score_scales(analysis)
+    mains = [effect for effect in analysis.effects if effect.contrast.family == "main"]
+    for main in sorted(mains, key=lambda main: not main.where):
+        for factor, levels in by_level(main, analysis.effects).items():
+            rulings = {each.effect.verdict.ruling for each in levels}
+            verb = "reverses with" if {"helps", "hurts"} <= rulings else "at each"
+            told = (
+                f"{there.verdict.ruling} at {level}"
+                + when(there.has_size, f" ({phrases.short_size(there, scales[main.task])})")
+                for _, level, there in levels
+            )
+            name = names.effect(plan, main.contrast) + phrases.on_task(plan, main.task)
+            yield Statement(f"{some(told, 12)}.", f"{name} {verb} {names.switch(plan, factor)}:")
 
 
 def _solved(effect: Effect) -> str:
@@ -109,8 +127,8 @@ def _simple_effects(analysis: Analysis, interaction: Effect, scale: Scale) -> st
     switch, other, *more = (names.switch(analysis.plan, s) for s in interaction.contrast.switches)
     if more or analysis.plan.design != "factorial":
         return ""
-    by_level = analysis.simple_effects(interaction, interaction.contrast.switches[0])
-    sizes = phrases.sizes_by_level(by_level, scale, other)
+    effects = analysis.simple_effects(interaction, interaction.contrast.switches[0])
+    sizes = phrases.sizes_by_level(effects, scale, other)
     return f"The effect of {switch} is {', and '.join(sizes)}."
 
 

@@ -1,30 +1,28 @@
-"""Warnings about the runs themselves: identical, missing, unscored, stale or on mixed hardware."""
+"""Warnings about the runs themselves: lost, missing, unscored, stale or on mixed hardware."""
 
 import textwrap
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 
 import pandas as pd
 
-from ablate.analysis.repeats import Duplicates, IdleLevel, idle_settings
+from ablate.analysis.confounds import lack_area
 from ablate.analysis.study import Analysis
-from ablate.config.goal import EVALUATIONS_TO_SOLVE
-from ablate.config.plan import SWITCH_LEVELS, Plan
+from ablate.config.plan import Plan
 from ablate.console import count
 from ablate.report.document import Column, Statement, Table
 from ablate.report.wording import names, phrases, protocol
-from ablate.report.wording.phrases import listed, sentences, shortened, some, when
+from ablate.report.wording.phrases import listed, sentences, some, when
 from ablate.report.wording.protocol import is_open_ended, runs_with_states
 from ablate.runs.hardware import JOINER
 
-MOST_ALERTS = 12  # about switches and variants
-MAY_BE_CHANCE = "So few distinct values can also agree by chance, as perfect scores do."
 ONLY_BACKEND = "torch"  # recorded by models that have no choice, so it mixes with nothing
 LONGEST_ERROR = 240
 MOST_EXAMPLES = 3
 MOST_ROWS = 60
 REASONS = {
     "failed": "failed",
+    "crashed": "crashed",
     "short": "ended short",
     "left out": "could not be used",
     "missing": "not found",
@@ -33,121 +31,22 @@ REASONS = {
 _Used = dict[tuple[str, int], set[str]]  # by variant and seed
 
 
-def alerts(analysis: Analysis) -> list[Statement]:
-    """Return the warnings that open a report: switches and seeds that do nothing."""
-    see = "effects.csv marks their comparisons."
-    idle = shortened(
-        _idle(analysis), MOST_ALERTS, lambda n: Statement(see, f"{n:,} more sets are identical.")
-    )
-    return [*idle, *_seeds(analysis)]
-
-
-def _idle(analysis: Analysis) -> Iterator[Statement]:
-    plan = analysis.plan
-    tasks: dict[IdleLevel | Duplicates, list[str]] = defaultdict(list)
-    for task, repeats in analysis.repeats.items():
-        for finding in idle_settings(plan, task, repeats):
-            tasks[finding].append(task)
-    for finding in sorted(tasks, key=lambda finding: not finding.is_certain):
-        where = _on(plan, tasks[finding])
-        if isinstance(finding, IdleLevel):
-            yield _idle_level(plan, finding, where)
-        else:
-            yield _duplicates(plan, finding, where)
-
-
-def _on(plan: Plan, tasks: list[str]) -> str:
-    return when(
-        len(tasks) < len(plan.tasks), f" on {some(names.task(plan, task) for task in tasks)}"
-    )
-
-
-def _does_nothing(is_certain: bool) -> str:
-    return "does nothing" if is_certain else "may do nothing"
-
-
-def _idle_level(plan: Plan, idle: IdleLevel, where: str) -> Statement:
-    switch = names.switch(plan, idle.factor)
-    subject = f"The switch {switch}"
-    if plan.factors[idle.factor] != SWITCH_LEVELS:
-        subject = f"Changing {switch} from {idle.same_as} to {idle.level}"
-    if idle.given is None:
-        where = f" at some settings of the others{where}"
-    elif idle.given:
-        given = (f"{names.switch(plan, factor)} {level}" for factor, level in idle.given)
-        where = f" with {listed(given)}{where}"
-    (variant, twin), *others = ([names.variant(plan, v) for v in pair] for pair in idle.pairs)
-    rest = some(f"{one} those of {other}" for one, other in others) if others else ""
-    text = sentences(
-        f"On every seed, {variant} has exactly the results of {twin}{when(rest, f'; {rest}')}.",
-        when(not idle.is_certain, MAY_BE_CHANCE),
-        "These comparisons get no verdict.",
-        when(others and idle.given == (), "Any other that includes it repeats one without it."),
-        when(
-            idle.given == () or not idle.is_certain,
-            "Check that the setting reaches the code that should use it.",
-        ),
-        when(
-            idle.given != () and idle.is_certain,
-            "That is as it should be only if it needs another switch in order to act.",
-        ),
-    )
-    return Statement(text, f"{subject} {_does_nothing(idle.is_certain)}{where}.")
-
-
-def _duplicates(plan: Plan, duplicates: Duplicates, where: str) -> Statement:
-    verb = "are" if duplicates.is_certain else "may be"
-    text = sentences(
-        "On every seed that they share, they have exactly the same results.",
-        when(not duplicates.is_certain, MAY_BE_CHANCE),
-        "A comparison between them gets no verdict. Check that what sets them apart reaches the "
-        "code that should use it.",
-    )
-    variants = some(names.variant(plan, variant) for variant in duplicates.variants)
-    return Statement(text, f"{variants} {verb} the same variant{where}.")
-
-
-def _seeds(analysis: Analysis) -> Iterator[Statement]:
-    plan = analysis.plan
-    tasks: dict[tuple[tuple[str, ...], bool], list[str]] = defaultdict(list)
-    for task, repeats in analysis.repeats.items():
-        for is_certain in (True, False):
-            if alike := [name for name, sure in repeats.one_run.items() if sure == is_certain]:
-                tasks[tuple(names.variant(plan, name) for name in alike), is_certain].append(task)
-    for (variants, is_certain), where in tasks.items():
-        is_all = len(variants) == len(plan.variants)
-        text = sentences(
-            f"All seeds of {'each variant' if len(variants) > 1 else variants[0]} have exactly "
-            "the same results, so they count as one run: no spread, interval, p-value or verdict "
-            "is drawn from them.",
-            when(not is_certain, MAY_BE_CHANCE),
-            when(
-                not is_certain and not is_all and len(plan.factors) > 1,
-                "An effect that averages them with other variants is still ruled on.",
-            ),
-            "Pass the seed to the training code: for a script, put seed: ${seed} in args.",
-            when(not is_all, "A method with no randomness needs no fix, but is still one run."),
-        )
-        which = when(not is_all, f" for {some(variants)}")
-        yield Statement(text, f"The seed {_does_nothing(is_certain)}{which}{_on(plan, where)}.")
-
-
 def notices(analysis: Analysis) -> Iterator[Statement]:
     """Yield a warning for each kind of run that is unscored, missing, stale or unlike the rest."""
     plan, runs = analysis.plan, runs_with_states(analysis)
     if len(unscored := runs[runs["state"] == "no score"]):
         scores = dict.fromkeys(names.score(plan, task) for task in unscored["task"])
         yield Statement(
-            f"The {some(scores)} of {_which(plan, unscored)} is not a "
+            f"The {some(scores)} of {which_runs(plan, unscored)} is not a "
             f"finite number. {_treatment(plan, unscored)}",
             f"No score: {count(len(unscored), 'finished run')}.",
         )
-    if len(missing := runs[runs["outcome"] == "missing"]):
+    for _, missing in runs[runs["outcome"] == "missing"].groupby(~runs["is_cut_off"]):
         yield _missing(plan, missing)
     if len(diverged := runs[runs["state"] == "diverged"]):
         value = "last loss or score was not" if is_open_ended(analysis) else "loss was no longer"
         yield Statement(
-            f"The {value} finite for {_which(plan, diverged)}. {_treatment(plan, diverged)}",
+            f"The {value} finite for {which_runs(plan, diverged)}. {_treatment(plan, diverged)}",
             f"Diverged: {count(len(diverged), 'run')}.",
         )
     yield from map(Statement, _threshold_notices(analysis))
@@ -167,7 +66,7 @@ def _has_caveat(runs: pd.DataFrame) -> "pd.Series[bool]":
     return runs["note"].ne("") & ~runs["stale"] & runs["outcome"].ne("missing")
 
 
-def _which(plan: Plan, runs: pd.DataFrame) -> str:
+def which_runs(plan: Plan, runs: pd.DataFrame) -> str:
     """Name some runs, such as "wide on copy (seeds 0 to 2)"."""
     groups = runs.groupby(["task", "variant"], sort=False)["seed"]
     each = (
@@ -179,21 +78,17 @@ def _which(plan: Plan, runs: pd.DataFrame) -> str:
 
 
 def _treatment(plan: Plan, runs: pd.DataFrame) -> str:
-    goals = (plan.tasks[task] for task in runs["task"].unique())
-    return sentences(
-        f"Such a run {protocol.without_score(plan, runs['task'])}.",
-        when(
-            any(goal.worst is None and not goal.by_steps for goal in goals),
-            "Leaving it out can flatter its variant; task.worst would give it a score.",
-        ),
-    )
+    rule = protocol.without_score(plan, runs["task"])
+    if any(plan.tasks[task].takes_logarithm for task in runs.loc[lack_area(runs), "task"]):
+        return "A comparison that includes it gets no verdict."
+    return f"Such a run is lost: it ranks below every finished run, and {rule}."
 
 
 def _missing(plan: Plan, missing: pd.DataFrame) -> Statement:
     states = Counter(missing["state"])
     reasons = [
         f"{states[state]:,} {wording}"
-        + when(state != "to come", f": {_which(plan, missing[missing['state'] == state])}")
+        + when(state != "to come", f": {which_runs(plan, missing[missing['state'] == state])}")
         + "."
         for state, wording in REASONS.items()
         if state in states
@@ -202,12 +97,14 @@ def _missing(plan: Plan, missing: pd.DataFrame) -> Statement:
     if len(states) == 1:
         (state,) = states
         headline = phrases.capitalised(REASONS[state])
-        reasons = [when(state != "to come", f"{_which(plan, missing)}.")]
+        reasons = [when(state != "to come", f"{which_runs(plan, missing)}.")]
     goals = (plan.tasks[task] for task in missing["task"].unique())
     can_stop_early = any(goal.threshold is not None and goal.stop_when_solved for goal in goals)
     text = sentences(
         *reasons,
-        "Such a run has no score, so a comparison that includes it loses that seed.",
+        _treatment(plan, missing)
+        if missing["is_cut_off"].all()
+        else "Such a run has no score, so a comparison that includes it loses that seed.",
         when(
             can_stop_early and "to come" in states,
             "Runs that solve early also finish first, which can flatter a partial sweep.",
@@ -222,15 +119,15 @@ def _threshold_notices(analysis: Analysis) -> Iterator[str]:
         if not goal.open_ended or not goal.by_steps:
             continue
         metric = names.metric(analysis.plan, goal.metric)
-        if 0 < analysis.most_evaluations(task) < EVALUATIONS_TO_SOLVE:
+        if analysis.most_evaluations(task) == 1:
             told[metric] = (
-                f"The threshold on {metric} must be met at {EVALUATIONS_TO_SOLVE} evaluations "
-                "in a row, and no run has that many. Leave it out to compare the final values."
+                f"No run has more than one value of {metric}, so none shows when it met the "
+                "threshold. Leave that out to compare the final values."
             )
-        elif goal.unit == "epoch" and analysis.starts_at_zero(task):
+        elif goal.counts_own_epochs and analysis.starts_at_zero(task):
             told[metric] = (
-                f"The curves of {metric} start at epoch 0, and ratios compare the epochs as "
-                "logged. If epoch 0 is the first that trains, they overstate a difference."
+                f"The curves of {metric} start at epoch 0, which counts as the first that is done. "
+                "So a run that solves at epoch 1 has taken 2 epochs."
             )
     yield from told.values()
 

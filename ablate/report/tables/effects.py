@@ -15,7 +15,16 @@ from ablate.analysis.verdict import Reason, Verdict
 from ablate.config.goal import Goal
 from ablate.config.plan import Plan
 from ablate.console import count
-from ablate.report.document import NO_VALUE, Column, Ruling, Strong, Table, breaks_between, crosstab
+from ablate.report.document import (
+    LOST,
+    NO_VALUE,
+    Column,
+    Ruling,
+    Strong,
+    Table,
+    breaks_between,
+    crosstab,
+)
 from ablate.report.wording import names, phrases, protocol, reasons
 from ablate.report.wording.phrases import ONE_RUN_MARK, Scale, sentences, some, when
 from ablate.report.wording.reasons import MOST_SEEDS_TO_NAME
@@ -125,7 +134,7 @@ def _seeds_needed(verdict: Verdict) -> str:
 def _test(effect: Effect) -> str:
     if not effect.is_tested:
         return NO_VALUE
-    return str(effect.basis) if effect.is_paired else "Welch"
+    return "Welch" if effect.basis == "t" and not effect.is_paired else str(effect.basis)
 
 
 def _level(effect: Effect) -> str:
@@ -135,6 +144,7 @@ def _level(effect: Effect) -> str:
 def overall_tables(analysis: Analysis) -> Iterator[Table]:
     if not (overall := analysis.overall):
         return
+    has_lost = any(each.effect.losses for each in overall)
     rows = [
         [
             names.question(analysis.plan, each.question),
@@ -145,6 +155,7 @@ def overall_tables(analysis: Analysis) -> Iterator[Table]:
             else NO_VALUE,
             str(len(each.tasks)),
             str(each.effect.seeds),
+            *[phrases.lost_cell(each.effect)] * has_lost,
         ]
         for each in overall[:MOST_ROWS]
     ]
@@ -153,8 +164,9 @@ def overall_tables(analysis: Analysis) -> Iterator[Table]:
         "The chance that a run with the change beats a run without it, averaged over the tasks. "
         "A tie counts as a half, and 50% means no effect.",
         when(tests, f"Verdicts are by {tests}."),
+        when(has_lost, phrases.LOST_NOTE),
     )
-    labels = ["Effect", "Verdict", "Chance", "Interval", "Tasks", "Seeds"]
+    labels = ["Effect", "Verdict", "Chance", "Interval", "Tasks", "Seeds", *[LOST] * has_lost]
     columns = [*map(Column, labels)]
     yield Table("overall", "Over all tasks", note, columns, rows, overall_frame(overall))
 
@@ -163,7 +175,14 @@ def conditional_tables(analysis: Analysis) -> Iterator[Table]:
     effects = [e for e in analysis.effects if e.contrast.family == "conditional" and e.seeds]
     if effects:
         scales = score_scales(analysis)
-        note = "Each row compares two variants. These describe an interaction, and do not test it."
+        note = "These describe an interaction, and do not test it."
+        note = (
+            when(
+                all(len(e.contrast.weights) == 2 for e in effects),
+                "Each row compares two variants. ",
+            )
+            + note
+        )
         yield comparison_table(
             analysis.plan,
             "conditional_effects",
@@ -209,7 +228,9 @@ def robustness_tables(analysis: Analysis) -> Iterator[Table]:
 
 
 def _length(goal: Goal) -> str:
-    return f"{goal.unit} {goal.budget:,}" if goal.open_ended else count(goal.budget, goal.unit)
+    if not goal.open_ended:
+        return count(goal.budget, goal.unit)
+    return f"{goal.unit} {goal.budget:,}" if goal.by_steps else "half of each run's own length"
 
 
 def _size(effect: Effect, scale: Scale) -> str:
@@ -227,7 +248,7 @@ def _starred(effect: Effect, scale: Scale) -> str:
 
 def _marks(effects: list[Effect]) -> str:
     """Return an effect table's footnotes: on seeds with identical runs, and on missing sizes."""
-    causes = sorted({reasons.why(effect) for effect in effects if not effect.has_size})
+    causes = sorted({reasons.why_no_size(effect) for effect in effects if not effect.has_size})
     return sentences(
         when(
             any(effect.verdict.reason is Reason.ONE_RUN for effect in effects),
@@ -256,9 +277,20 @@ def comparison_table(
         key=lambda effect: (tasks.index(effect.task), families.index(effect.contrast.family)),
     )
     prefix = {task: when(len(tasks) > 1, f"{names.task(plan, task)}: ") for task in tasks}
-    entries = ((prefix[e.task] + names.effect(plan, e.contrast), "", cells(e)) for e in shown)
+    entries = (
+        (
+            prefix[e.task] + names.effect(plan, e.contrast),
+            "",
+            cells(e) | {LOST: phrases.lost_cell(e)},
+        )
+        for e in shown
+    )
     breaks = breaks_between([e.task if len(tasks) > 1 else e.contrast.family for e in shown])
-    note = sentences(note, phrases.rows_shown(MOST_ROWS, len(effects)))
+    lost = sentences(
+        when(any(effect.losses for effect in shown), phrases.LOST_NOTE),
+        when(any(e.survivors for e in shown), "Sizes leave out the seeds that lost a run."),
+    )
+    note = sentences(note, lost, phrases.rows_shown(MOST_ROWS, len(effects)))
     data = effects_frame(effects) if data is None else data
     return Table(name, title, note, *crosstab("Effect", entries), data, breaks)
 

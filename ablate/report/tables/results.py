@@ -23,9 +23,10 @@ from ablate.analysis.summary import (
 from ablate.config.goal import Goal
 from ablate.config.plan import Parts, Plan, ProbeDisplay, Published
 from ablate.console import count
-from ablate.report.document import NO_VALUE, Column, Table, crosstab, file_name
+from ablate.report.document import LOST, NO_VALUE, Column, Table, crosstab, file_name
 from ablate.report.tables.scores import (
     by_variant,
+    lost_counts,
     rest_of_variants,
     score_table,
     shown_variants,
@@ -57,7 +58,7 @@ def _solve_rate_p_values(analysis: Analysis) -> dict[tuple[str, str], float]:
 
 
 def solve_rate_tables(analysis: Analysis) -> Iterator[Table]:
-    summaries = [s for s in analysis.summaries if s.solved is not None and s.finished]
+    summaries = [s for s in analysis.summaries if s.solved is not None and s.ended]
     if not summaries:
         return
     plan, p_values = analysis.plan, _solve_rate_p_values(analysis)
@@ -91,15 +92,16 @@ def solve_rate_tables(analysis: Analysis) -> Iterator[Table]:
     columns = ["variant", "task", "solved", "finished", "solved_low", "solved_high"]
     data = summaries_frame(summaries)[[*columns, "mean_capped_steps"]]
     data["p_solve_rate"] = [p_values.get(_place(summary), math.nan) for summary in summaries]
-    layout = by_variant(plan, {_place(summary): cells(summary) for summary in summaries})
+    layout = by_variant(analysis, {_place(summary): cells(summary) for summary in summaries})
     yield Table("solve_rates", "Solve rates", note, *layout, data)
 
 
 def _ladder_tables(analysis: Analysis) -> Iterator[Table]:
-    if not (ladder := analysis.plan.ladder):
+    if not (ladder := analysis.plan.ladder) or not analysis.ladder_results:
         return
-    rungs = sorted(ladder.rungs, key=lambda task: ladder.rungs[task])
-    counts = {_place(summary): solved(summary) for summary in analysis.summaries}
+    rungs = [task for task in ladder.rungs if analysis.plan.tasks[task].threshold is not None]
+    rungs.sort(key=lambda task: ladder.rungs[task])
+    counts = {_place(s): solved(s) + when(s.lost, f" ({s.lost} lost)") for s in analysis.summaries}
     shown = shown_variants(analysis.plan)
     steps = [Column(f"{ladder.rungs[task]:g}", f"Solved, by {ladder.label}") for task in rungs]
     yield Table(
@@ -157,13 +159,16 @@ def _parts_table(analysis: Analysis, task: str, ours: dict[str, Breakdown]) -> T
     rows = [[label, *(_part_cell(v, display) for v in values)] for label, values in lines.items()]
     if display.pass_mark is not None:
         rows[-1][1:] = map(_count_cell, lines[failed])
+    rows.append(["Seeds", *(str(breakdown.overall.seeds) for breakdown in ours.values())])
+    if all((variant, task) in lost_counts(analysis) for variant in ours):
+        rows.append([LOST, *(lost_counts(analysis)[variant, task] for variant in ours)])
     metric = names.metric(plan, goal.metric) + when(display.unit, f" ({display.unit})")
     return Table(
         file_name("parts", task),
         f"{names.task(plan, task)}: {sentences(metric, protocol.scored_at(analysis, task))}",
         "The mean over seeds, ± the standard deviation where there are several.",
         [Column(display.label), *(Column(names.variant(plan, variant)) for variant in ours)],
-        [*rows, ["Seeds", *(str(breakdown.overall.seeds) for breakdown in ours.values())]],
+        rows,
         pd.DataFrame(records, columns=["part", "variant", "seeds", "mean", "sd"]),
         breaks=(len(first.parts),),
     )
@@ -196,7 +201,8 @@ def published_parts_tables(analysis: Analysis) -> Iterator[Table]:
                 label, cells = _part_label(part, display), {"Published": theirs}
                 if part in own:
                     cells["Ours"] = _part_cell(own[part], display)
-                entries.append((label, names.variant(analysis.plan, variant), cells))
+                lost = lost_counts(analysis).get((variant, entry.task), NO_VALUE)
+                entries.append((label, names.variant(analysis.plan, variant), cells | {LOST: lost}))
                 records.append((label, variant, theirs, cells.get("Ours", "")))
         task = names.task(analysis.plan, entry.task)
         yield Table(
@@ -222,7 +228,7 @@ def measurement_table(analysis: Analysis, probe: str, title: str, rows: pd.DataF
         text = phrases.mean_and_sd(record["mean"], record["sd"], decimals[task, name])
         own = cells.setdefault((record["variant"], task), {})
         own[name] = text + when(seeds < most_seeds, f" ({seeds})")
-    layout = by_variant(analysis.plan, cells)
+    layout = by_variant(analysis, cells)
     can_solve = any(analysis.plan.tasks[task].threshold is not None for _, task in cells)
     note = sentences(
         f"The mean ± standard deviation over {count(most_seeds, 'seed')}"
@@ -245,6 +251,16 @@ def published_tables(analysis: Analysis) -> Iterator[Table]:
             (variant, theirs, *_our_figure(runs.get(variant, []), entry, goal))
             for variant, theirs in entry.values.items()
         ]
+        lost = {s.variant: s.lost for s in analysis.summaries if s.task == entry.task and s.lost}
+        rows = [
+            [
+                names.variant(plan, name),
+                theirs,
+                figure,
+                seeds + when(name in lost, f", {lost.get(name)} lost"),
+            ]
+            for name, theirs, figure, seeds, *_ in records
+        ]
         is_final = not (entry.step or entry.is_crossing)
         has_one_end = not goal.open_ended and not goal.watched
         ours = f"Ours at {goal.unit} {goal.budget:,}" if is_final and has_one_end else "Ours"
@@ -254,7 +270,7 @@ def published_tables(analysis: Analysis) -> Iterator[Table]:
             f"{task}: {quantity}" if task else f"Published: {quantity}",
             sentences(f"Source: {entry.source}.", entry.protocol, _our_protocol(entry, goal)),
             [Column("Variant"), Column("Published"), Column(ours), Column("Our runs")],
-            [[names.variant(plan, record[0]), *record[1:4]] for record in records],
+            rows,
             pd.DataFrame(
                 records, columns=["variant", "published", "ours", "runs", "our_value", "our_sd"]
             ),

@@ -8,13 +8,14 @@ from decimal import Decimal
 import pandas as pd
 
 from ablate.analysis.effects import Effect
-from ablate.analysis.scores import capped_steps, finished_runs
-from ablate.analysis.study import Analysis
+from ablate.analysis.scores import capped_steps, ended_runs
+from ablate.analysis.study import Analysis, once_for_each
 from ablate.analysis.summary import Summary, estimate_finite, last_steps, summaries_frame
 from ablate.config.goal import Goal
 from ablate.config.plan import SWITCH_LEVELS, Plan, Published
 from ablate.console import count
 from ablate.report.document import (
+    LOST,
     NO_VALUE,
     PAPERS_TABLE,
     TICK,
@@ -33,7 +34,7 @@ MOST_TICK_COLUMNS = 10
 FEW_STEPS = 20  # A mean of fewer gets a decimal.
 MOST_TASKS_IN_FULL = 6  # With more, each has its score alone.
 DELTA = "\N{GREEK CAPITAL LETTER DELTA}"
-OWN_LABELS = ("Variant", "Solved", "Ratio", DELTA, "Seeds", "Diverged", "Published")
+OWN_LABELS = ("Variant", "Solved", "Ratio", DELTA, "Seeds", LOST, "Published")
 
 Cells = dict[str, str]  # of one column, by variant
 Pairs = dict[tuple[str, str], Effect]  # against the reference, by variant and task
@@ -48,7 +49,7 @@ def score_table(analysis: Analysis) -> Table:
         by_label = _task_columns(analysis, task, scales[task], pairs)
         for variant in plan.variants_of(task):
             cells[variant, task] = {k: own.get(variant, NO_VALUE) for k, own in by_label.items()}
-    columns, rows = by_variant(plan, cells)
+    columns, rows = by_variant(analysis, cells)
     switches = [name for name, levels in plan.factors.items() if levels == SWITCH_LEVELS]
     switches *= len(switches) <= MOST_TICK_COLUMNS
     group = when(any(column.group for column in columns), "Switches")
@@ -102,7 +103,6 @@ def _task_columns(analysis: Analysis, task: str, scale: Scale, pairs: Pairs) -> 
         columns[f"Last {goal.unit}"] = {v: _ends(analysis, task, v) for v in summaries}
     if not goal.by_steps and len({_seeds(plan, each) for each in analysis.summaries}) > 1:
         columns["Seeds"] = {v: str(_seeds(analysis.plan, each)) for v, each in summaries.items()}
-    columns["Diverged"] = {v: str(each.diverged or NO_VALUE) for v, each in summaries.items()}
     return columns
 
 
@@ -117,26 +117,34 @@ def _scores(goal: Goal, summaries: dict[str, Summary], scale: Scale) -> Cells:
         for variant, each in summaries.items()
     }
     sign = 1 if goal.direction == "min" else -1
-    return _best_in_bold(cells, {v: sign * each.score_mean for v, each in summaries.items()})
+    means = {variant: sign * each.score_mean for variant, each in summaries.items()}
+    return _best_in_bold(cells, means, summaries)
 
 
 def _steps(analysis: Analysis, task: str, summaries: dict[str, Summary]) -> Cells:
-    goal, runs = analysis.plan.tasks[task], finished_runs(analysis.results.runs, task)
+    goal, runs = analysis.plan.tasks[task], ended_runs(analysis.results.runs, task)
     spreads = capped_steps(runs, goal).groupby(runs["variant"]).std().to_dict()
     means = {v: each.mean_capped_steps for v, each in summaries.items() if each.solved}
     decimals = int(min(means.values(), default=math.inf) < FEW_STEPS)
-    cells = {v: f"> {goal.budget:,}" for v, each in summaries.items() if each.finished}
+    cells = {v: f"> {goal.budget:,}" for v, each in summaries.items() if each.ended}
     for variant, mean in means.items():
         spread = math.nan if summaries[variant].is_one_run else spreads[variant]
         cells[variant] = phrases.mean_and_sd(mean, spread, decimals)
     cells = {variant: cells.get(variant, NO_VALUE) for variant in summaries}
-    return _best_in_bold(cells, {v: means.get(v, math.inf) for v in cells if summaries[v].finished})
+    means = {variant: means.get(variant, math.inf) for variant in cells if summaries[variant].ended}
+    return _best_in_bold(cells, means, summaries)
 
 
-def _best_in_bold(cells: Cells, losses: dict[str, float]) -> Cells:
-    known = {loss for loss in losses.values() if not math.isnan(loss)}
+def _best_in_bold(cells: Cells, means: dict[str, float], summaries: dict[str, Summary]) -> Cells:
+    """Set the cell of the lowest mean in bold, unless another variant has lost fewer runs."""
+    known = {mean for mean in means.values() if not math.isnan(mean)}
     best = min(known) if len(known) > 1 else math.nan
-    return {v: Strong(text) if losses.get(v) == best else text for v, text in cells.items()}
+    lost = {variant: each.lost / each.ended for variant, each in summaries.items() if each.ended}
+    fewest = min(lost.values(), default=0)
+    return {
+        variant: Strong(text) if means.get(variant) == best and lost[variant] == fewest else text
+        for variant, text in cells.items()
+    }
 
 
 def _star(effect: Effect | None) -> str:
@@ -145,7 +153,7 @@ def _star(effect: Effect | None) -> str:
 
 def _difference(effect: Effect, scale: Scale) -> str:
     if not effect.has_size:
-        return "same" if effect.is_identical else NO_VALUE
+        return "same" if effect.is_identical else NO_VALUE + _star(effect)
     size = phrases.number(effect.size, 2) if effect.is_ratio else scale.signed(effect.size)
     return phrases.bound(effect) + size + _star(effect)
 
@@ -167,7 +175,7 @@ def _ends(analysis: Analysis, task: str, variant: str) -> str:
 
 
 def _seeds(plan: Plan, summary: Summary) -> int:
-    scored = summary.finished if plan.tasks[summary.task].by_steps else summary.score_seeds
+    scored = summary.ended if plan.tasks[summary.task].by_steps else summary.score_seeds
     return min(scored, 1) if summary.is_one_run else scored
 
 
@@ -192,7 +200,6 @@ def _caption(
         return "No run has a score."
     seeds = when(len(counts) > 1, f"{counts[0]:,} to ") + count(counts[-1], "seed")
     spread = f"mean{when(counts[-1] > 1, ' ± standard deviation')} over {seeds}"
-    diverged = [summary.task for summary in analysis.summaries if summary.diverged]
     reference, tests = names.variant(plan, plan.reference), protocol.tests(plan, pairs)
     if any(pair.is_significant for pair in pairs):
         ruling = f"A star marks a settled difference from {reference}, by {tests}."
@@ -208,11 +215,12 @@ def _caption(
         f"{when(any(isinstance(cell, Strong) for cell in cells), ', with the best in bold')}.",
         protocol.solved_rule(plan),
         protocol.unsolved_rule(plan),
-        when(diverged, f"A diverged run {protocol.without_score(plan, diverged)}."),
+        protocol.lost_rule(plan, analysis.summaries),
         when(DELTA in labels, f"{DELTA} is the difference from {reference}."),
         when("Ratio" in labels, f"Ratio is to {reference}, as a geometric mean."),
         when(
-            labels & {DELTA, "Ratio"} and any(e.seeds_left_out or e.look for e in pairs),
+            labels & {DELTA, "Ratio"}
+            and any(e.seeds_left_out or e.look or e.survivors for e in pairs),
             "It is taken over the seeds that both sides share, so the means may not give it.",
         ),
         when("Ratio" in labels and any(map(phrases.bound, pairs)), phrases.BOUND_NOTE),
@@ -261,22 +269,38 @@ def rest_of_variants(plan: Plan) -> str:
 
 
 def by_variant(
-    plan: Plan, cells: Mapping[tuple[str, str], dict[str, str]]
+    analysis: Analysis, cells: Mapping[tuple[str, str], dict[str, str]]
 ) -> tuple[list[Column], list[list[str]]]:
     """Return the columns and rows of a table with a row per variant and a column group per task.
 
-    `cells` maps (variant, task) to the text under each column label.
+    `cells` maps (variant, task) to the text under each column label. Lost runs get a column too.
     """
+    plan, counts = analysis.plan, lost_counts(analysis)
     shown = {variant: names.variant(plan, variant) for variant in shown_variants(plan)}
     entries = (
-        (shown[variant], when(len(plan.tasks) > 1, names.task(plan, task)), texts)
+        (
+            shown[variant],
+            when(len(plan.tasks) > 1, names.task(plan, task)),
+            texts | {LOST: counts.get((variant, task), NO_VALUE)},
+        )
         for (variant, task), texts in cells.items()
         if variant in shown
     )
     return crosstab("Variant", entries, list(shown.values()))
 
 
+@once_for_each
+def lost_counts(analysis: Analysis) -> dict[tuple[str, str], str]:
+    """Return cells such as "5/12" by variant and task, for the tasks on which a run is lost."""
+    tasks = {each.task for each in analysis.summaries if each.lost}
+    return {
+        (each.variant, each.task): f"{each.lost}/{each.ended}"
+        for each in analysis.summaries
+        if each.task in tasks and each.ended
+    }
+
+
 def solved(summary: Summary) -> str:
     if summary.is_one_run:
         return f"{min(1, summary.solved or 0)}/1{ONE_RUN_MARK}"
-    return f"{summary.solved}/{summary.finished}" if summary.finished else NO_VALUE
+    return f"{summary.solved}/{summary.ended}" if summary.ended else NO_VALUE

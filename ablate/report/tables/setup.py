@@ -57,6 +57,7 @@ BEFELL = {
     "diverged": "diverged",
     "no score": "has no finite score",
     "failed": "failed",
+    "crashed": "crashed",
     "short": "ended early",
     "left out": "could not be read",
     "missing": "is missing",
@@ -168,9 +169,13 @@ def cost_tables(analysis: Analysis) -> Iterator[Table]:
             "processor_seconds_per_step" in data,
             "They are by the clock, with the processor's time in brackets.",
         ),
+        when(
+            known["startup_seconds"].notna().any(),
+            "The clock's leaves out a script's start-up, where the script printed its steps.",
+        ),
         rest_of_variants(analysis.plan),
     )
-    yield Table("cost", "Size and speed", note, *by_variant(analysis.plan, entries), data)
+    yield Table("cost", "Size and speed", note, *by_variant(analysis, entries), data)
 
 
 def equal_time_tables(analysis: Analysis) -> Iterator[Table]:
@@ -184,7 +189,7 @@ def equal_time_tables(analysis: Analysis) -> Iterator[Table]:
     effects, scales = [effect for effect, _ in times.values()], score_scales(analysis)
 
     def cells(effect: Effect) -> dict[str, str]:
-        ratio, equal = times[effect.task, effect.contrast.name][1]
+        ratio, equal, _ = times[effect.task, effect.contrast.name][1]
         scale = scales[effect.task]
         return {
             f"Time per {effect.goal.unit}": phrases.number(ratio, 2),
@@ -206,13 +211,17 @@ def equal_time_tables(analysis: Analysis) -> Iterator[Table]:
             any(effect.is_ratio for effect in effects),
             "At equal time, a ratio compares times to solve, up to the quickest variant's limit.",
         ),
+        when(
+            any(time.has_start_up for _, time in times.values()),
+            "There is none where the times include a script's start-up.",
+        ),
         "The verdicts do not use these figures.",
     )
     data = effects_frame(effects)[["task", "effect", "ratio", "difference"]]
     data["time_ratio"] = [time.ratio for _, time in times.values()]
     data[["at_equal_time", "low", "high"]] = [
         [equal.size, *equal.interval] if equal else [math.nan] * 3
-        for _, (_, equal) in times.values()
+        for _, (_, equal, _) in times.values()
     ]
     yield comparison_table(
         analysis.plan, "equal_time", "Effects at equal time", note, effects, cells, data
@@ -313,9 +322,11 @@ def _gaps(analysis: Analysis) -> str:
     runs = runs_with_states(analysis)
     told = []
     for state, wording in BEFELL.items():
-        if tasks := runs.loc[runs["state"] == state, "task"].tolist():
-            is_result = state in ("diverged", "no score")
-            rule = protocol.without_score(analysis.plan, tasks) if is_result else "is left out"
+        for is_cut_off, tasks in runs[runs["state"] == state].groupby("is_cut_off")["task"]:
+            rule = "is left out"
+            if is_cut_off or state in ("diverged", "no score"):
+                rule = protocol.without_score(analysis.plan, tasks)
+                rule = f"ranks below every finished run in the tests, and {rule}"
             told.append(f"A run that {wording} ({len(tasks):,} of {len(runs):,}) {rule}.")
     return sentences(*told)
 

@@ -20,6 +20,10 @@ T = TypeVar("T")
 NOT_ESTIMABLE = "not estimable"
 ONE_RUN_MARK = "\N{DOUBLE DAGGER}"
 BOUND_NOTE = "A ratio with > or < is only a bound, as one side never solves."
+LOST_NOTE = (
+    "A run is lost if it diverged, crashed, was cut short or has no finite score. In a test it "
+    "ranks below every finished run."
+)
 MOST_NAMES = 6  # in a list that only gives examples
 MOST_EXTRA_DECIMALS = 3  # to show a spread or a difference that is small beside its means
 
@@ -198,7 +202,10 @@ def in_units(effect: Effect, scale: Scale, quantity: str) -> str:
 def amount(effect: Effect, scale: Scale, quantity: str, *details: str) -> str:
     """Word an effect in full, such as "0.55 times the steps (95% interval 0.41 to 0.73)"."""
     if not effect.has_size:
-        return f"{NOT_ESTIMABLE}, as {reasons.why(effect)}"
+        lost = when(effect.losses, f" ({losses(effect)})")
+        if effect.verdict.ruling != NOT_ESTIMABLE:
+            return f"no size, as {reasons.why_no_size(effect)}{lost}"
+        return f"{NOT_ESTIMABLE}, as {reasons.why(effect)}{lost}"
     sized = bound(effect) + size(effect, scale) + in_units(effect, scale, quantity)
     if effect.verdict.ruling == NOT_ESTIMABLE:
         return f"{sized} (no interval or verdict, as {reasons.why(effect)})"
@@ -207,9 +214,23 @@ def amount(effect: Effect, scale: Scale, quantity: str, *details: str) -> str:
         when(effect.estimate.sd == 0, "the same in every seed"),
         when(effect.seeds_left_out or effect.seeds == 1, count(effect.seeds, "seed")),
         when(not effect.is_paired, "unpaired"),
+        losses(effect),
     ]
     aside = ", ".join(filter(None, [*remarks, *details]))
     return sized + when(aside, f" ({aside})")
+
+
+def losses(effect: Effect) -> str:
+    """Word the lost runs of an effect's sides, such as "lost 5 of 12 runs, against 0 of 12"."""
+    own, own_runs, rival, rival_runs = effect.losses
+    against = when(rival_runs, f", against {rival:,} of {rival_runs:,}")
+    return when(effect.losses, f"lost {own:,} of {count(own_runs, 'run')}{against}")
+
+
+def lost_cell(effect: Effect) -> str:
+    """Word the same for a table, such as "5/12 vs 0/12"."""
+    own, own_runs, rival, rival_runs = effect.losses
+    return f"{own}/{own_runs} vs {rival}/{rival_runs}" if effect.losses else NO_VALUE
 
 
 def size_change(size: SizeChange) -> str:
@@ -224,6 +245,8 @@ def size_change(size: SizeChange) -> str:
 def time_change(plan: Plan, effect: Effect, time: TimeChange, scale: Scale) -> str:
     """Say how an effect's two sides compare in time per step, and in score at equal time."""
     cost = f"each {effect.goal.unit} takes {number(time.ratio, 2)} times as long."
+    if time.has_start_up:
+        return f"{cost} That includes the script's start-up."
     if (equal := time.at_equal_time) is None:
         return f"{cost} The curves do not show its effect at equal time."
     units = in_units(equal, scale, names.score(plan, effect.task))
@@ -249,6 +272,7 @@ def ruling(plan: Plan, effect: Effect, scale: Scale = AS_LOGGED, name: str = "")
     known = amount(effect, scale, quantity)
     if verdict == "open" and effect.verdict.interval:
         known = extent(effect, scale) + in_units(effect, scale, quantity)
+        known += when(effect.losses, f" ({losses(effect)})")
     verb = verdict if effect.is_significant else f"is {verdict}"
     hidden = when(effect.where, f"; it {conditions(plan, effect)}")
     return f"{name} {verb}{where}: {known}{hidden}."

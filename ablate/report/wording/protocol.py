@@ -8,9 +8,10 @@ import pandas as pd
 
 from ablate.analysis.answers import ClaimResult
 from ablate.analysis.effects import Effect
-from ablate.analysis.results.curves import are_short
+from ablate.analysis.results.curves import are_cut_off, are_short
 from ablate.analysis.results.tables import run_keys
 from ablate.analysis.study import Analysis, once_for_each
+from ablate.analysis.summary import Summary
 from ablate.config.goal import EVALUATIONS_TO_SOLVE
 from ablate.config.plan import Plan
 from ablate.console import count
@@ -19,7 +20,12 @@ from ablate.report.wording.phrases import ONE_RUN_MARK, listed, sentences, some,
 from ablate.report.wording.scales import score_scales
 from ablate.study.allocation import SeedAllocator
 
-TESTS = {"exact": "an exact sign-flip test", "t": "a paired t-test"}
+TESTS = {  # by basis, and whether it is paired
+    ("exact", True): "an exact sign-flip test",
+    ("exact", False): "an exact permutation test",
+    ("t", True): "a paired t-test",
+    ("t", False): "Welch's unpaired t-test",
+}
 
 
 def solved_rule(plan: Plan) -> str:
@@ -32,9 +38,11 @@ def solved_rule(plan: Plan) -> str:
     }
     if not marks:
         return ""
+    can_stop = any(plan.tasks[task].open_ended for task in marks)
+    own_end = when(can_stop, ", or from the first time until the run ends")
     return (
         f"Solved means {phrases.by_task(plan, marks)}{when(len({*marks.values()}) > 1, ',')} "
-        f"at {EVALUATIONS_TO_SOLVE} evaluations in a row."
+        f"at {EVALUATIONS_TO_SOLVE} evaluations in a row{own_end}."
     )
 
 
@@ -71,13 +79,19 @@ def scores(analysis: Analysis) -> str:
 
 
 def without_score(plan: Plan, tasks: Iterable[str]) -> str:
-    """Say what becomes of a run with no score on these tasks, such as "is left out"."""
+    """Say what becomes of a lost run on these tasks, such as "counts as unsolved"."""
     rules = {}
     for task in tasks:
         goal = plan.tasks[task]
-        by_value = "is left out" if goal.worst is None else f"counts as {goal.worst:g}"
+        by_value = "is left out of means" if goal.worst is None else f"counts as {goal.worst:g}"
         rules[task] = "counts as unsolved" if goal.by_steps else by_value
     return phrases.by_task(plan, rules)
+
+
+def lost_rule(plan: Plan, summaries: Iterable[Summary]) -> str:
+    """Say which runs are lost and how they count, if any of these variants has lost one."""
+    tasks = [summary.task for summary in summaries if summary.lost]
+    return when(tasks, f"{phrases.LOST_NOTE} It {without_score(plan, tasks)}.")
 
 
 def one_run_note(analysis: Analysis) -> str:
@@ -99,7 +113,7 @@ def tests(plan: Plan, effects: Iterable[Effect]) -> str:
     tested = [effect for effect in effects if effect.is_tested]
     if not tested:
         return ""
-    kinds = {TESTS[str(e.basis)] if e.is_paired else "Welch's unpaired t-test" for e in tested}
+    kinds = {TESTS[str(effect.basis), effect.is_paired] for effect in tested}
     used = listed(sorted(kinds, reverse=True), " or ")
     method = "Bonferroni" if plan.looks else "Holm"
     corrected = when(any(e.family_size > 1 for e in tested), f" with {method}'s correction")
@@ -118,8 +132,8 @@ def is_open_ended(analysis: Analysis) -> bool:
 def runs_with_states(analysis: Analysis) -> pd.DataFrame:
     """Return the runs that the study expects, each with a `state`.
 
-    That is finished, diverged or "no score"; or else failed, short, "left out", missing (from the
-    source that was read) or "to come".
+    That is finished, diverged or "no score"; or else failed, crashed, short, "left out", missing
+    (from the source that was read) or "to come". `is_cut_off` marks the lost among those.
     """
     plan, runs = analysis.plan, analysis.results.runs
     is_missing, has_error = runs["outcome"].eq("missing"), runs["error"].ne("")
@@ -130,6 +144,7 @@ def runs_with_states(analysis: Analysis) -> pd.DataFrame:
     values = runs["score"].where(scored_by.isin(["best", "area"]), runs["final"])
     cases = {
         "short": is_missing & are_short(runs["error"]),
+        "crashed": are_cut_off(runs) & is_imported,
         "left out" if is_imported else "failed": is_missing & has_error,
         "missing": is_missing & is_absent,
         "to come": is_missing,
@@ -137,7 +152,7 @@ def runs_with_states(analysis: Analysis) -> pd.DataFrame:
         "no score": scored_by.ne("steps") & ~np.isfinite(values),
     }
     states = np.select(list(cases.values()), list(cases), "finished")
-    return _without_others_seeds(analysis, runs.assign(state=states))
+    return _without_others_seeds(analysis, runs.assign(state=states, is_cut_off=are_cut_off(runs)))
 
 
 def _without_others_seeds(analysis: Analysis, runs: pd.DataFrame) -> pd.DataFrame:
@@ -171,7 +186,9 @@ def scope(analysis: Analysis) -> str:
         when(states["diverged"], f"{states['diverged']:,} diverged"),
     ]
     aside = when(any(troubles), f" ({', '.join(filter(None, troubles))})")
-    failed = when(states["failed"], f", and {states['failed']:,} failed")
+    endings = {"failed": "failed", "crashed": "crashed", "short": "ended short"}
+    others = listed(f"{states[state]:,} {endings[state]}" for state in endings if states[state])
+    failed = when(others, f", and {others}")
     return f"{listed(sizes)}. {finished:,} of {count(len(runs), 'run')} finished{aside}{failed}."
 
 

@@ -25,6 +25,18 @@ WORDINGS = {
     Reason.IDENTICAL: Wording("the variants compared have identical curves", "identical curves"),
     Reason.BOTH_UNSOLVED: Wording("both sides are unsolved in nearly every seed", "both unsolved"),
     Reason.ONE_RUN: Wording("it includes a variant whose seeds are all one run", "one run"),
+    Reason.UNSEEDED: Wording("the seed does not reach the script", "unseeded", "unseeded"),
+    Reason.MIXED_LIBRARIES: Wording(
+        "its sides were trained with different versions of a library",
+        in_grid="mixed libraries",
+        in_effects="mixed libraries",
+        in_caption="Sides that differ in a library's version are not tested.",
+    ),
+    Reason.NO_AREA: Wording(
+        "a curve is below 0 or not a number somewhere, so it has no mean logarithm; set task.score "
+        "to last or best",
+        in_grid="no area",
+    ),
     Reason.TOO_FEW_SEEDS: Wording(f"a verdict takes at least {FEWEST_SEEDS} seeds"),
     Reason.IRREGULAR_RUNS: Wording(
         "the t-test is not trusted with {irregular}, and the exact test needs more seeds",
@@ -40,6 +52,9 @@ WORDINGS = {
         "one side is far noisier than the other, which calls for stronger evidence",
         in_effects="lopsided noise",
         in_caption="Sides that differ much in noise need stronger evidence.",
+    ),
+    Reason.LOST_RUNS: Wording(
+        "one side lost more runs, so it cannot be called better, nor the difference negligible"
     ),
     Reason.HIDDEN_BY_BUDGET: Wording("most runs are unsolved, so {cap} hides how far they differ"),
     Reason.NOISE: Wording("the seeds cannot tell"),
@@ -62,6 +77,11 @@ def why(effect: Effect) -> str:
     return clause(reason, effect.goal) if reason else ""
 
 
+def why_no_size(effect: Effect) -> str:
+    """Return the clause that says why an effect has no size."""
+    return why(effect) if effect.verdict.ruling == "not estimable" else "every seed lost a run"
+
+
 def clause(reason: Reason, goal: Goal, measurement: str | None = None, **fields: str) -> str:
     """Return the clause that explains why a comparison is undecided, from `reason`'s template.
 
@@ -70,7 +90,7 @@ def clause(reason: Reason, goal: Goal, measurement: str | None = None, **fields:
     by_steps = goal.by_steps and not measurement
     return WORDINGS[reason].clause.format(
         value=f"a value ({measurement})" if measurement else "a score",
-        irregular="unsolved runs" if by_steps else "runs that diverged or have no score",
+        irregular="unsolved runs" if by_steps else "lost runs or missing values",
         cap=names.cap([goal]),
         measurement=measurement,
         **fields,

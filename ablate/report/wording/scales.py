@@ -8,19 +8,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from ablate.analysis.study import Analysis, once_for_each
+from ablate.config.goal import is_share
 from ablate.config.plan import Parts
 from ablate.report.wording.phrases import AS_LOGGED, Scale, decimals_for
 
 WIDEST_RANGE = 100  # between means, beyond which the least gets two digits and not three
-# A bare "error" may as well be a distance.
-_SHARE = re.compile(
-    r"(?<![a-z])(acc|accuracy|f1|precision|recall|m?iou|map|dice|exact.?match|wer|cer"
-    r"|top.?\d+|bit.?error|(error|success|win|pass).?rate)(?![a-z])"
-)
-_NO_SHARE = re.compile("loss|std|entropy|count|norm|time|reward|return|steps|delay|bits")
-_IN_PERCENT = re.compile("%|pct|percent")
-_MAY_PASS_ONE = re.compile("wer|cer")
-MOST_AS_A_RATE = 5
+_IN_PERCENT = re.compile("%|pct|percent(?!ile)", re.IGNORECASE)
+LEAST_IN_PERCENT = 5  # A share that reaches this is plainly in percent.
 
 
 @once_for_each
@@ -31,7 +25,7 @@ def score_scales(analysis: Analysis) -> dict[str, Scale]:
         values = [(s.score_mean, s.score_sd) for s in analysis.summaries if s.task == task]
         if goal.by_steps:
             scales[task] = AS_LOGGED
-        elif goal.scored_by == "area" and goal.direction == "min":  # a mean of logarithms
+        elif goal.takes_logarithm:
             scales[task] = _precise(values)
         else:
             scales[task] = scale_for(analysis, task, goal.metric, values)
@@ -45,20 +39,16 @@ def scale_for(
     plan = analysis.plan
     means = [mean for mean, _ in values if math.isfinite(mean)]
     is_own = metric == plan.tasks[task].metric
-    if is_own and plan.parts.get(task, Parts()).unit == "%":
+    if _IN_PERCENT.search(metric) or (is_own and plan.parts.get(task, Parts()).unit == "%"):
         return _precise(values, Scale(1, is_percent=True))
-    name = re.sub("(?<=[a-z]{2})(?=[A-Z])", "_", metric).lower()
-    is_share = _SHARE.search(name) and not _NO_SHARE.search(name)
-    if not is_share or not means or min(means) < 0 or max(means) > 100:
+    # An error of 0.8 may be 0.8% or 80%, so it is printed as logged, unless our own task gave it.
+    is_our_share = metric.removeprefix("val_") == "bit_error" and not plan.tasks[task].open_ended
+    if not (is_share(metric) or is_our_share) or not means or min(means) < 0:
         return _precise(values)
-    if _IN_PERCENT.search(name):
-        return _precise(values, Scale(1, is_percent=True))
-    # An error of 0.8% began far above 1. A rate of errors can pass 1 too, but only by a little.
     peak = max(*means, _peak(analysis, task, metric))
-    if peak <= 1 or (max(means) <= 1 and peak <= MOST_AS_A_RATE and _MAY_PASS_ONE.search(name)):
-        return _precise(values, Scale(1, is_percent=True, factor=100))
-    is_percent = MOST_AS_A_RATE < peak <= 100 and "bit" not in name  # Bits are counted too.
-    return _precise(values, Scale(1, is_percent=True) if is_percent else AS_LOGGED)
+    if LEAST_IN_PERCENT < peak <= 100 and not is_our_share:
+        return _precise(values, Scale(1, is_percent=True))
+    return _precise(values, Scale(1, is_percent=True, factor=100) if peak <= 1 else AS_LOGGED)
 
 
 def _peak(analysis: Analysis, task: str, metric: str) -> float:

@@ -1,5 +1,6 @@
 """Making a study of other tools' logs: its variants, tasks, goals and reference."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import islice, product
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any
 
 from ablate.analysis.results.folder import PLAN_FILE
 from ablate.analysis.results.tables import CURVE_COLUMNS, Results, RunKey
-from ablate.config.goal import Goal, describe_guess, direction_of
+from ablate.config.goal import CLOCKS, Goal, describe_guess, required_direction
 from ablate.config.options import LOG_OPTIONS, Options
 from ablate.config.plan import SWITCH_LEVELS, Plan, ProbeDisplay, Variant, check_claims
 from ablate.config.run import LogScoring, flatten
@@ -63,8 +64,19 @@ def import_logs(
     """Return the results of the runs that `read` finds, and the files that they came from."""
     options, outline = request.options, StudyOutline(request)
     metric_of, remarks = outline.metric_of, outline.remarks
-    others = [*outline.file.also, *(each.select for each in outline.tasks.values() if each.select)]
-    query = Query(metric_of, options.columns.model_dump(exclude_none=True), options.pattern, others)
+    scorings = outline.tasks.values()
+    query = Query(
+        metric_of,
+        options.columns.model_dump(exclude_none=True),
+        options.pattern,
+        others=[*outline.file.also, *(each.select for each in scorings if each.select), *CLOCKS],
+        take=outline.take,
+        folds=any(each.folds == "mean" for each in scorings),
+        needs_curve=any(
+            each.select or each.threshold is not None or each.score not in (None, "last")
+            for each in scorings
+        ),
+    )
     found = read(query)
     if not all(map(metric_of, outline.tasks)):
         raise _ask_for_metric(islice(found, _RUNS_TO_LIST))
@@ -75,11 +87,15 @@ def import_logs(
         remarks.append(f"In the study's names, {listed(renamed)}.")
     tasks = {task: outline.task_name(task) for task in {run.task for run in runs}}
     runs = [run._replace(variant=spelled[run.variant].name, task=tasks[run.task]) for run in runs]
-    by_key = with_whole_seeds(runs, remarks)
+    by_key, are_paired = with_whole_seeds(runs, remarks)
     plan = outline.plan(by_key, spelled)
+    if not are_paired:
+        counts = Counter(key[:2] for key in by_key)
+        unpaired = {t: {v: counts[v, t] for v in plan.variants_of(t)} for t in plan.tasks}
+        plan = plan.model_copy(update={"unpaired": unpaired})
     check_claims(plan)
     files = {path: None for run in runs if isinstance(run.curve, Curve) for path in run.curve.files}
-    return tidy_results(by_key, plan), list(files)
+    return tidy_results(by_key, plan, options.short_runs), list(files)
 
 
 def _ask_for_metric(runs: Iterable[FoundRun]) -> InputError:
@@ -126,6 +142,8 @@ class StudyOutline:
                 raise InputError(f"it has over {MAX_RUNS:,} variants. Use fewer switches.")
             self.variants = [recipe.variant for recipe in self.design.recipes()]
             self.tasks = self._scorings(request)
+        take = (flatten(file.base) | request.run_overrides).get("read.take") or []
+        self.take = [str(each) for each in (take if isinstance(take, list) else [take])]
 
     def _scorings(self, request: Request) -> dict[str, LogScoring]:
         """Return the scoring settings by task name, or under "" if the study lists no tasks."""
@@ -243,16 +261,14 @@ class StudyOutline:
         if fold(scoring.metric or metric) != fold(metric):
             scoring = LogScoring()
         if (direction := self.options.direction or scoring.direction) is None:
-            if (direction := direction_of(metric)) is None:
-                raise InputError(
-                    f"Is more {metric} better, or less? Add direction=max or direction=min."
-                )
+            direction = required_direction(metric, "direction")
             self.remarks.append(describe_guess(metric, direction, "direction"))
         units = {
             run.curve.unit: run.place
             for run in runs
             if run.task == task
             and isinstance(run.curve, Curve)
+            and metric in run.curve.metrics
             and len(run.curve.metrics[metric].steps) > 1
         }
         if len(units) > 1:

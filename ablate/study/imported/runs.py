@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from ablate.analysis.results.curves import describe_lengths, fit_goals, judge_runs, short_runs
+from ablate.analysis.results.curves import describe_lengths, fit_goals, judge_runs
 from ablate.analysis.results.tables import CURVE_COLUMNS, Results, RunKey, Trace, run_keys
 from ablate.config.goal import LOSSES, Goal
 from ablate.config.plan import Plan
@@ -16,6 +16,7 @@ from ablate.config.schema import MAX_RUNS
 from ablate.console import count
 from ablate.errors import InputError
 from ablate.logs.curves import MAX_VALUES, Curve, FoundRun, MetricNotFound, find_name, fold, listed
+from ablate.study.imported.endings import ShortRuns, cut_short, has_diverged
 
 MAX_NOTICES = 12
 _TOTALS = {"mean", "avg", "average", "median", "std", "stdev", "stddev", "total", "overall"}
@@ -132,10 +133,12 @@ def _without_strays(runs: Sequence[FoundRun], remarks: list[str]) -> list[FoundR
     return [run for run, is_kept in zip(runs, kept, strict=True) if is_kept]
 
 
-def with_whole_seeds(runs: Sequence[FoundRun], remarks: list[str]) -> dict[RunKey, FoundRun]:
-    """Key the runs by (variant, task, integer seed).
+def with_whole_seeds(
+    runs: Sequence[FoundRun], remarks: list[str]
+) -> tuple[dict[RunKey, FoundRun], bool]:
+    """Key the runs by (variant, task, integer seed), and say whether those seeds pair them.
 
-    If seeds are not numbers, or no two variants share one, each variant's are renumbered from 0.
+    If seeds are not numbers, or no two variants share one, each variant's are numbered from 0.
     """
     runs = _without_failed_tries(runs, remarks)
     numbers = [_number(run.seed) for run in runs]
@@ -147,19 +150,28 @@ def with_whole_seeds(runs: Sequence[FoundRun], remarks: list[str]) -> dict[RunKe
     if len(seeded) == len(runs):
         sharing = Counter((task, seed) for _, task, seed in seeded)
         if max(sharing.values()) > 1 or len({run.variant for run in runs}) == 1:
-            return seeded
+            return seeded, True
         reason = "No two variants share a seed"
     else:
         reason = "The runs' seeds are not given as numbers"
     groups: dict[tuple[str, str], list[FoundRun]] = defaultdict(list)
     for run in sorted(runs, key=lambda run: in_natural_order(f"{run.seed} {run.place}")):
         groups[run.variant, run.task].append(run)
-    if any(len(group) > 1 for group in groups.values()):
+    if has_several := any(len(group) > 1 for group in groups.values()):
         remarks.append(
-            f"{reason}, so each variant's runs are numbered from 0 and paired in that order. "
+            f"{reason}, so each variant's runs are numbered from 0, and are not paired. "
             "runs.csv gives each one's source."
         )
-    return {(*key, seed): run for key, group in groups.items() for seed, run in enumerate(group)}
+    keyed = {(*key, seed): run for key, group in groups.items() for seed, run in enumerate(group)}
+    return keyed, not has_several
+
+
+def fault_of(run: FoundRun) -> str:
+    """Return why a run's log gives no score, or "" if it gives one."""
+    if isinstance(run.curve, InputError):
+        return str(run.curve)
+    endings = {"crashed": "crashed", "running": "is still running"}
+    return f"{run.place} {endings[run.curve.ending]}." if run.curve.ending in endings else ""
 
 
 def _without_failed_tries(runs: Sequence[FoundRun], remarks: list[str]) -> list[FoundRun]:
@@ -169,13 +181,15 @@ def _without_failed_tries(runs: Sequence[FoundRun], remarks: list[str]) -> list[
         key = (run.variant, run.task, run.seed) if run.seed else place
         if (other := kept.setdefault(key, run)) is run:
             continue
-        if isinstance(run.curve, Curve) and isinstance(other.curve, Curve):
+        if not fault_of(run) and not fault_of(other):
             raise InputError(
                 f"{other.place} and {run.place} are both {run.variant}, seed {run.seed}. Remove "
                 "one, or tell them apart by their variant or their task."
             )
-        kept[key], failed = (run, other) if isinstance(run.curve, Curve) else (other, run)
-        repeated.append(f"{failed.place} is left out for another try at its seed. {failed.curve}")
+        kept[key], failed = (other, run) if fault_of(run) else (run, other)
+        repeated.append(
+            f"{failed.place} is left out for another try at its seed. {fault_of(failed)}"
+        )
     remarks += repeated[:5]
     remarks += [f"So are {len(repeated) - 5:,} more."] if len(repeated) > 5 else []
     return list(kept.values())
@@ -191,26 +205,23 @@ def in_natural_order(name: str) -> str:
     return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name)
 
 
-def tidy_results(found: Mapping[RunKey, FoundRun], plan: Plan) -> Results:
+def tidy_results(found: Mapping[RunKey, FoundRun], plan: Plan, short_runs: ShortRuns) -> Results:
     """Convert imported runs to `Results`. An unusable run is listed with an error and no curve."""
-    traces = {key: run.curve.metrics for key, run in found.items() if isinstance(run.curve, Curve)}
-    errors = {key: str(run.curve) for key, run in found.items() if key not in traces}
-    traces = {key: _respelled(run, plan.tasks[key[1]], plan.also) for key, run in traces.items()}
-    traces = _with_scores_at_zero(traces, plan)
-    for key, lack in _unselectable(traces, plan).items():
-        del traces[key]
-        errors[key] = f"{found[key].place} {lack}"
-    ends = {
-        key: int(run[plan.tasks[key[1]].metric].steps[-1])
-        for key, run in traces.items()
-        if not _has_diverged(run, plan.tasks[key[1]])
+    logs = {key: run.curve for key, run in found.items() if isinstance(run.curve, Curve)}
+    errors = {key: fault for key, run in found.items() if (fault := fault_of(run))}
+    traces = {
+        key: _respelled(log.metrics, plan.tasks[key[1]], plan.also)
+        for key, log in logs.items()
+        if key not in errors
     }
-    for key, usual in short_runs(ends).items():
-        del traces[key]
-        errors[key] = (
-            f"{found[key].place} is short: it ends at {plan.tasks[key[1]].unit} {ends[key]:,}, "
-            f"and others reach {usual:,}."
-        )
+    if not traces:
+        raise InputError(f"No run has finished. {listed(errors.values(), 1)}")
+    errors |= {
+        key: f"{found[key].place} {lack}" for key, lack in _unselectable(traces, plan).items()
+    }
+    traces = {key: run for key, run in traces.items() if key not in errors}
+    errors |= cut_short(found, traces, plan.tasks, short_runs)
+    traces = _with_scores_at_zero({k: run for k, run in traces.items() if k not in errors}, plan)
 
     curves = _curves(traces)
     plan = fit_goals(plan, curves)
@@ -222,8 +233,26 @@ def tidy_results(found: Mapping[RunKey, FoundRun], plan: Plan) -> Results:
     keys = run_keys(runs)
     runs["run_id"] = [found[key].place if key in found else "" for key in keys]
     runs["error"] = ["" if c in traces else errors.get(c, "No log was found.") for c in keys]
-    runs["steps"] = runs["steps"].where(runs["error"] == "", [ends.get(c, 0) for c in keys])
+    scored = {key[:2] for key in traces}
+    details = [_details(found.get(key), plan.tasks[key[1]], key[:2] in scored) for key in keys]
+    runs[["ending", "source", "warnings", "end"]] = details
+    runs["steps"] = runs["steps"].where(runs["error"] == "", runs["end"])
     return Results(plan, runs, curves, pd.DataFrame()).canonical()
+
+
+def _details(
+    run: FoundRun | None, goal: Goal, has_scored_sibling: bool
+) -> tuple[str, str, str, int]:
+    """Return how a run ended, where its score stands, the doubts about it, and its last step."""
+    if run is None or isinstance(run.curve, InputError):
+        # Its siblings log the metric, so it ended before its first evaluation.
+        has_crashed = run and isinstance(run.curve, MetricNotFound) and has_scored_sibling
+        return "crashed" if has_crashed else "", "", "", 0
+    curve = run.curve
+    end = int(curve.metrics[goal.metric].steps[-1]) if goal.metric in curve.metrics else 0
+    if fault_of(run):
+        return curve.ending, "", "", end
+    return "", curve.quote(goal), "\n".join(curve.warnings), end
 
 
 def _respelled(run: dict[str, Trace], goal: Goal, also: list[str]) -> dict[str, Trace]:
@@ -233,16 +262,11 @@ def _respelled(run: dict[str, Trace], goal: Goal, also: list[str]) -> dict[str, 
     return kept | {name: run[logged] for logged, name in spelled.items() if logged}
 
 
-def _has_diverged(run: Mapping[str, Trace], goal: Goal) -> bool:
-    judged = run.keys() & {goal.metric, *LOSSES}
-    return not all(np.isfinite(run[name].values[-1]) for name in judged)
-
-
 def _unselectable(traces: Traces, plan: Plan) -> dict[RunKey, str]:
     """Return, by run, why `task.select` cannot pick its best evaluation. Raise if none can."""
     lacks: dict[RunKey, str] = {}
     for task, goal in plan.tasks.items():
-        sound = {c: r for c, r in traces.items() if c[1] == task and not _has_diverged(r, goal)}
+        sound = {c: r for c, r in traces.items() if c[1] == task and not has_diverged(r, goal)}
         lacking = {key: lack for key, run in sound.items() if (lack := _lack(run, goal))}
         if lacking and len(lacking) == len(sound):
             (variant, _, seed), lack = min(lacking.items())

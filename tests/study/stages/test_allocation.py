@@ -14,7 +14,14 @@ from ablate.config.goal import open_goal
 from ablate.config.plan import Claim
 from ablate.errors import InputError
 from ablate.study.allocation import SeedAllocator
-from tests.support.simulation import BY_FINAL, TO_SOLVE, factorial_plan, named_plan, runs_from
+from tests.support.simulation import (
+    BY_FINAL,
+    TO_SOLVE,
+    factorial_plan,
+    named_plan,
+    results_from,
+    runs_from,
+)
 
 LOOKS = Looks(at=looks_up_to(40), level=level_for(40))
 
@@ -99,25 +106,42 @@ def test_two_variants_that_never_solve_are_given_up_at_five_seeds():
     )
 
 
-def test_a_variant_that_always_diverges_is_given_up_at_five_seeds():
+def test_a_variant_that_always_diverges_hurts_once_the_exact_test_can_say_so():
     claim = Claim(text="", task="copy", variant="B", expect="better")
     plan = auto("AB", fields={"claims": [claim]})
     allotment, analysis = follow(plan, lambda v, seed: "diverged" if v == "B" else seed)
-    assert (allotment.allotted["copy"]["B"], analysis.effects[0].verdict.ruling) == (
-        5,
-        "not estimable",
+    assert (allotment.allotted["copy"]["B"], analysis.effects[0].verdict.ruling) == (8, "hurts")
+    assert analysis.claims[0].ruling == "contradicted"
+
+
+def test_a_comparison_that_the_budget_hides_gets_no_more_seeds():
+    allotment, analysis = follow(
+        auto("AB", TO_SOLVE),
+        lambda v, seed: 3800 + 50 * (v == "AB"[seed % 2]) if seed % 3 == 0 else "unsolved",
     )
+    assert analysis.effects[0].verdict.reason == "hidden by budget"
+    assert allotment.allotted["copy"]["B"] == 8
 
 
-def test_three_seeds_without_a_score_do_not_hide_the_later_ones():
+def test_a_best_claim_with_an_identical_rival_gets_no_more_seeds():
+    plan = auto(fields={"claims": [Claim(text="", task="copy", variant="B", expect="best")]})
+    results = results_from(
+        plan.model_copy(update={"seeds": [0, 1, 2]}),
+        lambda v, task, seed, steps: (9 + seed**2 if v == "A" else 1 + seed / 9) * 1000 / steps,
+    )
+    (claim,) = Analysis(results).claims
+    assert (claim.verdict.reason, claim.verdict.is_settled) == ("identical", True)
+
+
+def test_later_seeds_do_not_hide_three_that_were_lost():
     plan = auto("AB")
     score = planted(plan, {"B": 100})
     _, analysis = follow(plan, lambda v, s: "diverged" if v == "B" and s < 3 else score(v, s))
     (effect,) = analysis.effects
-    assert (effect.verdict.ruling, effect.basis, effect.seeds_left_out) == (
-        "helps",
-        "exact",
-        (0, 1, 2),
+    assert (effect.verdict.ruling, effect.verdict.reason, effect.losses) == (
+        "open",
+        "lost runs",
+        (3, 40, 0, 40),
     )
 
 

@@ -1,5 +1,7 @@
 """The keys `seeds`, `within` and `tune` of a study file."""
 
+import re
+
 import pytest
 from scipy.stats import qmc
 
@@ -109,7 +111,7 @@ def test_the_command_line_can_change_what_is_tried(shop):
         ({"tune": RATES | {"seeds": [-1]}}, "tune.seeds lists whole numbers"),
         ({"tune": RATES | {"by": "Test/Loss"}}, "would flatter the test score"),
         ({"tune": {"args.lr": [1, 2]}}, "Set tune.by, such as val_accuracy"),
-        ({"tune": RATES | {"by": "val_score"}}, "Set tune.direction"),
+        ({"tune": RATES | {"by": "val_score"}}, "Add study.tune.direction=max"),
         ({"tune": RATES | {"seeds": [1, 9]}}, "the study also uses seed 1"),
         ({"tune": RATES | {"seeds": 0}}, "at least one seed"),
         ({"tune": RATES | {"trails": 4}}, "tune.trails is not one of by, direction, seeds"),
@@ -130,6 +132,16 @@ def test_mistakes_are_refused_before_anything_runs(shop, keys, message):
     shop.plan("big", **keys)
     with pytest.raises(InputError, match=message):
         course_of(shop)
+
+
+@pytest.mark.parametrize("place", [0, 1])
+def test_tuning_by_the_scored_metric_is_refused_with_lines_to_paste(shop, place):
+    shop.plan("big", tune={"args.lr": [1, 2]})
+    with pytest.raises(InputError, match="would flatter the score") as refusal:
+        course_of(shop, "task.metric=val_accuracy")
+    pasted = re.findall(r"study\.tune\.\w+=\w+", str(refusal.value))[place]
+    tuning = course_of(shop, "task.metric=val_accuracy", pasted).grid.plan.tuning
+    assert tuning.tasks["val_accuracy"].by == ["train_loss", "val_accuracy"][place]
 
 
 def test_a_tuned_setting_cannot_be_overridden(shop):
