@@ -9,12 +9,17 @@ from ablate.training.runner import Checked
 from ablate.training.status import Status
 
 Findings = Mapping[str, Checked]  # by `RunSpec.pair`
+_UNCHECKED = "The checks before training crashed, so no leak was looked for. A dry run says why."
 
 
 def informed(spec: RunSpec, findings: Findings) -> RunSpec:
     """Return the spec with the warnings that its run will store, and the data that it must have."""
     found = findings.get(spec.pair)
-    return replace(spec, warnings=list(found.warnings), data=dict(found.data)) if found else spec
+    return (
+        replace(spec, warnings=list(found.warnings), data=dict(found.data))
+        if found
+        else replace(spec, warnings=[_UNCHECKED])
+    )
 
 
 def note_in_earlier_runs(statuses: Iterable[Status], findings: Findings) -> bool:

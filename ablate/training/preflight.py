@@ -20,7 +20,7 @@ from ablate.runs.spec import ProbeCall
 from ablate.training import build
 from ablate.training.checks import examples, splits
 from ablate.training.checks.edits import check_edits
-from ablate.training.checks.inputs import BOOKKEEPING, check_inputs
+from ablate.training.checks.inputs import check_inputs
 from ablate.training.doubts import Doubts, counts_loss
 from ablate.training.runner import Checked, CheckMode
 from ablate.training.supervised.task import Supervised
@@ -61,7 +61,9 @@ def preflight(planned: RunConfig, probes: Mapping[str, ProbeCall], mode: CheckMo
         for text in doubts.warnings:
             log.warning("Warning: %s", text)
         # Another machine may round the data differently.
-        is_comparable = mode == "here" and isinstance(trainer.task, Supervised)
+        is_comparable = (
+            mode == "here" and isinstance(trainer.task, Supervised) and here == elsewhere
+        )
         return Checked(
             _effective(config),
             _seconds_per_step(trainer) if mode == "time" and is_cpu else None,
@@ -137,11 +139,11 @@ def _seconds_per_step(trainer: Trainer) -> float:
 
 def _check_task(trainer: Trainer, doubts: Doubts) -> None:
     """Refuse a user's task that would fail or leak, and warn of one that cannot resume."""
-    task, unused = trainer.task, []
+    task, ignored = trainer.task, set[str]()
     if isinstance(task, Supervised):
         _require_metrics(trainer)
         _require_last_batch(trainer, task)
-        unused = check_inputs(trainer, task, doubts)
+        ignored = check_inputs(trainer, task, doubts)
     if isinstance(task, Supervised) and task.splits["train"].is_stream:
         log.warning(
             "task.train has no indices, so it is read in its own order, without shuffling or "
@@ -152,7 +154,7 @@ def _check_task(trainer: Trainer, doubts: Doubts) -> None:
             f"{trainer.config.task['_target_']} gives two different batches for one generator, so "
             "a run that is broken off or extended starts again."
         )
-    splits.check_overlap(trainer, {*unused, *BOOKKEEPING}, doubts)
+    splits.check_overlap(trainer, ignored, doubts)
 
 
 def _require_metrics(trainer: Trainer) -> None:

@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from statistics import fmean
 from typing import Any
@@ -18,7 +19,6 @@ from ablate.interfaces import Batch, Task
 from ablate.training.devices import Precision, with_tensors_on
 from ablate.training.streams import batch_generator, seed_globals, split_generator
 from ablate.training.supervised.batches import Examples, tensors_of
-from ablate.training.supervised.scoring import SplitMetrics
 from ablate.training.supervised.task import SIZES, Supervised
 from ablate.training.targets import accepts
 from ablate.training.weighing import MeanLoss
@@ -217,28 +217,35 @@ class Evaluator:
     def split(
         self, network: nn.Module, split: str, most_batches: int | None = None
     ) -> dict[str, float]:
-        return _with_means(self._accumulated(network, split, most_batches).result())
+        metrics = adapted(self.task).split_metrics(network, self.device)
+        self._each_batch(network, split, most_batches, metrics.add)
+        return _with_means(metrics.result())
 
     def weighed_loss(self, network: nn.Module, *, of_training: bool) -> MeanLoss:
         """Return the loss of the first test batches, which tells what it is a sum or a mean of.
 
         It is empty if the task's own metrics have a `loss`, unless it is that `of_training`.
         """
-        return self._accumulated(network, "test", _TELLING_BATCHES, weighs_loss=of_training).loss
+        metrics = adapted(self.task).split_metrics(network, self.device)
+        with suppress(Exception):  # A model may need a training step first.
+            add = partial(metrics.add, weighs_loss=of_training)
+            self._each_batch(network, "test", _TELLING_BATCHES, add)
+        return metrics.loss
 
     @torch.no_grad()
-    def _accumulated(
-        self, network: nn.Module, split: str, most_batches: int | None, *, weighs_loss: bool = False
-    ) -> "_SummedMetrics | SplitMetrics":
+    def _each_batch(
+        self, network: nn.Module, split: str, most: int | None, add: Callable[[Any, Batch], None]
+    ) -> None:
+        """Call `add` with the network's outputs for each batch, in evaluation mode."""
         was_training = network.training
         network.eval()
-        metrics = adapted(self.task).split_metrics(network, self.device)
-        for index, batch in enumerate(islice(self._batches(split), most_batches)):
-            seed_globals("evaluation", index)
-            with self._precision.casting():
-                metrics.add(network(batch), batch, weighs_loss=weighs_loss)
-        network.train(was_training)
-        return metrics
+        try:
+            for index, batch in enumerate(islice(self._batches(split), most)):
+                seed_globals("evaluation", index)
+                with self._precision.casting():
+                    add(network(batch), batch)
+        finally:
+            network.train(was_training)
 
     def _batches(self, split: str) -> Iterable[Batch]:
         if split in self._kept:

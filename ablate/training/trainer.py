@@ -99,7 +99,7 @@ class Trainer:
         self.stepper.require_same_parameters()
         is_on_grid = self.step % self._interval == 0
         # A larger budget would not have evaluated here, so this must leave no trace.
-        before = None if is_on_grid else self.attributes.save()
+        before = None if is_on_grid else (self.attributes.save(), modes_of(self.network))
         train_loss = math.fsum(self.losses) / len(self.losses)
         row = {"step": self.curve_step, "train_loss": train_loss, **self.evaluator(self.network)}
         if per_epoch := self.feed.steps_per_epoch:
@@ -109,7 +109,8 @@ class Trainer:
         if before is None:
             self.losses = []
         else:
-            self.attributes.restore(before)
+            self.attributes.restore(before[0])
+            set_modes(self.network, before[1])
         self.rows.append(row)
         if self.keeps_best and BestEvaluation(self.goal, self.rows).step == self.curve_step:
             self.best = copied(self._trained())

@@ -1,7 +1,7 @@
 """Finding the removed modules that were a residual branch, and so turn `x + f(x)` into `x + x`."""
 
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -43,7 +43,8 @@ def doubling(network: Network, batch: Batch) -> list[str]:
         for path, module in removed.items():
             if not module.gives_zeros:
                 stack.enter_context(module.register_forward_hook(partial(flow.passed, path)))
-        network.eval()(batch)
+        with suppress(Exception):  # It has run once, so this is an operation that takes no mode.
+            network.eval()(batch)
     return [path for path in removed if path in flow.doubled]
 
 

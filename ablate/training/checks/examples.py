@@ -50,7 +50,7 @@ def sample_of(examples: Iterable[object], length: int | None, *, is_drawn: bool 
         content = b"".join(_content(example))
         spread = content[:: len(content) // 256 | 1]
         counts[Example(blake2b(content, digest_size=8).digest(), len({*spread}) > _FEW_BYTES)] += 1
-        if number >= MOST_EXAMPLES or (number >= 2 * _AT_START and time.monotonic() > deadline):
+        if number >= MOST_EXAMPLES or (number >= _DIGESTED and time.monotonic() > deadline):
             return Sample(counts, length, is_drawn)
     return Sample(counts, counts.total(), is_drawn)
 
@@ -79,7 +79,9 @@ def sample_held(split: Split) -> Sample | None:
     if not arrays:
         return None
     largest = max(arrays, key=lambda each: each.nbytes)
-    return sample_of((largest[rows[index]] for index in _order(len(rows))), len(rows))
+    sample = sample_of((largest[rows[index]] for index in _order(len(rows))), len(rows))
+    # Plainer rows may be labels, or places in a file.
+    return sample if 2 * sum(each.is_rich for each in sample.counts) > len(sample.counts) else None
 
 
 def _arrays(values: Iterable[Any]) -> Iterator[Any]:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ablate.errors import InputError
 from ablate.training.doubts import Doubts
 from ablate.training.streams import seed_globals
 from ablate.training.supervised.batches import Examples, ModelCaller, read_outputs, tensors_of
@@ -25,19 +26,25 @@ _ROUNDING = 1e-5
 
 
 @torch.no_grad()
-def check_inputs(trainer: Trainer, task: Supervised, doubts: Doubts) -> list[str]:
-    """Check what the model is given. Return the keys of the examples that it does not get."""
-    many = task.train_batch(_LOOKED_AT, torch.Generator().manual_seed(0))
-    batch = Examples.of(trainer.batch(1))
+def check_inputs(trainer: Trainer, task: Supervised, doubts: Doubts) -> set[str]:
+    """Check what the model is given. Return the keys of an example that are no input of it."""
+    caller, batch = trainer.network.call, Examples.of(trainer.batch(1))
+    assert isinstance(caller, ModelCaller)
+    try:
+        many = task.train_batch(_LOOKED_AT, torch.Generator().manual_seed(0))
+    except InputError:  # Examples of several shapes may come one to a batch.
+        many = batch
     with _without_zeros(trainer.network):
-        unused = _unused(trainer, batch)
+        unused = _unused(trainer, caller, batch)
         _refuse_unused(unused, many, doubts)
         if isinstance(batch.targets, Tensor) and batch.has_targets:
             _refuse_copied_targets(many, unused, doubts)
             _refuse_seen_targets(trainer, batch, doubts)
             _refuse_unshifted(trainer, task, batch, doubts)
     trainer.network.train()
-    return unused
+    # A collate function may have made the inputs of a text that it also hands on.
+    others = [] if task.has_collate else caller.left_out(batch)
+    return {*unused, *others, *BOOKKEEPING.difference(caller.names)}
 
 
 @contextmanager
@@ -73,11 +80,9 @@ def _differ(first: Tensor, other: Tensor, again: Tensor) -> bool:
     return bool((first - other).abs().max() > noise)
 
 
-def _unused(trainer: Trainer, batch: Examples) -> list[str]:
+def _unused(trainer: Trainer, caller: ModelCaller, batch: Examples) -> list[str]:
     """Return the keys of the tensors that `forward` does not take, or drops from its `**kwargs`."""
-    caller, inputs = trainer.network.call, batch.inputs
-    if not isinstance(caller, ModelCaller) or not isinstance(inputs, dict):
-        return []
+    inputs: Any = batch.inputs
 
     def matters(key: str, is_training: bool) -> bool:
         without = batch._replace(inputs={k: v for k, v in inputs.items() if k != key})
@@ -92,7 +97,7 @@ def _unused(trainer: Trainer, batch: Examples) -> list[str]:
 
     unnamed = (key for key in caller.unnamed(batch) if key not in BOOKKEEPING)
     dropped = [key for key in unnamed if not (matters(key, False) or matters(key, True))]
-    return [*caller.left_out(batch), *dropped]
+    return [*(key for key in caller.left_out(batch) if isinstance(inputs[key], Tensor)), *dropped]
 
 
 def _refuse_unused(unused: list[str], many: Examples, doubts: Doubts) -> None:
@@ -171,11 +176,15 @@ def _refuse_seen_targets(trainer: Trainer, batch: Examples, doubts: Doubts) -> N
     if are_sequences and (late := targets.shape[1] - first.shape[1]) in (0, 1):
         for at in _positions(targets):
             trials.append((_from(at, targets), (slice(None), slice(at + 1 - late))))
-    for where, part in trials:
-        other = _predictions(trainer, batch._replace(targets=_changed(targets, where)))
-        if other.shape == first.shape and _differ(first[part], other[part], again[part]):
-            break
-    else:
+
+    def depends(where: Tensor, part: Any) -> bool:
+        try:
+            other = _predictions(trainer, batch._replace(targets=_changed(targets, where)))
+        except Exception:  # Its loss may take only targets of some form.
+            return False
+        return other.shape == first.shape and _differ(first[part], other[part], again[part])
+
+    if not any(depends(*trial) for trial in trials):
         return
     cause = "The model's predictions depend on the targets that they are scored against."
     is_loss = outputs.loss is not None and "loss" in trainer.goal.metric

@@ -150,9 +150,13 @@ def _users_modules() -> list[str]:
 
 def check_repeatable(config: RunConfig, here: Digests, elsewhere: Digests, doubts: Doubts) -> None:
     """Refuse data that differ between two builds, and warn of those that differ at each reading."""
-    # A library may draw numbers at its own first import, so it takes two later builds to tell.
-    if differing(here, elsewhere) and (names := differing(elsewhere, digests_elsewhere(config))):
-        refuse_unseeded(names[0], doubts)
+    # A first build may differ for all that: it may fill a cache, or import a library that draws.
+    if differing(here, elsewhere):
+        third = digests_elsewhere(config)
+        for name in (
+            each for each in differing(third, here) if each in differing(third, elsewhere)
+        ):
+            refuse_unseeded(name, doubts)
     for name in (name for name, each in here.items() if each == UNSTEADY):
         doubts.warn(
             f"The {_named(name)} data differ at each reading, so no run can be repeated. Draw from "
@@ -162,7 +166,7 @@ def check_repeatable(config: RunConfig, here: Digests, elsewhere: Digests, doubt
 
 def keyed(config: RunConfig, digests: Digests) -> dict[str, str]:
     """Return `digests` under keys that only runs with the same data share."""
-    return {f"{name} {digest(config.task)}": each for name, each in digests.items()}
+    return {f"{name} {digest(repr(config.task))}": each for name, each in digests.items()}
 
 
 def require_same_data(trainer: Trainer, checked: dict[str, str]) -> None:

@@ -131,10 +131,10 @@ class ModelCaller:
     def __init__(self, model: nn.Module, target: str | None, *, wants_loss: bool | None) -> None:
         every = inspect.signature(model.forward).parameters.values()
         named = [each for each in every if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
-        self._names = [each.name for each in named]
+        self.names = [each.name for each in named]
         self._required = [each.name for each in named if each.default is each.empty]
         self._takes_any = any(each.kind is each.VAR_KEYWORD for each in every)
-        self._target_names = [each for each in (target, *TARGET_NAMES) if each in self._names[1:]]
+        self._target_names = [each for each in (target, *TARGET_NAMES) if each in self.names[1:]]
         self._wants_loss = wants_loss
 
     def __call__(self, model: nn.Module, batch: Batch) -> Any:
@@ -157,7 +157,7 @@ class ModelCaller:
         return outputs
 
     def _place_of_targets(self, arguments: int, keywords: Mapping[str, Any]) -> str | None:
-        free = [name for name in self._names[arguments:] if name not in keywords]
+        free = [name for name in self.names[arguments:] if name not in keywords]
         named = [name for name in self._target_names if name in free]
         if needed := [name for name in free if name in self._required]:
             return needed[0] if needed[0] in named or self._wants_loss else None
@@ -166,32 +166,33 @@ class ModelCaller:
         return "labels" if self._wants_loss and self._takes_any else None
 
     def left_out(self, batch: Batch) -> list[str]:
-        """Return the names of the batch's tensors that the model's `forward` does not take."""
+        """Return the keys of the batch's inputs that the model's `forward` does not take."""
         inputs: Any = batch.inputs
         if not isinstance(inputs, dict):
             return []
         arguments, keywords = self._by_name(inputs)
-        unused = (k for k, v in inputs.items() if isinstance(v, Tensor) and k not in keywords)
-        return [] if arguments else list(unused)
+        given = {id(each) for each in arguments}
+        unused = (k for k, value in inputs.items() if k not in keywords and id(value) not in given)
+        return [] if id(inputs) in given else list(unused)
 
     def unnamed(self, batch: Batch) -> list[str]:
         """Return the names of the batch's tensors that only `forward`'s `**kwargs` take."""
         inputs: Any = batch.inputs
         keywords = self._by_name(inputs)[1] if isinstance(inputs, dict) else {}
-        return [name for name in keywords if name not in self._names]
+        return [name for name in keywords if name not in self.names]
 
     def _by_name(self, inputs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         tensors = {name: each for name, each in inputs.items() if isinstance(each, Tensor)}
-        keywords = {name: each for name, each in inputs.items() if name in self._names}
+        keywords = {name: each for name, each in inputs.items() if name in self.names}
         lacks = [n for n in self._required if n not in keywords and n not in self._target_names]
-        if lacks == self._names[:1] and not keywords and len(tensors) == 1:
+        if lacks == self.names[:1] and not keywords and len(tensors) == 1:
             return tuple(tensors.values()), {}  # such as an `image` for `forward(x)`
-        if lacks == ["batch"] == self._names[:1]:
+        if lacks == ["batch"] == self.names[:1]:
             return (inputs,), {}
         keywords |= tensors if self._takes_any else {}
         if lacks or not keywords:
             raise InputError(
-                f"The model's forward takes {', '.join(self._names[:6]) or 'no named input'}, and "
+                f"The model's forward takes {', '.join(self.names[:6]) or 'no named input'}, and "
                 f"the examples have {', '.join(inputs)}. Give them the same names."
             )
         return (), keywords

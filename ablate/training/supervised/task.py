@@ -85,6 +85,7 @@ class Supervised:
             if data is not None or name != "validation"
         }
         self.shuffle, self.drop_last, self._target = shuffle, drop_last, target
+        self.has_collate = collate is not None
         self._input_size, self._output_size = input_size, output_size
 
     @cached_property

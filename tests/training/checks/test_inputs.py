@@ -7,6 +7,7 @@ from torch.nn.functional import cross_entropy, mse_loss, one_hot, pad
 
 from ablate import InputError
 from ablate.training.checks.inputs import check_inputs
+from ablate.training.doubts import Doubts
 from tests.training.checks.given import trainer_of, warnings_of
 
 DRAW = torch.Generator().manual_seed(0)
@@ -123,6 +124,19 @@ def test_a_tensor_that_the_model_never_gets_is_refused(kind):
     ]
 
 
+def test_only_what_the_model_gets_tells_examples_apart():
+    class Tokens(nn.Embedding):
+        def forward(self, idx):
+            return super().forward(idx).mean(1)
+
+    # Their lengths differ, so they come one to a batch.
+    rows = [
+        {"idx": TOKENS[n, : n + 1], "file": f"{n}.txt", "id": "a", "label": 0} for n in range(5)
+    ]
+    trainer = trainer_of(Tokens(3, 3), {"train": rows, "test": rows}, **{"train.batch_size": 1})
+    assert check_inputs(trainer, trainer.task, Doubts()) & rows[0].keys() == {"file", "id"}
+
+
 def test_a_keyword_that_only_training_uses_is_not_left_out():
     assert checked(Open(4, 3), {"x": X, "aid": 2 * X, "label": Y}) == []
 
@@ -133,6 +147,7 @@ def test_hugging_faces_models_pass_with_their_own_loss(name):
     transformers = pytest.importorskip("transformers")
     sizes = {"vocab_size": 3, "hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
     sizes |= {"decoder_start_token_id": 0, "decoder_layers": 1, "decoder_attention_heads": 2}
+    sizes["num_decoder_layers"] = 1
     kinds = {"gpt2": "CausalLM", "bert": "TokenClassification"}
     config = transformers.AutoConfig.for_model(name, num_labels=3, **sizes)
     model = getattr(transformers, f"AutoModelFor{kinds.get(name, 'Seq2SeqLM')}").from_config(config)

@@ -172,19 +172,21 @@ def test_a_task_that_draws_batches_is_checked_too_and_a_small_domain_is_no_leak(
 SPLITTER = """
 import os
 import numpy as np
+SHARED = np.random.default_rng(0)
 ORDER = np.random.default_rng({at_top}).permutation(60)
 
 def points(split):
     order = ORDER[np.random.default_rng({inside}).permutation(60)]
     chosen = order[:40] if split == "train" else order[40:]
-    return np.random.default_rng(0).normal(size=(60, 3))[chosen], chosen % 2
+    return {source}.normal(size=(60, 3))[chosen], chosen % 2
 """
 
 
 @pytest.fixture
 def job_with(lab, monkeypatch):
-    def job_with(*overrides, at_top=0, inside=0):
-        (lab.folder / "splitter.py").write_text(SPLITTER.format(at_top=at_top, inside=inside))
+    def job_with(*overrides, at_top=0, inside=0, source="np.random.default_rng(0)"):
+        text = SPLITTER.format(at_top=at_top, inside=inside, source=source)
+        (lab.folder / "splitter.py").write_text(text)
         splits = {
             name: {"_target_": "splitter.points", "split": name} for name in ("train", "test")
         }
@@ -202,6 +204,11 @@ def job_with(lab, monkeypatch):
 def test_a_split_without_a_seed_is_refused_wherever_it_is_drawn(job_with, place):
     with pytest.raises(InputError, match=r"differ from one process to the next.*default_rng\(0\)"):
         runner_for(job_with(**{place: ""})).check("here")
+
+
+def test_a_seeded_generator_that_each_build_moves_on_is_no_fault(job_with):
+    found = runner_for(job_with("edits.a={reset:'*'}", source="SHARED")).check("here")
+    assert found.warnings == found.data == ()
 
 
 def test_a_run_refuses_other_data_than_were_checked_and_stores_the_checks_warnings(
