@@ -31,7 +31,7 @@ _UNKNOWN = "only if it keeps its input's shape"
 _DOUBTS = {
     "Softmax": "the loss may expect it",
     "LogSoftmax": "the loss may expect it",
-    "MultiheadAttention": "this leaves x + x in a residual block",
+    "MultiheadAttention": "this drops a residual branch",
 }
 _SIZES = ("input_size", "output_size")  # A run's model gets these from its task.
 _MOST_SUGGESTED = 4
@@ -182,7 +182,8 @@ class ModelDraft(StudyDraft):
 
 
 def _removal(kind: LayerKind) -> str:
-    return _switch(f"no_{kind.name}", "remove", [f"*:{name}" for name in kind.classes])
+    action = "zero" if "MultiheadAttention" in kind.classes else "remove"
+    return _switch(f"no_{kind.name}", action, [f"*:{name}" for name in kind.classes])
 
 
 def _switch(name: str, action: str, patterns: list[str]) -> str:
