@@ -144,3 +144,8 @@ def read_captured(text: str) -> tuple[float, Form]:
     """Parse text that the user's regex captured. Return the value (or NaN) and its notation."""
     found = re.fullmatch(f"({_NUMBER})(.*)", text.strip(), re.IGNORECASE | re.DOTALL)
     return read_number(*found.groups()) if found else (float("nan"), "unclear")
+
+
+def names_in(text: str) -> list[str]:
+    """Return the names of the metrics in a printed line."""
+    return [name for line in read_line(text) for name, _, form in line.values if form != "unclear"]

@@ -177,6 +177,7 @@ class Query:
     take: Sequence[str] = ()  # `read.take`
     folds: bool = False  # whether `task.folds` is `mean`
     needs_curve: bool = False  # whether the score depends on more than the last value
+    needed: Collection[str] = ()  # those of `others` that the score depends on
 
     def wanted(self, task: str, *, is_named: bool = True) -> Wanted:
         step, others = self.columns.get("step"), (*LOSSES, *self.others)
