@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from ablate.config.goal import Direction, direction_of
 from ablate.errors import InputError
-from ablate.logs.lines import read_line
+from ablate.logs.lines import names_in
 
 MAX_FILE_BYTES = 2 * 2**20
 MAX_MODULES = 200
@@ -220,9 +220,8 @@ def _printed(source: ScriptSource) -> Iterator[str]:
             text = " ".join(map(_sample, call.args))
         for row in text.splitlines():
             is_one_batch = "[1/1]" in row and "epoch" not in row.lower()
-            for line in () if is_one_batch else read_line(row[:1000]):
-                names = (name for name, _, form in line.values if form != "unclear")
-                yield from (name for name in names if name.count("_") < _SENTENCE_WORDS)
+            names = [] if is_one_batch else names_in(row[:1000])
+            yield from (name for name in names if name.count("_") < _SENTENCE_WORDS)
 
 
 def _sample(node: ast.expr) -> str:
