@@ -17,6 +17,7 @@ from workloads import in_new_process, machine, print_table
 
 from ablate.config.options import SWEEP_OPTIONS
 from ablate.runs.folder import Result, curve_digest
+from ablate.runs.recorder import new_result
 from ablate.study.grid import Grid, expand
 from ablate.study.request import read_request
 
@@ -104,7 +105,7 @@ def _pretend_trained(grid: Grid) -> None:
             Result(
                 state="stopped",
                 steps=job.goal.budget,
-                fingerprint=job.fingerprint,
+                inputs=new_result(job).inputs,
                 evaluations=len(rows),
                 curve_digest=curve_digest(rows),
             )

@@ -14,14 +14,15 @@ from ablate.launch.launcher import INTERRUPTED, Failed, Reply
 from ablate.runs.files import digest, write_atomically
 from ablate.runs.spec import RunSpec
 from ablate.training.execute import record_failure
-from ablate.training.runner import OUT_OF_MEMORY, EveryRunFails, is_out_of_memory
+from ablate.training.runner import OUT_OF_MEMORY, EveryRunFails, Untrustworthy, is_out_of_memory
 from ablate.training.runners import runner_class, runner_for
 
 
 def failure(error: BaseException, spec: RunSpec) -> Failed:
     """Return the `Failed` event for an exception raised in the run `spec`."""
     if isinstance(error, InputError):
-        return Failed(str(error), is_refusal=True, stops_sweep=isinstance(error, EveryRunFails))
+        stops, is_sure = isinstance(error, EveryRunFails), isinstance(error, Untrustworthy)
+        return Failed(str(error), is_refusal=True, stops_sweep=stops, is_sure=is_sure)
     if isinstance(error, RuntimeError) and "can't allocate memory" in str(error):
         return Failed(summarise(error), is_refusal=True)
     pickled = b""
@@ -41,6 +42,7 @@ def wind_up(spec: RunSpec, reply: Reply, *, is_first: bool) -> None:
         with spec.folder.claim() as is_ours:
             if is_ours:
                 spec.folder.remove_leftovers()
+                runner_for(spec).take_over()
     if not isinstance(reply, Failed):
         return
     if not reply.is_recorded:
@@ -50,7 +52,8 @@ def wind_up(spec: RunSpec, reply: Reply, *, is_first: bool) -> None:
             warn(str(error))
     # Another seed may have more room, on another GPU or beside other runs.
     if runner_class(spec.config).seeds_fail_alike and not reply.summary.startswith(OUT_OF_MEMORY):
-        write_atomically(_marker(spec, "" if reply.stops_sweep and is_first else spec.pair), b"")
+        stops = reply.stops_sweep and (is_first or reply.is_sure)
+        write_atomically(_marker(spec, "" if stops else spec.pair), b"")
 
 
 def is_held_back(spec: RunSpec) -> bool:

@@ -11,7 +11,7 @@ from ablate.launch.launcher import HELD_BACK, INTERRUPTED, Event, Launcher, Repl
 from ablate.launch.orders import Action, Order, perform, take_turns
 from ablate.runs.signals import StopRequest
 from ablate.runs.spec import RunSpec
-from ablate.training.runner import CheckMode
+from ablate.training.runner import CheckMode, Loader
 from ablate.training.runners import runner_for
 
 
@@ -61,8 +61,8 @@ class InProcessLauncher(Launcher):
         spec = Order(planned.to_json(), action).spec()  # with nothing read yet, as a worker has it
         with ExitStack() as stack:
             if loader := runner_for(spec).loader(with_probes=action != "train"):
-                _unload(spec)
-                stack.callback(_unload, spec)
+                _unload(spec, loader)
+                stack.callback(_unload, spec, loader)
                 stack.callback(setattr, sys, "path", list(sys.path))
                 stack.enter_context(loader.watching())
                 try:
@@ -72,9 +72,9 @@ class InProcessLauncher(Launcher):
             return perform(spec, action, events.append, self.stop)
 
 
-def _unload(spec: RunSpec) -> None:
+def _unload(spec: RunSpec, loader: Loader) -> None:
     """Drop the user's modules from `sys.modules`, so that the next import sees any edits."""
-    for name in (*spec.fingerprint, *(each.module for each in spec.code.imports.seen.values())):
+    for name in loader.modules():
         top = spec.code_dir / name.partition(".")[0]
         if top.is_dir() or top.with_suffix(".py").is_file():
             sys.modules.pop(name, None)

@@ -40,6 +40,7 @@ class Failed(NamedTuple):
     pickled_error: bytes = b""
     is_recorded: bool = False  # whether the run's folder knows, as far as it should
     stops_sweep: bool = False  # whether every other run would fail alike
+    is_sure: bool = False  # whether that holds even though some have finished
 
 
 INTERRUPTED = Trained("interrupted")

@@ -15,8 +15,11 @@ from ablate.errors import InputError
 FORMAT_VERSION = 1
 
 
-def write_atomically(path: Path, content: bytes | str) -> None:
-    """Write a file under a temporary name and rename it, so that a kill leaves no half file."""
+def write_atomically(path: Path, content: bytes | str, *, is_durable: bool = True) -> None:
+    """Write a file under a temporary name and rename it, so that a kill leaves no half file.
+
+    One that `is_durable` has reached the disk on return, and so survives a power cut too.
+    """
     temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -24,7 +27,8 @@ def write_atomically(path: Path, content: bytes | str) -> None:
             with temporary.open("wb") as file:
                 file.write(content.encode() if isinstance(content, str) else content)
                 file.flush()
-                os.fsync(file.fileno())
+                if is_durable:
+                    os.fsync(file.fileno())
             temporary.replace(path)
         finally:
             temporary.unlink(missing_ok=True)
@@ -94,10 +98,11 @@ def read_stored(path: Path, schema: type[Record]) -> Record:
     except ValidationError as error:
         for fault in error.errors():
             if fault["loc"] == ("format_version",):
-                refuse_newer(path, fault["input"])
+                refuse_newer(path, fault["input"], schema.model_fields["format_version"].default)
         raise Damaged(path) from None
 
 
-def refuse_newer(path: Path, version: object) -> None:
-    if isinstance(version, int) and version > FORMAT_VERSION:
+def refuse_newer(path: Path, version: object, newest: int = FORMAT_VERSION) -> None:
+    """Raise if a file has a format that only a later release knows."""
+    if isinstance(version, int) and version > newest:
         raise InputError(f"{path} has format {version}, from a newer ablate. Upgrade ablate.")

@@ -1,7 +1,7 @@
-"""Fingerprints of a run's code: users' modules by their syntax, built-ins by their revision.
+"""The code that a run of our loop is planned with: modules by their syntax, built-ins by revision.
 
-Modules are read and never imported, so that status and reports run nothing. This finds what
-`import` statements reach; imports.py adds what a run turns out to load by other routes.
+Modules are read and never imported, so that status and reports run nothing. These become a run's
+first inputs. What it loads by other routes than `import` statements is noted as it runs.
 """
 
 import ast
@@ -16,7 +16,9 @@ from typing import NamedTuple
 from ablate.config.components import BUILTINS, TRAINING_REVISION
 from ablate.config.run import GROUPS, RunConfig
 from ablate.errors import InputError
-from ablate.runs.imports import NOT_FOUND, Imports, is_installed, syntax_digest
+from ablate.runs.digests import syntax_digest
+from ablate.runs.inputs import NOT_FOUND
+from ablate.runs.libraries import is_installed
 
 Fingerprint = dict[str, str]  # module or built-in -> its digest or revision
 _LIBRARIES = {"ablate", "torch", *sys.stdlib_module_names}
@@ -33,7 +35,6 @@ class Fingerprinter:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder  # where the user's modules lie
-        self.imports = Imports(folder)
         self._modules: dict[Path, _Module] = {}
         self._targets: dict[str, Fingerprint] = {}
         self._root = cache(self._find_root)

@@ -11,10 +11,11 @@ from typing import Any, Literal, NamedTuple
 
 import yaml
 from filelock import Timeout
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from ablate.config.goal import Goal, Judgement, judge
 from ablate.config.run import ParseSettings, Settings
+from ablate.errors import InputError
 from ablate.runs.files import (
     Damaged,
     Stored,
@@ -24,12 +25,24 @@ from ablate.runs.files import (
     write_atomically,
     writing,
 )
-from ablate.runs.fingerprint import Fingerprint
-from ablate.runs.imports import Imported
+from ablate.runs.inputs import Input, from_format_1
 from ablate.runs.locks import file_lock
 
 Row = dict[str, float]  # one evaluation
+SET_ASIDE = "set-aside"  # in the results folder
 LAST, BEST = "checkpoint.pt", "best.pt"  # the files that hold weights
+# How the names of our own files and folders in a results folder start.
+OWN_NAMES = (
+    "runs",
+    "studies",
+    "set-aside",
+    "locks",
+    "slurm",
+    "code.",
+    "mlflow.",
+    "mlartifacts",
+    "compare.",
+)
 _GLANCE_SECONDS = 0.2  # Status holds a run's lock for a moment, to see whether it is free.
 
 
@@ -39,6 +52,7 @@ class Result(Stored):
     It is written after each checkpoint, so it never claims more than a resume can deliver.
     """
 
+    format_version: Literal[2] = 2  # type: ignore[assignment]
     state: Literal["running", "stopped", "diverged", "failed"]
     steps: int = 0
     seconds: float = 0.0  # by the clock, for `steps`
@@ -56,10 +70,10 @@ class Result(Stored):
     libraries: dict[str, str] = Field(default_factory=dict)  # each that it imported -> its version
     git_commit: str = ""
     revision: dict[str, Any] = Field(default_factory=dict)  # of its code, if the study names one
-    fingerprint: Fingerprint
-    imported: list[Imported] | None = None  # None if the first release trained it, unaudited
+    inputs: list[Input] = Field(default_factory=list)  # all that it depended on
+    knows_imports: bool = True  # False if the first release trained it
     outdated: str = ""  # a fault of the release that trained it, which changed its curve
-    kept_for: Fingerprint | None = None  # the newer code under which `stale=keep` accepted it
+    kept_for: dict[str, str] | None = None  # the inputs' newer marks that `stale=keep` accepted
     error: str = ""
     warnings: list[str] = Field(default_factory=list)  # doubts about its score, for the report
     is_checked: bool = False  # False if an earlier release trained it, and no sweep has checked it
@@ -78,6 +92,12 @@ class Result(Stored):
     pace: list[tuple[int, float]] = Field(default_factory=list)
     seeds: list[int] | None = None  # what it seeded its generators with; None if that is unknown
 
+    @model_validator(mode="before")
+    @classmethod
+    def _migrated(cls, stored: Any) -> Any:
+        is_old = isinstance(stored, dict) and stored.get("format_version") == 1
+        return from_format_1(stored) | {"format_version": 2} if is_old else stored
+
     def is_past(self, steps: int) -> bool:
         return self.steps + self.is_mid_epoch > steps
 
@@ -93,11 +113,18 @@ class Reading(BaseModel):
     probe: str  # a digest of the probe's settings and code
     step: int
     values: list[tuple[str, float | None, float]]  # name, x, value
-    imported: list[Imported] = Field(default_factory=list)  # beyond what its run did
+    inputs: list[Input] = Field(default_factory=list)  # beyond those of its run
 
 
 class Readings(Stored):
+    format_version: Literal[2] = 2  # type: ignore[assignment]
     readings: list[Reading] = Field(default_factory=list)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrated(cls, stored: Any) -> Any:
+        is_old = isinstance(stored, dict) and stored.get("format_version") == 1
+        return {"readings": [*map(from_format_1, stored["readings"])]} if is_old else stored
 
 
 class Snapshot(NamedTuple):
@@ -120,12 +147,15 @@ class RunFolder:
 
     results_dir: Path
     run_id: str
+    aside: str = ""  # its name in `set-aside/`, where it is read until it has been brought back
 
     def __truediv__(self, name: str) -> Path:
-        return self.results_dir.joinpath("runs", self.run_id, name)
+        return self.path / name
 
     @property
     def path(self) -> Path:
+        if self.aside and (path := self.results_dir / SET_ASIDE / self.aside).exists():
+            return path
         return self.results_dir / "runs" / self.run_id
 
     def signature(self) -> list[tuple[int, int] | None]:
@@ -213,10 +243,25 @@ class RunFolder:
     def set_aside(self) -> Path:
         """Move the folder into `set-aside/` and return its path. The caller holds its lock."""
         moment = datetime.now(UTC).strftime("%Y%m%dT%H%M%S.%f")
-        destination = self.results_dir / "set-aside" / f"{self.run_id}-{moment}"
+        destination = self.results_dir / SET_ASIDE / f"{self.run_id}-{moment}"
         with writing(destination):
             destination.parent.mkdir(exist_ok=True)
             return self.path.rename(destination)
+
+    def bring_back(self) -> None:
+        """Swap a folder that was set aside for the one that took its place."""
+        usual = RunFolder(self.results_dir, self.run_id)
+        if self.path == usual.path:
+            return
+        with self.claim() as is_ours, writing(usual.path):
+            if not is_ours:
+                raise InputError(
+                    f"Another process has {self.run_id}, with other code. Wait for it to end."
+                )
+            if self.path != usual.path:
+                if usual.path.exists():
+                    usual.set_aside()
+                self.path.rename(usual.path)
 
     def _read_rows(self, result: Result) -> list[Row]:
         path = self / "metrics.jsonl"

@@ -1,24 +1,17 @@
 """A run's id: a readable prefix, and a hash of the settings and data that determine its curve."""
 
 import re
-import time
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from hashlib import file_digest
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol, cast
 
-from platformdirs import user_cache_path
-
 from ablate.config.components import BUILTINS, file_options, model_label, short_name
 from ablate.config.run import GROUPS, RunConfig
 from ablate.errors import InputError
-from ablate.runs.files import Stored, digest, read_stored, write_atomically
-
-_WORTH_CACHING = 2**20  # bytes
-# A file's times tick coarsely, so one that is younger than this could change again unseen.
-_SETTLING_NS = 2 * 10**9
+from ablate.runs.digests import WORTH_CACHING, Stamp, remembered, stamp_of
+from ablate.runs.files import digest
 
 
 class Reader(Protocol):
@@ -29,11 +22,6 @@ class Reader(Protocol):
     def data_selection(self, options: Mapping[str, Any]) -> tuple[Any, ...]: ...
 
     def digest(self, path: str | None, *selection: Any) -> str: ...
-
-
-class _Cached(Stored):
-    stamp: str
-    content: str
 
 
 class DataFile:
@@ -57,25 +45,14 @@ class DataFile:
     def content(self) -> str:
         """Return a digest of the files' content. Large ones are read only after a change."""
         marks = self._marks()
-        cache = user_cache_path("ablate") / "digests" / f"{self.key}.json"
-        with suppress(InputError, OSError):
-            if (cached := read_stored(cache, _Cached)).stamp == digest(marks):
-                return cached.content
-        began, content = time.time_ns(), self._read()
-        is_large = sum(size for size, *_ in marks.values()) >= _WORTH_CACHING
-        if is_large and all(began - changed > _SETTLING_NS for *_, changed in marks.values()):
-            with suppress(InputError):  # Without a cache, it is only slower.
-                record = _Cached(stamp=digest(marks), content=content)
-                write_atomically(cache, record.model_dump_json())
-        return content
+        is_dear = sum(size for size, *_ in marks.values()) >= WORTH_CACHING
+        return remembered(self.key, marks, self._read, is_dear=is_dear)
 
-    def _marks(self) -> dict[str, tuple[int, int, int]]:
+    def _marks(self) -> dict[str, Stamp]:
         if self.path is None:
             return {}
         files = self._reader.data_files(self.path) if self._reader else _files(Path(self.path))
-        statuses = {str(file): file.stat() for file in files}
-        # Copying tools can set the time of modification, but not that of the change.
-        return {name: (s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in statuses.items()}
+        return {str(file): stamp_of(file.stat()) for file in files}
 
     def _read(self) -> str:
         if self._reader:

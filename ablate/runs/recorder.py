@@ -1,14 +1,12 @@
 """Writing a run's curve and result as a runner hands them over."""
 
 import platform
-import subprocess
 import sys
 import time
 from collections.abc import Callable
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from shutil import which
 from typing import NamedTuple, Protocol
 
 from ablate.config.goal import judge
@@ -16,7 +14,8 @@ from ablate.config.run import GROUPS, RunConfig
 from ablate.errors import InputError
 from ablate.runs.folder import Result, Row, curve_digest
 from ablate.runs.hardware import joined, processor
-from ablate.runs.imports import Imported, is_installed
+from ablate.runs.inputs import Input
+from ablate.runs.libraries import is_installed
 from ablate.runs.spec import RunSpec
 
 
@@ -65,9 +64,8 @@ class Watcher(Protocol):
 
 def new_result(spec: RunSpec) -> Result:
     """Return the result of a run that has taken no step yet."""
-    return Result(
-        state="running", fingerprint=spec.fingerprint, imported=[], revision=spec.revision
-    )
+    inputs = [Input(kind="module", name=name, mark=mark) for name, mark in spec.fingerprint.items()]
+    return Result(state="running", inputs=inputs, revision=spec.revision)
 
 
 class Recorder:
@@ -81,6 +79,9 @@ class Recorder:
         self.result = previous or new_result(spec)
         self.is_resuming = previous is not None
         self.outcome = "missing"
+        self.findings: Callable[[], dict[str, object]] = (
+            dict  # more fields of the result, at a save
+        )
         self._watcher, self._verify = watcher, verify
         self._earlier_backends = ""  # those that trained it before a resume
         self._step, self._steps_per_unit = 0, 1
@@ -182,7 +183,7 @@ class Recorder:
             is_mid_epoch=self._step > self._reached() * self._steps_per_unit,
             evaluations=len(self._rows),
             curve_digest=curve_digest(self._rows),
-            imported=self._imported(),
+            **self.findings(),
             ended_at=time.time(),
             **self._cost()._asdict(),
         )
@@ -201,13 +202,6 @@ class Recorder:
         """
         last = int(self._rows[-1]["step"]) if self._rows else 0
         return max(self._step // self._steps_per_unit, last)
-
-    def _imported(self) -> list[Imported]:
-        """Return the user's modules that the run has imported, with their digests at first use."""
-        earlier = self.result.imported or []
-        known = {(each.module, each.relative) for each in earlier}
-        seen = self.spec.code.imports.seen.values()
-        return earlier + [each for each in seen if (each.module, each.relative) not in known]
 
     def _cost(self) -> Cost:
         """Return the cost of all the run's steps, those of earlier processes included."""
@@ -238,12 +232,3 @@ def _version(package: str) -> str:
     module = sys.modules.get(package)
     is_library = is_installed(Path(getattr(module, "__file__", None) or ""))
     return str(getattr(module, "__version__", "")) if is_library else ""
-
-
-@cache
-def git_commit(folder: Path) -> str:
-    """Return the git commit of `folder`, with "-dirty" if it has changes, or "" if unknown."""
-    if which("git") is None:
-        return ""
-    command = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout.strip()

@@ -41,6 +41,7 @@ class RunSpec:
     goal: Goal
     results_dir: Path
     code_dir: Path  # where the user's modules lie, and relative paths start
+    origin: Path | None = None  # the user's folder, if `code_dir` is a variant's own copy of it
     code_copy: Path | None = None  # the copy of that code to run, if the runner has made one
     study_file: Path | None = None
     generated: dict[str, str] = field(default_factory=dict)  # a notebook's functions, by file name
@@ -48,6 +49,7 @@ class RunSpec:
     # repository: where each one's content lies, or None if this code lacks the file.
     overlay: dict[str, str | None] = field(default_factory=dict)
     revision: dict[str, Any] = field(default_factory=dict)  # the commits that give the overlay
+    aside: str = ""  # the folder in `set-aside/` that holds it as its present inputs gave it
     fingerprint: Fingerprint = field(default_factory=dict)  # of the code when it was planned
     probes: dict[str, ProbeCall] = field(default_factory=dict)
     tuned_by: str | None = None  # the metric that judges it, if it is a trial
@@ -79,7 +81,7 @@ class RunSpec:
 
     @cached_property
     def folder(self) -> RunFolder:
-        return RunFolder(self.results_dir, self.run_id)
+        return RunFolder(self.results_dir, self.run_id, self.aside)
 
     @property
     def code(self) -> Fingerprinter:
@@ -89,7 +91,7 @@ class RunSpec:
         return self.cache[self.code_dir]  # type: ignore[no-any-return]
 
     def to_json(self) -> str:
-        """Return the spec as one line of JSON, with a format version. It holds the run's secrets."""
+        """Return the spec as one line of JSON, with a format version. It holds its secrets."""
         values = {each.name: getattr(self, each.name) for each in fields(self) if each.compare}
         values |= {"config": self.config.model_dump(), "goal": self.goal.model_dump()}
         values["secrets"] = self.config.carried()
@@ -100,7 +102,7 @@ class RunSpec:
         """Read what `to_json` wrote. `parse` is `training.runners.parse_settings`."""
         values = json.loads(text, object_hook=_from_json)
         refuse_newer(Path(values["run_id"]), values.pop("format_version"))
-        for name in ("results_dir", "code_dir", "code_copy", "study_file"):
+        for name in ("results_dir", "code_dir", "origin", "code_copy", "study_file"):
             values[name] = values[name] and Path(values[name])
         values["config"] = parse(values["config"]).carrying(*values.pop("secrets", ([], [])))
         values["goal"] = Goal.model_validate(values["goal"])

@@ -1,5 +1,6 @@
 """What a sweep points out: stale runs, shared runs, and identical curves."""
 
+import textwrap
 from collections.abc import Iterable
 
 from ablate.console import count, listing, warn
@@ -9,6 +10,7 @@ from ablate.training.status import Status
 
 _FEWEST_VALUES = 3  # Fewer could be equal by chance.
 _MOST_WARNINGS = 3
+_LONGEST_LIST = 300  # characters
 
 
 def describe_stale(stale: list[Status]) -> str:
@@ -17,8 +19,12 @@ def describe_stale(stale: list[Status]) -> str:
     lines = []
     if edited:
         changed = sorted({name for each in edited for name in each.changes})
+        nouns = sorted({change.noun for each in edited for change in each.changed})
+        what = " and ".join(filter(None, [", ".join(nouns[:-1]), nouns[-1]]))
+        verb = "has" if what in ("code", "data") else "have"
+        names = textwrap.shorten(", ".join(changed), _LONGEST_LIST, placeholder=" ...")
         runs = count(len(edited), "run")
-        lines.append(f"The code of {runs} has changed since training ({', '.join(changed)}):")
+        lines.append(f"The {what} of {runs} {verb} changed since training ({names}):")
         lines.append(listing(f"{each.spec.label}  ({each.spec.run_id})" for each in edited))
     if faulty:
         lines.append(

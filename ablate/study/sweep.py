@@ -7,7 +7,7 @@ from ablate.console import count, say, warn
 from ablate.errors import InputError, require_extra
 from ablate.launch.launcher import Failed, Launcher, Note
 from ablate.launch.loop import train_all
-from ablate.runs.imports import NOT_FOUND
+from ablate.runs.inputs import NOT_FOUND
 from ablate.runs.manifest import latest_members, read_manifests, write_manifest
 from ablate.runs.mlflow.mirror import Mirror
 from ablate.runs.spec import RunSpec
@@ -117,14 +117,20 @@ def require_code(specs: Iterable[RunSpec]) -> None:
 
 
 def settle_stale(statuses: Iterable[Status]) -> None:
-    """Handle runs whose code has changed: raise under `stale=ask`, accept under `stale=keep`."""
+    """Handle runs whose inputs have changed: raise under `stale=ask`, accept under `stale=keep`.
+
+    A run that was set aside, and whose inputs are the present ones again, takes its place back.
+    """
+    statuses = list(statuses)
     stale = [each for each in statuses if each.is_outdated]
     if stale and stale[0].spec.stale == "ask":
         raise InputError(describe_stale(stale))
+    for each in statuses:
+        each.spec.folder.bring_back()
     for spec in (each.spec for each in stale if each.spec.stale == "keep"):
         with spec.folder.claim() as is_ours:
             if is_ours and (result := spec.folder.read_result()):
-                present = runner_for(spec).present_code(result)
+                present = {each.label: each.mark for each in runner_for(spec).changes(result)}
                 spec.folder.write_result(result.changed(kept_for=present))
 
 

@@ -10,7 +10,7 @@ from ablate.runs.files import Damaged
 from ablate.runs.folder import Result, Snapshot
 from ablate.runs.recorder import Recorder, Watcher, new_result
 from ablate.runs.spec import RunSpec
-from ablate.training.runner import CannotResume, Runner
+from ablate.training.runner import CannotResume, Runner, Untrustworthy
 from ablate.training.runners import runner_for
 from ablate.training.status import Status, status
 
@@ -34,6 +34,7 @@ def execute(runner: Runner, watcher: Watcher) -> Ending:
         if (before := status(spec, snapshot)).is_done:
             return "already done"
         runner.require_same_inputs()
+        runner.take_over()
         try:
             previous = _previous_result(runner, before, snapshot)
             recorder = Recorder(spec, previous, watcher, runner.require_same_inputs)
@@ -50,6 +51,7 @@ def record_failure(spec: RunSpec, summary: str) -> None:
         if not is_ours:
             return
         spec.folder.remove_leftovers()
+        runner_for(spec).take_over()
         result = spec.folder.read_result()
         if result is None:
             result = new_result(spec)
@@ -92,9 +94,13 @@ def _take_turn(runner: Runner, recorder: Recorder, before: Status, snapshot: Sna
             runner.tidy(recorder.result)
             return "finished"
         recorder.start()
-        spec.folder.write_config(spec.config)
+        if not recorder.result.has_ended:  # If it has, its output is only read again.
+            spec.folder.write_config(spec.config)
         runner.train(recorder)
     except CannotResume:
+        raise
+    except Untrustworthy as error:  # It is no crash, and counts against no variant.
+        recorder.update(state="stopped", error=str(error))
         raise
     except (Exception, SystemExit) as error:
         with suppress(InputError):  # A full disk may refuse this too.

@@ -15,6 +15,7 @@ from ablate.training import fused, loop, preflight  # noqa: F401 - A fork then h
 from ablate.training.devices import expect_device
 from ablate.training.streams import importing_task, seed_globals
 from ablate.training.targets import locate
+from ablate.training.tracking import watch_of
 
 
 def load_libraries() -> None:
@@ -45,13 +46,19 @@ class CodeLoader:
     def data_stamps(self) -> dict[str, str]:
         return {data.key: data.stamp() for data in data_files(self._config)}
 
-    def watching(self) -> AbstractContextManager[None]:
-        return self._spec.code.imports.watching()
+    def watching(self) -> AbstractContextManager[object]:
+        return watch_of(self._spec)
+
+    def modules(self) -> set[str]:
+        return {*self._spec.fingerprint, *watch_of(self._spec).modules}
 
     def import_code(self) -> None:
         """Import the run's modules, with import-time randomness independent of the run's seed."""
         self._spec.code.require_unchanged(self._spec.fingerprint, self._config)
         sys.path.insert(0, str(self._spec.code_dir))
+        if self._spec.origin:
+            mirror = watch_of(self._spec).mirror
+            mirror.redirect_imports([mirror.root])
         expect_device(self._config.device, will_fork=True)
         with importing_task():
             for target in self._config.targets("task"):

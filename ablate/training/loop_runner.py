@@ -19,12 +19,15 @@ from ablate.config.goal import Judgement, require_metric
 from ablate.config.run import GROUPS, RunConfig, flatten
 from ablate.errors import InputError, suggest
 from ablate.runs.files import digest
-from ablate.runs.fingerprint import Fingerprint
+from ablate.runs.fingerprint import differences
 from ablate.runs.folder import LAST, Reading, Result, Snapshot
 from ablate.runs.identity import DataFile, RunNamer, data_files
-from ablate.runs.recorder import Recorder
+from ablate.runs.inputs import CHANGED, NOT_FOUND, Input
+from ablate.runs.recorder import Recorder, new_result
 from ablate.runs.spec import RunSpec
 from ablate.training.doubts import describe_unchecked
+from ablate.training.project.snapshot import materialise
+from ablate.training.project.view import project_of
 from ablate.training.runner import Checked, CheckMode, Loader, Overrides, Runner
 
 _IMPORTS_UNKNOWN = "it did not record which of your modules the run imported"
@@ -82,14 +85,20 @@ class LoopRunner(Runner):
                 name: p._replace(key=digest([p.key, weights]), last_key=p.key * takes_last)
                 for name, p in probes.items()
             }
+        if spec.overlay:  # From here on, the folder with this variant's code is the code's folder.
+            spec = replace(spec, code_dir=materialise(project_of(spec)), origin=spec.code_dir)
         return replace(spec, fingerprint=spec.code.of_run(self.config), probes=probes)
 
-    def present_code(self, result: Result) -> Fingerprint:
-        present = self.spec.fingerprint | self.spec.code.imports.changes(result.imported or ())
-        return present | {fault: "corrected"} if (fault := self.release_fault(result)) else present
+    def changes(self, result: Result) -> list[Input]:
+        planned = self.spec.fingerprint
+        stored = {each.name: each.mark for each in result.inputs if each.kind == "module"}
+        marks = {name: planned.get(name, NOT_FOUND) for name in differences(stored, planned)}
+        modules = [Input(kind="module", name=name, mark=mark) for name, mark in marks.items()]
+        others = [e for e in result.inputs if e.kind != "module" and e.module not in stored]
+        return modules + self.changed(others) + self.corrections(result)
 
     def release_fault(self, result: Result) -> str:
-        if result.imported is None and result.steps > 0:
+        if not result.knows_imports and result.steps > 0:
             packages = {target.partition(".")[0] for target in self.config.targets(*GROUPS)}
             if packages - {"ablate", "torch"}:
                 return _IMPORTS_UNKNOWN
@@ -99,7 +108,9 @@ class LoopRunner(Runner):
         self.spec.code.require_unchanged(self.spec.fingerprint, self.config)
         if self._stamps is None:  # The id covers the data's content, and then stamps suffice.
             self._stamps = [(data, data.stamp()) for data in data_files(self.config)]
-            if self._stamps and RunNamer().run_id(self.config) != self.spec.run_id:
+            # An earlier release counted a run's secrets in its id.
+            ids = map(RunNamer().run_id, (self.config, self.config.revealed()))
+            if self._stamps and not any(map(self.spec.run_id.startswith, ids)):
                 raise _data_changed(" or ".join(d.path for d, _ in self._stamps if d.path))
         else:
             for data, stamp in self._stamps:
@@ -171,18 +182,29 @@ class LoopRunner(Runner):
 
     def train(self, recorder: Recorder) -> None:
         from ablate.training.loop import TrainingLoop
+        from ablate.training.tracking import Tracking
 
         result = recorder.result
-        fault = self.release_fault(result)
-        has_changed = bool(set(self.changes(result)) - {fault})
-        if fault:  # Training on does not put the earlier steps right.
+        if fault := self.release_fault(result):  # Training on does not put the earlier steps right.
             recorder.update(outdated=fault)
-        TrainingLoop(self.spec, self.config).train(recorder, has_code_changed=has_changed)
+        if not recorder.is_resuming or not result.steps:
+            recorder.update(inputs=new_result(self.spec).inputs, knows_imports=True)
+        elif {each.label for each in self.changes(result)} - {fault}:
+            # No one version of the inputs gives this curve, so it stays stale under either.
+            mixed = Input(kind="module", name="the code in mid-run", mark=CHANGED)
+            recorder.update(inputs=[*dict.fromkeys([*result.inputs, mixed])])
+        with Tracking(self.spec, self.config) as tracking:
+            recorder.findings = lambda: tracking.fields(recorder.result)
+            TrainingLoop(self.spec, self.config).train(recorder)
 
     def measure(self, probes: Iterable[str], result: Result) -> list[Reading]:
         from ablate.training.loop import TrainingLoop
+        from ablate.training.tracking import Tracking
 
-        return TrainingLoop(self.spec, self.config).measure(probes, result)
+        with Tracking(self.spec, self.config) as tracking:
+            readings = TrainingLoop(self.spec, self.config).measure(probes, result)
+            inputs = tracking.beyond(result.inputs)
+        return [each.model_copy(update={"inputs": inputs}) for each in readings]
 
     def tidy(self, result: Result) -> None:
         from ablate.training.loop import TrainingLoop

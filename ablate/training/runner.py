@@ -4,17 +4,20 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 from ablate.config.compose import Context, Layer
 from ablate.config.goal import Judgement
 from ablate.config.run import Settings
+from ablate.config.secrets import redact
 from ablate.errors import InputError, summarise
-from ablate.runs.fingerprint import Fingerprint, differences
 from ablate.runs.folder import Reading, Result, Snapshot
+from ablate.runs.inputs import Input
 from ablate.runs.recorder import Recorder
 from ablate.runs.spec import RunSpec
+from ablate.training.project.view import project_of
 
 # Whether the run will be trained on this machine or on another, or is only being timed.
 CheckMode = Literal["here", "elsewhere", "time"]
@@ -35,6 +38,10 @@ class CannotResume(Exception):
 
 class EveryRunFails(InputError):
     """A failure that the sweep's other runs would only repeat."""
+
+
+class Untrustworthy(EveryRunFails):
+    """A run ended well, but its result is wrong, as every other run's would be."""
 
 
 class Checked(NamedTuple):
@@ -66,8 +73,11 @@ class Loader(Protocol):
     def data_stamps(self) -> dict[str, str]:
         """Return a stamp per data file that changes with it, since imports may read data."""
 
-    def watching(self) -> AbstractContextManager[None]:
-        """Return a context manager that records which modules are imported inside it."""
+    def watching(self) -> AbstractContextManager[object]:
+        """Return a context manager that records what is used inside it."""
+
+    def modules(self) -> set[str]:
+        """Return the names of the user's modules that the run has imported, or is known to."""
 
     def import_code(self) -> None:
         """Import the user's modules."""
@@ -135,16 +145,21 @@ class Runner(ABC):
     # What the run depends on
 
     @abstractmethod
-    def present_code(self, result: Result) -> Fingerprint:
-        """Return the current fingerprint of the code and data that `result` was trained with."""
+    def changes(self, result: Result) -> list[Input]:
+        """Return the inputs that differ since `result` was trained, each with its present mark."""
 
-    def changes(self, result: Result) -> list[str]:
-        """Return the names of the inputs that have changed since `result` was trained."""
-        return differences(result.fingerprint, self.present_code(result))
+    def changed(self, inputs: list[Input]) -> list[Input]:
+        """Return those of `inputs`, such as a probe's, that differ now."""
+        return project_of(self.spec).changes(inputs)
 
     def release_fault(self, result: Result) -> str:
         """Describe the bug in an older ablate version that invalidates `result`, or return ''."""
         return result.outdated
+
+    def corrections(self, result: Result) -> list[Input]:
+        """Return any `release_fault` as a changed input, which makes the run stale."""
+        fault = self.release_fault(result)
+        return [Input(kind="module", name=fault, mark="corrected")] if fault else []
 
     def require_same_inputs(self) -> None:  # noqa: B027 - Most runners work on a copy.
         """Raise `InputError` if code or data have changed since the spec was planned."""
@@ -212,6 +227,9 @@ class Runner(ABC):
         """Return what imports the user's code, or None if that runs in a process of its own."""
         return None
 
+    def take_over(self) -> None:  # noqa: B027 - Our own loop leaves nothing.
+        """Tidy up after an attempt that was killed. The caller holds the run's lock."""
+
     @abstractmethod
     def can_resume(self) -> bool:
         """Whether a run that was broken off can go on. If not, it starts again."""
@@ -237,7 +255,9 @@ class Runner(ABC):
 
     def summarise(self, error: BaseException) -> str:
         """Return a one-line description of `error`, with advice if a GPU ran out of memory."""
-        return self.out_of_memory(str(error)) if is_out_of_memory(error) else summarise(error)
+        if is_out_of_memory(error):
+            return self.out_of_memory(str(error))
+        return summarise(error, partial(redact, values=self.spec.config.secret_values()))
 
     def out_of_memory(self, message: str) -> str:
         """Return the summary of a run whose GPU ran out of memory with this `message`."""

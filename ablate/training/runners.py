@@ -1,16 +1,20 @@
 """Choosing the runner of a run: our own loop, or a user's script or function."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ablate.code.runs import id_ending, sets_code, with_code
+from ablate.config.code import CODE_KEYS
 from ablate.config.compose import Context, Layer
 from ablate.config.options import DEVICE_OPTIONS
 from ablate.config.run import RunConfig, Settings
 from ablate.errors import InputError
-from ablate.runs.folder import RunFolder
+from ablate.runs.folder import SET_ASIDE, RunFolder
 from ablate.runs.spec import RunSpec
+from ablate.training.earlier import stored_id
 from ablate.training.loop_runner import LoopRunner
 from ablate.training.runner import Composer, Runner
 from ablate.training.scripts.runner import ScriptRunner
@@ -18,6 +22,7 @@ from ablate.training.scripts.settings import RUNNERS, ScriptConfig
 
 _RUNNERS: dict[type[Settings], type[Runner]] = {RunConfig: LoopRunner, ScriptConfig: ScriptRunner}
 SETTINGS = list(dict.fromkeys(key for schema in _RUNNERS for key in schema.model_fields))
+SETTINGS.remove("as_typed")  # It is stored with a run, and no one sets it.
 _SCRIPTS_OWN = ScriptConfig.model_fields.keys() - RunConfig.model_fields.keys()
 
 
@@ -71,10 +76,30 @@ def refuse_script_settings(keys: Iterable[str]) -> None:
 
 def make_specs(configs: Sequence[Settings], **fields: Any) -> Iterator[RunSpec]:
     """Yield a `RunSpec` per config. The configs differ only in seed, and all get `fields`."""
-    runner = runner_class(configs[0])
-    first = runner(RunSpec(run_id="", config=configs[0], **fields)).planned()
+    runner, planned = runner_class(configs[0]), None
     for config in configs:
-        yield replace(first, config=config, run_id=runner.run_id(config, first.cache))
+        # A constant may follow the seed.
+        if not planned or any(getattr(config, k) != getattr(planned.config, k) for k in CODE_KEYS):
+            spec = RunSpec(run_id="", config=config, **fields)
+            planned = runner(with_code(spec) if sets_code(spec) else spec).planned()
+        run_id = stored_id(config, runner.run_id, planned.results_dir, planned.cache)
+        run_id += id_ending(planned)
+        yield _located(replace(planned, config=config, run_id=run_id))
+
+
+def _located(spec: RunSpec) -> RunSpec:
+    """Point a stale run's spec at the run of its present inputs, if that was set aside."""
+    if SET_ASIDE not in spec.cache:
+        spec.cache[SET_ASIDE] = defaultdict(list)
+        for path in sorted(spec.results_dir.glob(f"{SET_ASIDE}/*"), reverse=True):
+            spec.cache[SET_ASIDE][path.name.rpartition("-")[0]].append(path.name)
+    names = spec.cache[SET_ASIDE].get(spec.run_id, ())
+    runner, result = runner_for(spec), spec.folder.read().result if names else None
+    for name in names if result and runner.changes(result) else ():
+        earlier = (found := replace(spec, aside=name)).folder.read()
+        if earlier.result and earlier.rows and not runner.changes(earlier.result):
+            return found
+    return spec
 
 
 def stored_spec(folder: RunFolder, cache: dict[object, Any]) -> RunSpec:

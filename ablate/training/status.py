@@ -6,7 +6,9 @@ from typing import Literal, NamedTuple
 from ablate.config.goal import BestEvaluation, Goal, Judgement
 from ablate.runs.files import Damaged
 from ablate.runs.folder import Reading, Result, Snapshot
+from ablate.runs.inputs import Input
 from ablate.runs.spec import RunSpec
+from ablate.training.runner import Runner
 from ablate.training.runners import runner_for
 
 State = Literal[
@@ -26,13 +28,18 @@ class Status(NamedTuple):
     is_trained: bool
     is_done: bool
     needs_training: bool  # One that is not done may lack only a probe's reading.
-    changes: list[str]  # the inputs that have changed since it was trained
+    changed: list[Input]  # the inputs that differ since it was trained, with their present marks
     fault: str  # why the release that trained it cannot be trusted with it
     is_stale: bool
     is_kept: bool  # whether `stale=keep` has accepted it under today's code
     readings: dict[str, Reading]  # by probe: what today's code has measured at the study's stop
     probes_due: list[str]
     caveat: str  # how it falls short of what the study asks, though it is done
+
+    @property
+    def changes(self) -> list[str]:
+        """The names of the inputs that have changed."""
+        return sorted({each.label for each in self.changed})
 
     @property
     def is_outdated(self) -> bool:
@@ -59,10 +66,10 @@ def status(
     is_stale = bool(
         result and changes and (result.steps or run.judge(spec.goal).outcome != "missing")
     )
-    is_kept = bool(result and result.kept_for and result.kept_for == runner.present_code(result))
+    is_kept = bool(result and changes and is_accepted(result, changes))
     needs_training = not is_trained or (is_stale and spec.stale == "rerun")
 
-    readings, lost_readings = _readings(spec, judgement.steps) if result else ({}, "")
+    readings, lost_readings = _readings(runner, judgement.steps) if result else ({}, "")
     can_measure = judgement.outcome not in ("diverged", "missing")
     unmeasured = [name for name in spec.probes if can_measure and name not in readings]
     is_past = bool(result and result.is_past(judgement.steps))
@@ -94,7 +101,7 @@ def status(
         is_trained=is_trained,
         is_done=is_done,
         needs_training=needs_training,
-        changes=changes,
+        changed=changes,
         fault=runner.release_fault(result) if result else "",
         is_stale=is_stale,
         is_kept=is_kept,
@@ -104,8 +111,14 @@ def status(
     )
 
 
-def _readings(spec: RunSpec, step: int) -> tuple[dict[str, Reading], str]:
+def is_accepted(result: Result, changes: list[Input]) -> bool:
+    """Whether `stale=keep` has accepted a run with its inputs as they are now."""
+    return all((result.kept_for or {}).get(each.label) == each.mark for each in changes)
+
+
+def _readings(runner: Runner, step: int) -> tuple[dict[str, Reading], str]:
     """Return the up-to-date probe results at `step` by name, and any error in reading them."""
+    spec = runner.spec
     try:
         stored = spec.folder.read_readings() if spec.probes else []
     except Damaged as damage:
@@ -113,7 +126,7 @@ def _readings(spec: RunSpec, step: int) -> tuple[dict[str, Reading], str]:
     return {
         name: reading
         for reading in stored
-        if reading.step == step and not spec.code.imports.changes(reading.imported)
+        if reading.step == step and not runner.changed(reading.inputs)
         for name, probe in spec.probes.items()
         if reading.probe in (probe.key, probe.last_key)
     }, ""

@@ -7,10 +7,10 @@ import sys
 import pytest
 
 from ablate.launch.local import LocalLauncher
-from ablate.runs.imports import is_the_users
 from ablate.runs.signals import StopRequest
 from ablate.study.sweep import settle_stale
 from ablate.training.status import status
+from ablate.training.watch.places import is_users
 from tests.support.lab import STUDY, Lab, train
 
 HELPER = "def act(x):\n    return 1 * x\n"
@@ -90,10 +90,10 @@ def test_pythonpath_and_an_editable_install_are_followed(tmp_path, monkeypatch):
         assert train(pool, lab.jobs()) == {}
         assert changes(lab) == []
         patch.syspath_prepend(tmp_path / "v2")
-        assert changes(lab) == ["inner"]
+        assert changes(lab) == [f"{tmp_path}/v1/inner.py"]
     assert changes(lab) == []
     put(tmp_path / "v1" / "inner.py", HELPER.replace("1", "3"))
-    assert changes(lab) == ["inner"]
+    assert changes(lab) == [f"{tmp_path}/v1/inner.py"]
 
 
 @pytest.mark.slow
@@ -116,13 +116,13 @@ def test_a_new_version_of_a_library_makes_nothing_stale(tmp_path, monkeypatch, i
     lab = lab_with(tmp_path, "", "shelf.Net")
     with LocalLauncher(1, 1, StopRequest()) as pool:
         assert train(pool, [job := lab.jobs()[0]]) == {}
-    assert job.folder.read_result().versions["shelf"] == "1.0"
+    assert job.folder.read_result().libraries["shelf"] == "1.0"
 
     install("2.0", 2)
     assert changes(lab) == []
     # The release of format 1 had a digest of the library in the fingerprint.
     install("1.0", 2)  # The user's own package, edited and installed again.
-    assert changes(lab) == (["shelf"] if is_from_a_folder else [])
+    assert changes(lab) == ([f"{packages}/shelf/**/*.py"] if is_from_a_folder else [])
 
 
 def test_an_edit_to_a_probes_helper_measures_again_and_trains_nothing(lab, pool):
@@ -139,6 +139,6 @@ def test_an_edit_to_a_probes_helper_measures_again_and_trains_nothing(lab, pool)
 
 
 def test_what_torch_compiles_is_not_the_users_code(tmp_path, monkeypatch):
-    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "cache"))
-    assert is_the_users(tmp_path / "net.py")
-    assert not is_the_users(tmp_path / "cache" / "ab" / "kernel.main.so")
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "compiled"))
+    assert is_users(f"{tmp_path}/net.py")
+    assert not is_users(f"{tmp_path}/compiled/ab/kernel.main.so")

@@ -33,7 +33,7 @@ def test_a_run_of_a_script(tmp_path):
     (bench := Bench(tmp_path)).write({"resume_args": {"key": b"\xff"}})
     spec = bench.frozen("env.MODE=fast")[0]
     assert again(spec) == spec
-    assert again(spec).code_copy.is_dir()
+    assert again(spec).code_copy.is_file()
 
 
 def test_a_newer_format_is_refused(lab):

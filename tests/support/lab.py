@@ -25,6 +25,7 @@ from ablate.study.grid import expand
 from ablate.study.request import read_request
 from ablate.training.execute import execute
 from ablate.training.runners import runner_for
+from ablate.training.tracking import watch_of
 
 STUDY = {
     "name": "Toy",
@@ -66,7 +67,8 @@ class Lab:
 
     def misbehave(self, **faults):
         named = {key.removeprefix("width_"): fault for key, fault in faults.items()}
-        (self.folder / "faults.json").write_text(json.dumps(named))
+        (self.folder / ".cache").mkdir(exist_ok=True)
+        (self.folder / ".cache/faults.json").write_text(json.dumps(named))
 
     def edit(self, old, new):
         text = self.code.read_text()
@@ -180,7 +182,7 @@ def carry(spec, until=None):
     sys.modules.pop("toy", None)
     sys.path.insert(0, str(spec.code_dir))
     try:
-        with spec.code.imports.watching():
+        with watch_of(spec):
             while (ending := execute(runner_for(spec), StopAt(until))) == "again":
                 has_trained = True
         return "finished" if has_trained and ending == "already done" else ending

@@ -1,7 +1,7 @@
 """A user's model and task: tiny, random in training, and able to misbehave on request.
 
-`faults.json` beside this file may give a `pause` per step, and a fault for each model width.
-It changes no setting and no code, like the faults of a real machine.
+`.cache/faults.json` beside this file may give a `pause` per step, and a fault for each model width.
+Since it lies in a cache it is no input of a run, like the faults of a real machine.
 """
 
 import json
@@ -28,7 +28,7 @@ class Net(nn.Module):
         self.layers = nn.Sequential(
             nn.Linear(input_size, width, bias), nn.Dropout(0.2), nn.Linear(width, output_size)
         )
-        path = HERE / "faults.json"
+        path = HERE / ".cache/faults.json"
         self.faults = json.loads(path.read_text()) if path.exists() else {}
         self.steps = 0
 

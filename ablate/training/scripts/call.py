@@ -15,6 +15,8 @@ from typing import Any, NoReturn
 
 from ablate.errors import suggest
 
+# A variable with the arguments of `call`. Lightning starts its other ranks without our arguments.
+CALL = "ABLATE_CALL"
 _IMPORT_SEED = 2**31 - 1  # for what a module draws as it loads, which is alike for every run
 
 
@@ -52,7 +54,7 @@ def _as_number(value: Any) -> float | None:
 
 def _seeder() -> Callable[[int], None]:
     """Return a function that seeds `random`, and NumPy and torch as soon as they are imported."""
-    seeds, when_imported = [0], import_module("_ablate_libraries").when_imported
+    seeds, when_imported = [0], import_module("_ablate.libraries").when_imported
     seeders: dict[str, Callable[[Any], object]] = {
         "numpy.random": lambda module: module.seed(seeds[-1] % 2**32),
         "torch": lambda module: module.manual_seed(seeds[-1]),
@@ -120,4 +122,7 @@ def call(function: str, args: dict[str, Any], seed: int, device: str, record: st
 
 
 if __name__ == "__main__":
-    call(**json.loads(sys.argv[1]))
+    _given = json.loads(os.environ[CALL])
+    # A process that this one starts again is another rank, and only the first speaks for the run.
+    os.environ[CALL] = json.dumps(_given | {"record": os.devnull})
+    call(**_given)

@@ -1,74 +1,158 @@
-"""Preparing a script's launch, and reading the log of the files and libraries that it used."""
+"""Preparing a script's launch: its command line and its environment."""
 
 import json
 import os
 import re
+import shlex
 import shutil
 import sys
-from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from ablate.errors import InputError
-from ablate.runs.files import signature
-from ablate.runs.fingerprint import Fingerprint
-from ablate.runs.hardware import joined
-from ablate.runs.imports import is_the_users
+from ablate.runs import git
+from ablate.runs.files import writing
+from ablate.runs.inputs import is_code
 from ablate.runs.mlflow.location import NO_TELEMETRY, sqlite_uri
-from ablate.training.scripts.project import COPIES, EDITED, PROGRAMS, is_code
+from ablate.training import watch
+from ablate.training.project.named import strings_in, words_in
+from ablate.training.project.snapshot import COPIES
+from ablate.training.project.uses import JOURNAL
+from ablate.training.scripts.call import CALL
 from ablate.training.scripts.settings import arguments, command, variables
-from ablate.training.scripts.startup._ablate_watch import SETTINGS
-from ablate.training.scripts.workspace import ScriptRun, Workspace
+from ablate.training.scripts.workspace import DATABASE, SHIMS, ScriptRun, Workspace
+from ablate.training.watch.places import is_within
+from ablate.training.watch.script import SETTINGS
 
-JOURNAL, RETURNED = ".journal", "function.jsonl"  # in the run's folder
-_STARTUP = Path(__file__).with_name("startup")
+RETURNED = "function.jsonl"  # in the run's folder
+_SITE = Path(watch.__file__).with_name("site")
 _PYTHONS = ("python", "python3")
-_OUR_MLFLOW_RUN = re.compile(r"_?MLFLOW_(RUN_ID|EXPERIMENT_ID|TRACKING_URI|REGISTRY_URI)")
-_MOST_DATA_FILES = 200
-_CACHES = (".cache", "torchinductor")
+_LAUNCHERS = re.compile(r"python[\d.]*|torchrun|accelerate|deepspeed|uv|poetry|conda|srun|mpirun")
+# Our own MLflow run's, and those of the task that `srun` started, which Lightning takes for a rank.
+_NOT_INHERITED = re.compile(
+    r"_?MLFLOW_(RUN_ID|EXPERIMENT_ID|TRACKING_URI|REGISTRY_URI)|PMIX?_.*"
+    r"|ABLATE_(CALL|RESEEDED|SWITCHES)"
+    r"|SLURM_(NTASKS.*|NPROCS|PROCID|LOCALID|NODEID|GTIDS|TASK_PID|TASKS_PER_NODE|STEP.*"
+    r"|SRUN_COMM_.*|LAUNCH_NODE_IPADDR|CPU_BIND.*)|" + "|".join(git.LOCATING)
+)
+# Stands first on the PATH under a launcher's name, and runs the next program of that name.
+_SHIM = """\
+#!/bin/sh
+case "$PYTHONPATH" in
+    *{site}*) ;;
+    *) export PYTHONPATH={site}"${{PYTHONPATH:+:$PYTHONPATH}}" ;;
+esac
+IFS=:
+for folder in $PATH; do
+    [ "$folder" != {shims} ] && [ -x "$folder/${{0##*/}}" ] && exec "$folder/${{0##*/}}" "$@"
+done
+exit 127
+"""
+# Bash reads this as it starts. It keeps the shims first when a script activates an environment.
+_BASH_START = """\
+[ -f {earlier} ] && . {earlier}
+trap '[[ $PATH == {shims}:* ]] || PATH={shims}:$PATH' DEBUG
+"""
 
 
-def words(job: ScriptRun, work: Path, *, is_resuming: bool) -> list[str]:
-    config = job.config
-    if config.function:
-        call = {
-            "function": config.function,
-            "args": arguments(config, str(work), is_resuming=is_resuming),
-            "seed": config.seed,
-            "device": config.device,
-            "record": str(job.folder / RETURNED),
-        }
-        return [sys.executable, "-P", "-m", "ablate.training.scripts.call", json.dumps(call)]
-    program, *rest = command(config, str(work), is_resuming=is_resuming)
+def words(job: ScriptRun, workspace: Workspace, *, is_resuming: bool) -> list[str]:
+    """Return the command line of a run. It may hold secrets."""
+    if job.config.function:
+        return [sys.executable, "-P", "-m", "ablate.training.scripts.call"]
     # A script that is named by its whole path is run from the copy too.
-    own = {f"{job.project.folder}/{name}": name for name in job.project.layout().copies}
-    program, *rest = (str(work / own[word]) if word in own else word for word in (program, *rest))
+    copies = {workspace.mirror.original(each): each for each in workspace.sources if is_code(each)}
+    given = command(job.config, str(workspace.work), is_resuming=is_resuming)
+    program, *rest = (copies.get(word, word) for word in given)
     return [sys.executable if program in _PYTHONS else program, *rest]
 
 
-def environment(job: ScriptRun, workspace: Workspace) -> dict[str, str]:
-    given = variables(job.config, str(workspace.work))
-    database = sqlite_uri(workspace.work / "mlflow.db")
-    inherited = {k: v for k, v in os.environ.items() if not _OUR_MLFLOW_RUN.fullmatch(k)}
+def absolute_paths(job: ScriptRun) -> list[str]:
+    """Return the absolute paths in a run's settings, but for any that lead to the project."""
+    given = [*strings_in([job.config.script, job.config.args, job.config.env])]
+    words = {*given, *words_in("\n".join(given), os.environ)}
+    paths = {os.path.normpath(os.path.expanduser(word)) for word in words if word[:1] in "/~"}
+    return sorted(
+        path for path in paths if path[0] == "/" and Path(path) not in job.project.root.parents
+    )
+
+
+def environment(
+    job: ScriptRun, workspace: Workspace, since: int, *, is_resuming: bool
+) -> dict[str, str]:
+    """Return the environment of a run that began at the time `since`. It may hold secrets."""
+    config, project, mirror, work = job.config, job.project, workspace.mirror, workspace.work
+    given, database = variables(config, str(work)), sqlite_uri(work / DATABASE)
+    inherited = {k: v for k, v in os.environ.items() if not _NOT_INHERITED.fullmatch(k)}
     ours = {
-        "PWD": str(workspace.work),
+        "PWD": str(work),
         "PATH": _path(),
         "PYTHONUNBUFFERED": "1",
-        "GIT_OPTIONAL_LOCKS": "0",  # or `git status` would write to the user's .git
+        "GIT_CEILING_DIRECTORIES": str(workspace.tree.parent),  # The user's may lie above.
+        "GIT_OPTIONAL_LOCKS": "0",
+        "GIT_TRACE2_EVENT": str(workspace.tree.parent / JOURNAL),
         "MLFLOW_TRACKING_URI": database,
     }
+    has_environment = workspace.layout.environments or "UV_PROJECT_ENVIRONMENT" in inherited
+    if has_environment and not any(Path(each).name == "uv.lock" for each in project.varied):
+        ours["UV_NO_SYNC"] = "1"  # It would install every package again, for each run.
+    if config.function:
+        args = arguments(config, str(work), is_resuming=is_resuming)
+        call = {"function": config.function, "args": args, "record": str(job.folder / RETURNED)}
+        ours[CALL] = json.dumps(call | {"seed": config.seed, "device": config.device})
     watched = {
-        "tree": workspace.tree,
-        "origin": workspace.origin,
-        "project": job.project.folder,
-        "results": job.folder.results_dir,
-        "copies": job.folder.results_dir / COPIES,
-        "journal": job.folder / JOURNAL,
+        **{key: getattr(mirror, key) for key in ("tree", "origin", "root", "results")},
+        "checkouts": _checkouts(job),
+        "named": absolute_paths(job),
+        "outputs": [project.path_of(each) for each in config.outputs if each[:1] in "/~"],
+        "since": since,
+        "reseed": config.seed if config.reseed else None,
+        "copies": str(project.results_dir / COPIES),
+        "journal": ours["GIT_TRACE2_EVENT"],
         "mlflow": "" if "MLFLOW_TRACKING_URI" in given else database,
     }
-    env = inherited | NO_TELEMETRY | ours | given | {SETTINGS: json.dumps(watched, default=str)}
-    env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_STARTUP), env.get("PYTHONPATH")]))
-    return {name: value for name, value in env.items() if job.config.env.get(name, "") is not None}
+    env = inherited | NO_TELEMETRY | ours | given | {SETTINGS: json.dumps(watched)}
+    for name in {"PATH", "VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"} & env.keys():
+        paths = env[name].split(os.pathsep)
+        copies = (mirror.copy(p) if is_within(p, mirror.root) else p for p in paths)
+        env[name] = os.pathsep.join(
+            c if os.path.exists(c) else p for c, p in zip(copies, paths, strict=True)
+        )
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_SITE), env.get("PYTHONPATH")]))
+    if job.snapshot.sets_pythonpath or "PYTHONPATH" in (config.script or ""):
+        env |= _with_shims(workspace.tree.parent / SHIMS, env)
+    return {name: value for name, value in env.items() if config.env.get(name, "") is not None}
+
+
+def _checkouts(job: ScriptRun) -> list[str]:
+    """Return the user's folders that hold a version of the run's project."""
+    root, study = job.project.root, job.spec.code_dir.resolve()
+    found = {root}
+    if (root / ".git").exists():
+        lines = (git.git(root, "worktree", "list", "--porcelain") or "").splitlines()
+        found |= {Path(line.partition(" ")[2]) for line in lines if line.startswith("worktree ")}
+    # The study's own project is one, if a variant's `folder` is another with the same program.
+    other = git.repository_root(study) or study
+    programs = [word for word in (job.config.script or "").split() if is_code(word)]
+    programs += [f"{job.config.function.partition('.')[0]}.py"] if job.config.function else []
+    beside = other / job.project.folder.relative_to(root)
+    if any((beside / each).exists() and job.project.has(each) for each in programs):
+        found.add(other)
+    return sorted(map(str, found))
+
+
+def _with_shims(shims: Path, env: dict[str, str]) -> dict[str, str]:
+    """Return the variables that keep our watch in a Python to which a shell gives a PYTHONPATH."""
+    earlier = env.get("BASH_ENV", "")
+    quoted = {"site": _SITE, "shims": shims, "earlier": earlier}
+    texts = {key: shlex.quote(str(value)) for key, value in quoted.items()}
+    folders = [each for each in map(Path, env["PATH"].split(os.pathsep)) if each.is_dir()]
+    with writing(shims):
+        shims.mkdir(exist_ok=True)
+        for name in {n for each in folders for n in os.listdir(each) if _LAUNCHERS.fullmatch(n)}:
+            (shims / name).write_text(_SHIM.format(**texts))
+            (shims / name).chmod(0o755)
+        in_trap = texts["shims"].replace("'", "'\\''")
+        (shims / "start").write_text(_BASH_START.format(**texts | {"shims": in_trap}))
+    return {"PATH": f"{shims}{os.pathsep}{env['PATH']}", "BASH_ENV": str(shims / "start")}
 
 
 def require_program(job: ScriptRun, *, is_here: bool) -> None:
@@ -99,9 +183,9 @@ def require_program(job: ScriptRun, *, is_here: bool) -> None:
     name = next((word for word in rest if re.fullmatch(r"[^-\s][^=\n]*\.(py|sh|R|jl)", word)), None)
     if name and not project.has(name):
         raise InputError(f"Cannot find {name} in {project.folder}. Correct `script` or `folder`.")
-    if name and name.startswith("../"):
+    if name and name.startswith("../") and project.root == project.folder:
         raise InputError(
-            f"{name} lies outside the folder that is copied for each run. Set `folder` to where "
+            f"{name} lies outside the project that is copied for each run. Set `folder` to where "
             "you run it from by hand, such as `folder: ..`, and name the script from there."
         )
 
@@ -109,75 +193,3 @@ def require_program(job: ScriptRun, *, is_here: bool) -> None:
 def _path() -> str:
     """Return PATH with our own Python first, as if its environment had been activated."""
     return os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
-
-
-class Usage(NamedTuple):
-    fingerprint: Fingerprint
-    versions: dict[str, str]
-    trainable_parameters: int | None
-    device: str
-    tf32: str
-
-
-def all_code(workspace: Workspace) -> Fingerprint:
-    """Fingerprint all the project's code, while it is not yet known which files a run uses."""
-    return workspace.project.fingerprint(filter(is_code, workspace.layout.copies))
-
-
-def usage(job: ScriptRun, workspace: Workspace, words: list[str]) -> Usage:
-    """Return the files, libraries and device used by the run of the command line `words`.
-
-    Call it before the workspace is cleared.
-    """
-    reads: dict[Path, int] = {}
-    versions, parameters = {}, None
-    device = tf32 = ""
-    for kind, *entry in _entries(job.folder / JOURNAL):
-        if kind == "read":
-            reads.setdefault(Path(entry[0]), entry[1])
-        elif kind == "version":
-            versions[entry[0]] = entry[1]
-        elif kind == "device":
-            device, tf32 = joined(device, entry[0]), joined(tf32, entry[1])
-        else:
-            parameters = max(parameters or 0, entry[0])
-
-    copies = set(workspace.layout.copies)
-    # No journal shows what a shell, a compiler or another language reads.
-    names = {name for name in copies if Path(name).suffix.lower() in PROGRAMS - {".py"}}
-    names |= copies.intersection(workspace.name_of(workspace.work / word) for word in words)
-    is_watched = "python" in versions
-    is_python = Path(words[0]).name.startswith(("python", "torchrun", "accelerate"))
-    if not (is_watched and is_python):
-        names |= {name for name in copies if is_code(name) and not name.endswith(".py")}
-        names |= set() if is_watched else set(filter(_is_input, copies))
-    edited, data = {}, 0
-    for path, modified in reads.items():
-        name = workspace.name_of(path)
-        if name in copies:
-            names.add(name)
-        elif workspace.is_given(path) and _is_the_users(path):
-            data += not is_code(name)
-            if is_code(name) or data <= _MOST_DATA_FILES:
-                names.add(name)
-                if [each[1] for each in signature(path) if each] != [modified]:
-                    edited[name] = EDITED
-    fingerprint = workspace.project.fingerprint(names) | edited
-    return Usage(fingerprint, versions, parameters or None, device, tf32)
-
-
-def _is_input(name: str) -> bool:
-    return Path(name).suffix.lower() not in (".md", ".rst", ".ipynb", ".tex", ".pdf")
-
-
-def _is_the_users(path: Path) -> bool:
-    is_cached = any(part.startswith(_CACHES) for part in path.parts)
-    return path.is_file() and not is_cached and is_the_users(path)
-
-
-def _entries(journal: Path) -> list[list[Any]]:
-    entries = []
-    for line in journal.read_bytes().splitlines() if journal.exists() else ():
-        with suppress(ValueError):  # A kill may have cut it short.
-            entries.append(json.loads(line))
-    return entries

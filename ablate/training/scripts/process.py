@@ -1,11 +1,14 @@
 """Following a script's process to its end, and keeping what it prints."""
 
+import ctypes
 import logging
 import os
 import re
+import resource
 import selectors
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,17 +18,19 @@ import psutil
 
 from ablate.console import duration
 from ablate.errors import InputError
+from ablate.logs.stream import Lines
 from ablate.runs.files import read_tail
+from ablate.training.scripts.accesses import OPEN_FILES
 
 log = logging.getLogger(__name__)
 
 IDLE_SECONDS = 60.0  # without output or work, after which a script seems to hang
 _POLL_SECONDS = 0.05
-_DRAIN_SECONDS = 1.0  # for what is left in the pipes, which its children may keep open
+_DRAIN_SECONDS = 1.0  # for what is left in the pipe, which its children may keep open
 _CHUNK = 2**16
+_PR_SET_PDEATHSIG = 1  # With it, Linux ends the script when we are killed.
 MAX_BYTES = 10 * 2**20
 _HEAD_BYTES, _TAIL_BYTES = 4 * 2**20, 2**20  # what stays each time the log reaches its cap
-_LONGEST_LINE = 2**16
 _GAP = b"[ablate left out output here, to keep this log under 10 MiB]\n"
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f]")
 _SHOWN_LINES, _SHOWN_BYTES = 30, 2**14
@@ -46,47 +51,70 @@ def follow(
     """
     process = _start(words, folder, env)
     idleness, is_asked, deadline = _Idleness(process.pid, label), False, None
-    with process, selectors.DefaultSelector() as streams:
-        for pipe in (process.stdout, process.stderr):
-            streams.register(pipe, selectors.EVENT_READ, Lines())  # type: ignore[arg-type]
+    lines, pipe = Lines(), process.stdout
+    assert pipe
+    with process, selectors.DefaultSelector() as stream:
+        stream.register(pipe, selectors.EVENT_READ)
         try:
             while True:
                 if deadline is None and process.poll() is not None:
                     deadline = time.monotonic() + _DRAIN_SECONDS
-                if not streams.get_map():
+                if not stream.get_map():
                     with suppress(subprocess.TimeoutExpired):
                         process.wait(_POLL_SECONDS)
-                ready = streams.select(_POLL_SECONDS if streams.get_map() and not deadline else 0)
-                if deadline and (not ready or time.monotonic() > deadline):
+                is_ready = stream.select(_POLL_SECONDS if stream.get_map() and not deadline else 0)
+                if deadline and (not is_ready or time.monotonic() > deadline):
                     break
-                for key, _ in ready:
-                    hear(key.data.take(chunk := os.read(key.fd, _CHUNK)))
-                    if not chunk:
-                        streams.unregister(key.fileobj)
-                idleness.check(has_printed=bool(ready))
+                if is_ready and (chunk := os.read(pipe.fileno(), _CHUNK)):
+                    hear(lines.take(chunk))
+                elif is_ready:
+                    stream.unregister(pipe)
+                idleness.check(has_printed=bool(is_ready))
                 if should_stop() and not is_asked:
                     is_asked = True
                     _ask_to_stop(process.pid)
-            for key in streams.get_map().values():
-                hear(key.data.take(b""))
+            hear(lines.take(b""))
         finally:
             process.kill()
     return process.returncode
 
 
 def _start(words: list[str], folder: Path, env: dict[str, str]) -> "subprocess.Popen[bytes]":
-    # Slurm warns every process of a job with this. The pool hears it, and says when to stop.
-    previous = signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+    control = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+
+    def as_from_a_shell() -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        # Slurm warns every process of a job with this. The pool hears it, and says when to stop.
+        signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_NOFILE, OPEN_FILES)
+        if control:
+            control(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+
     try:
-        pipe = subprocess.PIPE
         return subprocess.Popen(
-            words, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe
+            words,
+            cwd=folder,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            preexec_fn=as_from_a_shell,
         )
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"Cannot start {words[0]}: {cause}. Correct `script`.") from None
-    finally:
-        signal.signal(signal.SIGUSR2, previous)
+
+
+def end_strays(variable: str, value: str) -> list[int]:
+    """Kill the processes whose environment has this `value`, and return their ids."""
+    ended = []
+    for each in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if each.environ().get(variable) == value and each.pid != os.getpid():
+                each.kill()
+                ended.append(each.pid)
+    return ended
 
 
 def _ask_to_stop(pid: int) -> None:
@@ -134,27 +162,6 @@ class _Idleness:
         return seconds
 
 
-class Lines:
-    """Splits a byte stream into lines, keeping only the final text of a redrawn progress bar."""
-
-    def __init__(self) -> None:
-        self._unfinished = b""
-
-    def take(self, chunk: bytes) -> bytes:
-        """Return the lines that `chunk` completes. An empty chunk marks the end of the stream."""
-        text = self._unfinished + (chunk or b"\n" * bool(self._unfinished))
-        if b"\r" in text:
-            text = b"\n".join(map(_as_shown, text.replace(b"\r\n", b"\n").split(b"\n")))
-        whole, newline, self._unfinished = text.rpartition(b"\n")
-        self._unfinished = self._unfinished[:_LONGEST_LINE]
-        return (whole + newline).replace(b"\r", b"")
-
-
-def _as_shown(line: bytes) -> bytes:
-    drawn = line.rstrip(b"\r")
-    return drawn.rpartition(b"\r")[2] + b"\r" * (drawn != line)
-
-
 def append(log: Path, lines: bytes) -> None:
     with log.open("ab+") as file:
         if file.tell() + len(lines) <= MAX_BYTES:
@@ -176,5 +183,5 @@ def whole_output(log: Path) -> str | None:
 def last_lines(log: Path) -> list[str]:
     """Return the end of the log, without colours and empty lines."""
     text = read_tail(log, _SHOWN_BYTES)
-    lines = (_COLOUR.sub("", line).rstrip()[:300] for line in text.split("\n"))
+    lines = (_COLOUR.sub("", line.rpartition("\r")[2]).rstrip()[:300] for line in text.split("\n"))
     return [line for line in lines if line][-_SHOWN_LINES:]

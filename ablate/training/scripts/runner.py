@@ -2,8 +2,8 @@
 
 import math
 import re
-import textwrap
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
 from typing import Any
@@ -11,16 +11,17 @@ from typing import Any
 from ablate.config.compose import Context, Layer
 from ablate.config.goal import Judgement, describe_guess
 from ablate.config.run import flatten
-from ablate.console import say
 from ablate.errors import InputError
-from ablate.runs.files import digest
-from ablate.runs.fingerprint import Fingerprint
+from ablate.runs.files import Damaged, digest
 from ablate.runs.folder import Result, Snapshot
 from ablate.runs.identity import run_id
+from ablate.runs.inputs import Input
 from ablate.runs.recorder import Recorder
 from ablate.runs.spec import RunSpec
+from ablate.training.project.snapshot import freeze
 from ablate.training.runner import Checked, CheckMode, Overrides, Runner
 from ablate.training.scripts import process
+from ablate.training.scripts.declared import Source, may_be_misread, misread, require_clear_switches
 from ablate.training.scripts.settings import RUNNERS, ScriptComposition, ScriptConfig, describe
 from ablate.training.scripts.workspace import OUTPUT, WORK, ScriptRun
 
@@ -69,17 +70,29 @@ class ScriptRunner(Runner):
         return self.spec
 
     def prepared(self) -> RunSpec:
-        project = self.job.project
-        if not project.copy and (left_out := project.freeze(self.spec.results_dir).left_out):
-            names = textwrap.shorten(", ".join(sorted(left_out)), 200, placeholder=" ...")
-            say(
-                f"Runs start without what looks like output: {names}. List any input under "
-                "`inputs`."
-            )
-        return replace(self.spec, code_copy=project.copy)
+        project, key = self.job.project, (freeze, self.job.project.folder, *self.config.outputs)
+        if key not in self.spec.cache:
+            self.spec.cache[key] = freeze(project, self.config.secret_values())
+        return replace(self.spec, code_copy=self.spec.cache[key])
 
-    def present_code(self, result: Result) -> Fingerprint:
-        return self.job.project.present(result.fingerprint)
+    def changes(self, result: Result) -> list[Input]:
+        return self.job.as_submitted().changes(result.inputs) + self.corrections(result)
+
+    def release_fault(self, result: Result) -> str:
+        config = self.config
+        if result.outdated or not (config.script and may_be_misread(config)):
+            return result.outdated
+        with suppress(Damaged):
+            if self.has_saved(result):
+                stored = self.spec.folder.read_config(ScriptConfig.model_validate)
+                assert isinstance(stored, ScriptConfig)
+                return misread(stored, config, self._source())
+        return ""
+
+    def take_over(self) -> None:
+        from ablate.training.scripts.train import take_over
+
+        take_over(self.job)
 
     def judge(self, snapshot: Snapshot) -> Judgement:
         if self._way_it_was_read(snapshot) not in (None, self.job.way_of_reading):
@@ -117,6 +130,8 @@ class ScriptRunner(Runner):
         from ablate.training.scripts.train import require_startable
 
         require_startable(self.job, is_here=mode != "elsewhere")
+        if self.config.script:
+            require_clear_switches(self.config, self._source())
         return Checked(digest(self.config.curve_settings() | {"args": self.command()}), None)
 
     @staticmethod
@@ -135,6 +150,13 @@ class ScriptRunner(Runner):
     def memory_advice(self) -> str:
         names = [f"args.{name}" for name in self.config.args if _BATCH_SIZE.search(name)]
         return f"Lower {' or '.join(names) or 'its batch size'}."
+
+    def _source(self) -> Source:
+        """Return the script's source, which says what options it declares."""
+        key = Source, str(self.config.script), self.job.project.folder
+        if key not in self.spec.cache:
+            self.spec.cache[key] = Source(*key[1:])
+        return self.spec.cache[key]  # type: ignore[no-any-return]
 
     def _way_it_was_read(self, snapshot: Snapshot) -> str | None:
         return snapshot.result.read_by.get(self.spec.goal.metric) if snapshot.result else None

@@ -7,18 +7,26 @@ import signal
 import time
 from collections.abc import Callable
 from importlib.metadata import version
-from pathlib import Path
+from typing import NamedTuple
 
+from ablate.config.secrets import redact
 from ablate.errors import InputError
 from ablate.logs import Curve, MetricNotFound, PrintedLines
-from ablate.runs.files import read_tail, signature, writing
+from ablate.runs.files import read_tail, signature, write_atomically, writing
 from ablate.runs.folder import Row
+from ablate.runs.git import git_commit
 from ablate.runs.hardware import JOINER
-from ablate.runs.recorder import Recorder, git_commit
+from ablate.runs.inputs import Input
+from ablate.runs.recorder import Cost, Recorder
+from ablate.runs.scrub import scrub
 from ablate.runs.signals import describe_exit
-from ablate.training.runner import MEMORY_ERRORS, CannotResume, EveryRunFails
-from ablate.training.scripts import launch, process
+from ablate.training.project.record import libraries_of
+from ablate.training.project.uses import JOURNAL, read_journal
+from ablate.training.runner import MEMORY_ERRORS, CannotResume, EveryRunFails, Untrustworthy
+from ablate.training.scripts import faults, launch, process
+from ablate.training.scripts.accesses import Accesses
 from ablate.training.scripts.metrics import find_curve, latest_step
+from ablate.training.scripts.usage import Usage
 from ablate.training.scripts.workspace import OUTPUT, ScriptRun, Workspace, remove
 
 log = logging.getLogger(__name__)
@@ -37,18 +45,37 @@ def require_startable(job: ScriptRun, *, is_here: bool) -> None:
     PrintedLines(job.config.read.pattern)
 
 
+def take_over(job: ScriptRun) -> None:
+    """End what a killed attempt left running, and take the user's files out of its folder."""
+    if not (workspace := Workspace(job)).is_in_use:
+        return
+    if ended := process.end_strays("GIT_TRACE2_EVENT", str(workspace.tree.parent / JOURNAL)):
+        numbers = ", ".join(map(str, ended))
+        log.warning("%s had outlived its sweep. Ended process %s.", job.spec.label, numbers)
+    workspace.clear()
+    _scrub(workspace)
+
+
+class _Attempt(NamedTuple):
+    code: int
+    is_stopped: bool
+    cost: Cost
+    pace: list[tuple[int, float]]
+    usage: Usage
+
+
 class ScriptTraining:
     """Runs one script in its working folder, and hands its curve to the recorder."""
 
     def __init__(self, job: ScriptRun, out_of_memory: Callable[[str], str]) -> None:
         """`out_of_memory` turns the script's out-of-memory error into the failure message."""
         self.job, self._out_of_memory = job, out_of_memory
-        self._log = job.folder / OUTPUT
+        self._log, self._secrets = job.folder / OUTPUT, job.config.secret_values()
 
     def train(self, recorder: Recorder) -> None:
         """Run the script unless it has ended already, then read its curve."""
         had_ended = recorder.result.has_ended
-        is_resuming = recorder.is_resuming and not had_ended and Workspace(self.job).clear()
+        is_resuming = recorder.is_resuming and not had_ended and bool(Workspace(self.job).outputs())
         if not had_ended and not is_resuming:
             self._forget()
         workspace, printed = Workspace(self.job), PrintedLines(self.job.config.read.pattern)
@@ -61,13 +88,13 @@ class ScriptTraining:
         except MetricNotFound as error:
             if had_ended and earlier is None:
                 raise CannotResume("it printed more than its log could keep") from None
-            raise EveryRunFails(str(error)) from None
+            raise EveryRunFails(self._hidden(str(error))) from None
         self._conclude(recorder, curve)
 
     def _forget(self) -> None:
         with writing(self.job.folder.path):
             remove(self.job.folder.path)
-            for name in (OUTPUT, launch.JOURNAL, launch.RETURNED):
+            for name in (OUTPUT, JOURNAL, launch.RETURNED):
                 (self.job.folder / name).unlink(missing_ok=True)
 
     def _run(
@@ -75,88 +102,103 @@ class ScriptTraining:
     ) -> bool:
         """Run the script, and return whether it ran to its end. If it failed, raise the cause."""
         job, before = self.job, recorder.result
+        known = [each for each in before.inputs if is_resuming and not each.is_assumed]
         recorder.update(
-            fingerprint=before.fingerprint | launch.all_code(workspace),
-            git_commit=git_commit(job.project.folder),
+            inputs=known + _assumed(job, known), git_commit=git_commit(job.project.folder)
         )
         saved = signature(*workspace.outputs())
         printed_before = self._log.stat().st_size if self._log.exists() else 0
-        workspace.set_up()
-        words = launch.words(job, workspace.work, is_resuming=is_resuming)
-        began, used = time.perf_counter(), sum(os.times()[2:4])
-        code = self._follow(words, recorder, workspace, printed)
-        seconds, processor_seconds = time.perf_counter() - began, sum(os.times()[2:4]) - used
-
-        patience = time.monotonic() + _SIGNAL_SECONDS * (code in _STOPPED)
-        while not recorder.should_stop() and time.monotonic() < patience:
-            time.sleep(0.02)
-        is_stopped = recorder.should_stop()
-        usage = launch.usage(job, workspace, words)
-        for name in workspace.changed_links():
-            log.warning(
-                "Warning: %s has changed in your folder. If the script wrote it, add it to "
-                "`outputs`, so that each run has its own.",
-                name,
-            )
-        workspace.clear()
-        recorder.ran_on(usage.device, usage.tf32, is_resuming=is_resuming)
-        _warn_if_on_cpu(job, usage.device)
-        has_ended = code == 0 and not is_stopped
+        logs: dict[str, int] = {}
+        try:
+            attempt = self._attempt(recorder, workspace, printed, is_resuming=is_resuming)
+            code, usage = attempt.code, attempt.usage
+            logs = {workspace.name_of(path): size for path, size in usage.added_to.items()}
+            labels = {each.label for each in known}
+            inputs = known + [each for each in usage.inputs() if each.label not in labels]
+            tail = read_tail(self._log, _TAIL_BYTES, printed_before)
+            crash = "" if code or attempt.is_stopped else faults.hidden_crash(usage.journal, tail)
+            has_failed = bool(code or crash) and not attempt.is_stopped
+            fault = "" if has_failed else faults.fault_of_all(usage)
+            hint = _hint(usage, tail) if has_failed else ""
+        finally:
+            workspace.clear(logs)
+            _scrub(workspace)
+        if fault:
+            remove(job.folder.path)
+            raise Untrustworthy(self._hidden(fault))
+        journal, has_ended = usage.journal, not has_failed and not attempt.is_stopped
+        recorder.ran_on(journal.device, journal.tf32, is_resuming=is_resuming)
+        _warn_if_on_cpu(job, journal.device)
         recorder.update(
-            state="stopped" if is_stopped else "running",
+            state="stopped" if attempt.is_stopped else "running",
             has_ended=has_ended,
             ended_at=time.time(),
-            fingerprint=usage.fingerprint,
-            versions={"ablate": version("ablate")} | usage.versions,
-            trainable_parameters=usage.trainable_parameters,
-            seconds=seconds + before.seconds * is_resuming,
-            processor_seconds=processor_seconds + (before.processor_seconds or 0) * is_resuming,
+            inputs=inputs,
+            versions={"ablate": version("ablate")} | journal.versions,
+            libraries=libraries_of(journal),
+            seeds=journal.seeds if "python" in journal.versions else None,
+            trainable_parameters=journal.trainable_parameters,
+            pace=[] if is_resuming else attempt.pace,
+            seconds=attempt.cost.seconds + before.seconds * is_resuming,
+            processor_seconds=attempt.cost.processor_seconds
+            + (before.processor_seconds or 0) * is_resuming,
         )
-        if has_ended or is_stopped:
+        if not has_failed:
             return has_ended
-        if code > 0 and (line := _memory_error(self._log, printed_before)):
+        if code >= 0 and (line := _memory_error(tail)):
             raise InputError(self._out_of_memory(line))
-        cause = self._cause(code, workspace)
+        cause = self._hidden(crash) or self._cause(code)
         if is_resuming and code > 0 and signature(*workspace.outputs()) == saved:
             raise CannotResume(f"with its resume_args, {cause.removesuffix('.')}")
-        raise InputError(cause)
+        raise InputError(f"{cause.removesuffix('.')}. {hint}" if hint else cause)
 
-    def _follow(
-        self, words: list[str], recorder: Recorder, workspace: Workspace, printed: PrintedLines
-    ) -> int:
+    def _attempt(
+        self, recorder: Recorder, workspace: Workspace, printed: PrintedLines, *, is_resuming: bool
+    ) -> _Attempt:
+        """Set the working folder up, and follow the script until it ends or is stopped."""
+        job, journal, pace = self.job, self.job.folder / JOURNAL, list[tuple[int, float]]()
+        write_atomically(journal, "[]\n", is_durable=False)
+        since = journal.stat().st_ctime_ns
+        if is_resuming:  # What it saved outside its folder the last time is its own.
+            since = min(since, int((recorder.result.started_at or 0) * 1e9))
+        workspace.set_up()
+        words = launch.words(job, workspace, is_resuming=is_resuming)
+        env = launch.environment(job, workspace, since, is_resuming=is_resuming)
+
         def hear(lines: bytes) -> None:
             if lines:
                 with writing(self._log):
-                    process.append(self._log, lines)
+                    process.append(self._log, redact(lines, self._secrets))
                 printed.feed(lines.decode(errors="replace"))
 
         def should_stop() -> bool:
-            logged = latest_step(self.job) if self.job.config.function else None
-            recorder.show(logged or printed.step or 0)
+            step = latest_step(job) if job.config.function else None
+            step = printed.step if step is None else step
+            if step is not None and (not pace or pace[-1][0] != step):
+                pace[min(1, len(pace)) :] = [(step, time.perf_counter() - began)]
+            recorder.show(step or 0)
             return recorder.should_stop()
 
-        env = launch.environment(self.job, workspace)
-        return process.follow(
-            words,
-            workspace.work,
-            env,
-            label=self.job.spec.label,
-            hear=hear,
-            should_stop=should_stop,
-        )
+        with Accesses(workspace, str(journal), since, launch.absolute_paths(job)) as accesses:
+            began, used = time.perf_counter(), sum(os.times()[2:4])
+            code = process.follow(
+                words, workspace.work, env, label=job.spec.label, hear=hear, should_stop=should_stop
+            )
+            cost = Cost(time.perf_counter() - began, sum(os.times()[2:4]) - used)
+        patience = time.monotonic() + _SIGNAL_SECONDS * (code in _STOPPED)
+        while not should_stop() and time.monotonic() < patience:
+            time.sleep(0.02)
+        usage = Usage(workspace, read_journal(journal.read_text("utf-8", "replace")), accesses)
+        return _Attempt(code, recorder.should_stop(), cost, pace, usage)
 
-    def _cause(self, code: int, workspace: Workspace) -> str:
+    def _cause(self, code: int) -> str:
         lines = process.last_lines(self._log)
         said = next((line for line in reversed(lines) if _CAUSE.search(line)), None)
         said = said or (lines[-1] if lines and code > 0 else "")
-        cause = f"it {describe_exit(code)}" + (f": {said.strip()}" if said else "")
-        for name in workspace.layout.left_out:
-            if re.search(rf"['\"/ ]{re.escape(name)}['\"/]", said):
-                return (
-                    f"{cause}. Runs start without your {name}, which looks like output. If it is "
-                    f"not, add `inputs: [{name}]`."
-                )
-        return cause
+        return f"it {describe_exit(code)}" + (f": {said.strip()}" if said else "")
+
+    def _hidden(self, text: str) -> str:
+        return redact(text, self._secrets)
 
     def _conclude(self, recorder: Recorder, curve: Curve) -> None:
         """Store the metrics parsed from the script's output as the run's final learning curve.
@@ -179,12 +221,42 @@ class ScriptTraining:
             read_by=ways | {job.goal.metric: job.way_of_reading},
             unit=curve.unit,
             source=curve.source,
+            quote=self._hidden(curve.quote(job.goal)),
+            warnings=[self._hidden(each) for each in curve.warnings],
         )
 
 
-def _memory_error(log_file: Path, start: int) -> str | None:
-    """Return the log's last error after byte `start` if it is a GPU out-of-memory, else None."""
-    for line in reversed(read_tail(log_file, _TAIL_BYTES, start).splitlines()):
+def _assumed(job: ScriptRun, known: list[Input]) -> list[Input]:
+    """Return all the project's code as inputs of a run that could be resumed after a kill."""
+    if job.config.resume_args is None:
+        return []
+    project, labels = job.as_submitted(), {each.label for each in known}
+    paths = {*job.snapshot.originals(project), *project.overlay, *project.held}
+    files = (Input(kind="file", name=project.name_of(path), is_assumed=True) for path in paths)
+    return [each.marked(project.mark(each)) for each in files if each.label not in labels]
+
+
+def _scrub(workspace: Workspace) -> None:
+    """Take the run's secrets out of what it wrote."""
+    job = workspace.job
+    (job.folder / JOURNAL).unlink(missing_ok=True)
+    scrub([*workspace.outputs(), job.folder / launch.RETURNED], job.config.secret_values())
+
+
+def _hint(usage: Usage, printed: str) -> str:
+    """Return advice for a script that failed over what an earlier run by hand had left."""
+    last = "\n".join(printed.strip().splitlines()[-1:])
+    if re.search("exists|not empty", last, re.IGNORECASE):
+        for name in re.findall(r"[\w./-]+", last):
+            if os.path.isdir(usage.project.path_of(name)) and set(name) - set("./"):
+                return f"If {name} is an earlier run's output, add `outputs: [{name}]`."
+    question = faults.resumed(usage)
+    return question and f"Before that, {question}"
+
+
+def _memory_error(printed: str) -> str | None:
+    """Return the last error that a script printed if it is a GPU out-of-memory, else None."""
+    for line in reversed(printed.splitlines()):
         if MEMORY_ERRORS.search(line):
             return line
         if _RAISED.match(line) and not _PASSED_ON.search(line):

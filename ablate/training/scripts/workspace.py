@@ -1,21 +1,29 @@
-"""A script's run and its working folder: copies of the code, links to the rest, and its output."""
+"""A script's run and its working folder, which is a copy of the user's project."""
 
 import os
 import shutil
-from collections.abc import Iterator
+import time
 from contextlib import suppress
-from itertools import islice
+from functools import cached_property
 from pathlib import Path
 
-from ablate.runs.files import digest, signature, writing
-from ablate.runs.spec import RunSpec
-from ablate.training.scripts.project import Project, levels_named, looks_like_output
-from ablate.training.scripts.settings import ScriptConfig
+from pydantic import Field
 
-WORK, OUTPUT = "work", "output.log"  # in the run's folder
-_SURROUNDINGS = "surroundings"  # holds `work`, for a script that reaches for `../data`
-_MOST_NEIGHBOURS = 1_000
-_UNTOUCHED = 10**9  # the time that copies get. One that is written again, even alike, loses it.
+from ablate.runs.files import Stored, digest, read_stored, write_atomically, writing
+from ablate.runs.spec import RunSpec
+from ablate.training.project.kinds import is_credential
+from ablate.training.project.layout import Layout, copy_file, lay_out
+from ablate.training.project.snapshot import MOST_LEVELS, Reach, Snapshot, reach_of
+from ablate.training.project.uses import JOURNAL
+from ablate.training.project.view import Project, project_of
+from ablate.training.scripts.settings import ScriptConfig
+from ablate.training.scripts.standins import own_environment, own_repository
+from ablate.training.watch.mirror import Mirror
+
+WORK, OUTPUT, SHIMS = "work", "output.log", ".shims"  # in the run's folder
+DATABASE = "mlflow.db"  # in `work`, for the script's own MLflow calls
+NEVER_READ = 10**9  # the access time that a run's files start with, in nanoseconds
+_SURROUNDINGS, _CONTENTS = "surroundings", ".contents.json"
 
 
 class ScriptRun:
@@ -25,19 +33,27 @@ class ScriptRun:
         assert isinstance(spec.config, ScriptConfig)
         self.spec, self.config, self.goal, self.folder = spec, spec.config, spec.goal, spec.folder
 
-    @property
+    @cached_property
+    def snapshot(self) -> Snapshot:
+        """The copy of the code that this run was submitted with."""
+        path = self.spec.code_copy
+        assert path, "Only a run that has been prepared can start."
+        if path not in self.spec.cache:
+            self.spec.cache[path] = read_stored(path, Snapshot)
+        return self.spec.cache[path]  # type: ignore[no-any-return]
+
+    @cached_property
     def project(self) -> Project:
-        """The folder that the script lives in. One command's runs share the object."""
+        """The user's project as it is now."""
         spec, config = self.spec, self.config
-        key = Project, config.folder, repr([config.inputs, config.outputs])
-        if key not in spec.cache:
-            folder = (spec.code_dir / Path(config.folder).expanduser()).resolve()
-            spec.cache[key] = Project(
-                folder, config.inputs, config.outputs, spec.generated, spec.study_file
-            )
-            if spec.code_copy:
-                spec.cache[key].use_copy(spec.code_copy)
-        return spec.cache[key]  # type: ignore[no-any-return]
+        folder = spec.code_dir / Path(config.folder).expanduser()
+        return project_of(
+            spec, Path(self.snapshot.folder) if spec.code_copy else folder, config.outputs
+        )
+
+    def as_submitted(self) -> Project:
+        """Return the project with its code as it was when the run was submitted."""
+        return self.snapshot.view(self.project) if self.spec.code_copy else self.project
 
     @property
     def way_of_reading(self) -> str:
@@ -50,132 +66,234 @@ class ScriptRun:
         return [name for name in (self.goal.select, self.spec.tuned_by) if name]
 
 
-class Workspace:
-    """The private working folder of one script's run, which mirrors the user's folder.
+class _Contents(Stored):
+    """What a working folder was given, by the paths in its tree. It is written before they are."""
 
-    The script runs in `work`. `tree` mirrors the user's folder `origin`, and is `work` itself
-    unless the script uses paths such as `../data`, which need parent folders mirrored too.
+    copies: dict[str, tuple[int, int]] = Field(default_factory=dict)  # each one's size and time
+    others: list[str] = Field(default_factory=list)  # the user's links, and what stands in for more
+    is_set_up: bool = False
+    earlier: dict[str, int] = Field(default_factory=dict)  # logs, and the bytes that they came with
+
+
+class Workspace:
+    """The private working folder of one script's run.
+
+    The script runs in `work`, a few levels down in `tree`, so that `..` leads where it does by
+    hand. Afterwards only what the run wrote stays.
     """
 
     def __init__(self, job: ScriptRun) -> None:
-        self.project = project = job.project
-        self.layout = project.layout()
-        self._run, self._results_dir = job.folder.path.resolve(), job.folder.results_dir
+        self.job, self.project = job, job.project
+        self._run, folder, root = job.folder.path.resolve(), job.project.folder, job.project.root
+        self.tree, entrance = self._run / _SURROUNDINGS, self._run / WORK
+        levels = min(len(folder.relative_to(root).parts) + MOST_LEVELS, len(folder.parents))
+        if entrance.is_symlink():  # An earlier attempt has left something above `work`.
+            levels = min(len(entrance.readlink().parts) - 1, len(folder.parents))
+        origin = folder.parents[levels - 1] if levels else folder
+        root = root if root.is_relative_to(origin) else origin
+        self.mirror = Mirror(str(self.tree), str(origin), str(root), str(self.project.results_dir))
+        self.layout = Layout()
+        self.sources: dict[str, str] = {}  # of the copies that this attempt was given
+
+    @property
+    def work(self) -> Path:
+        """The folder in which the script runs, or in which its output lies afterwards."""
         entrance = self._run / WORK
-        if entrance.exists():
-            levels = len(entrance.resolve().relative_to(self._run).parts) - 1
-        else:
-            named = levels_named(repr(job.config.curve_settings() | {"folder": ""}))
-            levels = min(max(self.layout.levels_up, named), len(project.folder.parents))
-        self.origin = project.folder.parents[levels - 1] if levels else project.folder
-        self.tree = self._run / (_SURROUNDINGS if levels else WORK)
-        self.work = self.tree / project.folder.relative_to(self.origin)
-        self._linked_files: dict[str, object] = {}
+        is_plain = entrance.is_dir() and not entrance.is_symlink()
+        return entrance if is_plain else Path(self.mirror.copy(str(self.project.folder)))
+
+    @property
+    def is_in_use(self) -> bool:
+        """Whether the folder has been set up, and not cleared since."""
+        return (self._run / JOURNAL).exists() and self.work.exists()
 
     def set_up(self) -> None:
-        """Fill the folder with copies of and links to the script's files. Earlier output stays."""
-        with writing(self.work):
-            for name in ("", *self.layout.folders):
-                (self.work / name).mkdir(parents=True, exist_ok=True)
-            if not (self._run / WORK).exists():
-                (self._run / WORK).symlink_to(self.work.relative_to(self._run))
-            for name in self.layout.copies:
-                if not os.path.lexists(self.work / name):
-                    shutil.copy(self.project.copy_of(name), self.work / name)
-                    os.utime(self.work / name, (_UNTOUCHED, _UNTOUCHED))
-            for path in (*(self.work / name for name in self.layout.links), *self._neighbours()):
-                with suppress(FileExistsError):
-                    path.symlink_to(self.original(path))
-        self._linked_files = self._stamps()
+        """Fill the folder with the project's files. What an earlier attempt wrote stays."""
+        mirror, project, entrance = self.mirror, self.project, self._run / WORK
+        reach = reach_of(repr(self.job.config.curve_settings() | {"folder": ""}))
+        reach = reach.joined(
+            Reach(self.job.snapshot.levels, frozenset(self.job.snapshot.neighbours))
+        )
+        levels = [str(each) for each in project.root.parents[: reach.levels]]
+        levels = [each for each in levels if Path(each).is_relative_to(mirror.origin)]
+        self.layout = lay_out(project, (os.path.join(a, b) for a in levels for b in reach.names))
+        with writing(self.tree):
+            work = Path(mirror.copy(str(project.folder)))
+            work.parent.mkdir(parents=True, exist_ok=True)
+            if self.work == entrance:
+                entrance.rename(work)
+            if not entrance.is_symlink():
+                entrance.symlink_to(work.relative_to(self._run))
+            self._fill()
+            for level in levels:
+                mirror.fill(mirror.copy(level))
+
+    def _fill(self) -> None:
+        mirror, project, layout = self.mirror, self.project, self.layout
+        frozen = self.job.snapshot.originals(project)
+        taken = {mirror.original(str(each)) for each in self.outputs()}
+        taken.add(f"{project.folder}/{DATABASE}")
+        files, now = {}, time.time_ns()  # each with its source, mode, size and time
+        for path in {*layout.copies, *frozen} - taken - project.held.keys():
+            source = project.overlay.get(path) or path
+            if file := frozen.get(path):
+                files[path] = file.copy, file.mode, *file.stamp[:2]
+            elif source != path and os.path.islink(source):
+                layout.shortcuts.append(path)
+            elif os.path.exists(source):
+                status = os.stat(source)
+                # A variant's own file must be newer than anything that was built from it.
+                modified, mode = (status.st_mtime_ns, 0) if source == path else (now, 0o200)
+                files[path] = source, status.st_mode & 0o777 | mode, status.st_size, modified
+        wholes = [*layout.environments, *(f"{each}/.git" for each in layout.repositories)]
+        contents = _Contents(
+            copies={self._inside(path): file[2:] for path, file in files.items()},
+            others=[self._inside(path) for path in (*wholes, *layout.shortcuts, *project.held)],
+            earlier=self._contents.earlier,
+        )
+        self._store(contents)
+        for folder in {str(project.folder), *layout.folders, *map(os.path.dirname, frozen)}:
+            os.makedirs(mirror.copy(folder), exist_ok=True)
+        for path, (source, mode, _, modified) in files.items():
+            with suppress(FileNotFoundError) if source == path else writing(Path(source)):
+                copy_file(source, copy := mirror.copy(path))
+                os.chmod(copy, mode)
+                os.utime(copy, ns=(NEVER_READ, modified))
+                self.sources[copy] = source
+        for path, content in project.held.items():
+            Path(mirror.copy(path)).write_bytes(content)
+        for path in {*layout.links, *layout.shortcuts} - taken:
+            with suppress(FileExistsError):
+                os.symlink(self._target(path), mirror.copy(path))
+        for path in layout.environments:
+            own_environment(Path(path), Path(mirror.copy(path)))
+        for path in layout.repositories:
+            own_repository(Path(path), Path(mirror.copy(path)), project.refs(path))
+        self._store(contents.model_copy(update={"is_set_up": True}))
+
+    def _target(self, path: str) -> str:
+        """Return where the link at `path` leads: into the copy, or else to the user's own."""
+        if source := self.project.overlay.get(path):
+            return os.readlink(source)
+        if path not in self._shortcuts:
+            return path
+        is_relative = not os.path.isabs(target := os.readlink(path))
+        return target if is_relative else self.mirror.copy(os.path.realpath(path))
+
+    @cached_property
+    def _shortcuts(self) -> set[str]:
+        return set(self.layout.shortcuts)
+
+    def name_of(self, path: Path | str) -> str:
+        """Return the path of a file in the working folder, from where the script runs."""
+        return os.path.relpath(path, self.work)
+
+    def is_as_given(self, path: str) -> bool:
+        """Whether the file at `path` is a copy that the run has not written to."""
+        with suppress(OSError):
+            status = os.lstat(path)
+            given = self._contents.copies.get(path[len(self.mirror.tree) + 1 :])
+            return given == (status.st_size, status.st_mtime_ns)
+        return False
 
     def original(self, path: Path) -> Path:
-        return self.origin / path.relative_to(self.tree)
-
-    def name_of(self, path: Path) -> str:
-        """Return the path of the user's original of `path`, relative to the script's folder."""
-        original = self.original(path) if path.is_relative_to(self.tree) else path
-        return os.path.relpath(original, self.project.folder)
-
-    def is_given(self, path: Path) -> bool:
-        """Whether the file came from the user's folder, as opposed to from the run."""
-        if not path.is_relative_to(self.tree):
-            return not path.is_relative_to(self._results_dir)
-        name = self.name_of(path)
-        return name in self.layout.copies or path.resolve() == self.original(path).resolve()
+        return path
 
     def starts_with(self, name: str) -> bool:
-        """Whether the user's file `name` is copied or linked into the working folder."""
-        given = {*self.layout.copies, *self.layout.links}
-        return any(each.as_posix() in given for each in (Path(name), *Path(name).parents))
+        return False
 
     def earlier_bytes(self, path: Path) -> int:
         """Return how many bytes at the start of an output were there before the run added to it."""
-        name = self.name_of(path)
-        is_copy = name in self.layout.copies
-        original = self.project.copy_of(name) if is_copy else self.original(path)
-        if not self.starts_with(name) or not original.is_file():
-            return 0
-        if not 0 < (size := original.stat().st_size) < path.stat().st_size:
-            return 0
-        with original.open("rb") as old, path.open("rb") as new:
-            return size * all(line == new.read(len(line)) for line in old)
+        return self._contents.earlier.get(self.name_of(path), 0)
 
-    def changed_links(self) -> list[str]:
-        """Name the user's files, symlinked into the working folder, that changed since `set_up`."""
-        return [name for name, now in self._stamps().items() if now != self._linked_files.get(name)]
+    def clear(self, earlier: dict[str, int] | None = None) -> bool:
+        """Remove all but the run's output, and the folder if empty. Return whether it has any.
 
-    def clear(self) -> bool:
-        """Remove all but the run's output, and the folder if empty. Return whether it has any."""
+        `earlier` gives the logs that the run added to, by name, with the bytes that they came with.
+        """
+        contents, tree = self._contents, self.mirror.tree
         with writing(self.tree):
-            for name in self.layout.copies:
-                path = self.work / name
-                if path.is_file() and path.stat().st_mtime == _UNTOUCHED:
-                    path.unlink()
-            for folder, folders, files in os.walk(self.tree, topdown=False):
-                for path in (Path(folder, name) for name in (*folders, *files)):
-                    is_cache = path.parent.name == "__pycache__" and path.suffix == ".pyc"
-                    if is_cache or (path.is_symlink() and path.readlink() == self.original(path)):
-                        path.unlink()
-                if Path(folder) != self.work and not any(Path(folder).iterdir()):
-                    Path(folder).rmdir()
-            if not (has_output := bool(self.outputs())):
+            for name in contents.copies:
+                if not contents.is_set_up or self.is_as_given(f"{tree}/{name}"):
+                    _delete(f"{tree}/{name}")
+            for name in contents.others:
+                _delete(f"{tree}/{name}")
+            _delete(f"{self._run}/{SHIMS}")
+            self._prune(tree)
+            earlier = (earlier or {}) | contents.earlier
+            if has_output := bool(self.outputs()):
+                self._store(_Contents(earlier=earlier))
+                self._straighten()
+            else:
                 remove(self._run)
+                self._contents = _Contents()
         return has_output
+
+    def _prune(self, folder: str) -> None:
+        """Remove our links, what only stood in for one, caches, and then the empty folders."""
+        for entry in list(os.scandir(folder)) if os.path.isdir(folder) else ():
+            if entry.is_symlink():
+                if self.mirror.is_link(entry.path):
+                    os.unlink(entry.path)
+            elif not entry.is_dir():
+                if self._is_users(entry):
+                    os.unlink(entry.path)
+            elif entry.name in ("__pycache__", ".git") or Path(entry, "pyvenv.cfg").exists():
+                _delete(entry.path)
+            else:
+                self._prune(entry.path)
+        if folder != str(self.work):
+            with suppress(OSError):  # It holds output.
+                os.rmdir(folder)
+
+    def _is_users(self, file: os.DirEntry[str]) -> bool:
+        """Whether a file is a credential, or the copy of a link that the run never wrote to."""
+        with suppress(OSError):
+            ours, theirs = file.stat(), os.stat(self.mirror.original(file.path))
+            if (ours.st_size, ours.st_mtime_ns) == (theirs.st_size, theirs.st_mtime_ns):
+                return True
+        return is_credential(file.name) and (self.project.folder / file.name).exists()
+
+    def _straighten(self) -> None:
+        """Put the script's folder in the place of the link `work`, if nothing lies above it."""
+        work, entrance = self.work, self._run / WORK
+        if work != entrance and all(each.is_relative_to(work) for each in self.outputs()):
+            entrance.unlink(missing_ok=True)
+            work.rename(entrance)
+            _delete(str(self.tree))
 
     def outputs(self) -> list[Path]:
         """Return the files that the run wrote, once the folder has been cleared."""
-        paths = (Path(folder, name) for folder, _, files in os.walk(self.tree) for name in files)
+        top = self.work if self.work == self._run / WORK else self.tree
+        paths = (Path(folder, name) for folder, _, files in os.walk(top) for name in files)
         return sorted(path for path in paths if not path.is_symlink())
 
-    def _neighbours(self) -> Iterator[Path]:
-        for level in (each for each in self.work.parents if each.is_relative_to(self.tree)):
-            with suppress(PermissionError):
-                for original in islice(self.original(level).iterdir(), _MOST_NEIGHBOURS):
-                    if original == self._results_dir or (level / original.name).exists():
-                        continue
-                    name = self.name_of(level / original.name)
-                    is_output = name in self.project.outputs or (
-                        name not in self.project.inputs
-                        and looks_like_output(original, original.name)
-                    )
-                    if not is_output:
-                        yield level / original.name
-                    elif original.is_dir():
-                        (level / original.name).mkdir()
+    @cached_property
+    def _contents(self) -> _Contents:
+        path = self._run / _CONTENTS
+        return read_stored(path, _Contents) if path.exists() else _Contents()
 
-    def _stamps(self) -> dict[str, object]:
-        paths = {name: self.project.folder / name for name in self.layout.links}
-        return {
-            name: signature(path)
-            for name, path in paths.items()
-            if path.is_file() and path.suffix != ".ipynb" and not path.name.startswith(".")
-        }
+    def _store(self, contents: _Contents) -> None:
+        self._contents = contents
+        if contents == _Contents():
+            (self._run / _CONTENTS).unlink(missing_ok=True)
+        else:
+            write_atomically(self._run / _CONTENTS, contents.model_dump_json(), is_durable=False)
+
+    def _inside(self, path: str) -> str:
+        return self.mirror.copy(path)[len(self.mirror.tree) + 1 :]
 
 
 def remove(run: Path) -> None:
     """Remove a run's working folder. Links are removed, and never followed."""
-    if (run / WORK).is_symlink():
-        (run / WORK).unlink()
-    for name in (WORK, _SURROUNDINGS):
-        if (run / name).exists():
-            shutil.rmtree(run / name)
+    for name in (WORK, _SURROUNDINGS, SHIMS, _CONTENTS):
+        _delete(f"{run}/{name}")
+
+
+def _delete(path: str) -> None:
+    try:
+        os.unlink(path)
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except (IsADirectoryError, PermissionError):  # macOS says the second.
+        shutil.rmtree(path)

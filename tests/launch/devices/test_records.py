@@ -67,7 +67,7 @@ def test_a_script_that_takes_the_cpu_is_recorded_and_named(bench, pool, capfd):
     assert bench.train_on(pool, "devices=auto") == {}
     result = bench.jobs()[0].folder.read_result()
     assert result.device.startswith("cpu")
-    assert list(result.fingerprint) == ["train.py"]
+    assert [each.name for each in result.inputs if each.kind == "file"] == ["train.py"]
     assert "train trained on the CPU, though its device is cuda" in capfd.readouterr().err
 
 

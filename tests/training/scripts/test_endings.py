@@ -200,10 +200,3 @@ def test_output_is_capped_on_disk_and_still_read_in_full(bench, pool):
     assert len(log) <= output.MAX_BYTES
     assert log.startswith("epoch 0:")
     assert "epoch 29:" in log
-
-
-@pytest.mark.parametrize("size", [1, 2, 3, 100])
-def test_lines_are_what_a_terminal_would_show_however_they_arrive(size):
-    stream, lines = b"one\r\n\r10%\r99%\r\ntwo\n\n\rbar\rthree", output.Lines()
-    chunks = [stream[start : start + size] for start in range(0, len(stream), size)]
-    assert b"".join(map(lines.take, [*chunks, b""])) == b"one\n99%\ntwo\n\nthree\n"

@@ -5,7 +5,6 @@ import os
 import pytest
 
 from ablate import InputError
-from ablate.training.scripts.project import lay_out
 from tests.support.bench import REPORT
 
 ONE = ("only.seeds=[0]", "only.variants=[Toy]")
@@ -19,6 +18,7 @@ def test_runs_find_their_neighbours_and_data_and_keep_their_output_apart(bench, 
     bench.put("../common/factor.txt", "64")
     bench.put("out/log.csv", "epoch,accuracy\n1,0\n2,0\n")
     bench.put("out/plots/old.png", "")
+    bench.write({"outputs": ["out"], "inputs": ["../common"]})
     bench.script("""
         from nets.small import BONUS
         assert os.listdir("out") == ["plots"] and not os.listdir("out/plots")
@@ -92,44 +92,11 @@ def test_overwriting_by_an_absolute_path_fails_the_run(bench, pool):
     assert notes.read_text() == "mine"
 
 
-def test_a_log_that_continues_the_users_own_is_refused_with_the_fix(bench, pool):
-    bench.put("curve.csv", "epoch,accuracy\n1,0.1\n2,0.2\n")
-    bench.script("""
-        header = "" if os.path.exists("curve.csv") else "epoch,accuracy\\n"
-        open("curve.csv", "a").write(f"{header}3,{score}\\n")
-    """)
-    [failure] = bench.train_on(pool, *ONE).values()
-    assert "`outputs: [curve.csv]`" in failure
-    assert bench.train_on(pool, "outputs=[curve.csv]", *ONE) == {}
-    assert bench.jobs("outputs=[curve.csv]")[0].folder.read().rows == [{"step": 3, "accuracy": 0.5}]
-
-
 def test_a_file_that_is_written_again_just_as_it_was_is_output(bench, pool):
     bench.put("curve.csv", "epoch,accuracy\n1,0.5\n")
     bench.script('open("curve.csv", "w").write(f"epoch,accuracy\\n1,{score}\\n")')
     assert bench.train_on(pool, *ONE) == {}
     assert bench.finals()[0] == 0.5
-
-
-def test_an_input_that_looks_like_output_is_named_with_the_fix(bench, pool):
-    bench.put("checkpoints/base.txt", "2")
-    bench.script(f'score += int(open("checkpoints/base.txt").read())\n{REPORT}')
-    [failure] = bench.train_on(pool, *ONE).values()
-    assert "`inputs: [checkpoints]`" in failure
-    assert bench.train_on(pool, "inputs=[checkpoints]", *ONE) == {}
-    assert bench.finals("inputs=[checkpoints]")[0] == 2.5
-
-
-def test_what_is_copied_linked_and_left_out(bench):
-    names = ["conf/log/a.yaml", "logs/__init__.py", "mixed/prepare.py", "tiny/a.csv", ".env"]
-    names += ["env/pyvenv.cfg", "env/lib/a.py", "out-2/a", "bert/checkpoint-5/a", "train.log"]
-    for name in (*names, *(f"images/{index}.png" for index in range(600)), "__pycache__/a.pyc"):
-        bench.put(name, "")
-    bench.put("mixed/train.bin", LARGE)
-    layout = lay_out(bench.folder, bench.results, [], [])
-    assert set(layout.copies) == {*names[:4], "train.py", "toy.yaml"}
-    assert set(layout.links) == {".env", "env", "images", "mixed/train.bin"}
-    assert set(layout.left_out) == {"out-2", "bert", "train.log"}
 
 
 def test_results_among_the_code_are_refused(bench):

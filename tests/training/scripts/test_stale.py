@@ -35,7 +35,7 @@ def trained(bench, pool):
 def test_a_change_to_anything_that_the_run_read_is_named(trained, name):
     assert trained.stale() == []
     trained.put(name, "X = 2")
-    assert trained.stale() == [name]
+    assert trained.stale() == [name.replace("..", str(trained.folder.parent))]
     with pytest.raises(InputError, match="stale=rerun"):
         settle_stale(map(status, trained.jobs()))
 

@@ -6,19 +6,20 @@ import os
 import sys
 from importlib import import_module
 
+from .libraries import is_compiling
+
 TYPE_CHECKING = False  # `typing` would add to the start of every process.
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-_HARDWARE = os.path.abspath(os.path.join(__file__, "..", "..", "..", "..", "runs", "hardware.py"))
+_HARDWARE = os.path.abspath(os.path.join(__file__, "..", "..", "..", "runs", "hardware.py"))
 
 
 def watch_steps(note: Callable[..., None], torch: Any) -> None:
     """Hook each torch optimiser's first step, to report its parameters' devices to `note`."""
     optimizers = sys.modules.get("torch.optim.optimizer")
     register = getattr(optimizers, "register_optimizer_step_pre_hook", None)  # from torch 2.0
-    is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
     seen = import_module("weakref").WeakValueDictionary()  # the optimisers, by id
     noted: set[Any] = set()
 

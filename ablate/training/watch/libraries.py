@@ -1,4 +1,4 @@
-"""Patches libraries such as torch and MLflow when a user's script imports them."""
+"""Patches libraries such as torch and MLflow when a run imports them."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 _NATIVE_WRITERS = (
     ("torch", "save", 1),
     ("torch.jit", "save", 1),
+    ("torch.jit", "ScriptModule.save", 1),
+    ("torch.jit", "RecursiveScriptModule.save", 1),
     ("safetensors.torch", "save_file", 1),
+    ("safetensors.numpy", "save_file", 1),
     ("pyarrow.parquet", "write_table", 1),
 )
 
@@ -62,7 +65,7 @@ def when_imported(name: str, callback: Callable[[Any], object]) -> None:
     _imports.callbacks.setdefault(name, []).append(callback)
 
 
-def _before(owner: Any, name: str, action: Callable[..., object]) -> None:
+def before(owner: Any, name: str, action: Callable[..., object]) -> None:
     """Patch `owner.name`, if it exists, to call `action` first with the same arguments."""
     function = getattr(owner, name, None)
     if function is None:
@@ -74,27 +77,39 @@ def _before(owner: Any, name: str, action: Callable[..., object]) -> None:
         return function(*args, **kwargs)
 
     setattr(owner, name, watched)
+    home = sys.modules.get(getattr(function, "__module__", ""))  # where pickle looks for it
+    if getattr(home, name, None) is function:
+        setattr(home, name, watched)
 
 
-def _watch_native_writers(before_writing: Callable[..., None]) -> None:
-    def guard(name: str, position: int, module: Any) -> None:
-        def writing(*args: Any, **kwargs: Any) -> None:
+def is_compiling() -> bool:
+    """Whether `torch.compile` is tracing the caller, which must then do nothing of ours."""
+    compiler = sys.modules.get("torch.compiler")
+    return bool(getattr(compiler, "is_compiling", bool)())
+
+
+def watch_native_writers(writing: Callable[[object, bool], None]) -> None:
+    """Have compiled writers call `writing` first, with the path and whether its content stays."""
+
+    def guard(dotted: str, position: int, module: Any) -> None:
+        def saving(*args: Any, **kwargs: Any) -> None:
             named = (kwargs.get(key) for key in ("f", "filename", "where"))
             path = args[position] if len(args) > position else next(filter(None, named), None)
-            before_writing(path, keeps_content=False)
+            writing(path, False)
 
-        _before(module, name, writing)
+        owner, _, name = dotted.rpartition(".")
+        before(getattr(module, owner, None) if owner else module, name, saving)
 
     def opening_hdf5(file: Any, name: object = None, mode: str = "r", *_: Any, **__: Any) -> None:
         if mode != "r":
-            before_writing(name, keeps_content=mode != "w")
+            writing(name, mode != "w")
 
     for module, name, position in _NATIVE_WRITERS:
         when_imported(module, functools.partial(guard, name, position))
-    when_imported("h5py", lambda h5py: _before(getattr(h5py, "File", 0), "__init__", opening_hdf5))
+    when_imported("h5py", lambda h5py: before(getattr(h5py, "File", 0), "__init__", opening_hdf5))
 
 
-def _count_parameters(note: Callable[..., None], torch: Any) -> None:
+def count_parameters(note: Callable[..., None], torch: Any) -> None:
     """Patch torch's optimisers to report to `note` how many parameters the user's script trains."""
     if not hasattr(torch, "optim"):  # the user's own torch.py
         return
@@ -113,7 +128,7 @@ def _count_parameters(note: Callable[..., None], torch: Any) -> None:
     torch.optim.Optimizer.add_param_group = add_and_count
 
 
-def _redirect_mlflow(uri: str, mlflow: Any) -> None:
+def redirect_mlflow(uri: str, mlflow: Any) -> None:
     """Send the script's own MLflow calls to a database in its working folder."""
     if not hasattr(mlflow, "MlflowClient"):
         return
@@ -128,7 +143,7 @@ def _redirect_mlflow(uri: str, mlflow: Any) -> None:
     mlflow.MlflowClient.__init__ = make_own_client
 
 
-def _share_tables(uri: str, copies: str, utils: Any) -> None:
+def share_tables(uri: str, copies: str, utils: Any) -> None:
     """Patch MLflow to copy an empty database cached in `copies`, as creating one is slow."""
     make_tables = getattr(utils, "_initialize_tables", None)
     if make_tables is None:
@@ -147,14 +162,3 @@ def _share_tables(uri: str, copies: str, utils: Any) -> None:
             os.replace(import_module("shutil").copyfile(database, fresh), empty)
 
     utils._initialize_tables = make_or_copy
-
-
-def watch(
-    before_writing: Callable[..., None], note: Callable[..., None], mlflow_uri: str, copies: str
-) -> None:
-    _watch_native_writers(before_writing)
-    when_imported("torch", functools.partial(_count_parameters, note))
-    when_imported("torch", functools.partial(import_module("_ablate_device").watch_steps, note))
-    if mlflow_uri:
-        when_imported("mlflow", functools.partial(_redirect_mlflow, mlflow_uri))
-        when_imported("mlflow.store.db.utils", functools.partial(_share_tables, mlflow_uri, copies))

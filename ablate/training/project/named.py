@@ -1,0 +1,85 @@
+"""The paths and variables that a run's arguments and code name.
+
+No journal shows what compiled code or another program reads, so what is named is taken as read.
+"""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from ablate.runs.inputs import is_code, suffix
+from ablate.training.project.view import Project
+from ablate.training.watch.places import is_users, is_within
+
+_LARGEST_TEXT = 2**20
+_COMMENT = re.compile(r"^\s*#.*", re.MULTILINE)
+# A plain word before a colon, or just inside brackets, is the key of a mapping.
+_STRING = re.compile(r"""\w\[['"]\w+['"]\]|['"]\w+['"] *:|(['"])([^'"\n]{1,300})\1""")
+_WORD = re.compile(r"""(?<![^\s'"=,\[(<>;|&`])(?!\w+:)((?:\$\{[^}]*\}|[^\s'"=,:\[\]()<>;|&`])+)""")
+_SHELL_VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)(?![\w.])(?:[^}\s]*\})?")
+_VARIABLE = re.compile(
+    r"""oc\.env: *(\w+)|(?i:getenv|environ(?:\.get)?|\bENV)[(\[] *['"](\w+)['"]"""
+)
+_BLANK = re.compile(r"\$?\{[^}]*\}|%\d*[ds]|\$\d")
+
+
+class Named(NamedTuple):
+    """A file or folder by its input's name, or with a `pattern`, some of what is in a folder."""
+
+    name: str
+    pattern: str = ""
+
+
+def is_text(name: str) -> bool:
+    """Whether a file is of a kind that names others."""
+    return is_code(name) or suffix(name) == ".json"
+
+
+def strings_in(value: Any) -> Iterator[str]:
+    """Yield the strings in nested settings."""
+    if isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from strings_in(item)
+    elif isinstance(value, str):
+        yield value
+
+
+def text_of(name: str, project: Project) -> str:
+    """Return the start of a program or of its settings, without its comments."""
+    return _COMMENT.sub("", project.read(name, _LARGEST_TEXT).decode(errors="replace"))
+
+
+def words_in(text: str, environment: Mapping[str, str], *, is_python: bool = False) -> set[str]:
+    """Return what may be paths in a text, with `*` for each part that is filled in later."""
+    if is_python:
+        words = {match[2] for match in _STRING.finditer(text) if match[2]}
+    else:
+        filled = _SHELL_VARIABLE.sub(lambda match: environment.get(match[1], "*"), text)
+        words = set(_WORD.findall(filled.replace('"/', "/").replace('/"', "/")))
+    return {re.sub(r"\*{3,}", "*", _BLANK.sub("*", word)) for word in words}
+
+
+def variables_in(text: str, *, is_shell: bool) -> set[str]:
+    """Return the environment variables that a text reads by name."""
+    names = {hydras or others for hydras, others in _VARIABLE.findall(text)}
+    if is_shell:  # One that it sets without reading it is its own.
+        own = re.findall(r"(?:^|[\s;])(?:for +)?(\w+)(?:=(?![^\n;]*\$\{?\1\b)| +in )", text)
+        names |= set(_SHELL_VARIABLE.findall(text)) - set(own)
+    return names
+
+
+def locate(word: str, project: Project, start: str) -> Named | None:
+    """Return the file or folder that a word names from the folder `start`, if it is the user's."""
+    parts = os.path.expanduser(word).split("/") if "\0" not in word else [""]
+    fixed = next((at for at, part in enumerate(parts) if "*" in part), len(parts))
+    pattern = "/".join(filter(None, parts[fixed:]))
+    path = os.path.normpath(os.path.join(start, "/".join(parts[:fixed])))
+    is_vague = not re.search(r"\w", pattern)
+    holds_project = is_within(str(project.folder), path) or is_within(os.path.expanduser("~"), path)
+    if holds_project and (is_vague or path != str(project.folder) or "." not in pattern):
+        return None
+    name = path if parts[0] == "" else project.name_of(path)
+    if not project.has(name) or not is_users(path, str(project.root)) or path.count("/") < 1:
+        return None
+    return Named(name, pattern)

@@ -1,0 +1,164 @@
+"""What a script's run did with the files that it was given: its inputs, and what it added to."""
+
+import filecmp
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from ablate.runs.inputs import PROGRAMS, Input, is_code, suffix
+from ablate.training.project.named import Named, strings_in
+from ablate.training.project.record import Recording
+from ablate.training.project.uses import Uses
+from ablate.training.scripts.accesses import Accesses
+from ablate.training.scripts.settings import command, variables
+from ablate.training.scripts.workspace import Workspace
+from ablate.training.watch.places import is_within
+
+
+class Usage:
+    """Joins a run's journal with the access times of its files. Make it before they are cleared."""
+
+    def __init__(self, workspace: Workspace, journal: Uses, accesses: Accesses) -> None:
+        self.workspace, self.journal, self.since = workspace, journal, accesses.since
+        self.keeps_times, self.there_before = accesses.are_kept, accesses.there_before
+        self._accesses, self._mirror = accesses, workspace.mirror
+        self.project = workspace.job.as_submitted()
+        self.added_to = dict(self._logs())  # the given files that grew, with their sizes before
+        self.read = dict(self._given_reads())  # by their paths in the tree, or outside it
+        self.links = {each for each in accesses.followed if self._is_ours(each)}
+        self.uses = self._by_name()
+        config = workspace.job.config
+        self.words = [*strings_in(config.args), *(command(config, ".") if config.script else ())]
+        self._environment = {**self.project.environment, **variables(config, ".")}
+        self._recording = Recording(self.project, self.uses, self.since, str(self.project.folder))
+        self.named = self._recording.named(self.words, self._environment)
+
+    def inputs(self) -> list[Input]:
+        """Return the record of all that the run depended on."""
+        if self.keeps_times:  # A shell's `*.txt` lists the folder as an import does.
+            globs = (each for each in self._recording.shell_globs if each.name == ".")
+            self.uses.listed |= dict.fromkeys(globs, 0)
+        is_given = self.workspace.job.config.env.__contains__
+        return self._recording.inputs(set(self._unseen()), is_given)
+
+    def name_of(self, path: str) -> str:
+        """Return the name of the user's file that a path of the run's stands for."""
+        is_in_tree = is_within(path, self._mirror.tree)
+        return self.project.name_of(self._mirror.original(path)) if is_in_tree else path
+
+    def path_of(self, name: str) -> str:
+        """Return the run's own path for the name of one of the user's files."""
+        return name if name.startswith("/") else self._mirror.copy(self.project.path_of(name))
+
+    def source_of(self, path: str) -> str:
+        """Return the file whose content a path in the tree was given."""
+        return self.workspace.sources.get(path) or self._mirror.original(path)
+
+    def is_changed(self, path: str) -> bool:
+        """Whether a file in the tree now has other content than it was given."""
+        if self.workspace.is_as_given(path) or os.path.islink(path) or not os.path.isfile(path):
+            return False
+        return os.path.isfile(source := self.source_of(path)) and not filecmp.cmp(source, path)
+
+    def _logs(self) -> Iterator[tuple[str, int]]:
+        wrote = self.journal.wrote
+        for path in {
+            *self.workspace.sources,
+            *(p for p in wrote if is_within(p, self._mirror.tree)),
+        }:
+            may_have_grown = wrote.get(path, True) and not self.workspace.is_as_given(path)
+            if may_have_grown and (size := _common_start(self.source_of(path), path)):
+                yield path, size
+
+    def _given_reads(self) -> Iterator[tuple[str, int]]:
+        """Yield each file that was read while it still had the user's content, with any ctime."""
+        given, tree = self._accesses.given, self._mirror.tree
+        for path, status in self._accesses.read.items():
+            is_intact = status.st_mtime_ns == given[path].st_mtime_ns or path in self.added_to
+            if is_intact or status.st_atime_ns < status.st_mtime_ns:
+                yield path, 0
+        for path, changed in self.journal.read.items():
+            if not is_within(path, tree):
+                if not is_within(path, os.path.dirname(tree)):
+                    yield path, changed
+            elif (real := os.path.realpath(path)) in given:
+                if changed == given[real].st_ctime_ns or self.workspace.is_as_given(real):
+                    yield path, 0
+            elif self._mirror.original(path) in self.project.held:
+                yield path, 0
+            elif os.path.exists(original := self._mirror.original(path)):  # It came by a link.
+                is_linked = real == os.path.realpath(original)
+                if is_linked or changed == os.stat(original).st_ctime_ns:
+                    yield path, changed
+
+    def _is_ours(self, link: str) -> bool:
+        """Whether a link led to the user's files, as opposed to being a copy of one of theirs."""
+        return self._mirror.original(link) not in self.workspace.layout.shortcuts
+
+    def _by_name(self) -> Uses:
+        """Return the journal with the inputs' names for its paths, and with what the times add."""
+        journal, accesses, name = self.journal, self._accesses, self.name_of
+        read = {name(path): changed for path, changed in self.read.items()}
+        if not accesses.are_kept:  # Nothing shows what a shell or another language read.
+            unwatched = PROGRAMS - {".py"} if "python" in journal.versions else None
+            copies = map(name, self.workspace.sources)
+            read |= {
+                each: 0
+                for each in copies
+                if (suffix(each) in unwatched if unwatched else is_code(each))
+            }
+        listed = {(name(path), pattern): when for (path, pattern), when in journal.listed.items()}
+        if not journal.has_git_scanned:
+            by_python = journal.searched | {path for path, _ in journal.listed}
+            by_python |= {os.path.dirname(path) for path in self.read if path.endswith(".py")}
+            others = (name(path) for path in accesses.listed - by_python)
+            listed |= {(each, "**"): 0 for each in others if set(each) - set("./")}
+        written = [*journal.wrote, *self.written()]
+        shortcuts = accesses.followed - self.links if accesses.are_kept else ()
+        return replace(
+            journal,
+            read=read,
+            imported={name(path): module for path, module in journal.imported.items()},
+            wrote=dict.fromkeys(map(name, written), False),
+            listed=listed,
+            tested={name(path) for path in (*journal.tested, *shortcuts)},
+            refs={(name(repository), ref) for repository, ref in journal.refs},
+        )
+
+    def written(self) -> list[str]:
+        """Return the files in the tree that the run made or wrote to, by whatever program."""
+        found, standins = [], set(map(self._mirror.copy, self.workspace.layout.environments))
+        for folder, folders, files in os.walk(self._mirror.tree):
+            folders[:] = [n for n in folders if n != ".git" and f"{folder}/{n}" not in standins]
+            paths = (f"{folder}/{name}" for name in files)
+            found += [p for p in paths if not (self.workspace.is_as_given(p) or os.path.islink(p))]
+        return found
+
+    def _unseen(self) -> Iterator[Named]:
+        """Yield what the run may have read, though neither its journal nor a time shows it."""
+        if not self.keeps_times:
+            yield from self.named
+            return
+        links = {self.name_of(each) for each in self.links}
+        for each in self.named:
+            above = map(str, (Path(each.name), *Path(each.name).parents))
+            if each.name.startswith("/") or not links.isdisjoint(above):
+                yield each
+            elif each.name != "." or each.pattern:
+                below = (link for link in links if Path(link).is_relative_to(each.name))
+                yield from (Named(link) for link in below if each.name != "." or "/" not in link)
+        heard = (*self.uses.read, *self.uses.tested, *self.uses.wrote)
+        names = {*heard, *(name for name, _ in self.uses.listed)}
+        explained = names | {str(above) for name in names for above in Path(name).parents}
+        yield from (Named(link) for link in links - explained if not link.startswith("../"))
+
+
+def _common_start(earlier: str, later: str) -> int:
+    """Return the size of the file `earlier` if `later` is the same with more added, or else 0."""
+    with suppress(OSError):
+        if (size := os.path.getsize(earlier)) < os.lstat(later).st_size:
+            with open(earlier, "rb") as old, open(later, "rb") as new:
+                return size * all(line == new.read(len(line)) for line in old)
+    return 0
