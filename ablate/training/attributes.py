@@ -19,8 +19,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ablate.runs.imports import is_the_users
 from ablate.training.streams import GENERATORS, get_state, set_state
+from ablate.training.tracking import is_users_code
 
 _MODULE_MACHINERY = vars(nn.Module()).keys()
 _OPTIMIZER_MACHINERY = ("state", "param_groups", "defaults")
@@ -194,7 +194,7 @@ def _is_own_object(value: object) -> bool:
 @cache
 def _is_own_module(name: str) -> bool:
     file = getattr(sys.modules.get(name), "__file__", None)
-    return file is not None and is_the_users(Path(file))
+    return file is not None and is_users_code(Path(file))
 
 
 def _is_scalar(value: object) -> bool:

@@ -11,8 +11,9 @@ from ablate.config.goal import judge
 from ablate.config.run import RunConfig
 from ablate.runs.files import Damaged, writing
 from ablate.runs.folder import BEST, LAST, Reading, Result
+from ablate.runs.git import git_commit
 from ablate.runs.hardware import describe_device
-from ablate.runs.recorder import Recorder, git_commit, versions
+from ablate.runs.recorder import Recorder, versions
 from ablate.runs.spec import ProbeCall, RunSpec
 from ablate.training.checkpoint import (
     Checkpoint,
@@ -46,15 +47,11 @@ class TrainingLoop:
         self._has_saved = False
         self._doubts = Doubts(config.train.allow)
 
-    def train(self, recorder: Recorder, *, has_code_changed: bool) -> None:
+    def train(self, recorder: Recorder) -> None:
         """Train until the recorder says to stop, from the checkpoint if there is one."""
         before = recorder.result
         trainer = self._resumed(before) if recorder.is_resuming else self._built()
-        fingerprint = self.spec.fingerprint
-        if trainer.step and has_code_changed:
-            # No one version of the code gives this curve, so it stays stale under either.
-            fingerprint = before.fingerprint | {"the code in mid-run": "changed"}
-        recorder.update(keep=self._wishes(before), fingerprint=fingerprint)
+        recorder.update(keep=self._wishes(before))
         warnings = [*(before.warnings if trainer.step else ()), *self.spec.warnings]
         recorder.update(
             warnings=[*dict.fromkeys(warnings + self._doubts.warnings)], is_checked=True
@@ -76,7 +73,7 @@ class TrainingLoop:
             steps_per_epoch=per_epoch,
             steps_per_unit=per_epoch if per_epoch and train.epochs else 1,
             versions=versions(self.config),
-            git_commit=git_commit(self.spec.code_dir),
+            git_commit=git_commit(self.spec.origin or self.spec.code_dir),
         )
         warm_up = _WarmUp()
         while not recorder.should_stop():
@@ -102,12 +99,10 @@ class TrainingLoop:
             values = {name: _probe(subject, name, spec.probes[name]) for name in probes}
         except (Damaged, NotRebuilt) as damage:
             raise CannotResume(str(damage)) from None
-        runs_own = {*result.fingerprint, *(each.module for each in result.imported or ())}
-        imported = [each for each in spec.code.imports.seen.values() if each.module not in runs_own]
         is_scored = scored in (None, loaded)
         keys = {n: p.key if is_scored else p.last_key or p.key for n, p in spec.probes.items()}
         return [
-            Reading(probe=keys[name], step=result.steps, values=each, imported=imported)
+            Reading(probe=keys[name], step=result.steps, values=each)
             for name, each in values.items()
         ]
 

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from ablate.config.goal import Goal
 from ablate.config.run import RunConfig
 from ablate.runs.files import digest
-from ablate.runs.imports import is_the_users
 from ablate.training import build
 from ablate.training.checks import examples
 from ablate.training.checks.examples import UNSTEADY, Sample
@@ -18,6 +17,7 @@ from ablate.training.doubts import Doubts
 from ablate.training.streams import seed_globals
 from ablate.training.supervised.task import Supervised
 from ablate.training.targets import locate
+from ablate.training.tracking import is_users_code
 from ablate.training.trainer import Trainer
 
 Digests = dict[str, str]  # by split
@@ -144,7 +144,7 @@ def _users_modules() -> list[str]:
         for name, file in files.items()
         if isinstance(file, str) and file.endswith(".py") and not name.startswith("__")
         # Looking at each of a library's thousands of files would be slow.
-        if "-packages" not in file and Path(file).is_absolute() and is_the_users(Path(file))
+        if "-packages" not in file and Path(file).is_absolute() and is_users_code(Path(file))
     ]
 
 
