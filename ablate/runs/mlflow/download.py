@@ -140,6 +140,12 @@ def _result(files: RunFiles, text: str, folder: RunFolder) -> Result:
             fix = "Sweep again where the run folders are."
             raise MlflowFault(f"its record of {folder.run_id} is cut short", fix) from None
         fields = json.loads(path.read_bytes())
-    refuse_newer(Path(folder.run_id), fields.get("format_version"))
-    # An abridged record may have lost its fingerprint, and then matches no code.
-    return Result.model_validate_json(json.dumps({"fingerprint": {}} | fields))
+    refuse_newer(
+        Path(folder.run_id),
+        fields.get("format_version"),
+        Result.model_fields["format_version"].default,
+    )
+    # An abridged record may have lost its inputs, and then matches no code.
+    lost = [{"kind": "module", "name": "its record", "mark": "cut short"}]
+    is_whole = "inputs" in fields or "fingerprint" in fields
+    return Result.model_validate_json(json.dumps(fields if is_whole else fields | {"inputs": lost}))
