@@ -184,24 +184,10 @@ def _from_logs(
     is_named: bool = False,
 ) -> Curve:
     curve = read_run(files, metric, workspace.work, printed=printed, is_named=is_named)
-    for path in curve.files:
-        _refuse_continued(path, workspace)
-    return curve
-
-
-def _refuse_continued(path: Path, workspace: Workspace) -> None:
-    """Raise if the run appended to an existing log, whose first rows are another run's."""
-    name = workspace.name_of(path)
-    is_copy = name in workspace.layout.copies
-    original = workspace.project.copy_of(name) if is_copy else workspace.original(path)
-    if not workspace.starts_with(name) or not original.is_file():
-        return
-    if not 0 < original.stat().st_size < path.stat().st_size:
-        return
-    with original.open("rb") as old, path.open("rb") as new:
-        is_continued = all(line == new.read(len(line)) for line in old)
-    if is_continued:
+    for path in filter(workspace.earlier_bytes, curve.files):
+        name = workspace.name_of(path)
         raise MetricNotFound(
             f"{name} began with the rows that it has in your folder. Add `outputs: [{name}]`, so "
             "that runs start without it."
         )
+    return curve
