@@ -13,6 +13,7 @@ from ablate.errors import InputError, RunsFailed
 from ablate.launch.launcher import HELD_BACK, Failed
 from ablate.launch.launchers import open_launcher
 from ablate.runs.manifest import ADHOC
+from ablate.runs.owned import require_room
 from ablate.runs.signals import Stopped, stop_on
 from ablate.study.notices import describe_caveats
 from ablate.study.request import read_request
@@ -62,6 +63,7 @@ def train_stages(stages: Stages, options: Options) -> Sweep | None:
     """Train what a study is missing. Return None after a preview, or if jobs are left running."""
     specs = [*stages.trials, *stages.runs]
     require_code(specs)
+    require_room(options.results / stages.grid.plan.study)
     with (
         stop_on(signal.SIGINT, signal.SIGTERM) as stop,
         open_launcher(options, specs, stop) as launcher,
