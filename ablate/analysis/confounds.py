@@ -9,7 +9,7 @@ import pandas as pd
 
 from ablate.config.plan import Plan
 
-Versions = Mapping[str, Mapping[int, str]]  # of one library, by variant and seed
+Versions = Mapping[str, Mapping[int, str]]  # of a library or the user's code, by variant and seed
 
 
 @dataclass(frozen=True)
@@ -17,31 +17,27 @@ class Confounds:
     """What sets a task's runs apart, or leaves them alike, beside the study's own settings."""
 
     libraries: Mapping[str, Versions] = field(default_factory=dict)  # those of several versions
+    code: Versions = field(default_factory=dict)  # given if some runs are outdated
     unseeded: Mapping[str, str] = field(default_factory=dict)  # variant -> how its seed fails
     without_area: Collection[str] = ()  # variants with a curve that has no logarithm
 
-    def mixed_libraries(
-        self, weights: Mapping[str, float], seeds: Collection[int], *, is_paired: bool
-    ) -> tuple[str, ...]:
-        """Return the libraries of which a contrast's two sides used different versions.
 
-        Paired sides are compared within each of `seeds`, so an upgrade between seeds does no harm.
-        """
-        sides = [[name for name in weights if (weights[name] > 0) == own] for own in (True, False)]
-        blocks = [[seed] for seed in seeds] if is_paired else [list(seeds)]
+def sides_differ(
+    used: Versions, weights: Mapping[str, float], seeds: Collection[int], *, is_paired: bool
+) -> bool:
+    """Whether a contrast's two sides used different versions. It takes a version on each.
 
-        def differ(used: Versions, block: list[int]) -> bool:
-            own, rival = (
-                {used[name][seed] for name in side for seed in block if seed in used.get(name, ())}
-                for side in sides
-            )
-            return bool(own and rival and own != rival)
-
-        return tuple(
-            library
-            for library, used in self.libraries.items()
-            if any(differ(used, block) for block in blocks)
+    Paired sides are compared within each of `seeds`, so an upgrade between seeds does no harm.
+    """
+    sides = [[name for name in weights if (weights[name] > 0) == own] for own in (True, False)]
+    for block in [[seed] for seed in seeds] if is_paired else [seeds]:
+        own, rival = (
+            {used[name][seed] for name in side for seed in block if seed in used.get(name, ())}
+            for side in sides
         )
+        if own and rival and own != rival:
+            return True
+    return False
 
 
 NO_CONFOUNDS = Confounds()
@@ -60,9 +56,15 @@ def find_confounds(plan: Plan, task: str, ended: pd.DataFrame) -> Confounds:
         for library in varying & _versions(text).keys():
             libraries[library][variant][seed] = _versions(text)[library]
 
+    code: dict[str, dict[int, str]] = defaultdict(dict)
+    if (is_outdated := ended["outdated"] != "").any():
+        for variant, seed, is_old in zip(ended["variant"], ended["seed"], is_outdated, strict=True):
+            code[variant][seed] = "old" if is_old else "new"
+
     unseeded = ended[(ended["unseeded"] != "") & (not plan.independent_runs)]
     return Confounds(
         libraries,
+        code,
         dict(zip(unseeded["variant"], unseeded["unseeded"], strict=True)),
         set(ended.loc[plan.tasks[task].takes_logarithm & lack_area(ended), "variant"]),
     )

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ablate.analysis import stats
+from ablate.analysis.confounds import sides_differ
 from ablate.analysis.contrasts import Contrast, planned_contrasts, switch_contrast
 from ablate.analysis.evidence import Basis, Evidence, Losses
 from ablate.analysis.results.tables import Floats
@@ -236,6 +237,7 @@ def _measure(scores: Scores, contrast: Contrast, offset: float) -> Effect:
     elif is_irregular and t_test.seeds >= stats.FEWEST_SEEDS and _are_sides(groups, weights):
         p, least_p = stats.permutation_p(samples.each[0], -samples.each[1])
     confounds, seeds = scores.confounds, scores.seeds[is_used].tolist()
+    differ = partial(sides_differ, weights=contrast.weights, seeds=seeds, is_paired=is_paired)
     effect = Effect(
         task=scores.task,
         goal=scores.goal,
@@ -254,7 +256,8 @@ def _measure(scores: Scores, contrast: Contrast, offset: float) -> Effect:
         is_lopsided=is_lopsided(ranked, weights, counted),
         skew=samples.skew,
         look=scores.look,
-        mixed_libraries=confounds.mixed_libraries(contrast.weights, seeds, is_paired=is_paired),
+        mixed_libraries=tuple(name for name, used in confounds.libraries.items() if differ(used)),
+        has_mixed_code=bool(confounds.code) and differ(confounds.code),
         is_unseeded=any(name in confounds.unseeded for name in contrast.weights),
         lacks_area=any(name in confounds.without_area for name in contrast.weights),
     )

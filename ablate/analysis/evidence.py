@@ -69,13 +69,15 @@ class Evidence:
 
     # These follow from how the runs were made. Each withdraws the tests.
     mixed_libraries: tuple[str, ...] = ()
+    has_mixed_code: bool = False  # One side was trained before the code changed, and one after.
     is_unseeded: bool = False  # The seed does not reach the script of one of its variants.
     lacks_area: bool = False  # One of its curves has no logarithm.
 
     @property
     def is_void(self) -> bool:
         """Whether the runs give the comparison a size at most, and no test."""
-        return self.has_one_run or bool(self.mixed_libraries) or self.is_unseeded or self.lacks_area
+        is_mixed = bool(self.mixed_libraries) or self.has_mixed_code
+        return self.has_one_run or is_mixed or self.is_unseeded or self.lacks_area
 
     @property
     def measured(self) -> stats.TTest:

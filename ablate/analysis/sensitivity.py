@@ -1,6 +1,7 @@
 """What else could explain an effect: the size or speed of its variants, or the choice of goal."""
 
 import math
+import re
 import statistics
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -66,7 +67,10 @@ class Costs:
             seconds = seconds.where(start_up.notna()) if logged is None else logged
         self._seconds = by_seed(seconds)  # without start-up
         self._steps = by_seed(runs["steps"])
-        self._backends = runs[runs["backend"] != ""].groupby("variant")["backend"].agg(set)
+        self._machinery = [
+            runs[runs[column] != ""].groupby("variant")[column].agg(set)
+            for column in ("backend", "device", "processor")
+        ]
         self._diverged = by_seed(runs["outcome"].eq("diverged")) == 1
 
     def size(self, contrast: Contrast) -> SizeChange | None:
@@ -100,7 +104,7 @@ class Costs:
             totals = seconds * np.maximum(self._steps[timed][:, places], 1)
             excess = np.minimum(excess, np.sign(typical) * np.log(totals) @ weights)
         agree = np.mean(excess > math.log(TIME_FACTOR) + 1e-9) >= AGREEING_SEEDS
-        if not agree or stats.estimate(excess).low <= 0 or self._mixes_backends(contrast):
+        if not agree or stats.estimate(excess).low <= 0 or self._mixes_machinery(contrast):
             return None
         if has_start_up:
             return TimeChange(math.exp(typical), None, has_start_up=True)
@@ -108,9 +112,15 @@ class Costs:
             math.exp(typical), self._at_equal_time(contrast, np.median(seconds, axis=0))
         )
 
-    def _mixes_backends(self, contrast: Contrast) -> bool:
-        used = {name for variant in contrast.weights for name in self._backends.get(variant, ())}
-        return len(used) > 1 or any("+" in name for name in used)
+    def _mixes_machinery(self, contrast: Contrast) -> bool:
+        """Whether the runs compared differ in their backend, device or processor."""
+        for known in self._machinery:
+            used = {name for variant in contrast.weights for name in known.get(variant, ())}
+            if len(used) > 1 or any(
+                re.search(r"\+ ?\w", name) for name in used
+            ):  # joined at a resume
+                return True
+        return False
 
     def _at_equal_time(self, contrast: Contrast, seconds: Floats) -> Effect | None:
         """Measure the contrast as if each variant had only the time that the quickest takes."""

@@ -37,6 +37,7 @@ class Reason(StrEnum):
     ONE_RUN = "one run"
     UNSEEDED = "unseeded"
     MIXED_LIBRARIES = "mixed libraries"
+    MIXED_CODE = "mixed code"
     NO_AREA = "no area"
     # It is open, whatever its interval says.
     TOO_FEW_SEEDS = "too few seeds"
@@ -115,6 +116,8 @@ def _why_not_estimable(evidence: Evidence) -> Reason | None:
         return Reason.ONE_RUN
     if evidence.is_unseeded:
         return Reason.UNSEEDED
+    if evidence.has_mixed_code:
+        return Reason.MIXED_CODE
     return Reason.MIXED_LIBRARIES if evidence.mixed_libraries else None
 
 
@@ -156,7 +159,7 @@ def _next_step(evidence: Evidence, reason: Reason) -> NextStep:
             goes_on = evidence.may_be_chance and seeds < SEEDS_TO_TRUST_A_TIE
         case Reason.HIDDEN_BY_BUDGET:
             step, goes_on = NextStep.LARGER_BUDGET, seeds < SEEDS_TO_TRUST_A_TIE
-        case Reason.UNSEEDED | Reason.MIXED_LIBRARIES | Reason.NO_AREA:
+        case Reason.UNSEEDED | Reason.MIXED_LIBRARIES | Reason.MIXED_CODE | Reason.NO_AREA:
             step, goes_on = NextStep.FIX_STUDY, False
         case Reason.NOISE | Reason.LOPSIDED_NOISE if evidence.within is None:
             step, goes_on = NextStep.SET_MARGIN, True

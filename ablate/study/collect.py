@@ -174,6 +174,7 @@ def _record(run: Status, snapshot: Snapshot) -> dict[str, Any]:
             "ending": "crashed" if is_cut_off and has_trained else "",
             "error": result.error if has_failed else run.reason,
             "stale": run.is_stale,
+            "outdated": ", ".join(run.changes) if run.is_outdated else "",
             "backend": result.backend,
             "device": result.device,
             "tf32": result.tf32,

@@ -62,9 +62,9 @@ def test_a_cost_must_hold_across_the_seeds(pair, times, ratio):
     assert (time and time.ratio) == pytest.approx(ratio)
 
 
-def test_times_on_different_backends_are_not_compared(pair):
-    backends = sides("fused", "reference")
-    assert costs_of(pair, seconds_per_step=sides(1, 9), backend=backends)[1] is None
+@pytest.mark.parametrize("column", ["backend", "device", "processor"])
+def test_times_on_different_machinery_are_not_compared(pair, column):
+    assert costs_of(pair, seconds_per_step=sides(1, 9), **{column: sides("a", "b")})[1] is None
 
 
 def test_start_up_does_not_make_a_shorter_run_costly():

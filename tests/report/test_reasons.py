@@ -91,6 +91,11 @@ CASES = {
         FIX,
         "It is 0.0 for A (seeds 0 to 2); 1.0 for B (seeds 0 to 2).",
     ),
+    Reason.MIXED_CODE: (
+        lambda: with_columns(CLEAR, outdated=lambda v, seed: "train.py" * (v == "A")),
+        FIX,
+        "one side was trained before the code or data changed",
+    ),
     Reason.NO_AREA: (
         lambda: ending_at([10, 11, 12], [1, 2, -0.5], goal=BY_AREA),
         FIX,

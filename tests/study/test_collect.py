@@ -92,6 +92,14 @@ def test_the_time_per_step_leaves_out_start_up_if_the_steps_were_seen(bench, las
     assert set(analysis_of(bench).results.runs["seconds_per_step"]) == {per_step}
 
 
+@pytest.mark.slow
+def test_a_side_that_was_trained_before_an_edit_gets_no_verdict(bench):
+    bench.run_here("sweep", "study=toy.yaml", "only.variants=[Toy]")
+    bench.script("print(f'epoch 1: accuracy={score + args.seed**2 / 99}')")
+    assert "one side is stale" in bench.run_here("sweep", "study=toy.yaml", "only.variants=[Toy-W]")
+    assert "helps" in bench.run_here("sweep", "study=toy.yaml", "stale=keep")
+
+
 def test_a_scripts_direction_is_asked_for_and_either_answer_can_be_pasted(bench):
     with pytest.raises(InputError) as refusal:
         bench.jobs("task.metric=depth_map_l1")

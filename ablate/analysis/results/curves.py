@@ -257,6 +257,7 @@ def with_reasons(results: Results) -> Results:
             runs.loc[row, "note"] = "the file has no curve of it"
         elif goal.open_ended:
             runs.loc[row, "note"] = f"the file has no {goal.metric} of it"
+            runs.loc[row, "ending"] = "crashed"  # before its first evaluation
         else:
             ending = f"it ends at {goal.unit} {steps:,}, and the budget is {goal.budget:,}."
             runs.loc[row, "error"] = f"short: {ending}"

@@ -32,6 +32,7 @@ OPTIONAL_RUN_COLUMNS = [
     "source",  # the file, line number and text that its score was read from
     "warnings",  # doubts about its score, one on each line
     "libraries",  # each that it imported, written like `versions`
+    "outdated",  # what has changed since a stale run was trained, unless `stale=keep` accepted it
     "unseeded",  # why the seed does not set its script's runs apart
     "startup_seconds",  # a script's time outside its steps, if `seconds_per_step` leaves it out
 ]

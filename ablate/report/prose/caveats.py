@@ -39,6 +39,7 @@ Named = list[tuple[str, Effect]]  # such as ("M", its effect on one task)
 _DESCRIBES = re.compile(
     r"\S+ was read from |Read [\d,]+ runs? as |In the study's names, |The others are compared with "
     r"|On .*, (an epoch is [\d,]+ steps\.$|a run stops after |a run's final .* is the one where )"
+    r"|(Higher|Lower) .* is taken as better, from its name"
 )
 
 

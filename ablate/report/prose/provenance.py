@@ -51,7 +51,14 @@ def notices(analysis: Analysis) -> Iterator[Statement]:
         )
     yield from map(Statement, _threshold_notices(analysis))
     if stale := int(runs["stale"].sum()):
-        text = "The code has changed since they were trained."
+        text = sentences(
+            "The code has changed since they were trained.",
+            when(
+                any(effect.has_mixed_code for effect in analysis.effects),
+                "Their comparisons with newer runs get no verdict. Sweep with stale=rerun to train "
+                "them again, or with stale=keep if the change cannot affect them.",
+            ),
+        )
         yield Statement(text, f"Stale: {count(stale, 'run')}.")
     if (shared := int(_has_caveat(runs).sum())) and is_open_ended(analysis):
         yield Statement("Exceptions gives each note.", f"With a note: {count(shared, 'run')}.")

@@ -32,6 +32,12 @@ WORDINGS = {
         in_effects="mixed libraries",
         in_caption="Sides that differ in a library's version are not tested.",
     ),
+    Reason.MIXED_CODE: Wording(
+        "one side was trained before the code or data changed, and the other after",
+        in_grid="one side is stale",
+        in_effects="one side is stale",
+        in_caption="Sides of which only one is stale are not tested.",
+    ),
     Reason.NO_AREA: Wording(
         "a curve is below 0 or not a number somewhere, so it has no mean logarithm; set task.score "
         "to last or best",
