@@ -274,7 +274,7 @@ class RunConfig(Settings):
 
     def curve_settings(self) -> dict[str, Any]:
         """Return the settings that name the run: not its budget, scoring, backend or device."""
-        components = {
+        components: dict[str, Any] = {
             group: {"_target_": getattr(self, group)["_target_"]} | self.options(group)
             for group in GROUPS
         }

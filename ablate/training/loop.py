@@ -67,7 +67,7 @@ class TrainingLoop:
             trainer.step,
             trainer.rows,
             parameters=sum(each.numel() for each in parameters),
-            trainable_parameters=sum(each.numel() for each in parameters if each.requires_grad),
+            trainable_parameters=trainer.trainable,
             backend=trainer.backend,
             optimizer=describe(trainer.stepper.optimizer),
             steps_per_epoch=per_epoch,

@@ -128,7 +128,7 @@ class Stepper:
             parameter.grad = None
         if len(batches) == 1:
             return self._add_gradient(batches[0], 1)
-        weights = [1 if self.rule.is_summed else self.rule.count(batch) for batch in batches]
+        weights = [1 if self.rule.is_summed else self.rule.weight(batch) for batch in batches]
         total = 1 if self.rule.is_summed else sum(weights)
         if not total:
             return self._add_gradient(batches[0], 1)

@@ -59,6 +59,10 @@ class Trainer:
             self.weighed = self.evaluator.weighed_loss(self.network, of_training=True)
             self.stepper.rule = self.weighed.rule
         self.attributes = Attributes(self.network, task=self.task, optimizer=self.stepper.optimizer)
+        # As it is built, since a model may freeze or unfreeze some in training.
+        self.trainable = sum(
+            each.numel() for each in self.network.parameters() if each.requires_grad
+        )
         self._frozen = FrozenWeights(self.network)
 
         self.step = 0

@@ -25,7 +25,7 @@ _PADDING = (-100, -1, 0, 1)  # beside the value in which most sequences end
 class Rule(NamedTuple):
     """How the losses of several batches make one."""
 
-    count: Count  # what a batch's loss is the mean of, or the examples that it is the sum of
+    weight: Count  # what a batch's loss is the mean of, or the examples that it is the sum of
     is_summed: bool = False
 
     def total(self, loss: float, count: float) -> float:
@@ -65,7 +65,7 @@ class MeanLoss:
                 self._narrow(batch, loss, of_part)
         self._losses.append(loss)
         for rule in {self.usual, *self._rules}:
-            self._counts[rule].append(rule.count(batch))
+            self._counts[rule].append(rule.weight(batch))
 
     def result(self, *, in_first_batches: bool = False) -> float:
         """Return the mean. With `in_first_batches`, batches of one size weigh exactly 1."""
@@ -82,7 +82,7 @@ class MeanLoss:
     def is_usual(self, batches: Sequence[Batch] | None = None) -> bool:
         """Return whether the usual rule weighs the added batches, or else `batches`, rightly."""
         found, usual = (
-            self._counts[rule] if batches is None else list(map(rule.count, batches))
+            self._counts[rule] if batches is None else list(map(rule.weight, batches))
             for rule in (self.rule, self.usual)
         )
         return not self.rule.is_summed and _are_proportional(found, usual)
@@ -107,7 +107,7 @@ class MeanLoss:
             return
         at = max(1, size // 3)
         halves = [_cut_batch(batch, (size,), each) for each in (slice(at), slice(at, None))]
-        counts = [[rule.count(half) for half in halves] for rule in self._rules]
+        counts = [[rule.weight(half) for half in halves] for rule in self._rules]
         if not self._rules[-1].is_summed and all(_are_proportional(c, counts[0]) for c in counts):
             return
         self._trials += 1
@@ -130,7 +130,7 @@ def _error(
     rule: Rule, loss: float, parts: list[tuple[Batch, float]], *, may_be_empty: bool = False
 ) -> float:
     """Return by what share a rule misses a batch's `loss`, given the losses of its parts."""
-    counts = [rule.count(part) for part, _ in parts]
+    counts = [rule.weight(part) for part, _ in parts]
     if not (any if may_be_empty else all)(counts):
         return math.inf
     total = sum(rule.total(each, count) for (_, each), count in zip(parts, counts, strict=True))
@@ -178,7 +178,8 @@ def _token_counts(batch: Batch) -> Iterator[Count]:
         yield lambda each: float(each.mask.sum())  # type: ignore[union-attr]
     if batch.lengths is not None:
         yield lambda each: float(each.lengths.sum())  # type: ignore[union-attr]
-    for key, mask in batch.inputs.items() if isinstance(batch.inputs, dict) else ():
+    inputs: Any = batch.inputs
+    for key, mask in inputs.items() if isinstance(inputs, dict) else ():
         if "mask" in key and isinstance(mask, Tensor):
             yield partial(_count_input, key)
     if targets.is_floating_point():

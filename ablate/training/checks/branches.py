@@ -52,7 +52,7 @@ class _Flow(TorchDispatchMode):
     """Follows each tensor through a forward pass, and notes the sums of two copies of one."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.doubled: set[str] = set()
         self._histories = WeakIdKeyDictionary()
 

@@ -70,7 +70,8 @@ def sample_held(split: Split) -> Sample | None:
         return None
     data, rows = split.data, np.arange(len(split.data))
     while isinstance(data, Subset):
-        data, rows = data.dataset, np.asarray(data.indices)[rows]
+        rows = np.asarray(data.indices)[rows]
+        data = data.dataset
     arrays = [
         each
         for each in _arrays(getattr(data, "__dict__", {}).values())

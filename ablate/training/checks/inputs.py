@@ -85,7 +85,8 @@ def _unused(trainer: Trainer, caller: ModelCaller, batch: Examples) -> list[str]
     inputs: Any = batch.inputs
 
     def matters(key: str, is_training: bool) -> bool:
-        without = batch._replace(inputs={k: v for k, v in inputs.items() if k != key})
+        rest: Any = {name: value for name, value in inputs.items() if name != key}
+        without = batch._replace(inputs=rest)
         try:
             first, other, again = (
                 list(tensors_of(read_outputs(_outputs(trainer, each, is_training=is_training))))
@@ -121,7 +122,9 @@ def _refuse_copied_targets(many: Examples, unused: list[str], doubts: Doubts) ->
         return
     if many.size - targets.unique(return_counts=True)[1].max() < _FEWEST_DIFFERING:
         return
-    named = inputs if isinstance(inputs, dict) else dict(enumerate(tensors_of(inputs)))
+    named: dict[Any, Any] = (
+        inputs if isinstance(inputs, dict) else dict(enumerate(tensors_of(inputs)))
+    )
     for key, tensor in named.items():
         if key in unused or not isinstance(tensor, Tensor) or tensor.shape[:1] != targets.shape:
             continue
