@@ -89,7 +89,8 @@ class HasSecrets(Schema):
         return self._withheld, sorted(self._values)
 
     def _with(self, changes: Iterable[tuple[Place, Any]]) -> Self:
-        fields = {name: deepcopy(value) for name, value in self}
+        changes = list(changes)
+        fields = {place[0]: deepcopy(getattr(self, place[0])) for place, _ in changes}
         for (*path, last), value in changes:
             with suppress(LookupError):  # A copy may lack the setting, or have another value.
                 parent = _items(reduce(_inside, path, fields))

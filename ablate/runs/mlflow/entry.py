@@ -14,6 +14,7 @@ from ablate.config.run import ParseSettings, flatten
 from ablate.runs.files import Damaged, digest
 from ablate.runs.folder import BEST, LAST, Result, Row, RunFolder
 from ablate.runs.manifest import Member
+from ablate.runs.scrub import holds
 
 Status = Literal["RUNNING", "FINISHED", "FAILED", "KILLED"]
 SCORE, SOLVED_STEP = SUMMARIES = ("result/score", "result/solved_step")
@@ -117,6 +118,8 @@ def entry_of(
     if run.result.keep and "last" not in run.result.keep:  # It is about to be removed.
         shown = tuple(file for file in shown if file != LAST)
     files = [folder / file for file in shown if (folder / file).exists()]
+    if config.withheld:  # An earlier release stored its secrets, which must go no further.
+        files = [file for file in files if not holds(file, config.carried()[1])]
     fitted, records = _fit({key: text for key, text in _safe(tags).items() if text})
     description = _inspection(folder, files, command, config.has_network, status)
     return Entry(

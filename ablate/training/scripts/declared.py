@@ -183,6 +183,12 @@ def require_clear_switches(config: ScriptConfig, source: Source) -> None:
             )
 
 
+def turned_off(config: ScriptConfig, source: Source) -> list[str]:
+    """Return the options that a `false` may change, though the command does not show them."""
+    names = (name for name, value in config.args.items() if value is False)
+    return sorted(name for name in names if source.is_on(name) is not False)
+
+
 def may_be_misread(config: ScriptConfig) -> bool:
     """Whether any value is of a kind that runs with one id can have got in different ways."""
     values = [*config.args.values(), *config.env.values()]

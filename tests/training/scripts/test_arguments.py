@@ -1,20 +1,19 @@
 """Arguments arrive as they were typed, and `false` turns an option off."""
 
 import json
-import os
-import subprocess
-import sys
 from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
 import yaml
 
 from ablate import InputError
+from ablate.launch.in_process import InProcessLauncher
 from ablate.runs.identity import run_id
+from ablate.runs.signals import StopRequest
+from ablate.study.sweep import preflight
 from ablate.training.scripts.declared import Source, misread, require_clear_switches
 from ablate.training.scripts.settings import ScriptConfig, arguments, command, variables
-from ablate.training.watch import arguments as hook
+from ablate.training.status import status
 
 TEXTS = [
     *("0011", "8:1:1", "2_2_6", "12:30", "007", "0x1F", "0o17", "+5", "50_000", "12e4567"),
@@ -159,33 +158,13 @@ LIBRARIES = (
 
 
 def got(bench, script, base):
-    """Return the `x` that a script gets from a study with this `base`."""
-    bench.put("train.py", f"{script}\nimport json\nprint(json.dumps(x))\n")
-    (config,) = configs(bench, base)
-    done = by_hand_with_hook(bench, config)
-    if done.returncode:
-        assert "args.x is false, but --x" in done.stderr and "Traceback" not in done.stderr, (
-            done.stderr
-        )
+    """Return the `x` that a script gets in a run of a study with this `base`."""
+    bench.put("train.py", f"{script}\nimport json\nprint('accuracy=0.5')\nprint(json.dumps(x))\n")
+    configs(bench, base)
+    for cause in bench.train_on(InProcessLauncher(StopRequest())).values():
+        assert "args.x is false, but --x" in cause
         return REFUSED
-    return json.loads(done.stdout.splitlines()[-1])
-
-
-def by_hand_with_hook(bench, config):
-    old = str(Path(hook.__file__).parents[1] / "scripts" / "startup")
-    bench.put(
-        "hook/sitecustomize.py",
-        f"""
-        import runpy
-        when_imported = runpy.run_path({old!r} + "/_ablate_libraries.py")["when_imported"]
-        keep = runpy.run_path({hook.__file__!r})
-        keep["start"](when_imported)
-        """,
-    )
-    env = os.environ | variables(config)
-    env["PYTHONPATH"] = f"hook:{env.get('PYTHONPATH', '')}"
-    words = [sys.executable, *command(config)[1:]]
-    return subprocess.run(words, cwd=bench.folder, env=env, capture_output=True, text=True)
+    return json.loads((bench.jobs()[0].folder / "output.log").read_text().splitlines()[-1])
 
 
 @pytest.mark.parametrize(
@@ -294,3 +273,25 @@ def test_what_no_parser_can_settle_is_refused_before_training(bench, script, bas
         return
     with pytest.raises(InputError, match=message):
         require_clear_switches(config, source)
+
+
+def test_a_sweep_does_not_reuse_an_earlier_run_whose_option_was_left_on(bench):
+    bench.put("train.py", f"{SCRIPTS['pair'][0]}\nprint(f'accuracy={{0.5 + 0.25 * x}}')")
+    configs(bench, "args: {x: false}\n  env: {MY_TOKEN: madeUp1234}")
+    assert not bench.train_on(InProcessLauncher(StopRequest()))
+    (spec,) = bench.jobs()
+    assert bench.finals() == [0.5] and not status(spec).is_stale
+    (spec.folder / "config.yaml").write_text(
+        yaml.safe_dump(spec.config.revealed().model_dump(exclude={"as_typed"}))
+    )
+    assert "args.x is false, and was left on" in bench.sweep_here(code=2)
+
+
+def test_a_switch_that_only_says_false_is_a_variant_if_the_option_is_on(bench):
+    bench.put("train.py", SCRIPTS["pair"][0])
+    configs(bench, "args: {}", more="switches: {plain: {args.x: false}}")
+    named = {spec.variant: spec for spec in bench.jobs()}
+    assert preflight(InProcessLauncher(StopRequest()), named, "here") == {}
+    bench.put("train.py", SCRIPTS["flag"][0])
+    with pytest.raises(InputError, match="same settings"):
+        preflight(InProcessLauncher(StopRequest()), named, "here")
