@@ -65,11 +65,13 @@ def import_logs(
     options, outline = request.options, StudyOutline(request)
     metric_of, remarks = outline.metric_of, outline.remarks
     scorings = outline.tasks.values()
+    selecting = [each.select for each in scorings if each.select]
     query = Query(
         metric_of,
         options.columns.model_dump(exclude_none=True),
         options.pattern,
-        others=[*outline.file.also, *(each.select for each in scorings if each.select), *CLOCKS],
+        others=[*outline.file.also, *selecting, *CLOCKS],
+        needed=selecting,
         take=outline.take,
         folds=any(each.folds == "mean" for each in scorings),
         needs_curve=any(
