@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ablate.code.changes import Merger, State
 from ablate.code.constants import rewritten
-from ablate.code.git import WORKING_TREE, Commit, Entry, Repository
+from ablate.code.git import NOT_THE_USERS, WORKING_TREE, Commit, Entry, Repository
 from ablate.config.code import Change
 from ablate.errors import InputError, naming
 from ablate.runs.files import digest
@@ -114,7 +114,9 @@ class Builder:
         return {
             path: entry
             for path, entry in self.repository.entries(tree).items()
-            if path.endswith(".py") and entry.mode not in (_SUBMODULE, _LINK)
+            if path.endswith(".py")
+            and entry.mode not in (_SUBMODULE, _LINK)
+            and not NOT_THE_USERS.search(path)
         }
 
     def _with_constants(self, tree: str, constants: Mapping[str, Any]) -> str:

@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -15,11 +14,10 @@ from platformdirs import user_cache_path
 
 from ablate.config.code import checked_revision
 from ablate.errors import InputError, suggest
+from ablate.runs import git
 from ablate.runs.files import digest, write_atomically, writing
 
 WORKING_TREE = "."  # as a revision
-# Git sets these for a hook, from which ablate may be run.
-_PLACES = re.compile(r"GIT_(\w*DIR|\w*DIRECTORY|\w+_DIRECTORIES|WORK_TREE|INDEX_FILE|PREFIX)")
 _OPTIONS = (
     f"core.hooksPath={os.devnull}",
     "core.fsmonitor=false",
@@ -29,7 +27,6 @@ _OPTIONS = (
 )
 _ENVIRONMENT = {
     "LC_ALL": "C",
-    "GIT_OPTIONAL_LOCKS": "0",
     "GIT_LFS_SKIP_SMUDGE": "1",
     # So a commit of ours has one id, whoever makes it and when.
     **{
@@ -38,9 +35,9 @@ _ENVIRONMENT = {
         for key, value in {"NAME": "ablate", "EMAIL": "", "DATE": "@2000000000 +0000"}.items()
     },
 }
-# Untracked Python files in these are libraries, or copies that runs have made.
-_NOT_THE_USERS = re.compile(
-    r"(^|/)(\.[^/]+|site-packages|node_modules|code\.copies|set-aside|runs/[^/]+-s\d+-\w{12})/"
+# Python files in these are libraries, or copies that runs have made.
+NOT_THE_USERS = re.compile(
+    r"(^|/)(\.[^/]+|site-packages|node_modules|code\.(copies|git)|set-aside|runs/[^/]+-s\d+-\w{12})/"
 )
 
 
@@ -72,19 +69,9 @@ def run_git(
     may_fail: bool = False,
 ) -> bytes:
     """Run git in `folder`, and return its output. With `may_fail`, exit status 1 is no error."""
-    inherited = {
-        name: value
-        for name, value in os.environ.items()
-        if not _PLACES.fullmatch(name) or name == "GIT_CEILING_DIRECTORIES"
-    }
     options = [word for option in _OPTIONS for word in ("-c", option)]
     try:
-        done = subprocess.run(
-            ["git", "-C", folder, *options, *words],
-            input=feed,
-            capture_output=True,
-            env=inherited | _ENVIRONMENT | dict(env),
-        )
+        done = git.run(folder, *options, *words, feed=feed, env={**_ENVIRONMENT, **env})
     except FileNotFoundError:
         raise InputError("`commit`, `changes` and `constants` need git. Install it.") from None
     if done.returncode not in (0, may_fail):
@@ -110,18 +97,12 @@ class Repository:
         self.folder = folder.resolve()
         if not self.folder.is_dir():
             raise InputError(f"There is no folder {folder}. Correct `folder`.")
-        try:
-            asked = ("--show-toplevel", "--absolute-git-dir", "--git-common-dir")
-            places = os.fsdecode(run_git(self.folder, "rev-parse", *asked)).splitlines()
-        except GitError as error:
-            if not error.said.startswith("not a git repository"):
-                raise
-            places = []
-        self.exists = bool(places)
-        self.root = Path(places[0]) if places else self.folder
+        root = git.repository_root(self.folder)
+        self.exists, self.root = bool(root), root or self.folder
         self.cache = _cache_of(self.root)
-        if places:
-            self._own, self.shared = Path(places[1]), (self.folder / places[2]).resolve()
+        if root:
+            places = run_git(root, "rev-parse", "--absolute-git-dir", "--git-common-dir")
+            self._own, self.shared = (root / each for each in os.fsdecode(places).splitlines())
         else:
             self._own = self.shared = self.cache / "empty.git"
             if not (self._own / "objects").exists():
@@ -337,7 +318,7 @@ class Repository:
             "check-ignore", "--", f"./{inside}", index=index, may_fail=True
         ):
             paths += fields(self.git(*listing, "--", f":(literal){inside}", index=index))
-        return [path for path in paths if path.endswith(".py") and not _NOT_THE_USERS.search(path)]
+        return [path for path in paths if path.endswith(".py") and not NOT_THE_USERS.search(path)]
 
 
 def _cache_of(root: Path) -> Path:

@@ -1,7 +1,7 @@
 """Giving a run the code that its settings ask for."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,7 +20,9 @@ class Revision(NamedTuple):
 
     tree: str = ""  # git's id of the code
     key: str = ""  # ends the run's id; empty for the working tree as it is
-    asked: str = ""  # a digest of the settings that named the code
+    asked: str = ""  # a digest of `commit` and `constants`
+    changes: Sequence[str] = ()  # the values of that setting
+    variant: str = ""
     opaque: Mapping[str, str] = {}  # ids of its changed files that are neither Python nor prose
 
     @classmethod
@@ -34,10 +36,9 @@ def sets_code(spec: RunSpec) -> bool:
 
 def builder_of(spec: RunSpec) -> Builder:
     """Return the builder for a run's repository. One command's runs share it."""
-    folder = getattr(spec.config, "folder", ".")
-    if (key := (Builder, spec.code_dir, folder)) not in spec.cache:
-        repository = Repository(spec.code_dir / Path(folder).expanduser())
-        spec.cache[key] = Builder(repository, [spec.code_dir])
+    start, folder = spec.origin or spec.code_dir, getattr(spec.config, "folder", ".")
+    if (key := (Builder, start, folder)) not in spec.cache:
+        spec.cache[key] = Builder(Repository(start / Path(folder).expanduser()), [start])
     return spec.cache[key]  # type: ignore[no-any-return]
 
 
@@ -47,8 +48,8 @@ def with_code(spec: RunSpec) -> RunSpec:
     for name, value in config.constants.items():
         if HIDDEN in repr(value) and value != config.revealed().constants[name]:
             raise InputError(
-                f"constants.{name} is taken for a secret, and a run's code is stored. Have the code "
-                f"read it from the environment, or add `not_secrets: [{name}]`."
+                f"constants.{name} is taken for a secret, and a run's code is stored. Have the "
+                f"code read it from the environment, or add `not_secrets: [{name}]`."
             )
     code = builder.build(config.commit, config.changes, config.constants)
     # Some users commit their results.
@@ -59,7 +60,9 @@ def with_code(spec: RunSpec) -> RunSpec:
     revision = Revision(
         tree=code.tree,
         key=key[:10] if key else "",
-        asked=digest(repr([getattr(config, name) for name in CODE_KEYS])) if key else "",
+        asked=digest(repr([config.commit, config.constants])) if key else "",
+        changes=sorted(map(str, config.changes.values())),
+        variant=spec.variant,
         opaque={
             path: entry.id if entry else ""
             for path, entry in files.items()

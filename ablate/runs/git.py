@@ -2,12 +2,33 @@
 
 import os
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 
 # A git hook that calls ablate leaves these, which would lead every git to its repository.
-LOCATING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+LOCATING = (
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_COMMON_DIR",
+    "GIT_PREFIX",
+    "GIT_OBJECT_DIRECTORY",
+)
+
+
+def run(
+    folder: Path | str, *words: str, feed: bytes = b"", env: Mapping[str, str] = {}
+) -> subprocess.CompletedProcess[bytes]:
+    """Run git in `folder`, with `env` added to the environment. Raises `OSError` without git."""
+    inherited = {name: value for name, value in os.environ.items() if name not in LOCATING}
+    return subprocess.run(
+        ["git", "--no-optional-locks", *words],
+        cwd=folder,
+        env=inherited | {"GIT_TRACE2_EVENT": "0", **env},
+        input=feed,
+        capture_output=True,
+    )
 
 
 def git(folder: Path | str, *words: str, feeding: str = "") -> str | None:
@@ -15,15 +36,8 @@ def git(folder: Path | str, *words: str, feeding: str = "") -> str | None:
 
     An exit with 1 is no failure: it is how git says that it found nothing.
     """
-    inherited = {name: value for name, value in os.environ.items() if name not in LOCATING}
     try:
-        done = subprocess.run(
-            ["git", "--no-optional-locks", *words],
-            cwd=folder,
-            env=inherited | {"GIT_TRACE2_EVENT": "0"},
-            input=os.fsencode(feeding),
-            capture_output=True,
-        )
+        done = run(folder, *words, feed=os.fsencode(feeding))
     except OSError:
         return None
     return os.fsdecode(done.stdout) if done.returncode in (0, 1) else None

@@ -59,7 +59,7 @@ class Design:
         return designed + len(self.file.variants) + len(self.file.baselines)
 
     def recipes(self) -> list[Recipe]:
-        recipes = [self._recipe(levels) for levels in self._combinations()]
+        recipes = [self.recipe(levels) for levels in self._combinations()]
         for name, overrides in self.file.variants.items():
             recipes.append(Recipe(Variant(name=name, role="extra"), dotted(overrides)))
         for name, overrides in self.file.baselines.items():
@@ -114,7 +114,7 @@ class Design:
 
         return sorted(every, key=order)
 
-    def _recipe(self, levels: dict[str, str]) -> Recipe:
+    def recipe(self, levels: dict[str, str]) -> Recipe:
         overrides: dict[str, Any] = {}
         names, join = list(levels), _joined
         # These designs' factors may share keys, so the changes go last, and in order.

@@ -39,7 +39,8 @@ class _Seeds:
         self.seed: int | None = None
         self.noted = 0
         self.is_seeding = False
-        self.draws: list[int] | None = None  # names the next seed for a generator that has none
+        self.draws: list[Any] | None = None  # names the next seed for a generator that has none
+        self.is_watching = False
 
     def given(self, value: Any) -> Any:
         """Return what to seed a generator with, in place of `value`."""
@@ -85,11 +86,8 @@ def watch(note: Callable[..., None], seed: int | None) -> None:
 
     With a `seed`, each becomes `n + STRIDE * seed`, and generators that get none are seeded.
     """
-    if _seeds.note is None:
-        when_imported("random", _watch_python)
-        when_imported("numpy.random", _watch_numpy)
-        when_imported("torch", _watch_torch)
-    _seeds.note, _seeds.seed, _seeds.draws = note, seed, None
+    _seeds.note = note
+    move(seed, None)
     # Workers that were all seeded alike would draw alike, so one without a rank is left to chance.
     is_first = os.environ.get(_STARTED) in (None, str(os.getpid()))
     rank = os.environ.get("RANK", "0" if is_first else "")
@@ -97,10 +95,23 @@ def watch(note: Callable[..., None], seed: int | None) -> None:
         return
     os.environ[_STARTED] = str(os.getpid())
     _seeds.draws, first = [int(rank), 0], (int(rank) + STRIDE * seed) % 2**32
-    import_module("random")  # It seeds itself after a fork, which must come before ours.
-    os.register_at_fork(before=_seeds.drawn, after_in_child=_seeds.after_fork)
     for module, name in (("random", "seed"), ("numpy.random", "seed"), ("torch", "manual_seed")):
         when_imported(module, functools.partial(_seeds.start, name, first))
+
+
+def move(seed: int | None, draws: list[Any] | None) -> tuple[int | None, list[Any] | None]:
+    """From now on, move seeds by `seed`. Return the arguments that put things as they were.
+
+    `draws` names the seeds for generators that get none, and ends in a counter.
+    """
+    if not _seeds.is_watching:
+        _seeds.is_watching = True
+        when_imported("random", _watch_python)
+        when_imported("numpy.random", _watch_numpy)
+        when_imported("torch", _watch_torch)
+    before = _seeds.seed, _seeds.draws
+    _seeds.seed, _seeds.draws = seed, draws
+    return before
 
 
 def _source(frame: FrameType | None) -> str:
@@ -114,7 +125,9 @@ def _source(frame: FrameType | None) -> str:
     file = frame.f_code.co_filename if frame else ""
     if not is_library(file):
         return "user"
-    if file.startswith(_ABLATE):
+    if file.startswith(_ABLATE) or (
+        frame and str(frame.f_globals.get("__name__")).startswith("ablate.")
+    ):
         return "ablate"
     while frame and is_library(frame.f_code.co_filename):
         if frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") != "__main__":
@@ -127,18 +140,22 @@ def _source(frame: FrameType | None) -> str:
 def _moved(value: Any, offset: int) -> Any:
     if isinstance(value, (str, bytes, float)):
         return (_digest(value) + offset) % 2**32
-    if isinstance(value, (list, tuple)) or getattr(value, "ndim", 0):
+    if _is_sequence(value):
         return [_moved(item, offset) for item in value]
     return (operator.index(value) + offset) % 2**32 if hasattr(value, "__index__") else value
 
 
 def _numbers(value: Any) -> list[int]:
     """Return a seed as a whole number, or nothing for a generator that is passed as one."""
-    if isinstance(value, (list, tuple)) or getattr(value, "ndim", 0):
+    if _is_sequence(value):
         return [_digest([_numbers(item) for item in value])]
     if isinstance(value, (str, bytes, float)):
         return [_digest(value)]
     return [operator.index(value)] if hasattr(value, "__index__") else []
+
+
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, (list, tuple)) or bool(getattr(value, "ndim", 0))
 
 
 def _digest(value: object) -> int:
@@ -162,6 +179,8 @@ def _watch_python(random: Any) -> None:
     if hasattr(random, "_inst"):  # and so is not the user's own random.py
         random.Random.seed = functools.wraps(random.Random.seed)(_seen(random.Random.seed, 1, "a"))
         random.seed = random._inst.seed
+        # `random` seeds itself after a fork, and this comes after that.
+        os.register_at_fork(before=_seeds.drawn, after_in_child=_seeds.after_fork)
 
 
 def _watch_numpy(random: Any) -> None:

@@ -1,0 +1,119 @@
+"""Finding the stored runs of equal code, however that code was named.
+
+A run's id ends in a digest of its code. But an edit to a README changes the digest and not the run,
+and a working tree has no digest at all. So a run that is not stored under its own id takes over one
+with the same settings that read just what it would read.
+"""
+
+import os
+import re
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from ablate.code.runs import Revision, builder_of, id_ending, with_code
+from ablate.errors import InputError
+from ablate.runs.folder import Result, RunFolder
+from ablate.runs.spec import RunSpec
+from ablate.training.runners import runner_for
+
+MOST_TRIED = 200  # the latest runs of other code with equal settings, that one run is held against
+_ENDING = re.compile(r"(?<=-[0-9a-f]{12})-[0-9a-f]{10}$")
+
+
+def with_revisions(specs: list[RunSpec]) -> list[RunSpec]:
+    """If any run names its code, record that of the others too, and refuse two that are equal."""
+    if not any(spec.revision for spec in specs):
+        return specs
+    specs = [spec if spec.revision else with_code(spec) for spec in specs]
+    owners: dict[tuple[str, str], str] = {}
+    for spec in specs:
+        key = spec.run_id.removesuffix(id_ending(spec)), Revision.of(spec.revision).tree
+        if (owner := owners.setdefault(key, spec.pair)) != spec.pair:
+            raise InputError(
+                f"{owner} and {spec.pair} have the same code and settings, so they would be one "
+                "run. Remove or `exclude` one. A branch that is merged already changes nothing."
+            )
+    return specs
+
+
+def reusing(specs: list[RunSpec]) -> list[RunSpec]:
+    """Return the specs, each with the id of the stored run that stands for it, if there is one."""
+    taken = {spec.run_id for spec in specs}  # Two variants of a study never share a run.
+    stored: dict[str, list[str]] = defaultdict(list)
+    for results_dir in {spec.results_dir for spec in specs}:
+        with suppress(OSError):
+            for name in {path.name for path in (results_dir / "runs").iterdir()} - taken:
+                stored[_ENDING.sub("", name)].append(name)
+    results: dict[str, list[tuple[str, Result]]] = {}
+    found = []
+    for spec in specs:
+        family = spec.run_id.removesuffix(id_ending(spec))
+        if stored[family] and not _has_own(spec):
+            if family not in results:
+                results[family] = _latest_first(spec.results_dir, stored[family])
+            others = [each for each in results[family] if each[0] not in taken]
+            spec = replace(spec, run_id=_stand_in(spec, others) or spec.run_id)
+            taken.add(spec.run_id)
+        found.append(spec)
+    return found
+
+
+def would_repeat(spec: RunSpec, result: Result) -> bool:
+    """Whether `spec` would get all that the finished run with this `result` depended on.
+
+    A changed file that is neither Python nor prose may be read unseen, as by a compiler, so it
+    must be equal in both unless the run has recorded it.
+    """
+    ours, theirs = (Revision.of(each.revision).opaque for each in (spec, result))
+    if unequal := {path for path, _ in ours.items() ^ theirs.items()}:
+        repository = builder_of(spec).repository
+        names = {os.path.relpath(repository.root / path, repository.folder) for path in unequal}
+        if names - {each.name for each in result.inputs if each.kind == "file"}:
+            return False
+    return not runner_for(spec).changes(result)
+
+
+def _was_asked_alike(spec: RunSpec, old: Revision) -> bool:
+    """Whether a stored run's settings named its code as `spec`'s do, but for renamed branches."""
+    new = Revision.of(spec.revision)
+    if not new.asked or new.asked != old.asked or len(new.changes) != len(old.changes):
+        return False
+    return all(
+        old.variant == new.variant
+        and not re.search(r"[{^]|\.\.|\.(diff|patch)$", name)
+        and not builder_of(spec).repository.find(name)
+        for name in {*old.changes} - {*new.changes}
+    )
+
+
+def _has_own(spec: RunSpec) -> bool:
+    result = spec.folder.read_result()
+    return bool(result and not runner_for(spec).changes(result))
+
+
+def _latest_first(results_dir: Path, ids: list[str]) -> list[tuple[str, Result]]:
+    read = ((run_id, RunFolder(results_dir, run_id).read_result()) for run_id in sorted(ids))
+    ended = [(run_id, result) for run_id, result in read if result and result.ended_at]
+    return sorted(ended, key=lambda each: -(each[1].ended_at or 0))
+
+
+def _stand_in(spec: RunSpec, others: list[tuple[str, Result]]) -> str:
+    """Return the id of a run of equal code, or else of the stale run of what `spec` named before.
+
+    The latter lets a moved branch be reported as stale, and kept. Under `stale=rerun` it is left
+    where it is, to be found again if the branch moves back.
+    """
+    runner = runner_for(spec)
+
+    def is_whole(run_id: str, result: Result) -> bool:
+        return result.has_ended or runner.is_trained(RunFolder(spec.results_dir, run_id).read())
+
+    earlier = [each for each in others if _was_asked_alike(spec, Revision.of(each[1].revision))]
+    for run_id, result in [*earlier[:1], *others[:MOST_TRIED]]:
+        if would_repeat(spec, result) and is_whole(run_id, result):
+            return run_id
+    if spec.stale == "rerun" or spec.folder.path.exists():
+        return ""
+    return next((each[0] for each in earlier if runner.changes(each[1]) and is_whole(*each)), "")
