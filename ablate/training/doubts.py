@@ -10,6 +10,11 @@ from ablate.errors import InputError
 from ablate.runs.folder import Result
 from ablate.runs.spec import RunSpec
 
+_UNCHECKED = (
+    "An earlier ablate turned x + branch(x) into x + x where it removed a branch. Sweep the study "
+    "to check for that, which trains nothing again."
+)
+
 
 class Doubts:
     """Collects a run's warnings, and refuses each fault that `train.allow` does not name."""
@@ -48,6 +53,12 @@ def needs_check(spec: RunSpec, result: Result | None) -> bool:
     )
     weighs = counts_loss(spec.goal) or config.train.accumulate > 1
     return "remove" in canonical(config.edits) or (weighs and not is_known)
+
+
+def warnings_of(spec: RunSpec, result: Result) -> list[str]:
+    """Return a run's warnings for the report, with one more if its removals were never checked."""
+    removes = isinstance(spec.config, RunConfig) and "remove" in canonical(spec.config.edits)
+    return [*result.warnings, *[_UNCHECKED] * (removes and needs_check(spec, result))]
 
 
 def describe_unchecked(spec: RunSpec) -> list[str]:

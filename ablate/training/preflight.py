@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ablate.config.components import BUILTINS, file_options
+from ablate.config.components import BUILTINS
 from ablate.config.edits import canonical
 from ablate.config.goal import require_metric
 from ablate.config.run import GROUPS, RunConfig
@@ -54,7 +54,6 @@ def preflight(planned: RunConfig, probes: Mapping[str, ProbeCall], mode: CheckMo
         here = examples.digests(trainer.task, config.train.batch_size) if is_users else {}
         splits.check_repeatable(config, here, elsewhere, doubts)
         _warn_of_hidden_state(trainer, doubts)
-        _warn_of_unwatched_files(trainer, doubts)
         if is_users:
             _check_task(trainer, doubts)
         is_misweighed = _check_loss(trainer, doubts)
@@ -107,23 +106,6 @@ def _warn_of_hidden_state(trainer: Trainer, doubts: Doubts) -> None:
             f"The generator {name} has no seed, so no run can be repeated. Give it one, such as "
             "default_rng(torch.initial_seed())."
         )
-
-
-def _warn_of_unwatched_files(trainer: Trainer, doubts: Doubts) -> None:
-    """Warn if a built-in task's subclass omits a data path from `_files_`, so edits go unseen."""
-    task = trainer.config.task
-    ancestors = {f"{each.__module__}.{each.__name__}" for each in type(trainer.task).__mro__}
-    inherited = {
-        option
-        for target in BUILTINS.keys() & ancestors
-        for option in BUILTINS[target].declares.get("files", [])
-    }
-    for option in sorted(inherited - set(file_options(task))):
-        if task.get(option):
-            doubts.warn(
-                f"A change to the files at task.{option} would go unnoticed. Add "
-                f"`_files_: [{option}]` to the task, so that a run's id covers their content."
-            )
 
 
 def _seconds_per_step(trainer: Trainer) -> float:

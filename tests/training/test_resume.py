@@ -134,7 +134,7 @@ def test_a_run_from_a_newer_format_is_left_alone(lab):
     job = lab.jobs()[0]
     carry(job, until=5)
     path = job.folder / "result.json"
-    path.write_text(newer := json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
+    path.write_text(newer := json.dumps(json.loads(path.read_text()) | {"format_version": 3}))
     with pytest.raises(InputError, match="Upgrade ablate"):
         carry(job)
     assert path.read_text() == newer
