@@ -118,6 +118,7 @@ class Tracking:
             imported={name(path): module for path, module in uses.imported.items()},
             wrote={name(path): keeps for path, keeps in uses.wrote.items()},
             listed={(name(path), pattern): when for (path, pattern), when in uses.listed.items()},
+            searched=set(map(name, uses.searched)),
             tested=set(map(name, uses.tested)),
             refs={(name(repository), ref) for repository, ref in uses.refs},
         )

@@ -6,6 +6,8 @@ from hashlib import sha256
 import yaml
 
 from ablate.config.options import SWEEP_OPTIONS
+from ablate.launch.in_process import InProcessLauncher
+from ablate.runs.signals import StopRequest
 from ablate.study.request import read_request
 from ablate.training.runners import runner_for
 from ablate.training.status import status
@@ -58,6 +60,10 @@ class Bench(Lab):
     def train_on(self, pool, *overrides):
         """Train what is missing, with no MLflow and no report. Return the failures."""
         return train(pool, [j for j in self.frozen(*overrides) if not status(j).is_done])
+
+    def train_here(self, *overrides):
+        """Train as `train_on` does, from this process."""
+        return self.train_on(InProcessLauncher(StopRequest()), *overrides)
 
     def finals(self, *overrides):
         return [status(job).judgement.final for job in self.jobs(*overrides)]

@@ -83,6 +83,8 @@ class Recording:
         for name, pattern in sorted(paths):
             if self._is_excluded(name) or project.path_of(name) in self._wrote:
                 continue
+            if name in uses.searched and name.startswith(("/", "../")) and not pattern:
+                continue  # It is another project, which the code puts on the import path.
             if pattern or os.path.isdir(project.path_of(name)):
                 folder = self._folder("data", name, pattern or "**")
                 holds_data = any(map(_is_data, project.listing(name, folder.pattern).items()))

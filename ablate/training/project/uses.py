@@ -23,7 +23,8 @@ class Uses:
     imported: dict[str, str] = field(default_factory=dict)  # each with its module's name
     wrote: dict[str, bool] = field(default_factory=dict)  # whether it first kept the content
     listed: dict[tuple[str, str], int] = field(default_factory=dict)  # folder and glob: the time
-    searched: set[str] = field(default_factory=set)  # the folders that an import or a glob opened
+    searched: set[str] = field(default_factory=set)  # the folders that an import opened
+    globbed: set[str] = field(default_factory=set)  # those that a glob in `listed` did
     tested: set[str] = field(default_factory=set)
     variables: set[str] = field(default_factory=set)
     libraries: set[str] = field(default_factory=set)  # the paths of top-level packages
@@ -67,6 +68,8 @@ def _add(uses: Uses, entry: list[Any]) -> None:
             uses.listed.setdefault((path, pattern), moment)
         case ["searched", path, *_]:
             uses.searched.add(path)
+        case ["globbed", path, *_]:
+            uses.globbed.add(path)
         case ["tested", path]:
             uses.tested.add(path)
         case ["variable", name]:

@@ -111,7 +111,7 @@ class Usage:
             }
         listed = {(name(path), pattern): when for (path, pattern), when in journal.listed.items()}
         if not journal.has_git_scanned:
-            by_python = journal.searched | {path for path, _ in journal.listed}
+            by_python = journal.searched | journal.globbed | {path for path, _ in journal.listed}
             by_python |= {os.path.dirname(path) for path in self.read if path.endswith(".py")}
             others = (name(path) for path in accesses.listed - by_python)
             listed |= {(each, "**"): 0 for each in others if set(each) - set("./")}
@@ -123,6 +123,7 @@ class Usage:
             imported={name(path): module for path, module in journal.imported.items()},
             wrote=dict.fromkeys(map(name, written), False),
             listed=listed,
+            searched=set(map(name, journal.searched)),
             tested={name(path) for path in (*journal.tested, *shortcuts)},
             refs={(name(repository), ref) for repository, ref in journal.refs},
         )

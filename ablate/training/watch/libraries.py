@@ -88,8 +88,8 @@ def is_compiling() -> bool:
     return bool(getattr(compiler, "is_compiling", bool)())
 
 
-def watch_native_writers(writing: Callable[[object, bool], None]) -> None:
-    """Have compiled writers call `writing` first, with the path and whether its content stays."""
+def watch_native_writers(writing: Callable[..., None], opening: Callable[..., None]) -> None:
+    """Have compiled writers call `writing` first, or `opening` if they may only read the path."""
 
     def guard(dotted: str, position: int, module: Any) -> None:
         def saving(*args: Any, **kwargs: Any) -> None:
@@ -101,8 +101,10 @@ def watch_native_writers(writing: Callable[[object, bool], None]) -> None:
         before(getattr(module, owner, None) if owner else module, name, saving)
 
     def opening_hdf5(file: Any, name: object = None, mode: str = "r", *_: Any, **__: Any) -> None:
-        if mode != "r":
-            writing(name, mode != "w")
+        if mode in ("r+", "a"):
+            opening(name)
+        if mode not in ("r", "r+") and (mode != "a" or not os.path.exists(str(name))):
+            writing(name, False)
 
     for module, name, position in _NATIVE_WRITERS:
         when_imported(module, functools.partial(guard, name, position))

@@ -84,6 +84,7 @@ class Watch:
             "os.chmod": lambda path, *_: self._touching(path),
             "os.utime": lambda path, *_: self._touching(path),
             "sqlite3.connect": self._connecting,
+            "ablate.update": self._connecting,
             "subprocess.Popen": self._starting,
             "os.system": lambda command: self._starting(None, command),
             "ctypes.dlopen": self._reading,
@@ -134,7 +135,9 @@ class Watch:
     def _opening(self, file: object, mode: object, flags: int) -> None:
         if not flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
             self._reading(file)
-        if flags & _WRITES:
+        if flags & os.O_RDWR and not flags & (os.O_CREAT | os.O_TRUNC | os.O_APPEND):
+            self._touching(file)  # NumPy maps a file so, though most scripts only read it.
+        elif flags & _WRITES:
             self._writing(file, not flags & os.O_TRUNC)
 
     def _reading(self, file: object) -> None:
@@ -199,7 +202,7 @@ class Watch:
         is_search = "importlib" in file or (
             path in map(absolute, sys.path) and not is_users_frame(caller(frame))
         )
-        kind = "searched" if is_glob or is_search else "listed"  # A glob is noted as a pattern.
+        kind = "globbed" if is_glob else "searched" if is_search else "listed"
         if self._is_new(kind, path):
             self.journal.note(kind, path, "**", time.time_ns())
 
@@ -302,7 +305,7 @@ def _install() -> None:
     """Add the hook and the patches. They stay, and do nothing while no watch is active."""
     sys.addaudithook(_hear)
     sys.meta_path.append(_Unfound())
-    libraries.watch_native_writers(_teller("ablate.write"))
+    libraries.watch_native_writers(_teller("ablate.write"), _teller("ablate.update"))
 
     def probing(path: object = None, *_: object, **__: object) -> None:
         _hear("ablate.probe", (path,))
