@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from ablate.config.secrets import is_secret
 from ablate.errors import InputError
 from ablate.runs import git
 from ablate.runs.digests import WORTH_CACHING
@@ -113,7 +112,7 @@ class Recording:
                 Input(kind="variable", name=name)
                 for name in sorted(self._variables)
                 if not (is_given(name) or _OF_THE_MACHINE.fullmatch(name))
-                and not is_secret(name, project.environment.get(name))
+                and not project.is_secret(name, project.environment.get(name))
             ),
         ]
         labels = {each.label for each in known}

@@ -52,6 +52,7 @@ class Project:
     varied: Collection[str] = ()  # those paths of the overlay that the variant itself changes
     held: dict[str, bytes] = field(default_factory=dict)  # the contents of some, by absolute path
     outputs: Sequence[str] = ()  # patterns of what runs start without
+    secret_names: Names = Names()  # noqa: RUF009
     environment: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
     _listings: dict[tuple[str, str], Listing] = field(default_factory=dict, repr=False)
     _refs: dict[str, dict[str, str]] = field(default_factory=dict, repr=False)
@@ -88,6 +89,10 @@ class Project:
     def is_output(self, path: str) -> bool:
         """Whether the study lists the path under `outputs`."""
         return any(fnmatchcase(path, each) for each in self.patterns(self.outputs))
+
+    def is_secret(self, name: str, value: str | None) -> bool:
+        """Whether a variable holds a secret, and so is no input."""
+        return is_secret(name, value, self.secret_names)
 
     def patterns(self, names: Iterable[str]) -> list[str]:
         """Return patterns for the absolute paths that `names` match, and for all below those."""
@@ -145,14 +150,21 @@ class Project:
             if is_credential(name):  # Only its other settings count, such as those of a .env.
                 pairs = _ASSIGNMENT.findall(self.read(name).decode(errors="replace"))
                 return _salted(
-                    str([(k, hide(v, Names())) for k, v in pairs if not is_secret(k)]), stored
+                    str(
+                        [
+                            (k, hide(v, self.secret_names))
+                            for k, v in pairs
+                            if not self.is_secret(k, v)
+                        ]
+                    ),
+                    stored,
                 )
             return digest_of_file(source, stamp_of(status), name)
         return None
 
     def _mark_variable(self, stored: Input) -> str:
         value = self.environment.get(stored.name)
-        return _NOT_SET if value is None else _salted(hide(value, Names()), stored)
+        return _NOT_SET if value is None else _salted(hide(value, self.secret_names), stored)
 
     def _mark_folder(self, name: str, stored: Input) -> str | None:
         listing = self.listing(name, stored.pattern)
@@ -210,7 +222,11 @@ class Project:
 
 def project_of(spec: RunSpec, folder: Path | None = None, outputs: Sequence[str] = ()) -> Project:
     """Return the project of a run that starts in `folder`. One command's runs share the object."""
-    key = Project, folder or spec.origin or spec.code_dir, tuple(outputs), digest(spec.overlay)
+    key = (
+        Project,
+        folder or spec.origin or spec.code_dir,
+        digest([outputs, spec.overlay, spec.config.secret_names]),
+    )
     if key not in spec.cache:
         start = (folder or spec.origin or spec.code_dir).resolve()
         root = git.repository_root(start) or start
@@ -223,6 +239,7 @@ def project_of(spec: RunSpec, folder: Path | None = None, outputs: Sequence[str]
             overlay.keys(),
             {f"{start}/{name}": source.encode() for name, source in spec.generated.items()},
             outputs,
+            spec.config.secret_names,
             _listings=spec.cache.setdefault((Project, "listings"), {}),
             _refs=spec.cache.setdefault((Project, "refs"), {}),
         )

@@ -21,7 +21,13 @@ from ablate.runs.spec import RunSpec
 from ablate.training.project.snapshot import freeze
 from ablate.training.runner import Checked, CheckMode, Overrides, Runner
 from ablate.training.scripts import process
-from ablate.training.scripts.declared import Source, may_be_misread, misread, require_clear_switches
+from ablate.training.scripts.declared import (
+    Source,
+    may_be_misread,
+    misread,
+    require_clear_switches,
+    turned_off,
+)
 from ablate.training.scripts.settings import RUNNERS, ScriptComposition, ScriptConfig, describe
 from ablate.training.scripts.workspace import OUTPUT, WORK, ScriptRun
 
@@ -70,9 +76,10 @@ class ScriptRunner(Runner):
         return self.spec
 
     def prepared(self) -> RunSpec:
-        project, key = self.job.project, (freeze, self.job.project.folder, *self.config.outputs)
+        project, secrets = self.job.project, self.config.secret_values()
+        key = freeze, project.folder, secrets, *self.config.outputs
         if key not in self.spec.cache:
-            self.spec.cache[key] = freeze(project, self.config.secret_values())
+            self.spec.cache[key] = freeze(project, secrets)
         return replace(self.spec, code_copy=self.spec.cache[key])
 
     def changes(self, result: Result) -> list[Input]:
@@ -130,9 +137,11 @@ class ScriptRunner(Runner):
         from ablate.training.scripts.train import require_startable
 
         require_startable(self.job, is_here=mode != "elsewhere")
+        passed = [self.command()]
         if self.config.script:
             require_clear_switches(self.config, self._source())
-        return Checked(digest(self.config.curve_settings() | {"args": self.command()}), None)
+            passed += turned_off(self.config, self._source())
+        return Checked(digest(self.config.curve_settings() | {"args": passed}), None)
 
     @staticmethod
     def warm_up() -> None:

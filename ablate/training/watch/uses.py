@@ -126,9 +126,8 @@ class Watch:
         if (kind, path) in self._seen:
             return False
         counts = self.counts(path)
-        frame = caller(sys._getframe()) if counts else None
-        if frame and frame.f_code.co_filename.startswith(_BOOKKEEPING):
-            return False  # ablate itself is looking at an input.
+        if counts and _is_bookkeeping(sys._getframe()):
+            return False
         self._seen.add((kind, path))
         return counts
 
@@ -264,6 +263,16 @@ class Watch:
             if path.endswith(".py"):
                 with open(path, "rb") as file:
                     self.sources[path] = file.read()
+
+
+def _is_bookkeeping(frame: Any) -> bool:
+    """Whether ablate is looking at an input, or Python at the source for a traceback."""
+    asker = caller(frame)
+    while frame is not asker:
+        if frame.f_code.co_filename.endswith("/linecache.py"):
+            return True
+        frame = frame.f_back
+    return bool(frame) and frame.f_code.co_filename.startswith(_BOOKKEEPING)
 
 
 def _is_selector(frame: Any) -> bool:
