@@ -51,11 +51,9 @@ class TrainingLoop:
         """Train until the recorder says to stop, from the checkpoint if there is one."""
         before = recorder.result
         trainer = self._resumed(before) if recorder.is_resuming else self._built()
-        recorder.update(keep=self._wishes(before))
-        warnings = [*(before.warnings if trainer.step else ()), *self.spec.warnings]
-        recorder.update(
-            warnings=[*dict.fromkeys(warnings + self._doubts.warnings)], is_checked=True
-        )
+        earlier = before.warnings if trainer.step else []
+        warnings = dict.fromkeys([*earlier, *self.spec.warnings, *self._doubts.warnings])
+        recorder.update(keep=self._wishes(before), warnings=list(warnings), is_checked=True)
         with closing(trainer.feed):
             self._carry_on(trainer, recorder)
 

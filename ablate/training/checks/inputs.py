@@ -73,9 +73,9 @@ def _predictions(trainer: Trainer, batch: Examples) -> Any:
 
 def _differ(first: Tensor, other: Tensor, again: Tensor) -> bool:
     """Return whether `other` is further from `first` than rounding, and a mere repeat, explain."""
-    if first.shape != other.shape or not first.numel():
+    if first.shape != other.shape or first.equal(other):
         return first.shape != other.shape
-    first, other, again = (each.double().nan_to_num(0, 0, 0) for each in (first, other, again))
+    first, other, again = (each.float().nan_to_num(0, 0, 0) for each in (first, other, again))
     noise = _ROUNDING * first.abs().median() + 10 * (first - again).abs().max()
     return bool((first - other).abs().max() > noise)
 
@@ -96,16 +96,20 @@ def _unused(trainer: Trainer, caller: ModelCaller, batch: Examples) -> list[str]
             return True
         return len(first) != len(other) or any(map(_differ, first, other, again))
 
-    unnamed = (key for key in caller.unnamed(batch) if key not in BOOKKEEPING)
+    unnamed = (key for key in caller.unnamed(batch) if _is_telling(key, inputs[key]))
     dropped = [key for key in unnamed if not (matters(key, False) or matters(key, True))]
     return [*(key for key in caller.left_out(batch) if isinstance(inputs[key], Tensor)), *dropped]
+
+
+def _is_telling(key: str, values: Tensor) -> bool:
+    """Return whether an input could tell a model anything, which a mask without padding cannot."""
+    return key not in BOOKKEEPING and len(values.to_dense().unique()) > 1
 
 
 def _refuse_unused(unused: list[str], many: Examples, doubts: Doubts) -> None:
     inputs: Any = many.inputs
     for key in unused:
-        # One value throughout, as in a mask without padding, tells a model nothing.
-        if key in BOOKKEEPING or len(inputs[key].to_dense().unique()) < 2:
+        if not _is_telling(key, inputs[key]):
             continue
         cause = f"The examples have `{key}`, which never reaches the model."
         if inputs[key].ndim > 1:

@@ -151,12 +151,10 @@ def _users_modules() -> list[str]:
 def check_repeatable(config: RunConfig, here: Digests, elsewhere: Digests, doubts: Doubts) -> None:
     """Refuse data that differ between two builds, and warn of those that differ at each reading."""
     # A first build may differ for all that: it may fill a cache, or import a library that draws.
-    if differing(here, elsewhere):
+    if _differing(here, elsewhere):
         third = digests_elsewhere(config)
-        for name in (
-            each for each in differing(third, here) if each in differing(third, elsewhere)
-        ):
-            refuse_unseeded(name, doubts)
+        if names := set(_differing(third, here)).intersection(_differing(third, elsewhere)):
+            _refuse_unseeded(min(names), doubts)
     for name in (name for name, each in here.items() if each == UNSTEADY):
         doubts.warn(
             f"The {_named(name)} data differ at each reading, so no run can be repeated. Draw from "
@@ -172,21 +170,21 @@ def keyed(config: RunConfig, digests: Digests) -> dict[str, str]:
 def require_same_data(trainer: Trainer, checked: dict[str, str]) -> None:
     """Refuse a run whose data are not those that were `checked`, in another process."""
     config = trainer.config
-    if "unseeded_data" in config.train.allow or keyed(config, {"test": ""}).keys().isdisjoint(
-        checked
-    ):
+    is_comparable = keyed(config, {"test": ""}).keys() <= checked.keys()
+    if not is_comparable or "unseeded_data" in config.train.allow:
         return
     here = keyed(config, examples.digests(trainer.task, config.train.batch_size))
-    for key in differing(here, checked):
-        refuse_unseeded(key.split()[0], Doubts(config.train.allow))
+    for key in _differing(here, checked):
+        _refuse_unseeded(key.split()[0], Doubts(config.train.allow))
 
 
-def differing(first: Digests, second: Digests) -> list[str]:
+def _differing(first: Digests, second: Digests) -> list[str]:
+    """Return the splits that each of two builds reads steadily, and that are not the same."""
     pairs = {name: {each, second.get(name, each)} for name, each in first.items()}
     return [name for name, both in pairs.items() if len(both) > 1 and UNSTEADY not in both]
 
 
-def refuse_unseeded(split: str, doubts: Doubts) -> None:
+def _refuse_unseeded(split: str, doubts: Doubts) -> None:
     doubts.refuse(
         "unseeded_data",
         f"The {_named(split)} data differ from one process to the next, so runs would not be "

@@ -124,6 +124,11 @@ def test_a_tensor_that_the_model_never_gets_is_refused(kind):
     ]
 
 
+def test_a_mask_that_the_first_batch_does_not_need_is_not_left_out():
+    mask = MASK | (torch.arange(64) < 8)[:, None]
+    assert checked(Open(4, 3), {"x": X, "mask": mask, "label": Y}) == []
+
+
 def test_only_what_the_model_gets_tells_examples_apart():
     class Tokens(nn.Embedding):
         def forward(self, idx):
