@@ -31,7 +31,7 @@ INTERPOLATION = {"type": "string", "pattern": r"\$\{"}
 DOTTED_NAME = {"type": "string", "pattern": r"^[^\s./]+(\.[^\s./]+)+$|\$\{"}
 SEED_LIST = {"type": "array", "items": {"type": "integer", "minimum": 0}, "uniqueItems": True}
 COUNT = {"type": "integer", "minimum": 1}
-OPEN_SECTIONS = (*GROUPS, "args", "resume_args", "env", "inputs", "outputs")
+OPEN_SECTIONS = (*GROUPS, "args", "resume_args", "env", "inputs", "outputs", "changes", "constants")
 
 
 def ref(name):
@@ -146,7 +146,7 @@ class Maker:
         nested = {f"^{one_of(sections)}$": either(ref("choices"), OBJECT)}
         return closed(own) | {
             "patternProperties": nested
-            | {r"\.|^(device|threads|backend|compile|args_style|script|function)$": ref("choices")}
+            | {r"\.|^(device|threads|backend|compile|args_style|script|function|commit)$": ref("choices")}
         }
 
     def choices(self):
@@ -206,7 +206,7 @@ class Maker:
 
         properties = self.fields(RunConfig, are_settings=True, seed=None, **sections)
         scripts = self.fields(
-            ScriptConfig, are_settings=True, seed=None, task=None, read=closed(read)
+            ScriptConfig, are_settings=True, seed=None, task=None, as_typed=None, read=closed(read)
         )
         for key in scripts.keys() - properties.keys():  # `null` is an empty heading.
             schema = scripts[key]

@@ -191,7 +191,7 @@ def test_output_is_capped_on_disk_and_still_read_in_full(bench, pool):
         for epoch in range(30):
             print(f"epoch {epoch}: accuracy={epoch}")
             sys.stdout.write(("chatter " * 100 + "\\n") * 1000)
-        sys.stdout.write("x" * 30_000_000)
+            print("x" * 30_000_000 * (epoch == 28))
     """)
     [job] = bench.frozen()[:1]
     assert train(pool, [job]) == {}
