@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
+from ablate.code.runs import id_ending
 from ablate.config.options import Options
 from ablate.console import count, say, warn
 from ablate.errors import InputError, require_extra
@@ -20,6 +21,7 @@ from ablate.training.restarts import describe_restarts, describe_unkept
 from ablate.training.runner import Checked, CheckMode
 from ablate.training.runners import parse_settings, runner_class, runner_for
 from ablate.training.status import Status, status
+from ablate.training.variants import with_code_kept
 
 _LEFT_RUNNING = (
     "The jobs go on. `ablate status` shows them, and this command collects their results."
@@ -62,7 +64,8 @@ class Sweep:
         statuses = self._checked(stage)
         self.statuses += statuses
         to_do = sorted((each for each in statuses if not each.is_done), key=_would_hold_back)
-        specs = [informed(runner_for(each.spec).prepared(), self._findings) for each in to_do]
+        kept = with_code_kept([each.spec for each in to_do])
+        specs = [informed(runner_for(spec).prepared(), self._findings) for spec in kept]
         if launcher.stop:
             return False
         write_manifest(results_dir, stage.study, stage.members, plan.command)
@@ -169,8 +172,8 @@ def check(launcher: Launcher, named: dict[str, RunSpec], mode: CheckMode) -> dic
         elif isinstance(event, Failed) and mode != "here":
             warn(f"{name} will fail: {event.summary}")
         elif isinstance(event, Checked):
-            if owners.setdefault(event.effective, name) != name:
-                raise same_run(*sorted([owners[event.effective], name]))
+            if (owner := owners.setdefault(event.effective + id_ending(spec), name)) != name:
+                raise same_run(*sorted([owner, name]))
             findings[name] = event
     return findings
 

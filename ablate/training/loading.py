@@ -16,6 +16,7 @@ from ablate.training.devices import expect_device
 from ablate.training.streams import importing_task, seed_globals
 from ablate.training.targets import locate
 from ablate.training.tracking import watch_of
+from ablate.training.variants import reseeded
 
 
 def load_libraries() -> None:
@@ -41,7 +42,8 @@ class CodeLoader:
         modules = tuple(dict.fromkeys(each.rpartition(".")[0] for each in own))
         of_task = tuple(each.rpartition(".")[0] in modules for each in config.targets("task"))
         preloaded = config.model["_target_"], config.backend, config.device, self._uses_dynamo()
-        return self._spec.code_dir, modules, of_task, preloaded
+        moved_by = config.seed if config.reseed else None
+        return self._spec.code_dir, modules, of_task, preloaded, moved_by
 
     def data_stamps(self) -> dict[str, str]:
         return {data.key: data.stamp() for data in data_files(self._config)}
@@ -60,12 +62,13 @@ class CodeLoader:
             mirror = watch_of(self._spec).mirror
             mirror.redirect_imports([mirror.root])
         expect_device(self._config.device, will_fork=True)
-        with importing_task():
-            for target in self._config.targets("task"):
+        with reseeded(self._config, "import"):
+            with importing_task():
+                for target in self._config.targets("task"):
+                    locate(target)
+            seed_globals("import")
+            for target in self._targets:
                 locate(target)
-        seed_globals("import")
-        for target in self._targets:
-            locate(target)
 
     def preload(self) -> None:
         config = self._config

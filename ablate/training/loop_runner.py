@@ -25,10 +25,10 @@ from ablate.runs.identity import DataFile, RunNamer, data_files
 from ablate.runs.inputs import CHANGED, NOT_FOUND, Input
 from ablate.runs.recorder import Recorder, new_result
 from ablate.runs.spec import RunSpec
-from ablate.training.doubts import describe_unchecked
 from ablate.training.project.snapshot import materialise
 from ablate.training.project.view import project_of
 from ablate.training.runner import Checked, CheckMode, Loader, Overrides, Runner
+from ablate.training.variants import reseeded
 
 _IMPORTS_UNKNOWN = "it did not record which of your modules the run imported"
 
@@ -156,9 +156,6 @@ class LoopRunner(Runner):
                 variant.pop(key, None)
         return variant, flatten(task) | self.spec.goal.model_dump()
 
-    def remarks(self) -> list[str]:
-        return describe_unchecked(self.spec)
-
     def needs_download(self) -> bool:
         return downloads(self.config.model) or downloads(self.config.task)
 
@@ -193,7 +190,7 @@ class LoopRunner(Runner):
             # No one version of the inputs gives this curve, so it stays stale under either.
             mixed = Input(kind="module", name="the code in mid-run", mark=CHANGED)
             recorder.update(inputs=[*dict.fromkeys([*result.inputs, mixed])])
-        with Tracking(self.spec, self.config) as tracking:
+        with Tracking(self.spec, self.config) as tracking, reseeded(self.config, "run"):
             recorder.findings = lambda: tracking.fields(recorder.result)
             TrainingLoop(self.spec, self.config).train(recorder)
 
@@ -201,7 +198,7 @@ class LoopRunner(Runner):
         from ablate.training.loop import TrainingLoop
         from ablate.training.tracking import Tracking
 
-        with Tracking(self.spec, self.config) as tracking:
+        with Tracking(self.spec, self.config) as tracking, reseeded(self.config, "run"):
             readings = TrainingLoop(self.spec, self.config).measure(probes, result)
             inputs = tracking.beyond(result.inputs)
         return [each.model_copy(update={"inputs": inputs}) for each in readings]

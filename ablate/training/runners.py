@@ -67,6 +67,8 @@ def compose(layers: Sequence[Layer], context: Context) -> Composer:
 def refuse_script_settings(keys: Iterable[str]) -> None:
     """Raise if `keys` has a setting for user scripts, which `ablate train` does not run."""
     for key in (key.lstrip("+").partition("=")[0].partition(".")[0] for key in keys):
+        if key in CODE_KEYS:
+            raise InputError(f"{key} is for a study. Put it in one, and use `ablate sweep`.")
         if key in _SCRIPTS_OWN:
             raise InputError(
                 f"{key} is for a script or a function, which runs in a study. "

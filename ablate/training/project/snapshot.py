@@ -94,7 +94,7 @@ def freeze(project: Project, secrets: Collection[str]) -> Path:
             text = (content := path.read_bytes()).decode(errors="replace")
             reach = reach.joined(reach_of(text, name.count("/")))
             sets_pythonpath |= "PYTHONPATH" in text
-            if name not in private and not _holds_secret(name, text, secrets):
+            if name not in private and not holds_secret(name, text, secrets):
                 copy = sha256(content).hexdigest()
                 files[name] = Frozen(copy, stamp_of(status), status.st_mode & 0o777)
                 if not (store / "files" / copy).exists():
@@ -172,6 +172,11 @@ def _ignored(project: Project, names: list[str]) -> set[str]:
     return {name for name in names if not name.endswith(".py")} if found is None else found
 
 
-def _holds_secret(name: str, text: str, secrets: Collection[str]) -> bool:
+def holds_secret(name: str, text: str, secrets: Collection[str]) -> bool:
+    return bool(literal_secrets(name, text)) or redact(text, secrets) != text
+
+
+def literal_secrets(name: str, text: str) -> set[str]:
+    """Return the secrets that the text of the file `name` assigns, as in `api_key = "..."`."""
     literals = re.findall(_LITERAL % ("" if name.endswith(".py") else "?"), text, re.IGNORECASE)
-    return any(is_secret(*pair) for pair in literals) or redact(text, secrets) != text
+    return {value for key, value in literals if is_secret(key, value)}
