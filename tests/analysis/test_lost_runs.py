@@ -114,7 +114,7 @@ def test_the_count_stands_in_every_table_of_scores_or_effects():
         assert re.search(r"5/12|10/48|5 lost", tables[name]), name
     (row,) = (line for line in tables["results"].splitlines() if "5/12" in line)
     assert "*" not in row and "textbf" not in row
-    assert "lost 5 of 24 runs, against 0 of 24" in page(results).split("### What could")[0]
+    assert "lost 5 of 24 runs, against 0" in page(results).split("### What could")[0]
 
 
 def test_a_variant_that_loses_every_run_hurts_and_has_no_size():

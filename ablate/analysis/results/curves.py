@@ -213,7 +213,8 @@ def describe_lengths(curves: pd.DataFrame, plan: Plan) -> list[str]:
     for task, goal in plan.tasks.items():
         if goal.open_ended:
             is_scored = (curves["task"] == task) & (curves["metric"] == goal.metric)
-            ends = curves[is_scored].groupby(["variant", "seed"])["step"].max()
+            runs = curves[is_scored].groupby(["variant", "seed"], observed=True)
+            ends = runs["step"].max()[runs["value"].count() == runs.size()]  # less the diverged
             is_last = goal.scored_by == "last" and not goal.select
             if ends.nunique() > 1:
                 sentences.append(

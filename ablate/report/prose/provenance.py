@@ -244,7 +244,7 @@ def exception_tables(analysis: Analysis) -> Iterator[Table]:
             present & {"to come", "failed"} and plan.command,
             "Running the sweep again trains the runs that failed or are still to come.",
         ),
-        when("short" in present, "A short run ended too early, and is not scored."),
+        when("short" in present, "A short run ended too early, and counts as lost."),
         when("diverged" in present, "A diverged run is a result."),
         phrases.rows_shown(MOST_ROWS, len(rows)),
     )

@@ -89,7 +89,7 @@ def solve_rate_tables(analysis: Analysis) -> Iterator[Table]:
         protocol.one_run_note(analysis),
         rest_of_variants(plan),
     )
-    columns = ["variant", "task", "solved", "finished", "solved_low", "solved_high"]
+    columns = ["variant", "task", "solved", "finished", "lost", "solved_low", "solved_high"]
     data = summaries_frame(summaries)[[*columns, "mean_capped_steps"]]
     data["p_solve_rate"] = [p_values.get(_place(summary), math.nan) for summary in summaries]
     layout = by_variant(analysis, {_place(summary): cells(summary) for summary in summaries})

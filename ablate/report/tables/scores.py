@@ -101,7 +101,7 @@ def _task_columns(analysis: Analysis, task: str, scale: Scale, pairs: Pairs) -> 
         columns["Published" + when(place > 1, f" {place}")] = published
     if goal.open_ended and len(analysis.ends(task)) > 1:
         columns[f"Last {goal.unit}"] = {v: _ends(analysis, task, v) for v in summaries}
-    if not goal.by_steps and len({_seeds(plan, each) for each in analysis.summaries}) > 1:
+    if not goal.by_steps and _differ_in_seeds(analysis):
         columns["Seeds"] = {v: str(_seeds(analysis.plan, each)) for v, each in summaries.items()}
     return columns
 
@@ -172,6 +172,15 @@ def _also(analysis: Analysis, task: str, metric: str) -> dict[str, Cells]:
 def _ends(analysis: Analysis, task: str, variant: str) -> str:
     ends = last_steps(analysis.runs[task][variant], analysis.plan.tasks[task].metric)
     return " to ".join(f"{end:,}" for end in sorted({min(ends), max(ends)})) if ends else NO_VALUE
+
+
+def _differ_in_seeds(analysis: Analysis) -> bool:
+    """Whether variants differ in their number of scored seeds, other than by their lost runs."""
+    counts = {
+        each.ended if each.lost and not each.is_one_run else _seeds(analysis.plan, each)
+        for each in analysis.summaries
+    }
+    return len(counts) > 1
 
 
 def _seeds(plan: Plan, summary: Summary) -> int:

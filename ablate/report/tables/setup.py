@@ -217,7 +217,7 @@ def equal_time_tables(analysis: Analysis) -> Iterator[Table]:
         ),
         "The verdicts do not use these figures.",
     )
-    data = effects_frame(effects)[["task", "effect", "ratio", "difference"]]
+    data = effects_frame(effects)[["task", "effect", "ratio", "difference", "lost", "rival_lost"]]
     data["time_ratio"] = [time.ratio for _, time in times.values()]
     data[["at_equal_time", "low", "high"]] = [
         [equal.size, *equal.interval] if equal else [math.nan] * 3

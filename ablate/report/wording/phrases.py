@@ -221,9 +221,11 @@ def amount(effect: Effect, scale: Scale, quantity: str, *details: str) -> str:
 
 
 def losses(effect: Effect) -> str:
-    """Word the lost runs of an effect's sides, such as "lost 5 of 12 runs, against 0 of 12"."""
+    """Word the lost runs of an effect's sides, such as "lost 5 of 12 runs, against 0"."""
     own, own_runs, rival, rival_runs = effect.losses
-    against = when(rival_runs, f", against {rival:,} of {rival_runs:,}")
+    against = when(rival_runs, f", against {rival:,}") + when(
+        0 < rival_runs != own_runs, f" of {rival_runs:,}"
+    )
     return when(effect.losses, f"lost {own:,} of {count(own_runs, 'run')}{against}")
 
 
