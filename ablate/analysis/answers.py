@@ -203,7 +203,7 @@ def _result(results: Results, label: str, claim: Claim, scores: Scores) -> Claim
         unmeasured = scores.seeds[scores.irregular[:, places].nonzero()[0]].tolist()
     for seen in scores.at_looks(variants):
         verdict, evidence, wins = _test(claim, seen, contrasts)
-        if verdict.is_settled:
+        if verdict.is_final:
             break
     if verdict.ruling == "untested":
         finished = set(finished_runs(results.runs, claim.task)["variant"])

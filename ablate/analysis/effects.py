@@ -116,7 +116,7 @@ def _at_looks(scores: Scores, family: list[Contrast]) -> list[Effect]:
     for contrast in family:
         for seen in scores.at_looks(contrast.weights):
             (effect,) = measure_family(seen, [contrast], family_size=len(family))
-            if effect.verdict.is_settled:
+            if effect.verdict.is_final:
                 break
         effects.append(effect)
     holms = stats.holm([effect.p for effect in effects])

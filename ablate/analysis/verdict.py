@@ -86,6 +86,11 @@ class Verdict:
         return NextStep.MORE_SEEDS not in self.next_step
 
     @property
+    def is_final(self) -> bool:
+        """Whether it stands, even if its variants get more seeds for other comparisons' sake."""
+        return self.is_settled and self.reason is not Reason.HIDDEN_BY_BUDGET
+
+    @property
     def doubt(self) -> Reason | None:
         """Why an effect is undecided, or None if it is decided or just lacks seeds or budget."""
         is_plain = self.reason in (Reason.NOISE, Reason.HIDDEN_BY_BUDGET)

@@ -27,6 +27,7 @@ from ablate.errors import InputError, suggest
 from ablate.runs.folder import Result, Row, Snapshot
 from ablate.runs.spec import RunSpec
 from ablate.study.grid import Grid
+from ablate.training.doubts import warnings_of
 from ablate.training.status import Status, status
 from ablate.training.weights import keeps_best
 
@@ -187,7 +188,7 @@ def _record(run: Status, snapshot: Snapshot) -> dict[str, Any]:
             "versions": _as_text(result.versions),
             "libraries": _as_text(result.libraries and result.libraries | result.versions),
             "source": result.quote,
-            "warnings": "\n".join(result.warnings),
+            "warnings": "\n".join(warnings_of(run.spec, result)),
             "git_commit": result.git_commit,
         }
         if tree := result.revision.get("tree"):

@@ -11,7 +11,7 @@ from ablate.analysis import estimate_effects
 from ablate.analysis.study import Analysis
 from ablate.config.plan import Claim, Published
 from ablate.report.contents import compose
-from ablate.report.document import Table
+from ablate.report.document import Strong, Table
 from ablate.report.formats import latex
 from tests.report.designs import design_plan, page, trained
 from tests.support.simulation import BY_FINAL, TO_SOLVE, named_plan, runs_from
@@ -112,8 +112,9 @@ def test_the_count_stands_in_every_table_of_scores_or_effects():
     assert {"results", "effects", "overall", "robustness", "conditional_effects"} < tables.keys()
     for name in tables.keys() - {"setup", "exceptions"}:
         assert re.search(r"5/12|10/48|5 lost", tables[name]), name
-    (row,) = (line for line in tables["results"].splitlines() if "5/12" in line)
-    assert "*" not in row and "textbf" not in row
+    (results_table,) = (t for t in compose(Analysis(results)).blocks(Table) if t.name == "results")
+    (row,) = (row for row in results_table.rows if "5/12" in row)
+    assert "*" not in "".join(row) and not any(isinstance(cell, Strong) for cell in row)
     assert "lost 5 of 24 runs, against 0" in page(results).split("### What could")[0]
 
 

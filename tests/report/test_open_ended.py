@@ -86,7 +86,7 @@ def test_a_short_run_is_named_and_is_no_failure(tmp_path):
     results = with_columns(results, error=lambda v, seed: reason * ((v, seed) == ("full", 1)))
     markdown, _ = told(results, tmp_path)
     assert f"| short | full | 1 | {reason} |" in markdown
-    assert "| 50 to 70 | 3 |" in markdown
+    assert "| 50 to 70 | 0/3 |" in markdown
     assert not re.search("fail|sweep|top5", markdown)
 
 

@@ -152,9 +152,8 @@ def test_the_reading_of_real_logs_is_known_as_a_description(tmp_path, blank_figu
         ]
     )
     before, _, setup = (tmp_path / "out" / "report.md").read_text().partition("## Setup")
-    for sentence in ("Read 4 runs as", "The others are compared with"):
+    for sentence in ("Read 4 runs as", "The others are compared with", "is taken as better"):
         assert sentence in setup and sentence not in before
-    assert "is taken as better" in before
 
 
 def test_no_line_in_the_terminal_ends_in_spaces_and_styles_stay():
