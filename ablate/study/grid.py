@@ -2,12 +2,16 @@
 
 import shlex
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
+from ablate.code.changes import Conflict
 from ablate.config.adaptive import Tuning, describe_trial
+from ablate.config.code import CODE_KEYS
+from ablate.config.compose import Layer
 from ablate.config.interpolation import words_in_interpolations
 from ablate.config.options import DEVICE_OPTIONS, LOG_OPTIONS, Only, on_gpus
 from ablate.config.plan import Plan, check_claims
@@ -26,9 +30,11 @@ from ablate.study.checks import (
     refuse_tuned,
     unread_keys,
 )
+from ablate.study.code import code_changes, conflict_error, refuse_changed_groups
 from ablate.study.design import Pair, expand_pairs
 from ablate.study.file import LoadedStudy, load_study, margins_of, probe_calls, probe_use
 from ablate.study.request import Request
+from ablate.study.reuse import reusing, with_revisions
 from ablate.study.seeds import AutoSeeds
 from ablate.study.setup import doubtful_secrets, lost_comparisons, no_settings, setup_of
 from ablate.training.runners import compose, make_specs, runner_class, runner_for
@@ -150,11 +156,16 @@ class Planner:
                 # To stop when solved would let the test metric into the choice.
                 goal = tried.goal.model_copy(update={"stop_when_solved": False})
                 by = tuning.tasks[pair.task].by
-                by_trial.append((tried, self._specs(tried, goal=goal, tuned_by=by)))
+                by_trial.append((tried, self._specs(tried, pair, goal=goal, tuned_by=by)))
             every = [spec for _, specs in by_trial for spec in specs]
             check_trials([tried for tried, _ in by_trial], every)
             trials[pair.variant, pair.task] = [specs for _, specs in by_trial]
-        return trials
+        every = [spec for by_trial in trials.values() for specs in by_trial for spec in specs]
+        found = iter(reusing(with_revisions(every)))
+        return {
+            key: [[next(found) for _ in specs] for specs in by_trial]
+            for key, by_trial in trials.items()
+        }
 
     def grid(self, tuning: Tuning | None) -> Grid:
         """Plan the study's main runs, leaving out those whose tuning has not yet finished."""
@@ -165,11 +176,11 @@ class Planner:
             pairs = [pair.trying(chosen[pair[:2]] or tuning.trials[0]) for pair in pairs]
         composed = [self._compose(pair, self.study.file.every_seed) for pair in pairs]
         by_pair = [
-            self._specs(each, goal=each.goal, probes=self._probes[each.pair.task])
+            self._specs(each, each.pair, goal=each.goal, probes=self._probes[each.pair.task])
             for each in composed
         ]
         samples = [each[0] for each in by_pair]
-        specs = {spec.key: spec for each in by_pair for spec in each}
+        specs = {spec.key: spec for spec in with_revisions([s for each in by_pair for s in each])}
         plan = self._plan(samples, tuning)
         check_runs(composed, specs.values(), plan.tasks)
         check_ladder(plan, self._expansion.tasks)
@@ -179,11 +190,26 @@ class Planner:
         remarks = [*dict.fromkeys(remarks), *no_settings(unread_keys(composed))]
         plan = plan.model_copy(update={"remarks": [*remarks, *lost_comparisons(plan)]})
         runs = [specs[key] for key in plan.run_keys() if key[:2] not in untuned]
-        return Grid(plan, runs, self.study.path)
+        return Grid(plan, reusing(runs), self.study.path)
 
-    def _specs(self, composed: Composed, **fields: Any) -> list[RunSpec]:
-        names = {"variant": composed.pair.variant, "task": composed.pair.task}
-        return list(make_specs(composed.configs, **names, **self._shared, **fields))
+    def _specs(self, composed: Composed, pair: Pair, **fields: Any) -> list[RunSpec]:
+        """Return the specs of `pair`, or of one of its trials, with their code built."""
+        names = {"variant": composed.pair.variant, "task": pair.task}
+        try:
+            specs = list(make_specs(composed.configs, **names, **self._shared, **fields))
+        except Conflict as conflict:
+            raise conflict_error(conflict, pair, self._expansion) from None
+        except InputError as error:
+            has_code = any(getattr(composed.configs[0], key) for key in CODE_KEYS)
+            raise InputError(f"{composed.pair.variant}: " * has_code + str(error)) from None
+        refuse_changed_groups(specs[0], self._request.context.groups)
+        return specs
+
+    def _sample(self, like: RunSpec, overrides: dict[str, Any]) -> RunSpec:
+        """Return a spec like `like`, with the settings of a variant that has these `overrides`."""
+        own = [Layer(overrides, self.study.code_folder, is_variant=True)]
+        pair = self._first_pairs()[like.task]._replace(own=own)
+        return replace(like, config=self._compose(pair, [like.seed]).configs[0])
 
     def _first_pairs(self) -> dict[str, Pair]:
         firsts: dict[str, Pair] = {}
@@ -221,6 +247,7 @@ class Planner:
             references.setdefault(spec.task, spec)
         goals = {task: spec.goal for task, spec in references.items()}
         references |= {spec.task: spec for spec in samples if spec.variant == design.reference}
+        sample = partial(self._sample, next(iter(references.values())))
         return Plan(
             study=study.name,
             design=file.design if design.factors else "none",
@@ -237,6 +264,7 @@ class Planner:
             looks=file.seeds.looks() if isinstance(file.seeds, AutoSeeds) else None,
             tuning=tuning,
             setup=setup_of(design, references),
+            code=list(code_changes(expansion, sample)),
             command=_command(self._request, samples) if study.path else "",
             **{key: getattr(file, key) for key in _PASSED_ON},
         )
