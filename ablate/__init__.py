@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 from ablate.errors import InputError, RunsFailed
 
 if TYPE_CHECKING:
+    from ablate.cli.compare import compare
+    from ablate.cli.explain import explain
     from ablate.cli.init import init_study
     from ablate.cli.inspect import inspect_runs
     from ablate.cli.load import load_model
@@ -38,6 +40,8 @@ __all__ = [
     "Tables",
     "Task",
     "TrainedRun",
+    "compare",
+    "explain",
     "init_study",
     "inspect_runs",
     "load_model",
@@ -65,6 +69,8 @@ _HOMES = {
     "Tables": "ablate.cli.study",
     "Task": "ablate.interfaces",
     "TrainedRun": "ablate.interfaces",
+    "compare": "ablate.cli.compare",
+    "explain": "ablate.cli.explain",
     "init_study": "ablate.cli.init",
     "inspect_runs": "ablate.cli.inspect",
     "load_model": "ablate.cli.load",

@@ -1,0 +1,235 @@
+"""`ablate compare`: rule on revisions of the code against the first, with no study file."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ablate.analysis.study import Analysis
+from ablate.cli.answers import (
+    Comparison,
+    answering,
+    builder_for,
+    choose_seeding,
+    keep_out_of_git,
+)
+from ablate.cli.scaffold.draft import escaped
+from ablate.cli.sweep import describe_failures, report_on, train_stages
+from ablate.code.build import Builder
+from ablate.code.git import WORKING_TREE
+from ablate.console import say
+from ablate.errors import InputError, RunsFailed, naming
+from ablate.study.collect import collect
+from ablate.study.revisions.outline import Outline, Settings
+from ablate.study.revisions.proposals import Call, first_seed, gains_of, noise_of
+from ablate.study.revisions.screened import History, ScreenedStages, lost_runs
+from ablate.study.seeds import AutoSeeds
+from ablate.study.stages import Stages
+
+NOT_MET = 3  # the exit code
+_PATCHES = (".patch", ".diff")
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What `ablate compare` found. Its fields are those of the JSON output."""
+
+    base: str
+    comparisons: list[Comparison]
+    require: str | None
+    met: bool | None  # None if nothing is required
+    seeding: str
+    report: Path | None = None
+    study: Path | None = None
+
+
+def compare(*arguments: str) -> Answer:
+    """Rule on each revision of the code against the first, as `ablate compare` does.
+
+    Args:
+        *arguments: The command's arguments: two or more revisions, and settings such as
+            `script=python train.py`, `metric=val_loss` and `require=helps`.
+
+    Returns:
+        The `comparisons`, whether the requirement is `met`, and the folder of the `report`.
+
+    Raises:
+        RunsFailed: If a run of the base failed or, with nothing required, any run.
+
+    Example:
+        >>> import ablate, os, pathlib
+        >>> script = pathlib.Path("train.py")
+        >>> _ = script.write_text("import random; print('loss:', 9 + random.random() ** 2)")
+        >>> _ = os.system("git init -q && git add . && git -c user.name=Me -c user.email=me@host"
+        ...               " commit -qm Start")
+        >>> _ = script.write_text("import random; print('loss:', 1 + random.random())")
+        >>> answer = ablate.compare("HEAD", ".", "script=python train.py", "metric=loss")
+        No seed option was found for 'python train.py', so reseed=true moves the seeds...
+        >>> [(each.variant, each.verdict) for each in answer.comparisons]
+        [('working tree', 'helps')]
+    """
+    with answering(arguments) as give:
+        answer, failure = _Comparing(Outline(arguments, ["format", "require", "dry_run"])).answer()
+        give(answer)
+        _print(answer)
+        if failure:
+            raise RunsFailed(failure)
+    return answer
+
+
+def main(*arguments: str) -> int:
+    return NOT_MET if compare(*arguments).met is False else 0
+
+
+class _Comparing:
+    """One call: the code of each side, and the study that rules on those that differ."""
+
+    def __init__(self, outline: Outline) -> None:
+        if len(outline.revisions) < 2:
+            raise InputError("Name a base and what to compare with it, as in: main my-idea.")
+        if outline.options.require:
+            outline.require_verdicts("require=")
+        self._outline, self._options = outline, outline.options
+        builder = builder_for(outline, "`ablate compare`")
+        self._sides = _sides(outline.revisions, builder)
+        self._base, *self._others = self._sides
+        versions = {}
+        for name, side in self._sides.items():
+            with naming(name):
+                patches = {"patch": side["changes.patch"]} if "changes.patch" in side else {}
+                versions[name] = builder.build(side["commit"], patches)
+        owners: dict[str, str] = {}
+        # Sides with equal code are one variant, under the first of their names.
+        self._variant = {name: owners.setdefault(c.tree, name) for name, c in versions.items()}
+        self._seeding = choose_seeding(outline, builder, versions.values())
+        self._codes = {name: outline.digest(tree) for tree, name in owners.items()}
+        # The proposal's untracked modules are in the base's tree too, and must not rename it.
+        commit = builder.repository.resolve(self._sides[self._base]["commit"])
+        self._codes[self._base] = outline.digest(builder.repository.line("rev-parse", f"{commit}:"))
+
+    def answer(self) -> tuple[Answer, str]:
+        """Train what is missing. Return the answer, and any failure that the command ends in."""
+        outline, options, seeds = self._outline, self._options, self._outline.file.seeds
+        is_screened = options.require == "helps" and isinstance(seeds, AutoSeeds)
+        history = History(options.results, [[*self._codes.values()], is_screened])
+        first = None
+        if is_screened and isinstance(seeds, AutoSeeds):
+            if seeds.hours:
+                raise InputError("require=helps drops poor ideas early. Use seeds.max, not .hours.")
+            is_set = "first" in seeds.model_fields_set
+            first = seeds.first if is_set else first_seed(history.every, self._codes[self._base])
+
+        title = "-".join(["compare", *self._sides])
+        sides = {name: _as_settings(self._sides[name]) for name in self._codes}
+        moved = [0] if len(sides) == 1 else outline.seeds_from(first) if first else None
+        draft = outline.study(title, sides, moved)
+        stages = Stages(draft.request, draft.study)
+        plan = stages.grid.plan
+        for task in plan.tasks if options.require == "no_worse" else ():
+            if plan.margin(task) is None:
+                raise InputError("require=no_worse needs the loss that you accept: add within=.")
+        answer = Answer(self._base, [], options.require, None, self._seeding)
+        if len(sides) == 1:
+            return self._completed(answer, [*plan.tasks], []), ""
+        if is_screened and not options.dry_run:
+            noise = {task: noise_of(history.earlier, outline.digest(task)) for task in plan.tasks}
+            stages = ScreenedStages(draft, noise)
+
+        if not options.dry_run:
+            keep_out_of_git(outline)
+        if not (sweep := train_stages(stages, draft.request.options)):
+            return answer, ""
+        draft.save()
+        answer = replace(answer, report=report_on(stages, sweep, options), study=draft.path)
+        analyses = [Analysis(collect(stages.grid))]
+        if isinstance(stages, ScreenedStages) and stages.screened:
+            analyses.insert(0, stages.screened)
+        history.add(self._call(analyses, first))
+
+        lost = lost_runs(*analyses)
+        dropped = stages.dropped if isinstance(stages, ScreenedStages) else []
+        answer = self._completed(answer, [*plan.tasks], _comparisons(analyses, lost, dropped))
+        if sweep.failures and (lost.get(self._base) or not options.require):
+            return replace(answer, met=answer.met and False), describe_failures(sweep.failures)
+        return answer, ""
+
+    def _call(self, analyses: list[Analysis], first: int | None) -> Call:
+        base, *others = self._codes
+        scores = [each for analysis in analyses for each in analysis.scores.values()]
+        gains = {
+            self._outline.digest(task): [gains_of(scores, task, name, base) for name in others]
+            for task in analyses[0].plan.tasks
+        }
+        return Call(base=self._codes[base], first_seed=first, gains=gains)
+
+    def _completed(self, answer: Answer, tasks: list[str], ruled: list[Comparison]) -> Answer:
+        """Return `answer` with a comparison for each side that was named, and with `met`."""
+        comparisons = []
+        for name in self._others:
+            variant = self._variant[name]
+            text = f"{name} has the same code as {variant}."
+            if variant == self._base:
+                comparisons += (Comparison.of_same_code(name, task, text) for task in tasks)
+            for each in (each for each in ruled if each.variant == variant):
+                comparisons.append(
+                    each if name == variant else replace(each, variant=name, text=text)
+                )
+        shown = {
+            "helps": all(c.verdict == "helps" and c.status == "tested" for c in comparisons),
+            "no_worse": all(each.no_worse for each in comparisons),
+        }
+        return replace(answer, comparisons=comparisons, met=shown.get(answer.require or ""))
+
+
+def _sides(revisions: list[str], builder: Builder) -> dict[str, Settings]:
+    """Return the `commit` of each side by its name. A patch file is a change to the first."""
+    sides: dict[str, Settings] = {}
+    for revision in revisions:
+        path = Path(revision).expanduser()
+        if (
+            sides
+            and (path.suffix in _PATCHES or path.is_file())
+            and not builder.repository.find(revision)
+        ):
+            side = {
+                "commit": next(iter(sides.values()))["commit"],
+                "changes.patch": str(path.absolute()),
+            }
+        elif revision == WORKING_TREE:
+            side, revision = {"commit": revision}, "working tree"
+        else:
+            side = {"commit": builder.repository.resolve(revision)}
+        if revision in sides:
+            raise InputError(f"{revision} is named twice. Remove one.")
+        sides[revision] = side
+    return sides
+
+
+def _as_settings(side: Settings) -> Settings:
+    return {key: escaped(value) for key, value in side.items()}
+
+
+def _comparisons(
+    analyses: list[Analysis], lost: dict[str, str], dropped: list[str]
+) -> list[Comparison]:
+    """Describe each variant's effect, from the last of `analyses` that has a run of it."""
+    found = {}
+    for analysis in analyses:
+        for effect in analysis.effects:
+            name, task = effect.contrast.subject, effect.task
+            if analysis.plan.seed_count(name, task):
+                found[name, task] = Comparison.of(analysis, effect, name, error=lost.get(name))
+    return [
+        replace(each, status="dropped") if each.status == "tested" and name in dropped else each
+        for (name, _), each in found.items()
+    ]
+
+
+def _print(answer: Answer) -> None:
+    for each in answer.comparisons:
+        notes = {
+            "crashed": f"{each.variant} crashed: {each.error}",
+            "diverged": f"{each.text} A run of it diverged.",
+            "dropped": f"{each.text} It was dropped, as unlikely to be shown to help.",
+        }
+        say(notes.get(each.status, each.text), "bold")
+    if answer.met is not None:
+        say(f"require={answer.require} is {'met' if answer.met else 'not met'}.", "bold")
