@@ -10,7 +10,7 @@ import sys
 import zlib
 from collections import Counter, OrderedDict, deque
 from collections.abc import Iterator, Mapping
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any, TypedDict
@@ -65,6 +65,7 @@ class Attributes:
                 for name, value in _attributes(owner).items()
                 if not isinstance(value, GENERATORS)
                 and self._digests.get((path, name)) != _digest(value)
+                and (_is_storable(value) or not _is_cached(owner, name))
             }
             refilled = {
                 name: _contents(value)
@@ -195,6 +196,11 @@ def _is_own_object(value: object) -> bool:
 def _is_own_module(name: str) -> bool:
     file = getattr(sys.modules.get(name), "__file__", None)
     return file is not None and is_users_code(Path(file))
+
+
+def _is_cached(owner: object, name: str) -> bool:
+    """Return whether an attribute is a cached property, which a resumed run works out again."""
+    return isinstance(getattr(type(owner), name, None), cached_property)
 
 
 def _is_scalar(value: object) -> bool:

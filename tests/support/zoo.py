@@ -65,8 +65,12 @@ class Frozen(Line):
     def gain(self):
         return torch.tensor(2.0)
 
+    @cached_property
+    def squash(self):
+        return nn.Tanh()
+
     def loss(self, outputs, batch):
-        return super().loss(outputs * self.gain, batch)
+        return super().loss(self.squash(outputs) * self.gain, batch)
 
 
 class Plain(nn.Module):

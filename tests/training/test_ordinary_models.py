@@ -238,7 +238,9 @@ def test_the_loss_is_a_mean_over_examples_however_they_are_batched(train, batch_
 )
 def test_a_task_or_an_optimiser_with_attributes_of_its_own_resumes(train, settings):
     train(**settings, folder="parts", **{"train.steps": 17})
-    assert curve(train(**settings, folder="parts")) == curve(train(**settings))
+    resumed = train(**settings, folder="parts")
+    assert curve(resumed) == curve(train(**settings))
+    assert not (resumed.folder.results_dir / "set-aside").exists()
 
 
 def test_a_task_that_keeps_an_iterator_warns_and_starts_again(train_apart, capsys):
