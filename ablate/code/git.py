@@ -67,9 +67,10 @@ def run_git(
     feed: bytes = b"",
     env: Mapping[str, str] = {},
     may_fail: bool = False,
+    settings: Iterable[str] = (),
 ) -> bytes:
     """Run git in `folder`, and return its output. With `may_fail`, exit status 1 is no error."""
-    options = [word for option in _OPTIONS for word in ("-c", option)]
+    options = [word for option in (*_OPTIONS, *settings) for word in ("-c", option)]
     try:
         done = git.run(folder, *options, *words, feed=feed, env={**_ENVIRONMENT, **env})
     except FileNotFoundError:
@@ -121,7 +122,8 @@ class Repository:
     def git(self, *words: str, feed: bytes = b"", index: str = "", may_fail: bool = False) -> bytes:
         """Run git at the repository's root. `index` is a file from `Repository.index`."""
         env = self._env | {"GIT_INDEX_FILE": index or str(self.cache / "no-index")}
-        return run_git(self.root, *words, feed=feed, env=env, may_fail=may_fail)
+        lfs = f"lfs.storage={self.cache / 'lfs'}"  # Its filter stores each edited large file.
+        return run_git(self.root, *words, feed=feed, env=env, may_fail=may_fail, settings=[lfs])
 
     def line(self, *words: str, index: str = "", may_fail: bool = False) -> str:
         return os.fsdecode(self.git(*words, index=index, may_fail=may_fail)).strip()

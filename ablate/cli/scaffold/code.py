@@ -67,7 +67,9 @@ class ScriptCode:
             for classes, name, line, literal in bindings(content):
                 if not literal or name in seen or name.startswith("_"):
                     continue
-                if isinstance(value := value_of(literal), dict | set | bytes | complex | EllipsisType):
+                if isinstance(
+                    value := value_of(literal), dict | set | bytes | complex | EllipsisType
+                ):
                     continue
                 if line < configurator and file == source.script and not classes:
                     key = f"args.{name}"

@@ -215,7 +215,9 @@ class ScriptDraft(StudyDraft):
         if tunable := [each for each in self._constants if not _is_private(each)]:
             self._comment("Constants, each with the value that it has now:", indent=2)
             for name, key, value, comment in tunable:
-                self._add(f"  # {quoted(name.lower())}: {{{quoted(key)}: {literal(value)}}}", comment)
+                self._add(
+                    f"  # {quoted(name.lower())}: {{{quoted(key)}: {literal(value)}}}", comment
+                )
         if not self._is_crossed:
             self._add("design: add_one", "each change alone; factorial tries every combination")
         self._add("")

@@ -85,7 +85,7 @@ def read_command_line(source: ScriptSource) -> CommandLine:
             return _tyro(fields, has_flags="FlagConversionOff" not in ast.unparse(call))
     if source.calls("add_argument") and not source.calls("LightningCLI"):
         return _argparse(source)
-    if "click" in source.words:
+    if "click" in source.words or (source.calls("command") and source.calls("option")):
         return _click(source)
     texts = {node.value for node in source.all(ast.Constant)}
     if "configurator.py" in texts:  # nanoGPT's, which makes an option of each constant
