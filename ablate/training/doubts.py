@@ -59,14 +59,3 @@ def warnings_of(spec: RunSpec, result: Result) -> list[str]:
     """Return a run's warnings for the report, with one more if its removals were never checked."""
     removes = isinstance(spec.config, RunConfig) and "remove" in canonical(spec.config.edits)
     return [*result.warnings, *[_UNCHECKED] * (removes and needs_check(spec, result))]
-
-
-def describe_unchecked(spec: RunSpec) -> list[str]:
-    """Return a remark for the report if an earlier release removed modules without a check."""
-    removes = isinstance(spec.config, RunConfig) and "remove" in canonical(spec.config.edits)
-    if not removes or not needs_check(spec, spec.folder.read().result):
-        return []
-    return [
-        f"An earlier ablate trained {spec.variant}, and doubled the input of any residual branch "
-        "that it removed. A sweep checks for that, and trains nothing again."
-    ]

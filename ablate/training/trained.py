@@ -1,6 +1,7 @@
 """A trained run as probes, inspection and users' own scripts see it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -21,8 +22,14 @@ from ablate.training.tasks import Evaluator, Network, split_batches
 class StoredRun:
     """Implements `ablate.TrainedRun` on weights that a run has kept."""
 
-    def __init__(self, folder: RunFolder, config: RunConfig) -> None:
-        self._folder, self._config = folder, config
+    def __init__(
+        self,
+        folder: RunFolder,
+        config: RunConfig,
+        in_code: Callable[[], AbstractContextManager[None]] = nullcontext,
+    ) -> None:
+        """`in_code` gives a context in which the run's own modules are imported."""
+        self._folder, self._config, self._in_code = folder, config, in_code
         self._checkpoint = _kept_weights(folder, config)
         self._task: Task | None = None
         self.step = self._checkpoint["step"]
@@ -39,14 +46,16 @@ class StoredRun:
             return torch.device("cpu")
 
     def task(self, **options: Any) -> Task:
-        if options:
-            return build.build_task(self._config, **options)
-        if self._task is None:
-            self._task = build.build_task(self._config)
-        return self._task
+        with self._in_code():
+            if options:
+                return build.build_task(self._config, **options)
+            if self._task is None:
+                self._task = build.build_task(self._config)
+            return self._task
 
     def network(self, *, trained: bool = True, **options: Any) -> Network:
-        network = build.build_network(self._config, self.task(), **options)
+        with self._in_code():
+            network = build.build_network(self._config, self.task(), **options)
         if trained:
             network.load_weights(with_frozen(network, self._checkpoint))
             if "attributes" in self._checkpoint and not options:  # Other sizes would not fit.

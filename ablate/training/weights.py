@@ -14,6 +14,7 @@ from ablate.runs.spec import RunSpec
 from ablate.training.runners import parse_settings
 from ablate.training.scripts.workspace import WORK
 from ablate.training.status import status
+from ablate.training.variants import OwnModules
 
 if TYPE_CHECKING:
     from ablate.training.trained import StoredRun
@@ -54,20 +55,22 @@ def open_run(spec: RunSpec, *, may_import: bool) -> "StoredRun":
     from ablate.training.trained import StoredRun
 
     config = _loop_config(spec)
+    loader = CodeLoader(spec, config, with_probes=False)
     if may_import:
-        CodeLoader(spec, config, with_probes=False).import_code()
+        if not spec.origin:  # A variant's own code is imported only around each use.
+            loader.import_code()
     else:
         _require_built_in(spec.folder, config)
         # Other data may have another vocabulary, under which the answers would be nonsense.
         ids = map(RunNamer().run_id, (config, config.revealed()))  # Earlier ids held secrets.
-        if file_options(config.task) and spec.run_id not in ids:
+        if file_options(config.task) and not any(map(spec.run_id.startswith, ids)):
             raise InputError(
                 f"{spec.label} was not trained on the data in {config.task['path']}. "
                 "Set task.path to the data that it had."
             )
     if status(spec, spec.folder.read()).is_stale:
         warn(f"The code of {spec.label} has changed since it was trained.")
-    return StoredRun(spec.folder, config)
+    return StoredRun(spec.folder, config, OwnModules(spec, loader.import_code).active)
 
 
 def has_weights(spec: RunSpec) -> bool:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from ablate import load_results
 from tests.training.edits.parts import HERE
 
 pytestmark = pytest.mark.slow
@@ -28,12 +29,13 @@ def test_a_removed_branch_is_not_reused_and_another_removal_is(lab, pattern):
     model = {"_target_": f"{HERE}.Residual", "form": "normed"}
     task = {"_target_": f"{HERE}.Signs"}
     result = stored_earlier(lab, model=model, task=task, edits={"a": {"remove": pattern}})
-    assert "doubled the input of any residual branch" in lab.grid().plan.remarks[0]
+    assert "x + x" in load_results(*lab.arguments()).runs["warnings"][0]
     if pattern == "branch":
         assert "into x + x at branch" in lab.sweep_here(code=2)
     else:
         assert "Nothing to train" in lab.sweep_here()
-    assert result().is_checked == (lab.grid().plan.remarks == []) == (pattern == "norm")
+        assert "x + x" not in (lab.results / "toy" / "report.md").read_text()
+    assert result().is_checked == (pattern == "norm")
 
 
 @pytest.mark.parametrize(
