@@ -1,17 +1,14 @@
 """`Curve`, a run's metrics by step, and `CurveSource`, the base class of every log format.
 
-A source gives a `Log`: the values as they were written. `ablate.logs.axis` makes a `Curve` of it.
+A source gives a `Log`: the values as they were written. `ablate.logs.choice` makes a `Curve` of it.
 """
 
-import re
-import unicodedata
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from difflib import get_close_matches
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, Literal, NamedTuple
 
@@ -20,23 +17,18 @@ from numpy.typing import ArrayLike, NDArray
 
 from ablate.config.goal import Goal
 from ablate.errors import InputError, naming
+from ablate.logs.names import TRAINING, nearest
+from ablate.logs.names import find_name as find_name
+from ablate.logs.names import fold as fold
+from ablate.logs.names import listed as listed
 
 Floats = NDArray[np.float64]
+Ending = Literal["", "finished", "crashed", "running"]  # by a log's own word
 MIB = 2**20
 HEAD_BYTES = 2**16  # of a file, which tell its format
 MAX_VALUES = 50_000_000  # of all the runs of a report
 LAST_LINE_CUT = "The last line is cut off, and is left out."
-# Folded, and the most telling first.
-STEPS = (
-    *("globalstep", "trainerglobalstep", "trainglobalstep", "timetotaltimesteps", "step"),
-    *("totaltimesteps", "timestep", "timesteps", "iteration", "iter", "update", "batch"),
-    *("batchidx", "episode", "round"),
-)
-EPOCHS = ("epoch", "trainepoch")
-COUNTERS = frozenset((*STEPS, *EPOCHS))
-SPLITS = frozenset(
-    ("train", "training", "val", "valid", "validation", "dev", "eval", "evaluation", "test")
-)
+PRINTED, EVENTS = "printed lines", "TensorBoard events"
 
 
 class Trace(NamedTuple):
@@ -47,64 +39,121 @@ class Trace(NamedTuple):
 
 
 class Points(NamedTuple):
-    """One metric's values as logged, each with its step and epoch (NaN if not logged)."""
+    """One metric's values as logged, each with its step, epoch and line (NaN if it has none)."""
 
     values: Floats
     steps: Floats
     epochs: Floats
+    lines: Floats
 
     @classmethod
     def of(
-        cls, values: ArrayLike, steps: ArrayLike | None = None, epochs: ArrayLike | None = None
+        cls,
+        values: ArrayLike,
+        steps: ArrayLike | None = None,
+        epochs: ArrayLike | None = None,
+        lines: ArrayLike | None = None,
     ) -> "Points":
-        numbers = np.array(values, dtype=np.float64)
-        counters = (
-            np.full(len(numbers), np.nan) if each is None else np.array(each, dtype=np.float64)
-            for each in (steps, epochs)
+        numbers = np.asarray(values, dtype=np.float64)
+        places = (
+            np.full(len(numbers), np.nan) if each is None else np.asarray(each, dtype=np.float64)
+            for each in (steps, epochs, lines)
         )
-        return cls(numbers, *counters)
+        return cls(numbers, *places)
 
-    def where(self, kept: ArrayLike) -> "Points":
-        return Points(*(column[np.asarray(kept)] for column in self))
+    @classmethod
+    def joined(cls, parts: Iterable["Points"]) -> "Points":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def where(self, kept: ArrayLike | slice) -> "Points":
+        index = kept if isinstance(kept, slice) else np.asarray(kept)
+        return Points(*(column[index] for column in self))
 
 
-def repeats(values: Floats) -> NDArray[np.bool_]:
-    """Return whether each value after the first equals the one before it. NaN equals NaN."""
-    return np.asarray((values[1:] == values[:-1]) | (np.isnan(values[1:]) & np.isnan(values[:-1])))
+@dataclass(eq=False)
+class Series:
+    """The values that one log holds under one name, in one kind of line or row."""
+
+    name: str
+    points: Points
+    heading: str = ""  # the split or group that it stands under, such as `val`
+    kind: str = ""  # what else tells it from its namesakes: its line's words, or its fold
+    short_name: str = ""  # its name without the words of a sentence, if it has any
+    unit: str = ""  # such as "%" or "ms"
+    decimals: int | None = None  # to which it is rounded, where the text shows that
+    # An `aside` counts only where nothing else gives the metric, and a `bar` need only end as
+    # another does. A `summary` ends a curve that is elsewhere, and a `checkpoint` begins one.
+    role: Literal["", "aside", "bar", "summary", "checkpoint"] = ""
+    last_cell: str = ""  # the text of its last value, if the file ends in that
+    fault: str = ""  # why it cannot be scored
+    notices: list[str] = field(default_factory=list)
+    texts: Mapping[int, str] = field(default_factory=dict)  # of lines that are in no file
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.heading}_{self.name}" if self.heading else self.name
+
+    def is_called(self, metric: str) -> bool:
+        """Return whether `metric` is this series' whole name, with or without its heading."""
+        key, names = fold(metric), (self.name, self.short_name or self.name)
+        return any(key in (fold(name), fold(self.heading + name)) for name in names)
+
+    def is_training_under(self, metric: str) -> bool:
+        """Return whether this is a figure of training, and the name `metric` does not say so."""
+        return self.heading in TRAINING and not any(w in fold(metric) for w in ("train", "loss"))
 
 
-@dataclass
+@dataclass(eq=False)
 class Log:
-    """The points that one logger wrote for one run, by metric, in the order of writing."""
+    """What one logger wrote for one run."""
 
     writer: str  # such as "Lightning's CSV"
     files: list[Path]
-    series: dict[str, Points]
+    series: list[Series]
     notices: list[str] = field(default_factory=list)
     unread: list[str] = field(default_factory=list)  # metrics that it has, and nobody asked for
+    ending: Ending = ""
+    place: str = ""  # such as "out/metrics.csv"
+    has_lines: bool = True  # whether its points' `lines` are the file's, and not just their order
+
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*(each.full_name for each in self.series), *self.unread]))
 
 
 @dataclass(frozen=True)
 class Curve:
     """A run's metrics on one axis, each with at most one value for a step."""
 
-    metrics: dict[str, Trace]
+    metrics: dict[str, Trace]  # the scored one first; none if the run ended before it
     unit: str  # "step" or "epoch"
     origin: str  # such as "out/metrics.csv, as Lightning's CSV"
     notices: list[str] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)
-    ending: Literal["", "finished", "crashed", "running"] = ""  # by the log's own word
+    ending: Ending = ""
     warnings: list[str] = field(default_factory=list)  # doubts that open the report
     units: dict[str, str] = field(default_factory=dict)  # by metric, such as "%" or "ms"
+    cite: Callable[[int], str] | None = None  # gives the source of the nth scored value
 
     def quote(self, goal: Goal | None = None) -> str:
-        """Return where the score stands: its last value, or the one that `goal` picks."""
-        return self.origin
+        """Return the file, line and text of the score: the last value, or the one `goal` picks."""
+        if self.cite is None:
+            return self.origin
+        steps, values = next(iter(self.metrics.values()))
+        places, direction = np.arange(len(steps)), None
+        if goal and goal.select in self.metrics:
+            others, direction = self.metrics[goal.select], goal.select_direction
+            _, places, there = np.intersect1d(steps, others.steps, return_indices=True)
+            values = others.values[there]
+        elif goal and goal.scored_by == "best":
+            direction = goal.direction
+        if direction is None or not np.isfinite(values).any():
+            return self.cite(len(steps) - 1)
+        return self.cite(int(places[np.nanargmin(values if direction == "min" else -values)]))
 
     @property
     def source(self) -> list[str]:
         """Lines for the report: the log that the curve came from, then any warnings about it."""
-        return [self.origin, *self.notices]
+        return [self.origin, *dict.fromkeys(self.notices)]
 
     @cached_property
     def rows(self) -> list[dict[str, float]]:
@@ -157,9 +206,13 @@ class MetricNotFound(InputError):
         return cls(" ".join(" ".join(sentences).split()), found)
 
 
+class Question(MetricNotFound):
+    """Raised when several numbers could be the score. It shows each, with a setting to paste."""
+
+
 @dataclass(frozen=True)
 class Wanted:
-    """What to read from a log: which metrics, and any step column or regex that the user gave."""
+    """What to read from a run's logs, and what the user has said about how."""
 
     metric: str  # empty: only list the names
     others: Collection[str] | None = None  # the other metrics to keep; by default all
@@ -167,9 +220,16 @@ class Wanted:
     pattern: str | None = None  # for lines of text
     is_named: bool = False  # The user named the files, so a fault in one is no reason to skip it.
     is_only_file: bool = False
+    take: Sequence[str] = ()  # `read.take`: the answers to questions
+    folds: bool = False  # whether to average folds
+    needed: Collection[str] = ()  # the other metrics that the score depends on
+    needs_curve: bool = False  # whether the score depends on more than the last value
+    has_ended: bool = False  # The run is known to have ended well, so no file is cut off.
+    earlier_bytes: Callable[[Path], int] = lambda _: 0  # of a file, which another run wrote
 
     def is_scored(self, name: str) -> bool:
-        return bool(self.metric) and fold(name) == fold(self.metric)
+        """Return whether the score depends on the metric `name`."""
+        return bool(self.metric) and fold(name) in map(fold, (self.metric, *self.needed))
 
     def keeps(self, name: str) -> bool:
         return self.others is None or fold(name) in map(fold, self.others) or self.is_scored(name)
@@ -252,45 +312,3 @@ class CurveSource(ABC):
                 f"it is {size / MIB:,.0f} MiB, and the limit for such a log is "
                 f"{cls.max_bytes // MIB:,} MiB. Keep fewer rows or columns."
             )
-
-
-@lru_cache(maxsize=4096)
-def fold(name: str) -> str:
-    """Return a name without case, spaces and separators: `Val Acc` and `val/acc` give `valacc`."""
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
-
-
-def find_name(wanted: str, names: Collection[str]) -> str | None:
-    """Return the one of `names` that is `wanted`, but for case and separators, or None."""
-    if wanted in names:
-        return wanted
-    alike = [name for name in names if fold(name) == fold(wanted)]
-    if len(alike) > 1:
-        raise InputError(f"{wanted} may mean {' or '.join(alike)}. Name one exactly.")
-    return alike[0] if alike else None
-
-
-def first_of(kinds: Sequence[str], names: Collection[str]) -> str | None:
-    """Return the one of `names` that matches the earliest of `kinds`, after `fold`; or None."""
-    folded = {fold(name): name for name in names}
-    return next((folded[kind] for kind in kinds if kind in folded), None)
-
-
-def nearest(wanted: str, names: Sequence[str]) -> str | None:
-    """Return the one of `names` that the user most likely meant by `wanted`, or None."""
-    folded, key = {fold(name): name for name in names}, fold(wanted)
-    close = [each for each, name in folded.items() if _gist(name) == _gist(wanted)]
-    close = get_close_matches(key, close or folded, n=1, cutoff=0 if close else 0.6)
-    close = close or [name for name in folded if key in name]
-    return folded[close[0]] if close else None
-
-
-def _gist(name: str) -> set[str]:
-    """Split a metric's name into words for fuzzy matching, treating `val` and such as `test`."""
-    words = re.findall(r"[^\W_]+", name.casefold())
-    return {"test" if word in SPLITS - {"train", "training"} else word for word in words}
-
-
-def listed(names: Collection[object], most: int = 12) -> str:
-    shown = ", ".join(f"{name!s:.200}" for name in list(names)[:most])
-    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ablate.errors import InputError, naming
-from ablate.logs.curves import COUNTERS, fold
+from ablate.logs.names import COUNTERS, fold
 from ablate.logs.text_table import TextTable, are_counts, is_number
 
 if TYPE_CHECKING:

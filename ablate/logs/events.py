@@ -4,6 +4,7 @@ The `tensorboard` package decodes each event. Its own loader is not used: it imp
 where that is installed, and elsewhere sums every byte of every image in Python.
 """
 
+import re
 import struct
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,9 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from ablate.errors import InputError, install_command
-from ablate.logs.curves import MIB, SPLITS, CurveSource, Log, Points, Wanted, fold
+from ablate.logs.curves import EVENTS, MIB, CurveSource, Log, Points, Series, Wanted
+from ablate.logs.names import SPLITS, fold
 
-EVENTS = "TensorBoard events"
+# Each attempt at a run gets such a folder, from Lightning, PyTorch or Keras's tutorials.
+ATTEMPT = re.compile(r"version_\d+|[A-Z][a-z]{2}\d\d_\d\d-.*|\d{8}-\d{6}")
 _FRAME = struct.Struct("<QI")  # a record's length, and a checksum of that
 _CHECKSUM_BYTES = 4
 _LARGEST_SCALARS = 2**20  # A longer record is an image, a graph or a sound.
@@ -31,7 +34,8 @@ class EventsSource(CurveSource):
     def __init__(self, files: Sequence[Path], wanted: Wanted) -> None:
         super().__init__(sorted(files), wanted)
         self._scalars: dict[Path, dict[str, Written]] = {p: defaultdict(list) for p in self.files}
-        self._offsets = dict.fromkeys(files, 0)  # where each file's next record begins
+        self._offsets = {path: wanted.earlier_bytes(path) for path in files}  # of the next records
+        self._purges: dict[Path, list[tuple[float, int]]] = defaultdict(list)  # time and step
         self._cut_off: set[Path] = set()
 
     @classmethod
@@ -50,6 +54,8 @@ class EventsSource(CurveSource):
         try:
             for record, after in _records(path, start, size):
                 event, end = Event.FromString(record), after
+                if event.session_log.status == event.session_log.START:  # from `purge_step`
+                    self._purges[path.parent].append((event.wall_time, event.step))
                 for entry in event.summary.value:
                     if (value := _scalar(entry)) is not None:
                         scalars[entry.tag].append((event.wall_time, event.step, value))
@@ -75,6 +81,9 @@ class EventsSource(CurveSource):
                     home, key = path.parent.parent, (tag, folder)
                 else:
                     home, key = path.parent, (tag, "")
+                for time, step in self._purges[path.parent]:
+                    written = [each for each in written if each[0] >= time or each[1] < step]
+                home = home.parent if ATTEMPT.fullmatch(home.name) else home
                 runs[home][key] += written
                 files[home][path] = None
         notice = "The last event is cut off, and is left out."
@@ -105,14 +114,13 @@ def _records(path: Path, offset: int, size: int) -> Iterator[tuple[bytes, int]]:
                 yield file.read(length + _CHECKSUM_BYTES)[:length], offset
 
 
-def _series(written: dict[tuple[str, str], Written]) -> dict[str, Points]:
-    tags = [tag for tag, _ in written]
-    series = {}
-    for (tag, split), events in written.items():
+def _series(written: dict[tuple[str, str], Written]) -> list[Series]:
+    series = []
+    for (tag, split), events in ((key, events) for key, events in written.items() if events):
         _, steps, values = zip(*sorted(events, key=lambda event: event[0]), strict=True)
-        name = f"{split}/{tag}" if split and tags.count(tag) > 1 else tag
         counts_epochs = bool(split) and tag.startswith("epoch_")  # Keras
-        series[name] = Points.of(values, None, steps) if counts_epochs else Points.of(values, steps)
+        points = Points.of(values, None, steps) if counts_epochs else Points.of(values, steps)
+        series.append(Series(tag, points, split.lower()))
     return series
 
 

@@ -1,151 +1,215 @@
-"""Parsing one printed line into its counters (epoch, step, batch) and its metric values."""
+"""Parsing one printed line into its counters (epoch, step, fold) and its named values."""
 
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from ablate.logs.curves import SPLITS
+from ablate.logs.libraries import keras, mmengine
+from ablate.logs.names import HELD_OUT, SPLITS
 
-# "ratio" is a count over a total, such as 9850/10000. "unclear" is never used as a value.
-Form = Literal["plain", "percent", "ratio", "unclear"]
-
-_NUMBER = r"[-+]?(?:(?:\d+\.\d+|\d+\.(?![.\w])|\.?\d+)(?:e[-+]?\d+)?|(?:nan|inf(?:inity)?)\b)"
+UNCLEAR, RATIO = "unclear", "/"  # in place of a unit. A ratio is such as 9850/10000.
+NUMBER = r"[-+]?(?:(?:\d+\.\d+|\d+\.(?!\.|[^\We])|\.?\d+)(?:e[-+]?\d+)?|(?:nan|inf(?:inity)?)\b)"
 HAS_NUMBER = re.compile(r"\d|\b(?:nan|inf|Na[Nn]|NAN|Inf|INF)")
-_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x08")
+_UNITS = frozenset(("%", "ns", "us", "ms", "s", "sec", "min", "h", "MB", "GB", "MiB", "GiB", "dB"))
 _NOISE = re.compile(
-    r"\d{4}-\d\d-\d\d[ T]?|\b\d+:\d\d(?::\d\d)?(?:[.,]\d+)?\b(?<![.]\d)(?=[\s\]<,|]|$)"
-    r"|\b(?:INFO|DEBUG|WARNING)\b|(?<![\w./-])[\w./-]+\.py:\d+"
+    r"(?:\b[A-Z][a-z]{2},? +){1,2}\d\d? \d\d:\d\d:\d\d(?: \d{4})?|\d{4}[-/]\d\d[-/]\d\d[ T]?"
+    r"|(?<![.@])\b\d+:\d\d(?::\d\d)?(?:[.,]\d+)?(?: [AP]M)?\b(?=[\s\]<,|]|$)"
+    r"|\b(?:INFO|DEBUG|WARNING)\b|(?<![\w./-])[\w./-]+\.py[: ]\d+|\brank ?\d+(?=\])"
 )
 _WRAPPER = re.compile(r"\b(?:tensor|tf\.Tensor|[aA]rray|(?:np|numpy)\.(?:float|int)\d+)\(\[?")
-_TQDM = re.compile(r"\d+%\|[^|]*\| *(?P<done>[\d.]+\w?)/(?P<total>[\d.]+\w?) \[(?P<inside>[^]]*)\]")
-_KERAS = re.compile(r"\s*(?P<done>\d+)/(?P<total>\d+) (?:\[[=>.]+\]|━+|- \d+m?s)")
+_TQDM = re.compile(
+    r"(?:\d+%\|[^|]*\| *(?P<done>[\d.]+\w?)/(?P<total>[\d.]+\w?)|\b\d+it) \[(?P<inside>[^]]*)\]"
+)
 _COUNTER = re.compile(
-    r"""(?<![\w/-])(?<!per\ )(?<!best\ )(?<!at\ )(?<!from\ )(?<!max\ )(?<!last\ )
-    (?: (?P<epoch>epoch) | (?P<step>(?:global[_ ])?step|iter(?:ation)?|episode|update|round)
-      | (?P<batch>batch(?:_idx)?) )
+    r"""(?<![\w/-])(?<!per\ )(?<!max\ )(?<!last\ )(?P<aside>(?:best|from|at|after|in|for|on)\ )?
+    (?: (?P<epoch>epoch) | (?P<batch>batch(?:_idx)?) | (?P<fold>fold)
+      | (?P<step>(?:global[_ ])?step|iter(?:ation)?|episode|update|round|^s(?=:\d)
+        |(?:total_|num_)timesteps) )
     ['"]?\s*[:=\#]?\s*['"[(]?\s*
     (?P<count>\d{1,3}(?:,\d{3})+(?![\d.])|\d+(?:\.\d+)?)(?P<scale>k\b)?(?![\w%])
-    (?:\s*(?:/|of)\s*\d[\d,]*)?\]?
-    (?:\s*\[\s*(?P<within>\d+)\s*/\s*\d+[^]]*\])?""",
+    (?:\s*(?:/|of)\s*(?P<total>\d+(?:,\d{3})*))?\]?
+    | \[\s*(?P<done>\d+)\s*/\s*(?P<of>\d+)[^]]{0,12}\]
+    | ^\[(?P<first>\d+),\s*(?P<second>\d+)\]""",
     re.IGNORECASE | re.VERBOSE,
 )
-_WORD = r"[^\W\d][\w@/.-]{0,80}+(?:\([\w%]{1,12}\))?"
+# A word may end in `(B)`, or in the `:0.95` of `mAP@0.5:0.95`.
+_WORD = (
+    r"[^\W\d][\w@/.-]{0,80}+(?:(?<=\.\d):0?\.\d\d(?=[:=\ ]+\d))?(?:\ ?\((?:[^\W\d]\w{0,11}|%)\))?"
+)
 _PAIR = re.compile(
-    rf"""(?<![\w@/.])(?P<name>{_WORD}(?:\ (?!(?:nan|inf)\b){_WORD}){{0,5}}+)
-    (?:['"]?\s*[:=]\s*['"]?|\s+)(?P<number>{_NUMBER})
-    (?P<rest>(?:,\d+)+(?:\.\d+)?|\ ?/\ ?[\d.]+|\ ?%|[.:-]\d|\w+|\ \d{{3}}\b|\ ->|\ to\ \d)?""",
+    rf"""(?<![\w@/.])(?P<name>{_WORD}(?:\ (?!(?:nan|inf)\b){_WORD}){{0,7}}+
+      (?:\ \.?\d[\d.]*(?=\s*[:=]\s*{NUMBER}))?+)  # as in `AP .75: 0.68`
+    (?:['"]?\s*[:=]\s*['"]?|\s+)(?P<number>{NUMBER})
+    (?P<rest>(?:,\d+)+(?:\.\d+)?|\ ?/\ ?[\d.]+|\ ?%|[.:-]\d|\w+|\ \d{{3}}\b|\ -+>|\ to\ \d)?
+    (?:\s*\(\s*(?P<mean>{NUMBER})%?\s*\))?""",
     re.IGNORECASE | re.VERBOSE,
 )
+# A name begins after the last of these words of a sentence, and ends before a closing one.
+_SENTENCE = re.compile(r"^(?:.*_)?(?:with|and|the|final|done|finished|got)_(?=.)|_(?:is|was|of)$")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(?:(?:,\d{3}){2,}(?:\.\d+)?|,\d{3}\.\d+)")
 _SPLIT = re.compile(rf"(?<![\w/.-])({'|'.join(SPLITS)})(?![\w/.-])", re.IGNORECASE)
-_ZEROS = str.maketrans("123456789", "0" * 9)
+_FREE_WORD = re.compile(r"(?<![\w/.])[^\W\d_]{2,}(?![\w/]|\.\w)")
+_MEASURED = re.compile(r"\d\.\d")
+_ZEROS = str.maketrans("123456789\N{MINUS SIGN}", "000000000-")
+
+
+class Label(NamedTuple):
+    """All that a line says about which metric a number is."""
+
+    name: str
+    heading: str = ""  # the split that the line named before it, such as `test`
+    kind: str = ""  # the line's other words before it, such as `ema-epoch`
+
+    @property
+    def short_name(self) -> str:
+        return _SENTENCE.sub("", self.name)
+
+
+class Value(NamedTuple):
+    label: Label
+    text: str  # of the number
+    number: float
+    unit: str = ""
 
 
 class ParsedLine(NamedTuple):
-    values: list[tuple[str, float, Form]]  # each with its name
-    epoch: float | None = None
-    step: float | None = None
-    is_batch: bool = False  # whether `step` counts only within the epoch
+    values: list[Value]
+    counts: dict[str, float]  # of those of `epoch`, `step` and `fold` that it gives
+    words: str = ""  # its first ones that are neither a name nor a counter
+    progress: tuple[float, float] | None = None  # of a bar or an evaluation: done, and of how many
     is_bar: bool = False
-
-
-def without_colours(text: str) -> str:
-    return _ESCAPES.sub("", text) if "\x1b" in text or "\x08" in text else text
+    is_meter: bool = False  # whether its values are running means
+    is_last: bool = False  # whether a counter has reached its total
 
 
 def read_line(text: str) -> Iterator[ParsedLine]:
-    """Parse a printed line's step, epoch and metrics. An unfinished progress bar has no metrics."""
-    if "%|" in text and (bar := _TQDM.search(text)):
+    """Parse a printed line. A progress bar and the text after it are two."""
+    if "it" in text and (bar := _TQDM.search(text)):
         inside = bar["inside"].partition(",")[2].partition(",")[2]  # after the time and the rate
-        line = _read(f"{text[: bar.start()]} | {inside}")
-        is_full = bar["done"] == bar["total"]
-        yield line._replace(values=line.values if is_full else [], is_bar=True)
+        progress = (bool(bar["total"]) and bar["done"] == bar["total"], 1)
+        line = _read(f"{text[: bar.start()]} | bar | {inside}")
+        yield line._replace(progress=progress, is_bar=True)
         yield _read(text[bar.end() :])
-    elif bar := _KERAS.match(text):
-        if bar["done"] == bar["total"]:
-            yield _read(text[bar.end() :])._replace(is_bar=True)
+    elif bar := keras.BAR.match(text):
+        progress = (keras.is_full(bar, text), 1)
+        yield _read(f"keras | {text[bar.end() :]}")._replace(progress=progress, is_bar=True)
     else:
-        yield _read(text)
-
-
-class _LineLayout(NamedTuple):
-    """The character positions of the step, epoch and metric values in a printed line."""
-
-    counters: dict[str, tuple[slice, int]]  # by kind: the count, and what to multiply it by
-    values: list[tuple[slice, str, slice, slice]]  # the name, its split, the number, what follows
-
-
-def _read(text: str) -> ParsedLine:
-    """Parse a printed line's step, epoch and metrics, reusing the layout of similar lines."""
-    text = text.replace("\N{MINUS SIGN}", "-")
-    counters, places = _layout(text.translate(_ZEROS))
-    counts = {kind: float(text[at].replace(",", "")) * by for kind, (at, by) in counters.items()}
-    values: list[tuple[str, float, Form]] = [
-        (_name(text[name], split), *read_number(text[number], tail))
-        if (tail := text[rest])
-        else (_name(text[name], split), float(text[number]), "plain")
-        for name, split, number, rest in places
-    ]
-    is_batch = "batch" in counts and "step" not in counts
-    return ParsedLine(
-        values, counts.get("epoch"), counts.get("step", counts.get("batch")), is_batch
-    )
-
-
-@lru_cache(maxsize=1024)
-def _layout(text: str) -> _LineLayout:
-    """Return the character positions of the step, epoch and metric values in `text`."""
-    text = _NOISE.sub(lambda noise: "|" * len(noise[0]), text)
-    text = _WRAPPER.sub(lambda wrapper: " " * len(wrapper[0]), text)
-    layout = _LineLayout({}, [])
-
-    def take(counter: re.Match[str]) -> str:
-        kind = next(kind for kind in ("epoch", "step", "batch") if counter[kind])
-        scale = 1000 if counter["scale"] else 1
-        layout.counters.setdefault(kind, (slice(*counter.span("count")), scale))
-        if counter["within"]:
-            layout.counters.setdefault("batch", (slice(*counter.span("within")), 1))
-        return f" {'|' * (len(counter[0]) - 2)} "
-
-    text = _COUNTER.sub(take, text)
-    split, end = "", 0
-    for pair in _PAIR.finditer(text):
-        if splits := _SPLIT.findall(text, end, pair.end("name")):
-            split = splits[-1].lower()
-        end = pair.end()
-        name, number, rest = (slice(*pair.span(part)) for part in ("name", "number", "rest"))
-        layout.values.append((name, split, number, rest))
-    return layout
-
-
-@lru_cache(maxsize=4096)
-def _name(words: str, split: str) -> str:
-    """Return a metric's name in snake case, after its data split: `Acc`, `val` give `val_acc`."""
-    name = words.lower().replace(" ", "_").rstrip(".-")
-    return f"{split}_{name}" if split and SPLITS.isdisjoint(re.split(r"[_/.-]", name)) else name
-
-
-def read_number(digits: str, rest: str = "") -> tuple[float, Form]:
-    """Parse `digits` and a suffix such as `%` or `/100`. Return the value and its notation."""
-    rest = rest.strip()
-    if not rest or rest == "%":
-        return float(digits), "percent" if rest else "plain"
-    if _THOUSANDS.fullmatch(digits + rest):
-        return float((digits + rest).replace(",", "")), "plain"
-    total = rest.removeprefix("/").strip()
-    is_ratio = rest[0] == "/" and digits.isdecimal() and total.isdecimal()
-    if is_ratio and float(total) >= max(float(digits), 1):
-        return float(digits) / float(total), "ratio"
-    return float("nan"), "unclear"
-
-
-def read_captured(text: str) -> tuple[float, Form]:
-    """Parse text that the user's regex captured. Return the value (or NaN) and its notation."""
-    found = re.fullmatch(f"({_NUMBER})(.*)", text.strip(), re.IGNORECASE | re.DOTALL)
-    return read_number(*found.groups()) if found else (float("nan"), "unclear")
+        yield _read(mmengine.in_plain_words(text))
 
 
 def names_in(text: str) -> list[str]:
     """Return the names of the metrics in a printed line."""
-    return [name for line in read_line(text) for name, _, form in line.values if form != "unclear"]
+    labels = [
+        each.label for line in read_line(text) for each in line.values if each.unit != UNCLEAR
+    ]
+    return list(dict.fromkeys("_".join(filter(None, (x.heading, x.name))) for x in labels))
+
+
+class _Layout(NamedTuple):
+    """Where the counters and values stand in lines that differ only in their digits."""
+
+    counters: dict[str, tuple[slice, slice, int]]  # the count, its total, and a factor
+    values: list[tuple[slice, str, str, slice, slice]]  # name, heading, kind, number, what follows
+    words: str
+    is_meter: bool
+
+
+def _read(text: str) -> ParsedLine:
+    lay_out = _layout if len(text) < 1000 else _layout.__wrapped__
+    counters, places, words, is_meter = lay_out(text.translate(_ZEROS))
+    counts, progress, is_last = {}, None, False
+    for counter, (count, total, factor) in counters.items():
+        number, end = (float(text[at].replace(",", "") or "nan") for at in (count, total))
+        if counter == "progress":
+            progress = number, end
+        elif counter != "step" or (number * factor).is_integer():
+            counts[counter], is_last = number * factor, is_last or number == end
+    values = [
+        Value(label_of(text[name], heading, kind), *read_number(text[number], text[rest]))
+        for name, heading, kind, number, rest in places
+    ]
+    return ParsedLine(values, counts, words, progress, False, is_meter, is_last)
+
+
+@lru_cache(maxsize=1024)
+def _layout(text: str) -> _Layout:
+    text = _NOISE.sub(lambda noise: "|" * len(noise[0]), text)
+    text = _WRAPPER.sub(lambda wrapper: " " * len(wrapper[0]), text)
+    counters, has_batches, text = _counters(text)
+    values, heading, end, is_meter = [], "", 0, False
+    words: list[str] = []
+    for pair in _PAIR.finditer(text):
+        if splits := _SPLIT.findall(text, end, pair.end("name")):
+            heading = splits[-1].lower()
+        words += _free_words(text[end : pair.start()])
+        end = pair.end()
+        name, number, rest, mean = (
+            slice(*pair.span(at)) for at in ("name", "number", "rest", "mean")
+        )
+        kind = "-".join([*words[:3], *(each for each in counters if each != "fold")])
+        if pair["mean"] and not (pair["rest"] or "").strip().startswith("/"):
+            if has_batches:
+                is_meter, number = True, mean
+            else:
+                values.append((name, heading, f"brackets-{kind}".strip("-"), mean, slice(0)))
+        values.append((name, heading, kind, number, rest))
+    words += [] if values else _free_words(text)
+    return _Layout(counters, values, "-".join(words[:3]), is_meter)
+
+
+def _free_words(text: str) -> list[str]:
+    return [word for word in _FREE_WORD.findall(text.lower()) if word not in SPLITS]
+
+
+def _counters(text: str) -> tuple[dict[str, tuple[slice, slice, int]], bool, str]:
+    """Return where a line's counters stand, whether one counts batches, and the line without."""
+    counters: dict[str, tuple[slice, slice, int]] = {}
+    pieces, end, has_batches, has_value, is_held_out = [], 0, False, False, False
+    for found in _COUNTER.finditer(text):
+        before, end = text[end : found.start()], found.end()
+        splits = _SPLIT.findall(before)
+        is_held_out = splits[-1].lower() in HELD_OUT if splits else is_held_out
+        has_value = has_value or bool(_MEASURED.search(before))
+        count, total = ("done", "of") if found["done"] else ("count", "total")
+        where = slice(*found.span(count)), slice(*found.span(total)), 1000 if found["scale"] else 1
+        aside = (found["aside"] or "").strip().lower()
+        if found["first"]:
+            counters["epoch"] = slice(*found.span("first")), slice(0), 1
+            counters["step"] = slice(*found.span("second")), slice(0), 1
+        elif found["done"] or found["batch"]:
+            has_batches = True
+            counters.setdefault("progress" if is_held_out and not has_value else "step", where)
+        elif not (aside and has_value):  # as in `acc 0.8, best at epoch 3`
+            counters.setdefault(next(k for k in ("epoch", "step", "fold") if found[k]), where)
+        # `val acc at epoch 3: 0.9` names its number, and `best epoch 3` tells of the past.
+        stand_in = f"{aside} |" if aside in ("best", "from") else "" if aside else " |"
+        pieces += [before, stand_in.ljust(len(found[0]))]
+    return counters, has_batches, "".join([*pieces, text[end:]])
+
+
+@lru_cache(maxsize=4096)
+def label_of(words: str, heading: str = "", kind: str = "") -> Label:
+    """Return a number's label, with its name in snake case. A name may say its split itself."""
+    name = words.lower().replace(" ", "_").rstrip(".-")
+    return Label(name, heading if SPLITS.isdisjoint(re.split(r"[_/.-]", name)) else "", kind)
+
+
+def read_number(digits: str, rest: str = "") -> tuple[str, float, str]:
+    """Parse `digits` and a suffix such as `%`, `ms` or `/100`. Return the text, value and unit."""
+    digits, rest = digits.replace("\N{MINUS SIGN}", "-"), rest.strip()
+    if not rest or rest in _UNITS:
+        return digits, float(digits), rest
+    if _THOUSANDS.fullmatch(digits + rest):
+        return digits + rest, float((digits + rest).replace(",", "")), ""
+    total = rest.removeprefix("/").strip()
+    is_ratio = rest[0] == "/" and digits.isdecimal() and total.isdecimal()
+    if is_ratio and float(total) >= max(float(digits), 1):
+        return "", float(digits) / float(total), RATIO
+    return "", float("nan"), UNCLEAR
+
+
+def read_cell(text: str) -> tuple[str, float, str]:
+    """Parse text that holds just a number, such as a table's cell or a pattern's group."""
+    found = re.fullmatch(f"({NUMBER})(.*)", text.strip(), re.IGNORECASE | re.DOTALL)
+    return read_number(*found.groups()) if found else ("", float("nan"), UNCLEAR)

@@ -8,29 +8,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from ablate.errors import InputError, naming
-from ablate.logs.axis import as_curve
-from ablate.logs.curves import (
-    COUNTERS,
-    EPOCHS,
-    STEPS,
-    Curve,
-    FoundRun,
-    MetricNotFound,
-    Wanted,
-    find_name,
-    first_of,
-    fold,
-    listed,
-)
-from ablate.logs.formats import CurveSearch, format_of
+from ablate.logs.choice import curve_of
+from ablate.logs.columns import read_columns, widened
+from ablate.logs.curves import Curve, Ending, FoundRun, MetricNotFound, Question, Wanted
+from ablate.logs.formats import amended, format_of, read_run
+from ablate.logs.names import COUNTERS, EPOCHS, STEPS, first_of, fold, listed
 from ablate.logs.paths import FIELDS, PathMatch, Query, files_under, find_matches, joined
 from ablate.logs.printed import LinePattern
-from ablate.logs.tables import TableSource, read_columns, widened
+from ablate.logs.tables import TableSource
 from ablate.logs.text_table import TextTable
 
 _USUAL_COLUMNS = {"variant": ["variant"], "task": ["task", "dataset"], "seed": ["seed"]}
 _EXPORT = "a W&B export"
-_FIX = "Name one run's log in the pattern, as in logs/{variant}/seed{seed}/metrics.csv."
+_FIX = "If they are different runs, tell them apart in source=, as in logs/{variant}/seed{seed}."
 
 
 def read_runs(sources: Sequence[str], query: Query) -> Iterator[FoundRun]:
@@ -60,7 +50,7 @@ def _runs_of(match: PathMatch, query: Query, *, is_literal: bool) -> Iterator[Fo
     curve: Curve | InputError
     try:
         with naming(path):
-            table, writer = _as_table(path, query)
+            table, writer, ending = _as_table(path, query)
     except InputError as error:
         if not variant:
             raise
@@ -77,10 +67,11 @@ def _runs_of(match: PathMatch, query: Query, *, is_literal: bool) -> Iterator[Fo
         raise InputError(f"Nothing says which variant {path} is. Put {{variant}} in the pattern.")
     try:
         if table:
-            with naming(path):
-                curve = _curve_of(table, path, query.wanted(task), writer)
+            curve = _curve_of(table, path, query.wanted(task), writer, ending)
         else:
             curve = _search(match, query)
+    except Question as error:
+        raise Question(f"{path}: {error}\n{_FIX}" if path.is_dir() else str(error)) from None
     except MetricNotFound as error:
         curve = MetricNotFound(str(error), error.found)
     except InputError as error:
@@ -95,19 +86,19 @@ def _search(match: PathMatch, query: Query) -> Curve:
     wanted = query.wanted(fields.get("task", ""), is_named=not any(p.is_dir() for p in paths))
     with naming(paths[0]):
         files = [file for path in paths for file in files_under(path)]
-    return CurveSearch(wanted, Path(), _FIX).curve_of(files)
+    return read_run(files, wanted, Path())
 
 
-def _as_table(path: Path, query: Query) -> tuple[TextTable | None, str]:
-    """Return the file's table and the name of its format, or None if it is no table."""
+def _as_table(path: Path, query: Query) -> tuple[TextTable | None, str, Ending]:
+    """Return the file's table (None if it is none), its format's name and its run's end."""
     wanted = query.wanted("")
     try:
         kind = format_of(path, wanted) if path.is_file() else None
         if kind is None or not issubclass(kind, TableSource):
-            return None, ""
+            return None, "", ""
         source = kind([path], wanted)
         source.poll(is_finished=True)
-        return source.table([wanted.metric, *query.columns.values(), *FIELDS])
+        return *source.table([wanted.metric, *query.columns.values(), *FIELDS]), source.ending
     except OSError as error:
         raise InputError(f"{error.strerror}.") from None
 
@@ -119,13 +110,21 @@ def _holds_many(table: TextTable, known: Mapping[str, str], query: Query) -> boo
     return "variant" not in known and not has_steps and len(table.rows) > 1
 
 
-def _curve_of(table: TextTable, path: Path, wanted: Wanted, writer: str) -> Curve | MetricNotFound:
-    log = read_columns(table, path, wanted, writer)
-    if (name := find_name(wanted.metric, log.series) if wanted.metric else None) is None:
-        if any(map(wanted.is_scored, table.columns)):
-            return MetricNotFound(f"It has no value of {wanted.metric}.")
-        return MetricNotFound.among(wanted.metric, {str(path): log.unread})
-    return as_curve(log, name, wanted.metric, f"{path}, as {log.writer}")
+def _curve_of(
+    table: TextTable, path: Path, wanted: Wanted, writer: str, ending: Ending = ""
+) -> Curve | MetricNotFound:
+    with naming(path):
+        log = read_columns(table, path, wanted, writer)
+    log.place, log.ending = str(path), ending or log.ending
+    try:
+        return curve_of(amended([log]), wanted)
+    except Question:
+        raise
+    except MetricNotFound as error:
+        is_empty = any(map(wanted.is_scored, table.columns)) and not wanted.take
+        return MetricNotFound(
+            f"It has no value of {wanted.metric}." if is_empty else str(error), error.found
+        )
 
 
 def _runs_in(
@@ -138,6 +137,7 @@ def _runs_in(
     step = query.columns.get("step")
     counter = table.column(step, "columns.step") if step else first_of([*STEPS, *EPOCHS], rest)
     are_scores = counter is None or len(set(table.columns[counter])) == 1
+    has_folds = first_of(["fold"], rest) is not None
     if "variant" not in {*keys, *known}:
         wanted = query.wanted(known.get("task", ""))
         if not wanted.metric:
@@ -152,7 +152,7 @@ def _runs_in(
         scored = [name for name in rest if wanted.is_scored(name)]
         given = [at for at in places if any(rest[name][at].strip() for name in scored)]
         parts, notices = [places], list(table.notices)
-        if are_scores and len(given) > 1:
+        if are_scores and len(given) > 1 and not (has_folds and "seed" in fields):
             if "seed" in fields:
                 raise InputError(
                     f"rows {table.rows[given[0]]} and {table.rows[given[1]]} are both "

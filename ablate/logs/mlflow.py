@@ -2,22 +2,15 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ablate.errors import InputError, suggest
-from ablate.logs.axis import as_curve
-from ablate.logs.curves import (
-    Curve,
-    CurveSource,
-    FoundRun,
-    Log,
-    MetricNotFound,
-    Points,
-    Wanted,
-    find_name,
-    listed,
-)
+from ablate.logs.choice import curve_of
+from ablate.logs.curves import Curve, CurveSource, FoundRun, Log, Points, Question, Series, Wanted
+from ablate.logs.libraries.trackers import ending_of
+from ablate.logs.names import listed
 from ablate.logs.paths import FIELDS, Query, is_template, joined
 from ablate.runs.mlflow.location import Location, reading, sqlite_uri
 
@@ -66,15 +59,16 @@ class MlflowSource(CurveSource):
         return sum(len(points) for each in self._histories.values() for points in each.values())
 
     def logs(self) -> list[Log]:
+        """Return one log, in which the database's runs are told apart as folds are."""
         is_alone = len(self._histories) == 1
-        return [
-            Log(_DATABASE if is_alone else f"{_DATABASE} (run {run:.8})", self.files, _series(each))
-            for run, each in self._histories.items()
-        ]
+        runs = enumerate(self._histories.values(), start=1)
+        series = [each for at, run in runs for each in _series(run, "" if is_alone else f"run{at}")]
+        return [Log(_DATABASE, self.files, series)]
 
 
-def _series(history: "History") -> dict[str, Points]:
-    return {key: Points.of(*zip(*points, strict=True)) for key, points in history.items()}
+def _series(history: "History", kind: str = "") -> list[Series]:
+    points = {key: Points.of(*zip(*each, strict=True)) for key, each in history.items()}
+    return [Series(key, each, kind=kind) for key, each in points.items()]
 
 
 def read_experiment(name: str | None, results_dir: Path, query: Query) -> Iterator[FoundRun]:
@@ -175,12 +169,11 @@ def _curve(
     store: "MlflowStore", run: "MlflowRun", place: str, origin: str, query: Query, task: str
 ) -> Curve | InputError:
     wanted = query.wanted(task)
-    if wanted.metric and run.status != "FINISHED":
-        return InputError(f"MLflow has {place} as {run.status}.")
-    if (name := find_name(wanted.metric, run.metrics) if wanted.metric else None) is None:
-        return MetricNotFound.among(wanted.metric, {place: run.metrics})
     series = _series(store.history(run.id, list(filter(wanted.keeps, run.metrics))))
+    log = Log("MLflow runs", [], series, [], run.metrics, ending_of(run.status), place)
     try:
-        return as_curve(Log("", [], series), name, wanted.metric, f"{origin}, as MLflow runs")
+        return replace(curve_of([log], wanted), origin=f"{origin}, as {log.writer}")
+    except Question:
+        raise
     except InputError as error:
-        return InputError(f"{place}: {error}")
+        return error

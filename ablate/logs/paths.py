@@ -181,7 +181,10 @@ class Query:
 
     def wanted(self, task: str, *, is_named: bool = True) -> Wanted:
         step, others = self.columns.get("step"), (*LOSSES, *self.others)
-        return Wanted(self.metric_of(task), others, step, self.pattern, is_named, is_named)
+        answers = self.take, self.folds, self.needed, self.needs_curve
+        return Wanted(
+            self.metric_of(task), others, step, self.pattern, is_named, is_named, *answers
+        )
 
     def split_name(self, run: str) -> dict[str, str]:
         """Split a run's name such as `full_seed3` into its variant and seed."""

@@ -1,245 +1,255 @@
 """Reading metrics from the lines that a script prints, as they come or from a text file."""
 
-import codecs
-import io
 import math
 import re
 from array import array
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
 from ablate.errors import InputError
+from ablate.logs.boxes import Boxes
 from ablate.logs.curves import (
     HEAD_BYTES,
     LAST_LINE_CUT,
     MIB,
+    PRINTED,
     CurveSource,
+    Ending,
     Log,
     Points,
+    Series,
     Wanted,
-    find_name,
-    fold,
-    listed,
-    repeats,
 )
+from ablate.logs.libraries import lightning, meters, speedrun
 from ablate.logs.lines import (
     HAS_NUMBER,
-    Form,
+    RATIO,
+    UNCLEAR,
+    Label,
     ParsedLine,
-    read_captured,
+    Value,
+    read_cell,
     read_line,
-    without_colours,
 )
+from ablate.logs.stream import Lines, without_colours
 
-PRINTED = "printed lines"
 MAX_PRINTED_VALUES = 2_000_000  # 64 MB
 MAX_PRINTED_NAMES = 10_000
-MAX_LINE = 10_000  # characters
+_KEPT_TEXTS = 5_000  # of each series' latest lines, where they are in no file
 _HALF_A_NUMBER = re.compile(r"(?<![\d.])\d+\.$|\de[-+]?$")
+_STOPPED = re.compile(
+    r"\b(?:early stop(?:ping|ped)?|stop(?:ping|ped) early)(?:\W*$|\W+(?:at|after|on|triggered)\b)",
+    re.IGNORECASE,
+)
+_CRASHED = re.compile(r"Traceback \(most recent|CANCELLED AT|\bKilled\b|Segmentation fault")
+_TOO_MANY = (
+    f"over {MAX_PRINTED_VALUES:,} values are printed, and this metric is among the most frequent. "
+    "Print it less often, or log it to a file."
+)
 _FIX = "Give a pattern for the lines to read."
-
-# Where a value stood: in a line with a step, in another line, or in a progress bar.
-Place = Literal["step", "line", "bar"]
-UNNAMED = ""  # the name of an unnamed group's values, which are the scored metric's
 _EXAMPLE = r"epoch (?P<epoch>\d+).*acc (?P<accuracy>\S+)"
 
 
 @dataclass
 class _Printed:
-    """One metric's values from one kind of line: plain, with a step, or a progress bar."""
+    """The values that were printed under one label."""
 
-    numbers: "array[float]" = field(default_factory=lambda: array("d"))  # value, step, epoch ...
-    forms: set[Form] = field(default_factory=set)
-    unclear: str = ""  # the first line in which it could not be read
-    is_counted: bool = False  # whether a line gave it a counter of its own
+    numbers: "array[float]" = field(default_factory=lambda: array("d"))  # as `Points`, in turn
+    unfinished: tuple[float, ...] = ()  # its latest point in a bar or an evaluation on its way
+    counters: frozenset[str] = frozenset()  # those that its own lines have
+    units: set[str] = field(default_factory=set)
+    decimals: int = 99
+    last_cell: str = ""
+    is_bar: bool = False
+    has_final: bool = False
+    fault: str = ""
+    texts: dict[int, str] = field(default_factory=dict)
 
-    def points(self) -> Points:
-        return Points(*np.array(self.numbers).reshape(-1, 3).T)
+    def note(self, value: Value, line: int, text: str) -> None:
+        """Keep how a value was written: its unit, its digits, and its line's `text` if given."""
+        self.units.add(value.unit)
+        self.last_cell = value.text
+        if value.unit == UNCLEAR:
+            self.fault = (
+                self.fault or f"{value.label.name} is not a plain number in line {line}. {_FIX}"
+            )
+        elif value.text and "e" not in value.text:
+            self.decimals = min(self.decimals, len(value.text.partition(".")[2]))
+        if text:
+            self.texts[line] = text[-2000:]
+            if len(self.texts) > 2 * _KEPT_TEXTS:
+                self.texts = dict(list(self.texts.items())[-_KEPT_TEXTS:])
+
+    def series(self, label: Label) -> Series:
+        points = Points(*np.array(self.numbers or self.unfinished).reshape(-1, 4).T.copy())
+        series = Series(label.name, _placed(points, self.counters), label.heading, label.kind)
+        series.short_name, series.texts = label.short_name, self.texts
+        series.decimals, series.unit, series.fault = self.decimals, max(self.units), self.fault
+        if len(self.units) > 1 and not self.fault:
+            units = " and in ".join(sorted(unit or "no unit" for unit in self.units))
+            series.fault = f"{label.name} is printed in {units}. {_FIX}"
+        if "bar" in label.kind.split("-"):
+            series.role = "bar"
+        if not self.has_final and not self.is_bar and not series.fault:
+            series.fault = f"{series.full_name} is printed only before the end of an evaluation."
+            series.role = "aside"
+        if self.is_bar and series.role:
+            series.notices.append(f"{label.name} is read from a progress bar, as it last stood.")
+            series.role = "bar" if self.numbers else "summary"
+        if series.unit == RATIO:
+            series.notices.append(f"{label.name} is a count over a total, read as a fraction.")
+        return series
+
+
+def _placed(points: Points, own: frozenset[str]) -> Points:
+    """Keep, of the counters that were printed before these values, those that count them."""
+    if "step" in own or not len(points.values):
+        return points
+    has_epochs = np.isfinite(points.epochs[-1])
+    counts = points.epochs if has_epochs else points.steps
+    moved = int((counts != counts[0]).argmax())
+    if not own and counts[moved] < counts[0]:  # A setting such as `epoch=100` began the count.
+        points = points.where(slice(moved, None))
+    within = np.diff(points.steps)[np.diff(points.epochs) == 0]
+    if has_epochs and not ((within > 0).any() and (within >= 0).all()):
+        return points._replace(steps=np.full(len(points.steps), np.nan))
+    return points
 
 
 class PrintedLines:
     """Collects the metrics, such as `loss: 0.3`, in the lines that a script prints.
 
-    It keeps at most `MAX_PRINTED_VALUES`. Past that, it gives up the metric that has the most.
+    Past `MAX_PRINTED_VALUES`, it gives up the metric that has the most. Past `MAX_PRINTED_NAMES`,
+    it forgets the earlier names that came just once.
     """
 
-    def __init__(self, pattern: str | None = None) -> None:
-        self.pattern = pattern
-        self.step: int | None = None  # the latest epoch, or the latest step if there are none
+    def __init__(self, pattern: str | None = None, *, keeps_texts: bool = True) -> None:
+        self.pattern, self.line = pattern, 0
         self._read = read_line if pattern is None else LinePattern(pattern).read
-        self._series: dict[str, dict[Place, _Printed]] = defaultdict(dict)
-        self._open: dict[tuple[str, Place], _Printed] = {}  # the same, in one lookup
-        self._given_up: set[tuple[str, Place]] = set()
-        self._epoch = self._step = math.nan
-        self._follows_heading = self._has_too_many_names = False
-        self._count = 0
+        self._keeps_texts, self._boxes, self._listing = keeps_texts, Boxes(), speedrun.Listing()
+        self._forget()
+
+    def _forget(self) -> None:
+        self._printed: dict[tuple[Label, float], _Printed] = {}  # by label and fold
+        self._counts = {"epoch": math.nan, "step": math.nan, "fold": -1.0}  # as last printed
+        self._movers: set[str] = {""}  # the words of lines that have moved a count on
+        self._batches, self._size = meters.Batches(), 0
+        self._interrupted = 0  # the last line that drew a bar within another
+        self._ending: Ending = ""
+        self._is_at_end = False
+
+    @property
+    def step(self) -> int | None:
+        """The latest epoch, or the latest step if there are none."""
+        counts = (self._counts["epoch"], self._counts["step"])
+        return next((int(count) for count in counts if math.isfinite(count)), None)
 
     def feed(self, text: str) -> None:
         """Read the numbers in one or more whole lines."""
-        if not HAS_NUMBER.search(text):
+        for row in without_colours(text).removesuffix("\n").split("\n") if text else ():
+            self.line += 1
+            if self._listing.ends_at(row):
+                self._forget()
+            for state in row.split("\r"):
+                self._take(state)
+
+    def end(self) -> None:
+        """Say that no more is printed, so that a table without a closing line is read too."""
+        self._take("")
+
+    def _take(self, text: str) -> None:
+        lines = None if self.pattern else self._boxes.take(text, self.line)
+        if lines is None:
+            lines = self._boxes.close()
+            if HAS_NUMBER.search(text):
+                lines += [(each, self.line, text) for each in self._read(text)]
+        if lightning.VALIDATION_BAR in text:
+            self._interrupted = self.line
+        for line, number, row in lines:
+            self._count(line)
+            is_final = self._is_final(line)
+            for value in line.values:
+                key = value.label, self._counts["fold"]
+                printed = self._printed.get(key) or self._start(key, line)
+                printed.note(value, number, row if self._keeps_texts else "")
+                self._add(printed, value.number, line, number, is_final)
+        if "arly" in text and _STOPPED.search(text):
+            self._ending = "finished"
+        elif not self._is_at_end and not self._ending and _CRASHED.search(text):
+            self._ending = "crashed"
+
+    def _is_final(self, line: ParsedLine) -> bool:
+        """Return whether a line is other than of a bar or an evaluation on its way."""
+        if line.progress is None:
+            return True
+        return bool(line.progress[0]) if line.is_bar else self._batches.is_last(*line.progress)
+
+    def _count(self, line: ParsedLine) -> None:
+        """Move the counts on. Only the lines that have done so may also set them back."""
+        if not line.counts or line.words.startswith("from") or "best" in line.words:
             return
-        for row in without_colours(text).splitlines():
-            if len(row) <= MAX_LINE and HAS_NUMBER.search(row):
-                for line in self._read(row):
-                    self._add(line, row)
+        for counter, count in line.counts.items():
+            if not count <= self._counts[counter]:
+                self._movers.add(line.words if len(self._movers) < 100 else "")
+                self._ending, self._is_at_end = "", line.is_last
+            if count <= 1 or line.words in self._movers:
+                self._counts[counter] = count
 
-    def _add(self, line: ParsedLine, text: str) -> None:
-        if line.epoch is not None:
-            self._epoch = line.epoch
-        if line.step is not None and not line.is_batch:
-            self._step = line.step
-        if has_counter := line.epoch is not None or line.step is not None:
-            latest = self._step if math.isnan(self._epoch) else self._epoch
-            self.step = int(latest) if math.isfinite(latest) else self.step
-        place: Place = "bar" if line.is_bar else "line" if line.step is None else "step"
-        step = self._step if line.step is None else line.step
-        is_counted = has_counter or self._follows_heading
-        for name, number, form in line.values:
-            if (series := self._open.get((name, place)) or self._start(name, place)) is not None:
-                series.numbers.extend((number, step, self._epoch))
-                series.forms.add(form)
-                series.is_counted |= is_counted
-                if form == "unclear":
-                    series.unclear = series.unclear or text.strip()[:100]
-                self._count += 1
-        if has_counter or line.values:
-            self._follows_heading = not line.values
-        if self._count > MAX_PRINTED_VALUES:
-            self._give_up_longest()
+    def _start(self, key: tuple[Label, float], line: ParsedLine) -> _Printed:
+        if len(self._printed) >= MAX_PRINTED_NAMES:
+            by_size = sorted(self._printed.items(), key=lambda entry: len(entry[1].numbers))
+            self._printed = dict(by_size[MAX_PRINTED_NAMES // 2 :])
+        self._printed[key] = _Printed(counters=frozenset(line.counts), is_bar=line.is_bar)
+        return self._printed[key]
 
-    def _start(self, name: str, place: Place) -> _Printed | None:
-        if name not in self._series and len(self._series) >= MAX_PRINTED_NAMES:
-            self._has_too_many_names = True
-        elif (name, place) not in self._given_up:
-            self._series[name][place] = self._open[name, place] = _Printed()
-        return self._open.get((name, place))
-
-    def _give_up_longest(self) -> None:
-        name, place = max(self._open, key=lambda key: len(self._open[key].numbers))
-        del self._open[name, place]
-        self._count -= len(self._series[name].pop(place).numbers) // 3
-        self._given_up.add((name, place))
-
-    def log(self, metric: str) -> Log:
-        """Return the metrics read so far as a `Log`; only their names if `metric` is absent."""
-        names = sorted(filter(None, self._series), key=self._likelihood, reverse=True)
-        notices: list[str] = []
-        if not metric or (name := self._name_of(metric, notices)) is None:
-            return Log(PRINTED, [], {}, unread=names)
-        series = {metric: self._points(name, metric, notices)}
-        for other in names:
-            if other not in (name, metric) and (self._is_in_training(other) or self.step is None):
-                with suppress(InputError):
-                    series[other] = self._points(other, other, [])
-        return Log(PRINTED, [], series, notices)
-
-    def _likelihood(self, name: str) -> tuple[bool, bool]:
-        """Return a sort key that ranks likely metrics above settings and timings."""
-        is_clear = not any(series.unclear for series in self._series[name].values())
-        return is_clear, self._is_in_training(name)
-
-    def _is_in_training(self, name: str) -> bool:
-        counters = (each.numbers[-2:] for each in self._series[name].values())
-        return any(math.isfinite(count) for pair in counters for count in pair)
-
-    def _name_of(self, metric: str, notices: list[str]) -> str | None:
-        if UNNAMED in self._series and metric not in self._series:
-            return UNNAMED
-        if (name := find_name(metric, self._series)) is not None:
-            return name
-        if self._has_too_many_names:
-            raise InputError(f"numbers have over {MAX_PRINTED_NAMES:,} different names. {_FIX}")
-        # Where a name begins in a sentence is anyone's guess.
-        longer = [
-            name
-            for name in self._series
-            if any(fold(name.split("_", cut)[-1]) == fold(metric) for cut in range(1, 7))
-        ]
-        if len(longer) > 1:
-            raise InputError(f"{metric} may mean any of {listed(longer)}. Name one of them.")
-        notices += [f"{name} is taken as {metric}." for name in longer]
-        return longer[0] if longer else None
-
-    def _points(self, name: str, metric: str, notices: list[str]) -> Points:
-        places = self._series[name]
-        line = places.get("line")
-        has_summaries = line is not None and len(np.unique(line.points().epochs)) > 1
-        if not has_summaries and any(name == lost for lost, _ in self._given_up):
-            raise InputError(
-                f"they hold over {MAX_PRINTED_VALUES:,} values, and {metric} is among the most "
-                "frequent. Print it less often, or log it to a file."
+    def _add(
+        self, printed: _Printed, value: float, line: ParsedLine, at: int, is_final: bool
+    ) -> None:
+        step, epoch = (line.counts.get(each, self._counts[each]) for each in ("step", "epoch"))
+        numbers = printed.numbers
+        printed.has_final |= is_final
+        if printed.fault or (not is_final and (line.is_bar or line.is_meter)):
+            printed.unfinished = value, step, epoch, at
+            return
+        if line.is_bar and numbers and not numbers[-2] < epoch and not numbers[-3] < step:
+            is_redrawn = numbers[-1] == at or (
+                numbers[-2] == epoch and numbers[-1] <= self._interrupted
             )
-        place = self._place_of(places, metric, notices)
-        series = places[place]
-        if series.unclear:
-            raise InputError(f"{metric} is not a plain number in {series.unclear!r}. {_FIX}")
-        if len(series.forms) > 1:
-            raise InputError(
-                f"{metric} is printed as {' and as '.join(sorted(series.forms))}. {_FIX}"
+            del numbers[len(numbers) - 4 * is_redrawn :]
+        numbers.extend((value, step, epoch, at))
+        self._size += 1
+        if self._size > MAX_PRINTED_VALUES:
+            longest = max(self._printed.values(), key=lambda each: len(each.numbers))
+            longest.numbers, longest.fault = array("d"), _TOO_MANY
+            self._size = sum(len(each.numbers) for each in self._printed.values()) // 4
+
+    def log(self, metric: str, last_line: str = "") -> Log:
+        """Return what was printed so far. `metric` names a pattern's unnamed group.
+
+        `last_line` is one that the text ends in, without a line break.
+        """
+        found, folds = [], {number for _, number in self._printed} - {-1}
+        for (label, number), printed in self._printed.items():
+            kind = f"fold{number:.0f}-" * (len(folds) > 1 and number >= 0) + label.kind
+            found.append(
+                printed.series(label._replace(name=label.name or metric, kind=kind.strip("-")))
             )
-        if "ratio" in series.forms:
-            notices.append(f"{metric} is printed as a count over a total, and read as a fraction.")
-        points = _since_the_count_began(series.points(), metric, notices)
-        if place == "step":
-            return points
-        if place == "bar":
-            notices.append(f"{metric} is read from a progress bar, as it stood when full.")
-            epochs = np.nan_to_num(points.epochs, nan=-1)
-            points = points.where(np.append(np.diff(epochs) != 0, True))
-        if len(points.values) == 1 and not series.is_counted:
-            return Points.of(points.values)
-        return _under_headings(points, metric)
-
-    @staticmethod
-    def _place_of(places: dict[Place, _Printed], metric: str, notices: list[str]) -> Place:
-        """Return which kind of line to read a metric from, if it is printed in several."""
-        if "step" not in places or "line" not in places:
-            return next(place for place in ("line", "step", "bar") if place in places)
-        stepped, plain = places["step"].points(), places["line"].points()
-        is_echo = np.isin(plain.values, stepped.values).all()  # as in "loss 0.3 is the best so far"
-        if is_echo and len(plain.values) == 1:
-            return "step"
-        epochs = [len(np.unique(each.epochs[each.epochs >= 0])) for each in (plain, stepped)]
-        if epochs[0] > 1 or epochs == [1, 1]:
-            notices.append(f"{metric} is printed for batches and for epochs. The epochs' is used.")
-            return "line"
-        if is_echo:
-            return "step"
-        raise InputError(f"{metric} is printed both with a step and without one. {_FIX}")
+            if printed.numbers[-1:] == array("d", [self.line]) and last_line.endswith(
+                printed.last_cell
+            ):
+                found[-1].last_cell = printed.last_cell if last_line else ""
+        # Settings come before the count begins. They are listed last, and not kept with the curve.
+        found.sort(key=lambda each: (bool(each.fault), not _is_counted(each)))
+        kept = [s for s in found if _is_counted(s) or self.step is None or s.is_called(metric)]
+        unread = [each.full_name for each in found]
+        return Log(PRINTED, [], kept, [], unread, self._ending, PRINTED)
 
 
-def _since_the_count_began(points: Points, metric: str, notices: list[str]) -> Points:
-    """Drop a metric's early values if a printed setting like `epoch=100` gave their epoch."""
-    counts = points.epochs if np.isfinite(points.epochs).any() else points.steps
-    first = int(np.isfinite(counts).argmax())
-    moved = first + int((counts[first:] != counts[first]).argmax())
-    if not counts[moved] < counts[first]:
-        return points
-    notices.append(f"Values of {metric} from before the count began are left out.")
-    return points.where(np.arange(moved, len(counts)))
-
-
-def _under_headings(points: Points, metric: str) -> Points:
-    """Index values by the epoch or step last printed before them. Raise if two values clash."""
-    values, steps, epochs = points
-    is_second = repeats(epochs) & ~repeats(values)  # another value in the same epoch
-    if np.isfinite(epochs).any() and not is_second.any():
-        return Points.of(values, None, epochs)
-    is_counted = np.isfinite(epochs[1:]) | np.isfinite(steps[1:])
-    if (clash := is_second & repeats(steps) & is_counted).any():
-        at = int(clash.argmax())
-        where = f"step {steps[at]:g}" if math.isnan(epochs[at]) else f"epoch {epochs[at]:g}"
-        raise InputError(
-            f"{metric} is printed more than once at {where}, as {values[at]:g} and "
-            f"{values[at + 1]:g}. {_FIX}"
-        )
-    return points
+def _is_counted(series: Series) -> bool:
+    return bool(np.isfinite(series.points.steps).any() or np.isfinite(series.points.epochs).any())
 
 
 class LinePattern:
@@ -256,25 +266,28 @@ class LinePattern:
         unnamed = sorted({*range(1, self._regex.groups + 1)} - {*groups.values()})
         self._counters = {name: groups.pop(name) for name in ("epoch", "step") if name in groups}
         if len(unnamed) == 1:
-            groups[UNNAMED] = unnamed[0]
+            groups[""] = unnamed[0]
         if not groups:
             count = f"{len(unnamed)} unnamed groups" if unnamed else "no group for a metric"
             raise InputError(f"The pattern has {count}. Name each, as in {_EXAMPLE}")
         self._metrics = groups
 
     def read(self, text: str) -> Iterator[ParsedLine]:
+        """Parse a line's matches. A pattern without counters takes those that the lines have."""
+        if not self._counters:
+            yield from (line._replace(values=[]) for line in read_line(text))
         for found in self._regex.finditer(text):
             values = [
-                (name, *read_captured(found[group]))
+                Value(Label(name), *read_cell(found[group]))
                 for name, group in self._metrics.items()
                 if found[group]
             ]
-            counts = {
-                name: read_captured(found[group].replace(",", ""))[0]
+            counts: dict[str, float] = {
+                name: read_cell(found[group].replace(",", ""))[1]
                 for name, group in self._counters.items()
                 if found[group]
             }
-            yield ParsedLine(values, counts.get("epoch"), counts.get("step"))
+            yield ParsedLine(values, counts)
 
 
 class TextSource(CurveSource):
@@ -285,38 +298,39 @@ class TextSource(CurveSource):
 
     def __init__(self, files: Sequence[Path], wanted: Wanted) -> None:
         super().__init__(files, wanted)
-        self._lines = PrintedLines(wanted.pattern)
-        utf8 = codecs.getincrementaldecoder("utf-8-sig")("replace")
-        self._decoder = io.IncrementalNewlineDecoder(utf8, translate=True)
-        self._offset, self._unfinished, self._is_cut_off = 0, "", False
+        self._printed, self._lines = PrintedLines(wanted.pattern, keeps_texts=False), Lines()
+        self._offset, self._last_line = 0, ""
 
     @classmethod
     def fits(cls, head: str, wanted: Wanted) -> bool:
         return True
 
+    @classmethod
+    def may_be_log(cls, head: str, wanted: Wanted) -> bool:
+        return bool(wanted.pattern or re.search(r"epoch|step|iter|loss", head, re.IGNORECASE))
+
     def _read_new(self, path: Path, is_finished: bool) -> bool:
-        has_new = False
+        before, earlier = self._printed.line, self.wanted.earlier_bytes(path)
         with path.open("rb") as file:
             file.seek(self._offset)
+            while file.tell() < earlier:
+                block = file.read(min(HEAD_BYTES, earlier - file.tell()))
+                self._printed.line += block.count(b"\n")
             while block := file.read(HEAD_BYTES):
-                has_new |= self._take(self._decoder.decode(block))
+                self._printed.feed(self._lines.take(block).decode("utf-8-sig", "replace"))
             self._offset = file.tell()
+        if is_finished and (rest := self._lines.take(b"").decode("utf-8-sig", "replace")):
+            self._last_line = rest.removesuffix("\n")
+            self._printed.feed("" if self._is_cut_off() else rest)
         if is_finished:
-            has_new |= self._take(self._decoder.decode(b"", final=True))
-            self._is_cut_off = bool(_HALF_A_NUMBER.search(self._unfinished))
-            if self._unfinished and not self._is_cut_off:
-                has_new |= self._take("\n")
-        return has_new
+            self._printed.end()
+        return self._printed.line > before
 
-    def _take(self, text: str) -> bool:
-        """Parse a new chunk of the file, buffering a partial line. Return whether a line ended."""
-        whole, newline, rest = (self._unfinished + text).rpartition("\n")
-        self._unfinished = rest[: MAX_LINE + 1]  # still too long to be read
-        self._lines.feed(whole)
-        return bool(newline)
+    def _is_cut_off(self) -> bool:
+        return not self.wanted.has_ended and bool(_HALF_A_NUMBER.search(self._last_line))
 
     def logs(self) -> list[Log]:
-        log = self._lines.log(self.wanted.metric)
-        log.notices += [LAST_LINE_CUT] * self._is_cut_off
+        log = self._printed.log(self.wanted.metric, self._last_line)
+        log.notices += [LAST_LINE_CUT] * self._is_cut_off()
         log.files = self.files
         return [log]

@@ -6,6 +6,7 @@ _LONGEST_LINE = 2**18  # bytes. A longer one is broken in two, and nothing is lo
 _BAR = re.compile(rb"%\||\d\[[=>.]+\]| \[[=>.]+\]|\xe2\x94\x81|it/s|s/it")
 _FULL = re.compile(rb"(?<![\d.])(\d+)/\1(?![\d.])")
 _VALUE = re.compile(rb"[a-zA-Z]\w*['\"]?(?:[:=] ?| )['\"]?-?(?:\d*\.\d|\d+e|nan|inf)")
+_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x08")
 
 
 class Lines:
@@ -44,3 +45,7 @@ class Lines:
 
 def _is_kept(state: bytes) -> bool:
     return bool(_FULL.search(state) if _BAR.search(state) else _VALUE.search(state))
+
+
+def without_colours(text: str) -> str:
+    return _ESCAPES.sub("", text) if "\x1b" in text or "\x08" in text else text

@@ -1,4 +1,4 @@
-"""The sources for logs that are tables, in CSV or JSON, and which columns hold their metrics."""
+"""The sources for logs that are tables, in CSV or JSON."""
 
 import io
 import json
@@ -11,29 +11,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-import numpy as np
-
 from ablate.errors import InputError
-from ablate.logs.curves import (
-    COUNTERS,
-    EPOCHS,
-    LAST_LINE_CUT,
-    SPLITS,
-    STEPS,
-    CurveSource,
-    Log,
-    Points,
-    Wanted,
-    first_of,
-    fold,
-)
+from ablate.logs.columns import NAME_COLUMNS, SPLIT_COLUMNS, read_columns, writer_of
+from ablate.logs.curves import HEAD_BYTES, LAST_LINE_CUT, CurveSource, Ending, Log, Wanted
 from ablate.logs.delimited import find_header, read_table
-from ablate.logs.text_table import BLANKS, TextTable
+from ablate.logs.libraries import hugging_face, keras, mmengine, trackers
+from ablate.logs.names import COUNTERS, first_of, fold
+from ablate.logs.text_table import TextTable
 
-RUN_COLUMNS = ("variant", "seed", "fold", "run", "runid", "trial")
-NAME_COLUMNS = ("metric", "tag", "key", "name")  # beside `value`, in a long table
-SPLIT_COLUMNS = ("split", "phase", "mode", "stage", "subset", "set")
-TRAINER_STATE = "Hugging Face's trainer state"
 MAX_DEPTH = 4  # of the objects whose numbers count as metrics
 MAX_CELLS = 50_000_000
 
@@ -43,6 +28,7 @@ class TableSource(CurveSource):
 
     _content = b""  # the file's whole records
     _is_finished = False
+    ending: Ending = ""  # what the file says of its run's end, once it is parsed
 
     @abstractmethod
     def table(self, known: Collection[str] = ()) -> tuple[TextTable, str]:
@@ -55,8 +41,14 @@ class TableSource(CurveSource):
         """Return the content without a last record that is still being written."""
         return content[: content.rfind(b"\n") + 1]
 
+    def _emptied(self, earlier: bytes, added: bytes) -> bytes:
+        """Return what stands in for another run's rows, so that ours keep their line numbers."""
+        return b"\n" * earlier.count(b"\n")
+
     def _read_new(self, path: Path, is_finished: bool) -> bool:
         content, before = path.read_bytes(), self._content
+        if size := self.wanted.earlier_bytes(path):
+            content = self._emptied(content[:size], content[size:]) + content[size:]
         self._content = content if is_finished else self._whole_records(content)
         self._is_finished = is_finished
         return self._content != before
@@ -68,7 +60,8 @@ class TableSource(CurveSource):
         if not self._content and not self._is_finished:
             return []
         table, writer = self.table([self.wanted.metric, self.wanted.step or ""])
-        return [read_columns(table, self.files[0], self.wanted, writer)]
+        log = read_columns(table, self.files[0], self.wanted, writer)
+        return [replace(log, ending=self.ending or log.ending)]
 
 
 class CsvSource(TableSource):
@@ -97,7 +90,16 @@ class CsvSource(TableSource):
         return self._content if ends_in_cell else lines
 
     def table(self, known: Collection[str] = ()) -> tuple[TextTable, str]:
-        return read_table(self._text(newline=""), known), ""
+        table = read_table(self._text(newline=""), known)
+        is_open = self._content[-1:].isdigit() and not table.notices
+        return replace(table, open_column=[*table.columns][-1] if is_open else ""), ""
+
+    def _emptied(self, earlier: bytes, added: bytes) -> bytes:
+        top, own = earlier[:HEAD_BYTES].decode(errors="replace"), added.partition(b"\n")[0]
+        header = find_header(top.split("\n"), [self.wanted.metric])
+        if header is None or self.fits(own.decode(errors="replace"), self.wanted):
+            return own + super()._emptied(earlier, added)  # A repeated header is passed over.
+        return earlier.split(b"\n")[header.row - 1] + super()._emptied(earlier, added)
 
 
 class JsonLinesSource(TableSource):
@@ -129,6 +131,7 @@ class JsonLinesSource(TableSource):
                     fault = f"line {number} is not valid JSON. Repair or remove it."
                     raise InputError(fault) from None
                 notices.append(LAST_LINE_CUT)
+        mmengine.place_evaluations(records)
         return replace(_as_table(records), notices=notices), "JSON lines"
 
 
@@ -159,18 +162,32 @@ class JsonSource(JsonLinesSource):
             if _holds_lines(text):
                 return super()._parse(text)
             raise InputError(f"it is not valid JSON ({error}). Restore the file.") from None
-        if isinstance(content, list):
-            return _as_table(dict(enumerate(content, start=1))), "a JSON list"
-        if not isinstance(content, dict):
+        if not isinstance(content, dict | list):
             raise InputError("it holds no JSON object. Name another file.")
+        records, writer = self._records(content)
+        return replace(_as_table(dict(enumerate(records, start=1))), has_lines=False), writer
+
+    def _records(self, content: dict[str, Any] | list[Any]) -> tuple[list[Any], str]:
+        if isinstance(content, list):
+            return content, "a JSON list"
         if isinstance(content.get("log_history"), list):
-            return _as_table(dict(enumerate(content["log_history"], start=1))), TRAINER_STATE
-        lists = {name: values for name, values in content.items() if isinstance(values, list)}
-        if len(lists) == len(content) and len({len(values) for values in lists.values()}) == 1:
-            rows = (dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True))
-            return _as_table(dict(enumerate(rows, start=1))), "JSON lists"
+            writer, self.ending = hugging_face.describe(content)
+            return content["log_history"], writer
+        if "experiment" in content and "heartbeat" in content:  # Sacred's run.json
+            self.ending = trackers.ending_of(content.get("status"))
+        if records := list(trackers.sacred_records(content)):
+            return records, "Sacred's JSON"
+        if trackers.is_summary(self.files[0], content):
+            return [content], trackers.SUMMARY
+        lists = {name: each for name, each in content.items() if isinstance(each, list) and each}
         scores = {name: value for name, value in content.items() if fold(name) not in COUNTERS}
-        return _as_table({1: scores}), "final scores"
+        if keras.is_history(lists) and not first_of([*COUNTERS], lists):
+            lists["epoch"] = list(range(len(lists["loss"])))
+        rows: dict[tuple[int, int], dict[str, Any]] = defaultdict(dict)
+        for name, items in lists.items():  # Lists of one length are columns, or hold records.
+            for at, item in enumerate(items):
+                rows[len(items), at] |= item if isinstance(item, dict) else {name: item}
+        return [*rows.values(), scores], "JSON lists" if lists else "final scores"
 
 
 def _first_lines(head: str) -> list[str]:
@@ -199,83 +216,3 @@ def _cells(record: dict[str, Any], above: str = "", depth: int = 1) -> Iterator[
                 yield from _cells(value, f"{above}{key}/", depth + 1)
         elif value is not None and not isinstance(value, list):
             yield above + key, str(value)
-
-
-def writer_of(names: Collection[str]) -> str:
-    """Return the name of the logger that writes a CSV file with these columns."""
-    if {*names} == {"Wall time", "Step", "Value"}:
-        return "TensorBoard's CSV download"
-    if "time/total_timesteps" in names:
-        return "Stable-Baselines' CSV"
-    if "epoch" in names and any(name.startswith("metrics/") for name in names):
-        return "Ultralytics' CSV"
-    if {"epoch", "step"} <= {*names} and list(names) == sorted(names):
-        return "Lightning's CSV"
-    others = list(names)[1:]
-    if "epoch" in list(names)[:1] and "loss" in others and others == sorted(others):
-        return "Keras's CSV"
-    return "a table"
-
-
-def read_columns(table: TextTable, path: Path, wanted: Wanted, writer: str = "") -> Log:
-    """Return the log in one run's table: each numeric column, by the step and epoch columns."""
-    writer = writer or writer_of(table.columns)
-    _refuse_many_runs(table)
-    notices = list(table.notices)
-    if writer == "TensorBoard's CSV download":
-        _, has_tag, tag = path.stem.rpartition("tag-")
-        if not has_tag and wanted.metric and wanted.is_only_file and not wanted.is_scored(tag):
-            tag = wanted.metric
-            notices.append(f"The file's name gives no tag, so its values are taken as {tag}.")
-        table = replace(table, columns={"Step": table.columns["Step"], tag: table.columns["Value"]})
-
-    step, epoch = first_of(STEPS, table.columns), first_of(EPOCHS, table.columns)
-    if wanted.step:
-        step = table.column(wanted.step, "columns.step")
-        step, epoch = (None, step) if "epoch" in fold(step) else (step, None)
-    table = widened(table)
-    counters = [name for name in (step, epoch) if name]
-    names = [name for name in table.columns if name not in counters and fold(name) not in COUNTERS]
-    scored = [name for name in names if wanted.is_scored(name)]
-    if not scored:
-        return Log(writer, [path], {}, notices, list(filter(table.may_be_numbers, names)))
-
-    steps, epochs = (table.numbers(name, scored).values if name else None for name in (step, epoch))
-    series = {}
-    for name in names:
-        if name in scored or (wanted.keeps(name) and table.may_be_numbers(name)):
-            with suppress(*([] if name in scored else [InputError])):
-                values, is_given = table.numbers(name, [*scored, *counters])
-                if np.any(is_given):
-                    series[name] = Points.of(values, steps, epochs).where(is_given)
-    return Log(writer, [path], series, notices)
-
-
-def _refuse_many_runs(table: TextTable) -> None:
-    for name, cells in table.columns.items():
-        if fold(name) in RUN_COLUMNS and len({cell.strip() for cell in cells} - BLANKS) > 1:
-            raise InputError(
-                f"it holds several runs, which its column {name} tells apart. "
-                "Keep one run in each file."
-            )
-
-
-def widened(table: TextTable) -> TextTable:
-    """Pivot a long table, whose rows name a metric or data split, to one column per metric."""
-    columns = dict(table.columns)
-    label, value = first_of(NAME_COLUMNS, columns), first_of(["value"], columns)
-    if label and value:
-        labels, cells = [cell.strip() for cell in columns.pop(label)], columns.pop(value)
-        for name in dict.fromkeys(labels):
-            columns[name] = [c if at == name else "" for at, c in zip(labels, cells, strict=True)]
-    if split := first_of(SPLIT_COLUMNS, columns):
-        labels = [cell.strip() for cell in columns[split]]
-        splits = [name for name in dict.fromkeys(labels) if name]
-        if len(splits) > 1 and all(fold(name) in SPLITS for name in splits):
-            for name in [name for name in columns if fold(name) not in COUNTERS]:
-                pairs = list(zip(labels, columns[name], strict=True))
-                holders = [*dict.fromkeys(at for at, cell in pairs if cell.strip())]
-                for each in holders if len(holders) > 1 else ():
-                    columns.pop(name, None)
-                    columns[f"{each}/{name}"] = [cell if at == each else "" for at, cell in pairs]
-    return replace(table, columns=columns)

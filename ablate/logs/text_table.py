@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ablate.errors import InputError, suggest
-from ablate.logs.curves import find_name
+from ablate.logs.names import find_name
 
 MAX_WHOLE = 2**53  # Above it, a float cannot hold every whole number.
 _NO_VALUE = frozenset(("", "na", "n/a", "null", "none"))
@@ -42,6 +42,8 @@ class TextTable:
     rows: Sequence[int]  # each one's number in the file
     separator: str = ","
     notices: list[str] = field(default_factory=list)
+    open_column: str = ""  # whose last cell the file ends in, without a line break
+    has_lines: bool = True  # whether `rows` are numbers of lines, and not of a JSON file's records
 
     def column(self, wanted: str, option: str) -> str:
         """Return the column name that matches `wanted`. If none does, raise, citing `option`."""
@@ -85,11 +87,7 @@ class TextTable:
 
     def _logged_numbers(self, names: Iterable[str]) -> dict[str, Numbers]:
         columns = {name: _without_units(self.columns[name]) for name in names}
-        parsed = replace(self, columns=dict(columns)).parse(columns)
-        return {
-            name: Numbers(parsed[name].values, np.fromiter(map(bool, cells), bool))
-            for name, cells in columns.items()
-        }
+        return replace(self, columns=dict(columns)).parse(columns)
 
     def parse(self, names: Iterable[str], whole: Collection[str] = ()) -> dict[str, Numbers]:
         """Parse columns as numbers, with one shared decimal mark. `whole` ones must be counts."""

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 from ablate.errors import InputError
-from ablate.logs.axis import as_curve
+from ablate.logs.choice import curve_of
 from ablate.logs.curves import Wanted
 from ablate.logs.events import EventsSource
 from ablate.logs.formats import FORMATS, format_of
@@ -139,7 +139,7 @@ def source(writer):
 
 
 def points_of(logs):
-    found = [as_curve(log, "loss", "loss", "") for log in logs if "loss" in log.series]
+    found = [curve_of([log], WANTED) for log in logs if log.series]
     assert not any(curve.notices for curve in found)
     return [(row["step"], row["loss"]) for curve in found for row in curve.rows]
 

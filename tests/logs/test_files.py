@@ -5,25 +5,12 @@ import sys
 import numpy as np
 import pytest
 
+from ablate.config.goal import open_goal
 from ablate.errors import InputError
-from ablate.logs import MetricNotFound, PrintedLines, read_run
+from ablate.logs import MetricNotFound
 from ablate.logs.tables import CsvSource
-
-
-def write(folder, files):
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-
-
-def read(folder, metric, files=(), **options):
-    write(folder, dict(files))
-    return read_run([p for p in folder.rglob("*") if p.is_file()], metric, folder, **options)
-
-
-def curve(log, metric):
-    steps, values = log.metrics[metric]
-    return dict(zip(steps.tolist(), values.tolist(), strict=True))
+from tests.logs.reading import events, read, write
+from tests.logs.reading import values as curve
 
 
 def state(*steps):
@@ -40,7 +27,7 @@ WRITERS = [
         "training.log",
         "epoch,loss,val_loss\r\n0,0.9,NA\r\n1,0.7,0.6\r\n",
         "val_loss",
-        "Keras",
+        "table",
         "epoch",
         {1: 0.6},
     ),
@@ -56,7 +43,7 @@ WRITERS = [
         "progress.csv",
         "train/loss,rollout/ep_rew_mean,time/total_timesteps\n,20,2048\nnan,31.5,4096\n",
         "rollout/ep_rew_mean",
-        "Stable",
+        "table",
         "step",
         {2048: 20, 4096: 31.5},
     ),
@@ -139,11 +126,7 @@ def test_an_empty_cell_is_no_value(tmp_path):
         ("step,acc\n1,0.5\n2,high\n", "row 3: the acc 'high'"),
         ("step,acc,x\n1,0.5\n2,0.6,1\n", "row 2 has 2 cells"),
         ("step,acc\n1,0,5\n", "row 2 has 3 cells"),
-        ("step,acc\n1.5,0.5\n", "step 1.5"),
-        ("epoch,acc\n1,0.5\n1,0.6\n2,0.7\n2,0.8\n", "several values at epoch 1"),
-        ("seed,epoch,acc\n0,1,0.5\n1,1,0.6\n", "several runs"),
         ("step,acc,acc\n1,0.5,0.6\n", "two columns"),
-        ("step,Acc,ACC\n1,0.5,0.6\n", "may mean Acc or ACC"),
     ],
 )
 def test_a_fault_in_a_named_file_is_an_error(tmp_path, text, message):
@@ -151,43 +134,70 @@ def test_a_fault_in_a_named_file_is_an_error(tmp_path, text, message):
         read(tmp_path, "acc", {"log.csv": text}, is_named=True)
 
 
-def test_files_beat_printed_lines_but_predictions_do_not(tmp_path):
-    printed = PrintedLines()
-    printed.feed("epoch 1 val_loss 0.1\n")
-    predictions = {"predictions.csv": "id,val_loss\n" + "7,0.25\n" * 200_000}
-    assert read(tmp_path, "val_loss", predictions, printed=printed).origin == "printed lines"
-    log = read(tmp_path, "val_loss", {"metrics.csv": LIGHTNING}, printed=printed)
-    assert curve(log, "val_loss") == {4: 0.8, 9: 0.6}
+def test_a_cell_of_just_an_apostrophe_is_empty(tmp_path):
+    assert curve(read(tmp_path, "a", {"m.csv": "step,a\n1,5\n2,'\n"}), "a") == {1: 5}
 
 
-def test_the_latest_trainer_state_wins_over_copies_and_final_scores(tmp_path):
+def test_of_logs_that_agree_the_most_exact_is_read_and_predictions_are_not(tmp_path):
     files = {
-        "checkpoint-8/trainer_state.json": state(8),
-        "checkpoint-16/trainer_state.json": state(8, 16),
-        "eval_results.json": '{"eval_loss": 0.25, "epoch": 2}',
+        "predictions.csv": "id,val_loss\n" + "7,0.25\n" * 200_000,
+        "few.csv": "val_loss\n1\n2\n",
     }
-    log = read(tmp_path, "eval_loss", files)
-    assert curve(log, "eval_loss") == {8: 0.25, 16: 0.125}
-    assert "gives another eval_loss" in log.notices[0]
+    printed = "epoch 1 val_loss 0.80\nepoch 2 val_loss 0.60\n"
+    assert read(tmp_path, "val_loss", files, printed).origin == "printed lines"
+    log = read(tmp_path, "val_loss", {"metrics.csv": LIGHTNING.replace("0.6", "0.6012")}, printed)
+    assert curve(log, "val_loss") == {4: 0.8, 9: 0.6012}
 
 
-def test_files_that_disagree(tmp_path):
-    files = {"train.csv": "step,loss\n1,0.5\n2,0.4\n", "val.csv": "step,loss\n2,0.6\n"}
-    with pytest.raises(InputError, match=r"train.csv.*val.csv.*read: \{file: \.\.\.\}"):
-        read(tmp_path, "loss", files)
+SCORES = [(1, 0.5, 3), (2, 0.875, 2), (3, 0.625, 1), (4, 0.75, 4)]
+
+
+@pytest.mark.parametrize(
+    ("name", "head", "row", "first"),
+    [
+        ("a.csv", "A title\n\nepoch,acc,val_loss\n", "{},{},{}", 4),
+        ("a.jsonl", "\n", '{{"epoch": {}, "acc": {}, "val_loss": {}}}', 2),
+        ("a.log", "start\rgo\r\n", "epoch {} acc {} val_loss {}", 2),
+    ],
+)
+def test_each_score_is_quoted_with_its_file_and_line(tmp_path, name, head, row, first):
+    rows = [row.format(*each) for each in SCORES]
+    log = read(tmp_path, "acc", {f"out/{name}": head + "\n".join(rows) + "\n"})
+    for scoring, at in (({}, 3), ({"score": "best"}, 1), ({"select": "val_loss"}, 2)):
+        quote = log.quote(open_goal("acc", "max", **scoring))
+        assert quote == f"out/{name}:{first + at}: {rows[at]}"
+
+
+@pytest.mark.parametrize(
+    ("name", "earlier", "added"),
+    [
+        ("a.csv", b"step,acc\n1,0.1\n2,0.2\n", b"1,0.5\n"),
+        ("a.csv", b"step,acc\n1,0.1\n", b"acc,step\n0.5,1\n"),
+        (
+            "a.jsonl",
+            b'{"step": 1, "acc": 0.1}\n\n{"step": 2, "acc": 0}\n',
+            b'{"step": 1, "acc": 0.5}\n',
+        ),
+        ("a.log", b"step 1 acc 0.1\n\nstep 2 acc 0.2\n", b"step 1 acc 0.5\n"),
+    ],
+)
+def test_of_a_continued_log_only_what_the_run_added_is_read(tmp_path, name, earlier, added):
+    log = read(tmp_path, "acc", {name: earlier + added}, earlier_bytes=lambda _: len(earlier))
+    assert curve(log, "acc") == {1: 0.5} and log.quote().startswith(f"{name}:4: ")
 
 
 def test_a_resumed_run_is_joined(tmp_path):
     files = {"version_0/m.csv": "step,a\n1,5\n2,4\n", "version_1/m.csv": "step,a\n2,3\n3,2\n"}
-    assert curve(read(tmp_path, "a", files), "a") == {1: 5, 2: 3, 3: 2}
+    log = read(tmp_path, "a", files)
+    assert curve(log, "a") == {1: 5, 2: 3, 3: 2} and log.quote().endswith("version_1/m.csv:3: 3,2")
 
 
 @pytest.mark.parametrize(
     ("rows", "expected", "notice"),
     [
-        ("0,9 1,8 2,7 0,3 1,2", {0: 3, 1: 2}, "start over"),
-        ("0,9 1,8 2,7 3,6 1,3 2,2", {0: 9, 1: 3, 2: 2, 3: 6}, "did not get as far"),
-        ("0,9 1,8 2,7 0,7", {0: 7, 1: 8, 2: 7}, "later write wins"),
+        ("0,9 1,8 2,7 3,6 1,3 2,2", {0: 9, 1: 3, 2: 2}, "restart"),
+        ("0,9 1,8 2,7 0,7", {0: 9, 1: 8, 2: 7}, ""),
+        ("1,9 3,7 2,8", {1: 9, 2: 8, 3: 7}, ""),
         ("2,7 1,8 0,9", {0: 9, 1: 8, 2: 7}, ""),
     ],
 )
@@ -221,7 +231,7 @@ def test_reading_imports_nothing_slow(tmp_path):
     write(tmp_path, {"metrics.csv": LIGHTNING})
     code = (
         "import sys, pathlib, ablate.logs as logs; here = pathlib.Path(sys.argv[1]);"
-        "logs.read_run(here.iterdir(), 'val_loss', here);"
+        "logs.read_run(here.iterdir(), logs.curves.Wanted('val_loss'), here);"
         "assert not {'pandas', 'torch', 'mlflow', 'tensorboard', 'sqlalchemy'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code, tmp_path], check=True)
@@ -248,7 +258,7 @@ def test_events_of_one_run_are_joined(tmp_path, writer):
     log = read(tmp_path, "acc")
     assert curve(log, "acc") == {1: 0.125, 2: 0.25, 3: 0.75, 4: 0.1}
     assert curve(log, "loss/val") == {1: 2, 2: 4, 3: 6}
-    assert log.origin == "tb, as TensorBoard events" and "later write wins" in log.notices[0]
+    assert log.origin == "tb, as TensorBoard events" and "restart" in log.notices[0]
 
 
 def test_events_in_a_folder_for_each_split(tmp_path, writer):
@@ -258,7 +268,7 @@ def test_events_in_a_folder_for_each_split(tmp_path, writer):
     log = read(tmp_path, "validation/epoch_loss")
     assert (log.unit, log.rows) == (
         "epoch",
-        [{"step": 3, "validation/epoch_loss": 2, "train/epoch_loss": 1}],
+        [{"step": 3, "validation/epoch_loss": 2, "train_epoch_loss": 1}],
     )
 
 
@@ -267,6 +277,12 @@ def test_events_agree_with_a_table_to_their_precision(tmp_path, writer):
         each.add_scalar("val_loss", 0.8, 4)
         each.add_scalar("val_loss", 0.6, 9)
     assert curve(read(tmp_path, "val_loss", {"m.csv": LIGHTNING}), "val_loss") == {4: 0.8, 9: 0.6}
+
+
+def test_events_that_a_purge_discards(tmp_path, writer):
+    first = [("acc", step, step) for step in (1, 2, 3, 4)]
+    log = read(tmp_path, "acc", {"a.tfevents": events(*first, (None, 3, 0), ("loss", 3, 1))})
+    assert curve(log, "acc") == {1: 1, 2: 2} and log.quote() == "a.tfevents: acc at step 2 is 2"
 
 
 def test_events_that_were_cut_off(tmp_path, writer):

@@ -72,7 +72,7 @@ def test_every_run_that_is_left_out_has_its_reason():
     Path("logs/full/seed3/metrics.csv").unlink()
     write("logs/no_norm/seed0/metrics.csv", "epoch,val_loss\n0,1\n1,nan\n")
     write("logs/no_norm/seed1/metrics.csv", "epoch,loss\n0,1\n")
-    results = load_results(SOURCE, "metric=val_loss")
+    results = load_results(SOURCE, "metric=val_loss", "short_runs=lost")
     reasons = errors(results)
     assert "is short: it ends at epoch 2, and others reach 9" in reasons.pop(("full", 1))
     assert "row 2: the val_loss 'high'" in reasons.pop(("full", 2))
@@ -80,7 +80,7 @@ def test_every_run_that_is_left_out_has_its_reason():
     assert "Did you mean loss" in reasons.pop(("no_norm", 1))
     assert not reasons
     states = runs_with_states(Analysis(results)).query("variant == 'full'")["state"]
-    assert states.tolist()[:4] == ["finished", "short", "left out", "left out"]
+    assert states.tolist()[:4] == ["finished", "short", "left out", "crashed"]
     assert set(results.curves.query("variant == 'full'")["seed"]) == {0, 4, 5}
     assert results.runs.query("outcome == 'diverged'")["seed"].tolist() == [0]
 
@@ -185,7 +185,8 @@ def test_a_wandb_export():
     ends = ("", "__MIN", "__MAX")
     columns = {f"{run} - train/loss{end}": cells for run, cells in runs.items() for end in ends}
     pd.DataFrame({"Step": [0, 5, 10], **columns}).to_csv("w.csv", index=False, quoting=1)
-    results = load_results("source=w.csv", "metric=train/loss", "columns.variant={variant}_{seed}")
+    form = "columns.variant={variant}_{seed}"
+    results = load_results("source=w.csv", "metric=train/loss", form, "short_runs=lost")
     assert finals(results) == {("a", 1): 1, ("a", 2): 4, ("b", 1): 7}
     assert "short" in errors(results)["b", 2]
     assert len(load_results("source=w.csv", "metric=train/loss").plan.variants) == 4
@@ -205,10 +206,10 @@ def test_a_wandb_export():
         (["source=logs/{variant}/run{seed}", "metric=x"], "logs/full holds seed0, seed1"),
         (["source=logs/{variant}/seed{seed}/m.csv", "metric=x"], "seed0 has no m.csv"),
         (["source=logs/*/seed{seed}", "metric=val_loss"], "Put {variant} in the pattern"),
-        (["source=logs", "metric=val_loss"], "disagree.*{variant}"),
+        (["source=logs", "metric=val_loss"], "(?s)could be any of these.*{variant}"),
         (["source={task}_{variant}.csv", "metric=x"], "in two ways"),
         (["source=scores.csv", "metric=BLEU"], "columns.variant=.*experiment, note"),
-        (["source=a_b_c.csv", "metric=score"], "direction=max or direction=min"),
+        (["source=a_b_c.csv", "metric=score"], "direction=max if it is"),
         (["source=twice.csv", "metric=acc"], "rows 2 and 3 are both a, seed 0"),
         (["metric=acc"], "Name some with source="),
     ],
@@ -233,7 +234,7 @@ def test_one_file_past_the_limit_stops_the_reading():
 def test_an_imported_folder_rebuilds_and_merges():
     write_logs()
     write("logs/full/seed1/metrics.csv", log(0, epochs=3))
-    first = store("first", SOURCE, "metric=val_loss")
+    first = store("first", SOURCE, "metric=val_loss", "short_runs=lost")
     again = load_results("source=first")
     assert again.plan == first.plan
     pd.testing.assert_frame_equal(again.runs, first.runs)

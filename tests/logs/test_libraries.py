@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 
 from ablate import InputError, load_results
-from ablate.logs import PrintedLines, read_run
+from ablate.logs import read_run
+from ablate.logs.curves import Wanted
+from tests.logs.reading import read, read_printed
 from tests.support.tracking import MlflowClient, client_for, start_database
 
 pytestmark = pytest.mark.slow
@@ -56,9 +58,9 @@ def check(results):
     runs = results.runs
     assert runs["variant"].tolist() == ["base", "base", "wide", "wide"]
     assert runs["outcome"].tolist() == ["unsolved", "unsolved", "diverged", "missing"]
-    assert runs["final"].tolist()[:2] == [2, 1] and "KILLED" in runs["error"][3]
+    assert runs["final"].tolist()[:2] == [2, 1] and "crashed" in runs["error"][3]
     remarks = " ".join(results.plan.remarks)
-    assert "FAILED" in remarks and "parent" in remarks
+    assert "another try" in remarks and "parent" in remarks
 
 
 def test_an_experiment_in_an_older_database_is_read_and_left_alone():
@@ -108,15 +110,15 @@ def test_a_scripts_own_database(tmp_path):
     for step, value in enumerate([0.5, math.nan, 0.25]):
         client.log_metric(run, "loss", value, step=10 * step)
         client.log_metric(run, "no step", 5 - step)
-    steps, values = read_run(files(), "loss", tmp_path).metrics["loss"]
+    steps, values = read_run(files(), Wanted("loss"), tmp_path).metrics["loss"]
     assert steps.tolist() == [0, 10, 20] and values == pytest.approx(
         [0.5, math.nan, 0.25], nan_ok=True
     )
-    log = read_run(files(), "no_step", tmp_path)
+    log = read_run(files(), Wanted("no_step", take=["curve"]), tmp_path)
     assert log.metrics["no_step"].values.tolist() == [5, 4, 3]
 
 
-def test_lightning_with_both_loggers(tmp_path):
+def test_lightning_with_both_loggers_and_a_closing_validation(tmp_path, capsys):
     lightning = pytest.importorskip("lightning")
     pytest.importorskip("tensorboard")
     import torch
@@ -137,22 +139,38 @@ def test_lightning_with_both_loggers(tmp_path):
             logged.append(self.weight.item())
             self.log("val_loss", self.weight, batch_size=1)
 
+        def test_step(self, batch):
+            self.log("test_acc", 0.25, batch_size=1)
+
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), 0.1)
 
     loggers = [CSVLogger("csv"), TensorBoardLogger("tb")]
+    worst = lightning.pytorch.callbacks.ModelCheckpoint(monitor="val_loss", mode="max")
     trainer = lightning.Trainer(
-        max_epochs=3, logger=loggers, log_every_n_steps=1, num_sanity_val_steps=0, accelerator="cpu"
+        max_epochs=3,
+        logger=loggers,
+        callbacks=worst,
+        log_every_n_steps=1,
+        num_sanity_val_steps=0,
+        accelerator="cpu",
     )
-    trainer.fit(Net(), torch.utils.data.DataLoader([0, 1]), torch.utils.data.DataLoader([0]))
+    one = torch.utils.data.DataLoader([0])
+    trainer.fit(Net(), torch.utils.data.DataLoader([0, 1]), one)
+    trainer.validate(dataloaders=one, ckpt_path="best")
+    trainer.test(dataloaders=one, ckpt_path="best")
+    printed = capsys.readouterr().out
+    assert logged.pop() == logged[0]
     for folder, writer in ((".", "Lightning's CSV"), ("tb", "TensorBoard events")):
-        log = read_run((tmp_path / folder).rglob("*"), "val_loss", tmp_path)
+        log = read(tmp_path / folder, "val_loss", printed=printed)
         steps, values = log.metrics["val_loss"]
         assert (steps.tolist(), values.tolist()) == ([1, 3, 5], logged)
-        assert log.origin.endswith(writer) and not log.notices
+        assert log.origin.endswith(writer) and "after training" in log.notices[0]
+    assert read_printed(printed, "test_acc").metrics["test_acc"].values.tolist() == [0.25]
 
 
-def test_hugging_faces_trainer(tmp_path, capsys):
+@pytest.mark.parametrize("keeps_best_only", [False, True])
+def test_hugging_faces_trainer(tmp_path, capsys, keeps_best_only):
     transformers = pytest.importorskip("transformers")
     pytest.importorskip("accelerate")
     import torch
@@ -172,17 +190,23 @@ def test_hugging_faces_trainer(tmp_path, capsys):
         save_strategy="epoch",
         report_to=["tensorboard"],
         use_cpu=True,
+        load_best_model_at_end=True,
+        metric_for_best_model="loss",
+        save_total_limit=1 if keeps_best_only else None,
     )
+    torch.manual_seed(0)
     trainer = transformers.Trainer(Net(1, 1), arguments, train_dataset=data, eval_dataset=data)
     trainer.train()
     logged = [row["eval_loss"] for row in trainer.state.log_history if "eval_loss" in row]
-    printed = PrintedLines()
-    printed.feed(capsys.readouterr().out)
-    trainer.save_metrics("eval", trainer.evaluate())
+    closing = trainer.evaluate()
+    trainer.log_metrics("eval", closing)
+    trainer.save_metrics("eval", closing)
+    assert closing["eval_loss"] == min(logged) < logged[-1]
 
-    log = read_run(tmp_path.rglob("*"), "eval_loss", tmp_path)
+    printed = capsys.readouterr().out
+    log = read(tmp_path, "eval_loss", printed=printed)
     steps, values = log.metrics["eval_loss"]
-    assert (steps.tolist(), values.tolist()) == ([2, 4, 6], logged)
-    assert log.origin.startswith("out/checkpoint-6/trainer_state.json")
-    steps, values = read_run([], "eval_loss", tmp_path, printed=printed).metrics["eval_loss"]
+    assert steps.tolist() == [2, 4, 6] and values == pytest.approx(logged, rel=1e-6)
+    assert ("checkpoint-6/trainer_state.json" in log.origin) != keeps_best_only
+    steps, values = read_printed(printed, "eval_loss").metrics["eval_loss"]
     assert steps.tolist() == [1, 2, 3] and values == pytest.approx(logged, rel=1e-3)

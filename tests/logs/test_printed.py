@@ -1,24 +1,13 @@
 import math
-from pathlib import Path
 
 import pytest
 
 from ablate.errors import InputError
-from ablate.logs import MetricNotFound, PrintedLines, read_run
+from ablate.logs import MetricNotFound, PrintedLines
 from ablate.logs.printed import MAX_PRINTED_NAMES
-
-
-def read(text, metric, pattern=None):
-    printed = PrintedLines(pattern)
-    for line in text.split("\n"):
-        printed.feed(line + "\n")
-    return read_run([], metric, Path(), printed=printed)
-
-
-def curve(log, metric):
-    steps, values = log.metrics[metric]
-    return dict(zip(steps.tolist(), values.tolist(), strict=True))
-
+from ablate.logs.stream import Lines
+from tests.logs.reading import read_printed as read
+from tests.logs.reading import values as curve
 
 MNIST = """Train Epoch: 1 [0/60000 (0%)]\tLoss: 2.305400
 Train Epoch: 1 [640/60000 (1%)]\tLoss: 1.359781
@@ -47,12 +36,6 @@ Epoch 1/1
 train Loss: 0.5 Acc: 0.75
 val Loss: 0.2 Acc: 0.92
 Best val Acc: 0.920000"""
-BATCHES = """Epoch [1/2], Step [100/200], Loss: 0.9
-Epoch [1/2], Step [200/200], Loss: 0.8
-Epoch [1/2] Loss: 0.85
-Epoch [2/2], Step [100/200], Loss: 0.5
-Epoch [2/2], Step [200/200], Loss: 0.4
-Epoch [2/2] Loss: 0.45"""
 TQDM = """Epoch 1:  50%|##   | 5/10 [00:01<00:01, 9.1it/s, loss=0.9]\r\
 Epoch 1: 100%|#####| 10/10 [00:01<00:00, 9.1it/s, loss=0.8]val_acc: 0.5
 Epoch 2: 100%|#####| 10/10 [00:01<00:00, 9.1it/s, loss=0.7]
@@ -76,7 +59,6 @@ val_acc: 0.6"""
         (KERAS, "loss", "epoch", {1: 0.3, 2: 0.2}),
         (MNIST, "accuracy", "epoch", {1: 0.985, 2: 0.99}),
         (PHASES, "val_acc", "epoch", {0: 0.9, 1: 0.92}),
-        (BATCHES, "loss", "epoch", {1: 0.85, 2: 0.45}),
         (TQDM, "val_acc", "epoch", {1: 0.5, 2: 0.6}),
         (TQDM, "loss", "epoch", {1: 0.8, 2: 0.7}),
         (
@@ -91,7 +73,7 @@ val_acc: 0.6"""
             "epoch 1 loss 0.5\nepoch 2 loss 0.4\ntest_accuracy: 0.93",
             "test_accuracy",
             "epoch",
-            {0: 0.93},
+            {2: 0.93},
         ),
         (
             "step 1,000 | reward -1,234.5\nstep 2k | reward 7.",
@@ -127,15 +109,75 @@ val_acc: 0.6"""
             "step",
             {5: 0.7, 10: 0.6, 15: 0.8},
         ),
+        ("[train.py:80] epoch 1 acc 0.5", "acc", "epoch", {1: 0.5}),
+        ("step 1 lr 1.e-05\nstep 2 lr 2.", "lr", "step", {1: 1e-5, 2: 2}),
+        ("step:1/2 time:90ms\nstep:2/2 time:185ms", "time", "step", {1: 90, 2: 185}),
+        ("epoch 1 top 1: 0.5 top 5: 0.9", "top1", "epoch", {1: 0.5}),
+        ("epoch 1 mAP@0.5: 0.7 mAP@0.5:0.95: 0.4", "mAP@0.5", "epoch", {1: 0.7}),
+        ("epoch 1 mAP@0.5: 0.7 mAP@0.5:0.95: 0.4", "mAP@0.5:0.95", "epoch", {1: 0.4}),
+        ("Epoch 3 finished with val_acc 0.5", "val_acc", "epoch", {3: 0.5}),
+        ("The final test accuracy is 0.5", "test_accuracy", "step", {0: 0.5}),
+        ("val loss at step 100: 0.5", "val_loss", "step", {100: 0.5}),
+        ("Epoch 4\nacc 0.5 (best at epoch 2)\nEpoch 5\nacc 0.4", "acc", "epoch", {4: 0.5, 5: 0.4}),
         (
-            "epoch 1 acc 0.1\nepoch 2 acc 0.2\nepoch 3 acc 0.3\nFine-tuning\n"
-            "epoch 1 acc 0.8\nepoch 2 acc 0.9",
+            "[1,  20] loss: 2.1\n[1,  40] loss: 1.9\n[2,  20] loss: 1.5",
+            "loss",
+            "step",
+            {20: 2.1, 40: 1.9, 60: 1.5},
+        ),
+        (
+            "Mon Jan  2 10:00:00 2023 epoch 1 acc 0.5\nTue Jan  3 10:00:00 2023 epoch 2 acc 0.6",
             "acc",
             "epoch",
-            {1: 0.8, 2: 0.9},
+            {1: 0.5, 2: 0.6},
         ),
-        ("[train.py:80] epoch 1 acc 0.5", "acc", "epoch", {1: 0.5}),
+        ("." * 300_000 + " epoch 9: acc=0.5", "acc", "epoch", {9: 0.5}),
+        ("\repoch 1 acc 0.5\repoch 2 acc 0.6\n", "acc", "epoch", {1: 0.5, 2: 0.6}),
+        ("\rstep 1 loss 2.0\rstep 2 loss 1.0\nval_loss: 0.9", "val_loss", "step", {2: 0.9}),
+        (
+            " 0%| | 0/9 [00:00<?, ?it/s]\r22%|# | 2/9 [00:01<00:01, 9it/s, acc=0.8]\n",
+            "acc",
+            "step",
+            {0: 0.8},
+        ),
+        (
+            "epoch 1 acc 0.1\nepoch 2 acc 0.2\nresuming\nepoch 2 acc 0.3\nepoch 3 acc 0.4",
+            "acc",
+            "epoch",
+            {1: 0.1, 2: 0.3, 3: 0.4},
+        ),
+        (
+            "Epoch 2/9\nacc: 0.5\nEpoch 3/9\nEpoch 00002: early stopping\nacc: 0.6",
+            "acc",
+            "epoch",
+            {2: 0.5, 3: 0.6},
+        ),
+        (
+            "epoch 1 f1 0.71239\nepoch 2 f1 0.81239\nFinal f1: 0.8124",
+            "f1",
+            "epoch",
+            {1: 0.71239, 2: 0.81239},
+        ),
+        (
+            "epoch 1 acc 0.5\nepoch 1 acc 0.5\nepoch 2 acc 0.6\nepoch 2 acc 0.6",
+            "acc",
+            "epoch",
+            {1: 0.5, 2: 0.6},
+        ),
+        (
+            "epoch  train_loss  valid_acc\n-----  ---\n    1      0.6  0.70\n    2      0.5  0.75",
+            "valid_acc",
+            "epoch",
+            {1: 0.7, 2: 0.75},
+        ),
+        (
+            "| Epoch | Val Acc (%) |\n|---|---|\n| 1 | 66.5 |\n| 2 | 67.5 |",
+            "val_acc",
+            "epoch",
+            {1: 66.5, 2: 67.5},
+        ),
     ],
+    ids=lambda each: str(each)[-40:],
 )
 def test_what_scripts_print(text, metric, unit, expected):
     log = read(text, metric)
@@ -157,10 +199,14 @@ def test_rows_hold_the_other_metrics_but_no_settings():
         ("epoch 1 reward 1 234", "reward", "not a plain number"),
         ("epoch 1 reward 1.2k", "reward", "not a plain number"),
         ("epoch 1 loss 0.5/0.6", "loss", "not a plain number"),
-        ("epoch 1 acc 0.5\nepoch 2 acc 60%", "acc", "percent and as plain"),
-        ("epoch 1\nloss 0.5\nloss 0.4\nepoch 2\nloss 0.3", "loss", "more than once at epoch 1"),
-        ("step 1 loss 0.5\nstep 2 loss 0.4\nloss 0.7", "loss", "with a step and without"),
-        (PHASES, "acc", "train_acc, val_acc"),
+        ("epoch 1 acc 0.5\nepoch 2 acc 60%", "acc", "in % and in no unit"),
+        ("step 1 time 950ms\nstep 2 time 1.2s", "time", "in ms and in s"),
+        ("epoch 1: train_accuracy=0.99 test_acc=0.8", "accuracy", "not logged.*train_accuracy"),
+        ("epoch 1 | Train: accuracy 0.99 | Test: acc 0.8", "accuracy", "not logged"),
+        ("epoch 1 test loss 0.5", "loss", "not logged. Did you mean test_loss"),
+        ("epoch 1 best val_acc 0.5", "val_acc", "not logged"),
+        ("epoch 1\nTest: [0/40] acc1: 87.5 (87.5)", "acc1", "before the end of an evaluation"),
+        ("epoch 1\nTest batch 20/40 acc 0.9", "acc", "before the end of an evaluation"),
     ],
 )
 def test_what_could_be_misread_is_refused(text, metric, message):
@@ -181,13 +227,13 @@ def test_the_suggestion_is_another_held_out_metric_and_never_a_place_in_the_code
 
 def test_patterns():
     text = "3 -> 0.5 (0.1)\n4 -> 0.6 (0.2)"
-    log = read(text, "score", r"(?P<epoch>\d+) -> (\S+) \((?P<spread>.*)\)")
+    log = read(text, "score", pattern=r"(?P<epoch>\d+) -> (\S+) \((?P<spread>.*)\)")
     assert log.rows == [
         {"step": 3, "score": 0.5, "spread": 0.1},
         {"step": 4, "score": 0.6, "spread": 0.2},
     ]
     with pytest.raises(MetricNotFound, match="matches no line"):
-        read(text, "score", r"score (\S+)")
+        read(text, "score", pattern=r"score (\S+)")
 
 
 @pytest.mark.parametrize("pattern", ["(", "loss", r"(\d+) (\S+)", r"(?P<step>\d+)"])
@@ -211,6 +257,31 @@ def test_past_the_limit_only_the_most_frequent_metric_is_lost(monkeypatch):
         read(text, "loss")
 
 
-def test_endless_names_are_not_kept():
-    with pytest.raises(InputError, match="different names"):
-        read("\n".join(f"item{n}: 1" for n in range(MAX_PRINTED_NAMES + 1)) + "\nacc: 1", "acc")
+def test_endless_names_do_not_crowd_out_the_score():
+    noise = "\n".join(f"item{n}: 1" for n in range(MAX_PRINTED_NAMES + 1))
+    assert curve(read(f"step 1 acc 1\nstep 2 acc 2\n{noise}\nstep 3 acc 3", "acc"), "acc") == {
+        1: 1,
+        2: 2,
+        3: 3,
+    }
+
+
+@pytest.mark.parametrize(
+    ("end", "ending"),
+    [
+        ("Early stopping at epoch 2", "finished"),
+        ("Early stopping counter: 1 of 3", ""),
+        ("Traceback (most recent call last):\nValueError", "crashed"),
+        ("Traceback (most recent call last):\nValueError\nepoch 3/9 acc 0.7", ""),
+        ("epoch 9/9 acc 0.7\nTraceback (most recent call last):\nValueError: no display", ""),
+    ],
+)
+def test_what_a_log_says_of_its_end(end, ending):
+    assert read(f"epoch 1/9 acc 0.5\nepoch 2/9 acc 0.6\n{end}", "acc").ending == ending
+
+
+@pytest.mark.parametrize("size", [1, 2, 7, 1000])
+def test_lines_do_not_depend_on_how_the_output_arrives(size):
+    output = b"a\r\n\r 5%|# | 1/9 [a=0.1]\r100%|##| 9/9 [a=0.2]\r  \rb 0.5\r\nwait\rc"
+    lines, chunks = Lines(), [output[at : at + size] for at in range(0, len(output), size)]
+    assert b"".join(map(lines.take, [*chunks, b""])) == b"a\n100%|##| 9/9 [a=0.2]\rb 0.5\nc\n"

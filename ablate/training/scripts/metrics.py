@@ -11,16 +11,19 @@ from pathlib import Path
 
 import numpy as np
 
-from ablate.config.goal import LOSSES, Goal, judge
+from ablate.config.goal import LOSSES, Goal, direction_of, judge
 from ablate.errors import InputError, suggest
-from ablate.logs import Curve, CurveSource, MetricNotFound, PrintedLines, read_run
-from ablate.logs.curves import Log, Points, Trace, Wanted
-from ablate.runs.folder import Row
+from ablate.logs import Curve, CurveSource, MetricNotFound, PrintedLines, Question
+from ablate.logs.candidates import are_close, rounding
+from ablate.logs.choice import curve_of
+from ablate.logs.curves import Log, Points, Series, Wanted
+from ablate.logs.formats import read_logs
 from ablate.training.scripts.launch import RETURNED
 from ablate.training.scripts.settings import RUN_DIR
-from ablate.training.scripts.workspace import ScriptRun, Workspace
+from ablate.training.scripts.workspace import OUTPUT, ScriptRun, Workspace
 
 _GLANCE_BYTES = 2**12
+_LOGGED, _RETURNED = "run.log", "returned"  # as `read.take` calls them
 
 
 class FunctionSource(CurveSource):
@@ -31,10 +34,10 @@ class FunctionSource(CurveSource):
     def __init__(self, files: Sequence[Path], wanted: Wanted, offset: int = 0) -> None:
         """Start reading at byte `offset`, which lets a caller read just the end of the file."""
         super().__init__(files, wanted)
-        self.steps: list[int] = []  # of the calls, in their order
-        self.returned: Row = {}  # if it returned numbers by name
+        self.step: int | None = None  # of the latest call
         self.number: float | None = None  # if it returned one number
-        self._logged: dict[str, dict[int, float]] = defaultdict(dict)
+        self._returned: dict[str, float] = {}  # if it returned numbers by name
+        self._logged: dict[str, list[tuple[float, int]]] = defaultdict(list)
         self._offset = offset
 
     def _read_new(self, path: Path, is_finished: bool) -> bool:
@@ -46,57 +49,110 @@ class FunctionSource(CurveSource):
         for line in whole.splitlines():
             with suppress(ValueError):  # A kill may have cut it short.
                 if "step" in (entry := json.loads(line)):
-                    self.steps.append(entry["step"])
+                    self.step = entry["step"]
                     for name, value in entry["metrics"].items():
-                        self._logged[name][entry["step"]] = value
+                        self._logged[name].append((value, entry["step"]))
                 else:
-                    self.returned, self.number = entry.get("returned", {}), entry.get("number")
+                    self._returned, self.number = entry.get("returned", {}), entry.get("number")
         return bool(whole)
 
     def logs(self) -> list[Log]:
-        series = {name: Points.of([*at.values()], [*at]) for name, at in self._logged.items()}
-        return [Log("run.log", self.files, series)]
+        logged = [
+            Series(name, Points.of(*zip(*at, strict=True))) for name, at in self._logged.items()
+        ]
+        return [Log(_LOGGED, [], logged, place=_LOGGED), self.as_returned(self._returned)]
 
-    def curve(self, ending: Row, origin: str) -> Curve:
-        """Return a user function's logged curve, plus other metrics it returned (`ending`)."""
-        last, metrics = max(self.steps, default=0), {}
-        for name, (values, steps, _) in self.logs()[0].series.items():
-            order = steps.argsort()
-            metrics[name] = Trace(steps[order].astype(np.int64), values[order])
-        for name, value in ending.items():
-            if name != "step":
-                metrics.setdefault(name, Trace(np.array([last]), np.array([value])))
-        return Curve(metrics, "step", origin)
+    def as_returned(self, values: dict[str, float]) -> Log:
+        series = [Series(name, Points.of([v], [self.step or 0])) for name, v in values.items()]
+        return Log("the function's return value", [], series, place=_RETURNED)
 
 
-def find_curve(job: ScriptRun, workspace: Workspace, printed: PrintedLines | None) -> Curve:
+def latest_step(job: ScriptRun) -> int | None:
+    """Return the last step that a function has logged so far."""
+    path = job.folder / RETURNED
+    with suppress(OSError):
+        tail = FunctionSource([path], Wanted(""), max(0, path.stat().st_size - _GLANCE_BYTES))
+        tail.poll()
+        return tail.step
+    return None
+
+
+def find_curve(job: ScriptRun, workspace: Workspace, printed: PrintedLines) -> Curve:
     """Return the curve of a run that has ended, with every metric that its study needs."""
+    goal, read = job.goal, job.config.read
+    wanted = Wanted(
+        goal.metric,
+        pattern=read.pattern,
+        is_named=bool(read.file),
+        take=read.take,
+        folds=job.config.task.folds == "mean",
+        needed=job.other_metrics,
+        needs_curve=goal.scored_by != "last" or goal.select is not None,
+        has_ended=True,
+        earlier_bytes=workspace.earlier_bytes,
+    )
+    logs, faults = _logs_of(job, workspace, printed, wanted)
     try:
-        curve = _find(job, job.goal.metric, workspace, printed)
+        curve = curve_of(logs, wanted, faults)
     except MetricNotFound:
         for loss in LOSSES:  # A script may give up before its first evaluation.
             with suppress(InputError):
-                curve = _find(job, loss, workspace, printed)
-                if judge(curve.rows, job.goal).outcome == "diverged":
+                curve = curve_of(logs, Wanted(loss, take=["last"], has_ended=True))
+                if judge(curve.rows, goal).outcome == "diverged":
                     return curve
         raise
-    if judge(curve.rows, job.goal).outcome == "diverged":
-        return curve
-    for metric in job.other_metrics:
-        if metric not in curve.metrics:
-            curve = _joined(curve, _find(job, metric, workspace, printed), metric)
-    _require_choice(curve, job.goal)
+    if judge(curve.rows, goal).outcome != "diverged":
+        for name in (name for name in job.other_metrics if name not in curve.metrics):
+            raise MetricNotFound.among(name, {log.place: log.names() for log in logs}, faults)
+        _require_choice(curve, goal)
     return curve
 
 
-def _joined(curve: Curve, other: Curve, metric: str) -> Curve:
-    """Return `curve` with `metric` added from the curve `other`."""
-    trace = other.metrics[metric]
-    if other.unit != curve.unit and len(curve.rows) > 1 and len(trace.steps) > 1:
-        raise MetricNotFound(
-            f"{metric} is logged by {other.unit}, and the score by {curve.unit}. Log them together."
+def _logs_of(
+    job: ScriptRun, workspace: Workspace, printed: PrintedLines, wanted: Wanted
+) -> tuple[list[Log], list[str]]:
+    """Return the logs in which a run's score may be, and why others could not be read."""
+    if pattern := job.config.read.file:
+        return read_logs(_named_files(pattern, workspace), wanted, workspace.work)
+    printed.end()
+    output = replace(printed.log(wanted.metric), place=OUTPUT)
+    if wanted.pattern:
+        return read_logs([], wanted, workspace.work, output)
+    given = FunctionSource([job.folder / RETURNED], wanted)
+    given.poll(is_finished=given.files[0].exists())
+    logged, returned = given.logs()
+    logs, faults = read_logs(workspace.outputs(), wanted, workspace.work, output)
+    for name in logged.names():  # What a function tells `run.log` leaves no doubt.
+        for log in logs:
+            log.series = [each for each in log.series if not each.is_called(name)]
+    logs += [logged, returned]
+    if given.number is not None and _may_be_score(given, logs, wanted, job.goal):
+        logs[-1] = given.as_returned({wanted.metric: given.number})
+    return logs, faults
+
+
+def _may_be_score(given: FunctionSource, logs: Sequence[Log], wanted: Wanted, goal: Goal) -> bool:
+    """Return whether the one number that a function returned is a candidate for its score.
+
+    It has no name, so the logs must tell: it may be an exit code, or a loss for a tuner.
+    """
+    if _RETURNED in wanted.take or given.step is not None:
+        return _RETURNED in wanted.take
+    every, number = [each for log in logs for each in log.series], np.array(given.number)
+    alike = [
+        each
+        for each in every
+        if are_close(last := each.points.values[-1:], number, rounding(last, each.decimals)).any()
+    ]
+    if any(each.is_called(goal.metric) for each in every):
+        return any(each.is_called(goal.metric) for each in alike) or bool(number and not alike)
+    for other in (each for each in alike if direction_of(each.name) not in (None, goal.direction)):
+        raise Question(
+            f"The function returned {number:.6g}, which it also gave as {other.full_name}, and "
+            f"never gave {goal.metric}. If that number is the score, add this setting:\n"
+            f"      read.take={_RETURNED}"
         )
-    return replace(curve, metrics=curve.metrics | {metric: trace})
+    return True
 
 
 def _require_choice(curve: Curve, goal: Goal) -> None:
@@ -111,57 +167,6 @@ def _require_choice(curve: Curve, goal: Goal) -> None:
         )
 
 
-def latest_step(job: ScriptRun) -> int | None:
-    """Return the last step that a function has logged so far."""
-    path = job.folder / RETURNED
-    with suppress(OSError, LookupError):
-        tail = FunctionSource([path], Wanted(""), max(0, path.stat().st_size - _GLANCE_BYTES))
-        tail.poll()
-        return tail.steps[-1]
-    return None
-
-
-def _find(job: ScriptRun, metric: str, workspace: Workspace, printed: PrintedLines | None) -> Curve:
-    read = job.config.read
-    if read.file:
-        return _from_logs(_named_files(read.file, workspace), metric, workspace, is_named=True)
-    if read.pattern:
-        return _from_logs([], metric, workspace, printed)
-    given = FunctionSource([job.folder / RETURNED], Wanted(metric))
-    given.poll(is_finished=given.files[0].exists())
-    [logged] = given.logs()
-    if metric in logged.series:
-        return given.curve(given.returned, "run.log")
-    if metric in given.returned:
-        return given.curve(given.returned, "the function's return value")
-    names = list(dict.fromkeys([*logged.series, *given.returned]))
-    try:
-        has_number = bool(given.number)  # It beats a rounded print, but 0 may be an exit code.
-        return _from_logs(workspace.outputs(), metric, workspace, None if has_number else printed)
-    except MetricNotFound:
-        if given.number is not None and metric == job.goal.metric and not given.steps:
-            curve = given.curve({metric: given.number}, "the function's return value")
-            curve.notices.extend(_printed_otherwise(metric, given.number, workspace, printed))
-            return curve
-        if names:
-            raise MetricNotFound(
-                f"{job.config.function} never gave {metric}. {suggest(metric, names)}"
-            ) from None
-        raise
-
-
-def _printed_otherwise(
-    metric: str, number: float, workspace: Workspace, printed: PrintedLines | None
-) -> list[str]:
-    """Return a notice if the function printed another value of `metric` than it returned."""
-    with suppress(InputError):
-        last = float(_from_logs([], metric, workspace, printed).rows[-1][metric])
-        decimals = len(f"{last:.12f}".rstrip("0").partition(".")[2])
-        if all(abs(number * scale - last) >= 10**-decimals for scale in (1, 100)):
-            return [f"The function also printed another {metric}. To score that, set read.pattern."]
-    return []
-
-
 def _named_files(pattern: str, workspace: Workspace) -> list[Path]:
     relative = pattern.removeprefix(f"{RUN_DIR}/")
     # A name such as `log[0].csv` is no pattern. PTH207: Path.glob would take no `..`.
@@ -173,21 +178,3 @@ def _named_files(pattern: str, workspace: Workspace) -> list[Path]:
         hint = suggest(relative, sorted(map(workspace.name_of, outputs))[:20])
         raise MetricNotFound(f"read.file is {pattern}, and the run wrote no such file. {hint}")
     return files
-
-
-def _from_logs(
-    files: list[Path],
-    metric: str,
-    workspace: Workspace,
-    printed: PrintedLines | None = None,
-    *,
-    is_named: bool = False,
-) -> Curve:
-    curve = read_run(files, metric, workspace.work, printed=printed, is_named=is_named)
-    for path in filter(workspace.earlier_bytes, curve.files):
-        name = workspace.name_of(path)
-        raise MetricNotFound(
-            f"{name} began with the rows that it has in your folder. Add `outputs: [{name}]`, so "
-            "that runs start without it."
-        )
-    return curve

@@ -1,6 +1,8 @@
 """A function with its own loop."""
 
 import random
+import re
+import shlex
 
 import numpy as np
 import pytest
@@ -22,7 +24,7 @@ def rows_of(bench, pool, body, *overrides, seed=0):
 @pytest.mark.parametrize(
     ("body", "rows"),
     [
-        ("print('accuracy=0.1'); return size['depth'] / 3", [{"step": 0, "accuracy": 2 / 3}]),
+        ("print('accuracy=0.67'); return size['depth'] / 3", [{"step": 0, "accuracy": 2 / 3}]),
         ("return {'accuracy': 1, 'n': 2, 'm': 'text'}", [{"step": 0, "accuracy": 1, "n": 2}]),
         ("print('epoch 4: accuracy=0.25')", [{"step": 4, "accuracy": 0.25}]),
         (
@@ -30,6 +32,10 @@ def rows_of(bench, pool, body, *overrides, seed=0):
             [{"step": 0, "loss": 3}, {"step": 5, "loss": 2, "accuracy": 1, "t": 4}],
         ),
         ("run.log(1, accuracy=0.5); return 0", [{"step": 1, "accuracy": 0.5}]),
+        (
+            "print('epoch 1: loss=0.25 accuracy=0.5'); return 0.25",
+            [{"step": 1, "accuracy": 0.5, "loss": 0.25}],
+        ),
         ("print('epoch 1: accuracy=0.5'); return 0", [{"step": 1, "accuracy": 0.5}]),
     ],
 )
@@ -37,12 +43,24 @@ def test_the_curve_is_what_it_logs_or_returns(bench, pool, body, rows):
     assert rows_of(bench, pool, f"def main(size, run): {body}") == rows
 
 
-@pytest.mark.parametrize(("shown", "differs"), [("0.67", False), ("66.7%", False), ("0.91", True)])
-def test_a_returned_number_that_is_not_the_printed_one_is_pointed_out(bench, pool, shown, differs):
-    rows = rows_of(bench, pool, f"def main(size): print('epoch 1 accuracy {shown}'); return 2 / 3")
-    assert rows == [{"step": 0, "accuracy": 2 / 3}]
-    source = bench.jobs()[0].folder.read().result.source
-    assert ("printed another accuracy" in source[-1]) == differs
+@pytest.mark.parametrize(
+    ("body", "scores"),
+    [
+        ("print('epoch 1 accuracy 0.91'); return 0.5", [0.91, 0.5]),
+        ("print('epoch 1 accuracy 0.91'); return {'accuracy': 0.5}", [0.91, 0.5]),
+        ("print('epoch 1 loss 0.25'); return 0.25", [0.25]),
+        ("[run.log(n % 2, accuracy=n) for n in range(4)]", [1, 3, 2]),
+    ],
+)
+def test_the_answer_to_a_question_trains_nothing_again(bench, pool, tmp_path, body, scores):
+    calls = tmp_path / "calls"
+    bench.write(FUNCTION, switches={}, seeds=1)
+    bench.script(f"def main(size, run): print(file=open({str(calls)!r}, 'a')); {body}", header="")
+    [question] = bench.train_on(pool).values()
+    for line, score in zip(re.findall(r"(?m)^ {6}(.*)", question), scores, strict=True):
+        assert bench.train_on(pool, *shlex.split(line)) == {}
+        assert bench.jobs(*shlex.split(line))[0].folder.read().rows[-1]["accuracy"] == score
+    assert calls.read_text() == "\n"
 
 
 def test_generators_are_seeded_whenever_their_library_is_imported(bench, pool):
@@ -76,9 +94,9 @@ def test_torch_is_seeded_and_its_tensors_are_numbers(bench, pool):
         ("def main(size, lr): pass", "missing a required argument: 'lr'"),
         ("def mian(size): pass", "train has no function main. Did you mean mian?"),
         ("import nothing_of_the_kind", "No module named 'nothing_of_the_kind'"),
-        ("def main(size): return {'acuracy': 1}", "never gave accuracy. Did you mean acuracy?"),
+        ("def main(size): return {'acuracy': 1}", "accuracy was not logged. Did you mean acuracy?"),
         ("def main(size, run): run.log(1, accuracy='high')", "accuracy is 'high'"),
-        ("def main(size, run): run.log(1, acc=1); return 2", "never gave accuracy"),
+        ("def main(size, run): run.log(1, acc=1); return 2", "accuracy was not logged"),
         ("def main(size, run): run.log(0.5, accuracy=1)", "whole step"),
     ],
 )

@@ -1,0 +1,17 @@
+"""The meters of timm, DeiT and torchvision. Source: timm's `train.py`, and the others' `utils.py`.
+
+`Test: [3/63] Acc@1: 100.0 (73.0)` gives one batch's value and then the mean so far, which is the
+evaluation's only at its last batch.
+"""
+
+
+class Batches:
+    """Tells the last batch of an evaluation, which is 63/63, or 62/63 where they count from 0."""
+
+    def __init__(self) -> None:
+        self._counts_from_zero = self._reaches_total = False
+
+    def is_last(self, done: float, total: float) -> bool:
+        self._counts_from_zero |= done == 0
+        self._reaches_total |= done == total  # timm counts from 0, and prints the last as the total
+        return done == total - (self._counts_from_zero and not self._reaches_total)

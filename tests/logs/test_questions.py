@@ -1,0 +1,138 @@
+"""Where several numbers could be the score, each is offered with a setting that picks it."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from ablate import InputError, load_results
+from tests.logs.reading import write
+
+
+def lines(*rows):
+    return "".join(f"{row}\n" for row in rows)
+
+
+def log(*rows):
+    return {"a.log": lines(*rows)}
+
+
+FOLDS = log(*(f"epoch {e} acc 0.{fold}{e}" for fold in (1, 2, 6) for e in (1, 2)))
+BEST = {"global_step": 2, "max_steps": 9, "best_global_step": 2}
+CASES = {
+    "folds": (FOLDS, [0.12, 0.22, 0.62, 0.32]),
+    "folds of different lengths": (
+        log("epoch 1 acc 1", "epoch 2 acc 2", "epoch 3 acc 3", "epoch 1 acc 4", "epoch 2 acc 6"),
+        [3, 6, 4.5],
+    ),
+    "folds under one count": (log("Fold 1", "step 1 acc 1", "Fold 2", "step 2 acc 3"), [1, 3, 2]),
+    "folds in a column": ({"a.csv": lines("fold,acc", "0,1", "1,3")}, [1, 3, 2]),
+    "folds in folders": (
+        {f"fold{n}/a.csv": lines("step,acc", f"1,{n}") for n in (1, 3)},
+        [1, 3, 2],
+    ),
+    "ranks": (log(*(f"[rank{r}] step {s} acc {s + r}" for s in (1, 2) for r in (0, 2))), [2, 4, 3]),
+    "ranks' final scores": (log("acc: 0.5", "acc: 0.7"), [0.5, 0.7, 0.6, 0.7]),
+    "batches": (log("epoch 1", "acc 1", "acc 2", "epoch 2", "acc 3", "acc 4", "acc 8"), [3, 8, 5]),
+    "an evaluation's batches": (
+        log(*(f"epoch {e} val step {s}/2 | acc {e * s}" for e in (1, 2) for s in (1, 2))),
+        [2, 4, 3],
+    ),
+    "a batch and its mean": (
+        log("Epoch [1/2], Step [5/5], acc: 0.8", "Epoch [1/2] acc: 0.85"),
+        [0.8, 0.85],
+    ),
+    "a number in brackets": (log("step 1 acc 0.9 (0.7)"), [0.7, 0.9]),
+    "splits": (log("Epoch 1", "train Loss: 1 Acc: 0.7", "val Loss: 2 Acc: 0.6"), [0.7, 0.6]),
+    "two models": (log("epoch 1 acc 0.5", "EMA: epoch 1 acc 0.6"), [0.5, 0.6]),
+    "one curve in two wordings": (
+        log("step 1 acc 1", "Saved! step 2 acc 3", "step 3 acc 2", "Saved! step 4 acc 4"),
+        [2, 4, 4],
+    ),
+    "a closing evaluation": (log("epoch 1 acc 0.9", "epoch 2 acc 0.6", "acc: 0.9"), [0.6, 0.9]),
+    "Keras's evaluate": (
+        log(
+            *(f"Epoch {e}/2\n9/9 [====] - 1s 2ms/step - acc: 0.{e}" for e in (1, 2)),
+            "3/3 [====] - 0s 2ms/step - acc: 0.5",
+        ),
+        [0.2, 0.5],
+    ),
+    "an earlier step at the end": (
+        {"a.csv": lines("step,acc", "1,1", "2,2", "3,3", "2,5")},
+        [3, 5],
+    ),
+    "rows out of order": ({"a.csv": lines("step,acc", "0,1", "10,2", "100,3", "50,4")}, [3, 4]),
+    "two files": (
+        {"run_train.csv": lines("step,acc", "1,9"), "run_val.csv": lines("step,acc", "1,7")},
+        [9, 7],
+    ),
+    "a file and printed lines": ({"é [1].csv": lines("step,acc", "1,9"), **log("acc 7")}, [7, 9]),
+    "two spellings": ({"a.csv": lines("step,Acc,ACC", "1,5,6")}, [5, 6]),
+    "a text that may be cut": ({"a.log": "step 1 acc 0.85\nstep 2 acc 0.9"}, [0.9, 0.85]),
+    "a table that may be cut": ({"a.csv": "step,acc\n1,0.85\n2,0.9"}, [0.9, 0.85]),
+    "a number beside an unclear one": (log("step 1 acc 0.5", "Mean: acc 0,75"), [0.5]),
+    "the best checkpoint alone": (
+        {
+            "checkpoint-2/trainer_state.json": json.dumps(
+                BEST | {"log_history": [{"step": 2, "acc": 3}]}
+            )
+        },
+        [3],
+    ),
+}
+
+
+@pytest.fixture(autouse=True)
+def workplace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def offers(*arguments):
+    with pytest.raises(InputError, match="Add the setting of the one you mean") as asked:
+        load_results(*arguments)
+    return re.findall(r"(?m)^  (\S+?)[:,] .*\n {6}(.+)", str(asked.value))
+
+
+@pytest.mark.parametrize(("files", "scores"), CASES.values(), ids=CASES)
+def test_each_offer_gives_its_score_when_it_is_pasted(files, scores):
+    write(Path("logs/base"), files)
+    arguments = "source=logs/{variant}", "metric=acc"
+    offered = offers(*arguments)
+    assert [float(shown) for shown, _ in offered] == pytest.approx(scores)
+    pasted = [load_results(*arguments, *shlex.split(line)) for _, line in offered]
+    assert [each.runs["final"].item() for each in pasted] == pytest.approx(scores)
+
+
+def test_an_answer_fits_every_run_and_no_run_is_scored_another_way():
+    for seed in (7, 8):
+        files = {
+            f"s{seed}_{split}.csv": lines("step,acc", f"1,{seed}{n}")
+            for n, split in enumerate(("train", "val"))
+        }
+        write(Path(f"logs/base/{seed}"), files)
+    write(Path("logs/base/9"), {"s9_train.csv": lines("step,acc", "1,99")})
+    arguments = "source=logs/{variant}/{seed}", "metric=acc"
+    runs = load_results(*arguments, *shlex.split(offers(*arguments)[1][1])).runs
+    assert runs["final"].tolist()[:2] == [71, 81] and "fits read.take" in runs["error"][2]
+
+
+def test_the_metric_that_selects_is_asked_about_too():
+    rows = (
+        f"epoch {e} acc {e}\nRaw: epoch {e} val_loss {e}\nEMA: epoch {e} val_loss {-e}"
+        for e in (1, 2)
+    )
+    write(Path(), {"base.log": lines(*rows)})
+    arguments = "source={variant}.log", "metric=acc", "task.select=val_loss"
+    pasted = [load_results(*arguments, *shlex.split(line)) for _, line in offers(*arguments)]
+    assert [each.runs["final"].item() for each in pasted] == [1, 2]
+
+
+def test_folds_in_a_table_of_many_runs():
+    write(
+        Path(),
+        {"s.csv": lines("variant,seed,fold,acc", "a,0,0,1", "a,0,1,3", "b,0,0,5", "b,0,1,9")},
+    )
+    line = offers("source=s.csv", "metric=acc")[-1][1]
+    assert load_results("source=s.csv", "metric=acc", line).runs["final"].tolist() == [2, 7]
