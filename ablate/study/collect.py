@@ -152,7 +152,7 @@ def _why_unseeded(runs: list[tuple[RunSpec, Result]]) -> str:
     """Return why the seed does not set a script's finished runs apart, or "" if it may."""
     first, last = (spec.config.curve_settings() | {"seed": 0} for spec, _ in (runs[0], runs[-1]))
     seen = {frozenset(result.seeds) for _, result in runs if result.seeds is not None}
-    if len(runs) < 2 or "script" not in first or len(seen) > 1:
+    if len(runs) < 2 or "script" not in first or first.get("reseed") or len(seen) > 1:
         return ""
     if first == last:
         return "is never given its seed"

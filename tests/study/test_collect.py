@@ -64,6 +64,12 @@ def test_a_verdict_needs_a_seed_that_reaches_the_script(bench, args, seeds, ruli
         assert analysis_of(bench, *pasted(alert.text)).effects[0].verdict.ruling == "helps"
 
 
+def test_a_script_that_is_reseeded_has_its_seed(bench):
+    bench.write({"args": {}, "reseed": True}, seeds=3)
+    store(bench, lambda spec: {"seeds": []})
+    assert analysis_of(bench).effects[0].verdict.ruling == "helps"
+
+
 def test_both_remedies_for_mixed_libraries_work(bench):
     store(bench, lambda spec: {"libraries": {"scorer": "1" if spec.variant == "Toy" else "2"}})
     analysis = analysis_of(bench)

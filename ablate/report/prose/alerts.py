@@ -14,6 +14,10 @@ from ablate.report.wording import names
 from ablate.report.wording.phrases import listed, sentences, shortened, some, when
 
 MOST_ALERTS = 12  # of one kind
+PASS_THE_SEED = (
+    "Pass the seed to the training code: for a script, put seed: ${seed} in args. If the code sets "
+    "its own, put reseed: true in the base, which also moves a data split that it seeds."
+)
 MAY_BE_CHANCE = "So few distinct values can also agree by chance, as perfect scores do."
 
 
@@ -115,7 +119,7 @@ def _seeds(analysis: Analysis) -> Iterator[Statement]:
                 not is_certain and not is_all and len(plan.factors) > 1,
                 "An effect that averages them with other variants is still ruled on.",
             ),
-            "Pass the seed to the training code: for a script, put seed: ${seed} in args.",
+            PASS_THE_SEED,
             when(not is_all, "A method with no randomness needs no fix, but is still one run."),
         )
         which = when(not is_all, f" for {some(variants)}")
@@ -146,8 +150,8 @@ def _unseeded(analysis: Analysis) -> Iterator[Statement]:
         which = when(len(alike) < len(plan.variants), f" of {some(alike)}")
         yield Statement(
             "Its runs may then be one draw that differs only by rounding, so they get no verdict. "
-            "Put seed: ${seed} in args, and seed the script's generators with it. If its runs are "
-            "independent draws as they are, add study.independent_runs=true.",
+            f"{PASS_THE_SEED} If its runs are independent draws as they are, add "
+            "study.independent_runs=true.",
             f"The script{which} {fault}.",
         )
 
