@@ -150,9 +150,9 @@ def _as_read(plan: Plan, logged: dict[tuple[str, str], list[Result]]) -> Plan:
 
 def _why_unseeded(runs: list[tuple[RunSpec, Result]]) -> str:
     """Return why the seed does not set a script's finished runs apart, or "" if it may."""
-    first, last = (spec.config.curve_settings() | {"seed": 0} for spec, _ in (runs[0], runs[-1]))
+    first, last = (spec.config.model_dump(exclude={"seed"}) for spec, _ in (runs[0], runs[-1]))
     seen = {frozenset(result.seeds) for _, result in runs if result.seeds is not None}
-    if len(runs) < 2 or "script" not in first or first.get("reseed") or len(seen) > 1:
+    if len(runs) < 2 or not first.get("script") or first["reseed"] or len(seen) > 1:
         return ""
     if first == last:
         return "is never given its seed"

@@ -64,8 +64,9 @@ def test_a_verdict_needs_a_seed_that_reaches_the_script(bench, args, seeds, ruli
         assert analysis_of(bench, *pasted(alert.text)).effects[0].verdict.ruling == "helps"
 
 
-def test_a_script_that_is_reseeded_has_its_seed(bench):
-    bench.write({"args": {}, "reseed": True}, seeds=3)
+@pytest.mark.parametrize("way", [{"reseed": True}, {"env": {"SEED": "${seed}"}}])
+def test_the_seed_may_reach_a_script_in_other_ways(bench, way):
+    bench.write({"args": {}} | way, seeds=3)
     store(bench, lambda spec: {"seeds": []})
     assert analysis_of(bench).effects[0].verdict.ruling == "helps"
 
