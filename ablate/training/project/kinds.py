@@ -2,8 +2,10 @@
 
 import os
 import re
+import stat
 from collections.abc import Collection
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from ablate.runs.folder import OWN_NAMES
@@ -20,6 +22,7 @@ _CREDENTIAL = re.compile(
 _CACHE = re.compile(r"__pycache__|\.ipynb_checkpoints|\.(mypy|ruff|pytest)_cache")
 _STUDY_KEYS = (rb"^base:", rb"^(seeds|switches|variants|factors|tasks|baselines):")
 _LARGEST_STUDY = 2**16
+_SEVERAL_OWNERS = 3
 
 
 def is_credential(name: str) -> bool:
@@ -36,12 +39,31 @@ def is_study(path: str) -> bool:
     return False
 
 
-def is_ours(entry: os.DirEntry[str], beside: Collection[str], results_dir: Path) -> bool:
-    """Whether ablate keeps `entry` in a results folder. `beside` are the names in its folder."""
-    is_in_results = "runs" in beside and ("studies" in beside or "locks" in beside)
-    if not is_in_results and entry.path[: -len(entry.name) - 1] != str(results_dir):
-        return False
+def is_results(folder: str, names: Collection[str], results_dir: Path) -> bool:
+    """Whether a folder that holds `names` is `results_dir`, or another sweep's results folder."""
+    has_runs = "runs" in names and ("studies" in names or "locks" in names)
+    return has_runs or folder == str(results_dir)
+
+
+def is_ours(entry: os.DirEntry[str]) -> bool:
+    """Whether something in a results folder is ablate's own, such as a report."""
     return entry.name.startswith(OWN_NAMES) or os.path.exists(f"{entry.path}/study.yaml")
+
+
+def is_installed_program(path: str) -> bool:
+    """Whether a path is an environment's `python`, or lies beside it."""
+    folder = os.path.dirname(path)
+    return folder.endswith("/bin") and _is_environment(os.path.dirname(folder))
+
+
+def is_shared_disk(path: str) -> bool:
+    """Whether a folder is one that many use, such as /tmp or /scratch, and so no data set."""
+    with suppress(OSError):
+        if os.stat(path).st_mode & stat.S_ISVTX:
+            return True
+        owners = (each.stat().st_uid for each in islice(os.scandir(path), 100) if each.is_dir())
+        return len(set(owners)) >= _SEVERAL_OWNERS
+    return False
 
 
 def is_cache(name: str) -> bool:
@@ -55,4 +77,8 @@ def is_foreign(entry: os.DirEntry[str]) -> bool:
         return entry.name.endswith(".lock")
     if is_cache(entry.name) or entry.name in ("site-packages", "dist-packages", "node_modules"):
         return True
-    return any(os.path.exists(f"{entry.path}/{sign}") for sign in ("pyvenv.cfg", "conda-meta"))
+    return _is_environment(entry.path)
+
+
+def _is_environment(folder: str) -> bool:
+    return any(os.path.exists(f"{folder}/{sign}") for sign in ("pyvenv.cfg", "conda-meta"))

@@ -13,7 +13,14 @@ from dataclasses import dataclass, field
 
 from ablate.errors import InputError
 from ablate.runs.inputs import PROGRAMS, is_code, suffix
-from ablate.training.project.kinds import is_cache, is_credential, is_foreign, is_ours, is_study
+from ablate.training.project.kinds import (
+    is_cache,
+    is_credential,
+    is_foreign,
+    is_ours,
+    is_results,
+    is_study,
+)
 from ablate.training.project.view import Project
 from ablate.training.watch.places import is_within
 
@@ -57,8 +64,8 @@ class _Planner:
     def open(self, folder: str) -> None:
         """Make a folder real, and place what it holds."""
         entries, results_dir = _entries(folder), self._project.results_dir
-        names = {entry.name for entry in entries}
-        entries = [each for each in entries if not is_ours(each, names, results_dir)]
+        if is_results(folder, {entry.name for entry in entries}, results_dir):
+            entries = [each for each in entries if not is_ours(each)]
         if entries or folder != str(results_dir):
             self._layout.folders.append(folder)
         self._room -= len(entries)

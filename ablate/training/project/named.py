@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ablate.runs.inputs import is_code, suffix
+from ablate.training.project.kinds import is_installed_program
 from ablate.training.project.view import Project
 from ablate.training.watch.places import is_users, is_within
 
@@ -31,9 +32,11 @@ class Named(NamedTuple):
     pattern: str = ""
 
 
-def is_text(name: str) -> bool:
-    """Whether a file is of a kind that names others."""
-    return is_code(name) or suffix(name) == ".json"
+def is_text(name: str, project: Project) -> bool:
+    """Whether a file is of a kind that names others: a program, or settings."""
+    if suffix(name):
+        return is_code(name) or suffix(name) == ".json"
+    return name.endswith("Makefile") or project.read(name, 2) == b"#!"
 
 
 def strings_in(value: Any) -> Iterator[str]:
@@ -80,6 +83,5 @@ def locate(word: str, project: Project, start: str) -> Named | None:
     if holds_project and (is_vague or path != str(project.folder) or "." not in pattern):
         return None
     name = path if parts[0] == "" else project.name_of(path)
-    if not project.has(name) or not is_users(path, str(project.root)) or path.count("/") < 1:
-        return None
-    return Named(name, pattern)
+    is_input = project.has(name) and is_users(path, str(project.root))
+    return Named(name, pattern) if is_input and not is_installed_program(path) else None

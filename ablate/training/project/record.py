@@ -15,6 +15,7 @@ from ablate.runs.folder import OWN_NAMES
 from ablate.runs.inputs import CHANGED, NOT_FOUND, Input, Kind, is_code, suffix
 from ablate.runs.libraries import package_of
 from ablate.training.project import named
+from ablate.training.project.kinds import is_shared_disk
 from ablate.training.project.named import Named
 from ablate.training.project.uses import Uses
 from ablate.training.project.view import Project, find_module
@@ -48,7 +49,7 @@ class Recording:
         """Return the paths that the run's arguments, its variables and the code it read name."""
         project, found = self._project, set[Named]()
         arguments = [*arguments, *self._uses.commands]
-        pending = {name: "" for name in self._uses.read if named.is_text(name)}
+        pending = {name: "" for name in self._uses.read if named.is_text(name, project)}
         pending[""] = "\n".join(arguments)
         seen = set(pending)
         while pending:
@@ -79,7 +80,7 @@ class Recording:
         project, uses = self._project, self._uses
         files, crowded = self._files()
         folders = [*self._listed(files), *(self._folder("data", name, "**") for name in crowded)]
-        for name, pattern in sorted(paths):
+        for name, pattern in sorted({part for each in paths for part in self._parts_used(each)}):
             if self._is_excluded(name) or project.path_of(name) in self._wrote:
                 continue
             if name in uses.searched and name.startswith(("/", "../")) and not pattern:
@@ -119,6 +120,16 @@ class Recording:
         unique = {each.label: each for each in reversed(found) if each.label not in labels}
         self._require_own_code(uses.read)
         return [self._marked(each) for each in reversed(unique.values())]
+
+    def _parts_used(self, place: Named) -> list[Named]:
+        """Return a named path, or of a whole shared disk the folders where the run read files."""
+        if place.pattern or not place.name.startswith("/") or not is_shared_disk(place.name):
+            return [place]
+        below = (
+            name[len(place.name) + 1 :] for name in self._uses.read if is_within(name, place.name)
+        )
+        tops = {f"{place.name}/{name.partition('/')[0]}" for name in below}
+        return [Named(top) for top in tops if not self._holds_project(top)]
 
     def _marked(self, unmarked: Input) -> Input:
         is_changed = self._has_changed(unmarked)

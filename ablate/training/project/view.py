@@ -4,6 +4,7 @@ import os
 import re
 import stat
 import sys
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -12,8 +13,7 @@ from hashlib import sha256
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-from ablate.config.secrets import Names, is_secret
-from ablate.config.withheld import hide
+from ablate.config.secrets import Names, hide, is_secret
 from ablate.runs import git
 from ablate.runs.digests import (
     WORTH_CACHING,
@@ -27,11 +27,12 @@ from ablate.runs.files import digest
 from ablate.runs.inputs import NOT_FOUND, STAMPED, Input, is_code
 from ablate.runs.libraries import package_of
 from ablate.runs.spec import RunSpec
-from ablate.training.project.kinds import is_credential, is_foreign, is_ours, is_study
+from ablate.training.project.kinds import is_credential, is_foreign, is_ours, is_results, is_study
 from ablate.training.watch.places import is_within
 
 # A folder with more than this counts by its files' sizes and times, and is not read.
 MOST_READ_FILES, MOST_READ_BYTES = 5_000, 2 * 2**30
+MOST_LISTED = 200_000
 _NOT_SET = "not set"
 _ASSIGNMENT = re.compile(r"^(?:export +)?(\w+) *= *(.*)", re.MULTILINE)
 
@@ -182,7 +183,10 @@ class Project:
 
         def mark_of(inner: str, stamp: Stamp | None) -> object:
             file = f"{name}/{inner}"
-            if stamp and (is_read or is_code(inner) or self.path_of(file) in self.overlay):
+            is_own = self.overlay and self.path_of(file) in self.overlay
+            if stamp and stamp[0] < 0:
+                return stamp[1]
+            if stamp and (is_read or is_own or is_code(inner)):
                 return self._mark_at(file, Input(kind="file", name=file))
             return stamp and (stamp[0], stamp[1] // 10**9)
 
@@ -199,7 +203,7 @@ class Project:
         top, parts = self.path_of(name), pattern.split("/")
         if (top, pattern) not in self._listings:
             depth = sys.maxsize if "**" in parts else len(parts)
-            self._listings[top, pattern] = dict(_walk(top, "", depth, self.results_dir, set()))
+            self._listings[top, pattern] = _walk(top, depth, self.results_dir)
         listing = self._listings[top, pattern]
         own = {path: file for path, file in self.overlay.items() if is_within(path, top)}
         if own and not name.startswith("/"):
@@ -267,30 +271,41 @@ def _salted(text: str, stored: Input) -> str:
     return f"{salt}:{sha256(os.fsencode(salt + text)).hexdigest()[:12]}"
 
 
-def _walk(
-    folder: str, start: str, depth: int, results_dir: Path, above: set[tuple[int, int]]
-) -> Iterator[tuple[str, Stamp | None]]:
-    """Yield what lies up to `depth` levels below `folder`, through links, each led by `start`."""
-    try:
-        status, entries = os.stat(folder), list(os.scandir(folder))
-    except OSError:
-        return
-    if (here := (status.st_dev, status.st_ino)) in above:  # A link has led back.
-        return
-    names = {entry.name for entry in entries}
-    for entry in entries:
-        if entry.name[0] == "." or is_ours(entry, names, results_dir) or is_foreign(entry):
+def _walk(top: str, depth: int, results_dir: Path) -> Listing:
+    """List what lies up to `depth` levels below `top`, through links, and level by level.
+
+    Past `MOST_LISTED` entries a folder is not entered, and has its own times, with the size -1.
+    """
+    listing: Listing = {}
+    queue, entered = deque([(top, "", depth)]), set()
+    while queue:
+        folder, name, levels = queue.popleft()
+        with suppress(OSError):
+            status = os.stat(folder)
+            if len(listing) > MOST_LISTED:
+                listing[name[:-1]] = (-1, *stamp_of(status)[1:])
+            elif (status.st_dev, status.st_ino) not in entered:  # A link may lead back.
+                entered.add((status.st_dev, status.st_ino))
+                for entry, stamp in _relevant(folder, results_dir):
+                    if entry.path != str(results_dir):
+                        listing[name + entry.name] = stamp
+                    if stamp is None and levels > 1:
+                        queue.append((entry.path, f"{name}{entry.name}/", levels - 1))
+    return listing
+
+
+def _relevant(folder: str, results_dir: Path) -> Iterator[tuple[os.DirEntry[str], Stamp | None]]:
+    """Yield what a run may depend on in a folder, with the stamp of each file."""
+    entries = {entry.name: entry for entry in os.scandir(folder)}
+    has_results = is_results(folder, entries, results_dir)
+    for name, entry in sorted(entries.items()):
+        if name[0] == "." or (has_results and is_ours(entry)) or is_foreign(entry):
             continue
         with suppress(OSError):  # a broken link
-            if not entry.is_dir():
-                if not (is_credential(entry.name) or is_study(entry.path)):
-                    yield start + entry.name, stamp_of(entry.stat())
-                continue
-            if entry.path != str(results_dir):
-                yield start + entry.name, None
-            if depth > 1:
-                inside = f"{start}{entry.name}/"
-                yield from _walk(entry.path, inside, depth - 1, results_dir, above | {here})
+            if entry.is_dir():
+                yield entry, None
+            elif not (is_credential(name) or is_study(entry.path)):
+                yield entry, stamp_of(entry.stat())
 
 
 def _matches(names: list[str], parts: list[str]) -> bool:

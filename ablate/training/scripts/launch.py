@@ -50,7 +50,7 @@ exit 127
 # Bash reads this as it starts. It keeps the shims first when a script activates an environment.
 _BASH_START = """\
 [ -f {earlier} ] && . {earlier}
-trap '[[ $PATH == {shims}:* ]] || PATH={shims}:$PATH' DEBUG
+trap '{{ [[ $PATH == {shims}:* ]] || PATH={shims}:$PATH; }} 2>/dev/null' DEBUG
 """
 
 
@@ -101,7 +101,7 @@ def environment(
     watched = {
         **{key: getattr(mirror, key) for key in ("tree", "origin", "root", "results")},
         "checkouts": _checkouts(job),
-        "named": absolute_paths(job),
+        "named": [*absolute_paths(job), *_places_to_write(inherited, mirror.root)],
         "outputs": [project.path_of(each) for each in config.outputs if each[:1] in "/~"],
         "since": since,
         "reseed": config.seed if config.reseed else None,
@@ -120,6 +120,12 @@ def environment(
     if job.snapshot.sets_pythonpath or "PYTHONPATH" in (config.script or ""):
         env |= _with_shims(workspace.tree.parent / SHIMS, env)
     return {name: value for name, value in env.items() if config.env.get(name, "") is not None}
+
+
+def _places_to_write(inherited: dict[str, str], root: str) -> list[str]:
+    """Return the paths in the project that variables such as WANDB_DIR and TMPDIR give."""
+    settings = (value for name, value in inherited.items() if not name.endswith(("PWD", "PATH")))
+    return [value for value in settings if is_within(value, root)]
 
 
 def _checkouts(job: ScriptRun) -> list[str]:

@@ -98,9 +98,7 @@ class Workspace:
     @property
     def work(self) -> Path:
         """The folder in which the script runs, or in which its output lies afterwards."""
-        entrance = self._run / WORK
-        is_plain = entrance.is_dir() and not entrance.is_symlink()
-        return entrance if is_plain else Path(self.mirror.copy(str(self.project.folder)))
+        return (self._run / WORK).resolve()
 
     @property
     def is_in_use(self) -> bool:
@@ -120,10 +118,10 @@ class Workspace:
         with writing(self.tree):
             work = Path(mirror.copy(str(project.folder)))
             work.parent.mkdir(parents=True, exist_ok=True)
-            if self.work == entrance:
-                entrance.rename(work)
-            if not entrance.is_symlink():
-                entrance.symlink_to(work.relative_to(self._run))
+            if self.work.exists() and self.work != work:
+                self.work.rename(work)
+            entrance.unlink(missing_ok=True)
+            entrance.symlink_to(work.relative_to(self._run))
             self._fill()
             for level in levels:
                 mirror.fill(mirror.copy(level))

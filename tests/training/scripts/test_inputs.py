@@ -4,6 +4,7 @@ import json
 import random
 import shutil
 import subprocess
+import sys
 from typing import NamedTuple
 
 import pytest
@@ -222,3 +223,22 @@ def test_a_record_of_format_1_is_judged_by_what_it_held(bench):
     large.write_text("xy")
     bench.edit("0.5", "0.6")
     assert bench.stale() == ["large.bin", "train.py"]
+
+
+def test_of_a_shared_disk_only_the_used_folder_counts_and_of_a_vast_one_only_the_top(
+    bench, monkeypatch
+):
+    disk = bench.folder.parent / "disk"
+    for name in ("mine/index", "mine/a/1", "mine/a/2", "mine/b/1", "theirs/set"):
+        bench.put(disk / name, "1")
+    disk.chmod(0o1777)
+    monkeypatch.setattr(view, "MOST_LISTED", 4)
+    bench.script(f"open(os.path.join({str(disk)!r}, 'mine', 'index'))\n{REPORT}")
+    bench.write({"script": f"{sys.executable} train.py"}, **ONE)
+    assert bench.train_here() == {}
+    labels = [each.label for each in bench.jobs()[0].folder.read_result().inputs]
+    assert labels == ["train.py", f"{disk}/mine/"]
+    bench.put(disk / "theirs/set", "2")
+    assert bench.stale() == []
+    bench.put(disk / "mine/b/2", "1")
+    assert bench.stale() == [f"{disk}/mine/"]
