@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from difflib import get_close_matches
-from functools import lru_cache
+from functools import cache, lru_cache
 from io import BytesIO
 from typing import Any, NamedTuple
 
@@ -45,6 +45,10 @@ class Constant(NamedTuple):
     @property
     def module(self) -> list[str]:
         return self.path.removesuffix(".py").removesuffix("/__init__").split("/")
+
+    @property
+    def owner(self) -> str:
+        return (self.classes or self.module)[-1]
 
     @property
     def parts(self) -> list[str]:
@@ -99,11 +103,11 @@ def _located(
 
 
 def _matching(sources: Mapping[str, bytes], parts: list[str]) -> list[Constant]:
-    word = parts[-1].encode()
+    word, places = parts[-1].encode(), parts[:-1]
     named = {
         Constant(path, binding.classes, binding.name): None
         for path, source in sources.items()
-        if word in source
+        if word in source and all(each in path or each.encode() in source for each in places)
         for binding in bindings(source)
         if binding.name == parts[-1]
     }
@@ -157,8 +161,9 @@ def _only_literal(sources: Mapping[str, bytes], key: str, constant: Constant) ->
     where, fix = f"{constant.path}, line {first.line}", "Change it with a patch, under `changes`."
     again = [(constant.path, each.line) for each in others]
     for path, source in sources.items():
-        if constant.name.encode() in source:
-            again += [(path, line) for line in assigned_elsewhere(source, path, constant)]
+        is_named = f".{constant.name}".encode() in source and constant.owner.encode() in source
+        if is_named or path == constant.path:
+            again += [(path, line) for line in _lines_assigning(source, path, constant)]
     if again:
         path, line = again[0]
         raise InputError(
@@ -173,19 +178,26 @@ def _only_literal(sources: Mapping[str, bytes], key: str, constant: Constant) ->
 
 def _always_passed(sources: Mapping[str, bytes], constant: Constant) -> str:
     """Return a place that passes a class's constant by name, if all that use the class do."""
-    owner, place = constant.classes[-1], ""
-    for path, source in sources.items():
-        module = parse(source) if owner.encode() in source else None
-        for node in ast.walk(module) if module else ():
-            if isinstance(node, ast.Call) and _last_name(node.func) == owner:
-                if all(each.arg != constant.name for each in node.keywords):
-                    return ""
-                place = f"{path}, line {node.lineno},"
-            elif isinstance(node, ast.Call) and owner in map(_last_name, node.args):
-                return ""  # A parser may make one.
-            elif isinstance(node, ast.Attribute) and _last_name(node.value) == owner:
-                return ""
-    return place
+    uses = [
+        (path, line)
+        for path, source in sources.items()
+        if constant.owner.encode() in source
+        for line in _uses(source, constant)
+    ]
+    return "{}, line {},".format(*uses[0]) if uses and all(line for _, line in uses) else ""
+
+
+@cache
+def _uses(source: bytes, constant: Constant) -> list[int]:
+    """Return the line of each call of a constant's class that passes it, and 0 for other uses."""
+    lines = []
+    for node in ast.walk(module) if (module := parse(source)) else ():
+        if isinstance(node, ast.Call) and _last_name(node.func) == constant.owner:
+            lines.append(node.lineno * any(each.arg == constant.name for each in node.keywords))
+        elif isinstance(node, ast.Call | ast.Attribute):  # A parser that gets it may make one.
+            given = node.args if isinstance(node, ast.Call) else [node.value]
+            lines += [0] * (constant.owner in map(_last_name, given))
+    return lines
 
 
 # Reading a module
@@ -201,7 +213,7 @@ def parse(source: bytes) -> ast.Module | None:
             return None
 
 
-@lru_cache(maxsize=4096)
+@cache
 def bindings(source: bytes) -> list[Binding]:
     """Return the assignments in a module's body and in its classes' bodies, in order."""
     return list(_bindings(module, ())) if (module := parse(source)) else []
@@ -253,11 +265,16 @@ def value_of(literal: ast.expr) -> Any:
     return ...
 
 
-def assigned_elsewhere(source: bytes, path: str, constant: Constant) -> Iterator[int]:
+@cache
+def _lines_assigning(source: bytes, path: str, constant: Constant) -> list[int]:
+    return list(_assigned_elsewhere(source, path, constant))
+
+
+def _assigned_elsewhere(source: bytes, path: str, constant: Constant) -> Iterator[int]:
     """Yield the lines of a module that replace a constant from outside the body that sets it."""
     if not (module := parse(source)):
         return
-    owner = constant.classes[-1] if constant.classes else constant.module[-1]
+    owner = constant.owner
     owners, is_home = {owner}, path == constant.path
     for node in ast.walk(module):
         match node:

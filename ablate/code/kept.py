@@ -3,13 +3,15 @@
 import os
 import shlex
 from collections.abc import Callable, Iterable
+from itertools import accumulate
 from pathlib import Path
 
 from ablate.code.git import Repository, fields, run_git
 from ablate.runs.files import writing
+from ablate.runs.inputs import is_code
 
 KEPT = "code.git"  # in the results folder
-LARGEST_KEPT = 16 * 2**20
+LARGEST_KEPT, MOST_KEPT = 16 * 2**20, 256 * 2**20  # bytes of one file, and of all
 IsPrivate = Callable[[str, bytes], bool]  # of a file's path and content
 
 
@@ -36,7 +38,9 @@ def keep(
     if not (files := {t: _files(repository, t) for t in set(trees) if t[:10] not in branches}):
         return
     every = set().union(*files.values())
-    left_out = {file for file in every if file[2] > LARGEST_KEPT}
+    ranked = sorted(every, key=lambda file: (not is_code(file[0]), file[2], file))
+    totals = zip(ranked, accumulate(size for *_, size in ranked), strict=True)
+    left_out = {file for file, total in totals if file[2] > LARGEST_KEPT or total > MOST_KEPT}
     contents = repository.read(lacking({blob for _, blob, _ in every - left_out}))
     left_out |= {f for f in every if f[1] in contents and is_private(f[0], contents[f[1]])}
     commits = {}

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from ablate.code.build import Builder
@@ -92,28 +93,31 @@ def _change(old: RunSpec, new: RunSpec, **names: Any) -> CodeChange:
     trees = [builder.build(each.commit, each.changes, each.constants).tree for each in configs]
     patch = builder.repository.git("diff-tree", "-p", "-M", *trees, "--").decode(errors="replace")
     files = re.split(r"^(?=diff --git )", patch, flags=re.MULTILINE)[1:]
-    lines = [line for file in files for line in _shown(file)]
+    lines = list(islice((line for file in files for line in _shown(file)), MOST_LINES))
     added, reverted = _commits(builder, old.config, new.config)
     dropped, restored = _commits(builder, new.config, old.config)
     secrets = new.config.secret_names, new.config.secret_values()
     return CodeChange(
         **names,
         files=len(files),
-        diff="\n".join(hide(lines[:MOST_LINES], *secrets)),
-        more_lines=max(0, len(lines) - MOST_LINES),
+        diff="\n".join(hide(lines, *secrets)),
+        more_lines=(len(lines) == MOST_LINES)
+        * max(0, patch.count("\n") - patch.count("\nindex ") - MOST_LINES),
         commits=hide(_listed(added + restored), *secrets),
         commits_removed=hide(_listed(reverted + dropped), *secrets),
     )
 
 
-def _shown(file: str) -> list[str]:
-    """Return the lines of one file's diff that a report may show."""
+def _shown(file: str) -> Iterator[str]:
+    """Yield the lines of one file's diff that a report may show."""
     heading, *lines = file.removesuffix("\n").split("\n")
-    secrets = literal_secrets(heading, file)
+    yield heading
     if any(is_credential(path.strip('"')) for path in heading.split()[2:]):
-        return [heading, "(not shown, since it may hold credentials)"]
-    kept = (redact(line.rstrip("\r"), secrets) for line in lines if not line.startswith("index "))
-    return [heading, *(line if len(line) < _WIDEST else f"{line[0]}(a long line)" for line in kept)]
+        yield "(not shown, since it may hold credentials)"
+        return
+    for line in (line.rstrip("\r") for line in lines if not line.startswith("index ")):
+        is_long = len(line) > _WIDEST
+        yield f"{line[0]}(a long line)" if is_long else redact(line, literal_secrets(heading, line))
 
 
 def _commits(builder: Builder, old: Settings, new: Settings) -> tuple[list[Commit], list[Commit]]:

@@ -12,7 +12,9 @@ from ablate.code.build import Builder
 from ablate.code.kept import KEPT, keep
 from ablate.code.runs import Revision, builder_of
 from ablate.config.run import Settings
+from ablate.config.secrets import redact
 from ablate.runs.files import write_atomically, writing
+from ablate.runs.inputs import is_code
 from ablate.runs.spec import RunSpec
 from ablate.training.project.kinds import is_credential
 from ablate.training.project.snapshot import holds_secret
@@ -33,8 +35,11 @@ def with_code_kept(specs: Sequence[RunSpec]) -> list[RunSpec]:
         secrets |= spec.config.secret_values()
 
     def is_private(path: str, content: bytes) -> bool:
-        is_named = any(map(is_credential, path.split("/")))
-        return is_named or holds_secret(path, content.decode(errors="replace"), secrets)
+        if any(map(is_credential, path.split("/"))):
+            return True
+        if is_code(path) or path.endswith(".json"):
+            return holds_secret(path, content.decode(errors="replace"), secrets)
+        return redact(content, secrets) != content
 
     for builder, own in trees.items():
         keep(builder.repository, own, specs[0].results_dir, is_private)

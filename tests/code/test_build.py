@@ -2,11 +2,13 @@
 
 import hashlib
 import os
+import shlex
 import shutil
 from pathlib import Path
 
 import pytest
 
+from ablate.code import kept
 from ablate.code.build import Builder
 from ablate.code.changes import Conflict
 from ablate.code.git import Repository
@@ -209,3 +211,16 @@ def test_a_linked_worktree_is_read_from_inside_a_hook(history, tmp_path, monkeyp
     monkeypatch.setenv("GIT_DIR", str(history.root / ".git"))
     code = Builder(Repository(tmp_path / "linked")).build(constants={"B": 1})
     assert changed(code) == ["A = 1", "B = 1"]
+
+
+def test_kept_code_lacks_private_and_large_files_and_says_so(history, tmp_path, monkeypatch):
+    monkeypatch.setattr(kept, "LARGEST_KEPT", 100)
+    history.commit({"big.csv": "1" * 101, "token.py": "private"})
+    repository = Repository(history.root)
+    trees = [Builder(repository).build(changes={"x": name}).tree for name in ("a", "c")]
+    for tree in trees:
+        kept.keep(repository, [tree], tmp_path / "results", lambda _, text: text == b"private")
+    history.git(*shlex.split(kept.checkout_command(tmp_path / "results", trees[1]))[1:])
+    clone = ("-C", f"code-{trees[1][:10]}")
+    assert history.git(*clone, "ls-files").split() == ["new.py", "src/model.py"]
+    assert history.git(*clone, "log", "--format=%b").split()[-2:] == ["big.csv", "token.py"]
