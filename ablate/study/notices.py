@@ -71,7 +71,8 @@ class Twins:
             self._say(
                 "seed",
                 f"{spec.pair} has the same curve with seeds {twin.seed} and {spec.seed}. Check "
-                "that the seed reaches the code.",
+                "that the seed reaches the code. If the code fixes its own, add `reseed: true`, "
+                "which also moves a data split that it seeds.",
             )
 
     def _say(self, about: object, text: str) -> None:

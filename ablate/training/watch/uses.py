@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 _MOST_PROBES = 200
 _FEW_ENTRIES = 500
 _WRITES = os.O_WRONLY | os.O_RDWR
+_HEARS_WALKS = sys.version_info >= (3, 9)  # Before, any listing may be part of a walk or an rglob.
 _HERE = os.path.dirname(__file__)
 _BOOKKEEPING = (
     f"{os.path.dirname(_HERE)}/project/",
@@ -69,7 +70,7 @@ class Watch:
             "glob.glob/2": self._globbing,
             "pathlib.Path.glob": self._globbing_below,
             "pathlib.Path.rglob": lambda top, pattern: self._globbing_below(top, f"**/{pattern}"),
-            "os.walk": lambda top, _, __, follows: follows or mirror.unfold(absolute(top)),
+            "os.walk": self._walking,
             "os.fwalk": lambda top, *_: mirror.unfold(absolute(top)),
             "pathlib.Path.walk": lambda top, *_: mirror.unfold(absolute(top)),
             "os.chdir": lambda path: mirror.own_folder(self._reached(path)),
@@ -88,7 +89,7 @@ class Watch:
             "subprocess.Popen": self._starting,
             "os.system": lambda command: self._starting(None, command),
             "ctypes.dlopen": self._reading,
-            "import": lambda name, file, *_: file and self._importing(name, file),  # if compiled
+            "import": lambda name, file, *_: self._importing(name, file or ""),  # if it is compiled
             "ablate.write": self._writing,
             "ablate.probe": self._probing,
             "ablate.variable": self._reading_variable,
@@ -201,9 +202,16 @@ class Watch:
         is_search = "importlib" in file or (
             path in map(absolute, sys.path) and not is_users_frame(caller(frame))
         )
+        if not (_HEARS_WALKS or is_search):
+            self.mirror.unfold(path)
+            is_glob = file.endswith("/glob.py")
         kind = "globbed" if is_glob else "searched" if is_search else "listed"
         if self._is_new(kind, path):
             self.journal.note(kind, path, "**", time.time_ns())
+
+    def _walking(self, top: object, _: bool, __: object, follows_links: bool) -> None:
+        if not follows_links:
+            self.mirror.unfold(absolute(top))
 
     def _globbing(self, pattern: Any, is_recursive: bool, *more: Any) -> None:
         top = more[0] if more and more[0] is not None else "."
@@ -267,7 +275,7 @@ class Watch:
 
 def _is_bookkeeping(frame: Any) -> bool:
     """Whether ablate is looking at an input, or Python at the source for a traceback."""
-    asker = caller(frame)
+    asker: Any = caller(frame)
     while frame is not asker:
         if frame.f_code.co_filename.endswith("/linecache.py"):
             return True
