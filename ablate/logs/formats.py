@@ -13,7 +13,7 @@ from ablate.logs.candidates import LINES_PER_FILE
 from ablate.logs.choice import curve_of
 from ablate.logs.curves import EVENTS, HEAD_BYTES, MIB, Curve, CurveSource, Log, Points, Wanted
 from ablate.logs.events import ATTEMPT, EventsSource
-from ablate.logs.libraries import hugging_face, lightning, trackers, ultralytics
+from ablate.logs.libraries import cleanrl, hugging_face, lightning, trackers, ultralytics
 from ablate.logs.mlflow import MlflowSource
 from ablate.logs.names import in_natural_order
 from ablate.logs.printed import TextSource
@@ -113,7 +113,7 @@ def read_logs(
 
 def amended(logs: list[Log]) -> list[Log]:
     """Return a run's logs, corrected by what is known of the libraries that wrote them."""
-    for library in (lightning, ultralytics, trackers):
+    for library in (cleanrl, lightning, ultralytics, trackers):
         library.amend(logs)
     return hugging_face.amend(logs)
 

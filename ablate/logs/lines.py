@@ -17,7 +17,9 @@ _NOISE = re.compile(
     r"|(?<![.@])\b\d+:\d\d(?::\d\d)?(?:[.,]\d+)?(?: [AP]M)?\b(?=[\s\]<,|]|$)"
     r"|\b(?:INFO|DEBUG|WARNING)\b|(?<![\w./-])[\w./-]+\.py[: ]\d+|\brank ?\d+(?=\])"
 )
-_WRAPPER = re.compile(r"\b(?:tensor|tf\.Tensor|[aA]rray|(?:np|numpy)\.(?:float|int)\d+)\(\[?")
+_WRAPPER = re.compile(
+    r"\b(?:tensor|tf\.Tensor|[aA]rray|(?:np|numpy)\.(?:float|int)\d+)\(\[?|(?<==)\[(?=[-\d.e]+\])"
+)
 _TQDM = re.compile(
     r"(?:\d+%\|[^|]*\| *(?P<done>[\d.]+\w?)/(?P<total>[\d.]+\w?)|\b\d+it) \[(?P<inside>[^]]*)\]"
 )

@@ -22,6 +22,9 @@ def meters(last, first=0):
 
 MM = "Epoch(val) [{0}][2/4] eta: 0:00:01\nEpoch(val) [{0}][4/4] coco/AP: 0.{0} coco/AP .75: 0.9\n"
 MM_BY_ITER = "Iter(train) [{0}/900] loss: 0.5\nIter(val) [11/11] mIoU: {1}\n"
+EPISODES = "".join(
+    f"global_step={n}, episodic_return=[{v}.]\n" for n, v in ((40, 9), (52, 10), (52, 20))
+)
 LISTING = "import os\n# step 9 val_loss 1.5\nval_loss = 0\n" + "=" * 40 + "\n"
 
 
@@ -37,6 +40,7 @@ LISTING = "import os\n# step 9 val_loss 1.5\nval_loss = 0\n" + "=" * 40 + "\n"
         (MM.format(1) + MM.format(2), "coco/AP", {1: 0.1, 2: 0.2}),
         (MM.format(1), "coco/AP .75", {1: 0.9}),
         (MM_BY_ITER.format(300, 50) + MM_BY_ITER.format(600, 60), "mIoU", {300: 50, 600: 60}),
+        (EPISODES, "episodic_return", {40: 9, 52: 15}),
         (LISTING + "step:0/5 val_loss:9.0\nstep:5/5 val_loss:3.2", "val_loss", {0: 9, 5: 3.2}),
     ],
 )
