@@ -1,4 +1,4 @@
-"""Time and peak memory of reading other tools' logs into tidy tables.
+"""Processor time and peak memory of reading other tools' logs into tidy tables.
 
 Usage: python benchmarks/logs.py [logs ...] [--writer csv|jsonl|text|events], in multiples of 10.
 The default is 1000 10000, each log of 1,000 rows.
@@ -61,9 +61,9 @@ def measure(logs: int, writer: str) -> str:
                 folder.mkdir(parents=True)
                 (folder / FILES[writer]).hardlink_to(original)
         source = f"source={scratch}/{{variant}}/seed{{seed}}/{FILES[writer]}"
-        start = time.perf_counter()
+        start = time.process_time()
         results = ablate.load_results(source, "metric=val_loss")
-        seconds = time.perf_counter() - start
+        seconds = time.process_time() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     megabytes = peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
     return f"{len(results.runs):>7,} {len(results.curves):>11,} {seconds:>7.1f} {megabytes:>8,.0f}"

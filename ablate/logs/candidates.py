@@ -54,6 +54,17 @@ class Candidate:
                     return True
         return False
 
+    def take_digits_of(self, copy: "Candidate") -> None:
+        """Replace a last value that was rounded in print by the exact one of an agreeing `copy`."""
+        ours, exact = self.reading.points.values, copy.reading.points.values[-1]
+        is_exact = copy.log.writer not in (PRINTED, EVENTS) and copy.series.role != "checkpoint"
+        if (
+            is_exact
+            and len(copy.reading.points.values) == 1
+            and abs(ours[-1] - exact) < self._slack()
+        ):
+            ours[-1] = exact
+
     def _slack(self) -> float:
         """Return how far all of this candidate's values may have been rounded in print."""
         if self.series.decimals is None:

@@ -196,13 +196,16 @@ def _candidates(pool: Pool, wanted: Wanted, axis: Axis | None = None) -> list[Ca
     for each in sorted(found, key=Candidate.fullness):
         # A mean or a numbered curve is no copy of the values that it is made of, nor they of it.
         is_made = each.reading.answer in ("mean", "curve")
-        if not any(
-            each.repeats(other)
+        twins = (
+            other
             for other in kept
             if other.series is not each.series
             or not (is_made or other.reading.answer in ("mean", "curve"))
-        ):
+        )
+        if (fuller := next(filter(each.repeats, twins), None)) is None:
             kept.append(each)
+        else:
+            fuller.take_digits_of(each)
     plain = [each for each in kept if each.reading.answer not in ("mean", "curve")]
     if len(plain) == 1 and all(each.series is plain[0].series for each in kept):
         return plain

@@ -125,6 +125,8 @@ def was_misread(job: ScriptRun, source: str, rows: Sequence[Row], output: str | 
     except InputError:
         return True
     stored = [row[metric] for row in rows if metric in row]
+    if job.goal.scored_by == "last" and not job.goal.select:
+        stored, values = stored[-1:], values[-1:]
     return len(stored) != len(values) or not np.allclose(stored, values, 1e-6, 0, equal_nan=True)
 
 

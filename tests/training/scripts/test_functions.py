@@ -36,6 +36,10 @@ def rows_of(bench, pool, body, *overrides, seed=0):
             "print('epoch 1: loss=0.25 accuracy=0.5'); return 0.25",
             [{"step": 1, "accuracy": 0.5, "loss": 0.25}],
         ),
+        (
+            "print('step 1 accuracy 0.50\\nstep 2 accuracy 0.67'); return 2 / 3",
+            [{"step": 1, "accuracy": 0.5}, {"step": 2, "accuracy": 2 / 3}],
+        ),
         ("print('epoch 1: accuracy=0.5'); return 0", [{"step": 1, "accuracy": 0.5}]),
     ],
 )
