@@ -93,10 +93,10 @@ def clause(reason: Reason, goal: Goal, measurement: str | None = None, **fields:
 
     `measurement` names the probe value that a claim is about, and `fields` fill other placeholders.
     """
-    by_steps = goal.by_steps and not measurement
+    irregular = "unsolved runs" if goal.by_steps else "lost runs"
     return WORDINGS[reason].clause.format(
         value=f"a value ({measurement})" if measurement else "a score",
-        irregular="unsolved runs" if by_steps else "lost runs or missing values",
+        irregular="runs that have no value" if measurement else irregular,
         cap=names.cap([goal]),
         measurement=measurement,
         **fields,
