@@ -22,6 +22,7 @@ _LITERAL = (
     *(ast.UnaryOp, ast.BinOp, ast.unaryop, ast.operator, ast.Load),
 )
 _MOST_LISTED = 4
+_TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 # Numbers and operators alone, with at most one small power, so that it is quick to work out.
 _ARITHMETIC = re.compile(r"(?!.*\*\*.*\*\*)(?!.*\*\* (\d{3}|\D))[\d.e ()+*/-]{,60}")
 
@@ -64,10 +65,21 @@ def rewritten(sources: Mapping[str, bytes], constants: Mapping[str, Any]) -> dic
             raise InputError(f"{keys[constant]} and {key} are one constant. Use one name for it.")
         literal = _only_literal(sources, key, constant)
         old = value_of(literal)
-        new = merged(old, tuple(value) if type(old) is tuple and type(value) is list else value)
+        new = merged(old, _like(old, value, key))
         if repr(new) != repr(old):
             edits.setdefault(constant.path, {})[literal] = _as_source(new)
     return {path: _replaced(sources[path], of) for path, of in edits.items()}
+
+
+def _like(old: Any, value: Any, key: str) -> Any:
+    """Return `value` as the type of `old`, where YAML cannot tell the two apart."""
+    if isinstance(old, bool) and isinstance(value, str):
+        return _TRUTHS.get(value.lower(), value)
+    if isinstance(old, str) and isinstance(value, bool):
+        raise InputError(
+            f"{key} is text, and YAML reads a bare no or off as false. Put it in quotes."
+        )
+    return tuple(value) if isinstance(old, tuple) and isinstance(value, list) else value
 
 
 def key_for(sources: Mapping[str, bytes], constant: Constant) -> str:

@@ -168,6 +168,8 @@ class Repository:
         hint = f"Did you mean {remote[0]}?" if remote else suggest(revision, names)
         if len(hint) > 200:
             hint = "Check its spelling."
+        if revision.isdigit():
+            hint = "YAML may have read it as a number. Put it in quotes."
         if self._is_shallow:
             hint += " This clone is shallow: `git fetch --unshallow` gets the rest."
         raise InputError(f"There is no revision {revision} in {self.root}. {hint}")

@@ -22,6 +22,7 @@ def rewrite(constants, **sources):
         ("class C:\n N: int = field(default=1)\n", 2, "class C:\n N: int = field(default=2)\n"),
         ("if main:\n N = 1\ndef f():\n N = 3\n", 2, "if main:\n N = 2\ndef f():\n N = 3\n"),
         ("N = 1\nclass C:\n def f(s): s.N = N\n", True, "N = True\nclass C:\n def f(s): s.N = N\n"),
+        ("N = True\n", "no", "N = False\n"),
         ("N = 1.0\n", float("inf"), 'N = float("inf")\n'),
     ],
 )
@@ -60,6 +61,7 @@ def test_a_module_or_a_class_tells_two_apart(constants, path):
         ({"N": 2}, {"m": "def f():\n N = 1"}, "no module or class body assigns N"),
         ({"N": 2}, {"m": "N = = 1"}, "m.py mentions it, and is not valid Python"),
         ({"N": 2}, {"m": "class C:\n N = 1\nC(N=3)"}, "only a default, which m.py, line 3"),
+        ({"N": False}, {"m": "N = 'batch'"}, "Put it in quotes"),
         ({"N": 2}, {"m": "N = f()"}, "not given a literal"),
         ({"N": 2}, {"m": "N = M = 1"}, "not given a literal"),
         ({"N": 2}, {"m": "N = 1\nif big:\n N //= 2"}, "again in m.py, line 3"),
