@@ -62,6 +62,16 @@ class Watcher(Protocol):
     def should_stop(self) -> bool: ...
 
 
+class Unwatched:
+    """A `Watcher` that shows nothing, and never asks to stop."""
+
+    def stepped(self, step: float, row: Row | None) -> None:
+        pass
+
+    def should_stop(self) -> bool:
+        return False
+
+
 def new_result(spec: RunSpec) -> Result:
     """Return the result of a run that has taken no step yet."""
     inputs = [Input(kind="module", name=name, mark=mark) for name, mark in spec.fingerprint.items()]

@@ -3,8 +3,9 @@
 import textwrap
 from collections.abc import Iterable
 
-from ablate.console import count, listing, warn
+from ablate.console import count, listing, say, warn
 from ablate.runs.files import digest
+from ablate.runs.folder import Row
 from ablate.runs.spec import RunSpec
 from ablate.training.status import Status
 
@@ -45,15 +46,25 @@ def describe_caveats(statuses: Iterable[Status]) -> str:
     return f"Shared runs:\n{listing(lines)}\n{advice}" if lines else ""
 
 
-class Twins:
-    """Warns during a sweep when different variants or seeds give identical curves."""
+class Notices:
+    """Says during a sweep where the first score was read, and warns of identical curves."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_tuning: bool, said: set[object]) -> None:
+        """`said` holds what the sweep's earlier stages have given notice of, and is added to."""
+        self._is_tuning, self._said = is_tuning, said
         self._first: dict[object, RunSpec] = {}
-        self._said: set[object] = set()
+        self._warnings = 0
 
     def finished(self, spec: RunSpec) -> None:
-        rows = spec.folder.read().rows
+        result, rows, _ = spec.folder.read()
+        if result and result.quote and (about := ("source", spec.goal.metric)) not in self._said:
+            self._said.add(about)
+            say(f"{spec.goal.metric} is read from {result.quote}")
+        # Two trials may well agree, as when neither of two clipping norms is ever reached.
+        if not self._is_tuning:
+            self._compare(spec, rows)
+
+    def _compare(self, spec: RunSpec, rows: list[Row]) -> None:
         names = (spec.goal.metric, "loss", "train_loss")
         points = [(row["step"], name, row[name]) for row in rows for name in names if name in row]
         if len({value for *_, value in points if value == value}) < _FEWEST_VALUES:
@@ -76,6 +87,7 @@ class Twins:
             )
 
     def _say(self, about: object, text: str) -> None:
-        if about not in self._said and len(self._said) < _MOST_WARNINGS:
+        if about not in self._said and self._warnings < _MOST_WARNINGS:
+            self._warnings += 1
             self._said.add(about)
             warn(f"Warning: {text}")

@@ -1,10 +1,11 @@
 """The sweep: training a study's stages in turn, on any launcher."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
 from ablate.code.runs import id_ending
 from ablate.config.options import Options
-from ablate.console import count, say, warn
+from ablate.console import count, listing, say, warn
 from ablate.errors import InputError, require_extra
 from ablate.launch.launcher import Failed, Launcher, Note
 from ablate.launch.loop import train_all
@@ -14,7 +15,7 @@ from ablate.runs.mlflow.mirror import Mirror
 from ablate.runs.spec import RunSpec
 from ablate.study.checks import same_run
 from ablate.study.findings import informed, note_in_earlier_runs
-from ablate.study.notices import Twins, describe_stale
+from ablate.study.notices import Notices, describe_stale
 from ablate.study.stages import Look, Stage, Stages, Tuned
 from ablate.training.doubts import needs_check
 from ablate.training.restarts import describe_restarts, describe_unkept
@@ -35,6 +36,7 @@ class Sweep:
     def __init__(self, stages: Stages, options: Options, launcher: Launcher) -> None:
         self._stages, self._options, self._launcher = stages, options, launcher
         self._findings: dict[str, Checked] = {}
+        self._said: set[object] = set()  # what the notices have been about
         self.statuses: list[Status] = []  # as the runs stood before it trained them
         self.failures: dict[str, Failed] = {}
         self.mirror = Mirror(options.results, {}, parse_settings)
@@ -83,8 +85,7 @@ class Sweep:
             specs,
             study=stage.study,
             fail_fast=self._options.fail_fast,
-            # Two trials may well agree, as when neither of two clipping norms is ever reached.
-            on_finish=None if stage.is_tuning else Twins().finished,
+            on_finish=Notices(is_tuning=stage.is_tuning, said=self._said).finished,
             meanwhile=self.mirror.following(),
         )
         has_ended = launcher.waits and not launcher.stop
@@ -100,6 +101,7 @@ class Sweep:
         announce_restarts(stage.study, statuses)
         launcher.validate([each.spec for each in statuses if not each.is_done])
         settle_stale(statuses)
+        statuses = _read_again(statuses)
         # Later stages only add seeds, or take settings that were among the trials.
         if named := {k: spec for k, spec in samples(statuses).items() if k not in self._findings}:
             self._findings |= check(launcher, named, "elsewhere" if launcher.is_remote else "here")
@@ -184,13 +186,36 @@ def announce_restarts(study: str, statuses: Sequence[Status]) -> None:
         say(remark)
 
 
+def _read_again(statuses: list[Status]) -> list[Status]:
+    """Read again the output of the finished runs whose score an earlier release guessed at."""
+    after, corrected = [], []
+    for run in statuses:
+        try:
+            is_read = run.is_done and run.result and runner_for(run.spec).read_again(run.result)
+        except InputError as error:
+            raise InputError(
+                f"An earlier ablate guessed at the score of {run.spec.label}. {error}"
+            ) from None
+        after.append(now := status(run.spec) if is_read else run)
+        if repr(now.judgement.final) != repr(run.judgement.final):
+            corrected.append(
+                f"{run.spec.label}: {now.judgement.final:g}, not {run.judgement.final:g}"
+            )
+    if corrected:
+        warn(f"An earlier ablate misread {count(len(corrected), 'score')}:\n{listing(corrected)}")
+    return after
+
+
 def _would_hold_back(run: Status) -> bool:
     """Return whether the run failed before, and failing again would block its other seeds."""
     return run.state == "failed" and runner_class(run.spec.config).seeds_fail_alike
 
 
 def _describe_work(to_do: list[Status]) -> str:
-    trained = sum(each.needs_training for each in to_do)
-    measured = len(to_do) - trained
-    parts = [f"training {trained:,}" * bool(trained), f"measuring {measured:,}" * bool(measured)]
-    return " and ".join(filter(None, parts)).capitalize()
+    def work(run: Status) -> str:
+        if not run.needs_training:
+            return "measuring"
+        return "reading" if run.result and run.result.has_ended and not run.changes else "training"
+
+    counts = sorted(Counter(map(work, to_do)).items(), reverse=True)
+    return " and ".join(f"{verb} {number:,}" for verb, number in counts).capitalize()

@@ -242,6 +242,10 @@ class Runner(ABC):
         the end. A runner that learns its curve only at the end calls `recorder.conclude` instead.
         """
 
+    def read_again(self, result: Result) -> bool:
+        """Read a finished run's output anew if an earlier release guessed at it. Say if it did."""
+        return False
+
     def measure(self, probes: Iterable[str], result: Result) -> list[Reading]:
         """Run the named probes on what the run last saved."""
         raise InputError(f"Probes cannot load the network of {self.spec.label}. Remove `probes`.")

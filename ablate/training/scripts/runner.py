@@ -16,7 +16,7 @@ from ablate.runs.files import Damaged, digest
 from ablate.runs.folder import Result, Snapshot
 from ablate.runs.identity import run_id
 from ablate.runs.inputs import Input
-from ablate.runs.recorder import Recorder
+from ablate.runs.recorder import Recorder, Unwatched
 from ablate.runs.spec import RunSpec
 from ablate.training.project.snapshot import freeze
 from ablate.training.runner import Checked, CheckMode, Overrides, Runner
@@ -155,6 +155,17 @@ class ScriptRunner(Runner):
         from ablate.training.scripts.train import ScriptTraining
 
         ScriptTraining(self.job, self.out_of_memory).train(recorder)
+
+    def read_again(self, result: Result) -> bool:
+        if not result.has_ended or result.quote:  # An earlier release quoted no line.
+            return False
+        from ablate.training.scripts.train import ScriptTraining
+
+        training = ScriptTraining(self.job, self.out_of_memory)
+        with self.spec.folder.claim() as is_ours:
+            if is_read := is_ours and training.can_be_read_again(result):
+                training.train(Recorder(self.spec, result, Unwatched(), self.require_same_inputs))
+        return is_read
 
     def memory_advice(self) -> str:
         names = [f"args.{name}" for name in self.config.args if _BATCH_SIZE.search(name)]

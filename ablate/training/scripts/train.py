@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from ablate.config.secrets import redact
 from ablate.errors import InputError
-from ablate.logs import Curve, MetricNotFound, PrintedLines
+from ablate.logs import Curve, MetricNotFound, PrintedLines, Question
 from ablate.runs.files import read_tail, signature, write_atomically, writing
-from ablate.runs.folder import Row
+from ablate.runs.folder import Result, Row
 from ablate.runs.git import git_commit
 from ablate.runs.hardware import JOINER
 from ablate.runs.inputs import Input
@@ -86,10 +86,21 @@ class ScriptTraining:
         try:
             curve = find_curve(self.job, workspace, printed)
         except MetricNotFound as error:
-            if had_ended and earlier is None:
+            if had_ended and earlier is None and not isinstance(error, Question):
                 raise CannotResume("it printed more than its log could keep") from None
             raise EveryRunFails(self._hidden(str(error))) from None
         self._conclude(recorder, curve)
+
+    def can_be_read_again(self, result: Result) -> bool:
+        """Whether all the output from which an ended run's curve may have come is still there."""
+        is_from_file = not re.match(
+            r"printed lines|run\.log|the function's", "".join(result.source)
+        )
+        has_files = not is_from_file or Workspace(self.job).work.exists()
+        is_given = (
+            self._log.exists() or is_from_file or (self.job.folder / launch.RETURNED).exists()
+        )
+        return has_files and is_given and process.whole_output(self._log) is not None
 
     def _forget(self) -> None:
         with writing(self.job.folder.path):

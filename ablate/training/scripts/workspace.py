@@ -57,8 +57,9 @@ class ScriptRun:
 
     @property
     def way_of_reading(self) -> str:
-        """A hash of the `read` setting. When it changes, the run's metrics are parsed again."""
-        return digest(self.config.read.model_dump())
+        """A hash of the settings for reading. When it changes, the run's output is read again."""
+        folds = self.config.task.folds
+        return digest(self.config.read.model_dump() | ({"folds": folds} if folds else {}))
 
     @property
     def other_metrics(self) -> list[str]:
@@ -192,12 +193,6 @@ class Workspace:
             status = os.lstat(path)
             given = self._contents.copies.get(path[len(self.mirror.tree) + 1 :])
             return given == (status.st_size, status.st_mtime_ns)
-        return False
-
-    def original(self, path: Path) -> Path:
-        return path
-
-    def starts_with(self, name: str) -> bool:
         return False
 
     def earlier_bytes(self, path: Path) -> int:

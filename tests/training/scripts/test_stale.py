@@ -5,6 +5,7 @@ import os
 import pytest
 
 from ablate import InputError
+from ablate.runs.folder import curve_digest
 from ablate.study.sweep import settle_stale
 from ablate.training.status import status
 from tests.support.bench import REPORT
@@ -83,3 +84,16 @@ def test_a_queued_run_keeps_to_the_folder_that_a_link_led_to(bench, pool):
     link.symlink_to("two")
     assert train(pool, [spec]) == {}
     assert status(spec).judgement.final == 0.25
+
+
+def test_a_score_that_an_earlier_release_misread_is_put_right_without_training(bench):
+    bench.script("open(f'{OUTSIDE}/starts', 'a').write('x')\n" + REPORT)
+    bench.write(switches={}, seeds=1)
+    assert "accuracy is read from output.log:1: epoch 1: accuracy=0.5" in bench.sweep_here()
+    folder, rows = bench.jobs()[0].folder, [{"step": 1, "accuracy": 0.75}]
+    folder.write_rows(rows)
+    folder.write_result(folder.read_result().changed(quote="", curve_digest=curve_digest(rows)))
+    assert bench.finals() == [0.75]
+    printed = bench.sweep_here()
+    assert "seed 0: 0.5, not 0.75" in printed and "Nothing to train" in printed
+    assert (bench.finals(), (bench.outside / "starts").read_text()) == ([0.5], "x")
