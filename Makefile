@@ -40,7 +40,7 @@ PARTS = $(subst $() ,$(COMMA),$(strip $(wildcard $(PUBLISHED)) $(NEW)))
 publish: $(INSTALLED) ## merge the report of STUDY into results/published
 	rm -rf results/.merged
 	$(BIN)/ablate report 'source=[$(PARTS)]' out=results/.merged
-	cd results/.merged && gzip -n9 curves.csv && rm -f report.html figures/*.pdf .generated .lock
+	cd results/.merged && gzip -n9 curves.csv && rm -f report.html figures/*.pdf .generated .ablate-lock
 	mkdir -p results/published && rm -rf $(PUBLISHED) && mv results/.merged $(PUBLISHED)
 
 ui: $(INSTALLED) ## open the runs in MLflow

@@ -25,7 +25,7 @@ MOST_LEVELS = 3  # above the project, that a run can reach with `..`
 _LARGEST_CODE, _LARGEST_JSON = 16 * 2**20, 2**20
 _UPWARDS = re.compile(r"((?:(?<![.\w])\.\.(?:/|['\"][,/ ]*['\"]?))+)([\w.-]*)")
 _FROM_OWN_FILE = re.compile(r"\.parent\b|dirname\b|\.parents\[(\d)\]")
-_LITERAL = r"""(\w*(?:key|token|secret|passw)\w*)["']?\s*[:=]\s*["']%s([^\s"',]{8,})"""
+_LITERAL = r"""(?<!\w)(?=\w{,40}(?:key|token|secret|passw))(\w+)["']?\s*[:=]\s*["']%s([^\s"',]{8,})"""
 
 
 class Frozen(NamedTuple):
@@ -119,7 +119,12 @@ def materialise(project: Project) -> Path:
     layout, root = lay_out(project), str(project.root)
     code = [path for path in layout.copies if is_code(path) and path not in project.overlay]
     private = _ignored(project, [path[len(root) + 1 :] for path in code])
-    sources = {path: path for path in code if path[len(root) + 1 :] not in private}
+    sources = {
+        path: path
+        for path in code
+        if path[len(root) + 1 :] not in private
+        and not holds_secret(path, Path(path).read_text("utf-8", "replace"), ())
+    }
     sources |= {path: file for path, file in project.overlay.items() if file}
     others = {*layout.copies, *layout.links, *layout.shortcuts, *layout.environments} - {*sources}
     stamps = {path: stamp_of(os.lstat(file)) for path, file in sources.items()}
