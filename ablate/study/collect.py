@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ablate.analysis.results.curves import fit_goals
+from ablate.analysis.results.curves import fit_to_table
 from ablate.analysis.results.tables import (
     CURVE_COLUMNS,
     MEASUREMENT_COLUMNS,
@@ -75,7 +75,7 @@ def collect(grid: Grid) -> Results:
         pd.DataFrame(measurements, columns=MEASUREMENT_COLUMNS), MEASUREMENT_COLUMNS
     )
     points = curves.table(grid.plan, run_table)
-    plan = fit_goals(_as_read(grid.plan, logged), points)
+    plan = fit_to_table(_as_read(grid.plan, logged), points)
     remarks = [*plan.remarks, *_epoch_lengths(epochs), *_selections(grid, run_table)]
     remarks += [*_absent_metrics(plan, run_table, points), *_doubtful_scores(plan, run_table)]
     plan = plan.model_copy(update={"remarks": remarks})

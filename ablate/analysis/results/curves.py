@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from itertools import repeat
 
+import numpy as np
 import pandas as pd
 
 from ablate.analysis.results.tables import (
@@ -33,7 +34,7 @@ def results_from_curves(curves: pd.DataFrame, plan: Plan) -> Results:
         raise InputError(f"missing columns {', '.join(missing)}. Add them to the curves.")
     curves = with_known_names(with_types(curves, CURVE_COLUMNS), plan)
     new_seeds = sorted(set(curves["seed"].unique().tolist()) - set(plan.seeds))
-    plan = fit_goals(plan.model_copy(update={"seeds": [*plan.seeds, *new_seeds]}), curves)
+    plan = fit_to_table(plan.model_copy(update={"seeds": [*plan.seeds, *new_seeds]}), curves)
     plan = _with_seeds_used(plan, curves)
     runs, goes_on = _judged(curves, plan)
     if goes_on:
@@ -73,25 +74,27 @@ def _with_seeds_used(plan: Plan, curves: pd.DataFrame) -> Plan:
     return plan.model_copy(update={"looks": looks, "seeds": plan.seeds[:most]})
 
 
-def fit_goals(plan: Plan, curves: pd.DataFrame) -> Plan:
+def fit_goals(plan: Plan, traces: Mapping[RunKey, Mapping[str, Trace]]) -> Plan:
     """Return the plan with `budget` and `eval_every` taken from the curves, if no budget is set."""
     goals = dict(plan.tasks)
     for task, goal in plan.tasks.items():
         if goal.open_ended:
-            is_own = curves["task"] == task
-            is_scored = is_own & (curves["metric"] == goal.metric)
-            scored = curves[["variant", "seed", "step"]][is_scored]
-            by_run = scored.sort_values("step").groupby(["variant", "seed"], observed=True)
-            gaps = by_run["step"].diff().dropna()
-            longest = max(1, int(curves["step"][is_own].max())) if is_own.any() else 1
-            if goal.counts_own_epochs and goal.by_steps and scored["step"].min() == 0:
+            own = [run for key, run in traces.items() if key[1] == task]
+            scored = [run[goal.metric].steps for run in own if goal.metric in run]
+            gaps = np.concatenate([np.empty(0, np.int64), *map(np.diff, scored)])
+            longest = max([1, *(int(each.steps[-1]) for run in own for each in run.values())])
+            if goal.counts_own_epochs and goal.by_steps and any(at[0] == 0 for at in scored):
                 longest += 1  # Epoch 0 is the first that is done.
-            fitted = {
-                "budget": longest,
-                "eval_every": max(1, int(gaps.median())) if len(gaps) else 1,
-            }
+            usual_gap = int(np.median(gaps, overwrite_input=True)) if len(gaps) else 1
+            fitted = {"budget": longest, "eval_every": max(1, usual_gap)}
             goals[task] = goal.model_copy(update=fitted)
     return plan.model_copy(update={"tasks": goals})
+
+
+def fit_to_table(plan: Plan, curves: pd.DataFrame) -> Plan:
+    """Do as `fit_goals` with a table of curves, which is split only if a goal has no budget."""
+    has_budgets = not any(goal.open_ended for goal in plan.tasks.values())
+    return plan if has_budgets else fit_goals(plan, split_curves(curves))
 
 
 def unfitted(goal: Goal) -> Goal:
@@ -114,6 +117,10 @@ def judge_runs(
 
 def _judge_traces(traces: Mapping[str, Trace], goal: Goal) -> Judgement:
     read = {metric: traces[metric] for metric in traces.keys() & {*goal.metrics, *LOSSES}}
+    is_plain = goal.scored_by == "last" and goal.threshold is None and not goal.watched
+    if goal.open_ended and is_plain and all(at[-1] <= goal.budget for at, _ in read.values()):
+        # Only the last values decide.
+        read = {name: Trace(at[-1:], values[-1:]) for name, (at, values) in read.items()}
     if len({steps.tobytes() for steps, _ in read.values()}) == 1:
         # Rows are made only as far as they are read.
         columns = [steps.tolist() for steps, _ in read.values()][:1]
@@ -207,19 +214,18 @@ def are_short(errors: pd.Series) -> pd.Series:
     return errors.str.contains("(?:^| is )short: ")
 
 
-def describe_lengths(curves: pd.DataFrame, plan: Plan) -> list[str]:
+def describe_lengths(traces: Mapping[RunKey, Mapping[str, Trace]], plan: Plan) -> list[str]:
     """Return a remark for each task with no set budget whose runs end at different steps."""
     sentences = []
     for task, goal in plan.tasks.items():
         if goal.open_ended:
-            is_scored = (curves["task"] == task) & (curves["metric"] == goal.metric)
-            runs = curves[is_scored].groupby(["variant", "seed"], observed=True)
-            ends = runs["step"].max()[runs["value"].count() == runs.size()]  # less the diverged
+            scored = (run.get(goal.metric) for key, run in traces.items() if key[1] == task)
+            ends = {each.steps[-1] for each in scored if each and not np.isnan(each.values).any()}
             is_last = goal.scored_by == "last" and not goal.select
-            if ends.nunique() > 1:
+            if len(ends) > 1:
                 sentences.append(
-                    f"The runs of {task} end between {goal.unit}s {ends.min():,} and "
-                    f"{ends.max():,}." + " Each is scored by its last value." * is_last
+                    f"The runs of {task} end between {goal.unit}s {min(ends):,} and "
+                    f"{max(ends):,}." + " Each is scored by its last value." * is_last
                 )
     return sentences
 

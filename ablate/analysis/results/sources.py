@@ -17,7 +17,7 @@ from ablate.analysis.results.curves import (
     with_reasons,
 )
 from ablate.analysis.results.folder import curves_file, read_curves, read_folder
-from ablate.analysis.results.tables import RUN_KEY, Results, RunKey, Trace, run_keys
+from ablate.analysis.results.tables import RUN_KEY, Results, RunKey, Trace, run_keys, split_curves
 from ablate.config.adaptive import Looks, TunedTask, Tuning
 from ablate.config.goal import Judgement
 from ablate.config.plan import Ladder, Plan
@@ -281,8 +281,8 @@ def merge_results(parts: Mapping[str, Results], plan: Plan) -> Results:
         ignore_index=True,
     )
     curves, measurements = gather(lambda part: part.curves), gather(lambda part: part.measurements)
-    plan = fit_goals(plan, curves)
-    remarks = _distinct([*plan.remarks, *describe_lengths(curves, plan)])
+    plan = fit_goals(plan, traces := split_curves(curves))
+    remarks = _distinct([*plan.remarks, *describe_lengths(traces, plan)])
     plan = plan.model_copy(update={"remarks": remarks})
     return Results(plan, runs, curves, measurements).canonical()
 

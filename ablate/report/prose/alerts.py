@@ -172,7 +172,7 @@ def _mixed_libraries(analysis: Analysis) -> Iterator[Statement]:
         versions = [used.get(variant, {}).get(seed, "") for variant, seed in keys]
         groups = own.assign(version=versions).groupby("version")
         each = [
-            f"{version} for {which_runs(analysis.plan, group)}"
+            f"{version!s} for {which_runs(analysis.plan, group)}"
             for version, group in groups
             if version
         ]

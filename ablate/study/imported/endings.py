@@ -10,6 +10,7 @@ from ablate.analysis.results.tables import Floats, RunKey, Trace
 from ablate.config.goal import LOSSES, Goal
 from ablate.console import count
 from ablate.errors import InputError
+from ablate.logs.axis import RESTART
 from ablate.logs.curves import Curve, FoundRun, listed
 
 SHORT = 0.95  # of its longest sibling's length
@@ -59,7 +60,8 @@ def cut_short(
         if answer == "lost" or (answer is None and _ends_in_collapse(values, goal)):
             lost[key] = f"{place} is short: it ends at {where}, and others reach {usual:,}."
         elif answer is None:
-            unclear.append(f"{place} ({where} of {usual:,})")
+            is_restart = isinstance(curve, Curve) and RESTART.format(goal.unit) in curve.notices
+            unclear.append(f"{place} ({where} of {usual:,}{', after a restart' * is_restart})")
     if unclear:
         raise InputError(
             f"The logs do not say why {count(len(unclear), 'run')} ended early: "

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -223,10 +224,9 @@ def tidy_results(found: Mapping[RunKey, FoundRun], plan: Plan, short_runs: Short
     errors |= cut_short(found, traces, plan.tasks, short_runs)
     traces = _with_scores_at_zero({k: run for k, run in traces.items() if k not in errors}, plan)
 
-    curves = _curves(traces)
-    plan = fit_goals(plan, curves)
+    plan = fit_goals(plan, traces)
     absent = [name for name in plan.also if not any(name in run for run in traces.values())]
-    remarks = [*plan.remarks, *describe_lengths(curves, plan)]
+    remarks = [*plan.remarks, *describe_lengths(traces, plan)]
     remarks += [f"`also` names {name}, which no log has beside its score." for name in absent]
     plan = plan.model_copy(update={"remarks": remarks})
     runs = judge_runs(plan.run_keys(), traces, plan.tasks)
@@ -237,7 +237,8 @@ def tidy_results(found: Mapping[RunKey, FoundRun], plan: Plan, short_runs: Short
     details = [_details(found.get(key), plan.tasks[key[1]], key[:2] in scored) for key in keys]
     runs[["ending", "source", "warnings", "end"]] = details
     runs["steps"] = runs["steps"].where(runs["error"] == "", runs["end"])
-    return Results(plan, runs, curves, pd.DataFrame()).canonical()
+    results = Results(plan, runs, pd.DataFrame(), pd.DataFrame()).canonical()
+    return replace(results, curves=_curves(traces, run_keys(results.runs)))
 
 
 def _details(
@@ -303,12 +304,27 @@ def _with_scores_at_zero(traces: Traces, plan: Plan) -> Traces:
     }
 
 
-def _curves(traces: Traces) -> pd.DataFrame:
-    labels = [(*key, metric) for key, run in traces.items() for metric in run]
-    each = [trace for run in traces.values() for trace in run.values()]
-    names = pd.DataFrame(labels, columns=["variant", "task", "seed", "metric"])
-    rows = np.repeat(np.arange(len(labels)), [len(trace.steps) for trace in each])
-    curves = names.take(rows).reset_index(drop=True)
-    curves["step"] = np.concatenate([trace.steps for trace in each])
-    curves["value"] = np.concatenate([trace.values for trace in each])
-    return curves[CURVE_COLUMNS]
+def _curves(traces: Traces, order: Sequence[RunKey]) -> pd.DataFrame:
+    """Return the table of curves as `Results.canonical` would, with no second copy of it."""
+    keys = [key for key in order if key in traces]
+    sizes = [sum(len(trace.steps) for trace in traces[key].values()) for key in keys]
+    labels = np.array(keys, dtype=object).reshape(-1, 3).T
+    kinds = {"step": np.int64, "metric": object, "value": np.float64}
+    columns = {name: np.empty(sum(sizes), kind) for name, kind in kinds.items()}
+    for key, size, end in zip(keys, sizes, np.cumsum(sizes), strict=True):
+        names = sorted(traces[key])
+        steps, values = zip(*map(traces[key].get, names), strict=True)
+        metrics = np.array(names, dtype=object).repeat([len(each) for each in steps])
+        by_step = np.concatenate(steps).argsort(kind="stable")
+        for name, parts in (("step", steps), ("metric", [metrics]), ("value", values)):
+            columns[name][end - size : end] = np.concatenate(parts)[by_step]
+    columns |= {"variant": labels[0].repeat(sizes), "task": labels[1].repeat(sizes)}
+    columns["seed"] = labels[2].astype(np.int64).repeat(sizes)
+    text = pd.StringDtype("python", np.nan)
+    typed = {
+        name: pd.Series(
+            columns[name], dtype=text if columns[name].dtype == object else None, copy=False
+        )
+        for name in CURVE_COLUMNS
+    }
+    return pd.DataFrame(typed, copy=False)
