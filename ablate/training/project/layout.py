@@ -21,7 +21,7 @@ from ablate.training.project.kinds import (
     is_results,
     is_study,
 )
-from ablate.training.project.view import Project
+from ablate.training.project.view import Project, folders_above
 from ablate.training.watch.places import is_within
 
 MOST_COPIES, MOST_BYTES, LARGEST_COPY = 10_000, 2**30, 2**28  # the budget
@@ -59,7 +59,7 @@ class _Planner:
         self._room = MOST_COPIES
         withheld = [project.path_of(each) for each in project.outputs]
         inside = [f"{project.folder}/", f"{project.results_dir}/", *project.overlay, *withheld]
-        self._needed = {level for path in inside for level in _levels(path)}
+        self._needed = folders_above(inside)
 
     def open(self, folder: str) -> None:
         """Make a folder real, and place what it holds."""
@@ -124,7 +124,7 @@ class _Planner:
             room -= size * is_copied
         own = [path for path, file in self._project.overlay.items() if file]
         layout.copies += own
-        levels = {level for path in own for level in _levels(path)} - set(layout.folders)
+        levels = folders_above(own) - set(layout.folders)
         layout.folders += sorted(
             each for each in levels if is_within(each, str(self._project.root))
         )
@@ -145,11 +145,6 @@ def _entries(folder: str) -> list[os.DirEntry[str]]:
         return list(os.scandir(folder))
     except OSError:
         return []
-
-
-def _levels(path: str) -> list[str]:
-    """Return the folders that lead to `path`."""
-    return [path[: each.start()] for each in re.finditer("/", path)][1:]
 
 
 def _survey(folder: str, most: int) -> tuple[int, bool]:

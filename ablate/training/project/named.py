@@ -36,7 +36,9 @@ def is_text(name: str, project: Project) -> bool:
     """Whether a file is of a kind that names others: a program, or settings."""
     if suffix(name):
         return is_code(name) or suffix(name) == ".json"
-    return name.endswith("Makefile") or project.read(name, 2) == b"#!"
+    return name.endswith("Makefile") or (
+        os.access(project.source_of(name) or "", os.X_OK) and project.read(name, 2) == b"#!"
+    )
 
 
 def strings_in(value: Any) -> Iterator[str]:

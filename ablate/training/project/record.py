@@ -18,7 +18,7 @@ from ablate.training.project import named
 from ablate.training.project.kinds import is_shared_disk
 from ablate.training.project.named import Named
 from ablate.training.project.uses import Uses
-from ablate.training.project.view import Project, find_module
+from ablate.training.project.view import Project, find_module, folders_above
 from ablate.training.watch.journal import MOST_READS
 from ablate.training.watch.places import is_within
 
@@ -41,7 +41,7 @@ class Recording:
         """The run began at the time `since`, in nanoseconds, in the folder `start`."""
         self._project, self._uses, self._since, self._start = project, uses, since, start
         self._wrote = {project.path_of(name) for name in uses.wrote}
-        self._written_in = {str(each) for path in self._wrote for each in Path(path).parents}
+        self._written_in = folders_above(self._wrote)
         self._variables = set(uses.variables)
         self.shell_globs: set[Named] = set()
 
@@ -161,11 +161,12 @@ class Recording:
 
     def _is_runs_own(self, name: str) -> bool:
         """Whether the run made, outside its working folder, a file that it then read."""
+        if self._uses.read[name] <= self._since:
+            return False
         path = self._project.path_of(name)
         is_temporary = is_within(path, tempfile.gettempdir())
         is_passing = is_temporary and not is_within(path, str(self._project.root))
-        is_passing = is_passing or not os.path.exists(path)
-        return self._uses.read[name] > self._since and (is_passing or path in self._wrote)
+        return is_passing or path in self._wrote or not os.path.exists(path)
 
     def _files(self) -> tuple[set[str], list[str]]:
         """Return the files that the run read, and the folders in which it read too many."""
@@ -227,7 +228,7 @@ class Recording:
 
     def _tested(self, counted: set[str]) -> Iterator[Input]:
         """Yield the paths that the run only looked for. One that it went on to make is output."""
-        used = counted | {str(above) for name in counted for above in Path(name).parents}
+        used = counted | folders_above(counted)
         for name in sorted(self._uses.tested - used):
             path = self._project.path_of(name)
             is_made = path in self._wrote or path in self._written_in

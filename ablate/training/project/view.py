@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from functools import cached_property
 from hashlib import sha256
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -65,11 +66,13 @@ class Project:
 
     def path_of(self, name: str) -> str:
         """Return the absolute path of an input's name."""
-        return os.path.normpath(os.path.join(self.folder, os.path.expanduser(name)))
+        start = "" if name.startswith(("/", "~")) else f"{self.folder}/"
+        return os.path.normpath(start + (name if start else os.path.expanduser(name)))
 
     def name_of(self, path: Path | str) -> str:
         """Return a path as it is written from the folder where runs start."""
-        return os.path.relpath(path, self.folder)
+        inside = str(path).removeprefix(f"{self.folder}/")
+        return os.path.relpath(path, self.folder) if inside.startswith("/") else inside
 
     def source_of(self, name: str) -> str | None:
         """Return where a file's content lies. No overlay reaches one with an absolute name."""
@@ -89,7 +92,11 @@ class Project:
 
     def is_output(self, path: str) -> bool:
         """Whether the study lists the path under `outputs`."""
-        return any(fnmatchcase(path, each) for each in self.patterns(self.outputs))
+        return any(fnmatchcase(path, each) for each in self._withheld)
+
+    @cached_property
+    def _withheld(self) -> list[str]:
+        return self.patterns(self.outputs)
 
     def is_secret(self, name: str, value: str | None) -> bool:
         """Whether a variable holds a secret, and so is no input."""
@@ -211,16 +218,14 @@ class Project:
             for path, file in own.items():
                 listing.pop(inner := path[len(top) + 1 :], None)
                 if file and os.path.exists(file) and "/." not in f"/{inner}":
-                    listing |= dict.fromkeys(map(str, Path(inner).parents[:-1]))
+                    listing |= dict.fromkeys(folders_above([inner]))
                     listing[inner] = stamp_of(os.stat(file))
-        withheld = self.patterns(self.outputs)
-        if pattern == "**" and not withheld:
+        if pattern == "**" and not self.outputs:
             return listing
         return {
             inner: stamp
             for inner, stamp in listing.items()
-            if _matches(inner.split("/"), parts)
-            and not any(fnmatchcase(f"{top}/{inner}", each) for each in withheld)
+            if _matches(inner.split("/"), parts) and not self.is_output(f"{top}/{inner}")
         }
 
 
@@ -248,6 +253,15 @@ def project_of(spec: RunSpec, folder: Path | None = None, outputs: Sequence[str]
             _refs=spec.cache.setdefault((Project, "refs"), {}),
         )
     return spec.cache[key]  # type: ignore[no-any-return]
+
+
+def folders_above(paths: Iterable[str]) -> set[str]:
+    """Return the folders that lead to any of `paths`."""
+    found: set[str] = set()
+    for path in paths:
+        while (path := path.rpartition("/")[0]) and path not in found:
+            found.add(path)
+    return found
 
 
 def find_module(name: str, folder: Path) -> str | None:

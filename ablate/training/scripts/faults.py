@@ -57,7 +57,7 @@ def resumed(usage: Usage) -> str:
     is_idle = usage.journal.trainable_parameters and not usage.journal.device
     signs = {
         "then overwrote it": lambda name: name[0] != "/" and usage.is_changed(usage.path_of(name)),
-        "then wrote the next of its kind": lambda name: _series(name) in written,
+        "then wrote the next of its kind": lambda name: written and _series(name) in written,
         "its optimiser never took a step": lambda name: (
             is_idle and suffix(name) in _CHECKPOINTS[:4]
         ),

@@ -5,12 +5,14 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from ablate.runs.inputs import PROGRAMS, Input, is_code, suffix
 from ablate.training.project.named import Named, strings_in
 from ablate.training.project.record import Recording
 from ablate.training.project.uses import Uses
+from ablate.training.project.view import folders_above
 from ablate.training.scripts.accesses import Accesses
 from ablate.training.scripts.settings import command, variables
 from ablate.training.scripts.workspace import Workspace
@@ -75,6 +77,14 @@ class Usage:
     def _given_reads(self) -> Iterator[tuple[str, int]]:
         """Yield each file that was read while it still had the user's content, with any ctime."""
         given, tree = self._accesses.given, self._mirror.tree
+        real_folder = cache(os.path.realpath)
+
+        def resolved(path: str) -> str:
+            folder, name = os.path.split(path)
+            return (
+                os.path.realpath(path) if os.path.islink(path) else f"{real_folder(folder)}/{name}"
+            )
+
         for path, status in self._accesses.read.items():
             is_intact = status.st_mtime_ns == given[path].st_mtime_ns or path in self.added_to
             if is_intact or status.st_atime_ns < status.st_mtime_ns:
@@ -83,13 +93,13 @@ class Usage:
             if not is_within(path, tree):
                 if not is_within(path, os.path.dirname(tree)):
                     yield path, changed
-            elif (real := os.path.realpath(path)) in given:
+            elif (real := resolved(path)) in given:
                 if changed == given[real].st_ctime_ns or self.workspace.is_as_given(real):
                     yield path, 0
             elif self._mirror.original(path) in self.project.held:
                 yield path, 0
             elif os.path.exists(original := self._mirror.original(path)):  # It came by a link.
-                is_linked = real == os.path.realpath(original)
+                is_linked = real == resolved(original)
                 if is_linked or changed == os.stat(original).st_ctime_ns:
                     yield path, changed
 
@@ -152,7 +162,7 @@ class Usage:
                 yield from (Named(link) for link in below if each.name != "." or "/" not in link)
         heard = (*self.uses.read, *self.uses.tested, *self.uses.wrote)
         names = {*heard, *(name for name, _ in self.uses.listed)}
-        explained = names | {str(above) for name in names for above in Path(name).parents}
+        explained = names | folders_above(names)
         yield from (Named(link) for link in links - explained if not link.startswith("../"))
 
 
