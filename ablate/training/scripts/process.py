@@ -1,6 +1,7 @@
 """Following a script's process to its end, and keeping what it prints."""
 
 import ctypes
+import gzip
 import logging
 import os
 import re
@@ -163,20 +164,32 @@ class _Idleness:
 
 
 def append(log: Path, lines: bytes) -> None:
+    """Add lines to a log. Past its cap, its middle waits in `cut_out(log)` to be read."""
     with log.open("ab+") as file:
         if file.tell() + len(lines) <= MAX_BYTES:
             file.write(lines)
             return
-        file.seek(-_TAIL_BYTES, os.SEEK_END)
-        tail = file.read().partition(b"\n")[2]
         file.seek(0)
-        file.truncate(file.read(_HEAD_BYTES).rfind(b"\n") + 1)
-        file.write(_GAP + tail + lines)
+        content = file.read()
+        head = content.rfind(b"\n", 0, _HEAD_BYTES) + 1
+        head = head if _GAP not in content else content.index(_GAP)
+        tail = content.find(b"\n", len(content) - _TAIL_BYTES) + 1
+        with gzip.open(cut_out(log), "ab", compresslevel=1) as middle:
+            middle.write(content[head:tail].removeprefix(_GAP))
+        file.truncate(head)
+        file.write(_GAP + content[tail:] + lines)
+
+
+def cut_out(log: Path) -> Path:
+    """Return the file that holds the middle of a long log, until the run's score has been read."""
+    return log.with_suffix(".middle.gz")
 
 
 def whole_output(log: Path) -> str | None:
-    """Return the text of a run's output log, or None if part of it was cut out."""
+    """Return all that a run printed, or None if part of it is gone."""
     content = log.read_bytes() if log.exists() else b""
+    with suppress(OSError, EOFError):
+        content = content.replace(_GAP, gzip.decompress(cut_out(log).read_bytes()), 1)
     return None if _GAP in content else content.decode(errors="replace")
 
 

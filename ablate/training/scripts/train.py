@@ -90,6 +90,7 @@ class ScriptTraining:
                 raise CannotResume("it printed more than its log could keep") from None
             raise EveryRunFails(self._hidden(str(error))) from None
         self._conclude(recorder, curve)
+        process.cut_out(self._log).unlink(missing_ok=True)
 
     def can_be_read_again(self, result: Result) -> bool:
         """Whether all the output from which an ended run's curve may have come is still there."""
@@ -105,7 +106,7 @@ class ScriptTraining:
     def _forget(self) -> None:
         with writing(self.job.folder.path):
             remove(self.job.folder.path)
-            for name in (OUTPUT, JOURNAL, launch.RETURNED):
+            for name in (OUTPUT, process.cut_out(self._log).name, JOURNAL, launch.RETURNED):
                 (self.job.folder / name).unlink(missing_ok=True)
 
     def _run(

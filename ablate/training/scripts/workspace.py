@@ -58,8 +58,10 @@ class ScriptRun:
     @property
     def way_of_reading(self) -> str:
         """A hash of the settings for reading. When it changes, the run's output is read again."""
-        folds = self.config.task.folds
-        return digest(self.config.read.model_dump() | ({"folds": folds} if folds else {}))
+        read = self.config.read
+        answers = {"take": read.take, "folds": self.config.task.folds}
+        given = {name: answer for name, answer in answers.items() if answer}
+        return digest(read.model_dump(exclude={"take"}) | given)
 
     @property
     def other_metrics(self) -> list[str]:
