@@ -138,7 +138,10 @@ class _Comparing:
         if not (sweep := train_stages(stages, draft.request.options)):
             return answer, ""
         draft.save()
-        answer = replace(answer, report=report_on(stages, sweep, options), study=draft.path)
+        # MLflow takes seconds to import, and has the runs from the command that trained them.
+        has_trained = not all(run.is_done for run in sweep.statuses)
+        report = report_on(stages, sweep, options, mirror=has_trained)
+        answer = replace(answer, report=report, study=draft.path)
         analyses = [Analysis(collect(stages.grid))]
         if isinstance(stages, ScreenedStages) and stages.screened:
             analyses.insert(0, stages.screened)

@@ -1,5 +1,6 @@
 """`ablate explain`: which commits of a range earned its gain, and a smaller patch that keeps it."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -19,7 +20,8 @@ from ablate.study.stages import Stages
 from ablate.study.sweep import Sweep
 
 PATCH = "smaller.patch"
-_START, _END, _SMALLER = "the start", "all commits", "the smaller patch"
+_SMALLER, _START, _END = "the smaller patch", "the start", "all commits"
+_HARMLESS = "all that do not hurt"
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Explanation:
     """What `ablate explain` found. Its fields are those of the JSON output."""
 
     comparisons: list[Part]
-    checks: list[Comparison]  # the kept commits against the start and the end, on fresh seeds
+    checks: list[Comparison]  # of the patch against the start and against larger code
     patch: Path | None  # None if the kept commits change nothing
     seeding: str
     report: Path | None
@@ -129,20 +131,25 @@ class _Explaining:
     ) -> tuple[Group, list[Comparison], Path | None]:
         """Drop as many commits as fresh seeds allow. Return them, the checks and the patch.
 
-        Commits that each seem to do nothing may do something together. Then the open ones stay,
-        and if that is not enough, all but those that change nothing that runs.
+        Commits that each seem to do nothing may do something together. If so, only those that hurt
+        are dropped, and if that fails too, only the `idle` ones, which change nothing that runs.
         """
-        can_go = {g: each for g, each in found.items() if all(c.status == "tested" for c in each)}
-        attempts = [
-            idle | together(g for g, each in can_go.items() if not {c.verdict for c in each} & kept)
-            for kept in ({"helps"}, {"helps", "open"})
-        ]
-        for number, dropped in enumerate(dict.fromkeys([*attempts, idle]), start=1):
+
+        def ruled(is_poor: Callable[[set[str]], bool]) -> Group:
+            tested = (g for g, each in found.items() if all(c.status == "tested" for c in each))
+            return idle | together(g for g in tested if is_poor({c.verdict for c in found[g]}))
+
+        unhelpful = ruled(lambda verdicts: "helps" not in verdicts)
+        harmful = ruled(lambda verdicts: "hurts" in verdicts and "helps" not in verdicts)
+        # A commit that hurts would hide, in the range's end, what the patch has lost.
+        attempts = {unhelpful: "", harmful: _HARMLESS} | {idle: _END}
+        for number, dropped in enumerate(attempts, start=1):
             if not self._range.can_go(dropped):
                 continue
             patch = self._write_patch(dropped, folder / PATCH)
-            checks = self._check(number, patch, is_end=dropped == idle)
-            if not any(c.variant == _END and _beats_the_patch(c) for c in checks):
+            larger = {attempts[g]: g for g in attempts if g < dropped and self._range.can_go(g)}
+            checks = self._check(number, patch, larger)
+            if not any(each.variant in larger and _beats_the_patch(each) for each in checks):
                 return dropped, checks, patch
             say("The commits that were dropped matter together, so more of them are kept.")
         return Group(), [], self._write_patch(Group(), folder / PATCH)
@@ -158,15 +165,15 @@ class _Explaining:
         write_if_changed(path, "\n".join([*lines, "", ""]).encode() + diff)
         return path
 
-    def _check(self, number: int, patch: Path | None, *, is_end: bool) -> list[Comparison]:
-        """Compare the range's two ends with the patch file itself, on seeds that chose nothing."""
+    def _check(self, number: int, patch: Path | None, larger: dict[str, Group]) -> list[Comparison]:
+        """Compare the patch file itself with the start and with `larger` code, on fresh seeds."""
         span, seeds = self._range, self._outline.file.every_seed
         sides: dict[str, Settings] = {_SMALLER: {"commit": span.start}}
         if patch:
             sides[_SMALLER]["changes.smaller"] = escaped(str(patch))
             sides[_START] = {"commit": span.start}
-        if not is_end:
-            sides[_END] = {"commit": span.end}
+        for name, dropped in larger.items():
+            sides[name] = span.without(Group() if name == _END else dropped)
         if len(sides) == 1:
             return []
         fresh = self._outline.seeds_from(number * (max(seeds) + 1))

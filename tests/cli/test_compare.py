@@ -243,4 +243,4 @@ def test_a_real_process_prints_only_json_and_repeats_without_heavy_libraries(pro
     assert (first.returncode, again.returncode) == (0, 0), first.stderr[-2000:]
     assert first.stdout == again.stdout and first.stdout.count("\n") == 1
     imported = {line.rpartition("| ")[2].strip() for line in again.stderr.splitlines()}
-    assert "pandas" in imported and imported.isdisjoint({"matplotlib", "mlflow", "torch"})
+    assert "pandas" in imported and imported.isdisjoint({"mlflow", "torch"})

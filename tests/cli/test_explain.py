@@ -38,7 +38,7 @@ def test_twelve_commits_are_named_rightly_and_the_patch_applies(project):
     project.git("tag", "v1")
     commit(project, "help", "A = 0", "A = 4", is_news=True)
     project.commit({"README.md": "A model.\n"}, "docs 1")
-    commit(project, "define", "C = 0", "C = 0\n#\n#\n#\ndef extra(): return 0.001")
+    commit(project, "define", "C = 0", "def extra(): return 0.001\nC = 0.0")
     commit(project, "nothing 1", "D = 0", "D = 0.001", is_news=True)
     commit(project, "hurt", "E = 0", "E = -4", is_news=True)
     project.commit({"README.md": "A good model.\n"}, "docs 2")
@@ -66,7 +66,7 @@ def test_twelve_commits_are_named_rightly_and_the_patch_applies(project):
     }
     assert "docs" not in "".join(pd.read_csv(Path(answer["report"]) / "runs.csv")["variant"])
     checks = {each["variant"]: each["difference"] for each in answer["checks"]}
-    assert checks == pytest.approx({"the start": -8, "all commits": -4}, abs=0.5)
+    assert checks == pytest.approx({"the start": -8, "all commits": -4, "all that do not hurt": 0}, abs=0.5)
     assert seeds_in(answer["report"]).isdisjoint(seeds_in(answer["report"] + "-check"))
     assert Path(answer["patch"]).parent == Path(answer["report"])
     assert gains_after(project, "v1", answer["patch"]) == [4, 4, 0, 0, 0, 0]
