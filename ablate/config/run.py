@@ -25,6 +25,8 @@ from ablate.config.withheld import HasSecrets
 from ablate.errors import InputError
 
 GROUPS = ("model", "task", "optimizer", "schedule")
+STAGES = ("before", "after")  # Each holds the settings of a run of its own.
+BEFORE_DIR = "${before_dir}"  # stays as it is until a run of our loop starts, and so out of its id
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 SELECTION_KEYS = ("select", "select_direction", "score")  # of `task`: which evaluation is scored
 EPOCHS = re.compile(r"(\d+(?:\.\d+)?) epochs?")  # a number of steps that only the data can tell
@@ -140,6 +142,7 @@ class Train(Schema):
     patience: Annotated[PositiveInt | None, KEEPS_CURVE] = None
     keep: Annotated[Keep, KEEPS_CURVE] = "scored"
     allow: Annotated[Faults, KEEPS_CURVE] = Field(default_factory=list)
+    fork_at: PositiveInt | None = None  # The run that the variants go on from has it as its budget.
 
     @field_validator("steps", mode="plain")
     @classmethod
@@ -150,12 +153,17 @@ class Train(Schema):
     def _has_one_budget(self) -> Self:
         if self.epochs is None and isinstance(self.steps, str):
             raise ValueError("`steps` is a number. To count in epochs, set train.epochs")
-        if self.epochs and self.eval_every > self.epochs:
+        if self.epochs and self.eval_every > self.epochs != self.fork_at:
             raise ValueError(
                 f"beside `epochs`, `eval_every` counts epochs, and {self.eval_every} is more than "
                 "there are. Leave it out to evaluate after each"
             )
         return self
+
+    @property
+    def is_trunk(self) -> bool:
+        """Whether the run is the shared start of a study's variants, which ends at the fork."""
+        return self.fork_at == (self.epochs or self.steps)
 
     @property
     def kept_file(self) -> str:

@@ -30,6 +30,7 @@ from ablate.runs.locks import file_lock
 
 Row = dict[str, float]  # one evaluation
 SET_ASIDE = "set-aside"  # in the results folder
+WORK = "work"  # in a script's run: what it wrote
 LAST, BEST = "checkpoint.pt", "best.pt"  # the files that hold weights
 # How the names of our own files and folders in a results folder start.
 OWN_NAMES = (
@@ -72,6 +73,8 @@ class Result(Stored):
     revision: dict[str, Any] = Field(default_factory=dict)  # of its code, if the study names one
     inputs: list[Input] = Field(default_factory=list)  # all that it depended on
     knows_imports: bool = True  # False if the first release trained it
+    before_id: str = ""  # the run of the stage that it went on from, if any ...
+    before_mark: str = ""  # ... and what tells that training of it from any other
     outdated: str = ""  # a fault of the release that trained it, which changed its curve
     kept_for: dict[str, str] | None = None  # the inputs' newer marks that `stale=keep` accepted
     error: str = ""

@@ -1,7 +1,7 @@
 """`RunSpec`: all that is needed to train one run, as a plain value that JSON can hold."""
 
 import json
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -9,12 +9,14 @@ from typing import Any, NamedTuple, Self
 from ablate.config.goal import Goal
 from ablate.config.options import Stale
 from ablate.config.run import ParseSettings, Settings
-from ablate.runs.files import FORMAT_VERSION, refuse_newer
+from ablate.config.stages import BEFORE_FOLDER, RUN_FOLDER
+from ablate.runs.files import FORMAT_VERSION, digest, refuse_newer
 from ablate.runs.fingerprint import Fingerprint, Fingerprinter
-from ablate.runs.folder import RunFolder
+from ablate.runs.folder import WORK, RunFolder, curve_digest
 
 # These keys mark what JSON cannot hold: a mapping with keys that are not text, and bytes.
 _PAIRS, _BYTES = "<pairs>", "<bytes>"
+STAND_INS = "stand-ins"  # in a spec's cache: by a stage's id, that of the run which stands for it
 
 
 class ProbeCall(NamedTuple):
@@ -55,6 +57,9 @@ class RunSpec:
     tuned_by: str | None = None  # the metric that judges it, if it is a trial
     warnings: list[str] = field(default_factory=list)  # of the check before training
     data: dict[str, str] = field(default_factory=dict)  # the digests that that check took
+    follows: "RunSpec | None" = None  # the stage that it goes on from, as it was planned
+    stage: str = ""  # such as `before`, `fork` or `after`; empty for a run's own training
+    is_scored: bool = True  # False if a later stage gives the study's score
     stale: Stale = "ask"
     timeout: float | None = None  # in seconds
     runs_per_device: int = 1
@@ -73,7 +78,7 @@ class RunSpec:
 
     @property
     def pair(self) -> str:
-        return f"{self.variant} on {self.task}"
+        return f"{self.variant} on {self.task}" + f" ({self.stage})" * bool(self.stage)
 
     @property
     def label(self) -> str:
@@ -84,6 +89,47 @@ class RunSpec:
         return RunFolder(self.results_dir, self.run_id, self.aside)
 
     @property
+    def before(self) -> "RunSpec | None":
+        """The run that must be done first: `follows`, or one of other code that did the same."""
+        found = self.follows and self.cache.get(STAND_INS, {}).get(self.follows.run_id)
+        return (
+            replace(self.follows, run_id=found, aside="")
+            if self.follows and found
+            else self.follows
+        )
+
+    @property
+    def chain(self) -> list["RunSpec"]:
+        """The run's stages in their order, ending with itself."""
+        return [*before.chain, self] if (before := self.before) else [self]
+
+    @property
+    def training(self) -> "RunSpec":
+        """The run that trains the scored model: this one, unless it is an `after`."""
+        return (self.stage == "after" and self.before) or self
+
+    @property
+    def output(self) -> Path:
+        """The folder in which later stages find what this run wrote."""
+        return (self.folder.path if self.config.has_network else self.folder / WORK).resolve()
+
+    @property
+    def given(self) -> dict[str, "RunSpec"]:
+        """The stages whose output it may read, by their folders in a script's working folder."""
+        given = {RUN_FOLDER: self.training} if self.stage == "after" else {}
+        before = self.training.before
+        before = before.before if before and before.stage == "fork" else before
+        return given | ({BEFORE_FOLDER: before} if before else {})
+
+    def mark(self) -> str:
+        """Return what tells the stored training of this run from another, or "" if there is none."""
+        run = self.folder.read()
+        if not self.config.has_network:  # Its curve changes when it is read another way.
+            has_ended = run.result and (run.result.has_ended or run.result.state == "diverged")
+            return digest(run.result.seconds) if run.result and has_ended else ""
+        return curve_digest(run.until(run.judge(self.goal).steps)) if run.rows else ""
+
+    @property
     def code(self) -> Fingerprinter:
         """The cached `Fingerprinter` that hashes the user's modules in `code_dir`."""
         if self.code_dir not in self.cache:
@@ -92,22 +138,30 @@ class RunSpec:
 
     def to_json(self) -> str:
         """Return the spec as one line of JSON, with a format version. It holds its secrets."""
+        return json.dumps({"format_version": FORMAT_VERSION} | _for_json(self._values()))
+
+    def _values(self) -> dict[str, Any]:
         values = {each.name: getattr(self, each.name) for each in fields(self) if each.compare}
         values |= {"config": self.config.model_dump(), "goal": self.goal.model_dump()}
         values["secrets"] = self.config.carried()
-        return json.dumps({"format_version": FORMAT_VERSION} | _for_json(values))
+        return values | {"follows": (before := self.before) and before._values()}
 
     @classmethod
     def from_json(cls, text: str, parse: ParseSettings) -> Self:
         """Read what `to_json` wrote. `parse` is `training.runners.parse_settings`."""
         values = json.loads(text, object_hook=_from_json)
         refuse_newer(Path(values["run_id"]), values.pop("format_version"))
+        return cls._of(values, parse, {})
+
+    @classmethod
+    def _of(cls, values: dict[str, Any], parse: ParseSettings, cache: dict[object, Any]) -> Self:
+        values["follows"] = values.get("follows") and cls._of(values["follows"], parse, cache)
         for name in ("results_dir", "code_dir", "origin", "code_copy", "study_file"):
             values[name] = values[name] and Path(values[name])
         values["config"] = parse(values["config"]).carrying(*values.pop("secrets", ([], [])))
         values["goal"] = Goal.model_validate(values["goal"])
         values["probes"] = {name: ProbeCall(*call) for name, call in values["probes"].items()}
-        return cls(**values)
+        return cls(**values, cache=cache)
 
 
 def _for_json(value: Any) -> Any:
