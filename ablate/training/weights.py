@@ -8,11 +8,10 @@ from ablate.config.components import BUILTINS, file_options, model_label, short_
 from ablate.config.run import GROUPS, RunConfig
 from ablate.console import warn
 from ablate.errors import InputError
-from ablate.runs.folder import BEST, LAST, RunFolder
+from ablate.runs.folder import BEST, LAST, WORK, RunFolder
 from ablate.runs.identity import RunNamer
 from ablate.runs.spec import RunSpec
 from ablate.training.runners import parse_settings
-from ablate.training.scripts.workspace import WORK
 from ablate.training.status import status
 from ablate.training.variants import OwnModules
 

@@ -13,7 +13,7 @@ from ablate.config.goal import Judgement, describe_guess
 from ablate.config.run import flatten
 from ablate.errors import InputError
 from ablate.runs.files import Damaged, digest
-from ablate.runs.folder import Result, Snapshot
+from ablate.runs.folder import WORK, Result, Snapshot
 from ablate.runs.identity import run_id
 from ablate.runs.inputs import Input
 from ablate.runs.recorder import Recorder, Unwatched
@@ -29,7 +29,7 @@ from ablate.training.scripts.declared import (
     turned_off,
 )
 from ablate.training.scripts.settings import RUNNERS, ScriptComposition, ScriptConfig, describe
-from ablate.training.scripts.workspace import OUTPUT, WORK, ScriptRun
+from ablate.training.scripts.workspace import OUTPUT, ScriptRun
 
 _UNREAD = Judgement("missing", 0, None, math.nan)
 _BATCH_SIZE = re.compile(r"batch.?size|(^|[-_.])(batch|bs|bsz)$", re.IGNORECASE)
