@@ -2,13 +2,14 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, PositiveInt
 
+from ablate.config import axis
 from ablate.errors import InputError, suggest
 
 Outcome = Literal["solved", "unsolved", "diverged", "missing"]
@@ -73,6 +74,10 @@ class Goal(BaseModel, extra="forbid", frozen=True):
     select_direction: Direction = "min"
     patience: PositiveInt | None = None  # evaluations without a new best, after which a run stops
     score: Score | None = None  # by default `steps` with a threshold, and otherwise `last`
+    x: str | None = None  # the logged column that is the axis of cost, in place of the steps
+    at: float | None = None  # the place on the axis at which runs are scored, if not their end
+    window: float | None = None  # what is averaged: a share of the axis, or so many evaluations
+    reach: float | None = None  # in a report, the furthest that any run goes on `x`
 
     def checked(self) -> Self:
         """Return this goal, or raise an InputError if `score` conflicts with its other keys."""
@@ -82,7 +87,43 @@ class Goal(BaseModel, extra="forbid", frozen=True):
             raise InputError(
                 f"task.select and task.score={self.score} are two ways to score a run. Remove one."
             )
+        if self.window and (self.select or self.scored_by != "last"):
+            fix = "Remove task.select" if self.select else "Set task.score=last"
+            raise InputError(f"task.window averages a run's last values. {fix}, or remove it.")
+        if self.x == self.metric:
+            raise InputError(f"task.x and task.metric are both {self.x}. Name a cost in task.x.")
+        if self.x in ("step", self.unit):
+            return self.model_copy(update={"x": None}).checked()
+        if self.at and not self.x and not self.open_ended and self.at > self.budget:
+            raise InputError(
+                f"task.at is {self.place(self.at)}, and runs end at {self.place(self.budget)}. "
+                "Lower it, or name its column in task.x."
+            )
         return self
+
+    @property
+    def is_by_cost(self) -> bool:
+        """Whether any of `x`, `at` and `window` is set."""
+        return bool(self.x or self.at or self.window)
+
+    @property
+    def units(self) -> str:
+        """What the axis counts, such as "steps" or "tokens"."""
+        return self.x or f"{self.unit}s"
+
+    @property
+    def extent(self) -> float:
+        """The length of the axis."""
+        return self.reach or self.budget
+
+    @property
+    def cap(self) -> float:
+        """The place on the axis up to which runs count, and which an unsolved one counts as."""
+        return self.at or self.extent
+
+    def place(self, value: float) -> str:
+        """Name a place on the axis, such as "step 500" or "6,400 tokens"."""
+        return f"{axis.shown(value)} {self.x}" if self.x else f"{self.unit} {axis.shown(value)}"
 
     @property
     def scored_by(self) -> Score:
@@ -119,7 +160,7 @@ class Goal(BaseModel, extra="forbid", frozen=True):
     @property
     def counts_own_epochs(self) -> bool:
         """Whether others' code numbered the epochs, and so may have begun at 0."""
-        return self.open_ended and self.unit == "epoch"
+        return self.open_ended and self.unit == "epoch" and not self.x
 
     @property
     def watched(self) -> str | None:
@@ -129,7 +170,7 @@ class Goal(BaseModel, extra="forbid", frozen=True):
     @property
     def metrics(self) -> list[str]:
         """The names of the metrics that every run must log."""
-        return [self.metric, *filter(None, [self.watched])]
+        return [self.metric, *filter(None, [self.watched, self.x])]
 
     def is_met(self, value: float) -> bool:
         if self.threshold is None:
@@ -166,6 +207,7 @@ class Judgement(NamedTuple):
     solved_step: int | None
     final: float  # the goal's metric at `steps`, or as selected; NaN if diverged or not evaluated
     score: float = math.nan  # under `best` and `area`, which `final` does not give
+    solved_at: float = math.nan  # the place of `solved_step` on the goal's `x`
 
 
 class BestEvaluation:
@@ -191,37 +233,103 @@ class BestEvaluation:
 
 
 def judge(curve: Iterable[Mapping[str, float]], goal: Goal) -> Judgement:
-    """Return a run's outcome and score, from its evaluations in order of `step`."""
-    if goal.scored_by not in ("best", "area"):
+    """Return a run's outcome and score, from its evaluations in order of `step`.
+
+    `x`, `at` and `window` change the score, and never whether or where the run has ended.
+    """
+    if goal.scored_by not in ("best", "area") and not goal.is_by_cost:
         return _follow(curve, goal)
     rows = list(curve)
     judgement = _follow(rows, goal)
-    if judgement.outcome in ("missing", "diverged"):
+    if judgement.outcome == "missing":
+        return judgement
+    rows = [row for row in rows if row["step"] <= judgement.steps]
+    if goal.is_by_cost:
+        judgement = _by_cost(judgement, rows, goal)
+    if judgement.outcome == "diverged" or goal.scored_by not in ("best", "area"):
         return judgement
     return judgement._replace(score=score_of_curve(rows, judgement.steps, goal))
 
 
-def score_of_curve(rows: Iterable[Mapping[str, float]], steps: int, goal: Goal) -> float:
-    """Return the metric's best value up to `steps`, or its mean height, as `goal.scored_by` says.
+def _by_cost(judgement: Judgement, rows: Sequence[axis.Row], goal: Goal) -> Judgement:
+    """Return the judgement of a whole run as it stands at `goal.at`, on the goal's axis."""
+    places, end = axis.places(rows, goal.x), goal.at or math.inf
+    evaluated = (row["step"] for row in rows if goal.metric in row)
+    needed = next((step for step in evaluated if places.get(step, -math.inf) >= end), None)
+    if judgement.outcome == "diverged" and needed:  # It may have done so only later.
+        earlier = _follow(rows, goal.model_copy(update={"budget": int(needed)}))
+        judgement = earlier._replace(steps=judgement.steps)
+    if judgement.outcome == "diverged":
+        return judgement
+    if (step := judgement.solved_step) is not None:
+        # A step that `x` does not cover counts as the next that it does, or as the last.
+        place = next((at for own, at in places.items() if own >= step), None)
+        place = max(places.values(), default=math.nan) if place is None else place
+        if place > end:
+            judgement = judgement._replace(outcome="unsolved", solved_step=None)
+        elif goal.x:
+            judgement = judgement._replace(solved_at=place)
+    last = goal.model_copy(update={"score": "last"})
+    return judgement._replace(final=score_of_curve(rows, judgement.steps, last))
 
-    In that mean, each value stands for the steps since the one before it. A run that stopped early
-    keeps its last value for the rest of the budget.
+
+def score_of_curve(curve: Iterable[Mapping[str, float]], steps: int, goal: Goal) -> float:
+    """Return the metric's last, selected or best value up to `steps`, or its mean height.
+
+    In that mean, each value stands for the stretch of the axis since the one before it. A run that
+    stopped early keeps its last value for the rest of the budget.
     """
-    points = {r["step"]: r[goal.metric] for r in rows if r["step"] <= steps and goal.metric in r}
-    if not points:
-        return math.nan
+    rows = [row for row in curve if row["step"] <= steps]
+    if goal.select:
+        places = axis.places(rows, goal.x)
+        seen = (r for r in rows if not goal.at or places.get(r["step"], math.inf) <= goal.at)
+        return BestEvaluation(goal, seen).score
+    needs_axis = goal.at or goal.scored_by == "area" or (goal.window or 1) < 1
+    points = axis.placed(rows, goal.metric, goal.x if needs_axis else None)
+    if not points or goal.scored_by not in ("best", "area"):
+        return axis.last_value(points, goal.at, goal.window)
     if goal.scored_by == "best":
+        values = (value for place, value in points if place <= (goal.at or math.inf))
         choose = min if goal.direction == "min" else max
-        return choose(filter(math.isfinite, points.values()), default=math.nan)
-    spans = [end - start for start, end in pairwise([0, *points])]
-    spans[0] = spans[0] or max([1, *spans[1:2]])  # Step 0 counts for as long as the next.
-    spans[-1] += 0 if goal.open_ended else goal.budget - steps
-    heights = [goal.height(value) for value in points.values()]
+        return choose(filter(math.isfinite, values), default=math.nan)
+    points = axis.until(points, goal.at)
+    spans = [end - start for (start, _), (end, _) in pairwise([(0, 0), *points])]
+    spans[0] = spans[0] or max(spans[1:2], default=0) or 1  # 0 counts for as long as the next.
+    if not goal.open_ended:
+        end = points[-1][0]
+        spans[-1] += (goal.at or end * goal.budget / max(steps, 1)) - end
+    heights = [goal.height(value) for _, value in points]
     if not all(map(math.isfinite, heights)):
         return math.nan
     return math.fsum(span * height for span, height in zip(spans, heights, strict=True)) / sum(
         spans
     )
+
+
+def why_unscored(rows: Sequence[axis.Row], outcome: Outcome, goal: Goal) -> str:
+    """Return why `x`, `at` or `window` cannot score a run that ended well, or "" if they can."""
+    if goal.x and (fault := axis.why_no_axis(rows, goal.x)):
+        return fault
+    if not (places := [place for place, _ in axis.placed(rows, goal.metric, goal.x)]):
+        return f"it logs {goal.metric} at no step that {goal.units} covers. Log them together."
+    is_done = outcome == "solved" and (goal.by_steps or goal.stop_when_solved)
+    if goal.at and goal.at > places[-1] and not is_done:
+        return (
+            f"it ends at {goal.place(places[-1])}, and never gets to task.at={goal.at:.15g}. "
+            f"Set task.at={places[-1]:.15g} or less, or train for longer."
+        )
+    if goal.at and goal.at < places[0]:
+        return (
+            f"its first {goal.metric} is at {goal.place(places[0])}, after "
+            f"task.at={goal.at:.15g}. Raise that, or evaluate earlier."
+        )
+    seen = sum(place <= (goal.at or math.inf) for place in places)
+    if goal.window and (seen < goal.window or len(places) == 1 > goal.window):
+        return (
+            f"task.window={goal.window:g} needs more values of {goal.metric} than its {seen:,}. "
+            "Lower or remove that, or evaluate more often."
+        )
+    return ""
 
 
 def _follow(curve: Iterable[Mapping[str, float]], goal: Goal) -> Judgement:
@@ -326,6 +434,8 @@ def require_metric(goal: Goal, row: Mapping[str, float], tuned_by: str | None = 
     if goal.metric not in row:
         hint = suggest(goal.metric, names)
         raise InputError(f"task.metric is {goal.metric}, which the task does not give. {hint}")
+    if goal.x and goal.x not in row:
+        raise InputError(f"task.x is {goal.x}, which runs do not log. {suggest(goal.x, names)}")
     watcher = "task.select is" if goal.select else "train.patience watches"
     for key, metric in ((watcher, goal.watched), ("tune.by is", tuned_by)):
         if metric and metric not in row:

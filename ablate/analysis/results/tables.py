@@ -35,6 +35,7 @@ OPTIONAL_RUN_COLUMNS = [
     "outdated",  # what has changed since a stale run was trained, unless `stale=keep` accepted it
     "unseeded",  # why the seed does not set its script's runs apart
     "startup_seconds",  # a script's time outside its steps, if `seconds_per_step` leaves it out
+    "solved_at",  # the place of `solved_step` on the axis that `task.x` names
 ]
 RUN_COLUMNS = [
     "run_id",
@@ -64,6 +65,7 @@ REAL_COLUMNS = {
     "processor_seconds_per_step",
     "trainable_parameters",
     "startup_seconds",
+    "solved_at",
 }
 
 
