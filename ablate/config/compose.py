@@ -13,7 +13,7 @@ from ablate.config.components import BUILTINS, file_options
 from ablate.config.groups import Groups, default_choices, defaults, group_option, group_options
 from ablate.config.interpolation import Clock, Interpolator, is_interpolation, plain
 from ablate.config.overrides import KeyPath, assign, merges, value_at
-from ablate.config.run import GROUPS, RunConfig, Scoring, meant_as_options
+from ablate.config.run import BEFORE_DIR, GROUPS, RunConfig, Scoring, meant_as_options
 from ablate.config.schema import omegaconf_errors, refuse_unknown, validated
 from ablate.config.typed import meaning
 from ablate.errors import InputError
@@ -198,7 +198,7 @@ def checked(
         if builtin and group != "optimizer":
             refuse_unknown(component, _builtin_keys(group, builtin.name), f"{group}.")
         for option in file_options(component):
-            if isinstance(component.get(option), str):
+            if isinstance(component.get(option), str) and BEFORE_DIR not in component[option]:
                 origin = origins.get(f"{group}.{option}", origins.get(group, Path.cwd()))
                 component[option] = str((origin / Path(component[option]).expanduser()).resolve())
     return config.hidden(unresolved)

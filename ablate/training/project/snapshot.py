@@ -25,7 +25,9 @@ MOST_LEVELS = 3  # above the project, that a run can reach with `..`
 _LARGEST_CODE, _LARGEST_JSON = 16 * 2**20, 2**20
 _UPWARDS = re.compile(r"((?:(?<![.\w])\.\.(?:/|['\"][,/ ]*['\"]?))+)([\w.-]*)")
 _FROM_OWN_FILE = re.compile(r"\.parent\b|dirname\b|\.parents\[(\d)\]")
-_LITERAL = r"""(?<!\w)(?=\w{,40}(?:key|token|secret|passw))(\w+)["']?\s*[:=]\s*["']%s([^\s"',]{8,})"""
+_LITERAL = (
+    r"""(?<!\w)(?=\w{,40}(?:key|token|secret|passw))(\w+)["']?\s*[:=]\s*["']%s([^\s"',]{8,})"""
+)
 
 
 class Frozen(NamedTuple):

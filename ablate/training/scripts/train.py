@@ -84,13 +84,17 @@ class ScriptTraining:
         if not had_ended and not self._run(recorder, workspace, printed, is_resuming=is_resuming):
             return
         try:
-            curve = find_curve(self.job, workspace, printed)
+            curve = self.read(workspace, printed)
         except MetricNotFound as error:
             if had_ended and earlier is None and not isinstance(error, Question):
                 raise CannotResume("it printed more than its log could keep") from None
             raise EveryRunFails(self._hidden(str(error))) from None
         self._conclude(recorder, curve)
         process.cut_out(self._log).unlink(missing_ok=True)
+
+    def read(self, workspace: Workspace, printed: PrintedLines) -> Curve:
+        """Return the curve of the run, which has ended."""
+        return find_curve(self.job, workspace, printed)
 
     def can_be_read_again(self, result: Result) -> bool:
         """Whether all the output from which an ended run's curve may have come is still there."""

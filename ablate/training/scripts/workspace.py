@@ -10,17 +10,19 @@ from pathlib import Path
 from pydantic import Field
 
 from ablate.runs.files import Stored, digest, read_stored, write_atomically, writing
+from ablate.runs.folder import WORK
 from ablate.runs.spec import RunSpec
 from ablate.training.project.kinds import is_credential
 from ablate.training.project.layout import Layout, copy_file, lay_out
 from ablate.training.project.snapshot import MOST_LEVELS, Reach, Snapshot, reach_of
 from ablate.training.project.uses import JOURNAL
 from ablate.training.project.view import Project, project_of
+from ablate.training.scripts.given import given_files
 from ablate.training.scripts.settings import ScriptConfig
 from ablate.training.scripts.standins import own_environment, own_repository
 from ablate.training.watch.mirror import Mirror
 
-WORK, OUTPUT, SHIMS = "work", "output.log", ".shims"  # in the run's folder
+OUTPUT, SHIMS = "output.log", ".shims"  # in the run's folder
 DATABASE = "mlflow.db"  # in `work`, for the script's own MLflow calls
 NEVER_READ = 10**9  # the access time that a run's files start with, in nanoseconds
 _SURROUNDINGS, _CONTENTS = "surroundings", ".contents.json"
@@ -59,7 +61,9 @@ class ScriptRun:
     def way_of_reading(self) -> str:
         """A hash of the settings for reading. When it changes, the run's output is read again."""
         read = self.config.read
-        answers = {"take": read.take, "folds": self.config.task.folds}
+        answers: dict[str, object] = {"take": read.take, "folds": self.config.task.folds}
+        if (training := self.spec.training) is not self.spec and not training.config.has_network:
+            answers["training"] = ScriptRun(training).way_of_reading  # Its logs are read too.
         given = {name: answer for name, answer in answers.items() if answer}
         return digest(read.model_dump(exclude={"take"}) | given)
 
@@ -146,6 +150,14 @@ class Workspace:
                 # A variant's own file must be newer than anything that was built from it.
                 modified, mode = (status.st_mtime_ns, 0) if source == path else (now, 0o200)
                 files[path] = source, status.st_mode & 0o777 | mode, status.st_size, modified
+        earlier = {f"{project.folder}/{each.name}": each for each in given_files(self.job.spec)}
+        links = {}  # to the files of earlier stages that are not copied
+        for path in earlier.keys() - taken:
+            _, source, status, is_copied = earlier[path]
+            if is_copied:
+                files[path] = source, status.st_mode & 0o777, status.st_size, status.st_mtime_ns
+            else:
+                links[path] = source
         wholes = [*layout.environments, *(f"{each}/.git" for each in layout.repositories)]
         contents = _Contents(
             copies={self._inside(path): file[2:] for path, file in files.items()},
@@ -153,14 +165,22 @@ class Workspace:
             earlier=self._contents.earlier,
         )
         self._store(contents)
-        for folder in {str(project.folder), *layout.folders, *map(os.path.dirname, frozen)}:
+        for folder in {
+            str(project.folder),
+            *layout.folders,
+            *map(os.path.dirname, [*frozen, *earlier]),
+        }:
             os.makedirs(mirror.copy(folder), exist_ok=True)
         for path, (source, mode, _, modified) in files.items():
             with suppress(FileNotFoundError) if source == path else writing(Path(source)):
                 copy_file(source, copy := mirror.copy(path))
                 os.chmod(copy, mode)
                 os.utime(copy, ns=(NEVER_READ, modified))
-                self.sources[copy] = source
+                if path not in earlier:  # A stage counts as one input, and not by its files.
+                    self.sources[copy] = source
+        for path, source in links.items():
+            with suppress(FileExistsError):
+                os.symlink(source, mirror.copy(path))
         for path, content in project.held.items():
             Path(mirror.copy(path)).write_bytes(content)
         for path in {*layout.links, *layout.shortcuts} - taken:

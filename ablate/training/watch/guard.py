@@ -27,6 +27,7 @@ class Guard:
         self.since = 0  # when the run began. What has changed since is not the user's own.
         self.is_strict = True  # If not, as for our own loop, it may add files to the project.
         self.outputs: Sequence[str] = ()
+        self.read_only: Sequence[str] = ()  # the folders of earlier stages
         self._made: set[str] = set()
 
     def writing(self, path: str, *, keeps_content: bool) -> None:
@@ -41,6 +42,8 @@ class Guard:
         mirror = self._mirror
         if is_within(path, mirror.tree):
             mirror.own_folder(os.path.dirname(path))
+        elif any(is_within(path, each) for each in self.read_only):
+            raise PermissionError(f"ablate keeps runs from writing to {path}, which they share.")
         elif path and not is_within(path, mirror.results) and (fault := self._fault(path)):
             raise PermissionError(f"ablate keeps runs from {fault}")
 

@@ -35,8 +35,11 @@ class Mirror:
         return (self.tree + path[len(self.origin.rstrip("/")) :]).rstrip("/")
 
     def is_link(self, path: str) -> bool:
-        """Whether `path` is our link to one of the user's files, and not one that the run made."""
-        return os.path.islink(path) and os.readlink(path) == self.original(path)
+        """Whether `path` is our link to a file of the user's, or of an earlier stage."""
+        target = os.readlink(path) if os.path.islink(path) else ""
+        if is_within(target, f"{self.results}/runs"):
+            return not is_within(target, os.path.dirname(self.tree))
+        return bool(target) and target == self.original(path)
 
     def reach(self, path: str) -> None:
         """Link the project's neighbours into each folder above it through which `path` leads."""
