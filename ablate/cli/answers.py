@@ -3,6 +3,7 @@
 import ast
 import json
 import math
+import re
 import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -24,6 +25,7 @@ from ablate.report.wording.scales import score_scales
 from ablate.study.revisions.outline import Outline, Settings
 
 FORMAT_VERSION = 1
+_ASKS_FOR_JSON = re.compile(r"""\+*format=['"]?json['"]?""")
 Status = Literal["tested", "dropped", "crashed", "diverged", "same code", "needed"]
 
 
@@ -108,6 +110,7 @@ def choose_seeding(outline: Outline, builder: Builder, versions: Iterable[Code])
     settings, script = outline.settings, outline.settings.get("script")
     is_given = all("reseed" in each or "${seed}" in repr(each) for each in outline.task_settings)
     if is_given or not (script or settings.get("function")):
+        say("Each run gets its seed as your settings say.")
         return "as given"
     passing = _seed_option(str(script), builder, versions) if script else {}
     option = next((key for key, value in passing.items() if value == "${seed}"), None)
@@ -164,8 +167,8 @@ def answering(arguments: Iterable[str]) -> Iterator[Callable[[Any], None]]:
 
     The standard output then holds one object and nothing else, even after an error.
     """
-    is_json, answer = "format=json" in arguments, {"format_version": FORMAT_VERSION}
-    fields: Settings = {"comparisons": [], "error": None}
+    is_json = any(map(_ASKS_FOR_JSON.fullmatch, arguments))  # They may not parse.
+    fields: Settings = {"format_version": FORMAT_VERSION, "comparisons": [], "error": None}
     try:
         with redirect_stdout(sys.stderr) if is_json else nullcontext():
             yield lambda value: fields.update(asdict(value))
@@ -177,4 +180,4 @@ def answering(arguments: Iterable[str]) -> Iterator[Callable[[Any], None]]:
         raise
     finally:
         if is_json:
-            print(json.dumps(answer | fields, default=str, allow_nan=False))
+            print(json.dumps(fields, default=str, allow_nan=False))

@@ -1,5 +1,6 @@
 """`ablate compare`: rule on revisions of the code against the first, with no study file."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,11 +19,12 @@ from ablate.code.git import WORKING_TREE
 from ablate.console import say
 from ablate.errors import InputError, RunsFailed, naming
 from ablate.study.collect import collect
-from ablate.study.revisions.outline import Outline, Settings
+from ablate.study.revisions.outline import Draft, Outline, Settings
 from ablate.study.revisions.proposals import Call, first_seed, gains_of, noise_of
 from ablate.study.revisions.screened import History, ScreenedStages, lost_runs
 from ablate.study.seeds import AutoSeeds
 from ablate.study.stages import Stages
+from ablate.study.sweep import Sweep
 
 NOT_MET = 3  # the exit code
 _PATCHES = (".patch", ".diff")
@@ -90,6 +92,7 @@ class _Comparing:
         self._outline, self._options = outline, outline.options
         builder = builder_for(outline, "`ablate compare`")
         self._sides = _sides(outline.revisions, builder)
+        self._refused: dict[str, str] = {}  # why a side's code could not be tried
         self._base, *self._others = self._sides
         versions = {}
         for name, side in self._sides.items():
@@ -107,35 +110,41 @@ class _Comparing:
 
     def answer(self) -> tuple[Answer, str]:
         """Train what is missing. Return the answer, and any failure that the command ends in."""
-        outline, options, seeds = self._outline, self._options, self._outline.file.seeds
-        is_screened = options.require == "helps" and isinstance(seeds, AutoSeeds)
-        history = History(options.results, [[*self._codes.values()], is_screened])
-        first = None
-        if is_screened and isinstance(seeds, AutoSeeds):
-            if seeds.hours:
-                raise InputError("require=helps drops poor ideas early. Use seeds.max, not .hours.")
-            is_set = "first" in seeds.model_fields_set
-            first = seeds.first if is_set else first_seed(history.every, self._codes[self._base])
+        try:
+            return self._ruled()
+        except InputError as error:
+            _, *proposals = self._codes
+            named = [n for n in proposals if str(error).startswith((f"{n}:", f"{n} on "))]
+            if not (named and self._options.require):
+                raise
+            self._refused[named[0]] = str(error).removeprefix(f"{named[0]}: ")
+        # Code that is refused, as for a syntax error, is a failed proposal if the base does run.
+        draft = self._draft([self._base], self._outline.file.every_seed[:1])
+        sweep = self._train(Stages(draft.request, draft.study), draft)
+        if sweep and sweep.failures:
+            raise RunsFailed(describe_failures(sweep.failures))
+        del self._codes[named[0]]
+        return self.answer()
 
-        title = "-".join(["compare", *self._sides])
-        sides = {name: _as_settings(self._sides[name]) for name in self._codes}
-        moved = [0] if len(sides) == 1 else outline.seeds_from(first) if first else None
-        draft = outline.study(title, sides, moved)
+    def _ruled(self) -> tuple[Answer, str]:
+        outline, options, seeds = self._outline, self._options, self._outline.file.seeds
+        screened = seeds if options.require == "helps" and isinstance(seeds, AutoSeeds) else None
+        history = History(options.results, [[*self._codes.values()], bool(screened)])
+        first = _first_seed(screened, history, self._codes[self._base]) if screened else None
+        is_alone = len(self._codes) == 1
+        draft = self._draft(self._codes, [0] if is_alone else first and outline.seeds_from(first))
         stages = Stages(draft.request, draft.study)
         plan = stages.grid.plan
-        for task in plan.tasks if options.require == "no_worse" else ():
-            if plan.margin(task) is None:
-                raise InputError("require=no_worse needs the loss that you accept: add within=.")
+        if options.require == "no_worse" and not all(map(plan.margin, plan.tasks)):
+            raise InputError("require=no_worse needs the loss that you accept: add within=.")
         answer = Answer(self._base, [], options.require, None, self._seeding)
-        if len(sides) == 1:
+        if is_alone:
             return self._completed(answer, [*plan.tasks], []), ""
-        if is_screened and not options.dry_run:
+        if screened and not options.dry_run:
             noise = {task: noise_of(history.earlier, outline.digest(task)) for task in plan.tasks}
             stages = ScreenedStages(draft, noise)
 
-        if not options.dry_run:
-            keep_out_of_git(outline)
-        if not (sweep := train_stages(stages, draft.request.options)):
+        if not (sweep := self._train(stages, draft)):
             return answer, ""
         draft.save()
         # MLflow takes seconds to import, and has the runs from the command that trained them.
@@ -154,6 +163,15 @@ class _Comparing:
             return replace(answer, met=answer.met and False), describe_failures(sweep.failures)
         return answer, ""
 
+    def _draft(self, names: Iterable[str], seeds: object) -> Draft:
+        sides = {n: {key: escaped(value) for key, value in self._sides[n].items()} for n in names}
+        return self._outline.study("-".join(["compare", *self._sides]), sides, seeds)
+
+    def _train(self, stages: Stages, draft: Draft) -> Sweep | None:
+        if not self._options.dry_run:
+            keep_out_of_git(self._outline)
+        return train_stages(stages, draft.request.options)
+
     def _call(self, analyses: list[Analysis], first: int | None) -> Call:
         base, *others = self._codes
         scores = [each for analysis in analyses for each in analysis.scores.values()]
@@ -165,12 +183,15 @@ class _Comparing:
 
     def _completed(self, answer: Answer, tasks: list[str], ruled: list[Comparison]) -> Answer:
         """Return `answer` with a comparison for each side that was named, and with `met`."""
-        comparisons = []
+        comparisons: list[Comparison] = []
         for name in self._others:
             variant = self._variant[name]
             text = f"{name} has the same code as {variant}."
             if variant == self._base:
                 comparisons += (Comparison.of_same_code(name, task, text) for task in tasks)
+            if error := self._refused.get(variant):
+                failed: Settings = {"status": "crashed", "error": error, "text": error}
+                comparisons += (Comparison(name, t, "not estimable", None, **failed) for t in tasks)
             for each in (each for each in ruled if each.variant == variant):
                 comparisons.append(
                     each if name == variant else replace(each, variant=name, text=text)
@@ -206,8 +227,10 @@ def _sides(revisions: list[str], builder: Builder) -> dict[str, Settings]:
     return sides
 
 
-def _as_settings(side: Settings) -> Settings:
-    return {key: escaped(value) for key, value in side.items()}
+def _first_seed(seeds: AutoSeeds, history: History, base: str) -> int:
+    if seeds.hours:
+        raise InputError("require=helps drops poor ideas early. Use seeds.max, not seeds.hours.")
+    return seeds.first if "first" in seeds.model_fields_set else first_seed(history.every, base)
 
 
 def _comparisons(
@@ -229,7 +252,7 @@ def _comparisons(
 def _print(answer: Answer) -> None:
     for each in answer.comparisons:
         notes = {
-            "crashed": f"{each.variant} crashed: {each.error}",
+            "crashed": f"{each.variant} failed: {each.error}",
             "diverged": f"{each.text} A run of it diverged.",
             "dropped": f"{each.text} It was dropped, as unlikely to be shown to help.",
         }

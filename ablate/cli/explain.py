@@ -11,6 +11,7 @@ from ablate.cli.sweep import describe_failures, report_on, train_stages
 from ablate.config.options import Options
 from ablate.console import count, say
 from ablate.errors import InputError, RunsFailed
+from ablate.runs.owned import own_files
 from ablate.study.collect import collect
 from ablate.study.revisions.commits import Commits
 from ablate.study.revisions.groups import Group, together
@@ -157,7 +158,8 @@ class _Explaining:
     def _write_patch(self, dropped: Group, path: Path) -> Path | None:
         span = self._range
         if not (diff := span.patch(dropped)):
-            path.unlink(missing_ok=True)
+            if PATCH in own_files(path.parent):
+                path.unlink(missing_ok=True)
             return None
         kept = (c for place, c in enumerate(span.commits) if place not in dropped)
         lines = [f"Apply this to {span.start} with `git apply`. It holds these commits:"]

@@ -120,6 +120,25 @@ def test_a_proposal_that_fails_is_not_accepted_and_is_no_bad_input(
 
 
 @pytest.mark.slow
+def test_a_proposal_that_cannot_start_has_failed_only_if_the_base_runs(project):
+    project.write({"train.py": None})
+    answer = project.ask("compare", "HEAD", ".", "require=helps", code=3)
+    assert "train.py" in answer["comparisons"][0]["error"]
+    misspelt = "script=python trian.py", "metric=loss"
+    project.ask("compare", "HEAD", ".", "require=helps", usual=misspelt, code=2)
+
+
+@pytest.mark.slow
+def test_no_secret_is_stored_or_makes_a_new_call(project):
+    project.write(gain("A", 1))
+    for value in ("open-sesame-1", "open-sesame-2"):
+        secrets = f"env.API_TOKEN={value}", f"env.DOOR=x{value}", "secrets=[DOOR]"
+        project.ask("compare", "HEAD", ".", "seeds=1", *secrets)
+    assert not any(b"open-sesame" in content for content in project.everything().values())
+    assert (len(project.trained()), len([*Path("results/compare.history").iterdir()])) == (2, 1)
+
+
+@pytest.mark.slow
 def test_a_gain_does_not_excuse_a_crash_on_one_seed(project):
     on_seed_0 = f"assert random.random() != {random.Random(7).random()}\nnoise = "
     project.write(gain("A", 5) | {"train.py": ("noise = ", on_seed_0)})

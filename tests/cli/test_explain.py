@@ -66,7 +66,9 @@ def test_twelve_commits_are_named_rightly_and_the_patch_applies(project):
     }
     assert "docs" not in "".join(pd.read_csv(Path(answer["report"]) / "runs.csv")["variant"])
     checks = {each["variant"]: each["difference"] for each in answer["checks"]}
-    assert checks == pytest.approx({"the start": -8, "all commits": -4, "all that do not hurt": 0}, abs=0.5)
+    assert checks == pytest.approx(
+        {"the start": -8, "all commits": -4, "all that do not hurt": 0}, abs=0.5
+    )
     assert seeds_in(answer["report"]).isdisjoint(seeds_in(answer["report"] + "-check"))
     assert Path(answer["patch"]).parent == Path(answer["report"])
     assert gains_after(project, "v1", answer["patch"]) == [4, 4, 0, 0, 0, 0]

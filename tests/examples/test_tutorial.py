@@ -1,7 +1,8 @@
-"""The tutorials, followed to the letter in a shell. The longest has fewer seeds."""
+"""The tutorials, followed to the letter in a shell. The longest have fewer seeds or ideas."""
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import pandas as pd
 import pytest
 
 from tests.release.pages import FROZEN, ROOT, tutorial
+from tests.support.history import ENVIRONMENT
 
 
 def as_script(blocks):
@@ -105,3 +107,20 @@ def test_a_model_a_task_and_a_probe_of_ones_own(blocks, tmp_path):
     assert len(measured.groupby(["variant", "seed"])) == 32
     assert measured["value"].between(0, 1).all()
     assert "Net-F on spirals, seed 0" in (folder / "example.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.slow
+@tutorial("patches")
+def test_ideas_that_are_patches(blocks, tmp_path, monkeypatch):
+    for name, value in ENVIRONMENT.items():
+        monkeypatch.setenv(name, value)
+    shutil.copytree(ROOT / "examples/patches", tmp_path / "checkout/examples/patches")
+    fewer_ideas = [
+        (language, text.replace("/*.patch", "/s[gh]*.patch").replace(" squared-relu sgd;", ";"))
+        for language, text in blocks
+    ]
+    printed = follow(fewer_ideas, tmp_path / "checkout")
+    assert "ideas/shift.patch helps" in printed and "is not met.\nexit code 3" in printed
+    assert "dropped ideas/sgd.patch\nkept    ideas/shift.patch\n" in printed
+    assert "Add a README changes nothing that runs" in printed
+    assert "Against the start, the smaller patch helps" in printed and "1 file changed" in printed

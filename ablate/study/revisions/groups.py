@@ -21,27 +21,28 @@ def grouped(groups: list[Group], can_go: Callable[[Group], bool]) -> Groups:
 
     Its partners are sought among the later groups, and then among the earlier ones from the
     nearest back. To take out all of those, up to any point, leaves code that the history once had,
-    and so most likely works. Bisection then finds the last partner in few calls of `can_go`.
+    and that most likely works.
     """
     waiting, free, needed = sorted(groups, key=max), list[Group](), list[Group]()
     while waiting:
-        own, partners = waiting.pop(), list[Group]()
-
-        def goes_with(others: list[Group], own: Group = own, found: list[Group] = partners) -> bool:
-            return can_go(together([own, *found, *others]))
-
-        candidates = [] if goes_with([]) else [*free, *reversed(waiting)]
-        if candidates and not goes_with(candidates):  # The start of the range does not work.
-            candidates = free
-        if not goes_with(candidates):
+        own = waiting.pop()
+        # The last serves where the code at the start of the range does not work.
+        choices: list[list[Group]] = [[], [*free, *reversed(waiting)], free]
+        others = next((each for each in choices if can_go(together([own, *each]))), None)
+        if others is None:
             needed.insert(0, own)
             continue
-        while not goes_with([]):
-            enough = bisect_left(
-                range(len(candidates)), True, lo=1, key=lambda n, c=candidates: goes_with(c[:n])
-            )
-            *candidates, last = candidates[:enough]
-            partners.append(last)
-        waiting = [each for each in waiting if each not in partners]
-        free = [together([own, *partners]), *(each for each in free if each not in partners)]
+        own = _with_partners(own, others, can_go)
+        waiting = [each for each in waiting if not each <= own]
+        free = [own, *(each for each in free if not each <= own)]
     return Groups(sorted(free, key=min), needed)
+
+
+def _with_partners(own: Group, others: list[Group], can_go: Callable[[Group], bool]) -> Group:
+    """Return `own` with the few of `others` that it needs, given that it can go with them all."""
+    if can_go(own):
+        return own
+    enough = bisect_left(
+        range(len(others)), True, lo=1, key=lambda n: can_go(together([own, *others[:n]]))
+    )
+    return _with_partners(own | others[enough - 1], others[: enough - 1], can_go)

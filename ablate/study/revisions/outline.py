@@ -50,9 +50,11 @@ class Outline:
         if self.options.launcher and not self.options.launcher.wait:
             raise InputError("An answer takes the runs' results. Remove launcher.wait=false.")
 
+        if "commit" in request.run_overrides:
+            raise InputError("The revisions say which code runs. Remove commit=.")
         if "study" in self.options.model_fields_set:
             self.folder, self._content = _from_file(request)
-            # Its settings stay on the command line, where they go before those of a task.
+            # Typed settings stay on the command line, where they win over those of a task.
             passed_on = [*SETTINGS]
         else:
             self.folder, self._content = Path.cwd(), {"base": request.run_overrides}
@@ -87,9 +89,8 @@ class Outline:
 
     def digest(self, *more: object) -> str:
         """Return a digest of what is trained, apart from the code, and of `more`."""
-        return digest(
-            [repr([sorted(map(repr, each.items())) for each in self.task_settings]), more]
-        )
+        shared = [_without_secrets(each, each) for each in self.task_settings]
+        return digest([[sorted(map(repr, each.items())) for each in shared], more])
 
     def study(self, title: str, sides: Mapping[str, Settings], seeds: Any = None) -> "Draft":
         """Return the study that compares each of `sides` with the first."""
@@ -97,7 +98,7 @@ class Outline:
         title = re.sub(r"[^\w-]+", "_", title)
         title = title if len(title) <= 80 else f"{title[:67]}-{digest(title)}"
         path = self.options.results / title / f"{title}.yaml"
-        content = {"name": name, "project": os.path.relpath(self.folder, path.parent)}
+        content: Settings = {"name": name, "project": os.path.relpath(self.folder, path.parent)}
         content |= self._content | {"base": dotted(self._content["base"]) | first}
         content["variants"] = {other: dict.fromkeys(first) | own for other, own in others}
         content["seeds"] = seeds or content["seeds"]
@@ -106,7 +107,8 @@ class Outline:
         stale = self.options.stale if "stale" in self.options.model_fields_set else "rerun"
         options = self.options.model_copy(update={"study": str(shown), "stale": stale})
         study = LoadedStudy(title, checked_file(content, {}), path, self.folder)
-        return Draft(self._request._replace(options=options), study, content)
+        stored = _without_secrets(content, *self.task_settings)
+        return Draft(self._request._replace(options=options), study, stored)
 
     def seeds_from(self, first: int) -> Any:
         """Return the study's `seeds`, moved to start at `first`."""
@@ -132,14 +134,9 @@ class Outline:
             content["seeds"].pop("compare", None)  # It names the study's own comparisons.
 
     def _check(self) -> None:
-        if "commit" in self._request.run_overrides or (
-            "study" not in self.options.model_fields_set and "commit" in self.settings
-        ):
-            raise InputError("The revisions say which code runs. Remove commit=.")
         for settings in self.task_settings:
-            if not {"script", "function", "model", "task"} & set(map(_section, settings)) or (
-                {"task.metric", "task.direction"} >= settings.keys()
-            ):
+            is_bare = "study" not in self.options.model_fields_set
+            if is_bare and {"script", "function", "model"}.isdisjoint(map(_section, settings)):
                 raise InputError("Say what to run: script='python train.py', or study=FILE.")
             if settings.get("script") and not settings.get("task.metric"):
                 raise InputError("Name the metric to score, as in metric=val_loss.")
@@ -155,7 +152,7 @@ class Draft:
 
     def save(self) -> None:
         """Write the study file, which `ablate sweep` and `ablate report` take as any other."""
-        text = yaml.safe_dump(hide(self._content, Names()), sort_keys=False, allow_unicode=True)
+        text = yaml.safe_dump(self._content, sort_keys=False, allow_unicode=True)
         write_if_changed(self.path, text.encode())
 
 
@@ -175,6 +172,16 @@ def _from_file(request: Request) -> tuple[Path, Settings]:
     for factor, level in design.reference_levels.items():
         base |= design.factors[factor][level]
     return study.code_folder, content | {"base": base}
+
+
+def _without_secrets(content: Settings, *settings: Settings) -> Any:
+    """Return `content` with `***` for each secret, also those that `settings` name as such."""
+
+    def listed(key: str) -> list[str]:
+        values = (each.get(key) or [] for each in settings)
+        return [str(n) for value in values for n in (value if isinstance(value, list) else [value])]
+
+    return hide(content, Names(listed("secrets"), listed("not_secrets")))
 
 
 def _section(argument: str) -> str:

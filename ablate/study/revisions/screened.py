@@ -6,8 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-import pandas as pd
-
 from ablate.analysis.scores import Scores
 from ablate.analysis.study import Analysis
 from ablate.config.adaptive import Looks
@@ -45,17 +43,14 @@ class History:
 
 def lost_runs(*analyses: Analysis) -> dict[str, str]:
     """Return the variants that lost a run, with its error, or with "" if none crashed."""
-    runs = pd.concat([analysis.results.runs for analysis in analyses])
-    lost = {
-        name: ""
-        for analysis in analyses
-        for scores in analysis.scores.values()
-        for name, is_lost in zip(scores.variants, scores.irregular.any(axis=0), strict=True)
-        if is_lost and not scores.is_ratio  # By steps, an unsolved run is irregular too.
-    }
-    lost |= dict.fromkeys(runs.loc[runs["outcome"] == "diverged", "variant"], "")
-    failed = runs[runs["error"] != ""]
-    return lost | dict(zip(failed["variant"], failed["error"], strict=True))
+    lost: dict[str, str] = {}
+    for analysis in analyses:
+        for scores in analysis.scores.values():
+            if scores.lost is not None:
+                lost = {scores.variants[place]: "" for place in scores.lost.nonzero()[1]} | lost
+        failed = analysis.results.runs.query("error != ''")
+        lost |= dict(zip(failed["variant"], failed["error"], strict=True))
+    return lost
 
 
 class ScreenedStages(Stages):
