@@ -29,6 +29,7 @@ class Candidate:
     series: Series
     axis: Axis
     reading: Reading
+    members: Sequence[Series] = ()  # if it is made of several series, of which it names the last
 
     def repeats(self, fuller: "Candidate") -> bool:
         """Return whether this holds nothing but values of `fuller`, perhaps rounded."""
@@ -155,7 +156,12 @@ def labels(log: Log, series: Series) -> list[str]:
     """Return what `read.take` may call a series: its file, each of its folders, and its lines."""
     *folders, name = log.place.split("/")
     words = "-".join(filter(None, (series.kind, series.heading, series.name)))
-    parts = [name, *(f"{folder}/" for folder in reversed(folders)), words]
+    parts = [
+        name,
+        *(f"{folder}/" for folder in reversed(folders)),
+        re.sub(r"\d+-", "-", words),
+        words,
+    ]
     return [re.sub(r"[^\w.@+/-]+", "-", part) for part in parts]
 
 
@@ -173,11 +179,16 @@ def _answers(one: Candidate, pool: Sequence[tuple[Log, Series]]) -> list[str]:
     """Return the fewest answers that pick a candidate, worded to fit other runs too."""
     own = labels(one.log, one.series)
     # A file's name may begin with the run's, and numbers in a path may be seeds or times.
-    general = [re.sub(r"\d+", "*", label) for label in (re.sub(r"^.*(?=_\D)", "*", own[0]), *own)]
-    options = [[], *([label] for label in general[:-1]), [own[-1]], *([label] for label in own)]
-    options += [[label, own[-1]] for label in general[:-1]]
-    unique = (each for each in options if sum(is_picked(*rival, each) for rival in pool) == 1)
-    return [*next(unique, own), *filter(None, [one.reading.answer])]
+    general = [
+        re.sub(r"\d+", "*", label) for label in (re.sub(r"^.*(?=_\D)", "*", own[0]), *own[:-2])
+    ]
+    options = [[], *([label] for label in (*general, own[-1], *own))]
+    options += [[label, last] for last in own[-2:] for label in general]
+    meant = {*one.members} or {one.series}
+    fitting = (
+        each for each in options if {s for log, s in pool if is_picked(log, s, each)} == meant
+    )
+    return [*next(fitting, [] if one.members else own), *{one.reading.answer} - {"", "mean"}]
 
 
 def question(
@@ -194,9 +205,7 @@ def question(
     rows = [f"{reason or f'{metric} could be any of these.'} Add the setting of the one you mean:"]
     for each in candidates:
         values, answer = each.reading.points.values, each.reading.answer
-        answers = [scope + one for one in _answers(each, pool) if one != "mean"]
-        if answer in ("all", "mean") and not any(each.series is series for _, series in pool):
-            answers = [scope + answer] * (answer == "all")
+        answers = [scope + one for one in _answers(each, pool)]
         taken = [one if one.isascii() else f'"{one}"' for one in (*wanted.take, *answers)]
         listing = taken[0] if len(taken) == 1 else f"[{','.join(taken)}]"
         settings = [f"read.take={listing}"] * bool(answers)

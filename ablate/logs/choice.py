@@ -140,9 +140,9 @@ def _choose(
     pool = _pool(logs, metric) if metric else []
     if pool and named and not (pool := [each for each in pool if is_picked(*each, named)]):
         faults = [f"No {metric} here fits read.take: {', '.join(named)}.", *faults]
-    if not named and all(series.is_training_under(metric) for _, series in pool):
-        pool = []
     rivals = _rivals(pool)
+    if not named and all(series.is_training_under(metric) for _, series in rivals):
+        rivals = []
     candidates = _candidates([each for each in rivals if not each[1].fault], answered)
     unclear = [f"{log.place}: {series.fault}" for log, series in rivals if series.fault]
     if not candidates:
@@ -188,10 +188,7 @@ def _candidates(pool: Pool, wanted: Wanted, axis: Axis | None = None) -> list[Ca
         return found
     for union in _unions(found):
         if union.reading.answer in ("mean" if wanted.folds else None, *wanted.take):
-            kin = family(union.log, union.series)
-            is_mean = union.reading.answer == "mean"
-            found = [each for each in found if is_mean and family(each.log, each.series) != kin]
-            found.append(union)
+            found = [*(each for each in found if each.series not in union.members), union]
     kept: list[Candidate] = []
     for each in sorted(found, key=Candidate.fullness):
         # A mean or a numbered curve is no copy of the values that it is made of, nor they of it.
@@ -219,16 +216,15 @@ def _unions(candidates: Sequence[Candidate]) -> Iterator[Candidate]:
     families = defaultdict(list)
     for each in candidates:
         families[family(each.log, each.series)].append(each)
-    for *others, last in (kin for kin in families.values() if len(kin) > 1):
-        mean = mean_of([each.reading.points for each in (*others, last)])
-        yield replace(last, series=replace(last.series), reading=Reading(mean, "mean"))
-    last, points = candidates[-1], Points.joined(each.reading.points for each in candidates)
+    for kin in (each for each in families.values() if len(each) > 1):
+        mean = Reading(mean_of([each.reading.points for each in kin]), "mean")
+        yield replace(kin[-1], reading=mean, members=[each.series for each in kin])
+    points = Points.joined(each.reading.points for each in candidates)
     kinds = {(each.log, each.series.heading, each.axis.unit) for each in candidates}
     steps, order = np.unique(points.steps, return_index=True)
     if len(kinds) == 1 < len(families) and len(steps) == len(points.steps):
-        yield replace(
-            last, series=replace(last.series), reading=Reading(points.where(order), "all")
-        )
+        merged, members = Reading(points.where(order), "all"), [c.series for c in candidates]
+        yield replace(candidates[-1], reading=merged, members=members)
 
 
 def _others(

@@ -102,7 +102,7 @@ def widened(table: TextTable) -> TextTable:
     if split := first_of(SPLIT_COLUMNS, columns):
         labels = [cell.strip() for cell in columns[split]]
         splits = [name for name in dict.fromkeys(labels) if name]
-        if len(splits) > 1 and all(fold(name) in SPLITS for name in splits):
+        if splits and all(fold(name) in SPLITS for name in splits):
             for name in [n for n in columns if fold(n) not in {*COUNTERS, *PART_COLUMNS}]:
                 pairs = list(zip(labels, columns[name], strict=True))
                 holders = [*dict.fromkeys(at for at, cell in pairs if cell.strip())]

@@ -93,7 +93,12 @@ def read_logs(
     for path in paths:
         with guard([path]):
             kind = format_of(path, wanted)
-            if kind and path.is_file() and (kind is TextSource or not wanted.pattern):
+            if (
+                kind
+                and path.is_file()
+                and path.stat().st_size
+                and (kind is TextSource or not wanted.pattern)
+            ):
                 groups[kind, None if kind.joins_files else path].append(path)
     logs: list[Log] = []
     for (kind, _), group in groups.items():

@@ -1,7 +1,7 @@
 """Parsing one printed line into its counters (epoch, step, fold) and its named values."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -28,8 +28,8 @@ _COUNTER = re.compile(
     (?: (?P<epoch>epoch) | (?P<batch>batch(?:_idx)?) | (?P<fold>fold)
       | (?P<step>(?:global[_ ])?step|iter(?:ation)?|episode|update|round|^s(?=:\d)
         |(?:total_|num_)timesteps) )
-    ['"]?\s*[:=\#]?\s*['"[(]?\s*
-    (?P<count>\d{1,3}(?:,\d{3})+(?![\d.])|\d+(?:\.\d+)?)(?P<scale>k\b)?(?![\w%])
+    ['"]?\s*+[:=\#]?\s*+['"[(]?\s*+
+    (?P<count>\d{1,3}(?:,\d{3})+(?![\d.])|\d{1,15}+(?:\.\d+)?)(?P<scale>k\b)?(?![\w%])
     (?:\s*(?:/|of)\s*(?P<total>\d+(?:,\d{3})*))?\]?
     | \[\s*(?P<done>\d+)\s*/\s*(?P<of>\d+)[^]]{0,12}\]
     | ^\[(?P<first>\d+),\s*(?P<second>\d+)\]""",
@@ -37,20 +37,22 @@ _COUNTER = re.compile(
 )
 # A word may end in `(B)`, or in the `:0.95` of `mAP@0.5:0.95`.
 _WORD = (
-    r"[^\W\d][\w@/.-]{0,80}+(?:(?<=\.\d):0?\.\d\d(?=[:=\ ]+\d))?(?:\ ?\((?:[^\W\d]\w{0,11}|%)\))?"
+    r"(?:top\ \d(?=\ [^\W\d])|[^\W\d][\w@/.-]{0,80}+)(?:(?<=\.\d):0?\.\d\d(?=[:=\ ]+\d))?"
+    r"(?:\ ?\((?:[^\W\d]\w{0,11}|%)\))?"
 )
 _PAIR = re.compile(
     rf"""(?<![\w@/.])(?P<name>{_WORD}(?:\ (?!(?:nan|inf)\b){_WORD}){{0,7}}+
       (?:\ \.?\d[\d.]*(?=\s*[:=]\s*{NUMBER}))?+)  # as in `AP .75: 0.68`
     (?:['"]?\s*[:=]\s*['"]?|\s+)(?P<number>{NUMBER})
     (?P<rest>(?:,\d+)+(?:\.\d+)?|\ ?/\ ?[\d.]+|\ ?%|[.:-]\d|\w+|\ \d{{3}}\b|\ -+>|\ to\ \d)?
-    (?:\s*\(\s*(?P<mean>{NUMBER})%?\s*\))?""",
+    (?:\s*\(\s*(?P<mean>{NUMBER})%?\s*\)|,?\ (?P<second>-?\d+\.\d+)(?![\w/:.]))?""",
     re.IGNORECASE | re.VERBOSE,
 )
 # A name begins after the last of these words of a sentence, and ends before a closing one.
 _SENTENCE = re.compile(r"^(?:.*_)?(?:with|and|the|final|done|finished|got)_(?=.)|_(?:is|was|of)$")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(?:(?:,\d{3}){2,}(?:\.\d+)?|,\d{3}\.\d+)")
 _SPLIT = re.compile(rf"(?<![\w/.-])({'|'.join(SPLITS)})(?![\w/.-])", re.IGNORECASE)
+_HEADING = re.compile(rf"\W{{0,40}}({'|'.join(SPLITS)})(?: set| results| metrics)?[^\w.]*", re.I)
 _FREE_WORD = re.compile(r"(?<![\w/.])[^\W\d_]{2,}(?![\w/]|\.\w)")
 _MEASURED = re.compile(r"\d\.\d")
 _ZEROS = str.maketrans("123456789\N{MINUS SIGN}", "000000000-")
@@ -82,7 +84,7 @@ class ParsedLine(NamedTuple):
     progress: tuple[float, float] | None = None  # of a bar or an evaluation: done, and of how many
     is_bar: bool = False
     is_meter: bool = False  # whether its values are running means
-    is_last: bool = False  # whether a counter has reached its total
+    totals: Mapping[str, float] = {}  # of the counts, or NaN
 
 
 def read_line(text: str) -> Iterator[ParsedLine]:
@@ -98,6 +100,12 @@ def read_line(text: str) -> Iterator[ParsedLine]:
         yield _read(f"keras | {text[bar.end() :]}")._replace(progress=progress, is_bar=True)
     else:
         yield _read(mmengine.in_plain_words(text))
+
+
+def heading_of(text: str) -> str:
+    """Return the split that a line such as `Validation results:` puts over the next ones, or ""."""
+    found = _HEADING.fullmatch(text)
+    return found[1].lower() if found else ""
 
 
 def names_in(text: str) -> list[str]:
@@ -120,18 +128,18 @@ class _Layout(NamedTuple):
 def _read(text: str) -> ParsedLine:
     lay_out = _layout if len(text) < 1000 else _layout.__wrapped__
     counters, places, words, is_meter = lay_out(text.translate(_ZEROS))
-    counts, progress, is_last = {}, None, False
+    counts, totals, progress = {}, {}, None
     for counter, (count, total, factor) in counters.items():
         number, end = (float(text[at].replace(",", "") or "nan") for at in (count, total))
         if counter == "progress":
             progress = number, end
         elif counter != "step" or (number * factor).is_integer():
-            counts[counter], is_last = number * factor, is_last or number == end
+            counts[counter], totals[counter] = number * factor, end
     values = [
         Value(label_of(text[name], heading, kind), *read_number(text[number], text[rest]))
         for name, heading, kind, number, rest in places
     ]
-    return ParsedLine(values, counts, words, progress, False, is_meter, is_last)
+    return ParsedLine(values, counts, words, progress, False, is_meter, totals)
 
 
 @lru_cache(maxsize=1024)
@@ -156,6 +164,8 @@ def _layout(text: str) -> _Layout:
             else:
                 values.append((name, heading, f"brackets-{kind}".strip("-"), mean, slice(0)))
         values.append((name, heading, kind, number, rest))
+        if pair["second"]:
+            values.append((name, heading, f"second-{kind}", slice(*pair.span("second")), slice(0)))
     words += [] if values else _free_words(text)
     return _Layout(counters, values, "-".join(words[:3]), is_meter)
 

@@ -71,7 +71,7 @@ def _runs_of(match: PathMatch, query: Query, *, is_literal: bool) -> Iterator[Fo
         else:
             curve = _search(match, query)
     except Question as error:
-        raise Question(f"{path}: {error}\n{_FIX}" if path.is_dir() else str(error)) from None
+        raise Question(f"{error}\n{_FIX}" if is_literal and path.is_dir() else str(error)) from None
     except MetricNotFound as error:
         curve = MetricNotFound(str(error), error.found)
     except InputError as error:
@@ -93,7 +93,7 @@ def _as_table(path: Path, query: Query) -> tuple[TextTable | None, str, Ending]:
     """Return the file's table (None if it is none), its format's name and its run's end."""
     wanted = query.wanted("")
     try:
-        kind = format_of(path, wanted) if path.is_file() else None
+        kind = format_of(path, wanted) if path.is_file() and path.stat().st_size else None
         if kind is None or not issubclass(kind, TableSource):
             return None, "", ""
         source = kind([path], wanted)

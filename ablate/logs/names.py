@@ -18,7 +18,10 @@ EPOCHS = ("epoch", "trainepoch")
 COUNTERS = frozenset((*STEPS, *EPOCHS))
 TRAINING = frozenset(("train", "training"))
 HELD_OUT = frozenset(
-    ("val", "valid", "validate", "validation", "dev", "eval", "evaluation", "test", "testing")
+    (
+        *("val", "valid", "validate", "validating", "validation", "dev", "test", "testing"),
+        *("eval", "evaluate", "evaluating", "evaluation"),
+    )
 )
 SPLITS = TRAINING | HELD_OUT
 
@@ -46,8 +49,9 @@ def first_of(kinds: Sequence[str], names: Collection[str]) -> str | None:
 
 
 def nearest(wanted: str, names: Sequence[str]) -> str | None:
-    """Return the one of `names` to suggest for `wanted`, or None. It is never one of training."""
-    folded, key = {fold(name): name for name in names if "train" not in _gist(name)}, fold(wanted)
+    """Return the one of `names` to suggest for `wanted`, or None. One of training is no hint."""
+    key, unfit = fold(wanted), {"train"} - _gist(wanted)
+    folded = {fold(each): each for each in names if not unfit & _gist(each) and each != wanted}
     close = [each for each, name in folded.items() if _gist(name) >= _gist(wanted)]
     close = get_close_matches(key, close or folded, n=1, cutoff=0 if close else 0.6)
     close = close or [name for name in folded if key in name]

@@ -31,9 +31,12 @@ from ablate.logs.lines import (
     Label,
     ParsedLine,
     Value,
+    heading_of,
+    label_of,
     read_cell,
     read_line,
 )
+from ablate.logs.names import HELD_OUT
 from ablate.logs.stream import Lines, without_colours
 
 MAX_PRINTED_VALUES = 2_000_000  # 64 MB
@@ -93,10 +96,11 @@ class _Printed:
             series.fault = f"{label.name} is printed in {units}. {_FIX}"
         if "bar" in label.kind.split("-"):
             series.role = "bar"
-        if not self.has_final and not self.is_bar and not series.fault:
+        is_left_early = self.is_bar and label.heading not in HELD_OUT  # as at an early stop
+        if not self.has_final and not is_left_early and not series.fault:
             series.fault = f"{series.full_name} is printed only before the end of an evaluation."
             series.role = "aside"
-        if self.is_bar and series.role:
+        if series.role == "bar":
             series.notices.append(f"{label.name} is read from a progress bar, as it last stood.")
             series.role = "bar" if self.numbers else "summary"
         if series.unit == RATIO:
@@ -137,6 +141,7 @@ class PrintedLines:
         self._counts = {"epoch": math.nan, "step": math.nan, "fold": -1.0}  # as last printed
         self._movers: set[str] = {""}  # the words of lines that have moved a count on
         self._batches, self._size = meters.Batches(), 0
+        self._heading = ""  # that stood alone on a line, over the values that follow at once
         self._interrupted = 0  # the last line that drew a bar within another
         self._ending: Ending = ""
         self._is_at_end = False
@@ -166,9 +171,12 @@ class PrintedLines:
             lines = self._boxes.close()
             if HAS_NUMBER.search(text):
                 lines += [(each, self.line, text) for each in self._read(text)]
+        if not any(line.values and not line.counts for line, _, _ in lines):
+            self._heading = heading_of(text)
         if lightning.VALIDATION_BAR in text:
             self._interrupted = self.line
-        for line, number, row in lines:
+        for parsed, number, row in lines:
+            line = self._in_context(parsed)
             self._count(line)
             is_final = self._is_final(line)
             for value in line.values:
@@ -180,6 +188,22 @@ class PrintedLines:
             self._ending = "finished"
         elif not self._is_at_end and not self._ending and _CRASHED.search(text):
             self._ending = "crashed"
+
+    def _in_context(self, line: ParsedLine) -> ParsedLine:
+        """Return a line with what those before it add to its meaning."""
+        if self._heading and not self.pattern:
+            labels = (
+                label_of(name, own or self._heading, kind) for (name, own, kind), *_ in line.values
+            )
+            values = [
+                value._replace(label=at) for value, at in zip(line.values, labels, strict=True)
+            ]
+            return line._replace(values=values)
+        is_held_out = any(each.label.heading in HELD_OUT for each in line.values)
+        if is_held_out and line.totals.get("step", math.inf) < self._counts["step"]:
+            counts = dict(line.counts)  # Training is past that total, so these count batches.
+            return line._replace(progress=(counts.pop("step"), line.totals["step"]), counts=counts)
+        return line
 
     def _is_final(self, line: ParsedLine) -> bool:
         """Return whether a line is other than of a bar or an evaluation on its way."""
@@ -194,7 +218,7 @@ class PrintedLines:
         for counter, count in line.counts.items():
             if not count <= self._counts[counter]:
                 self._movers.add(line.words if len(self._movers) < 100 else "")
-                self._ending, self._is_at_end = "", line.is_last
+                self._ending, self._is_at_end = "", count == line.totals.get(counter)
             if count <= 1 or line.words in self._movers:
                 self._counts[counter] = count
 

@@ -16,7 +16,7 @@ from ablate.logs.columns import NAME_COLUMNS, SPLIT_COLUMNS, read_columns, write
 from ablate.logs.curves import HEAD_BYTES, LAST_LINE_CUT, CurveSource, Ending, Log, Wanted
 from ablate.logs.delimited import find_header, read_table
 from ablate.logs.libraries import hugging_face, keras, mmengine, trackers
-from ablate.logs.names import COUNTERS, first_of, fold
+from ablate.logs.names import COUNTERS, SPLITS, first_of, fold
 from ablate.logs.text_table import TextTable
 
 MAX_DEPTH = 4  # of the objects whose numbers count as metrics
@@ -183,10 +183,13 @@ class JsonSource(JsonLinesSource):
         scores = {name: value for name, value in content.items() if fold(name) not in COUNTERS}
         if keras.is_history(lists) and not first_of([*COUNTERS], lists):
             lists["epoch"] = list(range(len(lists["loss"])))
-        rows: dict[tuple[int, int], dict[str, Any]] = defaultdict(dict)
-        for name, items in lists.items():  # Lists of one length are columns, or hold records.
+        rows: dict[tuple[object, int], dict[str, Any]] = defaultdict(dict)
+        for name, items in lists.items():  # Lists of one length are columns. Others hold records.
             for at, item in enumerate(items):
-                rows[len(items), at] |= item if isinstance(item, dict) else {name: item}
+                if isinstance(item, dict):
+                    rows[name, at] = {"split": name} | item if fold(name) in SPLITS else item
+                else:
+                    rows[len(items), at][name] = item
         return [*rows.values(), scores], "JSON lists" if lists else "final scores"
 
 

@@ -98,6 +98,14 @@ WRITERS = [
         {1000: 0.5, 2000: 0.625},
     ),
     ("log.csv", "epoch,acc,loss\n1,tensor(0.5),1\n2,0.6", "acc", "", "epoch", {1: 0.5}),
+    (
+        "h.json",
+        '{"train": [{"epoch": 1, "a": 9}], "val": [{"epoch": 1, "a": 6}]}',
+        "val_a",
+        "JSON",
+        "epoch",
+        {1: 6},
+    ),
     ("train.log", "start\nepoch 1: acc=0.5\n", "acc", "printed lines", "epoch", {1: 0.5}),
 ]
 

@@ -85,6 +85,13 @@ def test_every_run_that_is_left_out_has_its_reason():
     assert results.runs.query("outcome == 'diverged'")["seed"].tolist() == [0]
 
 
+def test_an_empty_log_is_a_run_that_crashed():
+    write_logs()
+    write("logs/full/seed1/metrics.csv", "")
+    states = runs_with_states(Analysis(load_results(SOURCE, "metric=val_loss")))["state"]
+    assert states.tolist()[:3] == ["finished", "crashed", "finished"]
+
+
 def test_a_variant_whose_seeds_all_take_fewer_steps_is_not_short():
     write_logs()
     write_logs(["big_batch"], epochs=3)

@@ -28,6 +28,23 @@ CASES = {
         [3, 6, 4.5],
     ),
     "folds under one count": (log("Fold 1", "step 1 acc 1", "Fold 2", "step 2 acc 3"), [1, 3, 2]),
+    "folds beside another score": (
+        log("Fold 1 acc 1", "Fold 2 acc 3", "Held out: acc 9"),
+        [1, 3, 9, 2],
+    ),
+    "two numbers in a row": (log("epoch 1 acc 0.9 0.7"), [0.9, 0.7]),
+    "headings on lines of their own": (
+        log("Train:", "acc 0.9", "Test set:", "acc 0.7"),
+        [0.9, 0.7],
+    ),
+    "steps of an evaluation": (
+        log("step 90", "Eval step 1/2 | acc 1", "Eval step 2/2 | acc 3"),
+        [1, 3, 2],
+    ),
+    "batches with no total": (
+        log("epoch 1", "Test batch 1 acc 1", "Test batch 2 acc 3"),
+        [1, 3, 2],
+    ),
     "folds in a column": ({"a.csv": lines("fold,acc", "0,1", "1,3")}, [1, 3, 2]),
     "folds in folders": (
         {f"fold{n}/a.csv": lines("step,acc", f"1,{n}") for n in (1, 3)},

@@ -22,7 +22,9 @@ _ENDS_EARLY = "Only the best checkpoint's trainer state is left, and the run may
 
 def describe(state: dict[str, Any]) -> tuple[str, Ending]:
     """Return what kind of log a `trainer_state.json` is, and what it says of the run's end."""
-    step, most = state.get("global_step") or 0, state.get("max_steps") or 0
+    step, most = (
+        n if isinstance(n := state.get(k), int) else 0 for k in ("global_step", "max_steps")
+    )
     has_stopped = "'should_training_stop': True" in str(state.get("stateful_callbacks"))
     if step >= most > 0 or has_stopped or "train_runtime" in str(state["log_history"][-9:]):
         return STATE, "finished"

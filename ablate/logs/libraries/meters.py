@@ -12,6 +12,7 @@ class Batches:
         self._counts_from_zero = self._reaches_total = False
 
     def is_last(self, done: float, total: float) -> bool:
+        """Return whether no batch is known to follow. An unknown `total` is NaN."""
         self._counts_from_zero |= done == 0
         self._reaches_total |= done == total  # timm counts from 0, and prints the last as the total
-        return done == total - (self._counts_from_zero and not self._reaches_total)
+        return not done < total - (self._counts_from_zero and not self._reaches_total)

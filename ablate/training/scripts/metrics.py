@@ -18,7 +18,6 @@ from ablate.logs.candidates import are_close, rounding
 from ablate.logs.choice import curve_of
 from ablate.logs.curves import Log, Points, Series, Wanted
 from ablate.logs.formats import read_logs
-from ablate.runs.folder import Row
 from ablate.training.scripts.launch import RETURNED
 from ablate.training.scripts.settings import RUN_DIR
 from ablate.training.scripts.workspace import OUTPUT, ScriptRun, Workspace
@@ -107,27 +106,6 @@ def find_curve(job: ScriptRun, workspace: Workspace, printed: PrintedLines) -> C
             raise MetricNotFound.among(name, {log.place: log.names() for log in logs}, faults)
         _require_choice(curve, goal)
     return curve
-
-
-def was_misread(job: ScriptRun, source: str, rows: Sequence[Row], output: str | None) -> bool:
-    """Return whether a run's logs give another score now than the `rows` of an earlier release.
-
-    `source` is where that release read them. If that log or the run's `output` is not whole any
-    more, the rows stand.
-    """
-    workspace, (place, is_file, _) = Workspace(job), source.rpartition(", as ")
-    if output is None or (is_file and not (workspace.work / place).exists()):
-        return False
-    printed, metric = PrintedLines(job.config.read.pattern), job.goal.metric
-    printed.feed(output)
-    try:
-        values = [row[metric] for row in find_curve(job, workspace, printed).rows if metric in row]
-    except InputError:
-        return True
-    stored = [row[metric] for row in rows if metric in row]
-    if job.goal.scored_by == "last" and not job.goal.select:
-        stored, values = stored[-1:], values[-1:]
-    return len(stored) != len(values) or not np.allclose(stored, values, 1e-6, 0, equal_nan=True)
 
 
 def _logs_of(

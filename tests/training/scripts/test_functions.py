@@ -148,3 +148,23 @@ def test_a_score_that_is_given_once_cannot_be_selected(bench, pool):
     )
     (failure,) = bench.train_on(pool, "task.select=val_loss").values()
     assert "the two are not logged together" in failure
+
+
+def test_a_question_about_more_output_than_is_kept_trains_nothing(bench, tmp_path, monkeypatch):
+    for name, size in (("MAX_BYTES", 3000), ("_HEAD_BYTES", 500), ("_TAIL_BYTES", 500)):
+        monkeypatch.setattr(f"ablate.training.scripts.process.{name}", size)
+    body = f"""
+        import time
+        def main(size):
+            print(file=open({str(tmp_path / "calls")!r}, "a"))
+            for n in range(600):
+                print("step", n % 300, "accuracy", n, flush=True)
+                time.sleep(0.001)
+    """
+    bench.write(FUNCTION, switches={}, seeds=1)
+    bench.script(body, header="")
+    [question] = bench.train_here().values()
+    assert "read.take=first" in question and bench.train_here("read.take=first") == {}
+    rows = bench.jobs("read.take=first")[0].folder.read().rows
+    assert [row["accuracy"] for row in rows] == list(range(300))
+    assert (tmp_path / "calls").read_text() == "\n"
