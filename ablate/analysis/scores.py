@@ -101,7 +101,8 @@ def score_runs(plan: Plan, runs: pd.DataFrame, task: str, repeats: Repeats = NO_
     layout, outcomes, lost = SeedTable(plan, task, ended), ended["outcome"], are_lost(ended, goal)
     if goal.by_steps:
         # Solved before any training would be a ratio of zero. Count it as the first interval.
-        values = capped_steps(ended, goal).replace(0, goal.eval_every).map(math.log)
+        interval = goal.eval_every * goal.extent / goal.budget
+        values = capped_steps(ended, goal).replace(0, interval).map(math.log)
         irregular = outcomes != "solved"
     else:
         values = final_scores(ended, goal)
@@ -152,8 +153,9 @@ def are_lost(runs: pd.DataFrame, goal: Goal) -> "pd.Series[bool]":
 
 
 def capped_steps(finished: pd.DataFrame, goal: Goal) -> "pd.Series[float]":
-    """Return the steps to solve, or the whole budget for a run that was unsolved or lost."""
-    return finished["solved_step"].astype(float).where(finished["outcome"] == "solved", goal.budget)
+    """Return the steps or the cost to solve, or the cap for a run that was unsolved or lost."""
+    places = finished["solved_at" if goal.x else "solved_step"].astype(float)
+    return places.where(finished["outcome"] == "solved", goal.cap)
 
 
 def final_scores(finished: pd.DataFrame, goal: Goal) -> "pd.Series[float]":

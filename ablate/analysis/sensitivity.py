@@ -14,6 +14,7 @@ from ablate.analysis import stats
 from ablate.analysis.contrasts import Contrast, planned_contrasts
 from ablate.analysis.effects import Effect, measure_family, planned_effects
 from ablate.analysis.repeats import RepeatsByTask
+from ablate.analysis.results.axis import end_of, on_axis, place_of
 from ablate.analysis.results.curves import judge_runs
 from ablate.analysis.results.tables import RUN_KEY, Floats, Results, Trace, run_keys
 from ablate.analysis.scores import (
@@ -61,12 +62,19 @@ class Costs:
         self._totals = by_seed(runs["parameters"])
         self._trainable = by_seed(runs["trainable_parameters"])
         seconds, start_up = runs["seconds_per_step"], runs["startup_seconds"]
-        self._gross = by_seed(seconds + start_up.fillna(0) / runs["steps"].clip(lower=1))
+        ends = runs["steps"]
+        if self._goal.x:  # Times are then for each unit of that axis.
+            reached = [end_of(self._traces.get(key, {}), self._goal) for key in run_keys(runs)]
+            ends = pd.Series(reached, runs.index, float).replace(0, math.nan)
+        per_unit = runs["steps"] / ends if self._goal.x else 1
+        self._gross = by_seed(
+            per_unit * (seconds + start_up.fillna(0) / runs["steps"].clip(lower=1))
+        )
         if self._goal.open_ended:
             logged = _logged_paces(results, runs)
             seconds = seconds.where(start_up.notna()) if logged is None else logged
-        self._seconds = by_seed(seconds)  # without start-up
-        self._steps = by_seed(runs["steps"])
+        self._seconds = by_seed(per_unit * seconds)  # without start-up
+        self._steps = by_seed(ends)
         self._machinery = [
             runs[runs[column] != ""].groupby("variant")[column].agg(set)
             for column in ("backend", "device", "processor")
@@ -128,7 +136,7 @@ class Costs:
         values, solved = scores.values.copy(), None
         if scores.solved is not None:
             times = values[:, places] + np.log(seconds)
-            limit = math.log(self._goal.budget * seconds.min())
+            limit = math.log(self._goal.cap * seconds.min())
             values[:, places], solved = np.minimum(times, limit), scores.solved.copy()
             solved[:, places] &= times <= limit
         elif self._goal.scored_by == "area":  # An area is over steps, so time gives it no meaning.
@@ -149,6 +157,7 @@ class Costs:
         lengths = np.zeros(len(places))
         for (_, column), (steps, _) in curves.items():
             lengths[column] = max(lengths[column], steps.max(initial=0))
+        lengths = np.minimum(lengths, self._goal.at or math.inf)
         limit = np.min(lengths * seconds, where=lengths > 0, initial=math.inf)
         for (row, column), curve in curves.items():
             step = limit / seconds[column] * (1 + 1e-12)
@@ -159,7 +168,7 @@ class Costs:
     def _curve(self, variant: str, seed: int) -> Trace:
         """Return a run's score so far at each step, without the values that are not finite."""
         traces = self._traces.get((variant, self._scores.task, seed), {})
-        steps, values = scores_so_far(traces, self._goal)
+        steps, values = on_axis(scores_so_far(traces, self._goal), traces, self._goal)
         if self._goal.scored_by == "best":
             values = (np.fmin if self._goal.direction == "min" else np.fmax).accumulate(values)
         if self._goal.counts_own_epochs and 0 in steps[:1]:
@@ -221,16 +230,19 @@ def _judged_anew(results: Results, task: str, goal: Goal) -> pd.DataFrame:
     ended = ended_runs(results.runs, task)
     lost = are_lost(ended, results.plan.tasks[task])
     traces = {key: results.traces.get(key, {}) for key in run_keys(ended[~lost])}
-    if goal.open_ended and not goal.by_steps:
-        traces = {key: _first_half(run, goal.metric) for key, run in traces.items()}
+    if goal.open_ended and not goal.by_steps and not goal.at:
+        traces = {key: _first_half(run, goal) for key, run in traces.items()}
     judged = judge_runs(traces, traces, {task: goal}).drop(columns=RUN_KEY)
     return pd.concat(
         [ended[~lost].reset_index(drop=True).assign(**judged), ended[lost]], ignore_index=True
     )
 
 
-def _first_half(run: Mapping[str, Trace], metric: str) -> dict[str, Trace]:
-    half = run[metric].steps[-1] // 2
+def _first_half(run: Mapping[str, Trace], goal: Goal) -> dict[str, Trace]:
+    half = run[goal.metric].steps[-1] // 2
+    if goal.x:
+        steps = run[goal.x].steps
+        half = steps[place_of(steps, run, goal) <= end_of(run, goal) / 2].max(initial=0)
     return {name: Trace(at[at <= half], values[at <= half]) for name, (at, values) in run.items()}
 
 
@@ -256,7 +268,7 @@ def _looser_threshold(results: Results, task: str) -> Goal | None:
 def _half_budget(results: Results, task: str) -> Goal | None:
     goal = results.plan.tasks[task]
     evaluations = goal.budget // 2 // goal.eval_every
-    if goal.open_ended or evaluations < (EVALUATIONS_TO_SOLVE if goal.by_steps else 1):
+    if goal.at or goal.open_ended or evaluations < (EVALUATIONS_TO_SOLVE if goal.by_steps else 1):
         return None
     return goal.model_copy(update={"budget": evaluations * goal.eval_every})
 
@@ -264,20 +276,24 @@ def _half_budget(results: Results, task: str) -> Goal | None:
 def _halfway(results: Results, task: str) -> Goal | None:
     """Return the goal for the first half of runs that have no budget, if they allow that check.
 
-    Each run is cut at half its own length. Steps to solve are counted on one axis, so for them all
-    are cut at half the longest.
+    Each run is cut at half its own length, or at half of `at`. Steps to solve are counted on one
+    axis, so for them all are cut at half the longest.
     """
     goal = results.plan.tasks[task]
-    if not goal.open_ended:
+    if not (goal.open_ended or goal.at):
         return None
     ended = ended_runs(results.runs, task)
     runs = (results.traces.get(key, {}) for key in run_keys(ended[~are_lost(ended, goal)]))
-    curves = [run.get(goal.metric, NO_TRACE).steps for run in runs]
+    curves = [on_axis(run.get(goal.metric, NO_TRACE), run, goal).steps for run in runs]
     if not curves or any(len(steps) < 2 for steps in curves):
         return None
-    if not goal.by_steps:
-        return goal if all(steps[0] <= steps[-1] // 2 for steps in curves) else None
-    half = max(int(steps[-1]) for steps in curves) // 2
-    if any(steps[-1] > half and (steps <= half).sum() < EVALUATIONS_TO_SOLVE for steps in curves):
+    fewest = EVALUATIONS_TO_SOLVE if goal.by_steps else max(1, goal.window or 0)
+    if not goal.by_steps and not goal.at:
+        return goal if all((steps <= steps[-1] / 2).sum() >= fewest for steps in curves) else None
+    is_placed = goal.x or goal.at
+    half = goal.cap / 2 if is_placed else max(int(steps[-1]) for steps in curves) // 2
+    if any(steps[-1] > half and (steps <= half).sum() < fewest for steps in curves):
         return None
+    if is_placed:
+        return goal.model_copy(update={"at": half})
     return goal.model_copy(update={"budget": half}) if half else None

@@ -66,8 +66,8 @@ class Analysis:
         runs, traces = self.distinct(self.results.runs), self.results.traces
         return {task: runs_by_variant(self.plan, runs, traces, task) for task in self.plan.tasks}
 
-    def ends(self, task: str) -> list[int]:
-        """Return the distinct steps at which the task's runs were scored, in order."""
+    def ends(self, task: str) -> list[float]:
+        """Return the distinct places on its axis at which the task's runs ended, in order."""
         runs = (run for seeds in self.runs[task].values() for run in seeds)
         return sorted(set(last_steps(runs, self.plan.tasks[task].metric)))
 

@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 
 from ablate.analysis import stats
 from ablate.analysis.repeats import RepeatsByTask
+from ablate.analysis.results.axis import end_of, on_axis, place_of
 from ablate.analysis.results.tables import Floats, RunKey, Trace, run_keys
 from ablate.analysis.scores import are_lost, capped_steps, ended_runs, final_scores
+from ablate.config.axis import last_value
 from ablate.config.goal import LOSSES, BestEvaluation, Goal, direction_of, names_of_parts
 from ablate.config.plan import Ladder, Plan, Published
 
@@ -21,14 +23,15 @@ _SPREADS = ("final_sd", "score_sd", "solved_low", "solved_high")
 
 
 class RunCurves(NamedTuple):
-    """One run's outcome, with its curve of each metric."""
+    """One run's outcome, with its curve of each metric. Its steps are places on the goal's axis."""
 
     seed: int
     outcome: str
-    steps: int
+    steps: float
     solved_step: float
     traces: Mapping[str, Trace]
-    selected_step: int | None = None  # where it is scored, if not at its end
+    goal: Goal
+    selected_step: float | None = None  # the evaluation that `goal.select` picks
 
     def trace(self, metric: str) -> Trace:
         return self.traces.get(metric, NO_TRACE)
@@ -39,11 +42,15 @@ def runs_by_variant(
 ) -> dict[str, list[RunCurves]]:
     rows = runs[runs["task"] == task]
     grouped: dict[str, list[RunCurves]] = {variant: [] for variant in plan.variants_of(task)}
-    columns = rows["outcome"], rows["steps"], rows["solved_step"]
+    goal = plan.tasks[task]
+    columns = rows["outcome"], rows["steps"], rows["solved_at" if goal.x else "solved_step"]
     for key, outcome, steps, solved_step in zip(run_keys(rows), *columns, strict=True):
         own = traces.get(key, {})
-        selected = selections(own, plan.tasks[task])[-1:]
-        run = RunCurves(key[2], outcome, int(steps), float(solved_step), own, *selected)
+        chosen = place_of([step for step in selections(own, goal) if step is not None], own, goal)
+        selected = chosen[chosen <= (goal.at or math.inf)][-1:].tolist()
+        end = end_of(own, goal) if goal.x else int(steps)
+        placed = {name: on_axis(trace, own, goal) for name, trace in own.items()}
+        run = RunCurves(key[2], outcome, end, float(solved_step), placed, goal, *selected)
         grouped.setdefault(key[0], []).append(run)
     return grouped
 
@@ -73,16 +80,16 @@ def finished(runs: list[RunCurves]) -> list[RunCurves]:
     return [run for run in runs if run.outcome != "missing"]
 
 
-def last_steps(runs: Iterable[RunCurves], metric: str) -> list[int]:
+def last_steps(runs: Iterable[RunCurves], metric: str) -> list[float]:
     """Return the last evaluated step of each run that finished without diverging."""
     curves = (run.trace(metric) for run in runs if run.outcome not in ("missing", "diverged"))
-    return [int(steps[-1]) for steps, _ in curves if len(steps)]
+    return [steps[-1].item() for steps, _ in curves if len(steps)]
 
 
-def scored_point(run: RunCurves, goal: Goal) -> tuple[int, float] | None:
+def scored_point(run: RunCurves, goal: Goal) -> tuple[float, float] | None:
     """Return the (step, value) that a run is scored at, if it is a best or selected checkpoint."""
     steps, values = run.trace(goal.metric)
-    known = np.isfinite(values)
+    known = np.isfinite(values) & (steps <= (goal.at or math.inf))
     if goal.scored_by == "last":
         known &= steps == run.selected_step
     if run.outcome in ("missing", "diverged") or goal.scored_by in ("steps", "area"):
@@ -90,7 +97,7 @@ def scored_point(run: RunCurves, goal: Goal) -> tuple[int, float] | None:
     if not known.any():
         return None
     best = (np.argmin if goal.direction == "min" else np.argmax)(values[known])
-    return int(steps[known][best]), float(values[known][best])
+    return float(steps[known][best]), float(values[known][best])
 
 
 def thinned(trace: Trace, most: int) -> Trace:
@@ -148,8 +155,8 @@ def solved_fraction(runs: list[RunCurves], goal: Goal) -> Trace:
     runs = finished(runs)
     if not runs:
         return NO_TRACE
-    times = np.sort([int(run.solved_step) for run in runs if run.outcome == "solved"])
-    steps = np.unique([0, *times, goal.budget])
+    times = np.sort([run.solved_step for run in runs if run.outcome == "solved"])
+    steps = np.unique([0, *times, goal.cap])
     return Trace(steps, np.searchsorted(times, steps, side="right") / len(runs))
 
 
@@ -183,6 +190,9 @@ def values_at(runs: list[RunCurves], metric: str, step: int | None, worst: float
         steps, values = run.trace(metric)
         if run.outcome == "diverged" and (step is None or step >= run.steps):
             found.append(math.nan if worst is None else worst)
+        elif step is None and (run.goal.at or run.goal.window) and not run.goal.select:
+            points = list(zip(steps.tolist(), values.tolist(), strict=True))
+            found.append(last_value(points, run.goal.at, run.goal.window))
         else:
             wanted = run.selected_step if step is None else step
             at = values[-1:] if wanted is None else values[steps == wanted]

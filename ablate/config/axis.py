@@ -31,6 +31,11 @@ def shown(place: float) -> str:
     return f"{place:,.0f}" if 1e4 <= place < 1e15 else f"{place:,.6g}"
 
 
+def setting(at: float) -> str:
+    """Return the override that scores runs at exactly this place, such as `task.at=6400`."""
+    return f"task.at={float(at)!r}".removesuffix(".0")
+
+
 def readings(rows: Sequence[Row], x: str) -> Points:
     """Return each step at which the column `x` has a number, with that number."""
     return [(row["step"], row[x]) for row in rows if math.isfinite(row.get(x, math.nan))]

@@ -315,13 +315,13 @@ def why_unscored(rows: Sequence[axis.Row], outcome: Outcome, goal: Goal) -> str:
     is_done = outcome == "solved" and (goal.by_steps or goal.stop_when_solved)
     if goal.at and goal.at > places[-1] and not is_done:
         return (
-            f"it ends at {goal.place(places[-1])}, and never gets to task.at={goal.at:.15g}. "
-            f"Set task.at={places[-1]:.15g} or less, or train for longer."
+            f"it ends at {goal.place(places[-1])}, and never gets to {axis.setting(goal.at)}. "
+            f"Set {axis.setting(places[-1])} or less, or train for longer."
         )
     if goal.at and goal.at < places[0]:
         return (
             f"its first {goal.metric} is at {goal.place(places[0])}, after "
-            f"task.at={goal.at:.15g}. Raise that, or evaluate earlier."
+            f"{axis.setting(goal.at)}. Raise that, or evaluate earlier."
         )
     seen = sum(place <= (goal.at or math.inf) for place in places)
     if goal.window and (seen < goal.window or len(places) == 1 > goal.window):

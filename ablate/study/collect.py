@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ablate.analysis.results.axis import require_scored
 from ablate.analysis.results.curves import fit_to_table
 from ablate.analysis.results.tables import (
     CURVE_COLUMNS,
@@ -21,6 +22,7 @@ from ablate.analysis.results.tables import (
     with_types,
 )
 from ablate.code.kept import checkout_command
+from ablate.config.goal import Judgement
 from ablate.config.plan import Plan
 from ablate.console import count
 from ablate.errors import InputError, suggest
@@ -49,6 +51,9 @@ def collect(grid: Grid) -> Results:
         if spec := specs.get(key):
             run = spec.folder.read()
             record |= _record(state := status(spec, run), run)
+            if spec.training is not spec:  # An `after` gives the score, and nothing else.
+                state = status(spec.training, trained := spec.training.folder.read())
+                record = _with_training(record, _record(state, trained))
             if run.result and record["outcome"] != "missing":
                 finished[key[:2]].append((spec, run.result))
             if record["outcome"] != "missing" or not spec.goal.open_ended:
@@ -64,7 +69,7 @@ def collect(grid: Grid) -> Results:
             ]
         runs.append(record)
 
-    unseeded = {pair: _why_unseeded(each) for pair, each in finished.items()}
+    unseeded = {pair: _why_no_stage_is_seeded(each) for pair, each in finished.items()}
     for record in runs:
         pair = record["variant"], record["task"]
         record["unseeded"] = unseeded.get(pair, "")
@@ -79,7 +84,10 @@ def collect(grid: Grid) -> Results:
     remarks = [*plan.remarks, *_epoch_lengths(epochs), *_selections(grid, run_table)]
     remarks += [*_absent_metrics(plan, run_table, points), *_doubtful_scores(plan, run_table)]
     plan = plan.model_copy(update={"remarks": remarks})
-    return Results(plan, run_table, points, measured)
+    results = Results(plan, run_table, points, measured)
+    if any(goal.is_by_cost for goal in plan.tasks.values()):
+        require_scored(run_table, results.traces, plan.tasks)
+    return results
 
 
 def _selections(grid: Grid, runs: pd.DataFrame) -> Iterator[str]:
@@ -88,6 +96,8 @@ def _selections(grid: Grid, runs: pd.DataFrame) -> Iterator[str]:
         if goal.patience:
             waited = count(goal.patience, "evaluation")
             yield f"On {task}, a run stops after {waited} without a better {goal.watched}."
+        if goal.at and any(spec.task == task and spec.probes for spec in grid.runs):
+            yield f"On {task}, probes measure the trained weights, and not those at task.at."
         if not goal.select:
             continue
         yield f"On {task}, a run's final {goal.metric} is the one where its {goal.select} was best."
@@ -111,7 +121,8 @@ def _absent_metrics(plan: Plan, runs: pd.DataFrame, points: pd.DataFrame) -> Ite
 def _doubtful_scores(plan: Plan, runs: pd.DataFrame) -> Iterator[str]:
     for task, goal in plan.tasks.items():
         ended = runs[runs["task"].eq(task) & runs["outcome"].isin(["solved", "unsolved"])]
-        if goal.scored_by == "area" and goal.open_ended and ended["steps"].nunique() > 1:
+        is_by_own_steps = goal.open_ended and not (goal.x or goal.at)
+        if goal.scored_by == "area" and is_by_own_steps and ended["steps"].nunique() > 1:
             yield (
                 f"On {task}, runs end between {goal.unit}s {ended['steps'].min():,} and "
                 f"{ended['steps'].max():,}. Each area is over the run's own length, which favours "
@@ -132,10 +143,13 @@ def _as_read(plan: Plan, logged: dict[tuple[str, str], list[Result]]) -> Plan:
     for (metric, task), results in logged.items():
         if len(units := {result.unit for result in results}) == 1:
             goals[task] = goals[task].model_copy(update={"unit": units.pop()})
-        elif goals[task].by_steps:
+        elif goals[task].x:
+            pass  # Their steps only join each evaluation to its cost.
+        elif goals[task].by_steps or goals[task].at:
             raise InputError(
-                f"On {task}, some runs count epochs and others steps, so their times to solve "
-                "cannot be compared. Log them alike, or add task.score=last."
+                f"On {task}, some runs count epochs and others steps, so their curves cannot be "
+                "compared. Log them alike, name a shared axis in task.x, or score them by their "
+                "ends, with task.score=last and no task.at."
             )
         else:
             remarks.append(f"On {task}, some curves count epochs and others steps.")
@@ -146,6 +160,25 @@ def _as_read(plan: Plan, logged: dict[tuple[str, str], list[Result]]) -> Plan:
         for (origin, *notices), *_ in list(alike.values())[:_MOST_SOURCES]:
             remarks += [f"{metric} was read from {origin}.", *notices]
     return plan.model_copy(update={"tasks": goals, "remarks": list(dict.fromkeys(remarks))})
+
+
+def _with_training(scored: dict[str, Any], trained: dict[str, Any]) -> dict[str, Any]:
+    """Return the record of an `after`, with the cost, set-up and any crash of what it evaluates."""
+    own = {"run_id", "stale", "outdated", "source", *Judgement._fields}
+    own |= set() if trained.get("has_failed") else {"has_failed", "ending", "error"}
+    warnings = "\n".join(filter(None, (each.get("warnings") for each in (trained, scored))))
+    return scored | {k: v for k, v in trained.items() if k not in own} | {"warnings": warnings}
+
+
+def _why_no_stage_is_seeded(runs: list[tuple[RunSpec, Result]]) -> str:
+    """Return `_why_unseeded` of the runs' training, unless the seed acts on a stage before it."""
+    if not runs[0][0].before:
+        return _why_unseeded(runs)
+    reasons = []
+    for stage in zip(*(spec.training.chain for spec, _ in runs), strict=True):
+        stored = [(spec, result) for spec in stage if (result := spec.folder.read().result)]
+        reasons.append(_why_unseeded(stored) if stored else "")
+    return reasons[-1] if all(reasons) else ""
 
 
 def _why_unseeded(runs: list[tuple[RunSpec, Result]]) -> str:

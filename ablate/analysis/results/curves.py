@@ -9,6 +9,7 @@ from itertools import repeat
 import numpy as np
 import pandas as pd
 
+from ablate.analysis.results.axis import end_of, require_scored
 from ablate.analysis.results.tables import (
     CURVE_COLUMNS,
     RUN_KEY,
@@ -54,6 +55,7 @@ def _judged(curves: pd.DataFrame, plan: Plan) -> tuple[pd.DataFrame, bool]:
         raise InputError(f"the study excludes {variant} from {task}. Remove those rows.")
     runs = judge_runs(plan.run_keys(), traces, plan.tasks)
     _require_metrics(runs, traces, plan)
+    require_scored(runs, traces, plan.tasks)
     ends = dict(zip(run_keys(runs), runs["steps"], strict=True))
     return runs, any(s[-1] > ends[key] for key, run in traces.items() for s, _ in run.values())
 
@@ -75,11 +77,14 @@ def _with_seeds_used(plan: Plan, curves: pd.DataFrame) -> Plan:
 
 
 def fit_goals(plan: Plan, traces: Mapping[RunKey, Mapping[str, Trace]]) -> Plan:
-    """Return the plan with `budget` and `eval_every` taken from the curves, if no budget is set."""
+    """Return the plan with what only the curves can tell: a goal's budget, or its axis' length."""
     goals = dict(plan.tasks)
     for task, goal in plan.tasks.items():
+        own = [run for key, run in traces.items() if key[1] == task]
+        if goal.x:
+            reach = max((end_of(run, goal) for run in own), default=0) or None
+            goal = goals[task] = goal.model_copy(update={"reach": reach})
         if goal.open_ended:
-            own = [run for key, run in traces.items() if key[1] == task]
             scored = [run[goal.metric].steps for run in own if goal.metric in run]
             gaps = np.concatenate([np.empty(0, np.int64), *map(np.diff, scored)])
             longest = max([1, *(int(each.steps[-1]) for run in own for each in run.values())])
@@ -92,16 +97,15 @@ def fit_goals(plan: Plan, traces: Mapping[RunKey, Mapping[str, Trace]]) -> Plan:
 
 
 def fit_to_table(plan: Plan, curves: pd.DataFrame) -> Plan:
-    """Do as `fit_goals` with a table of curves, which is split only if a goal has no budget."""
-    has_budgets = not any(goal.open_ended for goal in plan.tasks.values())
+    """Do as `fit_goals` with a table of curves, which is split only if a goal needs that."""
+    has_budgets = not any(goal.open_ended or goal.x for goal in plan.tasks.values())
     return plan if has_budgets else fit_goals(plan, split_curves(curves))
 
 
 def unfitted(goal: Goal) -> Goal:
-    """Reset a goal's `budget` and `eval_every` if inferred from curves, for comparing goals."""
-    if not goal.open_ended:
-        return goal
-    return goal.model_copy(update={"budget": NO_BUDGET, "eval_every": 1})
+    """Reset what `fit_goals` has inferred from curves, for comparing goals."""
+    budget = {"budget": NO_BUDGET, "eval_every": 1} if goal.open_ended else {}
+    return goal.model_copy(update={"reach": None, **budget})
 
 
 def judge_runs(
@@ -118,6 +122,7 @@ def judge_runs(
 def _judge_traces(traces: Mapping[str, Trace], goal: Goal) -> Judgement:
     read = {metric: traces[metric] for metric in traces.keys() & {*goal.metrics, *LOSSES}}
     is_plain = goal.scored_by == "last" and goal.threshold is None and not goal.watched
+    is_plain &= not goal.is_by_cost
     if goal.open_ended and is_plain and all(at[-1] <= goal.budget for at, _ in read.values()):
         # Only the last values decide.
         read = {name: Trace(at[-1:], values[-1:]) for name, (at, values) in read.items()}
@@ -218,10 +223,10 @@ def describe_lengths(traces: Mapping[RunKey, Mapping[str, Trace]], plan: Plan) -
     """Return a remark for each task with no set budget whose runs end at different steps."""
     sentences = []
     for task, goal in plan.tasks.items():
-        if goal.open_ended:
+        if goal.open_ended and not (goal.x or goal.at):
             scored = (run.get(goal.metric) for key, run in traces.items() if key[1] == task)
             ends = {each.steps[-1] for each in scored if each and not np.isnan(each.values).any()}
-            is_last = goal.scored_by == "last" and not goal.select
+            is_last = goal.scored_by == "last" and not (goal.select or goal.window)
             if len(ends) > 1:
                 sentences.append(
                     f"The runs of {task} end between {goal.unit}s {min(ends):,} and "

@@ -127,16 +127,17 @@ def value_axis(low: float, high: float, label: str = "", *, whole: bool = False)
     return Axis(start, end, round_ticks(start, end, whole=whole), label)
 
 
-def step_axis(first: int, last: int, label: str) -> Axis:
-    """Return an axis of training steps, with ticks such as 5k."""
-    margin = 0.025 * max(1, last - first)
-    places = round_ticks(first, max(last, first + 1), whole=True)
+def step_axis(first: int, last: float, label: str, *, whole: bool = True) -> Axis:
+    """Return an axis of training steps, or of another cost, with ticks such as 5k."""
+    length = max(1, last - first) if whole else last - first
+    margin, places = 0.025 * length, round_ticks(first, first + length, whole=whole)
     ticks = {place: _abbreviated(place) for place in places if place <= last}
     return Axis(first - margin, last + margin, ticks, label)
 
 
 def _abbreviated(steps: float) -> str:
-    power = min(4, int(math.log10(max(1.0, steps))) // 3)
+    if (power := int(math.log10(max(1.0, steps))) // 3) > 4:
+        return f"{steps:g}".replace("+", "")
     return f"{steps / 1000**power:g}{['', 'k', 'M', 'G', 'T'][power]}"
 
 

@@ -75,12 +75,15 @@ class _CurveAxes(NamedTuple):
     y: Axis
     scale: AxisScale
     threshold: float | None
+    at: float | None
 
     def panel(self, title: str, draw: Callable[[Axes, AxisScale], None]) -> Facet:
         def with_threshold(ax: Axes) -> None:
             if self.threshold is not None:
                 height = float(self.scale.place(self.threshold))
                 ax.axhline(height, color=INK, linewidth=0.7, linestyle=DOTTED)
+            if self.at:
+                ax.axvline(self.at, color=INK, linewidth=0.7, linestyle=DOTTED)
             draw(ax, self.scale)
 
         return Facet([title], self.x, self.y, with_threshold)
@@ -102,11 +105,11 @@ def _frame(
     else:
         scale = AxisScale(np.append(values, threshold), log=False)
     # Epochs that count from 1 leave no gap at 0, which among a few would be a wide one.
-    first = int(goal.unit == "epoch" and all(trace.steps[0] for trace in drawn))
-    last = max(goal.budget, *(int(trace.steps[-1]) for trace in drawn))
+    first = int(goal.units == "epochs" and all(trace.steps[0] for trace in drawn))
+    last = max(goal.extent, *(trace.steps[-1] for trace in drawn))
     units = score_scales(analysis)[task] if metric == goal.metric else AS_LOGGED
     y = scaled(scale.axis(heading(names.metric(analysis.plan, metric), units)), units.factor)
-    return _CurveAxes(step_axis(first, last, _step_label(goal)), y, scale, threshold)
+    return _CurveAxes(_cost_axis(first, last, goal), y, scale, threshold, goal.at)
 
 
 def _tasks_with_curves(analysis: Analysis) -> list[str]:
@@ -115,8 +118,9 @@ def _tasks_with_curves(analysis: Analysis) -> list[str]:
     return [t for t in goals if not goals[t].open_ended or analysis.most_evaluations(t) > 1]
 
 
-def _step_label(goal: Goal) -> str:
-    return "training step" if goal.unit == "step" else goal.unit
+def _cost_axis(first: int, last: float, goal: Goal) -> Axis:
+    label = goal.x or ("training step" if goal.unit == "step" else goal.unit)
+    return step_axis(first, last, label, whole=not goal.x)
 
 
 def plot_curve(
@@ -185,7 +189,7 @@ def _draw_medians(
         plot_curve(ax, x, y, own, name, place / len(medians))
         if not known[-1]:
             ax.plot(x[-1], y[-1], "x", color=own.colour, markersize=7, gid=tooltip(name))
-        elif x[-1] < goal.budget:
+        elif x[-1] < goal.extent:
             ax.plot(x[-1], y[-1], markersize=8, gid=tooltip(name), **own.dots)
     for variant, (steps, values) in scored.items():
         if len(steps):
@@ -203,7 +207,7 @@ def _typical_score(runs: list[RunCurves], goal: Goal) -> Trace:
     """
     points = [point for run in runs if (point := scored_point(run, goal))]
     middle = np.median(points, axis=0, keepdims=True) if points else np.empty((0, 2))
-    return Trace(np.rint(middle[:, 0]).astype(np.int64), middle[:, 1])
+    return Trace(middle[:, 0] if goal.x else np.rint(middle[:, 0]), middle[:, 1])
 
 
 def _remarks(goal: Goal, runs: list[RunCurves]) -> list[str]:
@@ -216,7 +220,7 @@ def _remarks(goal: Goal, runs: list[RunCurves]) -> list[str]:
             "line when half have stopped.",
         ),
         when(
-            ends - {goal.budget},
+            ends - {goal.extent},
             "The runs differ in length, and a large marker ends each median with its shortest.",
         ),
         when(
@@ -225,10 +229,17 @@ def _remarks(goal: Goal, runs: list[RunCurves]) -> list[str]:
         ),
         when(
             any(scored_point(run, goal) for run in runs),
-            f"A ring marks the median {goal.unit} and value at which runs are scored.",
+            f"A ring marks the median {goal.x or goal.unit} and value at which runs are scored.",
         ),
-        when(goal.threshold is not None, "The level dotted line is the threshold."),
+        _dotted_lines(goal),
     ]
+
+
+def _dotted_lines(goal: Goal) -> str:
+    return sentences(
+        when(goal.threshold is not None, "The level dotted line is the threshold."),
+        when(goal.at, "Runs count up to the upright dotted line."),
+    )
 
 
 def _published(
@@ -281,7 +292,7 @@ def solved_pictures(analysis: Analysis) -> Iterator[Picture]:
 
     share, panels = Axis(-0.06, 1.06, {0: "0%", 0.5: "50%", 1: "100%"}, "runs solved"), []
     for task, goal in goals.items():
-        x = step_axis(0, goal.budget, _step_label(goal))
+        x = _cost_axis(0, goal.cap, goal)
         panels.append(Facet([task_label(plan, task)], x, share, partial(draw, task)))
     note = sentences(
         "The share of finished runs. Lines are nudged apart so that none hides another.",
@@ -324,7 +335,7 @@ def _every_seed(analysis: Analysis, task: str, points: int) -> Picture | None:
     note = sentences(
         f"One line for each {f'of the first {MOST_SEEDS} seeds' if is_cut else 'seed'}.",
         when(analysis.repeats[task].one_run, "Seeds with identical curves are drawn once."),
-        when(goal.threshold is not None, "The level dotted line is the threshold."),
+        _dotted_lines(goal),
         *(sentence for event, (sentence, _) in _EVENTS.items() if event in happened),
         when(
             any(run.outcome == "missing" for run in every),
@@ -385,6 +396,6 @@ def _events(runs: dict[RunKey, RunCurves], goal: Goal) -> _Events:
             events["solved"][key] = run.solved_step, np.interp(run.solved_step, steps, values)
         if run.outcome == "diverged":
             events["diverged"][key] = steps[-1], values[-1]
-        elif run.steps < goal.budget and not (run.outcome == "solved" and goal.stop_when_solved):
+        elif run.steps < goal.extent and not (run.outcome == "solved" and goal.stop_when_solved):
             events["ended"][key] = steps[-1], values[-1]
     return events

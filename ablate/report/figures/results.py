@@ -147,7 +147,7 @@ def _effect_axis(plan: Plan, effects: list[Effect], scale: Scale) -> Axis:
     if is_ratio:
         powers = round_ticks(axis.start / least, axis.end / least, 6, whole=True)
         ticks = {p * least: f"1/{2**-p:g}" if p < 0 else f"{2**p:g}" for p in powers}
-        return axis._replace(ticks=ticks, label=f"← better · ratio of {goal.unit}s")
+        return axis._replace(ticks=ticks, label=f"← better · ratio of {goal.units}")
     name = f"Δ {names.score(plan, effects[0].task)}{when(scale.is_percent, ' (points)')}"
     label = f"← better · {name}" if effects[0].lower_is_better else f"{name} · better →"
     return scaled(axis._replace(label=label), scale.factor)

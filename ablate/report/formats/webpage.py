@@ -157,11 +157,12 @@ def _state(row: dict[Any, Any], goal: Goal) -> str:
 def _result(row: dict[Any, Any], goal: Goal, metric: str) -> str:
     facts = []
     if row["outcome"] == "solved":
-        facts.append(f"solved at {goal.unit} {row['solved_step']:,.0f}")
+        facts.append(f"solved at {goal.place(row['solved_at' if goal.x else 'solved_step'])}")
     if row["steps"]:
         facts.append(f"last evaluated at {goal.unit} {row['steps']:,}")
     if not math.isnan(row["final"]):
-        facts.append(f"{'selected ' * bool(goal.select)}{metric} {number(row['final'])}")
+        kind = "selected " if goal.select else "scored " * bool(goal.at or goal.window)
+        facts.append(f"{kind}{metric} {number(row['final'])}")
     if not math.isnan(row["score"]):
         facts.append(f"{goal.scored_by} {number(row['score'])}")
     return "; ".join(facts)

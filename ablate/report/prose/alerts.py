@@ -9,6 +9,7 @@ from ablate.analysis.study import Analysis
 from ablate.config.goal import split_of
 from ablate.config.plan import SWITCH_LEVELS, Plan
 from ablate.report.document import Statement
+from ablate.report.prose.costs import cost_alerts
 from ablate.report.prose.provenance import which_runs
 from ablate.report.wording import names
 from ablate.report.wording.phrases import listed, sentences, shortened, some, when
@@ -27,6 +28,7 @@ def alerts(analysis: Analysis) -> list[Statement]:
         "warnings, which runs.csv has": _warnings(analysis),
         "libraries differ": _mixed_libraries(analysis),
         "sets are identical, which effects.csv marks": _idle(analysis),
+        "tasks are scored at unequal points": cost_alerts(analysis),
     }
     told = [alert for rest, every in kinds.items() for alert in _few(every, rest)]
     return [*told, *_seeds(analysis), *_unseeded(analysis), *_chosen_on_the_score(analysis.plan)]

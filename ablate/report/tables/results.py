@@ -72,7 +72,7 @@ def solve_rate_tables(analysis: Analysis) -> Iterator[Table]:
             "Solved": solved(summary),
             "95% interval": NO_VALUE if summary.is_one_run else interval,
             "p": phrases.p_value(p_values.get(_place(summary), math.nan)),
-            f"Median {goal.unit}s": phrases.median_steps(median),
+            f"Median {goal.units}": phrases.median_steps(median),
             final: phrases.number(summary.final_mean, phrases.decimals_for(goal.threshold or 0)),
         }
 
@@ -262,8 +262,8 @@ def published_tables(analysis: Analysis) -> Iterator[Table]:
             for name, theirs, figure, seeds, *_ in records
         ]
         is_final = not (entry.step or entry.is_crossing)
-        has_one_end = not goal.open_ended and not goal.watched
-        ours = f"Ours at {goal.unit} {goal.budget:,}" if is_final and has_one_end else "Ours"
+        has_one_end = (goal.at or not (goal.open_ended or goal.x)) and not goal.watched
+        ours = f"Ours at {goal.place(goal.cap)}" if is_final and has_one_end else "Ours"
         task, quantity = phrases.task_label(plan, entry.task), _quantity(plan, entry)
         yield Table(
             f"published_{place}",
@@ -282,16 +282,16 @@ def _quantity(plan: Plan, entry: Published) -> str:
     metric = names.metric(plan, entry.metric or goal.metric)
     if entry.is_crossing:
         level = f"above {entry.above:g}" if entry.below is None else f"below {entry.below:g}"
-        return f"first {goal.unit} with {metric} {level}"
+        return f"first {goal.x or goal.unit} with {metric} {level}"
     if entry.step:
-        return f"{metric} at {goal.unit} {entry.step:,}"
+        return f"{metric} at {goal.place(entry.step)}"
     return f"{'selected' if goal.select else 'final'} {metric}"
 
 
 def _our_protocol(entry: Published, goal: Goal) -> str:
     if entry.is_crossing:
-        if goal.open_ended:
-            return f"Our longest run ends at {goal.unit} {goal.budget:,}."
+        if goal.open_ended or goal.x:
+            return f"Our longest run ends at {goal.place(goal.extent)}."
         return f"Our budget is {goal.budget:,} {goal.unit}s."
     return "Ours is the mean over seeds, ± the standard deviation where there are several."
 

@@ -11,6 +11,7 @@ from ablate.analysis.effects import Effect
 from ablate.analysis.scores import capped_steps, ended_runs
 from ablate.analysis.study import Analysis, once_for_each
 from ablate.analysis.summary import Summary, estimate_finite, last_steps, summaries_frame
+from ablate.config import axis
 from ablate.config.goal import Goal
 from ablate.config.plan import SWITCH_LEVELS, Plan, Published
 from ablate.console import count
@@ -81,7 +82,7 @@ def _task_columns(analysis: Analysis, task: str, scale: Scale, pairs: Pairs) -> 
     summaries = {each.variant: each for each in analysis.summaries if each.task == task}
     effects = {variant: pairs[variant, task] for variant in summaries if (variant, task) in pairs}
     if goal.by_steps:
-        label, scores = f"{goal.unit.capitalize()}s", _steps(analysis, task, summaries)
+        label, scores = phrases.capitalised(goal.units), _steps(analysis, task, summaries)
     else:
         label, scores = _label(names.score(plan, task), scale), _scores(goal, summaries, scale)
     if len(plan.tasks) > MOST_TASKS_IN_FULL:
@@ -99,8 +100,8 @@ def _task_columns(analysis: Analysis, task: str, scale: Scale, pairs: Pairs) -> 
     for place, entry in enumerate(_comparable(plan, task), start=1):
         published = {v: _rescaled(text, scale) for v, text in entry.values.items()}
         columns["Published" + when(place > 1, f" {place}")] = published
-    if goal.open_ended and len(analysis.ends(task)) > 1:
-        columns[f"Last {goal.unit}"] = {v: _ends(analysis, task, v) for v in summaries}
+    if (goal.open_ended or goal.x) and not goal.at and len(analysis.ends(task)) > 1:
+        columns[f"Last {goal.x or goal.unit}"] = {v: _ends(analysis, task, v) for v in summaries}
     if not goal.by_steps and _differ_in_seeds(analysis):
         columns["Seeds"] = {v: str(_seeds(analysis.plan, each)) for v, each in summaries.items()}
     return columns
@@ -126,7 +127,7 @@ def _steps(analysis: Analysis, task: str, summaries: dict[str, Summary]) -> Cell
     spreads = capped_steps(runs, goal).groupby(runs["variant"]).std().to_dict()
     means = {v: each.mean_capped_steps for v, each in summaries.items() if each.solved}
     decimals = int(min(means.values(), default=math.inf) < FEW_STEPS)
-    cells = {v: f"> {goal.budget:,}" for v, each in summaries.items() if each.ended}
+    cells = {v: f"> {axis.shown(goal.cap)}" for v, each in summaries.items() if each.ended}
     for variant, mean in means.items():
         spread = math.nan if summaries[variant].is_one_run else spreads[variant]
         cells[variant] = phrases.mean_and_sd(mean, spread, decimals)
@@ -171,7 +172,7 @@ def _also(analysis: Analysis, task: str, metric: str) -> dict[str, Cells]:
 
 def _ends(analysis: Analysis, task: str, variant: str) -> str:
     ends = last_steps(analysis.runs[task][variant], analysis.plan.tasks[task].metric)
-    return " to ".join(f"{end:,}" for end in sorted({min(ends), max(ends)})) if ends else NO_VALUE
+    return " to ".join(map(axis.shown, sorted({min(ends), max(ends)}))) if ends else NO_VALUE
 
 
 def _differ_in_seeds(analysis: Analysis) -> bool:
@@ -254,7 +255,7 @@ def _comparable(plan: Plan, task: str) -> list[Published]:
         if goal.by_steps:
             is_alike = level == goal.threshold
         else:
-            is_at_end = not entry.is_crossing and entry.step in (None, goal.budget)
+            is_at_end = not entry.is_crossing and entry.step in (None, goal.cap)
             is_alike = is_at_end and goal.scored_by != "area"
         if is_alike and entry.task == task and entry.values and entry.metric in (None, goal.metric):
             found.append(entry)

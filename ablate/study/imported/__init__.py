@@ -25,6 +25,7 @@ from ablate.study.request import Request
 
 IMPORTED = "imported"
 _USUAL_BASES = ("base", "baseline", "full", "default", "control", "vanilla", "original")
+_OWN = (None, "step")
 _RUNS_TO_LIST = 20  # whose metrics are listed when none is named
 _PASSED_ON = (
     *("name", "description", "ladder", "looser_thresholds"),
@@ -65,17 +66,18 @@ def import_logs(
     options, outline = request.options, StudyOutline(request)
     metric_of, remarks = outline.metric_of, outline.remarks
     scorings = outline.tasks.values()
-    selecting = [each.select for each in scorings if each.select]
+    needed = [name for each in scorings for name in (each.select, each.x) if name not in _OWN]
     query = Query(
         metric_of,
         options.columns.model_dump(exclude_none=True),
         options.pattern,
-        others=[*outline.file.also, *selecting, *CLOCKS],
-        needed=selecting,
+        others=[*outline.file.also, *needed, *CLOCKS],
+        needed=needed,
         take=outline.take,
         folds=any(each.folds == "mean" for each in scorings),
         needs_curve=any(
-            each.select or each.threshold is not None or each.score not in (None, "last")
+            any([each.select, each.at, each.window, each.threshold is not None])
+            or each.score not in (None, "last")
             for each in scorings
         ),
     )
@@ -273,7 +275,7 @@ class StudyOutline:
             and metric in run.curve.metrics
             and len(run.curve.metrics[metric].steps) > 1
         }
-        if len(units) > 1:
+        if len(units) > 1 and not scoring.x:
             raise InputError(
                 f"{units['step']} counts steps and {units['epoch']} counts epochs. Name a column "
                 "that all have with columns.step=, or report them apart."
@@ -282,7 +284,7 @@ class StudyOutline:
         if goal.select and not scoring.select_direction:
             key = "task.select_direction"
             self.remarks.append(describe_guess(goal.select, goal.select_direction, key))
-        return goal.model_copy(update={"unit": next(iter(units), "step")})
+        return goal.model_copy(update={"unit": next(iter(units), "step")}).checked()
 
     def _reference(self, runs: Iterable[FoundRun], spelled: Mapping[str, Variant]) -> str:
         """Return the variant that the others are compared with."""

@@ -6,7 +6,9 @@ from typing import Literal
 
 import numpy as np
 
+from ablate.analysis.results.axis import end_of
 from ablate.analysis.results.tables import Floats, RunKey, Trace
+from ablate.config.axis import shown
 from ablate.config.goal import LOSSES, Goal
 from ablate.console import count
 from ablate.errors import InputError
@@ -33,8 +35,8 @@ def cut_short(
 ) -> dict[RunKey, str]:
     """Return the runs that were cut short, each with where it ends. Ask if the logs cannot tell.
 
-    A short run is scored if it has reached its target or its log says that it finished. It is lost
-    if it ends in a collapse. `answer` is the user's word on the others.
+    A short run is scored if it has reached its target or `task.at`, or its log says that it
+    finished. It is lost if it ends in a collapse. `answer` is the user's word on the others.
     """
     scores = {
         key: run[goals[key[1]].metric]
@@ -42,11 +44,12 @@ def cut_short(
         if not has_diverged(run, goals[key[1]])
     }
     # Only siblings are held to one length, since a variant with larger batches takes fewer steps.
-    longest: dict[tuple[str, str], int] = defaultdict(int)
-    for key, (steps, _) in scores.items():
-        longest[key[:2]] = max(longest[key[:2]], int(steps[-1]))
+    ends = {key: end_of(traces[key], goals[key[1]]) for key in scores}
+    longest: dict[tuple[str, str], float] = defaultdict(float)
+    for key, end in ends.items():
+        longest[key[:2]] = max(longest[key[:2]], end)
     lost, unclear = {}, []
-    for key, (steps, values) in scores.items():
+    for key, (_, values) in scores.items():
         place, curve, goal, usual = (
             found[key].place,
             found[key].curve,
@@ -54,14 +57,15 @@ def cut_short(
             longest[key[:2]],
         )
         has_finished = isinstance(curve, Curve) and curve.ending == "finished"
-        if steps[-1] >= SHORT * usual or has_finished or goal.is_met(values[-1]):
+        is_long = ends[key] >= min(SHORT * usual, goal.at or usual)
+        if is_long or has_finished or goal.is_met(values[-1]):
             continue
-        where = f"{goal.unit} {steps[-1]:,}"
+        where = goal.place(ends[key])
         if answer == "lost" or (answer is None and _ends_in_collapse(values, goal)):
-            lost[key] = f"{place} is short: it ends at {where}, and others reach {usual:,}."
+            lost[key] = f"{place} is short: it ends at {where}, and others reach {shown(usual)}."
         elif answer is None:
             is_restart = isinstance(curve, Curve) and RESTART.format(goal.unit) in curve.notices
-            unclear.append(f"{place} ({where} of {usual:,}{', after a restart' * is_restart})")
+            unclear.append(f"{place} ({where} of {shown(usual)}{', after a restart' * is_restart})")
     if unclear:
         raise InputError(
             f"The logs do not say why {count(len(unclear), 'run')} ended early: "

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from ablate.analysis.results.axis import require_scored
 from ablate.analysis.results.curves import describe_lengths, fit_goals, judge_runs
 from ablate.analysis.results.tables import CURVE_COLUMNS, Results, RunKey, Trace, run_keys
 from ablate.config.goal import LOSSES, Goal
@@ -230,6 +231,7 @@ def tidy_results(found: Mapping[RunKey, FoundRun], plan: Plan, short_runs: Short
     remarks += [f"`also` names {name}, which no log has beside its score." for name in absent]
     plan = plan.model_copy(update={"remarks": remarks})
     runs = judge_runs(plan.run_keys(), traces, plan.tasks)
+    require_scored(runs, traces, plan.tasks)
     keys = run_keys(runs)
     runs["run_id"] = [found[key].place if key in found else "" for key in keys]
     runs["error"] = ["" if c in traces else errors.get(c, "No log was found.") for c in keys]
