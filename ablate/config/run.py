@@ -16,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from ablate.config import axis
 from ablate.config.code import Changes, Commit, Constants
 from ablate.config.components import DECLARATION_KEYS, traits
 from ablate.config.edits import Edits, canonical
@@ -28,7 +29,8 @@ GROUPS = ("model", "task", "optimizer", "schedule")
 STAGES = ("before", "after")  # Each holds the settings of a run of its own.
 BEFORE_DIR = "${before_dir}"  # stays as it is until a run of our loop starts, and so out of its id
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
-SELECTION_KEYS = ("select", "select_direction", "score")  # of `task`: which evaluation is scored
+# Of `task`: which evaluations are scored.
+SELECTION_KEYS = ("select", "select_direction", "score", "x", "at", "window")
 EPOCHS = re.compile(r"(\d+(?:\.\d+)?) epochs?")  # a number of steps that only the data can tell
 _PRECISIONS = {
     **dict.fromkeys(("32", "fp32", "32-true"), "float32"),
@@ -68,6 +70,9 @@ class Scoring(Schema):
     select: Annotated[str, AfterValidator(_is_on_validation)] | None = None
     select_direction: Direction | None = None
     score: Score | None = None
+    x: axis.Name | None = None
+    at: axis.Place | None = None
+    window: axis.Window | None = None
     hints: dict[str, Any] = Field(default_factory=dict)
 
 
@@ -87,6 +92,9 @@ class LogScoring(Schema):
     select: Annotated[str, Field(min_length=1), AfterValidator(_is_no_test)] | None = None
     select_direction: Direction | None = None
     score: Score | None = None
+    x: axis.Name | None = None
+    at: axis.Place | None = None
+    window: axis.Window | None = None
     folds: Literal["mean"] | None = None  # averages the folds or ranks that a log holds
 
     def goal(self, metric: str, direction: Direction) -> Goal:
@@ -254,7 +262,7 @@ class RunConfig(Settings):
             direction if is_same else required_direction(select or "loss", "task.select_direction")
         )
         return Goal(
-            **scoring.model_dump(include={"metric", "threshold", "worst", "select", "score"}),
+            **scoring.model_dump(exclude={"direction", "select_direction", "hints"}),
             direction=direction,
             select_direction=select_direction,
             patience=train.patience,
