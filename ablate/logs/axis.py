@@ -11,7 +11,7 @@ from ablate.logs.names import HELD_OUT
 from ablate.logs.text_table import are_counts
 
 # What `read.take` calls the readings of one series. Parts between the first and last are `part2`...
-READINGS = ("first", "last", "curve", "sorted", "whole", "cut", "part[0-9]*")
+READINGS = ("first", "last", "curve", "sorted", "whole", "cut", "anyway", "part[0-9]*")
 RESTART = "Some {}s were written again, as after a restart. What they replace is left out."
 
 

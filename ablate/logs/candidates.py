@@ -37,6 +37,7 @@ class Candidate:
         slack = np.maximum(rounding(ours.values, self.series.decimals), fuller._slack())
         # Percent and fraction are the same score, but a curve is never rescaled.
         may_scale = self.log.writer == PRINTED or len(ours.values) == 1
+        may_scale &= max(abs(ours.values[-1]), abs(theirs.values[-1])) > 1
         for scale in (1, 100, 0.01) if may_scale and self.series is not fuller.series else (1,):
             values = theirs.values * scale
             if self.series.role == "checkpoint":

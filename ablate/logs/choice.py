@@ -155,9 +155,9 @@ def _choose(
     if rest or unclear:
         reason = f"{unclear[0]} There is also another {metric}." if unclear else ""
         raise question(metric, [*candidates, *_unions(candidates)], pool, wanted, reason)
-    if first.series.role == "checkpoint" and first.series.notices and "cut" not in answered.take:
-        alone = replace(first, reading=first.reading._replace(answer="cut"))
-        raise question(metric, [alone], pool, wanted, first.series.notices[0])
+    if first.series.doubt and "anyway" not in answered.take:
+        alone = replace(first, reading=first.reading._replace(answer="anyway"))
+        raise question(metric, [alone], pool, wanted, first.series.doubt)
     return first
 
 

@@ -86,6 +86,7 @@ class Series:
     role: Literal["", "aside", "bar", "summary", "checkpoint"] = ""
     last_cell: str = ""  # the text of its last value, if the file ends in that
     fault: str = ""  # why it cannot be scored
+    doubt: str = ""  # why it is scored only if the user says so
     notices: list[str] = field(default_factory=list)
     texts: Mapping[int, str] = field(default_factory=dict)  # of lines that are in no file
 

@@ -75,7 +75,7 @@ def _runs_of(match: PathMatch, query: Query, *, is_literal: bool) -> Iterator[Fo
     except MetricNotFound as error:
         curve = MetricNotFound(str(error), error.found)
     except InputError as error:
-        curve = InputError(str(error))  # A copy, since its traceback holds the whole file.
+        curve = InputError(f"{path}: {error}" if table else str(error))  # without its traceback
     yield FoundRun(variant or str(path).removesuffix(path.suffix), task, seed, str(path), curve)
 
 
@@ -113,8 +113,7 @@ def _holds_many(table: TextTable, known: Mapping[str, str], query: Query) -> boo
 def _curve_of(
     table: TextTable, path: Path, wanted: Wanted, writer: str, ending: Ending = ""
 ) -> Curve | MetricNotFound:
-    with naming(path):
-        log = read_columns(table, path, wanted, writer)
+    log = read_columns(table, path, wanted, writer)
     log.place, log.ending = str(path), ending or log.ending
     try:
         return curve_of(amended([log]), wanted)

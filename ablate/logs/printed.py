@@ -5,6 +5,7 @@ import re
 from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from pathlib import Path
 
 import numpy as np
@@ -258,18 +259,18 @@ class PrintedLines:
         found, folds = [], {number for _, number in self._printed} - {-1}
         for (label, number), printed in self._printed.items():
             kind = f"fold{number:.0f}-" * (len(folds) > 1 and number >= 0) + label.kind
-            found.append(
-                printed.series(label._replace(name=label.name or metric, kind=kind.strip("-")))
-            )
-            if printed.numbers[-1:] == array("d", [self.line]) and last_line.endswith(
-                printed.last_cell
-            ):
-                found[-1].last_cell = printed.last_cell if last_line else ""
-        # Settings come before the count begins. They are listed last, and not kept with the curve.
+            series = printed.series(Label(label.name or metric, label.heading, kind.strip("-")))
+            if last_line.endswith(printed.last_cell or "\n") and self.line in printed.numbers[-1:]:
+                series.last_cell = printed.last_cell
+            found.append(series)
         found.sort(key=lambda each: (bool(each.fault), not _is_counted(each)))
-        kept = [s for s in found if _is_counted(s) or self.step is None or s.is_called(metric)]
-        unread = [each.full_name for each in found]
-        return Log(PRINTED, [], kept, [], unread, self._ending, PRINTED)
+        names = [each.full_name for each in found]
+        if any(_is_counted(each) and len(each.points.values) > 1 for each in found):
+            # What comes before the count begins is a setting, or of the untrained model.
+            found = [each for each in found if _is_counted(each) or each.is_called(metric)]
+            for series in filterfalse(_is_counted, found):
+                series.role, series.doubt = "aside", f"{metric} is printed only before training."
+        return Log(PRINTED, [], found, [], names, self._ending, PRINTED)
 
 
 def _is_counted(series: Series) -> bool:

@@ -127,7 +127,7 @@ class JsonLinesSource(TableSource):
                 if line.strip():
                     records[number] = json.loads(line.lstrip("\ufeff"))
             except ValueError:
-                if number < len(lines):
+                if number < len(lines) or text.endswith("\n"):
                     fault = f"line {number} is not valid JSON. Repair or remove it."
                     raise InputError(fault) from None
                 notices.append(LAST_LINE_CUT)

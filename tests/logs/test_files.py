@@ -142,6 +142,11 @@ def test_a_fault_in_a_named_file_is_an_error(tmp_path, text, message):
         read(tmp_path, "acc", {"log.csv": text}, is_named=True)
 
 
+def test_a_last_json_line_that_is_whole_and_faulty_is_not_taken_as_cut_off(tmp_path):
+    with pytest.raises(InputError, match="line 2 is not valid JSON"):
+        read(tmp_path, "a", {"m.jsonl": '{"step": 1, "a": 1}\n{"step": 2, "a": 2,}\n'})
+
+
 def test_a_cell_of_just_an_apostrophe_is_empty(tmp_path):
     assert curve(read(tmp_path, "a", {"m.csv": "step,a\n1,5\n2,'\n"}), "a") == {1: 5}
 

@@ -86,6 +86,7 @@ CASES = {
         [9, 7],
     ),
     "a file and printed lines": ({"é [1].csv": lines("step,acc", "1,9"), **log("acc 7")}, [7, 9]),
+    "a value from before training": (log("acc: 0.1", "epoch 1 loss 2", "epoch 2 loss 1"), [0.1]),
     "two spellings": ({"a.csv": lines("step,Acc,ACC", "1,5,6")}, [5, 6]),
     "a text that may be cut": ({"a.log": "step 1 acc 0.85\nstep 2 acc 0.9"}, [0.9, 0.85]),
     "a table that may be cut": ({"a.csv": "step,acc\n1,0.85\n2,0.9"}, [0.9, 0.85]),

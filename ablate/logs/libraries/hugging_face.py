@@ -42,7 +42,7 @@ def amend(logs: Sequence[Log]) -> list[Log]:
     for log in (log for log in latest.values() if not log.ending):
         for series in log.series:
             series.role = "checkpoint"
-            series.notices += [_ENDS_EARLY] * (log.writer == BEST_ONLY)
+            series.doubt = _ENDS_EARLY if log.writer == BEST_ONLY else ""
             _count_steps_as(series, logs)
     if states or any(fold(name).endswith("runtime") for log in logs for name in log.names()):
         for log in logs:
