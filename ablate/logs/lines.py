@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from ablate.logs.libraries import keras, mmengine
+from ablate.logs.libraries import keras, meters, mmengine
 from ablate.logs.names import HELD_OUT, SPLITS
 
 UNCLEAR, RATIO = "unclear", "/"  # in place of a unit. A ratio is such as 9850/10000.
@@ -99,7 +99,7 @@ def read_line(text: str) -> Iterator[ParsedLine]:
         progress = (keras.is_full(bar, text), 1)
         yield _read(f"keras | {text[bar.end() :]}")._replace(progress=progress, is_bar=True)
     else:
-        yield _read(mmengine.in_plain_words(text))
+        yield _read(meters.in_plain_words(mmengine.in_plain_words(text)))
 
 
 def heading_of(text: str) -> str:

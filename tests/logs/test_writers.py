@@ -20,8 +20,12 @@ def meters(last, first=0):
     )
 
 
+TIMM = (
+    "Train: {0} [  90/91 (100%)]  Loss: 6.8 (6.9)  Time: 0.3s,  812.5/s  (0.4s,  700.1/s)\n"
+    "Test: [   0/48]  Acc@1:  9.0000 ( 9.0000)\nTest: [  48/48]  Acc@1:  0.1000 ( {1})\n"
+)
 MM = "Epoch(val) [{0}][2/4] eta: 0:00:01\nEpoch(val) [{0}][4/4] coco/AP: 0.{0} coco/AP .75: 0.9\n"
-MM_BY_ITER = "Iter(train) [{0}/900] loss: 0.5\nIter(val) [11/11] mIoU: {1}\n"
+MM_BY_ITER = "Iter(train) [{0:>4}/1000] loss: 0.5\nIter(val) [11/11] mIoU: {1}\n"
 EPISODES = "".join(
     f"global_step={n}, episodic_return=[{v}.]\n" for n, v in ((40, 9), (52, 10), (52, 20))
 )
@@ -34,6 +38,7 @@ LISTING = "import os\n# step 9 val_loss 1.5\nval_loss = 0\n" + "=" * 40 + "\n"
         (box(100, 1.5) + box(200, 2.5), "rollout/ep_rew_mean", {100: 1.5, 200: 2.5}),
         (box(100, 1.5) + box(200, 2.5), "ep_rew_mean", {100: 1.5, 200: 2.5}),
         (meters(9), "test_acc@1", {1: 71, 2: 72}),  # timm
+        (TIMM.format(0, 1.5) + TIMM.format(1, 2.5), "test_acc@1", {0: 1.5, 1: 2.5}),
         (meters(8), "test_acc@1", {1: 71, 2: 72}),  # DeiT
         (meters(9, first=1), "test_acc@1", {1: 71, 2: 72}),
         ("Epoch: [1]\nTest: [0/63] acc1: 90.0 (90.0)\nTest: Acc@1 69.5", "test_acc1", {1: 69.5}),

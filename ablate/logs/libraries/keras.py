@@ -1,4 +1,4 @@
-"""Keras. Source: `keras/src/utils/progbar.py`, `callbacks/history.py` and `csv_logger.py`.
+"""Keras. Source: `keras/src/utils/progbar.py` and `callbacks/history.py` in 3.16.
 
 `fit` and `evaluate` draw the same bar, so a closing `evaluate()` is a second value for the last
 epoch, and gives a question.

@@ -1,8 +1,19 @@
-"""The meters of timm, DeiT and torchvision. Source: timm's `train.py`, and the others' `utils.py`.
+"""The meters of timm, DeiT and torchvision.
+
+Sources: timm's `train.py`, and the `MetricLogger` in `utils.py` of THU-MIG/RepViT.
 
 `Test: [3/63] Acc@1: 100.0 (73.0)` gives one batch's value and then the mean so far, which is the
 evaluation's only at its last batch.
 """
+
+import re
+
+_TRAINING = re.compile(r"\bTrain: (?=\d+ \[)")
+
+
+def in_plain_words(text: str) -> str:
+    """Rewrite timm's `Train: 3 [50/100]` as `Train epoch 3 [50/100]`."""
+    return _TRAINING.sub("Train epoch ", text)
 
 
 class Batches:

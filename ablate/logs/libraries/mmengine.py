@@ -1,4 +1,4 @@
-"""MMEngine and MMCV. Source: `mmengine/runner/log_processor.py`, `mmcv/runner/hooks/logger`.
+"""MMEngine and MMCV. Source: `mmengine/runner/log_processor.py` in 0.10, and MMCV's logs.
 
 An evaluation's lines and rows count its own batches, under the name that training uses.
 """
@@ -6,7 +6,7 @@ An evaluation's lines and rows count its own batches, under the name that traini
 import re
 from typing import Any
 
-_TAG = re.compile(r"\b(\w+)\((train|val|test)\)\s*\[(\d+)\s*(/\s*\d+)?\](\[\d+\])?")
+_TAG = re.compile(r"\b(\w+)\((train|val|test)\)\s*\[\s*(\d+)\s*(/\s*\d+)?\](\[\d+\])?")
 
 
 def in_plain_words(text: str) -> str:
