@@ -32,6 +32,7 @@ from ablate.analysis.summary import (
     summaries_frame,
     values_at,
 )
+from ablate.analysis.trends import Trend, find_trends
 from ablate.config.plan import Plan
 
 K = TypeVar("K")
@@ -115,6 +116,10 @@ class Analysis:
     @cached_property
     def overall(self) -> list[Overall]:
         return overall_effects(self.plan, self.scores, self.answers)
+
+    @cached_property
+    def trends(self) -> list[Trend]:
+        return find_trends(self.plan.ladder, self.scores, self.answers) if self.plan.ladder else []
 
     def also(self, variant: str, task: str, metric: str) -> Floats:
         """Return each finished run's value of a secondary metric, at the step it is scored at."""

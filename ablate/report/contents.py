@@ -24,6 +24,7 @@ from ablate.report.figures.results import (
     strip_picture,
 )
 from ablate.report.prose import alerts, answer, caveats, claims, findings, provenance
+from ablate.report.sizes import size_blocks, trend_bullets
 from ablate.report.tables import effects as effect_tables
 from ablate.report.tables import results as result_tables
 from ablate.report.tables import setup
@@ -48,6 +49,7 @@ def compose(analysis: Analysis) -> Document:
 def _sections(analysis: Analysis) -> Iterator[Chapter]:
     yield Chapter("Answer", [*_answer(analysis)])
     yield Chapter("Results", [*result_tables.headline_tables(analysis)])
+    yield Chapter("Sizes", [*size_blocks(analysis)])
     reading = filter(None, [" ".join(caveats.descriptions(analysis.plan))])
     yield Chapter("Setup", [*setup.setup_tables(analysis), *reading, setup.method(analysis)])
     medians, seeds = [*median_pictures(analysis)], [*seed_pictures(analysis)]
@@ -62,6 +64,7 @@ def _sections(analysis: Analysis) -> Iterator[Chapter]:
 def _answer(analysis: Analysis) -> Iterator[Block]:
     yield answer.grid(analysis) or "No two variants can be compared."
     lists = [
+        trend_bullets(analysis),
         Bullets("What could change it", caveats.caveats(analysis)),
         Bullets("From the authors' notes", [*caveats.authors_notes(analysis.plan)]),
         Bullets("Also found", findings.findings(analysis)),

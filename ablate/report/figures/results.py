@@ -61,7 +61,7 @@ def forest_pictures(analysis: Analysis) -> Iterator[Picture]:
     look, scales, panels = looks(plan), score_scales(analysis), []
     for task in dict.fromkeys(effect.task for effect in effects):
         shown = [effect for effect in effects if effect.task == task]
-        axis = _effect_axis(plan, shown, scales[task])
+        axis = effect_axis(plan, shown, scales[task])
         draw = partial(_draw_effects, shown, heights, look, scales[task])
         panels.append(Facet([task_label(plan, task)], axis, up, draw))
     planned = len({effect.contrast.name for effect in every})
@@ -135,8 +135,8 @@ def _draw_effects(
         ax.plot(effect.estimate.mean, y, markersize=6, gid=name, **dot.dots)
 
 
-def _effect_axis(plan: Plan, effects: list[Effect], scale: Scale) -> Axis:
-    """Return the forest plot's x axis. Ratios get a log scale, so that 1/2 mirrors 2."""
+def effect_axis(plan: Plan, effects: list[Effect], scale: Scale) -> Axis:
+    """Return an axis for effects. Ratios get a log scale, so that 1/2 mirrors 2."""
     is_ratio, goal = effects[0].is_ratio, effects[0].goal
     estimates = [effect.estimate for effect in effects if effect.has_size]
     least = math.log(2) if is_ratio else 0.0

@@ -14,6 +14,7 @@ from ablate.report.document import Answer, Finding, Statement, Strong, Subject, 
 from ablate.report.formats.markdown import answer_table
 from ablate.report.prose import answer, caveats, findings
 from ablate.report.prose.alerts import alerts
+from ablate.report.sizes import trend_bullets
 from ablate.report.tables.results import headline_tables
 from ablate.report.wording.protocol import progress, scope
 
@@ -56,11 +57,12 @@ def _print(analysis: Analysis, console: Console) -> None:
     console.print(_text(scope(analysis)), width=width, end="\n\n")
     if grid := answer.grid(analysis):
         _print_answer(grid, analysis, console)
-    lists = {
-        "What could change it": caveats.caveats(analysis),
-        "Also found": findings.findings(analysis),
-    }
-    for heading, statements in lists.items():
+    lists = [
+        trend_bullets(analysis),
+        ("What could change it", caveats.caveats(analysis)),
+        ("Also found", findings.findings(analysis)),
+    ]
+    for heading, statements in lists:
         if statements:
             console.print(_text(heading, "bold"), _bullets(statements), "", width=width)
     for table in headline_tables(analysis):
