@@ -13,6 +13,9 @@ DEFAULT_MOST_SEEDS = 40
 MOST_SEEDS = 1_000
 _LOOKS = (3, 5, 8, 12, 18, 27, 40, 60, 90, 135, 200, 300, 450, 675)
 _DEFAULT_LEVEL = 0.0101
+SCREEN_SEEDS = 5  # of the base, in a screen. Every other variant has only the first of them.
+FRESH_SEEDS, _FRESH_SEEDS_IF_EXACT = 3, 6  # for what goes on
+SCREEN_LEVEL = 0.2
 _FALSE_ALARMS = 0.05
 _SIMULATED_STUDIES = 200_000
 Trial = dict[str, JsonValue]  # setting -> value
@@ -20,7 +23,7 @@ Outcomes = list[float | None]  # of one trial, seed by seed; None where it diver
 
 
 class Looks(BaseModel, extra="forbid", frozen=True):
-    """The state of `seeds: auto`, which adds seeds in rounds and tests the effects after each."""
+    """The state of `seeds: auto` or `screen`, which add seeds in rounds and look after each."""
 
     at: list[PositiveInt] = Field(min_length=1)  # numbers of seeds
     level: float = Field(gt=0, le=_FALSE_ALARMS)  # of each test, before it is shared in a family
@@ -29,6 +32,13 @@ class Looks(BaseModel, extra="forbid", frozen=True):
     # By task and variant, how many of the plan's seeds it has been given so far.
     allotted: dict[str, dict[str, NonNegativeInt]] = {}
     is_out_of_hours: bool = False  # An open comparison's next look would pass `hours`.
+    is_screen: bool = False
+
+
+def screen_looks(fresh: int = FRESH_SEEDS) -> Looks:
+    """Return the rounds of `seeds: screen`: the base's seeds, fresh ones, and an exact test's."""
+    at = sorted({SCREEN_SEEDS + added for added in (0, fresh, max(fresh, _FRESH_SEEDS_IF_EXACT))})
+    return Looks(at=at, level=_FALSE_ALARMS, is_screen=True)
 
 
 def looks_up_to(most_seeds: int) -> list[int]:
