@@ -92,8 +92,9 @@ class Goal(BaseModel, extra="forbid", frozen=True):
             raise InputError(f"task.window averages a run's last values. {fix}, or remove it.")
         if self.x == self.metric:
             raise InputError(f"task.x and task.metric are both {self.x}. Name a cost in task.x.")
-        if self.x in ("step", self.unit):
-            return self.model_copy(update={"x": None}).checked()
+        if self.x in ("step", self.unit):  # Our loop logs its steps where it counts epochs.
+            x = None if self.x == self.unit else "train_steps"
+            return self.model_copy(update={"x": x}).checked()
         if self.at and not self.x and not self.open_ended and self.at > self.budget:
             raise InputError(
                 f"task.at is {self.place(self.at)}, and runs end at {self.place(self.budget)}. "
@@ -109,7 +110,7 @@ class Goal(BaseModel, extra="forbid", frozen=True):
     @property
     def units(self) -> str:
         """What the axis counts, such as "steps" or "tokens"."""
-        return self.x or f"{self.unit}s"
+        return f"{self.x or self.unit}s" if self.x in (None, "epoch") else str(self.x)
 
     @property
     def extent(self) -> float:
@@ -123,7 +124,9 @@ class Goal(BaseModel, extra="forbid", frozen=True):
 
     def place(self, value: float) -> str:
         """Name a place on the axis, such as "step 500" or "6,400 tokens"."""
-        return f"{axis.shown(value)} {self.x}" if self.x else f"{self.unit} {axis.shown(value)}"
+        if self.x in (None, "epoch"):
+            return f"{self.x or self.unit} {axis.shown(value)}"
+        return f"{axis.shown(value)} {self.x}"
 
     @property
     def scored_by(self) -> Score:
