@@ -149,7 +149,7 @@ class Commits:
             failed = (run for run in map(status, self._runs[tree]) if not run.is_done)
             self._errors[tree] = next((run.reason or run.state for run in failed), "")
             if self._errors[tree] and new[tree]:
-                say(f"The code fails {name}, so more must be taken out with it.")
+                say(f"The code does not run {name}.")
 
     def side_name(self, group: Group) -> str:
         return f"without {self.name(group)}" if group else "all commits"

@@ -9,6 +9,7 @@ from pathlib import Path
 from ablate.analysis.scores import Scores
 from ablate.analysis.study import Analysis
 from ablate.config.adaptive import Looks
+from ablate.console import count
 from ablate.runs.files import Damaged, digest, read_stored, write_atomically
 from ablate.study.collect import collect
 from ablate.study.grid import Grid, Planner, members
@@ -92,12 +93,13 @@ class ScreenedStages(Stages):
             self.grid = _cut(whole, screening.seeds)
             new = [spec for spec in self.grid.runs if spec.key not in given]
             given.update(spec.key for spec in new)
-            title = f"{name}, up to {len(self.grid.plan.seeds)} seeds"
+            title = f"{name}, up to {count(len(self.grid.plan.seeds), 'seed')}"
             yield Stage(name, title, new, members([*wanted, *self.grid.runs]))
             analysis = Analysis(collect(self.grid))
         self.dropped = screening.dropped
-        if given:
-            self.screened, self.grid = screened, _without_further_looks(self.grid, screening)
+        self.screened = screened if given else None
+        if self.dropped:
+            self.grid = _ended_early(self.grid, screening)
 
 
 def _cut(whole: Grid, seeds: Mapping[str, int]) -> Grid:
@@ -111,15 +113,13 @@ def _cut(whole: Grid, seeds: Mapping[str, int]) -> Grid:
     return replace(whole, plan=plan, runs=[spec for spec in whole.runs if spec.key in planned])
 
 
-def _without_further_looks(grid: Grid, screening: Screening) -> Grid:
+def _ended_early(grid: Grid, screening: Screening) -> Grid:
     """Return a grid whose report names the dropped proposals, and promises them no more seeds."""
-    plan, most = grid.plan, len(grid.plan.seeds)
-    assert plan.looks
-    if not screening.dropped:
-        return grid
-    furthest = [name for name, seeds in screening.seeds.items() if seeds == most]
-    at = [seeds for seeds in plan.looks.at if seeds < most] + [most]
-    looks = plan.looks.model_copy(update={"at": at, "compare": {"": furthest}})
+    looks, most = grid.plan.looks, len(grid.plan.seeds)
+    if looks:
+        furthest = [name for name, seeds in screening.seeds.items() if seeds == most]
+        at = [seeds for seeds in looks.at if seeds < most] + [most]
+        looks = looks.model_copy(update={"at": at, "compare": {"": furthest}})
     remark = f"Dropped early, as unlikely to be shown to help: {', '.join(screening.dropped)}."
-    plan = plan.model_copy(update={"looks": looks, "remarks": [*plan.remarks, remark]})
-    return replace(grid, plan=plan)
+    changes = {"looks": looks, "remarks": [*grid.plan.remarks, remark]}
+    return replace(grid, plan=grid.plan.model_copy(update=changes))
