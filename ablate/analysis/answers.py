@@ -16,11 +16,11 @@ import numpy as np
 import pandas as pd
 
 from ablate.analysis.contrasts import Contrast, Question, claim_contrasts, questions
-from ablate.analysis.effects import Effect, effects_frame, measure_family
+from ablate.analysis.effects import Effect, effects_frame, looks_at, measure_family
 from ablate.analysis.evidence import Losses
 from ablate.analysis.results.tables import Floats, Results
 from ablate.analysis.scores import Scores, counted_measurements, finished_runs, score_measurement
-from ablate.analysis.verdict import Verdict, rule_on_best, rule_on_claim, why_untested
+from ablate.analysis.verdict import NextStep, Verdict, rule_on_best, rule_on_claim, why_untested
 from ablate.config.plan import Claim, Plan
 
 EVEN = 0.5
@@ -62,6 +62,8 @@ def overall_effects(
     plan: Plan, scores: Mapping[str, Scores], answers: Mapping[str, list[SwitchEffect]]
 ) -> list[Overall]:
     """Return each switch's effect over all tasks, if it has paired seeds on two tasks or more."""
+    if plan.looks and plan.looks.is_screen:  # A variant goes on only where it looked different.
+        return []
     by_switch: dict[str, list[Effect]] = defaultdict(list)
     asked: dict[str, Question] = {}
     for question, effect in (answer for each in answers.values() for answer in each):
@@ -201,8 +203,11 @@ def _result(results: Results, label: str, claim: Claim, scores: Scores) -> Claim
         scores = score_measurement(results.plan, scores, claim, measured)
         places, _ = scores.locate(dict.fromkeys(variants, 1))
         unmeasured = scores.seeds[scores.irregular[:, places].nonzero()[0]].tolist()
-    for seen in scores.at_looks(variants):
+    for seen in looks_at(scores, variants):
         verdict, evidence, wins = _test(claim, seen, contrasts)
+        if evidence and all(each.is_closed for each in evidence):
+            verdict = replace(verdict, next_step=verdict.next_step & ~NextStep.MORE_SEEDS)
+            break
         if verdict.is_final:
             break
     if verdict.ruling == "untested":

@@ -1,7 +1,7 @@
 """Measure effects: test each contrast on the scores, and correct the p-values within a family."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Literal, NamedTuple
@@ -9,10 +9,16 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ablate.analysis import stats
+from ablate.analysis import screening, stats
 from ablate.analysis.confounds import sides_differ
-from ablate.analysis.contrasts import Contrast, planned_contrasts, switch_contrast
-from ablate.analysis.evidence import Basis, Evidence, Losses
+from ablate.analysis.contrasts import (
+    Contrast,
+    claim_contrasts,
+    planned_contrasts,
+    questions,
+    switch_contrast,
+)
+from ablate.analysis.evidence import Basis, Evidence, Losses, Screen
 from ablate.analysis.results.tables import Floats
 from ablate.analysis.samples import Samples, is_lopsided, sharing_seeds, with_lost_last
 from ablate.analysis.scores import Scores
@@ -83,6 +89,7 @@ class Effect(Evidence):
             survivors=self.survivors and self.survivors._replace(mean=-self.survivors.mean),
             losses=self.losses.reversed(),
             skew=-self.skew,
+            screen=self.screen and self.screen.reversed(),
         )
 
 
@@ -91,16 +98,23 @@ def planned_effects(
 ) -> list[Effect]:
     """Return the effects of `contrasts` on one task: by default, all that its design plans."""
     contrasts = planned_contrasts(plan, scores.task) if contrasts is None else contrasts
+    screens = _screens(plan, scores, contrasts) if scores.looks and scores.looks.is_screen else {}
     effects = []
     for family in dict.fromkeys(contrast.family for contrast in contrasts):
         members = [each for each in contrasts if each.family == family]
-        effects += _at_looks(scores, members) if scores.looks else measure_family(scores, members)
+        if scores.looks:
+            effects += _at_looks(scores, members, screens)
+        else:
+            effects += measure_family(scores, members)
     if plan.design != "factorial":  # A fraction cannot tell which two switches interact.
         return effects
     two_way = [effect for effect in effects if len(effect.contrast.switches) == 2]
 
     def where(main: Effect) -> tuple[Condition, ...]:
-        return (*_conditions(plan, scores.at(main.look), main, two_way), *_reversal(main, effects))
+        return (
+            *_conditions(plan, scores_behind(main, scores), main, two_way),
+            *_reversal(main, effects),
+        )
 
     return [
         replace(effect, where=where(effect))
@@ -110,13 +124,46 @@ def planned_effects(
     ]
 
 
-def _at_looks(scores: Scores, family: list[Contrast]) -> list[Effect]:
-    """Test each contrast sequentially, as `seeds: auto` adds seeds, until it needs no more."""
-    effects = []
+def _screens(plan: Plan, scores: Scores, contrasts: list[Contrast]) -> dict[str, Screen]:
+    """Screen each contrast whose first runs are in, and mark those that get fresh seeds.
+
+    Fresh seeds go to the variants of each switch that passes, or may yet, and of each claim.
+    """
+    found = {each.name: screening.screen(scores, each, plan.reference) for each in contrasts}
+    asked = [each.contrast for each in questions(plan, contrasts)]
+    wanted = [each for each in asked if not (seen := found[each.name]) or seen.goes_on]
+    claims = (claim for claim in plan.claims if claim.task == scores.task)
+    wanted += [each for claim in claims for each in claim_contrasts(plan, claim)]
+    variants = {name for each in wanted for name in each.weights}
+    return {
+        each.name: seen._replace(goes_on=each.weights.keys() <= variants)
+        for each in contrasts
+        if (seen := found[each.name])
+    }
+
+
+def looks_at(scores: Scores, variants: Collection[str]) -> Iterator[Scores]:
+    """Yield the scores at each look that all of `variants` have reached, under any plan."""
+    is_screen = scores.looks and scores.looks.is_screen
+    return screening.rounds(scores, variants) if is_screen else scores.at_looks(variants)
+
+
+def scores_behind(effect: Effect, scores: Scores) -> Scores:
+    """Return a task's scores as they were at the look at which `effect` stands."""
+    seen = looks_at(scores, effect.contrast.weights)
+    return next(each for each in seen if each.look == effect.look)
+
+
+def _at_looks(
+    scores: Scores, family: list[Contrast], screens: Mapping[str, Screen]
+) -> list[Effect]:
+    """Test each contrast at one look after another, as seeds are added, until it needs no more."""
+    effects, size = [], sum(c.name not in screens or screens[c.name].goes_on for c in family)
     for contrast in family:
-        for seen in scores.at_looks(contrast.weights):
-            (effect,) = measure_family(seen, [contrast], family_size=len(family))
-            if effect.verdict.is_final:
+        screen = screens.get(contrast.name)
+        for seen in looks_at(scores, contrast.weights):
+            (effect,) = measure_family(seen, [contrast], family_size=size, screen=screen)
+            if effect.verdict.is_final or effect.is_closed:
                 break
         effects.append(effect)
     holms = stats.holm([effect.p for effect in effects])
@@ -124,14 +171,19 @@ def _at_looks(scores: Scores, family: list[Contrast]) -> list[Effect]:
 
 
 def measure_family(
-    scores: Scores, contrasts: list[Contrast], offset: float = 0.0, family_size: int = 0
+    scores: Scores,
+    contrasts: list[Contrast],
+    offset: float = 0.0,
+    family_size: int = 0,
+    screen: Screen | None = None,
 ) -> list[Effect]:
     """Test whether each contrast differs from `offset`, correcting for multiple comparisons.
 
     The correction is Holm's. Under `seeds: auto`, where tests stop at different times, it is
-    Bonferroni's for `family_size` tests, of which `contrasts` may be only some.
+    Bonferroni's for `family_size` tests, of which `contrasts` may be only some. `screen` is
+    what `seeds: screen` first saw of a single contrast.
     """
-    effects = [_measure(scores, contrast, offset) for contrast in contrasts]
+    effects = [_screened(_measure(scores, each, offset), screen) for each in contrasts]
     size = family_size or len(effects)
     tested = size if scores.look else max(1, sum(not math.isnan(each.p) for each in effects))
 
@@ -141,7 +193,7 @@ def measure_family(
     bases = [_basis(effect, scores.level / tested) for effect in effects]
     adjusted = adjust([_deciding_p(*each) for each in zip(effects, bases, strict=True)])
     holms = stats.holm([effect.p for effect in effects])
-    by_t = adjust([effect.t_test.p for effect in effects])
+    by_t = adjust([effect.p_t for effect in effects])
     corrected = (
         replace(
             effect,
@@ -156,6 +208,18 @@ def measure_family(
         for effect, basis, p, p_holm, p_t in zip(effects, bases, adjusted, holms, by_t, strict=True)
     )
     return [_withdrawn_if_void(_with_repeats(effect, scores)) for effect in corrected]
+
+
+def _screened(effect: Effect, screen: Screen | None) -> Effect:
+    """Give an effect the screen's direction for its tests, or its size if it has no fresh seeds."""
+    if screen is None:
+        return effect
+    effect = replace(effect, screen=screen)
+    if not effect.is_screening:
+        least_p = effect.least_p / (1 + effect.is_one_sided)
+        return replace(effect, p=effect.directed(effect.p), least_p=least_p)
+    test = effect.t_test._replace(mean=screen.size)
+    return replace(effect, t_test=test, survivors=None, p=math.nan, is_closed=not screen.goes_on)
 
 
 def _basis(effect: Effect, strictest_level: float) -> Basis | None:
@@ -173,7 +237,7 @@ def _basis(effect: Effect, strictest_level: float) -> Basis | None:
 def _deciding_p(effect: Effect, basis: Basis | None) -> float:
     """Return the p-value to correct for multiple comparisons: that of the test `basis` names."""
     if basis == "t":
-        return effect.t_test.p
+        return effect.p_t
     return effect.p if effect.least_p < math.inf else 1.0
 
 
@@ -221,6 +285,8 @@ def _measure(scores: Scores, contrast: Contrast, offset: float) -> Effect:
     places, weights = scores.locate(contrast.weights)
     values, ended = scores.values[:, places], scores.finished[:, places]  # [seeds, variants]
     groups = sharing_seeds(ended) if scores.is_paired else [[n] for n in range(len(places))]
+    if is_fresh := screening.is_fresh(scores):
+        groups = [np.flatnonzero(side).tolist() for side in (weights > 0, weights < 0) if any(side)]
     ranked, survivors, is_paired = values, None, len(groups) == 1
     if scores.lost is not None:
         lost, rival = scores.lost[:, places], offset if len(places) == 1 else math.nan
@@ -231,10 +297,19 @@ def _measure(scores: Scores, contrast: Contrast, offset: float) -> Effect:
     t_test, counted = stats.t_test(*samples.each), samples.counted
     is_irregular, is_used = bool(scores.irregular[:, places].any()), counted.any(axis=1)
 
+    is_last = True
+    if is_fresh and scores.looks:
+        t_test = t_test if is_irregular else screening.t_test(scores, contrast, samples.each)
+        is_irregular |= bool((scores.whole or scores).irregular[: scores.look, places].any())
+        is_last = scores.look == scores.looks.at[-1]
+    needs_exact = is_irregular or (is_fresh and math.isnan(t_test.error))
+
     p, least_p = t_test.p, math.inf
-    if is_paired:
+    if not is_last:
+        pass  # Three fresh seeds are too few for an exact test, so that waits for the last round.
+    elif is_paired:
         p, least_p = stats.sign_flip_p(samples.each[0]), stats.smallest_sign_flip_p(t_test.seeds)
-    elif is_irregular and t_test.seeds >= stats.FEWEST_SEEDS and _are_sides(groups, weights):
+    elif needs_exact and t_test.seeds >= stats.FEWEST_SEEDS and _are_sides(groups, weights):
         p, least_p = stats.permutation_p(samples.each[0], -samples.each[1])
     confounds, seeds = scores.confounds, scores.seeds[is_used].tolist()
     differ = partial(sides_differ, weights=contrast.weights, seeds=seeds, is_paired=is_paired)
@@ -256,6 +331,8 @@ def _measure(scores: Scores, contrast: Contrast, offset: float) -> Effect:
         is_lopsided=is_lopsided(ranked, weights, counted),
         skew=samples.skew,
         look=scores.look,
+        is_screening=bool(scores.look and scores.looks and scores.looks.is_screen) and not is_fresh,
+        is_closed=is_fresh and (is_last or not needs_exact),
         mixed_libraries=tuple(name for name, used in confounds.libraries.items() if differ(used)),
         has_mixed_code=bool(confounds.code) and differ(confounds.code),
         is_unseeded=any(name in confounds.unseeded for name in contrast.weights),
@@ -280,7 +357,8 @@ def _are_sides(groups: list[list[int]], weights: Floats) -> bool:
 def _losses(scores: Scores, places: list[int], weights: Floats, *, is_paired: bool) -> Losses:
     """Count each side's lost runs, and all its runs that have ended."""
     ended = scores.finished[:, places]
-    if is_paired and scores.looks:  # Some variants have more seeds, for other comparisons' sake.
+    # Under `seeds: auto`, some variants have more seeds, for other comparisons' sake.
+    if is_paired and scores.looks and not scores.looks.is_screen:
         ended = ended & ended.all(axis=1, keepdims=True)
     lost = ended & (False if scores.lost is None else scores.lost[:, places])
     sides = weights > 0, weights < 0
@@ -356,7 +434,7 @@ _COLUMNS: dict[str, Callable[[Effect], object]] = {
     "p_solve_rate": lambda e: e.p_solve_rate,
     "verdict": lambda e: e.verdict.ruling,
     "basis": lambda e: e.basis if e.is_tested else "",
-    "p_t": lambda e: e.t_test.p,
+    "p_t": lambda e: e.p_t,
     "p_adjusted": lambda e: e.p_adjusted if e.is_tested else math.nan,
     "level": lambda e: e.level,
     "confidence": lambda e: e.confidence,

@@ -35,6 +35,18 @@ class Losses(NamedTuple):
         return Losses(self.rival, self.rival_runs, self.own, self.own_runs)
 
 
+class Screen(NamedTuple):
+    """What the first round of `seeds: screen` showed of a comparison."""
+
+    size: float  # of the log, if the effect is a ratio
+    direction: int  # the sign that it passed with, or 0
+    catches: float  # the size of effect that passes four times in five; NaN if there is no noise
+    goes_on: bool = False  # It passed, or its variants get fresh seeds for others' sake.
+
+    def reversed(self) -> "Screen":
+        return self._replace(size=-self.size, direction=-self.direction)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
     """The statistical tests of one contrast, over the seeds that have every variant in it."""
@@ -54,6 +66,9 @@ class Evidence:
     skew: float = 0.0  # of the seeds' differences; only its sign is used
     unsolved_shares: tuple[float, ...] = ()  # of each variant in the contrast
     look: int | None = None  # under `seeds: auto`, the number of seeds at which it stands
+    screen: Screen | None = None  # under `seeds: screen`, once its first runs are in
+    is_screening: bool = False  # It stands at the one seed that screens it.
+    is_closed: bool = False  # A screen tests once, and so gives it no more seeds.
 
     # These follow from its family.
     family_size: int = 1
@@ -78,6 +93,11 @@ class Evidence:
         """Whether the runs give the comparison a size at most, and no test."""
         is_mixed = bool(self.mixed_libraries) or self.has_mixed_code
         return self.has_one_run or is_mixed or self.is_unseeded or self.lacks_area
+
+    @property
+    def lacks_shared_seeds(self) -> bool:
+        """Whether it is unpaired for want of common seeds, and not as a screen's test is."""
+        return not self.is_paired and self.look is None
 
     @property
     def measured(self) -> stats.TTest:
@@ -118,7 +138,22 @@ class Evidence:
     @property
     def p_basis(self) -> float:
         """The uncorrected p-value of the test that decides the verdict: sign-flip or t-test."""
-        return self.t_test.p if self.basis == "t" else self.p
+        return self.p_t if self.basis == "t" else self.p
+
+    @property
+    def p_t(self) -> float:
+        return self.directed(self.t_test.p)
+
+    @property
+    def is_one_sided(self) -> bool:
+        """Whether it is tested only in the direction in which it passed the screen."""
+        return bool(self.screen and self.screen.direction)
+
+    def directed(self, p: float) -> float:
+        """Turn a two-sided p-value into that of the test in the screen's direction, if any."""
+        if not (self.screen and self.is_one_sided):
+            return p
+        return p / 2 if self.t_test.mean * self.screen.direction > 0 else 1 - p / 2
 
     @property
     def rejects(self) -> bool:
@@ -211,7 +246,9 @@ class Evidence:
 
     @property
     def _interval_level(self) -> float:
-        return stats.ALPHA if self.look is None else self.level / self.family_size
+        if self.look is None:
+            return stats.ALPHA
+        return (1 + self.is_one_sided) * self.level / self.family_size
 
     def _margin(self, within: float) -> float:
         return math.log(within) if self.is_ratio else within

@@ -50,6 +50,11 @@ class TTest(NamedTuple):
         margin = -float(special.stdtrit(self.freedom, level / 2)) * self.error
         return self.mean - margin, self.mean + margin
 
+    def detectable(self, level: float) -> float:
+        """Return the size of a mean that a test with this error finds four times in five."""
+        critical = -special.stdtrit(self.freedom, level / 2)
+        return float(special.nctdtrinc(self.freedom, 1 - POWER, critical)) * self.error
+
     def estimate(self, level: float = ALPHA) -> Estimate:
         is_constant = self.seeds > 1 and math.isnan(self.error)
         sd = 0.0 if is_constant else self.error * math.sqrt(self.seeds)
@@ -61,18 +66,21 @@ class Median(NamedTuple):
     is_lower_bound: bool
 
 
-def t_test(*samples: Floats) -> TTest:
-    """Return the t-test that the samples' means sum to zero. For several, it is Welch's test."""
-    seeds = min(map(len, samples))
+def t_test(*samples: Floats, spreads: Sequence[Floats] = ()) -> TTest:
+    """Return the t-test that the samples' means sum to zero. For several, it is Welch's test.
+
+    `spreads` are larger samples, one for each, to take the variances from.
+    """
+    seeds, spreads = min(map(len, samples)), spreads or samples
     mean = sum(float(sample.mean()) for sample in samples) if seeds else math.nan
     if seeds < 2:
         return TTest(seeds, mean, math.nan, math.nan)
-    variances = [float(sample.var(ddof=1)) / len(sample) for sample in samples]
+    variances = [float(s.var(ddof=1)) / len(own) for s, own in zip(spreads, samples, strict=True)]
     total, rounding = sum(variances), 1e-12 * max(float(np.abs(each).max()) for each in samples)
     if math.sqrt(total) <= rounding:
         return TTest(seeds, mean, math.nan, math.nan)
     shares = (
-        (v / total) ** 2 / (len(each) - 1) for v, each in zip(variances, samples, strict=True)
+        (v / total) ** 2 / (len(each) - 1) for v, each in zip(variances, spreads, strict=True)
     )
     return TTest(seeds, mean, math.sqrt(total), 1 / sum(shares))
 

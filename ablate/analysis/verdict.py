@@ -45,6 +45,8 @@ class Reason(StrEnum):
     NO_SPREAD = "no spread"
     LOPSIDED_NOISE = "lopsided noise"
     LOST_RUNS = "lost runs"
+    SCREENED_OUT = "screened out"
+    UNCONFIRMED = "unconfirmed"
     # It was tested, and the test does not decide it.
     HIDDEN_BY_BUDGET = "hidden by budget"
     NOISE = "noise"
@@ -110,12 +112,12 @@ def _why_not_estimable(evidence: Evidence) -> Reason | None:
     """Return the reason that an effect cannot be estimated from the runs, if there is one."""
     if evidence.lacks_area:
         return Reason.NO_AREA
-    if not evidence.seeds:
+    if not (evidence.seeds or (evidence.screen and evidence.is_screening)):
         return Reason.NO_SEEDS
     if evidence.is_identical:
         return Reason.IDENTICAL
     unsolved = (statistics.fmean(side or [0]) for side in evidence.unsolved_by_side)
-    if min(unsolved) >= NEARLY_ALL - 1e-9 and not evidence.shows_effect:
+    if min(unsolved) >= NEARLY_ALL - 1e-9 and not (evidence.shows_effect or evidence.is_screening):
         return Reason.BOTH_UNSOLVED
     if evidence.has_one_run:
         return Reason.ONE_RUN
@@ -129,6 +131,8 @@ def _why_not_estimable(evidence: Evidence) -> Reason | None:
 def _why_untrusted(evidence: Evidence) -> Reason | None:
     """Return why no test of a comparison is valid, such as too few seeds, or None if one is."""
     if evidence.seeds < stats.FEWEST_SEEDS:
+        if evidence.screen and evidence.is_screening:
+            return Reason.UNCONFIRMED if evidence.screen.goes_on else Reason.SCREENED_OUT
         return Reason.TOO_FEW_SEEDS
     if evidence.basis is None:
         return Reason.IRREGULAR_RUNS if evidence.has_irregular_runs else Reason.NO_SPREAD
@@ -153,7 +157,7 @@ def _next_step(evidence: Evidence, reason: Reason) -> NextStep:
     Three unsolved, unscored or tied seeds may be chance, so they still call for more seeds: a
     variant that solves 40% of its runs fails all three one time in five.
     """
-    seeds = evidence.look or evidence.seeds
+    seeds = evidence.seeds if evidence.is_screening else evidence.look or evidence.seeds
     match reason:
         case Reason.NO_SEEDS:
             step, goes_on = NextStep.FIX_STUDY, seeds <= stats.FEWEST_SEEDS
@@ -170,7 +174,7 @@ def _next_step(evidence: Evidence, reason: Reason) -> NextStep:
             step, goes_on = NextStep.SET_MARGIN, True
         case _:
             step, goes_on = NextStep.NONE, True
-    return step | NextStep.MORE_SEEDS if goes_on else step
+    return step | NextStep.MORE_SEEDS if goes_on and not evidence.is_closed else step
 
 
 def rule_on_effect(evidence: Evidence) -> Verdict:
@@ -190,7 +194,8 @@ def rule_on_effect(evidence: Evidence) -> Verdict:
         reason = _why_undecided(evidence, is_near=is_near, is_hidden=evidence.is_hidden_by_budget)
     agrees = not (evidence.basis and evidence.excludes_zero)
     # Two seeds say too little of the noise to give a number of seeds.
-    pilot = None if reason in (Reason.TOO_FEW_SEEDS, Reason.LOST_RUNS) else evidence
+    is_blind = evidence.seeds < stats.FEWEST_SEEDS or reason is Reason.LOST_RUNS
+    pilot = None if is_blind else evidence
     return Verdict("open", reason, _next_step(evidence, reason), interval, agrees, pilot=pilot)
 
 

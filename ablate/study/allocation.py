@@ -1,4 +1,4 @@
-"""Decide which variants get more seeds under `seeds: auto`, from the verdicts so far."""
+"""Decide from the verdicts so far which variants get more seeds, under `auto` or `screen`."""
 
 import math
 from collections.abc import Iterator
@@ -38,7 +38,17 @@ class SeedAllocator:
         self._looks = looks
         self.comparisons = list(dict.fromkeys(_cared_for(plan, looks)))
         if not self.comparisons:
-            raise InputError("`seeds: auto` has no comparison to settle. Give a number of seeds.")
+            name = "screen" if looks.is_screen else "auto"
+            raise InputError(
+                f"`seeds: {name}` has no comparison to settle. Give a number of seeds."
+            )
+        for task in plan.tasks if looks.is_screen else ():
+            needed, rung = {plan.reference, *plan.variants_of(task)}, plan.screened_on(task)
+            for name in sorted(needed.difference(plan.variants_of(rung))):
+                raise InputError(
+                    f"`seeds: screen` needs {name} on {rung}, from which it is excluded. Let it "
+                    "run there, or use `seeds: auto`."
+                )
         self.allotted: Allotted = {t: dict.fromkeys(plan.variants_of(t), 0) for t in plan.tasks}
         self.is_out_of_hours = False
         for task in plan.tasks if not looks.compare else ():  # The tables have a row for each.
@@ -72,14 +82,16 @@ class SeedAllocator:
         runs = analysis.results.runs
         seconds = (runs["seconds_per_step"] * runs["steps"].clip(lower=1)).fillna(0)
         seconds += runs["startup_seconds"].fillna(0)
-        usual = seconds.groupby([runs["task"], runs["variant"]]).mean()
+        usual = seconds.groupby([runs["task"], runs["variant"]]).mean().to_dict()
         left = math.inf if self._looks.hours is None else 3600 * self._looks.hours
         left -= seconds_before + seconds.sum()
 
         def cost(comparison: Tracked, look: int) -> float:
             counts = self.allotted[comparison.task]
             added = {name: max(0, look - counts[name]) for name in comparison.variants}
-            return float(sum(seeds * usual[comparison.task, name] for name, seeds in added.items()))
+            return float(
+                sum(n * usual.get((comparison.task, name), 0) for name, n in added.items())
+            )
 
         wanted = dict(self._next_looks(analysis))
         has_grown = self.is_out_of_hours = False
@@ -105,7 +117,9 @@ class SeedAllocator:
         runs = analysis.results.runs
         missing = runs[(runs["outcome"] == "missing") & ~are_cut_off(runs)]
         gaps = missing.groupby(["task", "variant"])["seed"].min().to_dict()
-        for comparison, _, reached in self.unsettled(analysis):
+        for comparison, finding, reached in self.unsettled(analysis):
+            if isinstance(finding, Effect) and finding.is_screening and not finding.screen:
+                continue  # A run that it is screened by is missing, perhaps on another rung.
             last_seed = analysis.plan.seeds[reached - 1]
             if all(
                 gaps.get((comparison.task, name), math.inf) > last_seed

@@ -1,15 +1,24 @@
 """Reading a study's `seeds`: a count, a list, or as many as its comparisons need."""
 
 from collections import Counter
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, PositiveFloat, StrictInt, TypeAdapter
+from pydantic import BeforeValidator, Field, PositiveFloat, StrictInt, TypeAdapter, model_validator
 
-from ablate.config.adaptive import DEFAULT_MOST_SEEDS, MOST_SEEDS, Looks, level_for, looks_up_to
-from ablate.config.plan import Text
+from ablate.config.adaptive import (
+    DEFAULT_MOST_SEEDS,
+    FRESH_SEEDS,
+    MOST_SEEDS,
+    SCREEN_SEEDS,
+    Looks,
+    level_for,
+    looks_up_to,
+    screen_looks,
+)
+from ablate.config.plan import Plan, Text
 from ablate.config.schema import MAX_RUNS, Schema, validated
 
-AUTO = "auto"
+PLANS: dict[str, dict[str, bool]] = {"auto": {}, "screen": {"screen": True}}  # and their options
 SeedList = list[Annotated[StrictInt, Field(ge=0, lt=2**63)]]
 Names = Annotated[
     list[Text],
@@ -46,31 +55,72 @@ NamesByTask = Annotated[
 
 
 class AutoSeeds(Schema):
-    """The options of `seeds: auto`."""
+    """The options of `seeds: auto` and `seeds: screen`."""
 
+    screen: bool = False
+    fresh: Annotated[int, Field(ge=3, le=100)] = FRESH_SEEDS
     max: Annotated[int, Field(ge=3, le=MOST_SEEDS)] = DEFAULT_MOST_SEEDS
     first: Annotated[int, Field(ge=0, lt=2**62)] = 0
     within: Margins = Field(default_factory=dict)
     compare: NamesByTask = Field(default_factory=dict)
     hours: PositiveFloat | None = None
 
+    @model_validator(mode="after")
+    def _is_one_plan(self) -> Self:
+        plan, others = (
+            ("screen", {"max", "compare", "hours"}) if self.screen else ("auto", {"fresh"})
+        )
+        for key in sorted(others & self.model_fields_set):
+            raise ValueError(f"`seeds: {plan}` takes no `{key}`. Remove it, or change `screen`")
+        return self
+
+    @property
+    def every(self) -> list[int]:
+        """All the seeds that the study may come to use."""
+        most = screen_looks(self.fresh).at[-1] if self.screen else self.max
+        return list(range(self.first, self.first + most))
+
     def looks(self) -> Looks:
+        if self.screen:
+            return screen_looks(self.fresh)
         at, level = looks_up_to(self.max), level_for(self.max)
         return Looks(at=at, level=level, compare=self.compare, hours=self.hours)
 
 
 def read_seeds(value: object) -> list[int] | AutoSeeds:
-    if is_auto(value) or isinstance(value, dict):
-        return validated(AutoSeeds, value if isinstance(value, dict) else {}, "seeds.")
+    if isinstance(value := as_options(value), dict):
+        return validated(AutoSeeds, value, "seeds.")
     if not isinstance(value, list) and type(value) is not int:
         raise ValueError(
-            f"give a count such as 10, a list such as [0, 1, 2], or auto, not {value!r}"
+            f"give a count such as 10, a list such as [0, 1, 2], auto or screen, not {value!r}"
         )
     return distinct_seeds(value)
 
 
+def as_options(value: object) -> object:
+    """Return `auto` or `screen` as the options that it stands for, and anything else as it is."""
+    return (
+        dict(PLANS[value.lower()]) if isinstance(value, str) and value.lower() in PLANS else value
+    )
+
+
 def is_auto(value: object) -> bool:
-    return isinstance(value, str) and value.lower() == AUTO
+    return isinstance(value, str) and value.lower() == "auto"
+
+
+def describe_plans(plan: Plan) -> str:
+    """Say how many runs a study would take under each choice of `seeds`; "" if it has no rivals."""
+    sizes = [len(plan.variants_of(task)) for task in plan.tasks]
+    if max(sizes, default=0) < 2:
+        return ""
+    looks = plan.looks if plan.looks and plan.looks.is_screen else screen_looks()
+    screened = plan.model_copy(update={"looks": looks, "seeds": list(range(SCREEN_SEEDS))})
+    each, screening = sum(sizes), len(list(screened.run_keys()))
+    return (
+        f"Runs by plan: {3 * each:,} with seeds: 3, {5 * each:,} with 5, {3 * each:,} to "
+        f"{DEFAULT_MOST_SEEDS * each:,} with auto, and with screen {screening:,}, then "
+        f"{looks.at[1] - SCREEN_SEEDS} each for the base and what goes on."
+    )
 
 
 def distinct_seeds(value: int | list[Any]) -> list[int]:

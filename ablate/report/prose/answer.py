@@ -99,8 +99,9 @@ def _finding(plan: Plan, effect: Effect, scale: Scale) -> Finding:
         detail = phrases.interval(effect, scale) if is_plain else phrases.extent(effect, scale)
     qualifier = (
         phrases.conditions(plan, effect)
-        or when(not effect.is_paired and verdict.ruling != NOT_ESTIMABLE, "unpaired")
+        or when(effect.lacks_shared_seeds and verdict.ruling != NOT_ESTIMABLE, "unpaired")
         or reasons.wording(verdict).in_grid
+        or when(effect.screen, count(effect.seeds, "fresh seed"))
         or when(effect.seeds_left_out or plan.looks, count(effect.seeds, "seed"))
     )
     qualifier = "; ".join(filter(None, [phrases.losses(effect), qualifier]))

@@ -55,6 +55,7 @@ def caveats(analysis: Analysis) -> list[Statement]:
         *map(Statement, tuning_warnings(analysis)),
         *_flattered(plan),
         *_idle_margins(analysis),
+        *_screened_out(analysis, named),
         *_why_open(plan, named),
         *_next_steps(plan, named),
         *_assumptions(plan, named),
@@ -122,6 +123,29 @@ def _idle_margins(analysis: Analysis) -> Iterator[Statement]:
             )
 
 
+def _screened_out(analysis: Analysis, named: Named) -> Iterator[Statement]:
+    """Name what a screen gave no more seeds, and the size of effect that it would have caught."""
+    plan, scales, sizes = analysis.plan, score_scales(analysis), {}
+    out = [(name, e) for name, e in named if e.verdict.reason is Reason.SCREENED_OUT]
+    for effect in sorted((e for _, e in out), key=lambda e: e.screen.catches if e.screen else 0):
+        if effect.screen and not math.isnan(size := effect.screen.catches):
+            scale = scales[effect.task]
+            sizes[effect.task] = (
+                f"a factor of {phrases.number(math.exp(size))}"
+                if effect.is_ratio
+                else f"±{scale.fitting(size).show(size)}{phrases.points(scale)}"
+            )
+    if out := [(name, e) for name, e in out if plan.screened_on(e.task) == e.task]:
+        is_ladder = any(plan.screened_on(task) != task for task in plan.tasks)
+        caught = f"The screen catches an effect of {phrases.where_known(plan, sizes)}"
+        text = sentences(
+            f"One run did not stand out for {phrases.places(plan, out, MOST_TO_NAME)}.",
+            when(sizes, f"{caught} four times in five, and may well miss a smaller one."),
+            when(is_ladder, "It cannot see an effect that shows only on a higher rung."),
+        )
+        yield Statement(text, "Screened out.")
+
+
 def _why_open(plan: Plan, named: Named) -> Iterator[Statement]:
     """Yield statements of why comparisons are undecided, for each reason other than noise."""
     if plan.looks and plan.looks.is_out_of_hours:
@@ -130,9 +154,9 @@ def _why_open(plan: Plan, named: Named) -> Iterator[Statement]:
             "comparison.",
             "Out of hours.",
         )
-    by_reason = defaultdict(list)
+    by_reason, told_apart = defaultdict(list), (Reason.NOISE, Reason.SCREENED_OUT)
     for name, effect in named:
-        if effect.verdict.ruling == "open" and effect.verdict.reason is not Reason.NOISE:
+        if effect.verdict.ruling == "open" and effect.verdict.reason not in told_apart:
             by_reason[reasons.why(effect)].append((name, effect))
     told = []
     for reason, which in by_reason.items():
@@ -152,7 +176,7 @@ def _next_steps(plan: Plan, named: Named) -> Iterator[Statement]:
         "difference that would not matter.",
     )
     if text := sentences(_seeds_to_settle(plan, unsettled), margin):
-        most = plan.looks.at[-1] if plan.looks else math.inf
+        most = plan.looks.at[-1] if plan.looks and not plan.looks.is_screen else math.inf
         is_past_most = any(most < each.seeds_needed <= MOST_SEEDS_TO_NAME for each in verdicts)
         limit = when(is_past_most, f"This study stops at seeds.max={most}.")
         yield Statement(sentences(text, limit), "More seeds.")
@@ -192,7 +216,7 @@ def _tally(needed: list[float], comparisons: int) -> str:
 
 
 def _assumptions(plan: Plan, named: Named) -> Iterator[Statement]:
-    if unpaired := [(name, effect) for name, effect in named if not effect.is_paired]:
+    if unpaired := [(name, effect) for name, effect in named if effect.lacks_shared_seeds]:
         is_by_t = any(effect.basis != "exact" for _, effect in unpaired)
         welch = when(is_by_t, ", by Welch's t-test. It assumes roughly normal noise")
         yield Statement(
@@ -200,7 +224,7 @@ def _assumptions(plan: Plan, named: Named) -> Iterator[Statement]:
             f"compared unpaired{welch}.",
             "Unpaired.",
         )
-    tested = [(name, effect) for name, effect in named if effect.is_tested and effect.is_paired]
+    tested = [(name, e) for name, e in named if e.is_tested and not e.lacks_shared_seeds]
     ruled = [(name, effect) for name, effect in tested if effect.verdict.ruling != "open"]
     if by_t := [(name, effect) for name, effect in ruled if effect.basis == "t"]:
         are_all = 1 < len(by_t) == len(ruled)

@@ -15,7 +15,7 @@ from ablate.analysis.verdict import ClaimRuling, Reason
 from ablate.config.plan import Claim, Plan, ProbeDisplay
 from ablate.console import count
 from ablate.report.document import Column, Ruling, Statement, Table
-from ablate.report.wording import names, phrases, reasons
+from ablate.report.wording import names, phrases, protocol, reasons
 from ablate.report.wording.phrases import AS_LOGGED, Scale, listed, sentences, some, when
 from ablate.report.wording.reasons import MOST_SEEDS_TO_NAME
 from ablate.report.wording.scales import score_scales
@@ -49,7 +49,7 @@ def claim_tables(analysis: Analysis) -> Iterator[Table]:
             (result.label, claim.text, claim.source, claim.task, result.ruling, evidence)
         )
     looks = analysis.plan.looks
-    level = f"{looks.level:g} at each look" if looks else ALPHA
+    level = f"{looks.level if looks else ALPHA:g}{protocol.at_each_look(analysis.plan)}"
     labels = ("No.", "Claim", "Verdict", "Evidence")
     yield Table(
         "claims",

@@ -43,10 +43,10 @@ def reading_guide(plan: Plan, effects: list[Effect]) -> str:
     goals = [effect.goal for effect in effects if effect.is_ratio]
     steps = f"{phrases.unit(goals)}s"
     families = {effect.contrast.family for effect in effects}
+    is_paired = all(effect.is_paired for effect in effects)
+    pairing = "then averaged over seeds" if is_paired else "unless its sides have different seeds"
     return sentences(
-        "A comparison is made within each seed, then averaged over seeds."
-        if all(effect.is_paired for effect in effects)
-        else "A comparison is made within each seed, unless its sides have different seeds.",
+        protocol.screen(plan) or f"A comparison is made within each seed, {pairing}.",
         when(
             goals,
             f"A ratio compares {steps} to solve, with unsolved runs counted as "
@@ -60,7 +60,9 @@ def reading_guide(plan: Plan, effects: list[Effect]) -> str:
             "interaction" in families,
             f"An interaction ({names.TIMES}) is how far one switch's effect changes with another.",
         ),
-        when(plan.looks, "Each comparison stays at the first look that settled it."),
+        when(
+            protocol.at_each_look(plan), "Each comparison stays at the first look that settled it."
+        ),
     )
 
 

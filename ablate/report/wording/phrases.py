@@ -213,7 +213,8 @@ def amount(effect: Effect, scale: Scale, quantity: str, *details: str) -> str:
         when(effect.verdict.interval, f"{confidence([effect])} interval {interval(effect, scale)}"),
         when(effect.estimate.sd == 0, "the same in every seed"),
         when(effect.seeds_left_out or effect.seeds == 1, count(effect.seeds, "seed")),
-        when(not effect.is_paired, "unpaired"),
+        when(effect.lacks_shared_seeds, "unpaired"),
+        when(effect.is_screening, reasons.wording(effect.verdict).in_grid),
         losses(effect),
     ]
     aside = ", ".join(filter(None, [*remarks, *details]))

@@ -12,6 +12,7 @@ from ablate.analysis.results.curves import are_cut_off, are_short
 from ablate.analysis.results.tables import run_keys
 from ablate.analysis.study import Analysis, once_for_each
 from ablate.analysis.summary import Summary
+from ablate.config.adaptive import SCREEN_LEVEL
 from ablate.config.goal import EVALUATIONS_TO_SOLVE
 from ablate.config.plan import Plan
 from ablate.console import count
@@ -103,7 +104,7 @@ def one_run_note(analysis: Analysis) -> str:
 
 def untested(effects: list[Effect]) -> str:
     """Say how many undecided effects have no valid test; "" if none, or if no effect is tested."""
-    left = sum(effect.verdict.ruling == "open" and not effect.is_tested for effect in effects)
+    left = sum(e.verdict.ruling == "open" and not (e.is_tested or e.is_screening) for e in effects)
     text = f"With these seeds, {count(left, 'comparison')} cannot be tested."
     return when(left and any(effect.is_tested for effect in effects), text)
 
@@ -117,7 +118,31 @@ def tests(plan: Plan, effects: Iterable[Effect]) -> str:
     used = listed(sorted(kinds, reverse=True), " or ")
     method = "Bonferroni" if plan.looks else "Holm"
     corrected = when(any(e.family_size > 1 for e in tested), f" with {method}'s correction")
-    return f"{used}{corrected}, p ≤ {tested[0].level:g}{when(plan.looks, ' at each look')}"
+    if plan.looks and plan.looks.is_screen:
+        used += " of the fresh seeds" + when(
+            any(effect.is_one_sided for effect in tested), ", in the screen's direction"
+        )
+        corrected = when(corrected, f",{corrected}")
+    return f"{used}{corrected}, p ≤ {tested[0].level:g}{at_each_look(plan)}"
+
+
+def at_each_look(plan: Plan) -> str:
+    return when(plan.looks and not plan.looks.is_screen, " at each look")
+
+
+def screen(plan: Plan) -> str:
+    """Say how `seeds: screen` chooses its runs, or return "" for another plan."""
+    if not (plan.looks and plan.looks.is_screen):
+        return ""
+    first, fresh, *exact = (n - plan.looks.at[0] * bool(at) for at, n in enumerate(plan.looks.at))
+    rungs = {plan.screened_on(task) for task in plan.tasks if plan.screened_on(task) != task}
+    base = names.variant(plan, plan.reference) + "".join(phrases.on_task(plan, t) for t in rungs)
+    more = "".join(f" ({seeds} for an exact test)" for seeds in exact)
+    return (
+        f"We screened one run of each variant against {first} of {base}, on the noise of those. "
+        f"Comparisons at p < {SCREEN_LEVEL:g} went on to {fresh} fresh seeds{more}"
+        f"{when(rungs, ' on every rung')}, and their verdicts and sizes are from those alone."
+    )
 
 
 def what_it_sets(settings: Mapping[str, str]) -> str:
@@ -157,7 +182,7 @@ def runs_with_states(analysis: Analysis) -> pd.DataFrame:
 
 def _without_others_seeds(analysis: Analysis, runs: pd.DataFrame) -> pd.DataFrame:
     """Drop runs that only seem missing because the variants were trained on different seeds."""
-    unpaired = [effect for effect in analysis.effects if not effect.is_paired]
+    unpaired = [effect for effect in analysis.effects if effect.lacks_shared_seeds]
     if not unpaired:
         return runs
     apart = {(name, effect.task) for effect in unpaired for name in effect.contrast.weights}
@@ -222,9 +247,8 @@ def _next_looks(analysis: Analysis) -> str:
     claims = [each.label for each in findings if isinstance(each, ClaimResult)]
     parts = [phrases.places(plan, effects)] if effects else []
     parts += [f"claim{when(len(claims) > 1, 's')} {some(claims)}"] if claims else []
-    return when(
-        parts, f"Seeds are added, up to {looks.at[-1]:,}, to settle {'; and '.join(parts)}."
-    )
+    limit = when(not looks.is_screen, f", up to {looks.at[-1]:,},")
+    return when(parts, f"Seeds are added{limit} to settle {'; and '.join(parts)}.")
 
 
 def describe_finding(analysis: Analysis, finding: Effect | ClaimResult) -> str:

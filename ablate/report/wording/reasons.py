@@ -62,6 +62,16 @@ WORDINGS = {
     Reason.LOST_RUNS: Wording(
         "one side lost more runs, so it cannot be called better, nor the difference negligible"
     ),
+    Reason.SCREENED_OUT: Wording(
+        "it was screened out",
+        in_grid="screened out",
+        in_effects="screened out",
+    ),
+    Reason.UNCONFIRMED: Wording(
+        "the screen gives no verdict, and the fresh seeds are still to come",
+        in_grid="not yet confirmed",
+        in_effects="not yet confirmed",
+    ),
     Reason.HIDDEN_BY_BUDGET: Wording("most runs are unsolved, so {cap} hides how far they differ"),
     Reason.NOISE: Wording("the seeds cannot tell"),
     Reason.NO_RUNS: Wording("no run on {task} has finished"),
@@ -85,7 +95,8 @@ def why(effect: Effect) -> str:
 
 def why_no_size(effect: Effect) -> str:
     """Return the clause that says why an effect has no size."""
-    return why(effect) if effect.verdict.ruling == "not estimable" else "every seed lost a run"
+    is_told = effect.verdict.ruling == "not estimable" or effect.is_screening
+    return why(effect) if is_told else "every seed lost a run"
 
 
 def clause(reason: Reason, goal: Goal, measurement: str | None = None, **fields: str) -> str:
