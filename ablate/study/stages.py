@@ -11,8 +11,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from ablate.config.adaptive import Looks, TunedTask, Tuning
-from ablate.config.goal import BestEvaluation, score_of_curve
+from ablate.config.goal import score_of_curve, why_unscored
 from ablate.console import warn
+from ablate.errors import InputError
 from ablate.runs.manifest import ADHOC, Member
 from ablate.runs.spec import RunSpec
 from ablate.study.adhoc import adhoc_of
@@ -186,13 +187,10 @@ def _outcome(spec: RunSpec, tuned: TunedTask) -> float | None:
         raise _Unfinished
     if judgement.outcome == "diverged":
         return None
-    rows = [row for row in run.until(judgement.steps) if tuned.by in row]
+    rows = [row for row in run.until(judgement.steps) if tuned.by in row or spec.goal.x in row]
     changes = {"metric": tuned.by, "direction": tuned.direction, "score": tuned.reading}
     goal = spec.goal.model_copy(update=changes | {"threshold": None})
-    if goal.select:
-        value = BestEvaluation(goal, rows).score
-    elif tuned.reading == "last":
-        value = rows[-1][tuned.by] if rows else math.nan
-    else:
-        value = score_of_curve(rows, judgement.steps, goal)
+    if goal.is_by_cost and (fault := why_unscored(rows, "unsolved", goal)):
+        raise InputError(f"{spec.label}: {fault}")
+    value = score_of_curve(rows, judgement.steps, goal)
     return value if math.isfinite(value) else None
