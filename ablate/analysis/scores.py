@@ -42,6 +42,7 @@ class Scores:
     confounds: Confounds = NO_CONFOUNDS
     is_paired: bool = True  # False if the seeds only number each variant's runs
     whole: "Scores | None" = None  # at a look, the scores of all seeds so far
+    screened_on: "Scores | None" = None  # the lowest rung's, if that screens for this task
 
     @property
     def is_ratio(self) -> bool:
@@ -97,7 +98,7 @@ class Scores:
 
 def score_runs(plan: Plan, runs: pd.DataFrame, task: str, repeats: Repeats = NO_REPEATS) -> Scores:
     """Return the score of each run on `task` that has ended."""
-    goal, ended = plan.tasks[task], ended_runs(runs, task)
+    goal, ended, rung = plan.tasks[task], ended_runs(runs, task), plan.screened_on(task)
     layout, outcomes, lost = SeedTable(plan, task, ended), ended["outcome"], are_lost(ended, goal)
     if goal.by_steps:
         # Solved before any training would be a ratio of zero. Count it as the first interval.
@@ -123,6 +124,7 @@ def score_runs(plan: Plan, runs: pd.DataFrame, task: str, repeats: Repeats = NO_
         lost=layout.table(lost) == 1 if lost.any() else None,
         confounds=find_confounds(plan, task, ended),
         is_paired=task not in plan.unpaired,
+        screened_on=None if rung == task else score_runs(plan, runs, rung),
     )
 
 

@@ -219,8 +219,19 @@ class Plan(BaseModel, extra="forbid", frozen=True):
             for task in self.tasks:
                 for variant in self.variants:
                     is_planned = (variant.name, task) not in excluded
-                    if is_planned and place < self.seed_count(variant.name, task):
+                    if is_planned and self._has_seed(variant.name, task, place):
                         yield variant.name, task, seed
+
+    def _has_seed(self, variant: str, task: str, place: int) -> bool:
+        if self.looks and self.looks.is_screen and place < self.looks.at[0]:
+            return self.screened_on(task) == task and (place == 0 or variant == self.reference)
+        return place < self.seed_count(variant, task)
+
+    def screened_on(self, task: str) -> str:
+        """Return the task on which `seeds: screen` chooses for `task`: a ladder's lowest rung."""
+        rungs = self.ladder.rungs if self.ladder and self.looks and self.looks.is_screen else {}
+        present = [rung for rung in rungs if rung in self.tasks]
+        return min(present, key=rungs.__getitem__) if task in present else task
 
     def seed_count(self, variant: str, task: str) -> int:
         """Return a variant's number of seeds on a task, which `seeds: auto` may have cut."""

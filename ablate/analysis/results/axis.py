@@ -35,8 +35,9 @@ def on_axis(trace: Trace, run: Run, goal: Goal) -> Trace:
 
 def end_of(run: Run, goal: Goal) -> float:
     """Return the place of a run's last evaluation on the goal's axis, or 0 if it has none."""
-    places = on_axis(run[goal.metric], run, goal).steps if goal.metric in run else []
-    return float(places[-1]) if len(places) else 0.0
+    if goal.metric not in run:
+        return 0.0
+    return float(on_axis(run[goal.metric], run, goal).steps[-1:].sum())
 
 
 def require_scored(

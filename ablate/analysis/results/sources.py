@@ -185,6 +185,8 @@ def as_swept(plan: Plan, stored: Mapping[str, Plan]) -> Plan:
                 f"{source} added seeds until it knew, so it cannot be tested as if their number "
                 f"were fixed. {fix}"
             )
+        if plan.looks and plan.looks.is_screen != bool(swept.looks and swept.looks.is_screen):
+            raise InputError(f"{source} and the study are not both `seeds: screen`. {fix}")
         if _rule(swept.tuning) != _rule(plan.tuning):
             raise InputError(f"{source} was not tuned as the study is. {fix}")
     plan = plan.model_copy(update={"unpaired": _united_counts(p.unpaired for p in stored.values())})
@@ -197,7 +199,7 @@ def as_swept(plan: Plan, stored: Mapping[str, Plan]) -> Plan:
 
 def _rule(rule: Looks | Tuning | None) -> str:
     if isinstance(rule, Looks):
-        return f"auto, up to {rule.at[-1]}"
+        return f"screen, at {rule.at}" if rule.is_screen else f"auto, up to {rule.at[-1]}"
     return f"{rule.trials} on seeds {rule.seeds}" if rule else "fixed"
 
 
