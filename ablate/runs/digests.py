@@ -8,18 +8,26 @@ from contextlib import suppress
 from functools import cache
 from hashlib import file_digest, sha256
 from pathlib import Path
+from typing import NamedTuple
 
 from platformdirs import user_cache_path
 
 from ablate.errors import InputError
 from ablate.runs.files import Stored, digest, read_stored, write_atomically
 
-Stamp = tuple[int, int, int]  # a file's size, and when its content and its inode last changed
 WORTH_CACHING = 2**20  # bytes
 _WORTH_CACHING_PYTHON = 2**12  # Parsing is slower than hashing by about this much.
 # A file's times tick coarsely, so one that is younger than this could change again unseen.
 _SETTLING_NS = 2 * 10**9
 _QUOTES = ("'", '"', '"""', "'''")
+
+
+class Stamp(NamedTuple):
+    """What changes when a file does. Copying tools can set `modified`, but not `changed`."""
+
+    size: int
+    modified: int
+    changed: int
 
 
 class _Cached(Stored):
@@ -28,8 +36,7 @@ class _Cached(Stored):
 
 
 def stamp_of(status: os.stat_result) -> Stamp:
-    """Return a file's stamp. Copying tools can set the first of its times, but not the second."""
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 def remembered(
@@ -59,7 +66,7 @@ def digest_of_file(path: str, stamp: Stamp, name: str) -> str:
                 return content_digest(name, file.read())
             return file_digest(file, "sha256").hexdigest()[:12]
 
-    is_dear = stamp[0] >= (_WORTH_CACHING_PYTHON if is_python else WORTH_CACHING)
+    is_dear = stamp.size >= (_WORTH_CACHING_PYTHON if is_python else WORTH_CACHING)
     return remembered(digest([path, is_python]), {path: stamp}, read, is_dear=is_dear)
 
 

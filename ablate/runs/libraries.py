@@ -6,7 +6,7 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import NamedTuple
 
-from ablate.runs.digests import remembered, stamp_of
+from ablate.runs.digests import Stamp, remembered, stamp_of
 from ablate.runs.files import digest
 
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
@@ -32,7 +32,7 @@ def package_of(path: Path) -> Package | None:
 
 
 @cache
-def _packages(folder: Path, stamp: tuple[int, int, int]) -> dict[str, Package]:
+def _packages(folder: Path, stamp: Stamp) -> dict[str, Package]:
     """Map the files and folders in a folder of packages to the package that installed each."""
 
     def read() -> str:

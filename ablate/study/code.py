@@ -19,8 +19,8 @@ from ablate.config.secrets import hide, redact
 from ablate.errors import InputError
 from ablate.runs.spec import RunSpec
 from ablate.study.design import Expansion, Pair
+from ablate.training.project.credentials import literal_secrets
 from ablate.training.project.kinds import is_credential
-from ablate.training.project.snapshot import literal_secrets
 
 MOST_LINES, MOST_COMMITS, _WIDEST = 500, 30, 400
 Sample = Callable[[dict[str, Any]], RunSpec]  # from a variant's overrides to one of its runs

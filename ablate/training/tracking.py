@@ -1,7 +1,6 @@
 """Noting the inputs of a run of our own loop, which runs in a process of ours."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -79,7 +78,9 @@ class Tracking:
         project = project_of(self._spec).afresh()
         sources = {project.path_of(self._name(k)): v for k, v in self._watch.sources.items()}
         project.held = project.held | sources
-        uses = self._by_name(self._uses)
+        uses, tree = self._uses.renamed(self._name), self._watch.mirror.tree
+        # A copy's own times say nothing of the user's file.
+        uses.read |= {self._name(path): 0 for path in self._uses.read if is_within(path, tree)}
         recording = Recording(project, uses, self._since, os.getcwd())
         options = strings_in([self._config.options(group) for group in GROUPS])
         named = recording.named(options, project.environment)
@@ -109,19 +110,6 @@ class Tracking:
             return project.name_of(mirror.original(path))
         is_projects = is_within(path, mirror.root) and path not in project.varied
         return project.name_of(path) if is_projects else path
-
-    def _by_name(self, uses: Uses) -> Uses:
-        name, tree = self._name, self._watch.mirror.tree
-        return replace(
-            uses,
-            read={name(path): 0 if is_within(path, tree) else at for path, at in uses.read.items()},
-            imported={name(path): module for path, module in uses.imported.items()},
-            wrote={name(path): keeps for path, keeps in uses.wrote.items()},
-            listed={(name(path), pattern): when for (path, pattern), when in uses.listed.items()},
-            searched=set(map(name, uses.searched)),
-            tested=set(map(name, uses.tested)),
-            refs={(name(repository), ref) for repository, ref in uses.refs},
-        )
 
     def _portable(self, found: Input) -> Input:
         """Have a file beside the project looked for there too, should both have been moved."""

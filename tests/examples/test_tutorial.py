@@ -76,7 +76,7 @@ def test_a_data_set_and_a_pretrained_model(blocks, tmp_path, minilm):
 @tutorial("logs")
 def test_logs_that_exist_already(blocks, tmp_path):
     printed = follow(blocks, tmp_path)
-    assert printed.count("27 of 28 runs finished") == 2
+    assert printed.count("28 of 28 runs finished") == 2
     assert effects_of(tmp_path / "results/imported")["verdict"]["both vs plain"] == "helps"
     verdicts = effects_of(tmp_path / "results/mlp")["verdict"]
     assert (verdicts["wide"], verdicts["decay"]) == ("helps", "negligible")

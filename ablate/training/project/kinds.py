@@ -41,19 +41,24 @@ def is_study(path: str) -> bool:
 
 def is_results(folder: str, names: Collection[str], results_dir: Path) -> bool:
     """Whether a folder that holds `names` is `results_dir`, or another sweep's results folder."""
-    has_runs = "runs" in names and ("studies" in names or "locks" in names)
-    return has_runs or folder == str(results_dir)
+    has_runs = "runs" in names and "studies" in names
+    return folder == str(results_dir) or (has_runs and any(Path(folder).glob("runs/*/result.json")))
 
 
 def is_ours(entry: os.DirEntry[str]) -> bool:
     """Whether something in a results folder is ablate's own, such as a report."""
-    return entry.name.startswith(OWN_NAMES) or os.path.exists(f"{entry.path}/study.yaml")
+    return is_own_name(entry.name) or os.path.exists(f"{entry.path}/study.yaml")
+
+
+def is_own_name(name: str) -> bool:
+    """Whether ablate gives this name to something in a results folder."""
+    return name.startswith(tuple(each for each in OWN_NAMES if "." in each)) or name in OWN_NAMES
 
 
 def is_installed_program(path: str) -> bool:
     """Whether a path is an environment's `python`, or lies beside it."""
     folder = os.path.dirname(path)
-    return folder.endswith("/bin") and _is_environment(os.path.dirname(folder))
+    return folder.endswith("/bin") and is_environment(os.path.dirname(folder))
 
 
 def is_shared_disk(path: str) -> bool:
@@ -74,11 +79,12 @@ def is_cache(name: str) -> bool:
 def is_foreign(entry: os.DirEntry[str]) -> bool:
     """Whether `entry` is a tool's and not the user's: a cache, a lock or installed packages."""
     if not entry.is_dir():
-        return entry.name.endswith(".lock")
+        return entry.name.endswith((".lock", ".cache"))
     if is_cache(entry.name) or entry.name in ("site-packages", "dist-packages", "node_modules"):
         return True
-    return _is_environment(entry.path)
+    return is_environment(entry.path)
 
 
-def _is_environment(folder: str) -> bool:
+def is_environment(folder: str) -> bool:
+    """Whether a folder is a virtual environment, or conda's."""
     return any(os.path.exists(f"{folder}/{sign}") for sign in ("pyvenv.cfg", "conda-meta"))

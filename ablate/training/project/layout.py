@@ -43,18 +43,21 @@ class Layout:
 
 
 def lay_out(project: Project, neighbours: Iterable[str] = ()) -> Layout:
-    """Return the layout of a project, and of the `neighbours` beside it that its code names."""
+    """Return the layout of a project, and of the `neighbours` outside it that a run names."""
     planner = _Planner(project)
     planner.open(str(project.root))
     wanted = set(neighbours)
     for level in sorted({os.path.dirname(each) for each in wanted}):
-        planner.place([entry for entry in _entries(level) if entry.path in wanted])
+        if found := [entry for entry in _entries(level) if entry.path in wanted]:
+            planner.place(found)
+            if is_within(level, str(project.results_dir)):
+                planner.layout.folders.append(level)
     return planner.finish()
 
 
 class _Planner:
     def __init__(self, project: Project) -> None:
-        self._project, self._layout = project, Layout()
+        self._project, self.layout = project, Layout()
         self._files: list[os.DirEntry[str]] = []
         self._room = MOST_COPIES
         withheld = [project.path_of(each) for each in project.outputs]
@@ -67,7 +70,7 @@ class _Planner:
         if is_results(folder, {entry.name for entry in entries}, results_dir):
             entries = [each for each in entries if not is_ours(each)]
         if entries or folder != str(results_dir):
-            self._layout.folders.append(folder)
+            self.layout.folders.append(folder)
         self._room -= len(entries)
         if MOST_COPIES - self._room > MOST_ENTRIES:
             raise InputError(
@@ -78,7 +81,7 @@ class _Planner:
 
     def place(self, entries: list[os.DirEntry[str]]) -> None:
         """Place a folder's entries. Its smaller folders come first, so that most of them fit."""
-        layout, project, folders = self._layout, self._project, []
+        layout, project, folders = self.layout, self._project, []
         for entry in entries:
             path = entry.path
             if is_cache(entry.name) or path in project.overlay:
@@ -89,6 +92,8 @@ class _Planner:
                 layout.repositories.append(os.path.dirname(path))
             elif path in self._needed and entry.is_dir():
                 folders.append(entry)
+            elif entry.is_dir(follow_symlinks=False) and os.path.exists(f"{path}/pyvenv.cfg"):
+                layout.environments.append(path)
             elif is_credential(entry.name) or not os.access(path, os.R_OK):
                 layout.links.append(path)
             elif entry.is_symlink():
@@ -96,8 +101,6 @@ class _Planner:
                 (layout.shortcuts if is_inside else layout.links).append(path)
             elif entry.is_file():
                 self._files.append(entry)
-            elif os.path.exists(f"{path}/pyvenv.cfg"):
-                layout.environments.append(path)
             elif entry.is_dir() and not is_foreign(entry):
                 folders.append(entry)
             else:
@@ -112,7 +115,7 @@ class _Planner:
 
     def finish(self) -> Layout:
         """Copy code and then the smallest files while the budget lasts, and add the overlay's."""
-        layout, room = self._layout, MOST_BYTES
+        layout, room = self.layout, MOST_BYTES
         sized = []
         for entry in self._files:
             with suppress(FileNotFoundError):

@@ -5,7 +5,7 @@ No journal shows what compiled code or another program reads, so what is named i
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ablate.runs.inputs import is_code, suffix
@@ -13,6 +13,7 @@ from ablate.training.project.kinds import is_installed_program
 from ablate.training.project.view import Project
 from ablate.training.watch.places import is_users, is_within
 
+SHELLS = (".sh", ".bash")
 _LARGEST_TEXT = 2**20
 _COMMENT = re.compile(r"^\s*#.*", re.MULTILINE)
 # A plain word before a colon, or just inside brackets, is the key of a mapping.
@@ -20,8 +21,11 @@ _STRING = re.compile(r"""\w\[['"]\w+['"]\]|['"]\w+['"] *:|(['"])([^'"\n]{1,300})
 _WORD = re.compile(r"""(?<![^\s'"=,\[(<>;|&`])(?!\w+:)((?:\$\{[^}]*\}|[^\s'"=,:\[\]()<>;|&`])+)""")
 _SHELL_VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)(?![\w.])(?:[^}\s]*\})?")
 _VARIABLE = re.compile(
-    r"""oc\.env: *(\w+)|(?i:getenv|environ(?:\.get)?|\bENV)[(\[] *['"](\w+)['"]"""
+    r"""oc\.env: *(\w+)|\$\(([A-Z]\w*)\)"""
+    r"""|(?i:(?:getenv|(?:environ|\benv)(?:\.get)?)[(\[]|envvar *=) *['"](\w+)['"]"""
 )
+_PREFIX = re.compile(r"""(?:startswith\(|env_?(?:var_)?prefix *= *)['"]([A-Z][A-Z\d_]*_)['"]""")
+_DEFAULT = re.compile(r"""add_argument\(\s*['"](-[\w-]+)['"][^()]*?default *= *['"][^'"]*['"]""")
 _BLANK = re.compile(r"\$?\{[^}]*\}|%\d*[ds]|\$\d")
 
 
@@ -55,6 +59,21 @@ def text_of(name: str, project: Project) -> str:
     return _COMMENT.sub("", project.read(name, _LARGEST_TEXT).decode(errors="replace"))
 
 
+def without_unused_defaults(text: str, arguments: Iterable[str]) -> str:
+    """Return a program's text without the defaults of the options that `arguments` give."""
+    given = {word.partition("=")[0] for word in arguments}
+    return _DEFAULT.sub(lambda match: "" if match[1] in given else match[0], text)
+
+
+def series(name: str) -> str:
+    """Return a path with `*` for its numbers, which `step_100.pt` and `step_200.pt` share."""
+    folder, file = os.path.split(name)
+    above, last = os.path.split(folder)
+    is_numbered = re.search(r"(checkpoint|ckpt|step|epoch|iter|version)\D?\d", last, re.IGNORECASE)
+    kept, rest = (above, f"{last}/{file}") if is_numbered else (folder, file)
+    return os.path.join(kept, re.sub(r"\d+(\.\d+)?", "*", rest))
+
+
 def words_in(text: str, environment: Mapping[str, str], *, is_python: bool = False) -> set[str]:
     """Return what may be paths in a text, with `*` for each part that is filled in later."""
     if is_python:
@@ -67,7 +86,8 @@ def words_in(text: str, environment: Mapping[str, str], *, is_python: bool = Fal
 
 def variables_in(text: str, *, is_shell: bool) -> set[str]:
     """Return the environment variables that a text reads by name."""
-    names = {hydras or others for hydras, others in _VARIABLE.findall(text)}
+    names = {"".join(groups) for groups in _VARIABLE.findall(text)}
+    names |= {f"{prefix}*" for prefix in _PREFIX.findall(text) if "env" in text}
     if is_shell:  # One that it sets without reading it is its own.
         own = re.findall(r"(?:^|[\s;])(?:for +)?(\w+)(?:=(?![^\n;]*\$\{?\1\b)| +in )", text)
         names |= set(_SHELL_VARIABLE.findall(text)) - set(own)
@@ -79,6 +99,8 @@ def locate(word: str, project: Project, start: str) -> Named | None:
     parts = os.path.expanduser(word).split("/") if "\0" not in word else [""]
     fixed = next((at for at, part in enumerate(parts) if "*" in part), len(parts))
     pattern = "/".join(filter(None, parts[fixed:]))
+    if parts[:fixed] == [""]:  # It is the end of a path, such as "/*.txt".
+        return None
     path = os.path.normpath(os.path.join(start, "/".join(parts[:fixed])))
     is_vague = not re.search(r"\w", pattern)
     holds_project = is_within(str(project.folder), path) or is_within(os.path.expanduser("~"), path)

@@ -6,17 +6,18 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from fnmatch import fnmatchcase
+from itertools import product
 from pathlib import Path
 
 from ablate.errors import InputError
 from ablate.runs import git
 from ablate.runs.digests import WORTH_CACHING
-from ablate.runs.folder import OWN_NAMES
 from ablate.runs.inputs import CHANGED, NOT_FOUND, Input, Kind, is_code, suffix
 from ablate.runs.libraries import package_of
 from ablate.training.project import named
-from ablate.training.project.kinds import is_shared_disk
-from ablate.training.project.named import Named
+from ablate.training.project.kinds import is_own_name, is_shared_disk, is_study
+from ablate.training.project.named import SHELLS, Named
 from ablate.training.project.uses import Uses
 from ablate.training.project.view import Project, find_module, folders_above
 from ablate.training.watch.journal import MOST_READS
@@ -31,7 +32,6 @@ _OF_THE_MACHINE = re.compile(
     r"|VIRTUAL_ENV|PYTHON(UNBUFFERED|HASHSEED)?|DO_NOT_TRACK|CUBLAS_WORKSPACE_CONFIG"
     r"|OPENBLAS_THREAD_TIMEOUT|(NO|FORCE)_COLOR|RANDOM|SECONDS|IFS|OPTARG|OPTIND"
 )
-_SHELLS = (".sh", ".bash", "")
 
 
 class Recording:
@@ -46,26 +46,35 @@ class Recording:
         self.shell_globs: set[Named] = set()
 
     def named(self, arguments: Iterable[str], environment: Mapping[str, str]) -> set[Named]:
-        """Return the paths that the run's arguments, its variables and the code it read name."""
+        """Return the paths that the run's arguments, its variables and the code it read name.
+
+        Call it before `inputs`, which counts the variables that it finds. It fills `shell_globs`.
+        """
         project, found = self._project, set[Named]()
         arguments = [*arguments, *self._uses.commands]
+        environment = {**environment, "PWD": ".", "SLURM_SUBMIT_DIR": "."}
         pending = {name: "" for name in self._uses.read if named.is_text(name, project)}
-        pending[""] = "\n".join(arguments)
+        pending[""] = "\n".join(arguments)  # as a shell's script without a name
         seen = set(pending)
         while pending:
             name, text = pending.popitem()
-            text, is_shell = text or named.text_of(name, project), suffix(name) in _SHELLS
+            text, is_shell = text or named.text_of(name, project), suffix(name) in ("", *SHELLS)
             self._variables |= (variables := named.variables_in(text, is_shell=is_shell))
+            text = named.without_unused_defaults(text, arguments)
             words = named.words_in(text, environment, is_python=name.endswith(".py"))
             read = variables if name else variables | self._uses.variables
-            words |= {environment[each] for each in read & environment.keys()}
+            words |= {
+                environment[each]
+                for each in read & environment.keys()
+                if not _OF_THE_MACHINE.fullmatch(each)
+            }
             words |= set(() if name else arguments)
             starts = {self._start, os.path.dirname(project.path_of(name)) if name else self._start}
             places = {p for w in words for s in starts if (p := named.locate(w, project, s))}
             found |= places
             self.shell_globs |= {each for each in places if each.pattern and is_shell}
             for each in places:  # A shell's script may run another.
-                if is_shell and suffix(each.name) in _SHELLS[:2] and each.name not in seen:
+                if is_shell and suffix(each.name) in SHELLS and each.name not in seen:
                     seen.add(each.name)
                     pending[each.name] = ""
         return found
@@ -79,29 +88,31 @@ class Recording:
         """
         project, uses = self._project, self._uses
         files, crowded = self._files()
-        folders = [*self._listed(files), *(self._folder("data", name, "**") for name in crowded)]
-        for name, pattern in sorted({part for each in paths for part in self._parts_used(each)}):
-            if self._is_excluded(name) or project.path_of(name) in self._wrote:
+        folders = [*self._listed(), *(self._folder("data", name, "**") for name in crowded)]
+        # The code may put another project on the import path.
+        others = {Named(name) for name in uses.searched if name.startswith(("/", "../"))}
+        read_in = folders_above(name for name in files if not is_code(name))
+        parts = {part for each in set(paths) - others for part in self._parts_used(each, read_in)}
+        for name, pattern in sorted(parts):
+            path = project.path_of(name)
+            if self._is_excluded(name) or path in self._wrote or is_study(path):
                 continue
-            if name in uses.searched and name.startswith(("/", "../")) and not pattern:
-                continue  # It is another project, which the code puts on the import path.
-            if pattern or os.path.isdir(project.path_of(name)):
+            if pattern or os.path.isdir(path):
                 folder = self._folder("data", name, pattern or "**")
                 holds_data = any(map(_is_data, project.listing(name, folder.pattern).items()))
-                if (
-                    holds_data
-                    and not self._is_output(folder, files)
-                    and not self._has_changed(folder)
-                ):
+                if holds_data and not self._has_changed(folder):
                     folders.append(folder)
             elif not self._has_changed(Input(kind="file", name=name)):
                 files.add(name)
-        wholes = [each for each in folders if each.pattern == "**" and each.kind != "names"]
+        read_in = folders_above(files)
+        folders = [part for each in folders for part in self._without_output(each, files, read_in)]
+        wholes = {(each.name, each.pattern) for each in folders if each.kind != "names"}
 
         def is_covered(name: str, pattern: str = "") -> bool:
             is_plain = not is_code(name) and "/." not in f"/{name}".replace("/..", "")
-            above = (each.name for each in wholes if each.name != name or pattern != "**")
-            return is_plain and any(is_within(name, each) for each in above)
+            above = folders_above([name]) | ({name} if pattern not in ("", "**") else set())
+            patterns = ("**", f"**/*{suffix(name)}") if not pattern else ("**",)
+            return is_plain and not wholes.isdisjoint(product(above, patterns))
 
         found = [
             *(self._file(name) for name in sorted(files) if not is_covered(name)),
@@ -121,15 +132,25 @@ class Recording:
         self._require_own_code(uses.read)
         return [self._marked(each) for each in reversed(unique.values())]
 
-    def _parts_used(self, place: Named) -> list[Named]:
-        """Return a named path, or of a whole shared disk the folders where the run read files."""
-        if place.pattern or not place.name.startswith("/") or not is_shared_disk(place.name):
+    def _parts_used(self, place: Named, read_in: set[str]) -> list[Named]:
+        """Return the parts of a named path that count. `read_in` are the folders of files read.
+
+        A root of data sets counts by those that are there now, so that another may be added. Of a
+        disk that many share, only those count in which the run read.
+        """
+        name, is_shared = place.name, place.name.startswith("/") and is_shared_disk(place.name)
+        if place.pattern or not (is_shared or name in read_in):
             return [place]
-        below = (
-            name[len(place.name) + 1 :] for name in self._uses.read if is_within(name, place.name)
+        parts = [f"{name}/{each}" for each in self._project.listing(name, "*")]
+        if is_shared:
+            return [
+                Named(each) for each in parts if each in read_in and not self._holds_project(each)
+            ]
+        return (
+            [Named(each) for each in parts if not is_code(each)]
+            if len(parts) <= MOST_READS
+            else [place]
         )
-        tops = {f"{place.name}/{name.partition('/')[0]}" for name in below}
-        return [Named(top) for top in tops if not self._holds_project(top)]
 
     def _marked(self, unmarked: Input) -> Input:
         is_changed = self._has_changed(unmarked)
@@ -141,7 +162,7 @@ class Recording:
         if each.kind in ("folder", "data"):
             since = self._uses.listed.get((each.name, each.pattern)) or self._since
             listing = project.listing(each.name, each.pattern)
-            changed = (inner for inner, stamp in listing.items() if stamp and stamp[2] > since)
+            changed = (inner for inner, stamp in listing.items() if stamp and stamp.changed > since)
             paths = (project.path_of(f"{each.name}/{inner}") for inner in changed)
             return any(path not in self._wrote and path not in project.overlay for path in paths)
         path = project.path_of(each.name)
@@ -156,7 +177,7 @@ class Recording:
         """Whether a path is listed as output, or is one of ablate's own but no finished run's."""
         path, results = self._project.path_of(name), f"{self._project.results_dir}/"
         inside = path[len(results) :] if path.startswith(results) else ""
-        is_ours = inside.startswith(OWN_NAMES) and not inside.startswith("runs/")
+        is_ours = is_own_name(inside.partition("/")[0]) and not inside.startswith("runs/")
         return is_ours or self._project.is_output(path)
 
     def _is_runs_own(self, name: str) -> bool:
@@ -179,31 +200,44 @@ class Recording:
         for depth in range(max((name.count("/") for name in counts), default=0), -1, -1):
             for folder in [each for each in counts if each.count("/") == depth]:
                 is_crowded = counts[folder] > MOST_READS and not self._holds_project(folder)
-                crowded += [folder] * is_crowded
+                if is_crowded:
+                    crowded.append(folder)
                 if (above := os.path.dirname(folder)) != folder:
-                    counts[above] += 1 if is_crowded else counts[folder]
+                    counts[above] += 1 if is_crowded or folder[0] == "/" else counts[folder]
         return read, crowded
 
-    def _listed(self, files: set[str]) -> Iterator[Input]:
+    def _listed(self) -> Iterator[Input]:
         for name, pattern in sorted(self._uses.listed):
             if self._is_excluded(name):
                 continue
             if not self._holds_project(name):
-                if not self._is_output(folder := self._folder("folder", name, pattern), files):
-                    yield folder
+                yield self._folder("folder", name, pattern)
             elif is_within(self._project.path_of(name), str(self._project.root)):
                 # All that is the user's lies below it, so its files count only if they were read.
                 yield Input(kind="names", name=name, pattern="*" if pattern == "**" else pattern)
 
-    def _is_output(self, folder: Input, files: set[str]) -> bool:
-        """Whether the run only puts files in a folder, or shares it with the other runs."""
+    def _without_output(self, folder: Input, files: set[str], read_in: set[str]) -> list[Input]:
+        """Return what counts of a folder, given the `files` that the run read and where they lie.
+
+        Of one in which runs write, that is nothing if they read nothing there.
+        """
         path = self._project.path_of(folder.name)
         if path not in self._written_in and path not in self._wrote:
-            return False
-        if self._holds_project(folder.name):  # It is a pattern, such as `*.pt`.
-            return any(Path(each).match(folder.pattern) for each in self._wrote)
-        is_shared = folder.name.startswith("/")
-        return is_shared or not any(is_within(name, folder.name) for name in files)
+            return [folder]
+        if self._holds_project(folder.name):
+            made = (each[len(path) + 1 :] for each in self._wrote if is_within(each, path))
+            is_own = folder.pattern != "*" and any(fnmatchcase(e, folder.pattern) for e in made)
+            return [] if is_own else [folder]
+        if folder.name not in read_in:
+            return []
+        if folder.pattern != "**":
+            return [folder]
+        # It holds output too, so only files of the kinds that the run read there count.
+        inside = (name for name in files - self._uses.wrote.keys() if is_within(name, folder.name))
+        kinds = set(map(suffix, inside))
+        if "" in kinds:
+            return [] if folder.name.startswith("/") else [folder]
+        return [folder.model_copy(update={"pattern": f"**/*{kind}"}) for kind in sorted(kinds)]
 
     def _holds_project(self, name: str) -> bool:
         path = self._project.path_of(name)
@@ -227,11 +261,12 @@ class Recording:
         return Input(kind=kind, name=name, pattern=pattern, may_be_absent=True)
 
     def _tested(self, counted: set[str]) -> Iterator[Input]:
-        """Yield the paths that the run only looked for. One that it went on to make is output."""
+        """Yield the paths that the run only looked for. Those of a kind that it made are output."""
         used = counted | folders_above(counted)
+        made = {named.series(path) for path in (*self._wrote, *self._written_in)}
         for name in sorted(self._uses.tested - used):
             path = self._project.path_of(name)
-            is_made = path in self._wrote or path in self._written_in
+            is_made = named.series(path) in made
             if not (is_made or self._is_excluded(name) or self._holds_project(name)):
                 yield Input(kind="path", name=name, may_be_absent=name.startswith("/"))
 

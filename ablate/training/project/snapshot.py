@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
@@ -11,23 +12,26 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import NamedTuple
 
-from ablate.config.secrets import is_secret, redact
+from ablate.config.secrets import Names
 from ablate.errors import InputError
 from ablate.runs import git
 from ablate.runs.digests import Stamp, stamp_of
 from ablate.runs.files import Stored, digest, write_atomically, writing
 from ablate.runs.inputs import is_code
-from ablate.training.project.layout import copy_file, lay_out
+from ablate.training.project.credentials import holds_secret as holds_secret
+from ablate.training.project.credentials import secrets_of
+from ablate.training.project.kinds import is_credential
+from ablate.training.project.layout import Layout, copy_file, lay_out
 from ablate.training.project.view import Project
 
 COPIES = "code.copies"  # in the results folder
 MOST_LEVELS = 3  # above the project, that a run can reach with `..`
 _LARGEST_CODE, _LARGEST_JSON = 16 * 2**20, 2**20
 _UPWARDS = re.compile(r"((?:(?<![.\w])\.\.(?:/|['\"][,/ ]*['\"]?))+)([\w.-]*)")
+MOVING_ABOUT = re.compile(r"""PYTHONPATH|\bcd +["']?[/~$]""")
+_OWN_PLACE = re.compile("__file__|cwd|PWD")
 _FROM_OWN_FILE = re.compile(r"\.parent\b|dirname\b|\.parents\[(\d)\]")
-_LITERAL = (
-    r"""(?<!\w)(?=\w{,40}(?:key|token|secret|passw))(\w+)["']?\s*[:=]\s*["']%s([^\s"',]{8,})"""
-)
+_MOST_JSON = 20  # files in one folder. More are data.
 
 
 class Frozen(NamedTuple):
@@ -55,7 +59,13 @@ class Snapshot(Stored):
     files: dict[str, Frozen]  # by the path from the project's root
     levels: int
     neighbours: list[str]
-    sets_pythonpath: bool
+    moves_about: bool  # whether its code may set PYTHONPATH, or `cd` to an absolute path
+    with_secrets: list[str]  # the paths of the project's credentials, and of code that holds one
+
+    def secrets(self, names: Names) -> set[str]:
+        """Return the secrets that the project's own files hold."""
+        credentials = set(filter(is_credential, self.with_secrets))
+        return secrets_of(credentials, set(self.with_secrets) - credentials, names)
 
     def originals(self, project: Project) -> dict[str, Frozen]:
         """Return the files that `project`'s overlay leaves alone, by their absolute paths."""
@@ -87,16 +97,21 @@ def freeze(project: Project, secrets: Collection[str]) -> Path:
             "folder of its own."
         )
     store, files, reach = project.results_dir / COPIES, {}, Reach()
-    sets_pythonpath = False
-    code = _code(project)
+    moves_about = False
+    layout = lay_out(replace(project, overlay={}))
+    code = _code(layout, project)
     private = _ignored(project, code)
+    with_secrets = [path for path in layout.links if is_credential(path)]
+    secrets = {*secrets, *secrets_of(with_secrets, (), project.secret_names)}
     for name in code:
         with suppress(OSError):
             status = (path := project.root / name).stat()
             text = (content := path.read_bytes()).decode(errors="replace")
             reach = reach.joined(reach_of(text, name.count("/")))
-            sets_pythonpath |= "PYTHONPATH" in text
-            if name not in private and not holds_secret(name, text, secrets):
+            moves_about = moves_about or bool(MOVING_ABOUT.search(text))
+            if holds_secret(name, text, secrets):
+                with_secrets.append(str(path))
+            elif name not in private:
                 copy = sha256(content).hexdigest()
                 files[name] = Frozen(copy, stamp_of(status), status.st_mode & 0o777)
                 if not (store / "files" / copy).exists():
@@ -106,7 +121,8 @@ def freeze(project: Project, secrets: Collection[str]) -> Path:
         files=files,
         levels=reach.levels,
         neighbours=sorted(reach.names),
-        sets_pythonpath=sets_pythonpath,
+        moves_about=moves_about,
+        with_secrets=with_secrets,
     )
     text = snapshot.model_dump_json()
     write_atomically(path := store / f"{digest(text)}.json", text)
@@ -155,20 +171,23 @@ def reach_of(text: str, depth: int = 0) -> Reach:
     """Return where the code in `text` reaches. Its file lies `depth` folders into the project."""
     found = _UPWARDS.findall(text) if ".." in text else []
     levels = [dots.count("..") for dots, _ in found]
-    for line in (line for line in text.splitlines() if "__file__" in line):
-        levels.append(sum(int(each or 0) + 1 for each in _FROM_OWN_FILE.findall(line)) - 1 - depth)
+    for line in (line for line in text.splitlines() if _OWN_PLACE.search(line)):
+        climbed = sum(int(each or 0) + 1 for each in _FROM_OWN_FILE.findall(line))
+        levels.append(climbed - 1 - depth if "__file__" in line else climbed)
     return Reach(min(MOST_LEVELS, max([0, *levels])), frozenset(name for _, name in found if name))
 
 
-def _code(project: Project) -> list[str]:
+def _code(layout: Layout, project: Project) -> list[str]:
     """Return the project's code and settings, by their paths from its root."""
+    jsons = Counter(os.path.dirname(path) for path in layout.copies if path.endswith(".json"))
 
     def is_wanted(path: str) -> bool:
-        most = _LARGEST_CODE if is_code(path) else _LARGEST_JSON * path.endswith(".json")
-        return bool(most) and os.path.getsize(path) <= most
+        if is_code(path):
+            return os.path.getsize(path) <= _LARGEST_CODE
+        is_few = path.endswith(".json") and jsons[os.path.dirname(path)] <= _MOST_JSON
+        return is_few and os.path.getsize(path) <= _LARGEST_JSON
 
-    copies = lay_out(replace(project, overlay={})).copies
-    return [os.path.relpath(path, project.root) for path in copies if is_wanted(path)]
+    return [os.path.relpath(path, project.root) for path in layout.copies if is_wanted(path)]
 
 
 def _ignored(project: Project, names: list[str]) -> set[str]:
@@ -177,13 +196,3 @@ def _ignored(project: Project, names: list[str]) -> set[str]:
         return set()
     found = git.ignored(project.root, names)
     return {name for name in names if not name.endswith(".py")} if found is None else found
-
-
-def holds_secret(name: str, text: str, secrets: Collection[str]) -> bool:
-    return bool(literal_secrets(name, text)) or redact(text, secrets) != text
-
-
-def literal_secrets(name: str, text: str) -> set[str]:
-    """Return the secrets that the text of the file `name` assigns, as in `api_key = "..."`."""
-    literals = re.findall(_LITERAL % ("" if name.endswith(".py") else "?"), text, re.IGNORECASE)
-    return {value for key, value in literals if is_secret(key, value)}

@@ -2,9 +2,10 @@
 
 import json
 import re
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from ablate.runs.hardware import joined
 
@@ -15,9 +16,20 @@ _TAKING_FILES = {*_TAKING_HEAD, "checkout", "switch", "restore"}
 _SCANNING = {*_TAKING_FILES, "status", "add", "ls-files", "clean", "commit", "diff", "describe"}
 
 
+class Ending(NamedTuple):
+    """How one of a run's Python processes ended."""
+
+    process: int
+    parent: int  # the nearest Python above it, or 0
+    words: list[str]
+    fault: str  # its error, or its call of `exit`, if it failed
+    has_optimizer: bool
+    seconds: float  # of processor time
+
+
 @dataclass
 class Uses:
-    """The entries of a journal, by kind. Paths are absolute, as the run's processes had them."""
+    """The entries of a journal, by kind. Its paths are absolute until it is `renamed`."""
 
     read: dict[str, int] = field(default_factory=dict)  # each with its ctime at the time, or 0
     imported: dict[str, str] = field(default_factory=dict)  # each with its module's name
@@ -38,7 +50,21 @@ class Uses:
     tf32: str = ""
     seeds: list[int] = field(default_factory=list)
     running: set[int] = field(default_factory=set)  # the Pythons that were never seen to end
-    crashes: dict[str, str] = field(default_factory=dict)  # a Python's arguments, and its error
+    endings: list[Ending] = field(default_factory=list)
+    has_compiled: bool = False
+
+    def renamed(self, name: Callable[[str], str]) -> "Uses":
+        """Return these uses with each path replaced by the `name` of its input."""
+        return replace(
+            self,
+            read={name(path): changed for path, changed in self.read.items()},
+            imported={name(path): module for path, module in self.imported.items()},
+            wrote={name(path): keeps for path, keeps in self.wrote.items()},
+            listed={(name(path), pattern): when for (path, pattern), when in self.listed.items()},
+            searched=set(map(name, self.searched)),
+            tested=set(map(name, self.tested)),
+            refs={(name(repository), ref) for repository, ref in self.refs},
+        )
 
 
 def read_journal(text: str) -> Uses:
@@ -88,14 +114,11 @@ def _add(uses: Uses, entry: list[Any]) -> None:
             uses.seeds.append(seed)
         case ["began", process]:
             uses.running.add(process)
-        case ["ended", process, words, fault]:
-            uses.running.discard(process)
-            command = " ".join(words)
-            if fault:
-                uses.crashes[command] = fault
-            else:  # A wrapper may try again, as with `--resume` added.
-                retried = [each for each in uses.crashes if f"{command} ".startswith(f"{each} ")]
-                uses.crashes = {k: error for k, error in uses.crashes.items() if k not in retried}
+        case ["compiled", True]:
+            uses.has_compiled = True
+        case ["ended", *fields]:
+            uses.endings.append(ending := Ending(*fields))
+            uses.running.discard(ending.process)
 
 
 def _add_git(uses: Uses, command: str, words: list[str], repository: dict[str, Any]) -> None:

@@ -10,11 +10,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
-from hashlib import sha256
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-from ablate.config.secrets import Names, hide, is_secret
+from ablate.config.secrets import Names, hide, is_secret, redact
 from ablate.runs import git
 from ablate.runs.digests import (
     WORTH_CACHING,
@@ -28,14 +27,15 @@ from ablate.runs.files import digest
 from ablate.runs.inputs import NOT_FOUND, STAMPED, Input, is_code
 from ablate.runs.libraries import package_of
 from ablate.runs.spec import RunSpec
+from ablate.training.project.credentials import LARGEST_CREDENTIAL, credentials_in
 from ablate.training.project.kinds import is_credential, is_foreign, is_ours, is_results, is_study
 from ablate.training.watch.places import is_within
 
 # A folder with more than this counts by its files' sizes and times, and is not read.
 MOST_READ_FILES, MOST_READ_BYTES = 5_000, 2 * 2**30
 MOST_LISTED = 200_000
+_NOT_ENTERED = -1  # in place of the size of a folder past that
 _NOT_SET = "not set"
-_ASSIGNMENT = re.compile(r"^(?:export +)?(\w+) *= *(.*)", re.MULTILINE)
 
 Listing = dict[str, Stamp | None]  # by the path from the listed folder; None for a folder
 
@@ -155,24 +155,30 @@ class Project:
                 return None
             if stored.mark.startswith(STAMPED):
                 return f"{STAMPED}{status.st_size}, time {int(status.st_mtime)}"
-            if is_credential(name):  # Only its other settings count, such as those of a .env.
-                pairs = _ASSIGNMENT.findall(self.read(name).decode(errors="replace"))
-                return _salted(
-                    str(
-                        [
-                            (k, hide(v, self.secret_names))
-                            for k, v in pairs
-                            if not self.is_secret(k, v)
-                        ]
-                    ),
-                    stored,
-                )
+            if is_credential(name) and status.st_size <= LARGEST_CREDENTIAL:
+                return self._mark_credential(name, stored)
             return digest_of_file(source, stamp_of(status), name)
         return None
 
+    def _mark_credential(self, name: str, stored: Input) -> str:
+        """Return a digest of a file without its secrets, so that a new token changes nothing."""
+        content = self.read(name)
+        if stored.mark == content_digest(name, content):  # as an earlier release recorded it
+            return stored.mark
+        secrets = credentials_in(content.decode(errors="replace"), self.secret_names)
+        return content_digest(name, redact(content, secrets))
+
     def _mark_variable(self, stored: Input) -> str:
-        value = self.environment.get(stored.name)
-        return _NOT_SET if value is None else _salted(hide(value, self.secret_names), stored)
+        """Return a salted digest of a variable, or of all that a name such as `EXP_*` covers."""
+        values = [
+            (name * (name != stored.name)) + hide(value, self.secret_names)
+            for name, value in sorted(self.environment.items())
+            if fnmatchcase(name, stored.name) and not self.is_secret(name, value)
+        ]
+        if not values:
+            return _NOT_SET
+        salt = stored.mark.partition(":")[0] if ":" in stored.mark else os.urandom(8).hex()
+        return f"{salt}:{digest([salt, values])}"
 
     def _mark_folder(self, name: str, stored: Input) -> str | None:
         listing = self.listing(name, stored.pattern)
@@ -185,23 +191,23 @@ class Project:
         if stored.kind == "names":
             return digest(sorted(listing))
         files = {f"{name}/{inner}": stamp for inner, stamp in listing.items() if stamp}
-        size = sum(stamp[0] for stamp in files.values())
+        size = sum(stamp.size for stamp in files.values())
         is_read = len(files) <= MOST_READ_FILES and size <= MOST_READ_BYTES
 
         def mark_of(inner: str, stamp: Stamp | None) -> object:
             file = f"{name}/{inner}"
             is_own = self.overlay and self.path_of(file) in self.overlay
-            if stamp and stamp[0] < 0:
-                return stamp[1]
+            if stamp and stamp.size == _NOT_ENTERED:
+                return stamp.modified
             if stamp and (is_read or is_own or is_code(inner)):
                 return self._mark_at(file, Input(kind="file", name=file))
-            return stamp and (stamp[0], stamp[1] // 10**9)
+            return stamp and (stamp.size, stamp.modified // 10**9)
 
         def read() -> str:
             return digest({inner: mark_of(inner, stamp) for inner, stamp in listing.items()})
 
         key = digest([self.path_of(name), stored.pattern, stored.kind])
-        stamps = {inner: stamp or (0, 0, 0) for inner, stamp in listing.items()}
+        stamps = {inner: stamp or Stamp(0, 0, 0) for inner, stamp in listing.items()}
         is_dear = is_read and size + len(files) * 2**12 >= WORTH_CACHING
         return remembered(key, stamps, read, is_dear=is_dear)
 
@@ -264,6 +270,11 @@ def folders_above(paths: Iterable[str]) -> set[str]:
     return found
 
 
+def is_above(name: str) -> bool:
+    """Whether a name is that of the folder where runs start, or of one that holds it."""
+    return not name.strip("./")
+
+
 def find_module(name: str, folder: Path) -> str | None:
     """Return the file that importing `name` beside `folder` would run, without running any."""
     package, *inner = name.split(".")
@@ -279,16 +290,10 @@ def find_module(name: str, folder: Path) -> str | None:
     return next((str(file) for file in files if file.is_file()), None)
 
 
-def _salted(text: str, stored: Input) -> str:
-    """Return a digest of `text` with the salt of the `stored` mark, or else with a new one."""
-    salt = stored.mark.partition(":")[0] if ":" in stored.mark else os.urandom(8).hex()
-    return f"{salt}:{sha256(os.fsencode(salt + text)).hexdigest()[:12]}"
-
-
 def _walk(top: str, depth: int, results_dir: Path) -> Listing:
     """List what lies up to `depth` levels below `top`, through links, and level by level.
 
-    Past `MOST_LISTED` entries a folder is not entered, and has its own times, with the size -1.
+    Past `MOST_LISTED` entries a folder is not entered, and counts by its own times.
     """
     listing: Listing = {}
     queue, entered = deque([(top, "", depth)]), set()
@@ -297,7 +302,7 @@ def _walk(top: str, depth: int, results_dir: Path) -> Listing:
         with suppress(OSError):
             status = os.stat(folder)
             if len(listing) > MOST_LISTED:
-                listing[name[:-1]] = (-1, *stamp_of(status)[1:])
+                listing[name[:-1]] = stamp_of(status)._replace(size=_NOT_ENTERED)
             elif (status.st_dev, status.st_ino) not in entered:  # A link may lead back.
                 entered.add((status.st_dev, status.st_ino))
                 for entry, stamp in _relevant(folder, results_dir):
@@ -318,7 +323,7 @@ def _relevant(folder: str, results_dir: Path) -> Iterator[tuple[os.DirEntry[str]
         with suppress(OSError):  # a broken link
             if entry.is_dir():
                 yield entry, None
-            elif not (is_credential(name) or is_study(entry.path)):
+            elif not is_study(entry.path):
                 yield entry, stamp_of(entry.stat())
 
 

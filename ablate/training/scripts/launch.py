@@ -15,7 +15,7 @@ from ablate.runs.inputs import is_code
 from ablate.runs.mlflow.location import NO_TELEMETRY, sqlite_uri
 from ablate.training import watch
 from ablate.training.project.named import strings_in, words_in
-from ablate.training.project.snapshot import COPIES
+from ablate.training.project.snapshot import COPIES, MOVING_ABOUT
 from ablate.training.project.uses import JOURNAL
 from ablate.training.scripts.call import CALL
 from ablate.training.scripts.settings import arguments, command, variables
@@ -30,7 +30,7 @@ _LAUNCHERS = re.compile(r"python[\d.]*|torchrun|accelerate|deepspeed|uv|poetry|c
 # Our own MLflow run's, and those of the task that `srun` started, which Lightning takes for a rank.
 _NOT_INHERITED = re.compile(
     r"_?MLFLOW_(RUN_ID|EXPERIMENT_ID|TRACKING_URI|REGISTRY_URI)|PMIX?_.*"
-    r"|ABLATE_(CALL|RESEEDED|SWITCHES)"
+    r"|ABLATE_(CALL|PARENT|RESEEDED|SWITCHES)"
     r"|SLURM_(NTASKS.*|NPROCS|PROCID|LOCALID|NODEID|GTIDS|TASK_PID|TASKS_PER_NODE|STEP.*"
     r"|SRUN_COMM_.*|LAUNCH_NODE_IPADDR|CPU_BIND.*)|" + "|".join(git.LOCATING)
 )
@@ -47,9 +47,16 @@ for folder in $PATH; do
 done
 exit 127
 """
-# Bash reads this as it starts. It keeps the shims first when a script activates an environment.
+# Bash reads this as it starts. A `cd` into the user's project then leads into the run's copy, and
+# the shims stay first when a script activates an environment.
 _BASH_START = """\
 [ -f {earlier} ] && . {earlier}
+cd() {{
+    builtin cd "$@" || return
+    if [[ $PWD/ == {root}/* && $PWD/ != {results}/* && -d {copy}${{PWD#{root}}} ]]; then
+        builtin cd {copy}"${{PWD#{root}}}"
+    fi
+}}
 trap '{{ [[ $PATH == {shims}:* ]] || PATH={shims}:$PATH; }} 2>/dev/null' DEBUG
 """
 
@@ -117,8 +124,8 @@ def environment(
             c if os.path.exists(c) else p for c, p in zip(copies, paths, strict=True)
         )
     env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_SITE), env.get("PYTHONPATH")]))
-    if job.snapshot.sets_pythonpath or "PYTHONPATH" in (config.script or ""):
-        env |= _with_shims(workspace.tree.parent / SHIMS, env)
+    if job.snapshot.moves_about or MOVING_ABOUT.search(config.script or ""):
+        env |= _with_shims(workspace, env)
     return {name: value for name, value in env.items() if config.env.get(name, "") is not None}
 
 
@@ -145,10 +152,11 @@ def _checkouts(job: ScriptRun) -> list[str]:
     return sorted(map(str, found))
 
 
-def _with_shims(shims: Path, env: dict[str, str]) -> dict[str, str]:
-    """Return the variables that keep our watch in a Python to which a shell gives a PYTHONPATH."""
-    earlier = env.get("BASH_ENV", "")
-    quoted = {"site": _SITE, "shims": shims, "earlier": earlier}
+def _with_shims(workspace: Workspace, env: dict[str, str]) -> dict[str, str]:
+    """Return the variables that keep a shell in the run's copy, and our watch in its Pythons."""
+    shims, mirror = workspace.tree.parent / SHIMS, workspace.mirror
+    quoted = {"site": _SITE, "shims": shims, "earlier": env.get("BASH_ENV", "")}
+    quoted |= {"root": mirror.root, "copy": mirror.project, "results": mirror.results}
     texts = {key: shlex.quote(str(value)) for key, value in quoted.items()}
     folders = [each for each in map(Path, env["PATH"].split(os.pathsep)) if each.is_dir()]
     with writing(shims):

@@ -6,12 +6,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from ablate.runs.git import git
+from ablate.training.project.view import folders_above
 
 _LARGEST_SCRIPT = 2**16
 
 
-def own_repository(original: Path, copy: Path, refs: dict[str, str]) -> None:
-    """Make `copy` a repository with the user's `refs`, index, settings and objects."""
+def own_repository(original: Path, copy: Path, refs: dict[str, str], linked: list[str]) -> None:
+    """Make `copy` a repository with the user's `refs`, index, settings and objects.
+
+    `linked` are the paths in it that are links to the user's, and so would seem to have changed.
+    """
     asked = ("--show-object-format", "--git-dir", "--git-common-dir")
     if not (answer := git(original, "rev-parse", *asked)):
         return
@@ -48,6 +52,12 @@ storage = {_quoted(common / "lfs")}
     }
     for name, text in texts.items():
         (own / name).write_bytes(os.fsencode(text))
+    if linked and (listed := git(copy, "ls-files", "-z")):
+        tops = set(linked)
+        tracked = (
+            name for name in listed.split("\0") if name in tops or tops & folders_above([name])
+        )
+        git(copy, "update-index", "--assume-unchanged", "-z", "--stdin", feeding="\0".join(tracked))
 
 
 def _quoted(path: Path) -> str:

@@ -22,10 +22,12 @@ from ablate.runs.scrub import scrub
 from ablate.runs.signals import describe_exit
 from ablate.training.project.record import libraries_of
 from ablate.training.project.uses import JOURNAL, read_journal
+from ablate.training.project.view import is_above
 from ablate.training.runner import MEMORY_ERRORS, CannotResume, EveryRunFails, Untrustworthy
-from ablate.training.scripts import faults, launch, process
+from ablate.training.scripts import faults, launch, process, resuming
 from ablate.training.scripts.accesses import Accesses
 from ablate.training.scripts.metrics import find_curve, latest_step
+from ablate.training.scripts.settings import command
 from ablate.training.scripts.usage import Usage
 from ablate.training.scripts.workspace import OUTPUT, ScriptRun, Workspace, remove
 
@@ -70,7 +72,7 @@ class ScriptTraining:
     def __init__(self, job: ScriptRun, out_of_memory: Callable[[str], str]) -> None:
         """`out_of_memory` turns the script's out-of-memory error into the failure message."""
         self.job, self._out_of_memory = job, out_of_memory
-        self._log, self._secrets = job.folder / OUTPUT, job.config.secret_values()
+        self._log = job.folder / OUTPUT
 
     def train(self, recorder: Recorder) -> None:
         """Run the script unless it has ended already, then read its curve."""
@@ -132,7 +134,10 @@ class ScriptTraining:
             labels = {each.label for each in known}
             inputs = known + [each for each in usage.inputs() if each.label not in labels]
             tail = read_tail(self._log, _TAIL_BYTES, printed_before)
-            crash = "" if code or attempt.is_stopped else faults.hidden_crash(usage.journal, tail)
+            has_exited_well = not code and not attempt.is_stopped
+            crash = (
+                faults.hidden_crash(usage.journal, _options(job), tail) if has_exited_well else ""
+            )
             has_failed = bool(code or crash) and not attempt.is_stopped
             fault = "" if has_failed else faults.fault_of_all(usage)
             hint = _hint(usage, tail) if has_failed else ""
@@ -184,7 +189,7 @@ class ScriptTraining:
         def hear(lines: bytes) -> None:
             if lines:
                 with writing(self._log):
-                    process.append(self._log, redact(lines, self._secrets))
+                    process.append(self._log, redact(lines, self.job.secrets))
                 printed.feed(lines.decode(errors="replace"))
 
         def should_stop() -> bool:
@@ -214,7 +219,7 @@ class ScriptTraining:
         return f"it {describe_exit(code)}" + (f": {said.strip()}" if said else "")
 
     def _hidden(self, text: str) -> str:
-        return redact(text, self._secrets)
+        return redact(text, self.job.secrets)
 
     def _conclude(self, recorder: Recorder, curve: Curve) -> None:
         """Store the metrics parsed from the script's output as the run's final learning curve.
@@ -242,6 +247,14 @@ class ScriptTraining:
         )
 
 
+def _options(job: ScriptRun) -> set[str]:
+    """Return the options that the study adds to a script's own command."""
+    if not job.config.script:
+        return set()
+    added = command(job.config)[len(command(job.config.model_copy(update={"args": {}}))) :]
+    return {word for word in added if word.startswith("-") or "=" in word}
+
+
 def _assumed(job: ScriptRun, known: list[Input]) -> list[Input]:
     """Return all the project's code as inputs of a run that could be resumed after a kill."""
     if job.config.resume_args is None:
@@ -256,7 +269,7 @@ def _scrub(workspace: Workspace) -> None:
     """Take the run's secrets out of what it wrote."""
     job = workspace.job
     (job.folder / JOURNAL).unlink(missing_ok=True)
-    scrub([*workspace.outputs(), job.folder / launch.RETURNED], job.config.secret_values())
+    scrub([*workspace.outputs(), job.folder / launch.RETURNED], job.secrets)
 
 
 def _hint(usage: Usage, printed: str) -> str:
@@ -264,9 +277,9 @@ def _hint(usage: Usage, printed: str) -> str:
     last = "\n".join(printed.strip().splitlines()[-1:])
     if re.search("exists|not empty", last, re.IGNORECASE):
         for name in re.findall(r"[\w./-]+", last):
-            if os.path.isdir(usage.project.path_of(name)) and set(name) - set("./"):
+            if os.path.isdir(usage.project.path_of(name)) and not is_above(name):
                 return f"If {name} is an earlier run's output, add `outputs: [{name}]`."
-    question = faults.resumed(usage)
+    question = resuming.question(usage)
     return question and f"Before that, {question}"
 
 

@@ -2,21 +2,26 @@
 
 import filecmp
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from ablate.runs.inputs import PROGRAMS, Input, is_code, suffix
-from ablate.training.project.named import Named, strings_in
+from ablate.runs.inputs import PROGRAMS, SETTINGS, Input, suffix
+from ablate.training.project.kinds import is_study
+from ablate.training.project.named import SHELLS, Named, strings_in, text_of
 from ablate.training.project.record import Recording
 from ablate.training.project.uses import Uses
-from ablate.training.project.view import folders_above
+from ablate.training.project.view import folders_above, is_above
 from ablate.training.scripts.accesses import Accesses
 from ablate.training.scripts.settings import command, variables
 from ablate.training.scripts.workspace import Workspace
-from ablate.training.watch.places import is_within
+from ablate.training.watch.places import is_users, is_within
+
+_SHELL_TEST = re.compile(r"""(?:\[|\btest) +(?:! +)?-[defs] +["']?(?:\./)?([\w./-]+)(?![\w./$-])""")
+_DOCUMENTS = (".md", ".rst", ".ipynb", ".tex")
 
 
 class Usage:
@@ -27,15 +32,20 @@ class Usage:
         self.keeps_times, self.there_before = accesses.are_kept, accesses.there_before
         self._accesses, self._mirror = accesses, workspace.mirror
         self.project = workspace.job.as_submitted()
-        self.added_to = dict(self._logs())  # the given files that grew, with their sizes before
-        self.read = dict(self._given_reads())  # by their paths in the tree, or outside it
-        self.links = {each for each in accesses.followed if self._is_ours(each)}
-        self.uses = self._by_name()
         config = workspace.job.config
         self.words = [*strings_in(config.args), *(command(config, ".") if config.script else ())]
-        self._environment = {**self.project.environment, **variables(config, ".")}
+        self.shell_text = self._shell_text()
+        self.added_to = dict(self._logs())  # the given files that grew, with their sizes before
+        self.links = {each for each in accesses.followed if self._is_ours(each)}
+        self.uses = self._by_name(dict(self._given_reads()))
+        passed_by = self._passed_by()
+        self.uses.read = {k: at for k, at in self.uses.read.items() if k not in passed_by}
         self._recording = Recording(self.project, self.uses, self.since, str(self.project.folder))
-        self.named = self._recording.named(self.words, self._environment)
+        environment = {**self.project.environment, **variables(config, ".")}
+        self.named = self._recording.named(self.words, environment)
+        self.uses.read |= {
+            name: 0 for name in passed_by if Named(name) in self.named and not self._is_study(name)
+        }
 
     def inputs(self) -> list[Input]:
         """Return the record of all that the run depended on."""
@@ -64,15 +74,39 @@ class Usage:
             return False
         return os.path.isfile(source := self.source_of(path)) and not filecmp.cmp(source, path)
 
+    def _shell_text(self) -> str:
+        """Return the commands that the run gave to a shell or another program, if it gave any."""
+        scripts = self._accesses.read if self.keeps_times else self.workspace.sources
+        names = (self.name_of(p) for p in scripts if p.endswith((*SHELLS, "Makefile")))
+        script = self.workspace.job.config.script or "python"
+        own = [] if re.match(r"\S*(python|\.py\b)", script) else [script]
+        return "\n".join([*own, *self.journal.commands, *(text_of(n, self.project) for n in names)])
+
     def _logs(self) -> Iterator[tuple[str, int]]:
-        wrote = self.journal.wrote
-        for path in {
-            *self.workspace.sources,
-            *(p for p in wrote if is_within(p, self._mirror.tree)),
-        }:
-            may_have_grown = wrote.get(path, True) and not self.workspace.is_as_given(path)
+        """Yield the files that the run added to. One that it wrote anew may start alike, too."""
+        wrote, tree = self.journal.wrote, self._mirror.tree
+        shell_adds = bool(re.search(r">>|\btee +-\w*a", self.shell_text)) or not self.shell_text
+        for path in {*self.workspace.sources, *(each for each in wrote if is_within(each, tree))}:
+            may_have_grown = wrote.get(path, shell_adds) and not self.workspace.is_as_given(path)
             if may_have_grown and (size := _common_start(self.source_of(path), path)):
                 yield path, size
+
+    def _passed_by(self) -> set[str]:
+        """Return the sources and documents that only git read, or a backup of the code."""
+        journal, uses = self.journal, self.uses
+        backed_up = {os.path.basename(name) for name in uses.wrote}
+        by_python = set(map(self.name_of, journal.read))
+        kinds = {*SETTINGS, *_DOCUMENTS, *[".py"] * ("python" in journal.versions)}
+        return {
+            name
+            for name in uses.read
+            if journal.has_git_scanned or os.path.basename(name) in backed_up
+            if self._is_study(name)
+            or (name not in by_python and (suffix(name) in kinds or "/.git" in f"/{name}"))
+        }
+
+    def _is_study(self, name: str) -> bool:
+        return is_study(self.project.path_of(name))
 
     def _given_reads(self) -> Iterator[tuple[str, int]]:
         """Yield each file that was read while it still had the user's content, with any ctime."""
@@ -87,7 +121,11 @@ class Usage:
 
         for path, status in self._accesses.read.items():
             is_intact = status.st_mtime_ns == given[path].st_mtime_ns or path in self.added_to
-            if is_intact or status.st_atime_ns < status.st_mtime_ns:
+            # If Python began by writing it, the journal tells better what came before that.
+            is_read_first = status.st_atime_ns < status.st_mtime_ns and self.journal.wrote.get(
+                path, True
+            )
+            if (is_intact or is_read_first) and is_users(path, tree):
                 yield path, 0
         for path, changed in self.journal.read.items():
             if not is_within(path, tree):
@@ -107,38 +145,25 @@ class Usage:
         """Whether a link led to the user's files, as opposed to being a copy of one of theirs."""
         return self._mirror.original(link) not in self.workspace.layout.shortcuts
 
-    def _by_name(self) -> Uses:
+    def _by_name(self, reads: dict[str, int]) -> Uses:
         """Return the journal with the inputs' names for its paths, and with what the times add."""
         journal, accesses, name = self.journal, self._accesses, self.name_of
-        read = {name(path): changed for path, changed in self.read.items()}
-        if not accesses.are_kept:  # Nothing shows what a shell or another language read.
-            unwatched = PROGRAMS - {".py"} if "python" in journal.versions else None
-            copies = map(name, self.workspace.sources)
-            read |= {
-                each: 0
-                for each in copies
-                if (suffix(each) in unwatched if unwatched else is_code(each))
-            }
-        listed = {(name(path), pattern): when for (path, pattern), when in journal.listed.items()}
+        uses = replace(journal, read=reads).renamed(name)
+        if self.keeps_times:
+            uses.tested |= set(map(name, accesses.followed - self.links))
+        else:  # Nothing shows what a shell or another language read.
+            kinds = PROGRAMS - {".py"} if "python" in journal.versions else PROGRAMS | SETTINGS
+            uses.read |= {name(each): 0 for each in self.workspace.sources if suffix(each) in kinds}
         if not journal.has_git_scanned:
             by_python = journal.searched | journal.globbed | {path for path, _ in journal.listed}
-            by_python |= {os.path.dirname(path) for path in self.read if path.endswith(".py")}
-            others = (name(path) for path in accesses.listed - by_python)
-            listed |= {(each, "**"): 0 for each in others if set(each) - set("./")}
-        written = [*journal.wrote, *self.written()]
-        shortcuts = accesses.followed - self.links if accesses.are_kept else ()
-        return replace(
-            journal,
-            read=read,
-            imported={name(path): module for path, module in journal.imported.items()},
-            wrote=dict.fromkeys(map(name, written), False),
-            listed=listed,
-            searched=set(map(name, journal.searched)),
-            tested={name(path) for path in (*journal.tested, *shortcuts)},
-            refs={(name(repository), ref) for repository, ref in journal.refs},
-        )
+            by_python |= {os.path.dirname(path) for path in reads if path.endswith(".py")}
+            others = map(name, accesses.listed - by_python)
+            uses.listed |= {(each, "**"): 0 for each in others if not is_above(each)}
+        uses.wrote = dict.fromkeys(map(name, self._written()), False) | uses.wrote
+        uses.tested |= set(_SHELL_TEST.findall(self.shell_text))
+        return uses
 
-    def written(self) -> list[str]:
+    def _written(self) -> list[str]:
         """Return the files in the tree that the run made or wrote to, by whatever program."""
         found, standins = [], set(map(self._mirror.copy, self.workspace.layout.environments))
         for folder, folders, files in os.walk(self._mirror.tree):

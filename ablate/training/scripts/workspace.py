@@ -12,15 +12,17 @@ from pydantic import Field
 from ablate.runs.files import Stored, digest, read_stored, write_atomically, writing
 from ablate.runs.folder import WORK
 from ablate.runs.spec import RunSpec
-from ablate.training.project.kinds import is_credential
+from ablate.training.project.kinds import is_environment
 from ablate.training.project.layout import Layout, copy_file, lay_out
+from ablate.training.project.named import strings_in, words_in
 from ablate.training.project.snapshot import MOST_LEVELS, Reach, Snapshot, reach_of
 from ablate.training.project.uses import JOURNAL
-from ablate.training.project.view import Project, project_of
+from ablate.training.project.view import Project, folders_above, project_of
 from ablate.training.scripts.given import given_files
 from ablate.training.scripts.settings import ScriptConfig
 from ablate.training.scripts.standins import own_environment, own_repository
 from ablate.training.watch.mirror import Mirror
+from ablate.training.watch.places import is_within
 
 OUTPUT, SHIMS = "output.log", ".shims"  # in the run's folder
 DATABASE = "mlflow.db"  # in `work`, for the script's own MLflow calls
@@ -53,6 +55,12 @@ class ScriptRun:
             spec, Path(self.snapshot.folder) if spec.code_copy else folder, config.outputs
         )
 
+    @cached_property
+    def secrets(self) -> frozenset[str]:
+        """The secrets that the run gets: from its settings, its environment and its project."""
+        own = self.snapshot.secrets(self.config.secret_names) if self.spec.code_copy else ()
+        return self.config.secret_values().union(own)
+
     def as_submitted(self) -> Project:
         """Return the project with its code as it was when the run was submitted."""
         return self.snapshot.view(self.project) if self.spec.code_copy else self.project
@@ -69,8 +77,8 @@ class ScriptRun:
 
     @property
     def other_metrics(self) -> list[str]:
-        """The metrics needed besides the score: for choosing the best epoch, and for tuning."""
-        return [name for name in (self.goal.select, self.spec.tuned_by) if name]
+        """The metrics needed besides the score: to choose the best epoch, tune, and be the axis."""
+        return [name for name in (self.goal.select, self.spec.tuned_by, self.goal.x) if name]
 
 
 class _Contents(Stored):
@@ -121,7 +129,8 @@ class Workspace:
         )
         levels = [str(each) for each in project.root.parents[: reach.levels]]
         levels = [each for each in levels if Path(each).is_relative_to(mirror.origin)]
-        self.layout = lay_out(project, (os.path.join(a, b) for a in levels for b in reach.names))
+        neighbours = [os.path.join(level, name) for level in levels for name in reach.names]
+        self.layout = lay_out(project, [*neighbours, *self._named_results()])
         with writing(self.tree):
             work = Path(mirror.copy(str(project.folder)))
             work.parent.mkdir(parents=True, exist_ok=True)
@@ -133,6 +142,14 @@ class Workspace:
             for level in levels:
                 mirror.fill(mirror.copy(level))
 
+    def _named_results(self) -> list[str]:
+        """Return the paths in other runs' folders that the run's settings name."""
+        config, project = self.job.config, self.project
+        words = words_in("\n".join(strings_in([config.script, config.args, config.env])), {})
+        paths = (project.path_of(word) for word in words if not word.startswith("/"))
+        runs = f"{project.results_dir}/runs/"
+        return [p for p in paths if p.startswith(runs) and is_within(p, self.mirror.origin)]
+
     def _fill(self) -> None:
         mirror, project, layout = self.mirror, self.project, self.layout
         frozen = self.job.snapshot.originals(project)
@@ -142,7 +159,7 @@ class Workspace:
         for path in {*layout.copies, *frozen} - taken - project.held.keys():
             source = project.overlay.get(path) or path
             if file := frozen.get(path):
-                files[path] = file.copy, file.mode, *file.stamp[:2]
+                files[path] = file.copy, file.mode, file.stamp.size, file.stamp.modified
             elif source != path and os.path.islink(source):
                 layout.shortcuts.append(path)
             elif os.path.exists(source):
@@ -186,10 +203,20 @@ class Workspace:
         for path in {*layout.links, *layout.shortcuts} - taken:
             with suppress(FileExistsError):
                 os.symlink(self._target(path), mirror.copy(path))
+        # A linked folder in which an earlier attempt wrote is a real one by now.
+        opened = folders_above([*taken, *frozen]) - {
+            *layout.folders,
+            *folders_above([f"{project.root}/"]),
+        }
+        for folder in opened:
+            is_results = is_within(folder, mirror.results)
+            if is_within(folder, mirror.origin) and not (is_results or project.is_output(folder)):
+                mirror.link_entries(mirror.copy(folder))
         for path in layout.environments:
             own_environment(Path(path), Path(mirror.copy(path)))
         for path in layout.repositories:
-            own_repository(Path(path), Path(mirror.copy(path)), project.refs(path))
+            linked = [each[len(path) + 1 :] for each in layout.links if is_within(each, path)]
+            own_repository(Path(path), Path(mirror.copy(path)), project.refs(path), linked)
         self._store(contents.model_copy(update={"is_set_up": True}))
 
     def _target(self, path: str) -> str:
@@ -251,9 +278,9 @@ class Workspace:
                 if self.mirror.is_link(entry.path):
                     os.unlink(entry.path)
             elif not entry.is_dir():
-                if self._is_users(entry):
+                if self._is_untouched(entry):
                     os.unlink(entry.path)
-            elif entry.name in ("__pycache__", ".git") or Path(entry, "pyvenv.cfg").exists():
+            elif entry.name in ("__pycache__", ".git") or is_environment(entry.path):
                 _delete(entry.path)
             else:
                 self._prune(entry.path)
@@ -261,13 +288,12 @@ class Workspace:
             with suppress(OSError):  # It holds output.
                 os.rmdir(folder)
 
-    def _is_users(self, file: os.DirEntry[str]) -> bool:
-        """Whether a file is a credential, or the copy of a link that the run never wrote to."""
+    def _is_untouched(self, file: os.DirEntry[str]) -> bool:
+        """Whether a file is the copy of a link, which the run opened to write and never did."""
         with suppress(OSError):
             ours, theirs = file.stat(), os.stat(self.mirror.original(file.path))
-            if (ours.st_size, ours.st_mtime_ns) == (theirs.st_size, theirs.st_mtime_ns):
-                return True
-        return is_credential(file.name) and (self.project.folder / file.name).exists()
+            return (ours.st_size, ours.st_mtime_ns) == (theirs.st_size, theirs.st_mtime_ns)
+        return False
 
     def _straighten(self) -> None:
         """Put the script's folder in the place of the link `work`, if nothing lies above it."""

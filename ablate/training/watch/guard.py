@@ -6,7 +6,7 @@ import json
 import os
 
 from .journal import MOST_READS
-from .places import PACKAGE_FOLDERS, is_users, is_within
+from .places import PACKAGE_FOLDERS, is_cache_file, is_users, is_within
 
 TYPE_CHECKING = False  # `typing` would add to the start of every process.
 if TYPE_CHECKING:
@@ -34,7 +34,8 @@ class Guard:
         """Give the run its own file at `path`, or raise `PermissionError` if it may not write."""
         if is_within(path, self._mirror.tree):
             self._mirror.own_file(path, keeps_content=keeps_content)
-        else:
+            path = os.path.realpath(path)  # A link that the run made or renamed may lead out.
+        if not is_within(path, self._mirror.tree):
             self.changing(path)
 
     def changing(self, path: str) -> None:
@@ -54,18 +55,19 @@ class Guard:
                 return "changing your environment. Install packages before the sweep."
         if not is_users(path, mirror.root) or any(is_within(path, o) for o in self.outputs):
             return ""
-        if any(is_within(path, each) for each in self._made):
+        is_cache = is_cache_file(path) and not path.endswith(".py")
+        if is_cache or any(is_within(path, each) for each in self._made):
             return ""
         is_in_project = self.is_strict and is_within(path, mirror.root)
         is_new = not os.path.lexists(path)
         if is_in_project and not (is_new and any(is_within(path, n) for n in self._named)):
             return (
                 f"writing to {path}, in your project. Give the script a relative path, or one "
-                "under ${run_dir}."
+                "under ${run_dir}. `resolve()` on a large file's path leads there too."
             )
         if is_new:
             self._made.add(path)
-        elif "cache" not in os.path.basename(path).lower() and self._was_read(path):
+        elif self._was_read(path):
             return (
                 f"overwriting {path}, which this run read. The next run would start from what "
                 "this one left. Save to another path, such as one under ${run_dir}."

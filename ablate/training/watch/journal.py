@@ -22,6 +22,10 @@ class Journal:
             self._lines[line] = None
             self._write(line)
 
+    def has(self, kind: str) -> bool:
+        """Whether this process has added an entry of some kind."""
+        return any(line.startswith(f'["{kind}"') for line in self._lines)
+
     def keep_in(self, path: str) -> None:
         """Write the entries so far, and all later ones, to a file that forks can add to."""
         self.path = path

@@ -88,6 +88,12 @@ def is_compiling() -> bool:
     return bool(getattr(compiler, "is_compiling", bool)())
 
 
+def has_compiled() -> bool:
+    """Whether `torch.compile` has made a graph, in which an optimiser's steps are not seen."""
+    dynamo = sys.modules.get("torch._dynamo.utils")
+    return bool(dynamo and dynamo.counters["stats"]["unique_graphs"])
+
+
 def watch_native_writers(writing: Callable[..., None], opening: Callable[..., None]) -> None:
     """Have compiled writers call `writing` first, or `opening` if they may only read the path."""
 

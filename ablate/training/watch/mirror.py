@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
 _MOST_NEIGHBOURS = 10_000
+_MOST_STEPS = 200  # along one path, whose links may lead in a circle
 
 
 class Mirror:
@@ -54,19 +55,35 @@ class Mirror:
         if level in self.filled:
             return
         self.filled.add(level)
-        original = self.original(level)
-        names = os.listdir(original) if os.access(original, os.R_OK) else []
-        for name in names[:_MOST_NEIGHBOURS]:
-            neighbour = os.path.join(original, name)
-            if neighbour != self.results:
+        self.link_entries(level, _MOST_NEIGHBOURS)
+
+    def link_entries(self, folder: str, most: int | None = None, original: str = "") -> None:
+        """Link into a real folder whatever the user's has besides, but for the results."""
+        original = original or self.original(folder)
+        names = os.listdir(original) if os.access(f"{original}/.", os.R_OK) else []
+        for name in names[:most]:
+            if (target := os.path.join(original, name)) != self.results:
                 try:  # noqa: SIM105 - `contextlib` would add to the start of every process.
-                    os.symlink(neighbour, os.path.join(level, name))
+                    os.symlink(target, f"{folder}/{name}")
                 except FileExistsError:
                     pass
 
+    def direct(self, path: str) -> str:
+        """Return a path in the tree without the links that stay within it, such as the user's."""
+        done, parts = self.tree, path[len(self.tree) + 1 :].split("/")
+        for _ in range(_MOST_STEPS):
+            if not parts:
+                break
+            done = f"{done}/{parts.pop(0)}"
+            if os.path.islink(done):
+                target = os.path.normpath(os.path.join(os.path.dirname(done), os.readlink(done)))
+                if is_within(target, self.tree):
+                    done, parts = self.tree, target[len(self.tree) + 1 :].split("/") + parts
+        return "/".join([done, *parts]).rstrip("/")
+
     def own_file(self, path: str, *, keeps_content: bool) -> None:
         """Give the run a file of its own at `path`, so that a write does not pass a link."""
-        folder = os.path.dirname(path)
+        folder = os.path.dirname(path := self.direct(path))
         self.own_folder(folder)
         if self.is_link(path) and os.path.isfile(path):
             if keeps_content:
@@ -80,7 +97,7 @@ class Mirror:
         """Replace each linked folder down to `folder` by a real one that holds links."""
         if folder == self.tree or not is_within(folder, self.tree):
             return
-        self.own_folder(os.path.dirname(folder))
+        self.own_folder(os.path.dirname(folder := self.direct(folder)))
         if not self.is_link(folder) or not os.path.isdir(folder):
             return
         import fcntl
@@ -94,9 +111,7 @@ class Mirror:
             if self.is_link(folder):
                 original, fresh = os.readlink(folder), f"{folder}.{os.getpid()}.tmp"
                 os.mkdir(fresh)
-                for name in os.listdir(original):
-                    if f"{original}/{name}" != self.results:
-                        os.symlink(f"{original}/{name}", f"{fresh}/{name}")
+                self.link_entries(fresh, original=original)
                 os.unlink(folder)
                 os.rename(fresh, folder)
         finally:

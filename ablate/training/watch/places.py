@@ -31,10 +31,15 @@ _SYSTEM = (
     os.path.expanduser("~/Library/"),
 )
 _CACHE_NAMES = ("/.cache/", "/__pycache__/", "/torchinductor_", ".lock/")
-_CACHE_VARIABLES = (
-    "XDG_CACHE_HOME HF_HOME HF_HUB_CACHE HF_DATASETS_CACHE TORCH_HOME TORCH_EXTENSIONS_DIR "
-    "TORCHINDUCTOR_CACHE_DIR TRITON_CACHE_DIR NUMBA_CACHE_DIR MPLCONFIGDIR PYTHONPYCACHEPREFIX"
-)
+# Variables that name a cache, or a folder whose subfolders with these names are caches.
+_CACHES = {
+    "XDG_CACHE_HOME": "ablate fontconfig huggingface matplotlib pip torch torch_extensions uv",
+    "HF_HOME": "hub modules xet token",
+    "TORCH_HOME": "hub",
+    **dict.fromkeys(("HF_HUB_CACHE", "HF_DATASETS_CACHE", "TORCH_EXTENSIONS_DIR"), "."),
+    **dict.fromkeys(("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "NUMBA_CACHE_DIR"), "."),
+    **dict.fromkeys(("MPLCONFIGDIR", "PYTHONPYCACHEPREFIX"), "."),
+}
 
 
 def is_within(path: str, folder: str) -> bool:
@@ -70,13 +75,19 @@ def is_users(path: str, *projects: str) -> bool:
     if any(is_within(path, cache) and not is_within(project, cache) for cache in _caches()):
         return False
     is_device = path.startswith("/dev/") and not path.startswith("/dev/shm/")
-    return bool(project) or not (is_device or rest.startswith(_SYSTEM))
+    is_system = rest.startswith(_SYSTEM) and not path.startswith("/run/media/")
+    return bool(project) or not (is_device or is_system)
 
 
 def _caches() -> list[str]:
     """Return the caches that variables name. A library may set one as it runs."""
-    named = (os.environ.get(name) for name in _CACHE_VARIABLES.split())
-    return [os.path.abspath(folder) for folder in named if folder]
+    named = ((os.environ.get(name), inner.split()) for name, inner in _CACHES.items())
+    return [os.path.abspath(f"{top}/{each}") for top, inner in named if top for each in inner]
+
+
+def is_cache_file(path: str) -> bool:
+    """Whether a file's name says that it is a cache, which a run may make and make again."""
+    return "cache" in os.path.basename(path).lower()
 
 
 def caller(frame: FrameType | None, through: tuple[str, ...] = _STANDARD) -> FrameType | None:

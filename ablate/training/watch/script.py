@@ -6,6 +6,7 @@ import atexit
 import json
 import os
 import sys
+import time
 from functools import partial
 
 from . import arguments, device, libraries, seeds
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 SETTINGS = "ABLATE_RUN"  # a variable with the JSON that `start` reads
+_PARENT = "ABLATE_PARENT"
 
 
 def start(site: str) -> None:
@@ -49,6 +51,8 @@ def start(site: str) -> None:
 def _watch_ending(watch: Watch) -> None:
     """Note how this process ends, since the program that started it may pass over a crash."""
     process, fault = os.getpid(), [""]
+    parent = int(os.environ.get(_PARENT, 0))  # the nearest watched Python above it
+    os.environ[_PARENT] = str(process)
     command = getattr(sys, "orig_argv", sys.argv)[1:]
 
     def crashing(_: object, kind: type, error: BaseException, trace: Any) -> None:
@@ -63,7 +67,10 @@ def _watch_ending(watch: Watch) -> None:
 
     def ending() -> None:
         if os.getpid() == process:
-            watch.journal.note("ended", process, command, fault[0][:300])
+            journal = watch.journal
+            journal.note("compiled", libraries.has_compiled())
+            work = journal.has("parameters"), time.process_time()
+            journal.note("ended", process, parent, command, fault[0][:300], *work)
 
     watch.journal.note("began", process)
     watch.handlers["sys.excepthook"] = crashing

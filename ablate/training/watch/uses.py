@@ -135,8 +135,9 @@ class Watch:
     def _opening(self, file: object, mode: object, flags: int) -> None:
         if not flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
             self._reading(file)
-        if flags & os.O_RDWR and not flags & (os.O_CREAT | os.O_TRUNC | os.O_APPEND):
-            self._touching(file)  # NumPy maps a file so, though most scripts only read it.
+        is_update = flags & os.O_RDWR and not flags & (os.O_CREAT | os.O_TRUNC | os.O_APPEND)
+        if is_update and _may_map(caller(sys._getframe())):
+            self._touching(file)
         elif flags & _WRITES:
             self._writing(file, not flags & os.O_TRUNC)
 
@@ -271,6 +272,11 @@ class Watch:
             if path.endswith(".py"):
                 with open(path, "rb") as file:
                     self.sources[path] = file.read()
+
+
+def _may_map(frame: Any) -> bool:
+    """Whether code may open a file for writing only to map it, as NumPy does by default."""
+    return not is_users_frame(frame) or "mmap" in frame.f_globals
 
 
 def _is_bookkeeping(frame: Any) -> bool:

@@ -28,6 +28,7 @@ PYTHON = {
     "hidden": "print(open('.settings').read(), open('.env').read())",
     "the user's link": "print(os.readlink('current'), sorted(os.listdir('current')))",
     "a link elsewhere": "print(open('far/away.txt').read()); open('far/away.txt', 'a').write('x')",
+    "a write by a link": "open('current/e', 'w').write('new'); print(open('saved_embeddings/e').read())",
     "__file__": "print((Path(__file__).resolve().parent / 'data/b/1.txt').read_text())",
     "the folder's name": "print(Path.cwd().name)",
     "a neighbour": "print(open('../common/c.txt').read()); open('../common/new', 'w')",
@@ -88,12 +89,13 @@ def git(folder, *words):
 
 
 def furnish(bench, has_git):
-    for name in ("data/a/1.txt", "data/b/1.txt", "saved_embeddings/e", "results/mine.txt"):
+    for name in ("data/a/1.txt", "data/b/1.txt", "results/mine.txt"):
         bench.put(name, name)
     for number in range(2, 12):
         bench.put(f"data/{'ab'[number % 2]}/{number}.txt", "")
     for name in (".settings", ".env", "../common/c.txt", "../disk/away.txt"):
         bench.put(name, "A=1")
+    bench.put("saved_embeddings/e", "large" * 1000)
     bench.put("purchase_history.csv", "price\n3\n")
     bench.put("model.bin", b"old!" * 1000)
     bench.put("nets/small.py", "WIDTH = 8")

@@ -30,6 +30,16 @@ RESUMING = {
         "done = max([int(p.read_text()) for p in Path().glob('out/*/state')], default=0)\n"
         "os.makedirs('out/checkpoint-9'); open('out/checkpoint-9/state', 'w').write('9')",
     ),
+    "skips what is done": (
+        "out/model.pkl",
+        "python train.py",
+        "done = int(open(F).read()) if os.path.exists(F) else 0",
+    ),
+    "adds to its predictions": (
+        "answers",
+        "python train.py",
+        "done = int(open(F).read()) if os.path.exists(F) else 0\nopen(F, 'a').write('9')",
+    ),
     "is a shell": (
         "saved",
         "bash -c 'cat saved > n; echo 9 > t; mv t saved; python train.py --seed=0'",
@@ -59,7 +69,8 @@ def test_a_file_that_is_written_and_then_read_raises_no_question_and_is_no_input
     for name in ("best", "prepared"):
         bench.put(name, "by hand")
     bench.script(
-        f"open('best', 'w').write('new'); open('best').read(), open('prepared').read()\n{REPORT}"
+        f"open('best', 'w').write('new'); open('best').read(), open('prepared').read()\n"
+        f"time.sleep(0.02); open('best', 'w').write('newer')\n{REPORT}"
     )
     bench.put("run.sh", 'echo new > prepared; cat prepared; python train.py "$@"')
     bench.write({"script": "bash run.sh"}, **ONE)
@@ -83,6 +94,8 @@ def test_of_a_log_that_was_there_only_what_the_run_added_is_read(bench):
         "open(F).read(); open(F, 'w')",
         "open(F).read(); open(F + '.t', 'w'); os.replace(F + '.t', F)",
         "open(F).read(); __import__('shutil').rmtree(os.path.dirname(F))",
+        "open(F, 'r+').write('5')",
+        "os.symlink(PROJECT + '/train.py', 'mine'); open('mine', 'w')",
         "open(PROJECT + '/new', 'w')",
         "open(PROJECT + '/train.py', 'a')",
         "open(OUTSIDE + '/site-packages/mine.pth', 'w')",
@@ -106,6 +119,7 @@ def test_python_may_not_change_what_is_the_users_by_an_absolute_path(bench, acti
         ("echo new > large", "large changed while it ran"),
         ("echo new > many/1", "many/1 changed while it ran"),
         ('cat "$1/state"; sleep 0.02; echo 5 > "$1/state"', "state changed while it ran"),
+        ("rm many/1", "many/ changed while it ran"),
         ("find many -type f", "Write `find -L`"),
     ],
 )
@@ -131,6 +145,7 @@ def test_a_shell_that_writes_through_a_link_or_misses_one_stops_the_sweep(
         ("python train.py $@; true", "os.kill(os.getpid(), 9)", "Killed"),
         ("python train.py $@ || python train.py $@ --resume=1", "assert args.resume", None),
         ("python -c 'import no_such_package'; python train.py $@", "sys.exit(0)", None),
+        ("python train.py $@; python train.py --no-such-plot; true", "print('Aborted: 0')", None),
     ],
 )
 def test_a_crash_counts_though_its_wrapper_exits_with_0(bench, wrapper, ending, cause):
@@ -200,3 +215,48 @@ def test_a_functions_other_ranks_reach_it_and_only_the_first_is_scored(bench):
     """)  # fmt: skip
     bench.write({"script": None, "function": "ranks.main", "args": None}, **ONE)
     assert (bench.train_here(), bench.finals()) == ({}, [0.5])
+
+
+def test_a_resumed_run_still_sees_a_linked_folder_in_which_it_wrote(bench):
+    for number in range(3):
+        bench.put(f"../disk/{number}.csv", "")
+    (bench.folder / "data").symlink_to(bench.folder.parent / "disk")
+    bench.script(
+        f"open('data/vocab', 'w'); assert args.resume; score = len(os.listdir('data'))\n{REPORT}"
+    )
+    bench.write({"resume_args": {"resume": "yes"}}, **ONE)
+    assert bench.train_here()
+    assert (bench.train_here(), bench.finals()) == ({}, [4])
+
+
+def test_a_log_that_a_shell_writes_anew_is_read_whole_though_it_starts_as_before(bench):
+    bench.put("log.csv", "epoch,accuracy\n1,0.1\n")
+    bench.put("run.sh", "printf 'epoch,accuracy\\n1,0.1\\n2,0.2\\n' > log.csv")
+    bench.write({"script": "bash run.sh"}, **ONE)
+    assert bench.train_here() == {}
+    assert [row["accuracy"] for row in bench.jobs()[0].folder.read().rows] == [0.1, 0.2]
+
+
+def test_a_shell_that_goes_to_the_projects_own_path_stays_in_the_copy(bench):
+    bench.put("run.sh", f'cd {bench.folder}\npython train.py "$@" | tee train.log')
+    bench.write({"script": "bash run.sh"}, **ONE)
+    before = bench.contents()
+    assert (bench.train_here(), bench.finals()) == ({}, [0.5])
+    assert bench.contents() == before
+
+
+def test_the_secrets_in_a_projects_own_files_are_taken_out_of_what_a_run_leaves(bench):
+    secrets = [f"{number}f8a7b6c5d4e3f2a1b0c9f8a" for number in range(5)]
+    bench.put(".env", f"EPOCHS=3\nWANDB_API_KEY={secrets[0]}\n")
+    bench.put("conf/token", secrets[1])
+    bench.put("a.py", f'import os\nos.environ["HUB_API_KEY"] = "{secrets[2]}"\n')
+    bench.put("b.py", f'api_key: str = "{secrets[3]}"\n')
+    bench.put("c.py", f'parser.add_argument("--api-key", default="{secrets[4]}")\n')
+    bench.put(
+        "run.sh", 'cat .env conf/token ?.py | tee all; cp -rL conf kept; python train.py "$@"'
+    )
+    bench.write({"script": "bash run.sh"}, **ONE)
+    assert bench.train_here() == {}
+    stored = b"".join(path.read_bytes() for path in bench.results.rglob("*") if path.is_file())
+    assert b"EPOCHS=3" in stored
+    assert [each for each in secrets if each.encode() in stored] == []

@@ -33,11 +33,11 @@ ROUTES = [
     Route("import {n}", ("{n}.py",), "{n}.py"),
     Route("__import__('{n}.' + 'inner')", ("{n}/inner.py",), "{n}/inner.py"),
     Route("sys.path.append('{out}'); import {n}", ("{out}/{n}.py",), "{out}/{n}.py"),
-    Route("open('{out}/{n}', 'r+b').close()", ("{out}/{n}",), "{out}/{n}"),
+    Route("import mmap; open('{out}/{n}', 'r+b').close()", ("{out}/{n}",), "{out}/{n}"),
     Route("try: import {n}\nexcept ImportError: pass", (), "{n}.py"),
     Route("exec(open('{n}' + '.py').read())", ("{n}.py",), "{n}.py"),
     Route("open('{n}' + '.yaml').read()", ("{n}.yaml",), "{n}.yaml"),
-    Route("open('{n}' + '.bin', 'r+b').close()", ("{n}.bin",), "{n}.bin"),
+    Route("import mmap; open('{n}' + '.bin', 'r+b').close()", ("{n}.bin",), "{n}.bin"),
     Route("open('{out}' + '/{n}').read()", ("{out}/{n}",), "{out}/{n}"),
     Route("open('../' + '{n}.txt').read()", ("../{n}.txt",), "../{n}.txt"),
     Route("os.listdir('{n}')", ("{n}/a",), "{n}/b"),
@@ -51,6 +51,8 @@ ROUTES = [
     Route("subprocess.run(['cat', '{n}/a.csv'], stdout=-3)", ("{n}/a.csv",), "{n}/a.csv"),
     Route("os.system('cat {out}/{n}.csv > /dev/null')", ("{out}/{n}.csv",), "{out}/{n}.csv"),
     Route("os.system('cat {n}/* > /dev/null')", ("{n}/a",), "{n}/b"),
+    Route("open('{n}' + '.gold.key').read()", ("{n}.gold.key",), "{n}.gold.key"),
+    Route("[k for k in os.environ if k.startswith('{N}_')]", (), "${n}_rate"),
     Route("os.environ.get('{n}'.upper())", (), "${n}"),
     Route("os.system('echo ${N} > /dev/null')", (), "${n}"),
 ]  # fmt: skip
@@ -242,3 +244,31 @@ def test_of_a_shared_disk_only_the_used_folder_counts_and_of_a_vast_one_only_the
     assert bench.stale() == []
     bench.put(disk / "mine/b/2", "1")
     assert bench.stale() == [f"{disk}/mine/"]
+
+
+UNRELATED = {
+    "git status": ("os.system('git status -s; git diff > diff')", "echo >> toy.yaml; echo a >> README.md"),
+    "a backup": ("os.system('mkdir out; cp *.py *.yaml out')", "echo >> toy.yaml; echo a=2 > plot.py"),
+    "the end of a path": ("glob.glob('data' + '/*.txt')", "touch notes.txt"),
+    "numbered folders": ("os.path.exists('runs/exp1'); os.makedirs('runs/exp2')", "rm -r runs"),
+    "output at the top": ("glob.glob('exp_*'); os.mkdir('exp_1')", "mkdir exp_2"),
+    "output beside data": ("[open(f'data/{n}') for n in os.listdir('data')]; open('data/0.log', 'w')", "touch data/9.log"),
+    "another data set": ("open(os.path.join(OUTSIDE, 'one', 'a.txt'))", "mkdir ../outside/two; touch ../outside/two/a.txt"),
+    "a new token": ("open('.env').read()", "echo HF_TOKEN=hf_Zz90Yy81Xx72Ww63 > .env"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", UNRELATED)
+def test_an_unrelated_change_makes_nothing_stale(bench, name):
+    code, change = UNRELATED[name]
+    for file in ("README.md", "plot.py", "data/a.txt", "runs/exp1/log", "../outside/one/a.txt"):
+        bench.put(file, "")
+    bench.put(".env", "HF_TOKEN=hf_Aa01Bb23Cc45Dd67\n")
+    bench.script(f"import glob\n{code}\n{REPORT}")
+    bench.write(**ONE)
+    subprocess.run(
+        "git init -q; git add -A; echo a > README.md", shell=True, cwd=bench.folder, check=True
+    )
+    assert bench.train_here() == {}
+    subprocess.run(change, shell=True, cwd=bench.folder, check=True)
+    assert bench.stale() == []
