@@ -134,7 +134,8 @@ def test_a_run_prints_what_it_does_by_hand_and_changes_nothing(bench, monkeypatc
     else:
         bench.put("train.py", f"{IMPORTS}{(PYTHON | COMPILED)[name]}\nprint({SCORE!r}, end='')")
         command = ["python", "train.py"]
-    bench.write({"script": " ".join(command), "args": None}, switches={}, seeds=1)
+    meant = ["data", "far"] if name in ("append", "a link elsewhere") else None  # read and written
+    bench.write({"script": " ".join(command), "args": None, "inputs": meant}, switches={}, seeds=1)
     furnish(bench, has_git=name.startswith("git"))
 
     twin = bench.folder.parent.with_name(f"{bench.folder.parent.name}-by-hand")
