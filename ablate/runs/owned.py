@@ -23,8 +23,8 @@ _ALWAYS = (
 # What a report may come to write. Which of them it does is known only once its runs are trained.
 _POSSIBLE = re.compile(
     r"tables/(results|effects|conditional_effects|overall|robustness|solve_rates|ladder|setup"
-    r"|switches|cost|method|claims|exceptions|tuning)\.(csv|md|txt|tex)"
-    r"|figures/(effects|curves|solved|final|steps|tuning)\.(pdf|png)"
+    r"|switches|cost|method|claims|exceptions|tuning|sizes)\.(csv|md|txt|tex)"
+    r"|figures/(effects|curves|solved|final|steps|tuning|sizes)\.(pdf|png)"
 )
 _NAMED_AFTER_A_TASK = re.compile(
     r"tables/(parts|measurements|published)_[\w-]+\.(csv|md|tex)"

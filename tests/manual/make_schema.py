@@ -18,7 +18,7 @@ from ablate.config.edits import KINDS
 from ablate.config.goal import Score
 from ablate.config.groups import default_choices, defaults, group_option, group_options
 from ablate.config.plan import Claim, Labels, Ladder, Parts, ProbeDisplay, Published
-from ablate.config.run import _PRECISIONS, GROUPS, RunConfig, Scoring, Train
+from ablate.config.run import _PRECISIONS, GROUPS, STAGES, RunConfig, Scoring, Train
 from ablate.study.file import ProbeUse, StudyFile
 from ablate.study.seeds import AutoSeeds
 from ablate.study.tune import Range, _Keys
@@ -146,7 +146,11 @@ class Maker:
         nested = {f"^{one_of(sections)}$": either(ref("choices"), OBJECT)}
         return closed(own) | {
             "patternProperties": nested
-            | {r"\.|^(device|threads|backend|compile|args_style|script|function|commit)$": ref("choices")}
+            | {
+                r"\.|^(device|threads|backend|compile|args_style|script|function|commit)$": ref(
+                    "choices"
+                )
+            }
         }
 
     def choices(self):
@@ -212,12 +216,13 @@ class Maker:
             schema = scripts[key]
             scripts[key] = {"description": schema.pop("description")} | either(schema, NULL)
         properties = scripts | properties | under("train", train) | under("read", read)
+        properties |= {name: self.key(name, either(OBJECT, NULL)) for name in STAGES}
         for group in GROUPS:
             properties |= under(group, options[group])
 
         edit = self.edit()
         patterns = {
-            rf"^{one_of(OPEN_SECTIONS)}\.": ANYTHING,
+            rf"^{one_of([*OPEN_SECTIONS, *STAGES])}\.": ANYTHING,
             r"^edits\.[^.]+$": ref("edit"),
             rf"^edits\.[^.]+\.{one_of(edit['properties'])}(\.|$)": ANYTHING,
             "^[~+_]": ANYTHING,  # a removal, Hydra's form of a new key, or a value of the user's

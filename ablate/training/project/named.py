@@ -99,13 +99,13 @@ def locate(word: str, project: Project, start: str) -> Named | None:
     parts = os.path.expanduser(word).split("/") if "\0" not in word else [""]
     fixed = next((at for at, part in enumerate(parts) if "*" in part), len(parts))
     pattern = "/".join(filter(None, parts[fixed:]))
-    if parts[:fixed] == [""]:  # It is the end of a path, such as "/*.txt".
-        return None
-    path = os.path.normpath(os.path.join(start, "/".join(parts[:fixed])))
-    is_vague = not re.search(r"\w", pattern)
-    holds_project = is_within(str(project.folder), path) or is_within(os.path.expanduser("~"), path)
-    if holds_project and (is_vague or path != str(project.folder) or "." not in pattern):
-        return None
+    top = "/".join(parts[:fixed])
+    path = os.path.normpath(os.path.join(start, top))
+    homes = (start, str(project.folder), os.path.expanduser("~"))
+    if not top or any(is_within(home, path) for home in homes):
+        # Of a folder that holds all else, only a kind of file can be meant, as by "*.txt".
+        if parts[0] == "" or path != start or not re.search(r"\.\w", pattern):
+            return None
     name = path if parts[0] == "" else project.name_of(path)
     is_input = project.has(name) and is_users(path, str(project.root))
     return Named(name, pattern) if is_input and not is_installed_program(path) else None

@@ -241,7 +241,12 @@ class Recording:
 
     def _holds_project(self, name: str) -> bool:
         path = self._project.path_of(name)
-        homes = (str(self._project.folder), tempfile.gettempdir(), os.path.expanduser("~"))
+        homes = (
+            str(self._project.folder),
+            self._start,
+            tempfile.gettempdir(),
+            os.path.expanduser("~"),
+        )
         return any(is_within(home, path) for home in homes)
 
     def _file(self, name: str) -> Input:

@@ -145,7 +145,11 @@ def test_a_shell_that_writes_through_a_link_or_misses_one_stops_the_sweep(
         ("python train.py $@; true", "os.kill(os.getpid(), 9)", "Killed"),
         ("python train.py $@ || python train.py $@ --resume=1", "assert args.resume", None),
         ("python -c 'import no_such_package'; python train.py $@", "sys.exit(0)", None),
-        ("python train.py $@; python train.py --no-such-plot; true", "print('Aborted: 0')", None),
+        (
+            "python train.py $@; python train.py --no-such-plot; true",
+            "print('Aborted exits: 0')",
+            None,
+        ),
     ],
 )
 def test_a_crash_counts_though_its_wrapper_exits_with_0(bench, wrapper, ending, cause):
