@@ -107,7 +107,9 @@ def _find(request: Request, is_of_study: bool) -> list[RunSpec]:
     if is_of_study:
         stages = Stages(request._replace(run_overrides=settings))
         runs = stages.replay().runs
-        candidates = [_Candidate(spec, {"model": spec.variant, "task": spec.task}) for spec in runs]
+        candidates = [
+            _Candidate(spec.training, {"model": spec.variant, "task": spec.task}) for spec in runs
+        ]
         if "run" in choices:  # Trials share their variant's names, so only an id finds one.
             own, trials = (
                 {spec.run_id for spec in runs},

@@ -79,4 +79,4 @@ def _find(grid: Grid, variant: str | None, task: str | None, seed: int | None) -
         if value is not None and value not in known:
             raise InputError(f"The study has no {field} {value}. {suggest(value, known)}")
         specs = [spec for spec in specs if value in (None, getattr(spec, field))]
-    return specs[0]
+    return specs[0].training

@@ -13,10 +13,12 @@ from ablate.console import console, count, duration, say, warn
 from ablate.errors import InputError
 from ablate.launch.launcher import Launcher
 from ablate.runs.signals import Stopped
+from ablate.runs.spec import RunSpec
 from ablate.study.grid import Grid
 from ablate.study.notices import describe_stale
+from ablate.study.reuse import family_of
 from ablate.study.stages import Stage, Stages
-from ablate.study.sweep import NOTHING_WANTED, announce_restarts, preflight, samples
+from ablate.study.sweep import NOTHING_WANTED, announce_restarts, preflight, samples, with_stages
 from ablate.training.runners import runner_for
 from ablate.training.status import State, Status, status
 
@@ -45,6 +47,7 @@ def print_preview(stages: Stages, launcher: Launcher) -> None:
     if not statuses:
         raise InputError(NOTHING_WANTED)
     announce_restarts(stage.study, statuses)
+    runs, statuses = statuses, with_stages(statuses)
     timings = preflight(launcher, samples(statuses), "time")
     if launcher.stop.signal:  # An estimate would blame the runs that were not reached.
         raise Stopped(launcher.stop.signal)
@@ -52,15 +55,16 @@ def print_preview(stages: Stages, launcher: Launcher) -> None:
     if stage.is_tuning:
         say(f"{stage.title}:")
     else:
-        _print_variants(stages.grid, statuses)
+        _print_variants(stages.grid, runs)
     commands = {each.spec.label: runner_for(each.spec).command() for each in statuses}
     if lines := [f"{label}: {command}\n" for label, command in commands.items() if command]:
         say("".join(lines))
     print_table(statuses)
-    done = len(statuses) - len(pending)
-    say(f"{count(len(statuses), 'run')}: {done:,} done, {len(pending):,} to train.")
+    done = len(runs) - len(pending)
+    say(f"{count(len(runs), 'run')}: {done:,} done, {len(pending):,} to train.")
+    _print_stages(runs, statuses, _rates(statuses, timings))
     if pending:
-        say(_estimate(statuses, timings, launcher.workers_for(pending)))
+        say(_estimate(statuses, _rates(statuses, timings), launcher.workers_for(pending)))
     if stale := [each for each in statuses if each.is_outdated and each.spec.stale == "ask"]:
         warn(describe_stale(stale))
     if pending and (rest := describe_rest(stages, is_tuning=stage.is_tuning)):
@@ -79,17 +83,51 @@ def describe_rest(stages: Stages, *, is_tuning: bool) -> str:
     )
 
 
+def _print_stages(runs: list[Status], statuses: list[Status], rates: Mapping[str, float]) -> None:
+    """Print how many runs each stage has, and how many more it would have if none were shared."""
+    uses = Counter(stage.run_id for run in runs for stage in run.spec.chain)
+    for name in dict.fromkeys(run.spec.stage for run in statuses) if len(uses) > len(runs) else ():
+        own = [run for run in statuses if run.spec.stage == name]
+        spared = [run.spec for run in own for _ in range(uses[run.spec.run_id] - 1)]
+        left = sum(not run.is_done for run in own)
+        line = f"  {name or 'training'}: {count(len(own), 'run')}, {left:,} to do."
+        seconds = sum(rates.get(each.pair, 0) * _length(each) for each in spared)
+        if spared:
+            line += f" Sharing saves {len(spared):,} of {len(spared) + len(own):,}"
+            line += f", or about {duration(seconds)}." if seconds else "."
+        say(line)
+    if any(family_of(run.spec) != run.spec.run_id for run in statuses if not run.spec.is_scored):
+        say("  Variants also share any stage that reads none of the code that they change.")
+
+
+def _length(spec: RunSpec) -> int:
+    """Return the steps that a run takes itself. A script counts as one."""
+    forked = spec.before.goal.budget if spec.before and spec.before.stage == "fork" else 0
+    return 1 if spec.goal.open_ended else spec.goal.budget - forked
+
+
 def _print_variants(grid: Grid, statuses: Sequence[Status]) -> None:
     firsts = {each.spec.variant: each.spec for each in reversed(statuses)}
     reference = grid.plan.reference
-    bases = {(s.task, s.seed): s.config for s in grid.runs if s.variant == reference}
+    bases = {(s.task, s.seed): s for s in grid.runs if s.variant == reference}
     if not bases:  # The comparisons that ask for seeds do not include it.
         return
     table = Table("Variant", f"Difference from {reference}", box=None, pad_edge=False)
     for spec in (firsts[each.name] for each in grid.plan.variants if each.name in firsts):
         base = bases.get((spec.task, spec.seed), next(iter(bases.values())))
-        table.add_row(spec.variant, ", ".join(_differences(base, spec.config)) or "none")
+        table.add_row(spec.variant, ", ".join(_stage_differences(base, spec)) or "none")
     console.print(table, "")
+
+
+def _stage_differences(base: RunSpec, variant: RunSpec) -> list[str]:
+    theirs, ours = ({s.stage: s.config for s in each.chain} for each in (base, variant))
+    inherited = _differences(theirs[""], ours[""])
+    found = [f"{name}=null" for name in theirs if name not in ours and name != "fork"]
+    for name in (name for name in ours if name not in ("", "fork")):
+        own = _differences(theirs[name], ours[name]) if name in theirs else []
+        found += [f"{name}.{each}" for each in own if each not in inherited]
+        found += [f"with {name}"] * (name not in theirs)
+    return [*inherited, *found]
 
 
 def _differences(base: Settings, variant: Settings) -> list[str]:
@@ -106,15 +144,18 @@ def _differences(base: Settings, variant: Settings) -> list[str]:
     ]
 
 
-def _estimate(statuses: Sequence[Status], timings: Mapping[str, float], workers: int) -> str:
+def _rates(statuses: Sequence[Status], timings: Mapping[str, float]) -> dict[str, float]:
+    """Return the seconds for a step by `RunSpec.pair`, from runs if there are any."""
     recorded = defaultdict(list)
     for run in statuses:
         if run.result and run.result.has_ended:  # Without a budget, the rate is for a whole run.
             recorded[run.spec.pair].append(run.result.seconds)
         elif run.result and run.result.steps:
             recorded[run.spec.pair].append(run.result.seconds / run.result.steps)
-    rates = dict(timings) | {pair: fmean(values) for pair, values in recorded.items()}
+    return dict(timings) | {pair: fmean(values) for pair, values in recorded.items()}
 
+
+def _estimate(statuses: Sequence[Status], rates: Mapping[str, float], workers: int) -> str:
     seconds, unknown, can_stop_early = 0.0, 0, False
     for run in statuses:
         if not run.needs_training:
@@ -122,6 +163,7 @@ def _estimate(statuses: Sequence[Status], timings: Mapping[str, float], workers:
         restarts = run.is_stale and run.spec.stale == "rerun"
         reached = run.result.steps if run.result and not restarts else 0
         left = 1 if run.spec.goal.open_ended else max(0, run.spec.goal.budget - reached)
+        left = min(left, _length(run.spec))
         seconds += left * rates.get(run.spec.pair, 0.0)
         unknown += run.spec.pair not in rates
         can_stop_early |= run.spec.goal.threshold is not None and run.spec.goal.stop_when_solved
@@ -142,7 +184,8 @@ def print_table(statuses: Sequence[Status]) -> None:
     """Print variants by tasks, with one mark for each seed's state."""
     states: dict[tuple[str, str], list[State]] = defaultdict(list)
     for run in statuses:
-        states[run.spec.variant, run.spec.task].append(run.state)
+        name = run.spec.variant + f" ({run.spec.stage})" * bool(run.spec.stage)
+        states[name, run.spec.task].append(run.state)
     tasks = list(dict.fromkeys(task for _, task in states))
     table = Table(box=None, pad_edge=False)
     for heading in ("Variant", *tasks):

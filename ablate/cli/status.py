@@ -12,6 +12,7 @@ from ablate.study.adhoc import adhoc_of
 from ablate.study.notices import describe_caveats, describe_stale
 from ablate.study.request import Request, read_request
 from ablate.study.stages import Stages
+from ablate.study.sweep import with_stages
 from ablate.training.runners import runner_for
 from ablate.training.status import Status, status
 
@@ -42,9 +43,10 @@ def show_status(*overrides: str) -> dict[str, int]:
     request = read_request(overrides, SWEEP_OPTIONS)
     study, specs, rest = _runs(request)
     in_queue = queued(request.options.results)
-    statuses = [status(spec, queued=in_queue) for spec in specs]
+    runs = [status(spec, queued=in_queue) for spec in specs]
+    statuses = with_stages(runs)
 
-    done = sum(each.is_done for each in statuses)
+    done = sum(each.is_done for each in runs)
     say(f"{study}: {done:,} of {count(len(specs), 'run')} done\n")
     print_table(statuses)
     for state, heading in _WORTH_A_LINE.items():
@@ -58,7 +60,7 @@ def show_status(*overrides: str) -> dict[str, int]:
         say(f"\nKept from older code: {count(kept, 'run')}.")
     if rest and done < len(specs):
         say(f"\n{rest}")
-    return dict(Counter(each.state for each in statuses))
+    return dict(Counter(each.state for each in runs))
 
 
 main = show_status

@@ -10,7 +10,7 @@ from ablate.config.run import BEFORE_DIR, STAGES
 from ablate.config.typed import Typed
 from ablate.errors import InputError
 
-RUN_DIR = "${run_dir}"
+RUN_DIR = "${run_dir}"  # stays as it is until a script starts, and so out of its run's id
 # Where a script finds what earlier stages wrote, in its working folder.
 BEFORE_FOLDER, RUN_FOLDER = ".before", ".run"
 _REFERENCE = re.compile(r"(?<!\\)\$\{\s*([\w-][\w.-]*)\s*\}")

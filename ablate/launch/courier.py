@@ -34,7 +34,7 @@ class Courier:
         if not (secrets := _secrets_of(spec)):
             return spec.to_json()
         fields = json.loads(spec.to_json())
-        text = json.dumps({name: fields.pop(name) for name in ("secrets", "probes")})
+        text = json.dumps({name: fields.pop(name) for name in ("secrets", "probes", "follows")})
         forms = sorted((json.dumps(secret)[1:-1] for secret in secrets), key=len, reverse=True)
         self._values += [form for form in forms if form not in self._values]
         pattern = "|".join(map(re.escape, forms))
@@ -88,4 +88,5 @@ def require_a_way_for_secrets(
 
 def _secrets_of(spec: RunSpec) -> set[str]:
     options = [probe.options for probe in spec.probes.values()]
-    return {*spec.config.carried()[1], *values_in(options, spec.config.secret_names)}
+    earlier = _secrets_of(spec.follows) if spec.follows else ()
+    return {*spec.config.carried()[1], *values_in(options, spec.config.secret_names), *earlier}

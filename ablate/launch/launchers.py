@@ -15,6 +15,7 @@ from ablate.runs.spec import RunSpec
 
 def open_launcher(options: Options, specs: Sequence[RunSpec], stop: StopRequest) -> Launcher:
     """Return the launcher for these runs, and say how it uses GPUs. It starts nothing yet."""
+    specs = [stage for spec in specs for stage in spec.chain]
     require_placeable(options, specs)
     threads = max(spec.config.threads for spec in specs)
     sharing = count(options.runs_per_device, "worker")

@@ -108,6 +108,8 @@ def describe_ending(ended: Status) -> str:
     unit = result.unit if result else goal.unit
     if ended.state == "diverged":
         return f"diverged at {unit} {judgement.steps:,}"
+    if not ended.spec.is_scored:
+        return "finished"
     score = f"{goal.metric} {judgement.final:.3g}" + f" at its best {goal.select}" * bool(
         goal.select
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol, cast
 
 from ablate.config.components import BUILTINS, file_options, model_label, short_name
-from ablate.config.run import GROUPS, RunConfig
+from ablate.config.run import BEFORE_DIR, GROUPS, RunConfig
 from ablate.errors import InputError
 from ablate.runs.digests import WORTH_CACHING, Stamp, remembered, stamp_of
 from ablate.runs.files import digest
@@ -63,7 +63,12 @@ class DataFile:
 def data_files(config: RunConfig) -> list[DataFile]:
     """Return the files and folders that the run's components declare under `_files_`."""
     components = (getattr(config, group) for group in GROUPS)
-    return [DataFile(each, option) for each in components for option in file_options(each)]
+    return [DataFile(each, option) for each in components for option in _data_options(each)]
+
+
+def _data_options(component: Mapping[str, Any]) -> list[str]:
+    """Return the options that name data files, but for those that an earlier stage writes."""
+    return [name for name in file_options(component) if BEFORE_DIR not in str(component.get(name))]
 
 
 def _visible(folder: Path) -> list[Path]:
@@ -108,7 +113,7 @@ class RunNamer:
             component = getattr(config, group)
             if builtin := BUILTINS.get(component["_target_"]):
                 settings[group]["_target_"] = builtin.name
-            for option in file_options(component):
+            for option in _data_options(component):
                 settings[group][option] = self._content(DataFile(component, option))
         return run_id(names, config.seed, _canonical(settings))
 

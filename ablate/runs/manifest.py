@@ -34,6 +34,8 @@ class Member(BaseModel):
     seed: int
     levels: dict[str, str] = {}
     goal: Goal
+    stage: str = ""
+    is_scored: bool = True  # False if a later stage gives the score
 
 
 class Manifest(Stored):

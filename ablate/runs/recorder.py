@@ -75,7 +75,9 @@ class Unwatched:
 def new_result(spec: RunSpec) -> Result:
     """Return the result of a run that has taken no step yet."""
     inputs = [Input(kind="module", name=name, mark=mark) for name, mark in spec.fingerprint.items()]
-    return Result(state="running", inputs=inputs, revision=spec.revision)
+    result = Result(state="running", inputs=inputs, revision=spec.revision)
+    before = spec.before
+    return result.changed(before_id=before.run_id, before_mark=before.mark()) if before else result
 
 
 class Recorder:
@@ -104,6 +106,11 @@ class Recorder:
         """Mark the run as running. A resumed run keeps its original start time."""
         began = self.spec.folder.times(self.result)[0] if self.is_resuming else time.time()
         self.update(state="running", error="", started_at=began)
+
+    def inherit(self, trunk: Result) -> None:
+        """Count the time and the machines of the steps that the run has taken over at a fork."""
+        self._at_start = trunk
+        self.update(**trunk.model_dump(include={"backend", "device", "tf32", "processor"}))
 
     def begin(
         self, step: int, rows: list[Row], *, backend: str, steps_per_unit: int = 1, **facts: object
@@ -165,7 +172,7 @@ class Recorder:
         self.outcome = judge(rows, self.spec.goal).outcome
         self.update(
             state="diverged" if self.outcome == "diverged" else "stopped",
-            steps=int(rows[-1]["step"]),
+            steps=int(rows[-1]["step"]) if rows else 0,
             evaluations=len(rows),
             curve_digest=curve_digest(rows),
             **facts,

@@ -122,7 +122,7 @@ class RunSpec:
         return given | ({BEFORE_FOLDER: before} if before else {})
 
     def mark(self) -> str:
-        """Return what tells the stored training of this run from another, or "" if there is none."""
+        """Return what tells this run's stored training from another, or "" if it has none."""
         run = self.folder.read()
         if not self.config.has_network:  # Its curve changes when it is read another way.
             has_ended = run.result and (run.result.has_ended or run.result.state == "diverged")

@@ -10,6 +10,7 @@ from ablate.config.plan import Plan
 from ablate.config.run import GROUPS, RunConfig, Settings
 from ablate.errors import InputError, naming, suggest
 from ablate.runs.spec import RunSpec
+from ablate.study.chains import Chain
 from ablate.study.design import Design, Levels, Pair
 from ablate.training.runners import SETTINGS
 
@@ -26,6 +27,7 @@ class Composed(NamedTuple):
     goal: Goal
     applied: set[str]  # the keys of the overrides that took effect
     referred: set[str]  # the words in its interpolations
+    chain: Chain
 
 
 def check_runs(
@@ -69,8 +71,8 @@ def _check_spelling(composed: list[Composed]) -> None:
 
 def _check_seeds(composed: list[Composed]) -> None:
     """Raise if a run's `_target_`s, budget or scoring depend on its seed."""
-    for pair, (first, *others), goal, *_ in composed:
-        targets = first.targets(*GROUPS)
+    for pair, (first, *others), *_ in composed:
+        targets, goal = first.targets(*GROUPS), first.goal()
         for config in others:
             if vars(config) | {"seed": first.seed} == vars(first):
                 continue

@@ -13,6 +13,7 @@ from ablate.config.code import CODE_KEYS
 from ablate.config.compose import Layer
 from ablate.config.overrides import dotted, merged
 from ablate.config.plan import SWITCH_LEVELS, Variant, fraction_size
+from ablate.config.run import STAGES
 from ablate.config.schema import MAX_RUNS, format_count
 from ablate.config.secrets import Names, hide
 from ablate.errors import InputError, suggest
@@ -172,7 +173,7 @@ def _factor(name: str, value: object, file: StudyFile) -> Levels:
 
     The entry is like `cells: [16, 32]`, `rate: {optimizer.lr: [1, 2]}` or `size: {small: {...}}`.
     """
-    is_setting = name.partition(".")[0] in (*file.runner.sections, *CODE_KEYS)
+    is_setting = name.partition(".")[0] in (*file.runner.sections, *CODE_KEYS, *STAGES)
     key = name if is_setting else f"{file.runner.option_section}.{name}"
     if isinstance(value, dict) and len(value) == 1:
         [(key, value)] = value.items()

@@ -12,14 +12,14 @@ from ablate.code.changes import Conflict
 from ablate.config.adaptive import Tuning, describe_trial
 from ablate.config.code import CODE_KEYS
 from ablate.config.compose import Layer
-from ablate.config.interpolation import words_in_interpolations
-from ablate.config.options import DEVICE_OPTIONS, LOG_OPTIONS, Only, on_gpus
+from ablate.config.options import DEVICE_OPTIONS, LOG_OPTIONS, Only
 from ablate.config.plan import Plan, check_claims
-from ablate.config.run import Settings
 from ablate.config.secrets import hide_override
+from ablate.config.stages import take_stages
 from ablate.errors import InputError, naming, suggest
 from ablate.runs.manifest import Member
 from ablate.runs.spec import RunSpec
+from ablate.study.chains import Chain, chain_specs, every_stage, single_models
 from ablate.study.checks import (
     Composed,
     check_ladder,
@@ -37,7 +37,7 @@ from ablate.study.request import Request
 from ablate.study.reuse import reusing, with_revisions
 from ablate.study.seeds import AutoSeeds
 from ablate.study.setup import doubtful_secrets, lost_comparisons, no_settings, setup_of
-from ablate.training.runners import compose, make_specs, runner_class, runner_for
+from ablate.training.runners import compose, runner_class, runner_for
 
 # Options that change how a sweep runs, and nothing about what it finds.
 _HOW_IT_RUNS = (
@@ -86,6 +86,8 @@ def members(specs: Iterable[RunSpec], levels: Mapping[str, dict[str, str]] = {})
             seed=spec.seed,
             levels=levels.get(spec.variant, {}),
             goal=spec.goal,
+            stage=spec.stage,
+            is_scored=spec.is_scored,
         )
         for spec in specs
     ]
@@ -147,7 +149,7 @@ class Planner:
 
     def trials(self, tuning: Tuning) -> dict[tuple[str, str], list[list[RunSpec]]]:
         """Return the hyperparameter search's runs, indexed as `[variant, task][trial][seed]`."""
-        trials = {}
+        trials, stages = {}, dict[str, RunSpec]()
         for pair in self._expansion.pairs:
             by_trial = []
             for trial in tuning.trials:
@@ -156,7 +158,7 @@ class Planner:
                 # To stop when solved would let the test metric into the choice.
                 goal = tried.goal.model_copy(update={"stop_when_solved": False})
                 by = tuning.tasks[pair.task].by
-                by_trial.append((tried, self._specs(tried, pair, goal=goal, tuned_by=by)))
+                by_trial.append((tried, self._specs(tried, pair, stages, goal=goal, tuned_by=by)))
             every = [spec for _, specs in by_trial for spec in specs]
             check_trials([tried for tried, _ in by_trial], every)
             trials[pair.variant, pair.task] = [specs for _, specs in by_trial]
@@ -175,10 +177,8 @@ class Planner:
             untuned = {key for key, trial in chosen.items() if trial is None}
             pairs = [pair.trying(chosen[pair[:2]] or tuning.trials[0]) for pair in pairs]
         composed = [self._compose(pair, self.study.file.every_seed) for pair in pairs]
-        by_pair = [
-            self._specs(each, each.pair, goal=each.goal, probes=self._probes[each.pair.task])
-            for each in composed
-        ]
+        stages: dict[str, RunSpec] = {}
+        by_pair = [self._specs(each, each.pair, stages, goal=each.goal) for each in composed]
         samples = [each[0] for each in by_pair]
         specs = {spec.key: spec for spec in with_revisions([s for each in by_pair for s in each])}
         plan = self._plan(samples, tuning)
@@ -186,23 +186,31 @@ class Planner:
         check_ladder(plan, self._expansion.tasks)
         check_claims(plan)
         remarks = [remark for spec in samples for remark in runner_for(spec).remarks()]
-        remarks += doubtful_secrets(samples)
+        remarks += doubtful_secrets(every_stage(samples))
+        remarks += single_models({each.pair[:2]: each.chain for each in composed})
         remarks = [*dict.fromkeys(remarks), *no_settings(unread_keys(composed))]
         plan = plan.model_copy(update={"remarks": [*remarks, *lost_comparisons(plan)]})
         runs = [specs[key] for key in plan.run_keys() if key[:2] not in untuned]
         return Grid(plan, reusing(runs), self.study.path)
 
-    def _specs(self, composed: Composed, pair: Pair, **fields: Any) -> list[RunSpec]:
-        """Return the specs of `pair`, or of one of its trials, with their code built."""
+    def _specs(
+        self, composed: Composed, pair: Pair, stages: dict[str, RunSpec], **scored: Any
+    ) -> list[RunSpec]:
+        """Return the specs of `pair`, or of one of its trials, with their code built.
+
+        `stages` holds those that runs share, by id, and is added to.
+        """
         names = {"variant": composed.pair.variant, "task": pair.task}
+        probes = {} if "tuned_by" in scored else self._probes[pair.task]
         try:
-            specs = list(make_specs(composed.configs, **names, **self._shared, **fields))
+            last = composed.chain.last
+            specs = chain_specs(last, stages, scored, **names, **self._shared, probes=probes)
         except Conflict as conflict:
             raise conflict_error(conflict, pair, self._expansion) from None
         except InputError as error:
             has_code = any(getattr(composed.configs[0], key) for key in CODE_KEYS)
             raise InputError(f"{composed.pair.variant}: " * has_code + str(error)) from None
-        refuse_changed_groups(specs[0], self._request.context.groups)
+        refuse_changed_groups(specs[0].training, self._request.context.groups)
         return specs
 
     def _sample(self, like: RunSpec, overrides: dict[str, Any]) -> RunSpec:
@@ -226,17 +234,18 @@ class Planner:
         if design.file.design not in ("add_one", "cumulative"):
             for pair in self._first_pairs().values():
                 with naming(pair):
-                    before = compose(pair.shared, request.context).settings
+                    before = compose(take_stages(pair.shared)[0], request.context).settings
                 refuse_collisions(design.factors, before)
 
     def _compose(self, pair: Pair, seeds: list[int]) -> Composed:
         with naming(pair):
-            composition = compose([*pair.shared, *pair.own], self._request.context)
-            configs: list[Settings] = list(composition.configs(seeds))
-            if self._request.options.devices:
-                configs = on_gpus(configs, composition.settings, composition.origins)
-        referred = words_in_interpolations(composition.settings)
-        return Composed(pair, configs, configs[0].goal(), set(composition.origins), referred)
+            chain = Chain([*pair.shared, *pair.own], seeds, self._request)
+            if chain.forks:
+                design = self._expansion.design
+                overrides = design.recipe(design.reference_levels).overrides
+                base = Layer(overrides, self.study.code_folder, is_variant=True)
+                chain.fork_from(Chain([*pair.shared, base], seeds, self._request))
+        return Composed(pair, chain.configs, chain.goal, chain.applied, chain.referred, chain)
 
     def _plan(self, samples: list[RunSpec], tuning: Tuning | None) -> Plan:
         study, expansion = self.study, self._expansion
@@ -247,6 +256,7 @@ class Planner:
             references.setdefault(spec.task, spec)
         goals = {task: spec.goal for task, spec in references.items()}
         references |= {spec.task: spec for spec in samples if spec.variant == design.reference}
+        references = {task: spec.training for task, spec in references.items()}
         sample = partial(self._sample, next(iter(references.values())))
         return Plan(
             study=study.name,
@@ -283,7 +293,7 @@ def _selected(kind: str, wanted: Iterable[object] | None, names: Iterable[str]) 
 def _command(request: Request, samples: list[RunSpec]) -> str:
     """Return the sweep's command line, without secrets or the options that change no result."""
     names = samples[0].config.secret_names
-    secrets = {value for spec in samples for value in spec.config.carried()[1]}
+    secrets = {value for spec in every_stage(samples) for value in spec.config.carried()[1]}
 
     def section(argument: str) -> str:
         return argument.lstrip("+~").partition("=")[0].partition(".")[0]

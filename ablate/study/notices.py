@@ -56,6 +56,8 @@ class Notices:
         self._warnings = 0
 
     def finished(self, spec: RunSpec) -> None:
+        if not spec.is_scored:
+            return
         result, rows, _ = spec.folder.read()
         if result and result.quote and (about := ("source", spec.goal.metric)) not in self._said:
             self._said.add(about)

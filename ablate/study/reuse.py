@@ -15,7 +15,8 @@ from pathlib import Path
 from ablate.code.runs import Revision, builder_of, id_ending, with_code
 from ablate.errors import InputError
 from ablate.runs.folder import Result, RunFolder
-from ablate.runs.spec import RunSpec
+from ablate.runs.spec import STAND_INS, RunSpec
+from ablate.study.chains import planned_stages
 from ablate.training.runners import runner_for
 
 MOST_TRIED = 200  # the latest runs of other code with equal settings, that one run is held against
@@ -40,17 +41,13 @@ def with_revisions(specs: list[RunSpec]) -> list[RunSpec]:
 
 def reusing(specs: list[RunSpec]) -> list[RunSpec]:
     """Return the specs, each with the id of the stored run that stands for it, if there is one."""
+    share_stages(specs)
     taken = {spec.run_id for spec in specs}  # Two variants of a study never share a run.
-    stored: dict[str, list[str]] = defaultdict(list)
-    for results_dir in {spec.results_dir for spec in specs}:
-        with suppress(OSError):
-            for name in {path.name for path in (results_dir / "runs").iterdir()} - taken:
-                stored[_ENDING.sub("", name)].append(name)
+    stored = _stored(specs, taken)
     results: dict[str, list[tuple[str, Result]]] = {}
     found = []
     for spec in specs:
-        family = spec.run_id.removesuffix(id_ending(spec))
-        if stored[family] and not _has_own(spec):
+        if stored[family := family_of(spec)] and not _has_own(spec):
             if family not in results:
                 results[family] = _latest_first(spec.results_dir, stored[family])
             others = [each for each in results[family] if each[0] not in taken]
@@ -58,6 +55,37 @@ def reusing(specs: list[RunSpec]) -> list[RunSpec]:
             taken.add(spec.run_id)
         found.append(spec)
     return found
+
+
+def share_stages(specs: list[RunSpec]) -> None:
+    """Let a stored run stand for each earlier stage that would read just what that one did.
+
+    So a patch to the fine-tuning shares the pretraining, and a patch to the pretraining does not.
+    """
+    stages = [spec for spec in planned_stages(specs) if not spec.is_scored]
+    stored = _stored(stages, set())
+    for spec in stages:
+        stand_ins = spec.cache.setdefault(STAND_INS, {})
+        others = [each for each in stored[family_of(spec)] if each != spec.run_id]
+        if others and not _has_own(spec):
+            stand_ins[spec.run_id] = _stand_in(spec, _latest_first(spec.results_dir, others))
+        else:
+            stand_ins.pop(spec.run_id, None)
+
+
+def family_of(spec: RunSpec) -> str:
+    """Return what the ids of a run have in common, whatever its code."""
+    return _ENDING.sub("", spec.run_id)
+
+
+def _stored(specs: list[RunSpec], taken: set[str]) -> dict[str, list[str]]:
+    """Return the ids of the stored runs by their family, but for those that are `taken`."""
+    stored: dict[str, list[str]] = defaultdict(list)
+    for results_dir in {spec.results_dir for spec in specs}:
+        with suppress(OSError):
+            for name in {path.name for path in (results_dir / "runs").iterdir()} - taken:
+                stored[_ENDING.sub("", name)].append(name)
+    return stored
 
 
 def would_repeat(spec: RunSpec, result: Result) -> bool:

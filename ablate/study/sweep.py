@@ -1,25 +1,28 @@
 """The sweep: training a study's stages in turn, on any launcher."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from ablate.code.runs import id_ending
 from ablate.config.options import Options
 from ablate.console import count, listing, say, warn
-from ablate.errors import InputError, require_extra
+from ablate.errors import InputError, naming, require_extra
 from ablate.launch.launcher import Failed, Launcher, Note
 from ablate.launch.loop import train_all
 from ablate.runs.inputs import NOT_FOUND
 from ablate.runs.manifest import latest_members, read_manifests, write_manifest
 from ablate.runs.mlflow.mirror import Mirror
 from ablate.runs.spec import RunSpec
+from ablate.study.chains import every_stage, planned_stages, relinked
 from ablate.study.checks import same_run
 from ablate.study.findings import informed, note_in_earlier_runs
+from ablate.study.grid import members
 from ablate.study.notices import Notices, describe_stale
+from ablate.study.reuse import family_of, share_stages
 from ablate.study.stages import Look, Stage, Stages, Tuned
 from ablate.training.doubts import needs_check
 from ablate.training.restarts import describe_restarts, describe_unkept
-from ablate.training.runner import Checked, CheckMode
+from ablate.training.runner import Checked, CheckMode, require_fit
 from ablate.training.runners import parse_settings, runner_class, runner_for
 from ablate.training.status import Status, status
 from ablate.training.variants import with_code_kept
@@ -36,6 +39,7 @@ class Sweep:
     def __init__(self, stages: Stages, options: Options, launcher: Launcher) -> None:
         self._stages, self._options, self._launcher = stages, options, launcher
         self._findings: dict[str, Checked] = {}
+        self._checks: set[str] = set()  # by `RunSpec.pair`, whatever they found
         self._said: set[object] = set()  # what the notices have been about
         self.statuses: list[Status] = []  # as the runs stood before it trained them
         self.failures: dict[str, Failed] = {}
@@ -62,16 +66,14 @@ class Sweep:
 
     def _train(self, stage: Stage) -> bool:
         """Launch the stage's unfinished runs. Return whether it waited for them to end."""
-        launcher, results_dir, plan = self._launcher, self._options.results, self._stages.grid.plan
-        statuses = self._checked(stage)
+        launcher, plan = self._launcher, self._stages.grid.plan
+        statuses = self._checked(stage.study, stage.runs)
         self.statuses += statuses
-        to_do = sorted((each for each in statuses if not each.is_done), key=_would_hold_back)
-        kept = with_code_kept([each.spec for each in to_do])
-        specs = [informed(runner_for(spec).prepared(), self._findings) for spec in kept]
+        to_do = [each for each in statuses if not each.is_done]
+        specs = _prepared([each.spec for each in to_do])
         if launcher.stop:
             return False
-        write_manifest(results_dir, stage.study, stage.members, plan.command)
-        self.mirror.add(latest_members(read_manifests(results_dir, stage.study)))
+        self._record(stage)
         heading = (
             f"{stage.title}: {count(len(statuses), 'run')}, {len(statuses) - len(specs):,} done"
         )
@@ -79,40 +81,108 @@ class Sweep:
             say(f"{heading}. Nothing to train.")
             return True
 
-        say(f"{heading}. {_describe_work(to_do)} on {launcher.describe(specs)}.")
-        self.failures |= train_all(
-            launcher,
-            specs,
-            study=stage.study,
-            fail_fast=self._options.fail_fast,
-            on_finish=Notices(is_tuning=stage.is_tuning, said=self._said).finished,
-            meanwhile=self.mirror.following(),
-        )
-        has_ended = launcher.waits and not launcher.stop
-        if launcher.is_remote and not has_ended and not (self.failures and self._options.fail_fast):
+        notices, tried = Notices(is_tuning=stage.is_tuning, said=self._said), set[str]()
+        to_do = [
+            status(spec) if spec.follows else each._replace(spec=spec)
+            for each, spec in zip(to_do, specs, strict=True)
+        ]
+        has_ended, staged = True, [spec for spec in specs if spec.follows]
+        while has_ended and (wave := sorted(ready(to_do, tried), key=_would_hold_back)):
+            self._find_faults(wave)
+            given = [informed(each.spec, self._findings) for each in wave]
+            say(
+                f"{heading}. " * (not tried)
+                + f"{_describe_work(wave)} on {launcher.describe(given)}."
+            )
+            tried.update(spec.run_id for spec in given)
+            self.failures |= train_all(
+                launcher,
+                given,
+                study=stage.study,
+                fail_fast=self._options.fail_fast,
+                on_finish=notices.finished,
+                meanwhile=self.mirror.following(),
+            )
+            has_ended = launcher.waits and not launcher.stop
+            if self.failures and self._options.fail_fast:
+                return has_ended
+            share_stages(staged)
+            to_do = [status(spec) for spec in staged]
+            if staged and has_ended:
+                self._record(stage)
+                settle_stale(with_stages(to_do))
+        if launcher.is_remote and not has_ended:
             say(_LEFT_RUNNING)
-            if plan.looks or stage.is_tuning:
-                say("It also submits the next stage, so repeat it until nothing is left to train.")
+            if plan.looks or stage.is_tuning or not tried >= {spec.run_id for spec in staged}:
+                say("It also submits what comes next, so repeat it until nothing is left to train.")
+        elif has_ended and (waiting := [e for e in to_do if e.before and not e.before.is_done]):
+            say(f"Waiting for a stage that failed: {count(len(waiting), 'run')}.")
         return has_ended
 
-    def _checked(self, stage: Stage) -> list[Status]:
-        """Validate the stage's runs before training, and return the status of each."""
-        launcher, statuses = self._launcher, [status(spec) for spec in stage.runs]
-        announce_restarts(stage.study, statuses)
-        launcher.validate([each.spec for each in statuses if not each.is_done])
-        settle_stale(statuses)
-        statuses = _read_again(statuses)
-        # Later stages only add seeds, or take settings that were among the trials.
-        if named := {k: spec for k, spec in samples(statuses).items() if k not in self._findings}:
-            self._findings |= check(launcher, named, "elsewhere" if launcher.is_remote else "here")
-        if note_in_earlier_runs(statuses, self._findings):
-            settle_stale(statuses := [status(spec) for spec in stage.runs])
-        return statuses
+    def _record(self, stage: Stage) -> None:
+        """Write the study's manifest, with the stages of its runs, and have MLflow show it."""
+        earlier = members(spec for spec in every_stage(stage.runs) if not spec.is_scored)
+        results_dir, command = self._options.results, self._stages.grid.plan.command
+        write_manifest(results_dir, stage.study, [*stage.members, *earlier], command)
+        self.mirror.add(latest_members(read_manifests(results_dir, stage.study)))
+
+    def _checked(self, study: str, runs: list[RunSpec]) -> list[Status]:
+        """Validate runs and their stages before training, and return the status of each run."""
+        statuses = [status(spec) for spec in runs]
+        every = with_stages(statuses)
+        announce_restarts(study, statuses)
+        self._launcher.validate([each.spec for each in every if not each.is_done])
+        settle_stale(every)
+        if note_in_earlier_runs(every, self._find_faults(every)):
+            settle_stale(with_stages(statuses := [status(spec) for spec in runs]))
+        return _read_again(statuses)
+
+    def _find_faults(self, statuses: Sequence[Status]) -> dict[str, Checked]:
+        """Check one run of each kind that has not been, and return all the findings so far."""
+        # Later looks only add seeds, or take settings that were among the trials.
+        if named := {k: spec for k, spec in samples(statuses).items() if k not in self._checks}:
+            self._checks |= named.keys()
+            mode: CheckMode = "elsewhere" if self._launcher.is_remote else "here"
+            self._findings |= check(self._launcher, named, mode)
+        return self._findings
+
+
+def with_stages(statuses: Sequence[Status]) -> list[Status]:
+    """Return the statuses of runs, after those of the stages that they have had or still need."""
+    earlier: dict[str, Status] = {}
+    for run in statuses:
+        is_needed = not run.is_done
+        while run.before:
+            if (run := run.before).result or is_needed:
+                earlier.setdefault(run.spec.run_id, run)
+            is_needed &= not run.is_done
+    return [*sorted(earlier.values(), key=lambda each: len(each.spec.chain)), *statuses]
+
+
+def ready(statuses: Iterable[Status], tried: Collection[str]) -> list[Status]:
+    """Return the first unfinished stage of each run, unless it has been `tried`.
+
+    Of shared stages that differ only in their code, one goes first, as it may stand for the rest.
+    """
+    wave: dict[str, Status] = {}
+    for run in (each for each in statuses if not each.is_done):
+        while run.before and not run.before.is_done:
+            run = run.before
+        if run.spec.run_id not in tried:
+            wave.setdefault(run.spec.run_id if run.spec.is_scored else family_of(run.spec), run)
+    return list(wave.values())
+
+
+def _prepared(specs: list[RunSpec]) -> list[RunSpec]:
+    """Return the specs to submit, with the code of all their stages kept from later edits."""
+    kept = with_code_kept(planned_stages(specs))
+    by_id = relinked(runner_for(spec).prepared() for spec in kept)
+    return [by_id[spec.run_id] for spec in specs]
 
 
 def require_code(specs: Iterable[RunSpec]) -> None:
     """Refuse runs whose `_target_`s lie in modules that cannot be found."""
-    for spec in specs:
+    for spec in every_stage(specs):
         for module in (module for module, mark in spec.fingerprint.items() if mark == NOT_FOUND):
             require_extra(module)
             raise InputError(
@@ -146,6 +216,7 @@ def samples(statuses: Sequence[Status]) -> dict[str, RunSpec]:
         each.spec.pair: each.spec
         for each in statuses
         if each.spec.task in open_tasks or needs_check(each.spec, each.result)
+        if runner_for(each.spec).can_check()
     }
 
 
@@ -163,7 +234,7 @@ def check(launcher: Launcher, named: dict[str, RunSpec], mode: CheckMode) -> dic
     names = {spec.run_id: name for name, spec in named.items()}
     # A dry run downloads nothing.
     specs = [s for s in named.values() if not (mode == "time" and runner_for(s).needs_download())]
-    owners: dict[str, str] = {}
+    owners: dict[object, str] = {}
     findings = {}
     for spec, event in launcher.check(specs, mode):
         name = names[spec.run_id]
@@ -174,9 +245,14 @@ def check(launcher: Launcher, named: dict[str, RunSpec], mode: CheckMode) -> dic
         elif isinstance(event, Failed) and mode != "here":
             warn(f"{name} will fail: {event.summary}")
         elif isinstance(event, Checked):
-            if (owner := owners.setdefault(event.effective + id_ending(spec), name)) != name:
+            place = spec.stage, spec.follows and spec.follows.run_id, id_ending(spec)
+            if (owner := owners.setdefault((event.effective, place), name)) != name:
                 raise same_run(*sorted([owner, name]))
             findings[name] = event
+    for name, found in findings.items():
+        if (trunk := named[name].before) and trunk.stage == "fork" and trunk.pair in findings:
+            with naming(name):
+                require_fit(dict(found.shapes), dict(findings[trunk.pair].shapes))
     return findings
 
 
@@ -215,7 +291,14 @@ def _describe_work(to_do: list[Status]) -> str:
     def work(run: Status) -> str:
         if not run.needs_training:
             return "measuring"
+        if run.spec.stage == "after" and not (
+            run.result and run.result.has_ended and not run.changes
+        ):
+            return "evaluating"
         return "reading" if run.result and run.result.has_ended and not run.changes else "training"
 
     counts = sorted(Counter(map(work, to_do)).items(), reverse=True)
-    return " and ".join(f"{verb} {number:,}" for verb, number in counts).capitalize()
+    stages = ", ".join(dict.fromkeys(each.spec.stage for each in to_do if each.spec.stage))
+    verbs = " and ".join(f"{verb} {number:,}" for verb, number in counts).capitalize()
+    is_all = all(each.spec.stage not in ("", "after") for each in to_do)
+    return f"{verbs} ({stages})" if is_all else verbs

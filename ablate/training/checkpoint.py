@@ -65,6 +65,15 @@ def has_moved_frozen(network: nn.Module, trained: SavedWeights) -> bool:
     return any(not each.cpu().equal(saved[n]) for n, each in frozen.items() if n in saved)
 
 
+class Origin(TypedDict):
+    """How the shared start of a study's variants was built, which they are held against."""
+
+    modes: Modes
+    constants: list[str]  # the buffers that training has not changed
+    shapes: dict[str, str]  # of the weights
+    optimized: list[str]  # the weights, as the optimiser numbers them
+
+
 class Checkpoint(SavedWeights):
     """All that a resume needs: the network, the optimiser and the curve so far."""
 
@@ -74,6 +83,7 @@ class Checkpoint(SavedWeights):
     modes: NotRequired[Modes]  # old checkpoints have none
     scaler: NotRequired[dict[str, Any]]
     best: NotRequired[SavedWeights]
+    origin: NotRequired[Origin]
 
 
 class Unloadable(InputError):

@@ -1,10 +1,12 @@
 """Executing one run: starting or resuming its training, probing it, and recording failures."""
 
 import logging
+import math
 import time
 from contextlib import suppress
 from typing import Literal
 
+from ablate.config.stages import BEFORE_FOLDER
 from ablate.errors import InputError
 from ablate.runs.files import Damaged
 from ablate.runs.folder import Result, Snapshot
@@ -12,6 +14,7 @@ from ablate.runs.recorder import Recorder, Watcher, new_result
 from ablate.runs.spec import RunSpec
 from ablate.training.runner import CannotResume, Runner, Untrustworthy
 from ablate.training.runners import runner_for
+from ablate.training.stages import require_files, watching_stages
 from ablate.training.status import Status, status
 
 log = logging.getLogger(__name__)
@@ -33,6 +36,8 @@ def execute(runner: Runner, watcher: Watcher) -> Ending:
         snapshot = spec.folder.read()
         if (before := status(spec, snapshot)).is_done:
             return "already done"
+        if (stage := before.before) and (stage.needs_training or stage.is_outdated):
+            raise InputError(f"it waits for {stage.spec.label}, which is unfinished or stale")
         runner.require_same_inputs()
         runner.take_over()
         try:
@@ -96,7 +101,7 @@ def _take_turn(runner: Runner, recorder: Recorder, before: Status, snapshot: Sna
         recorder.start()
         if not recorder.result.has_ended:  # If it has, its output is only read again.
             spec.folder.write_config(spec.config)
-        runner.train(recorder)
+        _train(runner, recorder, before.before)
     except CannotResume:
         raise
     except Untrustworthy as error:  # It is no crash, and counts against no variant.
@@ -108,12 +113,33 @@ def _take_turn(runner: Runner, recorder: Recorder, before: Status, snapshot: Sna
         raise
     if snapshot.damage:
         log.warning("%s, and is restored from the checkpoint.", snapshot.damage)
-    if recorder.outcome == "missing":
+    if recorder.outcome == "missing" and not runner.is_trained(spec.folder.read()):
         return "interrupted"
     if spec.probes and recorder.outcome != "diverged":
         return "again"
     runner.tidy(recorder.result)
     return "finished"
+
+
+def _train(runner: Runner, recorder: Recorder, stage: Status | None) -> None:
+    """Train the run, which goes on from `stage` if it has one."""
+    spec = runner.spec
+    if stage and stage.state == "diverged":  # So would one run that did the work of both.
+        rows = stage.spec.folder.read().rows if stage.spec.stage == "fork" else []
+        rows = rows or [{"step": 0, "train_loss": math.nan}]
+        recorder.conclude(rows, unit=spec.goal.unit, ended_at=time.time())
+        return
+    if stage and spec.stage == "after" and stage.spec.config.has_network:
+        steps = stage.judgement.steps
+        if stage.result and stage.result.is_past(steps) and not recorder.result.has_ended:
+            raise InputError(
+                f"a longer study has trained its weights past {stage.spec.goal.unit} {steps:,}. "
+                "Give this one another results_dir."
+            )
+    if not recorder.result.has_ended:
+        require_files(spec, BEFORE_FOLDER)
+    with watching_stages(spec):
+        runner.train(recorder)
 
 
 def _measure(runner: Runner, recorder: Recorder, probes: list[str]) -> None:

@@ -8,7 +8,7 @@ from contextlib import closing
 import torch
 
 from ablate.config.goal import judge
-from ablate.config.run import RunConfig
+from ablate.errors import InputError
 from ablate.runs.files import Damaged, writing
 from ablate.runs.folder import BEST, LAST, Reading, Result
 from ablate.runs.git import git_commit
@@ -26,7 +26,9 @@ from ablate.training.checkpoint import (
 )
 from ablate.training.checks.splits import require_same_data
 from ablate.training.doubts import Doubts
+from ablate.training.fork import Trunk, fork
 from ablate.training.runner import CannotResume
+from ablate.training.stages import with_before_dir
 from ablate.training.step import describe
 from ablate.training.streams import seed_globals
 from ablate.training.targets import prepare
@@ -41,21 +43,37 @@ _LACKS_BEST = "it did not keep the weights that train.keep=best asks for"
 class TrainingLoop:
     """Trains one run with checkpoints, runs its probes, and deletes unwanted weights."""
 
-    def __init__(self, spec: RunSpec, config: RunConfig) -> None:
-        self.spec, self.config = spec, config
+    def __init__(self, spec: RunSpec) -> None:
+        self.spec, self.config = spec, with_before_dir(spec)
+        self._trunk: Trunk | None = None  # if variants go on from this run
         self._path = spec.folder / LAST
         self._has_saved = False
-        self._doubts = Doubts(config.train.allow)
+        self._doubts = Doubts(self.config.train.allow)
 
     def train(self, recorder: Recorder) -> None:
         """Train until the recorder says to stop, from the checkpoint if there is one."""
         before = recorder.result
         trainer = self._resumed(before) if recorder.is_resuming else self._built()
         earlier = before.warnings if trainer.step else []
+        if not trainer.step and (trunk := self.spec.before) and trunk.stage == "fork":
+            self._fork(trainer, trunk, recorder)
         warnings = dict.fromkeys([*earlier, *self.spec.warnings, *self._doubts.warnings])
         recorder.update(keep=self._wishes(before), warnings=list(warnings), is_checked=True)
         with closing(trainer.feed):
             self._carry_on(trainer, recorder)
+
+    def _fork(self, trainer: Trainer, trunk: RunSpec, recorder: Recorder) -> None:
+        try:
+            saved, result = load_checkpoint(trunk.folder / LAST), trunk.folder.read_result()
+        except Damaged as damage:
+            raise InputError(
+                f"{damage}. Delete its folder, and the fork is trained again."
+            ) from None
+        assert result
+        if (lost := _lost(saved)) and "lost_state" not in self.config.train.allow:
+            raise InputError(f"it cannot fork, since {lost}. Save it in get_extra_state().")
+        fork(trainer, saved, with_before_dir(trunk), result, self._doubts)
+        recorder.inherit(result)
 
     def _carry_on(self, trainer: Trainer, recorder: Recorder) -> None:
         train, per_epoch = self.config.train, trainer.feed.steps_per_epoch
@@ -124,7 +142,8 @@ class TrainingLoop:
             raise CannotResume(f"train.keep={result.keep[0]} kept no checkpoint to go on from")
 
     def _built(self) -> Trainer:
-        trainer = Trainer(self.config)
+        trainer = Trainer(self.config, is_scored=self.spec.is_scored)
+        self._trunk = Trunk(trainer) if self.config.train.is_trunk else None
         require_same_data(trainer, self.spec.data)
         return trainer
 
@@ -162,7 +181,10 @@ class TrainingLoop:
             raise CannotResume("an earlier ablate did not record which weights it had unfrozen")
 
     def _save(self, trainer: Trainer) -> None:
-        save_checkpoint(self._path, checkpoint := trainer.checkpoint())
+        checkpoint = trainer.checkpoint()
+        if self._trunk:
+            checkpoint["origin"] = self._trunk.origin()
+        save_checkpoint(self._path, checkpoint)
         if self._has_saved:
             return
         self._has_saved, allowed = True, self.config.train.allow

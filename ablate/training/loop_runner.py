@@ -17,6 +17,7 @@ from ablate.config.components import (
 from ablate.config.compose import Composition, Context, Layer
 from ablate.config.goal import Judgement, require_metric
 from ablate.config.run import GROUPS, RunConfig, flatten
+from ablate.config.stages import BEFORE_FOLDER
 from ablate.errors import InputError, suggest
 from ablate.runs.files import digest
 from ablate.runs.fingerprint import differences
@@ -28,6 +29,7 @@ from ablate.runs.spec import RunSpec
 from ablate.training.project.snapshot import materialise
 from ablate.training.project.view import project_of
 from ablate.training.runner import Checked, CheckMode, Loader, Overrides, Runner
+from ablate.training.stages import require_files, stage_changes, with_before_dir
 from ablate.training.variants import reseeded
 
 _IMPORTS_UNKNOWN = "it did not record which of your modules the run imported"
@@ -43,7 +45,7 @@ class LoopRunner(Runner):
     def __init__(self, spec: RunSpec) -> None:
         super().__init__(spec)
         assert isinstance(spec.config, RunConfig)
-        self.config = spec.config
+        self.config = spec.config  # What is built gets `with_before_dir(spec)`.
         self._stamps: list[tuple[DataFile, str]] | None = None
 
     @staticmethod
@@ -95,7 +97,12 @@ class LoopRunner(Runner):
         marks = {name: planned.get(name, NOT_FOUND) for name in differences(stored, planned)}
         modules = [Input(kind="module", name=name, mark=mark) for name, mark in marks.items()]
         others = [e for e in result.inputs if e.kind != "module" and e.module not in stored]
-        return modules + self.changed(others) + self.corrections(result)
+        return (
+            modules
+            + self.changed(others)
+            + self.corrections(result)
+            + stage_changes(self.spec, result)
+        )
 
     def release_fault(self, result: Result) -> str:
         if not result.knows_imports and result.steps > 0:
@@ -119,7 +126,8 @@ class LoopRunner(Runner):
 
     def judge(self, snapshot: Snapshot) -> Judgement:
         first = snapshot.rows[0] if snapshot.rows else {}
-        if "loss" in first:  # A run that diverged before its first evaluation has no metrics.
+        # A run that diverged before its first evaluation has no metrics.
+        if "loss" in first and self.spec.is_scored:
             require_metric(self.spec.goal, first, self.spec.tuned_by)
         return super().judge(snapshot)
 
@@ -156,6 +164,13 @@ class LoopRunner(Runner):
                 variant.pop(key, None)
         return variant, flatten(task) | self.spec.goal.model_dump()
 
+    def can_check(self) -> bool:
+        before = self.spec.given.get(BEFORE_FOLDER)
+        if not before or with_before_dir(self.spec) == self.config:
+            return True
+        result = before.folder.read().result
+        return bool(result and result.state == "stopped" and before.mark())
+
     def needs_download(self) -> bool:
         return downloads(self.config.model) or downloads(self.config.task)
 
@@ -163,7 +178,8 @@ class LoopRunner(Runner):
         from ablate.training.preflight import preflight
 
         self.spec.code.require_unchanged(self.spec.fingerprint, self.config)
-        return preflight(self.config, self.spec.probes, mode)
+        require_files(self.spec, BEFORE_FOLDER)
+        return preflight(with_before_dir(self.spec), self.spec.probes, mode, self.spec.is_scored)
 
     @staticmethod
     def warm_up() -> None:
@@ -179,7 +195,7 @@ class LoopRunner(Runner):
 
     def train(self, recorder: Recorder) -> None:
         from ablate.training.loop import TrainingLoop
-        from ablate.training.tracking import Tracking
+        from ablate.training.tracking import Tracking, watch_of
 
         result = recorder.result
         if fault := self.release_fault(result):  # Training on does not put the earlier steps right.
@@ -191,22 +207,23 @@ class LoopRunner(Runner):
             mixed = Input(kind="module", name="the code in mid-run", mark=CHANGED)
             recorder.update(inputs=[*dict.fromkeys([*result.inputs, mixed])])
         with Tracking(self.spec, self.config) as tracking, reseeded(self.config, "run"):
+            watch_of(self.spec).guard.read_only = [str(s.output) for s in self.spec.given.values()]
             recorder.findings = lambda: tracking.fields(recorder.result)
-            TrainingLoop(self.spec, self.config).train(recorder)
+            TrainingLoop(self.spec).train(recorder)
 
     def measure(self, probes: Iterable[str], result: Result) -> list[Reading]:
         from ablate.training.loop import TrainingLoop
         from ablate.training.tracking import Tracking
 
         with Tracking(self.spec, self.config) as tracking, reseeded(self.config, "run"):
-            readings = TrainingLoop(self.spec, self.config).measure(probes, result)
+            readings = TrainingLoop(self.spec).measure(probes, result)
             inputs = tracking.beyond(result.inputs)
         return [each.model_copy(update={"inputs": inputs}) for each in readings]
 
     def tidy(self, result: Result) -> None:
         from ablate.training.loop import TrainingLoop
 
-        TrainingLoop(self.spec, self.config).tidy(result)
+        TrainingLoop(self.spec).tidy(result)
 
     def memory_advice(self) -> str:
         fix = "Lower train.batch_size, and raise train.accumulate to keep the effective batch"

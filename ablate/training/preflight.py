@@ -22,6 +22,7 @@ from ablate.training.checks import examples, splits
 from ablate.training.checks.edits import check_edits
 from ablate.training.checks.inputs import check_inputs
 from ablate.training.doubts import Doubts, counts_loss
+from ablate.training.fork import shapes_of
 from ablate.training.runner import Checked, CheckMode
 from ablate.training.supervised.task import Supervised
 from ablate.training.targets import defaults_of, prepare
@@ -35,7 +36,9 @@ _TIMED_STEPS = 5
 _MISWEIGHED = "it took its loss for a mean over examples, and so weighted its batches wrongly"
 
 
-def preflight(planned: RunConfig, probes: Mapping[str, ProbeCall], mode: CheckMode) -> Checked:
+def preflight(
+    planned: RunConfig, probes: Mapping[str, ProbeCall], mode: CheckMode, is_scored: bool = True
+) -> Checked:
     """Build and check a run and its probes, and time a step or an epoch if `mode` asks for that.
 
     Unless the run is trained here, it is built on the CPU, since this machine may lack its device.
@@ -47,7 +50,7 @@ def preflight(planned: RunConfig, probes: Mapping[str, ProbeCall], mode: CheckMo
     check_edits(config, doubts, lists_matches=mode == "time")
     # First, so that two copies of the data are never held at once.
     elsewhere = splits.digests_elsewhere(config) if is_users else {}
-    trainer = Trainer(config)
+    trainer = Trainer(config, is_scored=is_scored)
     with closing(trainer.feed):
         for name, call in probes.items():
             prepare(call.target, call.options, f"probes.{name}.", skip_first=True)
@@ -69,6 +72,7 @@ def preflight(planned: RunConfig, probes: Mapping[str, ProbeCall], mode: CheckMo
             warnings=tuple(doubts.warnings),
             data=tuple(splits.keyed(config, here).items()) if is_comparable else (),
             outdated=_MISWEIGHED if is_misweighed else "",
+            shapes=tuple(shapes_of(trainer).items()) if config.train.fork_at else (),
         )
 
 
@@ -145,7 +149,7 @@ def _require_metrics(trainer: Trainer) -> None:
             metrics = trainer.evaluator(trainer.network, most_batches=1)
         except ValueError:
             metrics = trainer.evaluator(trainer.network)
-    require_metric(trainer.goal, metrics | {"train_loss": 0})
+    require_metric(trainer.required, metrics | {"train_loss": 0})
 
 
 def _check_loss(trainer: Trainer, doubts: Doubts) -> bool:

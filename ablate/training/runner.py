@@ -18,6 +18,7 @@ from ablate.runs.inputs import Input
 from ablate.runs.recorder import Recorder
 from ablate.runs.spec import RunSpec
 from ablate.training.project.view import project_of
+from ablate.training.stages import own_inputs
 
 # Whether the run will be trained on this machine or on another, or is only being timed.
 CheckMode = Literal["here", "elsewhere", "time"]
@@ -29,6 +30,7 @@ MEMORY_ERRORS = re.compile(
     r"torch\.(cuda\.)?OutOfMemoryError|(CUDA|HIP|XPU|MPS backend)( error:)? out of memory"
     r"|CU(BLAS|DNN)_STATUS_ALLOC_FAILED|RESOURCE_EXHAUSTED: Out of memory|OOM when allocating"
 )
+OWN_START = "Give it `train.fork_at: null`, so that it trains from the start."
 _WANTED = re.compile(r"[Tt]ried to allocate ([\d.]+ \w+)")
 
 
@@ -52,6 +54,7 @@ class Checked(NamedTuple):
     warnings: tuple[str, ...] = ()  # doubts about its score, which its runs store
     data: tuple[tuple[str, str], ...] = ()  # a digest of its task's settings, and one of the data
     outdated: str = ""  # what an earlier release got wrong in such a run
+    shapes: tuple[tuple[str, str], ...] = ()  # of its weights by name, if it forks
 
 
 class Composer(Protocol):
@@ -150,7 +153,7 @@ class Runner(ABC):
 
     def changed(self, inputs: list[Input]) -> list[Input]:
         """Return those of `inputs`, such as a probe's, that differ now."""
-        return project_of(self.spec).changes(inputs)
+        return project_of(self.spec).changes(own_inputs(self.spec, inputs))
 
     def release_fault(self, result: Result) -> str:
         """Describe the bug in an older ablate version that invalidates `result`, or return ''."""
@@ -203,6 +206,10 @@ class Runner(ABC):
     def remarks(self) -> list[str]:
         """Return notes for the report on how the run's settings were interpreted."""
         return []
+
+    def can_check(self) -> bool:
+        """Whether `check` has all that it needs, which an earlier stage may have yet to write."""
+        return True
 
     def needs_download(self) -> bool:
         """Whether `check` may download something, which a dry run must not."""
@@ -270,6 +277,16 @@ class Runner(ABC):
             fix = f"Lower runs_per_device from {sharing}. Or l{fix[1:]}"
         wanted = _WANTED.search(message)
         return f"{OUT_OF_MEMORY}{f', asking for {wanted[1]} more' if wanted else ''}. {fix}"
+
+
+def require_fit(shapes: Mapping[str, str], base: Mapping[str, str]) -> None:
+    """Raise unless a variant has the same weights, by name and shape, as the base it forks from."""
+    for name in (name for name in (*shapes, *base) if shapes.get(name) != base.get(name)):
+        ours, theirs = (each.get(name, "missing") for each in (shapes, base))
+        raise InputError(
+            f"its weights do not fit the fork: {name} is {ours}, and {theirs} in the base. "
+            + OWN_START
+        )
 
 
 def is_out_of_memory(error: BaseException) -> bool:

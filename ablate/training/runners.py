@@ -10,8 +10,9 @@ from ablate.code.runs import id_ending, sets_code, with_code
 from ablate.config.code import CODE_KEYS
 from ablate.config.compose import Context, Layer
 from ablate.config.options import DEVICE_OPTIONS
-from ablate.config.run import RunConfig, Settings
+from ablate.config.run import STAGES, RunConfig, Settings
 from ablate.errors import InputError
+from ablate.runs.files import digest
 from ablate.runs.folder import SET_ASIDE, RunFolder
 from ablate.runs.spec import RunSpec
 from ablate.training.earlier import stored_id
@@ -23,6 +24,7 @@ from ablate.training.scripts.settings import RUNNERS, ScriptConfig
 _RUNNERS: dict[type[Settings], type[Runner]] = {RunConfig: LoopRunner, ScriptConfig: ScriptRunner}
 SETTINGS = list(dict.fromkeys(key for schema in _RUNNERS for key in schema.model_fields))
 SETTINGS.remove("as_typed")  # It is stored with a run, and no one sets it.
+SETTINGS += STAGES
 _SCRIPTS_OWN = ScriptConfig.model_fields.keys() - RunConfig.model_fields.keys()
 
 
@@ -38,14 +40,19 @@ def runner_class(config: Settings) -> type[Runner]:
 
 def runner_named_in(layers: Iterable[Mapping[str, Any]]) -> type[Runner]:
     """Return the kind of runner that a study's overrides ask for."""
-    is_script = any(key in overrides for overrides in layers for key in RUNNERS)
-    return ScriptRunner if is_script else LoopRunner
+    is_named = any(key in overrides for overrides in layers for key in RUNNERS)
+    return ScriptRunner if is_named else LoopRunner
+
+
+def is_script(layers: Iterable[Layer]) -> bool:
+    """Whether overrides ask for a script or a function, and not for our own loop."""
+    return runner_named_in(layer.overrides for layer in layers) is ScriptRunner
 
 
 def parse_settings(values: Any) -> Settings:
     """Check the content of a stored config.yaml against the schema of its runner."""
-    is_script = isinstance(values, dict) and "script" in values
-    return (ScriptConfig if is_script else RunConfig).model_validate(values)
+    is_named = isinstance(values, dict) and "script" in values
+    return (ScriptConfig if is_named else RunConfig).model_validate(values)
 
 
 def compose(layers: Sequence[Layer], context: Context) -> Composer:
@@ -66,8 +73,9 @@ def compose(layers: Sequence[Layer], context: Context) -> Composer:
 
 def refuse_script_settings(keys: Iterable[str]) -> None:
     """Raise if `keys` has a setting for user scripts, which `ablate train` does not run."""
-    for key in (key.lstrip("+").partition("=")[0].partition(".")[0] for key in keys):
-        if key in CODE_KEYS:
+    for name in (key.lstrip("+").partition("=")[0] for key in keys):
+        if (key := name.partition(".")[0]) in (*CODE_KEYS, *STAGES) or name == "train.fork_at":
+            key = name if key == "train" else key
             raise InputError(f"{key} is for a study. Put it in one, and use `ablate sweep`.")
         if key in _SCRIPTS_OWN:
             raise InputError(
@@ -76,17 +84,36 @@ def refuse_script_settings(keys: Iterable[str]) -> None:
             )
 
 
-def make_specs(configs: Sequence[Settings], **fields: Any) -> Iterator[RunSpec]:
-    """Yield a `RunSpec` per config. The configs differ only in seed, and all get `fields`."""
+def make_specs(
+    configs: Sequence[Settings], befores: Sequence[RunSpec | None], **fields: Any
+) -> Iterator[RunSpec]:
+    """Yield a `RunSpec` per config, which follows its stage in `befores`.
+
+    The configs differ only in seed, and all get `fields`.
+    """
     runner, planned = runner_class(configs[0]), None
-    for config in configs:
+    for config, before in zip(configs, befores, strict=True):
         # A constant may follow the seed.
         if not planned or any(getattr(config, k) != getattr(planned.config, k) for k in CODE_KEYS):
             spec = RunSpec(run_id="", config=config, **fields)
             planned = runner(with_code(spec) if sets_code(spec) else spec).planned()
         run_id = stored_id(config, runner.run_id, planned.results_dir, planned.cache)
-        run_id += id_ending(planned)
-        yield _located(replace(planned, config=config, run_id=run_id))
+        run_id += _place_in_chain(planned, before) + id_ending(planned)
+        yield _located(replace(planned, config=config, run_id=run_id, follows=before))
+
+
+def _place_in_chain(spec: RunSpec, before: RunSpec | None) -> str:
+    """Return what its stages add to a run's id. A training keeps its id if it gains an `after`."""
+    parts: list[object] = []
+    if spec.stage.endswith("before") and spec.config.has_network:  # It must end where it is used.
+        goal = spec.goal
+        solved = [goal.metric, goal.threshold] if goal.stop_when_solved and goal.threshold else []
+        parts += [goal.budget, goal.patience, goal.select, solved]
+    if before:
+        code = id_ending(before)  # If it is the run's own too, the id's ending names it already.
+        parts += [before.run_id.removesuffix(code), code and (code == id_ending(spec) or code)]
+        parts += [before.goal.budget] * (spec.stage == "after" and before.config.has_network)
+    return f"-{digest(parts)}" if parts else ""
 
 
 def _located(spec: RunSpec) -> RunSpec:
@@ -99,7 +126,8 @@ def _located(spec: RunSpec) -> RunSpec:
     runner, result = runner_for(spec), spec.folder.read().result if names else None
     for name in names if result and runner.changes(result) else ():
         earlier = (found := replace(spec, aside=name)).folder.read()
-        if earlier.result and earlier.rows and not runner.changes(earlier.result):
+        is_whole = earlier.rows or (not spec.is_scored and runner.is_trained(earlier))
+        if earlier.result and is_whole and not runner.changes(earlier.result):
             return found
     return spec
 

@@ -35,6 +35,7 @@ class Status(NamedTuple):
     readings: dict[str, Reading]  # by probe: what today's code has measured at the study's stop
     probes_due: list[str]
     caveat: str  # how it falls short of what the study asks, though it is done
+    before: "Status | None" = None  # of the stage that it goes on from
 
     @property
     def changes(self) -> list[str]:
@@ -61,12 +62,18 @@ def status(
     run, runner = snapshot or spec.folder.read(), runner_for(spec)
     result, judgement, is_trained = run.result, runner.judge(run), runner.is_trained(run)
 
-    changes = runner.changes(result) if result else []
+    stage = spec.before
+    before = status(stage, snapshot and stage.folder.read(), queued=queued) if stage else None
+    own = runner.changes(result) if result else []
+    changes = own + before.changed if result and before and before.is_stale else own
     # What no checkpoint holds is trained again anyway, and so is not stale.
     is_stale = bool(
-        result and changes and (result.steps or run.judge(spec.goal).outcome != "missing")
+        result
+        and changes
+        and (result.steps or is_trained or run.judge(spec.goal).outcome != "missing")
     )
-    is_kept = bool(result and changes and is_accepted(result, changes))
+    is_kept = bool(result and changes and is_accepted(result, own))
+    is_kept &= not (before and before.is_outdated)
     needs_training = not is_trained or (is_stale and spec.stale == "rerun")
 
     readings, lost_readings = _readings(runner, judgement.steps) if result else ({}, "")
@@ -75,11 +82,12 @@ def status(
     is_past = bool(result and result.is_past(judgement.steps))
     is_at_stop = bool(result and result.steps == judgement.steps) and not is_past
     probes_due = unmeasured if is_at_stop else []
-    is_done = not needs_training and not probes_due
+    is_done = not needs_training and not probes_due and not (before and before.probes_due)
 
     state: State
     if is_done and judgement.outcome != "missing":
         has_no_threshold = judgement.outcome == "unsolved" and spec.goal.threshold is None
+        has_no_threshold |= judgement.outcome != "diverged" and not spec.is_scored
         state = "finished" if has_no_threshold else judgement.outcome
     elif result and result.state == "running" and (snapshot or spec.folder.is_claimed()):
         state = "running"
@@ -108,6 +116,7 @@ def status(
         readings=readings,
         probes_due=probes_due,
         caveat=_caveat(spec.goal, run, judgement, unmeasured) if is_past else "",
+        before=before,
     )
 
 

@@ -31,9 +31,11 @@ from ablate.training.weighing import MeanLoss
 class Trainer:
     """A run's task, network, optimiser and curve so far."""
 
-    def __init__(self, config: RunConfig) -> None:
+    def __init__(self, config: RunConfig, *, is_scored: bool = True) -> None:
+        """Build the run. Unless it `is_scored`, its `task.metric` may be a later stage's."""
         self.config = config
         self.goal = config.goal()
+        self.required = self.goal if is_scored else self.goal.model_copy(update={"metric": "loss"})
         self.device = build.available_device(config.device)
         torch.set_num_threads(config.threads)
         self.task = build.build_task(config)
@@ -109,14 +111,19 @@ class Trainer:
         if per_epoch := self.feed.steps_per_epoch:
             is_in_epochs = self.config.train.epochs
             row |= {"train_steps": self.step} if is_in_epochs else {"epoch": self.step / per_epoch}
-        require_metric(self.goal, row)
+        require_metric(self.required, row)
         if before is None:
             self.losses = []
         else:
             self.attributes.restore(before[0])
             set_modes(self.network, before[1])
         self.rows.append(row)
-        if self.keeps_best and BestEvaluation(self.goal, self.rows).step == self.curve_step:
+        counts = is_on_grid or not self.config.train.is_trunk  # The variants drop that row.
+        if (
+            counts
+            and self.keeps_best
+            and BestEvaluation(self.goal, self.rows).step == self.curve_step
+        ):
             self.best = copied(self._trained())
         return row
 

@@ -12,6 +12,7 @@ from ablate.runs.folder import BEST, LAST, WORK, RunFolder
 from ablate.runs.identity import RunNamer
 from ablate.runs.spec import RunSpec
 from ablate.training.runners import parse_settings
+from ablate.training.stages import with_before_dir
 from ablate.training.status import status
 from ablate.training.variants import OwnModules
 
@@ -69,7 +70,8 @@ def open_run(spec: RunSpec, *, may_import: bool) -> "StoredRun":
             )
     if status(spec, spec.folder.read()).is_stale:
         warn(f"The code of {spec.label} has changed since it was trained.")
-    return StoredRun(spec.folder, config, OwnModules(spec, loader.import_code).active)
+    built = with_before_dir(spec)
+    return StoredRun(spec.folder, built, OwnModules(spec, loader.import_code).active)
 
 
 def has_weights(spec: RunSpec) -> bool:

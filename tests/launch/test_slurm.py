@@ -245,7 +245,7 @@ def test_trials_and_looks_follow_one_another_to_the_rulings_of_a_local_sweep(
     tune = {"optimizer.lr": [0.001, 0.02], "by": "train_loss", "seeds": 1}
     lab.write(seeds={"max": 4}, tune=tune)
     options = (*SLURM, "launcher.cells_per_job=6")
-    assert "submits the next stage" in lab.sweep(*options, "launcher.wait=false")
+    assert "submits what comes next" in lab.sweep(*options, "launcher.wait=false")
     wait_until(lambda: not cluster.jobs())
     assert lab.sweep(*options).count("Submitted") == 2
     with Lab(tmp_path / "local") as local:

@@ -85,6 +85,8 @@ def entry_of(
     # Our own loop's rows are all alike. A script's each hold what it logged at that step.
     named = rows if member.goal.open_ended else (*rows[:1], *rows[-1:])
     keys = _safe_keys(list(dict.fromkeys(name for row in named for name in row)), SUMMARIES)
+    if not member.is_scored and run.result.has_ended and judgement.outcome == "missing":
+        judgement = judgement._replace(outcome="unsolved")  # An earlier stage need log nothing.
     status = _status(folder, run.result, judgement.outcome != "missing")
     if status in ("FAILED", "KILLED") and folder.signature() != signature:
         status = "RUNNING"  # It began or ended while it was read, so the rows may be cut short.
@@ -96,6 +98,8 @@ def entry_of(
         "variant": member.variant,
         "task": member.task,
         "seed": member.seed,
+        "stage": member.stage,
+        "before": run.result.before_id,
         **{f"switch.{name}": level for name, level in member.levels.items()},
         "outcome": judgement.outcome,
         "solved_step": "" if judgement.solved_step is None else judgement.solved_step,
@@ -113,7 +117,7 @@ def entry_of(
         "ablate.result": run.result.model_dump_json(),
         "ablate.metrics": json.dumps({key: name for name, key in keys.items() if key != name}),
     }
-    name = f"{member.variant} {member.task} s{member.seed}"
+    name = f"{member.variant} {member.task} s{member.seed} {member.stage}".rstrip()
     shown: tuple[str, ...] = _FILES[:1] if status == "RUNNING" else _FILES
     if run.result.keep and "last" not in run.result.keep:  # It is about to be removed.
         shown = tuple(file for file in shown if file != LAST)
@@ -131,7 +135,7 @@ def entry_of(
         records,
         rows,
         keys,
-        _summaries(judgement, member.goal),
+        _summaries(judgement, member.goal) if member.is_scored else {},
         files,
         (start, end),
         description,

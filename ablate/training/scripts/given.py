@@ -19,17 +19,17 @@ class Given(NamedTuple):
 
 def given_files(spec: RunSpec) -> Iterator[Given]:
     """Yield the files of a run's earlier stages. The smallest are copied, as a project's are."""
-    found = []
-    for name, stage in spec.given.items():
-        for folder, folders, files in os.walk(top := str(stage.output)):
-            for path in (f"{folder}/{each}" for each in (*folders, *files)):
-                if os.path.islink(path) or not os.path.isdir(path):
-                    found.append((name + path[len(top) :], path, os.lstat(path)))
+    found = [
+        (f"{name}/{path.relative_to(top)}", path, path.lstat())
+        for name, top in ((name, stage.output) for name, stage in spec.given.items())
+        for path in top.rglob("*")
+        if path.is_symlink() or not path.is_dir()
+    ]
     room = MOST_BYTES
     for place, (name, path, status) in enumerate(sorted(found, key=lambda f: f[2].st_size)):
         room -= status.st_size
         fits = place < MOST_COPIES and room >= 0 and status.st_size <= LARGEST_COPY
-        if os.path.islink(path):  # such as `latest.pt`
-            yield Given(name, os.readlink(path), status, is_copied=False)
+        if path.is_symlink():  # such as `latest.pt`
+            yield Given(name, str(path.readlink()), status, is_copied=False)
         else:
-            yield Given(name, path, status, is_copied=fits)
+            yield Given(name, str(path), status, is_copied=fits)

@@ -9,8 +9,9 @@ from importlib import import_module
 from typing import Any
 
 from ablate.config.compose import Context, Layer
-from ablate.config.goal import Judgement, describe_guess
+from ablate.config.goal import Judgement, describe_guess, open_goal
 from ablate.config.run import flatten
+from ablate.config.stages import RUN_FOLDER
 from ablate.errors import InputError
 from ablate.runs.files import Damaged, digest
 from ablate.runs.folder import WORK, Result, Snapshot
@@ -30,7 +31,9 @@ from ablate.training.scripts.declared import (
 )
 from ablate.training.scripts.settings import RUNNERS, ScriptComposition, ScriptConfig, describe
 from ablate.training.scripts.workspace import OUTPUT, ScriptRun
+from ablate.training.stages import as_typed, own_inputs, require_files, stage_changes
 
+_BY_LOSS = open_goal("train_loss", "min")
 _UNREAD = Judgement("missing", 0, None, math.nan)
 _BATCH_SIZE = re.compile(r"batch.?size|(^|[-_.])(batch|bs|bsz)$", re.IGNORECASE)
 
@@ -83,7 +86,8 @@ class ScriptRunner(Runner):
         return replace(self.spec, code_copy=self.spec.cache[key])
 
     def changes(self, result: Result) -> list[Input]:
-        return self.job.as_submitted().changes(result.inputs) + self.corrections(result)
+        changed = self.job.as_submitted().changes(own_inputs(self.spec, result.inputs))
+        return changed + self.corrections(result) + stage_changes(self.spec, result)
 
     def release_fault(self, result: Result) -> str:
         config = self.config
@@ -102,6 +106,13 @@ class ScriptRunner(Runner):
         take_over(self.job)
 
     def judge(self, snapshot: Snapshot) -> Judgement:
+        if not self.spec.is_scored or _never_ran(snapshot):
+            by_loss = snapshot.judge(_BY_LOSS)
+            if not self.is_trained(snapshot):
+                return _UNREAD
+            return (
+                by_loss if by_loss.outcome == "diverged" else by_loss._replace(outcome="unsolved")
+            )
         if self._way_it_was_read(snapshot) not in (None, self.job.way_of_reading):
             return _UNREAD
         judgement, rows = super().judge(snapshot), snapshot.rows
@@ -109,6 +120,11 @@ class ScriptRunner(Runner):
         return judgement if has_all or judgement.outcome == "diverged" else _UNREAD
 
     def is_trained(self, snapshot: Snapshot) -> bool:
+        if _never_ran(snapshot):
+            return True
+        if not self.spec.is_scored:  # Whatever it logged, later stages can go on from it.
+            result = snapshot.result
+            return bool(result and result.has_ended and result.state in ("stopped", "diverged"))
         is_read = self._way_it_was_read(snapshot) and self.judge(snapshot).outcome != "missing"
         return bool(is_read) and super().is_trained(snapshot)
 
@@ -121,7 +137,7 @@ class ScriptRunner(Runner):
         return {key: value for key, value in flatten(given).items() if "seed" not in key.lower()}
 
     def command(self) -> str:
-        return describe(self.config)
+        return as_typed(describe(self.config))
 
     def environment(self) -> Mapping[str, Any]:
         return self.config.env
@@ -152,12 +168,26 @@ class ScriptRunner(Runner):
         return self.config.resume_args is not None or bool(result and result.has_ended)
 
     def train(self, recorder: Recorder) -> None:
+        from ablate.training.scripts.stages import EarlierStage, Evaluation
         from ablate.training.scripts.train import ScriptTraining
 
-        ScriptTraining(self.job, self.out_of_memory).train(recorder)
+        spec = self.spec
+        kind = ScriptTraining if spec.is_scored else EarlierStage
+        try:
+            (Evaluation if spec.stage == "after" else kind)(self.job, self.out_of_memory).train(
+                recorder
+            )
+        except InputError as error:
+            try:
+                require_files(spec, RUN_FOLDER)
+            except InputError as missing:  # It may be one that the script was to write.
+                if str(missing) != str(error):
+                    raise InputError(f"{str(error).removesuffix('.')}. {missing}") from None
+            raise
 
     def read_again(self, result: Result) -> bool:
-        if not result.has_ended or result.quote:  # An earlier release quoted no line.
+        # An earlier release quoted no line.
+        if not result.has_ended or result.quote or not self.spec.is_scored:
             return False
         from ablate.training.scripts.train import ScriptTraining
 
@@ -180,3 +210,8 @@ class ScriptRunner(Runner):
 
     def _way_it_was_read(self, snapshot: Snapshot) -> str | None:
         return snapshot.result.read_by.get(self.spec.goal.metric) if snapshot.result else None
+
+
+def _never_ran(run: Snapshot) -> bool:
+    """Whether the run counts as diverged because the stage before it did."""
+    return bool(run.result and run.result.state == "diverged" and not run.result.has_ended)

@@ -26,12 +26,12 @@ from ablate.config.interpolation import Interpolator
 from ablate.config.overrides import assign
 from ablate.config.run import LogScoring, RunConfig, Seed, Settings, flatten
 from ablate.config.schema import Schema, validated
+from ablate.config.stages import RUN_DIR as RUN_DIR
 from ablate.config.typed import meaning, spellings
 from ablate.errors import InputError, suggest
 from ablate.training.watch.arguments import SWITCHES
 
 RUNNERS = ("script", "function")
-RUN_DIR = "${run_dir}"  # stays as it is until the run starts, and so out of the run's id
 _SHELL_OPERATOR = re.compile(r"&&?|\|\|?|;|[12&]?>>?(&[12])?|<")
 _HYDRAS_WORDS = re.compile(r"true|false|null|inf|nan", re.IGNORECASE)
 
