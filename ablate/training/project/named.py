@@ -102,10 +102,11 @@ def locate(word: str, project: Project, start: str) -> Named | None:
     top = "/".join(parts[:fixed])
     path = os.path.normpath(os.path.join(start, top))
     homes = (start, str(project.folder), os.path.expanduser("~"))
-    if not top or any(is_within(home, path) for home in homes):
-        # Of a folder that holds all else, only a kind of file can be meant, as by "*.txt".
-        if parts[0] == "" or path != start or not re.search(r"\.\w", pattern):
-            return None
+    # Of a folder that holds all else, only a kind of file can be meant, as by "*.txt".
+    is_kind = parts[0] != "" and path == start and re.search(r"\.\w", pattern)
+    holds_all = not top or any(is_within(home, path) for home in homes)
+    if (holds_all and not is_kind) or word.endswith(".log"):
+        return None
     name = path if parts[0] == "" else project.name_of(path)
     is_input = project.has(name) and is_users(path, str(project.root))
     return Named(name, pattern) if is_input and not is_installed_program(path) else None
