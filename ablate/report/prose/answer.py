@@ -151,7 +151,7 @@ def _note(analysis: Analysis, shown: list[AnswerRow], planned: int) -> str:
             any(effect.survivors for effect in effects),
             "Sizes leave out the seeds that lost a run, and verdicts count them.",
         ),
-        when(ratios, f"Below 1{names.TIMES} means fewer {phrases.unit(ratios)}s."),
+        when(ratios, f"Below 1{names.TIMES} means fewer {phrases.units(ratios)}."),
         when(with_intervals, f"Ranges are {phrases.confidence(with_intervals)} intervals."),
         when(any(map(phrases.bound, effects)), phrases.BOUND_NOTE),
         when("open" in rulings, f"Open means that {reasons.WORDINGS[Reason.NOISE].clause}."),

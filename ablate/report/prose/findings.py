@@ -165,6 +165,6 @@ def _ends(plan: Plan, task: str, summaries: list[Summary]) -> str:
     ends = [f"{phrases.number(s.final_mean)} for {names.variant(plan, s.variant)}" for s in ordered]
     span = listed(ends) if len(ends) <= 4 else f"between {ends[0]} and {ends[-1]}"
     return (
-        f"Where both sides are unsolved{phrases.on_task(plan, task)}, {goal.unit}s cannot rank "
+        f"Where both sides are unsolved{phrases.on_task(plan, task)}, {goal.units} cannot rank "
         f"them. Their mean {names.metric(plan, goal.metric)} is {span}."
     )

@@ -41,7 +41,7 @@ def headline_effects(analysis: Analysis) -> list[Effect]:
 def reading_guide(plan: Plan, effects: list[Effect]) -> str:
     """Return the paragraph that explains how to read these effects."""
     goals = [effect.goal for effect in effects if effect.is_ratio]
-    steps = f"{phrases.unit(goals)}s"
+    steps = phrases.units(goals)
     families = {effect.contrast.family for effect in effects}
     is_paired = all(effect.is_paired for effect in effects)
     pairing = "then averaged over seeds" if is_paired else "unless its sides have different seeds"
@@ -230,6 +230,8 @@ def robustness_tables(analysis: Analysis) -> Iterator[Table]:
 
 
 def _length(goal: Goal) -> str:
+    if goal.at:
+        return goal.place(goal.at)
     if not goal.open_ended:
         return count(goal.budget, goal.unit)
     return f"{goal.unit} {goal.budget:,}" if goal.by_steps else "half of each run's own length"

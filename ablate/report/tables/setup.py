@@ -105,8 +105,9 @@ def _budgets(analysis: Analysis) -> dict[str, str]:
             can_stop = goal.patience or (goal.threshold is not None and goal.stop_when_solved)
             found[task] = when(can_stop, "up to ") + count(goal.budget, goal.unit)
         elif any(ends := analysis.ends(task)):
-            last = ends[-1] + (goal.unit == "epoch" and analysis.starts_at_zero(task))
-            found[task] = f"{when(len(ends) > 1, 'up to ')}{count(last, goal.unit)}"
+            last = ends[-1] + (goal.counts_own_epochs and analysis.starts_at_zero(task))
+            length = goal.place(last) if goal.x else count(int(last), goal.unit)
+            found[task] = when(len(ends) > 1, "up to ") + length
     return found
 
 
@@ -192,7 +193,7 @@ def equal_time_tables(analysis: Analysis) -> Iterator[Table]:
         ratio, equal, _ = times[effect.task, effect.contrast.name][1]
         scale = scales[effect.task]
         return {
-            f"Time per {effect.goal.unit}": phrases.number(ratio, 2),
+            f"Time per {phrases.unit([effect.goal])}": phrases.number(ratio, 2),
             "As run": phrases.short_size(effect, scale),
             "At equal time": phrases.short_size(equal, scale) if equal else NO_VALUE,
             "Interval": phrases.interval(equal, scale) if equal else NO_VALUE,
@@ -339,7 +340,7 @@ def _testing(analysis: Analysis) -> str:
     are_paired = all(effect.is_paired for effect in tested)
     scale = when(
         any(e.is_ratio for e in tested),
-        f", with {phrases.unit(plan.tasks.values())}s on a log scale",
+        f", with {phrases.units(plan.tasks.values())} on a log scale",
     )
     is_averaged = len(plan.factors) > 1 and any(e.contrast.family == "main" for e in tested)
     return sentences(

@@ -40,7 +40,7 @@ def score(plan: Plan, task: str) -> str:
     """Name the number that a task's runs are compared by."""
     goal = plan.tasks[task]
     if goal.by_steps:
-        return f"{goal.unit}s to solve"
+        return f"{goal.units} to solve"
     return reading(plan, goal.metric, goal.scored_by, goal.direction)
 
 
@@ -52,7 +52,12 @@ def reading(plan: Plan, name: str, read_by: str, direction: Direction) -> str:
 
 def cap(goals: Iterable[Goal]) -> str:
     """Name the step count given to unsolved runs: "the budget" or "the longest run's length"."""
-    return "the longest run's length" if all(goal.open_ended for goal in goals) else "the budget"
+    caps = {
+        goal.place(goal.at) if goal.at else "the longest run's length"
+        if goal.open_ended or goal.x else "the budget"
+        for goal in goals
+    }  # fmt: skip
+    return caps.pop() if len(caps) == 1 else "the budget"
 
 
 def effect(plan: Plan, contrast: Contrast) -> str:

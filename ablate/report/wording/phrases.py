@@ -78,8 +78,13 @@ def places(plan: Plan, named: Iterable[tuple[str, Effect]], most: int = 4) -> st
 
 
 def unit(goals: Iterable[Goal]) -> str:
-    units = {goal.unit for goal in goals}
+    units = {f"unit of {goal.x}" if goal.x else goal.unit for goal in goals}
     return units.pop() if len(units) == 1 else "step"
+
+
+def units(goals: Iterable[Goal]) -> str:
+    plurals = {goal.units for goal in goals}
+    return plurals.pop() if len(plurals) == 1 else "steps"
 
 
 def number(value: float, decimals: int | None = None) -> str:
@@ -195,7 +200,7 @@ def missing_intervals(effects: Iterable[Effect]) -> str:
 def in_units(effect: Effect, scale: Scale, quantity: str) -> str:
     """Return the units of an effect's size, such as " times the steps" or " points of accuracy"."""
     if effect.is_ratio:
-        return f" times the {effect.goal.unit}s"
+        return f" times the {effect.goal.units}"
     return points(scale) + when(quantity, f" {'of' if scale.is_percent else 'in'} {quantity}")
 
 
@@ -247,7 +252,7 @@ def size_change(size: SizeChange) -> str:
 
 def time_change(plan: Plan, effect: Effect, time: TimeChange, scale: Scale) -> str:
     """Say how an effect's two sides compare in time per step, and in score at equal time."""
-    cost = f"each {effect.goal.unit} takes {number(time.ratio, 2)} times as long."
+    cost = f"each {unit([effect.goal])} takes {number(time.ratio, 2)} times as long."
     if time.has_start_up:
         return f"{cost} That includes the script's start-up."
     if (equal := time.at_equal_time) is None:

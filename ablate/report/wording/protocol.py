@@ -12,8 +12,12 @@ from ablate.analysis.results.curves import are_cut_off, are_short
 from ablate.analysis.results.tables import run_keys
 from ablate.analysis.study import Analysis, once_for_each
 from ablate.analysis.summary import Summary
+<<<<<<< ours
 from ablate.config.adaptive import SCREEN_LEVEL
 from ablate.config.goal import EVALUATIONS_TO_SOLVE
+=======
+from ablate.config.goal import EVALUATIONS_TO_SOLVE, Goal
+>>>>>>> theirs
 from ablate.config.plan import Plan
 from ablate.console import count
 from ablate.report.wording import names, phrases
@@ -58,10 +62,18 @@ def scored_at(analysis: Analysis, task: str) -> str:
     goal, ends = analysis.plan.tasks[task], analysis.ends(task)
     if goal.select:
         evaluation = "epoch" if goal.unit == "epoch" else "evaluation"
-        return f"at the {evaluation} with the best {names.metric(analysis.plan, goal.select)}"
-    if len(ends) > 1:
-        return "where each run ended"
-    return f"at {goal.unit} {ends[0]:,}" if any(ends) else ""
+        best = f"at the {evaluation} with the best {names.metric(analysis.plan, goal.select)}"
+        return best + _up_to(goal)
+    ends = [goal.at] if goal.at else ends
+    end = "where each run ended" if len(ends) > 1 else goal.place(ends[0]) if any(ends) else ""
+    if not (window := goal.window):
+        return when(any(ends) and len(ends) == 1, "at ") + end
+    last = f"{100 * window:g}% of {goal.units}" if window < 1 else count(int(window), "evaluation")
+    return f"averaged over the last {last}{when(end, f' up to {end}')}"
+
+
+def _up_to(goal: Goal) -> str:
+    return f" up to {goal.place(goal.at)}" if goal.at else ""
 
 
 def score(analysis: Analysis, task: str) -> str:
@@ -69,7 +81,8 @@ def score(analysis: Analysis, task: str) -> str:
     goal, name = analysis.plan.tasks[task], names.score(analysis.plan, task)
     if goal.by_steps:
         return name
-    where = scored_at(analysis, task) if goal.scored_by == "last" else "over a run's evaluations"
+    whole = f"over a run's {goal.x if goal.x and goal.scored_by == 'area' else 'evaluations'}"
+    where = scored_at(analysis, task) if goal.scored_by == "last" else whole + _up_to(goal)
     better = "lower" if goal.direction == "min" else "higher"
     return sentences(name, where, f"({better} is better)")
 
