@@ -12,12 +12,8 @@ from ablate.analysis.results.curves import are_cut_off, are_short
 from ablate.analysis.results.tables import run_keys
 from ablate.analysis.study import Analysis, once_for_each
 from ablate.analysis.summary import Summary
-<<<<<<< ours
 from ablate.config.adaptive import SCREEN_LEVEL
-from ablate.config.goal import EVALUATIONS_TO_SOLVE
-=======
 from ablate.config.goal import EVALUATIONS_TO_SOLVE, Goal
->>>>>>> theirs
 from ablate.config.plan import Plan
 from ablate.console import count
 from ablate.report.wording import names, phrases
