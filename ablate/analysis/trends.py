@@ -17,6 +17,7 @@ from ablate.analysis.contrasts import Contrast, Question
 from ablate.analysis.effects import Effect, measure_family
 from ablate.analysis.results.tables import Floats
 from ablate.analysis.scores import Scores
+from ablate.analysis.screening import fresh_only
 from ablate.config.plan import Ladder
 
 TrendRuling = Literal["grows", "fades", "reverses", "holds", "open"]
@@ -77,7 +78,8 @@ def find_trends(
     ladder: Ladder, scores: Mapping[str, Scores], answers: Mapping[str, list[SwitchEffect]]
 ) -> list[Trend]:
     """Return the trend of each switch and variant that is asked about on two rungs or more."""
-    rungs = [scores[task] for task in sorted(scores.keys() & ladder.rungs.keys())]
+    # The runs that let a variant through a screen flatter it, at that size alone.
+    rungs = [fresh_only(scores[task]) for task in sorted(scores.keys() & ladder.rungs.keys())]
     rungs.sort(key=lambda each: ladder.rungs[each.task])
     asked: dict[tuple[bool, str], tuple[Question, dict[str, Effect]]] = {}
     for rung in rungs:
