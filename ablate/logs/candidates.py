@@ -127,7 +127,7 @@ class Citation:
         told = f"{self.what} {self.steps[at]:.0f} is {value:.7g}"
         source = _around(text, value) or told
         place = f"{self.names[part]}:{line}" if line else self.names[part]
-        return f"the mean {told}, up to {place}" if self.is_mean else f"{place}: {source}"
+        return f"{place} and before: the mean {told}" if self.is_mean else f"{place}: {source}"
 
 
 def _line_with(path: Path, line: int, value: float) -> tuple[int, str]:
