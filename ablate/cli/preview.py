@@ -17,6 +17,7 @@ from ablate.runs.spec import RunSpec
 from ablate.study.grid import Grid
 from ablate.study.notices import describe_stale
 from ablate.study.reuse import family_of
+from ablate.study.seeds import describe_plans
 from ablate.study.stages import Stage, Stages
 from ablate.study.sweep import NOTHING_WANTED, announce_restarts, preflight, samples, with_stages
 from ablate.training.runners import runner_for
@@ -69,6 +70,8 @@ def print_preview(stages: Stages, launcher: Launcher) -> None:
         warn(describe_stale(stale))
     if pending and (rest := describe_rest(stages, is_tuning=stage.is_tuning)):
         say(rest)
+    if plans := describe_plans(stages.grid.plan):
+        say(plans)
 
 
 def describe_rest(stages: Stages, *, is_tuning: bool) -> str:
@@ -76,6 +79,9 @@ def describe_rest(stages: Stages, *, is_tuning: bool) -> str:
     looks, most = stages.grid.plan.looks, count(stages.most_runs, "run")
     if looks is None:
         return f"Then the study's {most} are trained with the chosen settings." * is_tuning
+    if looks.is_screen:
+        then = "Then each variant is screened, and what" if is_tuning else "What"
+        return f"{then} stands out from the base's noise gets fresh seeds."
     hours = f", or {looks.hours:g} hours of runs" if looks.hours else ""
     return (
         f"{'Then seeds' if is_tuning else 'Seeds'} are added where a comparison is open, up to "

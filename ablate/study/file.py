@@ -18,7 +18,7 @@ from ablate.errors import InputError, naming, suggest
 from ablate.runs.files import digest
 from ablate.runs.fingerprint import Fingerprinter
 from ablate.runs.spec import ProbeCall
-from ablate.study.seeds import AutoSeeds, Margins, Names, is_auto, read_seeds
+from ablate.study.seeds import AutoSeeds, Margins, Names, as_options, read_seeds
 from ablate.study.tune import Tune, read_tune
 from ablate.training.runner import Runner
 from ablate.training.runners import runner_named_in
@@ -66,7 +66,7 @@ Overrides = Annotated[dict[str, Any], BeforeValidator(lambda value: {} if value 
 Seeds = Annotated[
     list[int] | AutoSeeds,
     PlainValidator(
-        read_seeds, json_schema_input_type=int | list[int] | Literal["auto"] | AutoSeeds
+        read_seeds, json_schema_input_type=int | list[int] | Literal["auto", "screen"] | AutoSeeds
     ),
 ]
 
@@ -108,9 +108,7 @@ class StudyFile(BaseModel):
     @property
     def every_seed(self) -> list[int]:
         """The study's seeds. Under `seeds: auto`, all that it may come to use."""
-        if isinstance(self.seeds, AutoSeeds):
-            return list(range(self.seeds.first, self.seeds.first + self.seeds.max))
-        return self.seeds
+        return self.seeds.every if isinstance(self.seeds, AutoSeeds) else self.seeds
 
     @property
     def runner(self) -> type[Runner]:
@@ -187,8 +185,8 @@ def _read(path: Path) -> dict[str, Any]:
 def _changed(content: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
     """Apply `study.<key>=<value>` to the file's content."""
     changed = deepcopy(content)
-    if key.startswith("seeds.") and is_auto(changed.get("seeds")):
-        changed["seeds"] = {}
+    if key.startswith("seeds.") and "seeds" in changed:
+        changed["seeds"] = as_options(changed["seeds"])
     section, _, setting = key.removeprefix("~").partition(".")
     if section == "tune" and setting and isinstance(changed.get("tune"), dict):
         # Its settings have dots in their names.

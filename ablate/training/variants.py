@@ -16,8 +16,8 @@ from ablate.config.secrets import redact
 from ablate.runs.files import write_atomically, writing
 from ablate.runs.inputs import is_code
 from ablate.runs.spec import RunSpec
+from ablate.training.project.credentials import holds_secret
 from ablate.training.project.kinds import is_credential
-from ablate.training.project.snapshot import holds_secret
 from ablate.training.project.view import project_of
 from ablate.training.watch import seeds
 from ablate.training.watch.places import is_library, is_within
