@@ -26,7 +26,7 @@ from ablate.logs.curves import (
     Trace,
     Wanted,
 )
-from ablate.logs.names import COUNTERS, fold
+from ablate.logs.names import COUNTERS, EPOCHS, fold
 
 Pool = list[tuple[Log, Series]]
 
@@ -71,10 +71,15 @@ def curve_of(logs: Sequence[Log], wanted: Wanted, faults: Sequence[str] = ()) ->
                     f"{name} is logged by {other.axis.unit}, and {metric} by {axis.unit}. "
                     "Log them together."
                 )
+    traces = {name: _trace(each.reading.points) for name, each in chosen.items()}
+    own = score.reading.points
+    for name in (name for name in wanted.needed if name not in traces and fold(name) in EPOCHS):
+        if np.isfinite(own.epochs).all():  # `task.x` names what a printed line only counts by.
+            traces[name] = _trace(own._replace(values=own.epochs))
     notices = [score.axis.notice.format(metric), score.reading.notice.format(axis.unit)]
     cite = score.citation()
     return Curve(
-        {name: _trace(each.reading.points) for name, each in chosen.items()},
+        traces,
         axis.unit,
         f"{log.place}, as {log.writer}" if log.files else log.writer,
         [*log.notices, *series.notices, *filter(None, notices)],

@@ -52,8 +52,10 @@ def read_columns(table: TextTable, path: Path, wanted: Wanted, writer: str = "")
     counters = [name for name in (step, epoch) if name]
     names = [name for name in table.columns if name not in counters and fold(name) not in COUNTERS]
     log.unread = list(filter(table.may_be_numbers, names))
-    if not (scored := list(filter(wanted.is_scored, names))):
+    if not any(map(wanted.is_scored, names)):
         return log
+    names += [n for n in table.columns if n not in names and wanted.is_scored(n)]  # as `task.x`
+    scored = list(filter(wanted.is_scored, names))
 
     steps, epochs = (table.numbers(name, scored).values if name else None for name in (step, epoch))
     places = Points.of(np.zeros(len(table.rows)), steps, epochs, table.rows)

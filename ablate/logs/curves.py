@@ -10,7 +10,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -34,7 +34,7 @@ PRINTED, EVENTS = "printed lines", "TensorBoard events"
 class Trace(NamedTuple):
     """The steps and values of one metric of one run, in order of step."""
 
-    steps: NDArray[np.int64]
+    steps: NDArray[Any]  # whole numbers, unless a report has put places on `task.x` for them
     values: Floats
 
 

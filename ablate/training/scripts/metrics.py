@@ -87,7 +87,7 @@ def find_curve(job: ScriptRun, workspace: Workspace, printed: PrintedLines) -> C
         take=read.take,
         folds=job.config.task.folds == "mean",
         needed=job.other_metrics,
-        needs_curve=goal.scored_by != "last" or goal.select is not None,
+        needs_curve=goal.scored_by != "last" or bool(goal.select or goal.at or goal.window),
         has_ended=True,
         earlier_bytes=workspace.earlier_bytes,
     )
