@@ -141,7 +141,7 @@ def finished_runs(runs: pd.DataFrame, task: str) -> pd.DataFrame:
 
 def ended_runs(runs: pd.DataFrame, task: str) -> pd.DataFrame:
     """Return the task's runs that count: those that finished, crashed or were cut short."""
-    own = with_types(runs[runs["task"] == task].assign(steps=runs.get("steps", 0)), RUN_COLUMNS)
+    own = with_types(runs.assign(steps=runs.get("steps", 0))[runs["task"] == task], RUN_COLUMNS)
     return own[(own["outcome"] != "missing") | are_cut_off(own)]
 
 

@@ -16,7 +16,13 @@ from ablate.analysis.answers import (
     claim_results,
     overall_effects,
 )
-from ablate.analysis.effects import Effect, effects_frame, planned_effects, simple_effects
+from ablate.analysis.effects import (
+    Effect,
+    effects_frame,
+    planned_effects,
+    scores_behind,
+    simple_effects,
+)
 from ablate.analysis.repeats import RepeatsByTask, find_repeats, repeats_in
 from ablate.analysis.results.tables import Floats, Results, Trace, run_keys
 from ablate.analysis.scores import Scores, counted_measurements, score_runs
@@ -156,7 +162,7 @@ class Analysis:
     def simple_effects(self, interaction: Effect, switch: str) -> dict[str, Effect]:
         """Return the effect of one switch of a two-way interaction at each level of the other."""
         (other,) = set(interaction.contrast.switches) - {switch}
-        scores = self.scores[interaction.task].at(interaction.look)
+        scores = scores_behind(interaction, self.scores[interaction.task])
         return simple_effects(self.plan, scores, switch, other)
 
     def may_cancel(self) -> Iterator[tuple[str, str, str, dict[str, Effect]]]:

@@ -1,5 +1,7 @@
 """The trend of an effect along a ladder, on planted effects."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +11,7 @@ from ablate.analysis.study import analyse
 from ablate.config.plan import Ladder
 from ablate.report import write_report
 from ablate.report.formats.terminal import summary_text
+from ablate.study.seeds import AutoSeeds
 from tests.support.simulation import BY_FINAL, factorial_plan, named_plan, results_from
 
 WIDTHS = {"wide": 256, "narrow": 16, "middle": 32}  # in no order, and unevenly spaced
@@ -69,6 +72,19 @@ def test_a_switch_that_is_taken_away_keeps_its_direction():
     plan = factorial_plan("M", 5, design="leave_one_out", reference="Net-M", **FIELDS)
     (trend,) = analyse(planted({"Net-M": (-0.1, -0.2, -0.4)}, plan)).trends
     assert (trend.ruling, trend.change.size) == ("grows", pytest.approx(-0.3, abs=0.03))
+
+
+def test_the_runs_that_passed_a_screen_make_no_trend():
+    looks = AutoSeeds(screen=True).looks()
+    allotted = {task: {"base": 8, "A": 8} for task in WIDTHS}
+    looks = looks.model_copy(update={"allotted": allotted})
+    results = planted({"A": (0.3, 0.3, 0.3)}, named_plan(["base", "A"], 8, looks=looks, **FIELDS))
+    (before,) = analyse(results).trends
+    is_lucky = results.runs["variant"].eq("A") & results.runs["seed"].eq(0)
+    runs = results.runs.assign(final=results.runs["final"] + 5 * is_lucky)
+    (after,) = analyse(replace(results, runs=runs)).trends
+    assert (after.ruling, after.change.seeds) == ("holds", 3)
+    assert after.change.t_test == before.change.t_test
 
 
 def test_rungs_that_are_scored_apart_or_lose_runs_get_no_trend():

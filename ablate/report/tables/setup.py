@@ -246,7 +246,7 @@ def method(analysis: Analysis) -> Passage:
         _design(plan),
         _training(analysis),
         _tuning(plan),
-        _looks(plan),
+        protocol.screen(plan) or _looks(plan),
         f"The score is {protocol.scores(analysis)}.",
         protocol.solved_rule(plan),
         protocol.unsolved_rule(plan),
