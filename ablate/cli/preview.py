@@ -66,7 +66,7 @@ def print_preview(stages: Stages, launcher: Launcher) -> None:
     _print_stages(runs, statuses, _rates(statuses, timings))
     if pending:
         say(_estimate(statuses, _rates(statuses, timings), launcher.workers_for(pending)))
-    if stale := [each for each in statuses if each.is_outdated and each.spec.stale == "ask"]:
+    if stale := [each for each in statuses if each.needs_choice]:
         warn(describe_stale(stale))
     if pending and (rest := describe_rest(stages, is_tuning=stage.is_tuning)):
         say(rest)
@@ -100,7 +100,7 @@ def _print_stages(runs: list[Status], statuses: list[Status], rates: Mapping[str
         seconds = sum(rates.get(each.pair, 0) * _length(each) for each in spared)
         if spared:
             line += f" Sharing saves {len(spared):,} of {len(spared) + len(own):,}"
-            line += f", or about {duration(seconds)}." if seconds else "."
+            line += f", or about {duration(seconds)}." if seconds >= 1 else "."
         say(line)
     if any(family_of(run.spec) != run.spec.run_id for run in statuses if not run.spec.is_scored):
         say("  Variants also share any stage that reads none of the code that they change.")
@@ -166,8 +166,7 @@ def _estimate(statuses: Sequence[Status], rates: Mapping[str, float], workers: i
     for run in statuses:
         if not run.needs_training:
             continue
-        restarts = run.is_stale and run.spec.stale == "rerun"
-        reached = run.result.steps if run.result and not restarts else 0
+        reached = run.result.steps if run.result and not run.starts_afresh else 0
         left = 1 if run.spec.goal.open_ended else max(0, run.spec.goal.budget - reached)
         left = min(left, _length(run.spec))
         seconds += left * rates.get(run.spec.pair, 0.0)

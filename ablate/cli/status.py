@@ -9,7 +9,7 @@ from ablate.launch.slurm import queued
 from ablate.runs.manifest import ADHOC
 from ablate.runs.spec import RunSpec
 from ablate.study.adhoc import adhoc_of
-from ablate.study.notices import describe_caveats, describe_stale
+from ablate.study.notices import describe_caveats, describe_repeats, describe_stale
 from ablate.study.request import Request, read_request
 from ablate.study.stages import Stages
 from ablate.study.sweep import with_stages
@@ -52,8 +52,14 @@ def show_status(*overrides: str) -> dict[str, int]:
     for state, heading in _WORTH_A_LINE.items():
         if lines := [_line(each) for each in statuses if each.state == state]:
             say(f"\n{heading}:\n{listing(lines)}")
-    if stale := [each for each in statuses if each.is_outdated]:
+    if stale := [
+        each
+        for each in statuses
+        if each.is_outdated and (each.needs_choice or each.spec.stale != "ask")
+    ]:
         warn(f"\n{describe_stale(stale)}")
+    if repeats := describe_repeats(statuses):
+        say(f"\n{repeats}")
     if caveats := describe_caveats(statuses):
         warn(f"\n{caveats}")
     if kept := sum(each.is_stale and each.is_kept for each in statuses):

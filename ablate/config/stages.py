@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from ablate.config.code import CODE_KEYS
 from ablate.config.compose import Layer
 from ablate.config.overrides import assign, dotted, value_at
 from ablate.config.run import BEFORE_DIR, STAGES
@@ -28,11 +29,11 @@ def take_stages(layers: Sequence[Layer]) -> tuple[list[Layer], dict[str, list[La
             if name not in STAGES:
                 kept[key] = value
             elif rest:
-                given.setdefault(name, {}).update(dotted({"~" * (key[0] == "~") + rest: value}))
+                given.setdefault(name, {}).update(_overrides({"~" * (key[0] == "~") + rest: value}))
             elif value is None or key[0] == "~":
                 stages.pop(name, None)
             elif isinstance(value, dict):
-                given[name] = dotted(value) | given.get(name, {})
+                given[name] = _overrides(value) | given.get(name, {})
             elif _REFERENCE.fullmatch(str(value)) and str(value)[2:-1] in (*STAGES, "base"):
                 raise InputError(f"{name} is {value}, {_CYCLE} Write its settings out.")
             else:
@@ -44,6 +45,11 @@ def take_stages(layers: Sequence[Layer]) -> tuple[list[Layer], dict[str, list[La
         for name, overrides in given.items():
             stages.setdefault(name, []).append(layer._replace(overrides=overrides))
     return own, stages
+
+
+def _overrides(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a stage's overrides by dotted key. `changes: {}` undoes what it would inherit."""
+    return dotted({k: None if k in CODE_KEYS and v == {} else v for k, v in given.items()})
 
 
 def nested(layers: Sequence[Layer]) -> dict[str, Any]:

@@ -127,7 +127,9 @@ class RunSpec:
         if not self.config.has_network:  # Its curve changes when it is read another way.
             has_ended = run.result and (run.result.has_ended or run.result.state == "diverged")
             return digest(run.result.seconds) if run.result and has_ended else ""
-        return curve_digest(run.until(run.judge(self.goal).steps)) if run.rows else ""
+        # A longer study may train it on. A fork is used as it is, however it is scored.
+        rows = run.rows if self.stage == "fork" else run.until(run.judge(self.goal).steps)
+        return curve_digest(rows) if rows else ""
 
     @property
     def code(self) -> Fingerprinter:

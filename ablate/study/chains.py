@@ -13,7 +13,7 @@ from ablate.config.schema import refuse_unknown
 from ablate.config.secrets import Names
 from ablate.config.stages import folders, from_the_top, nested, rewritten, take_stages
 from ablate.errors import InputError, naming
-from ablate.runs.spec import RunSpec
+from ablate.runs.spec import ProbeCall, RunSpec
 from ablate.study.request import Request
 from ablate.training.runner import Composer
 from ablate.training.runners import SETTINGS, compose, is_script, make_specs
@@ -165,22 +165,33 @@ def _trunk(base: Settings, variant: Settings) -> Settings:
 
 
 def chain_specs(
-    link: Link, shared: dict[str, RunSpec], scored: dict[str, Any], **fields: Any
+    link: Link,
+    shared: dict[str, RunSpec],
+    probes: dict[str, ProbeCall],
+    tuned_by: str | None,
+    *,
+    is_scored: bool = True,
+    **fields: Any,
 ) -> list[RunSpec]:
     """Return a stage's spec for each seed, each with the stages before it.
 
     Args:
         link: The stage.
         shared: The earlier stages that are planned already, by id. It is added to.
-        scored: The fields of the spec that gives the score, or {} if a later stage does.
+        probes: Those of the run's own training.
+        tuned_by: The metric that judges the run, if it is a trial.
+        is_scored: Whether this is the last stage, which gives the score.
         **fields: The fields of every spec.
     """
-    probes = fields.pop("probes", {})
-    own = {"goal": link.configs[0].goal(), "is_scored": bool(scored), "stage": link.stage}
-    own |= scored | {"probes": {} if link.stage else probes}
+    goal = link.configs[0].goal()
+    # To stop when solved would let the test metric into the choice among trials.
+    if tuned_by and not link.stage.endswith("before"):
+        goal = goal.model_copy(update={"stop_when_solved": False})
+    own = {"goal": goal, "stage": link.stage, "is_scored": is_scored}
+    own |= {"probes": {} if link.stage else probes, "tuned_by": tuned_by if is_scored else None}
     befores: Sequence[RunSpec | None] = [None] * len(link.configs)
     if link.before:
-        planned = chain_specs(link.before, shared, {}, **fields, probes=probes)
+        planned = chain_specs(link.before, shared, probes, tuned_by, is_scored=False, **fields)
         befores = [shared.setdefault(spec.run_id, spec) for spec in planned]
     return list(make_specs(link.configs, befores, **fields, **own))
 
@@ -219,11 +230,11 @@ def single_models(chains: dict[tuple[str, str], Chain]) -> Iterator[str]:
         before = before.before if before and before.stage == "fork" else before
         if before and not before.is_seeded:
             models.setdefault(task, set()).add(repr(_without_code(before)))
-    start = "`before` does not depend on the seed, so"
+    start = "`before` does not depend on the seed. If it trains a model,"
     if any(len(each) > 1 for each in models.values()):
         yield (
-            f"{start} all of a variant's runs descend from one model. The verdicts hold for those "
+            f"{start} all of a variant's runs descend from one. The verdicts hold for those "
             "models alone, and a difference between them may be the luck of one training."
         )
     elif models:
-        yield f"{start} every run descends from one model. The verdicts hold for that model alone."
+        yield f"{start} all runs descend from it, and the verdicts hold for that model alone."

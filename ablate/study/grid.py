@@ -155,10 +155,8 @@ class Planner:
             for trial in tuning.trials:
                 name = f"{pair.variant} with {describe_trial(trial)}"
                 tried = self._compose(pair.trying(trial)._replace(variant=name), tuning.seeds)
-                # To stop when solved would let the test metric into the choice.
-                goal = tried.goal.model_copy(update={"stop_when_solved": False})
                 by = tuning.tasks[pair.task].by
-                by_trial.append((tried, self._specs(tried, pair, stages, goal=goal, tuned_by=by)))
+                by_trial.append((tried, self._specs(tried, pair, stages, tuned_by=by)))
             every = [spec for _, specs in by_trial for spec in specs]
             check_trials([tried for tried, _ in by_trial], every)
             trials[pair.variant, pair.task] = [specs for _, specs in by_trial]
@@ -178,7 +176,7 @@ class Planner:
             pairs = [pair.trying(chosen[pair[:2]] or tuning.trials[0]) for pair in pairs]
         composed = [self._compose(pair, self.study.file.every_seed) for pair in pairs]
         stages: dict[str, RunSpec] = {}
-        by_pair = [self._specs(each, each.pair, stages, goal=each.goal) for each in composed]
+        by_pair = [self._specs(each, each.pair, stages) for each in composed]
         samples = [each[0] for each in by_pair]
         specs = {spec.key: spec for spec in with_revisions([s for each in by_pair for s in each])}
         plan = self._plan(samples, tuning)
@@ -194,17 +192,21 @@ class Planner:
         return Grid(plan, reusing(runs), self.study.path)
 
     def _specs(
-        self, composed: Composed, pair: Pair, stages: dict[str, RunSpec], **scored: Any
+        self,
+        composed: Composed,
+        pair: Pair,
+        stages: dict[str, RunSpec],
+        tuned_by: str | None = None,
     ) -> list[RunSpec]:
         """Return the specs of `pair`, or of one of its trials, with their code built.
 
         `stages` holds those that runs share, by id, and is added to.
         """
         names = {"variant": composed.pair.variant, "task": pair.task}
-        probes = {} if "tuned_by" in scored else self._probes[pair.task]
+        probes = {} if tuned_by else self._probes[pair.task]
         try:
             last = composed.chain.last
-            specs = chain_specs(last, stages, scored, **names, **self._shared, probes=probes)
+            specs = chain_specs(last, stages, probes, tuned_by, **names, **self._shared)
         except Conflict as conflict:
             raise conflict_error(conflict, pair, self._expansion) from None
         except InputError as error:

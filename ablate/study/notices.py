@@ -39,6 +39,15 @@ def describe_stale(stale: list[Status]) -> str:
     return "\n".join(lines)
 
 
+def describe_repeats(statuses: Iterable[Status]) -> str:
+    """Return a notice of the stale evaluations that a sweep repeats unasked, or ""."""
+    stale = [each for each in statuses if each.starts_afresh and each.spec.stale == "ask"]
+    names = ", ".join(sorted({name for each in stale for name in each.changes}))
+    names = textwrap.shorten(names, _LONGEST_LIST, placeholder=" ...")
+    notice = f"To be evaluated again, after a change to {names}: {count(len(stale), 'run')}."
+    return notice * bool(stale)
+
+
 def describe_caveats(statuses: Iterable[Status]) -> str:
     """Return a warning that lists runs which another study trained for longer, or ""."""
     lines = [f"{each.spec.label}: {each.caveat}" for each in statuses if each.caveat]

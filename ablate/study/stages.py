@@ -17,6 +17,7 @@ from ablate.errors import InputError
 from ablate.runs.manifest import ADHOC, Member
 from ablate.runs.spec import RunSpec
 from ablate.study.adhoc import adhoc_of
+from ablate.study.chains import every_stage
 from ablate.study.file import TRIALS_SUFFIX, LoadedStudy
 from ablate.study.grid import Grid, Planner, members, selector
 from ablate.study.request import Request
@@ -175,7 +176,7 @@ def _runs_of(trials: Trials) -> list[RunSpec]:
 
 
 def seconds_spent(trials: Trials) -> float:
-    results = (spec.folder.read().result for spec in _runs_of(trials))
+    results = (spec.folder.read().result for spec in every_stage(_runs_of(trials)))
     return sum(result.seconds for result in results if result)
 
 

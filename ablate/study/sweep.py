@@ -17,7 +17,7 @@ from ablate.study.chains import every_stage, planned_stages, relinked
 from ablate.study.checks import same_run
 from ablate.study.findings import informed, note_in_earlier_runs
 from ablate.study.grid import members
-from ablate.study.notices import Notices, describe_stale
+from ablate.study.notices import Notices, describe_repeats, describe_stale
 from ablate.study.reuse import family_of, share_stages
 from ablate.study.stages import Look, Stage, Stages, Tuned
 from ablate.training.doubts import needs_check
@@ -198,8 +198,8 @@ def settle_stale(statuses: Iterable[Status]) -> None:
     """
     statuses = list(statuses)
     stale = [each for each in statuses if each.is_outdated]
-    if stale and stale[0].spec.stale == "ask":
-        raise InputError(describe_stale(stale))
+    if asking := [each for each in stale if each.needs_choice]:
+        raise InputError(describe_stale(asking))
     for each in statuses:
         each.spec.folder.bring_back()
     for spec in (each.spec for each in stale if each.spec.stale == "keep"):
@@ -258,7 +258,8 @@ def check(launcher: Launcher, named: dict[str, RunSpec], mode: CheckMode) -> dic
 
 def announce_restarts(study: str, statuses: Sequence[Status]) -> None:
     """Print which runs cannot resume from a checkpoint, or did not keep the wanted weights."""
-    for remark in filter(None, [describe_restarts(study, statuses), describe_unkept(statuses)]):
+    remarks = describe_restarts(study, statuses), describe_unkept(statuses)
+    for remark in filter(None, [*remarks, describe_repeats(statuses)]):
         say(remark)
 
 

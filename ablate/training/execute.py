@@ -46,7 +46,8 @@ def execute(runner: Runner, watcher: Watcher) -> Ending:
             return _take_turn(runner, recorder, before, snapshot)
         except CannotResume as reason:
             aside = spec.folder.set_aside()
-            log.warning("%s starts afresh: %s. Moved to %s", spec.label, reason, aside)
+            if spec.stage != "after" or not before.starts_afresh:
+                log.warning("%s starts afresh: %s. Moved to %s", spec.label, reason, aside)
             return "again"
 
 
@@ -75,7 +76,7 @@ def _failure(runner: Runner, result: Result, summary: str) -> dict[str, object]:
 def _previous_result(runner: Runner, before: Status, snapshot: Snapshot) -> Result | None:
     """Return the stored result that training resumes from, or None if nothing was saved."""
     result = before.result
-    if before.is_stale and runner.spec.stale == "rerun":
+    if before.starts_afresh:
         raise CannotResume("it is stale")
     if before.is_outdated:
         raise InputError("Other code has trained this run. Add stale=rerun or stale=keep.")

@@ -45,7 +45,7 @@ class LoopRunner(Runner):
     def __init__(self, spec: RunSpec) -> None:
         super().__init__(spec)
         assert isinstance(spec.config, RunConfig)
-        self.config = spec.config  # What is built gets `with_before_dir(spec)`.
+        self.config = spec.config
         self._stamps: list[tuple[DataFile, str]] | None = None
 
     @staticmethod

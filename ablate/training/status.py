@@ -35,7 +35,8 @@ class Status(NamedTuple):
     readings: dict[str, Reading]  # by probe: what today's code has measured at the study's stop
     probes_due: list[str]
     caveat: str  # how it falls short of what the study asks, though it is done
-    before: "Status | None" = None  # of the stage that it goes on from
+    starts_afresh: bool  # whether a sweep will set it aside as stale
+    before: "Status | None"  # of the stage that it goes on from
 
     @property
     def changes(self) -> list[str]:
@@ -46,6 +47,11 @@ class Status(NamedTuple):
     def is_outdated(self) -> bool:
         """Whether the run's inputs changed since training, and `stale=keep` has not accepted it."""
         return self.is_stale and not self.is_kept
+
+    @property
+    def needs_choice(self) -> bool:
+        """Whether a sweep must be told `stale=rerun` or `stale=keep` before it can go on."""
+        return self.is_outdated and self.spec.stale == "ask" and not self.starts_afresh
 
 
 def status(
@@ -74,7 +80,11 @@ def status(
     )
     is_kept = bool(result and changes and is_accepted(result, own))
     is_kept &= not (before and before.is_outdated)
-    needs_training = not is_trained or (is_stale and spec.stale == "rerun")
+    # An evaluation is repeated unasked, since that trains nothing.
+    is_repeated = spec.stage == "after" and spec.stale == "ask" and not is_kept
+    is_repeated &= not (before and before.is_outdated)
+    starts_afresh = is_stale and (spec.stale == "rerun" or is_repeated)
+    needs_training = not is_trained or starts_afresh
 
     readings, lost_readings = _readings(runner, judgement.steps) if result else ({}, "")
     can_measure = judgement.outcome not in ("diverged", "missing")
@@ -116,6 +126,7 @@ def status(
         readings=readings,
         probes_due=probes_due,
         caveat=_caveat(spec.goal, run, judgement, unmeasured) if is_past else "",
+        starts_afresh=starts_afresh,
         before=before,
     )
 

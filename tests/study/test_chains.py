@@ -30,7 +30,7 @@ def commands(spec):
 def test_four_fine_tunings_of_five_seeds_train_five_pretrainings(staged):
     staged.write(switches={}, factors={"gain": [0, 1, 2, 3]}, seeds=5)
     assert "before: 5 runs, 5 to do. Sharing saves 15 of 20." in staged.sweep_here("dry_run=true")
-    assert "one model" not in staged.sweep_here()
+    assert "model alone" not in staged.sweep_here()
     assert staged.started() == (5, 20, 20)
     with (staged.results / "toy" / "runs.csv").open() as table:
         scores = {(r["variant"], int(r["seed"])): float(r["final"]) for r in csv.DictReader(table)}
@@ -59,9 +59,8 @@ def test_adding_or_editing_an_evaluation_trains_nothing(staged):
     assert (staged.started(), staged.finals("task.metric=reward")) == ((0, 0, 0), [0, 1])
 
     staged.stage("evaluate", end="print('reward: 7')")
-    with pytest.raises(InputError, match=r"2 runs has changed since training \(evaluate.py\)"):
-        sweep(staged)
-    sweep(staged, "stale=rerun", "task.metric=reward")
+    assert "a change to evaluate.py: 2 runs." in staged.run_here("status", "study=toy.yaml")
+    sweep(staged, "task.metric=reward")
     assert (staged.started(), staged.finals("task.metric=reward")) == ((0, 0, 2), [7, 7])
 
 
@@ -78,6 +77,10 @@ def test_runs_go_stale_with_their_before_and_survive_a_move(staged, tmp_path, mo
     sweep(staged, "stale=keep")
     assert not status(staged.jobs()[0]).is_outdated
     staged.started()
+    staged.stage("evaluate", end="print('edited')")
+    sweep(staged)
+    assert staged.started() == (0, 0, 1), "What was kept stays kept."
+    staged.stage("evaluate")
     sweep(staged, "stale=rerun")
     assert (staged.started(), staged.finals()) == ((1, 1, 1), [5])
 
@@ -156,7 +159,7 @@ def test_the_report_says_when_all_runs_descend_from_one_model(staged, before):
     staged.write({"before": BEFORE | before}, seeds=3)
     grid = staged.grid()
     assert len({spec.chain[0].run_id for spec in grid.runs}) == 1
-    assert "The verdicts hold for that model alone." in grid.plan.remarks[-1]
+    assert "the verdicts hold for that model alone." in grid.plan.remarks[-1]
 
 
 def test_references_in_a_stage_start_at_the_top(staged, monkeypatch):
@@ -212,6 +215,8 @@ def test_a_patch_shares_the_stages_that_do_not_read_it(staged):
     assert sweep(staged) == {}
     assert (staged.started(), staged.finals()) == ((2, 3, 3), [0, 500, 70])
     assert not any(status(spec).is_stale for spec in staged.jobs())
+
+    assert not staged.jobs("before.changes={}")[1].chain[0].overlay
 
     history.commit({"pretrain.py": ("import argparse", "import json, argparse")})
     assert all(status(spec).is_stale for spec in staged.jobs()[::2])

@@ -122,3 +122,9 @@ def test_a_script_evaluates_our_loop_and_prepares_for_it(tmp_path):
         assert status(run).judgement[1:4] == (40, None, size / 1e6)
         lab.results = lab.results.rename(tmp_path / "moved")
         assert status(lab.jobs()[0]).changes == []
+
+        lab.edit("self.steps = 0", "self.steps, self.size = 0, size")
+        lab.edit("self.steps += 1", "self.steps += 1; self.steps == 30 and open(self.size, 'w')")
+        [failure] = sweep(lab, "stale=rerun").values()
+        assert "PermissionError: ablate keeps runs from writing to" in failure
+        assert (lab.jobs()[0].chain[0].output / "width").read_text() == "6"

@@ -11,7 +11,6 @@ from typing import Any
 from ablate.config.compose import Context, Layer
 from ablate.config.goal import Judgement, describe_guess, open_goal
 from ablate.config.run import flatten
-from ablate.config.stages import RUN_FOLDER
 from ablate.errors import InputError
 from ablate.runs.files import Damaged, digest
 from ablate.runs.folder import WORK, Result, Snapshot
@@ -31,7 +30,7 @@ from ablate.training.scripts.declared import (
 )
 from ablate.training.scripts.settings import RUNNERS, ScriptComposition, ScriptConfig, describe
 from ablate.training.scripts.workspace import OUTPUT, ScriptRun
-from ablate.training.stages import as_typed, own_inputs, require_files, stage_changes
+from ablate.training.stages import as_typed, own_inputs, stage_changes
 
 _BY_LOSS = open_goal("train_loss", "min")
 _UNREAD = Judgement("missing", 0, None, math.nan)
@@ -171,19 +170,9 @@ class ScriptRunner(Runner):
         from ablate.training.scripts.stages import EarlierStage, Evaluation
         from ablate.training.scripts.train import ScriptTraining
 
-        spec = self.spec
-        kind = ScriptTraining if spec.is_scored else EarlierStage
-        try:
-            (Evaluation if spec.stage == "after" else kind)(self.job, self.out_of_memory).train(
-                recorder
-            )
-        except InputError as error:
-            try:
-                require_files(spec, RUN_FOLDER)
-            except InputError as missing:  # It may be one that the script was to write.
-                if str(missing) != str(error):
-                    raise InputError(f"{str(error).removesuffix('.')}. {missing}") from None
-            raise
+        kind = ScriptTraining if self.spec.is_scored else EarlierStage
+        kind = Evaluation if self.spec.stage == "after" else kind
+        kind(self.job, self.out_of_memory).train(recorder)
 
     def read_again(self, result: Result) -> bool:
         # An earlier release quoted no line.

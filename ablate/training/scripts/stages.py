@@ -7,10 +7,11 @@ import numpy as np
 
 from ablate.config.goal import LOSSES, BestEvaluation, Goal, open_goal
 from ablate.config.stages import RUN_FOLDER
-from ablate.errors import InputError
+from ablate.errors import InputError, naming
 from ablate.logs import Curve, MetricNotFound, PrintedLines, Question
 from ablate.logs.curves import Trace
 from ablate.runs.folder import Snapshot
+from ablate.runs.recorder import Recorder
 from ablate.runs.spec import RunSpec
 from ablate.training.scripts import process
 from ablate.training.scripts.metrics import find_curve
@@ -34,9 +35,18 @@ class EarlierStage(ScriptTraining):
 class Evaluation(ScriptTraining):
     """An `after`. Its curve has its own metrics, and those of the training that it lacks."""
 
+    def train(self, recorder: Recorder) -> None:
+        try:
+            super().train(recorder)
+        except InputError as error:
+            if not recorder.result.has_ended:  # A missing file may be why the script failed.
+                with naming(str(error).removesuffix(".")):
+                    require_files(self.job.spec, RUN_FOLDER)
+            raise
+
     def read(self, workspace: Workspace, printed: PrintedLines) -> Curve:
         spec, goal = self.job.spec, self.job.goal
-        require_files(spec, RUN_FOLDER)
+        require_files(spec, RUN_FOLDER)  # Only now, since it may name a file that it is to write.
         training = _stored(spec.training.folder.read())
         needed = self.job.other_metrics
         try:
