@@ -127,7 +127,10 @@ class Stages:
             self.grid = replace(whole, plan=plan, runs=[c for c in whole.runs if c.key in planned])
             new = [spec for spec in self.runs if spec.key not in given]
             seeds = 1 + max(plan.seeds.index(seed) for *_, seed in planned - given)
-            yield Stage(name, f"{name}, up to {seeds} seeds", new, self.grid.members())
+            title = f"up to {seeds} seeds"
+            if looks.is_screen:
+                title = f"{seeds - looks.at[0]} fresh seeds" if given else "screening"
+            yield Stage(name, f"{name}, {title}", new, self.grid.members())
             given = planned
 
             analysis = Analysis(collect(self.grid))
