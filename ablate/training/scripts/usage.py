@@ -38,7 +38,7 @@ class Usage:
         self.added_to = dict(self._logs())  # the given files that grew, with their sizes before
         self.links = {each for each in accesses.followed if self._is_ours(each)}
         self.uses = self._by_name(dict(self._given_reads()))
-        passed_by = self._passed_by()
+        passed_by = self._passed_by() | set(filter(self._is_merged, self.uses.read))
         self.uses.read = {k: at for k, at in self.uses.read.items() if k not in passed_by}
         self._recording = Recording(self.project, self.uses, self.since, str(self.project.folder))
         environment = {**self.project.environment, **variables(config, ".")}
@@ -104,6 +104,23 @@ class Usage:
             if self._is_study(name)
             or (name not in by_python and (suffix(name) in kinds or "/.git" in f"/{name}"))
         }
+
+    def _is_merged(self, name: str) -> bool:
+        """Whether a file is just the one into which Hugging Face's Trainer merges its results.
+
+        The earlier ones stay in it, so the scored metric must not be one of those.
+        """
+        folder, file = os.path.split(name)
+        if file != "all_results.json" or name not in self.uses.wrote:
+            return False
+        metric = f'"{self.workspace.job.goal.metric}"'.encode()
+        parts = (
+            each for each in self.uses.wrote if each != name and each.endswith("_results.json")
+        )
+        saved = (Path(self.path_of(each)) for each in parts if os.path.dirname(each) == folder)
+        return metric not in self.project.read(name) or any(
+            path.is_file() and metric in path.read_bytes() for path in saved
+        )
 
     def _is_study(self, name: str) -> bool:
         return is_study(self.project.path_of(name))
