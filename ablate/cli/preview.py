@@ -14,9 +14,9 @@ from ablate.errors import InputError
 from ablate.launch.launcher import Launcher
 from ablate.runs.signals import Stopped
 from ablate.runs.spec import RunSpec
+from ablate.study.chains import family_of
 from ablate.study.grid import Grid
 from ablate.study.notices import describe_stale
-from ablate.study.reuse import family_of
 from ablate.study.seeds import describe_plans
 from ablate.study.stages import Stage, Stages
 from ablate.study.sweep import NOTHING_WANTED, announce_restarts, preflight, samples, with_stages
@@ -102,7 +102,9 @@ def _print_stages(runs: list[Status], statuses: list[Status], rates: Mapping[str
             line += f" Sharing saves {len(spared):,} of {len(spared) + len(own):,}"
             line += f", or about {duration(seconds)}." if seconds >= 1 else "."
         say(line)
-    if any(family_of(run.spec) != run.spec.run_id for run in statuses if not run.spec.is_scored):
+    if any(
+        family_of(run.spec.run_id) != run.spec.run_id for run in statuses if not run.spec.is_scored
+    ):
         say("  Variants also share any stage that reads none of the code that they change.")
 
 

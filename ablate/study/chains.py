@@ -1,5 +1,6 @@
 """Planning the stages of one variant on one task: `before`, a fork, its training and `after`."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from ablate.training.runners import SETTINGS, compose, is_script, make_specs
 _INHERITED = (*CODE_KEYS, *Names._fields, "device", "threads")
 _ANY_METRIC = {"task.metric": "train_loss"}  # for a script that need log none
 _MOST_STAGES = 8
+_CODE = re.compile(r"(?<=-[0-9a-f]{12})-[0-9a-f]{10}$")  # what ends the id of a variant's own code
 
 
 class Link(NamedTuple):
@@ -202,6 +204,11 @@ def every_stage(specs: Iterable[RunSpec]) -> list[RunSpec]:
     for stage in (stage for spec in specs for stage in spec.chain):
         unique.setdefault(stage.run_id, stage)
     return sorted(unique.values(), key=lambda stage: (stage.is_scored, len(stage.chain)))
+
+
+def family_of(run_id: str) -> str:
+    """Return what the ids of a run have in common, whatever its code."""
+    return _CODE.sub("", run_id)
 
 
 def planned_stages(specs: Iterable[RunSpec]) -> list[RunSpec]:

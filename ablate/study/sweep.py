@@ -1,7 +1,7 @@
 """The sweep: training a study's stages in turn, on any launcher."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from ablate.code.runs import id_ending
 from ablate.config.options import Options
@@ -13,12 +13,12 @@ from ablate.runs.inputs import NOT_FOUND
 from ablate.runs.manifest import latest_members, read_manifests, write_manifest
 from ablate.runs.mlflow.mirror import Mirror
 from ablate.runs.spec import RunSpec
-from ablate.study.chains import every_stage, planned_stages, relinked
+from ablate.study.chains import every_stage, family_of, planned_stages, relinked
 from ablate.study.checks import same_run
 from ablate.study.findings import informed, note_in_earlier_runs
 from ablate.study.grid import members
 from ablate.study.notices import Notices, describe_repeats, describe_stale
-from ablate.study.reuse import family_of, share_stages
+from ablate.study.reuse import share_stages
 from ablate.study.stages import Look, Stage, Stages, Tuned
 from ablate.training.doubts import needs_check
 from ablate.training.restarts import describe_restarts, describe_unkept
@@ -86,8 +86,9 @@ class Sweep:
             status(spec) if spec.follows else each._replace(spec=spec)
             for each, spec in zip(to_do, specs, strict=True)
         ]
+        done = {each.spec.run_id for each in with_stages(statuses) if each.is_done}
         has_ended, staged = True, [spec for spec in specs if spec.follows]
-        while has_ended and (wave := sorted(ready(to_do, tried), key=_would_hold_back)):
+        while has_ended and (wave := sorted(ready(to_do, tried, done), key=_would_hold_back)):
             self._find_faults(wave)
             given = [informed(each.spec, self._findings) for each in wave]
             say(
@@ -159,17 +160,19 @@ def with_stages(statuses: Sequence[Status]) -> list[Status]:
     return [*sorted(earlier.values(), key=lambda each: len(each.spec.chain)), *statuses]
 
 
-def ready(statuses: Iterable[Status], tried: Collection[str]) -> list[Status]:
+def ready(statuses: Iterable[Status], tried: set[str], done: set[str]) -> list[Status]:
     """Return the first unfinished stage of each run, unless it has been `tried`.
 
-    Of shared stages that differ only in their code, one goes first, as it may stand for the rest.
+    Of earlier stages that differ only in their code, one goes ahead, as it may stand for the rest.
+    They do not wait if one has been tried, or was `done` before.
     """
-    wave: dict[str, Status] = {}
+    wave, opened = dict[str, Status](), set(map(family_of, tried | done))
     for run in (each for each in statuses if not each.is_done):
         while run.before and not run.before.is_done:
             run = run.before
-        if run.spec.run_id not in tried:
-            wave.setdefault(run.spec.run_id if run.spec.is_scored else family_of(run.spec), run)
+        if (run_id := run.spec.run_id) not in tried:
+            takes_turns = not run.spec.is_scored and family_of(run_id) not in opened
+            wave.setdefault(family_of(run_id) if takes_turns else run_id, run)
     return list(wave.values())
 
 

@@ -1,6 +1,7 @@
 """`before` and `after`: what is shared, what is trained again, and what is refused."""
 
 import csv
+import re
 import shutil
 
 import pytest
@@ -205,15 +206,17 @@ def test_a_stage_that_holds_itself_is_refused(staged):
         staged.jobs()
 
 
-def test_a_patch_shares_the_stages_that_do_not_read_it(staged):
+def test_a_patch_shares_the_stages_that_do_not_read_it(staged, capsys):
     names = [f"{name}.py" for name in ("pretrain", "finetune", "evaluate")]
     history = History(staged.folder, {name: (staged.folder / name).read_text() for name in names})
     history.branch("big", {"pretrain.py": ("100 * args.size", "500")})
     history.branch("fine", {"finetune.py": ("10 * args.gain", "70")})
-    switches = {"B": {"changes.big": "big"}, "F": {"changes.fine": "fine"}}
+    history.branch("huge", {"pretrain.py": ("100 * args.size", "900")})
+    switches = {name[0]: {"changes.idea": name} for name in ("big", "fine", "huge")}
     staged.write(switches=switches, design="add_one")
     assert sweep(staged) == {}
-    assert (staged.started(), staged.finals()) == ((2, 3, 3), [0, 500, 70])
+    assert (staged.started(), staged.finals()) == ((3, 4, 4), [0, 500, 70, 900])
+    assert re.findall(r"Training (\d)", capsys.readouterr().out) == ["1", "3", "3"]
     assert not any(status(spec).is_stale for spec in staged.jobs())
 
     assert not staged.jobs("before.changes={}")[1].chain[0].overlay
