@@ -202,7 +202,7 @@ class Planner:
 
         `stages` holds those that runs share, by id, and is added to.
         """
-        names = {"variant": composed.pair.variant, "task": pair.task}
+        names: dict[str, Any] = {"variant": composed.pair.variant, "task": pair.task}
         probes = {} if tuned_by else self._probes[pair.task]
         try:
             last = composed.chain.last

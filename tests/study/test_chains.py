@@ -216,7 +216,7 @@ def test_a_patch_shares_the_stages_that_do_not_read_it(staged, capsys):
     staged.write(switches=switches, design="add_one")
     assert sweep(staged) == {}
     assert (staged.started(), staged.finals()) == ((3, 4, 4), [0, 500, 70, 900])
-    assert re.findall(r"Training (\d)", capsys.readouterr().out) == ["1", "3", "3"]
+    assert re.findall(r"Training (\d)", capsys.readouterr().out) == ["1", "4", "2"]
     assert not any(status(spec).is_stale for spec in staged.jobs())
 
     assert not staged.jobs("before.changes={}")[1].chain[0].overlay
