@@ -111,7 +111,7 @@ def _place_in_chain(spec: RunSpec, before: RunSpec | None) -> str:
         parts += [goal.budget, goal.patience, goal.select, solved]
     if before:
         code = id_ending(before)  # If it is the run's own too, the id's ending names it already.
-        parts += [before.run_id.removesuffix(code), code and (code == id_ending(spec) or code)]
+        parts += [before.run_id.removesuffix(code), code == id_ending(spec) or code]
         parts += [before.goal.budget] * (spec.stage == "after" and before.config.has_network)
     return f"-{digest(parts)}" if parts else ""
 

@@ -216,13 +216,18 @@ def test_a_patch_shares_the_stages_that_do_not_read_it(staged, capsys):
     staged.write(switches=switches, design="add_one")
     assert sweep(staged) == {}
     assert (staged.started(), staged.finals()) == ((3, 4, 4), [0, 500, 70, 900])
-    assert re.findall(r"Training (\d)", capsys.readouterr().out) == ["1", "4", "2"]
+    assert re.findall(r"Training (\d)", capsys.readouterr().out) == ["1", "3", "3"]
     assert not any(status(spec).is_stale for spec in staged.jobs())
 
     assert not staged.jobs("before.changes={}")[1].chain[0].overlay
 
+    history.branch("strict", {"evaluate.py": ('"accuracy:", int', '"accuracy:", -1 + int')})
+    staged.write(switches={"S": {"changes.idea": "strict"}, "F": switches["f"]}, design="add_one")
+    sweep(staged)
+    assert (staged.started(), staged.finals()) == ((0, 0, 1), [0, -1, 70])
+
     history.commit({"pretrain.py": ("import argparse", "import json, argparse")})
-    assert all(status(spec).is_stale for spec in staged.jobs()[::2])
+    assert all(status(spec).is_stale for spec in staged.jobs())
 
 
 @pytest.mark.slow
