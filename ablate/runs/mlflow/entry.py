@@ -153,9 +153,9 @@ def _summaries(judgement: Judgement, goal: Goal) -> dict[str, float]:
     if judgement.outcome == "missing":
         score = None
     elif goal.by_steps:
-        score = judgement.solved_step
-        if score is None and not goal.open_ended:
-            score = goal.budget
+        score = judgement.solved_at if goal.x else judgement.solved_step
+        if judgement.outcome != "solved":
+            score = goal.at or (None if goal.open_ended or goal.x else goal.budget)
     elif judgement.outcome == "diverged":
         score = goal.worst_score
     values = {SCORE: score, SOLVED_STEP: judgement.solved_step}
