@@ -143,7 +143,7 @@ class LoopRunner(Runner):
         budget = "epochs" if config.train.epochs else "steps"
         train = config.train.model_dump(include={budget, "batch_size", "clip_norm"})
         train |= config.train.model_dump(
-            include={"accumulate", "precision", "patience"}, exclude_defaults=True
+            include={"accumulate", "precision", "patience", "fork_at"}, exclude_defaults=True
         )
         return settings | {f"train.{k}": value for k, value in train.items() if value is not None}
 
