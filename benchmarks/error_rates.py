@@ -8,17 +8,27 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
-from itertools import product
+from itertools import combinations, product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from ablate.analysis.contrasts import Contrast, planned_contrasts
-from ablate.analysis.effects import Effect, planned_effects
+from ablate.analysis.answers import rule_on_tasks
+from ablate.analysis.contrasts import Contrast, pair_contrast, planned_contrasts
+from ablate.analysis.effects import Effect, measure_family, planned_effects
 from ablate.analysis.results.folder import read_folder
 from ablate.analysis.scores import Scores, score_runs
-from ablate.config.adaptive import DEFAULT_MOST_SEEDS, Looks, TunedTask, level_for, looks_up_to
+from ablate.config.adaptive import (
+    DEFAULT_MOST_SEEDS,
+    SCREEN_SEEDS,
+    Looks,
+    TunedTask,
+    Tuning,
+    level_for,
+    looks_up_to,
+    screen_looks,
+)
 from ablate.config.goal import Goal
 from ablate.config.plan import SWITCH_LEVELS, Plan, Variant
 
@@ -28,6 +38,8 @@ LUCK = 0.5  # the spread of what all of a seed's runs share, where a run's own n
 CAP = 0.5  # a third of the runs pass it
 QUIET = 0.2
 GOAL = Goal(metric="score", direction="max", threshold=None, budget=1, eval_every=1)
+
+_PAIR = pair_contrast("1", "0")
 
 Random = np.random.Generator
 # Returns [seeds, variants] scores, and which are capped if any can be. `on` marks the variants
@@ -64,20 +76,67 @@ def capped_against_quiet(random: Random, seeds: int, on: np.ndarray):
     return np.minimum(values, CAP), values > CAP
 
 
+def heavy(random: Random, seeds: int, on: np.ndarray):
+    """Student's t with 3 degrees of freedom, scaled to a standard deviation of 1."""
+    return random.standard_t(3, (seeds, len(on))) / math.sqrt(3), None
+
+
+def independent(random: Random, seeds: int, on: np.ndarray):
+    return random.normal(size=(seeds, len(on))), None
+
+
+def one_noisier(random: Random, seeds: int, on: np.ndarray):
+    return random.normal(0, np.where(on, 3, 1), (seeds, len(on))), None
+
+
+def real_steps(random: Random, seeds: int, on: np.ndarray):
+    """Draws from the steps to solve of one DNC of `confirmation`, in its standard deviations."""
+    scores = _published_scores("confirmation")[random.integers(2)]
+    rows, column = random.integers(len(scores.seeds), size=(seeds, len(on))), random.integers(8)
+    own = scores.values[:, column]
+    return -own[rows] / own.std(), scores.irregular[rows, column]
+
+
+def real_errors(random: Random, seeds: int, on: np.ndarray):
+    """Draws from each DNC's final bit errors in `confirmation`, all shifted to the same mean."""
+    errors = _shifted_errors()[random.integers(2)]
+    rows = random.integers(len(errors), size=(seeds, len(on)))
+    return -errors[rows, random.permutation(max(8, len(on)))[: len(on)] % 8] / errors.std(), None
+
+
 def published(random: Random, seeds: int, on: np.ndarray):
     """The eight DNCs on one of the paper's tasks, with their names shuffled within each seed."""
-    scores = _published_scores()[random.integers(3)]
+    scores = _published_scores("paper")[random.integers(3)]
     rows = random.permutation(len(scores.seeds))[:seeds, None]
     columns = random.permuted(np.tile(np.arange(8), (len(rows), 1)), axis=1)[:, : len(on)]
     return scores.values[rows, columns], scores.irregular[rows, columns]
 
 
-NOISES = [normal, skewed, unequal, capped, published, skewed_against_quiet, capped_against_quiet]
+NOISES = [
+    normal,
+    skewed,
+    unequal,
+    capped,
+    published,
+    skewed_against_quiet,
+    capped_against_quiet,
+    real_errors,
+]
+SCREEN_NOISES = [independent, normal, heavy, one_noisier, real_steps, real_errors]
+PUBLISHED = Path(__file__).parents[1] / "results" / "published"
 
 
 @cache
-def _published_scores() -> list[Scores]:
-    results = read_folder(Path(__file__).parents[1] / "results" / "published" / "paper")
+def _shifted_errors() -> list[np.ndarray]:
+    """Return each task's final bit errors, as [seeds, variants], less each variant's mean."""
+    by_task = pd.read_csv(PUBLISHED / "confirmation" / "runs.csv").groupby("task")
+    tables = (runs.pivot_table("final", "seed", "variant").to_numpy() for _, runs in by_task)
+    return [table - table.mean(axis=0) for table in tables]
+
+
+@cache
+def _published_scores(study: str) -> list[Scores]:
+    results = read_folder(PUBLISHED / study)
     return [score_runs(results.plan, results.runs, task) for task in results.plan.tasks]
 
 
@@ -106,12 +165,10 @@ def studies(
     *,
     effect: float = 0.0,
     within: float | None = None,
-    families: tuple[str, ...] = ("main", "interaction", "pair"),
 ) -> Iterator[list[Effect]]:
     """Yield the effects of each study. `effect` is that of the first switch."""
     (plan, contrasts), random = _design(switches), np.random.default_rng(0)
     on = np.array([variant.levels["A"] == "on" for variant in plan.variants])
-    contrasts = [contrast for contrast in contrasts if contrast.family in families]
     for _ in range(number):
         values, is_capped = noise(random, DEFAULT_MOST_SEEDS if seeds == AUTO else int(seeds), on)
         yield planned_effects(
@@ -139,15 +196,103 @@ def _scores(
 
 
 def alarm_rates(noise: Noise, seeds: int | str, number: int) -> dict[str, float]:
-    """Return the share of studies of no effect with a `helps` or a `hurts` in each family."""
-    alarms = dict.fromkeys(["one pair", "main", "interaction", "pair", "where"], 0)
-    for (effect,) in studies(noise, 1, seeds, number):
-        alarms["one pair"] += effect.is_significant
-    for effects in studies(noise, 3, seeds, number):
-        for family in {effect.contrast.family for effect in effects if effect.is_significant}:
-            alarms[family] += 1
-        alarms["where"] += any(effect.where for effect in effects)
-    return {family: count / number for family, count in alarms.items()}
+    """Return the share of studies of no effect with a `helps` or a `hurts` anywhere."""
+    return {
+        name: float(np.mean([*map(_has_verdict, studies(noise, switches, seeds, number))]))
+        for name, switches in {"one pair": 1, "2^3": 3}.items()
+    }
+
+
+def _has_verdict(effects: list[Effect]) -> bool:
+    return any(effect.is_significant or effect.where for effect in effects)
+
+
+def alarm_rate_over_tasks(tasks: int, seeds: int, number: int) -> float:
+    """Return the same for a 2^3 study of several tasks, with its column over all of them."""
+    names, random, alarms = [f"task {n}" for n in range(tasks)], np.random.default_rng(0), 0
+    update = {"tasks": dict.fromkeys(names, GOAL), "seeds": list(range(seeds))}
+    plan = _design(3)[0].model_copy(update=update)
+    for _ in range(number):
+        drawn = {task: _scores(*normal(random, seeds, np.ones(8)), seeds, None) for task in names}
+        effects, overall = rule_on_tasks(plan, {t: replace(s, task=t) for t, s in drawn.items()})
+        alarms += _has_verdict(effects + [each.effect for each in overall])
+    return alarms / number
+
+
+def ideas(noise: Noise, effect: float, seeds: int | None, number: int) -> dict[str, float]:
+    """Study a base and 8 variants, of which the first has `effect`. No `seeds` means a screen.
+
+    Return how often that one helps, how often any other has a verdict, and the mean runs.
+    """
+    variants = [Variant(name=str(place), role="extra") for place in range(9)]
+    looks = None if seeds else screen_looks()
+    update = {"design": "none", "factors": {}, "variants": variants, "looks": looks}
+    plan, random, rows = _design(1)[0].model_copy(update=update), np.random.default_rng(0), []
+    on = np.arange(9) == 1
+    for _ in range(number):
+        values, is_capped = noise(random, looks.at[-1] if looks else seeds, on)
+        scores = replace(_scores(values + effect * on, is_capped, 0, None), looks=looks)
+        effects, runs = (
+            _screened(plan, scores) if looks else (planned_effects(plan, scores), 9 * seeds)
+        )
+        rows.append(
+            [effects[0].verdict.ruling == "helps", _has_verdict(effects[bool(effect) :]), runs]
+        )
+    return dict(zip(["found", "false", "runs"], np.mean(rows, axis=0).tolist(), strict=True))
+
+
+def _screened(plan: Plan, scores: Scores) -> tuple[list[Effect], int]:
+    """Return a screen's last effects and its runs. A round sees only what it has trained."""
+    trained, looks = np.zeros(scores.values.shape, bool), scores.looks.at
+    trained[0] = trained[:SCREEN_SEEDS, 0] = True
+    while True:
+        so_far = replace(
+            scores,
+            values=np.where(trained, scores.values, np.nan),
+            finished=trained.copy(),
+            irregular=scores.irregular & trained,
+        )
+        effects = planned_effects(plan, so_far)
+        if not (unsettled := [each for each in effects if not each.verdict.is_settled]):
+            return effects, int(trained.sum())
+        for effect in unsettled:
+            places, _ = scores.locate(effect.contrast.weights)
+            trained[SCREEN_SEEDS : looks[looks.index(effect.look) + 1], places] = True
+
+
+def shifted_pair_rates(seeds: int, number: int, *, alone: bool = False) -> list[float]:
+    """Return how often each pair of `confirmation` gets a verdict, though its means are equal.
+
+    Each is one uncorrected test, in a study of all 8 variants, or else of that pair `alone`.
+    """
+    random, rates = np.random.default_rng(0), []
+    for errors, pair in product(_shifted_errors(), combinations(range(8), 2)):
+        order = [*pair, *(n for n in range(8) if n not in pair and not alone)]
+        drawn = (errors[random.permutation(len(errors))[:seeds]][:, order] for _ in range(number))
+        tested = (measure_family(_scores(each, None, seeds, None), [_PAIR]) for each in drawn)
+        rates.append(float(np.mean([effect.is_significant for (effect,) in tested])))
+    return rates
+
+
+def cliff_choices(number: int) -> dict[str, float]:
+    """Return how often two seeds choose a rate at which 6 runs in 10 diverge.
+
+    Of five rates, that is the fourth. Its other runs score 0.005 more than the third's, which is
+    the noise. The first two lose 0.2 and 0.1, and the fifth always diverges.
+    """
+    random, chosen = np.random.default_rng(0), {"best mean": 0, "safer": 0}
+    means, fails = np.array([[-0.2, -0.1, 0, 0.005, 0]]).T, np.array([[0, 0, 0, 0.6, 1]]).T
+    for _ in range(number):
+        trials = np.where(random.random((5, 2)) < fails, None, random.normal(means, 0.005, (5, 2)))
+        tuning = _tuning({"0": trials.tolist()})
+        chosen["best mean"] += tuning.tasks["task"].choice("0") == 3
+        chosen["safer"] += tuning.safest("0", "task") == 3
+    return {rule: times / number for rule, times in chosen.items()}
+
+
+def _tuning(outcomes: dict) -> Tuning:
+    tuned = TunedTask(by="val", direction="max", reading="last", outcomes=outcomes)
+    return Tuning(trials=[{"lr": 3**n} for n in range(5)], seeds=[0, 1], tasks={"task": tuned})
 
 
 def negligible_rate(noise: Noise, seeds: int | str, number: int) -> float:
@@ -161,7 +306,7 @@ def negligible_rate(noise: Noise, seeds: int | str, number: int) -> float:
 
 
 def power(effect: float, seeds: int | str, number: int) -> float:
-    found = studies(normal, 3, seeds, number, effect=effect, families=("main",))
+    found = studies(normal, 3, seeds, number, effect=effect)
     return float(np.mean([main.verdict.ruling == "helps" for main, *_ in found]))
 
 
@@ -182,9 +327,9 @@ def moved_rate_verdicts(number: int, seeds: int = 5) -> dict[str, dict[str, floa
     verdicts: dict[str, list[str]] = {"shared rate": [], "tuned": []}
     for _ in range(number):
         trials = random.normal(means[..., None], 0.005, (2, 5, 2)).tolist()
-        outcomes = dict(zip("01", trials, strict=True))
-        tuned = TunedTask(by="val", direction="max", reading="last", outcomes=outcomes)
-        for name, rates in {"shared rate": [1, 1], "tuned": [*map(tuned.choice, "01")]}.items():
+        tuning = _tuning(dict(zip("01", trials, strict=True)))
+        tuned = [tuning.safest(variant, "task") for variant in "01"]
+        for name, rates in {"shared rate": [1, 1], "tuned": tuned}.items():
             values = random.normal(means[[0, 1], rates], 0.005, (seeds, 2))
             (effect,) = planned_effects(plan, _scores(values, None, seeds, 0.02), contrasts)
             verdicts[name].append(effect.verdict.ruling)
@@ -226,6 +371,30 @@ def false_alarms(number: int, noises: list[Noise], counts: list[int | str]) -> N
         _show(f"False alarms with {noise.__name__} noise", rates)
 
 
+def tasks(number: int, *_: object) -> None:
+    print(f"A 2^3 study of 3 tasks and 5 seeds: {alarm_rate_over_tasks(3, 5, number):.1%} false")
+
+
+def screen(number: int, noises: list[Noise], counts: list[int | str]) -> None:
+    """`--seeds` gives the same for a fixed number of seeds."""
+    seeds = int(counts[0]) if len(counts) == 1 else None
+    for noise, effect in product(SCREEN_NOISES if noises == NOISES else noises, (0, 4)):
+        found, false, runs = ideas(noise, effect, seeds, number).values()
+        title = f"8 variants, {noise.__name__} noise, an effect of {effect} sd"
+        print(f"{title}: {found:.1%} found, {false:.1%} false, {runs:.1f} runs", flush=True)
+
+
+def rare_failures(number: int, *_: object) -> None:
+    rows = {}
+    for seeds, alone in product((3, 5, 10), (False, True)):
+        rates = shifted_pair_rates(seeds, number, alone=alone)
+        rows[f"{seeds} seeds{', alone' * alone}"] = {
+            "median": np.median(rates),
+            "worst": max(rates),
+        }
+    _show("False verdicts on the pairs of `confirmation`, shifted to equal means", rows)
+
+
 def negligible(number: int, noises: list[Noise], counts: list[int | str]) -> None:
     rates = {n.__name__: {s: negligible_rate(n, s, number) for s in counts} for n in noises}
     _show("Intervals within the margin, of an effect at the margin", rates)
@@ -246,17 +415,20 @@ def finding(number: int, _: list[Noise], counts: list[int | str]) -> None:
         seeds, right = seeds_to_find(size * sd, number)
         print(f"One pair, {size} sd of {name}: found in {right:.1%}, after {seeds:.1f} seeds")
     _show("A switch that only moves the best rate", moved_rate_verdicts(number))
+    _show("A rate that most seeds fail at is chosen", {"by": cliff_choices(number)})
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (finding, negligible, false_alarms, lost_runs)}
+    every = finding, negligible, false_alarms, tasks, lost_runs, screen, rare_failures
+    parts = {part.__name__: part for part in every}
+    named = {noise.__name__: noise for noise in NOISES + SCREEN_NOISES}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--studies", type=int, default=2000)
     parser.add_argument("--only", choices=parts)
-    parser.add_argument("--noise", choices=[noise.__name__ for noise in NOISES])
+    parser.add_argument("--noise", choices=named)
     parser.add_argument("--seeds", help="a number, or auto")
     arguments = parser.parse_args()
-    noises = [noise for noise in NOISES if arguments.noise in (None, noise.__name__)]
+    noises = [named[arguments.noise]] if arguments.noise else NOISES
     counts = [arguments.seeds] if arguments.seeds else list(SEEDS)
     for name in [arguments.only] if arguments.only else parts:
         parts[name](arguments.studies, noises, counts)

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from ablate.analysis.contrasts import Contrast, Question, claim_contrasts, questions
-from ablate.analysis.effects import Effect, effects_frame, looks_at, measure_family
+from ablate.analysis.effects import Effect, effects_frame, looks_at, measure_family, planned_effects
 from ablate.analysis.evidence import Losses
 from ablate.analysis.results.tables import Floats, Results
 from ablate.analysis.scores import Scores, counted_measurements, finished_runs, score_measurement
@@ -58,11 +58,37 @@ class Overall(NamedTuple):
         return float(low), float(high)
 
 
+def rule_on_tasks(plan: Plan, scores: Mapping[str, Scores]) -> tuple[list[Effect], list[Overall]]:
+    """Return the effects on each task and over all of them, at one error rate for the study.
+
+    Each column of the answer is tested at the level times the share of columns that have a verdict
+    (Benjamini and Bogomolov's rule). Without any effect, that is one column's share.
+    """
+    settled = columns = len(scores) + (len(scores) > 1 and not _is_screen(plan))
+    while True:
+        share = settled / max(columns, 1)
+        by_task = {task: planned_effects(plan, each, share=share) for task, each in scores.items()}
+        answered = {task: answers(plan, effects) for task, effects in by_task.items()}
+        overall = overall_effects(plan, scores, answered, share)
+        every = [*by_task.values(), [each.effect for each in overall]]
+        found = sum(any(e.is_significant or e.where for e in column) for column in every)
+        if max(found, 1) >= settled:
+            return [effect for effects in by_task.values() for effect in effects], overall
+        settled = max(found, 1)
+
+
+def _is_screen(plan: Plan) -> bool:
+    return bool(plan.looks and plan.looks.is_screen)
+
+
 def overall_effects(
-    plan: Plan, scores: Mapping[str, Scores], answers: Mapping[str, list[SwitchEffect]]
+    plan: Plan,
+    scores: Mapping[str, Scores],
+    answers: Mapping[str, list[SwitchEffect]],
+    share: float = 1.0,
 ) -> list[Overall]:
     """Return each switch's effect over all tasks, if it has paired seeds on two tasks or more."""
-    if plan.looks and plan.looks.is_screen:  # A variant goes on only where it looked different.
+    if _is_screen(plan):  # A variant goes on only where it looked different.
         return []
     by_switch: dict[str, list[Effect]] = defaultdict(list)
     asked: dict[str, Question] = {}
@@ -99,7 +125,7 @@ def overall_effects(
         look=look,
     )
     measured = measure_family(
-        ranks, [Contrast(name, "main", name, {name: 1}) for name in by_switch]
+        ranks, [Contrast(name, "main", name, {name: 1}) for name in by_switch], share=share
     )
     return [
         Overall(asked[name], [e.task for e in effects], replace(effect, losses=_summed(effects)))

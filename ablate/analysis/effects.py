@@ -3,24 +3,20 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ablate.analysis import screening, stats
-from ablate.analysis.confounds import sides_differ
+from ablate.analysis import levels, screening, stats
 from ablate.analysis.contrasts import (
     Contrast,
-    claim_contrasts,
     planned_contrasts,
-    questions,
     switch_contrast,
 )
-from ablate.analysis.evidence import Basis, Evidence, Losses, Screen
-from ablate.analysis.results.tables import Floats
-from ablate.analysis.samples import Samples, is_lopsided, sharing_seeds, with_lost_last
+from ablate.analysis.evidence import Basis, Evidence, Screen
+from ablate.analysis.measuring import measure, tailed_variants
 from ablate.analysis.scores import Scores
 from ablate.analysis.verdict import Reason, Verdict, rule_on_effect
 from ablate.config.goal import Goal
@@ -46,9 +42,7 @@ class Effect(Evidence):
 
     task: str
     goal: Goal
-    seeds_left_out: tuple[int, ...]
     p_holm: float = math.nan
-    p_solve_rate: float = math.nan  # of a pair, on the seeds that only one of them solved
     where: tuple[Condition, ...] = ()  # settled effects that its average over settings hides
 
     @cached_property
@@ -94,27 +88,38 @@ class Effect(Evidence):
 
 
 def planned_effects(
-    plan: Plan, scores: Scores, contrasts: list[Contrast] | None = None
+    plan: Plan, scores: Scores, contrasts: list[Contrast] | None = None, share: float = 1.0
 ) -> list[Effect]:
-    """Return the effects of `contrasts` on one task: by default, all that its design plans."""
+    """Return the effects of `contrasts` on one task: by default, all that its design plans.
+
+    Their families divide `share` of the level between them, as `levels.py` says.
+    """
     contrasts = planned_contrasts(plan, scores.task) if contrasts is None else contrasts
-    screens = _screens(plan, scores, contrasts) if scores.looks and scores.looks.is_screen else {}
-    effects = []
-    for family in dict.fromkeys(contrast.family for contrast in contrasts):
-        members = [each for each in contrasts if each.family == family]
+    screens = screening.screens(plan, scores, contrasts)
+    found: dict[str, Effect] = {}
+
+    def test(family: list[Contrast], part: float) -> None:
         if scores.looks:
-            effects += _at_looks(scores, members, screens)
+            tested = _at_looks(scores, family, screens, share * part)
         else:
-            effects += measure_family(scores, members)
+            tested = measure_family(scores, family, share=share * part)
+        found.update((effect.contrast.name, effect) for effect in tested)
+
+    leading, details = levels.families(plan, contrasts)
+    for family, part in leading:
+        test(family, part)
+    has_verdict = any(effect.is_significant for effect in found.values())
+    detail = 1.0 if has_verdict or not leading else levels.DETAIL
+    for family in details:
+        test(family, detail)
+    effects = [found[contrast.name] for contrast in contrasts]
     if plan.design != "factorial":  # A fraction cannot tell which two switches interact.
         return effects
     two_way = [effect for effect in effects if len(effect.contrast.switches) == 2]
 
     def where(main: Effect) -> tuple[Condition, ...]:
-        return (
-            *_conditions(plan, scores_behind(main, scores), main, two_way),
-            *_reversal(main, effects),
-        )
+        conditions = _conditions(plan, scores, main, two_way, share * detail)
+        return (*conditions, *_reversal(main, effects))
 
     return [
         replace(effect, where=where(effect))
@@ -122,24 +127,6 @@ def planned_effects(
         else effect
         for effect in effects
     ]
-
-
-def _screens(plan: Plan, scores: Scores, contrasts: list[Contrast]) -> dict[str, Screen]:
-    """Screen each contrast whose first runs are in, and mark those that get fresh seeds.
-
-    Fresh seeds go to the variants of each switch that passes, or may yet, and of each claim.
-    """
-    found = {each.name: screening.screen(scores, each, plan.reference) for each in contrasts}
-    asked = [each.contrast for each in questions(plan, contrasts)]
-    wanted = [each for each in asked if not (seen := found[each.name]) or seen.goes_on]
-    claims = (claim for claim in plan.claims if claim.task == scores.task)
-    wanted += [each for claim in claims for each in claim_contrasts(plan, claim)]
-    variants = {name for each in wanted for name in each.weights}
-    return {
-        each.name: seen._replace(goes_on=each.weights.keys() <= variants)
-        for each in contrasts
-        if (seen := found[each.name])
-    }
 
 
 def looks_at(scores: Scores, variants: Collection[str]) -> Iterator[Scores]:
@@ -155,14 +142,15 @@ def scores_behind(effect: Effect, scores: Scores) -> Scores:
 
 
 def _at_looks(
-    scores: Scores, family: list[Contrast], screens: Mapping[str, Screen]
+    scores: Scores, family: list[Contrast], screens: Mapping[str, Screen], share: float
 ) -> list[Effect]:
     """Test each contrast at one look after another, as seeds are added, until it needs no more."""
     effects, size = [], sum(c.name not in screens or screens[c.name].goes_on for c in family)
+    tails = tailed_variants(scores)
     for contrast in family:
-        screen = screens.get(contrast.name)
         for seen in looks_at(scores, contrast.weights):
-            (effect,) = measure_family(seen, [contrast], family_size=size, screen=screen)
+            evidence = measure(seen, contrast, 0.0, tails, screens.get(contrast.name))
+            (effect,) = _corrected(seen, [evidence], size, share)
             if effect.verdict.is_final or effect.is_closed:
                 break
         effects.append(effect)
@@ -175,22 +163,29 @@ def measure_family(
     contrasts: list[Contrast],
     offset: float = 0.0,
     family_size: int = 0,
-    screen: Screen | None = None,
+    share: float = 1.0,
 ) -> list[Effect]:
     """Test whether each contrast differs from `offset`, correcting for multiple comparisons.
 
     The correction is Holm's. Under `seeds: auto`, where tests stop at different times, it is
-    Bonferroni's for `family_size` tests, of which `contrasts` may be only some. `screen` is
-    what `seeds: screen` first saw of a single contrast.
+    Bonferroni's for `family_size` tests, of which `contrasts` may be only some. The family has
+    `share` of the level.
     """
-    effects = [_screened(_measure(scores, each, offset), screen) for each in contrasts]
-    size = family_size or len(effects)
+    tails = tailed_variants(scores.whole or scores)
+    measured = [measure(scores, contrast, offset, tails) for contrast in contrasts]
+    return _corrected(scores, measured, family_size, share)
+
+
+def _corrected(scores: Scores, family: list[Evidence], size: int, share: float) -> list[Effect]:
+    effects = [Effect(task=scores.task, goal=scores.goal, **vars(each)) for each in family]
+    size = size or len(effects)
     tested = size if scores.look else max(1, sum(not math.isnan(each.p) for each in effects))
 
     def adjust(p_values: list[float]) -> list[float]:
-        return [min(p * size, 1.0) for p in p_values] if scores.look else stats.holm(p_values)
+        within = [p * size for p in p_values] if scores.look else stats.holm(p_values)
+        return [min(p / share, 1.0) for p in within]
 
-    bases = [_basis(effect, scores.level / tested) for effect in effects]
+    bases = [_basis(effect, scores.level * share / tested) for effect in effects]
     adjusted = adjust([_deciding_p(*each) for each in zip(effects, bases, strict=True)])
     holms = stats.holm([effect.p for effect in effects])
     by_t = adjust([effect.p_t for effect in effects])
@@ -203,23 +198,12 @@ def measure_family(
             p_adjusted=p,
             p_t_adjusted=p_t,
             family_size=size,
+            share=share,
             level=scores.level,
         )
         for effect, basis, p, p_holm, p_t in zip(effects, bases, adjusted, holms, by_t, strict=True)
     )
     return [_withdrawn_if_void(_with_repeats(effect, scores)) for effect in corrected]
-
-
-def _screened(effect: Effect, screen: Screen | None) -> Effect:
-    """Give an effect the screen's direction for its tests, or its size if it has no fresh seeds."""
-    if screen is None:
-        return effect
-    effect = replace(effect, screen=screen)
-    if not effect.is_screening:
-        least_p = effect.least_p / (1 + effect.is_one_sided)
-        return replace(effect, p=effect.directed(effect.p), least_p=least_p)
-    test = effect.t_test._replace(mean=screen.size)
-    return replace(effect, t_test=test, survivors=None, p=math.nan, is_closed=not screen.goes_on)
 
 
 def _basis(effect: Effect, strictest_level: float) -> Basis | None:
@@ -230,7 +214,7 @@ def _basis(effect: Effect, strictest_level: float) -> Basis | None:
     """
     if effect.least_p <= strictest_level:
         return "exact"
-    is_regular = not effect.has_irregular_runs and effect.t_test.error > 0
+    is_regular = not (effect.has_irregular_runs or effect.tails) and effect.t_test.error > 0
     return "t" if effect.seeds >= stats.FEWEST_SEEDS and is_regular else None
 
 
@@ -280,104 +264,21 @@ def _withdrawn_if_void(effect: Effect) -> Effect:
     )
 
 
-def _measure(scores: Scores, contrast: Contrast, offset: float) -> Effect:
-    """Return the contrast's effect with its tests, before any correction."""
-    places, weights = scores.locate(contrast.weights)
-    values, ended = scores.values[:, places], scores.finished[:, places]  # [seeds, variants]
-    groups = sharing_seeds(ended) if scores.is_paired else [[n] for n in range(len(places))]
-    if is_fresh := screening.is_fresh(scores):
-        groups = [np.flatnonzero(side).tolist() for side in (weights > 0, weights < 0) if any(side)]
-    ranked, survivors, is_paired = values, None, len(groups) == 1
-    if scores.lost is not None:
-        lost, rival = scores.lost[:, places], offset if len(places) == 1 else math.nan
-        ranked = with_lost_last(values, lost, lower_is_better=scores.lower_is_better, rival=rival)
-    if ranked is not values:
-        survivors = stats.t_test(*Samples.of(values, weights, groups, offset).each)
-    samples = Samples.of(ranked, weights, groups, offset)
-    t_test, counted = stats.t_test(*samples.each), samples.counted
-    is_irregular, is_used = bool(scores.irregular[:, places].any()), counted.any(axis=1)
-
-    is_last = True
-    if is_fresh and scores.looks:
-        t_test = t_test if is_irregular else screening.t_test(scores, contrast, samples.each)
-        is_irregular |= bool((scores.whole or scores).irregular[: scores.look, places].any())
-        is_last = scores.look == scores.looks.at[-1]
-    needs_exact = is_irregular or (is_fresh and math.isnan(t_test.error))
-
-    p, least_p = t_test.p, math.inf
-    if not is_last:
-        pass  # Three fresh seeds are too few for an exact test, so that waits for the last round.
-    elif is_paired:
-        p, least_p = stats.sign_flip_p(samples.each[0]), stats.smallest_sign_flip_p(t_test.seeds)
-    elif needs_exact and t_test.seeds >= stats.FEWEST_SEEDS and _are_sides(groups, weights):
-        p, least_p = stats.permutation_p(samples.each[0], -samples.each[1])
-    confounds, seeds = scores.confounds, scores.seeds[is_used].tolist()
-    differ = partial(sides_differ, weights=contrast.weights, seeds=seeds, is_paired=is_paired)
-    effect = Effect(
-        task=scores.task,
-        goal=scores.goal,
-        contrast=contrast,
-        is_ratio=scores.is_ratio,
-        lower_is_better=scores.lower_is_better,
-        t_test=t_test,
-        p=p,
-        least_p=least_p,
-        losses=_losses(scores.whole or scores, places, weights, is_paired=is_paired),
-        survivors=survivors,
-        seeds_left_out=tuple(scores.seeds[~is_used & (is_paired | ended.any(axis=1))].tolist()),
-        within=scores.within,
-        is_paired=is_paired,
-        has_irregular_runs=is_irregular,
-        is_lopsided=is_lopsided(ranked, weights, counted),
-        skew=samples.skew,
-        look=scores.look,
-        is_screening=bool(scores.look and scores.looks and scores.looks.is_screen) and not is_fresh,
-        is_closed=is_fresh and (is_last or not needs_exact),
-        mixed_libraries=tuple(name for name, used in confounds.libraries.items() if differ(used)),
-        has_mixed_code=bool(confounds.code) and differ(confounds.code),
-        is_unseeded=any(name in confounds.unseeded for name in contrast.weights),
-        lacks_area=any(name in confounds.without_area for name in contrast.weights),
-    )
-    if scores.solved is None or not effect.seeds:
-        return effect
-    solved = scores.solved[:, places] & counted
-    shares = 1 - solved.sum(axis=0) / counted.sum(axis=0)
-    p_solve_rate = math.nan
-    if len(places) == 2 and is_paired:
-        first, second = solved.T
-        p_solve_rate = stats.discordant_p(int(sum(first & ~second)), int(sum(second & ~first)))
-    return replace(effect, unsolved_shares=tuple(shares.tolist()), p_solve_rate=p_solve_rate)
-
-
-def _are_sides(groups: list[list[int]], weights: Floats) -> bool:
-    """Whether the groups of variants that share seeds are just the contrast's two sides."""
-    return len(groups) == 2 and all(len(set(weights[group] > 0)) == 1 for group in groups)
-
-
-def _losses(scores: Scores, places: list[int], weights: Floats, *, is_paired: bool) -> Losses:
-    """Count each side's lost runs, and all its runs that have ended."""
-    ended = scores.finished[:, places]
-    # Under `seeds: auto`, some variants have more seeds, for other comparisons' sake.
-    if is_paired and scores.looks and not scores.looks.is_screen:
-        ended = ended & ended.all(axis=1, keepdims=True)
-    lost = ended & (False if scores.lost is None else scores.lost[:, places])
-    sides = weights > 0, weights < 0
-    return Losses(*(int(runs[:, side].sum()) for side in sides for runs in (lost, ended)))
-
-
-def simple_effects(plan: Plan, scores: Scores, switch: str, other: str) -> dict[str, Effect]:
+def simple_effects(
+    plan: Plan, scores: Scores, switch: str, other: str, share: float = 1.0
+) -> dict[str, Effect]:
     """Return the effect of `switch` at each level of `other`, over the seeds that have both."""
-    levels = plan.factors[other]
-    contrasts = [switch_contrast(plan, scores.task, switch, {other: level}) for level in levels]
+    every = plan.factors[other]
+    contrasts = [switch_contrast(plan, scores.task, switch, {other: level}) for level in every]
     places, _ = scores.locate({name: 1 for each in contrasts for name in each.weights})
     is_whole = scores.finished[:, places].all(axis=1, keepdims=True) | (not scores.is_paired)
     lost = None if scores.lost is None else scores.lost & is_whole
     shared = replace(scores, values=np.where(is_whole, scores.values, math.nan), lost=lost)
-    return dict(zip(levels, measure_family(shared, contrasts), strict=True))
+    return dict(zip(every, measure_family(shared, contrasts, share=share), strict=True))
 
 
 def _conditions(
-    plan: Plan, scores: Scores, main: Effect, two_way: list[Effect]
+    plan: Plan, scores: Scores, main: Effect, two_way: list[Effect], share: float
 ) -> Iterator[Condition]:
     """Yield a switch's significant effects that hold at only one level of another switch.
 
@@ -392,7 +293,7 @@ def _conditions(
             continue
         if interaction.is_significant or (is_suggested and interaction.p_basis <= gate):
             (other,) = set(interaction.contrast.switches) - {switch}
-            by_level = simple_effects(plan, scores, switch, other)
+            by_level = simple_effects(plan, scores_behind(main, scores), switch, other, share)
             settled = {level: each for level, each in by_level.items() if each.is_significant}
             if len(settled) == 1 or len({each.verdict.ruling for each in settled.values()}) == 2:
                 yield from (Condition(other, level, each) for level, each in settled.items())
@@ -410,8 +311,8 @@ def by_level(main: Effect, effects: Iterable[Effect]) -> dict[str, list[Conditio
 
 def _reversal(main: Effect, effects: list[Effect]) -> Iterator[Condition]:
     """Yield a switch's settled effects at a factor's levels, if they belie its average."""
-    for levels in by_level(main, effects).values():
-        settled = [each for each in levels if each.effect.is_significant]
+    for conditions in by_level(main, effects).values():
+        settled = [each for each in conditions if each.effect.is_significant]
         rulings = {main.verdict.ruling, *(each.effect.verdict.ruling for each in settled)}
         if len(rulings - {"open"}) > 1:
             yield from settled

@@ -59,9 +59,12 @@ class Evidence:
     least_p: float = math.inf  # that the exact test can give, if there is one
     losses: Losses
     survivors: stats.TTest | None = None  # without the lost runs, if they have no fitting score
+    seeds_left_out: tuple[int, ...] = ()
+    p_solve_rate: float = math.nan  # of a pair, on the seeds that only one of them solved
     within: float | None = None  # what is negligible: a factor if this is a ratio
     is_paired: bool = True
     has_irregular_runs: bool = False  # capped, lost or without a score
+    tails: tuple[str, ...] = ()  # the task's variants that have a run far from their others
     is_lopsided: bool = False  # One side is clearly noisier than the other.
     skew: float = 0.0  # of the seeds' differences; only its sign is used
     unsolved_shares: tuple[float, ...] = ()  # of each variant in the contrast
@@ -72,8 +75,9 @@ class Evidence:
 
     # These follow from its family.
     family_size: int = 1
+    share: float = 1.0  # of the level, that its family has
     basis: Basis | None = None  # the test that may decide it, if any is valid
-    p_adjusted: float = math.nan  # of that test: Holm's, or Bonferroni's at a look
+    p_adjusted: float = math.nan  # of that test: Holm's, or Bonferroni's at a look, over `share`
     p_t_adjusted: float = math.nan
     level: float = stats.ALPHA  # that `p_adjusted` must reach
 
@@ -227,7 +231,7 @@ class Evidence:
         """
         if self.shows_effect or self.is_narrow or self.is_hidden_by_budget or self.survivors:
             return math.nan
-        needed = self._seeds_to_show(self.t_test.mean, self.level / self.family_size)
+        needed = self._seeds_to_show(self.t_test.mean, self._strictest_level)
         if self.within is not None and self.seems_small:
             return min(needed, self.seeds_to_place(self.within))
         return needed
@@ -239,10 +243,14 @@ class Evidence:
 
     def _seeds_to_show(self, size: float, level: float) -> float:
         fewest = stats.FEWEST_SEEDS
-        if self.has_irregular_runs or self.estimate.sd == 0:
-            fewest = stats.seeds_for_exact_test(self.level / self.family_size)
+        if self.has_irregular_runs or self.tails or self.estimate.sd == 0:
+            fewest = stats.seeds_for_exact_test(self._strictest_level)
         level /= LOPSIDED_FACTOR if self.is_lopsided else 1
         return stats.seeds_needed(size, self.estimate.sd, level, max(fewest, self.seeds + 1))
+
+    @property
+    def _strictest_level(self) -> float:
+        return self.level * self.share / self.family_size
 
     @property
     def _interval_level(self) -> float:

@@ -11,21 +11,42 @@ from dataclasses import replace
 import numpy as np
 
 from ablate.analysis import stats
-from ablate.analysis.contrasts import Contrast
+from ablate.analysis.contrasts import Contrast, claim_contrasts, questions
 from ablate.analysis.evidence import Screen
 from ablate.analysis.results.tables import Floats
 from ablate.analysis.samples import with_lost_last
 from ablate.analysis.scores import Scores
 from ablate.config.adaptive import SCREEN_LEVEL, SCREEN_SEEDS
+from ablate.config.plan import Plan
 
 
-def screen(scores: Scores, contrast: Contrast, base: str) -> Screen | None:
+def screens(plan: Plan, scores: Scores, contrasts: list[Contrast]) -> dict[str, Screen]:
+    """Screen each contrast whose first runs are in, and mark those that get fresh seeds.
+
+    Fresh seeds go to the variants of each switch that passes, or may yet, and of each claim.
+    """
+    if not (scores.looks and scores.looks.is_screen):
+        return {}
+    found = {each.name: _screen(scores, each, plan.reference) for each in contrasts}
+    asked = [each.contrast for each in questions(plan, contrasts)]
+    wanted = [each for each in asked if not (seen := found[each.name]) or seen.goes_on]
+    claims = (claim for claim in plan.claims if claim.task == scores.task)
+    wanted += [each for claim in claims for each in claim_contrasts(plan, claim)]
+    variants = {name for each in wanted for name in each.weights}
+    return {
+        each.name: seen._replace(goes_on=each.weights.keys() <= variants)
+        for each in contrasts
+        if (seen := found[each.name])
+    }
+
+
+def _screen(scores: Scores, contrast: Contrast, base: str) -> Screen | None:
     """Judge a contrast by one run of each variant, on the base's noise. None if a run is to come.
 
     It passes at p < 0.2. Without a noise to go by, or with a lost run, any difference passes.
     """
     if scores.screened_on:  # Another size says what goes on here, but not which way it goes.
-        below = screen(scores.screened_on, contrast, base)
+        below = _screen(scores.screened_on, contrast, base)
         return below and Screen(math.nan, 0, math.nan, below.goes_on)
     first = scores.at(SCREEN_SEEDS)
     (places, weights), own = first.locate(contrast.weights), first.variants.index(base)
@@ -81,16 +102,21 @@ def _only(scores: Scores, rows: slice) -> Scores:
     )
 
 
+def is_first(scores: Scores) -> bool:
+    """Whether these are the scores of the seed that screens."""
+    return bool(scores.looks and scores.looks.is_screen and scores.look == SCREEN_SEEDS)
+
+
 def is_fresh(scores: Scores) -> bool:
     """Whether these are the scores of a round of fresh seeds."""
     return bool(scores.looks and scores.looks.is_screen and (scores.look or 0) > SCREEN_SEEDS)
 
 
-def t_test(scores: Scores, contrast: Contrast, sides: list[Floats]) -> stats.TTest:
-    """Return Welch's test of a contrast's sides on fresh seeds. The base's spread is of all its."""
+def spreads(scores: Scores, contrast: Contrast, sides: list[Floats]) -> list[Floats]:
+    """Return the runs that give each side's spread: the fresh ones, and for the base all so far."""
     places, weights = scores.locate(contrast.weights)
-    values, spreads = (scores.whole or scores).values[: scores.look, places], []
+    values, found = (scores.whole or scores).values[: scores.look, places], []
     for sample, side in zip(sides, (weights > 0, weights < 0), strict=False):
         every = values[:, side] @ weights[side]
-        spreads.append(every if np.isfinite(every).all() else sample)  # Only the base has them all.
-    return stats.t_test(*sides, spreads=spreads)
+        found.append(every if np.isfinite(every).all() else sample)  # Only the base has them all.
+    return found

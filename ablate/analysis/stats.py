@@ -22,6 +22,7 @@ FEWEST_SEEDS = 3  # for any verdict
 MOST_SEEDS_TO_ENUMERATE = 30
 SAMPLED_FLIPS = 19_999
 MOST_SEEDS_TO_SUGGEST = 1_000
+FAR = 15  # typical deviations, which is 10 standard deviations of normal noise
 
 
 class Estimate(NamedTuple):
@@ -148,6 +149,30 @@ def spreads_differ(first: Floats, second: Floats) -> bool:
         return False
     quiet, noisy = sorted((float(each.var(ddof=1)), len(each) - 1) for each in (first, second))
     return noisy[0] > quiet[0] * float(special.fdtri(noisy[1], quiet[1], 1 - ALPHA / 2))
+
+
+def have_tails(values: Floats) -> NDArray[np.bool_]:
+    """Return which columns of [seeds, variants] have a value far from the column's median.
+
+    Far is by the larger of two typical deviations. The column's own spares a variant that is only
+    noisier, and that of all columns spares a few seeds that lie close together by chance.
+    """
+    counts, tails = np.isfinite(values).sum(axis=0), np.zeros(values.shape[1], dtype=bool)
+    if not (is_judged := counts >= FEWEST_SEEDS).any():
+        return tails
+    counts, columns = counts[is_judged], np.arange(is_judged.sum())
+    ordered = np.sort(np.where(np.isfinite(values), values, np.nan)[:, is_judged], axis=0)
+    medians = ordered[(counts - 1) // 2, columns] / 2 + ordered[counts // 2, columns] / 2
+    deviations = np.sort(np.abs(ordered - medians), axis=0)  # NaN comes last.
+    if len(moved := deviations[deviations > 1e-12 * np.abs(medians)]):
+        typical = np.maximum(deviations[counts // 2, columns], np.median(moved))
+        tails[is_judged] = deviations[counts - 1, columns] / FAR > typical
+    return tails
+
+
+def missed_rate(runs: int) -> float:
+    """Return the highest rate of failure that so many runs miss one time in twenty."""
+    return float(1 - ALPHA ** (1 / runs))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

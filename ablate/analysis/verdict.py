@@ -42,6 +42,7 @@ class Reason(StrEnum):
     # It is open, whatever its interval says.
     TOO_FEW_SEEDS = "too few seeds"
     IRREGULAR_RUNS = "irregular runs"
+    RARE_FAILURES = "rare failures"
     NO_SPREAD = "no spread"
     LOPSIDED_NOISE = "lopsided noise"
     LOST_RUNS = "lost runs"
@@ -134,9 +135,11 @@ def _why_untrusted(evidence: Evidence) -> Reason | None:
         if evidence.screen and evidence.is_screening:
             return Reason.UNCONFIRMED if evidence.screen.goes_on else Reason.SCREENED_OUT
         return Reason.TOO_FEW_SEEDS
-    if evidence.basis is None:
-        return Reason.IRREGULAR_RUNS if evidence.has_irregular_runs else Reason.NO_SPREAD
-    return None
+    if evidence.basis is not None:
+        return None
+    if evidence.has_irregular_runs:
+        return Reason.IRREGULAR_RUNS
+    return Reason.RARE_FAILURES if evidence.tails else Reason.NO_SPREAD
 
 
 def _why_undecided(evidence: Evidence, *, is_near: bool, is_hidden: bool) -> Reason:

@@ -1,8 +1,10 @@
 """What a study decides from its own results: seed counts under `seeds: auto`, and tuning."""
 
 import math
+import re
 import statistics
 from functools import cache
+from typing import cast
 
 import numpy as np
 from pydantic import BaseModel, Field, JsonValue, NonNegativeInt, PositiveFloat, PositiveInt
@@ -18,6 +20,7 @@ FRESH_SEEDS, _FRESH_SEEDS_IF_EXACT = 3, 6  # for what goes on
 SCREEN_LEVEL = 0.2
 _FALSE_ALARMS = 0.05
 _SIMULATED_STUDIES = 200_000
+_LEARNING_RATE = re.compile(r"(^|[._-])(lr|learning.?rate|step.?size)$", re.IGNORECASE)
 Trial = dict[str, JsonValue]  # setting -> value
 Outcomes = list[float | None]  # of one trial, seed by seed; None where it diverged
 
@@ -79,9 +82,10 @@ class TunedTask(BaseModel, extra="forbid", frozen=True):
     reading: str  # how a curve of `by` gives a number: last, best or area
     # By variant, then trial. A variant is absent until all its trials have ended.
     outcomes: dict[str, list[Outcomes]] = {}
+    safer: dict[str, NonNegativeInt] = {}  # by variant: the trial that it takes, if not its best
 
     def choice(self, variant: str) -> int:
-        return self.best(variant)[0]
+        return self.safer.get(variant, self.best(variant)[0])
 
     def best(self, variant: str) -> list[int]:
         """Return the indices of a variant's best trials: fewest diverged seeds, then best mean."""
@@ -95,6 +99,23 @@ class TunedTask(BaseModel, extra="forbid", frozen=True):
         lowest = min(ranks)
         return [place for place, each in enumerate(ranks) if each == lowest]
 
+    def rivals(self, variant: str) -> list[int]:
+        """Return a variant's best trial, then those within two standard errors of it.
+
+        The noise is that of the median trial, so one at which a seed collapsed does not widen it.
+        """
+        trials, best = self.outcomes[variant], self.best(variant)[0]
+        whole = {
+            n: [float(v or 0) for v in each] for n, each in enumerate(trials) if None not in each
+        }
+        if best not in whole or (seeds := len(whole[best])) < 2:
+            return [best]
+        median_of_chi_squared = (1 - 2 / (9 * (seeds - 1))) ** 3  # over its degrees of freedom
+        spread = statistics.median(map(statistics.stdev, whole.values()))
+        margin = 2 * spread * math.sqrt(2 / seeds / median_of_chi_squared)
+        near = (n for n in whole if abs(mean_of(trials[n]) - mean_of(trials[best])) < margin)
+        return list(dict.fromkeys([best, *near]))
+
 
 class Tuning(BaseModel, extra="forbid", frozen=True):
     """A study's tuning: the settings that each trial tries, its seeds, and their outcomes."""
@@ -107,6 +128,35 @@ class Tuning(BaseModel, extra="forbid", frozen=True):
     def chosen(self, variant: str, task: str) -> Trial | None:
         tuned = self.tasks[task]
         return self.trials[tuned.choice(variant)] if variant in tuned.outcomes else None
+
+    def safest(self, variant: str, task: str) -> int:
+        """Return the safest of the trials that cannot be told from a variant's best.
+
+        That is one with no diverged trial beside it, then the lowest learning rate, and then the
+        best worst run. Two seeds often survive a setting at which most others fail.
+        """
+        tuned = self.tasks[task]
+        outcomes, sign = tuned.outcomes[variant], 1 if tuned.direction == "min" else -1
+        ladders = {setting: self.numbers(setting) for setting in self.trials[0]}
+        rates = [key for key, tried in ladders.items() if tried and _LEARNING_RATE.search(key)]
+        failed = [trial for trial, each in zip(self.trials, outcomes, strict=True) if None in each]
+
+        def rung(trial: Trial, setting: str) -> int:
+            return ladders[setting].index(cast(float, trial[setting]))
+
+        def are_adjacent(one: Trial, other: Trial) -> bool:
+            key, *more = [key for key in one if one[key] != other[key]] or [""]
+            return (
+                not more and bool(ladders.get(key)) and abs(rung(one, key) - rung(other, key)) == 1
+            )
+
+        def risk(place: int) -> tuple[bool, list[int], float]:
+            trial = self.trials[place]
+            worst = max((sign * v for v in outcomes[place] if v is not None), default=0.0)
+            is_at_a_cliff = any(are_adjacent(trial, each) for each in failed)
+            return is_at_a_cliff, [rung(trial, key) for key in rates], worst
+
+        return min(tuned.rivals(variant), key=risk)
 
     def edges(self, variant: str, task: str) -> list[str]:
         """Return the tuned settings whose best value lies at an end of the range that was tried.

@@ -103,11 +103,20 @@ def _choices(plan: Plan, tuning: Tuning) -> Table:
     pairs = [(variant, task) for task, tuned in tuning.tasks.items() for variant in tuned.outcomes]
     entries = ((names.variant(plan, v), phrases.task_label(plan, t), cells(v, t)) for v, t in pairs)
     layout = crosstab("Variant", entries, [names.variant(plan, v.name) for v in plan.variants])
+    safer = some(
+        names.variant(plan, variant) + phrases.on_task(plan, task)
+        for task, tuned in tuning.tasks.items()
+        for variant in tuned.safer
+    )
     is_reported = any(tuned.by == plan.tasks[task].metric for task, tuned in tuning.tasks.items())
     note = sentences(
         f"Each variant tried the same {len(tuning.trials)} settings on "
         f"{count(len(tuning.seeds), 'seed')} that the study does not use. It took the one with the "
         "fewest diverged runs, and then the best mean.",
+        when(
+            safer,
+            f"Where the trials could not tell the best from a safer one, it took that: {safer}.",
+        ),
         when(
             is_reported,
             "The study reports the metric that it was tuned by, from the same data, so its scores "

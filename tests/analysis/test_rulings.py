@@ -38,7 +38,7 @@ def noisy(plan, gains, spread=1.0):
     return runs_from(plan, score)
 
 
-@pytest.mark.parametrize(("seeds", "basis"), [(3, "t"), (6, "t"), (7, "exact")])
+@pytest.mark.parametrize(("seeds", "basis"), [(3, "t"), (7, "t"), (8, "exact")])
 def test_the_t_test_rules_until_the_exact_one_can_reach_the_familys_level(seeds, basis):
     plan = factorial_plan(seeds=seeds, goal=BY_FINAL)
     runs = noisy(plan, {"M": 20, "D": -20})
@@ -49,7 +49,7 @@ def test_the_t_test_rules_until_the_exact_one_can_reach_the_familys_level(seeds,
     by_t = [stats.ttest_rel(each[True], each[False]).pvalue for each in by_seed]
     assert main["p_t"].tolist() == pytest.approx(by_t)
     expected = multipletests(by_t if basis == "t" else main["p"], method="holm")[1]
-    assert main["p_adjusted"].tolist() == pytest.approx(expected)
+    assert main["p_adjusted"].tolist() == pytest.approx(np.minimum(expected / 0.8, 1))
     assert main["p"].min() == 2 / 2**seeds
     assert main["verdict"].tolist() == ["helps", "open", "hurts"]
     assert set(main["basis"]) == {basis}

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from ablate.analysis.effects import Effect
 from ablate.analysis.scores import has_idle_margin
 from ablate.analysis.sensitivity import SizeChange
+from ablate.analysis.stats import missed_rate
 from ablate.analysis.study import Analysis
 from ablate.analysis.verdict import NextStep, Reason
 from ablate.config.plan import Plan
@@ -31,7 +32,6 @@ from ablate.report.wording.scales import score_scales
 MOST_EXAMPLES = 4
 MOST_NUMBERS = 3  # of seeds needed
 MOST_TO_NAME = 12  # open comparisons
-MANY_TASKS = 5
 NOTABLY_LARGER = 1.25
 LONGEST_WHOLE_NOTE = 40  # words
 Named = list[tuple[str, Effect]]  # such as ("M", its effect on one task)
@@ -59,7 +59,7 @@ def caveats(analysis: Analysis) -> list[Statement]:
         *_why_open(plan, named),
         *_next_steps(plan, named),
         *_assumptions(plan, named),
-        *_many_tasks(plan, named),
+        *_coverage(plan, named),
         *_confounded(plan, rows),
         *_unsolved(analysis, named),
         *_costs(analysis, named),
@@ -236,13 +236,22 @@ def _assumptions(plan: Plan, named: Named) -> Iterator[Statement]:
         )
 
 
-def _many_tasks(plan: Plan, named: Named) -> Iterator[Statement]:
-    if len(plan.tasks) >= MANY_TASKS and any(effect.is_significant for _, effect in named):
-        yield Statement(
-            "Each is tested on its own, so chance alone can put a false verdict on one task in 20. "
-            "Trust what holds overall, or on several tasks.",
-            f"{len(plan.tasks):,} tasks.",
-        )
+def _coverage(plan: Plan, named: Named) -> Iterator[Statement]:
+    """Say that verdicts are about the typical run, and how rare a failure their seeds can miss."""
+    tailed = {
+        names.variant(plan, variant) + phrases.on_task(plan, effect.task): None
+        for _, effect in named
+        for variant in effect.tails
+    }
+    seeds = [e.seeds for _, e in named if e.is_tested and e.verdict.ruling != "open"]
+    fewest = min(seeds, default=1)
+    covered = (
+        f"Verdicts cover the typical run: {fewest} seeds can miss a failure that strikes up to "
+        f"{missed_rate(fewest):.0%} of runs."
+    )
+    seen = f"A run ends far from the others for {some(tailed, 3)}."
+    if text := sentences(when(tailed, seen), when(seeds, covered)):
+        yield Statement(text, "Rare failures.")
 
 
 def _confounded(plan: Plan, rows: list[answer.AnswerRow]) -> Iterator[Statement]:

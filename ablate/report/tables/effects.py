@@ -105,7 +105,8 @@ def effect_table(analysis: Analysis) -> Table:
     note = sentences(
         *hidden[: phrases.MOST_NAMES],
         when(len(hidden) > phrases.MOST_NAMES, "The CSV's `where` has more such conditions."),
-        when(tests, f"Verdicts are by {tests}, within each task and kind of comparison."),
+        when(tests, f"Verdicts are by {tests}."),
+        when(any(effect.share < 1 for effect in effects), protocol.SHARED_LEVEL),
         when(any(e.basis == "t" for e in effects), "The t-test assumes roughly normal noise."),
         f"Intervals are at {phrases.confidence(with_intervals)}"
         f"{when(not plan.looks, ', and are not adjusted for the number of comparisons')}."

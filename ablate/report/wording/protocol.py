@@ -27,6 +27,7 @@ TESTS = {  # by basis, and whether it is paired
     ("t", True): "a paired t-test",
     ("t", False): "Welch's unpaired t-test",
 }
+SHARED_LEVEL = "The kinds of comparison, and any tasks, share that one error rate."
 
 
 def solved_rule(plan: Plan) -> str:
@@ -126,7 +127,9 @@ def tests(plan: Plan, effects: Iterable[Effect]) -> str:
     kinds = {TESTS[str(effect.basis), effect.is_paired] for effect in tested}
     used = listed(sorted(kinds, reverse=True), " or ")
     method = "Bonferroni" if plan.looks else "Holm"
-    corrected = when(any(e.family_size > 1 for e in tested), f" with {method}'s correction")
+    corrected = when(
+        any(e.family_size > 1 or e.share < 1 for e in tested), f" with {method}'s correction"
+    )
     if plan.looks and plan.looks.is_screen:
         used += " of the fresh seeds" + when(
             any(effect.is_one_sided for effect in tested), ", in the screen's direction"

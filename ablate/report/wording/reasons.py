@@ -49,6 +49,12 @@ WORDINGS = {
         in_grid="no test yet",
         in_effects="irregular runs",
     ),
+    Reason.RARE_FAILURES: Wording(
+        "some runs end far from their variant's others, so the t-test is not trusted, and the "
+        "exact test needs more seeds",
+        in_grid="no test yet",
+        in_effects="rare failures",
+    ),
     Reason.NO_SPREAD: Wording(
         "the t-test needs some spread, and the exact test more seeds",
         in_grid="no test yet",

@@ -96,7 +96,7 @@ def test_the_command_line_can_change_what_is_tried(shop):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"seeds": "many"}, "a list such as .0, 1, 2., or auto"),
+        ({"seeds": "many"}, "a list such as .0, 1, 2., auto or screen"),
         ({"seeds": {"max": 2}}, "seeds.max cannot be 2"),
         ({"seeds": {"hour": 2}}, "no setting seeds.hour. Did you mean hours"),
         ({"seeds": {"compare": "bg"}, "tune": RATES}, "no comparison bg. Did you mean big"),
