@@ -14,12 +14,11 @@ from ablate.analysis.answers import (
     SwitchEffect,
     answers,
     claim_results,
-    overall_effects,
+    rule_on_tasks,
 )
 from ablate.analysis.effects import (
     Effect,
     effects_frame,
-    planned_effects,
     scores_behind,
     simple_effects,
 )
@@ -103,8 +102,12 @@ class Analysis:
         return {task: score_runs(plan, runs, task, self.repeats[task]) for task in plan.tasks}
 
     @cached_property
+    def _rulings(self) -> tuple[list[Effect], list[Overall]]:
+        return rule_on_tasks(self.plan, self.scores)
+
+    @property
     def effects(self) -> list[Effect]:
-        return [e for scores in self.scores.values() for e in planned_effects(self.plan, scores)]
+        return self._rulings[0]
 
     @cached_property
     def answers(self) -> dict[str, list[SwitchEffect]]:
@@ -119,9 +122,9 @@ class Analysis:
         """The headline effect of each switch and stand-alone variant on every task, in one list."""
         return [effect for answers in self.answers.values() for _, effect in answers]
 
-    @cached_property
+    @property
     def overall(self) -> list[Overall]:
-        return overall_effects(self.plan, self.scores, self.answers)
+        return self._rulings[1]
 
     @cached_property
     def trends(self) -> list[Trend]:
@@ -256,8 +259,8 @@ def estimate_effects(
         ['wide vs base', 'helps']
     """
     repeats = repeats_in(plan, runs, curves)
-    scores = (score_runs(plan, runs, task, repeats[task]) for task in plan.tasks)
-    return effects_frame(effect for each in scores for effect in planned_effects(plan, each))
+    scores = {task: score_runs(plan, runs, task, repeats[task]) for task in plan.tasks}
+    return effects_frame(rule_on_tasks(plan, scores)[0])
 
 
 def judge_claims(results: Results) -> list[ClaimResult]:

@@ -231,7 +231,8 @@ def _united_tuning(plans: Mapping[str, Plan]) -> Tuning | None:
                     f"Tuning chose otherwise on {task} in {source} than in an earlier source, so "
                     "their runs are no repeats. Report them separately."
                 )
-            tasks[task] = tuned.model_copy(update={"outcomes": tuned.outcomes | known.outcomes})
+            outcomes, safer = tuned.outcomes | known.outcomes, tuned.safer | known.safer
+            tasks[task] = tuned.model_copy(update={"outcomes": outcomes, "safer": safer})
     first = next(iter(tunings.values()), None)
     return first and first.model_copy(update={"tasks": tasks})
 

@@ -347,11 +347,7 @@ def _testing(analysis: Analysis) -> str:
         when(is_averaged, "A switch's effect is averaged over the settings of the others."),
         f"We tested differences{when(are_paired, ' within each seed')}{scale}, by "
         f"{protocol.tests(plan, tested)}.",
-        when(
-            any(effect.family_size > 1 for effect in tested),
-            f"The correction is within each {when(len(plan.tasks) > 1, 'task and ')}kind of "
-            "comparison.",
-        ),
+        when(any(effect.share < 1 for effect in tested), protocol.SHARED_LEVEL),
         when(any(e.basis == "t" for e in tested), "The t-test assumes roughly normal noise."),
         when(protocol.untested(effects), "Where no test was valid, we give no verdict."),
         f"Intervals are {phrases.confidence(tested)} t intervals.",
