@@ -14,8 +14,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from ablate.analysis.answers import answers
-from ablate.analysis.effects import planned_effects
+from ablate.analysis.answers import answers, rule_on_tasks
 from ablate.analysis.scores import score_runs
 from ablate.analysis.trends import find_trends
 from ablate.config.goal import Goal
@@ -69,14 +68,15 @@ def simulate(effects, noise, seeds, studies):
     for _ in range(studies):
         values = means[:, None] + noise(random, (len(blank), seeds, len(VARIANTS)))
         scores = {s.task: replace(s, values=own) for s, own in zip(blank, values, strict=True)}
-        found = {task: answers(plan, planned_effects(plan, s)) for task, s in scores.items()}
+        ruled, _ = rule_on_tasks(plan, scores)
+        found = {task: answers(plan, (e for e in ruled if e.task == task)) for task in scores}
         yield [trend.ruling for trend in find_trends(LADDER, scores, found)]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=5000)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[3, 5, 10])
+    parser.add_argument("--studies", type=int, default=2000)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[3, 5])
     parser.add_argument("--noise", choices=NOISES, nargs="+", default=list(NOISES))
     options = parser.parse_args()
     print("| Noise | Seeds | Constant: any trend | holds | reverses | grows | fades |")

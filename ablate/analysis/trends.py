@@ -51,8 +51,10 @@ class Trend(NamedTuple):
             return "holds" if self._is_level(self.change) else "open"
         first, last = (each.measured.mean for each in self.ends)
         sure = [each.measured.mean for each in self.ends if each.excludes_zero]
-        # An effect without a sign neither grows nor fades, and a bump between the ends is no trend.
-        if not sure or (last - first) * self.change.measured.mean <= 0:
+        # Only a settled effect has a trend, so a study without effects gets no more false alarms.
+        if not (sure and any(each.is_significant for each in self.tested)):
+            return "open"
+        if (last - first) * self.change.measured.mean <= 0:  # A bump between them tilts the line.
             return "open"
         if sure[0] * sure[-1] < 0:
             return "reverses"
@@ -114,12 +116,16 @@ def _slope(ladder: Ladder, trend: Trend) -> Contrast:
     centred = places - places.mean()
     shares = (centred * np.ptp(places) / (centred @ centred)).round(12).tolist()
     weights = {
-        repr((effect.task, variant)): share * weight
+        _column(effect.task, variant): share * weight
         for effect, share in zip(trend.tested, shares, strict=True)
         for variant, weight in effect.contrast.weights.items()
         if share  # The middle of three even rungs says nothing of the slope.
     }
     return Contrast(trend.question.name, "interaction", trend.question.name, weights)
+
+
+def _column(task: str, variant: str) -> str:
+    return f"{variant} on {task}"
 
 
 def _side_by_side(rungs: list[Scores]) -> Scores:
@@ -130,7 +136,7 @@ def _side_by_side(rungs: list[Scores]) -> Scores:
         task="",
         goal=first.goal,
         seeds=first.seeds,
-        variants=[repr((each.task, variant)) for each in rungs for variant in each.variants],
+        variants=[_column(each.task, variant) for each in rungs for variant in each.variants],
         values=np.hstack([each.values for each in rungs]),
         finished=np.hstack([each.finished for each in rungs]),
         irregular=np.hstack([each.irregular for each in rungs]),
