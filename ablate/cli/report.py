@@ -174,7 +174,7 @@ def _from_mlflow(request: Request, scratch: Path) -> Grid:
     if stages and stages.grid.plan.tuning:  # Its own runs' ids follow from its trials.
         download(location, study + TRIALS_SUFFIX, scratch, None)
     elif stages:
-        wanted = {spec.run_id for spec in stages.grid.runs}
+        wanted = {each.run_id for spec in stages.grid.runs for each in spec.chain}
     goals = download(location, study, scratch, wanted)
     if not goals:
         raise InputError(

@@ -258,8 +258,7 @@ class Planner:
             references.setdefault(spec.task, spec)
         goals = {task: spec.goal for task, spec in references.items()}
         references |= {spec.task: spec for spec in samples if spec.variant == design.reference}
-        references = {task: spec.training for task, spec in references.items()}
-        sample = partial(self._sample, next(iter(references.values())))
+        sample = partial(self._sample, next(iter(references.values())).training)
         return Plan(
             study=study.name,
             design=file.design if design.factors else "none",

@@ -14,6 +14,7 @@ from ablate.errors import suggest
 from ablate.runs.spec import RunSpec
 from ablate.study.design import Design
 from ablate.training.runners import runner_for
+from ablate.training.stages import as_typed
 
 
 def setup_of(design: Design, references: Mapping[str, RunSpec]) -> Setup:
@@ -25,13 +26,23 @@ def setup_of(design: Design, references: Mapping[str, RunSpec]) -> Setup:
         return _as_text(hide(overrides, configs[0].secret_names, values))
 
     return Setup(
-        tasks={task: _as_text(runner_for(s).main_settings()) for task, s in references.items()},
+        tasks={task: _as_text(_main_settings(s)) for task, s in references.items()},
         levels={
             factor: {level: shown(overrides) for level, overrides in levels.items()}
             for factor, levels in design.factors.items()
         },
         variants={name: shown(own) for name, own in (file.variants | file.baselines).items()},
     )
+
+
+def _main_settings(spec: RunSpec) -> dict[str, Any]:
+    """Return a run's main settings, and those of its `before` and `after` under their names."""
+    return {
+        f"{stage.stage}.{key}".lstrip("."): as_typed(value) if isinstance(value, str) else value
+        for stage in spec.chain
+        for key, value in runner_for(stage).main_settings().items()
+        if stage.stage != "fork"
+    }
 
 
 def _as_text(settings: Mapping[str, Any]) -> dict[str, str]:
