@@ -61,8 +61,8 @@ class Overall(NamedTuple):
 def rule_on_tasks(plan: Plan, scores: Mapping[str, Scores]) -> tuple[list[Effect], list[Overall]]:
     """Return the effects on each task and over all of them, at one error rate for the study.
 
-    Each column of the answer is tested at the level times the share of columns that have a verdict
-    (Benjamini and Bogomolov's rule). Without any effect, that is one column's share.
+    Each column of the answer is tested at the level times the share of columns that have a verdict.
+    Without any effect, that is one column's share.
     """
     settled = columns = len(scores) + (len(scores) > 1 and not _is_screen(plan))
     while True:

@@ -185,7 +185,9 @@ def _corrected(scores: Scores, family: list[Evidence], size: int, share: float) 
         within = [p * size for p in p_values] if scores.look else stats.holm(p_values)
         return [min(p / share, 1.0) for p in within]
 
-    bases = [_basis(effect, scores.level * share / tested) for effect in effects]
+    # The share is for `helps` and `hurts`, so it must not cost a comparison its `negligible`.
+    strictest = scores.level / tested
+    bases = [_basis(each, strictest * share) or _basis(each, strictest) for each in effects]
     adjusted = adjust([_deciding_p(*each) for each in zip(effects, bases, strict=True)])
     holms = stats.holm([effect.p for effect in effects])
     by_t = adjust([effect.p_t for effect in effects])
