@@ -162,7 +162,8 @@ class _Unfinished(Exception):
 def with_outcomes(tuning: Tuning, trials: Trials) -> Tuning:
     """Return `tuning` with the outcomes of each variant whose trials have all ended."""
     tasks = {
-        task: tuned.model_copy(update={"outcomes": {}}) for task, tuned in tuning.tasks.items()
+        task: tuned.model_copy(update={"outcomes": {}, "safer": {}})
+        for task, tuned in tuning.tasks.items()
     }
     for (variant, task), by_trial in trials.items():
         try:
@@ -170,6 +171,11 @@ def with_outcomes(tuning: Tuning, trials: Trials) -> Tuning:
         except _Unfinished:
             continue
         tasks[task].outcomes[variant] = outcomes
+        safest = tuning.model_copy(update={"tasks": tasks}).safest(variant, task)
+        # An earlier release went by the mean alone, and has trained the runs of that choice.
+        is_new = all((r := runs[0].folder.read().result) and r.started_at for runs in by_trial)
+        if is_new and safest != tasks[task].choice(variant):
+            tasks[task].safer[variant] = safest
     stale = sum(status(spec, spec.folder.read()).is_stale for spec in _runs_of(trials))
     return tuning.model_copy(update={"tasks": tasks, "stale_runs": stale})
 
