@@ -1,6 +1,7 @@
 """The results folder that the first release, f82a895, wrote opens whole, carries on and reports."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -65,12 +66,20 @@ def test_a_stale_model_loads_with_the_weights_that_were_measured(capsys):
 @pytest.mark.slow
 @pytest.mark.parametrize("study", STATES)
 def test_a_report_has_the_effects_that_were_stored(study, results):
+    for path in results.glob("runs/*/result.json"):  # It left these out, and they count now.
+        if json.loads(path.read_bytes())["state"] == "failed":
+            shutil.rmtree(path.parent)
     report = make_report(f"study={study}.yaml", "out=again")
     effects = pd.read_csv(report / "effects.csv")
     # It gave a difference of 0 for these two, which have one curve. 454cf8e and later give none.
     is_twin = effects["effect"] == "NumPy state vs Net"
     assert (effects["verdict"][is_twin] == "not estimable").all()
     effects.loc[is_twin, ["difference", "p", "p_holm"]] = 0.0, 1.0, 1.0
+    # It left out runs that diverged, which now count as lost.
+    is_lost = effects["effect"] == "Exploding vs Net"
+    assert (effects.loc[is_lost, ["seeds", "lost"]] == 1).all(axis=None)
+    effects.loc[is_lost, "seeds"] = 0
+    effects.loc[is_lost, "seeds_left_out"] = "0 1 2"
     assert_same_table(effects, results / study / "effects.csv")
     assert ("stale" in (report / "report.md").read_text("utf-8")) == (study != "builtin")
 
@@ -112,7 +121,7 @@ def test_stale_runs_stop_a_sweep_until_they_are_kept_or_trained_again(results, c
     assert curves_in(results) == before
     assert load_results("study=faults.yaml").runs["stale"].all()
 
-    command(*sweep, "stale=rerun")
+    command(*sweep, "stale=rerun", "train.allow=[overlap]")  # Two variants test on their table.
     runs, after = load_results("study=faults.yaml").runs, curves_in(results)
     assert not runs["stale"].any()
     # That release had four faults. It got the look-alike of each right.

@@ -182,7 +182,7 @@ class ScriptRunner(Runner):
 
         training = ScriptTraining(self.job, self.out_of_memory)
         with self.spec.folder.claim() as is_ours:
-            if is_read := is_ours and training.can_be_read_again(result):
+            if is_read := is_ours and training.was_misread(result):
                 training.train(Recorder(self.spec, result, Unwatched(), self.require_same_inputs))
         return is_read
 

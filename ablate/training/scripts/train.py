@@ -7,6 +7,7 @@ import signal
 import time
 from collections.abc import Callable
 from importlib.metadata import version
+from itertools import chain
 from typing import NamedTuple
 
 from ablate.config.secrets import redact
@@ -98,8 +99,20 @@ class ScriptTraining:
         """Return the curve of the run, which has ended."""
         return find_curve(self.job, workspace, printed)
 
-    def can_be_read_again(self, result: Result) -> bool:
-        """Whether all the output from which an ended run's curve may have come is still there."""
+    def was_misread(self, result: Result) -> bool:
+        """Whether an ended run's output, if it is all still there, gives another curve now."""
+        if not self._is_whole(result):
+            return False
+        printed = PrintedLines(self.job.config.read.pattern)
+        printed.feed(process.whole_output(self._log) or "")
+        stored, metric = self.job.folder.read().rows, self.job.goal.metric
+        now = self.read(Workspace(self.job), printed).rows
+        old, new = ([(r["step"], r[metric]) for r in rows if metric in r] for rows in (stored, now))
+        if len(old) == len(new) == 1:  # Where a lone score stands changes nothing.
+            return repr(float(old[0][1])) != repr(float(new[0][1]))
+        return repr([*map(float, chain(*old))]) != repr([*map(float, chain(*new))])
+
+    def _is_whole(self, result: Result) -> bool:
         is_from_file = not re.match(
             r"printed lines|run\.log|the function's", "".join(result.source)
         )

@@ -79,7 +79,7 @@ def test_a_metric_that_never_turns_up_stops_the_sweep_and_its_fix_trains_nothing
     assert (bench.finals()[0], starts(bench)) == (0.5, 4)
 
 
-def test_files_beat_printed_lines_and_read_settles_the_rest(bench, pool):
+def test_read_settles_which_log_has_the_score_and_trains_nothing_again(bench, pool):
     bench.write(seeds=1, switches={})
     bench.script(f"""
         {COUNTED}
@@ -88,7 +88,7 @@ def test_files_beat_printed_lines_and_read_settles_the_rest(bench, pool):
         open("a.csv", "w").write("epoch,accuracy\\n1,0.2\\n")
     """)
     pattern = r"read.pattern='round (?P<step>\d+) got (?P<accuracy>\S+)'"
-    for override, final in [("workers=1", 0.2), (pattern, 0.3), ("read.file=a.csv", 0.2)]:
+    for override, final in [("read.take=a.csv", 0.2), (pattern, 0.3), ("read.file=a.csv", 0.2)]:
         assert bench.states(override) != ["finished"]
         assert bench.train_on(pool, override) == {}
         assert bench.finals(override) == [final]
