@@ -6,15 +6,15 @@ description: Six claims that 10 seeds left open, at the settings of Csordás and
 notes: {How firm claims 1 and 9 are: 'Both pass narrowly, at the last look. Claim 1 has p = 0.0116 against
     a level of 0.0129, and the interval of claim 9 ends at 1.24 against a margin of 1.25. Claim 9 is about
     an average: D takes 0.70 times the steps of the plain DNC when added alone, and more steps where S
-    is on, and that interaction is settled.', Why claim 8 is open where S hurts: 'The claim sets DNC-S
-    against the plain DNC, which is one of the four pairs behind the effect of S. Most of that effect
-    comes from the two pairs with D on.', The plain DNC beside the study paper: 'It solves repeated copy
-    in 4 of 18 seeds here, and in 0 of 10 there. We trained it again with the code that published that
-    study, commit 94328ab. That gives the same ten final errors on the old seeds, and solves 7 of these
-    18, of which only two are among our four. So later changes to the code do not explain the gap. The
-    plain DNC hovers just above the threshold, and chance decides much of its count.', Restart: 'The first
-    runs of this study were lost after we had seen a few of them, and were trained again. The plan and
-    the seeds did not change.', Times: 'Other work shared the processor during some runs, so the times
+    is on, though that interaction is open after the correction.', Why claim 8 is open where S hurts: 'The
+    claim sets DNC-S against the plain DNC, which is one of the four pairs behind the effect of S. Most
+    of that effect comes from the two pairs with D on.', The plain DNC beside the study paper: 'It solves
+    repeated copy in 4 of 18 seeds here, and in 0 of 10 there. We trained it again with the code that
+    published that study, commit 94328ab. That gives the same ten final errors on the old seeds, and solves
+    7 of these 18, of which only two are among our four. So later changes to the code do not explain the
+    gap. The plain DNC hovers just above the threshold, and chance decides much of its count.', Restart: 'The
+    first runs of this study were lost after we had seen a few of them, and were trained again. The plan
+    and the seeds did not change.', Times: 'Other work shared the processor during some runs, so the times
     in brackets are the ones to compare.'}
 design: factorial
 factors:
