@@ -98,8 +98,14 @@ def real_steps(random: Random, seeds: int, on: np.ndarray):
 
 
 def real_errors(random: Random, seeds: int, on: np.ndarray):
+    """Draws from the final bit errors of one DNC of `confirmation`, in its standard deviations."""
+    own = _centred_errors()[random.integers(2)][:, random.integers(8)]
+    return -random.choice(own, (seeds, len(on))) / own.std(), None
+
+
+def shifted_errors(random: Random, seeds: int, on: np.ndarray):
     """Draws from each DNC's final bit errors in `confirmation`, all shifted to the same mean."""
-    errors = _shifted_errors()[random.integers(2)]
+    errors = _centred_errors()[random.integers(2)]
     rows = random.integers(len(errors), size=(seeds, len(on)))
     return -errors[rows, random.permutation(max(8, len(on)))[: len(on)] % 8] / errors.std(), None
 
@@ -120,14 +126,14 @@ NOISES = [
     published,
     skewed_against_quiet,
     capped_against_quiet,
-    real_errors,
+    shifted_errors,
 ]
-SCREEN_NOISES = [independent, normal, heavy, one_noisier, real_steps, real_errors]
+SCREEN_NOISES = [independent, normal, heavy, one_noisier, real_steps, real_errors, shifted_errors]
 PUBLISHED = Path(__file__).parents[1] / "results" / "published"
 
 
 @cache
-def _shifted_errors() -> list[np.ndarray]:
+def _centred_errors() -> list[np.ndarray]:
     """Return each task's final bit errors, as [seeds, variants], less each variant's mean."""
     by_task = pd.read_csv(PUBLISHED / "confirmation" / "runs.csv").groupby("task")
     tables = (runs.pivot_table("final", "seed", "variant").to_numpy() for _, runs in by_task)
@@ -266,7 +272,7 @@ def shifted_pair_rates(seeds: int, number: int, *, alone: bool = False) -> list[
     Each is one uncorrected test, in a study of all 8 variants, or else of that pair `alone`.
     """
     random, rates = np.random.default_rng(0), []
-    for errors, pair in product(_shifted_errors(), combinations(range(8), 2)):
+    for errors, pair in product(_centred_errors(), combinations(range(8), 2)):
         order = [*pair, *(n for n in range(8) if n not in pair and not alone)]
         drawn = (errors[random.permutation(len(errors))[:seeds]][:, order] for _ in range(number))
         tested = (measure_family(_scores(each, None, seeds, None), [_PAIR]) for each in drawn)

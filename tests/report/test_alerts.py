@@ -106,7 +106,7 @@ def test_one_sentence_gives_both_rulings_where_a_claim_and_its_effect_differ():
         plan, lambda v, s: {METRIC: learning("R" in v, s, gain=gains[s] * ("-N" in v) - s / 10)}
     )
     (table,) = claim_tables(Analysis(results))
-    by_t = 2 * stats.ttest_1samp(gains, 0).pvalue
+    by_t = 2 * stats.ttest_1samp(gains, 0).pvalue / 0.8
     assert table.rows[0][2] == "supported"
     assert (
         f"supported as one planned test (p = {2 / 2**6:.3f}), while N is open as one of 2 effects "

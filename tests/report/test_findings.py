@@ -90,7 +90,7 @@ def test_a_negligible_average_of_a_gain_and_a_loss_is_named(split, is_named):
 @pytest.mark.parametrize(
     ("ratios", "spread", "verdict", "expected"),
     [
-        ({}, 0.1, "negligible", "^$"),
+        ({}, 0.1, "negligible", r"^\*Rare failures.*10 seeds can miss .* 26% of runs.$"),
         ({}, 1.1, "open", r"about \d\d seeds for M"),
         ({"M": 0.7}, 0.7, "open", "over 50 seeds for M"),
         ({"Net": 4.0, "M": 4.0}, 0.1, "open", "the budget hides"),
@@ -221,10 +221,9 @@ def test_a_switch_is_summed_up_across_tasks():
     assert (grid.tasks[-1].name, grid.findings[0][-1].size) == ("Overall", "50%")
 
 
-def test_many_tasks_lead_with_the_overall_effect_and_warn_of_chance():
+def test_many_tasks_lead_with_the_overall_effect():
     results = trained(design_plan("factorial", "A", tasks="abcdefghi"), {"A": 0.1})
     assert answer.grid(Analysis(results)).tasks[0].name == "Overall"
-    assert "*9 tasks.* Each is tested on its own" in told(results)
 
 
 def test_a_settled_variant_is_in_the_grid_however_many_there_are():

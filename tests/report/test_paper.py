@@ -55,7 +55,7 @@ def test_the_published_report_rules_once_on_each_effect(paper):
     assert (
         "D helps where S is off:" in paper and "It solves 14 of 20 runs, against 0 of 20" in paper
     )
-    assert "supported as one planned test (p = 0.041), while D is open as one of 3" in paper
+    assert "supported as one planned test (p = 0.041), while D is open as one of 5" in paper
     mentions = [
         r"(\d+) seeds for M on Repeated copy",
         r"Repeated copy: M \|.* (\d+) \|",

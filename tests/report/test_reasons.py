@@ -10,7 +10,7 @@ import pytest
 from ablate.analysis.results.tables import MEASUREMENT_COLUMNS
 from ablate.analysis.study import Analysis
 from ablate.analysis.verdict import NextStep, Reason
-from ablate.config.adaptive import Looks
+from ablate.config.adaptive import Looks, screen_looks
 from ablate.config.plan import Claim
 from ablate.report.wording.phrases import AS_LOGGED, missing_intervals, sizes_by_level
 from ablate.report.wording.protocol import describe_finding
@@ -116,6 +116,11 @@ CASES = {
         SEEDS,
         "The t-test is not trusted with unsolved runs",
     ),
+    Reason.RARE_FAILURES: (
+        lambda: ending_at([10, 11, 12, 90], [1, 2.1, 3, 2]),
+        SEEDS,
+        "A run ends far from the others for A.",
+    ),
     Reason.NO_SPREAD: (
         lambda: ending_at([10, 11, 12], [1, 2, 3]),
         SEEDS,
@@ -167,7 +172,25 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("reason", Reason)
+OF_A_SCREEN = {  # A claim always goes on, so only an effect has these.
+    Reason.SCREENED_OUT: (10.5, NextStep.NONE, "The screen catches an effect of ±2.6 four times"),
+    Reason.UNCONFIRMED: (1, SEEDS, "Seeds are added to settle B vs A."),
+}
+
+
+@pytest.mark.parametrize("reason", OF_A_SCREEN)
+def test_a_screen_says_why_it_has_no_verdict(reason):
+    score, next_step, words = OF_A_SCREEN[reason]
+    plan, base = named_plan("AB", 5, BY_FINAL, looks=screen_looks()), [10, 11, 9, 11, 9]
+    results = results_from(
+        plan, lambda v, _, seed, __: [19, 18, 17, score if v == "B" else base[seed]]
+    )
+    (effect,) = Analysis(results).effects
+    assert (effect.verdict.reason, effect.verdict.next_step) == (reason, next_step)
+    assert WORDINGS[reason].in_grid in page(results) and words in page(results)
+
+
+@pytest.mark.parametrize("reason", [each for each in Reason if each not in OF_A_SCREEN])
 def test_every_reason_is_reached_and_worded(reason):
     study, next_step, words = CASES[reason]
     analysis = Analysis(results := study())
