@@ -11,7 +11,10 @@ from ablate.logs.names import HELD_OUT
 from ablate.logs.text_table import are_counts
 
 # What `read.take` calls the readings of one series. Parts between the first and last are `part2`...
-READINGS = ("first", "last", "curve", "sorted", "whole", "cut", "anyway", "part[0-9]*")
+READINGS = (
+    *("first", "part[0-9]*", "last", "curve", "sorted"),
+    *("whole", "cut", "thousands", "decimals", "anyway"),
+)
 RESTART = "Some {}s were written again, as after a restart. What they replace is left out."
 
 
@@ -71,6 +74,13 @@ def readings(series: Series, axis: Axis, wanted: Wanted) -> list[Reading]:
         if not is_count.any():
             return []
         points = points.where(is_count)
+    if series.commas and "decimals" not in wanted.take:
+        has_comma = np.isin(points.lines, series.commas)
+        large = np.where(has_comma, (points.values * 1000).round(), points.values)
+        parts = {"thousands": points._replace(values=large), "decimals": points}
+        if "thousands" not in wanted.take:
+            return [Reading(_latest(part), answer) for answer, part in parts.items()]
+        points = parts["thousands"]
     if not wanted.has_ended and "whole" not in wanted.take and _may_be_cut(series):
         if "cut" not in wanted.take:
             parts = {"whole": points, "cut": points.where(slice(-1))}
@@ -86,8 +96,10 @@ def readings(series: Series, axis: Axis, wanted: Wanted) -> list[Reading]:
 def _may_be_cut(series: Series) -> bool:
     """Return whether the file ends in a number with fewer digits than those before it."""
     cell, earlier = series.last_cell, series.points.values[-20:-1].tolist()
-    if not cell[-1:].isdigit() or "e" in cell.lower() or not earlier:
+    if not cell[-1:].isdigit() or not earlier:
         return False
+    if "e" in cell.lower():
+        return not cell[-2:].isdigit()
     most = max(len(f"{value:.6f}".rstrip("0").partition(".")[2]) for value in earlier)
     digits = len(cell.replace(",", ".").partition(".")[2])
     return digits < most or (cell.isdigit() and len(cell) < len(f"{earlier[-1]:.0f}"))

@@ -34,12 +34,12 @@ class Candidate:
     def repeats(self, fuller: "Candidate") -> bool:
         """Return whether this holds nothing but values of `fuller`, perhaps rounded."""
         ours, theirs = self.reading.points, fuller.reading.points
-        slack = np.maximum(rounding(ours.values, self.series.decimals), fuller._slack())
         # Percent and fraction are the same score, but a curve is never rescaled.
         may_scale = self.log.writer == PRINTED or len(ours.values) == 1
         may_scale &= max(abs(ours.values[-1]), abs(theirs.values[-1])) > 1
         for scale in (1, 100, 0.01) if may_scale and self.series is not fuller.series else (1,):
             values = theirs.values * scale
+            slack = np.maximum(rounding(ours.values, self.series.decimals), fuller._slack() * scale)
             if self.series.role == "checkpoint":
                 return bool(are_close(ours.values, values[: len(slack)], slack).all())
             if are_close(ours.values[-1], values[-1], slack[-1]):

@@ -26,7 +26,7 @@ from ablate.logs.curves import (
     Trace,
     Wanted,
 )
-from ablate.logs.names import COUNTERS, EPOCHS, fold
+from ablate.logs.names import COUNTERS, EPOCHS, fold, is_other_metric
 
 Pool = list[tuple[Log, Series]]
 
@@ -145,10 +145,9 @@ def _choose(
     pool = _pool(logs, metric) if metric else []
     if pool and named and not (pool := [each for each in pool if is_picked(*each, named)]):
         faults = [f"No {metric} here fits read.take: {', '.join(named)}.", *faults]
-    rivals = _rivals(pool)
-    if not named and all(series.is_training_under(metric) for _, series in rivals):
-        rivals = []
-    candidates = _candidates([each for each in rivals if not each[1].fault], answered)
+    rivals = _rivals(pool, metric, named)
+    every = _readings([each for each in rivals if not each[1].fault], answered)
+    candidates = _distinct(every, answered)
     unclear = [f"{log.place}: {series.fault}" for log, series in rivals if series.fault]
     if not candidates:
         found: dict[str, list[str]] = defaultdict(list)
@@ -159,15 +158,21 @@ def _choose(
     [first, *rest] = candidates
     if rest or unclear:
         reason = f"{unclear[0]} There is also another {metric}." if unclear else ""
-        raise question(metric, [*candidates, *_unions(candidates)], pool, wanted, reason)
+        raise question(metric, [*candidates, *_unions(every)], pool, wanted, reason)
     if first.series.doubt and "anyway" not in answered.take:
         alone = replace(first, reading=first.reading._replace(answer="anyway"))
         raise question(metric, [alone], pool, wanted, first.series.doubt)
     return first
 
 
-def _rivals(pool: Pool) -> Pool:
-    """Return the series that could be the score: no setting, and no aside that another outdoes."""
+def _rivals(pool: Pool, metric: str, named: Sequence[str]) -> Pool:
+    """Return the series that could be `metric`, of those that the answers `named` pick."""
+    pool = _without_asides(pool)
+    return pool if named or not all(is_other_metric(metric, s.heading) for _, s in pool) else []
+
+
+def _without_asides(pool: Pool) -> Pool:
+    """Leave out settings, which come before a curve, and each aside that another outdoes."""
     if len(pool) < 2:
         return pool
     curves = [each for each in pool if len(np.unique(axis_of(each[1]).place(each[1].points))) > 1]
@@ -183,12 +188,16 @@ def _rivals(pool: Pool) -> Pool:
     return [each for each in pool if each[1].role != "aside" or each[1].heading not in outdone]
 
 
-def _candidates(pool: Pool, wanted: Wanted, axis: Axis | None = None) -> list[Candidate]:
-    """Return the readings of these series, less those that only repeat a fuller one."""
+def _readings(pool: Pool, wanted: Wanted, axis: Axis | None = None) -> list[Candidate]:
     found = []
     for log, series in pool:
         own = axis or axis_of(series)
         found += [Candidate(log, series, own, each) for each in readings(series, own, wanted)]
+    return found
+
+
+def _distinct(found: list[Candidate], wanted: Wanted) -> list[Candidate]:
+    """Return the candidates, joined as the user said, less those that only repeat a fuller one."""
     if len(found) < 2:
         return found
     for union in _unions(found):
@@ -247,13 +256,16 @@ def _others(
             pools[name].append((log, series))
     for name, pool in pools.items():
         named, answered = _answers_on(name, wanted)
-        pool = [each for each in _rivals(pool) if not named or is_picked(*each, named)]
+        pool = _rivals([each for each in pool if not named or is_picked(*each, named)], name, named)
         if wanted.folds and name in wanted.needed:
             continue  # Its folds may be in other logs.
+        if "anyway" not in answered.take and any(series.doubt for _, series in pool):
+            continue
         alike = [(log, series) for log, series in pool if series.kind == score.series.kind]
         is_final = axis is not axes.IN_ORDER and all(_is_final(series) for _, series in pool)
         with suppress(InputError):  # Only the scored metric has to make sense.
-            found = _candidates(alike or pool, answered, axes.UNCOUNTED if is_final else axis)
+            found = _readings(alike or pool, answered, axes.UNCOUNTED if is_final else axis)
+            found = _distinct(found, answered)
             if len(found) == 1 or (found and name in LOSSES and name not in wanted.needed):
                 # Divergence is judged by the loss that was written last.
                 found = [each for each in found if each.reading.answer != "mean"] or found

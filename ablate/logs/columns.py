@@ -12,12 +12,21 @@ from numpy.typing import NDArray
 from ablate.errors import InputError
 from ablate.logs.curves import Log, Points, Series, Wanted
 from ablate.logs.libraries import lightning, trackers, ultralytics
-from ablate.logs.names import COUNTERS, EPOCHS, SPLITS, STEPS, TRAINING, first_of, fold
+from ablate.logs.names import (
+    COUNTERS,
+    EPOCHS,
+    SPLITS,
+    STEPS,
+    first_of,
+    fold,
+    is_other_metric,
+    may_be_folds,
+)
 from ablate.logs.text_table import BLANKS, TextTable
 
 PART_COLUMNS = ("fold", "rank", "variant", "seed", "run", "runid", "trial")
 NAME_COLUMNS = ("metric", "tag", "key", "name")  # beside `value`, in a long table
-SPLIT_COLUMNS = ("split", "phase", "mode", "stage", "subset", "set")
+SPLIT_COLUMNS = ("split", "phase", "mode", "stage", "subset", "set", "type")
 _DOWNLOAD = "TensorBoard's CSV download"
 
 
@@ -58,6 +67,8 @@ def read_columns(table: TextTable, path: Path, wanted: Wanted, writer: str = "")
     scored = list(filter(wanted.is_scored, names))
 
     steps, epochs = (table.numbers(name, scored).values if name else None for name in (step, epoch))
+    if steps is not None and not wanted.step and fold(str(step)) == "round" and may_be_folds(steps):
+        steps = None
     places = Points.of(np.zeros(len(table.rows)), steps, epochs, table.rows)
     parts = list(_parts(table, places, scored))
     for name in names:
@@ -108,9 +119,8 @@ def widened(table: TextTable) -> TextTable:
             for name in [n for n in columns if fold(n) not in {*COUNTERS, *PART_COLUMNS}]:
                 pairs = list(zip(labels, columns[name], strict=True))
                 holders = [*dict.fromkeys(at for at, cell in pairs if cell.strip())]
-                is_plain = any(word in fold(name) for word in ("train", "loss"))
-                is_training = not is_plain and TRAINING.issuperset(map(fold, holders))
-                for each in holders if len(holders) > 1 or is_training else ():
-                    columns.pop(name, None)
-                    columns[f"{each}/{name}"] = [cell if at == each else "" for at, cell in pairs]
+                for each in holders:
+                    if len(holders) > 1 or is_other_metric(name, fold(each)):
+                        columns.pop(name, None)
+                        columns[f"{each}/{name}"] = [c if at == each else "" for at, c in pairs]
     return replace(table, columns=columns)

@@ -17,10 +17,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from ablate.config.goal import Goal
 from ablate.errors import InputError, naming
-from ablate.logs.names import TRAINING, nearest
 from ablate.logs.names import find_name as find_name
 from ablate.logs.names import fold as fold
 from ablate.logs.names import listed as listed
+from ablate.logs.names import nearest
 
 Floats = NDArray[np.float64]
 Ending = Literal["", "finished", "crashed", "running"]  # by a log's own word
@@ -85,6 +85,7 @@ class Series:
     # another does. A `summary` ends a curve that is elsewhere, and a `checkpoint` begins one.
     role: Literal["", "aside", "bar", "summary", "checkpoint"] = ""
     last_cell: str = ""  # the text of its last value, if the file ends in that
+    commas: Sequence[int] = ()  # the lines of values such as 1,234, which it holds as 1.234
     fault: str = ""  # why it cannot be scored
     doubt: str = ""  # why it is scored only if the user says so
     notices: list[str] = field(default_factory=list)
@@ -98,10 +99,6 @@ class Series:
         """Return whether `metric` is this series' whole name, with or without its heading."""
         key, names = fold(metric), (self.name, self.short_name or self.name)
         return any(key in (fold(name), fold(self.heading + name)) for name in names)
-
-    def is_training_under(self, metric: str) -> bool:
-        """Return whether this is a figure of training, and the name `metric` does not say so."""
-        return self.heading in TRAINING and not any(w in fold(metric) for w in ("train", "loss"))
 
 
 @dataclass(eq=False)

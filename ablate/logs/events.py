@@ -8,6 +8,7 @@ import re
 import struct
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -54,10 +55,11 @@ class EventsSource(CurveSource):
         try:
             for record, after in _records(path, start, size):
                 event, end = Event.FromString(record), after
-                if event.session_log.status == event.session_log.START:  # from `purge_step`
-                    self._purges[path.parent].append((event.wall_time, event.step))
-                for entry in event.summary.value:
-                    if (value := _scalar(entry)) is not None:
+                entries = event.summary.value[:]  # A list is quicker to go through.
+                if not entries and event.session_log.status == event.session_log.START:
+                    self._purges[path.parent].append((event.wall_time, event.step))  # `purge_step`
+                for entry in entries:
+                    if (value := entry.simple_value or _scalar(entry)) is not None:
                         scalars[entry.tag].append((event.wall_time, event.step, value))
         except (DecodeError, struct.error):
             raise InputError("it is damaged, or is no event file. Copy it again.") from None
@@ -117,7 +119,7 @@ def _records(path: Path, offset: int, size: int) -> Iterator[tuple[bytes, int]]:
 def _series(written: dict[tuple[str, str], Written]) -> list[Series]:
     series = []
     for (tag, split), events in ((key, events) for key, events in written.items() if events):
-        _, steps, values = zip(*sorted(events, key=lambda event: event[0]), strict=True)
+        _, steps, values = zip(*sorted(events, key=itemgetter(0)), strict=True)
         counts_epochs = bool(split) and tag.startswith("epoch_")  # Keras
         points = Points.of(values, None, steps) if counts_epochs else Points.of(values, steps)
         series.append(Series(tag, points, split.lower()))

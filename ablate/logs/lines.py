@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ablate.logs.libraries import keras, meters, mmengine
 from ablate.logs.names import HELD_OUT, SPLITS
 
-UNCLEAR, RATIO = "unclear", "/"  # in place of a unit. A ratio is such as 9850/10000.
+UNCLEAR, RATIO, COMMA = "unclear", "/", ","  # in place of a unit, as for 9850/10000 and 1,234
 NUMBER = r"[-+]?(?:(?:\d+\.\d+|\d+\.(?!\.|[^\We])|\.?\d+)(?:e[-+]?\d+)?|(?:nan|inf(?:inity)?)\b)"
 HAS_NUMBER = re.compile(r"\d|\b(?:nan|inf|Na[Nn]|NAN|Inf|INF)")
 _UNITS = frozenset(("%", "ns", "us", "ms", "s", "sec", "min", "h", "MB", "GB", "MiB", "GiB", "dB"))
@@ -18,7 +18,8 @@ _NOISE = re.compile(
     r"|\b(?:INFO|DEBUG|WARNING)\b|(?<![\w./-])[\w./-]+\.py[: ]\d+|\brank ?\d+(?=\])"
 )
 _WRAPPER = re.compile(
-    r"\b(?:tensor|tf\.Tensor|[aA]rray|(?:np|numpy)\.(?:float|int)\d+)\(\[?|(?<==)\[(?=[-\d.e]+\])"
+    r"\b(?:tensor|tf\.Tensor|[aA]rray|(?:np|numpy)\.(?:float|int)\d+)\(\[?"
+    r"|(?<==)\[(?=[-\d.e]+\])|(?<= )\[(?=-?\d+\.[-\de]*\])"
 )
 _TQDM = re.compile(
     r"(?:\d+%\|[^|]*\| *(?P<done>[\d.]+\w?)/(?P<total>[\d.]+\w?)|\b\d+it) \[(?P<inside>[^]]*)\]"
@@ -32,28 +33,33 @@ _COUNTER = re.compile(
     (?P<count>\d{1,3}(?:,\d{3})+(?![\d.])|\d{1,15}+(?:\.\d+)?)(?P<scale>k\b)?(?![\w%])
     (?:\s*(?:/|of)\s*(?P<total>\d+(?:,\d{3})*))?\]?
     | \[\s*(?P<done>\d+)\s*/\s*(?P<of>\d+)[^]]{0,12}\]
+    | ^\[?(?P<tree>\d+)[]:](?=\t)  # XGBoost, LightGBM and CatBoost
     | ^\[(?P<first>\d+),\s*(?P<second>\d+)\]""",
     re.IGNORECASE | re.VERBOSE,
 )
-# A word may end in `(B)`, or in the `:0.95` of `mAP@0.5:0.95`.
+# A word may end in `(B)`, `'s`, `@ 10`, or the `:0.95` of `mAP@0.5:0.95`.
 _WORD = (
     r"(?:top\ \d(?=\ [^\W\d])|[^\W\d][\w@/.-]{0,80}+)(?:(?<=\.\d):0?\.\d\d(?=[:=\ ]+\d))?"
-    r"(?:\ ?\((?:[^\W\d]\w{0,11}|%)\))?"
+    r"(?:\ ?\((?:[^\W\d]\w{0,11}|%)\)|'s\b|\ @\ ?\d++(?=[:=]))?"
 )
 _PAIR = re.compile(
     rf"""(?<![\w@/.])(?P<name>{_WORD}(?:\ (?!(?:nan|inf)\b){_WORD}){{0,7}}+
       (?:\ \.?\d[\d.]*(?=\s*[:=]\s*{NUMBER}))?+)  # as in `AP .75: 0.68`
     (?:['"]?\s*[:=]\s*['"]?|\s+)(?P<number>{NUMBER})
-    (?P<rest>(?:,\d+)+(?:\.\d+)?|\ ?/\ ?[\d.]+|\ ?%|[.:-]\d|\w+|\ \d{{3}}\b|\ -+>|\ to\ \d)?
-    (?:\s*\(\s*(?P<mean>{NUMBER})%?\s*\)|,?\ (?P<second>-?\d+\.\d+)(?![\w/:.]))?""",
+    (?P<rest>(?:,\d+)+(?:\.\d+)?|\ ?/\ ?[\d.]+|\ ?%|[.:-]\d|\ ?(?:min|h)\ \d+\ ?[ms]|\w+
+      |\ \d{{3}}\b|\ -+>|\ to\ \d|\ [x*]\ \d\d\^
+      |\ (?-i:{"|".join(_UNITS)}|[KMB])(?=$|[,;|)]|\s+[^-\d\s:=]))?
+    (?:\s*\((?P<split>{"|".join(SPLITS)})\)|\s*\(\s*(?P<mean>{NUMBER})%?\s*\)
+      |,?\ (?P<second>-?\d+\.\d+)(?![\w/:.]))?""",
     re.IGNORECASE | re.VERBOSE,
 )
 # A name begins after the last of these words of a sentence, and ends before a closing one.
 _SENTENCE = re.compile(r"^(?:.*_)?(?:with|and|the|final|done|finished|got)_(?=.)|_(?:is|was|of)$")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(?:(?:,\d{3}){2,}(?:\.\d+)?|,\d{3}\.\d+)")
-_SPLIT = re.compile(rf"(?<![\w/.-])({'|'.join(SPLITS)})(?![\w/.-])", re.IGNORECASE)
+_SPLIT = re.compile(rf"(?<![\w/.-])({'|'.join(SPLITS)})(?:_?set)?(?![\w/.'-])", re.IGNORECASE)
 _HEADING = re.compile(rf"\W{{0,40}}({'|'.join(SPLITS)})(?: set| results| metrics)?[^\w.]*", re.I)
 _FREE_WORD = re.compile(r"(?<![\w/.])[^\W\d_]{2,}(?![\w/]|\.\w)")
+_VAGUE = re.compile(r"\bround\W*\d|\bcv\b|\bcross.valid|(?<!step )(?<!iter )\[ *\d+ */", re.I)
 _MEASURED = re.compile(r"\d\.\d")
 _ZEROS = str.maketrans("123456789\N{MINUS SIGN}", "000000000-")
 
@@ -85,6 +91,7 @@ class ParsedLine(NamedTuple):
     is_bar: bool = False
     is_meter: bool = False  # whether its values are running means
     totals: Mapping[str, float] = {}  # of the counts, or NaN
+    is_vague: bool = False  # whether its step does not say what it counts, as `[1/3]`
 
 
 def read_line(text: str) -> Iterator[ParsedLine]:
@@ -116,6 +123,32 @@ def names_in(text: str) -> list[str]:
     return list(dict.fromkeys("_".join(filter(None, (x.heading, x.name))) for x in labels))
 
 
+class Form(NamedTuple):
+    """The lines that read as a given one does, but for their counts and values."""
+
+    regex: re.Pattern[str]  # Where a line differs, it takes all the rest, with no group.
+    order: list[int]  # of its groups: the counts, and then the values
+
+
+def form_of(text: str) -> Form | None:
+    """Return the form of a line of plain counts and numbers, or None if it is another kind."""
+    layout = _layout(text.translate(_ZEROS))
+    counts = [count for count, _, factor in layout.counters.values() if factor == 1]
+    groups = [*counts, *(number for _, _, _, number, _ in layout.values)]
+    is_plain = all(text[at].isdecimal() for at in counts) and len(counts) == len(layout.counters)
+    if not is_plain or meters.in_plain_words(mmengine.in_plain_words(text)) != text:
+        return None
+    kept = [total for _, total, _ in layout.counters.values()] + [at[0] for at in layout.values]
+    parts = ["[0-9]" if "0" <= char <= "9" else re.escape(char) for char in text]
+    for at in kept:
+        parts[at] = map(re.escape, text[at])
+    for at in groups:
+        number = re.sub(r"(?<=\\\.)(?:\[0-9\])+$", "[0-9]+", "".join(parts[at]))
+        parts[at] = [f"({number})", *[""] * (at.stop - at.start - 1)]
+    order = [sum(other.start < at.start for other in groups) for at in groups]
+    return Form(re.compile("".join(parts) + "\n|(?s:.+)"), order)
+
+
 class _Layout(NamedTuple):
     """Where the counters and values stand in lines that differ only in their digits."""
 
@@ -123,11 +156,12 @@ class _Layout(NamedTuple):
     values: list[tuple[slice, str, str, slice, slice]]  # name, heading, kind, number, what follows
     words: str
     is_meter: bool
+    is_vague: bool
 
 
 def _read(text: str) -> ParsedLine:
     lay_out = _layout if len(text) < 1000 else _layout.__wrapped__
-    counters, places, words, is_meter = lay_out(text.translate(_ZEROS))
+    counters, places, words, is_meter, is_vague = lay_out(text.translate(_ZEROS))
     counts, totals, progress = {}, {}, None
     for counter, (count, total, factor) in counters.items():
         number, end = (float(text[at].replace(",", "") or "nan") for at in (count, total))
@@ -139,19 +173,21 @@ def _read(text: str) -> ParsedLine:
         Value(label_of(text[name], heading, kind), *read_number(text[number], text[rest]))
         for name, heading, kind, number, rest in places
     ]
-    return ParsedLine(values, counts, words, progress, False, is_meter, totals)
+    return ParsedLine(values, counts, words, progress, False, is_meter, totals, is_vague)
 
 
 @lru_cache(maxsize=1024)
 def _layout(text: str) -> _Layout:
     text = _NOISE.sub(lambda noise: "|" * len(noise[0]), text)
     text = _WRAPPER.sub(lambda wrapper: " " * len(wrapper[0]), text)
+    is_vague = bool(_VAGUE.search(text))
     counters, has_batches, text = _counters(text)
     values, heading, end, is_meter = [], "", 0, False
     words: list[str] = []
     for pair in _PAIR.finditer(text):
         if splits := _SPLIT.findall(text, end, pair.end("name")):
             heading = splits[-1].lower()
+        heading = (pair["split"] or heading).lower()
         words += _free_words(text[end : pair.start()])
         end = pair.end()
         name, number, rest, mean = (
@@ -167,7 +203,7 @@ def _layout(text: str) -> _Layout:
         if pair["second"]:
             values.append((name, heading, f"second-{kind}", slice(*pair.span("second")), slice(0)))
     words += [] if values else _free_words(text)
-    return _Layout(counters, values, "-".join(words[:3]), is_meter)
+    return _Layout(counters, values, "-".join(words[:3]), is_meter, is_vague)
 
 
 def _free_words(text: str) -> list[str]:
@@ -189,6 +225,8 @@ def _counters(text: str) -> tuple[dict[str, tuple[slice, slice, int]], bool, str
         if found["first"]:
             counters["epoch"] = slice(*found.span("first")), slice(0), 1
             counters["step"] = slice(*found.span("second")), slice(0), 1
+        elif found["tree"]:
+            counters["step"] = slice(*found.span("tree")), slice(0), 1
         elif found["done"] or found["batch"]:
             has_batches = True
             counters.setdefault("progress" if is_held_out and not has_value else "step", where)
@@ -214,6 +252,8 @@ def read_number(digits: str, rest: str = "") -> tuple[str, float, str]:
         return digits, float(digits), rest
     if _THOUSANDS.fullmatch(digits + rest):
         return digits + rest, float((digits + rest).replace(",", "")), ""
+    if digits.lstrip("+-").isdecimal() and rest[0] == "," and rest[1:].isdecimal():
+        return digits + rest, float(f"{digits}.{rest[1:]}"), COMMA
     total = rest.removeprefix("/").strip()
     is_ratio = rest[0] == "/" and digits.isdecimal() and total.isdecimal()
     if is_ratio and float(total) >= max(float(digits), 1):

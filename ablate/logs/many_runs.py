@@ -11,7 +11,7 @@ from ablate.errors import InputError, naming
 from ablate.logs.choice import curve_of
 from ablate.logs.columns import read_columns, widened
 from ablate.logs.curves import Curve, Ending, FoundRun, MetricNotFound, Question, Wanted
-from ablate.logs.formats import amended, format_of, read_run
+from ablate.logs.formats import FORMATS, amended, format_of, read_run
 from ablate.logs.names import COUNTERS, EPOCHS, STEPS, first_of, fold, listed
 from ablate.logs.paths import FIELDS, PathMatch, Query, files_under, find_matches, joined
 from ablate.logs.printed import LinePattern
@@ -31,7 +31,8 @@ def read_runs(sources: Sequence[str], query: Query) -> Iterator[FoundRun]:
     for path in (path for _, each in matches for path in each.paths if path.is_file()):
         kind = None
         with suppress(InputError, OSError):  # Any other fault costs only its own run.
-            kind = format_of(path, query.wanted(""))
+            if path.stat().st_size > min(each.max_bytes for each in FORMATS):
+                kind = format_of(path, query.wanted(""))
         if kind:
             with naming(path):
                 kind.check_size(path)

@@ -24,12 +24,29 @@ HELD_OUT = frozenset(
     )
 )
 SPLITS = TRAINING | HELD_OUT
+MOST_FOLDS = 10
 
 
 @lru_cache(maxsize=4096)
 def fold(name: str) -> str:
     """Return a name without case, spaces and separators: `Val Acc` and `val/acc` give `valacc`."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def is_other_metric(metric: str, split: str) -> bool:
+    """Return whether `metric` under the heading `split` is not what the bare name means.
+
+    A bare `loss` is that of training, and any other bare name is of held-out data.
+    """
+    if "loss" in fold(metric):
+        return split in HELD_OUT and fold(metric) == "loss"
+    return split in TRAINING and "train" not in fold(metric)
+
+
+def may_be_folds(counts: Collection[float]) -> bool:
+    """Return whether a count that does not say what it counts, as `Round 1`, may be of folds."""
+    runs = ([*range(first, first + len(counts))] for first in (0, 1))
+    return 1 < len(counts) <= MOST_FOLDS and [*counts] in runs
 
 
 def find_name(wanted: str, names: Collection[str]) -> str | None:

@@ -3,7 +3,7 @@
 import math
 import re
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import filterfalse
 from pathlib import Path
@@ -26,23 +26,26 @@ from ablate.logs.curves import (
 )
 from ablate.logs.libraries import lightning, meters, speedrun
 from ablate.logs.lines import (
+    COMMA,
     HAS_NUMBER,
     RATIO,
     UNCLEAR,
     Label,
     ParsedLine,
     Value,
+    form_of,
     heading_of,
     label_of,
     read_cell,
     read_line,
 )
-from ablate.logs.names import HELD_OUT
+from ablate.logs.names import HELD_OUT, fold, may_be_folds
 from ablate.logs.stream import Lines, without_colours
 
 MAX_PRINTED_VALUES = 2_000_000  # 64 MB
 MAX_PRINTED_NAMES = 10_000
 _KEPT_TEXTS = 5_000  # of each series' latest lines, where they are in no file
+_STREAK = 5  # lines with the same names, after which the next are tried all at once
 _HALF_A_NUMBER = re.compile(r"(?<![\d.])\d+\.$|\de[-+]?$")
 _STOPPED = re.compile(
     r"\b(?:early stop(?:ping|ped)?|stop(?:ping|ped) early)(?:\W*$|\W+(?:at|after|on|triggered)\b)",
@@ -53,6 +56,12 @@ _TOO_MANY = (
     f"over {MAX_PRINTED_VALUES:,} values are printed, and this metric is among the most frequent. "
     "Print it less often, or log it to a file."
 )
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+# These count only where they rise, since they also name settings and lengths.
+_SPARE_COUNTERS = {
+    **dict.fromkeys(("ep", "epochs"), "epochs"),
+    **dict.fromkeys(("it", "itr", "iters", "iterations", "steps", "trainstep"), "steps"),
+}
 _FIX = "Give a pattern for the lines to read."
 _EXAMPLE = r"epoch (?P<epoch>\d+).*acc (?P<accuracy>\S+)"
 
@@ -63,7 +72,10 @@ class _Printed:
 
     numbers: "array[float]" = field(default_factory=lambda: array("d"))  # as `Points`, in turn
     unfinished: tuple[float, ...] = ()  # its latest point in a bar or an evaluation on its way
-    counters: frozenset[str] = frozenset()  # those that its own lines have
+    totals: Mapping[str, float] = field(default_factory=dict)  # of the counters in its own lines
+    commas: list[int] = field(default_factory=list)  # the lines with a value such as 1,234
+    doubt: str = ""
+    is_vague: bool = False
     units: set[str] = field(default_factory=set)
     decimals: int = 99
     last_cell: str = ""
@@ -74,12 +86,16 @@ class _Printed:
 
     def note(self, value: Value, line: int, text: str) -> None:
         """Keep how a value was written: its unit, its digits, and its line's `text` if given."""
-        self.units.add(value.unit)
+        self.units.add("" if value.unit == COMMA else value.unit)
         self.last_cell = value.text
         if value.unit == UNCLEAR:
             self.fault = (
                 self.fault or f"{value.label.name} is not a plain number in line {line}. {_FIX}"
             )
+        elif value.unit == COMMA and _GROUPED.fullmatch(value.text):
+            self.commas.append(line)
+        elif value.unit == COMMA:
+            self.doubt = f"{value.label.name} is not a plain number in line {line}: it has a comma."
         elif value.text and "e" not in value.text:
             self.decimals = min(self.decimals, len(value.text.partition(".")[2]))
         if text:
@@ -89,16 +105,19 @@ class _Printed:
 
     def series(self, label: Label) -> Series:
         points = Points(*np.array(self.numbers or self.unfinished).reshape(-1, 4).T.copy())
-        series = Series(label.name, _placed(points, self.counters), label.heading, label.kind)
+        series = Series(label.name, self._placed(points), label.heading, label.kind)
         series.short_name, series.texts = label.short_name, self.texts
         series.decimals, series.unit, series.fault = self.decimals, max(self.units), self.fault
+        series.commas, series.doubt = () if self.doubt else self.commas, self.doubt
         if len(self.units) > 1 and not self.fault:
             units = " and in ".join(sorted(unit or "no unit" for unit in self.units))
             series.fault = f"{label.name} is printed in {units}. {_FIX}"
         if "bar" in label.kind.split("-"):
             series.role = "bar"
         is_left_early = self.is_bar and label.heading not in HELD_OUT  # as at an early stop
-        if not self.has_final and not is_left_early and not series.fault:
+        is_first_batch = label.heading in HELD_OUT and self.totals.get("step", 0) > 2
+        is_first_batch &= bool(np.isfinite(points.epochs).all() and (points.steps <= 1).all())
+        if (is_first_batch or not (self.has_final or is_left_early)) and not series.fault:
             series.fault = f"{series.full_name} is printed only before the end of an evaluation."
             series.role = "aside"
         if series.role == "bar":
@@ -108,20 +127,21 @@ class _Printed:
             series.notices.append(f"{label.name} is a count over a total, read as a fraction.")
         return series
 
-
-def _placed(points: Points, own: frozenset[str]) -> Points:
-    """Keep, of the counters that were printed before these values, those that count them."""
-    if "step" in own or not len(points.values):
+    def _placed(self, points: Points) -> Points:
+        """Keep, of the counters that were printed before these values, those that count them."""
+        has_epochs = np.isfinite(points.epochs[-1:]).any()
+        if self.is_vague and may_be_folds(points.steps) and (points.epochs != points.steps).any():
+            return points._replace(steps=points.steps * 0, epochs=points.epochs * np.nan)
+        if "step" in self.totals or not len(points.values):
+            return points
+        counts = points.epochs if has_epochs else points.steps
+        moved = int((counts != counts[0]).argmax())
+        if not self.totals and counts[moved] < counts[0]:  # A setting, as `epoch=100`, began it.
+            points = points.where(slice(moved, None))
+        within = np.diff(points.steps)[np.diff(points.epochs) == 0]
+        if has_epochs and not ((within > 0).any() and (within >= 0).all()):
+            return points._replace(steps=points.steps * np.nan)
         return points
-    has_epochs = np.isfinite(points.epochs[-1])
-    counts = points.epochs if has_epochs else points.steps
-    moved = int((counts != counts[0]).argmax())
-    if not own and counts[moved] < counts[0]:  # A setting such as `epoch=100` began the count.
-        points = points.where(slice(moved, None))
-    within = np.diff(points.steps)[np.diff(points.epochs) == 0]
-    if has_epochs and not ((within > 0).any() and (within >= 0).all()):
-        return points._replace(steps=np.full(len(points.steps), np.nan))
-    return points
 
 
 class PrintedLines:
@@ -145,7 +165,9 @@ class PrintedLines:
         self._heading = ""  # that stood alone on a line, over the values that follow at once
         self._interrupted = 0  # the last line that drew a bar within another
         self._ending: Ending = ""
-        self._is_at_end = False
+        self._is_at_end = self._is_vague = False
+        self._labels: list[Label] = []  # of the last line
+        self._streak = 0  # how many lines in a row had those
 
     @property
     def step(self) -> int | None:
@@ -155,12 +177,57 @@ class PrintedLines:
 
     def feed(self, text: str) -> None:
         """Read the numbers in one or more whole lines."""
-        for row in without_colours(text).removesuffix("\n").split("\n") if text else ():
+        rows, before = without_colours(text).removesuffix("\n").split("\n") * bool(text), self.line
+        while self.line - before < len(rows):
+            row = rows[self.line - before]
             self.line += 1
             if self._listing.ends_at(row):
                 self._forget()
             for state in row.split("\r"):
                 self._take(state)
+            if self._streak >= _STREAK and not (self._keeps_texts or self.pattern or "\r" in row):
+                self._streak = 0
+                self._take_alike(row, rows[self.line - before :])
+
+    def _take_alike(self, row: str, rest: Sequence[str]) -> None:
+        """Take in at once the next lines that have the form of `row`, which has just been read.
+
+        This only saves time. The last of them, which must move a count on, is left to `_take`.
+        """
+        line, *others = read_line(row)
+        printed = [self._printed.get((each.label, self._counts["fold"])) for each in line.values]
+        known = [each for each in printed if each and not (each.fault or each.doubt)]
+        is_plain = all(each.unit not in (RATIO, COMMA, UNCLEAR) for each in line.values)
+        is_plain &= not (others or line.progress or "fold" in line.counts)
+        may_count_batches = any(map(math.isfinite, line.totals.values())) and any(
+            each.label.heading in HELD_OUT for each in line.values
+        )
+        is_counted = line.words in self._movers and line.counts.items() <= self._counts.items()
+        if not is_plain or may_count_batches or not is_counted or not line.counts:
+            return
+        if len({*map(id, known)}) < len(line.values) or (form := form_of(row)) is None:
+            return
+        found = form.regex.findall("\n".join(rest) + "\n")
+        size = len(found) - (not found[-1][0]) - 1
+        if size < 1 or self._size + size * len(known) > MAX_PRINTED_VALUES:
+            return
+        cells = list(zip(*found[: size + 1], strict=True))
+        columns = [np.array(cells[at], dtype=float) for at in form.order]
+        counts = dict(zip(line.counts, columns, strict=False))
+        if not any(each[-1] > each[-2] for each in counts.values()):
+            self._streak = -size
+            return
+        points = np.empty((size, 4))
+        for place, counter in ((1, "step"), (2, "epoch")):
+            points[:, place] = counts[counter][:-1] if counter in counts else self._counts[counter]
+            self._counts[counter] = float(points[-1, place])
+        points[:, 3] = np.arange(size) + self.line + 1
+        for place, each in enumerate(known, start=len(counts)):
+            points[:, 0] = columns[place][:-1]
+            each.numbers.frombytes(points.tobytes())
+            shortest = min(cells[form.order[place]], key=len)
+            each.note(line.values[place - len(counts)]._replace(text=shortest), 0, "")
+        self.line, self._size = self.line + size, self._size + size * len(known)
 
     def end(self) -> None:
         """Say that no more is printed, so that a table without a closing line is read too."""
@@ -168,10 +235,14 @@ class PrintedLines:
 
     def _take(self, text: str) -> None:
         lines = None if self.pattern else self._boxes.take(text, self.line)
+        labels: list[Label] = []
         if lines is None:
             lines = self._boxes.close()
             if HAS_NUMBER.search(text):
                 lines += [(each, self.line, text) for each in self._read(text)]
+                labels = [each.label for each in lines[-1][0].values] if lines else []
+        self._streak = self._streak + 1 if labels and labels == self._labels else 0
+        self._labels = labels
         if not any(line.values and not line.counts for line, _, _ in lines):
             self._heading = heading_of(text)
         if lightning.VALIDATION_BAR in text:
@@ -216,6 +287,7 @@ class PrintedLines:
         """Move the counts on. Only the lines that have done so may also set them back."""
         if not line.counts or line.words.startswith("from") or "best" in line.words:
             return
+        self._is_vague = line.is_vague if "step" in line.counts else self._is_vague
         for counter, count in line.counts.items():
             if not count <= self._counts[counter]:
                 self._movers.add(line.words if len(self._movers) < 100 else "")
@@ -227,7 +299,8 @@ class PrintedLines:
         if len(self._printed) >= MAX_PRINTED_NAMES:
             by_size = sorted(self._printed.items(), key=lambda entry: len(entry[1].numbers))
             self._printed = dict(by_size[MAX_PRINTED_NAMES // 2 :])
-        self._printed[key] = _Printed(counters=frozenset(line.counts), is_bar=line.is_bar)
+        totals = {counter: line.totals.get(counter, math.nan) for counter in line.counts}
+        self._printed[key] = _Printed(totals=totals, is_vague=self._is_vague, is_bar=line.is_bar)
         return self._printed[key]
 
     def _add(
@@ -263,6 +336,7 @@ class PrintedLines:
             if last_line.endswith(printed.last_cell or "\n") and self.line in printed.numbers[-1:]:
                 series.last_cell = printed.last_cell
             found.append(series)
+        _count_by_spare_counters(found)
         found.sort(key=lambda each: (bool(each.fault), not _is_counted(each)))
         names = [each.full_name for each in found]
         if any(_is_counted(each) and len(each.points.values) > 1 for each in found):
@@ -271,6 +345,17 @@ class PrintedLines:
             for series in filterfalse(_is_counted, found):
                 series.role, series.doubt = "aside", f"{metric} is printed only before training."
         return Log(PRINTED, [], found, [], names, self._ending, PRINTED)
+
+
+def _count_by_spare_counters(found: Sequence[Series]) -> None:
+    """Place the values that have no count by a rising number in their lines, such as `it 100`."""
+    for counter in found:
+        counts, field = counter.points.values, _SPARE_COUNTERS.get(fold(counter.name))
+        if field and len(counts) > 1 and (np.diff(counts) > 0).all():
+            for series in filterfalse(_is_counted, found):
+                if np.isin(series.points.lines, counter.points.lines).all():
+                    at = counter.points.lines.searchsorted(series.points.lines)
+                    series.points = series.points._replace(**{field: counts[at]})
 
 
 def _is_counted(series: Series) -> bool:

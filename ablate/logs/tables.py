@@ -14,13 +14,15 @@ from typing import Any, ClassVar
 from ablate.errors import InputError
 from ablate.logs.columns import NAME_COLUMNS, SPLIT_COLUMNS, read_columns, writer_of
 from ablate.logs.curves import HEAD_BYTES, LAST_LINE_CUT, CurveSource, Ending, Log, Wanted
-from ablate.logs.delimited import find_header, read_table
+from ablate.logs.delimited import SEPARATORS, find_header, read_table
 from ablate.logs.libraries import hugging_face, keras, mmengine, trackers
 from ablate.logs.names import COUNTERS, SPLITS, first_of, fold
 from ablate.logs.text_table import TextTable
 
 MAX_DEPTH = 4  # of the objects whose numbers count as metrics
 MAX_CELLS = 50_000_000
+_WORDS_CELL = re.compile(rf"(?:^|[{SEPARATORS}])([^{SEPARATORS}\n\d]++)(?![^{SEPARATORS}\n])", re.M)
+_decode = json.JSONDecoder(parse_float=str).decode  # A table's cells are text.
 
 
 class TableSource(CurveSource):
@@ -71,7 +73,10 @@ class CsvSource(TableSource):
 
     @classmethod
     def fits(cls, head: str, wanted: Wanted) -> bool:
-        header = find_header(_first_lines(head), [wanted.metric])
+        lines = _first_lines(head)
+        if COUNTERS.isdisjoint(map(fold, _WORDS_CELL.findall("\n".join(lines)))):
+            return False  # This is much quicker than looking for a header.
+        header = find_header(lines, [wanted.metric])
         return bool(header and len(header.names) > 1 and first_of([*COUNTERS], header.names))
 
     @classmethod
@@ -125,7 +130,7 @@ class JsonLinesSource(TableSource):
         for number, line in enumerate(lines, start=1):
             try:
                 if line.strip():
-                    records[number] = json.loads(line.lstrip("\ufeff"))
+                    records[number] = _decode(line.lstrip("\ufeff"))
             except ValueError:
                 if number < len(lines) or text.endswith("\n"):
                     fault = f"line {number} is not valid JSON. Repair or remove it."
@@ -194,7 +199,7 @@ class JsonSource(JsonLinesSource):
 
 
 def _first_lines(head: str) -> list[str]:
-    return [line.strip() for line in head.splitlines()[:50] if line.strip()]
+    return [line.strip() for line in head.split("\n", 50)[:50] if line.strip()]
 
 
 def _holds_lines(text: str) -> bool:

@@ -1,4 +1,6 @@
 import math
+import random
+from dataclasses import replace
 
 import pytest
 
@@ -109,6 +111,20 @@ val_acc: 0.6"""
             "step",
             {5: 0.7, 10: 0.6, 15: 0.8},
         ),
+        (
+            "[0]\ttrain-rmse:0.9\tval-rmse:0.8\n[1]\ttrain-rmse:0.7\tval-rmse:0.6",
+            "val-rmse",
+            "step",
+            {0: 0.8, 1: 0.6},
+        ),
+        ("[50]\ttraining's l2: 0.9\tvalid_1's l2: 0.8", "valid_1's l2", "step", {50: 0.8}),
+        ("0:\tlearn: 0.9\ttest: 0.8\n1:\tlearn: 0.7\ttest: 0.6", "test", "step", {0: 0.8, 1: 0.6}),
+        ("Epochs: 9\nEp 1: acc 0.5\nEp 2: acc 0.6", "acc", "epoch", {1: 0.5, 2: 0.6}),
+        ("steps: 100, acc 0.5\nsteps: 200, acc 0.6", "acc", "step", {100: 0.5, 200: 0.6}),
+        ("Round 10 acc 0.5\nRound 20 acc 0.6", "acc", "step", {10: 0.5, 20: 0.6}),
+        ("epoch 1\nTest: [9/9] acc 0.9 (avg: 0.8)", "acc", "epoch", {1: 0.8}),
+        ("epoch 1 Recall @ 10: 0.3 Recall @ 20: 0.4", "recall@10", "epoch", {1: 0.3}),
+        ("step 1 loss [1.e-05]", "loss", "step", {1: 1e-5}),
         ("[train.py:80] epoch 1 acc 0.5", "acc", "epoch", {1: 0.5}),
         ("step 1 lr 1.e-05\nstep 2 lr 2.", "lr", "step", {1: 1e-5, 2: 2}),
         ("step:1/2 time:90ms\nstep:2/2 time:185ms", "time", "step", {1: 90, 2: 185}),
@@ -195,7 +211,15 @@ def test_rows_hold_the_other_metrics_but_no_settings():
     ("text", "metric", "message"),
     [
         ("epoch 1 loss 0,52", "loss", "not a plain number"),
-        ("epoch 1 reward 1,234", "reward", "not a plain number"),
+        ("step 1 time 950 ms\nstep 2 time 1.2 s", "time", "in ms and in s"),
+        ("step 1 time 1min 20s", "time", "not a plain number"),
+        ("step 1 tokens 1.2 M", "tokens", "not a plain number"),
+        ("step 1 loss 1.2 x 10^-5", "loss", "not a plain number"),
+        ("epoch 1 Test: loss 0.5", "loss", "not logged. Did you mean test_loss"),
+        ("epoch 1 accuracy: 0.9 (train)", "accuracy", "not logged"),
+        ("epoch 1 train_set: accuracy 0.9", "accuracy", "not logged"),
+        ("epoch 1\nVal (1/79) acc 0.9", "acc", "before the end of an evaluation"),
+        ("epoch 1 Val Iter 1/79 acc 0.9", "acc", "before the end of an evaluation"),
         ("epoch 1 reward 1 234", "reward", "not a plain number"),
         ("epoch 1 reward 1.2k", "reward", "not a plain number"),
         ("epoch 1 loss 0.5/0.6", "loss", "not a plain number"),
@@ -215,6 +239,41 @@ def test_rows_hold_the_other_metrics_but_no_settings():
 def test_what_could_be_misread_is_refused(text, metric, message):
     with pytest.raises(InputError, match=message):
         read(text, metric)
+
+
+def test_a_training_figure_is_no_other_metric_either():
+    log = read("epoch 1 Train: acc 0.9\nepoch 1 f1 0.5", "f1", others=["acc"])
+    assert log.rows == [{"step": 1, "f1": 0.5}]
+
+
+@pytest.mark.parametrize(
+    "style",
+    [
+        "step: {n}, loss: {x}, top5: {y:.2f}%, lr {x:.1e}",
+        "12:{n:02d}:07 Epoch [{e}/9], Step [{n}/99] loss {x:.4f} ({y:.4f}) top{e} {y}",
+        "Epoch: [{e}][{n}/99] loss {y:.3f} ({x:.3f}) time {n}ms",
+        "epoch {e} loss {x} acc {n}/100",
+        "Val step {n}/30 loss {x}",
+        "{{'loss': {x}, 'epoch': {n}}}",
+    ],
+)
+def test_lines_that_are_taken_in_at_once_read_as_they_do_one_by_one(style):
+    draw = random.Random(0)
+    rows = (
+        style.format(e=n // 40, n=n % 97, x=draw.uniform(-0.02, 1), y=draw.uniform(0, 10.3))
+        + "\nacc 0.5" * (n % 61 == 0)
+        for n in range(200)
+    )
+    text, seen = "\n".join(rows) + "\nKilled\n", []
+    for keeps_texts in (True, False):
+        printed = PrintedLines(keeps_texts=keeps_texts)
+        printed.feed(text)
+        log = printed.log("loss")
+        found = [
+            replace(each, points=str(list(map(list, each.points))), texts={}) for each in log.series
+        ]
+        seen.append((log.ending, list(map(vars, found))))
+    assert seen[0] == seen[1]
 
 
 def test_a_missing_metric_lists_what_was_printed():

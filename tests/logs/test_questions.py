@@ -90,7 +90,18 @@ CASES = {
     "two spellings": ({"a.csv": lines("step,Acc,ACC", "1,5,6")}, [5, 6]),
     "a text that may be cut": ({"a.log": "step 1 acc 0.85\nstep 2 acc 0.9"}, [0.9, 0.85]),
     "a table that may be cut": ({"a.csv": "step,acc\n1,0.85\n2,0.9"}, [0.9, 0.85]),
-    "a number beside an unclear one": (log("step 1 acc 0.5", "Mean: acc 0,75"), [0.5]),
+    "a number beside an unclear one": (log("step 1 acc 0.5", "Mean: acc 0.7/0.5"), [0.5]),
+    "a comma before three digits": (log("step 1 acc 987", "step 2 acc 1,234"), [1234, 1.234]),
+    "a decimal comma": (log("step 1 acc 0,5", "step 2 acc 1,234"), [1.234]),
+    "an exponent that may be cut": ({"a.log": "step 1 acc 2e-12\nstep 2 acc 1e-1"}, [0.1, 2e-12]),
+    "rounds": (log("Round 1: acc 1", "Round 2: acc 3"), [1, 3, 2, 3]),
+    "rounds of epochs": (
+        log("[1/2]", "epoch 1", "epoch 2", "acc 1", "[2/2]", "epoch 1", "epoch 3", "acc 3"),
+        [1, 3, 2, 3],
+    ),
+    "rounds in a column": ({"a.csv": lines("round,acc", "1,1", "2,3")}, [1, 3, 2, 3]),
+    "two folds that tie": (log("Fold 1 acc 1", "Fold 2 acc 4", "Fold 3 acc 1"), [1, 4, 2]),
+    "a percentage and another fraction": (log("step 1 acc 85%", "EMA: step 1 acc 0.6"), [85, 0.6]),
     "the best checkpoint alone": (
         {
             "checkpoint-2/trainer_state.json": json.dumps(

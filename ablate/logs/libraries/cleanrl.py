@@ -7,7 +7,7 @@ import numpy as np
 
 from ablate.logs.curves import Log
 
-_OF_EPISODES = re.compile(r"episod(?:e|ic)_(?:return|reward|length)$")
+_OF_EPISODES = re.compile(r"(?:episod(?:e|ic)|\bep)[_/ ](?:return|reward|length)s?$", re.I)
 
 
 def amend(logs: Sequence[Log]) -> None:

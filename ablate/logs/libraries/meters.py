@@ -9,11 +9,16 @@ evaluation's only at its last batch.
 import re
 
 _TRAINING = re.compile(r"\bTrain: (?=\d+ \[)")
+_BATCHES = re.compile(r"\b((?:val|test|eval)[a-z]*:? ?)\((\d+/\d+)\)", re.IGNORECASE)
+_MEAN = re.compile(r"(?<=\d) ?\((?:avg|average|mean)[:= ]*(?=[-\d.]+%?\))", re.IGNORECASE)
 
 
 def in_plain_words(text: str) -> str:
-    """Rewrite timm's `Train: 3 [50/100]` as `Train epoch 3 [50/100]`."""
-    return _TRAINING.sub("Train epoch ", text)
+    """Rewrite `Train: 3 [5/9]` as `Train epoch 3 [5/9]`, and other meters in timm's form."""
+    if "/" not in text:
+        return text
+    text = _BATCHES.sub(r"\1[\2]", _TRAINING.sub("Train epoch ", text))
+    return _MEAN.sub(" (", text) if "]" in text else text
 
 
 class Batches:
