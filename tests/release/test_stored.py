@@ -77,9 +77,9 @@ def test_a_report_has_the_effects_that_were_stored(study, results):
     effects.loc[is_twin, ["difference", "p", "p_holm"]] = 0.0, 1.0, 1.0
     # It left out runs that diverged, which now count as lost.
     is_lost = effects["effect"] == "Exploding vs Net"
-    assert (effects.loc[is_lost, ["seeds", "lost"]] == 1).all(axis=None)
-    effects.loc[is_lost, "seeds"] = 0
-    effects.loc[is_lost, "seeds_left_out"] = "0 1 2"
+    if is_lost.any():
+        assert effects.loc[is_lost, ["seeds", "lost"]].to_numpy().tolist() == [[1, 3]]
+        effects.loc[is_lost, ["seeds", "seeds_left_out"]] = 0, "0 1 2"
     assert_same_table(effects, results / study / "effects.csv")
     assert ("stale" in (report / "report.md").read_text("utf-8")) == (study != "builtin")
 
