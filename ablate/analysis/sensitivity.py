@@ -243,7 +243,8 @@ def _first_half(run: Mapping[str, Trace], goal: Goal) -> dict[str, Trace]:
     if goal.x:
         steps = run[goal.x].steps
         half = steps[place_of(steps, run, goal) <= end_of(run, goal) / 2].max(initial=0)
-    return {name: Trace(at[at <= half], values[at <= half]) for name, (at, values) in run.items()}
+    cut = {name: Trace(at[at <= half], values[at <= half]) for name, (at, values) in run.items()}
+    return {name: trace for name, trace in cut.items() if len(trace.steps)}
 
 
 def _looser_threshold(results: Results, task: str) -> Goal | None:

@@ -122,6 +122,12 @@ def test_halfway_is_half_of_the_cost_and_not_of_the_steps():
     assert [effect.size for effect in halfway.effects.values()] == [7]
 
 
+def test_halfway_does_without_a_loss_that_is_logged_only_at_the_end():
+    results = study(lambda variant, seed: one_curve(variant, seed) | {"train_loss": {10: 1.0}})
+    (halfway,) = analyse(results).rechecks
+    assert [e.size for e in halfway.effects.values()] == pytest.approx([-0.75], abs=0.01)
+
+
 def test_a_threshold_counts_the_cost_to_solve_up_to_the_point():
     def means(**keys):
         summaries = analyse(study(one_curve, x="tokens", threshold=4.35, **keys)).summaries
