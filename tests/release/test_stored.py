@@ -79,7 +79,7 @@ def test_a_report_has_the_effects_that_were_stored(study, results):
     is_lost = effects["effect"] == "Exploding vs Net"
     if is_lost.any():
         assert effects.loc[is_lost, ["seeds", "lost"]].to_numpy().tolist() == [[1, 3]]
-        effects.loc[is_lost, ["seeds", "seeds_left_out"]] = 0, "0 1 2"
+        effects.loc[is_lost, ["seeds", "seeds_left_out", "p", "p_holm"]] = 0, "0 1 2", None, None
     assert_same_table(effects, results / study / "effects.csv")
     assert ("stale" in (report / "report.md").read_text("utf-8")) == (study != "builtin")
 

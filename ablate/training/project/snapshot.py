@@ -28,7 +28,6 @@ COPIES = "code.copies"  # in the results folder
 MOST_LEVELS = 3  # above the project, that a run can reach with `..`
 _LARGEST_CODE, _LARGEST_JSON = 16 * 2**20, 2**20
 _UPWARDS = re.compile(r"((?:(?<![.\w])\.\.(?:/|['\"][,/ ]*['\"]?))+)([\w.-]*)")
-MOVING_ABOUT = re.compile(r"""PYTHONPATH|\bcd +["']?[/~$]""")
 _OWN_PLACE = re.compile("__file__|cwd|PWD")
 _FROM_OWN_FILE = re.compile(r"\.parent\b|dirname\b|\.parents\[(\d)\]")
 _MOST_JSON = 20  # files in one folder. More are data.
@@ -59,7 +58,7 @@ class Snapshot(Stored):
     files: dict[str, Frozen]  # by the path from the project's root
     levels: int
     neighbours: list[str]
-    moves_about: bool  # whether its code may set PYTHONPATH, or `cd` to an absolute path
+    sets_pythonpath: bool
     with_secrets: list[str]  # the paths of the project's credentials, and of code that holds one
 
     def secrets(self, names: Names) -> set[str]:
@@ -97,7 +96,7 @@ def freeze(project: Project, secrets: Collection[str]) -> Path:
             "folder of its own."
         )
     store, files, reach = project.results_dir / COPIES, {}, Reach()
-    moves_about = False
+    sets_pythonpath = False
     layout = lay_out(replace(project, overlay={}))
     code = _code(layout, project)
     private = _ignored(project, code)
@@ -108,7 +107,7 @@ def freeze(project: Project, secrets: Collection[str]) -> Path:
             status = (path := project.root / name).stat()
             text = (content := path.read_bytes()).decode(errors="replace")
             reach = reach.joined(reach_of(text, name.count("/")))
-            moves_about = moves_about or bool(MOVING_ABOUT.search(text))
+            sets_pythonpath |= "PYTHONPATH" in text
             if holds_secret(name, text, secrets):
                 with_secrets.append(str(path))
             elif name not in private:
@@ -121,7 +120,7 @@ def freeze(project: Project, secrets: Collection[str]) -> Path:
         files=files,
         levels=reach.levels,
         neighbours=sorted(reach.names),
-        moves_about=moves_about,
+        sets_pythonpath=sets_pythonpath,
         with_secrets=with_secrets,
     )
     text = snapshot.model_dump_json()

@@ -52,6 +52,7 @@ class Uses:
     running: set[int] = field(default_factory=set)  # the Pythons that were never seen to end
     endings: list[Ending] = field(default_factory=list)
     has_compiled: bool = False
+    exit_code: int = 0  # of a command that failed in Bash, and had been given its arguments
 
     def renamed(self, name: Callable[[str], str]) -> "Uses":
         """Return these uses with each path replaced by the `name` of its input."""
@@ -114,6 +115,8 @@ def _add(uses: Uses, entry: list[Any]) -> None:
             uses.seeds.append(seed)
         case ["began", process]:
             uses.running.add(process)
+        case ["failed", code]:
+            uses.exit_code = code
         case ["compiled", True]:
             uses.has_compiled = True
         case ["ended", *fields]:

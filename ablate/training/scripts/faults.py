@@ -18,6 +18,7 @@ _DIED = re.compile(  # what a shell says of a program that a signal ended
     re.MULTILINE,
 )
 _FIND = re.compile(r"""(?:^|[\s(`;|])find +["']?([^\s"'-][^\s"']*)""")
+_TIMED_OUT = (124, 130, 143)  # as under `timeout`, which is a budget
 _SECONDS_TO_TRAIN = 1.0  # A process that took less processor time than this is no trainer for it.
 
 
@@ -30,6 +31,8 @@ def hidden_crash(journal: Uses, options: Collection[str], printed: str) -> str:
         crash = f"python {' '.join(crashed.words):.60} ended with {crashed.fault}"
     elif (died := _DIED.search(printed)) and (journal.running or died[1] != "Killed"):
         crash = f"one of its programs ended with {died[1]}"
+    elif journal.exit_code not in (0, *_TIMED_OUT):
+        crash = f"the program that got its arguments exited with {journal.exit_code}"
     else:
         return ""
     return f"{crash}, though the command went on to exit with 0"

@@ -3,30 +3,26 @@
 import json
 import os
 import re
-import shlex
 import shutil
 import sys
 from pathlib import Path
 
 from ablate.errors import InputError
 from ablate.runs import git
-from ablate.runs.files import writing
 from ablate.runs.inputs import is_code
 from ablate.runs.mlflow.location import NO_TELEMETRY, sqlite_uri
-from ablate.training import watch
 from ablate.training.project.named import strings_in, words_in
-from ablate.training.project.snapshot import COPIES, MOVING_ABOUT
+from ablate.training.project.snapshot import COPIES
 from ablate.training.project.uses import JOURNAL
+from ablate.training.scripts import shells
 from ablate.training.scripts.call import CALL
 from ablate.training.scripts.settings import arguments, command, variables
-from ablate.training.scripts.workspace import DATABASE, SHIMS, ScriptRun, Workspace
+from ablate.training.scripts.workspace import DATABASE, ScriptRun, Workspace
 from ablate.training.watch.places import is_within
 from ablate.training.watch.script import SETTINGS
 
 RETURNED = "function.jsonl"  # in the run's folder
-_SITE = Path(watch.__file__).with_name("site")
 _PYTHONS = ("python", "python3")
-_LAUNCHERS = re.compile(r"python[\d.]*|torchrun|accelerate|deepspeed|uv|poetry|conda|srun|mpirun")
 # Our own MLflow run's, and those of the task that `srun` started, which Lightning takes for a rank.
 _NOT_INHERITED = re.compile(
     r"_?MLFLOW_(RUN_ID|EXPERIMENT_ID|TRACKING_URI|REGISTRY_URI)|PMIX?_.*"
@@ -34,31 +30,6 @@ _NOT_INHERITED = re.compile(
     r"|SLURM_(NTASKS.*|NPROCS|PROCID|LOCALID|NODEID|GTIDS|TASK_PID|TASKS_PER_NODE|STEP.*"
     r"|SRUN_COMM_.*|LAUNCH_NODE_IPADDR|CPU_BIND.*)|" + "|".join(git.LOCATING)
 )
-# Stands first on the PATH under a launcher's name, and runs the next program of that name.
-_SHIM = """\
-#!/bin/sh
-case "$PYTHONPATH" in
-    *{site}*) ;;
-    *) export PYTHONPATH={site}"${{PYTHONPATH:+:$PYTHONPATH}}" ;;
-esac
-IFS=:
-for folder in $PATH; do
-    [ "$folder" != {shims} ] && [ -x "$folder/${{0##*/}}" ] && exec "$folder/${{0##*/}}" "$@"
-done
-exit 127
-"""
-# Bash reads this as it starts. A `cd` into the user's project then leads into the run's copy, and
-# the shims stay first when a script activates an environment.
-_BASH_START = """\
-[ -f {earlier} ] && . {earlier}
-cd() {{
-    builtin cd "$@" || return
-    if [[ $PWD/ == {root}/* && $PWD/ != {results}/* && -d {copy}${{PWD#{root}}} ]]; then
-        builtin cd {copy}"${{PWD#{root}}}"
-    fi
-}}
-trap '{{ [[ $PATH == {shims}:* ]] || PATH={shims}:$PATH; }} 2>/dev/null' DEBUG
-"""
 
 
 def words(job: ScriptRun, workspace: Workspace, *, is_resuming: bool) -> list[str]:
@@ -123,9 +94,9 @@ def environment(
         env[name] = os.pathsep.join(
             c if os.path.exists(c) else p for c, p in zip(copies, paths, strict=True)
         )
-    env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_SITE), env.get("PYTHONPATH")]))
-    if job.snapshot.moves_about or MOVING_ABOUT.search(config.script or ""):
-        env |= _with_shims(workspace, env)
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(shells.SITE), env.get("PYTHONPATH")]))
+    sets_pythonpath = job.snapshot.sets_pythonpath or "PYTHONPATH" in (config.script or "")
+    env |= shells.prepare(workspace, env, sets_pythonpath=sets_pythonpath)
     return {name: value for name, value in env.items() if config.env.get(name, "") is not None}
 
 
@@ -150,23 +121,6 @@ def _checkouts(job: ScriptRun) -> list[str]:
     if any((beside / each).exists() and job.project.has(each) for each in programs):
         found.add(other)
     return sorted(map(str, found))
-
-
-def _with_shims(workspace: Workspace, env: dict[str, str]) -> dict[str, str]:
-    """Return the variables that keep a shell in the run's copy, and our watch in its Pythons."""
-    shims, mirror = workspace.tree.parent / SHIMS, workspace.mirror
-    quoted = {"site": _SITE, "shims": shims, "earlier": env.get("BASH_ENV", "")}
-    quoted |= {"root": mirror.root, "copy": mirror.project, "results": mirror.results}
-    texts = {key: shlex.quote(str(value)) for key, value in quoted.items()}
-    folders = [each for each in map(Path, env["PATH"].split(os.pathsep)) if each.is_dir()]
-    with writing(shims):
-        shims.mkdir(exist_ok=True)
-        for name in {n for each in folders for n in os.listdir(each) if _LAUNCHERS.fullmatch(n)}:
-            (shims / name).write_text(_SHIM.format(**texts))
-            (shims / name).chmod(0o755)
-        in_trap = texts["shims"].replace("'", "'\\''")
-        (shims / "start").write_text(_BASH_START.format(**texts | {"shims": in_trap}))
-    return {"PATH": f"{shims}{os.pathsep}{env['PATH']}", "BASH_ENV": str(shims / "start")}
 
 
 def require_program(job: ScriptRun, *, is_here: bool) -> None:

@@ -141,6 +141,7 @@ def test_a_shell_that_writes_through_a_link_or_misses_one_stops_the_sweep(
     ("wrapper", "ending", "cause"),
     [
         ("python train.py $@; echo done", "raise MemoryError('full')", "MemoryError: full"),
+        ('echo accuracy=0.5; perl -e "exit 3" -- "$@"; true', "", "exited with 3"),
         ("python train.py $@ | cat", "sys.exit(3)", "exit(3)"),
         ("python train.py $@; true", "os.kill(os.getpid(), 9)", "Killed"),
         ("python train.py $@ || python train.py $@ --resume=1", "assert args.resume", None),
