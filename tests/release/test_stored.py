@@ -67,7 +67,7 @@ def test_a_stale_model_loads_with_the_weights_that_were_measured(capsys):
 @pytest.mark.parametrize("study", STATES)
 def test_a_report_has_the_effects_that_were_stored(study, results):
     for path in results.glob("runs/*/result.json"):  # It left these out, and they count now.
-        if json.loads(path.read_bytes())["state"] == "failed":
+        if "MemoryError" in json.loads(path.read_bytes())["error"]:
             shutil.rmtree(path.parent)
     report = make_report(f"study={study}.yaml", "out=again")
     effects = pd.read_csv(report / "effects.csv")
