@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any, Literal
 from warnings import catch_warnings
 
@@ -22,6 +23,7 @@ from ablate.console import say
 from ablate.errors import InputError, RunsFailed
 from ablate.report.wording import phrases
 from ablate.report.wording.scales import score_scales
+from ablate.runs.files import write_atomically
 from ablate.study.revisions.outline import Outline, Settings
 
 FORMAT_VERSION = 1
@@ -100,7 +102,9 @@ def _is_no_worse(effect: Effect) -> bool:
 
 def builder_for(outline: Outline, command: str) -> Builder:
     """Return the builder of the repository in which the study runs."""
-    repository = Repository(outline.folder / str(outline.settings.get("folder") or "."))
+    repository = Repository(
+        outline.folder / Path(str(outline.settings.get("folder") or ".")).expanduser()
+    )
     repository.require(command)
     return Builder(repository)
 
@@ -157,8 +161,7 @@ def _flag(option: str, settings: Settings) -> str:
 def keep_out_of_git(outline: Outline) -> None:
     """Have git ignore a new results folder. A loop's `git add -A` or `git clean` would take it."""
     if not (folder := outline.options.results).exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / ".gitignore").write_text("*\n")
+        write_atomically(folder / ".gitignore", "*\n")
 
 
 @contextmanager

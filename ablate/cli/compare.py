@@ -16,10 +16,12 @@ from ablate.cli.scaffold.draft import escaped
 from ablate.cli.sweep import describe_failures, report_on, train_stages
 from ablate.code.build import Builder
 from ablate.code.git import WORKING_TREE
+from ablate.code.patches import SUFFIXES
 from ablate.console import say
 from ablate.errors import InputError, RunsFailed, naming
 from ablate.study.collect import collect
-from ablate.study.revisions.outline import Draft, Outline, Settings
+from ablate.study.reuse import repeats
+from ablate.study.revisions.outline import Draft, Outline, Settings, runs_of
 from ablate.study.revisions.proposals import Call, first_seed, gains_of, noise_of
 from ablate.study.revisions.screened import History, ScreenedStages, lost_runs
 from ablate.study.seeds import AutoSeeds
@@ -27,7 +29,6 @@ from ablate.study.stages import Stages
 from ablate.study.sweep import Sweep
 
 NOT_MET = 3  # the exit code
-_PATCHES = (".patch", ".diff")
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,10 @@ class _Comparing:
         self._variant = {name: owners.setdefault(c.tree, name) for name, c in versions.items()}
         self._seeding = choose_seeding(outline, builder, versions.values())
         self._codes = {name: outline.digest(tree) for tree, name in owners.items()}
+        base = versions[self._base].tree
+        self._reworded = {
+            n for tree, n in owners.items() if tree != base and builder.is_reworded(base, tree)
+        }
         # The proposal's untracked modules are in the base's tree too, and must not rename it.
         commit = builder.repository.resolve(self._sides[self._base]["commit"])
         self._codes[self._base] = outline.digest(builder.repository.line("rev-parse", f"{commit}:"))
@@ -119,12 +124,32 @@ class _Comparing:
                 raise
             self._refused[named[0]] = str(error).removeprefix(f"{named[0]}: ")
         # Code that is refused, as for a syntax error, is a failed proposal if the base does run.
-        draft = self._draft([self._base], self._outline.file.every_seed[:1])
+        self._try_base(self._outline.file.every_seed[0])
+        del self._codes[named[0]]
+        return self.answer()
+
+    def _try_base(self, seed: int) -> None:
+        draft = self._draft([self._base], [seed])
         sweep = self._train(Stages(draft.request, draft.study), draft)
         if sweep and sweep.failures:
             raise RunsFailed(describe_failures(sweep.failures))
-        del self._codes[named[0]]
-        return self.answer()
+
+    def _idle(self, stages: Stages) -> list[str]:
+        """Return the sides that would only repeat the base, going by its finished runs.
+
+        If a side changes only docs or comments, the base gets its first run now, to tell that.
+        """
+        specs = stages.trials or stages.runs
+        base, *others = self._codes
+
+        def found() -> list[str]:
+            return [name for name in others if repeats(runs_of(name, specs), runs_of(base, specs))]
+
+        idle = found()
+        if self._reworded.intersection(others).difference(idle) and not self._options.dry_run:
+            self._try_base(stages.grid.plan.seeds[0])
+            return found()
+        return idle
 
     def _ruled(self) -> tuple[Answer, str]:
         outline, options, seeds = self._outline, self._options, self._outline.file.seeds
@@ -140,6 +165,10 @@ class _Comparing:
         answer = Answer(self._base, [], options.require, None, self._seeding)
         if is_alone:
             return self._completed(answer, [*plan.tasks], []), ""
+        if idle := self._idle(stages):
+            self._variant |= {n: self._base for n, each in self._variant.items() if each in idle}
+            self._codes = {name: code for name, code in self._codes.items() if name not in idle}
+            return self._ruled()
         if screened and not options.dry_run:
             noise = {task: noise_of(history.earlier, outline.digest(task)) for task in plan.tasks}
             stages = ScreenedStages(draft, noise)
@@ -147,9 +176,7 @@ class _Comparing:
         if not (sweep := self._train(stages, draft)):
             return answer, ""
         draft.save()
-        # MLflow takes seconds to import, and has the runs from the command that trained them.
-        has_trained = not all(run.is_done for run in sweep.statuses)
-        report = report_on(stages, sweep, options, mirror=has_trained)
+        report = report_on(stages, sweep, options)
         answer = replace(answer, report=report, study=draft.path)
         analyses = [Analysis(collect(stages.grid))]
         if isinstance(stages, ScreenedStages) and stages.screened:
@@ -186,7 +213,7 @@ class _Comparing:
         comparisons: list[Comparison] = []
         for name in self._others:
             variant = self._variant[name]
-            text = f"{name} has the same code as {variant}."
+            text = f"{name} runs the same code as {variant}."
             if variant == self._base:
                 comparisons += (Comparison.of_same_code(name, task, text) for task in tasks)
             if error := self._refused.get(variant):
@@ -200,7 +227,9 @@ class _Comparing:
             "helps": all(c.verdict == "helps" and c.status == "tested" for c in comparisons),
             "no_worse": all(each.no_worse for each in comparisons),
         }
-        return replace(answer, comparisons=comparisons, met=shown.get(answer.require or ""))
+        is_whole = len(comparisons) == len(self._others) * len(tasks)
+        met = is_whole and shown[answer.require] if answer.require else None
+        return replace(answer, comparisons=comparisons, met=met)
 
 
 def _sides(revisions: list[str], builder: Builder) -> dict[str, Settings]:
@@ -210,7 +239,7 @@ def _sides(revisions: list[str], builder: Builder) -> dict[str, Settings]:
         path = Path(revision).expanduser()
         if (
             sides
-            and (path.suffix in _PATCHES or path.is_file())
+            and (path.suffix in SUFFIXES or path.is_file())
             and not builder.repository.find(revision)
         ):
             side = {
@@ -228,6 +257,8 @@ def _sides(revisions: list[str], builder: Builder) -> dict[str, Settings]:
 
 
 def _first_seed(seeds: AutoSeeds, history: History, base: str) -> int:
+    if seeds.screen:
+        raise InputError("require=helps screens by a rule of its own. Remove seeds=screen.")
     if seeds.hours:
         raise InputError("require=helps drops poor ideas early. Use seeds.max, not seeds.hours.")
     return seeds.first if "first" in seeds.model_fields_set else first_seed(history.every, base)

@@ -4,15 +4,17 @@ import os
 import re
 import shutil
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ablate.code.changes import Merger, State
 from ablate.code.constants import rewritten
 from ablate.code.git import NOT_THE_USERS, WORKING_TREE, Commit, Entry, Repository
-from ablate.config.code import Change
+from ablate.code.patches import SUFFIXES
+from ablate.config.code import Change, looks_like_study
 from ablate.errors import InputError, naming
+from ablate.runs.digests import content_digest
 from ablate.runs.files import digest
 
 _SUBMODULE, _LINK = "160000", "120000"
@@ -64,6 +66,43 @@ class Builder:
         """Return the commits that each change brings or takes out, by the change's name."""
         steps = self._merger.steps(changes, self._resolve(commit))
         return {name: self._merger.commits(step) for name, step in steps.items()}
+
+    def is_reworded(self, old: str, new: str) -> bool:
+        """Whether two trees differ only in prose, and in the comments and layout of Python."""
+        changed = [path for path in self.repository.changed(old, new) if not is_prose(path)]
+        before, after = self.sources(old), self.sources(new)
+        return all(
+            path in before.keys() & after.keys()
+            and content_digest(path, before[path]) == content_digest(path, after[path])
+            for path in changed
+        )
+
+    def opaque(self, files: Mapping[str, Entry | None], but: str) -> str:
+        """Return a digest of the files that a run may read unseen, as through a compiler.
+
+        They are those of the working tree with `files` laid over it, outside the folder `but`.
+        """
+        every = {p: each for p, each in self._opaque_now.items() if p not in files}
+        every |= self._opaque_among(files)
+        return digest(sorted(item for item in every.items() if not item[0].startswith(but)))
+
+    @cached_property
+    def _opaque_now(self) -> dict[str, Entry]:
+        return self._opaque_among(self.repository.entries(self.repository.working_tree))
+
+    def _opaque_among(self, files: Mapping[str, Entry | None]) -> dict[str, Entry]:
+        """Return the files that are not Python, prose, patches or studies."""
+        found = {
+            path: entry
+            for path, entry in files.items()
+            if entry and not path.endswith((".py", *SUFFIXES)) and not is_prose(path)
+        }
+        texts = self.repository.read(
+            {e.id for p, e in found.items() if p.endswith((".yaml", ".yml")) and e.mode[:2] == "10"}
+        )
+        return {
+            p: each for p, each in found.items() if not looks_like_study(texts.get(each.id, b""))
+        }
 
     def _resolve(self, commit: str | None) -> str:
         if (name := commit or WORKING_TREE) not in self._commits:

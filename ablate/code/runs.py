@@ -1,14 +1,16 @@
 """Giving a run the code that its settings ask for."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ablate.code.build import Builder, is_prose
+from ablate.code.build import Builder
 from ablate.code.git import Repository
 from ablate.config.code import CODE_KEYS
+from ablate.config.run import flatten
 from ablate.config.secrets import HIDDEN
 from ablate.errors import InputError
 from ablate.runs.files import digest
@@ -23,7 +25,7 @@ class Revision(NamedTuple):
     asked: str = ""  # a digest of `commit` and `constants`
     changes: Sequence[str] = ()  # the values of that setting
     variant: str = ""
-    opaque: Mapping[str, str] = {}  # ids of its changed files that are neither Python nor prose
+    opaque: str = ""  # a digest of all its files that a run may read unseen
 
     @classmethod
     def of(cls, stored: Mapping[str, Any]) -> "Revision":
@@ -51,9 +53,9 @@ def with_code(spec: RunSpec) -> RunSpec:
                 f"constants.{name} is taken for a secret, and a run's code is stored. Have the "
                 f"code read it from the environment, or add `not_secrets: [{name}]`."
             )
+    _refuse_replaced(spec)
     code = builder.build(config.commit, config.changes, config.constants)
-    # Some users commit their results.
-    results = os.path.relpath(spec.results_dir.resolve(), builder.repository.root) + "/"
+    results = _results_folder(spec)
     files = {path: entry for path, entry in code.files.items() if not path.startswith(results)}
     # Changes to the working tree keep their ids through edits to other files, as any run does.
     key = code.tree if config.commit else files and digest(files)
@@ -63,14 +65,39 @@ def with_code(spec: RunSpec) -> RunSpec:
         asked=digest(repr([config.commit, config.constants])) if key else "",
         changes=sorted(map(str, config.changes.values())),
         variant=spec.variant,
-        opaque={
-            path: entry.id if entry else ""
-            for path, entry in files.items()
-            if not path.endswith(".py") and not is_prose(path)
-        },
+        opaque=builder.opaque(files, results),
     )
     overlay = {path: code.overlay[path] for path in files}
     return replace(spec, overlay=overlay, revision=revision._asdict())
+
+
+def opaque_of(spec: RunSpec, revision: Mapping[str, Any]) -> str:
+    """Return a revision's `opaque`. Without a revision, it is that of `spec`'s working tree."""
+    if revision:
+        return Revision.of(revision).opaque
+    if (key := (opaque_of, builder := builder_of(spec))) not in spec.cache:
+        spec.cache[key] = builder.opaque({}, _results_folder(spec))
+    return str(spec.cache[key])
+
+
+def _results_folder(spec: RunSpec) -> str:
+    """Return the start of the results' paths in the repository. Some users commit them."""
+    return os.path.relpath(spec.results_dir.resolve(), builder_of(spec).repository.root) + "/"
+
+
+def _refuse_replaced(spec: RunSpec) -> None:
+    """Refuse a constant that is also an option on the run's command line, since the option wins."""
+    config = spec.config
+    if not (script := getattr(config, "script", None)):
+        return
+    given = [*getattr(config, "args", {}), *re.findall(r"(?<!\S)--([\w.-]+)", script)]
+    options = {name.lstrip("-").replace("-", "_"): name for name in given}
+    for key in flatten(config.constants):
+        if option := options.get(key.rpartition(".")[2]):
+            raise InputError(
+                f"constants.{key} would be replaced by the script's option {option}, which this "
+                f"study gives too. Vary args.{option} instead."
+            )
 
 
 def id_ending(spec: RunSpec) -> str:

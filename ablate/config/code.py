@@ -1,5 +1,6 @@
 """Checking the settings `commit`, `changes` and `constants`, which say what code a run gets."""
 
+import re
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator
@@ -8,6 +9,7 @@ from ablate.errors import InputError
 
 CODE_KEYS = ("commit", "changes", "constants")
 Change = str | dict[str, Any]  # a branch, a range or a patch file, or `{revert: ...}` of one
+_STUDY_KEYS = (rb"^base:", rb"^(seeds|switches|variants|factors|tasks|baselines):")
 
 
 class CodeChange(BaseModel, extra="forbid", frozen=True):
@@ -22,6 +24,11 @@ class CodeChange(BaseModel, extra="forbid", frozen=True):
     more_lines: int = 0  # of the diff, beyond those that are kept
     commits: list[str] = []
     commits_removed: list[str] = []
+
+
+def looks_like_study(text: bytes) -> bool:
+    """Whether the text of a YAML file is that of a study, which no run reads."""
+    return all(re.search(key, text, re.MULTILINE) for key in _STUDY_KEYS)
 
 
 def checked_revision(key: str, name: object) -> str:

@@ -112,7 +112,7 @@ def _shown(file: str) -> Iterator[str]:
     """Yield the lines of one file's diff that a report may show."""
     heading, *lines = file.removesuffix("\n").split("\n")
     yield heading
-    if any(is_credential(path.strip('"')) for path in heading.split()[2:]):
+    if any(map(is_credential, re.split(r'[/" ]', heading))):
         yield "(not shown, since it may hold credentials)"
         return
     for line in (line.rstrip("\r") for line in lines if not line.startswith("index ")):

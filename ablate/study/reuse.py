@@ -5,19 +5,20 @@ and a working tree has no digest at all. So a run that is not stored under its o
 with the same settings that read just what it would read.
 """
 
-import os
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ablate.code.runs import Revision, builder_of, id_ending, with_code
+from ablate.code.runs import Revision, builder_of, id_ending, opaque_of, with_code
 from ablate.errors import InputError
-from ablate.runs.folder import Result, RunFolder
+from ablate.runs.folder import SET_ASIDE, Result, RunFolder
 from ablate.runs.spec import STAND_INS, RunSpec
 from ablate.study.chains import planned_stages
 from ablate.training.runners import runner_for
+from ablate.training.status import status
 
 MOST_TRIED = 200  # the latest runs of other code with equal settings, that one run is held against
 _ENDING = re.compile(r"(?<=-[0-9a-f]{12})-[0-9a-f]{10}$")
@@ -45,9 +46,12 @@ def reusing(specs: list[RunSpec]) -> list[RunSpec]:
     taken = {spec.run_id for spec in specs}  # Two variants of a study never share a run.
     stored = _stored(specs, taken)
     results: dict[str, list[tuple[str, Result]]] = {}
+    aside = _set_aside(specs)
     found = []
     for spec in specs:
-        if stored[family := family_of(spec)] and not _has_own(spec):
+        if aside[family := family_of(spec)] and not spec.follows and not _has_own(spec):
+            spec = _taken_back(spec, aside[family])
+        if stored[family] and not _has_own(spec):
             if family not in results:
                 results[family] = _latest_first(spec.results_dir, stored[family])
             others = [each for each in results[family] if each[0] not in taken]
@@ -88,19 +92,55 @@ def _stored(specs: list[RunSpec], taken: set[str]) -> dict[str, list[str]]:
     return stored
 
 
+def _set_aside(specs: list[RunSpec]) -> dict[str, list[str]]:
+    """Return the names of the folders in `set-aside/` that no spec has, by family, latest first."""
+    found: dict[str, list[str]] = defaultdict(list)
+    folders = {spec.results_dir / SET_ASIDE for spec in specs}
+    names = {path.name for each in folders for path in each.glob("*")} - {s.aside for s in specs}
+    for name in sorted(names, key=lambda name: name.rpartition("-")[2], reverse=True):
+        found[_ENDING.sub("", name.rpartition("-")[0])].append(name)
+    return found
+
+
+def _taken_back(spec: RunSpec, names: list[str]) -> RunSpec:
+    """Point a spec at a run of equal code that was set aside, and take that one out of `names`."""
+    for name in names[:MOST_TRIED]:
+        run = (found := replace(spec, aside=name)).folder.read()
+        if run.result and would_repeat(spec, run.result) and runner_for(found).is_trained(run):
+            names.remove(name)
+            return found
+    return spec
+
+
 def would_repeat(spec: RunSpec, result: Result) -> bool:
     """Whether `spec` would get all that the finished run with this `result` depended on.
 
-    A changed file that is neither Python nor prose may be read unseen, as by a compiler, so it
-    must be equal in both unless the run has recorded it.
+    A file that is neither Python nor prose may be read unseen, as by a compiler, so all of those
+    must be equal in both.
     """
-    ours, theirs = (Revision.of(each.revision).opaque for each in (spec, result))
-    if unequal := {path for path, _ in ours.items() ^ theirs.items()}:
-        repository = builder_of(spec).repository
-        names = {os.path.relpath(repository.root / path, repository.folder) for path in unequal}
-        if names - {each.name for each in result.inputs if each.kind == "file"}:
-            return False
+    is_named = spec.revision or result.revision
+    if is_named and opaque_of(spec, spec.revision) != opaque_of(spec, result.revision):
+        return False
     return not runner_for(spec).changes(result)
+
+
+def repeats(ours: Iterable[RunSpec], theirs: Iterable[RunSpec]) -> bool:
+    """Whether `ours` would repeat `theirs`, which differ in code alone, as far as those are done.
+
+    That takes a finished run on each task.
+    """
+    others, tasks, shown = {family_of(spec): spec for spec in theirs}, set(), set()
+    for spec in ours:
+        tasks.add(spec.task)
+        if spec.task in shown or not (other := others.get(family_of(spec))):
+            continue
+        runs = [status(stage) for stage in other.chain]
+        if all(run.is_done and not run.is_stale for run in runs):
+            pairs = zip(spec.chain, runs, strict=True)
+            if not all(run.result and would_repeat(stage, run.result) for stage, run in pairs):
+                return False
+            shown.add(spec.task)
+    return bool(tasks) and shown == tasks
 
 
 def _was_asked_alike(spec: RunSpec, old: Revision) -> bool:

@@ -173,6 +173,46 @@ def test_no_worse_is_shown_within_the_margin(project, change, within, code):
     assert project.ask("compare", "HEAD", ".", *arguments, code=code)["met"] is (code == 0)
 
 
+@pytest.mark.parametrize(
+    "more", [[], pytest.param(["tune.env.X=[1,2]", "tune.by=val_loss"], marks=pytest.mark.slow)]
+)
+def test_a_change_to_docs_and_comments_costs_one_run_of_the_base(project, more):
+    project.commit({"train.py": ("step {step}: ", "step {step}: val_loss=1 ")})
+    project.write({"NEWS.md": "1\n", "model.py": ("A = 0", "A = 0  # the first")})
+    asked = "compare", "HEAD", ".", "require=no_worse", "within=1", *more
+    assert project.ask(*asked)["comparisons"][0]["status"] == "same code"
+    assert len(project.trained()) == 1 or more
+    project.write({"plot.py": "import model"})
+    project.git("add", "plot.py")
+    assert project.ask(*asked)["comparisons"][0]["status"] == "same code"
+    assert project.trained() == []
+
+
+@pytest.mark.slow
+def test_a_document_that_the_script_reads_is_no_idle_change(project):
+    project.commit(gain("A", "int(open('NEWS.md').read())"))
+    project.write({"NEWS.md": "2\n"})
+    assert project.ask("compare", "HEAD", ".", "seeds=1")["comparisons"][0]["status"] == "tested"
+    assert sorted(project.trained()) == [0, 2]
+
+
+@pytest.mark.slow
+def test_proposals_that_differ_in_a_file_that_is_read_unseen_share_no_run(project):
+    unseen = "int(__import__('os').popen('cat $(echo tab)le*').read())"
+    project.commit(gain("A", unseen) | {"table.h": "0"})
+    for value in (1, 2):
+        project.write({"table.h": str(value)})
+        project.ask("compare", "HEAD", ".", "seeds=1")
+    assert sorted(project.trained()) == [0, 1, 2]
+
+
+@pytest.mark.slow
+def test_a_count_of_seeds_is_the_cap_of_a_loop(project):
+    project.write(gain("A", -1))
+    answer = project.ask("compare", "HEAD", ".", "require=helps", "seeds=5", code=3)
+    assert (answer["comparisons"][0]["status"], len(project.trained())) == ("dropped", 2)
+
+
 def test_the_same_code_costs_no_run(project):
     same = "compare", "HEAD", "."
     [found] = project.ask(*same, "require=helps", code=3)["comparisons"]
@@ -224,6 +264,8 @@ def test_a_study_gives_its_settings_and_a_cap_but_not_its_switches(project):
         ("main idea require=no_worse", "add within="),
         ("main idea require=helps seeds.hours=1", "Use seeds.max"),
         ("main idea require=helps seeds=2", "at least 3 seeds"),
+        ("main idea require=helps seeds=screen", "Remove seeds=screen"),
+        ("main idea results_dir=NEWS.md/results", "NEWS.md"),
         ("main idea requir=helps", "Did you mean require?"),
         ("main idea commit=idea", "Remove commit="),
         ("main idea switches.a.args.b=1", "The revisions are the variants"),
@@ -262,4 +304,4 @@ def test_a_real_process_prints_only_json_and_repeats_without_heavy_libraries(pro
     assert (first.returncode, again.returncode) == (0, 0), first.stderr[-2000:]
     assert first.stdout == again.stdout and first.stdout.count("\n") == 1
     imported = {line.rpartition("| ")[2].strip() for line in again.stderr.splitlines()}
-    assert "pandas" in imported and imported.isdisjoint({"mlflow", "torch"})
+    assert "pandas" in imported and imported.isdisjoint({"matplotlib", "mlflow", "torch"})

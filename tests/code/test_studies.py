@@ -86,6 +86,35 @@ def test_a_changed_file_that_no_run_is_seen_to_read_still_gets_runs_of_its_own(b
     assert (due(bench, "commit=table"), due(bench, "commit=docs")) == (["Toy"], [])
 
 
+def test_a_file_that_may_be_read_unseen_counts_also_when_it_is_checked_out(bench, pool):
+    history = bench.history
+    bench.write({"commit": "main"}, switches={}, seeds=1)
+    assert not bench.train_on(pool)
+    history.commit({"other.yaml": "base: {}\nseeds: 2\n", "idea.patch": ""})
+    assert due(bench) == []
+    history.commit({"kernel.h": "for a compiler"})
+    assert due(bench) == ["Toy"]
+
+
+def test_a_run_that_was_set_aside_serves_its_commit(bench, pool):
+    bench.write(switches={}, seeds=1)
+    assert not bench.train_on(pool)
+    bench.history.commit({"model.py": ("C = 0", "C = 5")})
+    assert not bench.train_on(pool, "stale=rerun")
+    bench.write(switches={}, variants={"Old": {"commit": "main^"}}, seeds=1)
+    assert (due(bench), bench.finals()) == ([], [5, 0])
+    for job in bench.jobs():
+        job.folder.bring_back()
+    assert (due(bench), bench.finals()) == ([], [5, 0])
+    assert not any((bench.results / "set-aside").iterdir())
+
+
+def test_a_constant_that_an_option_would_replace_is_refused(bench):
+    bench.write({"args.C": 1}, switches={"c": {"constants.model.C": 2}}, seeds=1)
+    with pytest.raises(InputError, match=r"Vary args\.C instead"):
+        bench.jobs()
+
+
 def test_constants_follow_the_seed_in_factors_and_trials(bench):
     def models(jobs):
         texts = (open(job.overlay["model.py"]).read() for job in jobs)  # noqa: PTH123, SIM115
@@ -148,14 +177,22 @@ def test_the_plan_has_each_diff_and_its_commits_without_secrets(bench):
     assert "k-" not in b.diff
 
 
-def test_an_editable_install_trains_the_variants_code(bench, pool, monkeypatch):
+@pytest.mark.parametrize("has_finder", [False, True])
+def test_an_editable_install_trains_the_variants_code(bench, pool, has_finder):
     history = bench.history
     history.commit({"src/lib/__init__.py": "", "src/lib/net.py": "DEPTH = 1\n"})
     history.branch("deep", {"src/lib/net.py": "DEPTH = 2\n"})
     bench.script('from lib import net\nprint(f"epoch 1: accuracy={net.DEPTH}")')
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", bench.outside], check=True)
     (packages,) = bench.outside.glob("lib/*/site-packages")
-    (packages / "__editable__.lib.pth").write_text(f"{bench.folder / 'src'}\n")
+    line = str(bench.folder / "src")
+    if has_finder:  # as setuptools installs a project that has no src layout
+        from setuptools.command.editable_wheel import _finder_template
+
+        finder = _finder_template("lib", {"lib": f"{line}/lib"}, {})
+        (packages / "__editable___lib_finder.py").write_text(finder)
+        line = "import __editable___lib_finder; __editable___lib_finder.install()"
+    (packages / "__editable__.lib.pth").write_text(f"{line}\n")
     script = f"{bench.outside}/bin/python train.py"
     bench.write({"script": script}, switches={"deep": {"changes.x": "deep"}}, seeds=1)
     assert not bench.train_on(pool)

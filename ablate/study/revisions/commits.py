@@ -1,23 +1,21 @@
 """A range of commits, and what becomes of the code at its end when some are taken out."""
 
 from collections.abc import Callable, Iterable
-from pathlib import PurePath
 from textwrap import shorten
 
-from ablate.code.build import Builder
+from ablate.code.build import Builder, is_prose
 from ablate.code.changes import Conflict
 from ablate.config.options import Options
 from ablate.console import count, say
 from ablate.errors import InputError, RunsFailed
 from ablate.runs.spec import RunSpec
-from ablate.study.reuse import would_repeat
+from ablate.study.reuse import repeats
 from ablate.study.revisions.groups import Group, Groups, grouped
-from ablate.study.revisions.outline import Outline, Settings
+from ablate.study.revisions.outline import Outline, Settings, runs_of
 from ablate.study.stages import Stages
 from ablate.training.status import status
 
 MOST_COMMITS = 200
-_PROSE = ("", ".md", ".rst", ".txt")
 
 
 class Commits:
@@ -43,7 +41,7 @@ class Commits:
             raise InputError(f"{span} holds no commit. Put the older end first.")
         self._untied: list[str] = []
         self._errors: dict[str, str] = {}  # of the first run of each tree that has been tried
-        self._runs: dict[str, list[RunSpec]] = {}
+        self._at_end: list[RunSpec] = []  # the first runs, or trials, of the range's end
 
     def groups(self) -> Groups:
         """Group the commits that conflict, or whose code fails, when they are taken out alone."""
@@ -119,16 +117,14 @@ class Commits:
         """
         repository = self._repository
         last = repository.entries(self.end)
-        for file in sorted(last.keys() & {f for f in conflicting if PurePath(f).suffix in _PROSE}):
+        for file in sorted(last.keys() & set(filter(is_prose, conflicting))):
             lacking = repository.commit(repository.edited(self.end, {file: None}), self.end)
             self._untied += [file] * self._repeats({"commit": lacking})
 
     def _repeats(self, settings: Settings) -> bool:
         """Whether this code's first runs would only repeat those of the range's end."""
-        ours, theirs = self._stages({"it": settings}).runs, self._runs[self.tree(Group())]
-        results = (spec.folder.read_result() for spec in theirs)
-        pairs = zip(ours, results, strict=False)
-        return bool(ours) and all(result and would_repeat(spec, result) for spec, result in pairs)
+        stages = self._stages({"it": settings})
+        return repeats(stages.trials or stages.runs, self._at_end)
 
     def _stages(self, sides: dict[str, Settings]) -> Stages:
         draft = self._outline.study(self.title, sides, self._outline.file.every_seed[:1])
@@ -145,8 +141,10 @@ class Commits:
         stages = self._stages({names[tree]: self.without(group) for tree, group in new.items()})
         self._train(stages, self._options)
         for tree, name in names.items():
-            self._runs[tree] = [spec for spec in stages.runs if spec.variant == name]
-            failed = (run for run in map(status, self._runs[tree]) if not run.is_done)
+            trials, runs = (runs_of(name, each) for each in (stages.trials, stages.runs))
+            if not new[tree]:
+                self._at_end = trials or runs
+            failed = (run for run in map(status, [*trials, *runs]) if not run.is_done)
             self._errors[tree] = next((run.reason or run.state for run in failed), "")
             if self._errors[tree] and new[tree]:
                 say(f"The code does not run {name}.")

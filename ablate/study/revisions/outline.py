@@ -18,10 +18,11 @@ from ablate.config.secrets import Names, hide
 from ablate.errors import InputError
 from ablate.runs.files import digest
 from ablate.runs.owned import write_own
+from ablate.runs.spec import RunSpec
 from ablate.study.design import Design
 from ablate.study.file import LoadedStudy, StudyFile, checked_file, load_study
 from ablate.study.request import Request, read_request
-from ablate.study.seeds import is_auto
+from ablate.study.seeds import as_options
 from ablate.training.runners import SETTINGS
 
 MOST_SEEDS = 12
@@ -119,17 +120,17 @@ class Outline:
     def _change(self, overrides: Mapping[str, Any]) -> None:
         """Apply the command line's study keys. Seeds are `auto` unless it says otherwise."""
         content = self._content
-        seeds = content.get("seeds")
-        # A study's count of seeds says what its runs may cost, and so becomes the cap.
-        if type(seeds) is int and seeds >= FEWEST_SEEDS:
-            content["seeds"] = {"max": seeds}
-        elif seeds is None or is_auto(seeds):
-            content["seeds"] = {}
+        seeds, is_loop = as_options(content.get("seeds")), self.options.require == "helps"
+        if is_loop and isinstance(seeds, dict) and seeds.get("screen"):  # It has its own screen.
+            seeds = None
+        content["seeds"] = _as_cap({} if seeds is None else seeds)
         for key, value in overrides.items():
             if _section(key) not in _KEPT:
                 raise InputError(f"The revisions are the variants here. Remove {key}=.")
-            assign(content, key, {} if key == "seeds" and is_auto(value) else value)
-        if isinstance(content.setdefault("seeds", {}), dict):
+            assign(content, key, as_options(value) if key == "seeds" else value)
+        if is_loop:
+            content["seeds"] = _as_cap(content.get("seeds", {}))
+        if isinstance(seeds := content.setdefault("seeds", {}), dict) and not seeds.get("screen"):
             content["seeds"] = {"max": MOST_SEEDS} | content["seeds"]
             content["seeds"].pop("compare", None)  # It names the study's own comparisons.
 
@@ -156,10 +157,24 @@ class Draft:
         write_if_changed(self.path, text.encode())
 
 
+def runs_of(side: str, specs: Iterable[RunSpec]) -> list[RunSpec]:
+    """Return those of a study's runs, or of its trials, that belong to one side."""
+    return [
+        s
+        for s in specs
+        if s.variant == side or (s.tuned_by and s.variant.startswith(f"{side} with "))
+    ]
+
+
 def write_if_changed(path: Path, content: bytes) -> None:
     """Write a file of a report's folder. An untouched folder spares writing the report again."""
     if not path.is_file() or path.read_bytes() != content:
         write_own(path, content)
+
+
+def _as_cap(seeds: object) -> object:
+    """Return a count of seeds, which says what the runs may cost, as the cap of `seeds: auto`."""
+    return {"max": seeds} if type(seeds) is int and seeds >= FEWEST_SEEDS else seeds
 
 
 def _from_file(request: Request) -> tuple[Path, Settings]:
