@@ -16,8 +16,8 @@ from ablate.logs.events import ATTEMPT, EventsSource
 from ablate.logs.libraries import cleanrl, hugging_face, lightning, trackers, ultralytics
 from ablate.logs.mlflow import MlflowSource
 from ablate.logs.names import in_natural_order
-from ablate.logs.printed import TextSource
 from ablate.logs.tables import CsvSource, JsonLinesSource, JsonSource
+from ablate.logs.text import TextSource
 
 # Where a file's content has to tell its format, the first that fits is taken.
 FORMATS: tuple[type[CurveSource], ...] = (

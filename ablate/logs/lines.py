@@ -26,7 +26,7 @@ _TQDM = re.compile(
 )
 _COUNTER = re.compile(
     r"""(?<![\w/-])(?<!per\ )(?<!max\ )(?<!last\ )(?P<aside>(?:best|from|at|after|in|for|on)\ )?
-    (?: (?P<epoch>epoch) | (?P<batch>batch(?:_idx)?) | (?P<fold>fold)
+    (?: (?P<epoch>epoch) | (?P<batch>batch(?:_idx)?) | (?P<fold>fold_?|split)
       | (?P<step>(?:global[_ ])?step|iter(?:ation)?|episode|update|round|^s(?=:\d)
         |(?:total_|num_)timesteps) )
     ['"]?\s*+[:=\#]?\s*+['"[(]?\s*+
@@ -48,7 +48,7 @@ _PAIR = re.compile(
     (?:['"]?\s*[:=]\s*['"]?|\s+)(?P<number>{NUMBER})
     (?P<rest>(?:,\d+)+(?:\.\d+)?|\ ?/\ ?[\d.]+|\ ?%|[.:-]\d|\ ?(?:min|h)\ \d+\ ?[ms]|\w+
       |\ \d{{3}}\b|\ -+>|\ to\ \d|\ [x*]\ \d\d\^
-      |\ (?-i:{"|".join(_UNITS)}|[KMB])(?=$|[,;|)]|\s+[^-\d\s:=]))?
+      |\ (?-i:{"|".join(_UNITS)}|[KMB])(?=\ ?(?:$|[,;|()\t])|\ [\ -]\D|(?<=s)\ [^\W\d]))?
     (?:\s*\((?P<split>{"|".join(SPLITS)})\)|\s*\(\s*(?P<mean>{NUMBER})%?\s*\)
       |,?\ (?P<second>-?\d+\.\d+)(?![\w/:.]))?""",
     re.IGNORECASE | re.VERBOSE,
@@ -59,7 +59,7 @@ _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(?:(?:,\d{3}){2,}(?:\.\d+)?|,\d{3}\.\
 _SPLIT = re.compile(rf"(?<![\w/.-])({'|'.join(SPLITS)})(?:_?set)?(?![\w/.'-])", re.IGNORECASE)
 _HEADING = re.compile(rf"\W{{0,40}}({'|'.join(SPLITS)})(?: set| results| metrics)?[^\w.]*", re.I)
 _FREE_WORD = re.compile(r"(?<![\w/.])[^\W\d_]{2,}(?![\w/]|\.\w)")
-_VAGUE = re.compile(r"\bround\W*\d|\bcv\b|\bcross.valid|(?<!step )(?<!iter )\[ *\d+ */", re.I)
+_VAGUE = re.compile(r"\bround\W*\d|\bcv\b|\bcross.valid", re.IGNORECASE)
 _MEASURED = re.compile(r"\d\.\d")
 _ZEROS = str.maketrans("123456789\N{MINUS SIGN}", "000000000-")
 
@@ -180,12 +180,13 @@ def _read(text: str) -> ParsedLine:
 def _layout(text: str) -> _Layout:
     text = _NOISE.sub(lambda noise: "|" * len(noise[0]), text)
     text = _WRAPPER.sub(lambda wrapper: " " * len(wrapper[0]), text)
-    is_vague = bool(_VAGUE.search(text))
+    is_vague = bool(_VAGUE.search(text)) or any(each["done"] for each in _COUNTER.finditer(text))
     counters, has_batches, text = _counters(text)
     values, heading, end, is_meter = [], "", 0, False
     words: list[str] = []
     for pair in _PAIR.finditer(text):
-        if splits := _SPLIT.findall(text, end, pair.end("name")):
+        is_split = pair["name"].lower() in SPLITS  # `Test: 0.9` heads nothing.
+        if splits := _SPLIT.findall(text, end, pair.start() if is_split else pair.end("name")):
             heading = splits[-1].lower()
         heading = (pair["split"] or heading).lower()
         words += _free_words(text[end : pair.start()])

@@ -6,23 +6,17 @@ from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import filterfalse
-from pathlib import Path
 
 import numpy as np
 
 from ablate.errors import InputError
 from ablate.logs.boxes import Boxes
 from ablate.logs.curves import (
-    HEAD_BYTES,
-    LAST_LINE_CUT,
-    MIB,
     PRINTED,
-    CurveSource,
     Ending,
     Log,
     Points,
     Series,
-    Wanted,
 )
 from ablate.logs.libraries import lightning, meters, speedrun
 from ablate.logs.lines import (
@@ -40,13 +34,12 @@ from ablate.logs.lines import (
     read_line,
 )
 from ablate.logs.names import HELD_OUT, fold, may_be_folds
-from ablate.logs.stream import Lines, without_colours
+from ablate.logs.stream import without_colours
 
 MAX_PRINTED_VALUES = 2_000_000  # 64 MB
 MAX_PRINTED_NAMES = 10_000
 _KEPT_TEXTS = 5_000  # of each series' latest lines, where they are in no file
 _STREAK = 5  # lines with the same names, after which the next are tried all at once
-_HALF_A_NUMBER = re.compile(r"(?<![\d.])\d+\.$|\de[-+]?$")
 _STOPPED = re.compile(
     r"\b(?:early stop(?:ping|ped)?|stop(?:ping|ped) early)(?:\W*$|\W+(?:at|after|on|triggered)\b)",
     re.IGNORECASE,
@@ -398,49 +391,3 @@ class LinePattern:
                 if found[group]
             }
             yield ParsedLine(values, counts)
-
-
-class TextSource(CurveSource):
-    """Printed lines that were saved to a file."""
-
-    suffixes = (".log", ".txt", ".out", ".err")
-    max_bytes = 1024 * MIB
-
-    def __init__(self, files: Sequence[Path], wanted: Wanted) -> None:
-        super().__init__(files, wanted)
-        self._printed, self._lines = PrintedLines(wanted.pattern, keeps_texts=False), Lines()
-        self._offset, self._last_line = 0, ""
-
-    @classmethod
-    def fits(cls, head: str, wanted: Wanted) -> bool:
-        return True
-
-    @classmethod
-    def may_be_log(cls, head: str, wanted: Wanted) -> bool:
-        return bool(wanted.pattern or re.search(r"epoch|step|iter|loss", head, re.IGNORECASE))
-
-    def _read_new(self, path: Path, is_finished: bool) -> bool:
-        before, earlier = self._printed.line, self.wanted.earlier_bytes(path)
-        with path.open("rb") as file:
-            file.seek(self._offset)
-            while file.tell() < earlier:
-                block = file.read(min(HEAD_BYTES, earlier - file.tell()))
-                self._printed.line += block.count(b"\n")
-            while block := file.read(HEAD_BYTES):
-                self._printed.feed(self._lines.take(block).decode("utf-8-sig", "replace"))
-            self._offset = file.tell()
-        if is_finished and (rest := self._lines.take(b"").decode("utf-8-sig", "replace")):
-            self._last_line = rest.removesuffix("\n")
-            self._printed.feed("" if self._is_cut_off() else rest)
-        if is_finished:
-            self._printed.end()
-        return self._printed.line > before
-
-    def _is_cut_off(self) -> bool:
-        return not self.wanted.has_ended and bool(_HALF_A_NUMBER.search(self._last_line))
-
-    def logs(self) -> list[Log]:
-        log = self._printed.log(self.wanted.metric, self._last_line)
-        log.notices += [LAST_LINE_CUT] * self._is_cut_off()
-        log.files = self.files
-        return [log]

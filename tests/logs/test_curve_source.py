@@ -13,8 +13,8 @@ from ablate.logs.curves import Wanted
 from ablate.logs.events import EventsSource
 from ablate.logs.formats import FORMATS, format_of
 from ablate.logs.mlflow import MlflowSource
-from ablate.logs.printed import TextSource
 from ablate.logs.tables import CsvSource, JsonLinesSource, JsonSource
+from ablate.logs.text import TextSource
 from ablate.training.scripts.metrics import FunctionSource
 from tests.support.tracking import client_for, start_database
 

@@ -94,6 +94,11 @@ CASES = {
     "a comma before three digits": (log("step 1 acc 987", "step 2 acc 1,234"), [1234, 1.234]),
     "a decimal comma": (log("step 1 acc 0,5", "step 2 acc 1,234"), [1.234]),
     "an exponent that may be cut": ({"a.log": "step 1 acc 2e-12\nstep 2 acc 1e-1"}, [0.1, 2e-12]),
+    "splits under one count": (log("Split 1 step 1 acc 1", "Split 2 step 2 acc 3"), [1, 3, 2]),
+    "an epoch of one step": (
+        {"a.csv": lines("acc,step,epoch", "1,9,0", "3,19,1", "2,20,2")},
+        [3, 2],
+    ),
     "rounds": (log("Round 1: acc 1", "Round 2: acc 3"), [1, 3, 2, 3]),
     "rounds of epochs": (
         log("[1/2]", "epoch 1", "epoch 2", "acc 1", "[2/2]", "epoch 1", "epoch 3", "acc 3"),

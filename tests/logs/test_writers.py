@@ -133,3 +133,12 @@ def test_a_state_column_marks_runs_that_did_not_finish(tmp_path, monkeypatch):
     assert all(
         word in runs["error"][at] for at, word in ((1, "crashed"), (2, "running"), (3, "crashed"))
     )
+
+
+@pytest.mark.parametrize("header", ["{},epoch,step", "epoch,step,{}"])
+@pytest.mark.parametrize("name", ["val_acc", "acc/val", "dev_f1"])
+def test_lightnings_closing_validation_is_left_out_under_any_name(tmp_path, header, name):
+    rows = ((0, 9, 0.7), (1, 19, 0.9), (2, 29, 0.8), (3, 30, 0.9))
+    lines = (header.replace("epoch,step", f"{e},{s}").format(value) for e, s, value in rows)
+    text = "\n".join([header.format(name), *lines, ""])
+    assert values(read(tmp_path, name, {"metrics.csv": text}), name) == {9: 0.7, 19: 0.9, 29: 0.8}

@@ -10,12 +10,12 @@ from ablate.logs.names import fold
 NOTICE = "An evaluation after training, as of the best checkpoint, is left out."
 
 
-def drop(logs: Sequence[Log], prefix: str) -> None:
-    """Leave out what only repeats an earlier value of a metric whose name begins with `prefix`.
+def drop(logs: Sequence[Log], prefixes: tuple[str, ...]) -> None:
+    """Leave out what only repeats an earlier value of a metric with one of these `prefixes`.
 
     That is a second value at a curve's last step, or a summary. Any other remains a rival.
     """
-    named = [(log, s) for log in logs for s in log.series if fold(s.name).startswith(prefix)]
+    named = [(log, s) for log in logs for s in log.series if fold(s.name).startswith(prefixes)]
     for _, series in named:
         values, steps, epochs, _ = series.points
         counts = steps if np.isfinite(steps).any() else epochs

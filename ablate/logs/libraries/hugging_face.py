@@ -47,7 +47,7 @@ def amend(logs: Sequence[Log]) -> list[Log]:
     if states or any(fold(name).endswith("runtime") for log in logs for name in log.names()):
         for log in logs:
             _mark_closing(log)
-        closing.drop(logs, "eval")
+        closing.drop(logs, ("eval",))
     return logs
 
 

@@ -4,8 +4,9 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from ablate.logs.curves import EVENTS, Log
+from ablate.logs.curves import EVENTS, PRINTED, Log
 from ablate.logs.libraries import closing
+from ablate.logs.names import COUNTERS, HELD_OUT, fold
 
 CSV = "Lightning's CSV"
 VALIDATION_BAR = "Validation"  # After it, the epoch's own bar is drawn again with newer values.
@@ -17,15 +18,19 @@ def wrote(columns: Collection[str]) -> bool:
 
 def amend(logs: Sequence[Log]) -> None:
     """Treat a last value that is one step after the others, which lie further apart, as closing."""
-    own = [
-        log
-        for log in logs
-        if log.writer == CSV or (log.writer == EVENTS and {"epoch", "hp_metric"} & {*log.names()})
-    ]
-    for series in (each for log in own for each in log.series if each.name.startswith("val")):
-        _, steps, epochs, _ = series.points
-        gaps = np.diff(steps, prepend=-1)
-        is_one_on = len(gaps) > 1 and gaps[-1] == 1 and (gaps[:-1] > 1).all()
-        if is_one_on and not epochs[-1] <= epochs[-2]:
-            steps[-1] = steps[-2]
-    closing.drop(logs if own else [], "val")
+    prefixes: list[str] = []
+    for log in (log for log in logs if log.writer != PRINTED):
+        has_marks = log.writer == EVENTS and not {"epoch", "hp_metric"}.isdisjoint(log.names())
+        is_own = has_marks or log.writer == CSV
+        prefixes += ["val"] * is_own
+        for series in log.series:
+            _, steps, epochs, _ = series.points
+            gaps, name = np.diff(steps, prepend=-1), fold(series.name)
+            if len(gaps) < 2 or gaps[-1] != 1 or not (gaps[:-1] > 1).all() or name in COUNTERS:
+                continue
+            # Older releases do not sort their columns, but an epoch of one step tells them.
+            is_held_out = any(word in name for word in HELD_OUT)
+            if epochs[-1] > epochs[-2] or (is_own and is_held_out and np.isnan(epochs[-1])):
+                steps[-1] = steps[-2]
+                prefixes.append(name)
+    closing.drop(logs, tuple(prefixes))

@@ -9,6 +9,7 @@ evaluation's only at its last batch.
 import re
 
 _TRAINING = re.compile(r"\bTrain: (?=\d+ \[)")
+_EPOCHS = re.compile(r"^\[(\d+/\d+)\](?= ?\[\d+/)")  # as in `[1/5][50/99]`
 _BATCHES = re.compile(r"\b((?:val|test|eval)[a-z]*:? ?)\((\d+/\d+)\)", re.IGNORECASE)
 _MEAN = re.compile(r"(?<=\d) ?\((?:avg|average|mean)[:= ]*(?=[-\d.]+%?\))", re.IGNORECASE)
 
@@ -17,6 +18,7 @@ def in_plain_words(text: str) -> str:
     """Rewrite `Train: 3 [5/9]` as `Train epoch 3 [5/9]`, and other meters in timm's form."""
     if "/" not in text:
         return text
+    text = _EPOCHS.sub(r"epoch \1 ", text)
     text = _BATCHES.sub(r"\1[\2]", _TRAINING.sub("Train epoch ", text))
     return _MEAN.sub(" (", text) if "]" in text else text
 
