@@ -78,14 +78,11 @@ def train_stages(stages: Stages, options: Options) -> Sweep | None:
     return sweep if has_ended else None
 
 
-def report_on(
-    stages: Stages, sweep: Sweep, options: Options, *, mirror: bool = True
-) -> Path | None:
+def report_on(stages: Stages, sweep: Sweep, options: Options) -> Path | None:
     """Write the report of a sweep that has ended, if any run has begun, and return its folder."""
     grid = stages.replay() if sweep.was_cut_short else stages.grid
     folder = refresh_report(grid, options.results, sweep.statuses)
-    if mirror:
-        sweep.mirror.catch_up()
+    sweep.mirror.catch_up()
     if caveats := describe_caveats(sweep.statuses):
         warn(caveats)
     return folder

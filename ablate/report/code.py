@@ -9,7 +9,13 @@ from ablate.report.document import Block, Code, Heading
 from ablate.report.wording import names
 
 
-def code_blocks(plan: Plan) -> Iterator[Block]:
+def code_blocks(plan: Plan, stale_runs: int) -> Iterator[Block]:
+    if plan.code and stale_runs:
+        yield (
+            f"These diffs show the code as it is now, which may not be that of the "
+            f"{count(stale_runs, 'stale run')}. Each run's card has the command that checks out "
+            "its own."
+        )
     for change in plan.code:
         title, against = _names(plan, change)
         yield Heading(title)

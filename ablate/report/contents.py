@@ -74,7 +74,8 @@ def _answer(analysis: Analysis) -> Iterator[Block]:
 
 def _folded(analysis: Analysis, seeds: list[Picture]) -> Iterator[tuple[str, str, list[Block]]]:
     yield "Authors' notes", "", [*_notes(analysis)]
-    yield "Code", "each change's commits and diff", [*code_blocks(analysis.plan)]
+    stale = int(analysis.results.runs["stale"].sum())
+    yield "Code", "each change's commits and diff", [*code_blocks(analysis.plan, stale)]
     yield "Tuning", "what each variant tried and chose", [*tuning_blocks(analysis)]
     yield "Claims", "each with its evidence", [*claims.claim_tables(analysis)]
     yield "Effects", "every comparison, with its interval and test", [*_effects(analysis)]

@@ -104,10 +104,6 @@ def as_options(value: object) -> object:
     )
 
 
-def is_auto(value: object) -> bool:
-    return isinstance(value, str) and value.lower() == "auto"
-
-
 def describe_plans(plan: Plan) -> str:
     """Say how many runs a study would take under each choice of `seeds`; "" if it has no rivals."""
     sizes = [len(plan.variants_of(task)) for task in plan.tasks]

@@ -8,6 +8,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from ablate.config.code import looks_like_study
 from ablate.runs.folder import OWN_NAMES
 
 _CREDENTIAL = re.compile(
@@ -20,7 +21,6 @@ _CREDENTIAL = re.compile(
     re.IGNORECASE,
 )
 _CACHE = re.compile(r"__pycache__|\.ipynb_checkpoints|\.(mypy|ruff|pytest)_cache")
-_STUDY_KEYS = (rb"^base:", rb"^(seeds|switches|variants|factors|tasks|baselines):")
 _LARGEST_STUDY = 2**16
 _SEVERAL_OWNERS = 3
 
@@ -34,8 +34,7 @@ def is_study(path: str) -> bool:
     """Whether a file is one of ablate's study files."""
     if path.endswith((".yaml", ".yml")):
         with suppress(OSError), open(path, "rb") as file:
-            text = file.read(_LARGEST_STUDY)
-            return all(re.search(key, text, re.MULTILINE) for key in _STUDY_KEYS)
+            return looks_like_study(file.read(_LARGEST_STUDY))
     return False
 
 
