@@ -183,8 +183,9 @@ def _note(analysis: Analysis, ladder: Ladder) -> str:
             changes,
             f"Change is that of a line through the effects, from the least {ladder.label} to the "
             f"greatest, with its {phrases.confidence(changes)} interval; p is corrected for the "
-            f"number of trends. An effect holds if it is shown to change by under {HOLDING:.0%} of "
-            "its mean size, or by a negligible amount.",
+            "number of trends. Only an effect that is settled at some size grows, fades or "
+            f"reverses. One holds if it is shown to change by under {HOLDING:.0%} of its mean "
+            "size, or by a negligible amount.",
         ),
         when(is_partial, "A line leaves out effects that lack an interval or are mostly unsolved."),
         *(f"The trend of {some(which)} is open, as {why}." for why, which in doubts.items()),
