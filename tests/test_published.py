@@ -33,11 +33,12 @@ def test_the_tables_are_rebuilt_from_the_data(study, tmp_path):
 
 @pytest.mark.parametrize("study", STUDIES)
 def test_the_goals_seeds_and_claims_are_those_of_the_study_file(study, tmp_path):
-    example = ROOT / "examples" / study / f"{study}.yaml"
-    source = example if example.exists() else study
+    source = next(ROOT.glob(f"examples/*/{study}.yaml"), study)
     planned = load_results(f"study='{source}'", f"results_dir='{tmp_path}'").plan
     published = Plan.model_validate(yaml.safe_load((PUBLISHED / study / "study.yaml").read_bytes()))
     later = dict.fromkeys(["description", "notes", "command"], True)
+    if any(goal.open_ended for goal in planned.tasks.values()):  # Only its runs tell these.
+        later |= {"remarks": True, "tasks": {"__all__": {"budget", "eval_every", "reach"}}}
     if planned.tuning:
         later["tuning"] = {"tasks": {"__all__": {"outcomes"}}}
         later["setup"] = {"tasks": {"__all__": set(planned.tuning.trials[0])}}
