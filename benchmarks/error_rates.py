@@ -274,7 +274,7 @@ def shifted_pair_rates(seeds: int, number: int, *, alone: bool = False) -> list[
     random, rates = np.random.default_rng(0), []
     for errors, pair in product(_centred_errors(), combinations(range(8), 2)):
         order = [*pair, *(n for n in range(8) if n not in pair and not alone)]
-        drawn = (errors[random.permutation(len(errors))[:seeds]][:, order] for _ in range(number))
+        drawn = errors[random.integers(len(errors), size=(number, seeds, len(order))), order]
         tested = (measure_family(_scores(each, None, seeds, None), [_PAIR]) for each in drawn)
         rates.append(float(np.mean([effect.is_significant for (effect,) in tested])))
     return rates
