@@ -16,12 +16,11 @@ from ablate.code.runs import Revision, builder_of, id_ending, opaque_of, with_co
 from ablate.errors import InputError
 from ablate.runs.folder import SET_ASIDE, Result, RunFolder
 from ablate.runs.spec import STAND_INS, RunSpec
-from ablate.study.chains import planned_stages
+from ablate.study.chains import family_of, planned_stages
 from ablate.training.runners import runner_for
 from ablate.training.status import status
 
 MOST_TRIED = 200  # the latest runs of other code with equal settings, that one run is held against
-_ENDING = re.compile(r"(?<=-[0-9a-f]{12})-[0-9a-f]{10}$")
 
 
 def with_revisions(specs: list[RunSpec]) -> list[RunSpec]:
@@ -49,7 +48,7 @@ def reusing(specs: list[RunSpec]) -> list[RunSpec]:
     aside = _set_aside(specs)
     found = []
     for spec in specs:
-        if aside[family := family_of(spec)] and not spec.follows and not _has_own(spec):
+        if aside[family := family_of(spec.run_id)] and not spec.follows and not _has_own(spec):
             spec = _taken_back(spec, aside[family])
         if stored[family] and not _has_own(spec):
             if family not in results:
@@ -70,16 +69,11 @@ def share_stages(specs: list[RunSpec]) -> None:
     stored = _stored(stages, set())
     for spec in stages:
         stand_ins = spec.cache.setdefault(STAND_INS, {})
-        others = [each for each in stored[family_of(spec)] if each != spec.run_id]
+        others = [each for each in stored[family_of(spec.run_id)] if each != spec.run_id]
         if others and not _has_own(spec):
             stand_ins[spec.run_id] = _stand_in(spec, _latest_first(spec.results_dir, others))
         else:
             stand_ins.pop(spec.run_id, None)
-
-
-def family_of(spec: RunSpec) -> str:
-    """Return what the ids of a run have in common, whatever its code."""
-    return _ENDING.sub("", spec.run_id)
 
 
 def _stored(specs: list[RunSpec], taken: set[str]) -> dict[str, list[str]]:
@@ -88,7 +82,7 @@ def _stored(specs: list[RunSpec], taken: set[str]) -> dict[str, list[str]]:
     for results_dir in {spec.results_dir for spec in specs}:
         with suppress(OSError):
             for name in {path.name for path in (results_dir / "runs").iterdir()} - taken:
-                stored[_ENDING.sub("", name)].append(name)
+                stored[family_of(name)].append(name)
     return stored
 
 
@@ -98,7 +92,7 @@ def _set_aside(specs: list[RunSpec]) -> dict[str, list[str]]:
     folders = {spec.results_dir / SET_ASIDE for spec in specs}
     names = {path.name for each in folders for path in each.glob("*")} - {s.aside for s in specs}
     for name in sorted(names, key=lambda name: name.rpartition("-")[2], reverse=True):
-        found[_ENDING.sub("", name.rpartition("-")[0])].append(name)
+        found[family_of(name.rpartition("-")[0])].append(name)
     return found
 
 
@@ -129,10 +123,10 @@ def repeats(ours: Iterable[RunSpec], theirs: Iterable[RunSpec]) -> bool:
 
     That takes a finished run on each task.
     """
-    others, tasks, shown = {family_of(spec): spec for spec in theirs}, set(), set()
+    others, tasks, shown = {family_of(spec.run_id): spec for spec in theirs}, set(), set()
     for spec in ours:
         tasks.add(spec.task)
-        if spec.task in shown or not (other := others.get(family_of(spec))):
+        if spec.task in shown or not (other := others.get(family_of(spec.run_id))):
             continue
         runs = [status(stage) for stage in other.chain]
         if all(run.is_done and not run.is_stale for run in runs):

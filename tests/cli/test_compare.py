@@ -266,6 +266,7 @@ def test_a_study_gives_its_settings_and_a_cap_but_not_its_switches(project):
         ("main idea require=helps seeds=2", "at least 3 seeds"),
         ("main idea require=helps seeds=screen", "Remove seeds=screen"),
         ("main idea results_dir=NEWS.md/results", "NEWS.md"),
+        ('main idea script=python"train.py', "quot"),
         ("main idea requir=helps", "Did you mean require?"),
         ("main idea commit=idea", "Remove commit="),
         ("main idea switches.a.args.b=1", "The revisions are the variants"),

@@ -32,7 +32,10 @@ def seed_setting(
 
     `command` is run in `folder`. `overlay` has the files that stand in for some of the user's.
     """
-    words = shlex.split(command)
+    try:
+        words = shlex.split(command)
+    except ValueError:  # The check of its settings says what is wrong with it.
+        return {}
     paths = [word for word in words if word.endswith(".py")]
     if "-m" in words[:-1]:
         module = words[words.index("-m") + 1].replace(".", "/")
