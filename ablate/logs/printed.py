@@ -97,7 +97,8 @@ class _Printed:
                 self.texts = dict(list(self.texts.items())[-_KEPT_TEXTS:])
 
     def series(self, label: Label) -> Series:
-        points = Points(*np.array(self.numbers or self.unfinished).reshape(-1, 4).T.copy())
+        columns = np.array(self.numbers or self.unfinished).reshape(-1, 4).T
+        points = Points(*map(np.copy, columns))  # A view would keep all four in memory.
         series = Series(label.name, self._placed(points), label.heading, label.kind)
         series.short_name, series.texts = label.short_name, self.texts
         series.decimals, series.unit, series.fault = self.decimals, max(self.units), self.fault

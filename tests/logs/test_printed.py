@@ -134,6 +134,7 @@ val_acc: 0.6"""
             "step",
             {5: 3, 9: 2, 14: 1},
         ),
+        ("epoch 1\nTest: [0/79] Acc@1 90.0 (90.0)\n * Acc@1 81.2", "acc1", "epoch", {1: 81.2}),
         ("[train.py:80] epoch 1 acc 0.5", "acc", "epoch", {1: 0.5}),
         ("step 1 lr 1.e-05\nstep 2 lr 2.", "lr", "step", {1: 1e-5, 2: 2}),
         ("step:1/2 time:90ms\nstep:2/2 time:185ms", "time", "step", {1: 90, 2: 185}),
@@ -283,6 +284,10 @@ def test_lines_that_are_taken_in_at_once_read_as_they_do_one_by_one(style):
         ]
         seen.append((log.ending, list(map(vars, found))))
     assert seen[0] == seen[1]
+
+
+def test_a_curve_keeps_no_larger_array_alive():
+    assert read("step 1 acc 0.5\nstep 2 acc 0.6", "acc").metrics["acc"].values.base is None
 
 
 def test_a_missing_metric_lists_what_was_printed():

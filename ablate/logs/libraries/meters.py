@@ -3,13 +3,14 @@
 Sources: timm's `train.py`, and the `MetricLogger` in `utils.py` of THU-MIG/RepViT.
 
 `Test: [3/63] Acc@1: 100.0 (73.0)` gives one batch's value and then the mean so far, which is the
-evaluation's only at its last batch.
+evaluation's only at its last batch. A line such as `* Acc@1 73.4` sums an evaluation up.
 """
 
 import re
 
 _TRAINING = re.compile(r"\bTrain: (?=\d+ \[)")
 _EPOCHS = re.compile(r"^\[(\d+/\d+)\](?= ?\[\d+/)")  # as in `[1/5][50/99]`
+_SUMMARY = re.compile(r"(?<!\*)\* +(?=(?:Acc|Prec)@1 )")
 _BATCHES = re.compile(r"\b((?:val|test|eval)[a-z]*:? ?)\((\d+/\d+)\)", re.IGNORECASE)
 _MEAN = re.compile(r"(?<=\d) ?\((?:avg|average|mean)[:= ]*(?=[-\d.]+%?\))", re.IGNORECASE)
 
@@ -17,7 +18,7 @@ _MEAN = re.compile(r"(?<=\d) ?\((?:avg|average|mean)[:= ]*(?=[-\d.]+%?\))", re.I
 def in_plain_words(text: str) -> str:
     """Rewrite `Train: 3 [5/9]` as `Train epoch 3 [5/9]`, and other meters in timm's form."""
     if "/" not in text:
-        return text
+        return _SUMMARY.sub("Test: ", text) if "*" in text else text
     text = _EPOCHS.sub(r"epoch \1 ", text)
     text = _BATCHES.sub(r"\1[\2]", _TRAINING.sub("Train epoch ", text))
     return _MEAN.sub(" (", text) if "]" in text else text
