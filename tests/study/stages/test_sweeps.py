@@ -155,3 +155,14 @@ def test_a_report_says_what_does_not_fit_the_runs(shop):
     assert "acuracy, which no run has beside its score. Did you mean accuracy?" in remarks
     assert "On area, runs end between epochs 2 and 3." in remarks
     assert "On last, `within` is 1 and every accuracy lies between 0 and 1" in remarks
+
+
+@pytest.mark.slow
+def test_the_safer_rate_is_trained_and_named(shop):
+    shop.plan(seeds=1, tune={"args.lr": [0.0099, 0.01, 0.0101, 0.0102], "by": "val_accuracy"})
+    folder = run_sweep(*shop.arguments())
+    trials = pd.read_csv(folder / "tables" / "tuning.csv")
+    trained = float(shop.calls()[-1].split()[-1])
+    assert trained < trials.groupby("args.lr")["value"].mean().idxmax()
+    assert set(trials.query("chosen")["args.lr"]) == {trained}
+    assert "from a safer one, it took that: Toy." in (folder / "report.md").read_text()
