@@ -177,9 +177,8 @@ def studies(
     on = np.array([variant.levels["A"] == "on" for variant in plan.variants])
     for _ in range(number):
         values, is_capped = noise(random, DEFAULT_MOST_SEEDS if seeds == AUTO else int(seeds), on)
-        yield planned_effects(
-            plan, _scores(values + effect * on, is_capped, seeds, within), contrasts
-        )
+        scores = _scores(values + effect * on, is_capped, seeds, within)
+        yield planned_effects(plan.model_copy(update={"looks": scores.looks}), scores, contrasts)
 
 
 def _scores(

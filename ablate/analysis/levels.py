@@ -13,6 +13,8 @@ from ablate.config.plan import Plan
 # With these parts, the exact test can still settle the four interactions of a 2^3 at 10 seeds.
 ANSWER, DEPENDENCE = 0.8, 0.16
 DETAIL = (1 - ANSWER - DEPENDENCE) / 3  # for each of pairs, conditional effects and `where`
+# Pocock's level is that of one test. Its small parts add up to more, by up to a quarter.
+_AT_LOOKS = 0.8
 
 Family = list[Contrast]
 
@@ -31,5 +33,7 @@ def families(
         else:
             details[contrast.family].append(contrast)
     part = ANSWER if dependence else 1 - DETAIL * len(details)
-    leading = [(answer, part), (dependence, DEPENDENCE)]
+    is_auto = plan.looks and not plan.looks.is_screen and len(plan.looks.at) > 1
+    scale = _AT_LOOKS if is_auto and dependence else 1
+    leading = [(answer, scale * part), (dependence, scale * DEPENDENCE)]
     return [each for each in leading if each[0]], list(details.values())
