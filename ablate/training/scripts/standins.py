@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -52,12 +53,20 @@ storage = {_quoted(common / "lfs")}
     }
     for name, text in texts.items():
         (own / name).write_bytes(os.fsencode(text))
+    _postdate(own / "index")
     if linked and (listed := git(copy, "ls-files", "-z")):
         tops = set(linked)
         tracked = (
             name for name in listed.split("\0") if name in tops or tops & folders_above([name])
         )
         git(copy, "update-index", "--assume-unchanged", "-z", "--stdin", feeding="\0".join(tracked))
+        _postdate(own / "index")
+
+
+def _postdate(index: Path) -> None:
+    """Date an index ahead. Git reads each file that is as new as it, which would make an input."""
+    with suppress(FileNotFoundError):
+        os.utime(index, (ahead := time.time() + 2, ahead))
 
 
 def _quoted(path: Path) -> str:

@@ -74,7 +74,7 @@ def is_users(path: str, *projects: str) -> bool:
         return False
     if any(is_within(path, cache) and not is_within(project, cache) for cache in _caches()):
         return False
-    is_device = path.startswith("/dev/") and not path.startswith("/dev/shm/")
+    is_device = is_within(path, "/dev") and not path.startswith("/dev/shm/")
     is_system = rest.startswith(_SYSTEM) and not path.startswith("/run/media/")
     return bool(project) or not (is_device or is_system)
 

@@ -1,6 +1,7 @@
 """A run is stale once something that it depended on has changed, and only then."""
 
 import json
+import os
 import random
 import shutil
 import subprocess
@@ -272,3 +273,15 @@ def test_an_unrelated_change_makes_nothing_stale(bench, name):
     assert bench.train_here() == {}
     subprocess.run(change, shell=True, cwd=bench.folder, check=True)
     assert bench.stale() == []
+
+
+def test_a_file_as_new_as_the_index_is_no_input(bench):
+    notes = bench.put("notes.txt", "one")
+    bench.script(f"os.system('git status -s')\n{REPORT}")
+    bench.put(".gitignore", "results")
+    for command in (["init", "-q"], ["add", "."]):
+        subprocess.run(["git", *command], cwd=bench.folder, check=True)
+    os.utime(bench.folder / ".git/index", ns=(0, notes.stat().st_mtime_ns))
+    assert not bench.train_here("only.seeds=[0]", "only.variants=[Toy]")
+    notes.write_text("two")
+    assert not bench.stale()
