@@ -61,7 +61,8 @@ lint: $(INSTALLED) ## check style, types and the direction of imports
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p ablate
-	$(BIN)/mypy $(wildcard examples/*/*.py)
+	$(BIN)/mypy $(filter-out examples/patches/%,$(wildcard examples/*/*.py))
+	$(BIN)/mypy --no-warn-return-any $(wildcard examples/patches/*.py)
 	$(BIN)/lint-imports
 
 bench: $(INSTALLED) ## time a training step: the DNC against the `dnc` package, and three cells against JAX

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ablate.analysis.results.tables import Floats, RunKey, Trace, run_keys, split_curves
-from ablate.config.goal import direction_of, words_of
+from ablate.config.metrics import direction_of, words_of
 from ablate.config.plan import Plan
 
 VALUES_TO_BE_CERTAIN = 3  # distinct ones of one metric; fewer may agree by chance

@@ -15,7 +15,8 @@ from ablate.analysis.results.curves import are_cut_off
 from ablate.analysis.results.tables import RUN_COLUMNS, RUN_KEY, Floats, Results, with_types
 from ablate.analysis.stats import ALPHA
 from ablate.config.adaptive import Looks
-from ablate.config.goal import Goal, is_share
+from ablate.config.goal import Goal
+from ablate.config.metrics import is_share
 from ablate.config.plan import Claim, Plan
 
 Flags = NDArray[np.bool_]

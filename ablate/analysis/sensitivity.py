@@ -27,7 +27,7 @@ from ablate.analysis.scores import (
 )
 from ablate.analysis.summary import NO_TRACE, scores_so_far
 from ablate.config.goal import CLOCKS, EVALUATIONS_TO_SOLVE, Goal
-from ablate.logs.curves import fold
+from ablate.logs.names import fold
 
 SIZE_MARGIN = 0.1
 TIME_FACTOR = 1.25

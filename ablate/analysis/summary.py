@@ -14,7 +14,8 @@ from ablate.analysis.results.axis import end_of, on_axis, place_of
 from ablate.analysis.results.tables import Floats, RunKey, Trace, run_keys
 from ablate.analysis.scores import are_lost, capped_steps, ended_runs, final_scores
 from ablate.config.axis import last_value
-from ablate.config.goal import LOSSES, BestEvaluation, Goal, direction_of, names_of_parts
+from ablate.config.goal import LOSSES, BestEvaluation, Goal
+from ablate.config.metrics import direction_of, names_of_parts
 from ablate.config.plan import Ladder, Plan, Published
 
 MOST_POINTS = 500

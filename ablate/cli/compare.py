@@ -13,7 +13,7 @@ from ablate.cli.answers import (
     keep_out_of_git,
 )
 from ablate.cli.scaffold.draft import escaped
-from ablate.cli.sweep import describe_failures, report_on, train_stages
+from ablate.cli.sweep import describe_failures, report_on, train_rounds
 from ablate.code.build import Builder
 from ablate.code.git import WORKING_TREE
 from ablate.code.patches import SUFFIXES
@@ -23,9 +23,9 @@ from ablate.study.collect import collect
 from ablate.study.reuse import repeats
 from ablate.study.revisions.outline import Draft, Outline, Settings, runs_of
 from ablate.study.revisions.proposals import Call, first_seed, gains_of, noise_of
-from ablate.study.revisions.screened import History, ScreenedStages, lost_runs
+from ablate.study.revisions.screened import History, ScreenedRounds, lost_runs
+from ablate.study.rounds import Rounds
 from ablate.study.seeds import AutoSeeds
-from ablate.study.stages import Stages
 from ablate.study.sweep import Sweep
 
 NOT_MET = 3  # the exit code
@@ -130,16 +130,16 @@ class _Comparing:
 
     def _try_base(self, seed: int) -> None:
         draft = self._draft([self._base], [seed])
-        sweep = self._train(Stages(draft.request, draft.study), draft)
+        sweep = self._train(Rounds(draft.request, draft.study), draft)
         if sweep and sweep.failures:
             raise RunsFailed(describe_failures(sweep.failures))
 
-    def _idle(self, stages: Stages) -> list[str]:
+    def _idle(self, rounds: Rounds) -> list[str]:
         """Return the sides that would only repeat the base, going by its finished runs.
 
         If a side changes only docs or comments, the base gets its first run now, to tell that.
         """
-        specs = stages.trials or stages.runs
+        specs = rounds.trials or rounds.runs
         base, *others = self._codes
 
         def found() -> list[str]:
@@ -147,7 +147,7 @@ class _Comparing:
 
         idle = found()
         if self._reworded.intersection(others).difference(idle) and not self._options.dry_run:
-            self._try_base(stages.grid.plan.seeds[0])
+            self._try_base(rounds.grid.plan.seeds[0])
             return found()
         return idle
 
@@ -158,33 +158,33 @@ class _Comparing:
         first = _first_seed(screened, history, self._codes[self._base]) if screened else None
         is_alone = len(self._codes) == 1
         draft = self._draft(self._codes, [0] if is_alone else first and outline.seeds_from(first))
-        stages = Stages(draft.request, draft.study)
-        plan = stages.grid.plan
+        rounds = Rounds(draft.request, draft.study)
+        plan = rounds.grid.plan
         if options.require == "no_worse" and not all(map(plan.margin, plan.tasks)):
             raise InputError("require=no_worse needs the loss that you accept: add within=.")
         answer = Answer(self._base, [], options.require, None, self._seeding)
         if is_alone:
             return self._completed(answer, [*plan.tasks], []), ""
-        if idle := self._idle(stages):
+        if idle := self._idle(rounds):
             self._variant |= {n: self._base for n, each in self._variant.items() if each in idle}
             self._codes = {name: code for name, code in self._codes.items() if name not in idle}
             return self._ruled()
         if screened and not options.dry_run:
             noise = {task: noise_of(history.earlier, outline.digest(task)) for task in plan.tasks}
-            stages = ScreenedStages(draft, noise)
+            rounds = ScreenedRounds(draft, noise)
 
-        if not (sweep := self._train(stages, draft)):
+        if not (sweep := self._train(rounds, draft)):
             return answer, ""
         draft.save()
-        report = report_on(stages, sweep, options)
+        report = report_on(rounds, sweep, options)
         answer = replace(answer, report=report, study=draft.path)
-        analyses = [Analysis(collect(stages.grid))]
-        if isinstance(stages, ScreenedStages) and stages.screened:
-            analyses.insert(0, stages.screened)
+        analyses = [Analysis(collect(rounds.grid))]
+        if isinstance(rounds, ScreenedRounds) and rounds.screened:
+            analyses.insert(0, rounds.screened)
         history.add(self._call(analyses, first))
 
         lost = lost_runs(*analyses)
-        dropped = stages.dropped if isinstance(stages, ScreenedStages) else []
+        dropped = rounds.dropped if isinstance(rounds, ScreenedRounds) else []
         answer = self._completed(answer, [*plan.tasks], _comparisons(analyses, lost, dropped))
         if sweep.failures and (lost.get(self._base) or not options.require):
             return replace(answer, met=answer.met and False), describe_failures(sweep.failures)
@@ -194,10 +194,10 @@ class _Comparing:
         sides = {n: {key: escaped(value) for key, value in self._sides[n].items()} for n in names}
         return self._outline.study("-".join(["compare", *self._sides]), sides, seeds)
 
-    def _train(self, stages: Stages, draft: Draft) -> Sweep | None:
+    def _train(self, rounds: Rounds, draft: Draft) -> Sweep | None:
         if not self._options.dry_run:
             keep_out_of_git(self._outline)
-        return train_stages(stages, draft.request.options)
+        return train_rounds(rounds, draft.request.options)
 
     def _call(self, analyses: list[Analysis], first: int | None) -> Call:
         base, *others = self._codes

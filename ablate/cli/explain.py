@@ -7,7 +7,7 @@ from pathlib import Path
 from ablate.analysis.study import Analysis
 from ablate.cli.answers import Comparison, answering, builder_for, choose_seeding, keep_out_of_git
 from ablate.cli.scaffold.draft import escaped, one_line
-from ablate.cli.sweep import describe_failures, report_on, train_stages
+from ablate.cli.sweep import describe_failures, report_on, train_rounds
 from ablate.config.options import Options
 from ablate.console import count, say
 from ablate.errors import InputError, RunsFailed
@@ -17,7 +17,7 @@ from ablate.study.revisions.commits import Commits
 from ablate.study.revisions.groups import Group, together
 from ablate.study.revisions.outline import Draft, Outline, Settings, write_if_changed
 from ablate.study.revisions.screened import lost_runs
-from ablate.study.stages import Stages
+from ablate.study.rounds import Rounds
 from ablate.study.sweep import Sweep
 
 PATCH = "smaller.patch"
@@ -100,15 +100,15 @@ class _Explaining:
         tested = {span.tree(group): group for group in free if group not in idle}
         sides = {span.side_name(g): span.without(g) for g in [Group(), *tested.values()]}
         draft = self._outline.study(span.title, sides)
-        stages = Stages(draft.request, draft.study)
-        sweep = self._train(stages, draft.request.options) if tested else None
+        rounds = Rounds(draft.request, draft.study)
+        sweep = self._train(rounds, draft.request.options) if tested else None
 
-        found, tasks = dict[Group, list[Comparison]](), stages.grid.plan.tasks
+        found, tasks = dict[Group, list[Comparison]](), rounds.grid.plan.tasks
         for group in [*idle, *needed]:
             found[group] = [_untested(span.name(group), task, group in idle) for task in tasks]
         if sweep:
-            analysis = Analysis(collect(stages.grid))
-            if (lost := lost_runs(analysis)).get(stages.grid.plan.reference):
+            analysis = Analysis(collect(rounds.grid))
+            if (lost := lost_runs(analysis)).get(rounds.grid.plan.reference):
                 raise RunsFailed(describe_failures(sweep.failures))
             for group in (group for group in free if group not in idle):
                 side = span.side_name(tested[span.tree(group)])
@@ -119,7 +119,7 @@ class _Explaining:
                 ]
 
         dropped, checks, patch = self._shrink(found, together(idle), draft.folder)
-        report = self._report(draft, stages, sweep) if sweep else None
+        report = self._report(draft, rounds, sweep) if sweep else None
         parts = [
             Part(**asdict(each), commits=self._ids(group), kept=not group <= dropped)
             for group in sorted(found, key=min)
@@ -180,9 +180,9 @@ class _Explaining:
             return []
         fresh = self._outline.seeds_from(number * (max(seeds) + 1))
         draft = self._outline.study(f"{span.title}-check", sides, fresh)
-        stages = Stages(draft.request, draft.study)
-        self._report(draft, stages, self._train(stages, draft.request.options))
-        analysis = Analysis(collect(stages.grid))
+        rounds = Rounds(draft.request, draft.study)
+        self._report(draft, rounds, self._train(rounds, draft.request.options))
+        analysis = Analysis(collect(rounds.grid))
         lost, checks = lost_runs(analysis), []
         for effect in analysis.effects:
             name = effect.contrast.subject
@@ -191,15 +191,15 @@ class _Explaining:
             checks.append(replace(check, variant=name))
         return checks
 
-    def _train(self, stages: Stages, options: Options) -> Sweep:
+    def _train(self, rounds: Rounds, options: Options) -> Sweep:
         keep_out_of_git(self._outline)
-        sweep = train_stages(stages, options)
+        sweep = train_rounds(rounds, options)
         assert sweep  # It is no preview, and the launcher waits.
         return sweep
 
-    def _report(self, draft: Draft, stages: Stages, sweep: Sweep) -> Path | None:
+    def _report(self, draft: Draft, rounds: Rounds, sweep: Sweep) -> Path | None:
         draft.save()
-        return report_on(stages, sweep, draft.request.options)
+        return report_on(rounds, sweep, draft.request.options)
 
     def _ids(self, group: Group) -> tuple[str, ...]:
         return tuple(self._range.commits[place].id for place in sorted(group))

@@ -15,7 +15,7 @@ from ablate.runs.mlflow.mirror import Mirror
 from ablate.runs.owned import require_free_page
 from ablate.runs.spec import RunSpec
 from ablate.study.request import Request, read_request
-from ablate.study.stages import Stages
+from ablate.study.rounds import Rounds
 from ablate.training.runners import parse_settings, stored_spec
 from ablate.training.weights import (
     component_names,
@@ -105,15 +105,15 @@ def _find(request: Request, is_of_study: bool) -> list[RunSpec]:
 
     results_dir = request.options.results
     if is_of_study:
-        stages = Stages(request._replace(run_overrides=settings))
-        runs = stages.replay().runs
+        rounds = Rounds(request._replace(run_overrides=settings))
+        runs = rounds.replay().runs
         candidates = [
             _Candidate(spec.training, {"model": spec.variant, "task": spec.task}) for spec in runs
         ]
         if "run" in choices:  # Trials share their variant's names, so only an id finds one.
             own, trials = (
                 {spec.run_id for spec in runs},
-                {spec.run_id: spec for spec in stages.trials},
+                {spec.run_id: spec for spec in rounds.trials},
             )
             candidates += [_Candidate(spec, {}) for key, spec in trials.items() if key not in own]
         return [_the_one(candidates, query, results_dir) for query in queries]

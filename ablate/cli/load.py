@@ -11,7 +11,7 @@ from ablate.errors import InputError, naming, suggest
 from ablate.runs.spec import RunSpec
 from ablate.study.grid import Grid
 from ablate.study.request import read_request
-from ablate.study.stages import current_grid
+from ablate.study.rounds import current_grid
 from ablate.training.status import status
 from ablate.training.streams import globals_kept
 from ablate.training.weights import open_run

@@ -17,8 +17,8 @@ from ablate.runs.spec import RunSpec
 from ablate.study.chains import family_of
 from ablate.study.grid import Grid
 from ablate.study.notices import describe_stale
+from ablate.study.rounds import Round, Rounds
 from ablate.study.seeds import describe_plans
-from ablate.study.stages import Stage, Stages
 from ablate.study.sweep import NOTHING_WANTED, announce_restarts, preflight, samples, with_stages
 from ablate.training.runners import runner_for
 from ablate.training.status import State, Status, status
@@ -39,24 +39,24 @@ MARKS: dict[State, tuple[str, str]] = {
 _MOST_MARKS = 20  # With more seeds than this, the table gives counts.
 
 
-def print_preview(stages: Stages, launcher: Launcher) -> None:
-    """Print a dry run: the runs of the first unfinished stage, and an estimate of their time."""
-    for stage in (each for each in stages if isinstance(each, Stage)):
-        statuses = [status(spec) for spec in (stage.runs if stage.is_tuning else stages.runs)]
+def print_preview(rounds: Rounds, launcher: Launcher) -> None:
+    """Print a dry run: the runs of the first unfinished round, and an estimate of their time."""
+    for round_ in (each for each in rounds if isinstance(each, Round)):
+        statuses = [status(spec) for spec in (round_.runs if round_.is_tuning else rounds.runs)]
         if pending := [each.spec for each in statuses if not each.is_done]:
             break
     if not statuses:
         raise InputError(NOTHING_WANTED)
-    announce_restarts(stage.study, statuses)
+    announce_restarts(round_.study, statuses)
     runs, statuses = statuses, with_stages(statuses)
     timings = preflight(launcher, samples(statuses), "time")
     if launcher.stop.signal:  # An estimate would blame the runs that were not reached.
         raise Stopped(launcher.stop.signal)
 
-    if stage.is_tuning:
-        say(f"{stage.title}:")
+    if round_.is_tuning:
+        say(f"{round_.title}:")
     else:
-        _print_variants(stages.grid, runs)
+        _print_variants(rounds.grid, runs)
     commands = {each.spec.label: runner_for(each.spec).command() for each in statuses}
     if lines := [f"{label}: {command}\n" for label, command in commands.items() if command]:
         say("".join(lines))
@@ -68,15 +68,15 @@ def print_preview(stages: Stages, launcher: Launcher) -> None:
         say(_estimate(statuses, _rates(statuses, timings), launcher.workers_for(pending)))
     if stale := [each for each in statuses if each.needs_choice]:
         warn(describe_stale(stale))
-    if pending and (rest := describe_rest(stages, is_tuning=stage.is_tuning)):
+    if pending and (rest := describe_rest(rounds, is_tuning=round_.is_tuning)):
         say(rest)
-    if plans := describe_plans(stages.grid.plan):
+    if plans := describe_plans(rounds.grid.plan):
         say(plans)
 
 
-def describe_rest(stages: Stages, *, is_tuning: bool) -> str:
+def describe_rest(rounds: Rounds, *, is_tuning: bool) -> str:
     """Return a sentence on the runs that follow tuning, or that `seeds: auto` may add, or ""."""
-    looks, most = stages.grid.plan.looks, count(stages.most_runs, "run")
+    looks, most = rounds.grid.plan.looks, count(rounds.most_runs, "run")
     if looks is None:
         return f"Then the study's {most} are trained with the chosen settings." * is_tuning
     if looks.is_screen:

@@ -19,7 +19,7 @@ from ablate.study.adhoc import adhoc_grid
 from ablate.study.file import TRIALS_SUFFIX
 from ablate.study.grid import Grid, expand
 from ablate.study.request import Request, read_request
-from ablate.study.stages import Stages, current_grid
+from ablate.study.rounds import Rounds, current_grid
 from ablate.training.status import Status, status
 
 if TYPE_CHECKING:
@@ -169,18 +169,18 @@ def _from_mlflow(request: Request, scratch: Path) -> Grid:
     if location.given_uri is None and not location.database.exists():
         raise InputError(f"There is no {location}. Set MLFLOW_TRACKING_URI, or results_dir=.")
     options = request.options.model_copy(update={"results_dir": str(scratch)})
-    stages = None if options.study == ADHOC else Stages(request._replace(options=options))
-    study, wanted = stages.grid.plan.study if stages else ADHOC, None
-    if stages and stages.grid.plan.tuning:  # Its own runs' ids follow from its trials.
+    rounds = None if options.study == ADHOC else Rounds(request._replace(options=options))
+    study, wanted = rounds.grid.plan.study if rounds else ADHOC, None
+    if rounds and rounds.grid.plan.tuning:  # Its own runs' ids follow from its trials.
         download(location, study + TRIALS_SUFFIX, scratch, None)
-    elif stages:
-        wanted = {each.run_id for spec in stages.grid.runs for each in spec.chain}
+    elif rounds:
+        wanted = {each.run_id for spec in rounds.grid.runs for each in spec.chain}
     goals = download(location, study, scratch, wanted)
     if not goals:
         raise InputError(
             f"MLflow at {location} has no run of {study}. Repeat the sweep's overrides."
         )
-    return stages.replay() if stages else adhoc_grid(scratch, goals)
+    return rounds.replay() if rounds else adhoc_grid(scratch, goals)
 
 
 def _write(results: "Results", folder: Path, inputs: list[Path]) -> str:

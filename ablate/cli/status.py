@@ -11,7 +11,7 @@ from ablate.runs.spec import RunSpec
 from ablate.study.adhoc import adhoc_of
 from ablate.study.notices import describe_caveats, describe_repeats, describe_stale
 from ablate.study.request import Request, read_request
-from ablate.study.stages import Stages
+from ablate.study.rounds import Rounds
 from ablate.study.sweep import with_stages
 from ablate.training.runners import runner_for
 from ablate.training.status import Status, status
@@ -76,13 +76,13 @@ def _runs(request: Request) -> tuple[str, list[RunSpec], str]:
     """Return a heading, the study's current runs, and a sentence on the runs planned after them."""
     if request.options.study == ADHOC:
         return ADHOC, adhoc_of(request).select(request.options.only), ""
-    stages = Stages(request)
-    plan = stages.replay().plan
-    is_tuning = any(each.is_outdated or not each.is_done for each in map(status, stages.trials))
-    rest = describe_rest(stages, is_tuning=is_tuning)
+    rounds = Rounds(request)
+    plan = rounds.replay().plan
+    is_tuning = any(each.is_outdated or not each.is_done for each in map(status, rounds.trials))
+    rest = describe_rest(rounds, is_tuning=is_tuning)
     if is_tuning:
-        return f"{plan.study}, with its trials", [*stages.trials, *stages.runs], rest
-    return plan.study, stages.runs, rest
+        return f"{plan.study}, with its trials", [*rounds.trials, *rounds.runs], rest
+    return plan.study, rounds.runs, rest
 
 
 def _line(run: Status) -> str:

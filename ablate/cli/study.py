@@ -15,7 +15,7 @@ import pandas as pd
 from ablate.analysis.effects import effects_frame
 from ablate.analysis.study import Analysis
 from ablate.analysis.summary import summaries_frame
-from ablate.cli.sweep import sweep_stages
+from ablate.cli.sweep import sweep_rounds
 from ablate.config.options import SWEEP_OPTIONS, Options
 from ablate.config.schema import MAX_DEPTH, TOO_DEEP
 from ablate.errors import InputError
@@ -26,7 +26,7 @@ from ablate.study.collect import collect
 from ablate.study.grid import Grid
 from ablate.study.notebook import portable
 from ablate.study.request import read_request
-from ablate.study.stages import Stages
+from ablate.study.rounds import Rounds
 
 _OPTIONS = [*SWEEP_OPTIONS, "dry_run"]
 
@@ -100,20 +100,20 @@ class Study:
 
         Raises `RunsFailed` if any run failed. `tables` then gives the rest.
         """
-        stages, options = self._stages(overrides)
-        sweep_stages(stages, options)
-        return _tables(stages.replay(), options)
+        rounds, options = self._rounds(overrides)
+        sweep_rounds(rounds, options)
+        return _tables(rounds.replay(), options)
 
     def tables(self, *overrides: str) -> Tables:
         """Return what has been trained so far, and train nothing."""
-        stages, options = self._stages(overrides)
-        return _tables(stages.replay(), options)
+        rounds, options = self._rounds(overrides)
+        return _tables(rounds.replay(), options)
 
-    def _stages(self, overrides: tuple[str, ...]) -> tuple[Stages, Options]:
+    def _rounds(self, overrides: tuple[str, ...]) -> tuple[Rounds, Options]:
         request = read_request(overrides, _OPTIONS)
         if "study" in request.options.model_fields_set:
             raise InputError("This study is built in Python. Remove study=.")
-        return Stages(request, self._built(request.study_overrides)), request.options
+        return Rounds(request, self._built(request.study_overrides)), request.options
 
     def _built(self, overrides: Mapping[str, Any]) -> file.LoadedStudy:
         """Build the study anew, since a notebook's cells may have changed what its code uses."""

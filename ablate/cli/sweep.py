@@ -17,7 +17,7 @@ from ablate.runs.owned import require_room
 from ablate.runs.signals import Stopped, stop_on
 from ablate.study.notices import describe_caveats
 from ablate.study.request import read_request
-from ablate.study.stages import Look, Stages, Tuned
+from ablate.study.rounds import Look, Rounds, Tuned
 from ablate.study.sweep import Sweep, require_code
 
 
@@ -43,44 +43,44 @@ def run_sweep(*overrides: str) -> Path | None:
     request = read_request(overrides, [*SWEEP_OPTIONS, "dry_run"])
     if request.options.study == ADHOC:
         raise InputError("The study adhoc is made by `ablate train`. Name another to sweep.")
-    return sweep_stages(Stages(request), request.options)
+    return sweep_rounds(Rounds(request), request.options)
 
 
 main = run_sweep
 
 
-def sweep_stages(stages: Stages, options: Options) -> Path | None:
+def sweep_rounds(rounds: Rounds, options: Options) -> Path | None:
     """Sweep a study that has been planned, or preview it. Return the folder of its report."""
-    if not (sweep := train_stages(stages, options)):
+    if not (sweep := train_rounds(rounds, options)):
         return None
-    folder = report_on(stages, sweep, options)
+    folder = report_on(rounds, sweep, options)
     if sweep.failures:
         raise RunsFailed(describe_failures(sweep.failures))
     return folder
 
 
-def train_stages(stages: Stages, options: Options) -> Sweep | None:
+def train_rounds(rounds: Rounds, options: Options) -> Sweep | None:
     """Train what a study is missing. Return None after a preview, or if jobs are left running."""
-    specs = [*stages.trials, *stages.runs]
+    specs = [*rounds.trials, *rounds.runs]
     require_code(specs)
-    require_room(options.results / stages.grid.plan.study)
+    require_room(options.results / rounds.grid.plan.study)
     with (
         stop_on(signal.SIGINT, signal.SIGTERM) as stop,
         open_launcher(options, specs, stop) as launcher,
     ):
         if options.dry_run:
-            print_preview(stages, launcher)
+            print_preview(rounds, launcher)
             return None
-        sweep = Sweep(stages, options, launcher)
-        has_ended = sweep.run(partial(_announce, stages))
+        sweep = Sweep(rounds, options, launcher)
+        has_ended = sweep.run(partial(_announce, rounds))
     if stop.signal:
         raise Stopped(stop.signal)
     return sweep if has_ended else None
 
 
-def report_on(stages: Stages, sweep: Sweep, options: Options) -> Path | None:
+def report_on(rounds: Rounds, sweep: Sweep, options: Options) -> Path | None:
     """Write the report of a sweep that has ended, if any run has begun, and return its folder."""
-    grid = stages.replay() if sweep.was_cut_short else stages.grid
+    grid = rounds.replay() if sweep.was_cut_short else rounds.grid
     folder = refresh_report(grid, options.results, sweep.statuses)
     sweep.mirror.catch_up()
     if caveats := describe_caveats(sweep.statuses):
@@ -88,7 +88,7 @@ def report_on(stages: Stages, sweep: Sweep, options: Options) -> Path | None:
     return folder
 
 
-def _announce(stages: Stages, step: Tuned | Look) -> None:
+def _announce(rounds: Rounds, step: Tuned | Look) -> None:
     if isinstance(step, Tuned):
         _print_choices(step.tuning)
         return
@@ -98,7 +98,7 @@ def _announce(stages: Stages, step: Tuned | Look) -> None:
         say(f"  {describe_finding(step.analysis, finding)}")
     if step.still_open:
         say(f"  Still open: {count(step.still_open, 'comparison')}.")
-    if (looks := stages.grid.plan.looks) and looks.is_out_of_hours:
+    if (looks := rounds.grid.plan.looks) and looks.is_out_of_hours:
         say(f"  More seeds would pass seeds.hours={looks.hours:g}. Raise it to go on.")
 
 

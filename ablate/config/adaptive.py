@@ -9,7 +9,7 @@ from typing import cast
 import numpy as np
 from pydantic import BaseModel, Field, JsonValue, NonNegativeInt, PositiveFloat, PositiveInt
 
-from ablate.config.goal import Direction
+from ablate.config.metrics import Direction
 
 DEFAULT_MOST_SEEDS = 40
 MOST_SEEDS = 1_000

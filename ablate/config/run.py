@@ -20,7 +20,8 @@ from ablate.config import axis
 from ablate.config.code import Changes, Commit, Constants
 from ablate.config.components import DECLARATION_KEYS, traits
 from ablate.config.edits import Edits, canonical
-from ablate.config.goal import Direction, Goal, Score, open_goal, required_direction, split_of
+from ablate.config.goal import Goal, Score, open_goal
+from ablate.config.metrics import Direction, required_direction, split_of
 from ablate.config.schema import Schema, is_target, validated
 from ablate.config.withheld import HasSecrets
 from ablate.errors import InputError

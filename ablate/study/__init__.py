@@ -1,1 +1,1 @@
-"""What should be run: variants, seeds, tuning and stages; and the sweep that trains them."""
+"""What should be run: variants, seeds, tuning and rounds; and the sweep that trains them."""

@@ -59,7 +59,7 @@ class Notices:
     """Says during a sweep where the first score was read, and warns of identical curves."""
 
     def __init__(self, *, is_tuning: bool, said: set[object]) -> None:
-        """`said` holds what the sweep's earlier stages have given notice of, and is added to."""
+        """`said` holds what the sweep's earlier rounds have given notice of, and is added to."""
         self._is_tuning, self._said = is_tuning, said
         self._first: dict[object, RunSpec] = {}
         self._warnings = 0

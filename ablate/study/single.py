@@ -11,7 +11,7 @@ from pathlib import Path
 
 from rich.table import Column, Table
 
-from ablate.config.goal import names_of_parts
+from ablate.config.metrics import names_of_parts
 from ablate.console import console, say
 from ablate.errors import InputError, RunsFailed
 from ablate.launch.launcher import Failed

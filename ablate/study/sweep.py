@@ -1,4 +1,4 @@
-"""The sweep: training a study's stages in turn, on any launcher."""
+"""The sweep: training a study's rounds in turn, on any launcher."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -19,7 +19,7 @@ from ablate.study.findings import informed, note_in_earlier_runs
 from ablate.study.grid import members
 from ablate.study.notices import Notices, describe_repeats, describe_stale
 from ablate.study.reuse import share_stages
-from ablate.study.stages import Look, Stage, Stages, Tuned
+from ablate.study.rounds import Look, Round, Rounds, Tuned
 from ablate.training.doubts import needs_check
 from ablate.training.restarts import describe_restarts, describe_unkept
 from ablate.training.runner import Checked, CheckMode, require_fit
@@ -36,8 +36,8 @@ NOTHING_WANTED = "The `only` options leave no run that the study needs yet. Wide
 class Sweep:
     """Trains what a study is missing, and keeps its manifest and MLflow up to date."""
 
-    def __init__(self, stages: Stages, options: Options, launcher: Launcher) -> None:
-        self._stages, self._options, self._launcher = stages, options, launcher
+    def __init__(self, rounds: Rounds, options: Options, launcher: Launcher) -> None:
+        self._rounds, self._options, self._launcher = rounds, options, launcher
         self._findings: dict[str, Checked] = {}
         self._checks: set[str] = set()  # by `RunSpec.pair`, whatever they found
         self._said: set[object] = set()  # what the notices have been about
@@ -47,12 +47,12 @@ class Sweep:
         self.was_cut_short = False
 
     def run(self, announce: Callable[[Tuned | Look], None]) -> bool:
-        """Train each stage, passing tuning and interim results to `announce`.
+        """Train each round, passing tuning and interim results to `announce`.
 
         Return False if it did not wait for the runs to end, as when interrupted or detached.
         """
-        for step in self._stages:
-            if not isinstance(step, Stage):
+        for step in self._rounds:
+            if not isinstance(step, Round):
                 announce(step)
             elif step.runs:
                 if not self._train(step):
@@ -64,24 +64,24 @@ class Sweep:
             raise InputError(NOTHING_WANTED)
         return True
 
-    def _train(self, stage: Stage) -> bool:
-        """Launch the stage's unfinished runs. Return whether it waited for them to end."""
-        launcher, plan = self._launcher, self._stages.grid.plan
-        statuses = self._checked(stage.study, stage.runs)
+    def _train(self, round_: Round) -> bool:
+        """Launch the round's unfinished runs. Return whether it waited for them to end."""
+        launcher, plan = self._launcher, self._rounds.grid.plan
+        statuses = self._checked(round_.study, round_.runs)
         self.statuses += statuses
         to_do = [each for each in statuses if not each.is_done]
         specs = _prepared([each.spec for each in to_do])
         if launcher.stop:
             return False
-        self._record(stage)
+        self._record(round_)
         heading = (
-            f"{stage.title}: {count(len(statuses), 'run')}, {len(statuses) - len(specs):,} done"
+            f"{round_.title}: {count(len(statuses), 'run')}, {len(statuses) - len(specs):,} done"
         )
         if not specs:
             say(f"{heading}. Nothing to train.")
             return True
 
-        notices, tried = Notices(is_tuning=stage.is_tuning, said=self._said), set[str]()
+        notices, tried = Notices(is_tuning=round_.is_tuning, said=self._said), set[str]()
         to_do = [
             status(spec) if spec.follows else each._replace(spec=spec)
             for each, spec in zip(to_do, specs, strict=True)
@@ -99,7 +99,7 @@ class Sweep:
             self.failures |= train_all(
                 launcher,
                 given,
-                study=stage.study,
+                study=round_.study,
                 fail_fast=self._options.fail_fast,
                 on_finish=notices.finished,
                 meanwhile=self.mirror.following(),
@@ -110,22 +110,22 @@ class Sweep:
             share_stages(staged)
             to_do = [status(spec) for spec in staged]
             if staged and has_ended:
-                self._record(stage)
+                self._record(round_)
                 settle_stale(with_stages(to_do))
         if launcher.is_remote and not has_ended:
             say(_LEFT_RUNNING)
-            if plan.looks or stage.is_tuning or not tried >= {spec.run_id for spec in staged}:
+            if plan.looks or round_.is_tuning or not tried >= {spec.run_id for spec in staged}:
                 say("It also submits what comes next, so repeat it until nothing is left to train.")
         elif has_ended and (waiting := [e for e in to_do if e.before and not e.before.is_done]):
             say(f"Waiting for a stage that failed: {count(len(waiting), 'run')}.")
         return has_ended
 
-    def _record(self, stage: Stage) -> None:
+    def _record(self, round_: Round) -> None:
         """Write the study's manifest, with the stages of its runs, and have MLflow show it."""
-        earlier = members(spec for spec in every_stage(stage.runs) if not spec.is_scored)
-        results_dir, command = self._options.results, self._stages.grid.plan.command
-        write_manifest(results_dir, stage.study, [*stage.members, *earlier], command)
-        self.mirror.add(latest_members(read_manifests(results_dir, stage.study)))
+        earlier = members(spec for spec in every_stage(round_.runs) if not spec.is_scored)
+        results_dir, command = self._options.results, self._rounds.grid.plan.command
+        write_manifest(results_dir, round_.study, [*round_.members, *earlier], command)
+        self.mirror.add(latest_members(read_manifests(results_dir, round_.study)))
 
     def _checked(self, study: str, runs: list[RunSpec]) -> list[Status]:
         """Validate runs and their stages before training, and return the status of each run."""

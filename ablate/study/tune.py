@@ -9,7 +9,8 @@ from typing import Annotated, Any, NamedTuple, Self
 from pydantic import Field, model_validator
 
 from ablate.config.adaptive import Trial, TunedTask, describe_trial
-from ablate.config.goal import Direction, Goal, required_direction, split_of
+from ablate.config.goal import Goal
+from ablate.config.metrics import Direction, required_direction, split_of
 from ablate.config.overrides import dotted
 from ablate.config.schema import Schema, validated
 from ablate.errors import InputError, naming
@@ -82,7 +83,7 @@ class Tune(NamedTuple):
 
     def on(self, task: str, goal: Goal, *, measures_on_test: bool) -> TunedTask:
         """Return the metric and direction that rank trials on `task`. Raise for a test metric."""
-        from ablate.logs.curves import fold  # The readers of logs are slow to import.
+        from ablate.logs.names import fold
 
         is_validated = split_of(goal.metric) == "validation"
         by = self.by or goal.select or (goal.metric if is_validated else None)

@@ -28,7 +28,7 @@ model = Transformer(len(alphabet))
 optimizer = torch.optim.AdamW(model.parameters(), lr=RATE)
 
 
-def loss_on(windows):
+def loss_on(windows: torch.Tensor) -> torch.Tensor:
     return functional.cross_entropy(model(windows[:, :-1]).mT, windows[:, 1:])
 
 

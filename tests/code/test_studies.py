@@ -12,7 +12,7 @@ import ablate
 from ablate.config.options import SWEEP_OPTIONS
 from ablate.errors import InputError
 from ablate.study.request import read_request
-from ablate.study.stages import Stages
+from ablate.study.rounds import Rounds
 from ablate.training.status import status
 from tests.support.bench import Bench
 from tests.support.history import History
@@ -124,7 +124,7 @@ def test_constants_follow_the_seed_in_factors_and_trials(bench):
     bench.write({"constants": {"C": "${seed}"}}, switches={}, factors=factors, seeds=2)
     assert models(bench.jobs()) == [[1, 0, 0], [2, 0, 0], [1, 0, 1], [2, 0, 1]]
     bench.write(switches={"a": SWITCHES["a"]}, tune={"constants.B": [3, 4], "by": "val_loss"})
-    trials = Stages(read_request(bench.arguments(), SWEEP_OPTIONS)).trials
+    trials = Rounds(read_request(bench.arguments(), SWEEP_OPTIONS)).trials
     assert models(trials[:4]) == [[0, 3, 0], [0, 4, 0], [1, 3, 0], [1, 4, 0]]
 
 

@@ -3,7 +3,8 @@ import math
 import numpy as np
 import pytest
 
-from ablate.config.goal import direction_of, judge, open_goal
+from ablate.config.goal import judge, open_goal
+from ablate.config.metrics import direction_of
 from tests.support.simulation import BY_FINAL, TO_SOLVE
 
 GOAL = TO_SOLVE.model_copy(update={"budget": 600})

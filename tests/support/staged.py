@@ -6,7 +6,7 @@ from ablate.config.options import SWEEP_OPTIONS
 from ablate.launch.in_process import InProcessLauncher
 from ablate.runs.signals import StopRequest
 from ablate.study.request import read_request
-from ablate.study.stages import Stages
+from ablate.study.rounds import Rounds
 from ablate.study.sweep import Sweep
 from tests.support.bench import Bench
 
@@ -74,6 +74,6 @@ def sweep(lab, *overrides):
     """Train a study in this process, without a report or MLflow. Return what failed, and why."""
     request = read_request(lab.arguments(*overrides), SWEEP_OPTIONS)
     with patch("ablate.study.sweep.Mirror", MagicMock()):
-        swept = Sweep(Stages(request), request.options, InProcessLauncher(StopRequest()))
+        swept = Sweep(Rounds(request), request.options, InProcessLauncher(StopRequest()))
         swept.run(lambda _: None)
     return {label: failure.summary for label, failure in swept.failures.items()}

@@ -13,7 +13,7 @@ from ablate.cli.scaffold.code import Literal, ScriptCode
 from ablate.cli.scaffold.options import Option, Switch, is_incidental, read_command_line, seed_among
 from ablate.cli.scaffold.seeding import fixed_seed
 from ablate.cli.scaffold.source import ScriptSource, likely_direction, metrics_of
-from ablate.config.goal import direction_of
+from ablate.config.metrics import direction_of
 from ablate.config.secrets import values_in
 
 WIDTH = 100

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ablate.config.goal import Direction, direction_of
+from ablate.config.metrics import Direction, direction_of
 from ablate.errors import InputError
 from ablate.logs.lines import names_in
 

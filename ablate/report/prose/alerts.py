@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ablate.analysis.repeats import Duplicates, IdleLevel, idle_settings
 from ablate.analysis.study import Analysis
-from ablate.config.goal import split_of
+from ablate.config.metrics import split_of
 from ablate.config.plan import SWITCH_LEVELS, Plan
 from ablate.report.document import Statement
 from ablate.report.prose.costs import cost_alerts

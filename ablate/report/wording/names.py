@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping
 
 from ablate.analysis.contrasts import Contrast, Question
-from ablate.config.goal import Direction, Goal
+from ablate.config.goal import Goal
+from ablate.config.metrics import Direction
 from ablate.config.plan import Plan, Variant
 
 TIMES = "\N{MULTIPLICATION SIGN}"

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ablate.analysis.study import Analysis, once_for_each
-from ablate.config.goal import is_share
+from ablate.config.metrics import is_share
 from ablate.config.plan import Parts
 from ablate.report.wording.phrases import AS_LOGGED, Scale, decimals_for
 

@@ -8,19 +8,21 @@ from typing import Any
 
 from ablate.analysis.results.folder import PLAN_FILE
 from ablate.analysis.results.tables import CURVE_COLUMNS, Results, RunKey
-from ablate.config.goal import CLOCKS, Goal, describe_guess, required_direction
+from ablate.config.goal import CLOCKS, Goal
+from ablate.config.metrics import describe_guess, required_direction
 from ablate.config.options import LOG_OPTIONS, Options
 from ablate.config.plan import SWITCH_LEVELS, Plan, ProbeDisplay, Variant, check_claims
 from ablate.config.run import LogScoring, flatten
 from ablate.config.schema import MAX_RUNS, validated
 from ablate.errors import InputError, naming, suggest
-from ablate.logs.curves import Curve, FoundRun, MetricNotFound, find_name, fold, listed
+from ablate.logs.curves import Curve, FoundRun, MetricNotFound
 from ablate.logs.delimited import find_header
+from ablate.logs.names import find_name, fold, in_natural_order, listed
 from ablate.logs.paths import Query, is_template
 from ablate.study.design import Design
 from ablate.study.file import StudyFile, load_study, margins_of
 from ablate.study.grid import expand
-from ablate.study.imported.runs import cleaned, in_natural_order, tidy_results, with_whole_seeds
+from ablate.study.imported.runs import cleaned, tidy_results, with_whole_seeds
 from ablate.study.request import Request
 
 IMPORTED = "imported"

@@ -13,7 +13,8 @@ from ablate.config.goal import LOSSES, Goal
 from ablate.console import count
 from ablate.errors import InputError
 from ablate.logs.axis import RESTART
-from ablate.logs.curves import Curve, FoundRun, listed
+from ablate.logs.curves import Curve, FoundRun
+from ablate.logs.names import listed
 
 SHORT = 0.95  # of its longest sibling's length
 # A collapse is a fall below all earlier values that passes both of these:

@@ -17,7 +17,8 @@ from ablate.config.plan import Plan
 from ablate.config.schema import MAX_RUNS
 from ablate.console import count
 from ablate.errors import InputError
-from ablate.logs.curves import MAX_VALUES, Curve, FoundRun, MetricNotFound, find_name, fold, listed
+from ablate.logs.curves import MAX_VALUES, Curve, FoundRun, MetricNotFound
+from ablate.logs.names import find_name, fold, in_natural_order, listed
 from ablate.study.imported.endings import ShortRuns, cut_short, has_diverged
 
 MAX_NOTICES = 12
@@ -201,10 +202,6 @@ def _number(seed: str) -> int | None:
     """Return the whole number in a seed such as `3`, `3.0` or `seed_3`, or None."""
     found = re.fullmatch(r"(?:[^\W\d]+[-= ]?)?([0-9]{1,15})(?:[.,]0+)?", seed)
     return int(found[1]) if found else None
-
-
-def in_natural_order(name: str) -> str:
-    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name)
 
 
 def tidy_results(found: Mapping[RunKey, FoundRun], plan: Plan, short_runs: ShortRuns) -> Results:

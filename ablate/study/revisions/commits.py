@@ -12,7 +12,7 @@ from ablate.runs.spec import RunSpec
 from ablate.study.reuse import repeats
 from ablate.study.revisions.groups import Group, Groups, grouped
 from ablate.study.revisions.outline import Outline, Settings, runs_of
-from ablate.study.stages import Stages
+from ablate.study.rounds import Rounds
 from ablate.training.status import status
 
 MOST_COMMITS = 200
@@ -26,7 +26,7 @@ class Commits:
         span: str,
         outline: Outline,
         builder: Builder,
-        train: Callable[[Stages, Options], object],
+        train: Callable[[Rounds, Options], object],
     ) -> None:
         self._outline, self._builder, self._train = outline, builder, train
         self._repository = builder.repository
@@ -123,13 +123,13 @@ class Commits:
 
     def _repeats(self, settings: Settings) -> bool:
         """Whether this code's first runs would only repeat those of the range's end."""
-        stages = self._stages({"it": settings})
-        return repeats(stages.trials or stages.runs, self._at_end)
+        rounds = self._rounds({"it": settings})
+        return repeats(rounds.trials or rounds.runs, self._at_end)
 
-    def _stages(self, sides: dict[str, Settings]) -> Stages:
+    def _rounds(self, sides: dict[str, Settings]) -> Rounds:
         draft = self._outline.study(self.title, sides, self._outline.file.every_seed[:1])
         self._options = draft.request.options
-        return Stages(draft.request, draft.study)
+        return Rounds(draft.request, draft.study)
 
     def _try(self, groups: Iterable[Group]) -> None:
         """Train the first seed without each group, unless that is known or would tell nothing."""
@@ -138,10 +138,10 @@ class Commits:
         if not new:
             return
         names = {tree: self.side_name(group) for tree, group in new.items()}
-        stages = self._stages({names[tree]: self.without(group) for tree, group in new.items()})
-        self._train(stages, self._options)
+        rounds = self._rounds({names[tree]: self.without(group) for tree, group in new.items()})
+        self._train(rounds, self._options)
         for tree, name in names.items():
-            trials, runs = (runs_of(name, each) for each in (stages.trials, stages.runs))
+            trials, runs = (runs_of(name, each) for each in (rounds.trials, rounds.runs))
             if not new[tree]:
                 self._at_end = trials or runs
             failed = (run for run in map(status, [*trials, *runs]) if not run.is_done)

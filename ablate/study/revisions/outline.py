@@ -144,7 +144,7 @@ class Outline:
 
 
 class Draft:
-    """A study that a command has made up, ready for `Stages`."""
+    """A study that a command has made up, ready for `Rounds`."""
 
     def __init__(self, request: Request, study: LoadedStudy, content: Settings) -> None:
         self.request, self.study, self._content = request, study, content

@@ -1,4 +1,4 @@
-"""A study's stages under the rule for proposals, and the history of calls that the rule reads."""
+"""A study's rounds under the rule for proposals, and the history of calls that the rule reads."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -15,7 +15,7 @@ from ablate.study.collect import collect
 from ablate.study.grid import Grid, Planner, members
 from ablate.study.revisions.outline import Draft
 from ablate.study.revisions.proposals import Call, Screening, screening_seed
-from ablate.study.stages import Look, Stage, Stages
+from ablate.study.rounds import Look, Round, Rounds
 from ablate.training.status import status
 
 HISTORY = "compare.history"
@@ -54,7 +54,7 @@ def lost_runs(*analyses: Analysis) -> dict[str, str]:
     return lost
 
 
-class ScreenedStages(Stages):
+class ScreenedRounds(Rounds):
     """Gives each variant a screening run and then its looks, for as long as it may yet help."""
 
     def __init__(self, draft: Draft, noise: Mapping[str, float]) -> None:
@@ -63,7 +63,7 @@ class ScreenedStages(Stages):
         self.dropped: list[str] = []
         self.screened: Analysis | None = None  # of the screening seed, once the grid is past it
 
-    def _looks(self, whole: Grid, looks: Looks) -> Iterator[Stage | Look]:
+    def _looks(self, whole: Grid, looks: Looks) -> Iterator[Round | Look]:
         name, base = whole.plan.study, whole.plan.reference
         proposals = [each.name for each in whole.plan.variants if each.name != base]
         screening = Screening(base, proposals, looks, self.noise)
@@ -78,7 +78,7 @@ class ScreenedStages(Stages):
         self.grid = first = planner.grid(whole.plan.tuning)
         unknown = {each for each in proposals if not is_trained(each, looks.at[0])}
         wanted = [spec for spec in first.runs if unknown and spec.variant in {base, *unknown}]
-        yield Stage(name, f"{name}, screening", wanted, members(wanted))
+        yield Round(name, f"{name}, screening", wanted, members(wanted))
 
         screened = analysis = Analysis(collect(first))
         given: set[tuple[str, str, int]] = set()
@@ -94,7 +94,7 @@ class ScreenedStages(Stages):
             new = [spec for spec in self.grid.runs if spec.key not in given]
             given.update(spec.key for spec in new)
             title = f"{name}, up to {count(len(self.grid.plan.seeds), 'seed')}"
-            yield Stage(name, title, new, members([*wanted, *self.grid.runs]))
+            yield Round(name, title, new, members([*wanted, *self.grid.runs]))
             analysis = Analysis(collect(self.grid))
         self.dropped = screening.dropped
         self.screened = screened if given else None

@@ -18,8 +18,7 @@ from ablate.runs import git
 from ablate.runs.digests import Stamp, stamp_of
 from ablate.runs.files import Stored, digest, write_atomically, writing
 from ablate.runs.inputs import is_code
-from ablate.training.project.credentials import holds_secret as holds_secret
-from ablate.training.project.credentials import secrets_of
+from ablate.training.project.credentials import holds_secret, secrets_of
 from ablate.training.project.kinds import is_credential
 from ablate.training.project.layout import Layout, copy_file, lay_out
 from ablate.training.project.view import Project

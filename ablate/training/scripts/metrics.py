@@ -11,7 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ablate.config.goal import LOSSES, Goal, direction_of, judge
+from ablate.config.goal import LOSSES, Goal, judge
+from ablate.config.metrics import direction_of
 from ablate.errors import InputError, suggest
 from ablate.logs import Curve, CurveSource, MetricNotFound, PrintedLines, Question
 from ablate.logs.candidates import are_close, rounding

@@ -9,7 +9,8 @@ from importlib import import_module
 from typing import Any
 
 from ablate.config.compose import Context, Layer
-from ablate.config.goal import Judgement, describe_guess, open_goal
+from ablate.config.goal import Judgement, open_goal
+from ablate.config.metrics import describe_guess
 from ablate.config.run import flatten
 from ablate.errors import InputError
 from ablate.runs.files import Damaged, digest

@@ -21,8 +21,9 @@ from pydantic import (
 
 from ablate.config.code import Changes, Commit, Constants
 from ablate.config.compose import Context, Layer
-from ablate.config.goal import Goal, required_direction
+from ablate.config.goal import Goal
 from ablate.config.interpolation import Interpolator
+from ablate.config.metrics import required_direction
 from ablate.config.overrides import assign
 from ablate.config.run import LogScoring, RunConfig, Seed, Settings, flatten
 from ablate.config.schema import Schema, validated

@@ -15,7 +15,7 @@ from ablate.cli import main
 from ablate.config.options import SWEEP_OPTIONS
 from ablate.study.grid import expand
 from ablate.study.request import read_request
-from ablate.study.stages import Stages
+from ablate.study.rounds import Rounds
 from tests.support.lab import carry
 
 pytestmark = pytest.mark.slow
@@ -142,7 +142,7 @@ def test_a_scripts_run_is_told_from_no_run(tmp_path, query):
 
 def test_a_trial_is_found_by_its_id(lab):
     lab.write(switches={}, seeds=1, tune={"optimizer.lr": [0.01, 0.1], "by": "train_loss"})
-    trial = Stages(read_request(lab.arguments(), SWEEP_OPTIONS)).trials[0]
+    trial = Rounds(read_request(lab.arguments(), SWEEP_OPTIONS)).trials[0]
     carry(trial)
     page = inspect_runs(*lab.arguments(f"run={trial.folder.run_id}"))
     assert page == trial.folder / "inspect.html"

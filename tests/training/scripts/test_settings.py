@@ -6,7 +6,7 @@ import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from ablate import InputError, run_sweep, train_run
-from ablate.config.goal import direction_of
+from ablate.config.metrics import direction_of
 from ablate.study.sweep import preflight
 from ablate.training.scripts.settings import ScriptConfig, command
 

@@ -8,13 +8,13 @@ from scipy.stats import qmc
 from ablate.config.options import SWEEP_OPTIONS
 from ablate.errors import InputError
 from ablate.study.request import read_request
-from ablate.study.stages import Stages
+from ablate.study.rounds import Rounds
 
 RATES = {"args.lr": [0.001, 0.01], "by": "val_accuracy"}
 
 
 def course_of(lab, *overrides):
-    return Stages(read_request(lab.arguments(*overrides), SWEEP_OPTIONS))
+    return Rounds(read_request(lab.arguments(*overrides), SWEEP_OPTIONS))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
-"""A study's stages: its trials, then its runs, with more seeds after each look at them.
+"""A study's rounds: its trials, then its runs, with more seeds after each look at them.
 
-Each stage follows from the run folders of those before it. So a sweep trains each stage in turn,
+Each round follows from the run folders of those before it. So a sweep trains each round in turn,
 and every other command finds the study's runs by going the same way and training nothing.
 """
 
@@ -33,12 +33,12 @@ if TYPE_CHECKING:
 Trials = Mapping[tuple[str, str], list[list[RunSpec]]]  # by variant and task, then trial and seed
 
 
-class Stage(NamedTuple):
+class Round(NamedTuple):
     """A batch of runs, such as the tuning trials, that must finish before the next is planned."""
 
     study: str  # the name of its manifest and its MLflow experiment
     title: str
-    runs: list[RunSpec]  # those that are new at this stage, and that `only` keeps
+    runs: list[RunSpec]  # those that are new at this round, and that `only` keeps
     members: list[Member]  # all that the manifest holds by now
 
     @property
@@ -60,15 +60,15 @@ class Look(NamedTuple):
     analysis: "Analysis"
 
 
-class Stages:
-    """Iterates over a study's stages, and over what each has decided."""
+class Rounds:
+    """Iterates over a study's rounds, and over what each has decided."""
 
     def __init__(self, request: Request, built: LoadedStudy | None = None) -> None:
         self._planner = Planner(request, built)
         self._tuning = self._planner.tuning()
         self._trials = self._planner.trials(self._tuning) if self._tuning else {}
         self._whole = self._planner.grid(self._tuning)
-        self.grid = self._whole  # as far as the stages have come
+        self.grid = self._whole  # as far as the rounds have come
         self._is_wanted = selector(self.grid.plan, request.options.only)
         self._names_seeds = request.options.only.seeds is not None
         self.most_runs = sum(self._is_wanted(*key) for key in self.grid.plan.run_keys())
@@ -91,19 +91,19 @@ class Stages:
         """The runs planned so far that pass the `only.*` filters, without the tuning runs."""
         return [spec for spec in self.grid.runs if self._is_wanted(*spec.key)]
 
-    def __iter__(self) -> Iterator[Stage | Tuned | Look]:
+    def __iter__(self) -> Iterator[Round | Tuned | Look]:
         """Yield each batch of runs, then its outcome. The caller trains a batch before going on."""
         name = self.grid.plan.study
         if self._tuning:
             every = members(_runs_of(self._trials))
-            yield Stage(name + TRIALS_SUFFIX, f"{name}, tuning", self.trials, every)
+            yield Round(name + TRIALS_SUFFIX, f"{name}, tuning", self.trials, every)
             tuning = with_outcomes(self._tuning, self._trials)
             self.grid = self._whole = self._planner.grid(tuning)
             yield Tuned(tuning)
         if looks := self.grid.plan.looks:
             yield from self._looks(self._whole, looks)
         else:
-            yield Stage(name, name, self.runs, self.grid.members())
+            yield Round(name, name, self.runs, self.grid.members())
 
     def replay(self) -> Grid:
         """Return the study's current grid, worked out from stored results without training."""
@@ -111,7 +111,7 @@ class Stages:
             pass
         return self.grid
 
-    def _looks(self, whole: Grid, looks: Looks) -> Iterator[Stage | Look]:
+    def _looks(self, whole: Grid, looks: Looks) -> Iterator[Round | Look]:
         from ablate.analysis.study import Analysis
         from ablate.study.allocation import SeedAllocator
         from ablate.study.collect import collect
@@ -130,7 +130,7 @@ class Stages:
             title = f"up to {seeds} seeds"
             if looks.is_screen:
                 title = f"{seeds - looks.at[0]} fresh seeds" if given else "screening"
-            yield Stage(name, f"{name}, {title}", new, self.grid.members())
+            yield Round(name, f"{name}, {title}", new, self.grid.members())
             given = planned
 
             analysis = Analysis(collect(self.grid))
@@ -145,14 +145,14 @@ class Stages:
         asked = [spec for spec in whole.runs if self._names_seeds and self._is_wanted(*spec.key)]
         if ahead := [spec for spec in asked if spec.key not in given]:
             every = replace(whole, runs=[*self.grid.runs, *ahead]).members()
-            yield Stage(name, f"{name}, ahead of its looks", ahead, every)
+            yield Round(name, f"{name}, ahead of its looks", ahead, every)
 
 
 def current_grid(request: Request) -> Grid:
     """Return the requested study's current runs; for `adhoc`, those of `ablate train`."""
     if request.options.study == ADHOC:
         return adhoc_of(request)
-    return Stages(request).replay()
+    return Rounds(request).replay()
 
 
 class _Unfinished(Exception):
