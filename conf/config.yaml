@@ -22,6 +22,7 @@ train:
   patience: null # stop after this many evaluations without a better task.select, or val_loss
   keep: scored # last, best or none: the weights that a finished run keeps
   allow: [] # faults that the checks would refuse, and that you accept, such as [overlap]
+  fork_at: null # train the base this far once for each seed; the variants go on from there
 
 backend: auto # auto, fused, compiled or reference
 device: cpu

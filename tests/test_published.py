@@ -1,5 +1,6 @@
 """The published reports follow from the published data, and that from the studies as planned."""
 
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -46,7 +47,14 @@ def test_the_goals_seeds_and_claims_are_those_of_the_study_file(study, tmp_path)
         later |= {"seeds": True, "looks": {"allotted", "is_out_of_hours"}}
         first = planned.seeds[0]
         assert published.seeds == list(range(first, first + len(published.seeds)))
+    later["code"] = {"__all__": {"diff"}}
     assert published.model_dump(exclude=later) == planned.model_dump(exclude=later)
+    assert changed_lines(published) == changed_lines(planned)
+
+
+def changed_lines(plan):
+    """The lines that each change adds or removes. Those around them may have been tidied since."""
+    return [re.findall(r"^[-+].*", change.diff, re.MULTILINE) for change in plan.code]
 
 
 def test_the_table_of_findings_follows_from_the_runs():

@@ -122,7 +122,9 @@ class Maker:
             baselines=entries,
             tasks=either(entries, list_of(self.choice("task")), TEXT),
             exclude=list_of({"type": ["string", "number", "object"]}),
-            seeds=either(COUNT, SEED_LIST, {"enum": ["auto"]}, self.record(AutoSeeds, "seeds.")),
+            seeds=either(
+                COUNT, SEED_LIST, {"enum": ["auto", "screen"]}, self.record(AutoSeeds, "seeds.")
+            ),
             tune=self.tune(),
             probes=by_name(self.probe()),
             ladder=self.record(Ladder, "ladder."),

@@ -31,7 +31,7 @@ model = Transformer(int(text["characters"]))
 optimizer = torch.optim.AdamW(model.parameters(), lr=RATE)
 
 
-def loss_on(windows):
+def loss_on(windows: torch.Tensor) -> torch.Tensor:
     return functional.cross_entropy(model(windows[:, :-1]).flatten(0, 1), windows[:, 1:].flatten())
 
 

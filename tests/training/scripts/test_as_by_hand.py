@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -151,6 +152,7 @@ def test_a_run_prints_what_it_does_by_hand_and_changes_nothing(bench, monkeypatc
         stderr=subprocess.STDOUT,
         text=True,
         check=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # as in a terminal
     ).stdout
 
     before = bench.contents()
