@@ -141,6 +141,14 @@ class Runner(ABC):
         The planner calls it once for each variant and task, before the spec has its `run_id`.
         """
 
+    def earlier_settings(self) -> Settings | None:
+        """Return the settings without those that are added as an answer, if it has any."""
+        return None
+
+    def is_repeated_by(self, earlier: Result | None) -> bool:
+        """Whether this run would only repeat the `earlier` one, which had `earlier_settings`."""
+        return False
+
     def prepared(self) -> RunSpec:
         """Return the spec to submit, and copy any code that later edits must not change."""
         return self.spec

@@ -97,9 +97,17 @@ def make_specs(
         if not planned or any(getattr(config, k) != getattr(planned.config, k) for k in CODE_KEYS):
             spec = RunSpec(run_id="", config=config, **fields)
             planned = runner(with_code(spec) if sets_code(spec) else spec).planned()
-        run_id = stored_id(config, runner.run_id, planned.results_dir, planned.cache)
-        run_id += _place_in_chain(planned, before) + id_ending(planned)
-        yield _located(replace(planned, config=config, run_id=run_id, follows=before))
+        spec = _named(replace(planned, config=config, follows=before), config)
+        if (earlier := runner(spec).earlier_settings()) and not spec.folder.path.exists():
+            same = _named(spec, earlier)
+            spec = same if runner(same).is_repeated_by(same.folder.read().result) else spec
+        yield _located(spec)
+
+
+def _named(spec: RunSpec, config: Settings) -> RunSpec:
+    """Return `spec` with the id that the settings `config` give it."""
+    run_id = stored_id(config, runner_class(config).run_id, spec.results_dir, spec.cache)
+    return replace(spec, run_id=run_id + _place_in_chain(spec, spec.follows) + id_ending(spec))
 
 
 def _place_in_chain(spec: RunSpec, before: RunSpec | None) -> str:

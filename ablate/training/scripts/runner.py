@@ -78,6 +78,15 @@ class ScriptRunner(Runner):
             )
         return self.spec
 
+    def earlier_settings(self) -> ScriptConfig | None:
+        return self.config.model_copy(update={"outputs": []}) if self.config.outputs else None
+
+    def is_repeated_by(self, earlier: Result | None) -> bool:
+        if not earlier or not earlier.has_ended:
+            return False
+        project = self.job.project
+        return not any(project.is_output(project.path_of(each.name)) for each in earlier.inputs)
+
     def prepared(self) -> RunSpec:
         project, secrets = self.job.project, self.config.secret_values()
         key = freeze, project.folder, secrets, *self.config.outputs

@@ -265,3 +265,10 @@ def test_the_secrets_in_a_projects_own_files_are_taken_out_of_what_a_run_leaves(
     stored = b"".join(path.read_bytes() for path in bench.results.rglob("*") if path.is_file())
     assert b"EPOCHS=3" in stored
     assert [each for each in secrets if each.encode() in stored] == []
+
+
+def test_listing_an_output_keeps_the_runs_that_never_used_it(bench):
+    bench.put("notes", "1")
+    bench.script(f"score += args.wide and os.path.exists('notes')\n{REPORT}")
+    assert bench.train_here() == {}
+    assert bench.states("outputs=[notes]") == ["finished", "waiting"] * 2
