@@ -73,11 +73,11 @@ class Candidate:
             return 0.0
         return float(rounding(self.reading.points.values, self.series.decimals).min())
 
-    def fullness(self) -> tuple[float, bool, bool]:
-        """Return a sort key: the most values first, and then the most digits."""
+    def fullness(self) -> tuple[float, bool, bool, bool]:
+        """Return a sort key: the most values first, then the most digits, then no doubt."""
         size, writer = float(len(self.reading.points.values)), self.log.writer
         size = min(size, 1.5) if self.series.role == "bar" else size  # fuller only than a summary
-        return -size, writer == PRINTED, writer == EVENTS
+        return -size, writer == PRINTED, writer == EVENTS, bool(self.series.doubt)
 
     def citation(self) -> "Citation":
         files = [] if self.log.writer == EVENTS else self.log.files
@@ -189,7 +189,8 @@ def _answers(one: Candidate, pool: Sequence[tuple[Log, Series]]) -> list[str]:
     fitting = (
         each for each in options if {s for log, s in pool if is_picked(log, s, each)} == meant
     )
-    return [*next(fitting, [] if one.members else own), *{one.reading.answer} - {"", "mean"}]
+    ways = {one.reading.answer, "anyway" if one.series.doubt else ""} - {"", "mean"}
+    return [*next(fitting, [] if one.members else own), *sorted(ways)]
 
 
 def question(

@@ -13,7 +13,7 @@ from ablate.config.goal import LOSSES
 from ablate.errors import InputError
 from ablate.logs import axis as axes
 from ablate.logs.axis import READINGS, Axis, Reading, axis_of, mean_of, readings
-from ablate.logs.candidates import Candidate, family, is_picked, question
+from ablate.logs.candidates import Candidate, family, is_picked, labels, question
 from ablate.logs.curves import (
     PRINTED,
     Curve,
@@ -154,14 +154,18 @@ def _choose(
         for log in logs:
             found[log.place] += [name for name in log.names() if fold(name) not in COUNTERS]
         error = MetricNotFound.among(metric, found, [*unclear, *faults])
+        if pool and not rivals and metric == wanted.metric:
+            log, series = pool[-1]
+            take = labels(log, series)[-1]
+            hint = f"To score {series.full_name} as {metric}, add read.take={take}"
+            error = MetricNotFound(f"{error} {hint}", error.found)
         raise InputError(str(error)) if unclear else error
     [first, *rest] = candidates
     if rest or unclear:
         reason = f"{unclear[0]} There is also another {metric}." if unclear else ""
         raise question(metric, [*candidates, *_unions(every)], pool, wanted, reason)
     if first.series.doubt and "anyway" not in answered.take:
-        alone = replace(first, reading=first.reading._replace(answer="anyway"))
-        raise question(metric, [alone], pool, wanted, first.series.doubt)
+        raise question(metric, [first], pool, wanted, first.series.doubt)
     return first
 
 
@@ -259,16 +263,15 @@ def _others(
         pool = _rivals([each for each in pool if not named or is_picked(*each, named)], name, named)
         if wanted.folds and name in wanted.needed:
             continue  # Its folds may be in other logs.
-        if "anyway" not in answered.take and any(series.doubt for _, series in pool):
-            continue
         alike = [(log, series) for log, series in pool if series.kind == score.series.kind]
         is_final = axis is not axes.IN_ORDER and all(_is_final(series) for _, series in pool)
         with suppress(InputError):  # Only the scored metric has to make sense.
             found = _readings(alike or pool, answered, axes.UNCOUNTED if is_final else axis)
             found = _distinct(found, answered)
-            if len(found) == 1 or (found and name in LOSSES and name not in wanted.needed):
+            sure = [each for each in found if "anyway" in answered.take or not each.series.doubt]
+            if sure and (len(found) == 1 or (name in LOSSES and name not in wanted.needed)):
                 # Divergence is judged by the loss that was written last.
-                found = [each for each in found if each.reading.answer != "mean"] or found
+                found = [each for each in sure if each.reading.answer != "mean"] or sure
                 yield name, max(reversed(found), key=lambda each: each.reading.points.lines[-1])
 
 

@@ -12,6 +12,7 @@ from ablate.errors import InputError
 from ablate.logs.candidates import LINES_PER_FILE
 from ablate.logs.choice import curve_of
 from ablate.logs.curves import EVENTS, HEAD_BYTES, MIB, Curve, CurveSource, Log, Points, Wanted
+from ablate.logs.doubts import doubt_training_folder
 from ablate.logs.events import ATTEMPT, EventsSource
 from ablate.logs.libraries import cleanrl, hugging_face, lightning, trackers, ultralytics
 from ablate.logs.mlflow import MlflowSource
@@ -110,6 +111,7 @@ def read_logs(
     logs = _with_attempts_joined(logs)
     for log in logs:
         log.place = place_of(log.files)
+        doubt_training_folder(log, wanted.metric)
     logs = amended([*logs, *filter(None, [printed])])
     if wanted.pattern and not any(log.names() for log in logs):
         faults.insert(0, "The pattern matches no line.")

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ablate.logs.libraries import keras, meters, mmengine
-from ablate.logs.names import HELD_OUT, SPLITS
+from ablate.logs.names import HELD_OUT, SPLITS, fold, splits_of
 
 UNCLEAR, RATIO, COMMA = "unclear", "/", ","  # in place of a unit, as for 9850/10000 and 1,234
 NUMBER = r"[-+]?(?:(?:\d+\.\d+|\d+\.(?!\.|[^\We])|\.?\d+)(?:e[-+]?\d+)?|(?:nan|inf(?:inity)?)\b)"
@@ -26,7 +26,8 @@ _TQDM = re.compile(
 )
 _COUNTER = re.compile(
     r"""(?<![\w/-])(?<!per\ )(?<!max\ )(?<!last\ )(?P<aside>(?:best|from|at|after|in|for|on)\ )?
-    (?: (?P<epoch>epoch) | (?P<batch>batch(?:_idx)?) | (?P<fold>fold_?|split)
+    (?: (?P<epoch>epoch) | (?P<batch>batch(?:_idx)?)
+      | (?P<fold>fold_?|split|trial|(?<![a-z]\ )run(?=\ \d\d?\b(?!\.\d)))
       | (?P<step>(?:global[_ ])?step|iter(?:ation)?|episode|update|round|^s(?=:\d)
         |(?:total_|num_)timesteps) )
     ['"]?\s*+[:=\#]?\s*+['"[(]?\s*+
@@ -39,7 +40,7 @@ _COUNTER = re.compile(
 )
 # A word may end in `(B)`, `'s`, `@ 10`, or the `:0.95` of `mAP@0.5:0.95`.
 _WORD = (
-    r"(?:top\ \d(?=\ [^\W\d])|[^\W\d][\w@/.-]{0,80}+)(?:(?<=\.\d):0?\.\d\d(?=[:=\ ]+\d))?"
+    r"(?:top\ \d+(?=\ [^\W\d])|[^\W\d][\w@/.-]{0,80}+)(?:(?<=\.\d):0?\.\d\d(?=[:=\ ]+\d))?"
     r"(?:\ ?\((?:[^\W\d]\w{0,11}|%)\)|'s\b|\ @\ ?\d++(?=[:=]))?"
 )
 _PAIR = re.compile(
@@ -53,6 +54,18 @@ _PAIR = re.compile(
       |,?\ (?P<second>-?\d+\.\d+)(?![\w/:.]))?""",
     re.IGNORECASE | re.VERBOSE,
 )
+# These make another metric of the name that follows: `class 3 acc`, `Top-5: acc`, `IoU 0.5 AP`.
+_QUALIFIER = re.compile(
+    r"""(?<![\w/.-])(?P<words>(?:class|label|category)[ _:=\#-]{0,2}\d++
+      | top[ _-]?\d++(?=\ ?[:,|\])])
+      | IoU[ :=@]{0,3}0?\.\d\d?(?::0?\.\d\d)?(?=\W{1,3}m?A[PR]\b))
+    (?:(?P<stop>\ ?[:,|\])]|\ -)\ *|\ +)(?=[^\W\d])(?!(?:nan|inf|is|was)\b)""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_BEST = re.compile(r"(?<![\w/.-])best(?![\w/-]|\.\w)", re.IGNORECASE)
+NEW_BEST = re.compile(
+    r"(?<!no )(?<!not a )\b(?:new|sav(?:ed|ing)(?: the)?) best\b|\bbest (?:\w+ )?saved\b", re.I
+)
 # A name begins after the last of these words of a sentence, and ends before a closing one.
 _SENTENCE = re.compile(r"^(?:.*_)?(?:with|and|the|final|done|finished|got)_(?=.)|_(?:is|was|of)$")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(?:(?:,\d{3}){2,}(?:\.\d+)?|,\d{3}\.\d+)")
@@ -62,6 +75,9 @@ _FREE_WORD = re.compile(r"(?<![\w/.])[^\W\d_]{2,}(?![\w/]|\.\w)")
 _VAGUE = re.compile(r"\bround\W*\d|\bcv\b|\bcross.valid", re.IGNORECASE)
 _MEASURED = re.compile(r"\d\.\d")
 _ZEROS = str.maketrans("123456789\N{MINUS SIGN}", "000000000-")
+
+# What a line says of being the best: `Best: acc 0.9`, `New best! acc 0.9` or `acc 0.9 (new best)`.
+Best = Literal["", "best", "new", "remark"]
 
 
 class Label(NamedTuple):
@@ -92,6 +108,7 @@ class ParsedLine(NamedTuple):
     is_meter: bool = False  # whether its values are running means
     totals: Mapping[str, float] = {}  # of the counts, or NaN
     is_vague: bool = False  # whether its step does not say what it counts, as `[1/3]`
+    best: Best = ""
 
 
 def read_line(text: str) -> Iterator[ParsedLine]:
@@ -106,13 +123,23 @@ def read_line(text: str) -> Iterator[ParsedLine]:
         progress = (keras.is_full(bar, text), 1)
         yield _read(f"keras | {text[bar.end() :]}")._replace(progress=progress, is_bar=True)
     else:
-        yield _read(meters.in_plain_words(mmengine.in_plain_words(text)))
+        plain = mmengine.in_plain_words(text)
+        line = _read(meters.in_plain_words(plain))
+        yield line._replace(is_meter=True) if line.progress and plain != text else line
 
 
 def heading_of(text: str) -> str:
     """Return the split that a line such as `Validation results:` puts over the next ones, or ""."""
-    found = _HEADING.fullmatch(text)
+    if not _SPLIT.search(text):
+        return ""
+    text = _COUNTER.sub(lambda count: count["fold"] or " ", _NOISE.sub(" ", text))
+    found = _HEADING.fullmatch(" ".join(text.split()))
     return found[1].lower() if found else ""
+
+
+def splits_in(text: str) -> set[str]:
+    """Return the splits that stand in a line as words of their own."""
+    return {*_SPLIT.findall(text.lower())}
 
 
 def names_in(text: str) -> list[str]:
@@ -134,11 +161,12 @@ def form_of(text: str) -> Form | None:
     """Return the form of a line of plain counts and numbers, or None if it is another kind."""
     layout = _layout(text.translate(_ZEROS))
     counts = [count for count, _, factor in layout.counters.values() if factor == 1]
-    groups = [*counts, *(number for _, _, _, number, _ in layout.values)]
+    groups = [*counts, *(number for _, _, _, _, number, _ in layout.values)]
     is_plain = all(text[at].isdecimal() for at in counts) and len(counts) == len(layout.counters)
     if not is_plain or meters.in_plain_words(mmengine.in_plain_words(text)) != text:
         return None
-    kept = [total for _, total, _ in layout.counters.values()] + [at[0] for at in layout.values]
+    kept = [total for _, total, _ in layout.counters.values()]
+    kept += [at for value in layout.values for at in value[:2]]
     parts = ["[0-9]" if "0" <= char <= "9" else re.escape(char) for char in text]
     for at in kept:
         parts[at] = map(re.escape, text[at])
@@ -153,15 +181,17 @@ class _Layout(NamedTuple):
     """Where the counters and values stand in lines that differ only in their digits."""
 
     counters: dict[str, tuple[slice, slice, int]]  # the count, its total, and a factor
-    values: list[tuple[slice, str, str, slice, slice]]  # name, heading, kind, number, what follows
+    # The qualifier, the name, the heading, the kind, the number and what follows it.
+    values: list[tuple[slice, slice, str, str, slice, slice]]
     words: str
     is_meter: bool
     is_vague: bool
+    best: Best
 
 
 def _read(text: str) -> ParsedLine:
     lay_out = _layout if len(text) < 1000 else _layout.__wrapped__
-    counters, places, words, is_meter, is_vague = lay_out(text.translate(_ZEROS))
+    counters, places, words, is_meter, is_vague, best = lay_out(text.translate(_ZEROS))
     counts, totals, progress = {}, {}, None
     for counter, (count, total, factor) in counters.items():
         number, end = (float(text[at].replace(",", "") or "nan") for at in (count, total))
@@ -170,10 +200,13 @@ def _read(text: str) -> ParsedLine:
         elif counter != "step" or (number * factor).is_integer():
             counts[counter], totals[counter] = number * factor, end
     values = [
-        Value(label_of(text[name], heading, kind), *read_number(text[number], text[rest]))
-        for name, heading, kind, number, rest in places
+        Value(
+            label_of(text[name], heading, kind, text[qualifier]),
+            *read_number(text[number], text[rest]),
+        )
+        for qualifier, name, heading, kind, number, rest in places
     ]
-    return ParsedLine(values, counts, words, progress, False, is_meter, totals, is_vague)
+    return ParsedLine(values, counts, words, progress, False, is_meter, totals, is_vague, best)
 
 
 @lru_cache(maxsize=1024)
@@ -184,27 +217,52 @@ def _layout(text: str) -> _Layout:
     counters, has_batches, text = _counters(text)
     values, heading, end, is_meter = [], "", 0, False
     words: list[str] = []
-    for pair in _PAIR.finditer(text):
+    qualifiers = [each for each in _QUALIFIER.finditer(text) if _PAIR.match(text, each.end())]
+    for each in qualifiers:
+        text = text[: each.start()] + "|".ljust(len(each[0])) + text[each.end() :]
+    pairs = list(_PAIR.finditer(text))
+    for pair in pairs:
+        named = _qualifier(pair, qualifiers), slice(*pair.span("name"))
         is_split = pair["name"].lower() in SPLITS  # `Test: 0.9` heads nothing.
         if splits := _SPLIT.findall(text, end, pair.start() if is_split else pair.end("name")):
             heading = splits[-1].lower()
         heading = (pair["split"] or heading).lower()
         words += _free_words(text[end : pair.start()])
         end = pair.end()
-        name, number, rest, mean = (
-            slice(*pair.span(at)) for at in ("name", "number", "rest", "mean")
-        )
+        number, rest, mean = (slice(*pair.span(at)) for at in ("number", "rest", "mean"))
         kind = "-".join([*words[:3], *(each for each in counters if each != "fold")])
         if pair["mean"] and not (pair["rest"] or "").strip().startswith("/"):
             if has_batches:
                 is_meter, number = True, mean
             else:
-                values.append((name, heading, f"brackets-{kind}".strip("-"), mean, slice(0)))
-        values.append((name, heading, kind, number, rest))
+                values.append((*named, heading, f"brackets-{kind}".strip("-"), mean, slice(0)))
+        values.append((*named, heading, kind, number, rest))
         if pair["second"]:
-            values.append((name, heading, f"second-{kind}", slice(*pair.span("second")), slice(0)))
+            second = slice(*pair.span("second"))
+            values.append((*named, heading, f"second-{kind}", second, slice(0)))
     words += [] if values else _free_words(text)
-    return _Layout(counters, values, "-".join(words[:3]), is_meter, is_vague)
+    return _Layout(counters, values, "-".join(words[:3]), is_meter, is_vague, _best(text, pairs))
+
+
+def _qualifier(pair: re.Match[str], qualifiers: list[re.Match[str]]) -> slice:
+    """Return where a name's qualifier stands. One like `class 3:` heads all one-word names."""
+    last = next((each for each in reversed(qualifiers) if each.end() <= pair.start()), None)
+    if last and (last.end() == pair.start() or (last["stop"] and pair["name"].isalnum())):
+        return slice(*last.span("words"))
+    return slice(0)
+
+
+def _best(text: str, pairs: list[re.Match[str]]) -> Best:
+    if not pairs or not _BEST.search(text):
+        return ""
+    first, *others = (fold(pair["name"]) for pair in pairs)
+    # `best acc 0.9, acc 0.8` gives the present value too.
+    has_present = any(n.endswith(first.replace("best", "")) for n in others)
+    leads = _BEST.search(text, 0, pairs[0].end("name")) and not has_present and first != "best"
+    if NEW_BEST.search(text):
+        return "new" if leads else "remark"
+    is_last_word = fold(text[pairs[-1].end() :]) == "best"
+    return "best" if leads else "remark" if is_last_word else ""
 
 
 def _free_words(text: str) -> list[str]:
@@ -240,10 +298,12 @@ def _counters(text: str) -> tuple[dict[str, tuple[slice, slice, int]], bool, str
 
 
 @lru_cache(maxsize=4096)
-def label_of(words: str, heading: str = "", kind: str = "") -> Label:
+def label_of(words: str, heading: str = "", kind: str = "", qualifier: str = "") -> Label:
     """Return a number's label, with its name in snake case. A name may say its split itself."""
     name = words.lower().replace(" ", "_").rstrip(".-")
-    return Label(name, heading if SPLITS.isdisjoint(re.split(r"[_/.-]", name)) else "", kind)
+    if qualifier:
+        name = re.sub("[ :=#]+", "_", f"{qualifier.lower()} {_SENTENCE.sub('', name)}")
+    return Label(name, "" if splits_of(name) else heading, kind)
 
 
 def read_number(digits: str, rest: str = "") -> tuple[str, float, str]:

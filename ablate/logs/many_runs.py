@@ -14,7 +14,7 @@ from ablate.logs.curves import Curve, Ending, FoundRun, MetricNotFound, Question
 from ablate.logs.formats import FORMATS, amended, format_of, read_run
 from ablate.logs.names import COUNTERS, EPOCHS, STEPS, first_of, fold, listed
 from ablate.logs.paths import FIELDS, PathMatch, Query, files_under, find_matches, joined
-from ablate.logs.printed import LinePattern
+from ablate.logs.pattern import LinePattern
 from ablate.logs.tables import TableSource
 from ablate.logs.text_table import TextTable
 

@@ -33,6 +33,11 @@ def fold(name: str) -> str:
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
+def splits_of(name: str) -> frozenset[str]:
+    """Return the splits that a name such as `val_acc` says itself."""
+    return SPLITS.intersection(re.split(r"[ _/.-]", name.lower()))
+
+
 def is_other_metric(metric: str, split: str) -> bool:
     """Return whether `metric` under the heading `split` is not what the bare name means.
 

@@ -3,13 +3,13 @@
 import math
 import re
 from array import array
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import filterfalse
 
 import numpy as np
 
-from ablate.errors import InputError
+from ablate.logs import doubts
 from ablate.logs.boxes import Boxes
 from ablate.logs.curves import (
     PRINTED,
@@ -18,6 +18,7 @@ from ablate.logs.curves import (
     Points,
     Series,
 )
+from ablate.logs.headings import Heading
 from ablate.logs.libraries import lightning, meters, speedrun
 from ablate.logs.lines import (
     COMMA,
@@ -28,12 +29,10 @@ from ablate.logs.lines import (
     ParsedLine,
     Value,
     form_of,
-    heading_of,
-    label_of,
-    read_cell,
     read_line,
 )
-from ablate.logs.names import HELD_OUT, fold, may_be_folds
+from ablate.logs.names import HELD_OUT, fold, may_be_folds, splits_of
+from ablate.logs.pattern import LinePattern
 from ablate.logs.stream import without_colours
 
 MAX_PRINTED_VALUES = 2_000_000  # 64 MB
@@ -55,8 +54,8 @@ _SPARE_COUNTERS = {
     **dict.fromkeys(("ep", "epochs"), "epochs"),
     **dict.fromkeys(("it", "itr", "iters", "iterations", "steps", "trainstep"), "steps"),
 }
+_MEANS = frozenset(("avg", "average", "mean", "running"))
 _FIX = "Give a pattern for the lines to read."
-_EXAMPLE = r"epoch (?P<epoch>\d+).*acc (?P<accuracy>\S+)"
 
 
 @dataclass
@@ -74,6 +73,8 @@ class _Printed:
     last_cell: str = ""
     is_bar: bool = False
     has_final: bool = False
+    is_batch: bool = False  # whether it stands by an evaluation's count of batches, with no mean
+    marks: set[str] = field(default_factory=set)  # the `best` of its lines
     fault: str = ""
     texts: dict[int, str] = field(default_factory=dict)
 
@@ -96,9 +97,12 @@ class _Printed:
             if len(self.texts) > 2 * _KEPT_TEXTS:
                 self.texts = dict(list(self.texts.items())[-_KEPT_TEXTS:])
 
-    def series(self, label: Label) -> Series:
+    def points(self) -> Points:
         columns = np.array(self.numbers or self.unfinished).reshape(-1, 4).T
-        points = Points(*map(np.copy, columns))  # A view would keep all four in memory.
+        return Points(*map(np.copy, columns))  # A view would keep all four in memory.
+
+    def series(self, label: Label) -> Series:
+        points = self.points()
         series = Series(label.name, self._placed(points), label.heading, label.kind)
         series.short_name, series.texts = label.short_name, self.texts
         series.decimals, series.unit, series.fault = self.decimals, max(self.units), self.fault
@@ -156,7 +160,7 @@ class PrintedLines:
         self._counts = {"epoch": math.nan, "step": math.nan, "fold": -1.0}  # as last printed
         self._movers: set[str] = {""}  # the words of lines that have moved a count on
         self._batches, self._size = meters.Batches(), 0
-        self._heading = ""  # that stood alone on a line, over the values that follow at once
+        self._heading = Heading()
         self._interrupted = 0  # the last line that drew a bar within another
         self._ending: Ending = ""
         self._is_at_end = self._is_vague = False
@@ -189,6 +193,7 @@ class PrintedLines:
         This only saves time. The last of them, which must move a count on, is left to `_take`.
         """
         line, *others = read_line(row)
+        line = self._heading.over(line, self._counts["epoch"])
         printed = [self._printed.get((each.label, self._counts["fold"])) for each in line.values]
         known = [each for each in printed if each and not (each.fault or each.doubt)]
         is_plain = all(each.unit not in (RATIO, COMMA, UNCLEAR) for each in line.values)
@@ -228,43 +233,38 @@ class PrintedLines:
         self._take("")
 
     def _take(self, text: str) -> None:
-        lines = None if self.pattern else self._boxes.take(text, self.line)
-        labels: list[Label] = []
-        if lines is None:
-            lines = self._boxes.close()
-            if HAS_NUMBER.search(text):
-                lines += [(each, self.line, text) for each in self._read(text)]
-                labels = [each.label for each in lines[-1][0].values] if lines else []
+        rows = None if self.pattern else self._boxes.take(text, self.line)
+        for row in self._boxes.close() if rows is None else rows:
+            self._keep(*row)
+        lines = list(self._read(text)) if rows is None and HAS_NUMBER.search(text) else []
+        labels = [each.label for each in lines[-1].values] if lines else []
         self._streak = self._streak + 1 if labels and labels == self._labels else 0
         self._labels = labels
-        if not any(line.values and not line.counts for line, _, _ in lines):
-            self._heading = heading_of(text)
+        if not (labels or self.pattern or (lines and lines[0].values)) and rows is None:
+            self._heading.follow(text, lines)
         if lightning.VALIDATION_BAR in text:
             self._interrupted = self.line
-        for parsed, number, row in lines:
-            line = self._in_context(parsed)
-            self._count(line)
-            is_final = self._is_final(line)
-            for value in line.values:
-                key = value.label, self._counts["fold"]
-                printed = self._printed.get(key) or self._start(key, line)
-                printed.note(value, number, row if self._keeps_texts else "")
-                self._add(printed, value.number, line, number, is_final)
+        for line in lines:
+            self._keep(line, self.line, text)
         if "arly" in text and _STOPPED.search(text):
             self._ending = "finished"
         elif not self._is_at_end and not self._ending and _CRASHED.search(text):
             self._ending = "crashed"
 
+    def _keep(self, parsed: ParsedLine, number: int, text: str) -> None:
+        line = self._in_context(parsed)
+        self._count(line)
+        is_final = self._is_final(line)
+        for value in line.values:
+            key = value.label, self._counts["fold"]
+            printed = self._printed.get(key) or self._start(key, line)
+            printed.note(value, number, text if self._keeps_texts else "")
+            printed.marks.add(line.best)
+            self._add(printed, value.number, line, number, is_final)
+
     def _in_context(self, line: ParsedLine) -> ParsedLine:
         """Return a line with what those before it add to its meaning."""
-        if self._heading and not self.pattern:
-            labels = (
-                label_of(name, own or self._heading, kind) for (name, own, kind), *_ in line.values
-            )
-            values = [
-                value._replace(label=at) for value, at in zip(line.values, labels, strict=True)
-            ]
-            return line._replace(values=values)
+        line = self._heading.over(line, self._counts["epoch"])
         is_held_out = any(each.label.heading in HELD_OUT for each in line.values)
         if is_held_out and line.totals.get("step", math.inf) < self._counts["step"]:
             counts = dict(line.counts)  # Training is past that total, so these count batches.
@@ -295,6 +295,8 @@ class PrintedLines:
             self._printed = dict(by_size[MAX_PRINTED_NAMES // 2 :])
         totals = {counter: line.totals.get(counter, math.nan) for counter in line.counts}
         self._printed[key] = _Printed(totals=totals, is_vague=self._is_vague, is_bar=line.is_bar)
+        if line.progress and not (line.is_bar or line.is_meter or line.progress[1] <= 1):
+            self._printed[key].is_batch = _MEANS.isdisjoint(key[0].name.split("_"))
         return self._printed[key]
 
     def _add(
@@ -324,11 +326,17 @@ class PrintedLines:
         `last_line` is one that the text ends in, without a line break.
         """
         found, folds = [], {number for _, number in self._printed} - {-1}
+        trained = {
+            printed.totals.get("step")
+            for (label, _), printed in self._printed.items()
+            if HELD_OUT.isdisjoint((label.heading, *splits_of(label.name)))
+        }
         for (label, number), printed in self._printed.items():
             kind = f"fold{number:.0f}-" * (len(folds) > 1 and number >= 0) + label.kind
             series = printed.series(Label(label.name or metric, label.heading, kind.strip("-")))
             if last_line.endswith(printed.last_cell or "\n") and self.line in printed.numbers[-1:]:
                 series.last_cell = printed.last_cell
+            series.doubt = series.doubt or self._doubt(label, printed, trained).format(label.name)
             found.append(series)
         _count_by_spare_counters(found)
         found.sort(key=lambda each: (bool(each.fault), not _is_counted(each)))
@@ -339,6 +347,22 @@ class PrintedLines:
             for series in filterfalse(_is_counted, found):
                 series.role, series.doubt = "aside", f"{metric} is printed only before training."
         return Log(PRINTED, [], found, [], names, self._ending, PRINTED)
+
+    def _doubt(self, label: Label, printed: _Printed, trained: Collection[float | None]) -> str:
+        """Return why values may not be the score, or "". `trained` has training's step totals."""
+        if printed.fault or not printed.numbers:
+            return ""
+        is_marked = "" not in printed.marks and "best" not in label.short_name
+        if printed.marks == {"remark"} and not printed.totals:  # Other lines count for it.
+            last = [self._counts["step"], self._counts["epoch"]]
+            is_marked &= not np.array_equal(printed.numbers[-3:-1], last, equal_nan=True)
+        if is_marked and doubts.is_only_best(printed.points(), printed.marks, self._counts):
+            return doubts.ONLY_BEST
+        total, is_batch = printed.totals.get("step", 0), printed.is_batch
+        if total > 2 and splits_of(label.name) & HELD_OUT and self._ending != "crashed":
+            has_own_total = printed.is_vague and total not in trained
+            is_batch |= doubts.counts_batches(printed.points(), has_own_total)
+        return doubts.ONE_BATCH if is_batch and doubts.is_once_per_count(printed.points()) else ""
 
 
 def _count_by_spare_counters(found: Sequence[Series]) -> None:
@@ -354,41 +378,3 @@ def _count_by_spare_counters(found: Sequence[Series]) -> None:
 
 def _is_counted(series: Series) -> bool:
     return bool(np.isfinite(series.points.steps).any() or np.isfinite(series.points.epochs).any())
-
-
-class LinePattern:
-    """The user's regular expression for printed lines, whose groups name counters and metrics."""
-
-    def __init__(self, pattern: str) -> None:
-        try:
-            self._regex = re.compile(pattern)
-        except (re.error, RecursionError, OverflowError) as error:
-            raise InputError(
-                f"The pattern is not a regular expression: {error}. Write one such as {_EXAMPLE}"
-            ) from None
-        groups = dict(self._regex.groupindex)
-        unnamed = sorted({*range(1, self._regex.groups + 1)} - {*groups.values()})
-        self._counters = {name: groups.pop(name) for name in ("epoch", "step") if name in groups}
-        if len(unnamed) == 1:
-            groups[""] = unnamed[0]
-        if not groups:
-            count = f"{len(unnamed)} unnamed groups" if unnamed else "no group for a metric"
-            raise InputError(f"The pattern has {count}. Name each, as in {_EXAMPLE}")
-        self._metrics = groups
-
-    def read(self, text: str) -> Iterator[ParsedLine]:
-        """Parse a line's matches. A pattern without counters takes those that the lines have."""
-        if not self._counters:
-            yield from (line._replace(values=[]) for line in read_line(text))
-        for found in self._regex.finditer(text):
-            values = [
-                Value(Label(name), *read_cell(found[group]))
-                for name, group in self._metrics.items()
-                if found[group]
-            ]
-            counts: dict[str, float] = {
-                name: read_cell(found[group].replace(",", ""))[1]
-                for name, group in self._counters.items()
-                if found[group]
-            }
-            yield ParsedLine(values, counts)

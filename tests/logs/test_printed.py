@@ -8,6 +8,7 @@ from ablate.errors import InputError
 from ablate.logs import MetricNotFound, PrintedLines
 from ablate.logs.printed import MAX_PRINTED_NAMES
 from ablate.logs.stream import Lines
+from tests.logs.reading import read as read_files
 from tests.logs.reading import read_printed as read
 from tests.logs.reading import values as curve
 
@@ -251,6 +252,75 @@ def test_what_could_be_misread_is_refused(text, metric, message):
         read(text, metric)
 
 
+BAR = "100%|##| 9/9 [00:01<00:00, 9it/s]"
+
+
+@pytest.mark.parametrize(
+    ("text", "metric", "name"),
+    [
+        ("epoch 1\nTrain\n\nacc 0.9\nval_acc 0.7", "acc", "train_acc"),
+        ("epoch 1\nTrain\n\nloss 2\n\nacc 0.9", "acc", "train_acc"),
+        (f"epoch 1\nTrain\n{BAR}\naccuracy 0.9", "accuracy", "train_accuracy"),
+        (f"Train epoch 1\nEpoch 1: {BAR}\nacc 0.9", "acc", "train_acc"),
+        ("10:00:01 INFO == Epoch 1/9: Training ==\nstep 5 acc 0.9", "acc", "training_acc"),
+        ("Train\n-----\n| acc | 0.9 |\nTest\nf1 0.5", "acc", "train_acc"),
+        ("Test epoch 1\n\nloss 0.9", "loss", "test_loss"),
+        ("epoch 1 class 3 accuracy 0.9", "accuracy", "class_3_accuracy"),
+        ("epoch 1 Class 3: precision 0.5, recall 0.9", "recall", "class_3_recall"),
+        ("epoch 1 Top-5: acc 0.9", "acc", "top5_acc"),
+        ("epoch 1 top 10 acc 0.9", "acc", "top10_acc"),
+        ("epoch 1 IoU 0.5 AP: 0.9", "AP", "IoU 0.5 AP"),
+    ],
+)
+def test_a_heading_or_a_qualifier_is_part_of_the_name(text, metric, name):
+    with pytest.raises(MetricNotFound, match="not logged"):
+        read(text, metric)
+    assert [*curve(read(text, name), name).values()] == [0.9]
+
+
+@pytest.mark.parametrize(
+    ("text", "metric", "expected"),
+    [
+        ("Training\n\nepoch 1 acc 0.5\nepoch 2 acc 0.6", "acc", {1: 0.5, 2: 0.6}),
+        ("Training\n\nstep 1 acc 0.5\nstep 2 acc 0.6", "acc", {1: 0.5, 2: 0.6}),
+        ("Train epoch 1\nloss 2\n\nacc 0.5", "acc", {1: 0.5}),
+        (f"Train epoch 1\n{BAR}\nTesting: {BAR}\nacc 0.5", "acc", {1: 0.5}),
+        ("epoch 1\nstep 1 loss 3\nValidation\nacc 0.5\nstep 2 loss 2", "loss", {1: 3, 2: 2}),
+        ("epoch 1 class 3 acc 0.9 acc 0.5", "acc", {1: 0.5}),
+        ("epoch 1 IoU 0.63 acc 0.5", "acc", {1: 0.5}),
+        ("Trial 4 epoch 1 acc 0.5\nTrial 4 epoch 2 acc 0.6", "acc", {1: 0.5, 2: 0.6}),
+        ("epoch 1\nTest: [79/79] acc 0.51\nTest: acc 0.51", "acc", {1: 0.51}),
+        ("epoch 1 [9/9] loss 2\nepoch 1 [9/9] val_acc 0.5", "val_acc", {9: 0.5}),
+        ("[0/20] val_acc 0.5\n[10/20] val_acc 0.6", "val_acc", {0: 0.5, 10: 0.6}),
+        ("epoch 1 acc 0.5 (new best)\nepoch 2 acc 0.4", "acc", {1: 0.5, 2: 0.4}),
+        ("epoch 1 acc 0.5 (new best)\nepoch 2 acc 0.6 (new best)", "acc", {1: 0.5, 2: 0.6}),
+        ("epoch 1 acc 0.5\nNew best! acc 0.5\nepoch 2 acc 0.4", "acc", {1: 0.5, 2: 0.4}),
+        ("epoch 1 best acc 0.5\nepoch 4 best acc 0.6", "best_acc", {1: 0.5, 4: 0.6}),
+        (
+            "epoch 1 best f1 1 this f1 1 acc 3\nepoch 2 best f1 1 this f1 0 acc 2",
+            "acc",
+            {1: 3, 2: 2},
+        ),
+        ("epoch 1 best 5 acc 5\nepoch 2 best 5 acc 4", "acc", {1: 5, 2: 4}),
+        ("epoch 7 loss 2\ntest acc 0.5 (best)", "test_acc", {7: 0.5}),
+        ("epoch 1 loss 2\nBest model: test acc 0.5", "test_acc", {1: 0.5}),
+    ],
+)
+def test_what_only_looks_doubtful_is_read(text, metric, expected):
+    assert curve(read(text, metric), metric) == expected
+
+
+@pytest.mark.parametrize("metric", ["loss", "val_acc", "metrics/mAP50", "f1"])
+def test_a_folder_of_training_casts_no_doubt_on_a_clear_name(tmp_path, metric):
+    files = {"train/log.csv": "step,loss,val_acc,metrics/mAP50,f1,train_f1\n1,5,5,5,5,9\n"}
+    assert curve(read_files(tmp_path, metric, files), metric) == {1: 5}
+
+
+def test_a_line_about_the_best_does_not_hide_another_metric():
+    log = read("epoch 1 acc 1 f1 0.5\nNew best! f1 0.5\nepoch 2 acc 2 f1 0.4", "acc")
+    assert curve(log, "f1") == {1: 0.5, 2: 0.4}
+
+
 def test_a_training_figure_is_no_other_metric_either():
     log = read("epoch 1 Train: acc 0.9\nepoch 1 f1 0.5", "f1", others=["acc"])
     assert log.rows == [{"step": 1, "f1": 0.5}]
@@ -264,6 +334,7 @@ def test_a_training_figure_is_no_other_metric_either():
         "Epoch: [{e}][{n}/99] loss {y:.3f} ({x:.3f}) time {n}ms",
         "epoch {e} loss {x} acc {n}/100",
         "Val step {n}/30 loss {x}",
+        "step {n} class {e} acc {y:.2f} loss {x:.3f}",
         "{{'loss': {x}, 'epoch': {n}}}",
     ],
 )

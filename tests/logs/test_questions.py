@@ -107,6 +107,25 @@ CASES = {
     "rounds in a column": ({"a.csv": lines("round,acc", "1,1", "2,3")}, [1, 3, 2, 3]),
     "two folds that tie": (log("Fold 1 acc 1", "Fold 2 acc 4", "Fold 3 acc 1"), [1, 4, 2]),
     "a percentage and another fraction": (log("step 1 acc 85%", "EMA: step 1 acc 0.6"), [85, 0.6]),
+    "a folder of training": ({"train/log.csv": lines("step,acc", "1,8", "2,9")}, [9]),
+    "folders of splits": (
+        {f"{at}/log.csv": lines("step,acc", f"1,{n}") for at, n in (("train", 9), ("val", 7))},
+        [9, 7],
+    ),
+    "headings after gaps": (
+        log("Train epoch 1", "", "acc 9", "Test epoch 1", "-----", "acc 7"),
+        [9, 7],
+    ),
+    "trials": (log("Trial 1 epoch 5 acc 1", "Trial 2 epoch 8 acc 3"), [1, 3, 2]),
+    "runs": (log("Run 1", "epoch 5 acc 1", "Run 2", "epoch 8 acc 3"), [1, 3, 2]),
+    "a last batch": (log("epoch 1", "Test: [79/79] acc 1", "epoch 2", "Test: [79/79] acc 3"), [3]),
+    "new bests": (log("epoch 1 New best! acc 1", "epoch 2 loss 1", "epoch 3 loss 1"), [1]),
+    "new bests in a remark": (log("epoch 1 acc 1 (new best)", "epoch 4 acc 3 (new best)"), [3]),
+    "bests in a remark": (log("epoch 1", "acc 1 *best*", "epoch 2", "epoch 3"), [1]),
+    "new bests above": (log("epoch 1 loss 2", "New best!", "acc 1", "epoch 2 loss 3"), [1]),
+    "bests in a sentence": (log("epoch 1", "Saved best model with acc 1", "epoch 2"), [1]),
+    "bests so far": (log("epoch 1", "Best: acc 3", "epoch 2", "Best: acc 3"), [3]),
+    "beside a best": (log("epoch 1 best f1 1 acc 4", "epoch 5 best f1 2 acc 3"), [3]),
     "the best checkpoint alone": (
         {
             "checkpoint-2/trainer_state.json": json.dumps(
@@ -137,6 +156,30 @@ def test_each_offer_gives_its_score_when_it_is_pasted(files, scores):
     assert [float(shown) for shown, _ in offered] == pytest.approx(scores)
     pasted = [load_results(*arguments, *shlex.split(line)) for _, line in offered]
     assert [each.runs["final"].item() for each in pasted] == pytest.approx(scores)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ["[0/79] val_acc 3"],
+        ["epoch 1", "[0/79] val_acc 1", "epoch 2", "[0/79] val_acc 3"],
+        ["epoch 1 [390/391] loss 2", "[0/79] val_acc 1", "[50/79] val_acc 3"],
+    ],
+)
+def test_batches_that_are_counted_before_the_name(rows):
+    write(Path("logs/base"), log(*rows))
+    arguments = "source=logs/{variant}", "metric=val_acc"
+    [(_, line)] = offers(*arguments)
+    assert load_results(*arguments, line).runs["final"].item() == 3
+
+
+def test_a_training_figure_is_scored_only_by_the_line_that_is_offered():
+    write(Path("logs/base"), log("Train epoch 1", "", "acc 9"))
+    arguments = "source=logs/{variant}", "metric=acc"
+    with pytest.raises(InputError, match="To score train_acc as acc") as refused:
+        load_results(*arguments)
+    [line] = re.findall(r"read\.take=\S+", str(refused.value))
+    assert load_results(*arguments, line).runs["final"].item() == 9
 
 
 def test_an_answer_fits_every_run_and_no_run_is_scored_another_way():
