@@ -17,10 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ablate.config.goal import Goal
 from ablate.errors import InputError, naming
-from ablate.logs.names import find_name as find_name
-from ablate.logs.names import fold as fold
-from ablate.logs.names import listed as listed
-from ablate.logs.names import nearest
+from ablate.logs.names import fold, listed, nearest
 
 Floats = NDArray[np.float64]
 Ending = Literal["", "finished", "crashed", "running"]  # by a log's own word
