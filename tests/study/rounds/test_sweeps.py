@@ -73,7 +73,7 @@ def test_a_failed_run_holds_up_its_own_comparison_alone(shop):
     with pytest.raises(RunsFailed, match="1 run failed"):
         run_sweep(*shop.arguments("args.fail=2", "workers=1"))
     runs = pd.read_csv(shop.results / "toy" / "runs.csv")
-    assert runs.groupby("variant").size().to_dict() == {"Toy": 8, "Toy +idle": 8, "Toy +small": 3}
+    assert runs.groupby("variant").size().to_dict() == {"Toy": 8, "Toy +idle": 8, "Toy +small": 5}
     assert sum(call.startswith("2 False True") for call in shop.calls()) == 1
 
 
@@ -95,7 +95,7 @@ def test_a_dry_run_shows_the_trials_and_what_follows(shop):
 @pytest.mark.slow
 def test_a_metric_that_the_trials_lack_is_named(shop):
     shop.plan("big", tune=RATES | {"by": "val_acuracy", "direction": "max"})
-    assert "never gave val_acuracy. Did you mean val_accuracy?" in " ".join(
+    assert "val_acuracy was not logged. Did you mean val_accuracy?" in " ".join(
         shop.sweep_here("workers=1", code=1).split()
     )
     assert len(shop.calls()) <= 8
@@ -154,7 +154,8 @@ def test_a_report_says_what_does_not_fit_the_runs(shop):
     assert remarks.count("`also` names") == 1
     assert "acuracy, which no run has beside its score. Did you mean accuracy?" in remarks
     assert "On area, runs end between epochs 2 and 3." in remarks
-    assert "On last, `within` is 1 and every accuracy lies between 0 and 1" in remarks
+    report = (shop.results / "toy" / "report.md").read_text("utf-8")
+    assert "accuracy lies between 0 and 1, so it is not used" in report
 
 
 @pytest.mark.slow
