@@ -9,6 +9,8 @@ from typing import Self
 
 from ablate.config.secrets import values_in
 from ablate.errors import InputError
+from ablate.runs.files import digest
+from ablate.runs.inputs import SUBMITTED
 from ablate.runs.spec import RunSpec
 from ablate.training.runners import parse_settings
 
@@ -61,12 +63,16 @@ class Courier:
 
     @contextmanager
     def on_duty(self) -> Iterator[None]:
-        """Put the secrets in the environment during the block, for `sbatch` to pass on."""
+        """Put the secrets in the environment during the block, for `sbatch` to pass on.
+
+        With them goes a summary of that environment, by which a job tells its own variables.
+        """
+        os.environ[SUBMITTED] = " ".join(map(digest, os.environ.items()))
         os.environ.update({_VALUES: json.dumps(self._values), _SETUP: self._setup})
         try:
             yield
         finally:
-            del os.environ[_VALUES], os.environ[_SETUP]
+            del os.environ[_VALUES], os.environ[_SETUP], os.environ[SUBMITTED]
 
 
 def require_a_way_for_secrets(

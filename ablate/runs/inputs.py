@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model
 NOT_FOUND = "not found"
 CHANGED = "changed in mid-run"  # a mark that nothing matches
 STAMPED = "size "  # starts a mark of format 1 that holds a file's size and time
+SUBMITTED = "ABLATE_SUBMITTED"  # in a job: a digest of each variable that its sweep had
 PROGRAMS = {
     *(".py", ".pyx", ".sh", ".bash", ".r", ".jl", ".lua", ".pl", ".js"),
     *(".c", ".cc", ".cpp", ".h", ".hpp", ".cu", ".cuh"),

@@ -72,7 +72,8 @@ def test_a_stored_run_cannot_name_code_to_import(lab):
     ],
 )
 def test_bad_input_gets_one_line_and_trains_nothing(lab, arguments, message):
-    [line] = lab.run("train", *arguments.split(), code=2).splitlines()
+    printed = lab.run("train", *arguments.split(), code=2).splitlines()
+    [line] = [each for each in printed if not each.startswith("Compiling")]  # if none is cached
     assert message in line
     assert not (lab.results / "runs").exists()
 

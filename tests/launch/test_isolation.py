@@ -33,7 +33,7 @@ def prepare(lab, chance):
             "model": {"_target_": "meddling.Net", "width": 1},
             "task": {"_target_": "meddling.Table"},
             "optimizer": optimizer,
-            "train": {"steps": 12, "eval_every": 4},
+            "train": {"steps": 12, "eval_every": 4, "allow": ["overlap"]},  # It tests on its table.
         },
         switches={},
         variants=variants | {"Last": {"model.width": width}},
@@ -81,7 +81,12 @@ def test_every_command_gives_a_cell_the_same_bytes(tmp_path, trial):
                 (folder := lab.folder / "conf" / group).mkdir(parents=True)
                 Path(folder, "mine.yaml").write_text(json.dumps(config))
             if arguments[0] == "train":
-                arguments += ("task=mine", f"optimizer={optimizer}", f"seed={seed}")
+                arguments += (
+                    "train.allow=[overlap]",
+                    "task=mine",
+                    f"optimizer={optimizer}",
+                    f"seed={seed}",
+                )
                 arguments += ("train.steps=12", "train.eval_every=4", "--config-dir", "conf")
             for number, kind in enumerate(meddling.MEDDLERS):
                 config = {"_target_": "meddling.Net", "meddles": kind}

@@ -13,7 +13,8 @@ from pathlib import Path
 from ablate.errors import InputError
 from ablate.runs import git
 from ablate.runs.digests import WORTH_CACHING
-from ablate.runs.inputs import CHANGED, NOT_FOUND, Input, Kind, is_code, suffix
+from ablate.runs.files import digest
+from ablate.runs.inputs import CHANGED, NOT_FOUND, SUBMITTED, Input, Kind, is_code, suffix
 from ablate.runs.libraries import package_of
 from ablate.training.project import named
 from ablate.training.project.kinds import is_own_name, is_shared_disk, is_study
@@ -125,6 +126,7 @@ class Recording:
                 for name in sorted(self._variables)
                 if not (is_given(name) or _OF_THE_MACHINE.fullmatch(name))
                 and not project.is_secret(name, project.environment.get(name))
+                and not _is_the_jobs_own(name, project.environment)
             ),
         ]
         labels = {each.label for each in known}
@@ -304,6 +306,13 @@ def libraries_of(uses: Uses) -> dict[str, str]:
     """Return the version of each installed package that a run imported."""
     packages = filter(None, (package_of(Path(path)) for path in uses.libraries))
     return {package.name: package.version for package in sorted(packages)}
+
+
+def _is_the_jobs_own(name: str, environment: Mapping[str, str]) -> bool:
+    """Whether a job's set-up gave a variable its value, which no sweep's shell would match."""
+    if name not in environment or SUBMITTED not in environment:
+        return False
+    return digest((name, environment[name])) not in environment[SUBMITTED]
 
 
 def _is_data(entry: tuple[str, object]) -> bool:

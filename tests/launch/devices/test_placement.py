@@ -107,7 +107,7 @@ def test_a_sweep_shares_gpus_and_other_commands_take_its_arguments(bench):
     options = ("devices=0,1", "runs_per_device=2")
     assert "Training 4 on 4 workers" in bench.sweep(*options)
     assert gpus_seen(bench) == {"GPU-a": 2, "GPU-b": 2}
-    bench.environment = {VISIBLE: ""}
+    bench.environment |= {VISIBLE: ""}
     assert "4 of 4 runs done" in bench.run_here("status", "study=toy.yaml", *options)
     bench.run_here("report", "study=toy.yaml", *options)
     assert "ablate sweep study=toy.yaml\n" in (bench.results / "toy/report.md").read_text()

@@ -138,3 +138,11 @@ def test_a_seed_that_fails_does_not_keep_the_others_from_their_turn(bench):
     assert "1 run failed, and 2 more did not start" in bench.sweep_here("workers=1", code=1)
     bench.sweep_here("workers=1", code=1)
     assert bench.states() == ["failed", "finished", "finished"]
+
+
+def test_a_variable_that_a_jobs_setup_gives_is_no_input_and_one_of_the_shell_is(bench, cluster):
+    bench.prefix, bench.environment = cluster.prefix, {"EPOCHS": "2"}
+    bench.script("print('accuracy', int(os.environ['EPOCHS']) * int(os.environ['NODES']))")
+    bench.write(switches={}, seeds=1)
+    bench.sweep(*SLURM, "launcher.setup=['export NODES=3']")
+    assert (bench.finals(), bench.stale()) == ([6], ["$EPOCHS"])
