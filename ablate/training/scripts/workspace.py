@@ -193,6 +193,9 @@ class Workspace:
                 copy_file(source, copy := mirror.copy(path))
                 os.chmod(copy, mode)
                 os.utime(copy, ns=(NEVER_READ, modified))
+                # The source may have grown since it was listed, as a log does.
+                made = os.stat(copy)
+                contents.copies[self._inside(path)] = made.st_size, made.st_mtime_ns
                 if path not in earlier:  # A stage counts as one input, and not by its files.
                     self.sources[copy] = source
         for path, source in links.items():
