@@ -1,4 +1,4 @@
-"""How often the verdicts are wrong, or right, over simulated studies. See docs/statistics.md.
+"""How often the verdicts are wrong, or right, in simulation. See docs/research/error-rates.md.
 
 python benchmarks/error_rates.py [--studies N] [--only false_alarms] [--noise normal] [--seeds auto]
 """

@@ -1,4 +1,4 @@
-"""How often the trend along a ladder is named, rightly or wrongly. See docs/cost.md.
+"""How often the trend along a ladder is named, rightly or wrongly. See docs/reference/cost.md.
 
 python benchmarks/trends.py [--studies N] [--seeds 5] [--noise normal]
 

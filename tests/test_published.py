@@ -63,7 +63,7 @@ def test_the_table_of_findings_follows_from_the_runs():
         "Associative recall": "associative_recall",
         "Two-way key-value": "key_value_two_way",
     }
-    page = (ROOT / "docs" / "findings.md").read_text("utf-8")
+    page = (ROOT / "docs/research/findings.md").read_text("utf-8")
     lines = page[page.index("| Median steps") :].split("\n\n")[0].splitlines()
     (_, *headings), _, *rows = (line.strip("| ").split(" | ") for line in lines)
     runs = pd.read_csv(PUBLISHED / "paper" / "runs.csv")

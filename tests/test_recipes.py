@@ -1,4 +1,4 @@
-"""The recipes in docs/extending.md, followed to the letter on a copy of the source."""
+"""The recipes in docs/contributing, followed to the letter on a copy of the source."""
 
 import json
 import re
@@ -18,7 +18,7 @@ def run(script, folder):
 
 
 def follow(heading, folder):
-    text = (ROOT / "docs/extending.md").read_text(encoding="utf-8")
+    text = "\n## ".join(page.read_text("utf-8") for page in ROOT.glob("docs/contributing/*.md"))
     section = text.split(f"\n## {heading}\n")[1].split("\n## ")[0]
     for language, block in re.findall(r"^```(\w+)\n(.*?)^```$", section, re.DOTALL | re.MULTILINE):
         first, _, body = block.partition("\n")

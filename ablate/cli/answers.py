@@ -33,7 +33,7 @@ Status = Literal["tested", "dropped", "crashed", "diverged", "same code", "neede
 
 @dataclass(frozen=True)
 class Comparison:
-    """The verdict on one version of the code against another. docs/compare.md lists the fields."""
+    """The verdict on one version of the code against another. See docs/reference/compare.md."""
 
     variant: str
     task: str

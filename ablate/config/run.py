@@ -45,7 +45,7 @@ Precision = Annotated[
 Keep = Annotated[
     Literal["scored", "last", "best", "none"], BeforeValidator(lambda name: name or "none")
 ]
-# What a check refuses unless `train.allow` names it. docs/training.md describes each.
+# What a check refuses unless `train.allow` names it. docs/reference/training.md describes each.
 Fault = Literal[
     "overlap", "unseeded_data", "seen_targets", "unused_inputs", "selection",
     "doubled_input", "other_outputs", "idle_edit", "lost_state",

@@ -1,4 +1,4 @@
-"""Measurements on trained runs, which a study names by `_target_`. See docs/inspection.md."""
+"""Measurements on trained runs, named by `_target_`. See docs/reference/inspection.md."""
 
 from ablate.models.dnc.mechanisms.probes import (
     freed_cell_lookups,

@@ -340,7 +340,7 @@ def _drawn_by(model: Any, run: Observation) -> list[Section]:
         if not all(isinstance(each, kind) for each in found):
             raise InputError(
                 f"{type(model).__name__}.page_sections must yield ablate.panels.Section, each "
-                "with a list of Panel. docs/inspection.md has an example."
+                "with a list of Panel. docs/reference/inspection.md has an example."
             )
         return found
 

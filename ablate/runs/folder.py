@@ -1,4 +1,4 @@
-"""Reading and writing a run's folder, its only record. docs/formats.md describes the files."""
+"""Reading and writing a run's folder, its only record. See docs/reference/formats.md."""
 
 import json
 import math

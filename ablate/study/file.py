@@ -1,4 +1,4 @@
-"""Reading and checking a study file. docs/reference.md lists its keys."""
+"""Reading and checking a study file. docs/reference/study-keys.md lists its keys."""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-# Later changes to the DNC, added one after another. See docs/dnc.md.
+# Later changes to the DNC, added one after another. See docs/research/dnc.md.
 name: DNC
 description: >-
   Normalisation (N), content-only memory (O) and bypass dropout (B) on the first bAbI task, at the

@@ -1,4 +1,4 @@
-# The claims that the study paper leaves open. See docs/findings.md.
+# The claims that the study paper leaves open. See docs/research/findings.md.
 name: DNC
 description: >-
   Six claims that 10 seeds left open, at the settings of Csordás and Schmidhuber. These seeds are new,

@@ -1,4 +1,4 @@
-# Two untried ideas from a published commentary on the paper. See docs/dnc.md.
+# Two untried ideas from a published commentary on the paper. See docs/research/dnc.md.
 name: DNC
 description: >-
   A mask stored with each cell (C), and a lookup weighted by usage (U), crossed with masking (M) and

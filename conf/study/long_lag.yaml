@@ -1,4 +1,4 @@
-# How long a gap can each model learn to bridge? See docs/long-lag.md.
+# How long a gap can each model learn to bridge? See docs/research/long-lag.md.
 name: DNC
 description: >-
   A 4-bit cue must be recalled after a lag filled with distractors. Only the last step is scored,

@@ -1,4 +1,4 @@
-# Which parts of an LSTM let it keep a cue? See docs/lstm.md.
+# Which parts of an LSTM let it keep a cue? See docs/research/lstm.md.
 name: LSTM
 description: >-
   One part of a peephole LSTM is changed at a time, as by Greff and others in "LSTM: A Search Space

@@ -1,5 +1,5 @@
 """How the code of Franke, Niehues and Waibel (2018) differs from ours, as a model, a task and an
-optimiser. See docs/dnc.md."""
+optimiser. See docs/research/dnc.md."""
 
 from typing import Any
 

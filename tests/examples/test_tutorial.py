@@ -46,8 +46,8 @@ def effects_of(report):
 
 def test_every_tutorial_is_followed():
     followed = re.findall(r'@tutorial\("([\w-]+)"', Path(__file__).read_text("utf-8"))
-    pages = {*ROOT.glob("docs/tutorials/*.md"), *(ROOT / page for page in FROZEN["pages"])}
-    assert sorted(followed) == sorted(p.stem for p in pages if p.parent.name == "tutorials")
+    pages = {*ROOT.glob("docs/guide/tutorials/*.md"), *(ROOT / page for page in FROZEN["pages"])}
+    assert set(followed) == {page.stem for page in pages if page.parent.name == "tutorials"}
 
 
 @pytest.mark.slow

@@ -1,7 +1,7 @@
 """Writes conf/study.schema.json: `python -m tests.manual.make_schema`.
 
 Keys and types come from the models that check a study, and their descriptions from
-docs/reference.md. Only what the models leave to code, such as dotted keys, is spelled out here.
+the reference. Only what the models leave to code, such as dotted keys, is spelled out here.
 """
 
 import inspect
@@ -84,7 +84,7 @@ class Maker:
         self.defaults = {}  # of those that have one in the code
 
     def key(self, key, schema):
-        assert key in self.rows, f"docs/reference.md does not list {key}"
+        assert key in self.rows, f"docs/reference/study-keys.md does not list {key}"
         self.types.setdefault(key, schema)
         # Draft 7 ignores whatever stands beside a `$ref`.
         whole = {"allOf": [schema]} if "$ref" in schema else schema

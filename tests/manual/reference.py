@@ -1,4 +1,4 @@
-"""The tables of docs/reference.md, as rows by key."""
+"""The tables of docs/reference/study-keys.md, as rows by key."""
 
 import re
 from pathlib import Path
@@ -21,7 +21,7 @@ class Row(NamedTuple):
 
 def read_rows():
     rows = {}
-    for line in (ROOT / "docs/reference.md").read_text("utf-8").splitlines():
+    for line in (ROOT / "docs/reference/study-keys.md").read_text("utf-8").splitlines():
         if line.startswith("| `"):
             keys, default, meaning = (cell.strip() for cell in line.split("|")[1:-1])
             for key in re.findall("`(.+?)`", keys):

@@ -33,9 +33,8 @@ def _versions(argument, today, frozen):
 
 def tutorial(name):
     """Give a test the `blocks` of today's tutorial, and of the frozen one if they differ."""
-    page = f"docs/tutorials/{name}.md"
-    today = blocks_of((ROOT / page).read_text("utf-8"))
-    return _versions("blocks", today, FROZEN["pages"].get(page))
+    today = blocks_of((ROOT / f"docs/guide/tutorials/{name}.md").read_text("utf-8"))
+    return _versions("blocks", today, FROZEN["pages"].get(f"docs/tutorials/{name}.md"))
 
 
 def example(name):

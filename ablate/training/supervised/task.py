@@ -25,7 +25,7 @@ _SPLITS = ("train", "validation", "test")
 class Supervised:
     """A task made of ordinary data sets: one to train on, and one or two to evaluate on.
 
-    A study names it as `_target_: ablate.Supervised`. See docs/supervised.md.
+    A study names it as `_target_: ablate.Supervised`. See docs/reference/supervised.md.
 
     Args:
         train: The training data: a `Dataset`, a list of examples, or arrays such as `(X, y)`.

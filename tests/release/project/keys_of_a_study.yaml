@@ -1,4 +1,4 @@
-# With the other keys_of_*.yaml, this uses every key of docs/reference.md.
+# With the other keys_of_*.yaml, this uses every key of docs/reference/study-keys.md.
 format_version: 1
 name: DNC
 description: Every key.

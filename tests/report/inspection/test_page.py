@@ -140,7 +140,7 @@ def test_a_danda_ends_a_line_of_the_story(render, tmp_path):
 @pytest.fixture
 def gated():
     """The user's model in the docs."""
-    text = (Path(__file__).parents[3] / "docs/inspection.md").read_text(encoding="utf-8")
+    text = (Path(__file__).parents[3] / "docs/reference/inspection.md").read_text(encoding="utf-8")
     (code,) = re.findall(r"```python\n(from torch.*?)```", text, re.DOTALL)
     exec(code, namespace := {})
     return namespace["Gated"]

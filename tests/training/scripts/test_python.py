@@ -88,7 +88,7 @@ def test_a_notebook_runs_its_own_function_with_a_bar_and_shows_the_table(bench):
 
 @pytest.mark.slow
 def test_the_example_in_the_docs_runs_as_a_main_script(bench):
-    page = (Path(__file__).parents[3] / "docs" / "scripts.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/reference/scripts.md").read_text()
     example = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
     bench.put("forest.py", example.replace("seeds=7", "seeds=1"))
     printed = subprocess.check_output([sys.executable, "forest.py"], text=True)
