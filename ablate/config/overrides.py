@@ -6,6 +6,7 @@ from contextlib import suppress
 from copy import deepcopy
 from fractions import Fraction
 from math import ceil, prod
+from pathlib import Path
 from typing import Any, TypeGuard
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -32,6 +33,10 @@ VERBATIM = (
 )
 # What is in quotes, or else a whole value that Hydra may read as a number or as true or false.
 _BARE = re.compile(r"""('[^']*'|"[^"]*")|(?<![^\[,:\s])[\w.+-]+(?=\s*(?:[,\]}]|$))""")
+# A path or an address, or a list of them, with a sign that Hydra's grammar has no place for.
+_PATH = r"""(~|[\w.:~-]*/[^,\[\]{}'"\\]*)"""
+_ODD_PATHS = re.compile(rf"(?=.*[~=()#&!^;])({_PATH}|\[{_PATH}(, *{_PATH})*\])")
+_HOME = re.compile(r"(?:^|(?<=[\[,])|(?<=, ))~(?=[/,\]]|$)")
 KeyPath = tuple[str, ...]
 _SECTIONS = (*GROUPS, "train", "task.hints", "edits", "args", "env", "changes", "constants")
 
@@ -145,7 +150,10 @@ def with_quotes(argument: str) -> str:
         return argument if re.fullmatch("'[^']*'|\"[^\"]*\"", value) else f"{key}={_quoted(value)}"
     if re.match(r"\[?['\"]", value) or (value.startswith("{") and key != "source"):
         return argument
-    if key not in TEXTS and value.isascii():
+    if key not in TEXTS and _ODD_PATHS.fullmatch(value):
+        # A shell expands the `~` of `data=~/a`, but not that of `args.data=~/a`.
+        value = _HOME.sub(lambda _: str(Path.home()), value)
+    elif key not in TEXTS and value.isascii():
         return argument
     if key.startswith("only.") or (value.startswith("[") and value.endswith("]")):
         listed = value.removeprefix("[").removesuffix("]")

@@ -72,3 +72,21 @@ def test_text_for_a_job_script_is_one_plain_word(text):
 
 def test_the_keys_that_are_pointed_to_the_study_are_the_studys():
     assert set(STUDY_KEYS) <= StudyFile.model_fields.keys()
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("~/data/babi.tar.gz", "/home/me/data/babi.tar.gz"),
+        ("~", "/home/me"),
+        ("[~/a, ~/données]", ["/home/me/a", "/home/me/données"]),
+        ("/data/set (2)/lr=0.1/#3~", "/data/set (2)/lr=0.1/#3~"),
+        ("data/old ~/a", "data/old ~/a"),
+        ("s3://bucket/a?part=1&b=2", "s3://bucket/a?part=1&b=2"),
+        ("'~/a'", "~/a"),
+        ("[a/b,'c/d=1',int(3)]", ["a/b", "c/d=1", 3]),
+    ],
+)
+def test_a_path_is_read_as_it_is_typed(typed, meant, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    assert read(f"task.path={typed}").run_overrides == {"task.path": meant}
