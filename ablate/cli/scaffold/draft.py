@@ -10,7 +10,8 @@ from textwrap import wrap
 import yaml
 
 from ablate.cli.scaffold.code import Literal, ScriptCode
-from ablate.cli.scaffold.options import Option, Switch, is_incidental, read_command_line, seed_among
+from ablate.cli.scaffold.command_line import read_command_line
+from ablate.cli.scaffold.options import Option, Switch, is_incidental, seed_among
 from ablate.cli.scaffold.seeding import fixed_seed
 from ablate.cli.scaffold.source import ScriptSource, likely_direction, metrics_of
 from ablate.config.metrics import direction_of

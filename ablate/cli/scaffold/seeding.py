@@ -8,7 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ablate.cli.scaffold.options import read_command_line, seed_among
+from ablate.cli.scaffold.command_line import read_command_line
+from ablate.cli.scaffold.options import seed_among
 from ablate.cli.scaffold.source import ScriptSource, name_of
 from ablate.errors import InputError
 
