@@ -11,7 +11,7 @@ from scipy.stats import norm
 from ablate.analysis.contrasts import planned_contrasts
 from ablate.analysis.effects import measure_family
 from ablate.analysis.scores import score_runs
-from benchmarks import error_rates
+from tests.support.error_rates import error_rates, noises
 from tests.support.simulation import TO_SOLVE, factorial_plan, planted, runs_from
 
 SEEDS = 10
@@ -107,7 +107,7 @@ def test_no_family_reports_an_absent_effect_too_often(base):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seeds", error_rates.SEEDS)
-@pytest.mark.parametrize("noise", error_rates.NOISES[:5])
+@pytest.mark.parametrize("noise", noises.NOISES[:5])
 def test_false_alarms_from_few_seeds_and_from_automatic_ones(noise, seeds):
     studies = 150 if seeds == "auto" else 400
     rates = error_rates.alarm_rates(noise, seeds, studies)

@@ -9,7 +9,7 @@ from ablate.analysis import estimate_effects
 from ablate.analysis.answers import rule_on_tasks
 from ablate.analysis.scores import score_runs
 from ablate.analysis.stats import have_tails, missed_rate
-from benchmarks import error_rates
+from tests.support.error_rates import error_rates, noises
 from tests.support.simulation import BY_FINAL, factorial_plan, named_plan, runs_from
 
 NOISE = np.random.default_rng(0).normal(size=(12, 8))
@@ -78,9 +78,9 @@ def test_the_rate_of_failure_that_seeds_can_miss():
 
 @pytest.mark.slow
 def test_a_screen_finds_a_large_effect_from_half_the_runs():
-    rates = error_rates.ideas(error_rates.independent, 4, None, 300)
+    rates = error_rates.ideas(noises.independent, 4, None, 300)
     assert rates["found"] >= 0.85 and rates["runs"] <= 24
-    assert error_rates.ideas(error_rates.one_noisier, 0, None, 300)["false"] <= 0.08
+    assert error_rates.ideas(noises.one_noisier, 0, None, 300)["false"] <= 0.08
 
 
 @pytest.mark.slow
