@@ -27,14 +27,17 @@ from ablate.runs.files import (
 )
 from ablate.runs.inputs import Input, from_format_1
 from ablate.runs.locks import file_lock
+from ablate.runs.stops import STOPPED, is_stopped
 
 Row = dict[str, float]  # one evaluation
 SET_ASIDE = "set-aside"  # in the results folder
 WORK = "work"  # in a script's run: what it wrote
 LAST, BEST = "checkpoint.pt", "best.pt"  # the files that hold weights
+LIVE = "live.json"  # in a script's run, until it has ended
 # How the names of our own files and folders in a results folder start.
 OWN_NAMES = (
     "runs",
+    STOPPED,
     "studies",
     "set-aside",
     "locks",
@@ -67,6 +70,7 @@ class Result(Stored):
     device: str = ""  # its kind and model, such as "cuda: NVIDIA L4"; empty if unknown
     tf32: str = ""  # on an NVIDIA GPU: off, or what was allowed to use it
     processor: str = ""  # the machine's, whichever the device
+    host: str = ""  # the name of the machine that last trained it
     versions: dict[str, str] = Field(default_factory=dict)
     libraries: dict[str, str] = Field(default_factory=dict)  # each that it imported -> its version
     git_commit: str = ""
@@ -130,6 +134,14 @@ class Readings(Stored):
         return {"readings": [*map(from_format_1, stored["readings"])]} if is_old else stored
 
 
+class Live(Stored):
+    """A script's live.json: what it has logged so far. It is shown, and never scored."""
+
+    step: int | None = None  # the latest that it printed, which may count other things than `unit`
+    unit: str = "step"
+    curves: dict[str, list[tuple[int, float]]] = Field(default_factory=dict)  # thinned, by metric
+
+
 class Snapshot(NamedTuple):
     """A run's result and curve at one moment."""
 
@@ -164,8 +176,13 @@ class RunFolder:
     def signature(self) -> list[tuple[int, int] | None]:
         """Return the output files' sizes and times, to tell if a report or MLflow is outdated."""
         names = ("result.json", "metrics.jsonl", "measurements.json", "inspect.html")
-        best = [self / BEST] if (self / BEST).exists() else []
-        return signature(*(self / name for name in names), *best)
+        marks = signature(*(self / name for name in (*names, BEST, LIVE)))
+        return [*marks[: len(names)], *filter(None, marks[len(names) :])]
+
+    @property
+    def is_stopped(self) -> bool:
+        """Whether `ablate stop` has named the run since a sweep last took it up."""
+        return is_stopped(self.results_dir, self.run_id)
 
     def read(self) -> Snapshot:
         """Return the run's result and curve. Damage is noted in the snapshot, and never raised."""
@@ -202,6 +219,13 @@ class RunFolder:
     def read_readings(self) -> list[Reading]:
         path = self / "measurements.json"
         return read_stored(path, Readings).readings if path.exists() else []
+
+    def read_live(self) -> Live:
+        """Return what an unfinished script has logged so far, which may be nothing."""
+        try:
+            return read_stored(self / LIVE, Live)
+        except Damaged:
+            return Live()
 
     def write_config(self, config: Settings) -> None:
         text = yaml.safe_dump(config.model_dump(), sort_keys=False, allow_unicode=True)

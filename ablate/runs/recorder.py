@@ -1,5 +1,6 @@
 """Writing a run's curve and result as a runner hands them over."""
 
+import os
 import platform
 import sys
 import time
@@ -17,6 +18,8 @@ from ablate.runs.hardware import joined, processor
 from ablate.runs.inputs import Input
 from ablate.runs.libraries import is_installed
 from ablate.runs.spec import RunSpec
+
+HOST = "ABLATE_HOST"  # the variable by which a launcher may name this machine
 
 
 class Cost(NamedTuple):
@@ -105,7 +108,8 @@ class Recorder:
     def start(self) -> None:
         """Mark the run as running. A resumed run keeps its original start time."""
         began = self.spec.folder.times(self.result)[0] if self.is_resuming else time.time()
-        self.update(state="running", error="", started_at=began)
+        host = os.environ.get(HOST) or platform.node()
+        self.update(state="running", error="", started_at=began, host=host)
 
     def inherit(self, trunk: Result) -> None:
         """Count the time and the machines of the steps that the run has taken over at a fork."""
