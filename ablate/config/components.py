@@ -16,10 +16,16 @@ TRAINING_REVISION = 1
 class Declarations(Schema):
     """Metadata in a model's or task's config, such as its `_label_` and its data `_files_`."""
 
-    label: str = ""  # what messages and `study=adhoc` call a model; its class's name by default
-    letters: dict[str, str] = Field(default_factory=dict)  # option -> what it adds to the label
-    files: list[str] = Field(default_factory=list)  # options whose files' content names a run
-    downloads: bool = False  # whether it fetches data unless all its `files` are given
+    label: str = ""
+    """What `ablate train` and the study `adhoc` call a model. The default is its class's name."""
+    letters: dict[str, str] = Field(default_factory=dict)
+    """What each option adds to the label: `{norm: N}` turns `Net` into `Net-N` when `norm` is
+    on."""
+    files: list[str] = Field(default_factory=list)
+    """The options that hold paths, such as `[path]`. A run's id then covers those files'
+    content."""
+    downloads: bool = False
+    """Whether it downloads data unless all its `_files_` are given. If so, a dry run skips it."""
 
 
 DECLARATION_KEYS = {f"_{name}_": name for name in Declarations.model_fields}

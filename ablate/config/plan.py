@@ -41,22 +41,38 @@ class Claim(BaseModel, extra="forbid", frozen=True):
     """A statement about one switch or one variant, which the report puts to the test."""
 
     text: str
-    label: Text = ""  # such as its number in a list; its position by default
+    """The claim in words."""
+    label: Text = ""
+    """What the report numbers it by. The default is its position in the list."""
     source: str = ""
+    """Who makes the claim."""
     task: Text
+    """The task on which it is tested."""
     expect: Expectation
+    """What is claimed: `faster` or `slower` (to reach a threshold), `better` or `worse`, `higher`
+    or `lower`, `similar`, or `best`."""
 
-    switch: Text | None = None  # on against off, over all settings of the other switches ...
-    given: dict[Text, Text] = {}  # ... or over these settings only
+    switch: Text | None = None
+    """The switch to compare, on against off."""
+    given: dict[Text, Text] = {}
+    """The levels of other switches to compare at. By default it averages over them."""
     variant: Text | None = None
-    against: Text | None = None  # another variant; the study's reference by default
-    value: FiniteFloat | None = None  # a stated number, in place of another variant
-    among: list[Text] = []  # the rivals for `best`; all other variants by default
-    within: PositiveFloat | None = None  # for `similar`: a factor of steps, or else a difference
+    """The variant to compare."""
+    against: Text | None = None
+    """The variant to compare it with. The default is the study's reference variant."""
+    value: FiniteFloat | None = None
+    """A number to compare it with, in place of a variant."""
+    among: list[Text] = []
+    """The rivals of a `best` claim. By default they are all other variants."""
+    within: PositiveFloat | None = None
+    """The margin of a `similar` claim: a ratio for steps to solve, or else a difference."""
 
-    probe: Text | None = None  # with `measurement`: judge that, and not the task's score
+    probe: Text | None = None
+    """The probe whose `measurement` is compared, in place of the task's score."""
     measurement: Text | None = None
-    x: FiniteFloat | None = None  # the point, if the measurement is a curve
+    """The name of that measurement."""
+    x: FiniteFloat | None = None
+    """The point to compare at, if the measurement is a curve."""
 
     @model_validator(mode="after")
     def _is_one_question(self) -> Self:
@@ -90,15 +106,25 @@ class Published(BaseModel, extra="forbid", frozen=True):
     """
 
     source: str
+    """Where the results come from."""
     task: Text
-    protocol: str = ""  # how their runs differ from this study's
-    metric: str | None = None  # the task's own by default
-    step: PositiveInt | None = None  # the values were taken at this step; by default, at the end
-    below: FiniteFloat | None = None  # the values are the first step with the metric below this
+    """The task that they belong to."""
+    protocol: str = ""
+    """How their runs differ from yours."""
+    metric: str | None = None
+    """What they measure. The default is the task's metric."""
+    step: PositiveInt | None = None
+    """The step at which they were measured. The default is the end of training."""
+    below: FiniteFloat | None = None
+    """Says that each value is the first step at which the metric fell below this."""
     above: FiniteFloat | None = None
-    values: dict[Text, Text] = {}  # variant -> figure, such as 7540, "> 14,000" or "16.9 ± 5.2"
-    parts: dict[Text, dict[Text, Text]] = {}  # variant -> part -> figure
-    curves: dict[Text, dict[NonNegativeInt, FiniteFloat]] = {}  # variant -> step -> the metric
+    """Says that each value is the first step at which the metric rose above this."""
+    values: dict[Text, Text] = {}
+    """Each variant's result, as a number or as text such as `16.9 ± 5.2`."""
+    parts: dict[Text, dict[Text, Text]] = {}
+    """For each variant, the result of each part of the metric."""
+    curves: dict[Text, dict[NonNegativeInt, FiniteFloat]] = {}
+    """For each variant, the metric's value at each step."""
 
     @property
     def is_crossing(self) -> bool:
@@ -137,36 +163,52 @@ class ProbeDisplay(BaseModel, extra="forbid", frozen=True):
     """How a report presents one probe's measurements."""
 
     title: str = ""
+    """Its heading."""
     about: str = ""
+    """A paragraph under the heading."""
     x_label: str = ""
+    """The name of its horizontal axis."""
     y_label: str = ""
+    """The name of its vertical axis."""
     log_y: bool = False
+    """Draw its values on a logarithmic axis."""
 
 
 class Ladder(BaseModel, extra="forbid", frozen=True):
     """A series of tasks that differ in one number, such as a lag, and so in difficulty."""
 
     label: str
-    rungs: dict[str, float]  # task -> its number
+    """The name of the number in which the tasks differ, such as `width`."""
+    rungs: dict[str, float]
+    """That number for each task, such as `{small: 128, large: 512}`."""
 
 
 class Parts(BaseModel, extra="forbid", frozen=True):
     """How a report presents the parts of a task's metric: `error/1`, `error/2` ..."""
 
     label: str = "Part"
-    names: dict[Text, str] = {}  # part -> what to call it
+    """The heading of the column that names the parts."""
+    names: dict[Text, str] = {}
+    """What to call each part."""
     unit: str = ""
-    decimals: NonNegativeInt | None = None  # three significant digits by default
-    pass_mark: float | None = None  # a part that ends worse than this has failed
+    """The unit of their values, such as `%`."""
+    decimals: NonNegativeInt | None = None
+    """How many decimals to print. The default is three significant digits."""
+    pass_mark: float | None = None
+    """A part that ends worse than this has failed."""
 
 
 class Labels(BaseModel, extra="forbid", frozen=True):
     """What a report calls things. Its CSV files and commands keep the study's own names."""
 
     variants: dict[Text, Text] = {}
+    """The name to show for each variant."""
     switches: dict[Text, Text] = {}
+    """The name to show for each switch."""
     tasks: dict[Text, Text] = {}
+    """The name to show for each task."""
     metrics: dict[Text, Text] = {}
+    """The name to show for each metric."""
 
 
 class Setup(BaseModel, extra="forbid", frozen=True):

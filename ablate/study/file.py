@@ -77,33 +77,71 @@ class StudyFile(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     format_version: Literal[1] = 1
+    """The version of the study file's format."""
     name: Name = "Base"
+    """The name of the base variant. The other variants' names start with it."""
     description: str = ""
-    project: str = "."  # where its modules lie and its relative paths start, from the file
+    """The opening paragraph of the report."""
+    project: str = "."
+    """The folder where the study's modules are found and its relative paths start. It is relative
+    to the study file."""
     base: Overrides = {}
+    """The settings of every run, with all switches off."""
     switches: dict[Name, Any] = {}
+    """For each switch, the settings that turn it on. For imported logs, the name is enough."""
     factors: dict[Name, Any] = {}
+    """Settings with several levels, such as `width: [64, 128]`. The base has the first level."""
     design: SwitchDesign = "factorial"
+    """Which combinations to train: `factorial`, `fractional`, `cumulative`, `add_one` or
+    `leave_one_out`."""
     variants: dict[Name, Overrides] = {}
+    """Further variants, each with its settings, to compare with the base outside the design. For
+    imported logs, it says which switches each of the logs' variants has on."""
     baselines: dict[Name, Overrides] = {}
+    """Other models to compare with, written like `variants`."""
     tasks: Annotated[dict[Name, Overrides] | None, BeforeValidator(_as_entries)] = None
+    """Each task's settings, or a list of built-in tasks such as `[copy, key_value]`. By default,
+    the base's task is the only one."""
     exclude: list[Any] = []
+    """Runs to leave out: variants' names, or conditions on `variant`, `task` and the switches, such
+    as `{N: on, task: long}`."""
     seeds: Seeds = list(range(10))
+    """A number of seeds, counted from 0, or a list of seeds. The default is 10 seeds. `auto` adds
+    seeds until each comparison has a verdict, and `screen` tries every variant once and gives more
+    seeds to those that stand out."""
     within: Margins = {}
+    """The margin: the largest difference that counts as `negligible`. Give one number, or one for
+    each task. For steps to solve it is a ratio, by default 1.25. Other scores have no default."""
     also: Names = []
-    independent_runs: bool = False  # The runs are separate draws, though no seed is seen to act.
-    libraries_may_differ: Names = []  # those whose versions the study compares on purpose
+    """Further metrics to show in the tables, such as `[loss, f1]`. They get no verdicts."""
+    independent_runs: bool = False
+    """Set it to true if the script's runs are independent draws although no seed reaches it."""
+    libraries_may_differ: Names = []
+    """Libraries whose versions the study compares on purpose."""
     secrets: Names = []
+    """Further settings or environment variables whose values must never be stored or shown."""
     not_secrets: Names = []
+    """Settings whose names look like those of secrets, but which are ordinary."""
     tune: Annotated[Tune | None, PlainValidator(read_tune, json_schema_input_type=dict)] = None
+    """Settings that are tuned separately for each variant, with the values to try."""
     probes: dict[Name, Component] = {}
+    """Measurements to take on each trained run, by name."""
     ladder: Ladder | None = None
+    """Marks the tasks as sizes of one problem. The report then gives each effect's trend over those
+    sizes, and the largest size that each variant solves."""
     parts: dict[Name, Parts] = {}
+    """For each task, how to show the parts of its metric, such as `error/1` and `error/2`. Imported
+    logs keep no parts."""
     looser_thresholds: dict[Name, float] = {}
+    """For each task, an easier threshold at which the report checks the effects again."""
     claims: list[Claim] = []
+    """Statements that the report tests. Each is about a `switch` or a `variant`."""
     published: list[Published] = []
+    """Other people's results, which are shown beside yours and never tested against."""
     notes: dict[Name, str] = {}
+    """Paragraphs of your own for the report, by heading."""
     labels: Labels = Labels()
+    """The names that the report shows in place of the study's own."""
 
     @property
     def every_seed(self) -> list[int]:
@@ -120,7 +158,9 @@ class ProbeUse(BaseModel):
     """The keys of a probe's entry that say on which tasks it runs and how reports show it."""
 
     tasks: list[Name] | None = None
+    """The tasks whose runs it measures. By default it measures all."""
     display: ProbeDisplay = ProbeDisplay()
+    """How the report shows it."""
 
 
 class LoadedStudy(NamedTuple):

@@ -58,12 +58,23 @@ class AutoSeeds(Schema):
     """The options of `seeds: auto` and `seeds: screen`."""
 
     screen: bool = False
+    """Set it to true for `seeds: screen` with options. It goes with `fresh`, `first` and `within`,
+    but not with `max`, `compare` or `hours`."""
     fresh: Annotated[int, Field(ge=3, le=100)] = FRESH_SEEDS
+    """How many new seeds a variant gets once it has passed the screen, from 3 to 100."""
     max: Annotated[int, Field(ge=3, le=MOST_SEEDS)] = DEFAULT_MOST_SEEDS
+    """The most seeds that a variant may get, from 3 to 1,000. Choose it before you start: it sets
+    the significance level of every test, so changing it can reopen a verdict."""
     first: Annotated[int, Field(ge=0, lt=2**62)] = 0
+    """The first seed. Raise it for a study that must not reuse another study's runs."""
     within: Margins = Field(default_factory=dict)
+    """The same as the study's `within`. Without a margin, a switch that has no effect takes `max`
+    seeds."""
     compare: NamesByTask = Field(default_factory=dict)
+    """The comparisons that may ask for more seeds: a list, or a list for each task. By default they
+    are the switches, the variants outside the design, and the claims."""
     hours: PositiveFloat | None = None
+    """A limit on the total training time of all runs, tuning included."""
 
     @model_validator(mode="after")
     def _is_one_plan(self) -> Self:

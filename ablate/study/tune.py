@@ -27,8 +27,11 @@ class Range(Schema):
     """An interval from which trials draw a setting."""
 
     log: Bounds | None = None
+    """A range `[low, high]` to draw from on a logarithmic scale."""
     linear: Bounds | None = None
+    """A range `[low, high]` to draw from on a linear scale."""
     whole: bool = False
+    """Round the draws to integers."""
 
     @model_validator(mode="after")
     def _is_one_range(self) -> Self:
@@ -53,10 +56,17 @@ class _Keys(Schema):
     """The keys of `tune` that are options. Every other key is a setting to tune."""
 
     by: Annotated[str, Field(min_length=1)] | None = None
+    """The metric that picks the best trial. By default it is the one in `task.select`."""
     direction: Direction | None = None
+    """Whether `by` is better at its `min` or its `max`. By default its name decides."""
     on_score: bool = False
+    """Allow `by` to be the metric that is scored, although that makes scores look too good."""
     seeds: Any = 2
+    """The seeds of each trial: a number of seeds, counted from 1,000,000, or a list that shares no
+    seed with the study."""
     trials: Annotated[int, Field(ge=2, le=MOST_TRIALS)] | None = None
+    """How many trials to draw, from 2 to 1,000. A range needs it; by default, every combination of
+    the lists is tried. The draws are a Halton sequence, so raising it keeps the earlier trials."""
 
 
 class Tune(NamedTuple):
