@@ -9,7 +9,7 @@ COMMA := ,
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: help install sweep status report publish ui test test-slow test-gpu lint bench
+.PHONY: help install sweep status report publish ui test test-slow test-gpu lint docs bench
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -64,6 +64,11 @@ lint: $(INSTALLED) ## check style, types and the direction of imports
 	$(BIN)/mypy $(filter-out examples/patches/%,$(wildcard examples/*/*.py))
 	$(BIN)/mypy --no-warn-return-any $(wildcard examples/patches/*.py)
 	$(BIN)/lint-imports
+
+docs: $(INSTALLED) ## bring the generated reference up to date, and build the manual in build/docs
+	$(BIN)/python -m tests.manual.generate
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --doctree-dir build/doctrees docs build/docs
+	@echo "Open build/docs/index.html"
 
 bench: $(INSTALLED) ## time a training step: the DNC against the `dnc` package, and three cells against JAX
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps dnc
