@@ -31,6 +31,7 @@ MARKS: dict[State, tuple[str, str]] = {
     "running": (">", "bold cyan"),
     "queued": ("q", "cyan"),
     "paused": ("p", "yellow"),
+    "stopped": ("s", "yellow"),
     "dead": ("x", "bold yellow"),
     "failed": ("!", "bold red"),
     "damaged": ("?", "bold red"),

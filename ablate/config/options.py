@@ -115,6 +115,10 @@ class Options(Schema):
     launcher: Slurm | None = None
     dry_run: bool = False
     fail_fast: bool = False
+    again: bool = False
+    follow: bool = False
+    yes: bool = False
+    what: list[Literal["checkpoints", "runs", "set-aside", "code"]] | None = None
     stale: Stale = "ask"
     timeout: Annotated[PositiveFloat | None, BeforeValidator(_as_seconds)] = None
     source: list[str] = Field(default_factory=list)

@@ -23,7 +23,7 @@ CONFIG_DIR = ("--config-dir", "-cd")
 MAX_MULTIRUN = 10_000  # Hydra composes each run several times before the first one starts.
 
 # These take a list, so `a,b` and `range(5)` mean one, as they would under `-m`.
-LISTS = ("only.tasks", "only.variants", "only.seeds", "source", "run")
+LISTS = ("only.tasks", "only.variants", "only.seeds", "source", "run", "what")
 # These are text even where they look like a number or a call: `results_dir=2027`, `run=1e5`.
 TEXTS = ("results_dir", "study", "source", "out", "run", "only.tasks", "only.variants")
 # These are one text each, brackets and all: `metric=mAP50(B)`, `base=1e-3`, `pattern=[0-9]+ (.*)`.

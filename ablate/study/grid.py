@@ -50,6 +50,7 @@ _HOW_IT_RUNS = (
     "stale",
     "timeout",
     "results_dir",
+    *("again", "run", "format", "follow", "yes", "what"),
 )
 _WHAT_IS_READ = ("source", "out", *LOG_OPTIONS)
 # What the plan takes from the study file as it is.
