@@ -36,6 +36,8 @@ OPTIONAL_RUN_COLUMNS = [
     "unseeded",  # why the seed does not set its script's runs apart
     "startup_seconds",  # a script's time outside its steps, if `seconds_per_step` leaves it out
     "solved_at",  # the place of `solved_step` on the axis that `task.x` names
+    "log",  # of a failed run: the path of its output, from the results folder
+    "log_tail",  # the last lines of that
 ]
 RUN_COLUMNS = [
     "run_id",
@@ -80,6 +82,7 @@ class Results:
     runs: pd.DataFrame
     curves: pd.DataFrame
     measurements: pd.DataFrame
+    results_dir: str = ""  # where the runs lie, as a command would name it; "" if it is unknown
 
     @cached_property
     def traces(self) -> dict[RunKey, dict[str, Trace]]:
@@ -93,6 +96,7 @@ class Results:
             self._in_order(self.runs, RUN_COLUMNS, []),
             with_shared_names(self._in_order(self.curves, CURVE_COLUMNS, ["step", "metric"])),
             self._in_order(self.measurements, MEASUREMENT_COLUMNS, []),
+            self.results_dir,
         )
 
     def _in_order(self, table: pd.DataFrame, columns: list[str], within: list[str]) -> pd.DataFrame:
