@@ -67,7 +67,8 @@ lint: $(INSTALLED) ## check style, types and the direction of imports
 
 docs: $(INSTALLED) ## bring the generated reference up to date, and build the manual in build/docs
 	$(BIN)/python -m tests.manual.generate
-	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --doctree-dir build/doctrees docs build/docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs \
+		--doctree-dir build/doctrees . build/docs
 	@echo "Open build/docs/index.html"
 
 bench: $(INSTALLED) ## time a training step: the DNC against the `dnc` package, and three cells against JAX
