@@ -1,6 +1,7 @@
 """A study's results in memory: its plan and three tidy tables."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -28,7 +29,7 @@ OPTIONAL_RUN_COLUMNS = [
     "score",  # under `task.score: best` or `area`
     "processor",  # such as "AMD EPYC 7B13"; joined like `device`
     "checkout",  # the command that checks out its code, if the study varies code
-    "ending",  # of a missing run: crashed, if it failed in training; running, if its log says so
+    "ending",  # of a missing run: crashed, if it failed in training; running; or stopped by hand
     "source",  # the file, line number and text that its score was read from
     "warnings",  # doubts about its score, one on each line
     "libraries",  # each that it imported, written like `versions`
@@ -37,7 +38,7 @@ OPTIONAL_RUN_COLUMNS = [
     "startup_seconds",  # a script's time outside its steps, if `seconds_per_step` leaves it out
     "solved_at",  # the place of `solved_step` on the axis that `task.x` names
     "log",  # of a failed run: the path of its output, from the results folder
-    "log_tail",  # the last lines of that
+    "last_lines",  # of that log
 ]
 RUN_COLUMNS = [
     "run_id",
@@ -83,6 +84,8 @@ class Results:
     curves: pd.DataFrame
     measurements: pd.DataFrame
     results_dir: str = ""  # where the runs lie, as a command would name it; "" if it is unknown
+    # The curves so far of scripts that have not finished. They are drawn, and never scored.
+    live: Mapping[RunKey, Mapping[str, Trace]] = field(default_factory=dict)
 
     @cached_property
     def traces(self) -> dict[RunKey, dict[str, Trace]]:
@@ -97,6 +100,7 @@ class Results:
             with_shared_names(self._in_order(self.curves, CURVE_COLUMNS, ["step", "metric"])),
             self._in_order(self.measurements, MEASUREMENT_COLUMNS, []),
             self.results_dir,
+            self.live,
         )
 
     def _in_order(self, table: pd.DataFrame, columns: list[str], within: list[str]) -> pd.DataFrame:
