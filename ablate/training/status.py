@@ -13,7 +13,7 @@ from ablate.training.runners import runner_for
 
 State = Literal[
     "solved", "finished", "unsolved", "diverged",  # These four are done.
-    "running", "queued", "paused", "dead", "failed", "damaged", "waiting",
+    "running", "queued", "stopped", "paused", "dead", "failed", "damaged", "waiting",
 ]  # fmt: skip
 
 
@@ -103,6 +103,8 @@ def status(
         state = "running"
     elif result and result.state == "failed" and not run.damage:
         state = "failed"
+    elif not run.damage and spec.folder.is_stopped:
+        state = "stopped"
     elif spec.run_id in queued:
         state = "queued"
     elif result and result.state == "running":
