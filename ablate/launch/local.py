@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection, Pipe, wait
 
@@ -162,6 +162,7 @@ class LocalLauncher(Launcher):
         self._workers: list[_WorkerProcess] = []
         self._queue: deque[tuple[float, RunSpec]] = deque()  # each with its earliest start
         self._action: Action = "train"
+        self._stopped: set[str] = set()  # the ids that `stop_runs` has named
         self._is_cancelled = self._has_finished = False
         self._polled_at = 0.0
         self._notice: Notice | None = None
@@ -197,6 +198,14 @@ class LocalLauncher(Launcher):
                 if worker.spec:
                     worker.ask_to_stop()
 
+    def stop_runs(self, run_ids: Collection[str]) -> None:
+        self._stopped.update(run_ids)
+        # Those that wait go to the front, where they end without a worker.
+        self._queue = deque(sorted(self._queue, key=lambda each: not self._is_ended(each[1])))
+        for worker in self._workers:
+            if worker.spec and self._is_ended(worker.spec):
+                worker.ask_to_stop()
+
     def check(self, specs: Sequence[RunSpec], mode: CheckMode) -> Iterator[tuple[RunSpec, Event]]:
         self._begin(specs, mode)
         while self._is_busy():
@@ -226,7 +235,12 @@ class LocalLauncher(Launcher):
         self._queue = deque((0.0, spec) for spec in specs)
         self._action, self._polled_at = action, time.monotonic()
         self._is_cancelled = self._has_finished = False
+        self._stopped.clear()
         self._while_busy.enter_context(suspending(self._signal_workers))
+
+    def _is_ended(self, spec: RunSpec) -> bool:
+        """Whether `cancel` or `stop_runs` has asked for this run's end."""
+        return self._is_cancelled or spec.run_id in self._stopped
 
     def _is_busy(self) -> bool:
         return bool(self._queue) or any(worker.spec for worker in self._workers)
@@ -236,7 +250,7 @@ class LocalLauncher(Launcher):
         ended: list[tuple[RunSpec, Event]] = []
         while self._queue and (self._is_cancelled or self._queue[0][0] <= time.monotonic()):
             _, spec = self._queue[0]
-            if self._is_cancelled:
+            if self._is_ended(spec):
                 ended.append((spec, INTERRUPTED))
             elif not (worker := self._free_worker()):
                 break
@@ -283,7 +297,7 @@ class LocalLauncher(Launcher):
             self._retire(worker)
         if reply == INTERRUPTED and worker.is_late:
             reply = Failed(f"it ran past the timeout of {duration(spec.timeout or 0)}")
-        elif reply == INTERRUPTED and not (self._is_cancelled or self.stop):
+        elif reply == INTERRUPTED and not (self._is_ended(spec) or self.stop):
             reply = Failed("its process was sent SIGTERM")
         if self._action == "train":
             wind_up(spec, reply, is_first=not self._has_finished)

@@ -1,12 +1,13 @@
 """The launcher for Slurm. State comes from run folders and `squeue`, never `sacct`."""
 
 import math
+import os
 import re
 import shlex
 import signal
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -132,6 +133,9 @@ class SlurmLauncher(Launcher):
         ):
             self._cancelled_at = time.monotonic()
 
+    def stop_runs(self, run_ids: Collection[str]) -> None:
+        withdraw(self._results_dir, run_ids)  # A job that has begun sees the requests itself.
+
     def check(self, specs: Sequence[RunSpec], mode: CheckMode) -> Iterator[tuple[RunSpec, Event]]:
         threads = max((spec.config.threads for spec in specs), default=1)
         with LocalLauncher(1, threads, self.stop) as local:
@@ -180,10 +184,13 @@ class SlurmLauncher(Launcher):
         `at_start` is an earlier stamp of its folder's files, and `alive` the jobs still queued.
         """
         job, has_changed = self._jobs[spec.run_id], spec.folder.signature() != at_start
-        if job in alive and not has_changed:
+        is_stopped = spec.folder.is_stopped and not spec.folder.is_claimed()
+        if job in alive and not has_changed and not is_stopped:
             return None
         if (now := status(spec)).is_done:
             return Trained("finished")
+        if is_stopped and not (has_changed and now.state == "failed"):
+            return INTERRUPTED
         if job in alive and now.state != "failed":
             return Progress(now.judgement.steps, None)
         if self._cancelled_at < math.inf and not (has_changed and now.state == "failed"):
@@ -241,6 +248,23 @@ def queued(results_dir: Path) -> dict[str, str]:
         for job_id in submission.runs.keys() & alive:
             runs |= dict.fromkeys(submission.runs[job_id], job_id)
     return runs
+
+
+def withdraw(results_dir: Path, run_ids: Collection[str]) -> None:
+    """Take stopped runs out of their jobs' records, and cancel the waiting jobs that have no other.
+
+    The next sweep then submits them anew, and does not wait for a job that has dropped them.
+    """
+    stopped, emptied = set(run_ids), list[str]()
+    for path in (results_dir / "slurm").glob("*.json"):
+        with suppress(Damaged):
+            jobs = read_stored(path, Submission).runs
+            left = {job: [each for each in ids if each not in stopped] for job, ids in jobs.items()}
+            if left != jobs:
+                emptied += [job for job, ids in left.items() if jobs[job] and not ids]
+                write_atomically(path, Submission(runs=left).model_dump_json())
+    if emptied and which("scancel"):  # If Slurm does not answer, they end as soon as they begin.
+        requeue.call("scancel", "--state=PENDING", f"--user={os.getuid()}", *emptied)
 
 
 def flags_of(options: Slurm) -> Flags:
