@@ -80,8 +80,11 @@ class Read(Schema):
     """The setting `read`: the file or the pattern that holds a script's metrics."""
 
     file: Annotated[str, Field(min_length=1)] | None = None
+    """Look only in these files among those that the run wrote, such as `out/*/eval.csv`."""
     pattern: Annotated[str, Field(min_length=1)] | None = None
-    take: Paths = Field(default_factory=list)  # answers to the reader's questions
+    """Look only in printed lines that match this regular expression."""
+    take: Paths = Field(default_factory=list)
+    """Your answer when several numbers could be the score: one answer, or a list."""
 
     @model_serializer(mode="wrap")
     def _without_empty_take(self, dump: SerializerFunctionWrapHandler) -> Any:
@@ -101,15 +104,26 @@ class ScriptConfig(Settings):
     has_network: ClassVar[bool] = False
 
     script: Annotated[str, AfterValidator(_is_command)] | None = None
+    """The command that trains. It is split as a shell would split it, but no shell runs it.
+    `python` means the interpreter that runs `ablate`, and any other program works too."""
     function: Annotated[str, AfterValidator(_is_dotted)] | None = None
+    """A function to call in place of a script, by its dotted name, such as `train.main`."""
     args: dict[str, Any] = Field(default_factory=dict)
+    """The script's options. `${seed}` is the run's seed, and `${run_dir}` its working folder."""
     args_style: Literal["argparse", "values", "hydra"] = "argparse"
+    """How the options are written on the command line: `argparse`, `values` or `hydra`."""
     resume_args: dict[str, Any] | None = None
+    """Options to add when an interrupted run is started again. Without them, it starts afresh."""
     env: Annotated[dict[str, Any], AfterValidator(_are_variables)] = Field(default_factory=dict)
+    """Environment variables to set. `null` removes one."""
     read: Read = Read()
-    folder: str = "."  # where the script is run by hand, from the study file
-    inputs: Paths = Field(default_factory=list)  # given to runs, though they look like output
-    outputs: Paths = Field(default_factory=list)  # kept from runs, though they do not
+    """Where to read the metric, if it is not found without help."""
+    folder: str = "."
+    """The folder in which you would run the script by hand, relative to the study file."""
+    inputs: Paths = Field(default_factory=list)
+    """Paths or patterns that every run should start from, although it writes to them."""
+    outputs: Paths = Field(default_factory=list)
+    """Paths or patterns that runs start without, and never depend on."""
     commit: Commit = None
     changes: Changes = Field(default_factory=dict)
     constants: Constants = Field(default_factory=dict)
