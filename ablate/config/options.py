@@ -46,7 +46,7 @@ def on_gpus(
         return configs
     if _READS_DEVICE.search(repr(settings)):
         raise InputError(
-            "a setting reads ${device}, and devices= must not change a run's id. "
+            "a setting reads ${device}, and placing a run on GPUs must not change it unasked. "
             "Add device=cuda, or put it in the study's base."
         )
     return [config.model_copy(update={"device": "cuda"}) for config in configs]
@@ -54,7 +54,7 @@ def on_gpus(
 
 def refuse_outside_sweep(keys: Iterable[str]) -> None:
     for key in keys:
-        if (name := key.lstrip("+").partition("=")[0]) in DEVICE_OPTIONS:
+        if (name := key.lstrip("+").partition("=")[0]) in (*DEVICE_OPTIONS, "gpus_per_run"):
             raise InputError(
                 f"{name} places the workers of `ablate sweep`. For one run at a time, give "
                 "device=cuda or device=cuda:1."
@@ -96,6 +96,7 @@ class Slurm(Schema):
     memory_gb: PositiveFloat | None
     cpus: PositiveInt
     gpus: NonNegativeInt
+    nodes: PositiveInt = 1
     cells_per_job: PositiveInt
     array_width: PositiveInt
     wait: bool

@@ -303,5 +303,7 @@ def _command(request: Request, samples: list[RunSpec]) -> str:
     left_out = (*_HOW_IT_RUNS, *_WHAT_IS_READ)
     kept = [each for each in request.arguments if section(each) not in left_out]
     rest = [hide_override(each, names, secrets) for each in kept if not each.startswith("study=")]
+    if (nodes := getattr(request.options.launcher, "nodes", 1)) > 1:  # It is part of the ids.
+        rest += ["launcher=slurm", f"launcher.nodes={nodes}"]
     study = f"study={request.options.study}"
     return shlex.join(["ablate", "sweep", study, *rest, *request.flags()])
