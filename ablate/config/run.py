@@ -75,6 +75,8 @@ class Scoring(Schema):
     at: axis.Place | None = None
     window: axis.Window | None = None
     hints: dict[str, Any] = Field(default_factory=dict)
+    """The task's defaults for `steps`, `batch_size`, `eval_every` and the built-in models'
+    sizes."""
 
 
 def _is_no_test(metric: str) -> str:
@@ -87,16 +89,32 @@ class LogScoring(Schema):
     """The keys under `task` that say how a script's runs, or imported logs, are scored."""
 
     metric: Annotated[str, Field(min_length=1)] | None = None
+    """The metric to score. A script needs it. The default is `score` for a function, and `loss` in
+    the built-in loop, where `val_loss` and the like score the validation split."""
     direction: Direction | None = None
+    """Whether the metric is better at its `min` or its `max`. It may be left out for common names,
+    such as `loss` and `accuracy`."""
     threshold: float | None = None
+    """A run whose metric reaches this value has solved the task."""
     worst: float | None = None
+    """The score to give a run that diverged or crashed."""
     select: Annotated[str, Field(min_length=1), AfterValidator(_is_no_test)] | None = None
+    """A validation metric. The score is taken at the evaluation where this was best, so a script
+    must log both at each evaluation. It cannot be `task.metric`."""
     select_direction: Direction | None = None
+    """Whether `task.select` is better at its `min` or its `max`. By default its name decides."""
     score: Score | None = None
+    """The number to take from each curve: `steps`, `last`, `best` or `area`. The default is `steps`
+    with a threshold, and `last` without."""
     x: axis.Name | None = None
+    """A logged running total, such as `tokens`, to use as the axis in place of steps or epochs."""
     at: axis.Place | None = None
+    """The point on the axis at which every run is scored. By default, each is scored at its end."""
     window: axis.Window | None = None
-    folds: Literal["mean"] | None = None  # averages the folds or ranks that a log holds
+    """Score the mean over the end of the curve: a fraction of the axis, such as `0.1`, or a whole
+    number of evaluations."""
+    folds: Literal["mean"] | None = None
+    """`mean` averages the folds, ranks or batches in the log of a script or an imported run."""
 
     def goal(self, metric: str, direction: Direction) -> Goal:
         rules = self.model_dump(exclude={"metric", "direction", "folds"}, exclude_none=True)
@@ -139,19 +157,37 @@ class Train(Schema):
     """
 
     steps: Annotated[int | str, KEEPS_CURVE]  # beside `epochs`, text such as "10 epochs"
+    """The budget, in optimiser steps. The default is the task's hint, or 1,000."""
     batch_size: PositiveInt
+    """The number of examples in a batch. The default is the task's hint, or 16."""
     eval_every: PositiveInt
+    """The number of steps between evaluations; the default is the task's hint, or 100. Under
+    `train.epochs` it counts epochs, and the default is 1."""
     clip_norm: PositiveFloat | None
+    """The norm to which the whole gradient is clipped. `null` turns clipping off."""
     stop_when_solved: Annotated[bool, KEEPS_CURVE]
+    """Stop once three evaluations in a row have met `task.threshold`."""
     checkpoint_seconds: Annotated[PositiveFloat, KEEPS_CURVE]
+    """The time between checkpoints."""
     decay_everything: bool = False
+    """Apply weight decay to biases, norms and embeddings too."""
     epochs: Annotated[PositiveInt | None, KEEPS_CURVE] = None
+    """The budget in epochs, in place of `steps`, for a task made of data sets."""
     accumulate: PositiveInt = 1
+    """The number of batches in each step. The last step of an epoch may have fewer."""
     precision: Precision = "float32"
+    """`float32`, or `bfloat16` or `float16` by autocast, in evaluation too. `float16` scales the
+    loss. With either of those, the DNC runs as plain PyTorch."""
     patience: Annotated[PositiveInt | None, KEEPS_CURVE] = None
+    """Stop after this many evaluations without a better `task.select`, or else `val_loss`."""
     keep: Annotated[Keep, KEEPS_CURVE] = "scored"
+    """The weights that a finished run keeps: `scored`, `last`, `best` or `none`."""
     allow: Annotated[Faults, KEEPS_CURVE] = Field(default_factory=list)
+    """Checks whose findings you accept: `overlap`, `unseeded_data`, `seen_targets`,
+    `unused_inputs`, `selection`, `doubled_input`, `other_outputs`, `idle_edit`, `lost_state`."""
     fork_at: PositiveInt | None = None  # The run that the variants go on from has it as its budget.
+    """Train the base once for each seed up to this step (or epoch, under `train.epochs`), and start
+    every variant from there."""
 
     @field_validator("steps", mode="plain")
     @classmethod
@@ -232,20 +268,39 @@ class RunConfig(Settings):
     has_network: ClassVar[bool] = True
 
     model: Component
+    """A built-in model, or your own as `{_target_: file.Class, ...}`."""
     task: Component
+    """In the built-in loop, what to train on: a built-in task, data sets or your own class. For a
+    script or imported logs, it holds only the keys that say how runs are scored."""
     optimizer: Component
+    """`rmsprop` (at the DNC paper's settings), `adam`, `sgd`, or any other by its `_target_`."""
     schedule: Component
+    """The learning rate's schedule: `constant`, `linear`, `cosine` or `stairs`."""
     seed: Seed
     train: Train
+    """The budget, and how it is spent."""
     backend: Literal["auto", "fused", "compiled", "reference"]
+    """The implementation of a recurrent model: `auto`, `fused`, `compiled` or `reference`."""
     device: str
+    """`cpu`, `cuda`, `mps` or `xpu`. With a GPU, a sweep starts one worker unless you give it
+    `workers=` or `devices=`. A script still chooses its own device."""
     threads: PositiveInt
+    """The threads of each run. A script gets `OMP_NUM_THREADS` and the like. By default, a sweep
+    starts one worker for every `threads` cores."""
     compile: bool
+    """Use `torch.compile` for a model that is not compiled in another way."""
     edits: Edits = Field(default_factory=dict)
+    """Changes to the model's layers, by names of your own. `null` turns one off, or all."""
     commit: Commit = None
+    """The git revision to train. The default, or `.`, is the working tree."""
     changes: Changes = Field(default_factory=dict)
+    """Changes to merge into the code, by names of your own. Each is a branch, a range `A..B`, one
+    commit `A^!` or a patch file. `{revert: ...}` takes one out."""
     constants: Constants = Field(default_factory=dict)
+    """New values for constants in the code, such as `{DEPTH: 12}`."""
     reseed: bool = False
+    """Vary the seed of code that fixes its own. Each seed `n` that it gives to Python, NumPy or
+    torch becomes `n + 1000003 * seed`, and unseeded generators are seeded."""
 
     def goal(self) -> Goal:
         train, reserved = self.train, self._reserved("task") & Scoring.model_fields.keys()
