@@ -2,7 +2,7 @@
 
 import sys
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 
@@ -21,18 +21,19 @@ class InProcessLauncher(Launcher):
     def __init__(self, stop: StopRequest) -> None:
         super().__init__(stop)
         self._queue: deque[RunSpec] = deque()
-        self._is_cancelled = self._has_finished = False
+        self._stopped: set[str] = set()
+        self._has_finished = False
 
     def submit(self, specs: Sequence[RunSpec], *, study: str, fail_fast: bool = False) -> None:
         self._queue += specs
-        self._is_cancelled = self._has_finished = False
+        self._stopped, self._has_finished = set(), False
 
     def poll(self) -> list[tuple[RunSpec, Event]]:
         if not self._queue:
             return []
         spec = self._queue.popleft()
-        if self._is_cancelled or is_held_back(spec):
-            return [(spec, INTERRUPTED if self._is_cancelled else HELD_BACK)]
+        if (is_stopped := spec.run_id in self._stopped) or is_held_back(spec):
+            return [(spec, INTERRUPTED if is_stopped else HELD_BACK)]
         events: list[Event] = []
         reply = take_turns(partial(self._turn, spec, "train", events))
         if reply == Trained("busy"):
@@ -43,7 +44,10 @@ class InProcessLauncher(Launcher):
         return [(spec, event) for event in (*events, reply) if self._is_news(event)]
 
     def cancel(self) -> None:
-        self._is_cancelled = True
+        self.stop_runs([spec.run_id for spec in self._queue])
+
+    def stop_runs(self, run_ids: Collection[str]) -> None:
+        self._stopped.update(run_ids)
 
     def check(self, specs: Sequence[RunSpec], mode: CheckMode) -> Iterator[tuple[RunSpec, Event]]:
         for spec in specs:

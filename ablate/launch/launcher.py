@@ -1,7 +1,7 @@
 """`Launcher`, the interface for executing runs locally or on a cluster, and its events."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -92,6 +92,13 @@ class Launcher(ABC):
 
         `poll` still reports each one's end. Calling it again does no harm, and a later `submit`
         works as usual.
+        """
+
+    @abstractmethod
+    def stop_runs(self, run_ids: Collection[str]) -> None:
+        """Do as `cancel` does, for these runs alone. `runs.stops` has a request for each of them.
+
+        The other runs go on. Ids of runs that have ended, or were never submitted, are ignored.
         """
 
     @abstractmethod

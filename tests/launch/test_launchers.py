@@ -15,6 +15,7 @@ from ablate.launch.launcher import HELD_BACK, INTERRUPTED, Failed, Reply, Traine
 from ablate.launch.launchers import open_launcher
 from ablate.launch.loop import train_all
 from ablate.runs.signals import StopRequest
+from ablate.runs.stops import ask_to_stop, lift_stops
 from ablate.study.request import read_request
 from ablate.training.runner import Checked
 from ablate.training.status import status
@@ -119,6 +120,22 @@ def test_cancelled_runs_end_and_can_be_submitted_again(launcher, tmp_path):
 
     bench.outside.rmdir()
     assert train_all(launcher, specs, study="toy") == {}
+    assert bench.finals() == [0.5, 0.75, 0.5 + 1 / 64, 0.75 + 1 / 64]
+
+
+def test_some_runs_are_stopped_and_the_others_go_on(launcher, tmp_path):
+    bench = Bench(tmp_path)
+    hang = "time.sleep(600 * (args.wide and os.path.exists(OUTSIDE)))"
+    bench.script(f'{hang}\nprint(f"epoch 1: accuracy={{score}}")')
+    launcher.submit(specs := bench.frozen(), study="toy")
+    wide = [spec.run_id for spec in specs[1::2]]
+    ask_to_stop(specs[0].results_dir, wide)
+    launcher.stop_runs([*wide, "never-submitted"])
+    assert follow(launcher, specs) == [Trained("finished"), INTERRUPTED] * 2
+
+    bench.outside.rmdir()
+    lift_stops(specs[0].results_dir, wide)
+    assert train_all(launcher, specs[1::2], study="toy") == {}
     assert bench.finals() == [0.5, 0.75, 0.5 + 1 / 64, 0.75 + 1 / 64]
 
 
