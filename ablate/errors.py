@@ -14,6 +14,7 @@ from urllib.parse import unquote, urlsplit
 
 # What each of pyproject.toml's extras for users installs.
 PACKAGES = {
+    "dask": ["distributed", "cryptography"],
     "launchers": ["hydra-joblib-launcher", "hydra-submitit-launcher"],
     "tensorboard": ["tensorboard"],
     "transformers": ["transformers"],

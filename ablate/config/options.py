@@ -104,6 +104,18 @@ class Slurm(Schema):
     sbatch: dict[Annotated[str, Field(pattern=r"^[a-z][a-z_-]*$")], SlurmWord | int | bool]
 
 
+class Dask(Schema):
+    """The `launcher.*` options, which conf/launcher/dask.yaml explains."""
+
+    hosts: list[str]
+    address: str | None
+    python: str | None
+    setup: list[str]
+    ssh_config: str | None
+    folder: Annotated[str, Field(min_length=1)]
+    may_differ: list[str]
+
+
 class Options(Schema):
     """The options of all commands. Each command accepts some of them."""
 
@@ -113,7 +125,7 @@ class Options(Schema):
     workers: PositiveInt | None = None
     devices: Devices = None
     runs_per_device: Annotated[int, Field(gt=0, le=1024)] = 1
-    launcher: Slurm | None = None
+    launcher: Slurm | Dask | None = None
     dry_run: bool = False
     fail_fast: bool = False
     again: bool = False

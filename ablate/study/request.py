@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ablate.config.compose import Composition, Context, Layer
 from ablate.config.groups import Groups
 from ablate.config.interpolation import Clock, Interpolator
-from ablate.config.options import Only, Options, Slurm
+from ablate.config.options import Dask, Only, Options, Slurm
 from ablate.config.overrides import CONFIG_DIR, assign, dotted, parse_overrides, take_flag
 from ablate.config.schema import refuse_unknown, validated
 from ablate.errors import InputError
@@ -52,6 +52,7 @@ def read_request(
     options: dict[str, Any] = {}
     if "launcher" in overrides and "launcher" in known:
         options["launcher"] = groups.option("launcher", overrides.pop("launcher"))
+    schema: type[Dask | Slurm] = Dask if "hosts" in options.get("launcher", ()) else Slurm
     study_overrides, run_overrides = {}, {}
     for key, value in overrides.items():
         section, _, rest = key.removeprefix("~").partition(".")
@@ -66,7 +67,8 @@ def read_request(
         elif section in SETTINGS:
             run_overrides[key] = value
         elif section == "launcher" and not options.get("launcher"):
-            raise InputError(f"{key} is an option of Slurm. Add launcher=slurm.")
+            name = "dask" if rest in Dask.model_fields.keys() - Slurm.model_fields else "slurm"
+            raise InputError(f"{key} is an option of {name.title()}. Add launcher={name}.")
         else:
             assign(options, key, value)
     run_overrides = dotted(run_overrides)
@@ -81,7 +83,7 @@ def read_request(
         options |= interpolator.resolve(ours)
     context = Context(groups, Clock(instant), dict(options))
     if launcher := options.pop("launcher", None):
-        options["launcher"] = validated(Slurm, launcher, "launcher.")
+        options["launcher"] = validated(schema, launcher, "launcher.")
     return Request(validated(Options, options), study_overrides, run_overrides, arguments, context)
 
 

@@ -11,7 +11,7 @@ import yaml
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from ablate.analysis.stats import FEWEST_SEEDS
-from ablate.config.options import SWEEP_OPTIONS
+from ablate.config.options import SWEEP_OPTIONS, Slurm
 from ablate.config.overrides import CONFIG_DIR, assign, dotted, take_flag
 from ablate.config.schema import read_yaml
 from ablate.config.secrets import Names, hide
@@ -48,7 +48,7 @@ class Outline:
         flags = [f"--config-dir={folder}"] * bool(folder) + [f"--now={now}"] * bool(now)
         request = read_request([*given, *flags], [*_OPTIONS, *options])
         self.options = request.options
-        if self.options.launcher and not self.options.launcher.wait:
+        if isinstance(self.options.launcher, Slurm) and not self.options.launcher.wait:
             raise InputError("An answer takes the runs' results. Remove launcher.wait=false.")
 
         if "commit" in request.run_overrides:
