@@ -171,6 +171,7 @@ class LoadedStudy(NamedTuple):
     path: Path | None  # None if it was built in Python
     code_folder: Path  # where its modules lie and its relative paths start
     generated: Mapping[str, str] = {}  # modules that hold a notebook's functions, by file name
+    keys: Mapping[str, Any] = {}  # as they were given, if it was built in Python
 
 
 def load_study(
