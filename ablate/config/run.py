@@ -230,6 +230,10 @@ class Settings(HasSecrets):
 
     has_network: ClassVar[bool]  # whether probes and `ablate inspect` can load the trained model
 
+    gpus_per_run: Annotated[int, Field(gt=0, le=2**16)] | None = None
+    """How many GPUs a sweep gives each run. It is part of the run's id. `${gpus}` is the number
+    on each of the run's nodes."""
+
     if TYPE_CHECKING:  # Each subclass declares these, in the order of its config.yaml.
         seed: int
         device: str
@@ -246,6 +250,11 @@ class Settings(HasSecrets):
     @abstractmethod
     def curve_settings(self) -> dict[str, Any]:
         """Return the settings that determine the curve, and so the run's id."""
+
+    @property
+    def nodes(self) -> int:
+        """The number of machines that the run is spread over."""
+        return 1
 
     def loss_settings(self) -> dict[str, Any]:
         """Return the settings that choose the loss function, or {} if they are unknown."""
@@ -356,6 +365,8 @@ class RunConfig(Settings):
             components["edits"] = canonical(self.edits)
         if self.reseed:
             components["reseed"] = True
+        if self.gpus_per_run not in (None, 1):  # A model may split its batches over them.
+            components["gpus_per_run"] = self.gpus_per_run
         return components | {"train": self.train.curve_settings(), "seed": self.seed}
 
     def loss_settings(self) -> dict[str, Any]:
