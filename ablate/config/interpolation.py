@@ -44,7 +44,8 @@ class Interpolator:
         self._seed, self._reads_seed = 0, False
         _register()
         with omegaconf_errors():
-            self._config = OmegaConf.create(self._for_omegaconf(meaning(settings)))
+            given = self._for_omegaconf(meaning(settings))
+            self._config = OmegaConf.create({"gpus": "${ablate.gpus:}"} | given)
         OmegaConf.get_cache(self._config)["ablate"]["interpolator"] = self
 
     def resolve(self, keys: Collection[str]) -> dict[str, Any]:
@@ -146,8 +147,15 @@ def _register() -> None:
     if not OmegaConf.has_resolver("ablate.seed"):
         register = OmegaConf.register_new_resolver
         register("ablate.seed", lambda _root_: of(_root_).read_seed())
+        register("ablate.gpus", _gpus_on_each_node)
         register("ablate.now", lambda pattern="", *, _root_: of(_root_).read_now(pattern))
         register("ablate.hydra", lambda key="", *, _root_: of(_root_).read_hydra(key))
+
+
+def _gpus_on_each_node(_root_: DictConfig) -> Any:
+    gpus, nodes = (_root_.get(key) or 1 for key in ("gpus_per_run", "nodes_per_run"))
+    # The schema refuses what is no number, and says why.
+    return gpus // nodes if isinstance(gpus, int) and isinstance(nodes, int) else gpus
 
 
 def _unresolved(value: object, place: Place = ()) -> Iterator[Place]:

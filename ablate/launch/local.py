@@ -5,15 +5,16 @@ import signal
 import subprocess
 import sys
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection, Pipe, wait
 
 import psutil
 
-from ablate.config.options import VISIBLE
-from ablate.console import count, duration
+from ablate.config.options import VISIBLE, Options
+from ablate.console import count, duration, say
+from ablate.errors import InputError
 from ablate.launch.failures import is_held_back, wind_up
 from ablate.launch.launcher import (
     HELD_BACK,
@@ -25,6 +26,13 @@ from ablate.launch.launcher import (
     Trained,
 )
 from ablate.launch.orders import Action, Began, Compiling, Order, Spent, receive
+from ablate.launch.placement import (
+    choose_gpus,
+    devices_of,
+    gpus_needed,
+    gpus_of_workers,
+    require_room,
+)
 from ablate.launch.processes import kill_family
 from ablate.models.simd.progress import Notice
 from ablate.runs.hardware import SHORT_SPIN
@@ -44,7 +52,7 @@ class _WorkerProcess:
     """A worker's process, as the launcher sees it."""
 
     def __init__(self, threads: int, gpu: str | None, *, has_terminal: bool) -> None:
-        self.gpu = gpu
+        self.gpu = gpu  # its CUDA_VISIBLE_DEVICES
         self.spec: RunSpec | None = None  # the run that it is busy with
         self._action: Action = "train"
         self.connection: Connection
@@ -154,11 +162,12 @@ class LocalLauncher(Launcher):
         """Have up to `size` workers with `threads` threads each.
 
         With `has_terminal`, runs can read the terminal, as a debugger does. `gpus` is empty, or
-        holds the one GPU that each of the workers may see.
+        holds each GPU once for each run that it may have at a time.
         """
         super().__init__(stop)
-        self.size, self._threads, self._gpus = size, threads, gpus
+        self.size, self._threads, self.gpus = size, threads, gpus
         self._has_terminal = has_terminal
+        self.poll_seconds = _POLL_SECONDS
         self._workers: list[_WorkerProcess] = []
         self._queue: deque[tuple[float, RunSpec]] = deque()  # each with its earliest start
         self._action: Action = "train"
@@ -171,10 +180,15 @@ class LocalLauncher(Launcher):
     def submit(self, specs: Sequence[RunSpec], *, study: str, fail_fast: bool = False) -> None:
         self._begin(specs, "train")
 
+    def add(self, spec: RunSpec) -> None:
+        """Queue one more run to be trained, beside those that are under way."""
+        self._stopped.discard(spec.run_id)
+        self._queue.append((0.0, spec))
+
     def poll(self) -> list[tuple[RunSpec, Event]]:
         events = self._start_runs()
         active = [(worker, worker.spec) for worker in self._workers if worker.spec]
-        wait([worker.connection for worker, _ in active], 0 if events else _POLL_SECONDS)
+        wait([worker.connection for worker, _ in active], 0 if events else self.poll_seconds)
         # A longer gap means that we were suspended, and the workers with us.
         elapsed = min(time.monotonic() - self._polled_at, 1.0)
         self._polled_at = time.monotonic()
@@ -252,7 +266,7 @@ class LocalLauncher(Launcher):
             _, spec = self._queue[0]
             if self._is_ended(spec):
                 ended.append((spec, INTERRUPTED))
-            elif not (worker := self._free_worker()):
+            elif not (worker := self._free_worker(spec)):
                 break
             elif self._action == "train" and is_held_back(spec):
                 ended.append((spec, HELD_BACK))
@@ -274,22 +288,23 @@ class LocalLauncher(Launcher):
             self._notice.end(is_complete=is_complete)
             self._notice = None
 
-    def _free_worker(self) -> _WorkerProcess | None:
-        busy = Counter(each.gpu for each in self._workers if each.spec)
+    def _free_worker(self, spec: RunSpec) -> _WorkerProcess | None:
+        """Return an idle worker that sees the GPUs for this run, or None if the run must wait."""
+        for worker in [each for each in self._workers if each.spec is None]:
+            if worker.process.poll() is not None:
+                self._retire(worker)
+        taken = [each.gpu for each in self._workers if each.spec and each.gpu]
+        gpu = choose_gpus(self.gpus, taken, gpus_needed(spec))
         idle = [each for each in self._workers if each.spec is None]
-        for worker in sorted(idle, key=lambda each: busy[each.gpu]):
-            if worker.process.poll() is None:
+        if (self.gpus and not gpu) or len(self._workers) - len(idle) >= self.size:
+            return None
+        for worker in idle:
+            if worker.gpu == gpu:
                 return worker
-            self._retire(worker)
-        if len(self._workers) < self.size:
-            vacant = Counter(self._gpus)
-            vacant.subtract(each.gpu for each in self._workers if each.gpu)
-            gpu = max(vacant, key=vacant.__getitem__, default=None)
-            self._workers.append(
-                _WorkerProcess(self._threads, gpu, has_terminal=self._has_terminal)
-            )
-            return self._workers[-1]
-        return None
+        if len(self._workers) >= self.size:  # A process cannot change the GPUs that it sees.
+            self._retire(idle[0])
+        self._workers.append(_WorkerProcess(self._threads, gpu, has_terminal=self._has_terminal))
+        return self._workers[-1]
 
     def _conclude(self, worker: _WorkerProcess, spec: RunSpec, reply: Reply) -> Reply:
         worker.spec = None
@@ -311,3 +326,29 @@ class LocalLauncher(Launcher):
     def _signal_workers(self, number: int) -> None:
         for worker in self._workers:
             worker.signal_group(number)
+
+
+def local_launcher(options: Options, specs: Sequence[RunSpec], stop: StopRequest) -> LocalLauncher:
+    """Return a launcher with as many workers as the options and this machine allow."""
+    threads = max(spec.config.threads for spec in specs)
+    if not (devices := devices_of(options, specs)):
+        shares_a_gpu = any(spec.config.device != "cpu" for spec in specs)
+        is_alone = shares_a_gpu and options.workers is None
+        return LocalLauncher(1 if is_alone else options.worker_count(threads), threads, stop)
+
+    slots = gpus_of_workers(devices, options.runs_per_device)
+    require_room(slots, specs)
+    needs, gpus = sorted(set(map(gpus_needed, specs))), list(dict.fromkeys(slots))
+    size = len(slots) // needs[0]
+    if options.workers not in (None, size):
+        raise InputError(
+            f"The GPUs and runs_per_device={options.runs_per_device} make "
+            f"{count(size, 'worker')}, not {options.workers}. Remove workers=."
+        )
+    if needs == [1]:
+        where = f"each of {len(gpus)} GPUs" if len(gpus) > 1 else "1 GPU"
+        sharing = count(options.runs_per_device, "worker")
+        say(f"{sharing} on {where}, with {VISIBLE}={' or '.join(gpus)}.")
+    else:
+        say(f"Each run gets {' or '.join(map(str, needs))} of the GPUs {', '.join(gpus)}.")
+    return LocalLauncher(size, threads, stop, gpus=slots)

@@ -1,14 +1,15 @@
-"""Finding this machine's GPUs, and giving one to each worker."""
+"""Finding this machine's GPUs, and sharing them out among runs."""
 
 import os
 import re
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from typing import Literal
 
-from ablate.config.options import VISIBLE, Options
+from ablate.config.options import VISIBLE, Options, Slurm
 from ablate.console import count
 from ablate.errors import InputError
 from ablate.runs.spec import RunSpec
@@ -27,26 +28,67 @@ _DRIVER_SECONDS = 120
 _GPU = re.compile(r"[0-9]+|(GPU|MIG)-\S+")
 
 
+def devices_of(options: Options, specs: Sequence[RunSpec]) -> list[int] | Literal["auto"] | None:
+    """Return the GPUs to place runs on, if any. With `gpus_per_run`, the default is all."""
+    return options.devices or ("auto" if any(each.config.gpus_per_run for each in specs) else None)
+
+
+def gpus_needed(spec: RunSpec) -> int:
+    """Return how many of a machine's GPUs a run takes, if runs are placed on GPUs."""
+    return (spec.config.gpus_per_run or 0) // spec.config.nodes or 1
+
+
 def require_placeable(options: Options, specs: Sequence[RunSpec]) -> None:
-    """Raise if the `devices` options conflict with each other or with the runs' settings."""
-    if options.devices is None:
-        if options.runs_per_device > 1:
-            raise InputError("runs_per_device needs devices. Add devices=auto or devices=[0].")
-        return
-    if options.launcher and options.devices != "auto":
+    """Raise if the options for GPUs and nodes conflict with each other or with the runs."""
+    slurm = options.launcher if isinstance(options.launcher, Slurm) else None
+    if options.runs_per_device > 1 and not devices_of(options, specs):
+        raise InputError("runs_per_device needs devices. Add devices=auto or devices=[0].")
+    if slurm and options.devices not in (None, "auto"):
         raise InputError("Slurm chooses a job's GPUs. Give devices=auto, and launcher.gpus=N.")
+    if slurm and slurm.nodes > 1 and all(spec.config.has_network for spec in specs):
+        raise InputError(
+            "launcher.nodes spreads a script's run over nodes, and ablate's own loop trains on "
+            "one. Remove it. Different runs go to different nodes without it."
+        )
     for spec in specs:
-        if spec.config.device not in ("cuda", "cuda:0"):
+        config, key = spec.config, "devices" if options.devices else "gpus_per_run"
+        if config.nodes > 1 and not slurm:
+            raise InputError(f"{spec.pair}: it runs on {config.nodes} nodes. Add launcher=slurm.")
+        if not (options.devices or config.gpus_per_run):
+            continue
+        if config.device not in ("cuda", "cuda:0"):
             raise InputError(
-                f"{spec.pair}: it has device={spec.config.device}, but devices= gives each run one "
-                "GPU, which it knows as cuda. Set device=cuda, or remove devices=."
+                f"{spec.pair}: it has device={config.device}, but {key}= gives each run its own "
+                f"GPUs, which it knows as cuda. Set device=cuda, or remove {key}=."
             )
         if VISIBLE in runner_for(spec).environment():
-            raise InputError(f"{spec.pair}: its env sets {VISIBLE}, as devices= does. Remove one.")
+            raise InputError(f"{spec.pair}: its env sets {VISIBLE}, as {key}= does. Remove one.")
+
+
+def require_room(slots: Sequence[str], specs: Sequence[RunSpec]) -> None:
+    """Raise if a run needs more GPUs than there are in `slots`."""
+    for spec in specs:
+        if (needed := gpus_needed(spec)) > (found := len(set(slots))):
+            raise InputError(
+                f"{spec.pair} needs {needed} GPUs on one machine, and the sweep has {found}. "
+                "Lower gpus_per_run, or give it more GPUs."
+            )
+
+
+def choose_gpus(slots: Sequence[str], taken: Iterable[str], number: int) -> str | None:
+    """Return the CUDA_VISIBLE_DEVICES of a run that takes the `number` least busy GPUs.
+
+    `slots` has each GPU once for each run that it may hold, and `taken` has this function's
+    answers for the runs under way. Return None if too few GPUs have room.
+    """
+    room = Counter(slots)
+    room.subtract(gpu for each in taken for gpu in each.split(","))
+    chosen = [gpu for gpu, _ in (+room).most_common(number)]
+    return ",".join(sorted(chosen, key=slots.index)) if len(chosen) == number else None
 
 
 def gpus_of_workers(devices: list[int] | Literal["auto"], runs_per_device: int) -> list[str]:
-    """Return each worker's CUDA_VISIBLE_DEVICES, assigning the GPUs round-robin."""
+    """Return this machine's slots for runs: each chosen GPU, `runs_per_device` times."""
     visible = visible_gpus()
     numbers = range(len(visible)) if devices == "auto" else devices
     if not visible or max(numbers) >= len(visible):
@@ -69,7 +111,10 @@ def visible_gpus() -> list[str]:
 def _describe_lack(found: int) -> str:
     source = f"{VISIBLE}={os.environ[VISIBLE]} lists" if VISIBLE in os.environ else "CUDA finds"
     if not found:
-        return f"devices= needs a GPU, and {source} none. Remove devices= to train on the CPU."
+        return (
+            f"gpus_per_run or devices= needs a GPU, and {source} none. To train on the CPU, "
+            "remove devices=, and give gpus_per_run=null if the study sets it."
+        )
     return (
         f"devices= counts from 0, and {source} only {count(found, 'GPU')}. "
         f"Give numbers up to {found - 1}, or devices=auto."

@@ -7,6 +7,7 @@ import shlex
 import signal
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -16,7 +17,7 @@ from typing import Any
 
 import submitit
 
-from ablate.config.options import Slurm
+from ablate.config.options import Options, Slurm
 from ablate.console import count, say, warn
 from ablate.errors import InputError
 from ablate.launch import requeue
@@ -34,7 +35,7 @@ from ablate.launch.launcher import (
 )
 from ablate.launch.local import LocalLauncher
 from ablate.launch.loop import train_all
-from ablate.launch.placement import gpus_of_workers
+from ablate.launch.placement import gpus_needed, gpus_of_workers, require_room
 from ablate.runs.files import Damaged, Stored, digest, read_stored, write_atomically
 from ablate.runs.signals import Stopped, StopRequest, stop_on
 from ablate.runs.spec import RunSpec
@@ -51,6 +52,7 @@ Flags = dict[str, str | int]  # by sbatch's names, with True for one that takes 
 _SHELL_DEFAULTS = ("account", "partition", "qos", "reservation", "constraint")
 # These two take a word for true and false.
 _NO_AND_YES = {"kill-on-invalid-dep": ("no", "yes"), "wait-all-nodes": ("0", "1")}
+_SHAPING = {"nodes", "ntasks", "ntasks-per-node"}
 _WITHOUT_JOB_ID = ("help", "parsable", "quiet", "test-only", "usage", "version")
 
 
@@ -87,11 +89,19 @@ class SlurmLauncher(Launcher):
             raise InputError(
                 f"Slurm cannot write logs in {self._results_dir}. Use a path without % \\ ' or \"."
             )
-        flags = flags_of(self._options)
+        flags = flags_of(self._options.model_copy(update={"nodes": 1}))
         check_flags(flags)
         require_a_way_for_secrets(flags, specs, self._options.setup)
-        for device in (spec.config.device for spec in specs):
-            if device.startswith(("cuda", "xpu")) and not asks_for_gpus(flags):
+        for spec in specs:
+            device, options = spec.config.device, self._options_for(spec)
+            if 0 < options.gpus < gpus_needed(spec):
+                raise InputError(
+                    f"{spec.pair} needs {gpus_needed(spec)} GPUs on a node, and launcher.gpus is "
+                    f"{options.gpus}. Remove that."
+                )
+            if options.nodes > 1 and (name := min(_SHAPING & flags.keys(), default=None)):
+                raise InputError(f"launcher.nodes sets launcher.sbatch.{name} itself. Remove that.")
+            if device.startswith(("cuda", "xpu")) and not asks_for_gpus(flags_of(options)):
                 raise InputError(
                     f"device={device} needs a GPU, and the jobs ask Slurm for none. "
                     "Add launcher.gpus=1, or use device=cpu."
@@ -103,10 +113,13 @@ class SlurmLauncher(Launcher):
         new = [spec for spec in specs if spec.run_id not in self._jobs]
         if len(new) < len(specs):
             say(f"Already in Slurm's queue: {count(len(specs) - len(new), 'run')}.")
-        size = self._options.cells_per_job
-        groups = [new[start : start + size] for start in range(0, len(new), size)]
-        for start in range(0, len(groups), MAX_ARRAY):
-            self._submit_array(groups[start : start + MAX_ARRAY], study, fail_fast=fail_fast)
+        size, by_shape = self._options.cells_per_job, defaultdict(list)
+        for spec in new:  # An array's jobs all ask for the same.
+            by_shape[spec.config.gpus_per_run, spec.config.nodes].append(spec)
+        for alike in by_shape.values():
+            groups = [alike[start : start + size] for start in range(0, len(alike), size)]
+            for start in range(0, len(groups), MAX_ARRAY):
+                self._submit_array(groups[start : start + MAX_ARRAY], study, fail_fast=fail_fast)
 
     def poll(self) -> list[tuple[RunSpec, Event]]:
         if not self._pending:
@@ -142,25 +155,35 @@ class SlurmLauncher(Launcher):
             yield from local.check(specs, mode)
 
     def workers_for(self, specs: Sequence[RunSpec]) -> int:
-        options, first = self._options, specs[0]
+        options, first = self._options_for(specs[0]), specs[0]
         jobs = min(options.array_width, -(-len(specs) // options.cells_per_job))
-        by_gpu = max(1, options.gpus) * first.runs_per_device
-        each = by_gpu if self._by_gpu else max(1, options.cpus // first.config.threads)
-        return min(jobs * each, len(specs))
+        slots = max(1, options.gpus) * first.runs_per_device if self._is_placed(first) else 0
+        return min(jobs * _workers(first, options.cpus // first.config.threads, slots), len(specs))
 
     def describe(self, specs: Sequence[RunSpec]) -> str:
         return "Slurm"
+
+    def _is_placed(self, spec: RunSpec) -> bool:
+        return self._by_gpu or bool(spec.config.gpus_per_run)
+
+    def _options_for(self, spec: RunSpec) -> Slurm:
+        """Return the options of a job for this run: its nodes, and its GPUs if none are given."""
+        shape = {"nodes": spec.config.nodes}
+        if spec.config.gpus_per_run and not asks_for_gpus(flags_of(self._options)):
+            shape["gpus"] = gpus_needed(spec)
+        return self._options.model_copy(update=shape)
 
     def _submit_array(self, groups: list[list[RunSpec]], study: str, *, fail_fast: bool) -> None:
         courier = Courier()
         lines = "".join(f"{courier.line_of(spec)}\n" for group in groups for spec in group)
         write_atomically(path := self._folder / "specs" / f"{digest(lines)}.jsonl", lines)
-        cpus, size = self._options.cpus, self._options.cells_per_job
+        options, by_gpu = self._options_for(groups[0][0]), self._is_placed(groups[0][0])
+        cpus, size = options.cpus, options.cells_per_job
         jobs = [
-            SlurmJob(str(path), slice(start, start + size), cpus, fail_fast, self._by_gpu)
+            SlurmJob(str(path), slice(start, start + size), cpus, fail_fast, by_gpu)
             for start in range(0, len(groups) * size, size)
         ]
-        executor = executor_for(study, self._folder, self._options, courier)
+        executor = executor_for(study, self._folder, options, courier)
         try:
             with requeue.plain_environment(keep=shell_defaults(self._options)), courier.on_duty():
                 submitted = executor.submit_array(jobs)
@@ -218,7 +241,8 @@ class SlurmJob(submitit.helpers.Checkpointable):
         specs = [replace(courier.spec_of(line), cache=cache) for line in lines]
         threads = max(spec.config.threads for spec in specs)
         gpus = gpus_of_workers("auto", specs[0].runs_per_device) if self.by_gpu else []
-        workers = len(gpus) or max(1, self.cpus // threads)
+        require_room(gpus, specs if gpus else ())
+        workers = _workers(specs[0], self.cpus // threads, len(gpus))
         stop, failures = StopRequest(), {}
         with (
             suppress(Stopped),
@@ -230,6 +254,20 @@ class SlurmJob(submitit.helpers.Checkpointable):
             sys.exit(128 + stop.signal)  # All is saved. `ablate.launch.requeue` reads this code.
         if failures:
             sys.exit(1)
+
+
+def slurm_launcher(options: Options, specs: Sequence[RunSpec], stop: StopRequest) -> SlurmLauncher:
+    """Return the launcher for `launcher=slurm`, and say how its jobs use GPUs."""
+    assert isinstance(options.launcher, Slurm)
+    if options.devices and all(gpus_needed(spec) == 1 for spec in specs):
+        sharing = count(options.runs_per_device, "worker")
+        say(f"Each job starts {sharing} on each GPU that Slurm gives it.")
+    return SlurmLauncher(options.launcher, options.results, stop, by_gpu=bool(options.devices))
+
+
+def _workers(spec: RunSpec, by_cores: int, slots: int) -> int:
+    """Return how many such runs a job trains at once. `slots` counts its GPUs', if it has any."""
+    return 1 if spec.config.nodes > 1 else max(1, slots // gpus_needed(spec) if slots else by_cores)
 
 
 def queued(results_dir: Path) -> dict[str, str]:
@@ -276,6 +314,8 @@ def flags_of(options: Slurm) -> Flags:
         "time": options.minutes,
         "mem": options.memory_gb and f"{round(options.memory_gb * 1024)}M",
         "cpus-per-task": options.cpus,
+        "nodes": options.nodes > 1 and options.nodes,
+        "ntasks-per-node": int(options.nodes > 1),
         "gres": options.gpus and f"gpu:{options.gpus}",
         # Slurm may signal up to a minute early, so a short job gets a short warning.
         "signal": f"{warning}@{min(90, options.minutes * 10)}",
@@ -323,6 +363,10 @@ def executor_for(
     study: str, folder: Path, options: Slurm, courier: Courier
 ) -> submitit.SlurmExecutor:
     flags = flags_of(options)
+    # From Slurm 22.05 to 23.02, srun does not inherit it.
+    step = [f"--{name}={flags[name]}" for name in ("cpus-per-task",) if name in flags]
+    if options.nodes > 1:  # Our task is on the first node, and starts each run on the others.
+        step += ["--nodes=1", "--ntasks=1", "--relative=0"]
     executor = submitit.SlurmExecutor(folder)
     executor.update_parameters(
         job_name=flags.pop("job-name", "ablate-" + re.sub(r"[^\w-]", "_", study, flags=re.ASCII)),
@@ -330,8 +374,7 @@ def executor_for(
         wckey=None,
         array_parallelism=options.array_width,
         additional_parameters=flags,
-        # From Slurm 22.05 to 23.02, srun does not inherit it.
-        srun_args=[f"--{name}={flags[name]}" for name in ("cpus-per-task",) if name in flags],
+        srun_args=step,
         setup=[
             *courier.shell_lines(options.setup),
             "set +e",

@@ -33,6 +33,7 @@ from ablate.errors import InputError, suggest
 from ablate.training.watch.arguments import SWITCHES
 
 RUNNERS = ("script", "function")
+PORT = "${MASTER_PORT}"  # what `${port}` stays until a script starts, and so in its run's id
 _SHELL_OPERATOR = re.compile(r"&&?|\|\|?|;|[12&]?>>?(&[12])?|<")
 _HYDRAS_WORDS = re.compile(r"true|false|null|inf|nan", re.IGNORECASE)
 
@@ -132,6 +133,9 @@ class ScriptConfig(Settings):
     seed: Seed = 0
     device: str = "cpu"
     threads: PositiveInt = 1
+    nodes_per_run: PositiveInt = 1
+    """How many of Slurm's nodes the run is spread over, which `${nodes}` gives. The default is
+    `launcher.nodes`, or 1 for a stage. It is part of the run's id."""
     # No setting, but the text of values such as 1e-3 and `no`, by keys such as `args.lr`.
     as_typed: dict[str, Any] = Field(default_factory=dict)
 
@@ -142,6 +146,10 @@ class ScriptConfig(Settings):
         named = next((word for word in words if re.search(r"\w\.[A-Za-z]", word)), words[-1])
         return named.rpartition("/")[2].partition(".")[0]
 
+    @property
+    def nodes(self) -> int:
+        return self.nodes_per_run
+
     def goal(self) -> Goal:
         metric = self.task.metric or ("score" if self.function else None)
         if metric is None:
@@ -151,6 +159,7 @@ class ScriptConfig(Settings):
 
     def curve_settings(self) -> dict[str, Any]:
         shaping = {*RUNNERS, "args", "args_style", "env", "folder", "inputs", "outputs", "reseed"}
+        shaping |= {"gpus_per_run", "nodes_per_run"}  # A script may take all that it finds.
         return self.model_dump(include=shaping, exclude_defaults=True) | {"seed": self.seed}
 
 
@@ -158,6 +167,11 @@ def checked_script(settings: dict[str, Any]) -> ScriptConfig:
     config = validated(ScriptConfig, meaning(settings) | {"as_typed": spellings(settings)})
     if config.script is None and config.function is None:
         raise InputError("There is nothing to run. Set `script` or `function`.")
+    if (config.gpus_per_run or 0) % config.nodes:
+        raise InputError(
+            f"gpus_per_run={config.gpus_per_run} cannot be spread evenly over {config.nodes} "
+            f"nodes. It counts the GPUs of all nodes, so give a multiple of {config.nodes}."
+        )
     config.goal()
     return config
 
@@ -176,6 +190,7 @@ class ScriptComposition:
     def __init__(self, layers: Sequence[Layer], context: Context) -> None:
         self._context = context
         self.settings = _defaults()
+        self.settings["nodes_per_run"] = context.options.get("launcher", {}).get("nodes", 1)
         self.origins: dict[str, Path] = {}
         for layer in layers:
             if all(layer.overrides.get(runner) for runner in RUNNERS):
@@ -190,6 +205,8 @@ class ScriptComposition:
     def configs(self, seeds: Sequence[int]) -> Iterator[ScriptConfig]:
         others = {
             "run_dir": f"\\{RUN_DIR}",
+            "port": f"\\{PORT}",
+            "nodes": "${nodes_per_run}",
             "results_dir": self._context.options.get("results_dir", "results"),
         }
         interpolator = Interpolator(self.settings | others, self._context.clock, {})
@@ -342,7 +359,7 @@ def _for_hydra(value: Any, text: Any = None) -> str:
         return "{" + ",".join(f"{key}:{_for_hydra(item)}" for key, item in value.items()) + "}"
     if not isinstance(value, str):
         return json.dumps(value) if value is None or isinstance(value, bool) else str(value)
-    is_plain = re.fullmatch(r"[A-Za-z_/][\w./-]*", value, re.ASCII)
+    is_plain = value == PORT or re.fullmatch(r"[A-Za-z_/][\w./-]*", value, re.ASCII)
     if is_plain and not _HYDRAS_WORDS.fullmatch(value):
         return value
     return QuotedString(value, Quote.single).with_quotes()
