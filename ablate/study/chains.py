@@ -132,6 +132,9 @@ class Chain:
         keys = [*_INHERITED, *["folder"] * is_script(own)]
         given = {key.removeprefix("~").partition(".")[0] for key in parent.origins}
         values = {key: parent.settings.get(key) for key in keys if key in given}
+        run = self.configs[0]  # A stage runs on one of its nodes, with the GPUs that are there.
+        values |= {"gpus_per_run": run.gpus_per_run // run.nodes} if run.gpus_per_run else {}
+        values |= {"nodes_per_run": 1} if is_script(own) else {}
         return dict(self._resolved([Layer(values, self._origin)])[0].overrides)
 
     def _compose(
@@ -143,7 +146,7 @@ class Chain:
 
     def _configs(self, composition: Composer, seeds: list[int]) -> list[Settings]:
         configs: list[Settings] = list(composition.configs(seeds))
-        if self._request.options.devices:
+        if self._request.options.devices or configs[0].gpus_per_run:
             return on_gpus(configs, composition.settings, composition.origins)
         return configs
 
