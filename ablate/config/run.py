@@ -298,6 +298,9 @@ class RunConfig(Settings):
     starts one worker for every `threads` cores."""
     compile: bool
     """Use `torch.compile` for a model that is not compiled in another way."""
+    deterministic: bool = True
+    """On a GPU, use torch's deterministic algorithms, so that a run repeats bit for bit. `false`
+    may be faster. It is no part of the run's id."""
     edits: Edits = Field(default_factory=dict)
     """Changes to the model's layers, by names of your own. `null` turns one off, or all."""
     commit: Commit = None

@@ -4,6 +4,7 @@ A task's tensors may be class weights or a whole data set, so they stay on the C
 only when torch refuses to combine it with a tensor on the device.
 """
 
+import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -26,8 +27,10 @@ _kept = WeakIdKeyDictionary()  # tensor -> its copy, and the versions of both wh
 
 
 def expect_device(name: str, *, will_fork: bool = False) -> None:
-    """Register the device `name`, such as `cuda:0`, for `seed_accelerators` to seed."""
+    """Prepare for the device `name`, such as `cuda:0`, which `seed_accelerators` then seeds."""
     kind = name.partition(":")[0]
+    if kind == "cuda":  # cuBLAS is deterministic only with this, and reads it once, as it starts.
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     if kind in _LAZY or not will_fork:  # Seeding mps starts it, which a fork would not survive.
         _in_use.add(kind)
 

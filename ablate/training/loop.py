@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Iterable
 from contextlib import closing
+from functools import partial
 
 import torch
 
@@ -25,6 +26,7 @@ from ablate.training.checkpoint import (
     save_checkpoint,
 )
 from ablate.training.checks.splits import require_same_data
+from ablate.training.determinism import deterministic
 from ablate.training.doubts import Doubts
 from ablate.training.fork import Trunk, fork
 from ablate.training.runner import CannotResume
@@ -53,13 +55,15 @@ class TrainingLoop:
     def train(self, recorder: Recorder) -> None:
         """Train until the recorder says to stop, from the checkpoint if there is one."""
         before = recorder.result
-        trainer = self._resumed(before) if recorder.is_resuming else self._built()
-        earlier = before.warnings if trainer.step else []
-        if not trainer.step and (trunk := self.spec.before) and trunk.stage == "fork":
-            self._fork(trainer, trunk, recorder)
+        with deterministic(self.config, self._doubts.warn):
+            trainer = self._resumed(before) if recorder.is_resuming else self._built()
+            earlier = before.warnings if trainer.step else []
+            if not trainer.step and (trunk := self.spec.before) and trunk.stage == "fork":
+                self._fork(trainer, trunk, recorder)
         warnings = dict.fromkeys([*earlier, *self.spec.warnings, *self._doubts.warnings])
         recorder.update(keep=self._wishes(before), warnings=list(warnings), is_checked=True)
-        with closing(trainer.feed):
+        # Anew, since a model may change torch's flags as it is built.
+        with closing(trainer.feed), deterministic(self.config, partial(_warn, recorder)):
             self._carry_on(trainer, recorder)
 
     def _fork(self, trainer: Trainer, trunk: RunSpec, recorder: Recorder) -> None:
@@ -112,7 +116,8 @@ class TrainingLoop:
             scored, loaded = subject.scored_and_loaded(spec.goal)
             if wants_best and scored not in (None, loaded):
                 raise CannotResume(_LACKS_BEST)
-            values = {name: _probe(subject, name, spec.probes[name]) for name in probes}
+            with deterministic(self.config, partial(log.warning, "Warning: %s")):
+                values = {name: _probe(subject, name, spec.probes[name]) for name in probes}
         except (Damaged, NotRebuilt) as damage:
             raise CannotResume(str(damage)) from None
         is_scored = scored in (None, loaded)
@@ -199,6 +204,13 @@ class TrainingLoop:
         if cause:
             model = self.config.model["_target_"]
             log.warning("Warning: a run of %s cannot resume, since %s.", model, cause)
+
+
+def _warn(recorder: Recorder, text: str) -> None:
+    """Add a warning to the run's result, unless an earlier attempt has."""
+    if text not in recorder.result.warnings:
+        log.warning("Warning: %s", text)
+        recorder.update(warnings=[*recorder.result.warnings, text])
 
 
 def _lost(checkpoint: Checkpoint) -> str:

@@ -4,8 +4,10 @@
 most of the CPU's tensors.
 """
 
+import os
 import subprocess
 import sys
+import warnings
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -18,7 +20,8 @@ from torch.nn.utils.rnn import pack_padded_sequence
 from ablate import Batch
 from ablate.config.compose import Composition, Layer
 from ablate.config.overrides import dotted
-from ablate.training import build
+from ablate.training import build, devices
+from ablate.training.determinism import deterministic
 from ablate.training.devices import device_of, moved_to, with_tensors_on
 from ablate.training.streams import batch_generator
 from ablate.training.tasks import Evaluator
@@ -148,3 +151,58 @@ assert inspect.getclosurevars(waiting[0]).nonlocals["seed"] == torch.initial_see
 assert not torch.{kind}.is_initialized()
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def on(device, **settings):
+    return config_of({"model": "lstm", "task": "copy", "device": device} | settings)
+
+
+def flags():
+    return {
+        "mode": torch.get_deterministic_debug_mode(),
+        "times algorithms": torch.backends.cudnn.benchmark,
+        "cuDNN's attention": torch.backends.cuda.cudnn_sdp_enabled(),
+    }
+
+
+def test_a_run_on_a_gpu_is_deterministic_unless_it_says_otherwise(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
+    before = flags()
+    with deterministic(on("cuda:1"), print):
+        assert flags() == {"mode": 1, "times algorithms": False, "cuDNN's attention": False}
+    assert flags() == before
+    for config in on("cpu"), on("cuda", deterministic=False):
+        with deterministic(config, print):
+            assert flags() == before
+
+
+def test_determinism_is_no_part_of_a_runs_id():
+    assert on("cuda").curve_settings() == on("cuda", deterministic=False).curve_settings()
+
+
+def unrepeatable():
+    torch.zeros(2).put_(torch.tensor([0, 0]), torch.tensor([1.0, 2.0]))
+
+
+def test_an_operation_that_cannot_repeat_is_named_once_and_other_warnings_pass():
+    said = []
+    with pytest.warns(UserWarning) as others, deterministic(on("cuda"), said.append):
+        unrepeatable(), unrepeatable()
+        warnings.warn("Mine", stacklevel=1)
+    assert [each.partition(" on this GPU")[0] for each in said] == ["put_ is not deterministic"]
+    assert [str(each.message) for each in others] == ["Mine"]
+
+
+def test_code_that_asks_torch_to_raise_still_raises(request):
+    request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
+    torch.use_deterministic_algorithms(True)
+    with deterministic(on("cuda"), print), pytest.raises(RuntimeError, match="put_"):
+        unrepeatable()
+
+
+@pytest.mark.parametrize(("given", "expected"), [(None, ":4096:8"), (":16:8", ":16:8")])
+def test_cublas_is_set_up_before_a_run_starts_cuda(monkeypatch, given, expected):
+    monkeypatch.setattr(os, "environ", {"CUBLAS_WORKSPACE_CONFIG": given} if given else {})
+    monkeypatch.setattr(devices, "_in_use", set())
+    devices.expect_device("cuda:0", will_fork=True)
+    assert os.environ["CUBLAS_WORKSPACE_CONFIG"] == expected
