@@ -9,7 +9,7 @@ COMMA := ,
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: help install sweep status report publish ui test test-slow test-gpu lint docs bench
+.PHONY: help install sweep status report publish ui test test-slow test-gpu lint docs bench bench-gpu
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -76,3 +76,6 @@ bench: $(INSTALLED) ## time a training step: the DNC against the `dnc` package, 
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[bench]'
 	$(BIN)/python benchmarks/step.py $(ARGS)
 	$(BIN)/python benchmarks/cells.py
+
+bench-gpu: $(INSTALLED) ## time `scan` on a GPU against the loop, a CUDA graph of the loop, and JAX
+	$(BIN)/python benchmarks/gpu.py $(ARGS)

@@ -28,6 +28,7 @@ backend: auto # auto, fused, compiled or reference
 device: cpu
 threads: 1
 compile: false # torch.compile, for models that neither the kernel nor scan compiles
+deterministic: true # on a GPU; false may be faster, and then runs do not repeat exactly
 edits: {} # by name, such as stem: {freeze: "layer1.*"}; also remove, replace and reset
 
 commit: null # the git revision to train, in place of the working tree
