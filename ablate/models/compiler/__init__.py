@@ -3,9 +3,11 @@
 Read it from the top down:
 
     scan, loop          the public function, and the Python loop that defines its result
-    compiled            finds or builds a call's program, and checks it, by way of these stages:
+    compiled            finds or builds a call's program, by way of these stages:
 
     trace, recorder     run one step and its backward pass, and record what torch did
+      doubling          on two samples, if the batch has only one
+      flow              and which results depend on which arguments
     watch, reach        and which Python objects it read, to notice when they change
     lower, rules/       build the graph of one sample, with one rule for each operation
       values, ir        what the rules are written in
@@ -14,5 +16,7 @@ Read it from the top down:
     statements, plan    choose which values get a buffer, which loops they share, and where they lie
     emit/               write the machine code, and cache it
 
-    program             runs the two passes over a batch, as one node of autograd
+    program             runs the two passes over a batch
+    autograd            as one node of autograd
+    check               and holds them to the loop
 """

@@ -76,7 +76,7 @@ def read(buffer: Host, whole: Region, region: Region) -> Host:
 def as_floats(buffer: Host, whole: Region) -> Host:
     if whole.dtype == torch.float32:
         return buffer
-    flat = Region(whole.buffer, (span(whole),), (1,), 0, whole.dtype)
+    flat = Region(whole.buffer, (span(whole),), (1,), 0, whole.dtype, whole.device)
     return computed(exact_floats, read(buffer, whole, flat))
 
 

@@ -68,11 +68,17 @@ class ScanRequest(NamedTuple):
 
     def signature(self) -> Hashable:
         """Return the cache key for tracing this call: its shapes, dtypes and autograd mode."""
-        inputs = [(e.shape[2:], e.dtype, e.requires_grad) for e in self.inputs]
-        state = [(each.shape, each.dtype) for each in self.state]
+        inputs = [(e.shape[2:], e.dtype, e.device, e.requires_grad) for e in self.inputs]
+        state = [(each.shape, each.dtype, each.device) for each in self.state]
         outlines = self.inputs_spec, self.state_spec
         modes = torch.is_grad_enabled(), torch.get_default_dtype(), self.wants_state
         return self.batch, *modes, *outlines, *inputs, *state
+
+    def layout(self) -> Hashable:
+        """Return the order of each argument's axes in memory, in which dropout draws its mask."""
+        strides = [each.stride() for each in self.state]
+        strides += [each.stride()[:1] + each.stride()[2:] for each in self.inputs]
+        return tuple([tuple(sorted(range(len(own)), key=own.__getitem__)) for own in strides])
 
     def possible_state_axes(self) -> list[list[int]]:
         """Guess the batch axis of each state tensor, and return the candidate lists, best first.

@@ -51,6 +51,11 @@ class Graph:
     draws: list[Draw] = field(default_factory=list)
     rules: set[str] = field(default_factory=set)  # the names of those that built it
 
+    @property
+    def has_unbroken_ties(self) -> bool:
+        """Whether it has a sort that gives up when it meets a tie."""
+        return not self.rules.isdisjoint(["sort", "topk"])
+
 
 class Lowering:
     """Converts a trace of torch operations into the compiler's `Graph`, left in `self.graph`.
@@ -58,9 +63,10 @@ class Lowering:
     Operations on weights and constants alone stay in PyTorch. The others become graph nodes.
     """
 
-    def __init__(self, trace: StepTrace, example: StepArguments) -> None:
+    def __init__(self, trace: StepTrace, example: StepArguments, can_call_torch: bool) -> None:
         recorder, graph = trace.recorder, Graph()
         self.graph, self._recorder, self._samples = graph, recorder, example.batch
+        self._can_call_torch = can_call_torch
         graph.captured = {buffer: Host() for buffer in recorder.captured}
         self._buffers: dict[int, Host | Value] = dict(graph.captured)
         self._buffers |= {b: Host(value=tensor) for b, tensor in recorder.constants.items()}
@@ -104,8 +110,9 @@ class Lowering:
             results = host.replayed(call, [self._host(region) for region in regions])
         else:
             values = [self._value(leaf) if isinstance(leaf, Region) else leaf for leaf in leaves]
-            results = _by_rule(call, regions, *unflatten(values, spec))
-            self.graph.rules.add(_rule_for(call))
+            name = _rule_for(call, self._can_call_torch)
+            results = _by_rule(RULES.get(name), call, regions, *unflatten(values, spec))
+            self.graph.rules.add(name)
         for region, result in zip(call.results, results, strict=True):
             if region is not None and result is not None:
                 if isinstance(result, BatchSum):
@@ -217,15 +224,19 @@ def _input(kind: str, number: int, shape: ir.Shape, batch: BatchAxis) -> Value:
     return Value(node, batch if batch.size > 1 else None)
 
 
-def _rule_for(call: Call) -> str:
+def _rule_for(call: Call, can_call_torch: bool) -> str:
     """Return the operation's key in `RULES`, preferring a rule for integers or for its overload."""
     is_whole = not any(each and each.dtype.is_floating_point for each in call.results)
     names = [f"{call.name} of whole numbers"] * is_whole + [f"{call.name}.{call.op._overloadname}"]
+    if call.name == "sort" and call.arguments[1].get("stable"):
+        names.append("stable sort")
+    names += [f"{call.name} in torch"] * can_call_torch
     return next((name for name in names if name in RULES), call.name)
 
 
-def _by_rule(call: Call, regions: list[Region], args: Any, kwargs: dict[str, Any]) -> list[Any]:
-    rule = RULES.get(_rule_for(call))
+def _by_rule(
+    rule: Any, call: Call, regions: list[Region], args: Any, kwargs: dict[str, Any]
+) -> list[Any]:
     options = {name: value for name, value in kwargs.items() if name not in _STORAGE_OPTIONS}
     dtypes = [region.dtype for region in call.results if region is not None]
     is_bitwise = call.name.startswith("bitwise") and dtypes != [torch.bool]

@@ -76,6 +76,14 @@ def users_line() -> str:
     return ""
 
 
+def is_asked_by_user() -> bool:
+    """Whether the innermost code outside the compiler is the user's, and not torch's."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code.co_filename.startswith(_COMPILER):
+        frame = frame.f_back
+    return frame is not None and is_users(frame.f_code)
+
+
 @dataclass
 class Reads:
     """The code that ran while a step was traced, and the attribute and global names that it uses.

@@ -32,6 +32,7 @@ class Region:
     steps: Shape
     offset: int
     dtype: torch.dtype
+    device: torch.device
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,13 @@ class OpRecorder(TorchDispatchMode):
             self.captured[self.given(tensor).buffer] = tensor
         buffer = self._known[id(tensor)][1]
         offset = int(tensor.storage_offset()) - self._starts[buffer]
-        return Region(buffer, tuple(tensor.shape), tensor.stride(), offset, tensor.dtype)
+        shape, steps = tuple(tensor.shape), tensor.stride()
+        return Region(buffer, shape, steps, offset, tensor.dtype, tensor.device)
+
+    def read_in_backward(self) -> set[int]:
+        """Return the buffers that the backward pass reads."""
+        leaves = flatten([each.arguments for each in self.calls if each.is_backward])[0]
+        return {each.buffer for each in leaves if isinstance(each, Region)}
 
     def rewind_generators(self) -> None:
         for generator, state in self._generators.items():

@@ -10,14 +10,16 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
+from ablate.models.compiler.flow import Flow, leaves_behind
 from ablate.models.compiler.loop import Cell, call, is_batch
 from ablate.models.compiler.notices import Declined
-from ablate.models.compiler.reach import users_line
+from ablate.models.compiler.reach import is_asked_by_user, users_line
 from ablate.models.compiler.recorder import OpRecorder, Region
 from ablate.models.compiler.rules import COMPOSITES
 from ablate.models.compiler.trees import TreeSpec, flatten, map_tensors, ordered_like, unflatten
 from ablate.models.compiler.watch import StepWatch
 
+_ENGINE = torch.autograd.Variable._execution_engine
 _READS_VALUES = "reads a tensor's values into Python"
 _LEAVES_THE_GRAPH = {
     **dict.fromkeys(("numpy", "__array__", "tolist", "__dlpack__", "__repr__"), _READS_VALUES),
@@ -31,6 +33,8 @@ _LEAVES_THE_GRAPH = {
         ("backward", "__set__", "apply_", "map_", "set_"), "changes a tensor outside the graph"
     ),
 }
+_OF_HISTORY = {"grad", "grad_fn", "is_leaf", "retains_grad", "_version", "_base", "is_inference"}
+_OF_LAYOUT = {"stride", "storage_offset", "dim_order"}
 # Given a list of tensors, these copy the numbers without an operation that could be recorded.
 _CONSTRUCTORS = {torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor, Tensor.new}
 
@@ -44,11 +48,19 @@ class StepArguments(NamedTuple):
     state_spec: TreeSpec
     state_axes: Sequence[int]  # where each has its batch
     wants_state: bool
-    is_doubled: bool  # from a batch of one
 
     @property
     def batch(self) -> int:
         return len(self.inputs[0])
+
+
+class TorchCall(NamedTuple):
+    """A call of torch as the step made it in Python, with the tensors among its results."""
+
+    function: Any
+    positional: Sequence[Any]
+    named: dict[str, Any]
+    results: list[Tensor]
 
 
 @dataclass
@@ -61,6 +73,8 @@ class StepTrace:
     outputs: list[Region]
     outputs_spec: TreeSpec
     new_state: list[Region | None]  # None for a part that nothing will read
+    torch_calls: list[TorchCall]
+    flow: Flow = Flow((), 0, 0)  # noqa: RUF009
     # The backward pass. None stands for a tensor that has no gradient.
     d_outputs: list[Region | None] = field(default_factory=list)
     d_new_state: list[Region | None] = field(default_factory=list)
@@ -92,22 +106,6 @@ def as_leaf(tensor: Tensor) -> Tensor:
     return tensor.detach().requires_grad_() if has_more else tensor
 
 
-def ends_at(results: Sequence[Tensor], sources: Sequence[Tensor]) -> bool:
-    """Whether backpropagating from `results` reaches no leaf tensor except through `sources`.
-
-    If it is false, gradients taken only with respect to `sources` would miss a weight.
-    """
-    leaves, seen = {id(each) for each in sources}, {None, *(each.grad_fn for each in sources)}
-    pending: list[Any] = [each.grad_fn for each in results]
-    while pending:
-        if (node := pending.pop()) not in seen:
-            seen.add(node)
-            if hasattr(node, "variable") and id(node.variable) not in leaves:
-                return False
-            pending += [earlier for earlier, _ in node.next_functions]
-    return True
-
-
 class _Rewriter(Substitution):
     """A `TorchFunctionMode` that keeps a step compilable while it is traced.
 
@@ -117,6 +115,7 @@ class _Rewriter(Substitution):
     def __init__(self, recorder: OpRecorder) -> None:
         super().__init__()
         self._recorder = recorder
+        self.calls: list[TorchCall] = []
 
     def of(self, tensor: Tensor) -> Tensor:
         is_new = id(tensor) not in self.by_id and not self._recorder.knows(tensor)
@@ -133,10 +132,26 @@ class _Rewriter(Substitution):
                 raise Declined(_LEAVES_THE_GRAPH[name])
             if function in _CONSTRUCTORS and _lists_tensors([*args, *(kwargs or {}).values()]):
                 raise Declined(f"{_READS_VALUES}. Use torch.stack")
-            function = COMPOSITES.get(function, function)
-            return super().__torch_function__(function, types, args, kwargs)
+            if name == "__get__":
+                name = function.__self__.__name__ if hasattr(function.__self__, "__name__") else ""
+            if self._would_differ(name, args) and is_asked_by_user():
+                raise Declined(f"asks for a tensor's {name}, which can differ from step to step")
+            rewritten = COMPOSITES.get(function, function)
+            result = super().__torch_function__(rewritten, types, args, kwargs)
         except Declined as declined:
             raise Declined(declined.reason, declined.place or f"{name} at {users_line()}") from None
+        tensors = [each for each in flatten(result)[0] if isinstance(each, Tensor)]
+        if tensors or result is None:  # and not a question, such as for a size
+            self.calls.append(TorchCall(function, args, kwargs or {}, tensors))
+        return result
+
+    def _would_differ(self, question: str, args: Any) -> bool:
+        """Whether the loop could get another answer than the trace, which has stand-ins."""
+        if question in _OF_HISTORY:
+            return True
+        if question == "requires_grad":  # The traced state needs a gradient, and a first may not.
+            return self._recorder.knows(args[0]) and bool(args[0].requires_grad)
+        return question in _OF_LAYOUT and self._recorder.knows(args[0])
 
 
 def _lists_tensors(arguments: list[Any]) -> bool:
@@ -144,23 +159,21 @@ def _lists_tensors(arguments: list[Any]) -> bool:
     return any(isinstance(each, Tensor) for each in flatten(lists)[0])
 
 
-def trace(cell: Cell, example: StepArguments, watch: StepWatch) -> StepTrace:
+def trace(
+    cell: Cell, example: StepArguments, watch: StepWatch, may_fill_caches: bool = True
+) -> StepTrace:
     """Record one step's torch operations, forward and backward, without using up random numbers.
 
-    Raises `Declined`, and undoes the change, if the step mutates the cell except to fill a cache.
+    Raises `Declined` if the step mutates the cell except to fill a cache.
     """
-    try:
-        first = _watched(cell, example, watch)
-        if (changed := watch.changed_since()) is None:
-            return first
-        filled = watch.contents()
-        second = _watched(cell, example, watch)
-        if watch.changed_since(filled) or example.is_doubled or not _are_alike(first, second):
-            raise Declined(f"changes {changed}. Pass that in the state instead")
-        return second
-    except BaseException:
-        watch.undo()
-        raise
+    first = _watched(cell, example, watch)
+    if (changed := watch.changed_since()) is None:
+        return first
+    filled = watch.contents()
+    second = _watched(cell, example, watch)
+    if not may_fill_caches or watch.changed_since(filled) or not _are_alike(first, second):
+        raise Declined(f"changes {changed}. Pass that in the state instead")
+    return second
 
 
 def _are_alike(first: StepTrace, second: StepTrace) -> bool:
@@ -204,6 +217,7 @@ def _traced_step(cell: Cell, example: StepArguments, recorder: OpRecorder) -> St
     state = [fresh(each, each.is_floating_point()) for each in example.state]
     given = [[recorder.given(each) for each in group] for group in (inputs, state)]
     rewriter = _Rewriter(recorder)
+    rewriter.calls.append(TorchCall(None, (), {}, [*inputs, *state]))
     with recorder, rewriter:
         x = unflatten(inputs, example.inputs_spec)
         y, after = call(cell, x, unflatten(state, example.state_spec))
@@ -214,6 +228,7 @@ def _traced_step(cell: Cell, example: StepArguments, recorder: OpRecorder) -> St
     if state_spec != example.state_spec or _kinds(new_state) != _kinds(state):
         raise Declined("returns a state of other parts, shapes or dtypes than it was given")
 
+    rewriter.calls.append(TorchCall(None, (*outputs, *new_state), {}, []))
     result = StepTrace(
         recorder,
         given[0],
@@ -221,6 +236,7 @@ def _traced_step(cell: Cell, example: StepArguments, recorder: OpRecorder) -> St
         [recorder.region(each) for each in outputs],
         outputs_spec,
         [recorder.region(each) for each in new_state],
+        rewriter.calls,
     )
     if not example.wants_state:
         _drop_unread_state(result)
@@ -253,19 +269,22 @@ def _trace_backward(
     trace: StepTrace, substitution: Substitution, arguments: list[Tensor], results: list[Tensor]
 ) -> None:
     recorder = trace.recorder
-    captured = {b: tensor for b, tensor in recorder.captured.items() if tensor.requires_grad}
+    captured = dict(recorder.captured)
     sources = [*arguments, *map(substitution.of, captured.values())]
     wanted = [each for each in sources if each.requires_grad]
     differentiable = [each for each in results if each.requires_grad]
-    if not ends_at(differentiable, wanted):
+    if not leaves_behind(differentiable) <= set(map(id, wanted)):
         raise Declined("passes a hooked or computed tensor from outside to an autograd.Function")
+    trace.flow = Flow.of(results, sources, len(trace.inputs), len(trace.outputs))
 
     seeds = [each.new_zeros(each.shape) if each.requires_grad else None for each in results]
     regions = [None if seed is None else recorder.given(seed) for seed in seeds]
     start = _Seed.apply([seed for seed in seeds if seed is not None], *differentiable)  # type: ignore[no-untyped-call]
     recorder.is_backward = True
-    with recorder:
-        found = iter(torch.autograd.grad(start, wanted, allow_unused=True))
+    # torch.autograd.grad would leave the rewriter's mode, and so hide a Function's own `backward`.
+    arguments_of_engine = (start,), (torch.ones_like(start),), False, False, tuple(wanted)
+    with recorder, substitution:
+        found = iter(_ENGINE.run_backward(*arguments_of_engine, True, False))
     gradients = [next(found) if each.requires_grad else None for each in sources]
     places = [None if each is None else recorder.region(each) for each in gradients]
 

@@ -120,7 +120,7 @@ def _summary_for(value: object) -> Callable[[Any], object]:
 def _layout(tensor: Tensor) -> object:
     strides = tensor.stride() if tensor.layout is torch.strided else None
     kind = Tensor if type(tensor) is Parameter else type(tensor)  # functional_call swaps them
-    return kind, tensor.shape, strides, tensor.dtype, tensor.is_cpu, tensor.requires_grad
+    return kind, tensor.shape, strides, tensor.dtype, tensor.device, tensor.requires_grad
 
 
 class StepWatch:
@@ -159,6 +159,14 @@ class StepWatch:
             for key in _differences(then, _contents(holder)):
                 return f"{label}.{key}".lstrip(".") if isinstance(key, str) else label
         return None
+
+    @contextmanager
+    def undone_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.undo()
+            raise
 
     def undo(self) -> None:
         for holder, before, _ in self._before.values():

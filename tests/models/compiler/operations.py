@@ -102,7 +102,8 @@ ON_ANY_NUMBERS = {
     "cummax": lambda a, b: (*a.cummax(2), *b.cummin(1)),
     "sort": lambda a, b: (*a.sort(), *b.sort(dim=1, descending=True, stable=True), a.argsort(1)),
     "sort of one": lambda a, b: tuple(a[:, :1].sort(1)),
-    "topk's values": lambda a, b: (a.detach().topk(2)[0], b.detach().topk(1, 1, False)[0]),
+    "long sort": lambda a, b: (*a.repeat(1, 1, 5).sort(), b.repeat(1, 9, 1).argsort(1, True)),
+    "topk": lambda a, b: (*a.topk(2), *b.topk(2, 1, largest=False), *a.topk(3, sorted=False)),
     "cat": lambda a, b: (torch.cat([a, b[:, 1:], a[:, :0]], 1), torch.stack([a, b], -1)),
     "split": lambda a, b: (*a.split([2, 3], 2), *b.chunk(2, 1), *a.unbind(1)),
     "slices": lambda a, b: (a[:, 1], a[..., -1], b[:, -2:, 1::2], a[:, None, ..., -9:9]),
@@ -176,9 +177,4 @@ ON_FINITE_NUMBERS = {
     "weights alone": lambda a, b: a @ torch.linalg.inv(CUBE[0] + 9 * torch.eye(5)) * V.std(),
 }  # fmt: skip
 
-# Among ties torch leaves the order open.
-ON_DISTINCT_NUMBERS = {
-    "topk": lambda a, b: (*a.topk(2), *b.topk(2, 1, largest=False)),
-}
-
-OPERATIONS = ON_ANY_NUMBERS | ON_FINITE_NUMBERS | ON_DISTINCT_NUMBERS
+OPERATIONS = ON_ANY_NUMBERS | ON_FINITE_NUMBERS

@@ -152,14 +152,6 @@ def test_a_gradient_of_a_weight_that_is_changed_at_each_step(change):
         scan(cell, *sequences(), backend="compiled")
 
 
-def test_a_step_that_notices_a_batch_of_one():
-    cell = cell_of(lambda self, x: x / len(x))
-    for batch in (2, 3):
-        assert_like_the_loop(cell, *sequences(batch))
-    with pytest.raises(InputError, match="other results"):
-        scan(cell, *sequences(batch=1), backend="compiled")
-
-
 @pytest.mark.parametrize(
     "source", [random.Random(0).random, np.random.default_rng(0).random, itertools.count().__next__]
 )

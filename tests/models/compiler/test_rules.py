@@ -9,6 +9,7 @@ import torch
 from ablate import scan
 from ablate.errors import InputError
 from ablate.models.compiler.compiled import require_compilable
+from ablate.models.compiler.emit.program import CpuProgram
 from ablate.models.compiler.loop import ScanRequest
 from ablate.models.compiler.rules import RULES
 from ablate.models.compiler.trees import flatten
@@ -17,7 +18,8 @@ from tests.models.compiler.operations import ON_ANY_NUMBERS, ON_FINITE_NUMBERS, 
 
 SHAPE = 11, 2, 3, 5
 TIES = [-3, -1, -0.5, 0, 0, 0.5, 1, 1, 2, 3]
-EXTREMES = [math.nan, math.inf, -math.inf, 1e-6, -1e-6, 25, -25, 200, -200, *TIES]
+EXTREMES = [math.nan, math.inf, -math.inf, 1e-6, -1e-6, 25, -25, 88.5, -95, 200, -200, 1e-40, *TIES]
+TIE_FREE = {"sort", "topk"}  # the rules for code that cannot call torch
 NAMES = list(OPERATIONS)
 GROUPS = [tuple(NAMES[start : start + 12]) for start in range(0, len(NAMES), 12)]
 
@@ -92,10 +94,25 @@ def test_a_batch_of_one_has_no_samples_to_mix():
     assert_like_the_loop(over_the_batch, torch.randn(1, 3, 5), (), others=WEIGHTS[1])
 
 
+def picking(x, state):
+    return (x.topk(2).indices, x[:, :3].argsort(1)), state
+
+
+def test_a_sort_that_cannot_call_torch_gives_a_tie_to_the_loop(monkeypatch):
+    monkeypatch.setattr(CpuProgram, "can_call_torch", False)
+    inputs = torch.tensor([5.0, 4, 3, 1, 1]).repeat(3, 2, 1)
+    assert_like_the_loop(picking, inputs, ())
+    assert require_compilable(ScanRequest.of(picking, inputs, (), None)).graph.rules >= TIE_FREE
+    inputs[1, 1, 4] = 4
+    with pytest.raises(InputError, match="a tie in a sort"):
+        scan(picking, inputs, (), backend="compiled")
+    assert_like_the_loop(picking, inputs, (), backend="auto")
+
+
 def test_every_rule_is_exercised():
     requests = [
         ScanRequest.of(cell, inputs_for(group, "ordinary", 0), (), None) for group in GROUPS
     ]
     requests.append(ScanRequest.of(over_the_batch, as_leaves(torch.randn(1, 3, 5)), (), None))
     used = {name for request in requests for name in require_compilable(request).graph.rules}
-    assert sorted(RULES.keys() - used) == []
+    assert sorted(RULES.keys() - used - TIE_FREE) == []

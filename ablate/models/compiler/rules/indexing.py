@@ -141,8 +141,8 @@ def unfold_backward(grad: Value, shape: Sequence[int], dim: int, size: int, step
     return total
 
 
-@rule("sort")
-def sort(
+@rule("stable sort")
+def stable_sort(
     x: Value, dim: int = -1, descending: bool = False, stable: bool = True
 ) -> tuple[Value, Value]:
     """Sort stably, by counting for each element how many others precede it."""
@@ -157,14 +157,51 @@ def sort(
     return put(blank, places, x), below(put(blank, places, position(x.shape, axis)), size)
 
 
+@rule("sort in torch")
+def sort_in_torch(
+    x: Value, dim: int = -1, descending: bool = False, stable: bool = False
+) -> tuple[Value, Value]:
+    return top_in_torch(x, None, dim, descending)
+
+
+@rule("topk in torch")
+def top_in_torch(
+    x: Value, count: int | None, dim: int = -1, largest: bool = True, in_order: bool = True
+) -> tuple[Value, Value]:
+    """Have torch's own kernel find the order, which is the one way to break ties as it does."""
+    if x.has_batch_in([axis := x.axis(dim)]):
+        raise mixes_samples()
+    own = x.node.shape
+    if x.count(dim) <= 1 or count == 0 or 0 in own:
+        return top(x, x.count(dim) if count is None else count, dim, largest)
+    sizes = math.prod(own[:axis]), own[axis], math.prod(own[axis + 1 :])
+    keys, shape = ir.node("copy", [x.node], own), replaced(own, axis, count or own[axis])
+    order = ir.node("order", [keys], shape, ir.Ordering(*sizes, count, largest, in_order))
+    indices = below(Value(order, x.batch), own[axis])
+    return gather(Value(keys, x.batch), dim, indices), indices
+
+
+@rule("sort")
+def sort(
+    x: Value, dim: int = -1, descending: bool = False, stable: bool = False
+) -> tuple[Value, Value]:
+    return top(x, x.count(dim), dim, descending)
+
+
 @rule("topk")
 def top(
     x: Value, count: int, dim: int = -1, largest: bool = True, in_order: bool = True
 ) -> tuple[Value, Value]:
+    """Find the first `count` by a stable sort, and give the call to the loop if a tie matters."""
     if not in_order:
         raise Declined("uses topk with sorted=False, whose order torch leaves open")
-    values, indices = sort(x, dim, largest)
-    return values.narrow(dim, 0, count), indices.narrow(dim, 0, count)
+    values, indices = stable_sort(x, dim, largest)
+    results = [values.narrow(dim, 0, count), indices.narrow(dim, 0, count)]
+    if (pairs := min(count, x.count(dim) - 1)) > 0:
+        a, b = values.narrow(dim, 0, pairs), values.narrow(dim, 1, pairs)
+        are_distinct = ((a != b) & ((a == a) | (b == b))).reduce("min", dim)
+        results = [checked(each, are_distinct) for each in results]
+    return results[0], below(results[1], x.count(dim))
 
 
 @rule("gather")

@@ -1,0 +1,129 @@
+"""Hold a compiled step to the Python loop on the first steps of a call, leaving no trace.
+
+The check draws none of the caller's random numbers and adds to no gradient. It rejects only what
+rounding cannot explain, so a run gives the same results whichever of its calls are checked.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ablate.models.compiler import host
+from ablate.models.compiler.autograd import CompiledStep
+from ablate.models.compiler.host import generators_at, states_of
+from ablate.models.compiler.loop import ScanRequest
+from ablate.models.compiler.lower import Graph
+from ablate.models.compiler.notices import Declined
+from ablate.models.compiler.recorder import OpRecorder
+from ablate.models.compiler.trace import Substitution, as_leaf
+from ablate.models.compiler.trees import flatten
+
+_CHECKED_STEPS = 4  # enough for all of a state to matter, and too few for chaos to grow
+_TOLERANCE = 2e-3  # of each tensor's norm
+_NUDGES = 1e-6, 3e-6, 1e-5, 3e-5  # of each tensor's size
+
+
+def disagreement(
+    step: CompiledStep, request: ScanRequest, captured: Sequence[Tensor]
+) -> Declined | None:
+    """Compare results and all gradients with the loop's. Return the refusal, if they differ.
+
+    Rounding can tip a comparison. So after a mismatch every tensor is scaled by a hair, which
+    keeps exact ties. Rounding is the cause if the two then agree, or the loop itself moves as far.
+    """
+    lengths = None if request.lengths is None else request.lengths.clamp(max=_CHECKED_STEPS)
+    inputs = [each[:, :_CHECKED_STEPS] for each in request.inputs]
+    start = request._replace(inputs=inputs, lengths=lengths)
+    compiled, looped = _both_ways(step, start, captured, 0)
+    if (error := _distance(compiled, looped)) <= _TOLERANCE:
+        return None
+    for nudge in _NUDGES:
+        nudged = _both_ways(step, start, captured, nudge)
+        if _distance(*nudged) <= _TOLERANCE or error < 4 * _distance(nudged[1], looped):
+            return None
+    return Declined(f"gave other results compiled than in the loop, by {error:.1e} of their size")
+
+
+def require_linear(graph: Graph, recorder: OpRecorder, batch: int) -> None:
+    """Raise `Declined` if the step transforms a weight's gradient nonlinearly, as by clipping.
+
+    Compiled code sums gradients over time before transforming them, which needs linearity.
+    """
+    generator = torch.Generator().manual_seed(0)
+    device = recorder.buffers[0].device
+    totals = [_noise(each.shape(batch), generator).to(device) for each in graph.totals.values()]
+    given = {graph.captured[buffer]: tensor for buffer, tensor in recorder.captured.items()}
+
+    def gradients(scale: float) -> list[Tensor]:
+        known = given | {
+            name: scale * each for name, each in zip(graph.totals, totals, strict=True)
+        }
+        return [each / scale for each in host.evaluate(graph.d_captured.values(), known)]
+
+    with torch.no_grad():
+        if _distance(gradients(-(2.0**24)), gradients(2.0**-16)) > _TOLERANCE:
+            raise Declined("changes a weight's gradient at each step in a way that is not linear")
+
+
+def _both_ways(
+    step: CompiledStep, request: ScanRequest, captured: Sequence[Tensor], nudge: float
+) -> tuple[list[Tensor], list[Tensor]]:
+    """Return the results and gradients of the compiled step, and those of the loop."""
+    is_differentiated = torch.is_grad_enabled()
+
+    def outcome(is_compiled: bool) -> list[Tensor]:
+        generator = torch.Generator().manual_seed(0)
+        given = [
+            each.detach().clone().requires_grad_(each.requires_grad)
+            for each in (*request.inputs, *request.state)
+        ]
+        sources = [*given, *map(as_leaf, captured)]
+        tensors = [_nudged(each, nudge, generator) for each in sources]
+        own, weights = request.with_tensors(tensors[: len(given)]), tensors[len(given) :]
+        with generators_at(states_of(step.program.graph.draws)):
+            if is_compiled:
+                results = step.run(own, weights, lambda _: list(captured))
+            else:
+                with Substitution(zip(captured, weights, strict=True)):
+                    results = own.looped()
+        return _with_gradients(flatten(results)[0], sources, generator)
+
+    with torch.inference_mode(False), torch.set_grad_enabled(is_differentiated):
+        return outcome(True), outcome(False)
+
+
+def _nudged(tensor: Tensor, nudge: float, generator: torch.Generator) -> Tensor:
+    """Scale a tensor up by less than `nudge`. One that is not dense keeps its layout instead."""
+    if not nudge or not tensor.is_floating_point():
+        return tensor
+    scaled = tensor * (1 + nudge * float(torch.rand((), generator=generator, device="cpu")))
+    return scaled if scaled.stride() == tensor.stride() else tensor
+
+
+def _with_gradients(
+    results: list[Tensor], sources: Sequence[Tensor], generator: torch.Generator
+) -> list[Tensor]:
+    terms = [(each * _noise(each.shape, generator).to(each.device)).sum() for each in results]
+    loss = sum(terms, torch.zeros((), device="cpu"))
+    wanted = [each for each in sources if each.requires_grad]
+    found = torch.autograd.grad(loss, wanted, materialize_grads=True) if loss.requires_grad else ()
+    return [each.detach() for each in (*results, *found)]
+
+
+def _noise(shape: Sequence[int], generator: torch.Generator) -> Tensor:
+    return torch.randn(shape, generator=generator, dtype=torch.float32, device="cpu")
+
+
+def _distance(found: Sequence[Tensor], expected: Sequence[Tensor]) -> float:
+    """Return the largest relative error, in L2 norm, of a `found` tensor against its `expected`."""
+    if [(e.shape, e.dtype) for e in found] != [(e.shape, e.dtype) for e in expected]:
+        return float("inf")
+    pairs = [(a.double(), b.double()) for a, b in zip(found, expected, strict=True)]
+    if not all(torch.equal(a.isfinite(), b.isfinite()) for a, b in pairs):
+        return float("inf")
+    pairs = [(a.nan_to_num(0, 0, 0), b.nan_to_num(0, 0, 0)) for a, b in pairs]
+    negligible = 1e-3 * max((float(b.norm()) for _, b in pairs), default=0) + 1e-30
+    return max(
+        (float((a - b).norm()) / max(float(b.norm()), negligible) for a, b in pairs), default=0
+    )
