@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 
@@ -12,12 +13,9 @@ from ablate.code.build import Builder
 from ablate.code.kept import KEPT, keep
 from ablate.code.runs import Revision, builder_of
 from ablate.config.run import Settings
-from ablate.config.secrets import redact
 from ablate.runs.files import write_atomically, writing
-from ablate.runs.inputs import is_code
 from ablate.runs.spec import RunSpec
-from ablate.training.project.credentials import holds_secret
-from ablate.training.project.kinds import is_credential
+from ablate.training.project.credentials import is_private
 from ablate.training.project.view import project_of
 from ablate.training.watch import seeds
 from ablate.training.watch.places import is_library, is_within
@@ -34,20 +32,14 @@ def with_code_kept(specs: Sequence[RunSpec]) -> list[RunSpec]:
         trees[builder_of(spec)].add(Revision.of(spec.revision).tree)
         secrets |= spec.config.secret_values()
 
-    def is_private(path: str, content: bytes) -> bool:
-        if any(map(is_credential, path.split("/"))):
-            return True
-        if is_code(path) or path.endswith(".json"):
-            return holds_secret(path, content.decode(errors="replace"), secrets)
-        return redact(content, secrets) != content
-
+    is_withheld = partial(is_private, secrets=secrets)
     for builder, own in trees.items():
-        keep(builder.repository, own, specs[0].results_dir, is_private)
+        keep(builder.repository, own, specs[0].results_dir, is_withheld)
     copies = {}
     for path, name in {pair for spec in specs for pair in spec.overlay.items()}:
         if name and not (file := Path(name)).is_symlink():
             copy = specs[0].results_dir.resolve() / KEPT / "files" / file.parent.name / file.name
-            if not copy.exists() and not is_private(path, content := file.read_bytes()):
+            if not copy.exists() and not is_withheld(path, content := file.read_bytes()):
                 write_atomically(copy, content)
                 with writing(copy):
                     copy.chmod(file.stat().st_mode)

@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 
 from ablate.config.secrets import Names, is_secret, redact, values_in
+from ablate.runs.inputs import is_code
+from ablate.training.project.kinds import is_credential
 
 LARGEST_CREDENTIAL = 2**16  # bytes. A larger file is data, whatever its name.
 # A name, and then its value: after `=`, `:`, an annotation, `default=` or a comma.
@@ -28,6 +30,15 @@ def literal_secrets(name: str, text: str) -> set[str]:
 def holds_secret(name: str, text: str, secrets: Collection[str]) -> bool:
     """Whether the text of the file `name` assigns a secret, or has one of the known `secrets`."""
     return bool(literal_secrets(name, text)) or redact(text, secrets) != text
+
+
+def is_private(path: str, content: bytes, secrets: Collection[str]) -> bool:
+    """Whether a file of the project, at `path` from its root, must not be stored elsewhere."""
+    if any(map(is_credential, path.split("/"))):
+        return True
+    if is_code(path) or path.endswith(".json"):
+        return holds_secret(path, content.decode(errors="replace"), secrets)
+    return redact(content, secrets) != content
 
 
 def credentials_in(text: str, names: Names) -> set[str]:

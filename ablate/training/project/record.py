@@ -25,7 +25,7 @@ from ablate.training.watch.journal import MOST_READS
 from ablate.training.watch.places import is_within
 
 # These say where and how a run is started, and differ between machines, shells and workers.
-_OF_THE_MACHINE = re.compile(
+OF_THE_MACHINE = re.compile(
     r"(SLURM|SLURMD|SRUN|PBS|LSB|SSH|XDG|LC|NCCL|OMPI|PMIX?|TORCHELASTIC|CONDA|BASH|KMP|G?OMP|MKL"
     r"|ABLATE|_?MLFLOW|MASTER|TMUX|TERM|GIT|UV|TORCHINDUCTOR)_.*|.*_(NUM_THREADS|VISIBLE_DEVICES)"
     r"|(LOCAL_|GROUP_|NODE_)?(RANK|WORLD_SIZE)|(LD_LIBRARY_|PYTHON)?PATH|(OLD)?PWD|TE?MP(DIR)?"
@@ -67,7 +67,7 @@ class Recording:
             words |= {
                 environment[each]
                 for each in read & environment.keys()
-                if not _OF_THE_MACHINE.fullmatch(each)
+                if not OF_THE_MACHINE.fullmatch(each)
             }
             words |= set(() if name else arguments)
             starts = {self._start, os.path.dirname(project.path_of(name)) if name else self._start}
@@ -124,7 +124,7 @@ class Recording:
             *(
                 Input(kind="variable", name=name)
                 for name in sorted(self._variables)
-                if not (is_given(name) or _OF_THE_MACHINE.fullmatch(name))
+                if not (is_given(name) or OF_THE_MACHINE.fullmatch(name))
                 and not project.is_secret(name, project.environment.get(name))
                 and not _is_the_jobs_own(name, project.environment)
             ),

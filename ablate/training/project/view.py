@@ -36,6 +36,7 @@ MOST_READ_FILES, MOST_READ_BYTES = 5_000, 2 * 2**30
 MOST_LISTED = 200_000
 _NOT_ENTERED = -1  # in place of the size of a folder past that
 _NOT_SET = "not set"
+BY_SIZES = "sizes:"  # starts the mark of such a folder without the times, which a copy may lack
 
 Listing = dict[str, Stamp | None]  # by the path from the listed folder; None for a folder
 
@@ -124,6 +125,10 @@ class Project:
             self._marks[stored] = self._mark(stored)
         return self._marks[stored]
 
+    def portable_mark(self, stored: Input) -> str:
+        """Return an input's present mark as a copy of it on another machine would have it."""
+        return self.mark(stored.model_copy(update={"mark": BY_SIZES, "may_be_absent": False}))
+
     def _mark(self, stored: Input) -> str:
         if stored.kind == "variable":
             return self._mark_variable(stored)
@@ -193,15 +198,16 @@ class Project:
         files = {f"{name}/{inner}": stamp for inner, stamp in listing.items() if stamp}
         size = sum(stamp.size for stamp in files.values())
         is_read = len(files) <= MOST_READ_FILES and size <= MOST_READ_BYTES
+        has_times = is_read or not stored.mark.startswith(BY_SIZES)
 
         def mark_of(inner: str, stamp: Stamp | None) -> object:
             file = f"{name}/{inner}"
             is_own = self.overlay and self.path_of(file) in self.overlay
             if stamp and stamp.size == _NOT_ENTERED:
-                return stamp.modified
+                return has_times and stamp.modified
             if stamp and (is_read or is_own or is_code(inner)):
                 return self._mark_at(file, Input(kind="file", name=file))
-            return stamp and (stamp.size, stamp.modified // 10**9)
+            return stamp and (stamp.size, has_times and stamp.modified // 10**9)
 
         def read() -> str:
             return digest({inner: mark_of(inner, stamp) for inner, stamp in listing.items()})
@@ -209,7 +215,7 @@ class Project:
         key = digest([self.path_of(name), stored.pattern, stored.kind])
         stamps = {inner: stamp or Stamp(0, 0, 0) for inner, stamp in listing.items()}
         is_dear = is_read and size + len(files) * 2**12 >= WORTH_CACHING
-        return remembered(key, stamps, read, is_dear=is_dear)
+        return BY_SIZES * (not has_times) + remembered(key, stamps, read, is_dear=is_dear)
 
     def listing(self, name: str, pattern: str = "**") -> Listing:
         """Return what lies below a folder and matches a glob, but for what no run depends on."""
