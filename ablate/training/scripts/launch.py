@@ -26,7 +26,7 @@ _PYTHONS = ("python", "python3")
 # Our own MLflow run's, and those of the task that `srun` started, which Lightning takes for a rank.
 _NOT_INHERITED = re.compile(
     r"_?MLFLOW_(RUN_ID|EXPERIMENT_ID|TRACKING_URI|REGISTRY_URI)|PMIX?_.*"
-    r"|ABLATE_(CALL|PARENT|RESEEDED|SWITCHES)"
+    r"|ABLATE_(CALL|PARENT|RANK|RESEEDED|SWITCHES)"
     r"|SLURM_(NTASKS.*|NPROCS|PROCID|LOCALID|NODEID|GTIDS|TASK_PID|TASKS_PER_NODE|STEP.*"
     r"|SRUN_COMM_.*|LAUNCH_NODE_IPADDR|CPU_BIND.*)|" + "|".join(git.LOCATING)
 )

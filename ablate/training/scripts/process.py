@@ -6,29 +6,29 @@ import logging
 import os
 import re
 import resource
-import selectors
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from threading import Event
 
 import psutil
 
 from ablate.console import duration
 from ablate.errors import InputError
-from ablate.logs.stream import Lines
 from ablate.runs.files import read_tail
 from ablate.training.scripts.accesses import OPEN_FILES
+from ablate.training.scripts.pipes import Pipes, Reader, by_line
+from ablate.training.watch.ranks import PIPE, name_of
 
 log = logging.getLogger(__name__)
 
 IDLE_SECONDS = 60.0  # without output or work, after which a script seems to hang
 _POLL_SECONDS = 0.05
-_DRAIN_SECONDS = 1.0  # for what is left in the pipe, which its children may keep open
-_CHUNK = 2**16
 _PR_SET_PDEATHSIG = 1  # With it, Linux ends the script when we are killed.
 MAX_BYTES = 10 * 2**20
 _HEAD_BYTES, _TAIL_BYTES = 4 * 2**20, 2**20  # what stays each time the log reaches its cap
@@ -37,50 +37,75 @@ _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f]")
 _SHOWN_LINES, _SHOWN_BYTES = 30, 2**14
 
 
-def follow(
+class Party(ABC):
+    """Processes that belong to a run beside its command, such as ranks or another node's."""
+
+    @abstractmethod
+    def is_at_work(self) -> bool:
+        """Whether to wait for them, now that the command has ended."""
+
+    @abstractmethod
+    def has_failed(self) -> bool:
+        """Whether the command would wait for them in vain."""
+
+    @abstractmethod
+    def ask_to_stop(self) -> None:
+        """Have them save and end."""
+
+
+def run(
     words: list[str],
     folder: Path,
     env: dict[str, str],
+    pipes: Pipes,
     *,
     label: str,
-    hear: Callable[[bytes], None],
+    hear: Reader,
     should_stop: Callable[[], bool],
-) -> int:
-    """Run the command `words` in `folder`, passing its output lines to the callback `hear`.
+    others: Sequence[Party] = (),
+) -> int | None:
+    """Run the command `words` in `folder`, passing its output to `hear`, and read all the `pipes`.
 
-    Return its exit code, or minus the number of the signal that killed it.
+    Return its exit code, or minus the number of the signal that killed it, or None if it was
+    ended because one of the `others` has failed.
     """
-    process = _start(words, folder, env)
-    idleness, is_asked, deadline = _Idleness(process.pid, label), False, None
-    lines, pipe = Lines(), process.stdout
-    assert pipe
-    with process, selectors.DefaultSelector() as stream:
-        stream.register(pipe, selectors.EVENT_READ)
+    is_silent = Event()
+    output = pipes.new(hear, closed=is_silent.set)
+    process = start(
+        words, folder, env | {PIPE: name_of(output)}, subprocess.DEVNULL, output, output
+    )
+    idleness, is_asked, has_printed = _Idleness(process.pid, label), False, False
+    with process:
         try:
             while True:
-                if deadline is None and process.poll() is not None:
-                    deadline = time.monotonic() + _DRAIN_SECONDS
-                if not stream.get_map():
+                if (code := process.poll()) is not None:
+                    is_over = code and not is_asked
+                    if is_over or not any(each.is_at_work() for each in others):
+                        break
+                elif is_silent.is_set() and not has_printed:  # It is likely to be on its way out.
                     with suppress(subprocess.TimeoutExpired):
                         process.wait(_POLL_SECONDS)
-                is_ready = stream.select(_POLL_SECONDS if stream.get_map() and not deadline else 0)
-                if deadline and (not is_ready or time.monotonic() > deadline):
-                    break
-                if is_ready and (chunk := os.read(pipe.fileno(), _CHUNK)):
-                    hear(lines.take(chunk))
-                elif is_ready:
-                    stream.unregister(pipe)
-                idleness.check(has_printed=bool(is_ready))
+                has_printed = pipes.read(
+                    0 if is_silent.is_set() and code is None else _POLL_SECONDS
+                )
+                idleness.check(has_printed=has_printed)
                 if should_stop() and not is_asked:
                     is_asked = True
                     _ask_to_stop(process.pid)
-            hear(lines.take(b""))
+                    for each in others:
+                        each.ask_to_stop()
+                if not is_asked and any(each.has_failed() for each in others):
+                    break
+            pipes.drain()
         finally:
             process.kill()
-    return process.returncode
+    return code
 
 
-def _start(words: list[str], folder: Path, env: dict[str, str]) -> "subprocess.Popen[bytes]":
+def start(
+    words: list[str], folder: Path, env: dict[str, str], stdin: int, stdout: int, stderr: int
+) -> "subprocess.Popen[bytes]":
+    """Start a program that ends when we do. It takes over the descriptors of its output."""
     control = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
     def as_from_a_shell() -> None:
@@ -97,14 +122,17 @@ def _start(words: list[str], folder: Path, env: dict[str, str]) -> "subprocess.P
             words,
             cwd=folder,
             env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
             preexec_fn=as_from_a_shell,
         )
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"Cannot start {words[0]}: {cause}. Correct `script`.") from None
+    finally:
+        for descriptor in {stdout, stderr}:
+            os.close(descriptor)
 
 
 def end_strays(variable: str, value: str) -> list[int]:
@@ -198,3 +226,18 @@ def last_lines(log: Path) -> list[str]:
     text = read_tail(log, _SHOWN_BYTES)
     lines = (_COLOUR.sub("", line.rpartition("\r")[2]).rstrip()[:300] for line in text.split("\n"))
     return [line for line in lines if line][-_SHOWN_LINES:]
+
+
+def follow(
+    words: list[str],
+    folder: Path,
+    env: dict[str, str],
+    *,
+    label: str,
+    hear: Callable[[bytes], None],
+    should_stop: Callable[[], bool],
+) -> int:
+    """Run a command as `run` does, passing whole lines to `hear`."""
+    with Pipes() as pipes:
+        lines = by_line(hear)
+        return run(words, folder, env, pipes, label=label, hear=lines, should_stop=should_stop) or 0

@@ -9,7 +9,7 @@ import sys
 import time
 from functools import partial
 
-from . import arguments, device, libraries, seeds
+from . import arguments, device, libraries, ranks, seeds, stores
 from .journal import Journal
 from .mirror import Mirror
 from .places import is_library
@@ -36,6 +36,7 @@ def start(site: str) -> None:
     note = journal.note
     note("version", "python", sys.version.split()[0])
     _watch_ending(watch)
+    _watch_rank(watch)
     _stay_on_path(watch, site)
     arguments.start(libraries.when_imported)
     seeds.watch(note, settings["reseed"])
@@ -76,6 +77,21 @@ def _watch_ending(watch: Watch) -> None:
     watch.handlers["sys.excepthook"] = crashing
     libraries.before(sys, "exit", exiting)
     atexit.register(ending)
+
+
+def _watch_rank(watch: Watch) -> None:
+    if ranks.MEETING not in os.environ:
+        return
+    meeting = json.loads(os.environ[ranks.MEETING])
+    rank, noting = ranks.Rank(meeting), watch.handlers["sys.excepthook"]
+
+    def crashing(hook: object, kind: type, error: BaseException, trace: Any) -> None:
+        noting(hook, kind, error, trace)
+        rank.fail(error)
+
+    watch.handlers["sys.excepthook"] = crashing
+    libraries.when_imported("torch.distributed.distributed_c10d", rank.watch_groups)
+    libraries.when_imported("torch.distributed", partial(stores.keep_private, meeting))
 
 
 def _is_users_file(file: str) -> bool:

@@ -11,6 +11,7 @@ from ablate.launch import launcher
 from ablate.study.collect import collect
 from ablate.training.scripts import process
 from ablate.training.scripts import process as output
+from ablate.training.scripts.pipes import Pipes
 from tests.support.bench import REPORT
 from tests.support.lab import finish, is_gone, train, wait_until
 
@@ -134,7 +135,8 @@ def test_a_script_that_does_nothing_is_said_to_hang(tmp_path, monkeypatch, caplo
     monkeypatch.setattr(process, "IDLE_SECONDS", 1.3)
     words = [sys.executable, "-c", f"import time\n{body}"]
     options = {"label": "It", "hear": len, "should_stop": bool}
-    assert process.follow(words, tmp_path, dict(os.environ), **options) == 0
+    with Pipes() as pipes:
+        assert process.run(words, tmp_path, dict(os.environ), pipes, **options) == 0
     assert caplog.text.count("It seems to hang") == warnings
 
 
