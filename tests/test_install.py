@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 import shlex
 import shutil
 import site
@@ -11,7 +12,8 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
+from tests.manual.pages import ROOT, blocks
+
 SHORT = ("study.seeds=1", "train.steps=4", "train.eval_every=2", "workers=1")
 OFFLINE = ("--no-index", "--no-deps", "--no-build-isolation", "--ignore-installed")
 
@@ -83,6 +85,16 @@ def test_it_installs_as_one_package_and_knows_where_it_came_from(route, installe
     advise = "from ablate.errors import install_command as c; print(c('tensorboard'))"
     advice = shlex.split(run(python, "-c", advise, folder=home))
     assert "Would install ablate" in run(python, "-m", *advice, *OFFLINE, "--dry-run", folder=home)
+
+
+@pytest.mark.parametrize("route", ["wheel", "git"])
+def test_the_readmes_first_example_runs_outside_the_checkout(route, installed):
+    home = home_of(installed[route])
+    installation, example = blocks(ROOT / "README.md", "sh")[0].splitlines()
+    assert installation.startswith("pip install")
+    printed = run("bash", "-c", f'PATH="$PWD/venv/bin:$PATH"; {example}', folder=home)
+    assert re.search(r"^R +helps", printed, re.MULTILINE)
+    assert Path(re.search(r"^Report: (.*)", printed, re.MULTILINE)[1]).is_relative_to(home)
 
 
 def test_git_installs_the_files_that_the_wheel_does(installed):

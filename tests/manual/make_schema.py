@@ -1,11 +1,12 @@
-"""Writes conf/study.schema.json: `python -m tests.manual.make_schema`.
+"""Makes conf/study.schema.json, which `python -m tests.manual.generate` writes.
 
-Keys and types come from the models that check a study, and their descriptions from
-the reference. Only what the models leave to code, such as dotted keys, is spelled out here.
+Keys, types and descriptions come from the models that check a study. Only what the models leave
+to code, such as dotted keys, is spelled out here.
 """
 
 import inspect
 import json
+from pathlib import Path
 from typing import Any, get_args
 
 from pydantic import create_model
@@ -16,16 +17,16 @@ from ablate.cli.scaffold.draft import SCHEMA
 from ablate.config.components import DECLARATION_KEYS, Declarations
 from ablate.config.edits import KINDS
 from ablate.config.goal import Score
-from ablate.config.groups import default_choices, defaults, group_option, group_options
+from ablate.config.groups import group_option, group_options
 from ablate.config.plan import Claim, Labels, Ladder, Parts, ProbeDisplay, Published
 from ablate.config.run import _PRECISIONS, GROUPS, STAGES, RunConfig, Scoring, Train
 from ablate.study.file import ProbeUse, StudyFile
 from ablate.study.seeds import AutoSeeds
 from ablate.study.tune import Range, _Keys
 from ablate.training.scripts.settings import RUNNERS, LogScoring, Read, ScriptConfig
-from tests.manual.reference import ROOT, read_rows
+from tests.manual.keys import tables
 
-PATH = ROOT / "conf" / SCHEMA
+PATH = Path(__file__).parents[2] / "conf" / SCHEMA
 ANYTHING, NULL, TEXT, OBJECT = {}, {"type": "null"}, {"type": "string"}, {"type": "object"}
 INTERPOLATION = {"type": "string", "pattern": r"\$\{"}
 DOTTED_NAME = {"type": "string", "pattern": r"^[^\s./]+(\.[^\s./]+)+$|\$\{"}
@@ -79,28 +80,25 @@ def bare(schema):
 
 class Maker:
     def __init__(self):
-        self.rows = read_rows()
+        self.rows = {key: row for table in tables().values() for key, row in table.items()}
         self.types = {}  # of every key that a study may have, as the page spells it
-        self.defaults = {}  # of those that have one in the code
 
     def key(self, key, schema):
-        assert key in self.rows, f"docs/reference/study-keys.md does not list {key}"
+        assert key in self.rows, f"The field of {key} needs a docstring under it."
         self.types.setdefault(key, schema)
         # Draft 7 ignores whatever stands beside a `$ref`.
         whole = {"allOf": [schema]} if "$ref" in schema else schema
-        return {"description": self.rows[key].description()} | whole
+        return {"description": str(self.rows[key]).replace("`", "")} | whole
 
     def fields(self, model, prefix="", /, *, are_settings=False, **written):
         """Return the schema of each field, or the one that is `written` for it. None skips one."""
         generated, properties = model.model_json_schema()["properties"], {}
-        for name, field in model.model_fields.items():
+        for name in model.model_fields:
             if (schema := written.get(name, bare(generated[name]))) is None:
                 continue
             if are_settings and schema:
                 schema = either(schema, INTERPOLATION)
             properties[name] = self.key(prefix + name, schema)
-            if not field.is_required():
-                self.defaults.setdefault(prefix + name, field.default)
         return properties
 
     def record(self, model, prefix, **written):
@@ -196,8 +194,6 @@ class Maker:
             ),
             keep=either({"enum": keep}, NULL),
         )
-        self.defaults |= under("train", defaults()["train"]) | default_choices()
-        self.defaults |= {key: defaults()[key] for key in ("backend", "compile")}
         read = self.fields(Read, "read.", are_settings=True)
         common = self.component()
         options = {group: self.options(group) for group in GROUPS}
@@ -310,7 +306,3 @@ class Maker:
 
 def as_text(schema):
     return json.dumps(schema, indent=1, ensure_ascii=False) + "\n"
-
-
-if __name__ == "__main__":
-    PATH.write_text(as_text(Maker().study()), "utf-8")

@@ -3,39 +3,17 @@
 import doctest
 import inspect
 import re
-from importlib import import_module
 
 import pytest
 
-PACKAGES = [
-    "ablate",
-    "ablate.analysis",
-    "ablate.models.dnc",
-    "ablate.panels",
-    "ablate.probes",
-    "ablate.training.schedules",
-]
+from tests.manual.docstrings import is_called, public_names
+
+NAMES = [pytest.param(value, id=name) for name, value in public_names().items()]
 
 
-def public_names():
-    found = {}
-    for package in map(import_module, PACKAGES):
-        own = (
-            n for n, v in vars(package).items() if inspect.getmodule(v) is package and n[0] != "_"
-        )
-        for name in getattr(package, "__all__", own):
-            value = getattr(package, name)
-            if inspect.isfunction(value) or (inspect.isclass(value) and value.__name__ == name):
-                found.setdefault(value, f"{package.__name__}.{name}")
-    return [pytest.param(value, id=name) for value, name in found.items()]
-
-
-@pytest.mark.parametrize("value", NAMES := public_names())
+@pytest.mark.parametrize("value", NAMES)
 def test_each_argument_is_named(value):
-    is_constructed = not getattr(value, "_is_protocol", False) and not (
-        inspect.isclass(value) and issubclass(value, Exception)
-    )
-    arguments = inspect.signature(value).parameters if is_constructed else ()
+    arguments = inspect.signature(value).parameters if is_called(value) else ()
     section = inspect.getdoc(value).partition("\nArgs:\n")[2].partition("\n\n")[0]
     assert re.findall(r"^    \**(\w+):", section, re.MULTILINE)[: len(arguments)] == [*arguments]
 

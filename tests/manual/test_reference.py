@@ -10,24 +10,18 @@ from omegaconf import OmegaConf
 
 from ablate.cli import main
 from ablate.cli.scaffold.draft import SCHEMA
-from ablate.config.groups import group_option, group_options
 from ablate.config.schema import read_yaml
 from ablate.study.file import StudyFile
+from tests.manual.generate import generated
 from tests.manual.make_schema import PATH, Maker
-from tests.manual.reference import ROOT
+from tests.manual.pages import PAGES, ROOT, blocks
 
 VALIDATOR = Draft7Validator(json.loads(PATH.read_bytes()))
-# Their usual value is the first of several, or is decided elsewhere than in the model.
-WORDED = {"task", "task.metric", "task.direction"}
 
 
 def parsed(text):
     """As a study is read, where 1e-3 is a number."""
     return OmegaConf.to_container(OmegaConf.create(text))
-
-
-def value_of(text):
-    return parsed(f"value: {text}")["value"]
 
 
 def faults(content):
@@ -46,51 +40,27 @@ def test_the_page_lists_every_key_and_no_other(maker):
     assert maker.rows.keys() == maker.types.keys()
 
 
-def test_the_page_gives_the_defaults_of_the_code(maker):
-    defaults = maker.defaults | {
-        f"schedule.{key}": value
-        for name in group_options("schedule")
-        for key, value in group_option("schedule", name).items()
-        if key != "_target_"
-    }
-    for key, default in defaults.items():
-        stated = re.fullmatch("`([^`]+)`", maker.rows[key].default)
-        is_plain = (
-            isinstance(default, str | int | float) and default != "" and "$" not in str(default)
-        )
-        if key not in WORDED and (stated or is_plain):
-            assert stated and value_of(stated[1]) == default, key
-
-
-def test_the_page_gives_each_optimisers_defaults(maker):
-    stated = {
-        (
-            name,
-            key.removeprefix("optimizer."),
-            repr(float(value) if value == "0" else value_of(value)),
-        )
-        for key, row in maker.rows.items()
-        if key.startswith("optimizer.")
-        for name, value in re.findall(r"`(\w+)` (\[.*?\]|[^,]+)", row.default)
-    }
-    assert stated == {
-        (name, key, repr(value))
-        for name in group_options("optimizer")
-        for key, value in group_option("optimizer", name).items()
-        if key != "_target_"
-    }
-
-
 def test_the_page_names_every_choice(maker):
     for key, schema in maker.types.items():
         for choice in schema.get("anyOf", [schema])[0].get("enum", []):
             assert f"`{choice}`" in maker.rows[key].meaning, key
 
 
-def test_the_shipped_schema_is_up_to_date(maker):
+def test_the_page_gives_the_defaults_that_a_run_gets(maker):
+    settings = parsed((ROOT / "conf/config.yaml").read_text("utf-8"))
+    assert maker.rows["train.clip_norm"].default == f"Default: `{settings['train']['clip_norm']}`."
+    assert maker.rows["design"].default == f"Default: `{StudyFile().design}`."
+    assert "`0.001` for `adam`" in maker.rows["optimizer.lr"].default
+    assert maker.rows["claims[].text"].default == "Required."
+
+
+def test_what_is_generated_is_up_to_date():
+    outdated = [path.name for path, text in generated().items() if path.read_text("utf-8") != text]
+    assert outdated == [], "Run `make docs`."
+
+
+def test_the_schema_is_valid_and_needs_no_network(maker):
     Draft7Validator.check_schema(maker.schema)
-    is_same = VALIDATOR.schema == maker.schema
-    assert is_same, "Run `python -m tests.manual.make_schema`."
     assert set(re.findall(r'"\$ref": "(.)', PATH.read_text("utf-8"))) == {"#"}
 
 
@@ -102,8 +72,8 @@ def study_files():
 
 def blocks_in_the_manual():
     """A block is a study, or part of one, or else settings."""
-    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]:
-        for block in re.findall(r"^```yaml\n(.*?)^```$", path.read_text("utf-8"), re.S | re.M):
+    for path in PAGES:
+        for block in blocks(path, "yaml"):
             if block.startswith("# conf/"):
                 continue
             lines = block.splitlines()
