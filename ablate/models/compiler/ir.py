@@ -12,6 +12,7 @@ Booleans are 0 and 1, and whole numbers are exact up to 2^24. Equal nodes are on
     assemble   its arguments, each written at its own `Strides`, later ones on top
     take       source[indices], where each index counts in its own stride
     put        a copy of base, with base[indices] set to, or increased by, values
+    order      the indices that torch's own sort or topk gives; attribute is an `Ordering`
     others     elementwise, on arguments of the node's own shape; see `arithmetic`
 """
 
@@ -29,7 +30,7 @@ Shape: TypeAlias = tuple[int, ...]
 LARGEST_WHOLE = 2**24  # float32 holds every whole number up to here
 
 LEAVES = frozenset({"input", "shared", "number", "position"})
-LOOPS = frozenset({"reduce", "running", "assemble", "put"})  # these always fill a buffer
+LOOPS = frozenset({"reduce", "running", "assemble", "put", "order"})  # these always fill a buffer
 BOOLEANS = frozenset({"less", "at_most", "equal", "unequal", "and", "or", "not", "precedes"})
 
 
@@ -71,6 +72,17 @@ class Indexing(NamedTuple):
     strides: Strides
     sizes: Shape
     accumulates: bool = False
+
+
+class Ordering(NamedTuple):
+    """A call of torch's `sort` or `topk` on the middle axis of an array [outer, size, inner]."""
+
+    outer: int
+    size: int
+    inner: int
+    kept: int | None  # None for `sort`
+    is_descending: bool
+    is_sorted: bool
 
 
 _nodes: WeakValueDictionary[Hashable, Node] = WeakValueDictionary()

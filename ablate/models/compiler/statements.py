@@ -28,7 +28,7 @@ _WORTH_REPEATING = 3
 class Assignment:
     """A nest of loops over `domain` that sets or accumulates `formula` into `target[place]`."""
 
-    kind: str  # set; sum, prod, max or min; running sum or running prod; scatter or scatter sum
+    kind: str  # set; sum, prod, max or min; running sum or prod; scatter or scatter sum; order
     target: Node
     place: Strides
     domain: Shape
@@ -78,7 +78,7 @@ def _of_source(view: Node, index: Index, loops: int) -> Index | None:
 def _stored(nodes: list[Node], roots: set[Node]) -> set[Node]:
     stored = roots | {each for each in nodes if each.op in ir.LOOPS}
     for each in nodes:
-        if each.op == "take" or (each.op == "view" and _merges_axes(each)):
+        if each.op in ("take", "order") or (each.op == "view" and _merges_axes(each)):
             stored.add(each.arguments[0])
     cheap = _cheap(nodes, stored)
 
@@ -155,6 +155,10 @@ class _Formulas:
         elif target.op == "assemble":
             for piece, strides in zip(target.arguments, target.attribute, strict=True):
                 yield self._copy(target, piece, strides)
+        elif target.op == "order":
+            keys = _load(target.arguments[0], Strides(()))
+            formula = ir.node("order", [keys], (), target.attribute)
+            yield Assignment("order", target, Strides(()), (), formula)
         elif target.op == "put":
             base, values, *indices = target.arguments
             yield self._copy(target, base, Strides(ir.row_major(base.shape)))

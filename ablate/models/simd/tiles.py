@@ -258,12 +258,24 @@ def _mantissa(register: ir.Value) -> ir.Value:
 @primitive
 def exp(x: Tile) -> Tile:
     """Compute exp(x) as 2^n exp(r), where x = n ln 2 + r and r suits a short Taylor series."""
-    x = at_most(at_least(x, -_EXP_LIMIT), _EXP_LIMIT)
+    series, rounded = _exp_parts(x, _EXP_LIMIT)
+    return series * elementwise(_two_to_the, rounded)
+
+
+def wide_exp(x: Tile) -> Tile:
+    """Compute exp(x) down to the denormals and up to infinity, with 2^n in two halves."""
+    series, rounded = _exp_parts(x, 2 * _EXP_LIMIT)
+    half = (rounded - _ROUNDER) * 0.5 + _ROUNDER
+    rest = rounded - half + _ROUNDER
+    return series * elementwise(_two_to_the, half) * elementwise(_two_to_the, rest)
+
+
+def _exp_parts(x: Tile, limit: float) -> tuple[Tile, Tile]:
+    x = at_most(at_least(x, -limit), limit)
     rounded = x * math.log2(math.e) + _ROUNDER
     n = rounded - _ROUNDER
     r = x - n * _LN2_HEAD - n * (math.log(2) - _LN2_HEAD)
-    series = _polynomial(r, [1 / math.factorial(power) for power in range(7)])
-    return series * elementwise(_two_to_the, rounded)
+    return _polynomial(r, [1 / math.factorial(power) for power in range(7)]), rounded
 
 
 @primitive

@@ -7,7 +7,6 @@ of each kernel, and `instructions` the arithmetic in them.
 import ctypes
 import hashlib
 import os
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
@@ -24,7 +23,7 @@ from ablate.models.compiler.plan import CallLayout
 from ablate.models.simd.compiler import _TARGET
 from ablate.models.simd.progress import compiling
 
-# A file holds this line, the SHA-256 of the rest, and an object file that has passed its check.
+# A file holds this line, the SHA-256 of the rest, and an object file.
 _HEADER = b"ablate compiled step, format 1\n"
 _ENTRY = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 8)
 
@@ -50,10 +49,10 @@ class MachineCode:
 _loaded: dict[str, MachineCode] = {}
 
 
-def machine_for(layout: CallLayout, what: str, check: Callable[[MachineCode], None]) -> MachineCode:
+def machine_for(layout: CallLayout, what: str) -> MachineCode:
     """Return a step's machine code, from the cache in memory or on disk, or newly compiled.
 
-    `what` names the step in the progress message. `check` must raise if new code is wrong.
+    `what` names the step in the progress message.
     """
     key = hashlib.sha256(f"{_compiler_digest()} {layout.digest}".encode()).hexdigest()[:32]
     if key in _loaded:
@@ -67,14 +66,11 @@ def machine_for(layout: CallLayout, what: str, check: Callable[[MachineCode], No
                 path.parent.mkdir(parents=True, exist_ok=True)
                 stack.enter_context(FileLock(path.with_suffix(".lock")))
             code = _read(path)  # another worker may have been at it
-        if code is not None:
-            machine = MachineCode(code)
-        else:
+        if code is None:
             with compiling(what):
-                machine = MachineCode(code := _compile(layout))
-            check(machine)
+                code = _compile(layout)
             _write(path, code)
-    return _loaded.setdefault(key, machine)
+    return _loaded.setdefault(key, MachineCode(code))
 
 
 def _read(path: Path) -> bytes | None:

@@ -22,7 +22,7 @@ from ablate.models.compiler.emit.kernels import emit_kernel
 from ablate.models.compiler.plan import CallLayout, Name, Pass, Place, Port, buffers, is_literal
 from ablate.models.compiler.statements import Kernel
 from ablate.models.simd.compiler import LANES
-from ablate.models.simd.native import FLOAT, INDEX, INT32, call_llvm, emit, flush_denormals, restore
+from ablate.models.simd.native import FLOAT, INDEX, INT32, call_llvm, emit
 
 # See `MachineCode`.
 _ENTRY_PARAMETERS = [POINTER, POINTER, INDEX, INDEX, INDEX, POINTER, INDEX, POINTER]
@@ -47,9 +47,7 @@ def module_of(layout: CallLayout) -> llvm.Module:
     )
     for own, write in zip(layout.plan.passes, (_Driver.forward, _Driver.backward), strict=False):
         with function(module, write.__name__, _ENTRY_PARAMETERS, is_entry=True) as made:
-            mode = flush_denormals()
             write(_Driver(made, layout, movers), own)
-            restore(mode)
     return module
 
 

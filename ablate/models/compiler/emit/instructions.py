@@ -10,13 +10,13 @@ from llvmlite import ir as llvm
 
 from ablate.models.simd.compiler import LANES
 from ablate.models.simd.native import FLOAT, INDEX, INT32, call_llvm, emit, emitting
-from ablate.models.simd.tiles import Tile, elementwise, exp, log, where
+from ablate.models.simd.tiles import Tile, elementwise, log, where, wide_exp
 
 REGISTER = llvm.VectorType(FLOAT, LANES)
 POINTER = llvm.PointerType()
 WHOLE = llvm.VectorType(INT32, LANES)
 
-_LARGEST_EXPONENT = 88.0  # `tiles.exp` goes no further
+_SMALLEST_NORMAL = 2.0**-126
 
 
 @contextmanager
@@ -103,7 +103,7 @@ def compute(op: str, arguments: list[Tile], attribute: Any) -> Tile:
         return elementwise(_precedes, *arguments[:2], as_truth(arguments[2]))
     numbers = list(map(as_number, arguments))
     if op in ("exp", "log"):
-        return _exp(*numbers) if op == "exp" else _log(*numbers)
+        return wide_exp(*numbers) if op == "exp" else _log(*numbers)
     if op in ("library", "sort_key"):
         return elementwise(partial(_library if op == "library" else _sort_key, attribute), *numbers)
     return elementwise(_INSTRUCTIONS[op], *numbers)
@@ -146,12 +146,11 @@ _INSTRUCTIONS: dict[str, Callable[..., llvm.Value]] = {
 }
 
 
-def _exp(x: Tile) -> Tile:
-    return where(x > _LARGEST_EXPONENT, constant(math.inf), exp(x))
-
-
 def _log(x: Tile) -> Tile:
-    positive = where(x == math.inf, x, log(x))
+    is_denormal = x < _SMALLEST_NORMAL
+    scaled = log(x * where(is_denormal, constant(2.0**24), constant(1)))
+    shift = where(is_denormal, constant(24 * math.log(2)), constant(0))
+    positive = where(x == math.inf, x, scaled - shift)
     return where(x > 0, positive, where(x == 0, constant(-math.inf), constant(math.nan)))
 
 

@@ -25,6 +25,7 @@ from ablate.models.compiler.emit.instructions import (
     spread,
     variable,
 )
+from ablate.models.compiler.emit.sorting import emit_order
 from ablate.models.compiler.ir import Node, Strides
 from ablate.models.compiler.statements import REDUCTIONS, Assignment, Kernel
 from ablate.models.simd.compiler import LANES, REGISTERS
@@ -72,6 +73,10 @@ def emit_kernel(
     kernel: Kernel, pointers: Mapping[Node, llvm.Value], numbers: Mapping[Node, llvm.Value]
 ) -> None:
     """Emit a kernel's loops, given each buffer's address and each run-time constant's value."""
+    if kernel[0].kind == "order":
+        ((keys, _),) = kernel[0].loads()
+        emit_order(pointers[keys], pointers[kernel[0].target], kernel[0], LANES)
+        return
     nest, domain = _nest(kernel), kernel[0].domain
     for statement in kernel:
         if _sums_in_memory(statement, nest):

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ablate.models.compiler import ir
 from ablate.models.compiler.emit import MachineCode, machine_for
+from ablate.models.compiler.emit.sorting import IS_LINKED
 from ablate.models.compiler.lower import Graph
 from ablate.models.compiler.plan import CallLayout, Name, is_worth_compiling
 from ablate.models.compiler.program import Program, Steps
@@ -22,7 +23,7 @@ _tapes, _scratch = BufferPool(), BufferPool()
 class CpuProgram(Program):
     """A `Program` whose loops are machine code, shared out among torch's number of threads."""
 
-    can_call_torch = False
+    can_call_torch = IS_LINKED
     machine: MachineCode
 
     def __init__(self, trace: StepTrace, graph: Graph, example: StepArguments) -> None:
@@ -40,7 +41,7 @@ class CpuProgram(Program):
 
     def load(self, what: str) -> None:
         if not hasattr(self, "machine"):
-            self.machine = machine_for(self.layout, what, lambda _: None)
+            self.machine = machine_for(self.layout, what)
 
     def _bytes(self, steps: Steps, is_taped: bool) -> int:
         frames = _groups(steps) * (steps.longest + 1) if is_taped else 2
