@@ -1,25 +1,27 @@
 """`ablate status`: print the state of each run of a study."""
 
 from collections import Counter
+from typing import Any
 
+from ablate.cli.output import json_answer
 from ablate.cli.preview import describe_rest, print_table
 from ablate.config.options import SWEEP_OPTIONS
 from ablate.console import count, listing, say, warn
 from ablate.launch.slurm import queued
-from ablate.runs.manifest import ADHOC
 from ablate.runs.spec import RunSpec
-from ablate.study.adhoc import adhoc_of
 from ablate.study.notices import describe_caveats, describe_repeats, describe_stale
-from ablate.study.request import Request, read_request
-from ablate.study.rounds import Rounds
+from ablate.study.standing import standing_of
 from ablate.study.sweep import with_stages
+from ablate.study.swept import Recalled, read_choice, recalled
 from ablate.training.runners import runner_for
-from ablate.training.status import Status, status
+from ablate.training.status import Status
 
+OPTIONS = (*SWEEP_OPTIONS, "run", "format")
 _WORTH_A_LINE = {
     "running": "Running",
+    "stopped": "Stopped. The next sweep takes them up again",
     "dead": "Dead: the process is gone. The next sweep resumes them or starts them again",
-    "failed": "Failed. The next sweep tries again",
+    "failed": "Failed. `ablate log RUN` shows why, and the next sweep tries again",
     "damaged": "Damaged. The next sweep restores them or trains them again",
 }
 
@@ -28,7 +30,8 @@ def show_status(*overrides: str) -> dict[str, int]:
     """Print where each run of a study stands, as `ablate status` does.
 
     Args:
-        *overrides: The command's arguments, which are those that the sweep had.
+        *overrides: The command's arguments, which are those that the sweep had. Without `study=`,
+            it shows the only study in the results folder, as that was last swept.
 
     Returns:
         The number of runs in each state.
@@ -40,18 +43,45 @@ def show_status(*overrides: str) -> dict[str, int]:
         ...
         {'waiting': 2}
     """
-    request = read_request(overrides, SWEEP_OPTIONS)
-    study, specs, rest = _runs(request)
-    in_queue = queued(request.options.results)
-    runs = [status(spec, queued=in_queue) for spec in specs]
-    statuses = with_stages(runs)
+    with json_answer(overrides) as answer, recalled(read_choice(overrides, OPTIONS)) as study:
+        answer |= report_status(study)
+        return dict(answer["states"])
 
-    done = sum(each.is_done for each in runs)
-    say(f"{study}: {done:,} of {count(len(specs), 'run')} done\n")
+
+main = show_status
+
+
+def report_status(study: Recalled) -> dict[str, Any]:
+    """Print where a study's runs stand, or under `format=json` return each run's fields too."""
+    options, swept = study.request.options, study.plan()
+    in_queue, name = queued(options.results), swept.grid.plan.study
+
+    def statuses_of(specs: list[RunSpec]) -> list[Status]:
+        return [study.status(spec, in_queue) for spec in specs]
+
+    trials = statuses_of(swept.trials)
+    is_tuning = any(each.is_outdated or not each.is_done for each in trials)
+    runs = trials * is_tuning + statuses_of(swept.runs)
+    statuses, done = with_stages(runs), sum(each.is_done for each in runs)
+    answer = {"study": name, "total": len(runs), "done": done}
+    answer |= {"states": dict(Counter(each.state for each in runs))}
+    if options.format == "json":
+        return answer | {"runs": [standing_of(each).fields() for each in statuses]}
+
+    say(f"{name}{', with its trials' * is_tuning}: {done:,} of {count(len(runs), 'run')} done\n")
     print_table(statuses)
+    _print_remarks(statuses)
+    rest = swept.rounds and describe_rest(swept.rounds, is_tuning=is_tuning)
+    if rest and done < len(runs):
+        say(f"\n{rest}")
+    return answer
+
+
+def _print_remarks(statuses: list[Status]) -> None:
     for state, heading in _WORTH_A_LINE.items():
         if lines := [_line(each) for each in statuses if each.state == state]:
-            say(f"\n{heading}:\n{listing(lines)}")
+            every = "\n".join(f"  {line}" for line in lines)
+            say(f"\n{heading}:\n{every if state == 'running' else listing(lines)}")
     if stale := [
         each
         for each in statuses
@@ -64,30 +94,12 @@ def show_status(*overrides: str) -> dict[str, int]:
         warn(f"\n{caveats}")
     if kept := sum(each.is_stale and each.is_kept for each in statuses):
         say(f"\nKept from older code: {count(kept, 'run')}.")
-    if rest and done < len(specs):
-        say(f"\n{rest}")
-    return dict(Counter(each.state for each in runs))
-
-
-main = show_status
-
-
-def _runs(request: Request) -> tuple[str, list[RunSpec], str]:
-    """Return a heading, the study's current runs, and a sentence on the runs planned after them."""
-    if request.options.study == ADHOC:
-        return ADHOC, adhoc_of(request).select(request.options.only), ""
-    rounds = Rounds(request)
-    plan = rounds.replay().plan
-    is_tuning = any(each.is_outdated or not each.is_done for each in map(status, rounds.trials))
-    rest = describe_rest(rounds, is_tuning=is_tuning)
-    if is_tuning:
-        return f"{plan.study}, with its trials", [*rounds.trials, *rounds.runs], rest
-    return plan.study, rounds.runs, rest
 
 
 def _line(run: Status) -> str:
-    runner, goal = runner_for(run.spec), run.spec.goal
-    progress = f"{goal.unit} {run.judgement.steps:,} of {goal.budget:,}"
-    if runner.log:
-        progress = "".join(runner.last_lines()[-1:]) or "nothing printed yet"
-    return f"{run.spec.label}: {run.reason or progress}"
+    standing = standing_of(run)
+    detail = run.reason or standing.progress()
+    if run.result and not run.reason and standing.latest is None and run.spec.goal.open_ended:
+        detail = "".join(runner_for(run.spec).last_lines()[-1:]) or detail or "nothing printed yet"
+    host = f" on {standing.host}" * bool(standing.host and run.state in ("running", "dead"))
+    return f"{standing.id}{host}  {run.spec.label}: {detail or 'it had not begun'}"

@@ -15,7 +15,7 @@ import pandas as pd
 from ablate.analysis.effects import effects_frame
 from ablate.analysis.study import Analysis
 from ablate.analysis.summary import summaries_frame
-from ablate.cli.sweep import sweep_rounds
+from ablate.cli.sweep import sweep_study
 from ablate.config.options import SWEEP_OPTIONS, Options
 from ablate.config.schema import MAX_DEPTH, TOO_DEEP
 from ablate.errors import InputError
@@ -26,9 +26,9 @@ from ablate.study.collect import collect
 from ablate.study.grid import Grid
 from ablate.study.notebook import portable
 from ablate.study.request import read_request
-from ablate.study.rounds import Rounds
+from ablate.study.swept import Recalled
 
-_OPTIONS = [*SWEEP_OPTIONS, "dry_run"]
+_OPTIONS = [*SWEEP_OPTIONS, "dry_run", "again", "run"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -100,29 +100,28 @@ class Study:
 
         Raises `RunsFailed` if any run failed. `tables` then gives the rest.
         """
-        rounds, options = self._rounds(overrides)
-        sweep_rounds(rounds, options)
-        return _tables(rounds.replay(), options)
+        study = self._study(overrides)
+        return _tables(sweep_study(study)[0].replay(), study.request.options)
 
     def tables(self, *overrides: str) -> Tables:
         """Return what has been trained so far, and train nothing."""
-        rounds, options = self._rounds(overrides)
-        return _tables(rounds.replay(), options)
+        study = self._study(overrides)
+        return _tables(study.plan().grid, study.request.options)
 
-    def _rounds(self, overrides: tuple[str, ...]) -> tuple[Rounds, Options]:
+    def _study(self, overrides: tuple[str, ...]) -> Recalled:
         request = read_request(overrides, _OPTIONS)
         if "study" in request.options.model_fields_set:
             raise InputError("This study is built in Python. Remove study=.")
-        return Rounds(request, self._built(request.study_overrides)), request.options
+        return Recalled(request, self._built(request.study_overrides))
 
     def _built(self, overrides: Mapping[str, Any]) -> file.LoadedStudy:
         """Build the study anew, since a notebook's cells may have changed what its code uses."""
         modules: dict[str, str] = {}
-        content = file.checked_file(_plain(self._keys, (), modules), overrides)
+        content = file.checked_file(keys := _plain(self._keys, (), modules), overrides)
         title = re.sub(r"[^\w.-]+", "_", content.name).strip("_.-")
         if not title or file.is_taken(title):
             raise InputError(f"A study's results cannot be called {content.name}. Rename it.")
-        return file.LoadedStudy(title, content, None, self._folder, modules)
+        return file.LoadedStudy(title, content, None, self._folder, modules, keys)
 
 
 def _tables(grid: Grid, options: Options) -> Tables:

@@ -47,7 +47,7 @@ def wind_up(spec: RunSpec, reply: Reply, *, is_first: bool) -> None:
         return
     if not reply.is_recorded:
         try:
-            record_failure(spec, reply.summary)
+            record_failure(spec, reply.summary, reply.traceback)
         except InputError as error:
             warn(str(error))
     # Another seed may have more room, on another GPU or beside other runs.

@@ -11,6 +11,7 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
 from ablate.console import console, count, duration, say, warn
 from ablate.launch import launcher
+from ablate.runs.folder import OUTPUT
 from ablate.runs.spec import RunSpec
 from ablate.training.runner import OUT_OF_MEMORY
 from ablate.training.runners import runner_for
@@ -18,6 +19,7 @@ from ablate.training.status import Status, status
 
 _LINE_SECONDS = 10.0  # between one run's lines in a log
 _DRAW_SECONDS = 0.5
+_MOST_BARS = 20  # of single runs. Others count in the overall bar, and get a place as it is freed.
 
 
 class Display:
@@ -57,6 +59,9 @@ class Display:
 
     def failed(self, spec: RunSpec, failure: launcher.Failed) -> None:
         """Show that a run has failed."""
+
+    def interrupted(self, spec: RunSpec) -> None:
+        """Show that a run has ended before it was done."""
 
     def note(self, text: str) -> None:
         """Show a warning, unless it has been shown."""
@@ -119,15 +124,18 @@ def describe_ending(ended: Status) -> str:
         return f"finished, last {tuned_by} {last:.3g}"
     if ended.state == "solved":
         return f"solved at {unit} {judgement.solved_step:,}, {score}"
+    is_late = ended.state == "unsolved" and goal.is_met(judgement.final) and not goal.select
+    late = ", met the threshold too late to be confirmed" * is_late
+    state = "ended" if is_late else ended.state
     if goal.open_ended:
-        return f"{ended.state}{f' at {unit} {judgement.steps:,}' * bool(judgement.steps)}, {score}"
+        return f"{state}{f' at {unit} {judgement.steps:,}' * bool(judgement.steps)}, {score}{late}"
     length = count(judgement.steps, unit)
     if result and (per_epoch := result.steps_per_epoch):
         in_steps = count(judgement.steps * per_epoch, "step")
         length += (
             f" ({in_steps if unit == 'epoch' else f'{judgement.steps / per_epoch:.1f} epochs'})"
         )
-    return f"{ended.state} after {length}, {score}"
+    return f"{state} after {length}, {score}{late}"
 
 
 class SweepProgress(Display):
@@ -142,13 +150,21 @@ class SweepProgress(Display):
         self._trained = 0
         self._overall = self._bars.add_task("All runs", total=total, detail=f"0/{total}")
         self._running: dict[str, TaskID] = {}
+        self._shares: dict[str, float] = {}  # of each run under way, the part that is done
+        self._under_way = 0.0  # their sum
 
     def stepped(self, spec: RunSpec, progress: launcher.Progress) -> None:
         step, budget = progress.step, None if spec.goal.open_ended else spec.goal.budget
-        if spec.label not in self._running:
-            self._running[spec.label] = self._bars.add_task(spec.label, total=budget, detail="")
-        detail = f"{step:,}/{budget:,}" if budget else f"{step:,}" * bool(step)
-        self._bars.update(self._running[spec.label], completed=step, detail=detail)
+        label, share = spec.label, min(1.0, step / budget) if budget else 0.0
+        self._under_way += share - self._shares.get(label, 0.0)
+        self._shares[label] = share
+        if not self._has_bars:
+            return
+        if label not in self._running and len(self._running) < _MOST_BARS:
+            self._running[label] = self._bars.add_task(label, total=budget, detail="")
+        if label in self._running:
+            detail = f"{step:,}/{budget:,}" if budget else f"{step:,}" * bool(step)
+            self._bars.update(self._running[label], completed=step, detail=detail)
         self._update()
 
     def finished(self, ended: Status) -> None:
@@ -166,28 +182,31 @@ class SweepProgress(Display):
         if failure.traceback:
             self.note(failure.traceback.rstrip())
         elif not failure.summary.startswith(OUT_OF_MEMORY):
-            runner = runner_for(spec)
             # Once for each kind of ending. Variants that fail alike differ only in their numbers.
-            lines = runner.last_lines()
+            lines = runner_for(spec).last_lines()
             if lines and (gist := re.sub(r"\d+", "", lines[-1])) not in self._said:
                 self._said.add(gist)
-                warn("\n  | ".join([f"The last lines of {runner.log}:", *lines]), "none")
+                warn("\n  | ".join([f"The last lines of {spec.folder / OUTPUT}:", *lines]), "none")
+
+    def interrupted(self, spec: RunSpec) -> None:
+        self._to_train.discard(spec.label)  # It says nothing of the time left.
+        position = self._end(spec)
+        if spec.folder.is_stopped and not self._cell:
+            say(f"{position} {spec.label}: stopped")
 
     def _end(self, spec: RunSpec) -> str:
         self.ended += 1
+        self._under_way -= self._shares.pop(spec.label, 0.0)
         self._trained += spec.label in self._to_train
         if spec.label in self._running:
             self._bars.remove_task(self._running.pop(spec.label))
         self._update()
         return f"[{self.ended:>{len(str(self.total))}}/{self.total}]"
 
-    def _under_way(self) -> float:
-        return sum(task.percentage / 100 for task in self._bars.tasks if task.id != self._overall)
-
     def _training_left(self) -> str:
-        return self._time_left(self._trained + self._under_way(), len(self._to_train))
+        return self._time_left(self._trained + self._under_way, len(self._to_train))
 
     def _update(self) -> None:
         detail = f"{self.ended}/{self.total}  {self._training_left()}"
-        self._bars.update(self._overall, completed=self.ended + self._under_way(), detail=detail)
+        self._bars.update(self._overall, completed=self.ended + self._under_way, detail=detail)
         self._draw()

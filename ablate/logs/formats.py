@@ -29,6 +29,7 @@ FORMATS: tuple[type[CurveSource], ...] = (
     CsvSource,
     TextSource,
 )
+Sources = dict[tuple[Path, ...], CurveSource]  # of a run that is still writing, by their files
 _SETTINGS = re.compile(r"(config|args|params|settings|options|tokenizer|vocab|metadata)$")
 
 
@@ -66,11 +67,16 @@ def read_run(files: Iterable[Path], wanted: Wanted, root: Path) -> Curve:
 
 
 def read_logs(
-    files: Iterable[Path], wanted: Wanted, root: Path, printed: Log | None = None
+    files: Iterable[Path],
+    wanted: Wanted,
+    root: Path,
+    printed: Log | None = None,
+    sources: Sources | None = None,
 ) -> tuple[list[Log], list[str]]:
     """Return the logs in a run's files and `printed` lines, and why others could not be read.
 
-    A fault in a file that the user named is raised.
+    A fault in a file that the user named is raised. For a run that is still writing, pass the same
+    `sources` each time: they are kept there, and polled for what is new.
     """
     paths = sorted(set(files), key=in_natural_order)
     wanted = replace(wanted, is_only_file=wanted.is_named and len(paths) == 1)
@@ -106,8 +112,15 @@ def read_logs(
         with guard(group):
             # Large files of predictions or data are ruled out by their beginning.
             is_read = wanted.is_named or group[0].stat().st_size <= MIB
-            if is_read or kind.may_be_log(_head(group[0]), wanted):
+            if not (is_read or kind.may_be_log(_head(group[0]), wanted)):
+                continue
+            if sources is None:
                 logs += kind(group, wanted).read()
+                continue
+            if type(source := sources.get(key := tuple(group))) is not kind:
+                source = sources[key] = kind(group, wanted)  # Its first lines may have misled.
+            source.poll()
+            logs += source.logs()
     logs = _with_attempts_joined(logs)
     for log in logs:
         log.place = place_of(log.files)

@@ -90,9 +90,10 @@ class Stored(BaseModel):
 Record = TypeVar("Record", bound=Stored)
 
 
-def read_stored(path: Path, schema: type[Record]) -> Record:
+def read_stored(path: Path, schema: type[Record], content: bytes | None = None) -> Record:
+    """Return the record in a file, or in its `content` if that has been read. Raises `Damaged`."""
     try:
-        return schema.model_validate_json(path.read_bytes())
+        return schema.model_validate_json(path.read_bytes() if content is None else content)
     except FileNotFoundError:
         raise Damaged(path) from None
     except ValidationError as error:

@@ -33,6 +33,8 @@ Row = dict[str, float]  # one evaluation
 SET_ASIDE = "set-aside"  # in the results folder
 WORK = "work"  # in a script's run: what it wrote
 LAST, BEST = "checkpoint.pt", "best.pt"  # the files that hold weights
+OUTPUT = "output.log"  # what a run printed
+REPLACED = "replaced.json"  # in a run that `again=true` has set aside
 LIVE = "live.json"  # in a script's run, until it has ended
 # How the names of our own files and folders in a results folder start.
 OWN_NAMES = (
@@ -142,6 +144,10 @@ class Live(Stored):
     curves: dict[str, list[tuple[int, float]]] = Field(default_factory=dict)  # thinned, by metric
 
 
+class Replaced(Stored):
+    """Marks a run that its user has had trained again. No change of inputs brings it back."""
+
+
 class Snapshot(NamedTuple):
     """A run's result and curve at one moment."""
 
@@ -189,7 +195,7 @@ class RunFolder:
         result = None
         try:
             result = self.read_result()
-            return Snapshot(result, self._read_rows(result) if result else [])
+            return Snapshot(result, self.read_rows(result) if result else [])
         except Damaged as damage:
             return Snapshot(result, [], str(damage))
 
@@ -290,7 +296,8 @@ class RunFolder:
                     usual.set_aside()
                 self.path.rename(usual.path)
 
-    def _read_rows(self, result: Result) -> list[Row]:
+    def read_rows(self, result: Result) -> list[Row]:
+        """Return the stored curve, which must begin as `result` says. Raises `Damaged`."""
         path = self / "metrics.jsonl"
         try:
             # What follows the last line break is a write that was cut short.
@@ -301,6 +308,12 @@ class RunFolder:
         if digest(lines[: result.evaluations]) != result.curve_digest:
             raise Damaged(path)
         return rows
+
+
+def set_aside_names(results_dir: Path) -> list[str]:
+    """Return the names of the runs in `set-aside/` that may yet take their place back."""
+    folders = results_dir.glob(f"{SET_ASIDE}/*")
+    return [path.name for path in folders if not (path / REPLACED).exists()]
 
 
 def curve_digest(rows: list[Row]) -> str:

@@ -38,18 +38,43 @@ class Member(BaseModel):
     is_scored: bool = True  # False if a later stage gives the score
 
 
-class Manifest(Stored):
-    """The stored list of a study's runs, with their variant and task names, as of one sweep."""
+class Origin(BaseModel):
+    """What it takes, besides a sweep's command, to plan its study again. It holds no secret."""
+
+    folder: str = ""  # the working folder, from the results folder
+    results_dir: str = "results"  # as it was typed
+    # A study that is built in Python has no command, but these:
+    keys: str = ""  # as JSON
+    overrides: list[str] = []
+    functions: list[str] = []  # the files that hold a notebook's functions, which are not stored
+
+
+class Heading(Stored):
+    """All of a manifest but its runs."""
 
     study: str
     command: Annotated[str, AfterValidator(lambda command: hide(command, Names()))]
     written: float
+    origin: Origin = Origin()
+
+
+class Manifest(Heading):
+    """The stored list of a study's runs, with their variant and task names, as of one sweep."""
+
     members: list[Member]
 
 
-def write_manifest(results_dir: Path, study: str, members: list[Member], command: str) -> None:
+def write_manifest(
+    results_dir: Path, study: str, members: list[Member], command: str, origin: Origin | None = None
+) -> None:
     name = digest([member.model_dump() for member in members])
-    manifest = Manifest(study=study, command=command, written=time.time(), members=members)
+    manifest = Manifest(
+        study=study,
+        command=command,
+        written=time.time(),
+        origin=origin or Origin(),
+        members=members,
+    )
     write_atomically(results_dir / "studies" / study / f"{name}.json", manifest.model_dump_json())
 
 
@@ -63,6 +88,23 @@ def read_manifests(results_dir: Path, study: str | None = None) -> list[Manifest
         except Damaged as damage:
             logging.getLogger(__name__).warning("%s. Its command writes it again.", damage)
     return sorted(manifests, key=lambda manifest: manifest.written)
+
+
+def read_headings(results_dir: Path, run: str = "") -> list[Heading]:
+    """Return the headings of the manifests, oldest first, without the cost of reading their runs.
+
+    With `run`, return only those that list a run with this id, or else with one that starts so.
+    """
+    exact: list[Heading] = []
+    starting: list[Heading] = []
+    mark = f'"run_id":"{run}'.encode(errors="replace")
+    for path in results_dir.glob("studies/*/*.json"):
+        head, has_runs, runs = path.read_bytes().partition(b',"members":')
+        if not run or mark in runs:
+            with suppress(Damaged):  # `read_manifests` warns of it.
+                heading = read_stored(path, Heading, head + b"}" * bool(has_runs))
+                (exact if mark + b'"' in runs else starting).append(heading)
+    return sorted(exact or starting, key=lambda heading: heading.written)
 
 
 def latest_members(manifests: Iterable[Manifest]) -> dict[str, list[Member]]:

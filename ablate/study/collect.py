@@ -5,6 +5,7 @@ import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from ablate.analysis.results.tables import (
     RUN_COLUMNS,
     RUN_KEY,
     Results,
+    RunKey,
+    Trace,
     with_shared_names,
     with_types,
 )
@@ -26,14 +29,16 @@ from ablate.config.goal import Judgement
 from ablate.config.plan import Plan
 from ablate.console import count
 from ablate.errors import InputError, suggest
-from ablate.runs.folder import Result, Row, Snapshot
+from ablate.runs.folder import OUTPUT, Result, Row, Snapshot
 from ablate.runs.spec import RunSpec
 from ablate.study.grid import Grid
 from ablate.training.doubts import warnings_of
+from ablate.training.runners import runner_for
 from ablate.training.status import Status, status
 from ablate.training.weights import keeps_best
 
 _MOST_SOURCES = 3
+_LAST_LINES = 20  # of a failed run's log
 _SHORTEST_PACE = 0.2  # seconds; output that comes in one burst says nothing of the steps' time
 
 
@@ -46,6 +51,7 @@ def collect(grid: Grid) -> Results:
     logged: dict[tuple[str, str], list[Result]] = defaultdict(list)  # by metric and task
     epochs: dict[str, set[int]] = defaultdict(set)  # their lengths in steps, by task
     finished: dict[tuple[str, str], list[tuple[RunSpec, Result]]] = defaultdict(list)
+    live: dict[RunKey, dict[str, Trace]] = {}
     for key in grid.plan.run_keys():
         record: dict[str, Any] = dict(zip(RUN_KEY, key, strict=True), outcome="missing", steps=0)
         if spec := specs.get(key):
@@ -54,6 +60,10 @@ def collect(grid: Grid) -> Results:
             if spec.training is not spec:  # An `after` gives the score, and nothing else.
                 state = status(spec.training, trained := spec.training.folder.read())
                 record = _with_training(record, _record(state, trained))
+            if record["outcome"] == "missing":
+                record |= _why_unfinished(spec)
+                if spec.goal.open_ended and (traces := _so_far(spec.training)):
+                    live[key] = traces
             if run.result and record["outcome"] != "missing":
                 finished[key[:2]].append((spec, run.result))
             if record["outcome"] != "missing" or not spec.goal.open_ended:
@@ -84,10 +94,41 @@ def collect(grid: Grid) -> Results:
     remarks = [*plan.remarks, *_epoch_lengths(epochs), *_selections(grid, run_table)]
     remarks += [*_absent_metrics(plan, run_table, points), *_doubtful_scores(plan, run_table)]
     plan = plan.model_copy(update={"remarks": remarks})
-    results = Results(plan, run_table, points, measured)
+    folder = _as_typed(grid.runs[0].results_dir) if grid.runs else ""
+    results = Results(plan, run_table, points, measured, results_dir=folder, live=live)
     if any(goal.is_by_cost for goal in plan.tasks.values()):
         require_scored(run_table, results.traces, plan.tasks)
     return results
+
+
+def _why_unfinished(spec: RunSpec) -> dict[str, Any]:
+    """Return the fields which say that a run, or a stage of it, is running, stopped or failed."""
+    has_begun = False
+    for stage in reversed(spec.chain):
+        folder, result = stage.folder, stage.folder.read().result
+        if result and result.state == "failed":
+            if not (folder / OUTPUT).exists():
+                return {}
+            lines = "\n".join(runner_for(stage).last_lines()[-_LAST_LINES:])
+            log = (folder / OUTPUT).relative_to(stage.results_dir)
+            return {"log": str(log), "last_lines": lines}
+        if result and result.state == "running" and folder.is_claimed():
+            return {"ending": "running"}
+        # Whoever stopped it may have seen its curve, unless all that it had was shared with others.
+        has_begun |= bool(result) and (folder.is_stopped or stage is spec.training)
+    if not any(stage.folder.is_stopped for stage in spec.chain):
+        return {}
+    return {"ending": "stopped"} if has_begun else {"note": "stopped before it began"}
+
+
+def _so_far(spec: RunSpec) -> dict[str, Trace]:
+    """Return the curves that an unfinished script has logged."""
+    curves = {name: np.array(each).T for name, each in spec.folder.read_live().curves.items()}
+    return {name: Trace(steps.astype(np.int64), values) for name, (steps, values) in curves.items()}
+
+
+def _as_typed(folder: Path) -> str:
+    return str(folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder)
 
 
 def _selections(grid: Grid, runs: pd.DataFrame) -> Iterator[str]:

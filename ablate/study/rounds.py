@@ -5,16 +5,21 @@ and every other command finds the study's runs by going the same way and trainin
 """
 
 # pandas takes a second to import, and a study with fixed seeds plans without it.
+import json
 import math
+import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from ablate.config.adaptive import Looks, TunedTask, Tuning
 from ablate.config.goal import score_of_curve, why_unscored
+from ablate.config.secrets import hide, hide_override
 from ablate.console import warn
 from ablate.errors import InputError
-from ablate.runs.manifest import ADHOC, Member
+from ablate.runs.manifest import ADHOC, Member, Origin
 from ablate.runs.spec import RunSpec
 from ablate.study.adhoc import adhoc_of
 from ablate.study.chains import every_stage
@@ -22,7 +27,7 @@ from ablate.study.file import TRIALS_SUFFIX, LoadedStudy
 from ablate.study.grid import Grid, Planner, members, selector
 from ablate.study.request import Request
 from ablate.study.setup import stray_labels
-from ablate.training.runners import runner_for
+from ablate.training.runners import SETTINGS, runner_for
 from ablate.training.status import status
 
 if TYPE_CHECKING:
@@ -30,6 +35,7 @@ if TYPE_CHECKING:
     from ablate.analysis.effects import Effect
     from ablate.analysis.study import Analysis
 
+_CHANGES = ("study", *SETTINGS)  # the overrides that decide which runs a study has
 Trials = Mapping[tuple[str, str], list[list[RunSpec]]]  # by variant and task, then trial and seed
 
 
@@ -65,6 +71,7 @@ class Rounds:
 
     def __init__(self, request: Request, built: LoadedStudy | None = None) -> None:
         self._planner = Planner(request, built)
+        self._request = request
         self._tuning = self._planner.tuning()
         self._trials = self._planner.trials(self._tuning) if self._tuning else {}
         self._whole = self._planner.grid(self._tuning)
@@ -91,6 +98,32 @@ class Rounds:
         """The runs planned so far that pass the `only.*` filters, without the tuning runs."""
         return [spec for spec in self.grid.runs if self._is_wanted(*spec.key)]
 
+    @property
+    def origin(self) -> Origin:
+        """What lets a later command plan this study again, besides its sweep's command."""
+        request, study = self._request, self._planner.study
+        folder = os.path.relpath(
+            Path.cwd() if study.path else study.code_folder, request.options.results
+        )
+        origin = Origin(folder=folder, results_dir=request.options.results_dir)
+        if study.path:
+            return origin
+        configs = [spec.config for spec in every_stage([*self.trials, *self._whole.runs])]
+        names, secrets = configs[0].secret_names, {v for c in configs for v in c.carried()[1]}
+        changes = [a for a in request.arguments if re.split("[.=]", a.lstrip("+~"))[0] in _CHANGES]
+        origin.keys = json.dumps(hide(study.keys, names, secrets))
+        origin.overrides = [*(hide_override(a, names, secrets) for a in changes), *request.flags()]
+        origin.functions = list(study.generated)
+        return origin
+
+    @property
+    def later(self) -> list[RunSpec]:
+        """The runs that later looks may add, as far as they pass the `only.*` filters."""
+        if self.grid.runs is self._whole.runs:
+            return []
+        planned = {spec.key for spec in self.grid.runs}
+        return [s for s in self._whole.runs if s.key not in planned and self._is_wanted(*s.key)]
+
     def __iter__(self) -> Iterator[Round | Tuned | Look]:
         """Yield each batch of runs, then its outcome. The caller trains a batch before going on."""
         name = self.grid.plan.study
@@ -107,8 +140,9 @@ class Rounds:
 
     def replay(self) -> Grid:
         """Return the study's current grid, worked out from stored results without training."""
-        for _ in self:
-            pass
+        if self._tuning or self.grid.plan.looks:
+            for _ in self:
+                pass
         return self.grid
 
     def _looks(self, whole: Grid, looks: Looks) -> Iterator[Round | Look]:

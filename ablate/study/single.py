@@ -22,6 +22,7 @@ from ablate.runs.manifest import ADHOC, write_manifest
 from ablate.runs.mlflow.mirror import Mirror
 from ablate.runs.signals import Stopped, stop_on
 from ablate.runs.spec import RunSpec
+from ablate.runs.stops import lift_stops
 from ablate.study import sweep
 from ablate.study.adhoc import adhoc_member
 from ablate.study.findings import informed, note_in_earlier_runs
@@ -67,10 +68,12 @@ def train(spec: RunSpec, *, is_from_python: bool = False) -> Path:
             if (now := status(spec)).state == "running":
                 raise InputError(f"Another process is training {spec.run_id}. Wait for it to end.")
             if not now.is_done:
+                lift_stops(spec.results_dir, [spec.run_id])
                 failures = train_all(launcher, [spec], display=RunProgress(spec))
     if failures:
         raise _error(spec, failures[spec.label], is_from_python=is_from_python)
-    after = status(spec)
+    if not (after := status(spec)).is_done and spec.folder.is_stopped:
+        raise RunsFailed(f"{spec.label} was stopped. The same command carries on from here.")
     _show_parts(spec, after.judgement.steps)
     say(
         f"{spec.label}: {'already ' * now.is_done}{describe_ending(after)}\nRun: {spec.folder.path}"

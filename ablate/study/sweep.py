@@ -1,7 +1,8 @@
 """The sweep: training a study's rounds in turn, on any launcher."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import ExitStack
 
 from ablate.code.runs import id_ending
 from ablate.config.options import Options
@@ -13,6 +14,8 @@ from ablate.runs.inputs import NOT_FOUND
 from ablate.runs.manifest import latest_members, read_manifests, write_manifest
 from ablate.runs.mlflow.mirror import Mirror
 from ablate.runs.spec import RunSpec
+from ablate.runs.stops import lift_stops, stopped_runs
+from ablate.runs.sweeps import under_way
 from ablate.study.chains import every_stage, family_of, planned_stages, relinked
 from ablate.study.checks import same_run
 from ablate.study.findings import informed, note_in_earlier_runs
@@ -36,8 +39,13 @@ NOTHING_WANTED = "The `only` options leave no run that the study needs yet. Wide
 class Sweep:
     """Trains what a study is missing, and keeps its manifest and MLflow up to date."""
 
-    def __init__(self, rounds: Rounds, options: Options, launcher: Launcher) -> None:
-        self._rounds, self._options, self._launcher = rounds, options, launcher
+    def __init__(
+        self, rounds: Rounds, options: Options, launcher: Launcher, only: Collection[str] = ()
+    ) -> None:
+        """With `only`, train just the runs or stages with these labels, and what they need."""
+        self._rounds, self._options, self._launcher, self._only = rounds, options, launcher, only
+        self._old_stops = stopped_runs(options.results)  # Those that come later are for this sweep.
+        self._presence, self._has_begun = ExitStack(), False
         self._findings: dict[str, Checked] = {}
         self._checks: set[str] = set()  # by `RunSpec.pair`, whatever they found
         self._said: set[object] = set()  # what the notices have been about
@@ -51,18 +59,40 @@ class Sweep:
 
         Return False if it did not wait for the runs to end, as when interrupted or detached.
         """
-        for step in self._rounds:
-            if not isinstance(step, Round):
-                announce(step)
-            elif step.runs:
-                if not self._train(step):
-                    return False
-                if self.failures and self._options.fail_fast:
-                    self.was_cut_short = True
-                    break
+        with self._presence:
+            for step in self._rounds:
+                if not isinstance(step, Round):
+                    announce(step)
+                elif (round_ := self._narrowed(step)).runs:
+                    if not self._train(round_):
+                        return False
+                    if self.failures and self._options.fail_fast:
+                        self.was_cut_short = True
+                        break
         if not self.statuses:
             raise InputError(NOTHING_WANTED)
+        if stops := stopped_runs(self._options.results):
+            chains = (each.spec for each in self.statuses if not each.is_done)
+            ended = [s for s in chains if not stops.isdisjoint(e.run_id for e in s.chain)]
+            if number := sum(not status(spec).is_done for spec in ended):
+                warn(f"Stopped, and so unfinished: {count(number, 'run')}. A sweep takes them up.")
         return True
+
+    def _narrowed(self, round_: Round) -> Round:
+        if not self._only:
+            return round_
+        return round_._replace(runs=[s for s in every_stage(round_.runs) if s.label in self._only])
+
+    def _begin(self, runs: list[RunSpec]) -> None:
+        """Keep `clean` away from now on, and take up those of `runs` that were stopped before."""
+        results_dir, stages = self._options.results, every_stage(runs)
+        if not self._has_begun:
+            self._has_begun = True
+            self._presence.enter_context(under_way(results_dir))
+        if not all(folder.exists() for folder in {spec.code_dir for spec in stages}):
+            raise InputError("`ablate clean` has just deleted a copy of the code. Sweep again.")
+        lift_stops(results_dir, lifted := self._old_stops.intersection(s.run_id for s in stages))
+        self._old_stops -= lifted
 
     def _train(self, round_: Round) -> bool:
         """Launch the round's unfinished runs. Return whether it waited for them to end."""
@@ -70,6 +100,7 @@ class Sweep:
         statuses = self._checked(round_.study, round_.runs)
         self.statuses += statuses
         to_do = [each for each in statuses if not each.is_done]
+        self._begin(round_.runs)
         specs = _prepared([each.spec for each in to_do])
         if launcher.stop:
             return False
@@ -88,7 +119,7 @@ class Sweep:
         ]
         done = {each.spec.run_id for each in with_stages(statuses) if each.is_done}
         has_ended, staged = True, [spec for spec in specs if spec.follows]
-        while has_ended and (wave := sorted(ready(to_do, tried, done), key=_would_hold_back)):
+        while has_ended and (wave := self._next_wave(to_do, tried, done)):
             self._find_faults(wave)
             given = [informed(each.spec, self._findings) for each in wave]
             say(
@@ -116,15 +147,21 @@ class Sweep:
             say(_LEFT_RUNNING)
             if plan.looks or round_.is_tuning or not tried >= {spec.run_id for spec in staged}:
                 say("It also submits what comes next, so repeat it until nothing is left to train.")
-        elif has_ended and (waiting := [e for e in to_do if e.before and not e.before.is_done]):
+        elif has_ended and (waiting := [each for each in to_do if _waits_for_a_failure(each)]):
             say(f"Waiting for a stage that failed: {count(len(waiting), 'run')}.")
         return has_ended
+
+    def _next_wave(self, to_do: list[Status], tried: set[str], done: set[str]) -> list[Status]:
+        """Return the stages that can start now, and have not been stopped since the sweep began."""
+        stopped = stopped_runs(self._options.results)
+        return sorted(ready(to_do, tried | stopped, done), key=_would_hold_back)
 
     def _record(self, round_: Round) -> None:
         """Write the study's manifest, with the stages of its runs, and have MLflow show it."""
         earlier = members(spec for spec in every_stage(round_.runs) if not spec.is_scored)
         results_dir, command = self._options.results, self._rounds.grid.plan.command
-        write_manifest(results_dir, round_.study, [*round_.members, *earlier], command)
+        listed = [*round_.members, *earlier]
+        write_manifest(results_dir, round_.study, listed, command, self._rounds.origin)
         self.mirror.add(latest_members(read_manifests(results_dir, round_.study)))
 
     def _checked(self, study: str, runs: list[RunSpec]) -> list[Status]:
@@ -284,6 +321,11 @@ def _read_again(statuses: list[Status]) -> list[Status]:
     if corrected:
         warn(f"An earlier ablate misread {count(len(corrected), 'score')}:\n{listing(corrected)}")
     return after
+
+
+def _waits_for_a_failure(run: Status) -> bool:
+    is_waiting = bool(run.before and not run.before.is_done)
+    return is_waiting and not any(stage.folder.is_stopped for stage in run.spec.chain)
 
 
 def _would_hold_back(run: Status) -> bool:

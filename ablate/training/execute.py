@@ -3,13 +3,16 @@
 import logging
 import math
 import time
-from contextlib import suppress
+import traceback
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Literal
 
+from ablate.config.secrets import redact
 from ablate.config.stages import BEFORE_FOLDER
+from ablate.console import filtered_output
 from ablate.errors import InputError
 from ablate.runs.files import Damaged
-from ablate.runs.folder import Result, Snapshot
+from ablate.runs.folder import OUTPUT, Result, Snapshot
 from ablate.runs.recorder import Recorder, Watcher, new_result
 from ablate.runs.spec import RunSpec
 from ablate.training.runner import CannotResume, Runner, Untrustworthy
@@ -18,6 +21,8 @@ from ablate.training.stages import require_files, watching_stages
 from ablate.training.status import Status, status
 
 log = logging.getLogger(__name__)
+
+_LONGEST_LOG = 10 * 2**20  # bytes that our own loop keeps of what a run prints
 
 # After "again", a new process takes the run on: one that has built nothing.
 Ending = Literal["finished", "already done", "busy", "interrupted", "again"]
@@ -43,7 +48,8 @@ def execute(runner: Runner, watcher: Watcher) -> Ending:
         try:
             previous = _previous_result(runner, before, snapshot)
             recorder = Recorder(spec, previous, watcher, runner.require_same_inputs)
-            return _take_turn(runner, recorder, before, snapshot)
+            with _keeping_output(spec):
+                return _take_turn(runner, recorder, before, snapshot)
         except CannotResume as reason:
             aside = spec.folder.set_aside()
             if spec.stage != "after" or not before.starts_afresh:
@@ -51,8 +57,8 @@ def execute(runner: Runner, watcher: Watcher) -> Ending:
             return "again"
 
 
-def record_failure(spec: RunSpec, summary: str) -> None:
-    """Record the failure of a process that could not do so itself."""
+def record_failure(spec: RunSpec, summary: str, trace: str = "") -> None:
+    """Record the failure of a process that could not do so itself, and any traceback of it."""
     with spec.folder.claim() as is_ours:
         if not is_ours:
             return
@@ -62,8 +68,25 @@ def record_failure(spec: RunSpec, summary: str) -> None:
         if result is None:
             result = new_result(spec)
             spec.folder.write_config(spec.config)
+        _keep(spec, trace)
         if result.state != "diverged":
             spec.folder.write_result(result.changed(**_failure(runner_for(spec), result, summary)))
+
+
+def _keep(spec: RunSpec, text: str, *, is_capped: bool = False) -> str:
+    """Add `text` to the run's log, without its secrets, and return it as it came."""
+    if text:
+        with suppress(OSError), (spec.folder / OUTPUT).open("ab") as file:
+            if not is_capped or file.tell() < _LONGEST_LOG:
+                file.write(redact(text, spec.config.secret_values()).encode(errors="replace"))
+    return text
+
+
+def _keeping_output(spec: RunSpec) -> AbstractContextManager[None]:
+    """Return a context in which what Python prints is logged too. A script's runner does that."""
+    if not spec.config.has_network:
+        return nullcontext()
+    return filtered_output(lambda text: _keep(spec, text, is_capped=True))
 
 
 def _failure(runner: Runner, result: Result, summary: str) -> dict[str, object]:
@@ -109,6 +132,8 @@ def _take_turn(runner: Runner, recorder: Recorder, before: Status, snapshot: Sna
         recorder.update(state="stopped", error=str(error))
         raise
     except (Exception, SystemExit) as error:
+        if not isinstance(error, InputError):
+            _keep(spec, traceback.format_exc())
         with suppress(InputError):  # A full disk may refuse this too.
             recorder.update(**_failure(runner, recorder.result, runner.summarise(error)))
         raise

@@ -13,7 +13,8 @@ from ablate.config.goal import Judgement
 from ablate.config.run import Settings
 from ablate.config.secrets import redact
 from ablate.errors import InputError, summarise
-from ablate.runs.folder import Reading, Result, Snapshot
+from ablate.runs.files import read_tail
+from ablate.runs.folder import OUTPUT, Reading, Result, Snapshot
 from ablate.runs.inputs import Input
 from ablate.runs.recorder import Recorder
 from ablate.runs.spec import RunSpec
@@ -31,6 +32,7 @@ MEMORY_ERRORS = re.compile(
     r"|CU(BLAS|DNN)_STATUS_ALLOC_FAILED|RESOURCE_EXHAUSTED: Out of memory|OOM when allocating"
 )
 OWN_START = "Give it `train.fork_at: null`, so that it trains from the start."
+_LAST_LINES, _TAIL_BYTES = 30, 2**13
 _WANTED = re.compile(r"[Tt]ried to allocate ([\d.]+ \w+)")
 
 
@@ -101,8 +103,6 @@ class Runner(ABC):
     sections: ClassVar[Collection[str]]  # what a factor may name outright
     measures_on_test: ClassVar[bool]  # whether a metric without `val_` or `train_` is a test's
     seeds_fail_alike: ClassVar[bool] = False  # If so, one failure holds back the other seeds.
-
-    log: Path | None = None  # the file of what the run printed, if it has one
 
     def __init__(self, spec: RunSpec) -> None:
         self.spec = spec
@@ -225,7 +225,7 @@ class Runner(ABC):
 
     def last_lines(self) -> list[str]:
         """Return the last lines that the run printed to its log file."""
-        return []
+        return read_tail(self.spec.folder / OUTPUT, _TAIL_BYTES).splitlines()[-_LAST_LINES:]
 
     @abstractmethod
     def check(self, mode: CheckMode) -> Checked:

@@ -13,7 +13,7 @@ from ablate.config.options import DEVICE_OPTIONS
 from ablate.config.run import STAGES, RunConfig, Settings
 from ablate.errors import InputError
 from ablate.runs.files import digest
-from ablate.runs.folder import SET_ASIDE, RunFolder
+from ablate.runs.folder import SET_ASIDE, RunFolder, set_aside_names
 from ablate.runs.spec import RunSpec
 from ablate.training.earlier import stored_id
 from ablate.training.loop_runner import LoopRunner
@@ -128,8 +128,8 @@ def _located(spec: RunSpec) -> RunSpec:
     """Point a stale run's spec at the run of its present inputs, if that was set aside."""
     if SET_ASIDE not in spec.cache:
         spec.cache[SET_ASIDE] = defaultdict(list)
-        for path in sorted(spec.results_dir.glob(f"{SET_ASIDE}/*"), reverse=True):
-            spec.cache[SET_ASIDE][path.name.rpartition("-")[0]].append(path.name)
+        for name in sorted(set_aside_names(spec.results_dir), reverse=True):
+            spec.cache[SET_ASIDE][name.rpartition("-")[0]].append(name)
     names = spec.cache[SET_ASIDE].get(spec.run_id, ())
     runner, result = runner_for(spec), spec.folder.read().result if names else None
     for name in names if result and runner.changes(result) else ():

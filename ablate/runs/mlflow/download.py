@@ -14,9 +14,18 @@ from ablate.errors import InputError
 from ablate.runs.files import digest, refuse_newer
 from ablate.runs.folder import Result, Row, RunFolder, curve_digest
 from ablate.runs.mlflow.client import OWNER, RunFiles, experiment_name, is_mirrored, owns
-from ablate.runs.mlflow.entry import RECORDS, RECORDS_FOLDER, SUMMARIES, UNSTORED, is_same_point
+from ablate.runs.mlflow.entry import (
+    PARTIAL,
+    RECORDS,
+    RECORDS_FOLDER,
+    SUMMARIES,
+    THINNED,
+    UNSTORED,
+    is_same_point,
+)
 from ablate.runs.mlflow.location import Location, MlflowFault, reading
 from ablate.runs.mlflow.store import MlflowRun, open_store
+from ablate.runs.stops import ask_to_stop
 
 _CHOICE = "ABLATE_MLFLOW_OWNER"
 
@@ -58,7 +67,8 @@ def _copies(location: Location, study: str, wanted: set[str] | None) -> dict[str
                 and "ablate.result" in tags
                 and (wanted is None or run_id in wanted)
             ):
-                points = store.points(run.id, [key for key in run.metrics if key not in SUMMARIES])
+                metrics = [] if PARTIAL in tags else [k for k in run.metrics if k not in SUMMARIES]
+                points = store.points(run.id, metrics)
                 owner = tags.get(OWNER, "unnamed")
                 copies[run_id].append(_Mirrored(run, owner, owns(location, tags), points))
     return copies
@@ -121,15 +131,30 @@ def _rebuild(location: Location, copy: _Mirrored, folder: RunFolder) -> tuple[Go
         else:
             gaps.append(name)
 
+    rows = _rows(copy, tags, files, folder)
+    result = _result(files, tags["ablate.result"], folder)
+    folder.write_result(result.changed(evaluations=len(rows), curve_digest=curve_digest(rows)))
+    folder.write_rows(rows)
+    if tags.get("outcome") == "stopped":
+        ask_to_stop(folder.results_dir, [folder.run_id])
+    return Goal.model_validate_json(tags["ablate.goal"]), gaps
+
+
+def _rows(copy: _Mirrored, tags: dict[str, str], files: RunFiles, folder: RunFolder) -> list[Row]:
+    """Return a run's curve. Points that were thinned, or read while it ran, give no score."""
+    if THINNED in tags and copy.run.status == "RUNNING":
+        return []
+    if THINNED in tags:
+        if not files.fetch("metrics.jsonl", folder.path):
+            fix = "Report from the run folders, or sweep again there once MLflow can store files."
+            raise MlflowFault(f"it has only a thinned curve of {folder.run_id}", fix)
+        end = max(step for step, _ in copy.points)
+        return [row for row in folder.read_rows(Result(state="stopped")) if row["step"] <= end]
     names = json.loads(tags["ablate.metrics"])
     by_step: dict[int, Row] = defaultdict(dict)
     for (step, key), value in copy.points.items():
         by_step[step][names.get(key, key)] = value
-    rows = [{"step": step, **by_step[step]} for step in sorted(by_step)]
-    result = _result(files, tags["ablate.result"], folder)
-    folder.write_result(result.changed(evaluations=len(rows), curve_digest=curve_digest(rows)))
-    folder.write_rows(rows)
-    return Goal.model_validate_json(tags["ablate.goal"]), gaps
+    return [{"step": step, **by_step[step]} for step in sorted(by_step)]
 
 
 def _result(files: RunFiles, text: str, folder: RunFolder) -> Result:

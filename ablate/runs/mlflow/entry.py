@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from html import escape
@@ -12,20 +13,27 @@ from typing import Literal, NamedTuple
 from ablate.config.goal import BestEvaluation, Goal, Judgement
 from ablate.config.run import ParseSettings, flatten
 from ablate.runs.files import Damaged, digest
-from ablate.runs.folder import BEST, LAST, Result, Row, RunFolder
+from ablate.runs.folder import BEST, LAST, OUTPUT, Result, Row, RunFolder
 from ablate.runs.manifest import Member
+from ablate.runs.mlflow.location import AS_TRAINING
+from ablate.runs.scores import score_of
 from ablate.runs.scrub import holds
+from ablate.runs.thinning import kept_places
 
 Status = Literal["RUNNING", "FINISHED", "FAILED", "KILLED"]
+Curves = dict[str, list[tuple[int, float]]]  # steps and values, by MLflow's name for the metric
 SCORE, SOLVED_STEP = SUMMARIES = ("result/score", "result/solved_step")
 UNSTORED = "ablate.unstored"  # the files that could not be attached
 RECORDS = "ablate.records"  # tag -> the artifact with its whole text, and that text's digest
 RECORDS_FOLDER = "records"
 STARTED = "ablate.started"  # absent if the run's times are only those of its files
+PARTIAL = "ablate.partial"  # Its points are what an unfinished script has logged so far.
+THINNED = "ablate.thinned"  # The whole curve is only in the artifact metrics.jsonl.
+ARTIFACTS = "\0"  # in a description, stands for the address of the run's artifacts
 # Tags that a run may have had, and no longer has.
 OPTIONAL_TAGS = (
     *("solved_step", "selected_step", "budget", "backend", "error"),
-    *("device", "tf32", "processor", STARTED, RECORDS, UNSTORED),
+    *("device", "tf32", "processor", STARTED, RECORDS, UNSTORED, PARTIAL, THINNED),
 )
 _SWEEP = "ablate sweep "
 _LONGEST_COMMAND = 3_000  # bytes, which leaves a description room for notes
@@ -37,7 +45,7 @@ _FILES = (
     LAST,
     BEST,
     "inspect.html",
-    "output.log",
+    OUTPUT,
 )
 DESCRIPTION = "mlflow.note.content"
 LONGEST_TAG = 5_000  # bytes. MLflow cuts a tag at 8,000 characters and a parameter at 6,000.
@@ -56,7 +64,8 @@ class Entry(NamedTuple):
     params: dict[str, str]  # only what the run id fixes, since MLflow refuses a changed one
     tags: dict[str, str]
     records: dict[str, str]  # artifact -> the whole text of a tag that was too long
-    rows: list[Row]
+    rows: list[Row]  # all that its score rests on
+    curves: Curves  # the points to show
     keys: dict[str, str]  # metric -> a name that MLflow accepts
     summaries: dict[str, float]  # metrics of the whole run
     files: list[Path]
@@ -82,14 +91,18 @@ def entry_of(
         return None
     judgement = run.judge(member.goal)
     rows = run.until(judgement.steps)
-    # Our own loop's rows are all alike. A script's each hold what it logged at that step.
-    named = rows if member.goal.open_ended else (*rows[:1], *rows[-1:])
-    keys = _safe_keys(list(dict.fromkeys(name for row in named for name in row)), SUMMARIES)
+    whole = by_metric(rows) or folder.read_live().curves
+    keys = _safe_keys(list(whole), SUMMARIES)
     if not member.is_scored and run.result.has_ended and judgement.outcome == "missing":
         judgement = judgement._replace(outcome="unsolved")  # An earlier stage need log nothing.
     status = _status(folder, run.result, judgement.outcome != "missing")
     if status in ("FAILED", "KILLED") and folder.signature() != signature:
         status = "RUNNING"  # It began or ended while it was read, so the rows may be cut short.
+    places = kept_places(whole, with_last=status != "RUNNING") if rows else {}
+    curves = {
+        keys[name]: [points[place] for place in places[name]] if rows else points
+        for name, points in whole.items()
+    }
 
     params = {key: _shorten(text) for key, text in _safe(flatten(config.curve_settings())).items()}
     start, end = (round(1000 * moment) for moment in folder.times(run.result))
@@ -101,7 +114,9 @@ def entry_of(
         "stage": member.stage,
         "before": run.result.before_id,
         **{f"switch.{name}": level for name, level in member.levels.items()},
-        "outcome": judgement.outcome,
+        "outcome": _outcome(folder, judgement, member, status),
+        PARTIAL: "true" * bool(whole and not rows),
+        THINNED: "true" * any(len(places[name]) < len(whole[name]) for name in places),
         "solved_step": "" if judgement.solved_step is None else judgement.solved_step,
         "budget": "" if member.goal.open_ended else member.goal.budget,
         **(
@@ -117,7 +132,7 @@ def entry_of(
         "ablate.result": run.result.model_dump_json(),
         "ablate.metrics": json.dumps({key: name for name, key in keys.items() if key != name}),
     }
-    name = f"{member.variant} {member.task} s{member.seed} {member.stage}".rstrip()
+    name = f"{member.variant} s{member.seed} {member.task} {member.stage}".rstrip()
     shown: tuple[str, ...] = _FILES[:1] if status == "RUNNING" else _FILES
     if run.result.keep and "last" not in run.result.keep:  # It is about to be removed.
         shown = tuple(file for file in shown if file != LAST)
@@ -134,6 +149,7 @@ def entry_of(
         fitted,
         records,
         rows,
+        curves,
         keys,
         _summaries(judgement, member.goal) if member.is_scored else {},
         files,
@@ -143,23 +159,34 @@ def entry_of(
     )
 
 
+def by_metric(rows: list[Row]) -> Curves:
+    """Return the steps and values of each metric in `rows`."""
+    curves: Curves = defaultdict(list)
+    for row in rows:
+        step = int(row["step"])
+        for name, value in row.items():
+            if name != "step":
+                curves[name].append((step, value))
+    return dict(curves)
+
+
+def _outcome(folder: RunFolder, judgement: Judgement, member: Member, status: Status) -> str:
+    """Return the word for how a run has ended, or `missing` if it has yet to."""
+    if judgement.outcome == "missing":
+        is_stopped = status == "KILLED" and folder.is_stopped
+        return "failed" if status == "FAILED" else "stopped" if is_stopped else "missing"
+    has_no_threshold = member.goal.threshold is None or not member.is_scored
+    return "finished" if has_no_threshold and judgement.outcome != "diverged" else judgement.outcome
+
+
 def is_same_point(one: float, other: float) -> bool:
     return one == other or (math.isnan(one) and math.isnan(other))
 
 
 def _summaries(judgement: Judgement, goal: Goal) -> dict[str, float]:
     """Return a run's score and the step at which it solved its task, as MLflow metrics."""
-    score: float | None = judgement.final if goal.scored_by == "last" else judgement.score
-    if judgement.outcome == "missing":
-        score = None
-    elif goal.by_steps:
-        score = judgement.solved_at if goal.x else judgement.solved_step
-        if judgement.outcome != "solved":
-            score = goal.at or (None if goal.open_ended or goal.x else goal.budget)
-    elif judgement.outcome == "diverged":
-        score = goal.worst_score
-    values = {SCORE: score, SOLVED_STEP: judgement.solved_step}
-    return {k: float(v) for k, v in values.items() if v is not None and math.isfinite(v)}
+    values = {SCORE: score_of(judgement, goal), SOLVED_STEP: judgement.solved_step}
+    return {key: float(value) for key, value in values.items() if value is not None}
 
 
 def _status(folder: RunFolder, result: Result, has_outcome: bool) -> Status:
@@ -221,9 +248,11 @@ def _inspection(
     """Return text for MLflow on where a run's `ablate inspect` page is, or how to make it."""
     names = {path.name for path in files}
     if "inspect.html" in names:
-        return "Its inspection page is inspect.html, under Artifacts."
+        return f"[Open its inspection page]({ARTIFACTS}/inspect.html{AS_TRAINING})"
     if not has_network:
-        return "A script's run has no inspection page. What it printed is output.log."
+        if OUTPUT in names:
+            return f"[Open what it printed]({ARTIFACTS}/{OUTPUT}{AS_TRAINING})"
+        return f"To see what it prints:\n\n{as_code(f'ablate log {folder.run_id} follow=true')}"
     if status != "RUNNING" and not names & {LAST, BEST}:
         return "It has no inspection page, since it kept no weights."
     study = f"{command.removeprefix(_SWEEP)} " if command.startswith(_SWEEP) else ""

@@ -22,7 +22,9 @@ Studies = dict[str, list[Member]]
 _POLL_SECONDS = 3.0
 _MOST_OF_A_CORE = 0.04  # Polls are spaced so that training keeps the rest.
 _LONGEST_PAUSE = 30.0
-_LAYOUT = 2  # of what is shown. Raising it has mirrors that were up to date looked at again.
+# While scripts log, their points are due sooner, which may take a larger share of a core.
+_LIVE_PAUSE, _MOST_WHILE_LIVE = 4.0, 0.25
+_LAYOUT = 3  # of what is shown. Raising it has mirrors that were up to date looked at again.
 
 
 class Mirror:
@@ -43,6 +45,7 @@ class Mirror:
         self._reports: dict[str, object] = {}  # signatures of the reports that are shown
         self._shown: dict[str, dict[str, str | None]] = {}  # study -> run id -> version
         self._settled: dict[tuple[str, str], object] = {}  # signatures of runs that are at rest
+        self._live: set[str] = set()  # the ids of the scripts that are running
         self._fault: MlflowFault | None = None  # why the last try failed
         self._uploads = Uploads(self.location)
 
@@ -94,6 +97,8 @@ class Mirror:
                 self.try_sync()
                 cost = time.thread_time() - began if was_open else 0.0
                 pause = min(_LONGEST_PAUSE, max(_POLL_SECONDS, cost / _MOST_OF_A_CORE))
+                if self._live:
+                    pause = min(pause, max(_LIVE_PAUSE, cost / _MOST_WHILE_LIVE))
 
         thread = threading.Thread(target=poll, daemon=True)
         thread.start()
@@ -158,7 +163,10 @@ class Mirror:
             if entry and shown.get(entry.run_id) != entry.version:
                 writer.put(experiment, entry)
                 shown[entry.run_id] = entry.version
+            if entry and entry.status == "RUNNING" and member.goal.open_ended:
+                self._live.add(member.run_id)
             if entry is None or entry.status != "RUNNING":
+                self._live.discard(member.run_id)
                 self._settled[study, member.run_id] = signatures[member.run_id]
 
     def _sync_report(self, study: str) -> None:

@@ -38,14 +38,19 @@ from ablate.runs.mlflow.client import (
     token_file,
 )
 from ablate.runs.mlflow.entry import (
+    ARTIFACTS,
     DESCRIPTION,
     OPTIONAL_TAGS,
+    PARTIAL,
     RECORDS_FOLDER,
     STARTED,
     SUMMARIES,
+    THINNED,
     UNSTORED,
+    Curves,
     Entry,
     as_text,
+    by_metric,
     has_ours,
     is_same_point,
     rewritten,
@@ -184,7 +189,7 @@ class MlflowWriter:
             return
         run = self._run_to_extend(experiment, entry, runs)
         mlflow_id, logged = run.info.run_id, _logged(run)
-        if len(entry.rows) > logged:
+        if points := self._new_points(run, entry):
             # Points cannot be removed, so a run whose writer died in here gets replaced.
             marks = {CURVE: "writing"} | new_token(self._location, entry.run_id)
             self._client.log_batch(mlflow_id, tags=[RunTag(*mark) for mark in marks.items()])
@@ -192,11 +197,11 @@ class MlflowWriter:
                 used, run.data.tags[TOKEN] = run.data.tags[TOKEN], marks[TOKEN]
                 token_file(self._location, entry.run_id, used).unlink(missing_ok=True)
             now = int(time.time() * 1000)
-            points = _points(entry, entry.rows[logged:])
             self._client.log_batch(mlflow_id, [Metric(k, v, now, step) for k, v, step in points])
 
         tags = entry.tags | {CURVE: _mark(entry.rows)}
-        tags[DESCRIPTION] = rewritten(run.data.tags.get(DESCRIPTION, ""), entry.description)
+        description = entry.description.replace(ARTIFACTS, _artifacts(run))
+        tags[DESCRIPTION] = rewritten(run.data.tags.get(DESCRIPTION, ""), description)
         self._client.log_batch(
             mlflow_id,
             metrics=list(_changed_summaries(run, entry)),
@@ -205,7 +210,8 @@ class MlflowWriter:
         )
         for key in run.data.tags.keys() & {*OPTIONAL_TAGS} - tags.keys():
             self._client.delete_tag(mlflow_id, key)
-        files = entry.files if entry.status != "RUNNING" or not logged else []
+        is_known = logged or PARTIAL in run.data.tags
+        files = [] if entry.status == "RUNNING" and is_known else entry.files
         unstored = self._attach(self._files(run), files, entry.records)
         if entry.name != run.info.run_name:
             self._client.update_run(mlflow_id, name=entry.name)
@@ -230,22 +236,50 @@ class MlflowWriter:
         is_resuming = entry.status == "RUNNING" and run.info.status != "FINISHED"
         if not is_resuming or len(entry.rows) >= _logged(run):
             return False
-        with open_store(self._location) as store:
-            shown = store.points(run.info.run_id, run.data.metrics)
+        shown, is_thinned = self._shown(run), THINNED in run.data.tags
         return all(
-            (step, key) in shown and is_same_point(shown[step, key], value)
-            for key, value, step in _points(entry, entry.rows)
+            is_same_point(shown[step, key], value) if (step, key) in shown else is_thinned
+            for key, value, step in _points(entry.curves)
+        )
+
+    def _shown(self, run: Run) -> dict[tuple[int, str], float]:
+        """Return the points of a run's curves in MLflow, by step and metric."""
+        with open_store(self._location) as store:
+            return store.points(run.info.run_id, run.data.metrics.keys() - SUMMARIES)
+
+    def _new_points(self, run: Run, entry: Entry) -> list[tuple[str, float, int]]:
+        """Return the metric, value and step of each of the entry's points that `run` lacks."""
+        if PARTIAL in entry.tags:
+            ends = {each.key: each.step for each in run.data.to_proto().metrics}
+            return [(k, v, step) for k, v, step in _points(entry.curves) if step > ends.get(k, -1)]
+        shown = self._shown(run) if PARTIAL in run.data.tags else {}
+        end = entry.rows[logged - 1]["step"] if (logged := _logged(run)) else -math.inf
+        points = list(_points(entry.curves))
+        if THINNED in run.data.tags and entry.status != "RUNNING":  # It may lack its last point.
+            shown, end = self._shown(run), -math.inf
+        return [(k, v, step) for k, v, step in points if step > end and (step, k) not in shown]
+
+    def _was_misread(self, run: Run, entry: Entry) -> bool:
+        """Return whether a point that was read while the script ran is not on its final curve."""
+        if PARTIAL not in run.data.tags or PARTIAL in entry.tags:
+            return False
+        whole = {entry.keys[name]: dict(each) for name, each in by_metric(entry.rows).items()}
+        return not all(
+            step in whole.get(key, ()) and is_same_point(whole[key][step], value)
+            for (step, key), value in self._shown(run).items()
         )
 
     def _run_to_extend(self, experiment: str, entry: Entry, runs: list[Run]) -> Run:
         """Return the MLflow run to append `entry`'s points to, maybe new. Delete other `runs`."""
         runs = sorted(runs, key=_logged, reverse=True)
         alike = [run for run in runs if run.data.tags[CURVE] == _mark(entry.rows[: _logged(run)])]
-        kept = next((run for run in alike if not _has_restarted(run, entry)), None)
+        sound = (r for r in alike if not (_has_restarted(r, entry) or self._was_misread(r, entry)))
+        kept = next(sound, None)
         if kept is None:
             # A run that was trained again takes over the notes of the one that it repeats.
             notes = alike[0].data.tags if alike else {}
-            tags = {k: text for k, text in notes.items() if k not in (_VERSION, "mlflow.runName")}
+            own = (_VERSION, "mlflow.runName", PARTIAL, THINNED)
+            tags = {key: text for key, text in notes.items() if key not in own}
             tags |= {"run_id": entry.run_id, CURVE: _mark([])}
             tags |= new_token(self._location, entry.run_id)
             kept = self._client.create_run(experiment, entry.times[0], tags, entry.name)
@@ -347,12 +381,8 @@ def _warn_of_elsewhere(name: str, folder: Path) -> None:
     )
 
 
-def _points(entry: Entry, rows: list[Row]) -> Iterator[tuple[str, float, int]]:
-    """Yield MLflow's name for the metric, the value and the step, for each value in `rows`."""
-    for row in rows:
-        for name, value in row.items():
-            if name != "step":
-                yield entry.keys.get(name, name), value, int(row["step"])
+def _points(curves: Curves) -> Iterator[tuple[str, float, int]]:
+    return ((key, value, step) for key, points in curves.items() for step, value in points)
 
 
 def _changed_summaries(run: Run, entry: Entry) -> Iterator[Metric]:
@@ -378,8 +408,12 @@ def _mark(rows: list[Row]) -> str:
     return f"{len(rows)}:{curve_digest(rows)}"
 
 
+def _artifacts(run: Run) -> str:
+    return f"#/experiments/{run.info.experiment_id}/runs/{run.info.run_id}/artifacts"
+
+
 def _links(run: Run) -> str:
-    shown = f"#/experiments/{run.info.experiment_id}/runs/{run.info.run_id}/artifacts/{PAGE}"
+    shown = f"{_artifacts(run)}/{PAGE}"
     saved = f"get-artifact?path={PAGE}&run_uuid={run.info.run_id}"
     return f"**[Open the report]({shown}{AS_TRAINING})** · [Download it]({saved})"
 

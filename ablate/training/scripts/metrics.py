@@ -78,10 +78,10 @@ def latest_step(job: ScriptRun) -> int | None:
     return None
 
 
-def find_curve(job: ScriptRun, workspace: Workspace, printed: PrintedLines) -> Curve:
-    """Return the curve of a run that has ended, with every metric that its study needs."""
+def wanted_of(job: ScriptRun) -> Wanted:
+    """Return what a run's study wants from its logs."""
     goal, read = job.goal, job.config.read
-    wanted = Wanted(
+    return Wanted(
         goal.metric,
         pattern=read.pattern,
         is_named=bool(read.file),
@@ -89,9 +89,21 @@ def find_curve(job: ScriptRun, workspace: Workspace, printed: PrintedLines) -> C
         folds=job.config.task.folds == "mean",
         needed=job.other_metrics,
         needs_curve=goal.scored_by != "last" or bool(goal.select or goal.at or goal.window),
-        has_ended=True,
-        earlier_bytes=workspace.earlier_bytes,
     )
+
+
+def with_logged(logs: list[Log], logged: Log) -> list[Log]:
+    """Return `logs` and a function's `run.log` calls, which leave no doubt about their metrics."""
+    for name in logged.names():
+        for log in logs:
+            log.series = [each for each in log.series if not each.is_called(name)]
+    return [*logs, logged]
+
+
+def find_curve(job: ScriptRun, workspace: Workspace, printed: PrintedLines) -> Curve:
+    """Return the curve of a run that has ended, with every metric that its study needs."""
+    goal = job.goal
+    wanted = replace(wanted_of(job), has_ended=True, earlier_bytes=workspace.earlier_bytes)
     logs, faults = _logs_of(job, workspace, printed, wanted)
     try:
         curve = curve_of(logs, wanted, faults)
@@ -123,10 +135,7 @@ def _logs_of(
     given.poll(is_finished=given.files[0].exists())
     logged, returned = given.logs()
     logs, faults = read_logs(workspace.outputs(), wanted, workspace.work, output)
-    for name in logged.names():  # What a function tells `run.log` leaves no doubt.
-        for log in logs:
-            log.series = [each for each in log.series if not each.is_called(name)]
-    logs += [logged, returned]
+    logs = [*with_logged(logs, logged), returned]
     if given.number is not None and _may_be_score(given, logs, wanted, job.goal):
         logs[-1] = given.as_returned({wanted.metric: given.number})
     return logs, faults

@@ -14,7 +14,7 @@ from ablate.config.secrets import redact
 from ablate.errors import InputError
 from ablate.logs import Curve, MetricNotFound, PrintedLines, Question
 from ablate.runs.files import read_tail, signature, write_atomically, writing
-from ablate.runs.folder import Result, Row
+from ablate.runs.folder import LIVE, Result, Row
 from ablate.runs.git import git_commit
 from ablate.runs.hardware import JOINER
 from ablate.runs.inputs import Input
@@ -27,6 +27,7 @@ from ablate.training.project.view import is_above
 from ablate.training.runner import MEMORY_ERRORS, CannotResume, EveryRunFails, Untrustworthy
 from ablate.training.scripts import faults, launch, process, resuming
 from ablate.training.scripts.accesses import Accesses
+from ablate.training.scripts.live import LiveCurve
 from ablate.training.scripts.metrics import find_curve, latest_step
 from ablate.training.scripts.settings import command
 from ablate.training.scripts.usage import Usage
@@ -93,7 +94,8 @@ class ScriptTraining:
                 raise CannotResume("it printed more than its log could keep") from None
             raise EveryRunFails(self._hidden(str(error))) from None
         self._conclude(recorder, curve)
-        process.cut_out(self._log).unlink(missing_ok=True)
+        for path in (process.cut_out(self._log), self.job.folder / LIVE):
+            path.unlink(missing_ok=True)
 
     def read(self, workspace: Workspace, printed: PrintedLines) -> Curve:
         """Return the curve of the run, which has ended."""
@@ -125,7 +127,7 @@ class ScriptTraining:
     def _forget(self) -> None:
         with writing(self.job.folder.path):
             remove(self.job.folder.path)
-            for name in (OUTPUT, process.cut_out(self._log).name, JOURNAL, launch.RETURNED):
+            for name in (OUTPUT, process.cut_out(self._log).name, JOURNAL, launch.RETURNED, LIVE):
                 (self.job.folder / name).unlink(missing_ok=True)
 
     def _run(
@@ -198,6 +200,7 @@ class ScriptTraining:
         workspace.set_up()
         words = launch.words(job, workspace, is_resuming=is_resuming)
         env = launch.environment(job, workspace, since, is_resuming=is_resuming)
+        live = LiveCurve(workspace, printed)
 
         def hear(lines: bytes) -> None:
             if lines:
@@ -211,6 +214,7 @@ class ScriptTraining:
             if step is not None and (not pace or pace[-1][0] != step):
                 pace[min(1, len(pace)) :] = [(step, time.perf_counter() - began)]
             recorder.show(step or 0)
+            live.glance(step)
             return recorder.should_stop()
 
         with Accesses(workspace, str(journal), since, launch.absolute_paths(job)) as accesses:
