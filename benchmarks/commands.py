@@ -1,15 +1,18 @@
 """Time the commands as a user runs them: start-up, a sweep's efficiency, and large grids.
 
-python benchmarks/commands.py [start sweep grid]
+python benchmarks/commands.py [start sweep grid status curve live]
 """
 
+import json
 import os
+import sqlite3
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import chdir, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,6 +20,7 @@ from workloads import in_new_process, machine, print_table
 
 from ablate.config.options import SWEEP_OPTIONS
 from ablate.runs.folder import Result, curve_digest
+from ablate.runs.manifest import write_manifest
 from ablate.runs.recorder import new_result
 from ablate.study.grid import Grid, expand
 from ablate.study.request import read_request
@@ -24,6 +28,22 @@ from ablate.study.request import read_request
 SWEEP = ["study=paper", "study.probes=null", "study.claims=null", "train.steps=5000"]
 SWEEP += ["only.tasks=[repeat_copy]", "only.variants=[DNC-MSD]", "train.stop_when_solved=false"]
 SWEEP += ["only.seeds=[0,1,2,3]"]
+
+SCRIPT = """\
+import argparse, time
+parser = argparse.ArgumentParser()
+for name in ("--seed", "--width", "--rows"):
+    parser.add_argument(name, type=int, default=20)
+args = parser.parse_args()
+steps = range(1, args.rows + 1)
+"""
+PRINTS = 'for step in steps: print(f"step {step}: train_loss={2 / step} val_loss={3 / step}")'
+WRITES = """\
+with open("metrics.csv", "w") as file:
+    file.write("step,train_loss,val_loss\\n")
+    file.writelines(f"{step},{2 / step},{3 / step}\\n" for step in steps)
+"""
+TICKS = 'for step in steps: time.sleep(1), print(f"step {step}: val_loss={time.time()}", flush=True)'
 
 
 def _ablate(*arguments: str, **environment: str) -> float:
@@ -125,7 +145,76 @@ def grid(scratch: Path) -> None:
     print_table([*header, "Rebuilding MLflow and the report, s"], map(row, (1_000, 10_000)))
 
 
-PARTS = {part.__name__: part for part in (start, sweep, grid)}
+def _measured(*arguments: str, folder: Path) -> tuple[float, float, float]:
+    """Return a command's seconds by the clock and of the processor, and its most MB of memory."""
+    began = time.perf_counter()
+    command = [sys.executable, "-m", "ablate", *arguments]
+    process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
+    _, code, usage = os.wait4(process.pid, 0)
+    if code:
+        sys.exit(f"`ablate {' '.join(arguments)}` failed.")
+    return time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000
+
+
+def _project(folder: Path, body: str, **study: object) -> Path:
+    """Write a script that takes a seed, a width and a number of rows, and a study of it."""
+    folder.mkdir()
+    (folder / "train.py").write_text(SCRIPT + body)
+    base = {"script": "python train.py", "args": {"seed": "${seed}"}, "task.metric": "val_loss"}
+    (folder / "s.yaml").write_text(json.dumps({"name": "Net", "base": base, "seeds": 1} | study))
+    return folder
+
+
+def _copy_first_run(folder: Path) -> None:
+    """Give every run of the study the result and the curve of the one that was trained."""
+    with chdir(folder):
+        (first,) = Path("results/runs").iterdir()
+        files = {name: (first / name).read_bytes() for name in ("result.json", "metrics.jsonl")}
+        whole = _grid("study=s.yaml")
+        write_manifest(Path("results"), "s", whole.members(), whole.plan.command)
+        for job in whole.runs:
+            job.folder.path.mkdir(exist_ok=True)
+            for name, content in files.items():
+                (job.folder / name).write_bytes(content)
+
+
+def status(scratch: Path) -> None:
+    """Time `status` on a script's finished runs, each with 20 evaluations."""
+    runs = int(os.environ.get("RUNS", 100_000))
+    grid = {"factors": {"width": list(range(100))}, "seeds": runs // 100}
+    folder = _project(scratch / "status", PRINTS, **grid)
+    _measured("sweep", "study=s.yaml", "study.seeds=1", "only.variants=[Net width=0]", folder=folder)
+    in_new_process(_copy_first_run, folder)
+    rows = []
+    for arguments in (["status"], ["status", "format=json"]):
+        clock, processor, memory = _measured(*arguments, folder=folder)
+        rows.append([f"`ablate {' '.join(arguments)}`", *map(round, (clock, processor, memory))])
+    print_table([f"{runs:,} runs", "Seconds", "Of the processor", "MB"], rows)
+
+
+def curve(scratch: Path) -> None:
+    """Time a sweep of one script that writes a short curve, and one that writes a long one."""
+    rows = []
+    for length in (20, 200_000):
+        folder = _project(scratch / str(length), WRITES)
+        costs = _measured("sweep", "study=s.yaml", f"args.rows={length}", folder=folder)
+        database = sum(each.stat().st_size for each in folder.glob("results/mlflow.db*")) / 1e6
+        rows.append([f"{length:,}", *(f"{each:.1f}" for each in (*costs, database))])
+    print_table(["Rows", "Seconds", "Of the processor", "MB", "MLflow's database, MB"], rows)
+
+
+def live(scratch: Path) -> None:
+    """Measure how long after four running scripts have logged their points MLflow has them."""
+    folder = _project(scratch / "live", TICKS, seeds=4)
+    _measured("sweep", "study=s.yaml", "args.rows=40", "workers=4", folder=folder)
+    with closing(sqlite3.connect(folder / "results/mlflow.db")) as database:
+        query = "SELECT timestamp / 1000.0 - value FROM metrics WHERE key = 'val_loss'"
+        delays = [delay for (delay,) in database.execute(query)]
+    row = [len(delays), f"{statistics.median(delays):.1f}", f"{max(delays):.1f}"]
+    print_table(["Points", "Median delay, s", "Longest, s"], [row])
+
+
+PARTS = {part.__name__: part for part in (start, sweep, grid, status, curve, live)}
 
 if __name__ == "__main__":
     if not PARTS.keys() >= set(sys.argv[1:]):

@@ -70,7 +70,7 @@ def read_logs(
     files: Iterable[Path],
     wanted: Wanted,
     root: Path,
-    printed: Log | None = None,
+    *printed: Log,
     sources: Sources | None = None,
 ) -> tuple[list[Log], list[str]]:
     """Return the logs in a run's files and `printed` lines, and why others could not be read.
@@ -125,7 +125,7 @@ def read_logs(
     for log in logs:
         log.place = place_of(log.files)
         doubt_training_folder(log, wanted.metric)
-    logs = amended([*logs, *filter(None, [printed])])
+    logs = amended([*logs, *printed])
     if wanted.pattern and not any(log.names() for log in logs):
         faults.insert(0, "The pattern matches no line.")
     return logs, faults

@@ -88,7 +88,8 @@ class LiveCurve:
         if wanted.is_named:
             return read_logs(files, wanted, work, sources=self._sources)[0]
         output = replace(self._printed.log(wanted.metric), place=OUTPUT)
-        logs, _ = read_logs([] if wanted.pattern else files, wanted, work, output, self._sources)
+        files = [] if wanted.pattern else files
+        logs, _ = read_logs(files, wanted, work, output, sources=self._sources)
         self._given.poll()
         return with_logged(logs, self._given.logs()[0])
 

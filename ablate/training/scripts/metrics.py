@@ -21,7 +21,8 @@ from ablate.logs.curves import Log, Points, Series, Wanted
 from ablate.logs.formats import read_logs
 from ablate.training.scripts.launch import RETURNED
 from ablate.training.scripts.settings import RUN_DIR
-from ablate.training.scripts.workspace import OUTPUT, ScriptRun, Workspace
+from ablate.training.scripts.streams import printed_logs
+from ablate.training.scripts.workspace import ScriptRun, Workspace
 
 _GLANCE_BYTES = 2**12
 _LOGGED, _RETURNED = "run.log", "returned"  # as `read.take` calls them
@@ -128,13 +129,13 @@ def _logs_of(
     if pattern := job.config.read.file:
         return read_logs(_named_files(pattern, workspace), wanted, workspace.work)
     printed.end()
-    output = replace(printed.log(wanted.metric), place=OUTPUT)
+    outputs = printed_logs(job.folder.path, printed, wanted.pattern, wanted.metric)
     if wanted.pattern:
-        return read_logs([], wanted, workspace.work, output)
+        return read_logs([], wanted, workspace.work, *outputs)
     given = FunctionSource([job.folder / RETURNED], wanted)
     given.poll(is_finished=given.files[0].exists())
     logged, returned = given.logs()
-    logs, faults = read_logs(workspace.outputs(), wanted, workspace.work, output)
+    logs, faults = read_logs(workspace.outputs(), wanted, workspace.work, *outputs)
     logs = [*with_logged(logs, logged), returned]
     if given.number is not None and _may_be_score(given, logs, wanted, job.goal):
         logs[-1] = given.as_returned({wanted.metric: given.number})

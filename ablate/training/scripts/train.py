@@ -25,7 +25,7 @@ from ablate.training.project.record import libraries_of
 from ablate.training.project.uses import JOURNAL, read_journal
 from ablate.training.project.view import is_above
 from ablate.training.runner import MEMORY_ERRORS, CannotResume, EveryRunFails, Untrustworthy
-from ablate.training.scripts import faults, launch, process, resuming
+from ablate.training.scripts import faults, launch, nodes, process, resuming
 from ablate.training.scripts.accesses import Accesses
 from ablate.training.scripts.live import LiveCurve
 from ablate.training.scripts.metrics import find_curve, latest_step
@@ -219,9 +219,7 @@ class ScriptTraining:
 
         with Accesses(workspace, str(journal), since, launch.absolute_paths(job)) as accesses:
             began, used = time.perf_counter(), sum(os.times()[2:4])
-            code = process.follow(
-                words, workspace.work, env, label=job.spec.label, hear=hear, should_stop=should_stop
-            )
+            code = nodes.follow(job, words, workspace.work, env, hear=hear, should_stop=should_stop)
             cost = Cost(time.perf_counter() - began, sum(os.times()[2:4]) - used)
         patience = time.monotonic() + _SIGNAL_SECONDS * (code in _STOPPED)
         while not should_stop() and time.monotonic() < patience:
