@@ -6,13 +6,17 @@ from typing import TYPE_CHECKING, Any
 from ablate.errors import InputError, RunsFailed
 
 if TYPE_CHECKING:
+    from ablate.cli.clean import clean_results
     from ablate.cli.compare import compare
     from ablate.cli.explain import explain
     from ablate.cli.init import init_study
     from ablate.cli.inspect import inspect_runs
     from ablate.cli.load import load_model
+    from ablate.cli.log import show_log
     from ablate.cli.report import load_results, make_report
+    from ablate.cli.show import show_run
     from ablate.cli.status import show_status
+    from ablate.cli.stop import stop_runs
     from ablate.cli.study import Study, Tables
     from ablate.cli.sweep import run_sweep
     from ablate.cli.train import train_run
@@ -40,6 +44,7 @@ __all__ = [
     "Tables",
     "Task",
     "TrainedRun",
+    "clean_results",
     "compare",
     "explain",
     "init_study",
@@ -51,7 +56,10 @@ __all__ = [
     "run_sweep",
     "scan",
     "serve_ui",
+    "show_log",
+    "show_run",
     "show_status",
+    "stop_runs",
     "train_run",
 ]
 
@@ -69,6 +77,7 @@ _HOMES = {
     "Tables": "ablate.cli.study",
     "Task": "ablate.interfaces",
     "TrainedRun": "ablate.interfaces",
+    "clean_results": "ablate.cli.clean",
     "compare": "ablate.cli.compare",
     "explain": "ablate.cli.explain",
     "init_study": "ablate.cli.init",
@@ -80,7 +89,10 @@ _HOMES = {
     "run_sweep": "ablate.cli.sweep",
     "scan": "ablate.models.compiler.scan",
     "serve_ui": "ablate.cli.ui",
+    "show_log": "ablate.cli.log",
+    "show_run": "ablate.cli.show",
     "show_status": "ablate.cli.status",
+    "stop_runs": "ablate.cli.stop",
     "train_run": "ablate.cli.train",
 }
 

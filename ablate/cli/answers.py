@@ -1,13 +1,10 @@
 """What `ablate compare` and `ablate explain` share: seeding, a verdict as plain values, JSON."""
 
 import ast
-import json
 import math
-import re
 import shlex
-import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -16,18 +13,16 @@ from warnings import catch_warnings
 from ablate.analysis.effects import Effect
 from ablate.analysis.study import Analysis
 from ablate.analysis.verdict import Reason
+from ablate.cli.output import json_answer
 from ablate.cli.scaffold.seeding import seed_setting
 from ablate.code.build import Builder, Code
 from ablate.code.git import Repository
 from ablate.console import say
-from ablate.errors import InputError, RunsFailed
 from ablate.report.wording import phrases
 from ablate.report.wording.scales import score_scales
 from ablate.runs.files import write_atomically
 from ablate.study.revisions.outline import Outline, Settings
 
-FORMAT_VERSION = 1
-_ASKS_FOR_JSON = re.compile(r"""\+*format=['"]?json['"]?""")
 Status = Literal["tested", "dropped", "crashed", "diverged", "same code", "needed"]
 
 
@@ -170,17 +165,6 @@ def answering(arguments: Iterable[str]) -> Iterator[Callable[[Any], None]]:
 
     The standard output then holds one object and nothing else, even after an error.
     """
-    is_json = any(map(_ASKS_FOR_JSON.fullmatch, arguments))  # They may not parse.
-    fields: Settings = {"format_version": FORMAT_VERSION, "comparisons": [], "error": None}
-    try:
-        with redirect_stdout(sys.stderr) if is_json else nullcontext():
-            yield lambda value: fields.update(asdict(value))
-    except (InputError, RunsFailed) as error:
-        fields["error"] = str(error)
-        raise
-    except BaseException as error:
-        fields["error"] = type(error).__name__
-        raise
-    finally:
-        if is_json:
-            print(json.dumps(fields, default=str, allow_nan=False))
+    with json_answer(arguments) as fields:
+        fields["comparisons"] = []
+        yield lambda value: fields.update(asdict(value))

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ablate.code.runs import Revision, builder_of, id_ending, opaque_of, with_code
 from ablate.errors import InputError
-from ablate.runs.folder import SET_ASIDE, Result, RunFolder
+from ablate.runs.folder import Result, RunFolder, set_aside_names
 from ablate.runs.spec import STAND_INS, RunSpec
 from ablate.study.chains import family_of, planned_stages
 from ablate.training.runners import runner_for
@@ -89,8 +89,8 @@ def _stored(specs: list[RunSpec], taken: set[str]) -> dict[str, list[str]]:
 def _set_aside(specs: list[RunSpec]) -> dict[str, list[str]]:
     """Return the names of the folders in `set-aside/` that no spec has, by family, latest first."""
     found: dict[str, list[str]] = defaultdict(list)
-    folders = {spec.results_dir / SET_ASIDE for spec in specs}
-    names = {path.name for each in folders for path in each.glob("*")} - {s.aside for s in specs}
+    folders = {spec.results_dir for spec in specs}
+    names = {name for each in folders for name in set_aside_names(each)} - {s.aside for s in specs}
     for name in sorted(names, key=lambda name: name.rpartition("-")[2], reverse=True):
         found[family_of(name.rpartition("-")[0])].append(name)
     return found
