@@ -14,7 +14,7 @@ from ablate.config.metrics import describe_guess
 from ablate.config.run import flatten
 from ablate.errors import InputError
 from ablate.runs.files import Damaged, digest
-from ablate.runs.folder import WORK, Result, Snapshot
+from ablate.runs.folder import OUTPUT, WORK, Result, Snapshot
 from ablate.runs.identity import run_id
 from ablate.runs.inputs import Input
 from ablate.runs.recorder import Recorder, Unwatched
@@ -30,7 +30,7 @@ from ablate.training.scripts.declared import (
     turned_off,
 )
 from ablate.training.scripts.settings import RUNNERS, ScriptComposition, ScriptConfig, describe
-from ablate.training.scripts.workspace import OUTPUT, ScriptRun
+from ablate.training.scripts.workspace import ScriptRun
 from ablate.training.stages import as_typed, own_inputs, stage_changes
 
 _BY_LOSS = open_goal("train_loss", "min")
@@ -50,7 +50,6 @@ class ScriptRunner(Runner):
         super().__init__(spec)
         self.job = ScriptRun(spec)
         self.config = self.job.config
-        self.log = spec.folder / OUTPUT
 
     @staticmethod
     def compose(layers: Sequence[Layer], context: Context) -> ScriptComposition:

@@ -10,13 +10,13 @@ from ablate.config.stages import RUN_FOLDER
 from ablate.errors import InputError, naming
 from ablate.logs import Curve, MetricNotFound, PrintedLines, Question
 from ablate.logs.curves import Trace
-from ablate.runs.folder import Snapshot
+from ablate.runs.folder import OUTPUT, Snapshot
 from ablate.runs.recorder import Recorder
 from ablate.runs.spec import RunSpec
 from ablate.training.scripts import process
 from ablate.training.scripts.metrics import find_curve
 from ablate.training.scripts.train import ScriptTraining
-from ablate.training.scripts.workspace import OUTPUT, ScriptRun, Workspace
+from ablate.training.scripts.workspace import ScriptRun, Workspace
 from ablate.training.stages import require_files
 
 _BESIDE = ("select", "x", "at", "window")  # what a goal may need of other metrics than its own

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from ablate.logs import PrintedLines
 from ablate.logs.curves import Log
+from ablate.runs.folder import OUTPUT
 from ablate.training.scripts.process import whole_output
-from ablate.training.scripts.workspace import OUTPUT
 
 
 def log_of(folder: Path, stream: str) -> Path:

@@ -10,6 +10,7 @@ from pathlib import Path
 from pydantic import Field
 
 from ablate.runs.files import Stored, digest, read_stored, write_atomically, writing
+from ablate.runs.folder import OUTPUT as OUTPUT
 from ablate.runs.folder import WORK
 from ablate.runs.spec import RunSpec
 from ablate.training.project.kinds import is_environment
@@ -24,7 +25,7 @@ from ablate.training.scripts.standins import own_environment, own_repository
 from ablate.training.watch.mirror import Mirror
 from ablate.training.watch.places import is_within
 
-OUTPUT, SHIMS = "output.log", ".shims"  # in the run's folder
+SHIMS = ".shims"  # in the run's folder
 DATABASE = "mlflow.db"  # in `work`, for the script's own MLflow calls
 NEVER_READ = 10**9  # the access time that a run's files start with, in nanoseconds
 _SURROUNDINGS, _CONTENTS = "surroundings", ".contents.json"
@@ -311,6 +312,17 @@ class Workspace:
         top = self.work if self.work == self._run / WORK else self.tree
         paths = (Path(folder, name) for folder, _, files in os.walk(top) for name in files)
         return sorted(path for path in paths if not path.is_symlink())
+
+    def written_so_far(self) -> list[str]:
+        """Return the files that the run has made or written to, while the folder is in use."""
+        found = []
+        for folder, folders, files in os.walk(self.tree) if self._contents.is_set_up else ():
+            inner = (name for name in folders if name not in (".git", "__pycache__"))
+            folders[:] = [name for name in inner if not is_environment(f"{folder}/{name}")]
+            paths = (f"{folder}/{name}" for name in files)
+            found += [p for p in paths if not (self.is_as_given(p) or os.path.islink(p))]
+        given = {f"{self.tree}/{name}" for name in self._contents.others}
+        return [path for path in found if path not in given]
 
     @cached_property
     def _contents(self) -> _Contents:
