@@ -11,7 +11,7 @@ from ablate.errors import InputError
 from ablate.runs import git
 from ablate.runs.inputs import is_code
 from ablate.runs.mlflow.location import NO_TELEMETRY, sqlite_uri
-from ablate.training.project.named import strings_in, words_in
+from ablate.training.project.named import SHELLS, strings_in, text_of, words_in
 from ablate.training.project.snapshot import COPIES
 from ablate.training.project.uses import JOURNAL
 from ablate.training.scripts import shells
@@ -23,6 +23,7 @@ from ablate.training.watch.script import SETTINGS
 
 RETURNED = "function.jsonl"  # in the run's folder
 _PYTHONS = ("python", "python3")
+_OWN_NODES = re.compile(r"^[ \t]*srun\b|--standalone\b|--nnodes[= ]1(?![\d:])", re.MULTILINE)
 # Our own MLflow run's, and those of the task that `srun` started, which Lightning takes for a rank.
 _NOT_INHERITED = re.compile(
     r"_?MLFLOW_(RUN_ID|EXPERIMENT_ID|TRACKING_URI|REGISTRY_URI)|PMIX?_.*"
@@ -148,6 +149,8 @@ def require_program(job: ScriptRun, *, is_here: bool) -> None:
             raise InputError(f"{program} is missing, or may not be run. Try `bash {program}`.")
     elif is_here and program not in _PYTHONS and not shutil.which(program, path=search_path):
         raise InputError(f"There is no program {program} on the PATH. Correct `script`.")
+    if config.nodes > 1:
+        _require_spreadable(job, [program, *rest])
     name = next((word for word in rest if re.fullmatch(r"[^-\s][^=\n]*\.(py|sh|R|jl)", word)), None)
     if name and not project.has(name):
         raise InputError(f"Cannot find {name} in {project.folder}. Correct `script` or `folder`.")
@@ -155,6 +158,16 @@ def require_program(job: ScriptRun, *, is_here: bool) -> None:
         raise InputError(
             f"{name} lies outside the project that is copied for each run. Set `folder` to where "
             "you run it from by hand, such as `folder: ..`, and name the script from there."
+        )
+
+
+def _require_spreadable(job: ScriptRun, words: list[str]) -> None:
+    """Raise if a command, or a shell's script that it names, decides on its nodes itself."""
+    scripts = (text_of(word, job.project) for word in words if word.endswith(SHELLS))
+    if found := _OWN_NODES.search("\n".join([" ".join(words), *scripts])):
+        raise InputError(
+            f"ablate starts the command on each of its {job.config.nodes} nodes, and tells "
+            f"torchrun of the others. Take `{found[0].strip()}` out of it."
         )
 
 

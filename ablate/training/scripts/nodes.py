@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any, Self
 
@@ -33,8 +34,8 @@ from ablate.training.scripts.workspace import ScriptRun
 _OF_THIS_STEP = re.compile(rf"SLURM_(?!CONF|JOB_?ID$|CLUSTERS|JWT).*|SRUN_.*|PMIX?_.*|{VISIBLE}")
 _SIGNAL_SECONDS = 2.0  # A node may end on Slurm's signal just before we hear of it.
 _APART = (
-    "its {} nodes did not join in one group, so each would train alone. Take options such as "
-    "--standalone and --nnodes out of the command, or give Lightning num_nodes=${{nodes}}."
+    "its {} nodes did not join in one group, so each would train alone. Start it with torchrun, "
+    "or give Lightning num_nodes=${{nodes}}."
 )
 
 
@@ -82,16 +83,16 @@ def follow(
         code = node.run_here(
             order, 0, place, pipes, tell=tell, should_stop=should_stop, others=[ranks, *others]
         )
+        # From here on, ranks and nodes die because we end them.
         dead, failed = ranks.first_dead(), [each for each in others if each.code]
     if should_stop():
         return code or 0
     if ranks.is_split or (order.nodes > 1 and code == 0 and _trained_alone(run, ranks)):
         cause = f"Error: {_APART.format(order.nodes)}"
     elif dead:
-        cause = _last_words(dead, run)
+        cause = _death_of(dead, run)
     elif failed:
-        lines = process.last_lines(log_of(run, f"-node{failed[0].number}"))
-        cause = "\n".join([*lines, f"Error: {failed[0].describe()}: {''.join(lines[-1:])}"])
+        cause = _failure_of(failed[0], run)
     else:
         return code or 0
     hear(f"{cause}\n".encode(errors="replace"))
@@ -141,15 +142,24 @@ def _trained_alone(run: Path, ranks: Ranks) -> bool:
     return bool(journal.trainable_parameters) and not ranks.have_joined
 
 
-def _last_words(dead: Rank, run: Path) -> str:
-    """Return the end of a dead rank's traceback, and then a line that names the cause."""
-    if not dead.fault:
-        return f"Error: rank {dead.number} was killed, as for lack of memory, or crashed."
-    lines = process.last_lines(log_of(run, str(dead.number))) if dead.number else []
-    starts = [at for at, line in enumerate(lines) if "Traceback (" in line or 'File "' in line]
-    return "\n".join(
-        [*lines[min(starts, default=len(lines)) :], f"{dead.fault} (rank {dead.number})"]
-    )
+def _death_of(rank: Rank, run: Path) -> str:
+    if not rank.fault:
+        return f"Error: rank {rank.number} was killed, as for lack of memory, or crashed."
+    traceback = _traceback(log_of(run, str(rank.number))) if rank.number else []
+    return "\n".join([*traceback, f"{rank.fault} (rank {rank.number})"])
+
+
+def _failure_of(other: "_Node", run: Path) -> str:
+    log = log_of(run, f"-node{other.number}")
+    said = "".join(f": {line}" for line in process.last_lines(log)[-1:])
+    ending = f"Error: on node {other.number} it {describe_exit(other.code or 0)}{said}"
+    return "\n".join([*_traceback(log), ending])
+
+
+def _traceback(log: Path) -> list[str]:
+    """Return the traceback at the end of a log, without the scores that may come before it."""
+    lines = process.last_lines(log)
+    return list(dropwhile(lambda line: "Traceback (" not in line and 'File "' not in line, lines))
 
 
 class _Node(process.Party):
@@ -193,9 +203,6 @@ class _Node(process.Party):
     def ask_to_stop(self) -> None:
         with suppress(BrokenPipeError):
             self._orders.close()
-
-    def describe(self) -> str:
-        return f"on node {self.number} it {describe_exit(self.code or 0)}"
 
     def _hear(self, kind: str, *fields: Any) -> None:
         if kind == "exit":

@@ -22,7 +22,7 @@ from ablate.console import duration
 from ablate.errors import InputError
 from ablate.runs.files import read_tail
 from ablate.training.scripts.accesses import OPEN_FILES
-from ablate.training.scripts.pipes import Pipes, Reader, by_line
+from ablate.training.scripts.pipes import Pipes, Reader
 from ablate.training.watch.ranks import PIPE, name_of
 
 log = logging.getLogger(__name__)
@@ -226,18 +226,3 @@ def last_lines(log: Path) -> list[str]:
     text = read_tail(log, _SHOWN_BYTES)
     lines = (_COLOUR.sub("", line.rpartition("\r")[2]).rstrip()[:300] for line in text.split("\n"))
     return [line for line in lines if line][-_SHOWN_LINES:]
-
-
-def follow(
-    words: list[str],
-    folder: Path,
-    env: dict[str, str],
-    *,
-    label: str,
-    hear: Callable[[bytes], None],
-    should_stop: Callable[[], bool],
-) -> int:
-    """Run a command as `run` does, passing whole lines to `hear`."""
-    with Pipes() as pipes:
-        lines = by_line(hear)
-        return run(words, folder, env, pipes, label=label, hear=lines, should_stop=should_stop) or 0

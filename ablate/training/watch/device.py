@@ -31,7 +31,15 @@ def watch_steps(note: Callable[..., None], torch: Any) -> None:
         for device in {each.device for group in groups for each in group["params"]} - noted:
             noted.add(device)
             describe = import_module("runpy").run_path(_HARDWARE)["describe_device"]
-            note("device", *describe(torch, device))
+            name, tf32 = describe(torch, device)
+            note("device", name + _describe_ranks(torch) * (device.type != "cpu"), tf32)
 
     if register:
         register(before_step)
+
+
+def _describe_ranks(torch: Any) -> str:
+    """Return such as ", 4 ranks", since a script may have taken all the GPUs that it found."""
+    group = torch.distributed
+    size = group.get_world_size() if group.is_available() and group.is_initialized() else 1
+    return f", {size} ranks" * (size > 1)

@@ -99,21 +99,25 @@ class Rank:
         self._news, lines = (os.open(start + ending, os.O_WRONLY) for ending in (NEWS, LINES))
         self._number, self._thread = number, _thread_id()
         os.environ[_INHERITED] = str(self._by_variables()[0])
-        self._divert(heard if number or self._meeting["node"] else [], copied, lines)
+        if number or self._meeting["node"]:
+            self._divert(heard, copied, lines)
+        else:  # Rank 0 goes on in the run's own log. A copy is of use only if it is whole.
+            self._divert([], copied and [*heard, *copied], lines)
         self._watch_ending()
 
     def _divert(self, moved: list[int], copied: list[int], lines: int) -> None:
         """Send what is written to the descriptors `moved` to `lines`, and a copy of `copied`."""
-        streams: dict[int, Any] = {1: sys.__stdout__, 2: sys.__stderr__}
         for descriptor in moved:
-            streams[descriptor].flush()
             os.dup2(lines, descriptor)
             os.environ[PIPE] = name_of(lines)
         for descriptor in copied:
-            # Ranks that share a file cannot break into each other's lines if each is one write.
-            streams[descriptor].reconfigure(line_buffering=True, write_through=False)
-            if "write" not in vars(streams[descriptor]):
-                before(streams[descriptor], "write", self._copy)
+            stream: Any = (sys.__stdout__, sys.__stderr__)[descriptor - 1]
+            try:  # Ranks that share a file cannot break into lines that are each one write.
+                stream.reconfigure(line_buffering=True, write_through=False)
+            except ValueError:  # The script has closed it, and uses another.
+                continue
+            if "write" not in vars(stream):
+                before(stream, "write", self._copy)
         self._copies = lines
 
     def _copy(self, text: str) -> None:
