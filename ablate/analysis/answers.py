@@ -54,8 +54,17 @@ class Overall(NamedTuple):
 
     @property
     def interval(self) -> tuple[float, float]:
-        low, high = np.clip(EVEN + np.array(self.effect.interval), 0, 1)
-        return float(low), float(high)
+        low, high = _as_chances(self.effect.interval)
+        return low, high
+
+    @property
+    def shown_interval(self) -> list[float]:
+        """The ends of the verdict's interval as probabilities, if it has one."""
+        return _as_chances(self.effect.verdict.interval or ())
+
+
+def _as_chances(ends: Iterable[float]) -> list[float]:
+    return [float(np.clip(EVEN + end, 0, 1)) for end in ends]
 
 
 def rule_on_tasks(plan: Plan, scores: Mapping[str, Scores]) -> tuple[list[Effect], list[Overall]]:
@@ -252,9 +261,10 @@ def _test(
     evidence = measure_family(scores, contrasts, offset)
     if claim.expect != "best":
         return rule_on_claim(claim, evidence[0]), evidence, ()
-    alone = {each.rival: measure_family(scores, [each])[0].verdict for each in contrasts}
-    wins = tuple(rival for rival, verdict in alone.items() if verdict.ruling == "helps")
-    return rule_on_best([each.verdict for each in evidence], [*alone.values()]), evidence, wins
+    alone = [measure_family(scores, [each])[0] for each in contrasts]
+    wins = tuple(each.contrast.rival for each in alone if each.verdict.ruling == "helps")
+    verdict = rule_on_best(*([each.verdict for each in tests] for tests in (evidence, alone)))
+    return verdict, alone if verdict.ruling == "supported" else evidence, wins
 
 
 def _beside(result: ClaimResult, planned: Effect) -> ClaimResult:

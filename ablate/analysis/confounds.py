@@ -20,6 +20,7 @@ class Confounds:
     code: Versions = field(default_factory=dict)  # given if some runs are outdated
     unseeded: Mapping[str, str] = field(default_factory=dict)  # variant -> how its seed fails
     without_area: Collection[str] = ()  # variants with a curve that has no logarithm
+    stopped: Collection[tuple[str, int]] = ()  # the variant and seed of each run stopped by hand
 
 
 def sides_differ(
@@ -43,8 +44,8 @@ def sides_differ(
 NO_CONFOUNDS = Confounds()
 
 
-def find_confounds(plan: Plan, task: str, ended: pd.DataFrame) -> Confounds:
-    """Return the confounds among a task's runs that have ended."""
+def find_confounds(plan: Plan, task: str, ended: pd.DataFrame, stopped: pd.DataFrame) -> Confounds:
+    """Return the confounds among a task's runs that have ended, or were stopped by hand."""
     texts = ended["libraries"].where(ended["libraries"] != "", ended["versions"])
     every = {pair for text in texts.unique() for pair in _versions(text).items()}
     counts = pd.Series([library for library, _ in every]).value_counts()
@@ -67,6 +68,7 @@ def find_confounds(plan: Plan, task: str, ended: pd.DataFrame) -> Confounds:
         code,
         dict(zip(unseeded["variant"], unseeded["unseeded"], strict=True)),
         set(ended.loc[plan.tasks[task].takes_logarithm & lack_area(ended), "variant"]),
+        set(zip(stopped["variant"], stopped["seed"], strict=True)),
     )
 
 

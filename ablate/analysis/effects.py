@@ -61,17 +61,16 @@ class Effect(Evidence):
     def has_size(self) -> bool:
         """Whether there is a ratio or a difference to show, even one without an interval."""
         is_shown = self.verdict.reason not in (Reason.BOTH_UNSOLVED, Reason.NO_AREA)
-        return is_shown and not math.isnan(self.measured.mean)
+        # If lost runs decide it, the others' scores may point the other way.
+        is_belied = self.is_significant and self.measured.mean * self.t_test.mean <= 0
+        return is_shown and not is_belied and not math.isnan(self.measured.mean)
 
     @property
     def bound(self) -> Literal["lower", "upper"] | None:
         """Whether the ratio is only a lower or an upper bound, as one side never solves."""
-        if not self.has_size or self.contrast.family == "interaction":
+        if not (self.has_size and self.is_bound):
             return None
-        own, rivals = map(set, self.unsolved_by_side)
-        if (own, rivals) == ({1}, {0}):
-            return "lower"
-        return "upper" if (own, rivals) == ({0}, {1}) else None
+        return "lower" if any(self.unsolved_by_side[0]) else "upper"
 
     def reversed(self) -> "Effect":
         """Return the same effect with its two sides swapped, under the same name."""

@@ -91,12 +91,15 @@ class Evidence:
     has_mixed_code: bool = False  # One side was trained before the code changed, and one after.
     is_unseeded: bool = False  # The seed does not reach the script of one of its variants.
     lacks_area: bool = False  # One of its curves has no logarithm.
+    # Whoever stopped a run had seen its curve, so it can be neither left out nor ranked last.
+    has_stopped_runs: bool = False
 
     @property
     def is_void(self) -> bool:
         """Whether the runs give the comparison a size at most, and no test."""
         is_mixed = bool(self.mixed_libraries) or self.has_mixed_code
-        return self.has_one_run or is_mixed or self.is_unseeded or self.lacks_area
+        is_spoilt = self.is_unseeded or self.lacks_area or self.has_stopped_runs
+        return self.has_one_run or is_mixed or is_spoilt
 
     @property
     def lacks_shared_seeds(self) -> bool:
@@ -130,6 +133,16 @@ class Evidence:
     @property
     def confidence(self) -> float:
         return 1 - self._interval_level
+
+    def interval_at(self, confidence: float) -> tuple[float, float]:
+        low, high = self.measured.interval(1 - confidence)
+        return self._unlogged(low), self._unlogged(high)
+
+    @property
+    def confidences(self) -> list[float]:
+        """`confidence`, and then the higher ones that match what its test has to reach."""
+        corrected = (1 + self.is_one_sided) * self._strictest_level
+        return [self.confidence, 1 - corrected, 1 - corrected / self._strictness]
 
     @property
     def excludes_zero(self) -> bool:
@@ -186,6 +199,12 @@ class Evidence:
         return [s for weight, s in shares if weight > 0], [s for weight, s in shares if weight < 0]
 
     @property
+    def is_bound(self) -> bool:
+        """Whether one side always solves and the other never, so the ratio is only a bound."""
+        sides = set(map(frozenset, self.unsolved_by_side))
+        return self.contrast.family != "interaction" and sides == {frozenset([0]), frozenset([1])}
+
+    @property
     def is_mostly_capped(self) -> bool:
         """Whether most runs of some variant are unsolved, and so count as the whole budget."""
         return any(share > 0.5 for share in self.unsolved_shares)
@@ -201,7 +220,7 @@ class Evidence:
 
     @property
     def seems_small(self) -> bool:
-        return self.within is not None and abs(self.measured.mean) < self._margin(self.within)
+        return self.within is not None and abs(self.measured.mean) < self.margin(self.within)
 
     @property
     def is_narrow(self) -> bool:
@@ -217,9 +236,9 @@ class Evidence:
         """
         if within is None or self.basis is None:
             return None
-        strictness = LOPSIDED_FACTOR if firm and self.is_lopsided else 1
+        strictness = self._strictness if firm else 1
         low, high = self.measured.interval(self._interval_level / strictness)
-        if low > (margin := self._margin(within)) or high < -margin:
+        if low > (margin := self.margin(within)) or high < -margin:
             return "outside"
         return "inside" if -margin <= low and high <= margin and not self.losses.excess else None
 
@@ -238,15 +257,19 @@ class Evidence:
 
     def seeds_to_place(self, within: float) -> float:
         """Estimate the seeds needed to show the effect is inside or outside the margin `within`."""
-        gap = self._margin(within) - abs(self.measured.mean)
+        gap = self.margin(within) - abs(self.measured.mean)
         return self._seeds_to_show(gap, self._interval_level) if self.estimate.sd else math.nan
 
     def _seeds_to_show(self, size: float, level: float) -> float:
         fewest = stats.FEWEST_SEEDS
         if self.has_irregular_runs or self.tails or self.estimate.sd == 0:
             fewest = stats.seeds_for_exact_test(self._strictest_level)
-        level /= LOPSIDED_FACTOR if self.is_lopsided else 1
+        level /= self._strictness
         return stats.seeds_needed(size, self.estimate.sd, level, max(fewest, self.seeds + 1))
+
+    @property
+    def _strictness(self) -> int:
+        return LOPSIDED_FACTOR if self.is_lopsided else 1
 
     @property
     def _strictest_level(self) -> float:
@@ -258,7 +281,8 @@ class Evidence:
             return stats.ALPHA
         return (1 + self.is_one_sided) * self.level / self.family_size
 
-    def _margin(self, within: float) -> float:
+    def margin(self, within: float) -> float:
+        """Return the margin `within` on the scale of the tests."""
         return math.log(within) if self.is_ratio else within
 
     def _unlogged(self, value: float) -> float:

@@ -85,6 +85,9 @@ def measure(
         has_mixed_code=bool(confounds.code) and differ(confounds.code),
         is_unseeded=any(name in confounds.unseeded for name in contrast.weights),
         lacks_area=any(name in confounds.without_area for name in contrast.weights),
+        has_stopped_runs=any(
+            name in contrast.weights and seed in scores.seeds for name, seed in confounds.stopped
+        ),
     )
     if screen:
         evidence = _after(screen, evidence)

@@ -123,7 +123,7 @@ def score_runs(plan: Plan, runs: pd.DataFrame, task: str, repeats: Repeats = NO_
         repeats=repeats,
         looks=plan.looks,
         lost=layout.table(lost) == 1 if lost.any() else None,
-        confounds=find_confounds(plan, task, ended),
+        confounds=find_confounds(plan, task, ended, stopped_runs(runs, task)),
         is_paired=task not in plan.unpaired,
         screened_on=None if rung == task else score_runs(plan, runs, rung),
     )
@@ -144,6 +144,12 @@ def ended_runs(runs: pd.DataFrame, task: str) -> pd.DataFrame:
     """Return the task's runs that count: those that finished, crashed or were cut short."""
     own = with_types(runs.assign(steps=runs.get("steps", 0))[runs["task"] == task], RUN_COLUMNS)
     return own[(own["outcome"] != "missing") | are_cut_off(own)]
+
+
+def stopped_runs(runs: pd.DataFrame, task: str) -> pd.DataFrame:
+    """Return the task's runs that were stopped by hand after they had begun."""
+    is_stopped = runs["outcome"].eq("missing") & (runs.get("ending", "") == "stopped")
+    return runs[runs["task"].eq(task) & is_stopped]
 
 
 def are_lost(runs: pd.DataFrame, goal: Goal) -> "pd.Series[bool]":

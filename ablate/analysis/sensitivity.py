@@ -24,6 +24,7 @@ from ablate.analysis.scores import (
     ended_runs,
     finished_runs,
     score_runs,
+    stopped_runs,
 )
 from ablate.analysis.summary import NO_TRACE, scores_so_far
 from ablate.config.goal import CLOCKS, EVALUATIONS_TO_SOLVE, Goal
@@ -233,9 +234,8 @@ def _judged_anew(results: Results, task: str, goal: Goal) -> pd.DataFrame:
     if goal.open_ended and not goal.by_steps and not goal.at:
         traces = {key: _first_half(run, goal) for key, run in traces.items()}
     judged = judge_runs(traces, traces, {task: goal}).drop(columns=RUN_KEY)
-    return pd.concat(
-        [ended[~lost].reset_index(drop=True).assign(**judged), ended[lost]], ignore_index=True
-    )
+    kept = ended[~lost].reset_index(drop=True).assign(**judged)
+    return pd.concat([kept, ended[lost], stopped_runs(results.runs, task)], ignore_index=True)
 
 
 def _first_half(run: Mapping[str, Trace], goal: Goal) -> dict[str, Trace]:

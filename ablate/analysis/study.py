@@ -23,6 +23,7 @@ from ablate.analysis.effects import (
     simple_effects,
 )
 from ablate.analysis.repeats import RepeatsByTask, find_repeats, repeats_in
+from ablate.analysis.results.states import with_plain_outcomes
 from ablate.analysis.results.tables import Floats, Results, Trace, run_keys
 from ablate.analysis.scores import Scores, counted_measurements, score_runs
 from ablate.analysis.sensitivity import Costs, Recheck, SizeChange, TimeChange, recheck
@@ -69,7 +70,8 @@ class Analysis:
     @cached_property
     def runs(self) -> dict[str, dict[str, list[RunCurves]]]:
         """The curves of each run, by task and then by variant."""
-        runs, traces = self.distinct(self.results.runs), self.results.traces
+        runs = self.distinct(self.results.runs)
+        traces = {**self.results.traces, **self.results.live}
         return {task: runs_by_variant(self.plan, runs, traces, task) for task in self.plan.tasks}
 
     def ends(self, task: str) -> list[float]:
@@ -187,6 +189,15 @@ class Analysis:
                     if any(e.has_size and not e.seems_small for e in by_level.values()):
                         yield each.task, switch, other, by_level
 
+    def as_pair(self, effect: Effect) -> Effect | None:
+        """Return the planned pair that compares the same two variants as `effect`, if any does."""
+        return self._pairs.get((effect.task, frozenset(effect.contrast.weights.items())))
+
+    @cached_property
+    def _pairs(self) -> dict[tuple[str, frozenset[tuple[str, float]]], Effect]:
+        pairs = (each for each in self.effects if each.contrast.family == "pair")
+        return {(each.task, frozenset(each.contrast.weights.items())): each for each in pairs}
+
     def rechecks_of(self, effect: Effect) -> dict[str, Effect]:
         """Return the effect under each alternative threshold or budget, keyed by its name."""
         key = effect.task, effect.contrast.name
@@ -234,6 +245,7 @@ def summarise(plan: Plan, runs: pd.DataFrame, curves: pd.DataFrame | None = None
         >>> summarise(results.plan, results.runs)["final_mean"].tolist()
         [6.0, 2.0]
     """
+    runs = with_plain_outcomes(runs)
     return summaries_frame(all_summaries(plan, runs, repeats_in(plan, runs, curves)))
 
 
@@ -258,6 +270,7 @@ def estimate_effects(
         >>> effects.loc[0, ["effect", "verdict"]].tolist()
         ['wide vs base', 'helps']
     """
+    runs = with_plain_outcomes(runs)
     repeats = repeats_in(plan, runs, curves)
     scores = {task: score_runs(plan, runs, task, repeats[task]) for task in plan.tasks}
     return effects_frame(rule_on_tasks(plan, scores)[0])

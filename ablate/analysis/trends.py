@@ -60,6 +60,12 @@ class Trend(NamedTuple):
             return "reverses"
         return "grows" if sure[0] * self.change.measured.mean > 0 else "fades"
 
+    @property
+    def telling_change(self) -> Effect | None:
+        """The change along the line, unless its test alone would suggest another ruling."""
+        has_trend = self.ruling not in ("open", "holds")
+        return self.change if self.change and self.change.is_significant == has_trend else None
+
     def _is_level(self, change: Effect) -> bool:
         """Whether the change is shown to be small, and no rung strays from the others."""
         means = [each.measured.mean for each in self.tested]
@@ -100,7 +106,8 @@ def find_trends(
 def _untested(ladder: Ladder, question: Question, effects: dict[str, Effect]) -> Trend:
     """Return a trend with the rungs that can show it, or with the reason that none can."""
     # An effect that the budget has cut off would bend the line towards zero.
-    tested = [e for e in effects.values() if e.verdict.interval and not e.is_mostly_capped]
+    measured = (e for e in effects.values() if e.has_size and not math.isnan(e.estimate.low))
+    tested = [each for each in measured if not each.is_mostly_capped]
     doubt: Doubt = ""
     if any(each.losses for each in effects.values()):
         doubt = "lost runs"

@@ -7,7 +7,7 @@ reads `Evidence`, and then holds for effects, claims and `seeds: auto` alike.
 
 import math
 import statistics
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Flag, StrEnum, auto
 from functools import cached_property, reduce
@@ -39,6 +39,7 @@ class Reason(StrEnum):
     MIXED_LIBRARIES = "mixed libraries"
     MIXED_CODE = "mixed code"
     NO_AREA = "no area"
+    STOPPED_RUNS = "stopped runs"
     # It is open, whatever its interval says.
     TOO_FEW_SEEDS = "too few seeds"
     IRREGULAR_RUNS = "irregular runs"
@@ -59,6 +60,9 @@ class Reason(StrEnum):
     VARIANT_NOT_MEASURED = "variant not measured"
 
 
+_OF_NOISE = (Reason.NOISE, Reason.LOPSIDED_NOISE)  # the open verdicts whose intervals are trusted
+
+
 class NextStep(Flag):
     """What could settle a comparison. Several may apply, and none does once it is decided."""
 
@@ -76,8 +80,9 @@ class Verdict:
     ruling: EffectRuling | ClaimRuling
     reason: Reason | None = None  # None once it is decided
     next_step: NextStep = NextStep.NONE
-    interval: tuple[float, float] | None = None  # the one to show, of a ratio or a difference
-    interval_agrees: bool = True  # False if the interval alone suggests another ruling
+    # Of a ratio or a difference. There is one only if it is trusted, and agrees with the ruling.
+    interval: tuple[float, float] | None = None
+    confidence: float = math.nan  # of that interval
     names: Sequence[str] = ()  # the variants or measurements that the reason is about
     # The seeds that `seeds_needed` is estimated from, and the margin of a `similar` claim.
     pilot: Evidence | None = field(default=None, repr=False)
@@ -113,6 +118,8 @@ def _why_not_estimable(evidence: Evidence) -> Reason | None:
     """Return the reason that an effect cannot be estimated from the runs, if there is one."""
     if evidence.lacks_area:
         return Reason.NO_AREA
+    if evidence.has_stopped_runs:
+        return Reason.STOPPED_RUNS
     if not (evidence.seeds or (evidence.screen and evidence.is_screening)):
         return Reason.NO_SEEDS
     if evidence.is_identical:
@@ -173,6 +180,10 @@ def _next_step(evidence: Evidence, reason: Reason) -> NextStep:
             step, goes_on = NextStep.LARGER_BUDGET, seeds < SEEDS_TO_TRUST_A_TIE
         case Reason.UNSEEDED | Reason.MIXED_LIBRARIES | Reason.MIXED_CODE | Reason.NO_AREA:
             step, goes_on = NextStep.FIX_STUDY, False
+        case Reason.STOPPED_RUNS:
+            step, goes_on = NextStep.FIX_STUDY, False
+        case Reason.IRREGULAR_RUNS if evidence.is_hidden_by_budget:
+            step, goes_on = NextStep.LARGER_BUDGET, True
         case Reason.NOISE | Reason.LOPSIDED_NOISE if evidence.within is None:
             step, goes_on = NextStep.SET_MARGIN, True
         case _:
@@ -184,22 +195,46 @@ def rule_on_effect(evidence: Evidence) -> Verdict:
     """Return the verdict on an effect: it helps, hurts, is negligible, open or not estimable."""
     if reason := _why_not_estimable(evidence):
         return Verdict("not estimable", reason, _next_step(evidence, reason))
-    interval = None if math.isnan(evidence.estimate.low) else evidence.interval
     if not (reason := _why_untrusted(evidence)):
         if evidence.shows_effect:
             ruling: EffectRuling = "helps" if evidence.is_gain else "hurts"
-            is_same_way = evidence.estimate.mean * evidence.t_test.mean > 0
-            agrees = interval is None or (evidence.excludes_zero and is_same_way)
-            return Verdict(ruling, interval=interval, interval_agrees=agrees)
+            sign = math.copysign(1, evidence.t_test.mean)
+            return _with_interval(Verdict(ruling), evidence, lambda *ends: _side(*ends) == sign)
         if evidence.is_narrow and not evidence.is_mostly_unsolved:
-            return Verdict("negligible", interval=interval)
+            return _with_interval(Verdict("negligible"), evidence)
         is_near = evidence.rejects or evidence.placement(evidence.within, firm=False) == "inside"
         reason = _why_undecided(evidence, is_near=is_near, is_hidden=evidence.is_hidden_by_budget)
-    agrees = not (evidence.basis and evidence.excludes_zero)
     # Two seeds say too little of the noise to give a number of seeds.
     is_blind = evidence.seeds < stats.FEWEST_SEEDS or reason is Reason.LOST_RUNS
     pilot = None if is_blind else evidence
-    return Verdict("open", reason, _next_step(evidence, reason), interval, agrees, pilot=pilot)
+    verdict = Verdict("open", reason, _next_step(evidence, reason), pilot=pilot)
+    margin = evidence.margin(evidence.within) if evidence.within else 0
+
+    def is_open(low: float, high: float) -> bool:
+        return not _side(low, high) and max(-low, high) > margin
+
+    return _with_interval(verdict, evidence, is_open) if reason in _OF_NOISE else verdict
+
+
+def _side(low: float, high: float) -> int:
+    """Return 1 if an interval lies above zero, -1 if it lies below, and otherwise 0."""
+    return (low > 0) - (high < 0)
+
+
+def _with_interval(
+    verdict: Verdict, evidence: Evidence, agrees: Callable[[float, float], bool] = lambda *_: True
+) -> Verdict:
+    """Give a verdict the narrowest of the t intervals whose ends agree with it, if any does.
+
+    The usual one leaves out the correction for other comparisons, so an open verdict may need a
+    wider one. None may agree with an exact test, and a bound has none.
+    """
+    if not (evidence.is_bound or math.isnan(evidence.estimate.low)):
+        for confidence in evidence.confidences:
+            if agrees(*evidence.measured.interval(1 - confidence)):
+                interval = evidence.interval_at(confidence)
+                return replace(verdict, interval=interval, confidence=confidence)
+    return replace(verdict, interval=None, confidence=math.nan)
 
 
 def rule_on_claim(claim: Claim, evidence: Evidence) -> Verdict:
@@ -208,8 +243,10 @@ def rule_on_claim(claim: Claim, evidence: Evidence) -> Verdict:
     if verdict.ruling == "not estimable":
         return replace(verdict, ruling="inconclusive" if evidence.seeds else "untested")
     if claim.within is not None:
-        return _rule_on_similar(evidence, claim.within, verdict)
+        return _rule_on_similar(evidence, claim.within)
     if verdict.ruling not in ("helps", "hurts"):
+        if verdict.ruling == "negligible":
+            verdict = _with_interval(verdict, evidence, lambda *ends: not _side(*ends))
         return _inconclusive(verdict, evidence, verdict.reason or Reason.NOISE)
     if claim.expect in ("higher", "lower"):
         agrees = (evidence.t_test.mean > 0) == (claim.expect == "higher")
@@ -218,17 +255,21 @@ def rule_on_claim(claim: Claim, evidence: Evidence) -> Verdict:
     return replace(verdict, ruling="supported" if agrees else "contradicted")
 
 
-def _rule_on_similar(evidence: Evidence, within: float, effect: Verdict) -> Verdict:
+def _rule_on_similar(evidence: Evidence, within: float) -> Verdict:
     is_hidden = evidence.is_mostly_unsolved  # The cap makes any two variants look alike.
     if not (reason := _why_untrusted(evidence)):
         if (placement := evidence.placement(within)) == "outside":
-            return Verdict("contradicted", interval=effect.interval)
+            return _with_interval(Verdict("contradicted"), evidence)
         if placement == "inside" and not is_hidden:
-            return Verdict("supported", interval=effect.interval)
+            return _with_interval(Verdict("supported"), evidence)
         is_near = not is_hidden and evidence.placement(within, firm=False) is not None
         reason = _why_undecided(evidence, is_near=is_near, is_hidden=is_hidden)
     pilot = None if is_hidden or reason in (Reason.TOO_FEW_SEEDS, Reason.LOST_RUNS) else evidence
-    verdict = Verdict("open", interval=effect.interval, pilot=pilot, within=within)
+    verdict, margin = Verdict("open", pilot=pilot, within=within), evidence.margin(within)
+    if reason in _OF_NOISE:
+        verdict = _with_interval(
+            verdict, evidence, lambda a, b: a <= margin < b or a < -margin <= b
+        )
     return _inconclusive(verdict, evidence, reason)
 
 

@@ -1,36 +1,40 @@
 """Put a report together: its sections, and the tables, figures and prose of each."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ablate.analysis.study import Analysis
 from ablate.config.plan import ProbeDisplay
 from ablate.report.code import code_blocks
 from ablate.report.document import (
     Block,
-    Bullets,
     Chapter,
     Code,
     Document,
     Heading,
     Picture,
+    Table,
     file_name,
 )
 from ablate.report.figures.axes import looks
-from ablate.report.figures.curves import median_pictures, seed_pictures, solved_pictures
+from ablate.report.figures.curves import median_pictures, solved_pictures
 from ablate.report.figures.results import (
     curve_picture,
     final_value_pictures,
     forest_pictures,
     strip_picture,
 )
-from ablate.report.prose import alerts, answer, caveats, claims, findings, provenance
-from ablate.report.sizes import size_blocks, trend_bullets
+from ablate.report.figures.seeds import seed_pictures
+from ablate.report.prose import alerts, answer, caveats, claims, provenance
+from ablate.report.prose.opening import lists, notices
+from ablate.report.sizes import size_blocks
 from ablate.report.tables import effects as effect_tables
 from ablate.report.tables import results as result_tables
 from ablate.report.tables import setup
 from ablate.report.tuning import tuning_blocks
 from ablate.report.wording import names
-from ablate.report.wording.protocol import progress, scope
+from ablate.report.wording.phrases import sentences
+from ablate.report.wording.protocol import scope, unfinished
 
 
 def compose(analysis: Analysis) -> Document:
@@ -39,11 +43,29 @@ def compose(analysis: Analysis) -> Document:
     return Document(
         f"{plan.name}: {plan.study}" if plan.name != plan.study else plan.name,
         alerts.alerts(analysis),
-        list(filter(None, [plan.description, scope(analysis)])),
-        list(filter(None, [progress(analysis)])),
-        [section for section in _sections(analysis) if section.blocks],
+        plan.description,
+        scope(analysis),
+        notices(analysis),
+        [
+            _marked(section, unfinished(analysis))
+            for section in _sections(analysis)
+            if section.blocks
+        ],
         {names.variant(plan, variant): look.colour for variant, look in looks(plan).items()},
     )
+
+
+def _marked(section: Chapter, warning: str) -> Chapter:
+    """Open each caption of results with `warning`, since a table is pasted without its page."""
+    if section.title == "Setup":
+        return section
+    blocks = [
+        replace(block, note=sentences(warning, block.note))
+        if isinstance(block, Table) and warning not in block.note
+        else block
+        for block in section.blocks
+    ]
+    return section._replace(blocks=blocks)
 
 
 def _sections(analysis: Analysis) -> Iterator[Chapter]:
@@ -63,13 +85,7 @@ def _sections(analysis: Analysis) -> Iterator[Chapter]:
 
 def _answer(analysis: Analysis) -> Iterator[Block]:
     yield answer.grid(analysis) or "No two variants can be compared."
-    lists = [
-        trend_bullets(analysis),
-        Bullets("What could change it", caveats.caveats(analysis)),
-        Bullets("From the authors' notes", [*caveats.authors_notes(analysis.plan)]),
-        Bullets("Also found", findings.findings(analysis)),
-    ]
-    yield from (bullets for bullets in lists if bullets.statements)
+    yield from lists(analysis)
 
 
 def _folded(analysis: Analysis, seeds: list[Picture]) -> Iterator[tuple[str, str, list[Block]]]:
@@ -91,7 +107,8 @@ def _folded(analysis: Analysis, seeds: list[Picture]) -> Iterator[tuple[str, str
     rechecked = effect_tables.robustness_tables(analysis)
     conditional = effect_tables.conditional_tables(analysis)
     yield "Robustness", "the effects under other conditions", [*rechecked, *conditional]
-    yield "Exceptions", "each with its reason", [*provenance.exception_tables(analysis)]
+    exceptions = [*provenance.exception_tables(analysis), *provenance.last_lines(analysis)]
+    yield "Exceptions", "each with its reason", exceptions
     yield "Cost and reproduction", "", [*_reproduction(analysis)]
 
 

@@ -16,7 +16,7 @@ T = TypeVar("T")
 NO_VALUE = "\N{EN DASH}"
 TICK = "\N{CHECK MARK}"
 LOST = "Lost"  # heads the count of lost runs, in every table
-PAPERS_TABLE = "results"  # the name of the one that must fit a column of a paper
+PAPERS_TABLE = "results"  # the name of the one that is cut, if need be, to fit a paper's column
 
 
 class Strong(str):
@@ -47,6 +47,7 @@ class Table:
     rows: list[list[str]]
     data: pd.DataFrame  # the unrounded numbers, for its CSV file
     breaks: tuple[int, ...] = ()  # rows with a rule above them
+    with_verdicts: "Table | None" = None  # for the page, which has room to spell out the stars
 
     @property
     def groups(self) -> list[tuple[str, int]]:
@@ -57,37 +58,41 @@ class Table:
 
     @property
     def alignments(self) -> list[str]:
-        """Each column's alignment: l, c or r. Numbers go right, unless the table has prose."""
+        """Each column's alignment: l, c or r. Words go left, and so does all beside prose."""
         has_prose = any(column.wraps for column in self.columns)
+
+        def has_words(place: int) -> bool:
+            cells = [row[place] for row in self.rows if row[place] != NO_VALUE]
+            return not place or all(cell[:1].isalpha() for cell in cells)
+
         return [
-            "c" if column.centred else "l" if has_prose or not place else "r"
+            "c" if column.centred else "l" if has_prose or has_words(place) else "r"
             for place, column in enumerate(self.columns)
         ]
 
-    def split(self, width: int) -> list["Table"]:
+    def with_columns(self, places: Sequence[int]) -> "Table":
+        """Return the table with only the columns at these places."""
+        rows = [[row[place] for place in places] for row in self.rows]
+        return replace(self, columns=[self.columns[place] for place in places], rows=rows)
+
+    def split(self, width: int, widths: Sequence[int] = ()) -> list["Table"]:
         """Split the table by columns into tables up to `width` characters wide.
 
-        Each repeats the first column. A table with a prose column is not split.
+        Each repeats the first column. A table with a prose column is not split. The columns'
+        `widths` are by default those of their text.
         """
         if any(column.wraps for column in self.columns):
             return [self]
-        pieces = self._pieces(width)
-        while width > 0 and len(narrower := self._pieces(width := width - 4)) == len(pieces):
-            pieces = narrower
-        return [
-            replace(
-                self,
-                columns=[self.columns[place] for place in piece],
-                rows=[[row[place] for place in piece] for row in self.rows],
-            )
-            for piece in pieces
-        ]
-
-    def _pieces(self, width: int) -> list[list[int]]:
-        widths = [
+        widths = widths or [
             2 + max(map(len, [*column.label.split(), *cells]), default=0)
             for column, *cells in zip(self.columns, *self.rows, strict=True)
         ]
+        pieces = self._pieces(width, widths)
+        while width > 0 and len(even := self._pieces(width := width - 4, widths)) == len(pieces):
+            pieces = even
+        return [self.with_columns(piece) for piece in pieces]
+
+    def _pieces(self, width: int, widths: Sequence[int]) -> list[list[int]]:
         pieces, used = [[0]], widths[0]
         for _, run in groupby(range(1, len(self.columns)), lambda c: self.columns[c].group or c):
             together = list(run)
@@ -134,6 +139,7 @@ class Statement(NamedTuple):
 
     text: str
     headline: str = ""  # set in bold before the text; kept for what is settled
+    command: str = ""  # that acts on it
 
 
 class Bullets(NamedTuple):
@@ -166,6 +172,7 @@ class Finding(NamedTuple):
     size: str = ""
     qualifier: str = ""  # such as "helps where S is off"
     detail: str = ""  # such as the interval; a crowded grid shows it only on demand
+    need: str = ""  # what would settle it, such as "about 12 seeds"; likewise
 
 
 MOST_ACROSS = 5  # columns of the answer, beyond which it is turned or its cells are made brief
@@ -211,8 +218,9 @@ class Document(NamedTuple):
 
     title: str
     alerts: list[Statement]  # signs that the study does not test what it was meant to
-    introduction: list[str]
-    notices: list[str]  # what a reader must know before trusting the numbers
+    description: str
+    scope: str  # the numbers of variants, seeds and runs
+    notices: list[Statement]  # what a reader must know before trusting the numbers
     sections: list[Chapter]
     colours: dict[str, str]  # by variant
 

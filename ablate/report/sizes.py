@@ -25,7 +25,7 @@ from ablate.report.document import (
 )
 from ablate.report.figures.axes import INK, MUTED, Appearance, tooltip, value_axis
 from ablate.report.figures.facets import Facet, Facets, columns_for
-from ablate.report.figures.results import effect_axis
+from ablate.report.figures.results import effect_axis, interval_ends
 from ablate.report.wording import names, phrases, reasons
 from ablate.report.wording.phrases import Scale, sentences, some, when
 from ablate.report.wording.scales import score_scales
@@ -112,8 +112,10 @@ def _picture(analysis: Analysis, ladder: Ladder, every: list[Trend]) -> Picture:
         for trend in trends
     ]
     note = sentences(
-        f"Each effect with its {phrases.confidence(effects)} interval"
-        f"{when(min(sizes) > 0, f', against {ladder.label} on a log scale')}.",
+        f"Each effect against {ladder.label}{when(min(sizes) > 0, ', on a log scale')}.",
+        phrases.intervals_note(
+            [e for e in effects if not (e.verdict.interval and e.is_mostly_capped)]
+        ),
         when(any(e.is_significant for e in effects), "A filled dot is a settled effect."),
         when(
             any(e.is_mostly_capped for e in effects),
@@ -133,7 +135,7 @@ def _draw(effects: list[Effect], places: dict[str, float], scale: Scale, ax: Axe
         x, mean, bounds = places[effect.task], effect.estimate.mean, ""
         if effect.verdict.interval and not effect.is_mostly_capped:
             bounds = f" ({phrases.interval(effect, scale)})"
-            ends = np.clip([effect.estimate.low, effect.estimate.high], *ax.get_ylim())
+            ends = np.clip(interval_ends(effect), *ax.get_ylim())
             ax.plot([x, x], ends, color=INK, linewidth=1.8)
         marker = ("^" if mean > 0 else "v") if effect.is_mostly_capped else "o"
         dot = Appearance(INK, marker, is_hollow=not effect.is_significant)
@@ -153,8 +155,9 @@ def _table(analysis: Analysis, ladder: Ladder) -> Table:
     def row(trend: Trend) -> list[str]:
         change, scale, test = trend.change, _scale(analysis, trend), [NO_VALUE] * 3
         if change:
-            p = phrases.p_value(change.p_adjusted if change.is_tested else math.nan)
-            test = [phrases.short_size(change, scale), phrases.interval(change, scale), p]
+            test[0] = phrases.short_size(change, scale) or NO_VALUE
+        if change := trend.telling_change:
+            test[1:] = phrases.interval(change, scale), phrases.adjusted_p(change)
         sizes = (cell(trend.effects.get(task)) for task in tasks)
         return [_name(analysis, trend), *sizes, *test, Ruling(trend.ruling)]
 
@@ -173,7 +176,9 @@ def _note(analysis: Analysis, ladder: Ladder) -> str:
     for trend in trends:
         change = trend.change
         why = reasons.why(change) if change and change.verdict.doubt else DOUBTS.get(trend.doubt)
-        if why:
+        if change and change.is_significant and trend.ruling == "open":
+            why = "its line is tilted, but the effects at the sizes do not bear that out"
+        if why and trend.ruling == "open":
             doubts.setdefault(why, []).append(_name(analysis, trend))
     changes = [trend.change for trend in trends if trend.change]
     is_partial = any(trend.change and len(trend.tested) < len(trend.effects) for trend in trends)
@@ -182,12 +187,13 @@ def _note(analysis: Analysis, ladder: Ladder) -> str:
         when(
             changes,
             f"Change is that of a line through the effects, from the least {ladder.label} to the "
-            f"greatest, with its {phrases.confidence(changes)} interval; p is corrected for the "
-            "number of trends. Only an effect that is settled at some size grows, fades or "
+            "greatest; p is corrected for the number of trends. Only an effect that is settled at "
+            "some size grows, fades or "
             f"reverses. One holds if it is shown to change by under {HOLDING:.0%} of its mean "
             "size, or by a negligible amount.",
         ),
-        when(is_partial, "A line leaves out effects that lack an interval or are mostly unsolved."),
+        phrases.intervals_note([each for trend in trends if (each := trend.telling_change)]),
+        when(is_partial, "A line leaves out effects that have no spread or are mostly unsolved."),
         *(f"The trend of {some(which)} is open, as {why}." for why, which in doubts.items()),
         phrases.rows_shown(MOST_ROWS, len(trends)),
     )

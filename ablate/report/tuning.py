@@ -12,7 +12,7 @@ from ablate.analysis.study import Analysis
 from ablate.config.adaptive import TunedTask, Tuning, mean_of
 from ablate.config.plan import Plan
 from ablate.console import count
-from ablate.report.document import NO_VALUE, Block, Picture, Table, crosstab
+from ablate.report.document import NO_VALUE, Block, Picture, Statement, Table, crosstab
 from ablate.report.figures.axes import (
     MOST_LINES,
     Axis,
@@ -23,7 +23,7 @@ from ablate.report.figures.axes import (
     value_axis,
 )
 from ablate.report.figures.facets import Facet, Facets
-from ablate.report.wording import names, phrases
+from ablate.report.wording import commands, names, phrases
 from ablate.report.wording.phrases import sentences, some, when
 
 EDGE_MARK = "\N{SECTION SIGN}"
@@ -40,7 +40,7 @@ def tuning_blocks(analysis: Analysis) -> Iterator[Block]:
         yield from _pictures(plan, plan.tuning)
 
 
-def tuning_warnings(analysis: Analysis) -> Iterator[str]:
+def tuning_warnings(analysis: Analysis) -> Iterator[Statement]:
     """Yield a sentence for each way in which tuning may have been unfair to a variant."""
     plan = analysis.plan
     if (tuning := plan.tuning) is None:
@@ -57,21 +57,24 @@ def tuning_warnings(analysis: Analysis) -> Iterator[str]:
             for setting in tuning.edges(variant, task):
                 at_edge[setting].append(where)
     for setting, places in at_edge.items():
-        yield (
+        yield Statement(
             f"The best {setting} is the lowest or the highest tried for {some(places, 3)}. "
             "A wider range may do better."
         )
     if hopeless:
-        yield f"Every trial of {some(hopeless, 3)} diverged, so the first one's settings are used."
+        yield Statement(
+            f"Every trial of {some(hopeless, 3)} diverged, so the first one's settings are used."
+        )
     if tied:
-        yield (
+        yield Statement(
             f"Every trial of {some(tied, 3)} scored alike, so the first one's settings are used. "
             "Check that they reach the code that should use them."
         )
     if tuning.stale_runs:
-        yield (
+        yield Statement(
             f"The code has changed since {count(tuning.stale_runs, 'run')} of the trials, so the "
-            "tuned settings may no longer be the best. stale=rerun tunes them again."
+            "tuned settings may no longer be the best. stale=rerun tunes them again.",
+            command=commands.on_study(analysis, "sweep", "stale=rerun"),
         )
     waiting = [
         names.variant(plan, each.variant) + phrases.on_task(plan, each.task)
@@ -79,9 +82,10 @@ def tuning_warnings(analysis: Analysis) -> Iterator[str]:
         if each.missing and not each.finished and not tuning.chosen(each.variant, each.task)
     ]
     if waiting:
-        yield (
+        yield Statement(
             f"Tuning has not finished for {some(waiting, 3)}, and no run starts before it has. "
-            "`ablate status` shows the trials."
+            "The study's status shows the trials.",
+            command=commands.on_study(analysis, "status"),
         )
 
 

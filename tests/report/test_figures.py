@@ -19,9 +19,10 @@ from ablate.config.plan import ProbeDisplay
 from ablate.report.contents import compose
 from ablate.report.document import Picture
 from ablate.report.figures.axes import PAPER, Appearance, Axis, links, looks, tooltip, value_axis
-from ablate.report.figures.curves import median_pictures, seed_pictures
+from ablate.report.figures.curves import median_pictures
 from ablate.report.figures.facets import Facet, Facets
-from ablate.report.figures.results import curve_picture, strip_picture
+from ablate.report.figures.results import curve_picture, forest_pictures, strip_picture
+from ablate.report.figures.seeds import seed_pictures
 from ablate.report.wording.names import featured
 from tests.report.stretched import script_study, wide_study
 from tests.support.figures import named_lines
@@ -142,8 +143,26 @@ def test_a_users_matplotlib_settings_neither_change_a_figure_nor_are_changed():
         assert matplotlib.rcParams["font.size"] == 30
 
 
-def test_a_pdf_needs_no_font():
-    assert b"/BaseFont" not in labelled("name").render().pdf
+@pytest.mark.skipif(not shutil.which("pdftotext"), reason="pdftotext is not installed")
+def test_a_pdfs_text_can_be_selected_and_its_font_is_embedded():
+    pdf = labelled("Größe Δ").render().pdf
+    text = subprocess.run(["pdftotext", "-", "-"], input=pdf, capture_output=True).stdout
+    assert "Größe Δ" in text.decode()
+    assert b"/FontFile2" in pdf and b"/Type3" not in pdf
+
+
+def test_long_names_wrap_whole_and_keep_apart_in_both_layouts():
+    names = ["CNN", "CNN +norm +dropout +residual +warm-up", "CNN +norm +dropout", "b"]
+    results = results_from(
+        named_plan(names, 3, BY_FINAL), lambda v, t, seed, _: [seed ** len(v)] * 4
+    )
+    (picture,) = forest_pictures(Analysis(results))
+    for svg in picture.figure.render().svg.split("</svg>")[:2]:
+        rows = re.findall(r'<text[^>]*text-anchor: end[^>]* y="([\d.]+)"[^>]*>(.*?)<', svg)
+        assert " ".join(text for _, text in rows) == " ".join(
+            f"{name} vs CNN" for name in names[1:]
+        )
+        assert np.diff([float(y) for y, _ in rows]).min() > 9 and len(rows) > 3
 
 
 @pytest.mark.parametrize("values", [[1e-30, 1, 1e30], [1e-30, 0.1, 10, 1e30]])

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 from ablate.analysis.results.tables import MEASUREMENT_COLUMNS
 from ablate.analysis.study import Analysis
@@ -18,6 +19,7 @@ from ablate.report.prose import answer
 from ablate.report.prose.caveats import caveats
 from ablate.report.prose.claims import claim_tables
 from ablate.report.prose.findings import findings
+from ablate.report.prose.steps import next_steps
 from ablate.report.wording import phrases
 from tests.report.designs import ACCURACY, design_plan, page, trained
 from tests.support.simulation import (
@@ -35,8 +37,8 @@ from tests.support.simulation import (
 def told(results):
     """Return the sentences beside the grid, with headlines between asterisks."""
     analysis = Analysis(results)
-    statements = [*caveats(analysis), *findings(analysis)]
-    return "\n".join(f"*{lead}* {text}" if lead else text for text, lead in statements)
+    statements = [*next_steps(analysis), *caveats(analysis), *findings(analysis)]
+    return "\n".join(f"*{lead}* {text}" if lead else text for text, lead, _ in statements)
 
 
 def cells(results):
@@ -109,7 +111,9 @@ def test_an_open_verdict_says_what_is_known():
         design_plan("factorial", "A"), {}, curve=lambda v, seed, *_: accuracies[v][seed]
     )
     # The differences are 2, 0 and 1 points, and t is 4.303 with 2 degrees of freedom.
-    assert cells(results)["A"] == Finding("open", "+1.0 points", "", "between -1.5 and +3.5")
+    assert cells(results)["A"] == Finding(
+        "open", "+1.0 points", "", "between -1.5 and +3.5", "about 10 seeds"
+    )
     analysis = Analysis(results)
     assert brief(analysis)[0] == "A is open: between -1.5 and +3.5 points of accuracy."
     assert phrases.ruling(results.plan, analysis.effects[0]) == (
@@ -119,7 +123,7 @@ def test_an_open_verdict_says_what_is_known():
 
 
 @pytest.mark.parametrize(("last_gain", "is_explained"), [(0.15, True), (0.012, False)])
-def test_a_verdict_whose_interval_includes_no_effect_is_explained(last_gain, is_explained):
+def test_a_verdict_has_no_interval_that_includes_no_effect(last_gain, is_explained):
     """Six gains of six give an exact p of 2 / 64, however widely the last one makes them spread."""
     gains = [0.008, 0.009, 0.01, 0.01, 0.011, last_gain]
 
@@ -128,8 +132,23 @@ def test_a_verdict_whose_interval_includes_no_effect_is_explained(last_gain, is_
 
     grid = answer.grid(Analysis(trained(design_plan("factorial", "A", 6), {}, curve=curve)))
     assert grid.findings[0][0].verdict == "helps"
-    assert grid.findings[0][0].detail.startswith("-") == is_explained
-    assert ("differs from the t intervals" in grid.note) == is_explained
+    assert grid.findings[0][0].detail[:1] == ("" if is_explained else "+")
+    assert ("the test that decides and a t interval differ" in grid.note) == is_explained
+
+
+def test_an_interval_widens_to_the_level_of_the_test_that_leaves_it_open():
+    gains = [0.010, 0.014, 0.032, 0.003, 0.022]
+
+    def curve(variant, seed, *_):
+        return (
+            0.6 + 0.03 * seed + {"Net-A": gains[seed], "Net-B": (-1) ** seed / 99}.get(variant, 0)
+        )
+
+    finding = cells(trained(design_plan("add_one", "AB", 5), {}, curve=curve))["A"]
+    test = stats.ttest_1samp(100 * np.array(gains), 0)
+    low, high = test.confidence_interval(1 - 0.05 / 2)
+    assert finding.detail == f"between {low:.1f} and {high:+.1f} at 97.5%"
+    assert finding.verdict == "open" and test.confidence_interval(0.95).low > 0
 
 
 def test_a_margin_allows_negligible():
@@ -279,8 +298,11 @@ def partial():
 
 def test_a_partial_study_gives_what_is_known_and_what_is_to_come(partial):
     opening, on_m, *_ = brief(Analysis(partial))
-    assert "78 runs are still to come: 38 on begun and 40 on waiting." in opening
-    assert on_m == f"M helps on whole ({times('0.50')}); is not estimable on begun and waiting."
+    assert "78 runs are left to train: 38 on begun and 40 on waiting." in opening
+    assert on_m == (
+        f"M helps on whole ({times('0.50')}); is not estimable on begun (no complete seed) and "
+        "waiting (no complete seed)."
+    )
     assert told(partial).endswith(
         "*Claims:* 1 contradicted and 2 untested.\n*The runs contradict claim 1:* On whole."
     )
@@ -297,7 +319,7 @@ def test_a_variant_that_has_needed_few_seeds_is_missing_none():
     text = adaptive()
     assert "13 of 13 runs finished" in text and "Missing" not in text
     assert "Seeds are added, up to 8, to settle B." in text
-    assert "Ranges are 99.3% intervals" in text  # 1 - 0.02 / 3
+    assert "Ranges are intervals at 99.3%" in text  # 1 - 0.02 / 3
     assert "with a look at 3, 5 and 8 seeds" in text
 
 

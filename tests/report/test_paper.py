@@ -58,7 +58,7 @@ def test_the_published_report_rules_once_on_each_effect(paper):
     assert "supported as one planned test (p = 0.041), while D is open as one of 5" in paper
     mentions = [
         r"(\d+) seeds for M on Repeated copy",
-        r"Repeated copy: M \|.* (\d+) \|",
+        r"Repeated copy: M \|.* about (\d+) seeds \|",
         r"M makes little difference on repeated copy.*About (\d+) seeds",
     ]
     assert len({re.search(pattern, paper)[1] for pattern in mentions}) == 1
@@ -134,7 +134,7 @@ def test_the_report_of_a_new_users_study_says_what_its_switches_are(tmp_path, mo
     text = unfolded(page(load_results("study=my_study.yaml")))
     assert re.search(r"\| R \(model.residual=true\)", text)
     assert re.search(r"\| N \| model.\w*norm=true", text)
-    assert "40 runs are still to come" in text
+    assert "40 runs are left to train" in text
 
 
 def test_the_method_gives_the_seeds_the_tuning_and_the_test():
@@ -150,9 +150,9 @@ def test_the_method_gives_the_seeds_the_tuning_and_the_test():
         "an exact sign-flip test with Holm's correction, p ≤ 0.05",
     ):
         assert expected in passage.text
-    assert r"val\_accuracy" in latex.escape(passage.text) and r"95\% t intervals" in latex.escape(
+    assert r"val\_accuracy" in latex.escape(
         passage.text
-    )
+    ) and r"t intervals at 95\%" in latex.escape(passage.text)
 
 
 def labelled(variant, switch, other, task, metric):

@@ -12,7 +12,7 @@ from ablate.analysis.study import Analysis
 from ablate.analysis.verdict import NextStep, Reason
 from ablate.config.adaptive import Looks, screen_looks
 from ablate.config.plan import Claim
-from ablate.report.wording.phrases import AS_LOGGED, missing_intervals, sizes_by_level
+from ablate.report.wording.phrases import AS_LOGGED, intervals_note, sizes_by_level
 from ablate.report.wording.protocol import describe_finding
 from ablate.report.wording.reasons import WORDINGS
 from tests.report.designs import design_plan, page, trained
@@ -56,6 +56,7 @@ def measured(name="m", x=math.nan, variants="AB"):
     return replace(ending_at([1, 2, 3], [2, 1, 5], claim), measurements=measurements)
 
 
+NO_INTERVAL = "There is no interval where the ratio is a bound."
 NEVER = [math.inf]
 CLEAR = ending_at([10, 11, 12], [1, 2.1, 3])
 BY_AREA = BY_FINAL.model_copy(update={"score": "area"})
@@ -101,6 +102,14 @@ CASES = {
         FIX,
         "so it has no mean logarithm",
     ),
+    Reason.STOPPED_RUNS: (
+        lambda: with_columns(
+            ending_at([10, 11, 12, 13], [1, 2.1, 3, None]),
+            ending=lambda *run: "stopped" * (run == ("B", 3)),
+        ),
+        FIX,
+        "B (seed 3). A comparison that includes such a run gets no verdict.",
+    ),
     Reason.LOST_RUNS: (
         lambda: ending_at(range(20, 32), [1.5 * n for n in range(11)] + [math.nan]),
         SEEDS,
@@ -139,7 +148,7 @@ CASES = {
     Reason.NOISE: (
         lambda: ending_at([1, 2, 3], [2, 1, 5]),
         SEEDS,
-        "Open means that the seeds cannot tell.",
+        "Open means that these runs cannot tell.",
     ),
     Reason.NO_RUNS: (
         lambda: results_from(
@@ -231,7 +240,9 @@ def test_lopsided_noise_is_judged_by_a_claims_own_margin(within, reason):
     """The interval is -2.32 to -0.40. That it excludes zero has no bearing on this claim."""
     claim = Claim(text="", task="copy", variant="B", expect="similar", within=within)
     (result,) = Analysis(ending_at(QUIET, [9, 8, 9.8, 8.5, 7.9], claim)).claims
-    assert result.verdict.interval == pytest.approx((-2.32, -0.40), abs=0.02)
+    low, high = result.verdict.interval  # It is wider if the usual one would fit the claim.
+    assert (low, high) == pytest.approx((-2.32, -0.40), abs=0.02) or within > 2.32
+    assert low < -within < high
     assert (result.ruling, result.verdict.reason) == ("inconclusive", reason)
 
 
@@ -254,7 +265,7 @@ def test_two_seeds_give_no_advice_on_the_most_seeds():
     two_seeds, three_seeds = Analysis(results).effects
     assert three_seeds.verdict.seeds_needed <= 8 < two_seeds.seeds_needed <= 50
     assert math.isnan(two_seeds.verdict.seeds_needed)
-    assert "More seeds." in page(results) and "seeds.max" not in page(results)
+    assert "Seeds are added, up to 8," in page(results) and "seeds.max" not in page(results)
 
 
 def test_a_best_claim_with_no_rival_is_untested():
@@ -262,9 +273,9 @@ def test_a_best_claim_with_no_rival_is_untested():
     assert "Not tested: no seed has a score" in page(ending_at([1, 2, 3], [2, 1, 5], claim))
 
 
-@pytest.mark.parametrize(("second", "note"), [(200, "One seed gives no interval."), (math.inf, "")])
+@pytest.mark.parametrize(("second", "note"), [(200, NO_INTERVAL), (math.inf, "")])
 def test_a_missing_interval_is_explained_only_beside_a_size(second, note):
-    assert missing_intervals(Analysis(solved_at(NEVER, [second])).effects) == note
+    assert intervals_note(Analysis(solved_at(NEVER, [second])).effects) == note
 
 
 def test_a_level_at_which_both_sides_are_unsolved_is_called_not_estimable():

@@ -10,7 +10,7 @@ import pytest
 
 from ablate.analysis.study import Analysis
 from ablate.config.options import SWEEP_OPTIONS
-from ablate.report.formats.webpage import list_runs
+from ablate.report.formats.runs import list_runs
 from ablate.study.collect import collect
 from ablate.study.request import read_request
 from tests.report.stretched import ERROR, HOSTILE_NAMES, hostile_study, script_study

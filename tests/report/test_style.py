@@ -42,11 +42,12 @@ def test_a_long_label_keeps_both_ends():
     assert short.startswith("start") and short.endswith("end") and len(short) <= 20
 
 
-def test_a_long_title_takes_a_second_line_before_it_is_shortened():
+def test_a_long_title_takes_more_lines_before_it_is_shortened():
     assert wrapped(["", "Two-way key-value lookup"], 90, 9) == ["Two-way key-value", "lookup"]
     assert wrapped(["associative_recall"], 70, 9) == ["associative_", "recall"]
-    first, second = wrapped(["x" * 80 + " end"], 90, 9)
-    assert "…" not in first and "…" in second and second.endswith("end")
+    assert "".join(wrapped(["x" * 80 + " end"], 90, 9)).replace(" ", "") == "x" * 80 + "end"
+    *whole, last = wrapped(["x" * 800 + " end"], 90, 9)
+    assert "…" not in "".join(whole) and "…" in last and last.endswith("end")
 
 
 def test_names_that_a_file_system_would_confuse_get_different_files():

@@ -33,13 +33,19 @@ def labels(table):
 
 def test_results_count_unsolved_runs_and_set_missing_ones_apart(analysis):
     (table,) = result_tables.headline_tables(analysis)
-    assert labels(table) == ["Variant", "Steps", "Ratio", "Solved"]
+    assert labels(table) == ["Variant", "Median steps", "Ratio", "Solved"]
     assert table.rows == [
-        ["A", f"1,500 ± {np.std([500, 1000, 3000], ddof=1):,.0f}", NO_VALUE, "3/3"],
-        ["B", f"2,733 ± {np.std([200, 4000, 4000], ddof=1):,.0f}", "1.29", "1/3"],
+        ["A", "1,000", NO_VALUE, "3/3"],
+        ["B", "> 4,000", "1.29", "1/3"],
         ["C", "700", "1.40", "1/1"],
     ]
     assert "over 1 to 3 seeds" in table.note
+
+
+def test_steps_have_a_mean_only_if_every_run_solved():
+    results = solving_at(named_plan(["A"], 3), lambda variant, task, seed: STEPS["A"][seed])
+    (table,) = result_tables.headline_tables(Analysis(results))
+    assert table.rows == [["A", f"1,500 ± {np.std(STEPS['A'], ddof=1):,.0f}", "3/3"]]
 
 
 def test_solve_rates_have_exact_intervals_and_medians_that_count_unsolved_runs(analysis):
@@ -74,9 +80,9 @@ def test_effects_say_why_they_are_open_and_name_the_seeds_left_out(analysis):
     table = effect_tables.effect_table(analysis)
     rows = {row[0]: dict(zip(labels(table), row, strict=True)) for row in table.rows}
     assert rows["B vs A"]["Size"][:-1] == f"{(0.4 * 4 * 4 / 3) ** (1 / 3):.2f}"
-    assert (rows["B vs A"]["Verdict"], rows["B vs A"]["Note"]) == ("open", "irregular runs")
-    single = [rows["C vs A"][label] for label in ("Seeds", "Interval", "Note")]
-    assert single == ["1", NO_VALUE, "without seeds 1, 2"]
+    assert (rows["B vs A"]["Verdict"], rows["B vs A"]["Note"]) == ("open", "unsolved runs")
+    single = [rows["C vs A"][label] for label in ("Seeds", "Note")]
+    assert single == ["1", "too few seeds; without seeds 1, 2"] and "Interval" not in labels(table)
 
 
 def test_published_figures_stand_beside_ours_with_their_source(analysis):

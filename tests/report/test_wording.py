@@ -12,7 +12,7 @@ from ablate.analysis.study import Analysis
 from ablate.cli import main
 from ablate.config.plan import Setup
 from ablate.report import print_summary
-from ablate.report.formats.webpage import list_runs, tally
+from ablate.report.formats.runs import list_runs, tally
 from ablate.report.prose import answer
 from ablate.report.prose.caveats import caveats
 from ablate.report.prose.findings import findings
@@ -42,7 +42,7 @@ def with_each_seed_broken():
 def test_a_switch_with_no_complete_seed_is_given_pair_by_pair():
     analysis = with_each_seed_broken()
     assert answer.grid(analysis).findings[0][0][:2] == ("open", "")
-    text, headline = findings(analysis)[0]
+    text, headline, _ = findings(analysis)[0]
     assert headline == "Pair by pair."
     assert "A gives +10.0 to +20.0 points and B gives +10.0 points." in text
     assert "no verdict" in text
@@ -86,15 +86,15 @@ def test_the_method_names_the_task_of_a_setting_that_others_lack():
 
 
 @pytest.mark.parametrize(
-    ("unsolved", "sign", "extent"),
+    ("unsolved", "sign"),
     [
-        ({"B": range(5)}, ">", "at least"),
-        ({"A": range(5)}, "<", "at most"),
-        ({"B": range(4)}, "", "between"),
-        ({"A": range(1), "B": range(5)}, "", "between"),
+        ({"B": range(5)}, ">"),
+        ({"A": range(5)}, "<"),
+        ({"B": range(4)}, ""),
+        ({"A": range(1), "B": range(5)}, ""),
     ],
 )
-def test_a_ratio_to_runs_that_never_solve_is_a_bound(unsolved, sign, extent):
+def test_a_ratio_to_runs_that_never_solve_is_a_bound(unsolved, sign):
     def step(variant, task, seed):
         return math.inf if seed in unsolved.get(variant, ()) else 500 + 100 * seed
 
@@ -103,7 +103,7 @@ def test_a_ratio_to_runs_that_never_solve_is_a_bound(unsolved, sign, extent):
     table = score_table(analysis)
     for size in (finding.size, table.rows[1][2]):
         assert re.match(r"\D*", size)[0].strip() == sign
-    assert finding.detail.startswith(extent)
+    assert not finding.detail
     assert ("only a bound" in table.note) == bool(sign)
 
 

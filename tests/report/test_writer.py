@@ -72,7 +72,7 @@ def test_a_failure_while_writing_leaves_the_old_report_whole(tmp_path, monkeypat
 def test_a_study_with_no_finished_run_shows_its_curves_so_far(tmp_path):
     write_report(results_from(factorial_plan("M", 2), lambda *_: [0.4, 0.3]), tmp_path)
     text = (tmp_path / "report.md").read_text("utf-8")
-    assert "0 of 4 runs finished" in text and "Grey dashes are unfinished runs" in text
+    assert "0 of 4 runs finished" in text and "Grey dashes are runs that still run" in text
     assert [path.name for path in tmp_path.glob("figures/*.png")] == ["curves_copy.png"]
 
 

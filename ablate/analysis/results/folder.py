@@ -7,6 +7,7 @@ import pandas as pd
 import yaml
 from pydantic import ValidationError
 
+from ablate.analysis.results.states import with_plain_outcomes, with_stored_outcomes
 from ablate.analysis.results.tables import (
     CURVE_COLUMNS,
     MEASUREMENT_COLUMNS,
@@ -31,7 +32,7 @@ CURVE_TYPES = dict(zip(CURVE_COLUMNS, (str, str, int, int, str, float), strict=T
 def write_folder(results: Results, folder: Path) -> None:
     """Write the plan, runs.csv, curves.csv and measurements.csv into a report folder."""
     counts = dict.fromkeys(["solved_step", "parameters", "trainable_parameters"], "Int64")
-    runs = with_types(results.runs, RUN_COLUMNS)
+    runs = with_stored_outcomes(results.plan, with_types(results.runs, RUN_COLUMNS))
     unused = [
         name for name in OPTIONAL_RUN_COLUMNS if (runs[name].isna() | runs[name].eq("")).all()
     ]
@@ -59,7 +60,7 @@ def read_folder(folder: Path) -> Results:
     measurements = read_frame(folder / "measurements.csv", MEASUREMENT_COLUMNS)
     return Results(
         plan,
-        with_types(runs, RUN_COLUMNS),
+        with_plain_outcomes(with_types(runs, RUN_COLUMNS)),
         read_curves(curves_file(folder)),
         with_types(measurements, MEASUREMENT_COLUMNS),
     )

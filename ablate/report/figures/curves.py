@@ -1,16 +1,13 @@
-"""Figures of training curves: the variants' medians, the solved fraction, and every seed."""
+"""Figures of training curves: the variants' medians, and the solved fraction."""
 
-import math
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
 
-from ablate.analysis.results.tables import Floats, RunKey, Trace
+from ablate.analysis.results.tables import Floats, Trace
 from ablate.analysis.study import Analysis
 from ablate.analysis.summary import (
     RunCurves,
@@ -18,22 +15,18 @@ from ablate.analysis.summary import (
     median_curve,
     scored_point,
     solved_fraction,
-    thinned,
 )
 from ablate.config.goal import Goal
 from ablate.config.plan import Plan
-from ablate.report.document import Picture, file_name
+from ablate.report.document import Picture
 from ablate.report.figures.axes import (
-    DASHED,
     DOTTED,
     INK,
     MOST_LINES,
     MUTED,
-    PAPER,
     Appearance,
     Axis,
     AxisScale,
-    links,
     looks,
     only_some,
     scaled,
@@ -45,30 +38,14 @@ from ablate.report.wording import names
 from ablate.report.wording.phrases import AS_LOGGED, listed, sentences, task_label, unit, when
 from ablate.report.wording.scales import heading, score_scales
 
-HEIGHT, SEEDS_HEIGHT = 173, 90  # of a panel, in points
+HEIGHT = 173  # of a panel, in points
 WIDE_RANGE = 100  # the factor between values that calls for a log scale
 FEW_POINTS = 12  # so few that each gets a marker
 MARKERS_ON_A_LINE = 5
 UNKNOWN = Appearance(MUTED, "o")  # a published variant that this study lacks
 
-MOST_PANELS, MOST_COLUMNS = 20, 5  # of the figure of every seed
-MOST_SEEDS = 40  # in one panel; more would only be a blot
-POINTS_IN_ALL = 250_000  # of all tasks' lines, which the page has to hold
-LEAST_POINTS, MOST_POINTS = 40, 400  # of one line
 
-# What can happen to a run: the caption's sentence, and the arguments of `Axes.scatter`.
-_EVENTS: dict[str, tuple[str, dict[str, Any]]] = {
-    "solved": ("A dot marks where a run was solved.", {"s": 5}),
-    "scored": ("A ring marks the evaluation that is scored.", {"s": 20, "facecolor": PAPER}),
-    "ended": ("A bar marks where a run ended early.", {"s": 36, "marker": "|"}),
-    "diverged": (
-        "A cross marks the last finite value of a run that diverged.",
-        {"s": 25, "marker": "x"},
-    ),
-}
-
-
-class _CurveAxes(NamedTuple):
+class CurveAxes(NamedTuple):
     """The axes and the threshold that the curves of one metric on one task share."""
 
     x: Axis
@@ -89,9 +66,9 @@ class _CurveAxes(NamedTuple):
         return Facet([title], self.x, self.y, with_threshold)
 
 
-def _frame(
+def curve_axes(
     analysis: Analysis, task: str, metric: str, traces: Iterable[Trace]
-) -> _CurveAxes | None:
+) -> CurveAxes | None:
     """Return axes whose limits cover all of `traces`, or None if none has a finite value."""
     goal, drawn = analysis.plan.tasks[task], [trace for trace in traces if len(trace.steps)]
     values = np.concatenate([np.empty(0), *(trace.values for trace in drawn)])
@@ -109,10 +86,10 @@ def _frame(
     last = max(goal.extent, *(trace.steps[-1] for trace in drawn))
     units = score_scales(analysis)[task] if metric == goal.metric else AS_LOGGED
     y = scaled(scale.axis(heading(names.metric(analysis.plan, metric), units)), units.factor)
-    return _CurveAxes(_cost_axis(first, last, goal), y, scale, threshold, goal.at)
+    return CurveAxes(_cost_axis(first, last, goal), y, scale, threshold, goal.at)
 
 
-def _tasks_with_curves(analysis: Analysis) -> list[str]:
+def tasks_with_curves(analysis: Analysis) -> list[str]:
     """Return the tasks that have training curves, rather than one result for each run."""
     goals = analysis.plan.tasks
     return [t for t in goals if not goals[t].open_ended or analysis.most_evaluations(t) > 1]
@@ -141,7 +118,7 @@ class _PublishedCurve(NamedTuple):
 def median_pictures(analysis: Analysis) -> Iterator[Picture]:
     """Yield the figure of each variant's median curve, with a panel for each task and metric."""
     plan, look = analysis.plan, looks(analysis.plan)
-    tasks = _tasks_with_curves(analysis)
+    tasks = tasks_with_curves(analysis)
     drawn, started = _variants(analysis, tasks)
     panels, remarks, legend = [], [], {names.variant(plan, v): look[v] for v in drawn}
     for task in tasks:
@@ -152,7 +129,7 @@ def median_pictures(analysis: Analysis) -> Iterator[Picture]:
             scored = {v: _typical_score(seeds, goal) for v, seeds in runs.items()}
             scored = scored if metric == goal.metric else {}
             traces = [*medians.values(), *scored.values(), *(each.trace for each in theirs)]
-            if not any(runs.values()) or not (frame := _frame(analysis, task, metric, traces)):
+            if not any(runs.values()) or not (frame := curve_axes(analysis, task, metric, traces)):
                 continue
             draw = partial(_draw_medians, plan, look, goal, medians, scored, theirs)
             panels.append(frame.panel(task_label(plan, task), draw))
@@ -231,11 +208,11 @@ def _remarks(goal: Goal, runs: list[RunCurves]) -> list[str]:
             any(scored_point(run, goal) for run in runs),
             f"A ring marks the median {goal.x or goal.unit} and value at which runs are scored.",
         ),
-        _dotted_lines(goal),
+        dotted_lines(goal),
     ]
 
 
-def _dotted_lines(goal: Goal) -> str:
+def dotted_lines(goal: Goal) -> str:
     return sentences(
         when(goal.threshold is not None, "The level dotted line is the threshold."),
         when(goal.at, "Runs count up to the upright dotted line."),
@@ -269,7 +246,7 @@ def solved_pictures(analysis: Analysis) -> Iterator[Picture]:
     plan, look = analysis.plan, looks(analysis.plan)
     goals = {
         task: plan.tasks[task]
-        for task in _tasks_with_curves(analysis)
+        for task in tasks_with_curves(analysis)
         if plan.tasks[task].threshold is not None
         and any(map(finished, analysis.runs[task].values()))
     }
@@ -301,101 +278,3 @@ def solved_pictures(analysis: Analysis) -> Iterator[Picture]:
     legend = [(names.variant(plan, variant), look[variant]) for variant in drawn]
     figure = Facets(panels, columns_for(len(panels)), HEIGHT, legend)
     yield Picture("solved", f"Solved fraction by {unit(goals.values())}", note, figure)
-
-
-def seed_pictures(analysis: Analysis) -> Iterator[Picture]:
-    """Yield a figure for each task, with a panel for each variant and a line for each run."""
-    tasks = _tasks_with_curves(analysis)
-    for task in tasks:
-        if picture := _every_seed(analysis, task, POINTS_IN_ALL // len(tasks)):
-            yield picture
-
-
-def _every_seed(analysis: Analysis, task: str, points: int) -> Picture | None:
-    plan, goal, look = analysis.plan, analysis.plan.tasks[task], looks(analysis.plan)
-    started = {
-        variant: begun
-        for variant, seeds in analysis.runs[task].items()
-        if (begun := [run for run in seeds if run.traces])
-    }
-    runs = {v: started[v][:MOST_SEEDS] for v in names.featured(plan, started, MOST_PANELS)}
-    every = [run for seeds in runs.values() for run in seeds]
-    if not (frame := _frame(analysis, task, goal.metric, (r.trace(goal.metric) for r in every))):
-        return None
-    each = min(MOST_POINTS, max(LEAST_POINTS, points // len(every)))
-    panels, happened = [], set[str]()
-    for variant, seeds in runs.items():
-        by_key = {(variant, task, run.seed): run for run in seeds}
-        events = _events(by_key, goal)
-        draw = partial(_draw_seeds, by_key, goal, events, look[variant].colour, each)
-        panels.append(frame.panel(names.variant(plan, variant), draw))
-        happened.update(events)
-    unscored = "short or unfinished" if goal.open_ended else "unfinished"
-    is_cut = any(len(started[variant]) > MOST_SEEDS for variant in runs)
-    note = sentences(
-        f"One line for each {f'of the first {MOST_SEEDS} seeds' if is_cut else 'seed'}.",
-        when(analysis.repeats[task].one_run, "Seeds with identical curves are drawn once."),
-        _dotted_lines(goal),
-        *(sentence for event, (sentence, _) in _EVENTS.items() if event in happened),
-        when(
-            any(run.outcome == "missing" for run in every),
-            f"Grey dashes are {unscored} runs, which are not scored.",
-        ),
-        only_some(len(runs), len(started)),
-    )
-    label, columns = task_label(plan, task), len(runs) / math.ceil(len(runs) / MOST_COLUMNS)
-    title = f"{label}: every seed" if label else "Every seed"
-    figure = Facets(panels, math.ceil(columns), SEEDS_HEIGHT, heading=label)
-    return Picture(file_name("curves", task), title, note, figure)
-
-
-_Events = dict[str, dict[RunKey, tuple[float, float]]]
-
-
-def _draw_seeds(
-    runs: dict[RunKey, RunCurves],
-    goal: Goal,
-    events: _Events,
-    colour: str,
-    points: int,
-    ax: Axes,
-    scale: AxisScale,
-) -> None:
-    scored: dict[RunKey, Floats] = {}
-    unscored: dict[RunKey, Floats] = {}
-    for key, run in runs.items():
-        steps, values = thinned(run.trace(goal.metric), points)
-        heights, is_scored = scale.place(values), run.outcome != "missing"
-        if len(steps) == 1:  # One evaluation makes no line.
-            ax.scatter(steps, heights, 10, colour if is_scored else MUTED, urls=links([key]))
-        elif len(steps):
-            (scored if is_scored else unscored)[key] = np.column_stack([steps, heights])
-    opacity = min(0.85, 2.5 / math.sqrt(len(runs) + 1))
-    solid: dict[str, Any] = {"color": colour, "linewidth": 0.9, "alpha": opacity}
-    dashed: dict[str, Any] = {"color": MUTED, "linewidth": 0.7, "linestyle": DASHED}
-    for lines, style in ((scored, solid), (unscored, dashed)):
-        if lines:
-            collection = LineCollection(list(lines.values()), urls=links(lines), **style)
-            ax.add_collection(collection, autolim=False)
-    for event, found in events.items():
-        (x, y), style = np.transpose(list(found.values())), _EVENTS[event][1]
-        ax.scatter(x, scale.place(y), color=INK, zorder=3, urls=links(found), **style)
-
-
-def _events(runs: dict[RunKey, RunCurves], goal: Goal) -> _Events:
-    """Return the step and value at which each run was solved, scored, ended or diverged."""
-    events: _Events = defaultdict(dict)
-    for key, run in runs.items():
-        steps, values = run.trace(goal.metric)
-        if run.outcome == "missing" or not (known := np.isfinite(values)).any():
-            continue
-        steps, values = steps[known], values[known]
-        if point := scored_point(run, goal):
-            events["scored"][key] = point
-        if run.outcome == "solved":
-            events["solved"][key] = run.solved_step, np.interp(run.solved_step, steps, values)
-        if run.outcome == "diverged":
-            events["diverged"][key] = steps[-1], values[-1]
-        elif run.steps < goal.extent and not (run.outcome == "solved" and goal.stop_when_solved):
-            events["ended"][key] = steps[-1], values[-1]
-    return events

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -31,8 +32,8 @@ from ablate.report.figures.axes import (
     Axis,
     tooltip,
 )
-from ablate.report.figures.saving import INCH, as_outlines, inline_svg, saved
-from ablate.report.figures.text import fitted, font_families, text_width, wrapped
+from ablate.report.figures.saving import INCH, inline_svg, saved
+from ablate.report.figures.text import fitted, font_families, pdf_font_type, text_width, wrapped
 
 DPI = 170
 PAGE_WIDTH, PAGE_HEIGHT = 9 * INCH, 12 * INCH
@@ -43,7 +44,8 @@ AROUND_PANEL = 52  # the height of its title and its x axis
 ROW_HEIGHT, LEAST_ROW_HEIGHT, LEAST_HEIGHT = 14.4, 10.08, 86
 TEXT, TITLE, HEADING = 8, 9, 11  # sizes of type
 LINE, DIGIT = 11, 5.1  # the height of a line of text, and the width of a digit
-EDGE, GAP, LABEL = 4, 16, 14
+EDGE, GAP, LABEL_GAP = 4, 16, 3
+CLOSE_LINE = 9.4  # between the lines of one label
 WIDEST_NAME = 170
 
 STYLE = {
@@ -97,7 +99,9 @@ class Facets:
             texts += [*title, x.label, *x.ticks.values(), y.label, *y.ticks.values()]
         # The salt makes the ids in an SVG repeatable, and unlike those of other figures.
         words = "".join(texts)
-        self._rc = STYLE | {"font.family": font_families(words), "svg.hashsalt": words}
+        fonts = font_families(words)
+        self._rc = STYLE | {"font.family": fonts, "svg.hashsalt": words}
+        self._rc["pdf.fonttype"] = pdf_font_type(fonts)
 
     def __len__(self) -> int:
         return len(self.panels)
@@ -108,8 +112,7 @@ class Facets:
             figure = self.draw()
             wide = inline_svg(figure, "wide lone" if self._grid()[0] == 1 else "wide")
             png = saved(figure, "png", dpi=DPI, pil_kwargs={"compress_type": zlib.Z_RLE})
-            with as_outlines(figure):
-                pdf = saved(figure, "pdf", metadata={"CreationDate": None})
+            pdf = saved(figure, "pdf", metadata={"CreationDate": None})
             self._arrange(figure, is_for_phone=True)
             return Rendering(wide + inline_svg(figure, "narrow"), pdf, png)
 
@@ -155,7 +158,9 @@ class Facets:
         widest = PHONE_WIDTH / 2 if is_for_phone else WIDEST_NAME
         names = (name for panel in panels for name in panel.y.ticks.values())
         ticks = 4 + min(widest, max((text_width(name, TEXT) for name in names), default=0))
-        margin = ticks + LABEL * any(panel.y.label for panel in panels)
+        height = max(height, *(_height_of_rows(panel.y, ticks) for panel in panels))
+        label_lines = max(len(_y_label(panel.y, height)) for panel in panels)
+        margin = ticks + label_lines * LINE + LABEL_GAP * bool(label_lines)
         whole = PAGE_WIDTH if columns > 1 else LONE_WIDTH + margin
         if is_for_phone:
             whole, columns = PHONE_WIDTH, 2 if columns > 3 and shares_y and margin < 56 else 1
@@ -190,8 +195,9 @@ class Facets:
             return 8 + 14 * len(lines)
         if not self.legend:
             return EDGE
-        names = [fitted(name, min(width - 40, 1.6 * WIDEST_NAME), TEXT) for name, _ in self.legend]
-        step = 40 + max(text_width(name, TEXT) for name in names)
+        room = min(width - 40, 1.6 * WIDEST_NAME)
+        names = [wrapped([name], room, TEXT) or [""] for name, _ in self.legend]
+        step = 40 + max(text_width(line, TEXT) for name in names for line in name)
         rows = math.ceil(len(names) / max(1, width // step))
         across = math.ceil(len(names) / rows)
         order = sorted(range(len(names)), key=lambda place: place % across)  # It fills by column.
@@ -200,8 +206,9 @@ class Facets:
         # The names follow, since one that starts with an underscore would be left out here.
         legend = figure.legend(samples, ["name"] * len(samples), ncols=across, loc="upper center")
         for place, text in zip(order, legend.get_texts(), strict=True):
-            text.set(text=names[place], gid=tooltip(self.legend[place][0]))
-        return 10 + 12.5 * rows
+            text.set(text="\n".join(names[place]), gid=tooltip(self.legend[place][0]))
+        further = (sum(len(name) - 1 for name in names[n::across]) for n in range(across))
+        return 10 + 12.5 * rows + LINE * max(further)
 
 
 def columns_for(panels: int) -> int:
@@ -238,12 +245,32 @@ def _write_x_axis(figure: Figure, x: Axis, box: _Box) -> float:
 def _write_y_axis(figure: Figure, y: Axis, box: _Box, room: float) -> None:
     """Draw a panel's y ticks, in a margin `room` points wide, and its y label left of them."""
     for at, text in y.ticks.items():
-        depth, short = box.top + box.height * (1 - y.share(at)) + 2.8, fitted(text, room - 3, TEXT)
-        colour = INK if y.has_rows else MUTED
-        _write(figure, box.left - 4, depth, [short], text, color=colour, ha="right")
-    label = fitted(y.label, box.height + 24, TEXT)
+        lines, colour = _tick_label(text, room), INK if y.has_rows else MUTED
+        top = box.top + box.height * (1 - y.share(at)) + 2.8 - CLOSE_LINE * (len(lines) - 1) / 2
+        for place, line in enumerate(lines):
+            depth = top + CLOSE_LINE * place
+            _write(figure, box.left - 4, depth, [line], text, color=colour, ha="right")
     upright = {"color": MUTED, "ha": "center", "rotation": 90, "rotation_mode": "anchor"}
-    _write(figure, box.left - room - 6, box.top + box.height / 2, [label], y.label, **upright)
+    for place, line in enumerate(reversed(_y_label(y, box.height))):
+        left = box.left - room - 6 - LINE * place
+        _write(figure, left, box.top + box.height / 2, [line], y.label, **upright)
+
+
+def _tick_label(text: str, room: float) -> list[str]:
+    return wrapped([text], room - 3, TEXT)
+
+
+def _y_label(y: Axis, height: float) -> list[str]:
+    return wrapped([y.label], height + 24, TEXT)
+
+
+def _height_of_rows(y: Axis, room: float) -> float:
+    """Return the height that keeps a panel's named rows apart, if their names are wrapped."""
+    lines = [len(_tick_label(text, room)) for text in y.ticks.values()] if y.has_rows else []
+    closest = max(
+        (sum(pair) / 2 for pair in pairwise([*lines[:1], *lines, *lines[-1:]])), default=1
+    )
+    return (CLOSE_LINE * closest + 5) * (y.start - y.end) if closest > 1 else 0
 
 
 def _write(

@@ -50,7 +50,7 @@ def forest_pictures(analysis: Analysis) -> Iterator[Picture]:
     plan, every = analysis.plan, headline_effects(analysis)
     rows = _rows(analysis, every)
     effects = [effect for effect in every if effect.contrast.name in rows]
-    if not any(effect.has_size for effect in effects):
+    if not (sized := [effect for effect in effects if effect.has_size]):
         return
     families = list(dict.fromkeys(contrast.family for contrast in rows.values()))
     heights = {
@@ -66,10 +66,10 @@ def forest_pictures(analysis: Analysis) -> Iterator[Picture]:
         panels.append(Facet([task_label(plan, task)], axis, up, draw))
     planned = len({effect.contrast.name for effect in every})
     note = sentences(
-        f"Estimates with {phrases.confidence(effects)} intervals.",
-        phrases.missing_intervals(effects),
-        when(any(e.survivors for e in effects), "They leave out the seeds that lost a run."),
-        when(any(effect.is_significant for effect in effects), "A filled dot is a settled effect."),
+        when(any(effect.is_significant for effect in sized), "A filled mark is a settled effect."),
+        when(any(effect.bound for effect in sized), "A triangle is a bound, and points beyond it."),
+        phrases.intervals_note(effects, "Lines are intervals at"),
+        when(any(e.survivors for e in sized), "Sizes leave out the seeds that lost a run."),
         when(
             len(rows) < planned,
             f"Of {planned:,} comparisons, {len(rows)} are drawn; effects.csv has them all.",
@@ -125,23 +125,32 @@ def _draw_effects(
         bounds = when(effect.verdict.interval, f" ({phrases.interval(effect, scale)})")
         name = tooltip(f"{phrases.short_size(effect, scale)}{bounds}: {effect.verdict.ruling}")
         if effect.verdict.interval:
-            ends = [effect.estimate.low, effect.estimate.high]
+            ends = interval_ends(effect)
             inside = np.clip(ends, *limits)
             ax.plot(inside, [y, y], color=colour, linewidth=1.8, gid=name)
-            for end, drawn, arrow in zip(ends, inside, "<>", strict=True):
+            for end, drawn, arrow in zip(ends, inside, "34", strict=True):  # It goes on.
                 if end != drawn:
-                    ax.plot(drawn, y, **Appearance(colour, arrow).dots)
-        dot = Appearance(colour, "o", is_hollow=not effect.is_significant)
+                    ax.plot(drawn, y, marker=arrow, markersize=9, color=colour)
+        marker = {"lower": ">", "upper": "<", None: "o"}[effect.bound]
+        dot = Appearance(colour, marker, is_hollow=not effect.is_significant)
         ax.plot(effect.estimate.mean, y, markersize=6, gid=name, **dot.dots)
+
+
+def interval_ends(effect: Effect) -> tuple[float, ...]:
+    """Return the ends of the verdict's interval on the axis of effects, if it has one."""
+    verdict = effect.verdict
+    return effect.measured.interval(1 - verdict.confidence) if verdict.interval else ()
 
 
 def effect_axis(plan: Plan, effects: list[Effect], scale: Scale) -> Axis:
     """Return an axis for effects. Ratios get a log scale, so that 1/2 mirrors 2."""
     is_ratio, goal = effects[0].is_ratio, effects[0].goal
-    estimates = [effect.estimate for effect in effects if effect.has_size]
+    sized = [effect for effect in effects if effect.has_size]
     least = math.log(2) if is_ratio else 0.0
-    largest = max([least, *(abs(estimate.mean) for estimate in estimates)])
-    ends = [end for e in estimates for end in (e.mean, e.low, e.high) if math.isfinite(end)]
+    largest = max([least, *(abs(effect.measured.mean) for effect in sized)])
+    ends = [
+        end for e in sized for end in (e.measured.mean, *interval_ends(e)) if math.isfinite(end)
+    ]
     reach = FURTHEST_INTERVAL * largest or math.inf
     axis = value_axis(max(min([*ends, -least]), -reach), min(max([*ends, least]), reach))
     if is_ratio:

@@ -1,8 +1,7 @@
 """Saving a drawn figure: as bytes for print, and as SVG that follows the page's colours."""
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cache
 from html import escape
 from io import BytesIO
@@ -11,7 +10,6 @@ from urllib.parse import unquote
 
 import matplotlib
 from matplotlib.figure import Figure
-from matplotlib.patheffects import Normal
 
 from ablate.report.document import one_line
 from ablate.report.figures.axes import (
@@ -24,18 +22,6 @@ INCH = 72  # in points
 def saved(figure: Figure, kind: str, **options: Any) -> bytes:
     figure.savefig(file := BytesIO(), format=kind, **options)
     return file.getvalue()
-
-
-@contextmanager
-def as_outlines(figure: Figure) -> Iterator[None]:
-    """Draw letters as paths. A PDF then needs no font, so no publisher's check can refuse it."""
-    parts: list[Any] = [figure, *figure.axes, *figure.legends]
-    texts = [text for part in parts for text in part.texts]
-    for text in texts:
-        text.set_path_effects([Normal()])
-    yield
-    for text in texts:
-        text.set_path_effects([])
 
 
 def inline_svg(figure: Figure, classes: str) -> str:

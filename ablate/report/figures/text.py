@@ -1,12 +1,12 @@
 """Measuring and shortening a figure's text, and finding fonts for its letters."""
 
 import re
-import textwrap
+from bisect import bisect_right
 from functools import cache
 from pathlib import Path
 
 import matplotlib
-from matplotlib.font_manager import FontProperties, findSystemFonts, fontManager
+from matplotlib.font_manager import FontProperties, findfont, findSystemFonts, fontManager
 from matplotlib.ft2font import FT2Font
 from matplotlib.textpath import text_to_path
 
@@ -14,19 +14,32 @@ from ablate.console import warn
 from ablate.report.document import one_line
 
 FONTS = Path(matplotlib.get_data_path(), "fonts", "ttf")
+MOST_LINES = 6  # of one label
 
 
 def wrapped(lines: list[str], width: float, size: float) -> list[str]:
-    """Fit lines to `width` points at font `size`: break each once, then shorten if need be."""
+    """Break lines to `width` points at font `size`. Only what needs very many is shortened."""
     shown = []
     for line in filter(str.strip, map(one_line, lines)):
-        if (excess := text_width(line, size) / width) > 1:
-            room = max(1, int(0.95 * len(line) / excess))
-            cut = len(textwrap.wrap(line.replace("_", "-"), room)[0])  # It breaks after hyphens.
-            shown.append(line[:cut])
+        for _ in range(MOST_LINES - 1):
+            if text_width(line, size) <= width:
+                break
+            cut = _break(line, width, size)
+            shown.append(line[:cut].rstrip())
             line = line[cut:].strip()
-        shown.append(line)
-    return [fitted(line, width, size) for line in shown]
+        shown.append(fitted(line, width, size))
+    return shown
+
+
+def _break(line: str, width: float, size: float) -> int:
+    """Return where to break a line: between a comparison's sides, after a word, or inside one."""
+    fits = bisect_right(range(1, len(line)), width, key=lambda end: text_width(line[:end], size))
+    for pattern in (" (?=vs )", r"[ _/-]"):
+        if ends := [
+            found.end() for found in re.finditer(pattern, line) if 0 < found.start() < fits
+        ]:
+            return ends[-1]
+    return max(1, fits)
 
 
 def fitted(text: str, width: float, size: float) -> str:
@@ -52,6 +65,12 @@ def font_families(text: str) -> list[str]:
     if None in found:
         _warn_of_boxes()
     return list(dict.fromkeys(["DejaVu Sans", *filter(None, found)]))
+
+
+def pdf_font_type(families: list[str]) -> int:
+    """Return how a PDF embeds these fonts: as TrueType, which publishers ask for, if all are."""
+    paths = (findfont(FontProperties(family=[family])) for family in families)
+    return 42 if all(path.lower().endswith(".ttf") for path in paths) else 3
 
 
 @cache

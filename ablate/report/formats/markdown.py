@@ -19,6 +19,7 @@ from ablate.report.document import (
     Heading,
     Passage,
     Picture,
+    Statement,
     Strong,
     Subject,
     Table,
@@ -45,12 +46,19 @@ def _paragraph(text: str) -> str:
 def page(document: Document) -> str:
     """Return report.md."""
     parts = [f"# {escape(document.title)}"]
-    parts += [f"> **{escape(headline)}** {escape(text)}" for text, headline in document.alerts]
-    parts += map(_paragraph, document.introduction)
-    parts += [f"> {_paragraph(notice)}" for notice in document.notices]
+    parts += [_statement(alert, "> ", "> ") for alert in document.alerts]
+    parts += map(_paragraph, filter(None, [document.description, document.scope]))
+    parts += [_statement(notice, "> ", "> ") for notice in document.notices]
     for section in document.sections:
         parts += _section(section)
     return "\n\n".join(parts) + "\n"
+
+
+def _statement(statement: Statement, start: str, indent: str) -> str:
+    """Return a statement as a quotation or a list's item, with its command as a block of code."""
+    text, headline, command = statement
+    words = f"**{escape(headline)}** {escape(text)}" if headline else _paragraph(text)
+    return start + words + when(command, f"\n{indent.rstrip()}\n{indent}    {one_line(command)}")
 
 
 def _section(section: Chapter) -> Iterator[str]:
@@ -87,10 +95,7 @@ def _block(block: Block) -> Iterator[str]:
             yield f"**{escape(block.title)}.** {escape(block.note)}"
         case Bullets():
             yield f"### {escape(block.heading)}"
-            yield "\n".join(
-                f"- **{escape(headline)}** {escape(text)}" if headline else f"- {_paragraph(text)}"
-                for text, headline in block.statements
-            )
+            yield "\n".join(_statement(each, "- ", "  ") for each in block.statements)
         case Heading():
             yield f"### {escape(block.text)}"
         case Code():
@@ -156,6 +161,7 @@ def _finding(finding: Finding | None, separator: str, is_full: bool) -> str:
         return "not run"
     verdict = ", ".join(filter(None, [finding.verdict, finding.size]))
     asides = [when(is_full or not verdict, finding.detail), one_line(finding.qualifier)]
+    asides.append(when(is_full and finding.need, f"needs {finding.need}"))
     aside = "; ".join(filter(None, asides))
     text = f"{verdict}{separator}({aside})" if verdict and aside else sentences(verdict, aside)
     return Strong(text) if finding.verdict in ("helps", "hurts") else text

@@ -12,11 +12,11 @@ from ablate.analysis.results.tables import Results
 from ablate.analysis.study import Analysis, analyse
 from ablate.report.document import Answer, Finding, Statement, Strong, Subject, Table, one_line
 from ablate.report.formats.markdown import answer_table
-from ablate.report.prose import answer, caveats, findings
+from ablate.report.prose import answer, caveats
 from ablate.report.prose.alerts import alerts
-from ablate.report.sizes import trend_bullets
+from ablate.report.prose.opening import lists, notices
 from ablate.report.tables.results import headline_tables
-from ablate.report.wording.protocol import progress, scope
+from ablate.report.wording.protocol import scope
 
 WIDEST_PROSE = 100
 MOST_TABLE_LINES = 36
@@ -51,20 +51,20 @@ def summary_text(results: Results) -> str:
 def _print(analysis: Analysis, console: Console) -> None:
     width = min(console.width, WIDEST_PROSE)
     warnings = alerts(analysis)
-    for text, headline in warnings:
+    for text, headline, command in warnings:
         alert = Text.assemble((one_line(headline), "bold red"), " ", one_line(text))
-        console.print(alert, width=width, end="\n\n")
+        console.print(alert, width=width)
+        _print_command(command, console)
+        console.print()
     console.print(_text(scope(analysis)), width=width, end="\n\n")
     if grid := answer.grid(analysis):
         _print_answer(grid, analysis, console)
-    lists = [
-        trend_bullets(analysis),
-        ("What could change it", caveats.caveats(analysis)),
-        ("Also found", findings.findings(analysis)),
-    ]
-    for heading, statements in lists:
-        if statements:
-            console.print(_text(heading, "bold"), _bullets(statements), "", width=width)
+    for heading, statements in lists(analysis, with_notes=False):
+        console.print(_text(heading, "bold"))
+        for statement in statements:
+            console.print(_bullets([statement]), width=width)
+            _print_command(statement.command, console)
+        console.print()
     for table in headline_tables(analysis):
         pieces = table.split(console.width)
         if len(pieces) * len(table.rows) > MOST_TABLE_LINES:
@@ -77,8 +77,15 @@ def _print(analysis: Analysis, console: Console) -> None:
     if reading := caveats.descriptions(analysis.plan):
         console.print(_text(" ".join(reading), "dim"), width=width, end="\n\n")
     # The first lines may have scrolled away by now.
-    for notice in filter(None, [progress(analysis), *(alert.headline for alert in warnings)]):
-        console.print(_text(notice, "yellow"), width=width)
+    for text, _, command in [*notices(analysis), *(Statement(each.headline) for each in warnings)]:
+        console.print(_text(text, "yellow"), width=width)
+        _print_command(command, console)
+
+
+def _print_command(command: str, console: Console) -> None:
+    """Print a command on one line, however long, so that it can be copied."""
+    if command:
+        console.print(_text(f"     {command}", "cyan"), soft_wrap=True)
 
 
 def _print_answer(whole: Answer, analysis: Analysis, console: Console) -> None:
@@ -130,7 +137,7 @@ def _bullets(statements: list[Statement]) -> Grid:
     bullets = Grid.grid(padding=(0, 1))
     bullets.add_column()
     bullets.add_column(overflow="fold")
-    for text, headline in statements:
+    for text, headline, _ in statements:
         lead = f"{one_line(headline)} " if headline else ""
         bullets.add_row(" -", Text.assemble((lead, "bold"), one_line(text)))
     return bullets

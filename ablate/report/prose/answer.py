@@ -7,10 +7,11 @@ from ablate.analysis.answers import Overall
 from ablate.analysis.contrasts import Question
 from ablate.analysis.effects import Effect
 from ablate.analysis.study import Analysis
-from ablate.analysis.verdict import EffectRuling, Reason
+from ablate.analysis.verdict import EffectRuling
 from ablate.config.plan import Plan
 from ablate.console import count
 from ablate.report.document import Answer, Finding, Subject
+from ablate.report.prose import steps
 from ablate.report.prose.alerts import alerts
 from ablate.report.wording import names, phrases, protocol, reasons
 from ablate.report.wording.phrases import NOT_ESTIMABLE, Scale, sentences, when
@@ -66,7 +67,7 @@ def grid(analysis: Analysis) -> Answer | None:
     tasks = [_column(plan, task) for task in plan.tasks]
     findings = [
         [
-            _finding(plan, row.effects[task], scales[task]) if task in row.effects else None
+            _finding(analysis, row.effects[task], scales[task]) if task in row.effects else None
             for task in plan.tasks
         ]
         for row in shown
@@ -92,11 +93,10 @@ def _about(plan: Plan, question: Question) -> str:
     return when(len(sets) <= LONGEST_ABOUT, sets)
 
 
-def _finding(plan: Plan, effect: Effect, scale: Scale) -> Finding:
-    verdict, detail = effect.verdict, ""
+def _finding(analysis: Analysis, effect: Effect, scale: Scale) -> Finding:
+    plan, verdict, detail = analysis.plan, effect.verdict, ""
     if verdict.interval:
-        is_plain = verdict.ruling != "open" and not effect.bound
-        detail = phrases.interval(effect, scale) if is_plain else phrases.extent(effect, scale)
+        detail = (phrases.extent if verdict.ruling == "open" else phrases.interval)(effect, scale)
     qualifier = (
         phrases.conditions(plan, effect)
         or when(effect.lacks_shared_seeds and verdict.ruling != NOT_ESTIMABLE, "unpaired")
@@ -105,7 +105,8 @@ def _finding(plan: Plan, effect: Effect, scale: Scale) -> Finding:
         or when(effect.seeds_left_out or plan.looks, count(effect.seeds, "seed"))
     )
     qualifier = "; ".join(filter(None, [phrases.losses(effect), qualifier]))
-    return Finding(verdict.ruling, phrases.short_size(effect, scale), qualifier, detail)
+    size = phrases.short_size(effect, scale)
+    return Finding(verdict.ruling, size, qualifier, detail, steps.need(analysis, effect))
 
 
 def _overall(row: AnswerRow, overall: dict[str, Overall]) -> Finding:
@@ -113,17 +114,17 @@ def _overall(row: AnswerRow, overall: dict[str, Overall]) -> Finding:
         return Finding("", detail="not pooled")
     if not found.effect.has_size:
         return Finding(found.effect.verdict.ruling)
-    low, high = found.interval
-    detail = when(found.effect.verdict.interval, f"{low:.0%} to {high:.0%}")
+    chance, detail = phrases.chances(found)
     fewer = when(len(found.tasks) < len(row.effects), f"on {count(len(found.tasks), 'task')}")
     qualifier = "; ".join(filter(None, [phrases.losses(found.effect), fewer]))
-    return Finding(found.effect.verdict.ruling, f"{found.probability:.0%}", qualifier, detail)
+    return Finding(found.effect.verdict.ruling, chance, qualifier, detail)
 
 
 def _note(analysis: Analysis, shown: list[AnswerRow], planned: int) -> str:
     plan = analysis.plan
     effects = [effect for row in shown for effect in row.effects.values()]
-    with_intervals = [effect for effect in effects if effect.verdict.interval]
+    questions = {row.question.name for row in shown}
+    overall = [each.effect for each in analysis.overall if each.question.name in questions]
     ratios = [effect.goal for effect in effects if effect.is_ratio and effect.has_size]
     is_averaged = any(effect.contrast.family == "main" for effect in effects)
     design = "add_one" if plan.design == "factorial" and not is_averaged else plan.design
@@ -137,7 +138,6 @@ def _note(analysis: Analysis, shown: list[AnswerRow], planned: int) -> str:
     larger = [names.switch(plan, str(factor)) for factor, size in levels.items() if size > 2]
     partial = {names.task(plan, e.task): None for e in switches if e.contrast.family != "main"}
     rulings = {effect.verdict.ruling for effect in effects}
-    at_odds = {e.verdict.ruling for e in effects if not (e.verdict.interval_agrees or e.losses)}
     return sentences(
         when(others, f"Each switch is on against off, {others}."),
         f"Some combinations are not run on {phrases.some(partial)}, so there the others are off."
@@ -152,14 +152,9 @@ def _note(analysis: Analysis, shown: list[AnswerRow], planned: int) -> str:
             "Sizes leave out the seeds that lost a run, and verdicts count them.",
         ),
         when(ratios, f"Below 1{names.TIMES} means fewer {phrases.units(ratios)}."),
-        when(with_intervals, f"Ranges are {phrases.confidence(with_intervals)} intervals."),
+        phrases.intervals_note(effects + overall, "Ranges are intervals at"),
         when(any(map(phrases.bound, effects)), phrases.BOUND_NOTE),
-        when("open" in rulings, f"Open means that {reasons.WORDINGS[Reason.NOISE].clause}."),
-        when(at_odds == {"open"}, "The test is stricter than the intervals."),
-        when(
-            at_odds - {"open"},
-            "The verdicts are by an exact test, which differs from the t intervals.",
-        ),
+        when("open" in rulings, "Open means that these runs cannot tell."),
         when("negligible" in rulings, f"Negligible means {_margins(analysis, effects)}."),
         when(
             len(shown) < planned,
@@ -188,6 +183,7 @@ def brief(analysis: Analysis) -> list[str]:
         *(alert.headline for alert in alerts(analysis)),
         protocol.progress(analysis),
         *in_sentences(analysis),
+        *(sentences(each.headline, each.text) for each in steps.next_steps(analysis)),
         protocol.scope(analysis),
         when(tests, f"Verdicts are by {tests}."),
     ]
@@ -214,9 +210,8 @@ def _by_verdict(plan: Plan, row: AnswerRow, scales: dict[str, Scale]) -> Iterato
         places = []
         for effect in effects:
             size = when(effect.is_significant, phrases.short_size(effect, scales[effect.task]))
-            aside = ", ".join(
-                filter(None, [size, phrases.conditions(plan, effect), phrases.losses(effect)])
-            )
+            asides = [size, phrases.conditions(plan, effect), phrases.losses(effect)]
+            aside = ", ".join(filter(None, [*asides, reasons.wording(effect.verdict).in_grid]))
             places.append(names.task(plan, effect.task) + when(aside, f" ({aside})"))
         where = phrases.listed_tasks(places, MOST_TASKS_IN_A_SENTENCE)
         yield f"{when(not effects[0].is_significant, 'is ')}{ruling} on {where}"

@@ -2,22 +2,21 @@
 
 import math
 import re
-import statistics
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ablate.analysis.effects import Effect
 from ablate.analysis.scores import has_idle_margin
 from ablate.analysis.sensitivity import SizeChange
 from ablate.analysis.stats import missed_rate
 from ablate.analysis.study import Analysis
-from ablate.analysis.verdict import NextStep, Reason
+from ablate.analysis.verdict import Reason
 from ablate.config.plan import Plan
 from ablate.report.document import Statement
 from ablate.report.prose import answer
 from ablate.report.prose.provenance import notices
+from ablate.report.prose.steps import MOST_TO_NAME, Named
 from ablate.report.tuning import tuning_warnings
-from ablate.report.wording import names, phrases, reasons
+from ablate.report.wording import names, phrases, protocol, reasons
 from ablate.report.wording.phrases import (
     capitalised,
     sentences,
@@ -26,15 +25,11 @@ from ablate.report.wording.phrases import (
     time_change,
     when,
 )
-from ablate.report.wording.reasons import MOST_SEEDS_TO_NAME
 from ablate.report.wording.scales import score_scales
 
 MOST_EXAMPLES = 4
-MOST_NUMBERS = 3  # of seeds needed
-MOST_TO_NAME = 12  # open comparisons
 NOTABLY_LARGER = 1.25
 LONGEST_WHOLE_NOTE = 40  # words
-Named = list[tuple[str, Effect]]  # such as ("M", its effect on one task)
 # Stored reports hold remarks as bare sentences. One that is not known here counts as a doubt.
 _DESCRIBES = re.compile(
     r"\S+ was read from |Read [\d,]+ runs? as |In the study's names, |The others are compared with "
@@ -52,12 +47,11 @@ def caveats(analysis: Analysis) -> list[Statement]:
         *(Statement(remark) for remark in plan.remarks if not _DESCRIBES.match(remark)),
         *_other_goals(analysis, named),
         *_may_cancel(analysis),
-        *map(Statement, tuning_warnings(analysis)),
+        *tuning_warnings(analysis),
         *_flattered(plan),
         *_idle_margins(analysis),
         *_screened_out(analysis, named),
         *_why_open(plan, named),
-        *_next_steps(plan, named),
         *_assumptions(plan, named),
         *_coverage(plan, named),
         *_confounded(plan, rows),
@@ -166,55 +160,6 @@ def _why_open(plan: Plan, named: Named) -> Iterator[Statement]:
         yield Statement(sentences(*told), "Open for now.")
 
 
-def _next_steps(plan: Plan, named: Named) -> Iterator[Statement]:
-    """Say what would settle undecided comparisons: more seeds, or an equivalence margin."""
-    unsettled = [(name, effect) for name, effect in named if effect.verdict.ruling == "open"]
-    verdicts = [effect.verdict for _, effect in unsettled]
-    margin = when(
-        any(NextStep.SET_MARGIN in verdict.next_step for verdict in verdicts),
-        "To let an effect be called negligible, set the study's key within to the largest "
-        "difference that would not matter.",
-    )
-    if text := sentences(_seeds_to_settle(plan, unsettled), margin):
-        most = plan.looks.at[-1] if plan.looks and not plan.looks.is_screen else math.inf
-        is_past_most = any(most < each.seeds_needed <= MOST_SEEDS_TO_NAME for each in verdicts)
-        limit = when(is_past_most, f"This study stops at seeds.max={most}.")
-        yield Statement(sentences(text, limit), "More seeds.")
-
-
-def _seeds_to_settle(plan: Plan, unsettled: Named) -> str:
-    by_seeds = defaultdict(list)
-    for name, effect in unsettled:
-        if not math.isnan(seeds := effect.verdict.seeds_needed):
-            by_seeds[seeds if seeds <= MOST_SEEDS_TO_NAME else math.inf].append((name, effect))
-    far, near = by_seeds.pop(math.inf, []), sorted(by_seeds)
-    if len(unsettled) > MOST_TO_NAME:
-        return _tally([seeds for seeds in near for _ in by_seeds[seeds]], len(unsettled))
-    numbers = [f"{seeds:.0f}{when(seeds == near[0], ' seeds')}" for seeds in near]
-    places = [phrases.places(plan, by_seeds[seeds], 2) for seeds in near]
-    each = [f"{number} for {place}" for number, place in zip(numbers, places, strict=True)]
-    if len(each) > MOST_NUMBERS + 1:
-        rest = sum(len(by_seeds[seeds]) for seeds in near[MOST_NUMBERS:])
-        each[MOST_NUMBERS:] = [f"up to {near[-1]:.0f} for {rest:,} more"]
-    furthest = phrases.places(plan, far, 3)
-    return sentences(
-        when(each, f"If the effects are as they seem, a verdict takes about {'; '.join(each)}."),
-        when(far, f"It would take over {MOST_SEEDS_TO_NAME} seeds for {furthest}."),
-    )
-
-
-def _tally(needed: list[float], comparisons: int) -> str:
-    if not needed:
-        return ""
-    half = statistics.median_low(needed)
-    settled = sum(seeds <= half for seeds in needed)
-    more = when(needed[-1] > half, f", and {needed[-1]:.0f} would settle {len(needed):,}")
-    return (
-        f"If the effects are as they seem, about {half:.0f} seeds would settle {settled:,} of the "
-        f"{comparisons:,} open comparisons{more}."
-    )
-
-
 def _assumptions(plan: Plan, named: Named) -> Iterator[Statement]:
     if unpaired := [(name, effect) for name, effect in named if effect.lacks_shared_seeds]:
         is_by_t = any(effect.basis != "exact" for _, effect in unpaired)
@@ -278,13 +223,19 @@ def _unsolved(analysis: Analysis, named: Named) -> Iterator[Statement]:
         if (each.variant, each.task) in compared and (each.solved or 0) < each.ended / 2:
             capped[each.task].append(names.variant(plan, each.variant))
     if capped:
+        runs = analysis.results.runs.to_dict("records")
+        named_runs = (
+            r for r in runs if names.variant(plan, r["variant"]) in capped.get(r["task"], ())
+        )
+        late = sum(protocol.is_late(plan.tasks[run["task"]], run) for run in named_runs)
         places = [some(variants, 3) + phrases.on_task(plan, t) for t, variants in capped.items()]
         if len(places) > 3:
             variants = dict.fromkeys(variant for each in capped.values() for variant in each)
             places = [f"{some(variants, MOST_EXAMPLES)}, on some of {len(places)} tasks"]
         yield Statement(
             f"Most runs are unsolved for {'; '.join(places)}. They count as "
-            f"{names.cap(e.goal for e in shaped)}, which shapes the ratios that include them.",
+            f"{names.cap(e.goal for e in shaped)}, which shapes the ratios that include them."
+            + when(late, f" Of those runs, {late:,} met the threshold too late to be confirmed."),
             "Unsolved runs.",
         )
 

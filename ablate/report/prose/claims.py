@@ -11,10 +11,10 @@ from ablate.analysis.answers import ClaimResult
 from ablate.analysis.effects import Effect
 from ablate.analysis.stats import ALPHA
 from ablate.analysis.study import Analysis
-from ablate.analysis.verdict import ClaimRuling, Reason
+from ablate.analysis.verdict import ClaimRuling, NextStep, Reason, Verdict
 from ablate.config.plan import Claim, Plan, ProbeDisplay
 from ablate.console import count
-from ablate.report.document import Column, Ruling, Statement, Table
+from ablate.report.document import NO_VALUE, Column, Ruling, Statement, Table
 from ablate.report.wording import names, phrases, protocol, reasons
 from ablate.report.wording.phrases import AS_LOGGED, Scale, listed, sentences, some, when
 from ablate.report.wording.reasons import MOST_SEEDS_TO_NAME
@@ -75,7 +75,7 @@ def _evidence(analysis: Analysis, result: ClaimResult) -> str:
     else:
         (effect,), both = result.evidence, _both_rulings(plan, result)
         facts = sentences(
-            _comparison(plan, effect, claim, scale, quantity),
+            _comparison(plan, result, scale, quantity),
             _costs(analysis, effect, scale) if claim.probe is None else "",
             when(both, f"It is {both}."),
         )
@@ -93,17 +93,17 @@ def _evidence(analysis: Analysis, result: ClaimResult) -> str:
             any(effect.basis == "t" for effect in result.evidence) and verdict.reason is None,
             "This is by a t-test, which assumes roughly normal noise.",
         ),
-        _would_settle(verdict.seeds_needed),
+        _would_settle(verdict),
     )
 
 
 def _why_undecided(plan: Plan, result: ClaimResult) -> str:
     """Return the clause that says why a claim is undecided, unless that is only noise."""
     claim, verdict = result.claim, result.verdict
-    if verdict.reason is None or verdict.reason is Reason.NOISE:
+    if (reason := reasons.told_reason(verdict)) is None or reason is Reason.NOISE:
         return ""
     return reasons.clause(
-        verdict.reason,
+        reason,
         plan.tasks[claim.task],
         claim.measurement,
         task=names.task(plan, claim.task),
@@ -113,8 +113,10 @@ def _why_undecided(plan: Plan, result: ClaimResult) -> str:
     )
 
 
-def _would_settle(seeds: float) -> str:
-    if seeds > MOST_SEEDS_TO_NAME:
+def _would_settle(verdict: Verdict) -> str:
+    if NextStep.LARGER_BUDGET in verdict.next_step:
+        return "It needs a larger budget."
+    if (seeds := verdict.seeds_needed) > MOST_SEEDS_TO_NAME:
         return f"It would take over {MOST_SEEDS_TO_NAME} seeds to settle."
     return when(not math.isnan(seeds), f"About {seeds:.0f} seeds would settle it.")
 
@@ -160,18 +162,19 @@ def _variants(plan: Plan, variants: Iterable[str]) -> str:
     return some(names.variant(plan, variant) for variant in variants)
 
 
-def _comparison(plan: Plan, effect: Effect, claim: Claim, scale: Scale, quantity: str) -> str:
-    is_tested = effect.is_tested and claim.within is None
+def _comparison(plan: Plan, result: ClaimResult, scale: Scale, quantity: str) -> str:
+    claim, verdict, (effect,) = result.claim, result.verdict, result.evidence
+    is_tested = phrases.adjusted_p(effect) != NO_VALUE and claim.within is None
     details = [phrases.p_equals(effect.p_basis)] if is_tested else []
     subject = when(claim.switch, "Effect of ") + names.effect(plan, effect.contrast)
-    facts = [f"{subject}: {phrases.amount(effect, scale, quantity, *details)}."]
+    facts = [f"{subject}: {phrases.amount(effect, scale, quantity, *details, claim=verdict)}."]
     if not effect.has_size:
         return facts[0]
     if (within := claim.within) is not None:
         ends = (1 / within, within) if effect.is_ratio else (-within, within)
         low, high = (phrases.size(effect, scale.fitting(within), end) for end in ends)
-        shown = {phrases.size(effect, scale, end) for end in effect.interval}
-        passes = effect.interval[0] < ends[0] or effect.interval[1] > ends[1]
+        shown = {phrases.size(effect, scale, end) for end in verdict.interval or ()}
+        passes = any(not ends[0] <= end <= ends[1] for end in verdict.interval or ())
         close = when(passes and shown & {low, high}, ", which the interval passes before rounding")
         facts.append(f"The claim allows {low} to {high}{close}.")
     if effect.is_mostly_unsolved:

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from ablate.analysis.costs import UnequalEnds, jitter, unequal_ends
 from ablate.analysis.study import Analysis
 from ablate.config.axis import setting
-from ablate.config.plan import Plan
 from ablate.report.document import Statement
-from ablate.report.wording import names
+from ablate.report.wording import commands, names
 from ablate.report.wording.phrases import number, on_task, sentences, some, when
 
 
@@ -16,7 +15,7 @@ def cost_alerts(analysis: Analysis) -> Iterator[Statement]:
     plan = analysis.plan
     for task, goal in plan.tasks.items():
         if ends := unequal_ends(analysis.runs[task], goal):
-            yield _unequal(plan, task, ends)
+            yield _unequal(analysis, task, ends)
     found = {task: jitter(analysis.runs[task], goal) for task, goal in plan.tasks.items()}
     if noisy := {task: each for task, each in found.items() if each}:
         task, first = next(iter(noisy.items()))
@@ -28,10 +27,12 @@ def cost_alerts(analysis: Analysis) -> Iterator[Statement]:
             f"{number(first.between_seeds)} (standard deviations). To score a mean of the last "
             f"values, add task.window={first.window:g}. That trains nothing.",
             f"The last value is mostly jitter{where}.",
+            _rescoring(analysis, f"task.window={first.window:g}"),
         )
 
 
-def _unequal(plan: Plan, task: str, ends: UnequalEnds) -> Statement:
+def _unequal(analysis: Analysis, task: str, ends: UnequalEnds) -> Statement:
+    plan = analysis.plan
     goal, (shortest, *_, longest) = plan.tasks[task], ends.typical
     one, other = (
         f"{names.variant(plan, name)} at {goal.place(ends.typical[name])}"
@@ -51,4 +52,10 @@ def _unequal(plan: Plan, task: str, ends: UnequalEnds) -> Statement:
             "task.x=tokens.",
         ),
     )
-    return Statement(text, f"The variants end at different points{on_task(plan, task)}.")
+    command = _rescoring(analysis, setting(ends.shared)) if ends.shared else ""
+    return Statement(text, f"The variants end at different points{on_task(plan, task)}.", command)
+
+
+def _rescoring(analysis: Analysis, override: str) -> str:
+    """Return the command that adds an override, unless it would change other tasks as well."""
+    return when(len(analysis.plan.tasks) == 1, commands.on_study(analysis, "report", override))

@@ -7,6 +7,7 @@ from ablate.analysis.study import Analysis
 from ablate.analysis.summary import Summary
 from ablate.analysis.verdict import Reason
 from ablate.config.plan import Plan
+from ablate.console import count
 from ablate.report.document import Statement
 from ablate.report.prose.claims import claim_statements
 from ablate.report.wording import names, phrases
@@ -73,7 +74,8 @@ def _conditions(analysis: Analysis) -> Iterator[Statement]:
             opening = when(len(plan.tasks) > 1, f"On {names.task(plan, effect.task)}, ")
             condition = f"where {names.switch(plan, other)} is {level}"
             yield Statement(
-                f"{amount}.{_solved(there)}", f"{opening}{name} {there.verdict.ruling} {condition}:"
+                sentences(f"{amount}.{_solved(there)}", _as_pair(analysis, there)),
+                f"{opening}{name} {there.verdict.ruling} {condition}:",
             )
 
 
@@ -91,7 +93,20 @@ def _by_level(analysis: Analysis) -> Iterator[Statement]:
                 for _, level, there in levels
             )
             name = names.effect(plan, main.contrast) + phrases.on_task(plan, main.task)
-            yield Statement(f"{some(told, 12)}.", f"{name} {verb} {names.switch(plan, factor)}:")
+            text = sentences(f"{some(told, 12)}.", *(_as_pair(analysis, e.effect) for e in levels))
+            yield Statement(text, f"{name} {verb} {names.switch(plan, factor)}:")
+
+
+def _as_pair(analysis: Analysis, effect: Effect) -> str:
+    """Give the other ruling on a comparison, if it is also a pair and its family's differs."""
+    pair = analysis.as_pair(effect)
+    if not pair or pair.verdict.ruling == effect.verdict.ruling:
+        return ""
+    return (
+        f"Tested as one of {count(pair.family_size, 'pair')}, as in Results, "
+        f"{names.effect(analysis.plan, pair.contrast)} {when(not pair.is_significant, 'is ')}"
+        f"{pair.verdict.ruling}."
+    )
 
 
 def _solved(effect: Effect) -> str:

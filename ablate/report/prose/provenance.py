@@ -10,8 +10,8 @@ from ablate.analysis.confounds import lack_area
 from ablate.analysis.study import Analysis
 from ablate.config.plan import Plan
 from ablate.console import count
-from ablate.report.document import Column, Statement, Table
-from ablate.report.wording import names, phrases, protocol
+from ablate.report.document import Block, Code, Column, Heading, Statement, Table
+from ablate.report.wording import commands, names, phrases, protocol
 from ablate.report.wording.phrases import listed, sentences, some, when
 from ablate.report.wording.protocol import is_open_ended, runs_with_states
 from ablate.runs.hardware import JOINER
@@ -26,6 +26,7 @@ REASONS = {
     "short": "ended short",
     "left out": "could not be used",
     "missing": "not found",
+    "stopped": "stopped by hand",
     "to come": "still to come",
 }
 _Used = dict[tuple[str, int], set[str]]  # by variant and seed
@@ -41,8 +42,16 @@ def notices(analysis: Analysis) -> Iterator[Statement]:
             f"finite number. {_treatment(plan, unscored)}",
             f"No score: {count(len(unscored), 'finished run')}.",
         )
-    for _, missing in runs[runs["outcome"] == "missing"].groupby(~runs["is_cut_off"]):
-        yield _missing(plan, missing)
+    is_stopped = runs["state"] == "stopped"
+    for _, missing in runs[runs["outcome"].eq("missing") & ~is_stopped].groupby(
+        ~runs["is_cut_off"]
+    ):
+        yield _missing(analysis, missing)
+    if len(stopped := runs[is_stopped]):
+        text = (
+            f"{which_runs(plan, stopped)}. A comparison that includes such a run gets no verdict."
+        )
+        yield Statement(text, f"Stopped by hand: {count(len(stopped), 'run')}.")
     if len(diverged := runs[runs["state"] == "diverged"]):
         value = "last loss or score was not" if is_open_ended(analysis) else "loss was no longer"
         yield Statement(
@@ -91,8 +100,8 @@ def _treatment(plan: Plan, runs: pd.DataFrame) -> str:
     return f"Such a run is lost: it ranks below every finished run, and {rule}."
 
 
-def _missing(plan: Plan, missing: pd.DataFrame) -> Statement:
-    states = Counter(missing["state"])
+def _missing(analysis: Analysis, missing: pd.DataFrame) -> Statement:
+    plan, states = analysis.plan, Counter(missing["state"])
     reasons = [
         f"{states[state]:,} {wording}"
         + when(state != "to come", f": {which_runs(plan, missing[missing['state'] == state])}")
@@ -117,7 +126,9 @@ def _missing(plan: Plan, missing: pd.DataFrame) -> Statement:
             "Runs that solve early also finish first, which can flatter a partial sweep.",
         ),
     )
-    return Statement(text, f"{headline}: {count(len(missing), 'run')}.")
+    logged = next(iter(missing.loc[missing["log"] != "", "run_id"]), "")
+    command = commands.on_run(analysis, "log", logged)
+    return Statement(text, f"{headline}: {count(len(missing), 'run')}.", command)
 
 
 def _threshold_notices(analysis: Analysis) -> Iterator[str]:
@@ -241,8 +252,8 @@ def exception_tables(analysis: Analysis) -> Iterator[Table]:
     present = set(noted["state"])
     note = sentences(
         when(
-            present & {"to come", "failed"} and plan.command,
-            "Running the sweep again trains the runs that failed or are still to come.",
+            present & {"to come", "failed", "stopped"} and plan.command,
+            "Running the sweep again trains the runs that have not finished.",
         ),
         when("short" in present, "A short run ended too early, and counts as lost."),
         when("diverged" in present, "A diverged run is a result."),
@@ -254,13 +265,25 @@ def exception_tables(analysis: Analysis) -> Iterator[Table]:
     yield Table("exceptions", "Exceptions", note, columns[first:], shown, data)
 
 
+def last_lines(analysis: Analysis) -> Iterator[Block]:
+    """Yield the end and the path of a log for each of the first few errors."""
+    runs = runs_with_states(analysis)
+    logged = runs[runs["last_lines"] != ""].drop_duplicates("error")[:MOST_EXAMPLES]
+    for place, row in enumerate(logged.to_dict("records")):
+        yield Heading(which_runs(analysis.plan, logged.iloc[[place]]))
+        yield f"The last lines of {commands.log_path(analysis, row) or 'its log'}:"
+        yield Code(row["last_lines"])
+
+
 def _plain_reasons(plan: Plan, runs: pd.DataFrame) -> "pd.Series[str]":
     """Return a stock sentence explaining each run's state, such as diverged, missing or stale."""
     reasons = []
-    for task, state, steps in zip(runs["task"], runs["state"], runs["steps"], strict=True):
+    for task, state, steps, ending in runs[["task", "state", "steps", "ending"]].to_numpy():
+        begun = "It is running." if ending == "running" else "It has no evaluation yet."
         where = f"{plan.tasks[task].unit} {steps:,}"
         plain = {
-            "to come": f"It has reached {where}." if steps else "It has no evaluation yet.",
+            "to come": f"It has reached {where}." if steps else begun,
+            "stopped": "It was stopped by hand.",
             "missing": f"Its curve ends at {where}." if steps else "The source has no curve of it.",
             "diverged": f"A value was not finite by {where}.",
             "no score": f"Its {names.score(plan, task)} is not a finite number.",

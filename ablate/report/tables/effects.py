@@ -6,31 +6,31 @@ from typing import get_args
 
 import pandas as pd
 
-from ablate.analysis.answers import overall_frame
+from ablate.analysis.answers import Overall, overall_frame
 from ablate.analysis.contrasts import Family
 from ablate.analysis.effects import Effect, effects_frame
 from ablate.analysis.sensitivity import SIZE_MARGIN
 from ablate.analysis.study import Analysis
-from ablate.analysis.verdict import Reason, Verdict
+from ablate.analysis.verdict import Reason
 from ablate.config.goal import Goal
 from ablate.config.plan import Plan
 from ablate.console import count
 from ablate.report.document import (
     LOST,
     NO_VALUE,
-    Column,
     Ruling,
     Strong,
     Table,
     breaks_between,
     crosstab,
 )
+from ablate.report.prose import steps
 from ablate.report.wording import names, phrases, protocol, reasons
 from ablate.report.wording.phrases import ONE_RUN_MARK, Scale, sentences, some, when
-from ablate.report.wording.reasons import MOST_SEEDS_TO_NAME
 from ablate.report.wording.scales import score_scales
 
 MOST_ROWS = 100
+AS_PLANNED = "as planned"
 
 
 def headline_effects(analysis: Analysis) -> list[Effect]:
@@ -41,7 +41,7 @@ def headline_effects(analysis: Analysis) -> list[Effect]:
 def reading_guide(plan: Plan, effects: list[Effect]) -> str:
     """Return the paragraph that explains how to read these effects."""
     goals = [effect.goal for effect in effects if effect.is_ratio]
-    steps = phrases.units(goals)
+    units = phrases.units(goals)
     families = {effect.contrast.family for effect in effects}
     is_paired = all(effect.is_paired for effect in effects)
     pairing = "then averaged over seeds" if is_paired else "unless its sides have different seeds"
@@ -49,8 +49,8 @@ def reading_guide(plan: Plan, effects: list[Effect]) -> str:
         protocol.screen(plan) or f"A comparison is made within each seed, {pairing}.",
         when(
             goals,
-            f"A ratio compares {steps} to solve, with unsolved runs counted as "
-            f"{names.cap(goals)}: below 1 means fewer {steps}.",
+            f"A ratio compares {units} to solve, with unsolved runs counted as "
+            f"{names.cap(goals)}: below 1 means fewer {units}.",
         ),
         when(
             "main" in families and len(plan.factors) > 1,
@@ -68,7 +68,8 @@ def reading_guide(plan: Plan, effects: list[Effect]) -> str:
 
 def effect_table(analysis: Analysis) -> Table:
     """Return the table of the headline effects, each with its verdict, size and test."""
-    plan, scales, effects = analysis.plan, score_scales(analysis), headline_effects(analysis)
+    plan, scales, every = analysis.plan, score_scales(analysis), headline_effects(analysis)
+    effects = _that_fit(every)
     varied = {
         label
         for label, read in (("Seeds", lambda e: e.seeds), ("Test", _test), ("Level", _level))
@@ -79,7 +80,7 @@ def effect_table(analysis: Analysis) -> Table:
         size, scale = analysis.size_of(effect), scales[effect.task]
         confounded = [names.interaction(plan, each) for each in effect.contrast.confounded]
         remarks = [
-            reasons.wording(effect.verdict).in_effects,
+            reasons.label(effect),
             when(effect.seeds_left_out, f"without {phrases.named_seeds(effect.seeds_left_out)}"),
         ]
         optional = {"Level": _level(effect), "Seeds": str(effect.seeds), "Test": _test(effect)}
@@ -87,8 +88,8 @@ def effect_table(analysis: Analysis) -> Table:
             "Verdict": Ruling(effect.verdict.ruling),
             **_size_and_interval(effect, scale),
             **{label: text for label, text in optional.items() if label in varied},
-            "Adjusted p": phrases.p_value(effect.p_adjusted) if effect.is_tested else NO_VALUE,
-            "Seeds needed": _seeds_needed(effect.verdict),
+            "Adjusted p": phrases.adjusted_p(effect),
+            "Needs": steps.need(analysis, effect) or NO_VALUE,
             "Parameters": phrases.size_change(size) if size else NO_VALUE,
             "Confounded with": some(confounded, 2) if confounded else NO_VALUE,
             "Note": "; ".join(filter(None, remarks)) or NO_VALUE,
@@ -101,20 +102,18 @@ def effect_table(analysis: Analysis) -> Table:
         if effect.where
     ]
     tests = protocol.tests(plan, effects)
-    with_intervals = [effect for effect in effects if effect.verdict.interval]
+    labels = {reasons.label(effect): reasons.why(effect) for effect in effects}
     note = sentences(
         *hidden[: phrases.MOST_NAMES],
         when(len(hidden) > phrases.MOST_NAMES, "The CSV's `where` has more such conditions."),
         when(tests, f"Verdicts are by {tests}."),
-        when(any(effect.share < 1 for effect in effects), protocol.SHARED_LEVEL),
+        when(tests and any(effect.share < 1 for effect in effects), protocol.SHARED_LEVEL),
         when(any(e.basis == "t" for e in effects), "The t-test assumes roughly normal noise."),
-        f"Intervals are at {phrases.confidence(with_intervals)}"
-        f"{when(not plan.looks, ', and are not adjusted for the number of comparisons')}."
-        if with_intervals
-        else "",
+        phrases.intervals_note(effects),
+        *(f"{phrases.capitalised(label)}: {why}." for label, why in labels.items() if label),
         when(
-            any(_seeds_needed(effect.verdict) != NO_VALUE for effect in effects),
-            "Seeds needed would settle it four times in five, if it is as it seems.",
+            any(steps.need(analysis, effect).startswith("about") for effect in effects),
+            "That many seeds would settle an effect four times in five, if it is as it seems.",
         ),
         when(
             any(analysis.size_of(effect) for effect in effects),
@@ -126,12 +125,7 @@ def effect_table(analysis: Analysis) -> Table:
         ),
         _marks(effects),
     )
-    return comparison_table(plan, "effects", "Effects", note, effects, cells)
-
-
-def _seeds_needed(verdict: Verdict) -> str:
-    seeds = verdict.seeds_needed
-    return f"> {MOST_SEEDS_TO_NAME}" if seeds > MOST_SEEDS_TO_NAME else phrases.number(seeds, 0)
+    return comparison_table(plan, "effects", "Effects", note, every, cells)
 
 
 def _test(effect: Effect) -> str:
@@ -141,101 +135,110 @@ def _test(effect: Effect) -> str:
 
 
 def _level(effect: Effect) -> str:
-    return phrases.confidence([effect]) if effect.verdict.interval else NO_VALUE
+    is_usual = effect.verdict.interval and not phrases.is_widened(effect)
+    return phrases.confidence([effect]) if is_usual else NO_VALUE
 
 
 def overall_tables(analysis: Analysis) -> Iterator[Table]:
     if not (overall := analysis.overall):
         return
-    has_lost = any(each.effect.losses for each in overall)
-    rows = [
-        [
-            names.question(analysis.plan, each.question),
-            Ruling(each.effect.verdict.ruling),
-            f"{each.probability:.0%}" if each.effect.has_size else NO_VALUE,
-            " to ".join(f"{end:.0%}" for end in each.interval)
-            if each.effect.verdict.interval
-            else NO_VALUE,
-            str(len(each.tasks)),
-            str(each.effect.seeds),
-            *[phrases.lost_cell(each.effect)] * has_lost,
-        ]
-        for each in overall[:MOST_ROWS]
-    ]
-    tests = protocol.tests(analysis.plan, [each.effect for each in overall])
+    plan, effects = analysis.plan, [each.effect for each in overall[:MOST_ROWS]]
+
+    def cells(each: Overall) -> dict[str, str]:
+        chance, interval = phrases.chances(each)
+        return {
+            "Verdict": Ruling(each.effect.verdict.ruling),
+            "Chance": chance or NO_VALUE,
+            "Interval": interval or NO_VALUE,
+            "Tasks": str(len(each.tasks)),
+            "Seeds": str(each.effect.seeds),
+            LOST: phrases.lost_cell(each.effect),
+        }
+
+    tests = protocol.tests(plan, effects)
     note = sentences(
         "The chance that a run with the change beats a run without it, averaged over the tasks. "
         "A tie counts as a half, and 50% means no effect.",
         when(tests, f"Verdicts are by {tests}."),
-        when(has_lost, phrases.LOST_NOTE),
+        phrases.intervals_note(effects),
+        when(any(effect.losses for effect in effects), phrases.LOST_NOTE),
+        phrases.rows_shown(MOST_ROWS, len(overall)),
     )
-    labels = ["Effect", "Verdict", "Chance", "Interval", "Tasks", "Seeds", *[LOST] * has_lost]
-    columns = [*map(Column, labels)]
-    yield Table("overall", "Over all tasks", note, columns, rows, overall_frame(overall))
+    entries = ((names.question(plan, e.question), "", cells(e)) for e in overall[:MOST_ROWS])
+    layout = crosstab("Effect", entries)
+    yield Table("overall", "Over all tasks", note, *layout, overall_frame(overall))
 
 
 def conditional_tables(analysis: Analysis) -> Iterator[Table]:
+    """Yield the table of each switch's effect at every setting of the others, if there are any."""
     effects = [e for e in analysis.effects if e.contrast.family == "conditional" and e.seeds]
-    if effects:
-        scales = score_scales(analysis)
-        note = "These describe an interaction, and do not test it."
-        note = (
-            when(
-                all(len(e.contrast.weights) == 2 for e in effects),
-                "Each row compares two variants. ",
-            )
-            + note
-        )
-        yield comparison_table(
-            analysis.plan,
-            "conditional_effects",
-            "Each switch at every setting of the others",
-            sentences(note, _marks(effects)),
-            effects,
-            lambda effect: _size_and_interval(effect, scales[effect.task]),
-        )
+    if not effects:
+        return
+    scales = score_scales(analysis)
+
+    def as_ruled(effect: Effect) -> Effect:
+        """Where Effects has the same two variants as a pair, its ruling stands here too."""
+        return effect if effect.contrast.at else analysis.as_pair(effect) or effect
+
+    def cells(effect: Effect) -> dict[str, str]:
+        ruled = as_ruled(effect)
+        verdict = {"Verdict": Ruling(ruled.verdict.ruling)}
+        return verdict | _size_and_interval(ruled, scales[effect.task])
+
+    shown = [*map(as_ruled, _that_fit(effects))]
+    note = sentences(
+        when(all(len(e.contrast.weights) == 2 for e in shown), "Each row compares two variants."),
+        "These describe an interaction, and do not test it.",
+        phrases.intervals_note(shown),
+        _marks(shown),
+    )
+    title = "Each switch at every setting of the others"
+    yield comparison_table(analysis.plan, "conditional_effects", title, note, effects, cells)
 
 
 def robustness_tables(analysis: Analysis) -> Iterator[Table]:
-    """Yield the table of the effects under another threshold or budget, if any was tried."""
+    """Yield the table of the effects under another threshold or budget, if any gives a size."""
     effects = [effect for effect in headline_effects(analysis) if analysis.rechecks_of(effect)]
-    if not effects:
+    plan, scales, shown = analysis.plan, score_scales(analysis), _that_fit(effects)
+    sized = {name for e in shown for name, each in analysis.rechecks_of(e).items() if each.has_size}
+    if not sized:
         return
-    plan, scales = analysis.plan, score_scales(analysis)
 
     def view(effect: Effect) -> dict[str, Effect]:
-        return {"as planned": effect} | analysis.rechecks_of(effect)
+        return {AS_PLANNED: effect} | analysis.rechecks_of(effect)
+
+    def columns(effect: Effect) -> dict[str, Effect]:
+        return {name: e for name, e in view(effect).items() if name in (AS_PLANNED, *sized)}
 
     def cells(effect: Effect) -> dict[str, str]:
-        scale, views = scales[effect.task], view(effect).items()
+        scale, views = scales[effect.task], columns(effect).items()
         return {re.sub("^(a|the) ", "", name).capitalize(): _starred(e, scale) for name, e in views}
 
-    changes, shown = [], {effect.task for effect in effects}
+    changes, tasks = [], {effect.task for effect in shown}
     for name, goals, _ in analysis.rechecks:
-        settings = {
-            task: _length(goal)
-            if goal.threshold == plan.tasks[task].threshold
-            else f"{goal.threshold:g}"
-            for task, goal in goals.items()
-            if task in shown
-        }
-        if settings:
+        settings = {t: _setting(goal, plan.tasks[t]) for t, goal in goals.items() if t in tasks}
+        if name in sized:
             changes.append(f"{name.capitalize()} is {phrases.by_task(plan, settings)}.")
-    every = [each for effect in effects for each in view(effect).values()]
+    visible = [each for effect in shown for each in columns(effect).values()]
+    stars = when(any(each.is_significant for each in visible), "* Settled under that goal.")
+    note, title = sentences(*changes, stars, _marks(visible)), "The same effects under other goals"
     data = pd.DataFrame({"judged": [name for effect in effects for name in view(effect)]})
-    stars = when(any(each.is_significant for each in every), "* Settled under that goal.")
-    note, title = sentences(*changes, stars, _marks(every)), "The same effects under other goals"
-    yield comparison_table(
-        plan, "robustness", title, note, effects, cells, data.join(effects_frame(every))
-    )
+    data = data.join(effects_frame(each for effect in effects for each in view(effect).values()))
+    yield comparison_table(plan, "robustness", title, note, effects, cells, data)
 
 
-def _length(goal: Goal) -> str:
+def _setting(goal: Goal, planned: Goal) -> str:
+    """Word what sets another goal apart from the planned one, such as "750 steps"."""
+    if goal.threshold != planned.threshold:
+        return f"{goal.threshold:g}"
     if goal.at:
         return goal.place(goal.at)
-    if not goal.open_ended:
+    if goal.open_ended:
+        return f"{goal.unit} {goal.budget:,}" if goal.by_steps else "half of each run's own length"
+    if 2 * goal.budget == planned.budget:
         return count(goal.budget, goal.unit)
-    return f"{goal.unit} {goal.budget:,}" if goal.by_steps else "half of each run's own length"
+    half = f"{planned.budget / 2:,.9g}"
+    return f"read at {goal.unit} {goal.budget:,} (the last evaluation before {half})"
 
 
 def _size(effect: Effect, scale: Scale) -> str:
@@ -259,6 +262,7 @@ def _marks(effects: list[Effect]) -> str:
             any(effect.verdict.reason is Reason.ONE_RUN for effect in effects),
             f"{ONE_RUN_MARK} Includes a variant whose seeds are all one run: no interval or test.",
         ),
+        when(any(map(phrases.bound, effects)), phrases.BOUND_NOTE),
         when(causes, f"There is no size where {', or '.join(causes)}."),
     )
 
@@ -278,7 +282,7 @@ def comparison_table(
     """
     tasks, families = list(plan.tasks), get_args(Family)
     shown = sorted(
-        sorted(effects, key=_rank)[:MOST_ROWS] if len(effects) > MOST_ROWS else effects,
+        _that_fit(effects),
         key=lambda effect: (tasks.index(effect.task), families.index(effect.contrast.family)),
     )
     prefix = {task: when(len(tasks) > 1, f"{names.task(plan, task)}: ") for task in tasks}
@@ -298,6 +302,11 @@ def comparison_table(
     note = sentences(note, lost, phrases.rows_shown(MOST_ROWS, len(effects)))
     data = effects_frame(effects) if data is None else data
     return Table(name, title, note, *crosstab("Effect", entries), data, breaks)
+
+
+def _that_fit(effects: list[Effect]) -> list[Effect]:
+    """Return the effects that a table has room for."""
+    return sorted(effects, key=_rank)[:MOST_ROWS] if len(effects) > MOST_ROWS else effects
 
 
 def _rank(effect: Effect) -> tuple[bool, bool, bool, int]:

@@ -78,14 +78,14 @@ def solve_rate_tables(analysis: Analysis) -> Iterator[Table]:
 
     note = sentences(
         protocol.solved_rule(plan),
-        "The interval is exact.",
+        when(not all(each.is_one_run for each in summaries), "The interval is exact."),
         when(
             any(p >= 0 for p in p_values.values()),
             f"p compares the solve rate with that of {names.variant(plan, plan.reference)}, on the "
             "seeds where only one of the two solved the task; it is not adjusted.",
         ),
-        "The median counts unsolved runs too, and is a lower bound (>) where they decide it. The "
-        "last column is a mean over seeds.",
+        "The median counts unsolved runs too, and is a lower bound (>) where they decide it. "
+        "Other figures are means over seeds.",
         protocol.one_run_note(analysis),
         rest_of_variants(plan),
     )

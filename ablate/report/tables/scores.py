@@ -3,12 +3,14 @@
 import math
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from decimal import Decimal
 
 import pandas as pd
 
 from ablate.analysis.effects import Effect
 from ablate.analysis.scores import capped_steps, ended_runs
+from ablate.analysis.stats import Median
 from ablate.analysis.study import Analysis, once_for_each
 from ablate.analysis.summary import Summary, estimate_finite, last_steps, summaries_frame
 from ablate.config import axis
@@ -21,6 +23,7 @@ from ablate.report.document import (
     PAPERS_TABLE,
     TICK,
     Column,
+    Ruling,
     Strong,
     Table,
     breaks_between,
@@ -35,7 +38,7 @@ MOST_TICK_COLUMNS = 10
 FEW_STEPS = 20  # A mean of fewer gets a decimal.
 MOST_TASKS_IN_FULL = 6  # With more, each has its score alone.
 DELTA = "\N{GREEK CAPITAL LETTER DELTA}"
-OWN_LABELS = ("Variant", "Solved", "Ratio", DELTA, "Seeds", LOST, "Published")
+OWN_LABELS = ("Variant", "Solved", "Ratio", DELTA, "Verdict", "Seeds", LOST, "Published")
 
 Cells = dict[str, str]  # of one column, by variant
 Pairs = dict[tuple[str, str], Effect]  # against the reference, by variant and task
@@ -44,13 +47,32 @@ Pairs = dict[tuple[str, str], Effect]  # against the reference, by variant and t
 def score_table(analysis: Analysis) -> Table:
     """Return the table of results: a row for each variant, with ticks for its switches."""
     plan, pairs, scales = analysis.plan, _against_reference(analysis), score_scales(analysis)
-    shown = shown_variants(plan)
     cells: dict[tuple[str, str], dict[str, str]] = {}
     for task in plan.tasks:
         by_label = _task_columns(analysis, task, scales[task], pairs)
         for variant in plan.variants_of(task):
             cells[variant, task] = {k: own.get(variant, NO_VALUE) for k, own in by_label.items()}
-    columns, rows = by_variant(analysis, cells)
+    starred = {key: {k: v for k, v in own.items() if k != "Verdict"} for key, own in cells.items()}
+    columns, rows, breaks = _with_ticks(analysis, starred)
+    shown = shown_variants(plan)
+    compared = [each for (variant, _), each in pairs.items() if variant in shown and each.seeds]
+    note = _caption(analysis, compared, columns, rows)
+    table = Table(PAPERS_TABLE, "Results", note, columns, rows, _data(analysis), breaks)
+    columns, rows, _ = _with_ticks(analysis, cells)
+    against = when(pairs, f"Each verdict is on one variant against {_reference(plan)}.")
+    spelt = replace(table, columns=columns, rows=rows, note=sentences(note, against))
+    return replace(table, with_verdicts=spelt)
+
+
+def _reference(plan: Plan) -> str:
+    return names.variant(plan, plan.reference)
+
+
+def _with_ticks(
+    analysis: Analysis, cells: Mapping[tuple[str, str], dict[str, str]]
+) -> tuple[list[Column], list[list[str]], tuple[int, ...]]:
+    """Return the columns, rows and breaks of `by_variant`, with a tick column for each switch."""
+    plan, (columns, rows) = analysis.plan, by_variant(analysis, cells)
     switches = [name for name, levels in plan.factors.items() if levels == SWITCH_LEVELS]
     switches *= len(switches) <= MOST_TICK_COLUMNS
     group = when(any(column.group for column in columns), "Switches")
@@ -59,9 +81,7 @@ def score_table(analysis: Analysis) -> Table:
     breaks = breaks_between([bool(levels[row[0]]) for row in rows])
     for row in rows:
         row[1:1] = [when(levels[row[0]].get(name) == "on", TICK) for name in switches]
-    compared = [effect for (variant, _), effect in pairs.items() if variant in shown]
-    note = _caption(analysis, compared, columns, rows)
-    return Table(PAPERS_TABLE, "Results", note, columns, rows, _data(analysis), breaks)
+    return columns, rows, breaks
 
 
 def _against_reference(analysis: Analysis) -> Pairs:
@@ -70,7 +90,7 @@ def _against_reference(analysis: Analysis) -> Pairs:
     for effect in analysis.effects:
         weights = effect.contrast.weights
         is_pair = len(weights) == 2 and effect.contrast.family != "conditional"
-        if is_pair and weights.get(analysis.plan.reference) == -1 and effect.seeds:
+        if is_pair and weights.get(analysis.plan.reference) == -1:
             (variant,) = weights.keys() - {analysis.plan.reference}
             pairs[variant, effect.task] = effect
     return pairs
@@ -81,17 +101,19 @@ def _task_columns(analysis: Analysis, task: str, scale: Scale, pairs: Pairs) -> 
     plan, goal = analysis.plan, analysis.plan.tasks[task]
     summaries = {each.variant: each for each in analysis.summaries if each.task == task}
     effects = {variant: pairs[variant, task] for variant in summaries if (variant, task) in pairs}
-    if goal.by_steps:
-        label, scores = phrases.capitalised(goal.units), _steps(analysis, task, summaries)
-    else:
+    if not goal.by_steps:
         label, scores = _label(names.score(plan, task), scale), _scores(goal, summaries, scale)
+    elif _has_capped_runs(analysis):
+        label, scores = f"Median {goal.units}", _medians(summaries)
+    else:
+        label, scores = phrases.capitalised(goal.units), _mean_steps(analysis, task, summaries)
+    verdicts: Cells = {variant: Ruling(each.verdict.ruling) for variant, each in effects.items()}
     if len(plan.tasks) > MOST_TASKS_IN_FULL:
-        return {label: {v: type(text)(text + _star(effects.get(v))) for v, text in scores.items()}}
+        starred = {v: type(text)(text + _star(effects.get(v))) for v, text in scores.items()}
+        return {label: starred, "Verdict": verdicts}
 
-    columns = {label: scores}
-    columns["Ratio" if goal.by_steps else DELTA] = {
-        variant: _difference(effect, scale) for variant, effect in effects.items()
-    }
+    differences = {variant: _difference(effect, scale) for variant, effect in effects.items()}
+    columns = {label: scores, "Ratio" if goal.by_steps else DELTA: differences, "Verdict": verdicts}
     if goal.threshold is not None:
         columns["Solved"] = {variant: solved(each) for variant, each in summaries.items()}
     for metric in plan.also:
@@ -122,17 +144,34 @@ def _scores(goal: Goal, summaries: dict[str, Summary], scale: Scale) -> Cells:
     return _best_in_bold(cells, means, summaries)
 
 
-def _steps(analysis: Analysis, task: str, summaries: dict[str, Summary]) -> Cells:
+@once_for_each
+def _has_capped_runs(analysis: Analysis) -> bool:
+    """Whether any run counts as its budget. A mean of steps would then be no measurement."""
+    goals = analysis.plan.tasks
+    return any(goals[s.task].by_steps and s.solved != s.ended for s in analysis.summaries)
+
+
+def _medians(summaries: dict[str, Summary]) -> Cells:
+    medians = {v: Median(s.median_steps, s.median_is_lower_bound) for v, s in summaries.items()}
+    cells = {variant: phrases.median_steps(median) for variant, median in medians.items()}
+    # A bound is never the best, and leaves it unknown if it is the lowest.
+    ranks = {
+        v: math.nextafter(m.value, math.inf) if m.is_lower_bound else m.value
+        for v, m in medians.items()
+    }
+    bolded = _best_in_bold(cells, ranks, summaries)
+    return {v: cells[v] if medians[v].is_lower_bound else text for v, text in bolded.items()}
+
+
+def _mean_steps(analysis: Analysis, task: str, summaries: dict[str, Summary]) -> Cells:
     goal, runs = analysis.plan.tasks[task], ended_runs(analysis.results.runs, task)
     spreads = capped_steps(runs, goal).groupby(runs["variant"]).std().to_dict()
-    means = {v: each.mean_capped_steps for v, each in summaries.items() if each.solved}
+    means = {variant: each.mean_capped_steps for variant, each in summaries.items() if each.ended}
     decimals = int(min(means.values(), default=math.inf) < FEW_STEPS)
-    cells = {v: f"> {axis.shown(goal.cap)}" for v, each in summaries.items() if each.ended}
-    for variant, mean in means.items():
-        spread = math.nan if summaries[variant].is_one_run else spreads[variant]
-        cells[variant] = phrases.mean_and_sd(mean, spread, decimals)
-    cells = {variant: cells.get(variant, NO_VALUE) for variant in summaries}
-    means = {variant: means.get(variant, math.inf) for variant in cells if summaries[variant].ended}
+    cells = {
+        v: phrases.mean_and_sd(mean, math.nan if summaries[v].is_one_run else spreads[v], decimals)
+        for v, mean in means.items()
+    }
     return _best_in_bold(cells, means, summaries)
 
 
@@ -207,34 +246,44 @@ def _caption(
     cells = [cell for row in rows for cell in row[1:]]
     counts = sorted({_seeds(plan, summary) for summary in analysis.summaries} - {0})
     if not counts:
-        return "No run has a score."
+        return sentences(protocol.unfinished(analysis), "No run has a score.")
     seeds = when(len(counts) > 1, f"{counts[0]:,} to ") + count(counts[-1], "seed")
-    spread = f"mean{when(counts[-1] > 1, ' ± standard deviation')} over {seeds}"
-    reference, tests = names.variant(plan, plan.reference), protocol.tests(plan, pairs)
-    if any(pair.is_significant for pair in pairs):
+    statistics = [
+        when(_has_capped_runs(analysis), "median"),
+        when(
+            not _has_capped_runs(analysis) or any("±" in cell for cell in cells),
+            f"mean{when(any('±' in cell for cell in cells), ' ± standard deviation')}",
+        ),
+    ]
+    spread = f"{', or '.join(filter(None, statistics))} over {seeds}"
+    reference, tests = _reference(plan), protocol.tests(plan, pairs)
+    # With a fixed number of seeds, the error rate holds only once they are all in.
+    is_final = plan.looks or not protocol.unfinished(analysis)
+    if not any(pair.is_significant for pair in pairs):
+        ruling = f"No single variant is shown to differ from {reference} by {tests}."
+    elif is_final:
         ruling = f"A star marks a settled difference from {reference}, by {tests}."
-    elif tests:
-        ruling = f"No single variant's difference from {reference} is settled by {tests}."
     else:
-        ruling = when(pairs, "None is tested.")
+        ruling = f"A star marks a difference from {reference} that so far passes {tests}."
     lone = when(len(plan.tasks) == 1, phrases.task_label(plan, next(iter(plan.tasks))))
     sources = dict.fromkeys(e.source for task in plan.tasks for e in _comparable(plan, task))
     return sentences(
+        protocol.unfinished(analysis),
         f"Scores{when(lone, f' on {lone}')} are {protocol.scores(analysis)}: "
         f"{'one run each' if counts == [1] else spread}"
         f"{when(any(isinstance(cell, Strong) for cell in cells), ', with the best in bold')}.",
         protocol.solved_rule(plan),
-        protocol.unsolved_rule(plan),
+        when(_has_capped_runs(analysis), protocol.unsolved_rule(plan)),
+        when(
+            any(s.median_is_lower_bound for s in analysis.summaries if plan.tasks[s.task].by_steps),
+            "A median with > is only a bound, as such runs decide it.",
+        ),
         protocol.lost_rule(plan, analysis.summaries),
         when(DELTA in labels, f"{DELTA} is the difference from {reference}."),
         when("Ratio" in labels, f"Ratio is to {reference}, as a geometric mean."),
-        when(
-            labels & {DELTA, "Ratio"}
-            and any(e.seeds_left_out or e.look or e.survivors for e in pairs),
-            "It is taken over the seeds that both sides share, so the means may not give it.",
-        ),
+        when(labels & {DELTA, "Ratio"}, _seeds_compared(analysis, pairs)),
         when("Ratio" in labels and any(map(phrases.bound, pairs)), phrases.BOUND_NOTE),
-        ruling,
+        ruling if tests else when(pairs, "No difference is tested."),
         protocol.untested(pairs),
         *dict.fromkeys(reasons.wording(pair.verdict).in_caption for pair in pairs),
         when(
@@ -245,6 +294,31 @@ def _caption(
         protocol.one_run_note(analysis),
         rest_of_variants(plan),
     )
+
+
+def _seeds_compared(analysis: Analysis, pairs: list[Effect]) -> str:
+    """Say which runs the differences are taken from, if not from all that the scores are."""
+    pairs, ended = [pair for pair in pairs if pair.has_size], {}
+    for each in analysis.summaries:
+        ended[each.variant, each.task] = each.ended
+    if analysis.plan.looks and analysis.plan.looks.is_screen:
+        sources = {
+            "from a variant's one screening run"
+            if pair.is_screening
+            else "over the fresh seeds alone"
+            for pair in pairs
+        }
+    else:
+        sources = {
+            "over the seeds that both sides share"
+            + when(analysis.plan.looks, ", up to the look at which it stands")
+            for pair in pairs
+            if pair.is_paired
+            if pair.survivors
+            or any(ended[v, pair.task] > pair.seeds for v in pair.contrast.weights)
+        }
+    taken = ", or else ".join(sorted(sources, reverse=True))
+    return when(sources, f"It is taken {taken}, so the scores may not give it.")
 
 
 def _comparable(plan: Plan, task: str) -> list[Published]:

@@ -61,6 +61,7 @@ BEFELL = {
     "short": "ended early",
     "left out": "could not be read",
     "missing": "is missing",
+    "stopped": "was stopped by hand",
     "to come": "had not finished",
 }
 
@@ -196,26 +197,28 @@ def equal_time_tables(analysis: Analysis) -> Iterator[Table]:
             f"Time per {phrases.unit([effect.goal])}": phrases.number(ratio, 2),
             "As run": phrases.short_size(effect, scale),
             "At equal time": phrases.short_size(equal, scale) if equal else NO_VALUE,
-            "Interval": phrases.interval(equal, scale) if equal else NO_VALUE,
+            "Its interval": phrases.interval(equal, scale) if equal else NO_VALUE,
         }
 
     unit = phrases.unit(effect.goal for effect in effects)
+    compared = [equal for _, (_, equal, _) in times.values() if equal]
     note = sentences(
         f"Comparisons whose time per {unit} differs by a factor of over {TIME_FACTOR} across the "
         "seeds, with the ratio of those times.",
         when(
-            not all(effect.is_ratio for effect in effects),
+            not all(effect.is_ratio for effect in compared),
             "At equal time, a difference is read from the curves when the quickest variant ends, "
             "between evaluations if need be.",
         ),
         when(
-            any(effect.is_ratio for effect in effects),
+            any(effect.is_ratio for effect in compared),
             "At equal time, a ratio compares times to solve, up to the quickest variant's limit.",
         ),
         when(
             any(time.has_start_up for _, time in times.values()),
-            "There is none where the times include a script's start-up.",
+            "There is no effect at equal time where the times include a script's start-up.",
         ),
+        phrases.intervals_note(compared),
         "The verdicts do not use these figures.",
     )
     data = effects_frame(effects)[["task", "effect", "ratio", "difference", "lost", "rival_lost"]]
@@ -231,11 +234,15 @@ def equal_time_tables(analysis: Analysis) -> Iterator[Table]:
 
 def versions(analysis: Analysis) -> Iterator[str]:
     """Yield a sentence each on the library versions, devices and commits that trained the runs."""
-    runs = analysis.results.runs
+    runs = analysis.results.runs.query("outcome != 'missing'")
+    finished = count(len(runs), "finished run")
     for column, opening in ORIGINS.items():
         tally = runs.loc[runs[column] != "", column].value_counts()
         if len(tally):
-            each = (f"{value} ({count(int(times), 'run')})" for value, times in tally.items())
+            each = (
+                f"{value} ({'' if times == len(runs) else f'{times:,} of '}{finished})"
+                for value, times in tally.items()
+            )
             yield f"{opening} {'; '.join(each)}."
 
 
@@ -243,6 +250,7 @@ def method(analysis: Analysis) -> Passage:
     """Return a paragraph on the study's design, training and tests, to paste into a paper."""
     plan = analysis.plan
     text = sentences(
+        protocol.unfinished(analysis),
         _design(plan),
         _training(analysis),
         _tuning(plan),
@@ -282,7 +290,7 @@ def _training(analysis: Analysis) -> str:
     ]
     length = when(lengths, f", for {phrases.by_task(plan, lengths)}")
     aside = when(stated, f" ({'; '.join(stated)})")
-    is_short = runs_with_states(analysis)["state"].isin(["to come", "missing"]).any()
+    is_short = runs_with_states(analysis)["state"].isin(["to come", "missing", "stopped"]).any()
     return f"Each was {when(is_short, 'to be ')}trained with {seed_span(analysis)}{length}{aside}."
 
 
@@ -324,7 +332,7 @@ def _gaps(analysis: Analysis) -> str:
     told = []
     for state, wording in BEFELL.items():
         for is_cut_off, tasks in runs[runs["state"] == state].groupby("is_cut_off")["task"]:
-            rule = "is left out"
+            rule = "leaves its comparisons untested" if state == "stopped" else "is left out"
             if is_cut_off or state in ("diverged", "no score"):
                 rule = protocol.without_score(analysis.plan, tasks)
                 rule = f"ranks below every finished run in the tests, and {rule}"
@@ -350,5 +358,5 @@ def _testing(analysis: Analysis) -> str:
         when(any(effect.share < 1 for effect in tested), protocol.SHARED_LEVEL),
         when(any(e.basis == "t" for e in tested), "The t-test assumes roughly normal noise."),
         when(protocol.untested(effects), "Where no test was valid, we give no verdict."),
-        f"Intervals are {phrases.confidence(tested)} t intervals.",
+        phrases.intervals_note([e for e in tested if e.verdict.interval], "We give t intervals at"),
     )

@@ -9,7 +9,10 @@ function make(tag, className, text = "") {
 const tip = document.body.appendChild(make("div", "tip"));
 const card = document.body.appendChild(make("div", "card"));
 tip.hidden = card.hidden = true;
-card.setAttribute("role", "status");
+card.setAttribute("role", "dialog");
+card.setAttribute("aria-label", "Details");
+card.tabIndex = -1;
+let opener = null; // what had the focus before the card took it
 
 function addCopyButtons(within) {
   for (const box of within.querySelectorAll(":scope > .copyable, :scope > :not(details) .copyable"))
@@ -24,9 +27,26 @@ function copy(button) {
 }
 
 function showCard(...contents) {
+  if (!card.contains(document.activeElement)) opener = document.activeElement;
   card.replaceChildren(make("button", "close", "Close"), ...contents);
   addCopyButtons(card);
   card.hidden = false;
+  card.focus({ preventScroll: true });
+}
+
+function closeCard() {
+  if (card.hidden) return;
+  card.hidden = true;
+  opener?.focus({ preventScroll: true });
+}
+
+// The focus follows, so that Tab goes on from there.
+function goTo(place) {
+  for (let fold = place; fold; fold = fold.parentElement) if (fold.matches("details")) fold.open = true;
+  const heading = place.querySelector("summary, h2") ?? place;
+  if (!heading.matches("summary")) heading.tabIndex = -1;
+  heading.focus({ preventScroll: true });
+  place.scrollIntoView();
 }
 
 const runOf = (element) => document.getElementById(element.closest("a").getAttribute("href").slice(1));
@@ -102,7 +122,7 @@ function explainBlockedDownload(link) {
 
 document.addEventListener("pointermove", point);
 document.addEventListener("scroll", () => (tip.hidden = true), true);
-document.addEventListener("keydown", (event) => event.key === "Escape" && (card.hidden = true));
+document.addEventListener("keydown", (event) => event.key === "Escape" && closeCard());
 document.addEventListener("toggle", (event) => addCopyButtons(event.target), true);
 document.addEventListener("click", (event) => {
   const { target } = event, link = target.closest("a");
@@ -111,14 +131,12 @@ document.addEventListener("click", (event) => {
     event.preventDefault();
     showRun(run);
   } else if (target.matches("button.copy")) copy(target);
-  else if (target.matches("button.close")) card.hidden = true;
+  else if (target.matches("button.close")) closeCard();
   else if (link?.download && window !== window.top) explainBlockedDownload(link);
-  else if (link?.closest("nav")) {
-    const section = document.getElementById(link.hash.slice(1));
+  else if (link?.matches("[href^='#']")) {
     event.preventDefault();
-    section.open = true;
-    section.scrollIntoView();
+    goTo(document.getElementById(link.hash.slice(1)));
   }
 });
 for (const title of document.querySelectorAll(".plot a > title")) title.remove(); // The tip says more.
-addCopyButtons(document.querySelector("main"));
+for (const part of document.querySelectorAll("header, main")) addCopyButtons(part);

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import groupby
 from typing import NamedTuple, TypeVar
 
+from ablate.analysis.answers import Overall
 from ablate.analysis.effects import Effect
 from ablate.analysis.sensitivity import SIZE_MARGIN, SizeChange, TimeChange
 from ablate.analysis.stats import Median
 from ablate.analysis.summary import LadderResult
-from ablate.analysis.verdict import Reason
+from ablate.analysis.verdict import Reason, Verdict
 from ablate.config.goal import Goal
 from ablate.config.plan import Plan
 from ablate.console import count
@@ -112,7 +113,8 @@ def mean_and_sd(mean: float, sd: float, decimals: int | None = None) -> str:
 
 def median_steps(median: Median) -> str:
     """Format a median number of steps, with ">" before it if it is only a lower bound."""
-    steps = number(median.value, 1 if median.value < 100 else 0).removesuffix(".0")
+    decimals = None if median.value < 1 else int(median.value < 100)
+    steps = number(median.value, decimals).removesuffix(".0")
     return when(median.is_lower_bound, "> ") + steps
 
 
@@ -131,10 +133,28 @@ def p_equals(p: float) -> str:
     return f"p {when(p >= 0.001, '= ')}{p_value(p)}"
 
 
+def adjusted_p(effect: Effect) -> str:
+    """Format the p-value that decides an effect, unless it passes and the effect is open."""
+    if not effect.is_tested or effect.rejects != effect.is_significant:
+        return NO_VALUE
+    is_borderline = (round(effect.p_adjusted, 3) <= effect.level) != effect.rejects
+    return number(effect.p_adjusted, 5) if is_borderline else p_value(effect.p_adjusted)
+
+
 def confidence(effects: Iterable[Effect]) -> str:
-    """Word the confidence level of the effects' intervals: "95%", or "99% to 99.7%"."""
-    levels = sorted({min(round(100 * effect.confidence, 1), 99.9) for effect in effects})
-    return " to ".join(f"{level:g}%" for level in dict.fromkeys(levels[:1] + levels[-1:]))
+    """Word the usual confidence level of the effects' intervals: "95%", or "99% to 99.7%"."""
+    levels = sorted(effect.confidence for effect in effects)
+    return " to ".join(dict.fromkeys(map(_level, levels[:1] + levels[-1:])))
+
+
+def _level(confidence: float) -> str:
+    decimals = max(1, -math.floor(math.log10(100 * (1 - confidence))))
+    return f"{round(100 * confidence, decimals):.9g}%"
+
+
+def is_widened(effect: Effect) -> bool:
+    """Whether an effect's interval is wider than usual, so as to agree with its open verdict."""
+    return effect.verdict.confidence > effect.confidence
 
 
 def size(effect: Effect, scale: Scale = AS_LOGGED, value: float | None = None) -> str:
@@ -142,12 +162,13 @@ def size(effect: Effect, scale: Scale = AS_LOGGED, value: float | None = None) -
     if value is None and not effect.has_size:
         return NOT_ESTIMABLE
     value = effect.size if value is None else value
-    if effect.is_ratio:
-        return number(value, 2 + (value < 0.1)) if 0.01 <= value < 10 else number(value)
+    # A settled effect and its interval must not seem to touch no effect.
     low, high = effect.interval
-    # A settled effect's interval must not seem to touch zero.
-    telling = (effect.size, low, high) if effect.is_significant else ((high - low) / 2,)
-    return scale.fitting(*telling).signed(value)
+    sure = (effect.size, *(effect.verdict.interval or ())) if effect.is_significant else ()
+    if effect.is_ratio:
+        decimals = Scale(2 + (value < 0.1)).fitting(*(2 * (each - 1) for each in sure)).decimals
+        return number(value, decimals) if 0.01 <= value < 10 else number(value)
+    return scale.fitting(*sure or [(high - low) / 2]).signed(value)
 
 
 def bound(effect: Effect) -> str:
@@ -156,11 +177,8 @@ def bound(effect: Effect) -> str:
 
 
 def extent(effect: Effect, scale: Scale) -> str:
-    """Word an effect's interval as "between 0.80 and 1.04", or "at least 2.10" if one-sided."""
-    low, high = (size(effect, scale, end) for end in effect.interval)
-    if effect.bound:
-        return f"at least {low}" if effect.bound == "lower" else f"at most {high}"
-    return f"between {low} and {high}"
+    """Word the interval of an effect that has one, as in "between 0.80 and 1.04"."""
+    return f"between {interval(effect, scale).replace(' to ', ' and ')}"
 
 
 def short_size(effect: Effect, scale: Scale) -> str:
@@ -175,26 +193,55 @@ def points(scale: Scale) -> str:
 
 
 def interval(effect: Effect, scale: Scale = AS_LOGGED) -> str:
-    """Format an effect's confidence interval, such as "0.41 to 0.73"."""
-    return (
-        " to ".join(size(effect, scale, end) for end in effect.verdict.interval or ()) or NO_VALUE
-    )
+    """Format an effect's interval, such as "0.41 to 0.73", with its level if that is unusual."""
+    return (_ends(effect, scale, effect.verdict) or NO_VALUE) + level_mark(effect)
 
 
-def missing_intervals(effects: Iterable[Effect]) -> str:
-    """Return sentences that say why some of these effects have no confidence interval."""
+def level_mark(effect: Effect) -> str:
+    return f" at {_level(effect.verdict.confidence)}" if is_widened(effect) else ""
+
+
+def _ends(effect: Effect, scale: Scale, verdict: Verdict) -> str:
+    return " to ".join(size(effect, scale, end) for end in verdict.interval or ())
+
+
+def intervals_note(effects: list[Effect], opening: str = "Intervals are at") -> str:
+    """Return sentences on the level of these effects' intervals, and on why some have none."""
+    shown = [effect for effect in effects if effect.verdict.interval]
     bare = [effect for effect in effects if effect.has_size and not effect.verdict.interval]
-    return sentences(
-        when(any(effect.seeds == 1 for effect in bare), "One seed gives no interval."),
-        when(
-            any(effect.estimate.sd == 0 for effect in bare),
-            "A difference that is the same in every seed gives no interval.",
-        ),
-        when(
-            any(effect.verdict.reason is Reason.ONE_RUN for effect in bare),
-            "A variant whose seeds are all one run gives no interval.",
-        ),
+    causes = dict.fromkeys(map(_why_no_interval, bare))
+    widened = when(
+        any(map(is_widened, shown)),
+        ", or wider where the corrected test asks for more",
     )
+    return sentences(
+        when(shown, f"{opening} {confidence(shown)}{widened}."),
+        when(causes, f"There is no interval where {listed(causes, ', or ')}."),
+    )
+
+
+def _why_no_interval(effect: Effect) -> str:
+    if effect.bound:
+        return "the ratio is a bound"
+    if effect.estimate.sd == 0:
+        return "every seed gives the same difference"
+    if (reason := reasons.told_reason(effect.verdict)) is Reason.HIDDEN_BY_BUDGET:
+        return "most runs are unsolved"
+    if not effect.is_tested:
+        return "no test is valid"
+    return "runs were lost" if reason is Reason.LOST_RUNS or effect.survivors else _AT_ODDS
+
+
+_AT_ODDS = "the test that decides and a t interval differ"
+
+
+def chances(overall: Overall) -> tuple[str, str]:
+    """Format an effect over all tasks, such as "62%", and its interval if it has one."""
+    effect = overall.effect
+    sure = (effect.size, *(effect.verdict.interval or ())) if effect.is_significant else ()
+    scale = Scale(0, factor=100).fitting(*(2 * each for each in sure))
+    ends = " to ".join(f"{scale.show(end)}%" for end in overall.shown_interval)
+    return when(effect.has_size, f"{scale.show(overall.probability)}%"), ends + level_mark(effect)
 
 
 def in_units(effect: Effect, scale: Scale, quantity: str) -> str:
@@ -204,8 +251,13 @@ def in_units(effect: Effect, scale: Scale, quantity: str) -> str:
     return points(scale) + when(quantity, f" {'of' if scale.is_percent else 'in'} {quantity}")
 
 
-def amount(effect: Effect, scale: Scale, quantity: str, *details: str) -> str:
-    """Word an effect in full, such as "0.55 times the steps (95% interval 0.41 to 0.73)"."""
+def amount(
+    effect: Effect, scale: Scale, quantity: str, *details: str, claim: Verdict | None = None
+) -> str:
+    """Word an effect in full, such as "0.55 times the steps (95% interval 0.41 to 0.73)".
+
+    As the evidence for a `claim`, it has the interval that agrees with the verdict on that.
+    """
     if not effect.has_size:
         lost = when(effect.losses, f" ({losses(effect)})")
         if effect.verdict.ruling != NOT_ESTIMABLE:
@@ -214,12 +266,13 @@ def amount(effect: Effect, scale: Scale, quantity: str, *details: str) -> str:
     sized = bound(effect) + size(effect, scale) + in_units(effect, scale, quantity)
     if effect.verdict.ruling == NOT_ESTIMABLE:
         return f"{sized} (no interval or verdict, as {reasons.why(effect)})"
+    verdict = claim or effect.verdict
+    ends = _ends(effect, scale, verdict)
     remarks = [
-        when(effect.verdict.interval, f"{confidence([effect])} interval {interval(effect, scale)}"),
+        ends and f"{_level(verdict.confidence)} interval {ends}",
         when(effect.estimate.sd == 0, "the same in every seed"),
         when(effect.seeds_left_out or effect.seeds == 1, count(effect.seeds, "seed")),
         when(effect.lacks_shared_seeds, "unpaired"),
-        when(effect.is_screening, reasons.wording(effect.verdict).in_grid),
         losses(effect),
     ]
     aside = ", ".join(filter(None, [*remarks, *details]))
@@ -259,8 +312,9 @@ def time_change(plan: Plan, effect: Effect, time: TimeChange, scale: Scale) -> s
         return f"{cost} The curves do not show its effect at equal time."
     units = in_units(equal, scale, names.score(plan, effect.task))
     gain = size(equal, scale) + (" times the time to solve" if equal.is_ratio else units)
-    bounds = f" ({confidence([equal])} interval {interval(equal, scale)})"
-    return f"{cost} At equal time it gives {gain}{when(equal.verdict.interval, bounds)}."
+    ends = _ends(equal, scale, equal.verdict)
+    aside = ends and f" ({_level(equal.verdict.confidence)} interval {ends})"
+    return f"{cost} At equal time it gives {bound(equal)}{gain}{aside}."
 
 
 def conditions(plan: Plan, effect: Effect) -> str:
@@ -279,8 +333,11 @@ def ruling(plan: Plan, effect: Effect, scale: Scale = AS_LOGGED, name: str = "")
         return f"{name} is {verdict}{where}, as {reasons.why(effect)}."
     known = amount(effect, scale, quantity)
     if verdict == "open" and effect.verdict.interval:
-        known = extent(effect, scale) + in_units(effect, scale, quantity)
+        ends = _ends(effect, scale, effect.verdict).replace(" to ", " and ")
+        known = f"between {ends}{in_units(effect, scale, quantity)}{level_mark(effect)}"
         known += when(effect.losses, f" ({losses(effect)})")
+    if verdict == "open" and effect.verdict.reason is not Reason.NOISE:
+        known = when(effect.has_size, f"{known}, but ") + reasons.why(effect)
     verb = verdict if effect.is_significant else f"is {verdict}"
     hidden = when(effect.where, f"; it {conditions(plan, effect)}")
     return f"{name} {verb}{where}: {known}{hidden}."

@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ablate.analysis.answers import ClaimResult
 from ablate.analysis.effects import Effect
-from ablate.analysis.results.curves import are_cut_off, are_short
+from ablate.analysis.results.curves import are_cut_off
+from ablate.analysis.results.states import run_states
 from ablate.analysis.results.tables import run_keys
 from ablate.analysis.study import Analysis, once_for_each
 from ablate.analysis.summary import Summary
@@ -28,6 +30,20 @@ TESTS = {  # by basis, and whether it is paired
     ("t", False): "Welch's unpaired t-test",
 }
 SHARED_LEVEL = "The kinds of comparison, and any tasks, share that one error rate."
+TROUBLES = {
+    "no score": "with no score",
+    "diverged": "diverged",
+    "failed": "failed",
+    "crashed": "crashed",
+    "short": "ended short",
+    "stopped": "stopped by hand",
+}
+LEFT = {
+    "failed": "that failed",
+    "stopped": "stopped by hand",
+    "stale": "stale",
+    "to come": "to come",
+}
 
 
 def solved_rule(plan: Plan) -> str:
@@ -46,6 +62,11 @@ def solved_rule(plan: Plan) -> str:
         f"Solved means {phrases.by_task(plan, marks)}{when(len({*marks.values()}) > 1, ',')} "
         f"at {EVALUATIONS_TO_SOLVE} evaluations in a row{own_end}."
     )
+
+
+def is_late(goal: Goal, run: Mapping[Any, Any]) -> bool:
+    """Whether an unsolved run ends past the threshold, with too few evaluations to confirm it."""
+    return run["outcome"] == "unsolved" and not goal.select and goal.is_met(run["final"])
 
 
 def unsolved_rule(plan: Plan) -> str:
@@ -167,29 +188,10 @@ def is_open_ended(analysis: Analysis) -> bool:
 
 @once_for_each
 def runs_with_states(analysis: Analysis) -> pd.DataFrame:
-    """Return the runs that the study expects, each with a `state`.
-
-    That is finished, diverged or "no score"; or else failed, crashed, short, "left out", missing
-    (from the source that was read) or "to come". `is_cut_off` marks the lost among those.
-    """
-    plan, runs = analysis.plan, analysis.results.runs
-    is_missing, has_error = runs["outcome"].eq("missing"), runs["error"].ne("")
-    # A log that cannot be used says nothing of how its training went.
-    is_imported = is_open_ended(analysis) and not plan.command
-    is_absent = (runs["note"].ne("") & ~runs["stale"]) | (not plan.command)
-    scored_by = runs["task"].map({task: goal.scored_by for task, goal in plan.tasks.items()})
-    values = runs["score"].where(scored_by.isin(["best", "area"]), runs["final"])
-    cases = {
-        "short": is_missing & are_short(runs["error"]),
-        "crashed": are_cut_off(runs) & is_imported,
-        "left out" if is_imported else "failed": is_missing & has_error,
-        "missing": is_missing & is_absent,
-        "to come": is_missing,
-        "diverged": runs["outcome"].eq("diverged"),
-        "no score": scored_by.ne("steps") & ~np.isfinite(values),
-    }
-    states = np.select(list(cases.values()), list(cases), "finished")
-    return _without_others_seeds(analysis, runs.assign(state=states, is_cut_off=are_cut_off(runs)))
+    """Return the runs that the study expects, each with its `state` and `is_cut_off`."""
+    runs = analysis.results.runs
+    runs = runs.assign(state=run_states(analysis.plan, runs), is_cut_off=are_cut_off(runs))
+    return _without_others_seeds(analysis, runs)
 
 
 def _without_others_seeds(analysis: Analysis, runs: pd.DataFrame) -> pd.DataFrame:
@@ -217,50 +219,75 @@ def scope(analysis: Analysis) -> str:
     sizes = [count(len(plan.variants), "variant"), seed_span(analysis)]
     if any(phrases.task_label(plan, task) for task in plan.tasks):
         sizes.insert(1, count(len(plan.tasks), "task"))
-    states = Counter(runs["state"])
-    troubles = [
-        when(states["no score"], f"{states['no score']:,} with no score"),
-        when(states["diverged"], f"{states['diverged']:,} diverged"),
-    ]
-    aside = when(any(troubles), f" ({', '.join(filter(None, troubles))})")
-    endings = {"failed": "failed", "crashed": "crashed", "short": "ended short"}
-    others = listed(f"{states[state]:,} {endings[state]}" for state in endings if states[state])
-    failed = when(others, f", and {others}")
-    return f"{listed(sizes)}. {finished:,} of {count(len(runs), 'run')} finished{aside}{failed}."
+    told = troubles(analysis)
+    ended = [told.pop(state) for state in ("no score", "diverged") if state in told]
+    aside = when(ended, f" ({', '.join(ended)})") + when(told, f", and {listed(told.values())}")
+    return f"{listed(sizes)}. {finished:,} of {count(len(runs), 'run')} finished{aside}."
+
+
+def troubles(analysis: Analysis) -> dict[str, str]:
+    """Count the runs that went wrong, by their state, as in {"failed": "1 failed"}."""
+    states = Counter(runs_with_states(analysis)["state"])
+    return {
+        state: f"{states[state]:,} {words}" for state, words in TROUBLES.items() if states[state]
+    }
+
+
+@once_for_each
+def left_to_train(analysis: Analysis) -> pd.DataFrame:
+    """Return the runs that the next sweep trains, if the study has yet to get to its end."""
+    runs = runs_with_states(analysis)
+    is_due = runs["state"].isin(["to come", "stopped"])
+    if not (is_due.any() or awaiting_seeds(analysis)):
+        return runs[:0]
+    is_due |= runs["state"].eq("failed")
+    return runs.assign(state=runs["state"].where(is_due, "stale"))[is_due | runs["outdated"].ne("")]
+
+
+@once_for_each
+def awaiting_seeds(analysis: Analysis) -> list[Effect | ClaimResult]:
+    """Return the comparisons and claims for which the study will yet add seeds."""
+    if not (looks := analysis.plan.looks) or looks.is_out_of_hours:
+        return []
+    return [finding for _, finding, _ in SeedAllocator(analysis.plan, looks).unsettled(analysis)]
+
+
+def unfinished(analysis: Analysis) -> str:
+    """Return the sentence that a caption needs while the study is unfinished, and otherwise ""."""
+    left, planned = len(left_to_train(analysis)), len(runs_with_states(analysis))
+    runs = when(left, f", with {left:,} of {count(planned, 'run')} left to train")
+    return when(left or awaiting_seeds(analysis), f"The study is unfinished{runs}.")
 
 
 def progress(analysis: Analysis) -> str:
     """Say what a sweep has still to do, if anything."""
-    plan, runs = analysis.plan, runs_with_states(analysis)
-    waiting = runs[runs["state"] == "to come"]
-    looks = _next_looks(analysis)
-    if waiting.empty and not looks:
+    if not unfinished(analysis):
         return ""
-    by_task = [f"{n:,} on {names.task(plan, t)}" for t, n in Counter(waiting["task"]).items()]
-    where = when(len(plan.tasks) > 1, f": {some(by_task, 3)}")
-    is_one = len(waiting) == 1
+    plan, left = analysis.plan, left_to_train(analysis)
+    kinds = Counter(left["state"])
+    parts = [f"{kinds[state]:,} {words}" for state, words in LEFT.items() if kinds[state]]
+    if kinds.keys() <= {"to come"}:
+        parts = [f"{n:,} on {names.task(plan, t)}" for t, n in Counter(left["task"]).items()]
+        parts *= len(plan.tasks) > 1
+    runs = f"{count(len(left), 'run')} {'is' if len(left) == 1 else 'are'} left to train"
     return sentences(
         "This is what is known so far.",
-        when(
-            len(waiting),
-            f"{count(len(waiting), 'run')} {'is' if is_one else 'are'} still to come{where}.",
-        ),
-        looks,
+        when(len(left), f"{runs}{when(parts, f': {some(parts, 3)}')}."),
+        _next_looks(analysis),
         when(not plan.looks, "Verdicts hold only for the finished study, so do not stop on one."),
     )
 
 
 def _next_looks(analysis: Analysis) -> str:
-    plan = analysis.plan
-    if not (looks := plan.looks) or looks.is_out_of_hours:
+    plan, findings = analysis.plan, awaiting_seeds(analysis)
+    if not (plan.looks and findings):
         return ""
-    findings = [finding for _, finding, _ in SeedAllocator(plan, looks).unsettled(analysis)]
     effects = [_as_answer(analysis, each) for each in findings if isinstance(each, Effect)]
     claims = [each.label for each in findings if isinstance(each, ClaimResult)]
     parts = [phrases.places(plan, effects)] if effects else []
     parts += [f"claim{when(len(claims) > 1, 's')} {some(claims)}"] if claims else []
-    limit = when(not looks.is_screen, f", up to {looks.at[-1]:,},")
-    return when(parts, f"Seeds are added{limit} to settle {'; and '.join(parts)}.")
+    limit = when(not plan.looks.is_screen, f", up to {plan.looks.at[-1]:,},")
+    return f"Seeds are added{limit} to settle {'; and '.join(parts)}."
 
 
 def describe_finding(analysis: Analysis, finding: Effect | ClaimResult) -> str:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ablate.analysis.effects import Effect
 from ablate.analysis.stats import FEWEST_SEEDS
-from ablate.analysis.verdict import Reason, Verdict
+from ablate.analysis.verdict import NextStep, Reason, Verdict
 from ablate.config.goal import Goal
 from ablate.report.wording import names
 
@@ -16,7 +16,7 @@ class Wording(NamedTuple):
 
     clause: str  # for a sentence; `clause` fills in its fields
     in_grid: str = ""  # under the ruling, in the answer's grid
-    in_effects: str = ""  # in the Note column of the table of effects
+    in_effects: str = ""  # in the table of effects, whose caption explains it; `clause` fills it in
     in_caption: str = ""  # a sentence under the table of results
 
 
@@ -43,11 +43,19 @@ WORDINGS = {
         "to last or best",
         in_grid="no area",
     ),
-    Reason.TOO_FEW_SEEDS: Wording(f"a verdict takes at least {FEWEST_SEEDS} seeds"),
+    Reason.STOPPED_RUNS: Wording(
+        "a run was stopped by hand, and can fairly be neither left out nor counted",
+        in_grid="a run was stopped",
+        in_effects="stopped run",
+        in_caption="Sides with a run that was stopped by hand are not tested.",
+    ),
+    Reason.TOO_FEW_SEEDS: Wording(
+        f"a verdict takes at least {FEWEST_SEEDS} seeds", "no test yet", "too few seeds"
+    ),
     Reason.IRREGULAR_RUNS: Wording(
         "the t-test is not trusted with {irregular}, and the exact test needs more seeds",
         in_grid="no test yet",
-        in_effects="irregular runs",
+        in_effects="{irregular}",
     ),
     Reason.RARE_FAILURES: Wording(
         "some runs end far from their variant's others, so the t-test is not trusted, and the "
@@ -62,14 +70,15 @@ WORDINGS = {
     ),
     Reason.LOPSIDED_NOISE: Wording(
         "one side is far noisier than the other, which calls for stronger evidence",
-        in_effects="lopsided noise",
+        in_effects="unequal noise",
         in_caption="Sides that differ much in noise need stronger evidence.",
     ),
     Reason.LOST_RUNS: Wording(
-        "one side lost more runs, so it cannot be called better, nor the difference negligible"
+        "one side lost more runs, so it cannot be called better, nor the difference negligible",
+        in_effects="unequal losses",
     ),
     Reason.SCREENED_OUT: Wording(
-        "it was screened out",
+        "its one run did not stand out, so the screen gave it no more",
         in_grid="screened out",
         in_effects="screened out",
     ),
@@ -78,7 +87,11 @@ WORDINGS = {
         in_grid="not yet confirmed",
         in_effects="not yet confirmed",
     ),
-    Reason.HIDDEN_BY_BUDGET: Wording("most runs are unsolved, so {cap} hides how far they differ"),
+    Reason.HIDDEN_BY_BUDGET: Wording(
+        "most runs are unsolved, so {cap} hides how far they differ",
+        in_grid="mostly unsolved",
+        in_effects="mostly unsolved",
+    ),
     Reason.NOISE: Wording("the seeds cannot tell"),
     Reason.NO_RUNS: Wording("no run on {task} has finished"),
     Reason.VARIANT_NOT_RUN: Wording("{task} has no finished run of {variants}"),
@@ -88,21 +101,33 @@ WORDINGS = {
 }
 
 
+def told_reason(verdict: Verdict) -> Reason | None:
+    """Return the reason to tell. Where the budget hides an effect, that matters most."""
+    is_hidden = (
+        verdict.reason is Reason.IRREGULAR_RUNS and NextStep.LARGER_BUDGET in verdict.next_step
+    )
+    return Reason.HIDDEN_BY_BUDGET if is_hidden else verdict.reason
+
+
 def wording(verdict: Verdict) -> Wording:
     """Return the words for a verdict's reason, which are all empty if it has none."""
-    return WORDINGS[verdict.reason] if verdict.reason else Wording("")
+    return WORDINGS[reason] if (reason := told_reason(verdict)) else Wording("")
 
 
 def why(effect: Effect) -> str:
     """Return the clause that says why an effect is undecided, or "" if it is decided."""
-    reason = effect.verdict.reason
-    return clause(reason, effect.goal) if reason else ""
+    return _filled(wording(effect.verdict).clause, effect.goal)
+
+
+def label(effect: Effect) -> str:
+    """Return the same in a word or two, or "" if it goes without saying."""
+    return _filled(wording(effect.verdict).in_effects, effect.goal)
 
 
 def why_no_size(effect: Effect) -> str:
     """Return the clause that says why an effect has no size."""
     is_told = effect.verdict.ruling == "not estimable" or effect.is_screening
-    return why(effect) if is_told else "every seed lost a run"
+    return why(effect) if is_told else "lost runs leave none to give"
 
 
 def clause(reason: Reason, goal: Goal, measurement: str | None = None, **fields: str) -> str:
@@ -110,8 +135,12 @@ def clause(reason: Reason, goal: Goal, measurement: str | None = None, **fields:
 
     `measurement` names the probe value that a claim is about, and `fields` fill other placeholders.
     """
+    return _filled(WORDINGS[reason].clause, goal, measurement, **fields)
+
+
+def _filled(template: str, goal: Goal, measurement: str | None = None, **fields: str) -> str:
     irregular = "unsolved runs" if goal.by_steps else "lost runs"
-    return WORDINGS[reason].clause.format(
+    return template.format(
         value=f"a value ({measurement})" if measurement else "a score",
         irregular="runs that have no value" if measurement else irregular,
         cap=names.cap([goal]),

@@ -23,7 +23,7 @@ def test_the_choice_and_its_warning(outcomes, rate, warning):
     tuning = Tuning(trials=[{"lr": n} for n in (1, 2, 3)], seeds=[8, 9], tasks={"copy": tuned})
     assert tuning.chosen("A", "copy") == {"lr": rate}
     said = [*tuning_warnings(Analysis(simulate(named_plan("A", 1, BY_FINAL, tuning=tuning), {})))]
-    assert [each[: len(warning)] for each in said] == [warning] * bool(warning)
+    assert [each.text[: len(warning)] for each in said] == [warning] * bool(warning)
 
 
 @pytest.mark.parametrize(
