@@ -121,5 +121,5 @@ def test_the_smoke_study_and_two_examples_run_when_installed(repository, install
     for study in ("smoke", "transformer", "cell_mask"):
         with (home / "results" / study / "runs.csv").open() as file:
             outcomes = {row["outcome"] for row in csv.DictReader(file)}
-        assert outcomes and outcomes <= {"solved", "unsolved"}
+        assert outcomes and outcomes <= {"solved", "unsolved", "finished"}
         assert (home / "results" / study / "report.html").exists()

@@ -61,7 +61,7 @@ class Comparison:
             low=low,
             high=high,
             seeds=effect.seeds,
-            confidence=None if low is None else effect.confidence,
+            confidence=None if low is None else effect.verdict.confidence,
             reason=effect.verdict.reason and str(effect.verdict.reason),
             status="tested" if error is None else "crashed" if error else "diverged",
             error=error or None,
@@ -88,10 +88,10 @@ def _is_no_worse(effect: Effect) -> bool:
         return True
     if verdict.reason is Reason.IDENTICAL:
         return not effect.may_be_chance
-    if verdict.reason not in (None, Reason.NOISE) or not (verdict.interval and effect.within):
+    if verdict.reason not in (None, Reason.NOISE) or not effect.within:
         return False
-    low, high = map(math.log, verdict.interval) if effect.is_ratio else verdict.interval
-    margin = math.log(effect.within) if effect.is_ratio else effect.within
+    low, high = effect.estimate.low, effect.estimate.high  # NaN if there is no interval
+    margin = effect.margin(effect.within)
     return (high if effect.lower_is_better else -low) <= margin and not effect.is_mostly_unsolved
 
 

@@ -39,6 +39,8 @@ def assert_same_table(now, path, ignored=(), **tolerance):
     stored = pd.read_csv(path).dropna(axis=1, how="all")
     stored = stored.drop(columns=list(ignored), errors="ignore")
     now = now[stored.columns].replace("", None)
+    if "outcome" in now:  # Earlier releases had no words of their own for these.
+        now = now.replace({"outcome": {"finished": "unsolved", "failed": "missing"}})
     pd.testing.assert_frame_equal(
         now, stored, check_dtype=False, check_index_type=False, **tolerance
     )

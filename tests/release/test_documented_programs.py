@@ -54,7 +54,7 @@ def trained():
 
 
 def runs_of(report):
-    return pd.read_csv(f"{report}/runs.csv").query("outcome != 'missing'")
+    return pd.read_csv(f"{report}/runs.csv").query("outcome not in ('missing', 'failed')")
 
 
 def effects_of(report):
