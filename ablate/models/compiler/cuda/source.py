@@ -64,8 +64,9 @@ class Source:
 
     def __init__(self, plan: StepPlan, shared: int, chip_bytes: int) -> None:
         self._plan = plan
-        self.scratch = plan.scratch + 2 * plan.state_size * bool(plan.backward)  # in floats
-        self.is_on_chip = 4 * self.scratch <= chip_bytes
+        scratch = plan.scratch + 2 * plan.state_size * bool(plan.backward)  # with two gradients
+        self.room = 0 if 4 * scratch <= chip_bytes else scratch  # floats for each sample
+        self.chip_bytes = 4 * (scratch - self.room)
 
         ports = [port for own in plan.passes for port in (*own.reads, *own.writes)]
         self.tensors: list[Name] = [("tape", 0), ("room", 0), ("lengths", 0)]
@@ -108,13 +109,13 @@ class Source:
             f"float* const {_variable(each)} = given.tensors[{slot}];"
             for slot, each in enumerate(self.tensors)
         )
-        scratch = f"float* const scratch = room0 + sample * {self.scratch};"
+        in_room = f"float* const scratch = room0 + sample * {self.room};"
         return _KERNEL.format(
             name=name,
             threads=self.threads,
             pointers=pointers,
             frame=self._plan.frame,
-            scratch="extern __shared__ float scratch[];" if self.is_on_chip else scratch,
+            scratch=in_room if self.room else "extern __shared__ float scratch[];",
             body=body,
         )
 
