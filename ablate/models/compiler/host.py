@@ -148,6 +148,11 @@ class BatchSum:
         """Whether this is just `operand.sum()` over batch and time, with no product or scatter."""
         return self.finish is _sum
 
+    @property
+    def is_product(self) -> bool:
+        """Whether this is a matrix product of two operands, as a linear layer's gradient is."""
+        return self.finish is _product
+
     def shape(self, batch: int) -> Shape:
         blanks = [torch.zeros(batch, 0, *each.shape, dtype=torch.float32) for each in self.operands]
         return tuple(self.finish(*blanks).shape)

@@ -12,7 +12,7 @@ from ablate.models.compiler.host import drawn
 from ablate.models.compiler.ir import LARGEST_WHOLE
 from ablate.models.compiler.lower import Graph
 from ablate.models.compiler.notices import Declined
-from ablate.models.compiler.plan import Name, plan
+from ablate.models.compiler.plan import UNTUNED, Name, Tuning, plan
 from ablate.models.compiler.trace import StepArguments, StepTrace
 
 MEMORY_LIMIT = 4 * 2**30  # bytes that the two passes over one batch may take
@@ -44,15 +44,17 @@ class Program(ABC):
     can_call_torch = False  # whether its code can run an `order` statement
     memory_limit = MEMORY_LIMIT
 
-    def __init__(self, trace: StepTrace, graph: Graph, example: StepArguments) -> None:
+    def __init__(
+        self, trace: StepTrace, graph: Graph, example: StepArguments, tuning: Tuning = UNTUNED
+    ) -> None:
         self.is_differentiated = bool(trace.d_outputs or trace.d_new_state)
         self.outputs = [(region.shape[1:], region.dtype) for region in trace.outputs]
         self.outputs_spec = trace.outputs_spec
         self.state_axes, self._wants_state = example.state_axes, example.wants_state
         self.device = example.inputs[0].device
         self.graph = graph
-        self.plan = plan(graph, self.is_differentiated)
-        self._ports = {p.name for own in self.plan.passes for p in (*own.reads, *own.writes)}
+        self.plan = plan(graph, self.is_differentiated, tuning)
+        self._ports = {port.name for port in self.plan.ports}
 
     @abstractmethod
     def is_faster(self, operations: int, batch: int) -> bool:
@@ -74,7 +76,10 @@ class Program(ABC):
     def _run_backward(
         self, steps: Steps, tensors: Mapping[Name, Tensor], tape: Tensor
     ) -> dict[Name, Tensor]:
-        """Run the backward loop. Return its "rows" and "sums", each [any, any, port's size]."""
+        """Run the backward loop. Return its "rows" and "sums", each [any, any, port's size].
+
+        In place of the operands of the total number n, it may return ("totals", n) itself.
+        """
 
     def require_room(self, steps: Steps, is_taped: bool) -> None:
         if (size := self._bytes(steps, is_taped)) > self.memory_limit:
@@ -157,8 +162,10 @@ class Program(ABC):
 
         known = dict(zip(self.graph.captured.values(), captured, strict=True))
         totals = zip(self.graph.totals.items(), self.plan.total_operands, strict=True)
-        for (result, total), names in totals:
-            known[result] = total.finish(*map(operand, names, total.operands))
+        for n, ((result, total), names) in enumerate(totals):
+            if (finished := stored.get(("totals", n))) is None:
+                finished = total.finish(*map(operand, names, total.operands))
+            known[result] = finished
         found = host.evaluate(self.graph.d_captured.values(), known)
         d_captured = dict(zip(self.graph.d_captured, found, strict=True))
         return [*d_inputs, *d_state, *map(d_captured.get, self.graph.captured)]

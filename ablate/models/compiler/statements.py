@@ -47,6 +47,18 @@ class Assignment:
             if each.op in ("load", "gather")
         }
 
+    @property
+    def work(self) -> int:
+        """Its cost in additions."""
+        cost = sum(COSTS.get(each.op, 1) for each in self.scalars() if each.arguments)
+        return math.prod(self.domain) * (cost + 1)
+
+    @property
+    def weights(self) -> int:
+        """How many weights it reads if it is a linear layer, which uses each once. Otherwise 0."""
+        streamed = {buffer.op for buffer, place in self.loads() if _is_streamed(place)}
+        return math.prod(self.domain) * (self.kind == "sum" and streamed == {"shared"})
+
 
 def statements(roots: Sequence[Node]) -> dict[Node, list[Assignment]]:
     """Map each node that `roots` need stored to the loops that compute it, in execution order."""

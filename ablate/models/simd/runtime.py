@@ -32,6 +32,19 @@ class BufferPool:
 
     def lend(self, size: int) -> Tensor:
         """Return `size` uninitialised, aligned bytes, which rejoin the pool when they are freed."""
+        block = self._take(size)
+        loan = block[:size]
+        weakref.finalize(loan, self._take_back, block)
+        return torch.from_numpy(loan)
+
+    @contextmanager
+    def borrowed(self, size: int) -> Iterator[int]:
+        """Lend such bytes for the `with` block, and yield their address."""
+        block = self._take(size)
+        yield block.ctypes.data
+        self._take_back(block)
+
+    def _take(self, size: int) -> NDArray[np.uint8]:
         try:
             block = self._spare.pop()
         except IndexError:
@@ -39,9 +52,7 @@ class BufferPool:
         if len(block) < size:
             del block  # before the larger one exists
             block = _aligned(size)
-        loan = block[:size]
-        weakref.finalize(loan, self._take_back, block)
-        return torch.from_numpy(loan)
+        return block
 
     def _take_back(self, block: NDArray[np.uint8]) -> None:
         self._spare[:] = [block]

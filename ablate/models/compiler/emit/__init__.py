@@ -1,40 +1,40 @@
 """Compile a step's plan to machine code through LLVM, cache it on disk, and call it by ctypes.
 
-Each lane of a register holds one sample. `driver` writes the loops over time, `kernels` the loops
-of each kernel, and `instructions` the arithmetic in them.
+Read it from the top down:
+
+    program, costs             a call from Python, and the choices that depend on the step's sizes
+    layout, groups, totals     the memory, how samples share it, and the weights' gradients
+    driver, movers             the loops over time, and the copies to and from tensors
+    kernels, nests             the loops of each kernel, and the choice of their order
+    registers, instructions    the loads, stores and arithmetic in them
 """
 
 import ctypes
 import hashlib
-import os
-from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import llvmlite
-from filelock import FileLock
 from llvmlite import binding
-from platformdirs import user_cache_path
 
 from ablate.models import simd
+from ablate.models.compiler.cache import cached
 from ablate.models.compiler.emit.driver import module_of
-from ablate.models.compiler.plan import CallLayout
+from ablate.models.compiler.emit.layout import CallLayout
 from ablate.models.simd.compiler import _TARGET
-from ablate.models.simd.progress import compiling
 
-# A file holds this line, the SHA-256 of the rest, and an object file.
-_HEADER = b"ablate compiled step, format 1\n"
-_ENTRY = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 8)
+_ENTRY = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 10)
 
 
 class MachineCode:
-    """A compiled step, whose `forward` and `backward` run one group of `LANES` sequences.
+    """A compiled step, whose `forward` and `backward` run one group of sequences.
 
-    Both take eight integers: the address of the table of tensor pointers; the address of the
-    group's lengths (-1 for an unused lane); its first sample's index; the size of the time axis;
-    its longest length; the address of the tape (values saved for the backward pass); -1 to save
-    every step there or 1 to keep only the last two; and the address of scratch memory.
+    Both take ten integers: the address of the table of tensor pointers; the address of the
+    group's lengths (-1 for an absent sample); its first sample's index; the size of the time axis;
+    its longest length; the addresses of the tape's frames and of its large states; -1 to keep
+    every step there or 0 to keep only the last; the address of working memory; and the number of
+    the thread, which has its own copy of each total.
     """
 
     def __init__(self, code: bytes) -> None:
@@ -54,38 +54,10 @@ def machine_for(layout: CallLayout, what: str) -> MachineCode:
 
     `what` names the step in the progress message.
     """
-    key = hashlib.sha256(f"{_compiler_digest()} {layout.digest}".encode()).hexdigest()[:32]
-    if key in _loaded:
-        return _loaded[key]
-    path = (
-        Path(os.environ.get("ABLATE_CACHE") or user_cache_path("ablate")) / "steps" / f"{key}.step"
-    )
-    with ExitStack() as stack:
-        if (code := _read(path)) is None:
-            with suppress(OSError):  # the folder is read-only, so each process compiles for itself
-                path.parent.mkdir(parents=True, exist_ok=True)
-                stack.enter_context(FileLock(path.with_suffix(".lock")))
-            code = _read(path)  # another worker may have been at it
-        if code is None:
-            with compiling(what):
-                code = _compile(layout)
-            _write(path, code)
-    return _loaded.setdefault(key, MachineCode(code))
-
-
-def _read(path: Path) -> bytes | None:
-    try:
-        content = path.read_bytes().removeprefix(_HEADER)
-    except OSError:
-        return None
-    checksum, code = content[:32], content[32:]
-    return code if hashlib.sha256(code).digest() == checksum else None
-
-
-def _write(path: Path, code: bytes) -> None:
-    """Save code to the cache. A half-written file fails its checksum, so no reader uses it."""
-    with suppress(OSError):
-        path.write_bytes(_HEADER + hashlib.sha256(code).digest() + code)
+    key = f"{_compiler_digest()} {layout.digest}"
+    if key not in _loaded:
+        _loaded[key] = MachineCode(cached(key, what, lambda: _compile(layout)))
+    return _loaded[key]
 
 
 def _target() -> Any:

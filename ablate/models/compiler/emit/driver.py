@@ -1,287 +1,328 @@
 """Emit the forward and backward loops over time, as LLVM IR.
 
-Each step loads tensors into SIMD lanes, one sample a lane, calls the kernels and stores results.
-A lane keeps computing after its sequence ends, but those results are ignored.
+Each step copies tensors into the group's buffers, calls the kernels and copies the results out.
+The steps go in segments, around which run the plan's hoisted stages and its replay.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from itertools import groupby
 
 from llvmlite import ir as llvm
 
+from ablate.models.compiler.emit.groups import with_loops_joined, with_samples
 from ablate.models.compiler.emit.instructions import (
     POINTER,
-    REGISTER,
     counting,
     element,
     function,
     read,
-    spread,
+    variable,
 )
-from ablate.models.compiler.emit.kernels import emit_kernel
-from ablate.models.compiler.plan import CallLayout, Name, Pass, Place, Port, buffers, is_literal
-from ablate.models.compiler.statements import Kernel
-from ablate.models.simd.compiler import LANES
-from ablate.models.simd.native import FLOAT, INDEX, INT32, call_llvm, emit
+from ablate.models.compiler.emit.kernels import Emitter
+from ablate.models.compiler.emit.layout import SEGMENT, CallLayout
+from ablate.models.compiler.emit.movers import Interleaved, OneByOne, Rows, clear, copy
+from ablate.models.compiler.emit.nests import best_nest
+from ablate.models.compiler.emit.sorting import emit_order
+from ablate.models.compiler.emit.totals import GATHERED
+from ablate.models.compiler.ir import Node
+from ablate.models.compiler.plan import Name, Pass, Place, Port, buffers, is_literal
+from ablate.models.compiler.statements import Assignment, Kernel
+from ablate.models.simd.native import FLOAT, INDEX, call_llvm, emit
 
 # See `MachineCode`.
-_ENTRY_PARAMETERS = [POINTER, POINTER, INDEX, INDEX, INDEX, POINTER, INDEX, POINTER]
+_ENTRY_PARAMETERS = [POINTER, POINTER, INDEX, INDEX, INDEX, POINTER, POINTER, INDEX, POINTER, INDEX]
 
 # The tape outgrows the cache, so the next frame is fetched a little at a time, between the kernels.
 _FLOATS_IN_A_LINE, _FLOATS_FETCHED_AHEAD = 16, 32_768
-FLAGS = llvm.IntType(LANES)  # a bit for each lane
-_MASK = llvm.VectorType(llvm.IntType(1), LANES)
 
-# The buffer; the first lane's row, or null; the floats between rows and in one; the lanes that have
-# a row; and the row of those that have none.
-_MOVER_PARAMETERS = [POINTER, POINTER, INDEX, INDEX, FLAGS, POINTER]
+Regions = dict[str, llvm.Value]
 
 
 def module_of(layout: CallLayout) -> llvm.Module:
     module = llvm.Module()
-    movers = (
-        _define_load(module, "load", keeps_other_lanes=False),
-        _define_load(module, "load_some", keeps_other_lanes=True),
-        _define_store(module, "store"),
-        _define_add(module, "add"),
-    )
+    defined: dict[tuple[Assignment, ...], llvm.Function] = {}
     for own, write in zip(layout.plan.passes, (_Driver.forward, _Driver.backward), strict=False):
         with function(module, write.__name__, _ENTRY_PARAMETERS, is_entry=True) as made:
-            write(_Driver(made, layout, movers), own)
+            write(_Driver(made, layout, defined), own)
     return module
 
 
 class _Driver:
     def __init__(
-        self, made: llvm.Function, layout: CallLayout, movers: Sequence[llvm.Function]
+        self,
+        made: llvm.Function,
+        layout: CallLayout,
+        defined: dict[tuple[Assignment, ...], llvm.Function],
     ) -> None:
-        self._module, self._layout, self._plan = made.module, layout, layout.plan
+        self._module, self._layout, self._defined = made.module, layout, defined
+        self._plan, self._group, self._totals = layout.plan, layout.group, layout.totals
         self._table, lengths, self._first, self._time, self._steps = made.args[:5]
-        self._tape, self._frame_mask, self._scratch = made.args[5:]
-        self._lengths = emit().load(lengths, typ=llvm.VectorType(INDEX, LANES), align=8)
-        self._load, self._load_some, self._store, self._add = movers
+        self._frames, self._checkpoints, self._kept, work, self._thread = made.args[5:]
+        self._work = {part: element(work, FLOAT, start) for part, start in layout.starts.items()}
+        self._mover = (
+            Interleaved(lengths, self._pointer(("zeros", 0)), self._work["unread"])
+            if layout.group.is_interleaved
+            else OneByOne(lengths, layout.group.samples)
+        )
+        self._is_backward = made.name == "backward"
+        self._gathered = variable(INDEX)  # how many rows wait to be multiplied
 
     def forward(self, own: Pass) -> None:
-        zero = INDEX(0)
-        self._move_state(self._load, "state", self._frame(zero), self._lanes(">=", zero))
-        self._move_state(self._store, "last_state", self._frame(zero), self._lanes("==", zero))
-        with counting(0, self._steps) as step:
-            following = emit().add(step, INDEX(1))
-            regions = {"frame": self._frame(step), "next_frame": self._frame(following)}
-            self._step(own, regions, step, ahead=self._frame(emit().add(step, INDEX(2))))
-            ending = self._lanes("==", following)
-            self._move_state(self._store, "last_state", regions["next_frame"], ending)
+        zero, state = INDEX(0), self._plan.state
+        self._move_state("state", state, ">=", zero, self._regions(zero))
+        self._move_state("last_state", state, "==", zero, self._regions(zero))
+        with counting(0, self._steps, SEGMENT) as start:
+            with self._segment(own, start) as count, counting(0, count) as done:
+                step = emit().add(start, done)
+                self._stage(own, step)
+                regions = self._regions(step)
+                new = {region: regions[f"next_{region}"] for region in ("frame", "large")}
+                self._move_state("last_state", state, "==", emit().add(step, INDEX(1)), new)
+            with emit().if_then(emit().icmp_signed("==", self._kept, zero)):
+                size = self._layout.frame
+                copy(self._frames, element(self._frames, FLOAT, SEGMENT * size), size)
 
     def backward(self, own: Pass) -> None:
-        with counting(0, self._steps) as done:
-            following = emit().sub(self._steps, done)
-            step = emit().sub(following, INDEX(1))
-            regions = {
-                "frame": self._frame(step),
-                "next_frame": self._frame(following),
-                "gradient": self._gradient(following),
-                "earlier_gradient": self._gradient(step),
-            }
-            ending = self._lanes("==", following)
-            self._move_state(self._load_some, "d_last_state", regions["gradient"], ending)
-            self._step(own, regions, step, ahead=self._frame(emit().sub(step, INDEX(1))))
-        zero = INDEX(0)
-        first = self._gradient(zero)
-        self._move_state(self._load_some, "d_last_state", first, self._lanes("==", zero))
-        self._move_state(self._store, "d_state", first, self._lanes(">=", zero))
+        builder, zero, d_state = emit(), INDEX(0), self._plan.d_state
+        builder.store(zero, self._gathered)
+        clear(self._work["sums"], self._totals.sums_size)
+        last = builder.and_(builder.sub(self._steps, INDEX(1)), INDEX(-SEGMENT))
+        with counting(0, self._steps, SEGMENT) as passed:
+            start = builder.sub(last, passed)
+            if self._plan.replay:  # the state after a whole segment is on the tape
+                self._stage(Pass([], self._plan.replay, []), start, self._count(start, SEGMENT - 1))
+            with self._segment(own, start) as count, counting(0, count) as done:
+                following = builder.sub(builder.add(start, count), done)
+                step = builder.sub(following, INDEX(1))
+                self._move_state("d_last_state", d_state, "==", following, self._regions(step))
+                self._stage(own, step)
+                self._multiply_rows(more_than=self._totals.capacity - self._group.samples)
+        self._multiply_rows(more_than=0)
+        for name, statement in self._totals.sums.items():
+            self._add_to_total(name, statement, "sums")
+        first = self._regions(INDEX(-1))
+        self._move_state("d_last_state", d_state, "==", zero, first)
+        self._move_state("d_state", d_state, ">=", zero, first)
 
-    def _frame(self, step: llvm.Value) -> llvm.Value:
-        slot = emit().and_(step, self._frame_mask)
-        return element(self._tape, REGISTER, emit().mul(slot, INDEX(self._plan.frame)))
+    @contextmanager
+    def _segment(self, own: Pass, start: llvm.Value) -> Iterator[llvm.Value]:
+        """Emit a segment's hoisted stages around the block, and yield its number of steps."""
+        count = self._count(start, SEGMENT)
+        if own.before:
+            self._stage(own.before, start, count)
+        yield count
+        if own.after:
+            self._stage(own.after, start, count)
 
-    def _gradient(self, step: llvm.Value) -> llvm.Value:
-        block = emit().mul(emit().and_(step, INDEX(1)), INDEX(self._plan.state_size))
-        return element(self._scratch, REGISTER, emit().add(block, INDEX(self._plan.scratch)))
+    def _count(self, start: llvm.Value, most: int) -> llvm.Value:
+        return call_llvm("llvm.smin.i64", INDEX, emit().sub(self._steps, start), INDEX(most))
 
-    def _lanes(self, relation: str, step: llvm.Value) -> llvm.Value:
-        """Return a bit mask of the sequences for which `length <relation> step`, such as `>`."""
-        mask = emit().icmp_signed(relation, self._lengths, spread(step))
-        return emit().bitcast(mask, FLAGS)
+    def _regions(self, step: llvm.Value) -> Regions:
+        """Return where each region starts, for the first sample."""
+        builder, following = emit(), emit().add(step, INDEX(1))
+
+        def slot(base: llvm.Value, region: str, number: llvm.Value, mask: llvm.Value) -> llvm.Value:
+            size = INDEX(self._layout.sizes[region] * self._group.samples)
+            return element(base, FLOAT, builder.mul(builder.and_(number, mask), size))
+
+        def large(at: llvm.Value) -> llvm.Value:
+            segment = builder.ashr(at, INDEX(SEGMENT.bit_length() - 1))
+            saved = slot(self._checkpoints, "large", segment, self._kept)
+            mask = INDEX(SEGMENT - 1 if self._is_backward else 1)
+            is_saved = builder.icmp_signed("==", builder.and_(at, INDEX(SEGMENT - 1)), INDEX(0))
+            return builder.select(is_saved, saved, slot(self._work["large"], "large", at, mask))
+
+        frame = slot(self._frames, "frame", step, builder.or_(self._kept, INDEX(SEGMENT - 1)))
+        return {
+            "frame": frame,
+            "next_frame": element(frame, FLOAT, self._layout.frame),
+            "large": large(step),
+            "next_large": large(following),
+            "gradient": slot(self._work["gradient"], "gradient", following, INDEX(1)),
+            "earlier_gradient": slot(self._work["gradient"], "gradient", step, INDEX(1)),
+            "segment": slot(self._work["segment"], "segment", step, INDEX(SEGMENT - 1)),
+            "scratch": self._work["scratch"],
+        }
+
+    def _own(self, regions: Regions) -> Regions:
+        """Return where each region starts for the mover's present sample."""
+        sample, apart = self._mover.sample, self._layout.apart
+        return {
+            name: element(start, FLOAT, emit().mul(sample, INDEX(apart(name))))
+            for name, start in regions.items()
+        }
+
+    def _at(self, regions: Regions, place: Place) -> llvm.Value:
+        return element(regions[place.region], FLOAT, place.offset * self._group.unit)
 
     def _pointer(self, name: Name) -> llvm.Value:
         return read(self._table, POINTER, self._layout.slots[name])
 
-    def _step(
-        self, own: Pass, regions: dict[str, llvm.Value], step: llvm.Value, ahead: llvm.Value
-    ) -> None:
-        regions, running = regions | {"scratch": self._scratch}, self._lanes(">", step)
-        for port in own.reads:
-            self._move(self._load, port, _at(regions, port.place), running, self._time, step)
-        lines = range(0, min(self._plan.frame * LANES, _FLOATS_FETCHED_AHEAD), _FLOATS_IN_A_LINE)
-        share = -(-len(lines) // max(len(own.kernels), 1))
-        for number, kernel in enumerate(own.kernels):
-            for line in lines[number * share : (number + 1) * share]:
-                _prefetch(element(ahead, FLOAT, line))
-            self._call(kernel, regions)
-        for port in own.writes:
-            buffer, size = _at(regions, port.place), INDEX(port.size)
-            if port.name[0] == "sums":
-                total = element(self._pointer(port.name), FLOAT, emit().mul(self._first, size))
-                emit().call(self._add, [total, buffer, size, running])
-            else:
-                self._move(self._store, port, buffer, running, self._time, step)
+    def _stage(self, own: Pass, first: llvm.Value, count: llvm.Value | None = None) -> None:
+        """Emit a stage for the step `first`, or for `count` steps from there.
+
+        Its linear layers run for all samples and steps at once. Between them, one sample runs
+        through all the kernels before the next begins, so that its values stay in the cache.
+        """
+        rows = self._group.samples * (1 if count is None else SEGMENT)
+        is_apart = not self._group.is_interleaved and rows > 1
+
+        def is_layer(kernel: Kernel) -> bool:
+            return is_apart and any(each.weights for each in kernel)
+
+        runs = [list(run) for _, run in groupby([[], *own.kernels, []], is_layer)]
+        local, fetch = self._local(own, runs), self._fetcher(own.kernels, is_layer, count is None)
+        for run in runs:
+            if is_layer(run[0]):
+                for kernel in run:
+                    self._call(kernel, partial(self._buffer, self._regions(first), set()), rows)
+                continue
+            with _steps(first, count) as step:
+                starts = self._regions(step)
+                with self._mover.each(">", step):
+                    regions = self._own(starts)
+                    for port in own.reads if run is runs[0] else ():
+                        tensor = self._rows(port.name, port.size, self._time, step)
+                        self._mover.load(self._at(regions, port.place), tensor, False)
+                    for kernel in filter(None, run):
+                        fetch(regions["frame"])
+                        self._call(kernel, partial(self._buffer, regions, local), 1)
+                    if run is runs[-1]:
+                        self._write(own.writes, regions, step)
+
+    def _local(self, own: Pass, runs: list[list[Kernel]]) -> set[Node]:
+        """Return the buffers that no sample needs once the next begins. All share one copy."""
+        places, ports = self._plan.places, {port.place for port in (*own.reads, *own.writes)}
+        used = [{b for kernel in run for b in buffers(kernel) if b in places} for run in runs]
+        counts = Counter(buffer for each in used for buffer in each)
+        return {
+            buffer
+            for buffer, count in counts.items()
+            if count == 1 and places[buffer].region == "scratch" and places[buffer] not in ports
+            if not self._group.is_interleaved
+        }
+
+    def _fetcher(
+        self, kernels: list[Kernel], is_layer: Callable[[Kernel], bool], is_wanted: bool
+    ) -> Callable[[llvm.Value], None]:
+        """Return a function that emits, at each call, the fetch of a part of the coming frame."""
+        size = min(self._layout.sizes["frame"] * self._group.unit, _FLOATS_FETCHED_AHEAD)
+        lines = range(0, size * is_wanted, _FLOATS_IN_A_LINE)
+        share = -(-len(lines) // max(sum(not is_layer(each) for each in kernels), 1))
+        parts = (lines[first : first + share] for first in range(0, len(lines), share or 1))
+        ahead = self._layout.frame * (-1 if self._is_backward else 2)
+
+        def fetch(frame: llvm.Value) -> None:
+            if part := next(parts, None):
+                with counting(ahead + part.start, ahead + part.stop, part.step) as offset:
+                    _prefetch(element(frame, FLOAT, offset))
+
+        return fetch
+
+    def _buffer(self, regions: Regions, local: set[Node], buffer: Node) -> llvm.Value:
+        if buffer.op == "shared":
+            return self._pointer(("shared", buffer.attribute))
+        starts = {"scratch": self._work["local"]} if buffer in local else regions
+        return self._at(starts, self._plan.places[buffer])
+
+    def _rows(self, name: Name, size: int, time: llvm.Value, step: llvm.Value) -> Rows:
+        """Return the group's rows at `step`, in a tensor [batch, time, size]."""
+        first = emit().mul(emit().add(emit().mul(self._first, time), step), INDEX(size))
+        return Rows(self._pointer(name), first, emit().mul(time, INDEX(size)), size)
+
+    def _write(self, ports: list[Port], regions: Regions, step: llvm.Value) -> None:
+        totals, mover, builder = self._totals, self._mover, emit()
+        for name, place, size in (port for port in ports if port.size):
+            buffer = self._at(regions, place)
+            if name in totals.sum_starts:
+                start = totals.sum_starts[name] * self._group.unit
+                mover.add(buffer, element(self._work["sums"], FLOAT, start), size)
+            elif name in totals.row_starts:
+                gap, row = INDEX(totals.row_size), builder.load(self._gathered, typ=INDEX)
+                first = builder.add(builder.mul(row, gap), INDEX(totals.row_starts[name]))
+                mover.append(buffer, Rows(self._work["rows"], first, gap, size))
+            if name[0] not in ("sums", "rows") or name in totals.for_torch:
+                mover.store(buffer, self._rows(name, size, self._time, step))
+        if any(port.name in totals.row_starts for port in ports):
+            rows = builder.add(builder.load(self._gathered, typ=INDEX), INDEX(mover.at_once))
+            builder.store(rows, self._gathered)
 
     def _move_state(
-        self, mover: llvm.Function, kind: str, block: llvm.Value, chosen: llvm.Value
+        self, kind: str, ports: list[Port], relation: str, step: llvm.Value, starts: Regions
     ) -> None:
-        with emit().if_then(emit().icmp_unsigned("!=", chosen, chosen.type(0))):
-            for port in self._plan.state:
-                buffer = element(block, REGISTER, port.place.offset)
-                named = port._replace(name=(kind, port.name[1]))
-                self._move(mover, named, buffer, chosen, INDEX(1), INDEX(0))
+        """Copy a state or its gradient in or out, for samples whose `length <relation> step`."""
+        with self._mover.each(relation, step):
+            regions = self._own(starts)
+            for (_, number), place, size in (port for port in ports if port.size):
+                rows = self._rows((kind, number), size, INDEX(1), INDEX(0))
+                if kind in ("state", "d_last_state"):
+                    self._mover.load(self._at(regions, place), rows, keeps_others=kind != "state")
+                else:
+                    self._mover.store(self._at(regions, place), rows)
 
-    def _move(
-        self,
-        mover: llvm.Function,
-        port: Port,
-        buffer: llvm.Value,
-        chosen: llvm.Value,
-        time: llvm.Value,
-        step: llvm.Value,
+    def _multiply_rows(self, more_than: int) -> None:
+        count = emit().load(self._gathered, typ=INDEX)
+        with emit().if_then(emit().icmp_signed(">", count, INDEX(more_than))):
+            for name, statement in self._totals.products.items():
+                self._add_to_total(name, statement, "rows", count)
+            emit().store(INDEX(0), self._gathered)
+
+    def _add_to_total(
+        self, name: Name, statement: Assignment, part: str, count: llvm.Value | None = None
     ) -> None:
-        """Emit a copy of time step `step` between `port`'s tensor and the SIMD `buffer`.
+        with self._defining((statement,), [POINTER, POINTER, INDEX]) as made:
+            if made:
+                given = {statement.target: made.args[0], GATHERED: made.args[1]}
+                nest = best_nest([statement], rolled=None if count is None else 0)
+                rows = None if count is None else made.args[2]
+                Emitter([statement], nest, given, adds=True, count=rows).emit_all()
+        start = emit().mul(self._thread, INDEX(math.prod(self._totals.shapes[name])))
+        total = element(self._pointer(name), FLOAT, start)
+        emit().call(self._defined[statement,], [total, self._work[part], count or INDEX(0)])
 
-        `mover` is the load or the store function, `chosen` a mask of the lanes (samples) to copy,
-        and `time` the size of the tensor's time axis. An absent tensor loads as zeros.
-        """
-        builder, size, tensor = emit(), INDEX(port.size), self._pointer(port.name)
-        exists = builder.icmp_unsigned("!=", builder.ptrtoint(tensor, INDEX), INDEX(0))
-        start = builder.mul(builder.add(builder.mul(self._first, time), step), size)
-        row = builder.select(exists, element(tensor, FLOAT, start), tensor)
-        arguments = [buffer, row, builder.mul(time, size), size, chosen]
-        if mover is self._store:
-            with builder.if_then(exists):
-                unread = element(self._scratch, REGISTER, self._layout.unread_row)
-                builder.call(mover, [*arguments, unread])
-        else:
-            builder.call(mover, [*arguments, self._pointer(("zeros", 0))])
+    def _call(self, kernel: Kernel, address: Callable[[Node], llvm.Value], rows: int) -> None:
+        """Emit a call of a kernel, for `rows` samples or for the lanes of an interleaved group."""
+        used, group, places = buffers(kernel), self._group, self._plan.places
+        with self._defining(tuple(kernel), [POINTER] * (len(used) + 1)) as made:
+            if made and kernel[0].kind == "order":
+                emit_order(made.args[1], made.args[0], kernel[0], group.unit)
+            elif made:
+                *pointers, table = made.args
+                given = dict(zip(used, pointers, strict=True))
+                for each in (scalar for statement in kernel for scalar in statement.scalars()):
+                    if each.op == "number" and not is_literal(each):
+                        given[each] = read(table, FLOAT, self._layout.numbers[each])
+                loops = with_loops_joined(kernel)
+                if (count := rows * group.unit) > 1:
+                    loops = with_samples(
+                        loops, count, group.unit, lambda b: self._layout.apart(places[b].region)
+                    )
+                lanes = len(loops[0].domain) - 1 if group.is_interleaved else None
+                Emitter(loops, best_nest(loops, lanes), given).emit_all()
+        arguments = [*map(address, used), self._pointer(("numbers", 0))]
+        emit().call(self._defined[tuple(kernel)], arguments)
 
-    def _call(self, kernel: Kernel, regions: Mapping[str, llvm.Value]) -> None:
-        used = buffers(kernel)
-        scalars = (each for statement in kernel for each in statement.scalars())
-        numbers = list(dict.fromkeys(n for n in scalars if n.op == "number" and not is_literal(n)))
-        name = f"kernel_{len(self._module.globals)}"
-        with function(self._module, name, [POINTER] * (len(used) + 1)) as made:
-            *pointers, table = made.args
-            values = {each: read(table, FLOAT, self._layout.numbers[each]) for each in numbers}
-            emit_kernel(kernel, dict(zip(used, pointers, strict=True)), values)
-        arguments = [
-            self._pointer(("shared", each.attribute))
-            if each.op == "shared"
-            else _at(regions, self._plan.places[each])
-            for each in used
-        ]
-        emit().call(made, [*arguments, self._pointer(("numbers", 0))])
+    @contextmanager
+    def _defining(
+        self, key: tuple[Assignment, ...], parameters: list[llvm.Type]
+    ) -> Iterator[llvm.Function | None]:
+        """Yield a new function for the block to fill, or None if these statements have one."""
+        if key in self._defined:
+            yield None
+            return
+        with function(self._module, f"kernel_{len(self._defined)}", parameters) as made:
+            self._defined[key] = made
+            yield made
+
+
+def _steps(first: llvm.Value, count: llvm.Value | None) -> AbstractContextManager[llvm.Value]:
+    return nullcontext(first) if count is None else counting(first, emit().add(first, count))
 
 
 def _prefetch(address: llvm.Value) -> None:
     to_read, into_level_2, as_data = map(llvm.IntType(32), (0, 2, 1))
     call_llvm("llvm.prefetch.p0", llvm.VoidType(), address, to_read, into_level_2, as_data)
-
-
-def _at(regions: Mapping[str, llvm.Value], place: Place) -> llvm.Value:
-    return element(regions[place.region], REGISTER, place.offset)
-
-
-def _define_load(module: llvm.Module, name: str, *, keeps_other_lanes: bool) -> llvm.Function:
-    with _mover(module, name) as (made, rows):
-        buffer, _, _, size, flags, _ = made.args
-
-        def keep(register: llvm.Value, index: llvm.Value) -> None:
-            if keeps_other_lanes:
-                mask = emit().bitcast(flags, _MASK)
-                register = emit().select(mask, register, read(buffer, REGISTER, index))
-            emit().store(register, element(buffer, REGISTER, index))
-
-        def block(first: llvm.Value) -> None:
-            loaded = [
-                emit().load(element(row, FLOAT, first), typ=REGISTER, align=4) for row in rows
-            ]
-            for column, register in enumerate(_transposed(loaded)):
-                keep(register, emit().add(first, INDEX(column)))
-
-        def single(index: llvm.Value) -> None:
-            register = REGISTER(llvm.Undefined)
-            for lane, row in enumerate(rows):
-                register = emit().insert_element(register, read(row, FLOAT, index), INDEX(lane))
-            keep(register, index)
-
-        _columns(size, block, single)
-    return made
-
-
-def _define_store(module: llvm.Module, name: str) -> llvm.Function:
-    with _mover(module, name) as (made, rows):
-        buffer, _, _, size, _, _ = made.args
-
-        def block(first: llvm.Value) -> None:
-            columns = [read(buffer, REGISTER, emit().add(first, INDEX(n))) for n in range(LANES)]
-            for row, register in zip(rows, _transposed(columns), strict=True):
-                emit().store(register, element(row, FLOAT, first), align=4)
-
-        def single(index: llvm.Value) -> None:
-            register = read(buffer, REGISTER, index)
-            for lane, row in enumerate(rows):
-                emit().store(
-                    emit().extract_element(register, INDEX(lane)), element(row, FLOAT, index)
-                )
-
-        _columns(size, block, single)
-    return made
-
-
-def _define_add(module: llvm.Module, name: str) -> llvm.Function:
-    """Define the LLVM function that does `total += buffer` in the SIMD lanes that a mask picks."""
-    with function(module, name, [POINTER, POINTER, INDEX, FLAGS]) as made:
-        total, buffer, size, flags = made.args
-        mask = emit().bitcast(flags, _MASK)
-        with counting(0, size) as index:
-            term = emit().select(mask, read(buffer, REGISTER, index), REGISTER(None))
-            added = emit().fadd(read(total, REGISTER, index), term)
-            emit().store(added, element(total, REGISTER, index))
-    return made
-
-
-@contextmanager
-def _mover(module: llvm.Module, name: str) -> Iterator[tuple[llvm.Function, list[llvm.Value]]]:
-    with function(module, name, _MOVER_PARAMETERS) as made:
-        builder = emit()
-        _, first_row, gap, _, flags, spare = made.args
-        exists = builder.icmp_unsigned("!=", builder.ptrtoint(first_row, INDEX), INDEX(0))
-        mask = builder.bitcast(builder.select(exists, flags, FLAGS(0)), _MASK)
-        rows = [
-            builder.select(
-                builder.extract_element(mask, INDEX(lane)),
-                element(first_row, FLOAT, builder.mul(gap, INDEX(lane))),
-                spare,
-            )
-            for lane in range(LANES)
-        ]
-        yield made, rows
-
-
-def _columns(
-    size: llvm.Value, block: Callable[[llvm.Value], None], single: Callable[[llvm.Value], None]
-) -> None:
-    whole = emit().and_(size, INDEX(-LANES))
-    with counting(0, whole, LANES) as first:
-        block(first)
-    with counting(0, emit().sub(size, whole)) as rest:
-        single(emit().add(whole, rest))
-
-
-def _transposed(registers: Sequence[llvm.Value]) -> list[llvm.Value]:
-    """Transpose the square matrix whose rows are these SIMD registers, by shuffles."""
-    rows, picks = list(registers), llvm.VectorType(INT32, LANES)
-    for scale in (2**power for power in range(LANES.bit_length() - 1)):
-        low = picks([LANES + i - scale if i & scale else i for i in range(LANES)])
-        high = picks([LANES + i if i & scale else i + scale for i in range(LANES)])
-        for row in (row for row in range(LANES) if not row & scale):
-            pair = rows[row], rows[row + scale]
-            rows[row], rows[row + scale] = (emit().shuffle_vector(*pair, p) for p in (low, high))
-    return rows

@@ -10,7 +10,7 @@ from llvmlite import ir as llvm
 
 from ablate.models.simd.compiler import LANES
 from ablate.models.simd.native import FLOAT, INDEX, INT32, call_llvm, emit, emitting
-from ablate.models.simd.tiles import Tile, elementwise, log, where, wide_exp
+from ablate.models.simd.tiles import Tile, log, where, wide_exp
 
 REGISTER = llvm.VectorType(FLOAT, LANES)
 POINTER = llvm.PointerType()
@@ -41,17 +41,20 @@ def function(
 
 
 @contextmanager
-def counting(start: int, stop: int | llvm.Value, step: int = 1) -> Iterator[llvm.Value]:
+def counting(
+    start: int | llvm.Value, stop: int | llvm.Value, step: int = 1
+) -> Iterator[llvm.Value]:
     """Emit `for i in range(start, stop, step)` around the block, and yield i."""
-    if isinstance(stop, int) and len(range(start, stop, step)) == 1:
+    if isinstance(start, int) and isinstance(stop, int) and len(range(start, stop, step)) == 1:
         yield INDEX(start)
         return
-    builder, end = emit(), INDEX(stop) if isinstance(stop, int) else stop
+    builder = emit()
+    first, end = (INDEX(each) if isinstance(each, int) else each for each in (start, stop))
     before, body, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
-    builder.cbranch(builder.icmp_signed("<", INDEX(start), end), body, after)
+    builder.cbranch(builder.icmp_signed("<", first, end), body, after)
     builder.position_at_end(body)
     counter = builder.phi(INDEX)
-    counter.add_incoming(INDEX(start), before)
+    counter.add_incoming(first, before)
     yield counter
     following = builder.add(counter, INDEX(step), flags=["nsw"])
     counter.add_incoming(following, builder.block)
@@ -82,31 +85,31 @@ def spread(scalar: llvm.Value) -> llvm.Value:
     return emit().shuffle_vector(first, first, picks(None))
 
 
-def constant(value: float) -> Tile:
-    return Tile([REGISTER([FLOAT(value)] * LANES)], 1, LANES)
+def constant(value: float) -> llvm.Value:
+    return REGISTER([FLOAT(value)] * LANES)
 
 
-def as_number(x: Tile) -> Tile:
-    return where(x, constant(1), constant(0)) if x.mask else x
+def as_number(x: llvm.Value) -> llvm.Value:
+    return x if x.type == REGISTER else emit().select(x, constant(1), constant(0))
 
 
-def as_truth(x: Tile) -> Tile:
-    return x if x.mask else elementwise(partial(emit().fcmp_unordered, "!="), x, constant(0))
+def _as_truth(x: llvm.Value) -> llvm.Value:
+    return emit().fcmp_unordered("!=", x, constant(0)) if x.type == REGISTER else x
 
 
-def compute(op: str, arguments: list[Tile], attribute: Any) -> Tile:
-    if op in _LOGIC:
-        return elementwise(getattr(emit(), _LOGIC[op]), *map(as_truth, arguments))
-    if op == "where":
-        return where(as_truth(arguments[0]), *map(as_number, arguments[1:]))
-    if op == "precedes":
-        return elementwise(_precedes, *arguments[:2], as_truth(arguments[2]))
-    numbers = list(map(as_number, arguments))
+def compute(op: str, rows: Sequence[Sequence[llvm.Value]], attribute: Any) -> list[llvm.Value]:
+    """Emit an operation on each row of arguments, with the rows' instructions side by side."""
     if op in ("exp", "log"):
-        return wide_exp(*numbers) if op == "exp" else _log(*numbers)
-    if op in ("library", "sort_key"):
-        return elementwise(partial(_library if op == "library" else _sort_key, attribute), *numbers)
-    return elementwise(_INSTRUCTIONS[op], *numbers)
+        tile = Tile([as_number(x) for (x,) in rows], len(rows), LANES)
+        return (wide_exp(tile) if op == "exp" else _log(tile)).parts
+    if op in _LOGIC:
+        return [getattr(emit(), _LOGIC[op])(*map(_as_truth, row)) for row in rows]
+    if op == "where":
+        return [emit().select(_as_truth(c), as_number(a), as_number(b)) for c, a, b in rows]
+    if op == "precedes":
+        return [_precedes(key, other, _as_truth(wins_ties)) for key, other, wins_ties in rows]
+    instruction = partial(_sort_key, attribute) if op == "sort_key" else _INSTRUCTIONS[op]
+    return [instruction(*map(as_number, row)) for row in rows]
 
 
 def _instruction(name: str, *first: str) -> Callable[..., llvm.Value]:
@@ -148,19 +151,26 @@ _INSTRUCTIONS: dict[str, Callable[..., llvm.Value]] = {
 
 def _log(x: Tile) -> Tile:
     is_denormal = x < _SMALLEST_NORMAL
-    scaled = log(x * where(is_denormal, constant(2.0**24), constant(1)))
-    shift = where(is_denormal, constant(24 * math.log(2)), constant(0))
+    scaled = log(x * where(is_denormal, _tile(2.0**24), _tile(1)))
+    shift = where(is_denormal, _tile(24 * math.log(2)), _tile(0))
     positive = where(x == math.inf, x, scaled - shift)
-    return where(x > 0, positive, where(x == 0, constant(-math.inf), constant(math.nan)))
+    return where(x > 0, positive, where(x == 0, _tile(-math.inf), _tile(math.nan)))
 
 
-def _library(name: str, *registers: llvm.Value) -> llvm.Value:
-    """Emit a call of the scalar C math function `name` on each SIMD lane of `registers`."""
-    result = REGISTER(llvm.Undefined)
-    for lane in map(INDEX, range(LANES)):
-        scalars = [emit().extract_element(register, lane) for register in registers]
-        result = emit().insert_element(result, call_llvm(name, FLOAT, *scalars), lane)
-    return result
+def _tile(value: float) -> Tile:
+    return Tile([constant(value)], 1, LANES)
+
+
+def library(name: str, registers: Sequence[llvm.Value], width: int) -> llvm.Value:
+    """Emit a call of the scalar C math function `name` on each of the first `width` lanes."""
+    results = [
+        call_llvm(name, FLOAT, *(emit().extract_element(as_number(x), lane) for x in registers))
+        for lane in map(INDEX, range(width))
+    ]
+    register = spread(results[0])
+    for lane in range(1, width):
+        register = emit().insert_element(register, results[lane], INDEX(lane))
+    return register
 
 
 def _sort_key(is_descending: bool, x: llvm.Value) -> llvm.Value:

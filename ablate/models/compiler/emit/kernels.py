@@ -1,298 +1,314 @@
 """Emit LLVM IR for one kernel: a group of assignments fused into one loop nest.
 
-One loop is unrolled, and a tile holds a value for each unrolled iteration. The iterations are
-independent, which hides instruction latency, and what they share is loaded once.
+`nests` chooses the loops. A point is one unrolled iteration of a tile, given as its distance from
+each loop's counter, and a value has a register for each point at which it differs.
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
-from functools import reduce
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby, product
+from typing import TypeAlias
 
 from llvmlite import ir as llvm
 
 from ablate.models.compiler import ir
+from ablate.models.compiler.emit import registers
 from ablate.models.compiler.emit.instructions import (
     REGISTER,
-    WHOLE,
     as_number,
     compute,
     constant,
     counting,
     element,
-    read,
+    library,
     spread,
     variable,
 )
-from ablate.models.compiler.emit.sorting import emit_order
-from ablate.models.compiler.ir import Node, Strides
+from ablate.models.compiler.emit.nests import (
+    Loops,
+    Nest,
+    best_nest,
+    dependence,
+    moving,
+    outer_loops,
+)
+from ablate.models.compiler.ir import Node, Shape, Strides
 from ablate.models.compiler.statements import REDUCTIONS, Assignment, Kernel
-from ablate.models.simd.compiler import LANES, REGISTERS
-from ablate.models.simd.native import FLOAT, INDEX, INT32, call_llvm, emit
-from ablate.models.simd.tiles import Tile
+from ablate.models.simd.compiler import LANES
+from ablate.models.simd.native import FLOAT, INDEX, emit
+
+Point: TypeAlias = Shape
+Totals: TypeAlias = dict[Point, llvm.Value]
 
 _COMBINE = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
 _START = {"sum": 0.0, "prod": 1.0, "max": -math.inf, "min": math.inf}
-_ALL_LANES = llvm.VectorType(llvm.IntType(1), LANES)(1)
-_ADDRESSES = llvm.VectorType(llvm.PointerType(), LANES)
 
 
-class _LoopNest(NamedTuple):
-    tiled: int | None  # the loop whose rounds go side by side
-    height: int
-    inner: int | None  # the innermost loop, over which sums stay in registers
+class Emitter:
+    """Emits a kernel's loops, given each buffer's address and each run-time constant's value.
 
-
-def _nest(kernel: Kernel) -> _LoopNest:
-    first, domain = kernel[0], kernel[0].domain
-    loops = range(len(domain))
-    reductions = [each for each in kernel if each.kind in REDUCTIONS]
-    if not domain or first.address is not None:
-        return _LoopNest(None, 1, None)
-    if first.kind.startswith("running"):
-        others = [loop for loop in loops if loop != first.along]
-        return _LoopNest(others[-1] if others else None, 4 if others else 1, first.along)
-    if not reductions:
-        return _LoopNest(loops[-1], 4 if len(kernel) <= 2 else 2, None)
-
-    height = max(2, REGISTERS // 2 // (len(kernel) + len(reductions) - 1))
-    if len(kernel) > 1:
-        inner, others = loops[-1], list(loops[:-1])
-    else:
-        others = [loop for loop in loops if first.place.steps[loop]]
-        inner = max((n for n in loops if n not in others), key=lambda n: (domain[n], n))
-        is_product = len(first.scalars()) <= 3
-        height = min(height, 12) if is_product else height // 2
-    if not others:
-        return _LoopNest(inner, next(h for h in (4, 3, 2, 1) if domain[inner] % h == 0), inner)
-    return _LoopNest(max(others, key=lambda n: (min(domain[n], height), n)), height, inner)
-
-
-def emit_kernel(
-    kernel: Kernel, pointers: Mapping[Node, llvm.Value], numbers: Mapping[Node, llvm.Value]
-) -> None:
-    """Emit a kernel's loops, given each buffer's address and each run-time constant's value."""
-    if kernel[0].kind == "order":
-        ((keys, _),) = kernel[0].loads()
-        emit_order(pointers[keys], pointers[kernel[0].target], kernel[0], LANES)
-        return
-    nest, domain = _nest(kernel), kernel[0].domain
-    for statement in kernel:
-        if _sums_in_memory(statement, nest):
-            with counting(0, statement.target.size) as index:
-                start = constant(_START[statement.kind]).parts[0]
-                emit().store(start, element(pointers[statement.target], REGISTER, index))
-
-    with ExitStack() as outer:
-        counters = {
-            loop: outer.enter_context(counting(0, size))
-            for loop, size in enumerate(domain)
-            if loop not in (nest.tiled, nest.inner)
-        }
-        if nest.tiled is None or nest.tiled == nest.inner:
-            _Body(kernel, pointers, numbers, nest, counters).emit_all()
-            return
-        size = domain[nest.tiled]
-        whole = size - size % nest.height
-        for start, stop, height in ((0, whole, nest.height), (whole, size, size - whole)):
-            if stop > start:
-                with counting(start, stop, height) as counters[nest.tiled]:
-                    _Body(
-                        kernel, pointers, numbers, nest._replace(height=height), counters
-                    ).emit_all()
-
-
-def _sums_in_memory(statement: Assignment, nest: _LoopNest) -> bool:
-    steps = statement.place.steps
-    return statement.kind in REDUCTIONS and any(
-        not step and loop != nest.inner for loop, step in enumerate(steps)
-    )
-
-
-class _Body:
-    """Emits the innermost loop of a kernel, with the loads, arithmetic and stores inside it."""
+    With `adds`, sums are added to what their targets hold. `count` is the size of the first loop,
+    if that is known only at run time.
+    """
 
     def __init__(
         self,
         kernel: Kernel,
-        pointers: Mapping[Node, llvm.Value],
-        numbers: Mapping[Node, llvm.Value],
-        nest: _LoopNest,
-        counters: Mapping[int, llvm.Value],
+        nest: Nest,
+        given: Mapping[Node, llvm.Value],
+        adds: bool = False,
+        count: llvm.Value | None = None,
     ) -> None:
-        self._kernel, self._pointers, self._numbers, self._nest = kernel, pointers, numbers, nest
-        self._counters = dict(counters)
-        self._tiles: dict[Node, Tile] = {}
+        self._kernel, self._nest, self._given = kernel, nest, given
+        self._adds, self._count = adds, count
+        self._domain, self._depends = kernel[0].domain, dependence(kernel)
+        self._all = frozenset(range(len(self._domain)))
+        self._counters: dict[int, llvm.Value] = {}
+        self._extents = [1] * len(self._domain)  # of the present tile
+        self._values: dict[tuple[Node, Point], llvm.Value] = {}
+        self._starts: dict[Shape, llvm.Value] = {}
 
     def emit_all(self) -> None:
-        inner, height = self._nest.inner, self._nest.height
-        if inner is None:
-            for statement in self._kernel:
-                self._run(statement, [])
-            return
-        totals = {each: self._start(each, inner) for each in self._kernel}
-        step = height if inner == self._nest.tiled else 1
-        with counting(0, self._kernel[0].domain[inner], step) as self._counters[inner]:
-            for statement in self._kernel:
-                self._run(statement, totals[statement])
-        for statement, slots in totals.items():
-            if slots and statement.kind in REDUCTIONS:
-                self._finish(statement, _loaded(slots))
+        for statement in self._kernel:
+            if self._is_partial(statement) and not self._adds:
+                self._prepare(statement)
+        self._outer(outer_loops(self._kernel, self._nest))
 
-    def _start(self, statement: Assignment, inner: int) -> list[llvm.Value]:
-        """Emit a reduction's accumulators, one per unrolled iteration; none unless over `inner`."""
-        is_running = statement.kind.startswith("running")
-        if not is_running and (statement.kind == "set" or statement.place.steps[inner]):
-            return []
-        slots = [variable(REGISTER) for _ in range(self._nest.height)]
-        for slot in slots:
-            emit().store(constant(_START[statement.kind.removeprefix("running ")]).parts[0], slot)
+    def _prepare(self, statement: Assignment) -> None:
+        """Emit the loops that set each result of a reduction to its starting value."""
+        kept = sorted(moving(statement.place))
+        steps, domain = (
+            tuple(each[n] for n in kept) for each in (statement.place.steps, self._domain)
+        )
+        start = ir.number(_START[statement.kind])
+        place = Strides(steps, statement.place.offset)
+        kernel = [Assignment("set", statement.target, place, domain, start)]
+        Emitter(kernel, best_nest(kernel), self._given).emit_all()
+
+    def _is_partial(self, statement: Assignment) -> bool:
+        """Whether a reduction's results are built up in memory, over several tiles."""
+        reduced = self._all - moving(statement.place) - {self._nest.inner}
+        is_split = any(self._domain[loop] > self._nest.tile(loop) for loop in reduced)
+        return statement.kind in REDUCTIONS and (is_split or self._adds)
+
+    def _tiles(self, loop: int) -> Iterator[None]:
+        """Emit one loop: yield inside it for the whole tiles, and again for what is left over."""
+        size, tile = self._domain[loop], self._nest.tile(loop)
+        whole = size - size % tile
+        for start, stop, extent in ((0, whole, tile), (whole, size, size - whole)):
+            if stop > start:
+                end = self._count if loop == 0 and self._count is not None else stop
+                with counting(start, end, extent) as self._counters[loop]:
+                    self._extents[loop] = extent
+                    yield
+
+    def _outer(self, loops: list[int]) -> None:
+        if loops:
+            for _ in self._tiles(loops[0]):
+                self._outer(loops[1:])
+        elif (inner := self._nest.inner) is None:
+            self._body({})
+        else:
+            self._extents[inner] = min(self._nest.tile(inner), self._domain[inner])
+            slots = {each: self._slots(each, inner) for each in self._kernel}
+            for _ in self._tiles(inner):
+                self._body(slots)
+            self._starts = {}
+            for statement, own in slots.items():
+                if own and statement.kind in REDUCTIONS:
+                    self._finish(statement, _loaded(own), self._is_partial(statement))
+
+    def _slots(self, statement: Assignment, inner: int) -> Totals:
+        """Emit the variables in which a statement accumulates over the inner loop, if it does."""
+        kept = moving(statement.place)
+        if statement.kind == "set" or (inner in kept and statement.kind in REDUCTIONS):
+            return {}
+        slots = {point: variable(REGISTER) for point in self._points(kept | {inner})}
+        for slot in slots.values():
+            emit().store(_start(statement), slot)
         return slots
 
-    def _run(self, statement: Assignment, totals: list[llvm.Value]) -> None:
-        if statement.address is not None:
-            self._scatter(statement, statement.address)
-        elif statement.kind == "set":
-            self._store(statement, self._value(statement.formula))
-        elif totals:
-            total = self._combined(statement, _loaded(totals))
-            for register, slot in zip(total.parts, totals, strict=True):
-                emit().store(register, slot)
-            if statement.kind.startswith("running"):
-                self._store(statement, total)
-        elif self._rows(statement.place) == self._nest.height:
-            self._store(statement, self._combined(statement, self._load_target(statement)))
-        else:
-            self._store(statement, self._folded(statement, self._load_target(statement)))
+    def _body(self, slots: Mapping[Assignment, Totals]) -> None:
+        self._values, self._starts = {}, {}
+        for statement in self._kernel:
+            kept = moving(statement.place)
+            if statement.address is not None:
+                self._scatter(statement, statement.address)
+            elif statement.kind == "set":
+                points = self._points(self._all)
+                self._store(statement, {p: self._at(statement.formula, p) for p in points})
+            elif own := slots.get(statement):
+                totals = self._accumulated(statement, _loaded(own), kept | {self._nest.inner})
+                for point, total in totals.items():
+                    emit().store(total, own[point])
+                if statement.kind not in REDUCTIONS:
+                    self._store(statement, totals)
+            else:
+                is_partial = self._is_partial(statement)
+                goes_on = is_partial and not self._sums_lanes(statement)
+                totals = {
+                    p: self._load(statement.target, statement.place, p)
+                    if goes_on
+                    else _start(statement)
+                    for p in self._points(kept)
+                }
+                totals = self._accumulated(statement, totals, kept)
+                self._finish(statement, totals, is_partial and not goes_on)
 
-    def _combined(self, statement: Assignment, total: Tile) -> Tile:
-        op, operands = self._accumulation(statement)
-        return compute(op, [*operands, total] if op == "mul_add" else [total, *operands], None)
+    def _sums_lanes(self, statement: Assignment) -> bool:
+        return self._nest.lanes is not None and not statement.place.steps[self._nest.lanes]
 
-    def _folded(self, statement: Assignment, total: Tile) -> Tile:
-        """Accumulate the statement's values from all unrolled iterations into a single `total`."""
-        op, operands = self._accumulation(statement)
-        for rows in zip(*map(self._each_row, operands), strict=True):
-            total = compute(op, [*rows, total] if op == "mul_add" else [total, *rows], None)
-        return total
+    def _accumulated(
+        self, statement: Assignment, totals: Totals, apart: frozenset[int | None]
+    ) -> Totals:
+        """Take the tile's terms into `totals`, which are kept `apart` along these loops."""
+        op, terms = _combine(statement), [statement.formula]
+        if op == "add" and statement.formula.op == "mul":
+            op, terms = "mul_add", list(statement.formula.arguments)
+        for point in self._points(self._all):
+            values, old = [self._at(each, point) for each in terms], totals[_along(point, apart)]
+            new = _one(op, *values, old) if op == "mul_add" else _one(op, old, *values)
+            if self._sums_lanes(statement):
+                new = registers.first_lanes(self._width(point), new, old)
+            totals[_along(point, apart)] = new
+        return totals
 
-    def _accumulation(self, statement: Assignment) -> tuple[str, list[Tile]]:
-        op, formula = _COMBINE[statement.kind.removeprefix("running ")], statement.formula
-        if op == "add" and formula.op == "mul":
-            return "mul_add", [self._value(each) for each in formula.arguments]
-        return op, [self._value(formula)]
+    def _finish(self, statement: Assignment, totals: Totals, adds: bool) -> None:
+        """Store a reduction's results, combined with what its target holds if it `adds`."""
+        op, place, results = _combine(statement), statement.place, Totals()
+        for point, total in totals.items():
+            own = _along(point, moving(place))
+            results[own] = _one(op, results[own], total) if own in results else total
+        if not self._sums_lanes(statement):
+            for point in results if adds else ():
+                results[point] = _one(
+                    op, self._load(statement.target, place, point), results[point]
+                )
+            self._store(statement, results)
+            return
+        points = sorted(results, key=lambda point: _offset(place, point))
+        for first in range(0, len(points), LANES):
+            some = points[first : first + LANES]
+            joined = registers.across(lambda a, b: _one(op, a, b), [results[p] for p in some])
+            for _, run in groupby(enumerate(some), lambda at: _offset(place, at[1]) - at[0]):
+                (lane, point), *others = run
+                address, width = self._address(statement.target, place, point), 1 + len(others)
+                value = registers.shifted(joined, lane)
+                value = _one(op, registers.load(address, 1, width), value) if adds else value
+                registers.store(value, address, 1, width)
 
-    def _finish(self, statement: Assignment, total: Tile) -> None:
-        def combine(a: Tile, b: Tile) -> Tile:
-            return compute(_COMBINE[statement.kind], [a, b], None)
+    def _points(self, loops: frozenset[int | None]) -> list[Point]:
+        """Return the points of the tile that differ along `loops`."""
+        distances = [
+            range(0, extent if loop in loops else 1, LANES if loop == self._nest.lanes else 1)
+            for loop, extent in enumerate(self._extents)
+        ]
+        return sorted(product(*distances), key=self._order)
 
-        if self._rows(statement.place) < total.rows:
-            total = reduce(combine, self._each_row(total))
-        if _sums_in_memory(statement, self._nest):
-            total = combine(self._load_target(statement), total)
-        self._store(statement, total)
+    def _order(self, point: Point) -> list[int]:
+        """Vary the least unrolled loop fastest, so that few registers wait to be used again."""
+        return [point[n] for n in sorted(self._all, key=lambda n: -self._nest.unrolled[n])]
 
-    def _each_row(self, tile: Tile) -> list[Tile]:
-        parts = Tile.convert(as_number(tile), self._nest.height, LANES).parts
-        return [Tile([part], 1, LANES) for part in parts]
+    def _width(self, point: Point) -> int:
+        """Return how many lanes are in use at a point."""
+        lanes = self._nest.lanes
+        return 1 if lanes is None else min(LANES, self._extents[lanes] - point[lanes])
 
-    def _rows(self, place: Strides) -> int:
-        tiled = self._nest.tiled
-        return self._nest.height if tiled is not None and place.steps[tiled] else 1
+    def _lane_step(self, place: Strides) -> int:
+        return 0 if self._nest.lanes is None else place.steps[self._nest.lanes]
 
-    def _indices(self, place: Strides) -> list[llvm.Value]:
-        first = INDEX(place.offset)
-        for loop, step in enumerate(place.steps):
-            if step:
-                term = emit().mul(self._counters[loop], INDEX(step), flags=["nsw"])
-                first = emit().add(term, first, flags=["nsw"])
-        gap = place.steps[self._nest.tiled] if self._nest.tiled is not None else 0
-        later = range(1, self._rows(place))
-        return [first, *(emit().add(first, INDEX(row * gap), flags=["nsw"]) for row in later)]
+    def _index(self, place: Strides, point: Point) -> llvm.Value:
+        if place.steps not in self._starts:
+            start = INDEX(0)
+            for loop in sorted(moving(place)):
+                term = emit().mul(self._counters[loop], INDEX(place.steps[loop]), flags=["nsw"])
+                start = emit().add(term, start, flags=["nsw"])
+            self._starts[place.steps] = start
+        return emit().add(self._starts[place.steps], INDEX(_offset(place, point)), flags=["nsw"])
 
-    def _load(self, buffer: Node, place: Strides) -> Tile:
-        pointer, indices = self._pointers[buffer], self._indices(place)
-        if buffer.op == "shared":
-            return _tile([spread(read(pointer, FLOAT, index)) for index in indices])
-        return _tile([read(pointer, REGISTER, index) for index in indices])
+    def _address(self, buffer: Node, place: Strides, point: Point) -> llvm.Value:
+        return element(self._given[buffer], FLOAT, self._index(place, point))
 
-    def _load_target(self, statement: Assignment) -> Tile:
-        return self._load(statement.target, statement.place)
+    def _load(self, buffer: Node, place: Strides, point: Point) -> llvm.Value:
+        address = self._address(buffer, place, point)
+        return registers.load(address, self._lane_step(place), self._width(point))
 
-    def _store(self, statement: Assignment, tile: Tile) -> None:
-        indices, pointer = self._indices(statement.place), self._pointers[statement.target]
-        registers = Tile.convert(as_number(tile), len(indices), LANES).parts
-        for register, index in zip(registers, indices, strict=True):
-            emit().store(register, element(pointer, REGISTER, index))
+    def _store(self, statement: Assignment, values: Totals) -> None:
+        target, place = statement.target, statement.place
+        for point, value in values.items():
+            number, address = as_number(value), self._address(target, place, point)
+            registers.store(number, address, self._lane_step(place), self._width(point))
+            self._values[ir.node("load", (), (), (target, place)), point] = number
 
-    def _value(self, formula: Node) -> Tile:
-        for each in ir.in_order([formula]):
-            if each not in self._tiles:
-                self._tiles[each] = self._computed(each, [self._tiles[a] for a in each.arguments])
-        return self._tiles[formula]
+    def _at(self, of: Node, point: Point) -> llvm.Value:
+        """Return a scalar's register at a point. Arithmetic is emitted for all points together."""
+        key = of, _along(point, self._depends[of])
+        if key not in self._values and not of.arguments:
+            self._values[key] = self._leaf(*key)
+        elif key not in self._values:
+            for each in ir.in_order([of]):
+                points = self._points(self._depends[each])
+                if each.arguments and (each, points[0]) not in self._values:
+                    keys = [(each, own) for own in points]
+                    self._values.update(zip(keys, self._computed(each, points), strict=True))
+        return self._values[key]
 
-    def _computed(self, of: Node, arguments: list[Tile]) -> Tile:
-        if of in self._numbers:
-            return _tile([spread(self._numbers[of])])
-        if (number := ir.value_of(of)) is not None:
-            return constant(number)
+    def _leaf(self, of: Node, point: Point) -> llvm.Value:
         if of.op == "load":
-            return self._load(*of.attribute)
+            return self._load(*of.attribute, point)
         if of.op == "position":
-            return _tile([spread(emit().sitofp(i, FLOAT)) for i in self._indices(of.attribute)])
-        if of.op == "address":
-            return _address(arguments, of.attribute)
-        if of.op == "place":
-            return _tile([emit().sitofp(part, REGISTER) for part in arguments[0].parts])
-        if of.op == "gather":
-            return _tile([_gather(self._lanes(of.attribute[0], p)) for p in arguments[0].parts])
-        return compute(of.op, arguments, of.attribute)
+            first = self._index(of.attribute, point)
+            return registers.counted(first, self._lane_step(of.attribute))
+        number = ir.value_of(of)
+        assert number is not None
+        return spread(self._given[of]) if of in self._given else constant(number)
 
-    def _lanes(self, buffer: Node, address: llvm.Value) -> llvm.Value:
-        """Return a vector of pointers, one per SIMD lane, to `buffer[address]`, for a gather."""
-        offsets = emit().zext(address, llvm.VectorType(INDEX, LANES))
-        if buffer.op != "shared":
-            own = offsets.type([INDEX(lane) for lane in range(LANES)])
-            offsets = emit().add(emit().mul(offsets, offsets.type(LANES)), own)
-        base = spread(emit().ptrtoint(self._pointers[buffer], INDEX))
-        return emit().inttoptr(emit().add(base, emit().mul(offsets, offsets.type(4))), _ADDRESSES)
+    def _computed(self, of: Node, points: list[Point]) -> Sequence[llvm.Value]:
+        rows = [[self._at(argument, point) for argument in of.arguments] for point in points]
+        widths = [self._width_of(self._depends[of], point) for point in points]
+        if of.op == "address":
+            return [registers.offsets(row, of.attribute) for row in rows]
+        if of.op == "place":
+            return [emit().sitofp(offsets, REGISTER) for (offsets,) in rows]
+        if of.op == "gather":
+            source = self._given[of.attribute[0]]
+            return [registers.gather(source, *r, w) for r, w in zip(rows, widths, strict=True)]
+        if of.op == "library":
+            return [library(of.attribute, r, w) for r, w in zip(rows, widths, strict=True)]
+        return compute(of.op, rows, of.attribute)
+
+    def _width_of(self, loops: Loops, point: Point) -> int:
+        return self._width(point) if self._nest.lanes in loops else 1
 
     def _scatter(self, statement: Assignment, address: Node) -> None:
-        lanes = self._lanes(statement.target, self._value(address).parts[0])
-        (values,) = as_number(self._value(statement.formula)).parts
+        (point,) = self._points(self._all)
+        target, width = self._given[statement.target], self._width(point)
+        offsets, values = self._at(address, point), as_number(self._at(statement.formula, point))
         if statement.kind == "scatter sum":
-            values = emit().fadd(_gather(lanes), values)
-        name = f"llvm.masked.scatter.v{LANES}f32.v{LANES}p0"
-        call_llvm(name, llvm.VoidType(), values, lanes, INT32(4), _ALL_LANES)
+            values = emit().fadd(registers.gather(target, offsets, width), values)
+        registers.scatter(values, target, offsets, width)
 
 
-def _tile(registers: Sequence[llvm.Value]) -> Tile:
-    return Tile(list(registers), len(registers), LANES)
+def _along(point: Point, loops: frozenset[int | None]) -> Point:
+    return tuple(distance if loop in loops else 0 for loop, distance in enumerate(point))
 
 
-def _loaded(slots: Sequence[llvm.Value]) -> Tile:
-    return _tile([emit().load(slot, typ=REGISTER) for slot in slots])
+def _offset(place: Strides, point: Point) -> int:
+    return place.offset + sum(step * at for step, at in zip(place.steps, point, strict=True))
 
 
-def _gather(lanes: llvm.Value) -> llvm.Value:
-    name = f"llvm.masked.gather.v{LANES}f32.v{LANES}p0"
-    return call_llvm(name, REGISTER, lanes, INT32(4), _ALL_LANES, REGISTER(None))
+def _one(op: str, *arguments: llvm.Value) -> llvm.Value:
+    return compute(op, [arguments], None)[0]
 
 
-def _address(indices: list[Tile], lookup: ir.Indexing) -> Tile:
-    """Emit the flat offsets for a gather or scatter, from one index per axis of the array.
+def _combine(statement: Assignment) -> str:
+    return _COMBINE[statement.kind.removeprefix("running ")]
 
-    Indices are clamped into range, because unused SIMD lanes hold garbage.
-    """
-    builder, rows = emit(), max(index.rows for index in indices)
-    addresses = [WHOLE(lookup.strides.offset)] * rows
-    for index, step, size in zip(indices, lookup.strides.steps, lookup.sizes, strict=True):
-        if step:
-            zero, last = constant(0).parts[0], constant(size - 1).parts[0]
-            for row, x in enumerate(Tile.convert(as_number(index), rows, LANES).parts):
-                x = builder.select(builder.fcmp_ordered(">", x, zero), x, zero)
-                x = builder.select(builder.fcmp_ordered("<", x, last), x, last)
-                term = builder.mul(builder.fptosi(x, WHOLE), WHOLE(step))
-                addresses[row] = builder.add(addresses[row], term)
-    return _tile(addresses)
+
+def _start(statement: Assignment) -> llvm.Value:
+    start = _START[statement.kind.removeprefix("running ")]
+    return constant(start)
+
+
+def _loaded(slots: Totals) -> Totals:
+    return {point: emit().load(slot, typ=REGISTER) for point, slot in slots.items()}

@@ -1,4 +1,4 @@
-"""Run a step's machine code on the CPU, with a group of `LANES` samples in each call."""
+"""Run a step's machine code on the CPU, with one group of samples in each call."""
 
 from array import array
 from collections.abc import Callable, Mapping
@@ -8,16 +8,17 @@ from torch import Tensor
 
 from ablate.models.compiler import ir
 from ablate.models.compiler.emit import MachineCode, machine_for
+from ablate.models.compiler.emit.costs import Costs
+from ablate.models.compiler.emit.layout import SEGMENT, CallLayout
 from ablate.models.compiler.emit.sorting import IS_LINKED
 from ablate.models.compiler.lower import Graph
-from ablate.models.compiler.plan import CallLayout, Name, is_worth_compiling
+from ablate.models.compiler.plan import Name, plan
 from ablate.models.compiler.program import Program, Steps
 from ablate.models.compiler.trace import StepArguments, StepTrace
-from ablate.models.simd.compiler import LANES
 from ablate.models.simd.runtime import BufferPool, in_parallel
 
-_REGISTER_BYTES = 4 * LANES
-_tapes, _scratch = BufferPool(), BufferPool()
+_FLOAT = 4  # bytes
+_tapes, _work = BufferPool(), BufferPool()
 
 
 class CpuProgram(Program):
@@ -27,99 +28,91 @@ class CpuProgram(Program):
     machine: MachineCode
 
     def __init__(self, trace: StepTrace, graph: Graph, example: StepArguments) -> None:
-        super().__init__(trace, graph, example)
-        self.layout = CallLayout(self.plan, len(graph.shared))
+        self._costs = Costs.of(plan(graph, is_differentiated=True), graph)
+        group = self._costs.best_group(example.batch)
+        super().__init__(trace, graph, example, self._costs.tuning(group))
+        self.layout = CallLayout(self.plan, graph, group)
         numbers = [ir.value_of(each) for each in self.layout.numbers]
         self._constants = {
             ("zeros", 0): torch.zeros(self.layout.longest_row, dtype=torch.float32, device="cpu"),
             ("numbers", 0): torch.tensor(numbers, dtype=torch.float32, device="cpu"),
         }
-        self._rows, self._sums = self._d_writes("rows"), self._d_writes("sums")
 
     def is_faster(self, operations: int, batch: int) -> bool:
-        return is_worth_compiling(self.plan, operations, batch)
+        costs = self._costs
+        return costs.compiled(self.layout.group, batch) < costs.looped(operations, batch)
 
     def load(self, what: str) -> None:
         if not hasattr(self, "machine"):
             self.machine = machine_for(self.layout, what)
 
     def _bytes(self, steps: Steps, is_taped: bool) -> int:
-        frames = _groups(steps) * (steps.longest + 1) if is_taped else 2
-        totals = sum(self._total_sizes(steps)) * is_taped
-        return (frames * self.plan.frame + self.layout.scratch) * _REGISTER_BYTES + 4 * totals
+        if not is_taped:
+            return _FLOAT * (sum(self.layout.tape(SEGMENT)) + self.layout.work)
+        rows = steps.batch * steps.time * sum(self.layout.totals.for_torch.values())
+        tape = self._groups(steps) * sum(self.layout.tape(steps.longest))
+        return _FLOAT * (tape + self.layout.work + rows)
 
     def _run_forward(self, steps: Steps, tensors: Mapping[Name, Tensor], is_taped: bool) -> Tensor:
-        shares = _shares(steps)
-        frames = _groups(steps) * (steps.longest + 1) if is_taped else 2 * shares
-        tape = _tapes.lend(frames * self.plan.frame * _REGISTER_BYTES)
-        scratch = _scratch.lend(shares * self.layout.scratch * _REGISTER_BYTES)
-        self._run(self.machine.forward, steps, {**tensors}, tape, is_taped, scratch)
+        copies = self._groups(steps) if is_taped else self._threads(steps)
+        size = sum(self.layout.tape(steps.longest if is_taped else SEGMENT))
+        tape = _tapes.lend(_FLOAT * copies * size)
+        self._run(self.machine.forward, steps, tensors, tape, is_taped)
         return tape
 
     def _run_backward(
         self, steps: Steps, tensors: Mapping[Name, Tensor], tape: Tensor
     ) -> dict[Name, Tensor]:
-        own = _shares(steps) * self.layout.scratch * _REGISTER_BYTES
-        sizes = self._total_sizes(steps)
-        scratch = _scratch.lend(own + 4 * sum(sizes))
-        block = scratch[own:].view(torch.float32)
-        # The sums start at zero. So must the rows, if the step leaves some unwritten as padding.
-        zeroed = sizes if steps.lengths else sizes[: len(self._sums)]
-        block[: sum(zeroed)].zero_()
-        parts = dict(zip([*self._sums, *self._rows], block.split_with_sizes(sizes), strict=True))
-        self._run(self.machine.backward, steps, {**tensors, **parts}, tape, True, scratch)
-        for name, size in self._sums.items():
-            parts[name] = parts[name].view(_groups(steps), size, LANES).mT
-        for name, size in self._rows.items():
-            parts[name] = parts[name].view(steps.batch, steps.time, size)
-        return parts
+        totals, threads = self.layout.totals, self._threads(steps)
+        leading = (threads,) if threads > 1 else ()
+        sums = {
+            name: torch.zeros(leading + shape, dtype=torch.float32, device=self.device)
+            for name, shape in totals.shapes.items()
+        }
+        rows = {
+            name: self._blank(steps, (steps.batch, steps.time, size))
+            for name, size in totals.for_torch.items()
+        }
+        self._run(self.machine.backward, steps, {**tensors, **sums, **rows}, tape, True)
+        return rows | ({name: each.sum(0) for name, each in sums.items()} if leading else sums)
 
-    def _d_writes(self, kind: str) -> dict[Name, int]:
-        writes = self.plan.backward.writes if self.plan.backward else []
-        return {port.name: port.size for port in writes if port.name[0] == kind}
+    def _groups(self, steps: Steps) -> int:
+        return -(-steps.batch // self.layout.group.samples)
 
-    def _total_sizes(self, steps: Steps) -> list[int]:
-        """Return the size, in floats, of each array that is kept to compute weight gradients."""
-        sums = [_groups(steps) * LANES * size for size in self._sums.values()]
-        return sums + [steps.batch * steps.time * size for size in self._rows.values()]
+    def _threads(self, steps: Steps) -> int:
+        return min(torch.get_num_threads(), self._groups(steps))
 
     def _run(
         self,
         entry: Callable[..., None],
         steps: Steps,
-        tensors: dict[Name, Tensor],
+        tensors: Mapping[Name, Tensor],
         tape: Tensor,
         is_taped: bool,
-        scratch: Tensor,
     ) -> None:
-        found = map((tensors | self._constants).get, self.layout.slots)
+        layout, samples, threads = self.layout, self.layout.group.samples, self._threads(steps)
+        found = map({**tensors, **self._constants}.get, layout.slots)
         table = array("q", [0 if each is None else each.data_ptr() for each in found])
         lengths = array("q", steps.lengths or [steps.time] * steps.batch)
-        lengths.extend([-1] * (-steps.batch % LANES))
-        shares = _shares(steps)
-        frame = self.plan.frame * _REGISTER_BYTES
+        lengths.extend([-1] * (-steps.batch % samples))
+        frames, large = layout.tape(steps.longest if is_taped else SEGMENT)
 
-        def run(share: int) -> None:
-            for group in range(share, _groups(steps), shares):
-                first_frame = group * (steps.longest + 1) if is_taped else 2 * share
-                first = group * LANES
+        def run(thread: int) -> None:
+            for group in range(thread, self._groups(steps), threads):
+                first = group * samples
+                own = tape.data_ptr() + _FLOAT * (frames + large) * (group if is_taped else thread)
                 entry(
                     table.buffer_info()[0],
                     lengths.buffer_info()[0] + first * lengths.itemsize,
                     first,
                     steps.time,
-                    max(lengths[first : first + LANES]),
-                    tape.data_ptr() + first_frame * frame,
-                    -1 if is_taped else 1,
-                    scratch.data_ptr() + share * self.layout.scratch * _REGISTER_BYTES,
+                    max(lengths[first : first + samples]),
+                    own,
+                    own + _FLOAT * frames,
+                    -is_taped,
+                    work + _FLOAT * thread * layout.work,
+                    thread,
                 )
 
-        in_parallel(run, shares)
-
-
-def _groups(steps: Steps) -> int:
-    return -(-steps.batch // LANES)
-
-
-def _shares(steps: Steps) -> int:
-    return min(torch.get_num_threads(), _groups(steps))
+        with _work.borrowed(_FLOAT * threads * layout.work) as work:
+            in_parallel(run, threads)
