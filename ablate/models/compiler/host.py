@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 
 from ablate.models.compiler import ir
+from ablate.models.compiler.generators import default_generator
 from ablate.models.compiler.ir import Node, Shape
 from ablate.models.compiler.notices import Declined
 from ablate.models.compiler.recorder import Call, Region
@@ -114,7 +115,7 @@ def laid_out(tensor: Host, whole: Region) -> Host:
 
 def overwritten(buffer: Host, whole: Region, region: Region, tensor: Host) -> Host:
     def write(old: Tensor, new: Tensor) -> Tensor:
-        copy = torch.empty_strided(whole.shape, whole.steps, dtype=whole.dtype).copy_(old)
+        copy = _blank(whole).copy_(old)
         _part(region, copy).copy_(new)
         return copy
 
@@ -127,9 +128,13 @@ def _part(region: Region, buffer: Tensor) -> Tensor:
 
 def _lay_out(whole: Region, tensor: Tensor) -> Tensor:
     tensor = tensor.reshape(whole.shape)
-    if tensor.stride() == whole.steps:
+    if tensor.stride() == whole.steps and tensor.device == whole.device:
         return tensor
-    return torch.empty_strided(whole.shape, whole.steps, dtype=whole.dtype).copy_(tensor)
+    return _blank(whole).copy_(tensor)
+
+
+def _blank(whole: Region) -> Tensor:
+    return torch.empty_strided(whole.shape, whole.steps, dtype=whole.dtype, device=whole.device)
 
 
 @dataclass(frozen=True)
@@ -207,12 +212,13 @@ def _scatter(shape: Shape, values: Tensor, *indices: Tensor) -> Tensor:
 class Draw(NamedTuple):
     """How to sample a random tensor that the step needs each time, such as a dropout mask."""
 
-    method: str  # of a tensor, which it fills
+    method: str  # of a tensor, which it fills; or native_dropout, a GPU's way to draw a mask
     arguments: tuple[Any, ...]
-    generator: torch.Generator | None
+    generator: torch.Generator
     shape: Shape  # for one sample
     order: Shape  # its axes as they lie in memory
     dtype: torch.dtype
+    device: torch.device
     batch: BatchAxis
 
 
@@ -221,9 +227,12 @@ def draw_of(call: Call, arguments: Sequence[Any], batch: BatchAxis) -> Draw:
 
     `arguments` are the operation's positional arguments, with constant tensors as scalars.
     """
-    (result,), options = call.results, call.arguments[1]
+    result, options = call.results[-1], call.arguments[1]
     assert result is not None
-    if call.op._schema.is_mutable and call.name in _FILLS:
+    if call.name == "native_dropout" and arguments[2] and arguments[1] < 1:
+        x: Region = call.arguments[0][0]
+        method, rest = call.name, [arguments[1], span(x) == math.prod(x.shape), x.buffer]
+    elif call.op._schema.is_mutable and call.name in _FILLS:
         method, rest = f"{call.name}_", arguments[1:]
     elif call.name == "bernoulli":
         method, rest = "bernoulli_", arguments[-1:]
@@ -237,31 +246,48 @@ def draw_of(call: Call, arguments: Sequence[Any], batch: BatchAxis) -> Draw:
         raise Declined("draws random numbers into a slice, which torch fills in another order")
     order = tuple(sorted(range(len(result.shape)), key=lambda axis: -result.steps[axis]))
     shape = batch.of_one(result.shape)
-    return Draw(method, tuple(rest), options.get("generator"), shape, order, result.dtype, batch)
+    generator = options.get("generator") or default_generator(result.device)
+    return Draw(method, tuple(rest), generator, shape, order, result.dtype, result.device, batch)
 
 
-def drawn(draws: Sequence[Draw], batch: int, steps: int, time: int) -> list[Tensor]:
+def drawn(draws: Sequence[Draw], inputs: Sequence[Tensor], steps: int) -> list[Tensor]:
     """Sample each random tensor for `steps` time steps, into floats of shape [batch, time, ...]."""
+    batch, time = inputs[0].shape[:2]
     blocks = []
     for draw in draws:
         shape = replaced(draw.shape, draw.batch.axis, draw.shape[draw.batch.axis] * batch)
         order = (0, *(axis + 1 for axis in draw.order))
-        blocks.append(torch.empty_permuted((time, *shape), order, dtype=draw.dtype))
+        kind: Any = {"dtype": draw.dtype, "device": draw.device}
+        blocks.append(torch.empty_permuted((time, *shape), order, **kind))
     for tensors in zip(*(block[:steps].unbind() for block in blocks), strict=True):
         for draw, tensor in zip(draws, tensors, strict=True):
-            getattr(tensor, draw.method)(*draw.arguments, generator=draw.generator)
+            if draw.method == "native_dropout":
+                _draw_mask(tensor, inputs, *draw.arguments)
+            else:
+                getattr(tensor, draw.method)(*draw.arguments, generator=draw.generator)
     return [
         block.unflatten(draw.batch.axis + 1, (-1, batch, draw.batch.inner))
         .movedim(draw.batch.axis + 2, 0)
-        .float()
+        .to(inputs[0].device, torch.float32)
         .contiguous()
         for draw, block in zip(draws, blocks, strict=True)
     ]
 
 
+def _draw_mask(
+    mask: Tensor, inputs: Sequence[Tensor], rate: float, is_dense: bool, buffer: int
+) -> None:
+    """Fill `mask` as a GPU's dropout does, whose order depends on whether its argument has gaps.
+
+    The first buffers of a trace are the `inputs`, which have the other time steps for gaps.
+    """
+    is_dense &= buffer >= len(inputs) or inputs[buffer][:, 0].is_contiguous()
+    x = torch.empty_like(mask, dtype=torch.float32)
+    mask.copy_(torch.native_dropout(x if is_dense else x.new_empty(()).expand_as(x), rate, True)[1])
+
+
 def states_of(draws: Sequence[Draw]) -> States:
-    generators = {draw.generator or torch.default_generator for draw in draws}
-    return {generator: generator.get_state() for generator in generators}
+    return {generator: generator.get_state() for generator in {each.generator for each in draws}}
 
 
 def set_states(states: States) -> None:

@@ -111,7 +111,7 @@ class Program(ABC):
         tensors |= _named("inputs", [_floats(each) for each in inputs])
         tensors |= {port.name: _floats(state[port.name[1]]) for port in self.plan.state}
         if self.graph.draws:
-            draws = drawn(self.graph.draws, steps.batch, max(steps.longest, 1), steps.time)
+            draws = drawn(self.graph.draws, inputs, max(steps.longest, 1))
             tensors |= _named("draws", draws)
         if ("sample", 0) in self._ports:
             samples = torch.arange(steps.batch, dtype=torch.float32, device=self.device)

@@ -171,7 +171,7 @@ def run_with_state(
 def compiled_outputs(
     model: Any, inputs: Tensor, lengths: Tensor | None, backend: str
 ) -> Tensor | None:
-    if backend == "reference" or (backend == "auto" and not inputs.is_cpu):
+    if backend == "reference":
         return None
     step = _StepCell(model)
     state = step.swap_axes(model.initial_state(inputs))
