@@ -1,0 +1,111 @@
+"""One run while it is on another machine: sending its folders, and taking back what comes."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from ablate.errors import InputError
+from ablate.launch.dask.folders import RESULT, Edits, Incoming, Outgoing, Unusable, contents
+from ablate.launch.dask.host import Host
+from ablate.launch.dask.messages import Fetch, Folder, Train, Update
+from ablate.launch.launcher import Failed, Reply
+from ablate.runs.folder import Result
+from ablate.runs.scrub import scrub
+from ablate.runs.spec import RunSpec
+from ablate.training.runners import runner_for
+from ablate.training.shipping.luggage import Luggage, back_home, for_the_journey
+
+
+class Away:
+    """A run that a host has. The sweep holds its lock meanwhile, so it shows as running here."""
+
+    def __init__(self, spec: RunSpec, host: Host, lock: ExitStack) -> None:
+        self.spec, self.host, self._lock = spec, host, lock
+        self._incoming = Incoming(spec.results_dir, spec.run_id)
+        self._incoming.discard()
+        self.is_fetched = False  # whether it had finished there, unknown to a sweep that was killed
+        self.fault = ""  # why its folder cannot be taken
+        host.take(spec)
+
+    def fetch(self) -> None:
+        self.is_fetched = True
+        self.host.channel.send(Fetch(self.spec.run_id))
+
+    def train(self) -> None:
+        """Send the run, with its folder as it stands, and with the stages that the host lacks."""
+        spec, host = self.spec, self.host
+        spec.folder.remove_leftovers()
+        runner_for(spec).take_over()
+        spec.folder.path.mkdir(parents=True, exist_ok=True)
+        for stage in spec.chain[:-1]:
+            signature = stage.folder.signature()
+            if stage.folder.path.exists() and host.stages.get(stage.run_id) != signature:
+                host.stages[stage.run_id] = signature
+                self._send_folder(stage)
+        host.stages.pop(spec.run_id, None)
+        self._send_folder(spec)
+        host.channel.send(Train(spec.to_json()))
+
+    def receive(self, update: Update, luggage: Luggage) -> Reply | None:
+        """Put what has come in the run's folder. Return the run's end, if this is it."""
+        try:
+            if not self.fault and (reply := self._receive(update, luggage)):
+                return reply
+        except (Unusable, ValueError) as error:
+            if isinstance(error, InputError):
+                raise
+            reason = error if isinstance(error, Unusable) else "its result is damaged"
+            self.fault = f"its folder from {self.host.name} was refused: {reason}"
+        return Failed(self.fault) if self.fault and update.reply else None
+
+    def release(self, *, is_lost: bool = False) -> None:
+        """Let go of the run here. One that `is_lost` had no time to hide its secrets."""
+        folder = self.spec.folder.path
+        self.host.runs.pop(self.spec.run_id, None)
+        self._incoming.discard()
+        with self._lock:
+            if is_lost:
+                written = (folder / name for name in contents(folder) if "/" in name)
+                scrub(written, self.spec.config.secret_values())
+
+    def _send_folder(self, spec: RunSpec) -> None:
+        edits: Edits = {}
+        if result := spec.folder.read().result:
+            text = for_the_journey(spec, result).model_dump_json().encode()
+            edits = {RESULT: lambda _: text}
+        self.host.channel.send_each(_whole(spec.run_id, spec.folder.path, edits))
+
+    def _receive(self, update: Update, luggage: Luggage) -> Reply | None:
+        spec, incoming, entries = self.spec, self._incoming, update.entries
+        if update.starts_afresh and spec.folder.path.exists():
+            spec.folder.set_aside()
+        stored, result = spec.folder.read().result, None
+        for part in (incoming.part(e.source) for e in entries if e.name == RESULT and e.source):
+            if not part.is_file():
+                raise Unusable(f"its {RESULT} did not arrive")
+            result = back_home(spec, Result.model_validate_json(part.read_bytes()), stored)
+            part.write_text(f"{result.model_dump_json(indent=1)}\n", "utf-8")
+        if self.is_fetched and (not result or runner_for(spec).changes(result)):
+            return update.reply  # The sweep finds it unfinished, and trains it.
+        if update.reply is None and stored:
+            incoming.update(entries)
+        elif entries:
+            incoming.install(incoming.assemble(entries, is_durable=update.reply is not None))
+        if isinstance(update.reply, Failed):
+            return update.reply._replace(is_recorded=bool(result and result.state != "running"))
+        if update.reply and result and (differing := luggage.unsent_changes(spec, result)):
+            spec.folder.set_aside()
+            return Failed(
+                f"on {self.host.name} it found {', '.join(differing)} otherwise than here, so its "
+                "result was set aside. Make them the same",
+                is_refusal=True,
+            )
+        with suppress(OSError):  # It is empty if the run never began.
+            if update.reply:
+                spec.folder.path.rmdir()
+        return update.reply
+
+
+def _whole(run_id: str, folder: Path, edits: Edits) -> Iterator[object]:
+    entries = yield from Outgoing(run_id).pieces(folder, contents(folder), edits)
+    yield Folder(run_id, entries)
