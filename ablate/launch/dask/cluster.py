@@ -5,6 +5,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from typing import Any
 from uuid import uuid4
 
 import cloudpickle
@@ -69,7 +70,7 @@ class Cluster:
                 address = f"tls://{LOOPBACK}:{self._tunnels.port}"
             else:
                 address = str(options.address)
-            self._client = _connect(address, self._tunnels and self._tunnels.security)
+            self._client: Any = _connect(address, self._tunnels.security if self._tunnels else None)
         except BaseException:
             if self._tunnels:
                 self._tunnels.close()
@@ -125,7 +126,8 @@ def _connect(address: str, security: Security | None) -> Client:
     """Return a client of a scheduler. Without `security`, Dask's settings give that."""
     is_secure = address.startswith("tls://")
     security = security or Security(**({"require_encryption": True} if is_secure else {}))
-    if is_secure and not (security.tls_ca_file and security.tls_client_cert):
+    files = security.get_tls_config_for_role("client")
+    if is_secure and not (files["ca_file"] and files["cert"]):
         raise InputError(
             f"{address} needs your certificates. Name their files in Dask's settings, as "
             "distributed.comm.tls.ca-file, .client.cert and .client.key."

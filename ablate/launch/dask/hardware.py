@@ -89,12 +89,12 @@ class Queue:
 
     def remove(self, run_ids: Collection[str]) -> list[RunSpec]:
         """Take these runs out, and return those that were waiting."""
-        removed = []
+        removed: list[RunSpec] = []
         for line in (self._open, *self._bound.values()):
-            waiting = list(line)
+            removed += (spec for spec in line if spec.run_id in run_ids)
+            others = [spec for spec in line if spec.run_id not in run_ids]
             line.clear()
-            for spec in waiting:
-                (removed if spec.run_id in run_ids else line).append(spec)  # type: ignore[attr-defined]
+            line += others
         return removed
 
     def stranded(self, present: Collection[Hardware]) -> list[RunSpec]:

@@ -270,7 +270,7 @@ class DaskLauncher(Launcher):
 
 def _finished_runs(specs: Iterable[RunSpec]) -> dict[str, Result]:
     """Return the result of one finished run, which is not stale, of each pair that has one."""
-    results, tried = {}, set()
+    results, tried = dict[str, Result](), set[str]()
     for spec in specs:
         if spec.pair not in tried and spec.folder.path.exists() and (run := status(spec)).is_done:
             tried.add(spec.pair)

@@ -7,7 +7,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
-import ablate
 from ablate.config.options import Options
 from ablate.launch.dask.folders import Entry
 from ablate.launch.dask.hardware import Hardware
@@ -18,7 +17,7 @@ from ablate.training.shipping.site import Sender
 @cache
 def greeting() -> dict[str, str]:
     """Return an agent's first message. It is plain, since its ablate may have other messages."""
-    package, code = Path(ablate.__file__).parent, sha256()
+    package, code = Path(__file__).parents[2], sha256()
     for path in sorted(package.rglob("*.py")):
         if path.relative_to(package).parts[0] not in ("tasks", "conf"):  # Runs record their tasks.
             code.update(path.read_bytes())

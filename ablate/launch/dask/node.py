@@ -62,10 +62,10 @@ async def _serve(orders: dict[str, str], scratch: str) -> None:
         "dashboard_address": f"{LOOPBACK}:0",
         "local_directory": scratch,
     }
-    server: Scheduler | Worker
+    server: Any
     if "scheduler" in orders:
-        own = {"contact_address": orders["address"], "name": orders["name"]}
-        server = Worker(orders["scheduler"], nthreads=2, memory_limit=0, **own, **shared)
+        shared |= {"contact_address": orders["address"], "name": orders["name"]}
+        server = Worker(orders["scheduler"], nthreads=2, memory_limit=0, **shared)
     else:
         server = Scheduler(**shared)
     starting = asyncio.ensure_future(server.start())

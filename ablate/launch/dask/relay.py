@@ -28,7 +28,7 @@ def attend() -> None:
     with theirs:
         agent = subprocess.Popen(
             command,
-            stdin=theirs,
+            stdin=theirs.fileno(),
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             process_group=0,
