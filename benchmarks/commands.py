@@ -29,11 +29,20 @@ SWEEP = ["study=paper", "study.probes=null", "study.claims=null", "train.steps=5
 SWEEP += ["only.tasks=[repeat_copy]", "only.variants=[DNC-MSD]", "train.stop_when_solved=false"]
 SWEEP += ["only.seeds=[0,1,2,3]"]
 
+# A small process in between, since a child's peak of memory starts from its parent's.
+MEASURES = """\
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
+"""
+RECORDS = ("result.json", "metrics.jsonl", "config.yaml")
 SCRIPT = """\
 import argparse, time
 parser = argparse.ArgumentParser()
 for name in ("--seed", "--width", "--rows"):
     parser.add_argument(name, type=int, default=20)
+parser.add_argument("--lr", type=float)
 args = parser.parse_args()
 steps = range(1, args.rows + 1)
 """
@@ -43,7 +52,9 @@ with open("metrics.csv", "w") as file:
     file.write("step,train_loss,val_loss\\n")
     file.writelines(f"{step},{2 / step},{3 / step}\\n" for step in steps)
 """
-TICKS = 'for step in steps: time.sleep(1), print(f"step {step}: val_loss={time.time()}", flush=True)'
+TICKS = (
+    'for step in steps: time.sleep(1), print(f"step {step}: val_loss={time.time()}", flush=True)'
+)
 
 
 def _ablate(*arguments: str, **environment: str) -> float:
@@ -148,28 +159,27 @@ def grid(scratch: Path) -> None:
 def _measured(*arguments: str, folder: Path) -> tuple[float, float, float]:
     """Return a command's seconds by the clock and of the processor, and its most MB of memory."""
     began = time.perf_counter()
-    command = [sys.executable, "-m", "ablate", *arguments]
-    process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
-    _, code, usage = os.wait4(process.pid, 0)
-    if code:
-        sys.exit(f"`ablate {' '.join(arguments)}` failed.")
-    return time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000
+    command = [sys.executable, "-c", MEASURES, sys.executable, "-m", "ablate", *arguments]
+    printed = subprocess.run(command, cwd=folder, check=True, stdout=subprocess.PIPE).stdout
+    processor, memory = map(float, printed.split())
+    return time.perf_counter() - began, processor, memory
 
 
 def _project(folder: Path, body: str, **study: object) -> Path:
     """Write a script that takes a seed, a width and a number of rows, and a study of it."""
     folder.mkdir()
     (folder / "train.py").write_text(SCRIPT + body)
-    base = {"script": "python train.py", "args": {"seed": "${seed}"}, "task.metric": "val_loss"}
+    args = {"seed": "${seed}", "lr": 0.001}
+    base = {"script": "python train.py", "args": args, "task.metric": "val_loss"}
     (folder / "s.yaml").write_text(json.dumps({"name": "Net", "base": base, "seeds": 1} | study))
     return folder
 
 
 def _copy_first_run(folder: Path) -> None:
-    """Give every run of the study the result and the curve of the one that was trained."""
+    """Give every run of the study the records of the one that was trained."""
     with chdir(folder):
         (first,) = Path("results/runs").iterdir()
-        files = {name: (first / name).read_bytes() for name in ("result.json", "metrics.jsonl")}
+        files = {name: (first / name).read_bytes() for name in RECORDS}
         whole = _grid("study=s.yaml")
         write_manifest(Path("results"), "s", whole.members(), whole.plan.command)
         for job in whole.runs:
@@ -183,7 +193,9 @@ def status(scratch: Path) -> None:
     runs = int(os.environ.get("RUNS", 100_000))
     grid = {"factors": {"width": list(range(100))}, "seeds": runs // 100}
     folder = _project(scratch / "status", PRINTS, **grid)
-    _measured("sweep", "study=s.yaml", "study.seeds=1", "only.variants=[Net width=0]", folder=folder)
+    _measured(
+        "sweep", "study=s.yaml", "study.seeds=1", "only.variants=[Net width=0]", folder=folder
+    )
     in_new_process(_copy_first_run, folder)
     rows = []
     for arguments in (["status"], ["status", "format=json"]):

@@ -1,7 +1,9 @@
 """`ablate report`, and the report that ends a sweep."""
 
 # pandas and the plotting libraries take seconds, so they are imported where they are needed.
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
@@ -12,14 +14,24 @@ from ablate.config.options import LOG_OPTIONS, SWEEP_OPTIONS
 from ablate.console import console, say, warn
 from ablate.errors import InputError
 from ablate.runs.files import digest, signature
-from ablate.runs.manifest import ADHOC, PAGE, read_findings, read_manifests, write_findings
+from ablate.runs.manifest import (
+    ADHOC,
+    PAGE,
+    latest_members,
+    read_findings,
+    read_manifests,
+    write_findings,
+)
 from ablate.runs.mlflow.location import Location
+from ablate.runs.mlflow.mirror import Mirror
 from ablate.runs.owned import write_own
 from ablate.study.adhoc import adhoc_grid
 from ablate.study.file import TRIALS_SUFFIX
 from ablate.study.grid import Grid, expand
 from ablate.study.request import Request, read_request
-from ablate.study.rounds import Rounds, current_grid
+from ablate.study.rounds import Rounds
+from ablate.study.swept import Recalled, last_sweeps, recalled
+from ablate.training.runners import parse_settings
 from ablate.training.status import Status, status
 
 if TYPE_CHECKING:
@@ -41,7 +53,8 @@ def load_results(*overrides: str) -> "Results":
         >>> ablate.load_results("study=tour").runs["outcome"].value_counts().to_dict()["missing"]
         160
     """
-    return _load(read_request(overrides, _OPTIONS))[0]
+    with _study_of(overrides) as study:
+        return _load(study)[0]
 
 
 def make_report(*overrides: str) -> Path:
@@ -63,23 +76,46 @@ def make_report(*overrides: str) -> Path:
         >>> (folder / "report.html").exists()
         True
     """
+    with _study_of(overrides) as study:
+        return _report(study)
+
+
+main = make_report
+
+
+@contextmanager
+def _study_of(overrides: Iterable[str]) -> Iterator[Recalled]:
+    """Yield the named study, or else the only one in the results folder, if there is one."""
     request = read_request(overrides, _OPTIONS)
-    options, (results, sources) = request.options, _load(request)
+    options = request.options
+    if options.out:  # The study may be planned in another working folder.
+        out = str(Path(options.out).expanduser().resolve())
+        request = request._replace(options=options.model_copy(update={"out": out}))
+    is_ours = options.source in ([], ["mlflow"]) and options.model_fields_set.isdisjoint(
+        LOG_OPTIONS
+    )
+    is_known = "study" in options.model_fields_set or len(last_sweeps(options.results)) == 1
+    with recalled(request) if is_ours and is_known else nullcontext(Recalled(request)) as study:
+        yield study
+
+
+def _report(study: Recalled) -> Path:
+    options, (results, sources) = study.request.options, _load(study)
     default = options.results / results.plan.study
-    folder = Path(options.out).expanduser().resolve() if options.out else default
-    if results.curves.empty and results.plan.tuning:
+    folder = Path(options.out) if options.out else default
+    if results.curves.empty and not results.live and results.plan.tuning:
         raise InputError(
             f"{results.plan.study} has no run of its own yet, as its tuning comes first. "
             "`ablate status` shows the trials, and the sweep carries on with them."
         )
-    if results.curves.empty:
+    if results.curves.empty and not results.live:
         raise InputError(_nothing_to_report(results.plan.study, options.results))
     study_file = Path(options.study).expanduser()
     _write(results, folder, sources + [study_file] * study_file.is_file())
+    if folder == default and (manifests := read_manifests(options.results, results.plan.study)):
+        store_findings(results, folder)
+        Mirror(options.results, latest_members(manifests), parse_settings).show_reports()
     return folder
-
-
-main = make_report
 
 
 def refresh_report(grid: Grid, results_dir: Path, known: Iterable[Status]) -> Path | None:
@@ -100,7 +136,7 @@ def refresh_report(grid: Grid, results_dir: Path, known: Iterable[Status]) -> Pa
     from ablate.study.collect import collect
 
     results = collect(grid)
-    if results.curves.empty:
+    if results.curves.empty and not results.live:
         return None
     summary = _write(results, folder, [grid.path] if grid.path else [])
     store_findings(results, folder)
@@ -111,7 +147,7 @@ def refresh_report(grid: Grid, results_dir: Path, known: Iterable[Status]) -> Pa
 def _inputs(run: Status) -> list[object]:
     """Return values that change whenever a run's part of the report would."""
     probes = {name: run.spec.probes[name].key for name in run.readings}
-    return [run.spec.run_id, run.spec.folder.signature(), run.changes, probes]
+    return [run.spec.run_id, run.spec.folder.signature(), run.changes, probes, run.state]
 
 
 def _stamp(inputs: str, folder: Path) -> str:
@@ -119,15 +155,15 @@ def _stamp(inputs: str, folder: Path) -> str:
     return digest([inputs, signature(*outputs)])
 
 
-def _load(request: Request) -> tuple["Results", list[Path]]:
+def _load(study: Recalled) -> tuple["Results", list[Path]]:
     """Return the results, and the files and folders that they were read from."""
     from ablate.logs.many_runs import read_runs
     from ablate.study.imported import import_logs, names_logs
 
-    options = request.options
+    request, options = study.request, study.request.options
     if "mlflow" in options.source and len(options.source) > 1:
         raise InputError("source=mlflow stands alone. Report it with out=, then merge that folder.")
-    is_named = "study" in options.model_fields_set
+    is_named = "study" in options.model_fields_set or bool(study.built)
     is_foreign = names_logs(options)
     of_logs = ("task.", "read.") if is_foreign else ()  # These say how to read and score them.
     settings = [key for key in request.run_overrides if not key.startswith(of_logs)]
@@ -135,7 +171,7 @@ def _load(request: Request) -> tuple["Results", list[Path]]:
     if has_overrides and not is_named and (is_foreign or _source_paths(request)):
         raise InputError("Overrides need a study to change. Add study=, or remove them.")
     if not is_foreign:
-        return _load_ours(request), _source_paths(request)
+        return _load_ours(study), _source_paths(request)
     if options.source != ["mlflow"]:
         return import_logs(request, partial(read_runs, options.source))
 
@@ -144,32 +180,40 @@ def _load(request: Request) -> tuple["Results", list[Path]]:
     return import_logs(request, partial(read_experiment, options.experiment, options.results))
 
 
-def _load_ours(request: Request) -> "Results":
+def _load_ours(study: Recalled) -> "Results":
+    from ablate.analysis.results.joining import merged_or_joined
     from ablate.analysis.results.sources import read_sources
     from ablate.study.collect import collect
 
+    request = study.request
     if not request.options.source:
-        return collect(current_grid(request))
+        if study.unknown:
+            raise InputError("That study has a notebook's functions. Its `run` writes its report.")
+        return collect(study.whole().plan().grid)
     if request.options.source == ["mlflow"]:
         with TemporaryDirectory() as scratch:
-            return collect(_from_mlflow(request, Path(scratch)))
+            return replace(collect(_from_mlflow(study, Path(scratch))), results_dir="")
     is_own = "study" in request.options.model_fields_set and request.options.study != ADHOC
-    return read_sources(_source_paths(request), expand(request).plan if is_own else None)
+    paths = _source_paths(request)
+    return read_sources(paths, expand(request).plan) if is_own else merged_or_joined(paths)
 
 
 def _source_paths(request: Request) -> list[Path]:
     return [Path(each).expanduser() for each in request.options.source if each != "mlflow"]
 
 
-def _from_mlflow(request: Request, scratch: Path) -> Grid:
+def _from_mlflow(swept: Recalled, scratch: Path) -> Grid:
     """Download the study's runs from MLflow into `scratch`, and return a grid that reads them."""
     from ablate.runs.mlflow.download import download
 
+    request = swept.request
     location = Location.of(request.options.results)
     if location.given_uri is None and not location.database.exists():
         raise InputError(f"There is no {location}. Set MLFLOW_TRACKING_URI, or results_dir=.")
     options = request.options.model_copy(update={"results_dir": str(scratch)})
-    rounds = None if options.study == ADHOC else Rounds(request._replace(options=options))
+    rounds = (
+        None if options.study == ADHOC else Rounds(request._replace(options=options), swept.built)
+    )
     study, wanted = rounds.grid.plan.study if rounds else ADHOC, None
     if rounds and rounds.grid.plan.tuning:  # Its own runs' ids follow from its trials.
         download(location, study + TRIALS_SUFFIX, scratch, None)

@@ -6,8 +6,9 @@ from typing import Any
 from ablate.cli.output import json_answer
 from ablate.cli.preview import describe_rest, print_table
 from ablate.config.options import SWEEP_OPTIONS
-from ablate.console import count, listing, say, warn
+from ablate.console import count, say, warn
 from ablate.launch.slurm import queued
+from ablate.runs.folder import Result
 from ablate.runs.spec import RunSpec
 from ablate.study.notices import describe_caveats, describe_repeats, describe_stale
 from ablate.study.standing import standing_of
@@ -17,6 +18,7 @@ from ablate.training.runners import runner_for
 from ablate.training.status import Status
 
 OPTIONS = (*SWEEP_OPTIONS, "run", "format")
+_BEGUN, _MOST_NAMED = Result(state="stopped"), 12
 _WORTH_A_LINE = {
     "running": "Running",
     "stopped": "Stopped. The next sweep takes them up again",
@@ -56,8 +58,16 @@ def report_status(study: Recalled) -> dict[str, Any]:
     options, swept = study.request.options, study.plan()
     in_queue, name = queued(options.results), swept.grid.plan.study
 
+    fields: dict[str, dict[str, Any]] = {}  # by id
+
+    def slim(run: Status) -> Status:
+        """Return a status without its run's result. A large study's would not fit in memory."""
+        if options.format == "json":
+            fields[run.spec.run_id] = standing_of(run).fields()
+        return run._replace(result=run.result and _BEGUN, before=run.before and slim(run.before))
+
     def statuses_of(specs: list[RunSpec]) -> list[Status]:
-        return [study.status(spec, in_queue) for spec in specs]
+        return [slim(study.status(spec, in_queue)) for spec in specs]
 
     trials = statuses_of(swept.trials)
     is_tuning = any(each.is_outdated or not each.is_done for each in trials)
@@ -66,7 +76,7 @@ def report_status(study: Recalled) -> dict[str, Any]:
     answer = {"study": name, "total": len(runs), "done": done}
     answer |= {"states": dict(Counter(each.state for each in runs))}
     if options.format == "json":
-        return answer | {"runs": [standing_of(each).fields() for each in statuses]}
+        return answer | {"runs": [fields[each.spec.run_id] for each in statuses]}
 
     say(f"{name}{', with its trials' * is_tuning}: {done:,} of {count(len(runs), 'run')} done\n")
     print_table(statuses)
@@ -79,9 +89,11 @@ def report_status(study: Recalled) -> dict[str, Any]:
 
 def _print_remarks(statuses: list[Status]) -> None:
     for state, heading in _WORTH_A_LINE.items():
-        if lines := [_line(each) for each in statuses if each.state == state]:
-            every = "\n".join(f"  {line}" for line in lines)
-            say(f"\n{heading}:\n{every if state == 'running' else listing(lines)}")
+        if runs := [each for each in statuses if each.state == state]:
+            named = runs if state == "running" else runs[:_MOST_NAMED]
+            lines = [_line(each._replace(result=each.spec.folder.read().result)) for each in named]
+            lines += [f"... and {len(runs) - len(named):,} more"] * (len(named) < len(runs))
+            say("\n  ".join([f"\n{heading}:", *lines]))
     if stale := [
         each
         for each in statuses

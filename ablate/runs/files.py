@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from hashlib import sha256
+from io import FileIO
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -13,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from ablate.errors import InputError
 
 FORMAT_VERSION = 1
+_as_json = json.JSONEncoder(sort_keys=True).encode
 
 
 def write_atomically(path: Path, content: bytes | str, *, is_durable: bool = True) -> None:
@@ -45,6 +47,15 @@ def writing(path: Path) -> Iterator[None]:
         ) from None
 
 
+def read_bytes(path: Path | str) -> bytes | None:
+    """Return a file's content, or None if there is no such file."""
+    try:
+        with FileIO(path) as file:
+            return file.readall()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
 def read_tail(path: Path, size: int, start: int = 0) -> str:
     """Return a log's last `size` bytes from `start` on as text, or nothing if it is unreadable."""
     try:
@@ -57,15 +68,15 @@ def read_tail(path: Path, size: int, start: int = 0) -> str:
 
 def digest(value: object) -> str:
     """Return a short hash of anything that JSON can hold, whatever the order of its keys."""
-    return sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
+    return sha256(_as_json(value).encode()).hexdigest()[:12]
 
 
-def signature(*paths: Path) -> list[tuple[int, int] | None]:
+def signature(*paths: Path | str) -> list[tuple[int, int] | None]:
     """Return each file's (size, modification time), or None if missing, to detect changes."""
     marks: list[tuple[int, int] | None] = []
     for path in paths:
         try:
-            status = path.stat()
+            status = os.stat(path)  # noqa: PTH116
             marks.append((status.st_size, status.st_mtime_ns))
         except FileNotFoundError:
             marks.append(None)
@@ -90,17 +101,18 @@ class Stored(BaseModel):
 Record = TypeVar("Record", bound=Stored)
 
 
-def read_stored(path: Path, schema: type[Record], content: bytes | None = None) -> Record:
+def read_stored(path: Path | str, schema: type[Record], content: bytes | None = None) -> Record:
     """Return the record in a file, or in its `content` if that has been read. Raises `Damaged`."""
+    if content is None and (content := read_bytes(path)) is None:
+        raise Damaged(Path(path))
     try:
-        return schema.model_validate_json(path.read_bytes() if content is None else content)
-    except FileNotFoundError:
-        raise Damaged(path) from None
+        return schema.model_validate_json(content)
     except ValidationError as error:
+        path = Path(path)
         for fault in error.errors():
             if fault["loc"] == ("format_version",):
                 refuse_newer(path, fault["input"], schema.model_fields["format_version"].default)
-        raise Damaged(path) from None
+        raise Damaged(Path(path)) from None
 
 
 def refuse_newer(path: Path, version: object, newest: int = FORMAT_VERSION) -> None:

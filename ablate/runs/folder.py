@@ -2,16 +2,18 @@
 
 import json
 import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import yaml
 from filelock import Timeout
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
 from ablate.config.goal import Goal, Judgement, judge
 from ablate.config.run import ParseSettings, Settings
@@ -20,6 +22,7 @@ from ablate.runs.files import (
     Damaged,
     Stored,
     digest,
+    read_bytes,
     read_stored,
     signature,
     write_atomically,
@@ -49,6 +52,7 @@ OWN_NAMES = (
     "mlartifacts",
     "compare.",
 )
+_NUMBERS, _LONG_BYTES, _BATCH = TypeAdapter(list[Row]), 2**18, 1_000
 _GLANCE_SECONDS = 0.2  # Status holds a run's lock for a moment, to see whether it is free.
 
 
@@ -148,6 +152,14 @@ class Replaced(Stored):
     """Marks a run that its user has had trained again. No change of inputs brings it back."""
 
 
+class _Curve(list[Row]):
+    """Rows as they were read from a file. No one changes them, so each goal judges them once."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.judgements: list[tuple[Goal, Judgement]] = []
+
+
 class Snapshot(NamedTuple):
     """A run's result and curve at one moment."""
 
@@ -156,7 +168,12 @@ class Snapshot(NamedTuple):
     damage: str = ""
 
     def judge(self, goal: Goal) -> Judgement:
-        return judge(self.rows, goal)
+        known = self.rows.judgements if isinstance(self.rows, _Curve) else []
+        for other, judgement in known:
+            if other is goal or other == goal:
+                return judgement
+        known.append((goal, judgement := judge(self.rows, goal)))
+        return judgement
 
     def until(self, step: int) -> list[Row]:
         return [row for row in self.rows if row["step"] <= step]
@@ -171,18 +188,23 @@ class RunFolder:
     aside: str = ""  # its name in `set-aside/`, where it is read until it has been brought back
 
     def __truediv__(self, name: str) -> Path:
-        return self.path / name
+        return Path(f"{self._place}/{name}")
 
     @property
     def path(self) -> Path:
+        return Path(self._place)
+
+    @property
+    def _place(self) -> str:
+        """The path as text. Making a `Path` takes as long as reading a small file."""
         if self.aside and (path := self.results_dir / SET_ASIDE / self.aside).exists():
-            return path
-        return self.results_dir / "runs" / self.run_id
+            return str(path)
+        return f"{self.results_dir}/runs/{self.run_id}"
 
     def signature(self) -> list[tuple[int, int] | None]:
         """Return the output files' sizes and times, to tell if a report or MLflow is outdated."""
         names = ("result.json", "metrics.jsonl", "measurements.json", "inspect.html")
-        marks = signature(*(self / name for name in (*names, BEST, LIVE)))
+        marks = signature(*(f"{self._place}/{name}" for name in (*names, BEST, LIVE)))
         return [*marks[: len(names)], *filter(None, marks[len(names) :])]
 
     @property
@@ -199,12 +221,17 @@ class RunFolder:
         except Damaged as damage:
             return Snapshot(result, [], str(damage))
 
+    def read_file(self, name: str) -> bytes:
+        """Return the content of one of the run's files, which is empty if there is none."""
+        return read_bytes(f"{self._place}/{name}") or b""
+
     def read_result(self) -> Result | None:
-        # The result is written first, and looked at last, so a run that is just starting is whole.
-        has_begun = (self / "metrics.jsonl").exists() or (self / LAST).exists()
-        if not has_begun and not (self / "result.json").exists():
-            return None
-        return read_stored(self / "result.json", Result)
+        place = self._place
+        if (content := read_bytes(path := f"{place}/result.json")) is not None:
+            return read_stored(path, Result, content)
+        # The result is written first, so it is looked for again once the run is seen to have begun.
+        has_begun = any(os.access(f"{place}/{name}", os.F_OK) for name in ("metrics.jsonl", LAST))
+        return read_stored(path, Result) if has_begun else None
 
     def times(self, result: Result) -> tuple[float, float]:
         """Return when training began and ended, from the result or else the times of the files."""
@@ -243,8 +270,10 @@ class RunFolder:
     def write_readings(self, readings: list[Reading]) -> None:
         write_atomically(self / "measurements.json", Readings(readings=readings).model_dump_json())
 
-    def write_rows(self, rows: list[Row]) -> None:
-        write_atomically(self / "metrics.jsonl", "".join(f"{_line(row)}\n" for row in rows))
+    def write_rows(self, rows: list[Row]) -> str:
+        """Store a whole curve, and return its `curve_digest`."""
+        write_atomically(self / "metrics.jsonl", "\n".join([*(lines := _lines(rows)), ""]))
+        return digest(lines)
 
     def append_row(self, row: Row) -> None:
         path = self / "metrics.jsonl"
@@ -298,16 +327,34 @@ class RunFolder:
 
     def read_rows(self, result: Result) -> list[Row]:
         """Return the stored curve, which must begin as `result` says. Raises `Damaged`."""
-        path = self / "metrics.jsonl"
+        content = self.read_file("metrics.jsonl")
+        parse = _parse_long if len(content) > _LONG_BYTES else _parse
         try:
-            # What follows the last line break is a write that was cut short.
-            lines = path.read_text(encoding="utf-8").split("\n")[:-1] if path.exists() else []
-            rows = [_row(values) for values in json.loads(f"[{','.join(lines)}]")]
-        except (ValueError, TypeError, AttributeError, KeyError):
-            raise Damaged(path) from None
-        if digest(lines[: result.evaluations]) != result.curve_digest:
-            raise Damaged(path)
+            rows, mark = parse(content, result.evaluations)
+        except (ValueError, TypeError, AttributeError, KeyError, OverflowError):
+            raise Damaged(self / "metrics.jsonl") from None
+        if mark != result.curve_digest:
+            raise Damaged(self / "metrics.jsonl")
         return rows
+
+
+def _parse(content: bytes, evaluations: int) -> tuple[list[Row], str]:
+    """Return the rows in a metrics.jsonl, and the digest of so many of the first."""
+    lines = content.decode().replace("\r\n", "\n").split("\n")[:-1]  # The rest was cut short.
+    rows = _Curve()
+    for start in range(0, len(lines), _BATCH):
+        text = f"[{','.join(lines[start : start + _BATCH])}]"
+        try:
+            rows += _NUMBERS.validate_json(text)
+        except ValidationError:  # A null stands for NaN.
+            for row in json.loads(text):
+                rows.append({k: math.nan if v is None else float(v) for k, v in row.items()})
+    for row in rows:
+        row["step"] = int(row["step"])
+    return rows, digest(lines[:evaluations])
+
+
+_parse_long = lru_cache(maxsize=1)(_parse)  # A sweep reads a run that has ended several times.
 
 
 def set_aside_names(results_dir: Path) -> list[str]:
@@ -317,14 +364,20 @@ def set_aside_names(results_dir: Path) -> list[str]:
 
 
 def curve_digest(rows: list[Row]) -> str:
-    return digest([_line(row) for row in rows])
+    return digest(_lines(rows))
+
+
+def _lines(rows: list[Row]) -> list[str]:
+    """Return `_line` of each row. To encode many at once is several times as quick."""
+    lines: list[str] = []
+    for start in range(0, len(rows), _BATCH):
+        batch, quick = rows[start : start + _BATCH], []
+        with suppress(ValueError):
+            quick = json.dumps(batch, allow_nan=False)[1:-1].replace('}, {"', '}\n{"').split("\n")
+        lines += quick if len(quick) == len(batch) else map(_line, batch)
+    return lines
 
 
 def _line(row: Row) -> str:
     """Return a row as JSON, with null for NaN and infinity, which JSON lacks."""
     return json.dumps({key: value if math.isfinite(value) else None for key, value in row.items()})
-
-
-def _row(values: dict[str, Any]) -> Row:
-    row = {key: math.nan if value is None else float(value) for key, value in values.items()}
-    return row | {"step": int(values["step"])}

@@ -172,13 +172,13 @@ class Recorder:
 
     def conclude(self, rows: list[Row], **facts: object) -> None:
         """Store a finished run's whole curve, and set `facts` as fields of its result."""
-        self.spec.folder.write_rows(rows)
+        written = self.spec.folder.write_rows(rows)
         self.outcome = judge(rows, self.spec.goal).outcome
         self.update(
             state="diverged" if self.outcome == "diverged" else "stopped",
             steps=int(rows[-1]["step"]) if rows else 0,
             evaluations=len(rows),
-            curve_digest=curve_digest(rows),
+            curve_digest=written,
             **facts,
         )
 

@@ -26,7 +26,7 @@ def ask_to_stop(results_dir: Path, run_ids: Iterable[str]) -> None:
 
 
 def is_stopped(results_dir: Path, run_id: str) -> bool:
-    return _file(results_dir, run_id).exists()
+    return os.access(f"{results_dir}/{STOPPED}/{run_id}.json", os.F_OK)
 
 
 def stopped_runs(results_dir: Path) -> set[str]:

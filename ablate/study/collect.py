@@ -5,6 +5,7 @@ import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -306,11 +307,12 @@ class _Curves:
     def add(self, run: int, rows: list[Row]) -> None:
         steps, metrics, values = self._points.values()
         start = len(steps)
-        for row in rows:
-            for metric in sorted(row.keys() - {"step"}):
-                steps.append(int(row["step"]))
-                metrics.append(self._names.setdefault(metric, len(self._names)))
-                values.append(row[metric])
+        for keys, group in groupby(rows, dict.keys):  # Most rows have the metrics of the last.
+            alike, names = list(group), sorted(keys - {"step"})
+            steps.extend([int(row["step"]) for row in alike for _ in names])
+            codes = [self._names.setdefault(name, len(self._names)) for name in names]
+            metrics.extend(codes * len(alike))
+            values.extend([row[name] for row in alike for name in names])
         self._spans[run] = slice(start, len(steps))
 
     def table(self, plan: Plan, runs: pd.DataFrame) -> pd.DataFrame:

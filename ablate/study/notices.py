@@ -10,6 +10,7 @@ from ablate.runs.spec import RunSpec
 from ablate.training.status import Status
 
 _FEWEST_VALUES = 3  # Fewer could be equal by chance.
+_MOST_ROWS = 1_000  # at the end of a curve. No more are needed to tell it from another.
 _MOST_WARNINGS = 3
 _LONGEST_LIST = 300  # characters
 
@@ -73,7 +74,7 @@ class Notices:
             say(f"{spec.goal.metric} is read from {result.quote}")
         # Two trials may well agree, as when neither of two clipping norms is ever reached.
         if not self._is_tuning:
-            self._compare(spec, rows)
+            self._compare(spec, rows[-_MOST_ROWS:])
 
     def _compare(self, spec: RunSpec, rows: list[Row]) -> None:
         names = (spec.goal.metric, "loss", "train_loss")

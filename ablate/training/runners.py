@@ -97,17 +97,20 @@ def make_specs(
         if not planned or any(getattr(config, k) != getattr(planned.config, k) for k in CODE_KEYS):
             spec = RunSpec(run_id="", config=config, **fields)
             planned = runner(with_code(spec) if sets_code(spec) else spec).planned()
-        spec = _named(replace(planned, config=config, follows=before), config)
-        if (earlier := runner(spec).earlier_settings()) and not spec.folder.path.exists():
-            same = _named(spec, earlier)
+            ending, may_be_earlier = id_ending(planned), runner(planned).earlier_settings()
+        run_id = _id_of(config, planned, before) + ending
+        spec = replace(planned, run_id=run_id, config=config, follows=before)
+        earlier = may_be_earlier and runner(spec).earlier_settings()
+        if earlier and not spec.folder.path.exists():
+            same = replace(spec, run_id=_id_of(earlier, spec, before) + ending)
             spec = same if runner(same).is_repeated_by(same.folder.read().result) else spec
         yield _located(spec)
 
 
-def _named(spec: RunSpec, config: Settings) -> RunSpec:
-    """Return `spec` with the id that the settings `config` give it."""
+def _id_of(config: Settings, spec: RunSpec, before: RunSpec | None) -> str:
+    """Return the id of a run like `spec` with these settings, but for what its code adds."""
     run_id = stored_id(config, runner_class(config).run_id, spec.results_dir, spec.cache)
-    return replace(spec, run_id=run_id + _place_in_chain(spec, spec.follows) + id_ending(spec))
+    return run_id + _place_in_chain(spec, before)
 
 
 def _place_in_chain(spec: RunSpec, before: RunSpec | None) -> str:
@@ -130,8 +133,9 @@ def _located(spec: RunSpec) -> RunSpec:
         spec.cache[SET_ASIDE] = defaultdict(list)
         for name in sorted(set_aside_names(spec.results_dir), reverse=True):
             spec.cache[SET_ASIDE][name.rpartition("-")[0]].append(name)
-    names = spec.cache[SET_ASIDE].get(spec.run_id, ())
-    runner, result = runner_for(spec), spec.folder.read().result if names else None
+    if not (names := spec.cache[SET_ASIDE].get(spec.run_id)):
+        return spec
+    runner, result = runner_for(spec), spec.folder.read().result
     for name in names if result and runner.changes(result) else ():
         earlier = (found := replace(spec, aside=name)).folder.read()
         is_whole = earlier.rows or (not spec.is_scored and runner.is_trained(earlier))

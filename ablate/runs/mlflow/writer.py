@@ -13,7 +13,6 @@ from uuid import uuid4
 
 from ablate.console import count, say, warn
 from ablate.runs.files import digest
-from ablate.runs.folder import Row, curve_digest
 from ablate.runs.manifest import PAGE, page_digest, read_findings
 from ablate.runs.mlflow.client import (
     CURVE,
@@ -47,10 +46,8 @@ from ablate.runs.mlflow.entry import (
     SUMMARIES,
     THINNED,
     UNSTORED,
-    Curves,
     Entry,
     as_text,
-    by_metric,
     has_ours,
     is_same_point,
     rewritten,
@@ -64,7 +61,7 @@ from ablate.runs.mlflow.location import (
     cause_of,
     runs_page,
 )
-from ablate.runs.mlflow.store import open_store
+from ablate.runs.mlflow.points import is_retraced, mark_of, new_points, rows_in, was_misread
 
 _VERSION = "ablate.version"  # of the entry or the report that a run shows
 _KIND = "mlflow.experimentKind"  # Without it, the UI takes an experiment for one of traces.
@@ -183,23 +180,28 @@ class MlflowWriter:
     def put(self, experiment: str, entry: Entry) -> None:
         """Write the entry's new points, tags, files and status to its MLflow run."""
         runs = self._own_runs(experiment, entry.run_id)
-        if len(runs) == 1 and self._is_retraced(runs[0], entry):
+        if len(runs) == 1 and is_retraced(self._location, runs[0], entry):
             # To replace it now would lose its address and its notes, for points that come back.
             self._client.update_run(runs[0].info.run_id, "RUNNING")
             return
         run = self._run_to_extend(experiment, entry, runs)
-        mlflow_id, logged = run.info.run_id, _logged(run)
-        if points := self._new_points(run, entry):
+        mlflow_id, logged = run.info.run_id, rows_in(run)
+        points, now = new_points(self._location, run, entry), int(time.time() * 1000)
+        if points and PARTIAL in entry.tags and PARTIAL not in run.data.tags:
+            self._client.set_tag(mlflow_id, PARTIAL, "true")  # before any point that it speaks of
+        elif points and PARTIAL not in entry.tags:
             # Points cannot be removed, so a run whose writer died in here gets replaced.
             marks = {CURVE: "writing"} | new_token(self._location, entry.run_id)
             self._client.log_batch(mlflow_id, tags=[RunTag(*mark) for mark in marks.items()])
             if TOKEN in marks:
-                used, run.data.tags[TOKEN] = run.data.tags[TOKEN], marks[TOKEN]
-                token_file(self._location, entry.run_id, used).unlink(missing_ok=True)
-            now = int(time.time() * 1000)
+                token_file(self._location, entry.run_id, run.data.tags[TOKEN]).unlink(
+                    missing_ok=True
+                )
+            run.data.tags.update(marks)
+        if points:
             self._client.log_batch(mlflow_id, [Metric(k, v, now, step) for k, v, step in points])
 
-        tags = entry.tags | {CURVE: _mark(entry.rows)}
+        tags = entry.tags | {CURVE: mark_of(entry.rows)}
         description = entry.description.replace(ARTIFACTS, _artifacts(run))
         tags[DESCRIPTION] = rewritten(run.data.tags.get(DESCRIPTION, ""), description)
         self._client.log_batch(
@@ -231,56 +233,22 @@ class MlflowWriter:
             if run.info.status == "RUNNING":
                 self._client.set_terminated(run.info.run_id, "KILLED")
 
-    def _is_retraced(self, run: Run, entry: Entry) -> bool:
-        """Return whether a resumed run is only repeating points that MLflow has already."""
-        is_resuming = entry.status == "RUNNING" and run.info.status != "FINISHED"
-        if not is_resuming or len(entry.rows) >= _logged(run):
-            return False
-        shown, is_thinned = self._shown(run), THINNED in run.data.tags
-        return all(
-            is_same_point(shown[step, key], value) if (step, key) in shown else is_thinned
-            for key, value, step in _points(entry.curves)
-        )
-
-    def _shown(self, run: Run) -> dict[tuple[int, str], float]:
-        """Return the points of a run's curves in MLflow, by step and metric."""
-        with open_store(self._location) as store:
-            return store.points(run.info.run_id, run.data.metrics.keys() - SUMMARIES)
-
-    def _new_points(self, run: Run, entry: Entry) -> list[tuple[str, float, int]]:
-        """Return the metric, value and step of each of the entry's points that `run` lacks."""
-        if PARTIAL in entry.tags:
-            ends = {each.key: each.step for each in run.data.to_proto().metrics}
-            return [(k, v, step) for k, v, step in _points(entry.curves) if step > ends.get(k, -1)]
-        shown = self._shown(run) if PARTIAL in run.data.tags else {}
-        end = entry.rows[logged - 1]["step"] if (logged := _logged(run)) else -math.inf
-        points = list(_points(entry.curves))
-        if THINNED in run.data.tags and entry.status != "RUNNING":  # It may lack its last point.
-            shown, end = self._shown(run), -math.inf
-        return [(k, v, step) for k, v, step in points if step > end and (step, k) not in shown]
-
-    def _was_misread(self, run: Run, entry: Entry) -> bool:
-        """Return whether a point that was read while the script ran is not on its final curve."""
-        if PARTIAL not in run.data.tags or PARTIAL in entry.tags:
-            return False
-        whole = {entry.keys[name]: dict(each) for name, each in by_metric(entry.rows).items()}
-        return not all(
-            step in whole.get(key, ()) and is_same_point(whole[key][step], value)
-            for (step, key), value in self._shown(run).items()
-        )
-
     def _run_to_extend(self, experiment: str, entry: Entry, runs: list[Run]) -> Run:
         """Return the MLflow run to append `entry`'s points to, maybe new. Delete other `runs`."""
-        runs = sorted(runs, key=_logged, reverse=True)
-        alike = [run for run in runs if run.data.tags[CURVE] == _mark(entry.rows[: _logged(run)])]
-        sound = (r for r in alike if not (_has_restarted(r, entry) or self._was_misread(r, entry)))
+        runs = sorted(runs, key=rows_in, reverse=True)
+        alike = [run for run in runs if run.data.tags[CURVE] == mark_of(entry.rows[: rows_in(run)])]
+        sound = (
+            r
+            for r in alike
+            if not (_has_restarted(r, entry) or was_misread(self._location, r, entry))
+        )
         kept = next(sound, None)
         if kept is None:
             # A run that was trained again takes over the notes of the one that it repeats.
             notes = alike[0].data.tags if alike else {}
             own = (_VERSION, "mlflow.runName", PARTIAL, THINNED)
             tags = {key: text for key, text in notes.items() if key not in own}
-            tags |= {"run_id": entry.run_id, CURVE: _mark([])}
+            tags |= {"run_id": entry.run_id, CURVE: mark_of([])}
             tags |= new_token(self._location, entry.run_id)
             kept = self._client.create_run(experiment, entry.times[0], tags, entry.name)
         for run in runs:
@@ -381,10 +349,6 @@ def _warn_of_elsewhere(name: str, folder: Path) -> None:
     )
 
 
-def _points(curves: Curves) -> Iterator[tuple[str, float, int]]:
-    return ((key, value, step) for key, points in curves.items() for step, value in points)
-
-
 def _changed_summaries(run: Run, entry: Entry) -> Iterator[Metric]:
     """Yield the summary metrics that MLflow has out of date, with NaN for a removed one."""
     for key in SUMMARIES:
@@ -396,16 +360,6 @@ def _changed_summaries(run: Run, entry: Entry) -> Iterator[Metric]:
 def _has_restarted(run: Run, entry: Entry) -> bool:
     """Return whether the run was retrained since MLflow's copy was made: its start time differs."""
     return len({run.data.tags.get(STARTED), entry.tags.get(STARTED)} - {None}) > 1
-
-
-def _logged(run: Run) -> int:
-    """Return how many rows of its curve an MLflow run has."""
-    rows, found, _ = run.data.tags[CURVE].partition(":")
-    return int(rows) if found else 0
-
-
-def _mark(rows: list[Row]) -> str:
-    return f"{len(rows)}:{curve_digest(rows)}"
 
 
 def _artifacts(run: Run) -> str:

@@ -14,7 +14,7 @@ from ablate.config.secrets import redact
 from ablate.errors import InputError
 from ablate.logs import Curve, MetricNotFound, PrintedLines, Question
 from ablate.runs.files import read_tail, signature, write_atomically, writing
-from ablate.runs.folder import LIVE, Result, Row
+from ablate.runs.folder import LIVE, OUTPUT, Result, Row
 from ablate.runs.git import git_commit
 from ablate.runs.hardware import JOINER
 from ablate.runs.inputs import Input
@@ -31,7 +31,7 @@ from ablate.training.scripts.live import LiveCurve
 from ablate.training.scripts.metrics import find_curve, latest_step
 from ablate.training.scripts.settings import command
 from ablate.training.scripts.usage import Usage
-from ablate.training.scripts.workspace import OUTPUT, ScriptRun, Workspace, remove
+from ablate.training.scripts.workspace import ScriptRun, Workspace, remove
 
 log = logging.getLogger(__name__)
 
@@ -244,22 +244,25 @@ class ScriptTraining:
         """
         job, result = self.job, recorder.result
         others = result.read_by.keys() - {job.goal.metric} if result.unit == curve.unit else set()
-        rows: dict[float, Row] = {
-            row["step"]: {name: value for name, value in row.items() if name not in others}
-            for row in curve.rows
-        }
-        for row in job.folder.read().rows:
-            for name in others & row.keys():
-                rows.setdefault(row["step"], {"step": row["step"]})[name] = row[name]
+        rows = _with_stored(curve.rows, job.folder.read().rows, others) if others else curve.rows
         ways = {name: result.read_by[name] for name in others}
         recorder.conclude(
-            [{"step": step} | rows[step] for step in sorted(rows)],
+            rows,
             read_by=ways | {job.goal.metric: job.way_of_reading},
             unit=curve.unit,
             source=curve.source,
             quote=self._hidden(curve.quote(job.goal)),
             warnings=[self._hidden(each) for each in curve.warnings],
         )
+
+
+def _with_stored(new: list[Row], stored: list[Row], names: set[str]) -> list[Row]:
+    """Return the `new` rows with the `stored` values of the metrics that have these `names`."""
+    rows = {row["step"]: {k: v for k, v in row.items() if k not in names} for row in new}
+    for row in stored:
+        for name in names & row.keys():
+            rows.setdefault(row["step"], {"step": row["step"]})[name] = row[name]
+    return [rows[step] for step in sorted(rows)]
 
 
 def _options(job: ScriptRun) -> set[str]:

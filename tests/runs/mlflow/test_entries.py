@@ -133,6 +133,6 @@ def test_the_mirror_of_the_first_release_is_brought_up_to_date(lab):
         assert all(run.data.tags.values())
         assert run.info.start_time == old.info.start_time
         assert run.info.end_time - run.info.start_time == pytest.approx(1000 * seconds, abs=1)
-        if run.data.tags["outcome"] == "unsolved":
+        if run.data.tags["outcome"] in ("unsolved", "finished"):
             assert "result/score" in run.data.metrics
     assert "Open the report" in client.get_experiment_by_name("builtin").tags[DESCRIPTION]

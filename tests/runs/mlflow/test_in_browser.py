@@ -59,7 +59,7 @@ def test_the_printed_address_leads_to_the_runs_the_findings_and_the_report(serve
         page.get_by_text("4 matching runs").wait_for(state="attached")
         if width < 800:
             make_room(page)
-        page.get_by_role("link", name="Toy Sum s0").wait_for()
+        page.get_by_role("link", name="Toy s0 Sum").wait_for()
         shown = description(page).inner_text()
         tab.screenshot(lab.folder / f"runs-{width}-{scheme}.png")
         assert SWITCH in shown
@@ -81,7 +81,7 @@ def test_the_printed_address_leads_to_the_runs_the_findings_and_the_report(serve
 def test_a_run_shows_the_command_for_its_page(served):
     lab, address, browser = served
     with visit(browser, address) as tab:
-        tab.page.get_by_role("link", name="Toy Sum s0").click()
+        tab.page.get_by_role("link", name="Toy s0 Sum").click()
         command = tab.page.get_by_text(re.compile(r"^ablate inspect .*run=net-sum-s0-"))
         command.scroll_into_view_if_needed()
         tab.screenshot(lab.folder / "run.png")

@@ -46,7 +46,7 @@ def test_runs_have_readable_names_and_searchable_fields(original):
     assert_mirrors(client, original.curves())
     experiment = client.get_experiment_by_name("toy").experiment_id
     [run] = client.search_runs([experiment], "tags.`switch.W` = 'on' and tags.seed = '1'")
-    assert run.info.run_name == "Toy-W Sum s1"
+    assert run.info.run_name == "Toy-W s1 Sum"
     assert (run.data.tags["variant"], run.data.tags["task"]) == ("Toy-W", "Sum")
     assert run.data.params["model.width"] == "8"
 

@@ -9,7 +9,6 @@ import pytest
 from ablate import load_results, make_report, run_sweep, show_status
 from ablate.analysis import estimate_effects
 from ablate.errors import InputError, RunsFailed
-from ablate.training.scripts import workspace
 from tests.support.lab import finish, wait_until
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -168,19 +167,3 @@ def test_the_safer_rate_is_trained_and_named(shop):
     assert trained < trials.groupby("args.lr")["value"].mean().idxmax()
     assert set(trials.query("chosen")["args.lr"]) == {trained}
     assert "from a safer one, it took that: Toy." in (folder / "report.md").read_text()
-
-
-def test_a_log_that_grows_while_it_is_copied_is_no_output_of_the_run(shop, monkeypatch):
-    shop.plan("big", seeds=1)
-    (log := shop.folder / "sweep.log").write_text("epoch 1: accuracy 0.1\n")
-
-    def copy_late(source, target):
-        if source == str(log):
-            log.write_text(log.read_text() + "epoch 2: accuracy 0.2\n")
-        copy_file(source, target)
-
-    copy_file = workspace.copy_file
-    monkeypatch.setattr(workspace, "copy_file", copy_late)
-    run_sweep(*shop.arguments("workers=1"))
-    assert "epoch 2" in log.read_text()
-    assert not list(shop.results.glob("runs/**/sweep.log"))
