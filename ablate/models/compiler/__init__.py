@@ -8,7 +8,10 @@ Read it from the top down:
     trace, recorder     run one step and its backward pass, and record what torch did
       doubling          on two samples, if the batch has only one
       flow              and which results depend on which arguments
-    watch, reach        and which Python objects it read, to notice when they change
+    watch               and which Python objects it read:
+      reads, reach      the names in its code, and the objects that they lead to
+      understood        which of those it may use
+      guards            how a later call notices that they changed
     lower, rules/       build the graph of one sample, with one rule for each operation
       values, ir        what the rules are written in
       host              what stays in PyTorch: weights, their gradients, random numbers

@@ -18,6 +18,7 @@ from ablate.models.compiler.autograd import CompiledStep
 from ablate.models.compiler.check import disagreement, require_linear
 from ablate.models.compiler.doubling import doubled, is_same_step
 from ablate.models.compiler.emit.program import CpuProgram
+from ablate.models.compiler.guards import Guards
 from ablate.models.compiler.loop import Cell, ScanRequest, call, name_of, padding_filler
 from ablate.models.compiler.lower import Lowering
 from ablate.models.compiler.notices import Declined, say_once
@@ -25,7 +26,7 @@ from ablate.models.compiler.program import Program
 from ablate.models.compiler.recorder import OpRecorder
 from ablate.models.compiler.trace import StepArguments, StepTrace, trace
 from ablate.models.compiler.trees import Tree, unflatten
-from ablate.models.compiler.watch import Guards, StepWatch
+from ablate.models.compiler.watch import StepWatch
 
 _MOST_SIGNATURES = 256
 _MOST_TRACES = 16  # of one signature

@@ -32,7 +32,8 @@ from ablate.models.compiler.values import (
 _STORAGE_OPTIONS = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
 _MAY_OVERFLOW = {"add", "sub", "rsub", "mul", "neg", "pow", "sum", "prod", "cumsum", "cumprod"}
 _MAY_OVERFLOW |= {"mm", "bmm", "mv", "scatter_add", "index_add", "index_put", "_to_copy", "copy"}
-_MAY_OVERFLOW |= {"div", "floor_divide", "remainder", "fmod"}
+_MAY_OVERFLOW |= {"div", "floor_divide", "remainder", "fmod", "abs", "addmm", "baddbmm", "dot"}
+_MAY_OVERFLOW |= {"addcmul"}
 
 
 @dataclass
@@ -243,6 +244,10 @@ def _by_rule(
     is_truncated = call.name != "_to_copy" and "dtype" in kwargs and _truncates(regions, dtypes[0])
     if rule is None or is_bitwise or is_truncated or not _accepts(rule, args, options):
         raise Declined("uses an operation that has no rule")
+    if not any(each.is_floating_point or each == torch.bool for each in dtypes):
+        numbers = [each for each in flatten((args, options))[0] if isinstance(each, int | float)]
+        if any(abs(each) >= LARGEST_WHOLE for each in numbers):
+            raise Declined(f"uses a whole number of {LARGEST_WHOLE:,} or more")
     found = rule(*args, **options)
     results = found if isinstance(found, tuple) else [found]
     return [

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ablate.models.compiler.ir import Shape
 from ablate.models.compiler.notices import Declined
-from ablate.models.compiler.reach import users_line
+from ablate.models.compiler.reads import users_line
 from ablate.models.compiler.trees import Tree, flatten, map_tensors
 
 # Their results do not depend on the values of their arguments.

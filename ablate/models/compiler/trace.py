@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from ablate.models.compiler.flow import Flow, leaves_behind
 from ablate.models.compiler.loop import Cell, call, is_batch
 from ablate.models.compiler.notices import Declined
-from ablate.models.compiler.reach import is_asked_by_user, users_line
+from ablate.models.compiler.reads import is_asked_by_user, users_line
 from ablate.models.compiler.recorder import OpRecorder, Region
 from ablate.models.compiler.rules import COMPOSITES
 from ablate.models.compiler.trees import TreeSpec, flatten, map_tensors, ordered_like, unflatten

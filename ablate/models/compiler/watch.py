@@ -1,126 +1,38 @@
-"""Track the Python objects that a traced step uses: detect later changes, and undo its own."""
+"""Watch a step as it is traced: learn which Python objects it reads, and undo what it changes."""
 
 import gc
+import importlib
 import operator
 import random
 import sys
+import warnings
 from array import array
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
-from types import (
-    BuiltinFunctionType,
-    CellType,
-    FrameType,
-    FunctionType,
-    MappingProxyType,
-    MethodType,
-    ModuleType,
-)
-from typing import Any, NamedTuple
+from types import BuiltinFunctionType, CellType, FrameType, FunctionType, MethodType, ModuleType
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn import Parameter
+from torch import nn
 
+from ablate.models.compiler.guards import Guards
 from ablate.models.compiler.notices import Declined
-from ablate.models.compiler.reach import (
-    ATOMS,
-    Edge,
-    Reads,
-    is_inspectable,
-    is_users,
-    reach,
-    slots,
-    users_line,
-)
+from ablate.models.compiler.reach import Edge, reach, slots
+from ablate.models.compiler.reads import Reads, is_users, runs_for_user, users_line
+from ablate.models.compiler.understood import is_pure, is_understood
 
 _CALL_OF_A_MODULE = nn.Module._call_impl.__code__
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+# An import and a warning happen once, so what they do is no part of the step.
+_ONCE = importlib._bootstrap._find_and_load.__code__, warnings._showwarnmsg.__code__  # type: ignore[attr-defined]
+# Settings of torch that no guard follows.
+_OF_TORCH = {"is_inference_mode_enabled", "is_anomaly_enabled", "get_num_threads", "initial_seed"}
+_OF_TORCH |= {"are_deterministic_algorithms_enabled", "get_float32_matmul_precision"}
 _UNREPEATABLE_MODULES = {"random", "numpy.random", "secrets", "time", "datetime", "uuid"}
 _UNREPEATABLE = (random.Random, np.random.Generator, np.random.RandomState, Iterator)
 _EVERY_KEY = object()
-
-
-class _Guard(NamedTuple):
-    parent: int
-    fetch: Callable[[Any], Any]
-    summarise: Callable[[Any], object] | None  # None where the value must be `expected`'s
-    expected: Any
-
-
-class Guards:
-    """Checks that the Python objects which a traced step read have not changed since.
-
-    Objects are found by attribute path from the cell, so a copy of the model also passes.
-    """
-
-    def __init__(self, edges: Sequence[Edge], is_mutated: Callable[[object], bool]) -> None:
-        self._labels = [edge.label for edge in edges]
-        self._guards = []
-        for number, edge in enumerate(edges):
-            if edge.first != number:
-                self._guards.append(_Guard(edge.parent, edge.fetch, None, edge.first))
-            else:
-                summarise = type if is_mutated(edge.value) else _summary_for(edge.value)
-                self._guards.append(
-                    _Guard(edge.parent, edge.fetch, summarise, summarise(edge.value))
-                )
-
-    def check(self, cell: object) -> list[Any] | str:
-        """Return the objects that the step reads, or the name of the first that has changed."""
-        values = [cell]
-        keep = values.append
-        guards = iter(self._guards)
-        try:
-            _, _, summarise, expected = next(guards)
-            if summarise and summarise(cell) != expected:
-                return self._labels[0]
-            for parent, fetch, summarise, expected in guards:
-                value = fetch(values[parent])
-                if summarise(value) != expected if summarise else value is not values[expected]:
-                    return self._labels[len(values)]
-                keep(value)
-        except (AttributeError, LookupError, TypeError, ValueError, RuntimeError):
-            return self._labels[len(values)]
-        return values
-
-
-class _Same:
-    """A wrapper that compares its value by identity, and keeps it alive."""
-
-    def __init__(self, value: object) -> None:
-        self.value = value
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other.value is self.value
-
-
-def _summary_for(value: object) -> Callable[[Any], object]:
-    summaries: list[tuple[Any, Callable[[Any], object]]] = [
-        (float, lambda number: (type(number), float.hex(number))),
-        (ATOMS, lambda atom: (type(atom), atom)),
-        (Tensor, _layout),
-        (np.ndarray, lambda each: (each.shape, each.dtype, each.tobytes())),
-        (array | bytearray, bytes),
-        (dict | MappingProxyType, lambda mapping: (type(mapping), *mapping)),
-        (tuple | list | deque, lambda sequence: (type(sequence), len(sequence))),
-        (set | frozenset, frozenset),
-        (FunctionType, lambda function: _Same(function.__code__)),
-        (type, lambda kind: (kind, len(vars(kind)))),
-        (BuiltinFunctionType | ModuleType | np.ufunc | torch.Generator, lambda each: (each,)),
-    ]
-    for kinds, summarise in summaries:
-        if isinstance(value, kinds):
-            return summarise
-    return type if is_inspectable(value) else _Same
-
-
-def _layout(tensor: Tensor) -> object:
-    strides = tensor.stride() if tensor.layout is torch.strided else None
-    kind = Tensor if type(tensor) is Parameter else type(tensor)  # functional_call swaps them
-    return kind, tensor.shape, strides, tensor.dtype, tensor.device, tensor.requires_grad
 
 
 class StepWatch:
@@ -131,6 +43,7 @@ class StepWatch:
         self._reads = Reads()
         self._before: dict[int, tuple[Any, dict[Hashable, Any], str]] = {}
         self._mutated: set[tuple[int, Hashable]] = set()
+        self._ignored: FrameType | None = None  # with all that it calls
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -142,6 +55,7 @@ class StepWatch:
         try:
             yield
         finally:
+            self._ignored = None
             sys.setprofile(other if callable(other) else None)
             if other is not None and not callable(other):
                 other.enable()  # cProfile
@@ -185,19 +99,31 @@ class StepWatch:
     def _is_mutated(self, holder: object, key: Hashable) -> bool:
         return not self._mutated.isdisjoint([(id(holder), key), (id(holder), _EVERY_KEY)])
 
-    def _on_event(self, frame: FrameType, event: str, called: object) -> None:
-        if event == "call":
-            if frame.f_code not in self._reads.codes and self._reads.add(frame):
-                self._remember()
-            if frame.f_code is _CALL_OF_A_MODULE:
-                module = frame.f_locals["self"]
-                if any(getattr(module, name) for name in _HOOKS):
-                    raise Declined(f"has a hook on a {type(module).__name__}", users_line())
+    def _on_event(self, frame: FrameType, event: str, called: Any) -> None:
+        if self._ignored is not None:
+            if event == "return" and frame is self._ignored:
+                self._ignored = None
+        elif event == "call":
+            self._on_call(frame)
         elif event == "c_call":
-            if called is print and is_users(frame.f_code):
-                raise Declined("prints", users_line())
             if _sets_a_generator(called):
                 raise Declined("seeds or rewinds a generator of random numbers", users_line())
+            if runs_for_user(frame) and not is_pure(called):
+                hidden = f"calls {called.__qualname__}, which reaches outside the step"
+                raise Declined("prints" if called is print else hidden, users_line())
+
+    def _on_call(self, frame: FrameType) -> None:
+        code = frame.f_code
+        if code in _ONCE:
+            self._ignored = frame
+        elif self._reads.add(frame):
+            if is_users(code) and (asked := _OF_TORCH.intersection(code.co_names)):
+                raise Declined(f"asks torch for {min(asked)}", users_line())
+            self._remember()
+        if code is _CALL_OF_A_MODULE:
+            module = frame.f_locals["self"]
+            if any(getattr(module, name) for name in _HOOKS):
+                raise Declined(f"has a hook on a {type(module).__name__}", users_line())
 
     def _remember(self) -> None:
         """Snapshot each object that the step can newly reach, to detect and undo changes to it."""
@@ -211,6 +137,12 @@ class StepWatch:
                 )
             if isinstance(edge.value, torch.jit.ScriptModule):
                 raise Declined(f"uses {edge.label}, whose settings TorchScript hides")
+            if not is_understood(edge.value):
+                raise Declined(
+                    f"uses {edge.label}, which hides its state in a {type(edge.value).__name__}. "
+                    "Copy what it needs into a number, a list or a tensor",
+                    users_line(),
+                )
             parent = edges[edge.parent].label if edge.parent or edge.key == "__dict__" else ""
             for holder, label in ((edge.holder, parent), (edge.value, edge.label)):
                 if id(holder) not in self._before and _can_change(holder):
@@ -232,7 +164,7 @@ def _is_unrepeatable(value: object) -> bool:
 
 
 def _can_change(value: object) -> bool:
-    kinds = dict, list, deque, set, np.ndarray, CellType, type, FunctionType
+    kinds = dict, list, deque, set, np.ndarray, array, bytearray, CellType, type, FunctionType
     return isinstance(value, kinds) or bool(slots(value))
 
 
@@ -241,6 +173,8 @@ def _contents(holder: Any) -> dict[Hashable, Any]:
         return dict(dict.items(holder))
     if isinstance(holder, list | deque):
         return dict(enumerate(holder))
+    if isinstance(holder, array | bytearray):
+        return {bytes(holder): None}
     if isinstance(holder, set):
         return dict.fromkeys(holder)
     if isinstance(holder, np.ndarray):
@@ -251,7 +185,7 @@ def _contents(holder: Any) -> dict[Hashable, Any]:
         return {}
     if isinstance(holder, type | FunctionType):
         return dict(vars(holder).items())
-    return {name: getattr(holder, name) for name in slots(holder)}
+    return {name: getattr(holder, name) for name in slots(holder) if hasattr(holder, name)}
 
 
 def _differences(before: dict[Hashable, Any], now: dict[Hashable, Any]) -> list[Hashable]:
@@ -271,6 +205,9 @@ def _restore(holder: Any, before: dict[Any, Any], keys: list[Any]) -> None:
         holder.extend(before.values())
     elif isinstance(holder, set):
         holder.symmetric_difference_update(keys)
+    elif isinstance(holder, array | bytearray):
+        content = next(iter(before))
+        holder[:] = array(holder.typecode, content) if isinstance(holder, array) else content
     elif isinstance(holder, np.ndarray):
         holder[...] = np.frombuffer(next(iter(before)), holder.dtype).reshape(holder.shape)
     else:

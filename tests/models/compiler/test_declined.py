@@ -325,10 +325,11 @@ def test_a_crash_of_the_cell_keeps_its_own_traceback():
 
 def test_a_garbage_collection_neither_counts_as_the_steps_code_nor_ends_the_watch():
     def step(self, x):
-        litter = [[] for _ in range(2 * gc.get_threshold()[0])]
+        litter = [[] for _ in range(count)]
         print(len(litter))
         return x
 
+    count = 2 * gc.get_threshold()[0]
     gc.callbacks.append(lambda *_: time.time())
     try:
         with pytest.raises(InputError, match="its step prints"):

@@ -13,7 +13,7 @@ for _name in ("neg", "abs", "sqrt", "exp", "log", "floor", "ceil", "trunc", "max
 for _name in ("lt", "le", "gt", "ge", "eq", "ne", "mul"):
     RULES[_name] = getattr(operator, _name)
 _TRIGONOMETRY = "sin cos tan asin acos atan atan2 sinh cosh asinh acosh atanh"
-for _name in (*_TRIGONOMETRY.split(), "fmod", "erfc"):
+for _name in (*_TRIGONOMETRY.split(), "fmod", "erfc", "exp2", "log2", "log10"):
     RULES[_name] = partial(apply, "library", attribute=f"{_name}f")
 
 rule("round.default")(partial(apply, "round"))
@@ -186,7 +186,9 @@ def clamp_max(x: Value, high: Operand) -> Value:
 
 @rule("pow")
 def power(base: Operand, exponent: Operand) -> Value:
-    base = as_value(base)
+    """Compute a power, exactly where it is a small whole number, since `floor` may follow."""
+    if not isinstance(base, Value):
+        return apply("library", base, exponent, attribute="powf")
     if not isinstance(exponent, Value):
         if exponent == 0:
             return copy(base, 1)
@@ -199,6 +201,8 @@ def power(base: Operand, exponent: Operand) -> Value:
     exponent = as_value(exponent)
     size = where(abs(base) == 1, 1, exp(exponent * log(abs(base))))
     is_whole = apply("floor", exponent) == exponent
+    is_exact = is_whole & (exponent > 0) & (apply("floor", base) == base)
+    size = where(is_exact, apply("round", size), size)
     is_odd = is_whole & (apply("floor", exponent * 0.5) != exponent * 0.5)
     signed = where(is_odd, -size, where(is_whole | (base == -math.inf), size, math.nan))
     return where(exponent == 0, 1, where(base < 0, signed, size))
@@ -218,21 +222,6 @@ def whole_power(base: Operand, exponent: Operand) -> Value:
         )
     result = where(rest > 0, result * square, result)
     return where((exponent < 0) & (abs(base) != 1), 0, result)
-
-
-@rule("exp2")
-def exp2(x: Value) -> Value:
-    return exp(x * math.log(2))
-
-
-@rule("log2")
-def log2(x: Value) -> Value:
-    return log(x) / math.log(2)
-
-
-@rule("log10")
-def log10(x: Value) -> Value:
-    return log(x) / math.log(10)
 
 
 @rule("log1p")
