@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ablate.errors import InputError
-from ablate.models.compiler.flow import Flow, constant_results, leaves_behind, reached
+from ablate.models.compiler.flow import Flow, leaves_behind, reached, results_by_sources
 from ablate.models.compiler.host import States, generators_at, set_states, states_of
 from ablate.models.compiler.loop import Cell, ScanRequest, name_of
 from ablate.models.compiler.notices import Declined
@@ -24,11 +24,11 @@ class CompiledStep(NamedTuple):
 
     program: Program
     flow: Flow
-    copied: list[bool]  # for each of the cell's tensors
+    copied: list[bool]  # for each input, part of the state and tensor of the cell
 
     @classmethod
     def of(cls, program: Program, trace: StepTrace) -> "CompiledStep":
-        """Choose the tensors to copy: those that the loop's backward pass does not read.
+        """Choose what to copy: the arguments, and what the loop's backward pass does not read.
 
         The loop lets a caller change those in place before that pass, and ours may read them.
         """
@@ -37,7 +37,7 @@ class CompiledStep(NamedTuple):
             buffer not in read and each.is_contiguous() and each.numel() <= _LARGEST_COPY
             for buffer, each in trace.recorder.captured.items()
         ]
-        return cls(program, trace.flow, copied)
+        return cls(program, trace.flow, [True] * len(trace.inputs + trace.state) + copied)
 
     def run(
         self,
@@ -54,29 +54,35 @@ class CompiledStep(NamedTuple):
         lengths = None if request.lengths is None else request.lengths.tolist()
         steps = Steps(request.batch, request.time, lengths)
         state = [e.movedim(n, 0) if n else e for e, n in zip(request.state, axes, strict=True)]
-        given = request.inputs + state
-        is_taped = torch.is_grad_enabled() and any([e.requires_grad for e in (*captured, *given)])  # noqa: C419
+        tensors = [*request.inputs, *state, *captured]
+        needs = tuple([each.requires_grad for each in tensors])
+        is_taped = torch.is_grad_enabled() and any(needs)
         if is_taped and lengths and not program.is_differentiated:
             raise Declined("has a gradient only where a finished sequence keeps its state")
         is_taped &= program.is_differentiated
         program.require_room(steps, is_taped)
 
+        first, last = len(request.inputs), len(request.inputs) + len(state)
+        saved = tensors
+        if is_taped:
+            saved = [e.clone() if c else e for e, c in zip(tensors, self.copied, strict=True)]
         before = states_of(program.graph.draws)
         try:
-            if is_taped:
-                tensors = [each.clone() for each in given]
-                tensors += [
-                    e.clone() if c else e for e, c in zip(captured, self.copied, strict=True)
-                ]
-                bare = ScanRequest(request.cell, [], request.inputs_spec, [], *request[4:])
-                recompute = Recompute(bare, self.flow.inputs, axes, before, captured_by)
-                results = _Node.apply((self, steps, recompute), *tensors)  # type: ignore[no-untyped-call]
-            else:
-                with torch.no_grad():
-                    results, _ = program.forward(steps, request.inputs, state, captured, False)
+            with torch.no_grad():
+                parts = saved[:first], saved[first:last], saved[last:]
+                results, tape = program.forward(steps, *parts, is_taped)
         except Declined:
             set_states(before)  # for the loop, which may take over
             raise
+        if is_taped:
+            bare = ScanRequest(request.cell, [], request.inputs_spec, [], *request[4:])
+            recompute = Recompute(bare, first, axes, before, captured_by)
+            groups = results_by_sources(self.flow, needs, *_length_of(steps))
+            for places, own in _nodes(groups, tensors, saved):
+                places = [place for place in places if place < len(results)]
+                _Node.apply(
+                    _Call(self, steps, recompute, places, len(results)), results, tape, *own
+                )  # type: ignore[no-untyped-call]
 
         count = len(program.outputs)
         outputs = unflatten(results[:count], program.outputs_spec)
@@ -86,32 +92,59 @@ class CompiledStep(NamedTuple):
         return outputs, unflatten(last, request.state_spec)
 
 
+def _nodes(
+    groups: dict[frozenset[int], list[int]], tensors: list[Tensor], saved: list[Tensor]
+) -> list[tuple[list[int], list[Tensor]]]:
+    """Return the results and the arguments of each node to put in autograd's graph.
+
+    One node serves all results, unless some depend on a tensor that would notice a visit without a
+    gradient: a hook would be called with None, and an `autograd.Function` with zeros.
+    """
+    if len(groups) > 1:
+        optional = frozenset.union(*groups) - frozenset.intersection(*groups)
+        if any(_is_watched(tensors[place]) for place in optional):
+            return [
+                (places, [each if n in sources else each.detach() for n, each in enumerate(saved)])
+                for sources, places in groups.items()
+            ]
+    return [([place for places in groups.values() for place in places], saved)]
+
+
+def _is_watched(tensor: Tensor) -> bool:
+    return bool(tensor.grad_fn or tensor._backward_hooks or tensor._post_accumulate_grad_hooks)
+
+
+class _Call(NamedTuple):
+    step: CompiledStep
+    steps: Steps
+    recompute: "Recompute"
+    places: list[int]  # of the node's results, among all those of the call
+    results: int  # how many the call has
+
+
 class _Node(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        context: Any, call: tuple[CompiledStep, Steps, "Recompute"], *tensors: Tensor
-    ) -> tuple[Tensor, ...]:
-        (program, flow, _), steps, _ = call
-        first, last = flow.inputs, flow.inputs + len(program.state_axes)
-        results, tape = program.forward(
-            steps, tensors[:first], tensors[first:last], tensors[last:], True
-        )
-        context.call = *call, tape.shared, last
-        context.save_for_backward(tape.frames, *tensors)
-        context.set_materialize_grads(False)
-        constant = constant_results(flow, context.needs_input_grad[1:], *_length_of(steps))
-        context.mark_non_differentiable(*[results[n] for n in constant if n < len(results)])
-        return tuple(results)
+    """Gives results that are already computed their backward pass, in place."""
 
     @staticmethod
-    def backward(context: Any, *d_results: Tensor | None) -> tuple[Tensor | None, ...]:
-        (program, flow, _), steps, recompute, shared, last = context.call
+    def forward(
+        context: Any, call: _Call, results: list[Tensor], tape: Tape, *tensors: Tensor
+    ) -> tuple[Tensor, ...]:
+        context.call, context.shared = call, tape.shared
+        context.save_for_backward(tape.frames, *tensors)
+        context.set_materialize_grads(False)
+        return tuple([results[place] for place in call.places])
+
+    @staticmethod
+    def backward(context: Any, *seeds: Tensor | None) -> tuple[Tensor | None, ...]:
+        (program, flow, _), steps, recompute, places, count = context.call
         frames, *tensors = context.saved_tensors
+        d_results = list(map(dict(zip(places, seeds, strict=True)).get, range(count)))
+        shared, last = context.shared, flow.inputs + len(program.state_axes)
         if torch.is_grad_enabled():
-            return None, *recompute.gradients(tensors, d_results)
+            return None, None, None, *recompute.gradients(tensors, d_results)
         used = tuple([each is not None for each in d_results])
         sources = reached(flow, used, *_length_of(steps))
-        needs = [need and n in sources for n, need in enumerate(context.needs_input_grad[1:])]
+        needs = [need and n in sources for n, need in enumerate(context.needs_input_grad[3:])]
         wanted = [tensors[n].shape if needs[n] else None for n in range(last)]
         found = program.backward(steps, Tape(frames, shared), tensors[last:], d_results, wanted)
         found = [each if is_needed else None for each, is_needed in zip(found, needs, strict=True)]
@@ -123,7 +156,7 @@ class _Node(torch.autograd.Function):
             except InputError:
                 if not all(used):
                     raise
-        return None, *found
+        return None, None, None, *found
 
 
 def _length_of(steps: Steps) -> tuple[int, bool]:

@@ -4,7 +4,9 @@ The check draws none of the caller's random numbers and adds to no gradient. It 
 rounding cannot explain, so a run gives the same results whichever of its calls are checked.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -29,20 +31,34 @@ def disagreement(
 ) -> Declined | None:
     """Compare results and all gradients with the loop's. Return the refusal, if they differ.
 
-    Rounding can tip a comparison. So after a mismatch every tensor is scaled by a hair, which
-    keeps exact ties. Rounding is the cause if the two then agree, or the loop itself moves as far.
+    A tensor of zeros, such as a first state or a weight that is still warming up, can hide a
+    difference. So the comparison is made again with noise in its place.
     """
     lengths = None if request.lengths is None else request.lengths.clamp(max=_CHECKED_STEPS)
     inputs = [each[:, :_CHECKED_STEPS] for each in request.inputs]
     start = request._replace(inputs=inputs, lengths=lengths)
-    compiled, looped = _both_ways(step, start, captured, 0)
-    if (error := _distance(compiled, looped)) <= _TOLERANCE:
+    error = _unexplained(partial(_both_ways, step, start, captured, False))
+    if not error and any(map(_is_zero, (*inputs, *request.state, *captured))):
+        with suppress(Exception, Declined):  # The step may not accept the noise.
+            error = _unexplained(partial(_both_ways, step, start, captured, True))
+    if not error:
         return None
-    for nudge in _NUDGES:
-        nudged = _both_ways(step, start, captured, nudge)
-        if _distance(*nudged) <= _TOLERANCE or error < 4 * _distance(nudged[1], looped):
-            return None
     return Declined(f"gave other results compiled than in the loop, by {error:.1e} of their size")
+
+
+def _unexplained(both_ways: Callable[[float], tuple[list[Tensor], list[Tensor]]]) -> float:
+    """Return the compiled step's error, or 0 if rounding explains it.
+
+    Rounding can tip a comparison. So after a mismatch every tensor is scaled by a hair, which
+    keeps exact ties. Rounding is the cause if the two then agree, or the loop itself moves as far.
+    """
+    compiled, looped = both_ways(0)
+    if (error := _distance(compiled, looped)) <= _TOLERANCE:
+        return 0
+    for nudged in map(both_ways, _NUDGES):
+        if _distance(*nudged) <= _TOLERANCE or error <= 4 * _distance(nudged[1], looped):
+            return 0
+    return error
 
 
 def require_linear(graph: Graph, recorder: OpRecorder, batch: int) -> None:
@@ -67,19 +83,22 @@ def require_linear(graph: Graph, recorder: OpRecorder, batch: int) -> None:
 
 
 def _both_ways(
-    step: CompiledStep, request: ScanRequest, captured: Sequence[Tensor], nudge: float
+    step: CompiledStep,
+    request: ScanRequest,
+    captured: Sequence[Tensor],
+    fills_zeros: bool,
+    nudge: float,
 ) -> tuple[list[Tensor], list[Tensor]]:
     """Return the results and gradients of the compiled step, and those of the loop."""
     is_differentiated = torch.is_grad_enabled()
 
     def outcome(is_compiled: bool) -> list[Tensor]:
-        generator = torch.Generator().manual_seed(0)
         given = [
             each.detach().clone().requires_grad_(each.requires_grad)
             for each in (*request.inputs, *request.state)
         ]
         sources = [*given, *map(as_leaf, captured)]
-        tensors = [_nudged(each, nudge, generator) for each in sources]
+        tensors = [_varied(each, fills_zeros, nudge, seed) for seed, each in enumerate(sources)]
         own, weights = request.with_tensors(tensors[: len(given)]), tensors[len(given) :]
         with generators_at(states_of(step.program.graph.draws)):
             if is_compiled:
@@ -87,23 +106,28 @@ def _both_ways(
             else:
                 with Substitution(zip(captured, weights, strict=True)):
                     results = own.looped()
-        return _with_gradients(flatten(results)[0], sources, generator)
+        return _with_gradients(flatten(results)[0], sources)
 
     with torch.inference_mode(False), torch.set_grad_enabled(is_differentiated):
         return outcome(True), outcome(False)
 
 
-def _nudged(tensor: Tensor, nudge: float, generator: torch.Generator) -> Tensor:
-    """Scale a tensor up by less than `nudge`. One that is not dense keeps its layout instead."""
-    if not nudge or not tensor.is_floating_point():
-        return tensor
-    scaled = tensor * (1 + nudge * float(torch.rand((), generator=generator, device="cpu")))
-    return scaled if scaled.stride() == tensor.stride() else tensor
+def _is_zero(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() and not tensor.any()
 
 
-def _with_gradients(
-    results: list[Tensor], sources: Sequence[Tensor], generator: torch.Generator
-) -> list[Tensor]:
+def _varied(tensor: Tensor, fills_zeros: bool, nudge: float, seed: int) -> Tensor:
+    """Scale a tensor up by less than `nudge`, unless the result would have another layout."""
+    varied, generator = tensor, torch.Generator().manual_seed(seed)
+    if fills_zeros and _is_zero(tensor):
+        varied = varied + 0.1 * _noise(tensor.shape, generator).sigmoid().to(tensor)
+    if nudge and tensor.is_floating_point():
+        varied = varied * (1 + nudge * float(_noise((), generator).sigmoid()))
+    return varied if varied.stride() == tensor.stride() else tensor
+
+
+def _with_gradients(results: list[Tensor], sources: Sequence[Tensor]) -> list[Tensor]:
+    generator = torch.Generator().manual_seed(0)
     terms = [(each * _noise(each.shape, generator).to(each.device)).sum() for each in results]
     loss = sum(terms, torch.zeros((), device="cpu"))
     wanted = [each for each in sources if each.requires_grad]

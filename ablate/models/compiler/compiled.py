@@ -4,7 +4,7 @@ A step is traced again only when its shapes, or something that it reads, have ch
 """
 
 import threading
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
@@ -44,7 +44,8 @@ class _Traced:
     step: CompiledStep | Declined
     captured: list[int]  # the guard that finds each of the program's tensors
     is_faster: bool = False
-    calls: Counter[Hashable] = field(default_factory=Counter)  # by the arguments' layout
+    # By the arguments' layout: how many calls there were, or the check's refusal.
+    calls: dict[Hashable, int | Declined] = field(default_factory=dict)
 
     def step_for(self, request: ScanRequest) -> CompiledStep:
         if isinstance(self.step, Declined):
@@ -75,13 +76,14 @@ def run_compiled(request: ScanRequest, only_if_faster: bool) -> tuple[Tree, Tree
             return None
         captured = [values[number] for number in traced.captured]
         layout = request.layout() if step.program.graph.draws else None
-        if (count := traced.calls[layout] + 1) in _CHECKED_CALLS:
+        calls = traced.calls.get(layout, 0)
+        if isinstance(calls, int) and (calls := calls + 1) in _CHECKED_CALLS:
             step.program.load(f"the step of {name_of(request.cell)}")
             with _own_saved_tensors():
-                if refusal := disagreement(step, request, captured):
-                    traced.step = refusal
-                    raise refusal.without_traceback()
-        traced.calls[layout] = count
+                calls = disagreement(step, request, captured) or calls
+        traced.calls[layout] = calls
+        if isinstance(calls, Declined):
+            raise calls.without_traceback()
     return step.run(request, captured, traced.captured_by)
 
 

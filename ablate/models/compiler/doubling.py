@@ -15,9 +15,19 @@ from ablate.models.compiler.trace import StepArguments, StepTrace, TorchCall
 from ablate.models.compiler.trees import flatten
 
 # These take sizes, and what they give one sample does not depend on the size of the batch.
-_SHAPERS = {"view", "reshape", "unflatten", "expand", "broadcast_to", "repeat", "tile", "arange"}
-_FACTORIES = {"zeros", "ones", "empty", "full", "rand", "randn", "new"}
-_FACTORIES |= {f"new_{name}" for name in _FACTORIES}
+_SHAPERS = {"view", "reshape", "unflatten", "expand", "broadcast_to", "repeat", "tile"}
+_KINDS = "zeros", "ones", "empty", "full"
+_FACTORIES = {
+    "arange",
+    "new",
+    *_KINDS,
+    *(f"new_{k}" for k in _KINDS),
+    *(f"{k}_like" for k in _KINDS),
+}
+_DRAWS = {"rand", "randn", "rand_like", "randn_like", "bernoulli_", "uniform_", "normal_"}
+# These treat each element alike. Lowering checks that of any operation, but only on a step's data.
+_BY_ELEMENT = {"__getitem__", "unsqueeze", "contiguous", "clone", "to", "float", "long", "fill_"}
+_BY_ELEMENT |= {"add", "sub", "mul", "div", "neg", "__rsub__", "expand_as", "view_as", "type_as"}
 
 
 def doubled(example: StepArguments) -> StepArguments:
@@ -33,7 +43,20 @@ def is_same_step(single: StepTrace, double: StepTrace) -> bool:
     ones, twos = single.torch_calls, double.torch_calls
     if len(ones) != len(twos) or _wiring(ones) != _wiring(twos):
         return False
-    return all(map(_is_same_call, ones, twos))
+    return all(map(_is_same_call, ones, twos)) and not _mixes_constants(ones, twos)
+
+
+def _mixes_constants(ones: list[TorchCall], twos: list[TorchCall]) -> bool:
+    """Whether a tensor with a batch but without data, such as `ones(len(x))`, may be summed."""
+    data = {id(each) for each in ones[0].results}
+    for one, two in zip(ones, twos, strict=True):
+        arguments = list(_pairs(one[1:3], two[1:3]))
+        has_data = one.name not in _FACTORIES and any(id(each) in data for each, _ in arguments)
+        if has_data or one.name in _DRAWS:
+            data.update(map(id, one.results))
+        elif _has_batch(arguments) and one.name not in _SHAPERS | _FACTORIES | _BY_ELEMENT:
+            return True
+    return False
 
 
 def _wiring(calls: list[TorchCall]) -> list[int]:
@@ -44,17 +67,13 @@ def _wiring(calls: list[TorchCall]) -> list[int]:
 
 
 def _is_same_call(one: TorchCall, two: TorchCall) -> bool:
-    name = getattr(one.function, "__name__", "")
     if one.function != two.function or flatten(one[1:])[1] != flatten(two[1:])[1]:
         return False
-    takes_sizes = name in _SHAPERS or name in _FACTORIES
-    arguments, results = (list(_pairs(a, b)) for a, b in ((one[1:3], two[1:3]), (one[3], two[3])))
-    if name.endswith("full") and _fill_of(one) != _fill_of(two):
+    if "full" in one.name and _fill_of(one) != _fill_of(two):
         return False
-    if not all(_is_alike(a, b, takes_sizes) for a, b in arguments + results):
-        return False
-    # A result without a batch, from an argument with one, is a sum over the batch or the like.
-    return name in _FACTORIES or not results or _has_batch(results) or not _has_batch(arguments)
+    takes_sizes = one.name in _SHAPERS | _FACTORIES | _DRAWS and not one.name.endswith("_")
+    takes_sizes &= one.name != "arange" or len(one.positional) == 1 or one.positional[:1] == (0,)
+    return all(_is_alike(a, b, takes_sizes) for a, b in _pairs(one[1:], two[1:]))
 
 
 def _pairs(one: Any, two: Any) -> Iterator[tuple[Any, Any]]:
@@ -67,8 +86,8 @@ def _fill_of(call: TorchCall) -> Any:
 
 def _is_alike(one: Any, two: Any, may_double: bool) -> bool:
     if isinstance(one, Tensor) and isinstance(two, Tensor):
-        sizes = zip(one.shape, two.shape, strict=False)
-        return one.ndim == two.ndim and all(_is_alike(a, b, True) for a, b in sizes)
+        ratios = [b / max(a, 1) for a, b in zip(one.shape, two.shape, strict=False) if a != b]
+        return one.ndim == two.ndim and ratios in ([], [2])
     if may_double and type(one) is type(two) is int:
         return two in (one, 2 * one)
     is_plain = isinstance(one, int | float | str | slice | torch.dtype | torch.device)

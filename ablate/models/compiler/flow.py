@@ -55,13 +55,16 @@ def reached(flow: Flow, used: tuple[bool, ...], steps: int, has_lengths: bool) -
 
 
 @lru_cache(4096)
-def constant_results(
+def results_by_sources(
     flow: Flow, needs_gradient: tuple[bool, ...], steps: int, has_lengths: bool
-) -> list[int]:
-    """Return the results that need no gradient in the loop, given which sources need one."""
-    places = range(len(flow.sources))
-    behind = (reached(flow, tuple(n == own for n in places), steps, has_lengths) for own in places)
-    return [own for own, found in enumerate(behind) if not any(needs_gradient[n] for n in found)]
+) -> dict[frozenset[int], list[int]]:
+    """Group the results that need a gradient in the loop by the sources that they reach."""
+    groups: dict[frozenset[int], list[int]] = {}
+    for own in (places := range(len(flow.sources))):
+        found = reached(flow, tuple(place == own for place in places), steps, has_lengths)
+        if sources := frozenset(each for each in found if needs_gradient[each]):
+            groups.setdefault(sources, []).append(own)
+    return groups
 
 
 def leaves_behind(results: Iterable[Tensor], ends: Iterable[Tensor] = ()) -> set[int]:

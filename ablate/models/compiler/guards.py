@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import Parameter
+from torch.nn.parameter import UninitializedTensorMixin
 
 from ablate.models.compiler.reach import Edge
 from ablate.models.compiler.understood import ATOMS, FIXED
@@ -68,6 +69,7 @@ def _summary_for(value: object) -> Callable[[Any], object]:
     summaries: list[tuple[Any, Callable[[Any], object]]] = [
         (float | np.floating, lambda number: (type(number), float(number).hex())),
         (ATOMS, lambda atom: (type(atom), atom)),
+        (UninitializedTensorMixin, type),
         (Tensor, _of_a_tensor),
         (np.ndarray, lambda each: (type(each), each.shape, each.dtype, each.tobytes())),
         (array | bytearray, bytes),

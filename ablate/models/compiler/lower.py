@@ -26,6 +26,7 @@ from ablate.models.compiler.values import (
     full,
     overwritten,
     position,
+    without_minus_zero,
 )
 
 # Options that say where and how a result is stored.
@@ -278,7 +279,7 @@ def _cast(value: Value, call: Call, regions: list[Region], dtype: torch.dtype) -
     value = apply("trunc", value) if _truncates(regions, dtype) else value
     low, high = torch.iinfo(dtype).min, torch.iinfo(dtype).max
     fits = (value >= max(low, 1 - LARGEST_WHOLE)) & (value <= min(high, LARGEST_WHOLE - 1))
-    return value if call.is_backward else checked(value, fits)
+    return value if call.is_backward else checked(without_minus_zero(value), fits)
 
 
 def _as_formula(buffer: Host, whole: Region) -> Value | None:

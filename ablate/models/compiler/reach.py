@@ -1,5 +1,6 @@
 """Find the Python objects that a step can have read, by following the names in the code it ran."""
 
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
@@ -37,7 +38,7 @@ MAX_OBJECTS = 50_000
 
 _SETTINGS = (*ATOMS, Tensor, np.ndarray)
 _CODE = FunctionType, BuiltinMethodType, ModuleType
-_OF_A_FUNCTION = "__closure__", "__defaults__", "__kwdefaults__"
+_DEFAULTS = "__defaults__", "__kwdefaults__"
 
 
 class Edge(NamedTuple):
@@ -83,7 +84,10 @@ def reach(
         if edge.first == number and is_understood(edge.value):
             for fetch, holder, key in chain(_items(edge, reads), _attributes(edge.value, reads)):
                 label = edge.label if str(key).startswith("_") else f"{edge.label}.{key}"
-                add(number, fetch, holder, key, label)
+                is_variable = (
+                    isinstance(holder, FunctionType) and key in holder.__code__.co_freevars
+                )
+                add(number, fetch, holder, key, str(key) if is_variable else label)
     return edges
 
 
@@ -103,7 +107,8 @@ def _items(edge: Edge, reads: Reads) -> Iterator[_Part]:
     if isinstance(value, dict | MappingProxyType):
         is_derived = type(value) not in (dict, MappingProxyType)  # its methods may do anything
         for key in dict.keys(value) if is_derived else value:  # type: ignore[arg-type]
-            yield partial(_item, key) if is_derived else itemgetter(key), value, key
+            if key != "__builtins__":
+                yield partial(_item, key) if is_derived else itemgetter(key), value, key
     elif isinstance(value, tuple | list | deque):
         yield from ((itemgetter(place), value, place) for place in range(len(value)))
     if isinstance(value, dict | MappingProxyType | set | frozenset):
@@ -131,7 +136,9 @@ def _attributes(value: Any, reads: Reads) -> Iterator[_Part]:
         yield from named(name for name in vars(value) if name in reads.names)
     elif isinstance(value, FunctionType):
         if value.__code__ in reads.codes:
-            yield from named(name for name in _OF_A_FUNCTION if getattr(value, name))
+            for place, name in enumerate(value.__code__.co_freevars):
+                yield partial(_closed_over, place), value, name
+            yield from named(name for name in _DEFAULTS if getattr(value, name))
         yield from named(name for name in vars(value) if name in reads.names)
     elif isinstance(value, ModuleType):
         yield from named(_module_names(value, reads), vars(value))
@@ -162,8 +169,8 @@ def _attributes(value: Any, reads: Reads) -> Iterator[_Part]:
 
 def _module_names(module: ModuleType, reads: Reads) -> list[str]:
     namespace, package = vars(module), module.__name__.partition(".")[0]
-    if package in ("sys", "builtins"):
-        return sorted(reads.users_names & namespace.keys() - {"modules", "print"})
+    if package_of(package) in sys.stdlib_module_names:
+        return sorted(reads.users_names & namespace.keys() - {"__dict__", "__doc__", "modules"})
     if package == "torch":  # for a function that is patched, or a setting that is kept there
         named = reads.users_names & namespace.keys()
         return sorted(name for name in named if isinstance(namespace[name], _SETTINGS + _CODE))
@@ -194,6 +201,10 @@ def slots(value: object) -> list[str]:
     kinds = [kind for kind in type(value).__mro__ if "__slots__" in vars(kind)]
     members = [m for k in kinds for m in vars(k).values() if isinstance(m, MemberDescriptorType)]
     return [member.__name__ for member in members]
+
+
+def _closed_over(place: int, function: Any) -> object:
+    return function.__closure__[place]
 
 
 def _slot(name: str, holder: object) -> object:

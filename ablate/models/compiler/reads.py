@@ -20,11 +20,34 @@ from ablate.models.compiler.trees import flatten
 
 _TORCH, _NUMPY, _COMPILER = (f"{Path(f).parent}/" for f in (torch.__file__, np.__file__, __file__))
 _STANDARD = sysconfig.get_path("stdlib")
+# This code runs a step's operations, and reads no setting from the step's objects.
+_MACHINERY = _COMPILER, *(_TORCH + each for each in ("_", "overrides", "utils/_", "autograd/"))
 # What torch reads without naming it in Python.
 _IMPLIED = ("_parameters", "_buffers", "_modules", "forward", "backward", "setup_context")
+# The globals of these packages hold nothing that a user sets.
+_SELF_CONTAINED = {
+    "abc",
+    "collections",
+    "_collections_abc",
+    "contextlib",
+    "copy",
+    "copyreg",
+    "enum",
+}
+_SELF_CONTAINED |= {
+    "dataclasses",
+    "functools",
+    "importlib",
+    "inspect",
+    "numpy",
+    "os",
+    "re",
+    "typing",
+}
+_SELF_CONTAINED |= {"warnings"}
 _TAKE_A_NAME = {"getattr", "hasattr"}
 _READ_ANY_NAME = {"vars", "dir", "__dict__", "__getattribute__", "attrgetter", "methodcaller"}
-_READ_ANY_NAME |= {"__globals__", "f_globals", "getmembers"}
+_READ_ANY_NAME |= {"__globals__", "f_globals", "getmembers", "MATCH_CLASS"}
 # The instructions that follow `getattr` in `getattr(a.b, "name", default)`.
 _WITH_A_WRITTEN_NAME = re.compile(
     r"(PUSH_NULL )?LOAD_(FAST\w*|DEREF|GLOBAL) (LOAD_ATTR )*LOAD_CONST (LOAD_\w+ )?(PRE)?CALL"
@@ -70,7 +93,8 @@ def package_of(module: str) -> str | None:
     """Return the installed or standard package that a module is part of, or None if it is not."""
     package = module.partition(".")[0]
     file = getattr(sys.modules.get(package), "__file__", None) or ""
-    return package if "-packages" in file or package in sys.stdlib_module_names else None
+    is_pythons = package in sys.stdlib_module_names and (not file or file.startswith(_STANDARD))
+    return package if is_pythons or "-packages" in file else None
 
 
 @dataclass
@@ -95,19 +119,22 @@ class Reads:
             return False
         self._seen[key] = code
         self.codes.add(code)
-        file = code.co_filename
-        if file.startswith((_TORCH, _COMPILER)) and not file.startswith(f"{_TORCH}nn/"):
+        if code.co_filename.startswith(_MACHINERY):
             return bool(code.co_freevars)
-        names = {*code.co_names, *(c for c in flatten(code.co_consts)[0] if isinstance(c, str))}
+        texts = [each for each in flatten(code.co_consts)[0] if isinstance(each, str)]
+        names = {*code.co_names, *texts, *re.findall(r"\.(\w+)[^{}\s]*\}", " ".join(texts))}
         self.names |= names
         if code is os.getenv.__code__:
             self.globals.append((vars(os), "environ"))
         instructions = [i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]
+        package = package_of(frame.f_globals.get("__name__", ""))
         if is_users(code):
             self.users_names |= names
             self.globals += _outside_variables(instructions, frame)
             if _computes_names(instructions, code):
-                self.computing.add(package_of(frame.f_globals.get("__name__", "")))
+                self.computing.add(package)
+        elif package not in _SELF_CONTAINED and runs_for_user(frame):
+            self.globals += _outside_variables(instructions, frame)
         elif frame.f_globals is vars(dataclasses) and _computes_names(instructions, code):
             self.computing.add("dataclasses")
         return True
@@ -126,7 +153,7 @@ class Reads:
 
 def _computes_names(instructions: list[dis.Instruction], code: CodeType) -> bool:
     operations = [each.opname for each in instructions]
-    return not _READ_ANY_NAME.isdisjoint(code.co_names) or any(
+    return not _READ_ANY_NAME.isdisjoint([*code.co_names, *operations]) or any(
         not _WITH_A_WRITTEN_NAME.match(" ".join(operations[place + 1 :]))
         for place, each in enumerate(instructions)
         if isinstance(each.argval, str) and each.argval in _TAKE_A_NAME

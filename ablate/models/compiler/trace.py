@@ -34,7 +34,7 @@ _LEAVES_THE_GRAPH = {
     ),
 }
 _OF_HISTORY = {"grad", "grad_fn", "is_leaf", "retains_grad", "_version", "_base", "is_inference"}
-_OF_LAYOUT = {"stride", "storage_offset", "dim_order"}
+_OF_LAYOUT = {"stride", "storage_offset", "dim_order", "is_contiguous", "as_strided"}
 # Given a list of tensors, these copy the numbers without an operation that could be recorded.
 _CONSTRUCTORS = {torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor, Tensor.new}
 
@@ -61,6 +61,10 @@ class TorchCall(NamedTuple):
     positional: Sequence[Any]
     named: dict[str, Any]
     results: list[Tensor]
+
+    @property
+    def name(self) -> str:
+        return str(getattr(self.function, "__name__", ""))
 
 
 @dataclass
@@ -135,7 +139,7 @@ class _Rewriter(Substitution):
             if name == "__get__":
                 name = function.__self__.__name__ if hasattr(function.__self__, "__name__") else ""
             if self._would_differ(name, args) and is_asked_by_user():
-                raise Declined(f"asks for a tensor's {name}, which can differ from step to step")
+                raise Declined(f"uses a tensor's {name}, which can differ from step to step")
             rewritten = COMPOSITES.get(function, function)
             result = super().__torch_function__(rewritten, types, args, kwargs)
         except Declined as declined:

@@ -25,6 +25,8 @@ import numpy as np
 import torch
 from torch.nn.attention import SDPBackend
 
+from ablate.models.compiler.reads import package_of
+
 # Compared by value.
 ATOMS: tuple[type, ...] = (type(None), int, float, complex, str, bytes, range, slice, Decimal)
 ATOMS += (np.number, np.bool_, np.dtype, datetime.date, datetime.time, datetime.timedelta)
@@ -59,12 +61,26 @@ def _contents(cell: types.CellType) -> object:
         return None
 
 
+def remembered(function: Any) -> tuple[object, ...]:
+    """Return the objects that an `lru_cache` of the user's keeps, and that could change."""
+    if package_of(getattr(function, "__module__", None) or "") is not None:
+        return ()
+    # Its own table is the last dict before its attributes. A bounded one also lists each result.
+    parts = [each for each in gc.get_referents(function) if each is not vars(function)]
+    table = parts.pop(max(place for place, each in enumerate(parts) if type(each) is dict))
+    kept = table.values() if function.cache_info().maxsize is None else parts
+    changeable = (each for each in kept if not isinstance(each, (*ATOMS, type)))
+    return tuple(sorted(changeable, key=id))
+
+
+MEMOISED = type(functools.cache(int))
+
 # How to open each.
 BOXES: dict[type, Callable[[Any], object]] = {
     types.CellType: _contents,
     ReferenceType: ReferenceType.__call__,
     ContextVar: lambda variable: variable.get(None),
-    type(functools.cache(int)): gc.get_referents,  # its function, and the results that it keeps
+    MEMOISED: remembered,
 }
 
 _CONTAINERS = dict, list, tuple, deque, set, frozenset, types.MappingProxyType
@@ -98,8 +114,6 @@ def is_understood(value: object) -> bool:
     kind = native_base(type(value))
     if kind is np.ndarray:
         return not value.dtype.hasobject  # type: ignore[attr-defined]
-    if isinstance(value, functools.partial) and isinstance(value.func, types.BuiltinFunctionType):
-        return is_pure(value.func)  # a call from C to C is not seen when it happens
     return kind is object or issubclass(kind, _UNDERSTOOD)
 
 

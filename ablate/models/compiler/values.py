@@ -226,6 +226,10 @@ def where(condition: Operand, if_true: Operand, if_false: Operand) -> Value:
     return apply("where", condition, if_true, if_false)
 
 
+def without_minus_zero(value: Value) -> Value:
+    return where(value == 0, 0, value)
+
+
 def checked(value: Value, condition: Value) -> Value:
     """Return `value` with an assertion that raises `Declined` at run time unless `condition`."""
     return apply("checked", value, condition)

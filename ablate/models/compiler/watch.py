@@ -1,11 +1,9 @@
 """Watch a step as it is traced: learn which Python objects it reads, and undo what it changes."""
 
 import gc
-import importlib
 import operator
 import random
 import sys
-import warnings
 from array import array
 from collections import deque
 from collections.abc import Hashable, Iterator
@@ -20,16 +18,18 @@ from torch import nn
 from ablate.models.compiler.guards import Guards
 from ablate.models.compiler.notices import Declined
 from ablate.models.compiler.reach import Edge, reach, slots
-from ablate.models.compiler.reads import Reads, is_users, runs_for_user, users_line
-from ablate.models.compiler.understood import is_pure, is_understood
+from ablate.models.compiler.reads import Reads, is_users, package_of, runs_for_user, users_line
+from ablate.models.compiler.understood import MEMOISED, is_pure, is_understood, remembered
 
 _CALL_OF_A_MODULE = nn.Module._call_impl.__code__
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-# An import and a warning happen once, so what they do is no part of the step.
-_ONCE = importlib._bootstrap._find_and_load.__code__, warnings._showwarnmsg.__code__  # type: ignore[attr-defined]
-# Settings of torch that no guard follows.
-_OF_TORCH = {"is_inference_mode_enabled", "is_anomaly_enabled", "get_num_threads", "initial_seed"}
-_OF_TORCH |= {"are_deterministic_algorithms_enabled", "get_float32_matmul_precision"}
+# What these do is no part of the step: an import, a warning, and the parsing of a `${reference}`.
+_IGNORED = {("importlib._bootstrap", "_find_and_load"), ("warnings", "_showwarnmsg")}
+_IGNORED |= {("_py_warnings", "_showwarnmsg"), ("omegaconf.grammar_parser", "parse")}
+# No guard follows what these return.
+_UNFOLLOWED = {"is_inference_mode_enabled", "is_anomaly_enabled", "get_num_threads", "initial_seed"}
+_UNFOLLOWED |= {"are_deterministic_algorithms_enabled", "get_float32_matmul_precision"}
+_UNFOLLOWED |= {"import_module", "__import__"}
 _UNREPEATABLE_MODULES = {"random", "numpy.random", "secrets", "time", "datetime", "uuid"}
 _UNREPEATABLE = (random.Random, np.random.Generator, np.random.RandomState, Iterator)
 _EVERY_KEY = object()
@@ -109,21 +109,22 @@ class StepWatch:
             if _sets_a_generator(called):
                 raise Declined("seeds or rewinds a generator of random numbers", users_line())
             if runs_for_user(frame) and not is_pure(called):
-                hidden = f"calls {called.__qualname__}, which reaches outside the step"
-                raise Declined("prints" if called is print else hidden, users_line())
+                raise Declined(_reaches_outside(called.__qualname__), users_line())
 
     def _on_call(self, frame: FrameType) -> None:
-        code = frame.f_code
-        if code in _ONCE:
+        code, module = frame.f_code, frame.f_globals.get("__name__", "")
+        if (module, code.co_name) in _IGNORED:
             self._ignored = frame
         elif self._reads.add(frame):
-            if is_users(code) and (asked := _OF_TORCH.intersection(code.co_names)):
-                raise Declined(f"asks torch for {min(asked)}", users_line())
+            asked = _UNFOLLOWED.intersection(code.co_names)
+            asked |= {"sys.modules"} if {"sys", "modules"} <= {*code.co_names} else set()
+            if asked and is_users(code) and package_of(module) is None:
+                raise Declined(_reaches_outside(min(asked)), users_line())
             self._remember()
         if code is _CALL_OF_A_MODULE:
-            module = frame.f_locals["self"]
-            if any(getattr(module, name) for name in _HOOKS):
-                raise Declined(f"has a hook on a {type(module).__name__}", users_line())
+            called = frame.f_locals["self"]
+            if any(getattr(called, name) for name in _HOOKS):
+                raise Declined(f"has a hook on a {type(called).__name__}", users_line())
 
     def _remember(self) -> None:
         """Snapshot each object that the step can newly reach, to detect and undo changes to it."""
@@ -137,9 +138,11 @@ class StepWatch:
                 )
             if isinstance(edge.value, torch.jit.ScriptModule):
                 raise Declined(f"uses {edge.label}, whose settings TorchScript hides")
+            if isinstance(edge.value, BuiltinFunctionType) and not is_pure(edge.value):
+                raise Declined(_reaches_outside(edge.label), users_line())
             if not is_understood(edge.value):
                 raise Declined(
-                    f"uses {edge.label}, which hides its state in a {type(edge.value).__name__}. "
+                    f"uses {edge.label}, whose type, {type(edge.value).__name__}, hides changes. "
                     "Copy what it needs into a number, a list or a tensor",
                     users_line(),
                 )
@@ -147,6 +150,10 @@ class StepWatch:
             for holder, label in ((edge.holder, parent), (edge.value, edge.label)):
                 if id(holder) not in self._before and _can_change(holder):
                     self._before[id(holder)] = holder, _contents(holder), label
+
+
+def _reaches_outside(function: str) -> str:
+    return "prints" if function == "print" else f"uses {function}, which reaches outside the step"
 
 
 def _sets_a_generator(called: Any) -> bool:
@@ -165,7 +172,7 @@ def _is_unrepeatable(value: object) -> bool:
 
 def _can_change(value: object) -> bool:
     kinds = dict, list, deque, set, np.ndarray, array, bytearray, CellType, type, FunctionType
-    return isinstance(value, kinds) or bool(slots(value))
+    return isinstance(value, (*kinds, MEMOISED)) or bool(slots(value))
 
 
 def _contents(holder: Any) -> dict[Hashable, Any]:
@@ -175,6 +182,8 @@ def _contents(holder: Any) -> dict[Hashable, Any]:
         return dict(enumerate(holder))
     if isinstance(holder, array | bytearray):
         return {bytes(holder): None}
+    if isinstance(holder, MEMOISED):
+        return {id(each): each for each in remembered(holder) if isinstance(each, torch.Tensor)}
     if isinstance(holder, set):
         return dict.fromkeys(holder)
     if isinstance(holder, np.ndarray):
@@ -203,6 +212,8 @@ def _restore(holder: Any, before: dict[Any, Any], keys: list[Any]) -> None:
     if isinstance(holder, list | deque):
         holder.clear()
         holder.extend(before.values())
+    elif isinstance(holder, MEMOISED):
+        holder.cache_clear()
     elif isinstance(holder, set):
         holder.symmetric_difference_update(keys)
     elif isinstance(holder, array | bytearray):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from ablate.models.compiler.notices import mixes_samples
-from ablate.models.compiler.values import RULES, Operand, Value, apply, as_value, rule, where
+from ablate.models.compiler.values import RULES, Operand, Value, apply, as_value, rule, where, without_minus_zero
 
 for _name in ("neg", "abs", "sqrt", "exp", "log", "floor", "ceil", "trunc", "maximum", "minimum"):
     RULES[_name] = partial(apply, _name)
@@ -60,7 +60,8 @@ def zero(x: Value) -> Value:
 
 @rule("add")
 def add(x: Value, y: Operand, alpha: float = 1) -> Value:
-    return x + alpha * y
+    is_zero = not isinstance(y, Value) and y == 0  # The graph drops `+ 0`, which turns -0 into 0.
+    return without_minus_zero(x) if is_zero else x + alpha * y
 
 
 @rule("sub")

@@ -118,20 +118,32 @@ def norm(x: Value, order: float = 2, dims: Dims = None, keepdim: bool = False) -
     return (x != 0).sum(dims) if order == 0 else power(power(abs(x), order).sum(dims), 1 / order)
 
 
+def _scaled_variance(x: Value, dims: Dims, correction: float | None) -> tuple[Value, Value]:
+    """Return the variance of x * scale, and a scale at which no square overflows or vanishes.
+
+    Torch has that range by summing in float64.
+    """
+    size = abs(x).reduce("max", dims)
+    scale = where(size > 2.0**40, 2.0**-80, where(size < 2.0**-40, 2.0**80, 1))
+    freedom = max(x.count(dims) - (1 if correction is None else correction), 0)
+    centred = x * scale - (x * scale).mean(dims)
+    return (centred * centred).sum(dims) / freedom, scale
+
+
 @rule("var.correction")
 def variance(
     x: Value, dims: Dims = None, correction: float | None = None, keepdim: bool = False
 ) -> Value:
-    freedom = max(x.count(dims) - (1 if correction is None else correction), 0)
-    centred = x - x.mean(dims)
-    return (centred * centred).sum(dims) / freedom
+    scaled, scale = _scaled_variance(x, dims, correction)
+    return scaled / scale / scale
 
 
 @rule("std.correction")
 def deviation(
     x: Value, dims: Dims = None, correction: float | None = None, keepdim: bool = False
 ) -> Value:
-    return sqrt(variance(x, dims, correction))
+    scaled, scale = _scaled_variance(x, dims, correction)
+    return sqrt(scaled) / scale
 
 
 @rule("var_mean.correction")
