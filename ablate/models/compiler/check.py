@@ -20,9 +20,11 @@ from ablate.models.compiler.notices import Declined
 from ablate.models.compiler.recorder import OpRecorder
 from ablate.models.compiler.trace import Substitution, as_leaf
 from ablate.models.compiler.trees import flatten
+from ablate.runs.hardware import tf32_settings
 
 _CHECKED_STEPS = 4  # enough for all of a state to matter, and too few for chaos to grow
 _TOLERANCE = 2e-3  # of each tensor's norm
+_TOLERANCE_IN_TF32 = 1e-2  # where the loop's products keep 10 bits
 _NUDGES = 1e-6, 3e-6, 1e-5, 3e-5  # of each tensor's size
 
 
@@ -53,10 +55,12 @@ def _unexplained(both_ways: Callable[[float], tuple[list[Tensor], list[Tensor]]]
     keeps exact ties. Rounding is the cause if the two then agree, or the loop itself moves as far.
     """
     compiled, looped = both_ways(0)
-    if (error := _distance(compiled, looped)) <= _TOLERANCE:
+    is_coarse = any(each.is_cuda for each in looped) and "matmul" in tf32_settings(torch)
+    tolerance = _TOLERANCE_IN_TF32 if is_coarse else _TOLERANCE
+    if (error := _distance(compiled, looped)) <= tolerance:
         return 0
     for nudged in map(both_ways, _NUDGES):
-        if _distance(*nudged) <= _TOLERANCE or error <= 4 * _distance(nudged[1], looped):
+        if _distance(*nudged) <= tolerance or error <= 4 * _distance(nudged[1], looped):
             return 0
     return error
 
@@ -108,7 +112,11 @@ def _both_ways(
                     results = own.looped()
         return _with_gradients(flatten(results)[0], sources)
 
-    with torch.inference_mode(False), torch.set_grad_enabled(is_differentiated):
+    with (
+        torch.inference_mode(False),
+        torch.set_grad_enabled(is_differentiated),
+        torch.autograd.set_multithreading_enabled(False),  # A GPU's thread may wait for our lock.
+    ):
         return outcome(True), outcome(False)
 
 

@@ -182,7 +182,13 @@ def _entry_for(
 
 def _program_for(example: StepArguments) -> type[Program]:
     """Return the kind of program that runs on the example's device."""
-    return CpuProgram
+    if example.inputs[0].is_cpu:
+        return CpuProgram
+    try:
+        from ablate.models.compiler.cuda.program import CudaProgram
+    except ImportError as error:
+        raise Declined(f"needs cuda-bindings 12.9 or newer: {summarise(error)}") from None
+    return CudaProgram
 
 
 def _own_saved_tensors() -> AbstractContextManager[None]:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -16,6 +16,7 @@ from ablate.models.compiler.ir import LARGEST_WHOLE, Node, Strides
 from ablate.models.compiler.notices import Declined, mixes_samples
 from ablate.models.compiler.recorder import Call, Region
 from ablate.models.compiler.rules import RULES
+from ablate.models.compiler.rules.cuda import masked
 from ablate.models.compiler.trace import StepArguments, StepTrace
 from ablate.models.compiler.trees import flatten, unflatten
 from ablate.models.compiler.values import (
@@ -69,6 +70,10 @@ class Lowering:
         recorder, graph = trace.recorder, Graph()
         self.graph, self._recorder, self._samples = graph, recorder, example.batch
         self._can_call_torch = can_call_torch
+        self._device = trace.inputs[0].device
+        others = {each.device for each in recorder.buffers} - {torch.device("cpu")}
+        if others.union(e.device for e in (*trace.outputs, *trace.new_state) if e) - {self._device}:
+            raise Declined(f"uses or returns a tensor that is not on {self._device}")
         graph.captured = {buffer: Host() for buffer in recorder.captured}
         self._buffers: dict[int, Host | Value] = dict(graph.captured)
         self._buffers |= {b: Host(value=tensor) for b, tensor in recorder.constants.items()}
@@ -106,7 +111,10 @@ class Lowering:
         leaves, spec = flatten(call.arguments)
         regions = [leaf for leaf in leaves if isinstance(leaf, Region)]
         results: list[Any]
-        if call.is_random:
+        if call.name == "native_dropout":
+            mask, rate = self._draw(call), call.arguments[0][1]
+            results = [masked(self._value(regions[0]), mask, 1 / (1 - rate)), mask]
+        elif call.is_random:
             results = [self._draw(call)]
         elif all(isinstance(self._buffers[region.buffer], Host) for region in regions):
             results = host.replayed(call, [self._host(region) for region in regions])
@@ -134,7 +142,9 @@ class Lowering:
             return self._host(region)
         value = self._value(region)
         if ir.value_of(value.node) == 0:
-            return Host(value=torch.zeros(region.shape, dtype=region.dtype))
+            return Host(value=torch.zeros(region.shape, dtype=region.dtype, device=region.device))
+        if region.device != self._device:
+            raise Declined(f"trains a tensor that is not on {self._device}")
         if self._samples == 1:
             return self._total(by_sample(value.node, itemgetter(0)))
         if (batch := value.batch) is None:
@@ -142,7 +152,7 @@ class Lowering:
         return self._total(by_sample(value.node, partial(_into_batch, batch, region.shape)))
 
     def _draw(self, call: Call) -> Value:
-        (result,) = call.results
+        result = call.results[-1]
         assert result is not None
         batch = self._batch_of_draw(call, result)
         arguments = [self._as_number(each) for each in call.arguments[0]]
@@ -190,9 +200,17 @@ class Lowering:
             value = _as_formula(buffer, whole)
             if value is None:
                 value = Value(ir.node("shared", (), (host.span(whole),), len(self.graph.shared)))
-                self.graph.shared.append(host.as_floats(buffer, whole))
+                self.graph.shared.append(self._on_the_device(buffer, whole))
             self._shared[buffer] = value
         return self._shared[buffer]
+
+    def _on_the_device(self, buffer: Host, whole: Region) -> Host:
+        """Return a buffer as compiled code reads it. A step on a GPU may use the CPU's scalars."""
+        if whole.device != self._device:
+            flat = replace(whole, shape=(host.span(whole),), steps=(1,), offset=0)
+            buffer, whole = host.read(buffer, whole, flat), replace(flat, device=self._device)
+            buffer = host.laid_out(buffer, whole)
+        return host.as_floats(buffer, whole)
 
     def _store(self, region: Region, result: Host | Value) -> None:
         whole = self._whole(region)
@@ -209,7 +227,7 @@ class Lowering:
             region.dtype.is_floating_point and region.dtype.itemsize != 4
         ):
             raise Declined(f"computes in {region.dtype}, where only float32 compiles")
-        value = result.reshape(region.shape)
+        value = full(region.shape, 0) if 0 in region.shape else result.reshape(region.shape)
         order = sorted(range(value.rank), key=lambda axis: -region.steps[axis])
         in_memory = value.permute(order)
         steps = tuple(region.steps[axis] * (region.shape[axis] > 1) for axis in order)

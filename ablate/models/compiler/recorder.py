@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from ablate.models.compiler.generators import default_generator
 from ablate.models.compiler.ir import Shape
 from ablate.models.compiler.notices import Declined
 from ablate.models.compiler.reads import users_line
@@ -95,8 +96,8 @@ class OpRecorder(TorchDispatchMode):
     def region(self, tensor: Tensor) -> Region:
         if id(tensor) not in self._known:
             is_plain = type(tensor) in (Tensor, torch.nn.Parameter) and not tensor.is_complex()
-            if not is_plain or not tensor.is_cpu or tensor.layout != torch.strided:
-                raise Declined("uses a tensor that is not a plain one on the CPU", users_line())
+            if not is_plain or tensor.layout != torch.strided:
+                raise Declined("uses a tensor that is not a plain one", users_line())
             self.captured[self.given(tensor).buffer] = tensor
         buffer = self._known[id(tensor)][1]
         offset = int(tensor.storage_offset()) - self._starts[buffer]
@@ -133,7 +134,9 @@ class OpRecorder(TorchDispatchMode):
         )
         writes = op._schema.is_mutable and torch.Tag.inplace_view not in op.tags
         self._require_harmless(call, tensors, writes)
-        if (generator := kwargs.get("generator")) is not None:
+        if is_random:
+            device = kwargs.get("device") or (tensors[0].device if tensors else torch.device("cpu"))
+            generator = kwargs.get("generator") or default_generator(device)
             self._generators.setdefault(generator, generator.get_state())
 
         result = op(*args, **kwargs)
@@ -168,9 +171,8 @@ class OpRecorder(TorchDispatchMode):
             if "empty" in op.overloadpacket.__name__:
                 result.zero_()
             buffer = self._new(result).buffer
-            self.constants[buffer] = torch.empty_strided(
-                result.shape, result.stride(), dtype=result.dtype
-            ).copy_(result)
+            self.constants[buffer] = result.new_empty_strided(result.shape, result.stride())
+            self.constants[buffer].copy_(result)
             if op.overloadpacket.__name__.endswith("_like") and self.knows(args[0]):
                 self.made_like[buffer] = self.region(args[0])
         return result

@@ -1,6 +1,8 @@
 """`ablate.scan`, and the choice between its compiled step and its Python loop."""
 
 from collections.abc import Sequence
+from functools import cache
+from importlib.metadata import distributions
 from typing import Literal
 
 import torch
@@ -35,8 +37,8 @@ def scan(
         state: the first state, [batch, ...].
         lengths: [batch]. Past its length a sequence keeps its state and outputs zeros.
         backend: "compiled" refuses a step that it cannot compile, and says why. "auto" says so
-            once and runs the loop, as it does on a GPU or where the loop is faster. "reference"
-            is the loop.
+            once and runs the loop, as it does where the loop is faster, or on a GPU without the
+            extra `cuda`. "reference" is the loop.
 
     Example:
         >>> import torch, ablate
@@ -92,7 +94,21 @@ def backend_for(
 
 
 def _wants_the_loop(request: ScanRequest, backend: str) -> bool:
-    return backend == "reference" or (backend == "auto" and not request.inputs[0].is_cpu)
+    if backend != "auto" or request.inputs[0].is_cpu:
+        return backend == "reference"
+    return torch.compiler.is_compiling() or _lack_of(request.inputs[0].device) is not None
+
+
+@cache
+def _lack_of(device: torch.device) -> str | None:
+    """Say why nothing compiles for a device, or return None if something does."""
+    if device.type == "cpu":
+        return None
+    if device.type != "cuda" or torch.version.hip:
+        return f"runs on {device.type}, where only the CPU and NVIDIA's GPUs compile"
+    if not any(distributions(name="cuda-bindings")):
+        return "runs on a GPU, which needs the extra: pip install 'ablate[cuda]'"
+    return None
 
 
 def _compiled(request: ScanRequest, backend: str) -> tuple[Tree, Tree] | None:
@@ -119,13 +135,17 @@ def _refuse_or_say(request: ScanRequest, declined: Declined, backend: str) -> No
 
 
 def _require_plain(request: ScanRequest) -> None:
-    """Raise `Declined` unless compiled code can run here: on plain CPU tensors, floats as float32.
+    """Raise `Declined` unless compiled code can run here: on plain tensors, floats as float32.
 
     Nothing may intercept torch's calls, as autocast, `torch.func` and global module hooks do.
     """
     if torch.compiler.is_compiling() or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
         raise Declined("runs inside torch.compile or torch.jit")
-    if torch.is_autocast_enabled("cpu"):
+    if lack := _lack_of(device := request.inputs[0].device):
+        raise Declined(lack)
+    if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+        raise Declined("runs while a CUDA graph is captured")  # Its checks read from the GPU.
+    if torch.is_autocast_enabled(device.type):
         raise Declined("runs under autocast, where only float32 compiles")
     if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
         raise Declined("runs inside torch.func or forward-mode autograd")
@@ -137,8 +157,8 @@ def _require_plain(request: ScanRequest) -> None:
     for each in (*request.inputs, *request.state):
         if type(each) not in (Tensor, torch.nn.Parameter) or each.layout != torch.strided:
             raise Declined(f"is given a {type(each).__name__}, which is not a plain tensor")
-        if not each.is_cpu:
-            raise Declined(f"runs on {each.device.type}, where only the CPU compiles")
+        if each.device != device:
+            raise Declined(f"is given tensors on both {device} and {each.device}")
         if each.dtype != torch.float32 and (each.is_floating_point() or each.is_complex()):
             raise Declined(f"is given {each.dtype}, where only float32 compiles")
 

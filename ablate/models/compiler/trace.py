@@ -200,14 +200,24 @@ def _watched(cell: Cell, example: StepArguments, watch: StepWatch) -> StepTrace:
 
 @contextmanager
 def _plain_torch() -> Iterator[None]:
-    """Set torch up for tracing: no fused kernels, which cannot be compiled, and a forked RNG."""
-    was_enabled = torch._C._get_mkldnn_enabled()
+    """Set torch up for tracing: no fused kernels, which cannot be compiled, and a forked RNG.
+
+    A GPU's backward pass stays in this thread, which is the one that is watched.
+    """
+    had_mkldnn, had_cudnn = torch._C._get_mkldnn_enabled(), torch._C._get_cudnn_enabled()
     torch._C._set_mkldnn_enabled(False)
+    torch._C._set_cudnn_enabled(False)
     try:
-        with torch.inference_mode(False), torch.random.fork_rng([]), sdpa_kernel(SDPBackend.MATH):
+        with (
+            torch.inference_mode(False),
+            torch.autograd.set_multithreading_enabled(False),
+            torch.random.fork_rng([]),
+            sdpa_kernel(SDPBackend.MATH),
+        ):
             yield
     finally:
-        torch._C._set_mkldnn_enabled(was_enabled)
+        torch._C._set_mkldnn_enabled(had_mkldnn)
+        torch._C._set_cudnn_enabled(had_cudnn)
 
 
 def _traced_step(cell: Cell, example: StepArguments, recorder: OpRecorder) -> StepTrace:

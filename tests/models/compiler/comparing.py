@@ -36,7 +36,7 @@ def as_leaves(tree):
 def random_loss(results):
     generator = torch.Generator().manual_seed(0)
     factors = [torch.randn(e.shape, generator=generator, dtype=torch.float32) for e in results]
-    return sum((each * factor).sum() for each, factor in zip(results, factors, strict=True))
+    return sum((e * factor.to(e.device)).sum() for e, factor in zip(results, factors, strict=True))
 
 
 def gradients(loss, sources, **options):

@@ -30,7 +30,7 @@ def places(x, size):
 
 
 def rows(x):
-    return torch.arange(len(x))
+    return torch.arange(len(x), device=x.device)
 
 
 def written(x, index, values):
@@ -119,7 +119,7 @@ ON_ANY_NUMBERS = {
     "write a slice": lambda a, b: written(a, (..., slice(1, None, 2)), b[..., :2]),
     "write a number": lambda a, b: (written(a, (..., 1), 2), (b * 1)[:, 0].zero_()),
     "write in place": lambda a, b: (a + 1).mul_(2).add_(b)[:, 1:].clamp_(min=0),
-    "write to zeros": lambda a, b: written(torch.zeros(len(a), 3, 7), (..., slice(1, 6)), a),
+    "write to zeros": lambda a, b: written(a.new_zeros(len(a), 3, 7), (..., slice(1, 6)), a),
     "fixed indices": lambda a, b: (a[:, [2, 0, -1]], b[:, [0, 1], [4, 4]]),
     "detach": lambda a, b: (a.detach() + b, a.data + b),
     "avg_pool": lambda a, b: (F.avg_pool1d(a, 2), F.avg_pool2d(b[:, None], 3, (1, 2), 1)),
@@ -169,12 +169,12 @@ ON_FINITE_NUMBERS = {
     "index_put": lambda a, b: written(a, (rows(a), places(b[:, 0, 0], 3)), b[:, 1]),
     "index_select": lambda a, b: a.index_select(2, rows(W)),
     "rows of a table": lambda a, b: W.index_select(0, places(b[:, 0, 0], 4)),
-    "index_add": lambda a, b: a.index_add(2, torch.tensor([4, 0, 4]), b[..., :3], alpha=2),
+    "index_add": lambda a, b: a.index_add(2, whole(a).new_tensor([4, 0, 4]), b[..., :3], alpha=2),
     "index_copy": lambda a, b: a.index_copy(2, rows(SLOPES), b[..., 2:]),
-    "index_fill": lambda a, b: a.index_fill(2, torch.tensor([-1, 1]), 2),
+    "index_fill": lambda a, b: a.index_fill(2, whole(a).new_tensor([-1, 1]), 2),
     "embedding": lambda a, b: F.embedding(places(a, 7), TABLE, padding_idx=2),
     "one_hot": lambda a, b: F.one_hot(a.argmax(2), 6),
-    "weights alone": lambda a, b: a @ torch.linalg.inv(CUBE[0] + 9 * torch.eye(5)) * V.std(),
+    "weights alone": lambda a, b: a @ torch.linalg.inv(CUBE[0] + 9 * torch.eye(5).to(a)) * V.std(),
 }  # fmt: skip
 
 OPERATIONS = ON_ANY_NUMBERS | ON_FINITE_NUMBERS

@@ -31,7 +31,7 @@ Pair = namedtuple("Pair", "first second")
 
 
 def noise(x):
-    return torch.rand(x.shape, dtype=torch.float32)
+    return torch.rand(x.shape, dtype=torch.float32, device=x.device)
 
 
 def rows(x):

@@ -11,7 +11,7 @@ from ablate.errors import InputError
 from ablate.models.compiler.compiled import require_compilable
 from ablate.models.compiler.emit.program import CpuProgram
 from ablate.models.compiler.loop import ScanRequest
-from ablate.models.compiler.rules import RULES
+from ablate.models.compiler.rules import RULES, cuda
 from ablate.models.compiler.trees import flatten
 from tests.models.compiler.comparing import as_leaves, assert_like_the_loop, gradients, random_loss
 from tests.models.compiler.operations import ON_ANY_NUMBERS, ON_FINITE_NUMBERS, OPERATIONS, WEIGHTS
@@ -20,6 +20,7 @@ SHAPE = 11, 2, 3, 5
 TIES = [-3, -1, -0.5, 0, 0, 0.5, 1, 1, 2, 3]
 EXTREMES = [math.nan, math.inf, -math.inf, 1e-6, -1e-6, 25, -25, 88.5, -95, 200, -200, 1e-40, *TIES]
 TIE_FREE = {"sort", "topk"}  # the rules for code that cannot call torch
+OF_A_GPU = {name for name, rule in RULES.items() if rule.__module__ == cuda.__name__}
 NAMES = list(OPERATIONS)
 GROUPS = [tuple(NAMES[start : start + 12]) for start in range(0, len(NAMES), 12)]
 
@@ -115,4 +116,4 @@ def test_every_rule_is_exercised():
     ]
     requests.append(ScanRequest.of(over_the_batch, as_leaves(torch.randn(1, 3, 5)), (), None))
     used = {name for request in requests for name in require_compilable(request).graph.rules}
-    assert sorted(RULES.keys() - used - TIE_FREE) == []
+    assert sorted(RULES.keys() - used - TIE_FREE - OF_A_GPU) == []

@@ -8,6 +8,7 @@ with the result's elements in order. The result's shape and dtype are applied af
 from ablate.models.compiler.rules import (  # noqa: F401 - importing them registers their rules
     activations,
     composites,
+    cuda,
     elementwise,
     indexing,
     reductions,

@@ -144,7 +144,8 @@ def log_sigmoid(x: Value) -> tuple[Value, Value]:
 
 
 @rule("log_sigmoid_backward")
-def log_sigmoid_backward(grad: Value, x: Value, small: Value) -> Value:
+def log_sigmoid_backward(grad: Value, x: Value, saved: Value) -> Value:
+    small = exp(-abs(x))  # A GPU saves nothing.
     return grad * where(x < 0, 1, small) / (1 + small)
 
 

@@ -107,7 +107,7 @@ def pad(x: Tensor, pad: Sequence[int], mode: str = "constant", value: Any = None
         return functional.pad(x, pad, mode, value)
     shape = functional.pad(torch.zeros(x.shape), pad, mode, value).shape  # torch checks the rest
     for back, before in enumerate(pad[::2], start=1):
-        places, last = torch.arange(shape[-back]) - before, x.shape[-back] - 1
+        places, last = torch.arange(shape[-back], device=x.device) - before, x.shape[-back] - 1
         inside = last - (last - places.abs()).abs() if mode == "reflect" else places.clamp(0, last)
         x = x.index_select(-back, inside)
     return x
