@@ -301,7 +301,7 @@ def _cast(value: Value, call: Call, regions: list[Region], dtype: torch.dtype) -
 
 
 def _as_formula(buffer: Host, whole: Region) -> Value | None:
-    """Return a constant tensor as a `full` or `arange` that needs no storage, or else None."""
+    """Return a constant tensor as a `full`, `arange` or `eye` that needs no storage, or else None."""
     tensor, shape = buffer.value, [host.span(whole)]
     if tensor is None or not tensor.numel():
         return None
@@ -309,6 +309,10 @@ def _as_formula(buffer: Host, whole: Region) -> Value | None:
         return full(shape, float(host.exact_floats(tensor).flatten()[0]))
     if whole.steps == (1,) and tensor.tolist() == list(range(len(tensor))):
         return position(shape, 0)
+    if tensor.ndim == 2 and tensor.is_contiguous():
+        rows, columns = (position(whole.shape, axis) for axis in range(2))
+        if torch.equal(tensor, torch.eye(*whole.shape, dtype=whole.dtype, device=tensor.device)):
+            return rows == columns
     return None
 
 
