@@ -21,6 +21,7 @@ def flags(settings):
         ("sbatch.no-requeue=false", {"requeue": True}),
         ("sbatch.hold=true sbatch.exclusive=false", {"requeue": True, "hold": True}),
         ("sbatch.wait_all_nodes=false", {"requeue": True, "wait-all-nodes": "0"}),
+        ("nodes=2", {"requeue": True, "nodes": 2, "ntasks-per-node": 1}),
         ("sbatch.nice=0", {"requeue": True, "nice": 0}),
         ("sbatch.cpus_per_task=3", {"requeue": True, "cpus-per-task": 3}),
         ("memory_gb=2 sbatch.mem=false", {"requeue": True}),

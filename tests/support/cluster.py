@@ -1,9 +1,11 @@
-"""A real one-node Slurm, in a network namespace of its own, with its files in a scratch folder."""
+"""A real Slurm, in a network namespace of its own, with its files in a scratch folder."""
 
 import os
 import signal
+import stat
 import subprocess
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from shutil import which
 
 import pytest
@@ -17,9 +19,9 @@ SlurmctldHost={host}(127.0.0.1)
 AuthInfo=socket={folder}/munge.socket
 SlurmUser=root
 StateSaveLocation={folder}/state
-SlurmdSpoolDir={folder}/spool
+SlurmdSpoolDir={folder}/spool-%n
 SlurmctldPidFile={folder}/slurmctld.pid
-SlurmdPidFile={folder}/slurmd.pid
+SlurmdPidFile={folder}/slurmd-%n.pid
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
@@ -29,12 +31,15 @@ SlurmdParameters=config_overrides
 ReturnToService=2
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
-NodeName={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=8000
+GresTypes=gpu
+NodeName=DEFAULT CPUs=2 RealMemory=8000
+{nodes}
 PartitionName=main Nodes=ALL Default=YES State=UP
 PartitionName=spare Nodes=ALL State=UP GraceTime=600
 PartitionName=urgent Nodes=ALL State=UP PriorityTier=2
 PartitionName=hidden Nodes=ALL State=UP Hidden=YES
 """
+NODE = "NodeName=n{0} NodeHostname={1} NodeAddr=127.0.0.1 Port=700{0} Gres=gpu:{2}"
 # Slurm cannot resolve 127.0.0.1 unless the machine has a second address.
 START = """\
 ip link set lo up
@@ -43,7 +48,8 @@ munged --foreground --force --socket=munge.socket --key-file=munge.key \\
     --pid-file=munge.pid --seed-file=munge.seed &
 until [ -S munge.socket ]; do sleep 0.1; done
 slurmctld -D &
-slurmd -D &
+for node in "$@"; do slurmd -D -N "$node" &
+done
 wait
 """
 # Root sees hidden partitions. This user does not, but can still reach root's files.
@@ -90,18 +96,24 @@ class Cluster:
 
 
 @contextmanager
-def cluster_in(folder):
+def cluster_in(folder, nodes=1, gpus=0):
+    """Start `nodes` slurmd on this machine. Each has `gpus` null devices for its GPUs."""
     if missing := [program for program in PROGRAMS if not which(program)]:
         pytest.skip(f"Slurm is not installed: there is no {missing[0]}.")
     if subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode:
         pytest.skip("Starting Slurm's daemons in a network namespace needs root.")
     config = folder / "slurm.conf"
-    config.write_text(CONFIG.format(folder=folder, host=os.uname().nodename.partition(".")[0]))
+    host = os.uname().nodename.partition(".")[0]
+    lines = "\n".join(NODE.format(node, host, gpus) for node in range(nodes))
+    config.write_text(CONFIG.format(folder=folder, host=host, nodes=lines))
+    for gpu in range(gpus):
+        os.mknod(folder / f"gpu{gpu}", 0o600 | stat.S_IFCHR, Path(os.devnull).stat().st_rdev)
+    (folder / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-{gpus - 1}]\n" * bool(gpus))
     (folder / "munge.key").write_bytes(os.urandom(128))
     (folder / "munge.key").chmod(0o600)
     with (folder / "daemons.log").open("w") as log:
         daemons = subprocess.Popen(
-            ["unshare", "--net", "sh", "-ec", START],
+            ["unshare", "--net", "sh", "-ec", START, "sh", *(f"n{n}" for n in range(nodes))],
             cwd=folder,
             env=os.environ | {"SLURM_CONF": str(config)},
             stdout=log,

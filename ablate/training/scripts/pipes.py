@@ -5,6 +5,7 @@ import os
 import selectors
 import time
 from collections.abc import Callable
+from itertools import count
 from typing import Self
 
 from ablate.logs.stream import Lines
@@ -20,6 +21,7 @@ class Pipes:
 
     def __init__(self) -> None:
         self._selector = selectors.DefaultSelector()
+        self._ages = count()
 
     def __enter__(self) -> Self:
         return self
@@ -34,7 +36,9 @@ class Pipes:
 
     def add(self, descriptor: int, reader: Reader, closed: Callable[[], object] = bool) -> None:
         """Take over the reading end of a pipe. `closed` is called once it has no writer left."""
-        self._selector.register(descriptor, selectors.EVENT_READ, (reader, closed))
+        self._selector.register(
+            descriptor, selectors.EVENT_READ, (reader, closed, next(self._ages))
+        )
 
     def new(self, reader: Reader, closed: Callable[[], object] = bool) -> int:
         """Add a new pipe, and return its writing end."""
@@ -43,10 +47,10 @@ class Pipes:
         return theirs
 
     def read(self, seconds: float) -> bool:
-        """Wait so long at most, read from each pipe that is ready, and return whether any was."""
+        """Read from the pipes that are ready in time, oldest first. Return whether any was."""
         ready = self._selector.select(seconds)
-        for pipe, _ in ready:
-            reader, closed = pipe.data
+        for pipe, _ in sorted(ready, key=lambda each: each[0].data[2]):
+            reader, closed, _ = pipe.data
             reader(chunk := os.read(pipe.fd, _CHUNK))
             if not chunk:
                 self._selector.unregister(pipe.fd)

@@ -24,17 +24,23 @@ _ECHO_SECONDS = 0.1  # The others may raise an error over a rank before it is se
 def open_door(place: Path, node: int, pipes: Pipes, tell: Tell) -> None:
     """Listen for the ranks that start on this machine, and `tell` what they print and do."""
 
-    def admit(start: str, number: int, command: str, is_copy: bool) -> None:
+    def admit(start: str, number: int, process: int, command: str, is_copy: bool) -> None:
         key, stream = f"{node}:{start}", str(number) if number or is_copy else ""
-        tell("began", key, number, node, command)
+        tell("began", key, number, node, process, command)
         tell("lines", stream, "")
         news, lines = (os.open(start + end, os.O_RDONLY | os.O_NONBLOCK) for end in (NEWS, LINES))
         told = by_entry(lambda kind, *fields: tell(kind, key, *fields))
         pipes.add(news, told, closed=partial(tell, "gone", key))
         pipes.add(lines, as_stream(stream, tell))
 
+    def answer(kind: str, *fields: Any) -> None:
+        if kind == "came":
+            admit(*fields)
+        else:
+            tell(kind, node, *fields)
+
     os.mkfifo(place / DOOR)
-    pipes.add(os.open(place / DOOR, os.O_RDWR), by_entry(admit))
+    pipes.add(os.open(place / DOOR, os.O_RDWR), by_entry(answer))
 
 
 def as_stream(stream: str, tell: Tell) -> Reader:
@@ -48,12 +54,14 @@ class Rank:
 
     number: int
     node: int
+    process: int
     command: str
     began_at: float = field(default_factory=time.monotonic)
     size: int | None = None  # of the group, once it has set out to join one
     fault: str = ""
     failed_at: float = math.inf
     has_ended: bool = False  # as a Python does that is not killed
+    is_dismissed: bool = False  # by another of the run's processes, as at a time limit
     is_gone: bool = False
 
     def restarts(self, dead: "Rank") -> bool:
@@ -77,23 +85,29 @@ class Ranks(Party):
     def have_joined(self) -> bool:
         return any(rank.size for rank in self._ranks.values())
 
-    def tell(self, kind: str, key: str, *fields: Any) -> None:
-        """Take in an event of the process `key`."""
+    def tell(self, kind: str, *fields: Any) -> None:
+        """Take in an event that `open_door` has told."""
         if kind == "began":
-            self._ranks[key] = rank = Rank(*fields)
+            self._ranks[fields[0]] = rank = Rank(*fields[1:])
             self._dead = [each for each in self._dead if not rank.restarts(each)]
-            return
-        rank, now = self._ranks[key], time.monotonic()
+        elif kind == "dismissed":
+            for rank in self._living():
+                rank.is_dismissed |= (rank.node, rank.process) == fields and not rank.fault
+        else:
+            self._note(self._ranks[fields[0]], kind, *fields[1:])
+
+    def _note(self, rank: Rank, kind: str, *fields: Any) -> None:
+        now = time.monotonic()
         if kind == "joined":
             (rank.size,) = fields
             self.is_split |= self._nodes > 1 and self._is_out_of_place(rank)
-        elif kind == "failed" and not rank.fault:
+        elif kind == "failed" and not (rank.fault or rank.is_dismissed):
             (rank.fault,), rank.failed_at = fields, now
         elif kind == "ended":
             rank.has_ended = True
         elif kind == "gone":
             rank.is_gone = True
-            if not (rank.has_ended or rank.fault):
+            if not (rank.has_ended or rank.fault or rank.is_dismissed):
                 rank.failed_at = now - _ECHO_SECONDS
             is_replaced = any(other.restarts(rank) for other in self._ranks.values())
             self._dead += [rank] * (rank.failed_at < math.inf and not is_replaced)

@@ -24,6 +24,7 @@ PIPE = "ABLATE_PIPE"  # a variable with the `name_of` the pipe that the run read
 DOOR, NEWS, LINES = "door", ".news", ".lines"  # in the meeting place
 _INHERITED = "ABLATE_RANK"  # the rank that the variables gave a process above this one
 _COMMAND_CHARACTERS = 200  # A pipe takes only a short announcement in one piece.
+_POLITE = (2, 15)  # SIGINT and SIGTERM
 _thread_id = import_module("_thread").get_ident
 
 
@@ -59,6 +60,22 @@ class Rank:
         text = error if isinstance(error, str) else f"{type(error).__name__}: {error}"
         self._tell("failed", text.splitlines()[0].rstrip(": ")[:300])
 
+    def sending(self, process: int, number: int) -> None:
+        """Say that this process is about to signal another, which may be a rank that it ends."""
+        if number in _POLITE and process != os.getpid():
+            self._knock("dismissed", process)
+
+    def _knock(self, *news: object) -> bool:
+        """Announce something at the run's door, and return whether the run is there to hear it."""
+        try:
+            door = os.open(f"{self._meeting['place']}/{DOOR}", os.O_WRONLY | os.O_NONBLOCK)
+        except OSError:
+            return False
+        os.set_blocking(door, True)
+        os.write(door, f"{json.dumps(news)}\n".encode())
+        os.close(door)
+        return True
+
     def _by_variables(self) -> tuple[int, int]:
         """Return the rank and the number of ranks, each -1 if the variables do not give it."""
         size = _variable("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE")
@@ -87,13 +104,12 @@ class Rank:
         copied = [each for each in (1, 2) if each not in heard and name_of(each) not in unheard]
         command = " ".join(sys.argv)[:_COMMAND_CHARACTERS]
         try:
-            door = os.open(f"{self._meeting['place']}/{DOOR}", os.O_WRONLY | os.O_NONBLOCK)
+            for ending in (NEWS, LINES):
+                os.mkfifo(start + ending)
         except OSError:  # The run is over, or this process is on a machine that it chose itself.
             return
-        for ending in (NEWS, LINES):
-            os.mkfifo(start + ending)
-        os.write(door, f"{json.dumps([start, number, command, bool(copied)])}\n".encode())
-        os.close(door)
+        if not self._knock("came", start, number, os.getpid(), command, bool(copied)):
+            return
         self._tell("ended")  # as the rank that it was before
         self._forget()
         self._news, lines = (os.open(start + ending, os.O_WRONLY) for ending in (NEWS, LINES))

@@ -90,6 +90,7 @@ def _watch_rank(watch: Watch) -> None:
         rank.fail(error)
 
     watch.handlers["sys.excepthook"] = crashing
+    watch.handlers["os.kill"] = watch.handlers["os.killpg"] = rank.sending
     libraries.when_imported("torch.distributed.distributed_c10d", rank.watch_groups)
     libraries.when_imported("torch.distributed", partial(stores.keep_private, meeting))
 

@@ -45,3 +45,17 @@ def test_two_runs_go_at_once_on_the_loopback_and_give_their_scores(bench, comman
     assert bench.finals() == pytest.approx([by_hand(seed, 2) for seed in (0, 1)], abs=1e-5)
     listening = {host for path in bench.outside.iterdir() for host in json.loads(path.read_text())}
     assert listening == {"127.0.0.1"}
+
+
+def test_a_script_that_is_not_on_the_cpu_is_recorded_with_its_number_of_ranks(bench):
+    bench.write(switches={}, seeds=1)
+    body = """
+        import torch
+        from torch.testing._internal.distributed.fake_pg import FakeStore
+        torch.distributed.init_process_group("fake", rank=0, world_size=4, store=FakeStore())
+        torch.optim.SGD(torch.nn.Linear(2, 1, device="meta").parameters()).step()
+        print("accuracy=0.5")
+    """
+    bench.script(body)
+    assert bench.train_here() == {}
+    assert bench.jobs()[0].folder.read_result().device == "meta, 4 ranks"

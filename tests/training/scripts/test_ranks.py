@@ -152,6 +152,40 @@ def test_a_rank_that_is_started_again_has_not_failed_the_run(two_ranks):
     assert two_ranks.finals() == [0.5]
 
 
+def test_a_rank_that_its_launcher_ends_on_purpose_has_not_failed_the_run(bench):
+    bench.write(switches={}, seeds=1)
+    body = """
+        import subprocess
+        serve = f"import time; open({OUTSIDE!r} + '/up', 'w'); time.sleep(600)"
+        env = os.environ | {"RANK": "1", "WORLD_SIZE": "2"}
+        server = subprocess.Popen([sys.executable, "-c", serve], env=env)
+        while not os.listdir(OUTSIDE):
+            time.sleep(0.002)
+        server.terminate()
+        server.wait()
+        print("accuracy=0.5")
+    """
+    bench.script(body)
+    assert bench.train_here() == {}
+
+
+@pytest.mark.parametrize(
+    ("members", "is_split"),
+    [
+        ([(0, 0, 2), (1, 1, 2)], False),
+        ([(0, 0, 1)], True),
+        ([(0, 0, 2), (0, 1, 2)], True),
+        ([(0, 0, 2), (2, 1, 2)], True),
+    ],
+)
+def test_nodes_that_form_groups_of_their_own_fail_the_run(members, is_split):
+    known = ranks.Ranks(nodes=2)
+    for key, (rank, node, size) in enumerate(members):
+        known.tell("began", key, rank, node, 100 + key, "train.py")
+        known.tell("joined", key, size)
+    assert known.has_failed() is is_split
+
+
 def test_a_variable_called_rank_makes_no_rank(bench):
     bench.write({"env": {"RANK": 8}}, switches={}, seeds=1)
     assert bench.train_here() == {}
