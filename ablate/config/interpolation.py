@@ -1,18 +1,19 @@
 """Resolving `${...}` in settings with OmegaConf, again for each seed only where it matters."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import reduce
 from itertools import count
 from operator import getitem
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from hydra.core.utils import setup_globals
 from omegaconf import MISSING, Container, DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import InterpolationResolutionError
+from pydantic import BaseModel
 
 from ablate.config.overrides import value_at
 from ablate.config.schema import MAX_COPIED_VALUES, MAX_DEPTH, omegaconf_errors
@@ -24,6 +25,8 @@ Place = tuple[Any, ...]  # the keys and indices that lead to a value
 # Hydra's two resolvers that need a running Hydra are answered by ours. Those have other names,
 # because resolvers are global and a program that calls us may use Hydra too.
 _NEEDS_HYDRA = re.compile(r"((?<!\\)(?:\\\\)*\$\{\s*)(?=(?:now|hydra)\s*:)")
+Config = TypeVar("Config", bound=BaseModel)
+_SEED = "${seed}"
 _REFERENCE = re.compile(r"(?<![\\:,])\$\{([\w.-]+)\}")
 _KEPT = re.compile(r"[a-zA-Z]+|0\d+|\d+\.\d+0")  # spellings that are another text than their value
 
@@ -42,6 +45,7 @@ class Interpolator:
     def __init__(self, settings: dict[str, Any], clock: Clock, choices: Mapping[str, str]) -> None:
         self._settings, self._clock, self._choices = settings, clock, choices
         self._seed, self._reads_seed = 0, False
+        self._following: list[Place] = []  # the places whose values read the seed
         _register()
         with omegaconf_errors():
             given = self._for_omegaconf(meaning(settings))
@@ -55,6 +59,28 @@ class Interpolator:
             values = self._filled(values, place)
         return values
 
+    def configs(
+        self, keys: Collection[str], seeds: Sequence[int], check: Callable[[dict[str, Any]], Config]
+    ) -> Iterator[Config]:
+        """Yield the settings under `keys` for each seed, as `check` makes them.
+
+        Resolving and checking take a millisecond. Where settings only have `${seed}` written in
+        them, the first and the highest seed show that writing in the others gives the same.
+        """
+        first, highest = seeds[0], max(seeds)
+        if len(seeds) > 2 and first != highest:
+            resolved = self.by_seed(keys, [first, highest])
+            both = [check(each) for each in resolved]
+            texts = {place: reduce(getitem, place, self._settings) for place in self._following}
+            if _with_seed(both[0], texts, highest) == both[-1].model_copy(update={"seed": highest}):
+                yield from (_with_seed(both[0], texts, seed) or both[0] for seed in seeds)
+                return
+        resolved = self.by_seed(keys, seeds)
+        for seed in seeds:
+            if settings := next(resolved, None):
+                config = check(settings)
+            yield config.model_copy(update={"seed": seed})
+
     def by_seed(self, keys: Collection[str], seeds: Iterable[int]) -> Iterator[dict[str, Any]]:
         """Yield `resolve(keys)` for each seed, or for the first alone if nothing reads the seed.
 
@@ -63,8 +89,9 @@ class Interpolator:
         """
         self._seed, *others = seeds
         self._config.seed = "${ablate.seed:}"
+        self._forget()
         values = {key: value for key, value in self._settings.items() if key in keys}
-        following = []
+        following = self._following = []
         for place in _unresolved(values):
             self._reads_seed = False
             values = self._filled(values, place)
@@ -73,11 +100,14 @@ class Interpolator:
         yield values | {"seed": self._seed}
         for seed in others if following else ():
             self._config.seed = seed
-            OmegaConf.clear_cache(self._config)  # A resolver's cache knows nothing of the seed.
-            OmegaConf.get_cache(self._config)["ablate"]["interpolator"] = self
+            self._forget()
             for place in following:
                 values = self._filled(values, place)
             yield values | {"seed": seed}
+
+    def _forget(self) -> None:
+        OmegaConf.clear_cache(self._config)  # A resolver's cache knows nothing of the seed.
+        OmegaConf.get_cache(self._config)["ablate"]["interpolator"] = self
 
     def mapping_at(self, place: Place) -> dict[Any, Any] | None:
         """Return the unresolved mapping that the interpolation at `place` names, if any."""
@@ -126,6 +156,21 @@ class Interpolator:
             message = f"outside `ablate train`, Hydra has no {key}. {suggest(key, known)}"
             raise InterpolationResolutionError(message)
         return known[key]
+
+
+def _with_seed(config: Config, texts: Mapping[Place, Any], seed: int) -> Config | None:
+    """Return `config` with `seed` written into `texts`, or None if there is more to them."""
+    fields: dict[str, Any] = {"seed": seed}
+    for (name, *inner), text in texts.items():
+        field = fields.get(str(name), getattr(config, str(name)))
+        value = seed if text == _SEED else str(text).replace(_SEED, str(seed))
+        if "${" in str(value) or isinstance(field, BaseModel):
+            return None
+        try:
+            fields[str(name)] = _replaced(field, tuple(inner), value)
+        except (LookupError, TypeError, AttributeError):  # Checking has given it another shape.
+            return None
+    return config.model_copy(update=fields)
 
 
 def is_interpolation(value: object) -> bool:

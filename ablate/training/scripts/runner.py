@@ -5,8 +5,11 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from importlib import import_module
 from typing import Any
+
+import yaml
 
 from ablate.config.compose import Context, Layer
 from ablate.config.goal import Judgement, open_goal
@@ -101,6 +104,8 @@ class ScriptRunner(Runner):
         config = self.config
         if result.outdated or not (config.script and may_be_misread(config)):
             return result.outdated
+        if self._is_spelt_as_stored:
+            return ""
         with suppress(Damaged):
             if self.has_saved(result):
                 stored = self.spec.folder.read_config(ScriptConfig.model_validate)
@@ -198,6 +203,15 @@ class ScriptRunner(Runner):
     def memory_advice(self) -> str:
         names = [f"args.{name}" for name in self.config.args if _BATCH_SIZE.search(name)]
         return f"Lower {' or '.join(names) or 'its batch size'}."
+
+    @cached_property
+    def _is_spelt_as_stored(self) -> bool:
+        """Whether config.yaml has the same `as_typed`. Parsing it would take a millisecond."""
+        spelt = self.config.as_typed
+        if (key := ("as_typed", repr(spelt))) not in self.spec.cache:
+            text = yaml.safe_dump({"as_typed": spelt}, sort_keys=False, allow_unicode=True)
+            self.spec.cache[key] = re.compile(b"\n" + re.escape(text.encode()) + b"(?! )")
+        return bool(self.spec.cache[key].search(self.spec.folder.read_file("config.yaml")))
 
     def _source(self) -> Source:
         """Return the script's source, which says what options it declares."""

@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -142,9 +143,7 @@ class ScriptConfig(Settings):
     @property
     def name(self) -> str:
         """The script's short name, such as `train` from `python -u src/train.py`."""
-        words = shlex.split(self.script) if self.script else [str(self.function)]
-        named = next((word for word in words if re.search(r"\w\.[A-Za-z]", word)), words[-1])
-        return named.rpartition("/")[2].partition(".")[0]
+        return _name_of(self.script or str(self.function))
 
     @property
     def nodes(self) -> int:
@@ -161,6 +160,13 @@ class ScriptConfig(Settings):
         shaping = {*RUNNERS, "args", "args_style", "env", "folder", "inputs", "outputs", "reseed"}
         shaping |= {"gpus_per_run", "nodes_per_run"}  # A script may take all that it finds.
         return self.model_dump(include=shaping, exclude_defaults=True) | {"seed": self.seed}
+
+
+@lru_cache(maxsize=2**14)
+def _name_of(command: str) -> str:
+    words = shlex.split(command)
+    named = next((word for word in words if re.search(r"\w\.[A-Za-z]", word)), words[-1])
+    return named.rpartition("/")[2].partition(".")[0]
 
 
 def checked_script(settings: dict[str, Any]) -> ScriptConfig:
@@ -210,11 +216,11 @@ class ScriptComposition:
             "results_dir": self._context.options.get("results_dir", "results"),
         }
         interpolator = Interpolator(self.settings | others, self._context.clock, {})
-        resolved = interpolator.by_seed(ScriptConfig.model_fields, seeds)
-        for seed in seeds:
-            if settings := next(resolved, None):
-                config = checked_script(settings).hidden(self.settings)
-            yield config.model_copy(update={"seed": seed})
+        return interpolator.configs(
+            ScriptConfig.model_fields,
+            seeds,
+            lambda each: checked_script(each).hidden(self.settings),
+        )
 
     def _set(self, key: str, value: Any) -> None:
         section, _, option = key.removeprefix("~").partition(".")

@@ -10,7 +10,6 @@ from pathlib import Path
 from pydantic import Field
 
 from ablate.runs.files import Stored, digest, read_stored, write_atomically, writing
-from ablate.runs.folder import OUTPUT as OUTPUT
 from ablate.runs.folder import WORK
 from ablate.runs.spec import RunSpec
 from ablate.training.project.kinds import is_environment
@@ -51,7 +50,8 @@ class ScriptRun:
     def project(self) -> Project:
         """The user's project as it is now."""
         spec, config = self.spec, self.config
-        folder = spec.code_dir / Path(config.folder).expanduser()
+        is_own = config.folder != "."
+        folder = spec.code_dir / Path(config.folder).expanduser() if is_own else spec.code_dir
         return project_of(
             spec, Path(self.snapshot.folder) if spec.code_copy else folder, config.outputs
         )
@@ -66,7 +66,7 @@ class ScriptRun:
         """Return the project with its code as it was when the run was submitted."""
         return self.snapshot.view(self.project) if self.spec.code_copy else self.project
 
-    @property
+    @cached_property
     def way_of_reading(self) -> str:
         """A hash of the settings for reading. When it changes, the run's output is read again."""
         read = self.config.read

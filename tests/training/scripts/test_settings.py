@@ -147,3 +147,22 @@ def test_a_dry_run_prints_every_command_and_runs_none(bench, capsys):
 def test_a_single_run_points_to_a_study():
     with pytest.raises(InputError, match="runs in a study"):
         train_run("script=train.py")
+
+
+@pytest.mark.parametrize(
+    "base",
+    [
+        {"args": {"seed": "${seed}", "out": "runs/${seed}/a", "all": [1, "${seed}"]}},
+        {"script": "python train.py --seed ${seed}", "env": {"S": "${seed}"}},
+        {"args": {"seed": "${seed}", "again": "${args.seed}", "text": "\\${seed}${seed}"}},
+        {"args": {"api_key": "${seed}", "password": "abcdefgh${seed}"}},
+        {"read": {"file": "log${seed}.csv"}, "env": {"HF_TOKEN": "hf_abcdefgh12345678"}},
+    ],
+)
+def test_many_seeds_are_planned_as_each_is_alone(bench, base):
+    def planned(seeds):
+        bench.write(base, switches={}, seeds=seeds)
+        return [(job.run_id, job.config, job.config.revealed()) for job in bench.jobs()]
+
+    seeds = [0, 1, 7, 1000, 12]
+    assert planned(seeds) == [planned([seed])[0] for seed in seeds]
