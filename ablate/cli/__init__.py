@@ -50,8 +50,8 @@ def _run(name: str, arguments: list[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale lacks
     thresholds = gc.get_threshold()
-    if name == "report":
-        # It makes many objects and few cycles. Looking for those took an eighth of its time.
+    if name in ("report", "status"):
+        # They make many objects and few cycles. Looking for those took an eighth of their time.
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
     try:

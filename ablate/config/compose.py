@@ -81,11 +81,9 @@ class Composition:
 
     def configs(self, seeds: Sequence[int]) -> Iterator[RunConfig]:
         """Yield the checked settings of the run with each seed."""
-        resolved = self.interpolator().by_seed(RunConfig.model_fields, seeds)
-        for seed in seeds:
-            if settings := next(resolved, None):
-                config = checked(settings, self.origins, self.settings)
-            yield config.model_copy(update={"seed": seed})
+        return self.interpolator().configs(
+            RunConfig.model_fields, seeds, lambda each: checked(each, self.origins, self.settings)
+        )
 
     def interpolator(self, others: Mapping[str, Any] = {}) -> Interpolator:
         """Return a resolver of the `${...}` in these settings, which can also read `others`."""

@@ -73,8 +73,9 @@ def _check_seeds(composed: list[Composed]) -> None:
     """Raise if a run's `_target_`s, budget or scoring depend on its seed."""
     for pair, (first, *others), *_ in composed:
         targets, goal = first.targets(*GROUPS), first.goal()
+        free = {k: v for k, v in vars(first).items() if k in ("seed", "script", "args", "env")}
         for config in others:
-            if vars(config) | {"seed": first.seed} == vars(first):
+            if vars(config) | free == vars(first):
                 continue
             changed = "a `_target_`" if config.targets(*GROUPS) != targets else None
             if config.goal() != goal:
