@@ -301,7 +301,7 @@ def _cast(value: Value, call: Call, regions: list[Region], dtype: torch.dtype) -
 
 
 def _as_formula(buffer: Host, whole: Region) -> Value | None:
-    """Return a constant tensor as a `full`, `arange` or `eye` that needs no storage, or else None."""
+    """Return a constant tensor as a `full`, `arange` or `eye`, which need no storage, or None."""
     tensor, shape = buffer.value, [host.span(whole)]
     if tensor is None or not tensor.numel():
         return None

@@ -46,17 +46,34 @@ def gradients(loss, sources, **options):
     return list(torch.autograd.grad(loss, sources, materialize_grads=True, **options))
 
 
-def outcome(backend, cell, inputs, state, lengths=None, others=()):
-    """The outputs, the last state and every gradient, by name. `others` need a gradient too."""
+def outcome(backend, cell, inputs, state, lengths=None, others=(), unused=()):
+    """The outputs, the last state and every gradient, by name. `others` need a gradient too.
+
+    The loss leaves out the results whose places are `unused`.
+    """
     inputs, state = as_leaves((inputs, state))
     outputs, last = scan(cell, inputs, state, lengths, backend)
     results = _named("output", outputs) | _named("last state", last)
     sources = _named("input", inputs) | _named("state", state) | _named("other", others)
     sources |= dict(cell.named_parameters()) if isinstance(cell, nn.Module) else {}
     sources = {f"gradient of {name}": each for name, each in sources.items() if each.requires_grad}
-    loss = random_loss(list(results.values()))
-    found = gradients(loss, list(sources.values()), retain_graph=True)
-    return results | dict(zip(sources, found, strict=True))
+    used = [each for place, each in enumerate(results.values()) if place not in unused]
+    loss, found = random_loss(used), [None] * len(sources)
+    if loss.requires_grad:
+        found = torch.autograd.grad(loss, [*sources.values()], retain_graph=True, allow_unused=True)
+    flags = [each.requires_grad for each in results.values()] + [e is not None for e in found]
+    for (name, source), each in zip(sources.items(), found, strict=True):
+        results[name] = torch.zeros_like(source) if each is None else each
+    return results | {"which have a gradient": loss.new_tensor(flags, dtype=torch.float32)}
+
+
+def both_ways(function):
+    """`function(backend)`, compiled and then looped, under one seed."""
+    results = []
+    for backend in ("compiled", "reference"):
+        torch.default_generator.manual_seed(1)
+        results.append(function(backend))
+    return results
 
 
 def assert_same(found, expected):

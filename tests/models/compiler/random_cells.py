@@ -1,5 +1,8 @@
 """Seeded random cells, held to the loop in values and all gradients.
 
+They have exact ties, results that the loss ignores, batches of one, and Python values that change
+after a first call.
+
     python -m tests.models.compiler.random_cells 2000
 
 The command fails if any cell is wrong or declined. It also counts the ill-conditioned ones, which
@@ -63,6 +66,14 @@ def attention(x, y):
     return F.scaled_dot_product_attention(x, y, y.flip(-1))
 
 
+def tied_order(y, d, count=None):
+    """The order of many values, all 0 or 1. A GPU's compiled step takes only a stable one."""
+    marks = torch.cat([(y > 0.113).float()] * (16 // y.shape[d] + 1), d)
+    if count is None or y.is_cuda:
+        return marks.argsort(dim=d, stable=y.is_cuda).narrow(d, 0, y.shape[d]) % y.shape[d]
+    return marks.topk(count, d).indices % y.shape[d]
+
+
 # x and y have one shape, and d is one of its axes after the batch. w(*shape) gives a weight.
 STEPS = {
     "add": lambda x, y, d, w: x + y,
@@ -103,6 +114,10 @@ STEPS = {
     "cumprod": lambda x, y, d, w: x.sigmoid().cumprod(d),
     "sort": lambda x, y, d, w: x.sort(dim=d, descending=x.ndim == 3, stable=True).values,
     "gather": lambda x, y, d, w: x.gather(d, y.argsort(dim=d, stable=True)),
+    "tied sort": lambda x, y, d, w: x.gather(d, tied_order(y, d)),
+    "tied topk": lambda x, y, d, w: x.gather(d, tied_order(y, d, 3)),
+    "tied max": lambda x, y, d, w: x.clamp(max=0.113).max(d, keepdim=True).values,
+    "by the batch": lambda x, y, d, w: x / len(x),
     "scatter_add": lambda x, y, d, w: x.scatter_add(d, y.argmax(d, True).expand_as(y), y),
     "index": lambda x, y, d, w: x[best_row(x, y)][:, None],
     "index_put": lambda x, y, d, w: row_written(x, y),
@@ -136,6 +151,8 @@ class RandomCell(nn.Module):
     def __init__(self, choices, x, state, context):
         super().__init__()
         self.weights, self.context, self.steps = nn.ParameterDict(), context, []
+        self.settings = {"gain": 1.0, "is_mirrored": False}
+        self.scaled = choices.randrange(3)
         pool = self._first(x, state)
         length = choices.randint(3, 10)
         while len(self.steps) < length:
@@ -165,7 +182,10 @@ class RandomCell(nn.Module):
 
     def _take(self, step, pool):
         name, first, second, axis = step
-        return STEPS[name](pool[first], self._shaped(pool[second], pool[first]), axis, self._weight)
+        x = STEPS[name](pool[first], self._shaped(pool[second], pool[first]), axis, self._weight)
+        if len(pool) % 3 == self.scaled:
+            x = self.settings["gain"] * (x.flip(-1) if self.settings["is_mirrored"] else x)
+        return x
 
     def _shaped(self, x, model):
         if x.shape == model.shape:
@@ -185,7 +205,7 @@ def random_call(seed):
     """A cell with its inputs, first state and lengths."""
     choices = random.Random(seed)
     torch.default_generator.manual_seed(seed)
-    batch = choices.choice([1, 2, 3, 5, 8, 9, 16, 17, 35])  # a register holds 16 at most
+    batch = choices.choice([1, 1, 1, 2, 3, 5, 8, 9, 16, 17, 35])  # a register holds 16 at most
     time = choices.randint(1, 6)
 
     def tensor(*leading):
@@ -197,6 +217,8 @@ def random_call(seed):
         return choices.choice([a, (a, b), Pair(a, b), {"z": a, "a": [b, None, c]}])
 
     inputs, state = tree(batch, time), tree(batch)
+    if choices.random() < 0.3:
+        state = map_tensors(torch.zeros_like, state)
     context = nn.Parameter(tensor(batch)) if choices.random() < 0.25 else None
     lengths = choices.choice([None, [choices.randint(0, time) for _ in range(batch)]])
     cell = RandomCell(choices, map_tensors(lambda x: x[:, 0], inputs), state, context)
@@ -214,13 +236,18 @@ def distance(found, expected):
 def verdict(seed):
     """One of agrees, ill-conditioned, declined and wrong, and then the evidence."""
     cell, inputs, state, lengths = random_call(seed)
+    choices, results = random.Random(f"the loss of {seed}"), len(cell.outputs + cell.carried)
+    unused = choices.sample(range(results), choices.choice([0, choices.randrange(results)]))
 
     def run(backend, cell, convert=lambda x: x):
         arguments = map_tensors(convert, (inputs, state))
         torch.default_generator.manual_seed(seed)
-        return outcome(backend, cell, *arguments, lengths)
+        return outcome(backend, cell, *arguments, lengths, unused=unused)
 
     try:
+        if choices.random() < 0.5:
+            run("compiled", cell)
+            cell.settings |= choices.choice([{"gain": 0.7}, {"is_mirrored": True}])
         compiled = run("compiled", cell)
     except InputError as error:
         return "declined", f"{error} {cell.steps}"

@@ -17,6 +17,7 @@ from tests.models.compiler.comparing import (
     as_leaves,
     assert_like_the_loop,
     assert_same,
+    both_ways,
     gradients,
     outcome,
     sequences,
@@ -31,15 +32,6 @@ def recurrent(self, x, h):
 
 def new_cell(dropout=0.0):
     return Cell(recurrent, layer=nn.Linear(4, 4), drop=nn.Dropout(dropout))
-
-
-def both_ways(function):
-    """`function(backend)`, compiled and then looped, under one seed."""
-    results = []
-    for backend in ("compiled", "reference"):
-        torch.default_generator.manual_seed(1)
-        results.append(function(backend))
-    return results
 
 
 @pytest.mark.parametrize("lengths", [None, [0, 3, 1, 2, 3] * 4, [0] * 20])
@@ -84,17 +76,6 @@ def test_nan_stays_in_its_own_sequence():
     inputs[1, 2, 0] = torch.nan
     outputs, _ = scan(new_cell(), inputs, state, backend="compiled")
     assert outputs.isnan().any(2).tolist() == [[False] * 5, [False] * 2 + [True] * 3, [False] * 5]
-
-
-def test_an_output_that_the_loss_ignores_cannot_spoil_the_gradient():
-    cell = Cell(
-        lambda self, x, h: ((x * self.w, (x * self.w).relu().sqrt() * 0 / x), h), w=weights(4)
-    )
-    inputs, state = sequences()
-    scan(cell, inputs, state, backend="compiled")
-    inputs[0, 0] = 0
-    (outputs, _), _ = scan(cell, inputs, state, backend="compiled")
-    assert_same(gradients(outputs.sum(), [cell.w]), [inputs.sum((0, 1))])
 
 
 def test_strided_and_expanded_arguments():
@@ -317,13 +298,3 @@ def test_mistakes(change, message):
     arguments = {"cell": new_cell(), "inputs": torch.ones(3, 5, 4), "state": torch.ones(3, 4)}
     with pytest.raises(InputError, match=message):
         scan(**arguments | change)
-
-
-def test_a_batch_of_one_leaves_no_sign_of_being_traced_as_two():
-    def step(self, x, h):
-        self.batch = len(x)
-        return x + h, h
-
-    cell = Cell(step)
-    scan(cell, *sequences(batch=1), backend="compiled")
-    assert cell.batch == 1

@@ -130,6 +130,24 @@ def test_a_memory_that_is_written_at_a_pointer_and_shifted_in_a_circle():
     assert_like_the_loop(cell, sequences()[0], (torch.randn(3, 3, 4), torch.tensor([0, 2, 2])))
 
 
+@pytest.mark.parametrize(
+    "pick", [lambda h: h.topk(4).indices, lambda h: h.argsort(1)[:, :4]], ids=["topk", "argsort"]
+)
+def test_units_that_are_picked_among_the_ties_of_a_first_state_of_zeros(pick):
+    def step(self, x, h):
+        is_active = torch.zeros_like(h).scatter(1, pick(h), 1.0)
+        h = torch.lerp(h, self.layer(x).tanh(), is_active)
+        return h, h
+
+    assert_like_the_loop(Cell(step, layer=nn.Linear(4, 24)), sequences()[0], torch.zeros(3, 24))
+
+
+def test_a_lazy_layer_compiles_once_it_has_its_weights():
+    cell = Cell(lambda self, x, h: (self.layer(x), h), layer=nn.LazyLinear(2))
+    scan(cell, *sequences())
+    assert_like_the_loop(cell, *sequences())
+
+
 def test_empty_tensors():
     def step(self, x, state):
         y = F.linear(torch.cat([x[0], state[0]], 1), self.w) + F.linear(x[1], self.nothing)

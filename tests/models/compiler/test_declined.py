@@ -3,6 +3,7 @@
 import gc
 import itertools
 import logging
+import os
 import random
 import time
 
@@ -114,6 +115,16 @@ WITH_A_LINE = {
         lambda self, x: x + self.count.unsqueeze_(0).squeeze_(0),
         lambda self, x: self.norm(x),
     ],
+    "can differ from step to step": [
+        lambda self, x: x * x.requires_grad,
+        lambda self, x: x * x.is_contiguous(),
+        lambda self, x: x * (self.w.grad is None),
+    ],
+    "reaches outside the step": [
+        lambda self, x: x * os.getpid(),
+        lambda self, x: x * torch.is_inference_mode_enabled(),
+    ],
+    "16,777,216": [lambda self, x: x.long().masked_fill(x > 0, 2**31 - 1).float()],
     "hook on a tensor": [lambda self, x: (x.register_hook(torch.neg), x)[1]],
     "prints": [lambda self, x: (print("a step"), x)[1]],
     "only float32": [lambda self, x: x.double().tanh().float(), lambda self, x: x.half().float()],

@@ -1,22 +1,29 @@
 """Python state that changes between calls. The compiled step must follow it."""
 
 import contextvars
+import ctypes
 import dataclasses
+import enum
 import functools
+import logging
+import operator
 import os
 import sys
 import threading
 import types
 import weakref
 from collections import UserDict
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from omegaconf import OmegaConf
 from torch import nn
 
 from ablate import scan
+from ablate.errors import InputError
 from tests.models.compiler.comparing import (
     Cell,
     assert_like_the_loop,
@@ -136,6 +143,78 @@ def a_default_argument():
     return read, lambda value: setattr(read, "__defaults__", (value,))
 
 
+def a_reference_in_a_config():
+    config = OmegaConf.create({"scale": 3.0, "inner": {"gain": "${scale}"}})
+    return lambda: config.inner.gain, attribute_of(config)[1]
+
+
+def a_config_beside_a_stream():
+    holder = types.SimpleNamespace(config=OmegaConf.create({}), stream=sys.stdout)
+    return lambda: holder.config.get("scale"), attribute_of(holder.config)[1]
+
+
+def a_member_of_an_enum():
+    kind, holder = enum.Enum("Level", {"LOW": 3.0, "HIGH": 5.0}), Settings()
+    return lambda: holder.scale.value, lambda value: setattr(holder, "scale", kind(value))
+
+
+def a_scalar_of_numpy():
+    holder = Settings()
+    return lambda: np.abs(holder.scale), lambda value: setattr(holder, "scale", np.float32(value))
+
+
+def a_sentinel():
+    high, holder = Settings(), Settings()
+
+    def change(value):
+        holder.scale = high if value == 5 else Settings()
+
+    return lambda: 5.0 if holder.scale is high else 3.0, change
+
+
+def a_module_that_gains_an_attribute():
+    module = types.ModuleType("settings")
+
+    def change(value):
+        vars(module).update(scale=value) if value == 5 else vars(module).pop("scale", None)
+
+    return lambda: getattr(module, "scale", 3.0), change
+
+
+def a_member_of_a_set():
+    holder = nn.Identity()
+    members = {holder}
+    return lambda: sum(each.scale for each in members), attribute_of(holder)[1]
+
+
+def a_cached_result():
+    settings = functools.lru_cache(lambda: Settings())
+    return lambda: settings().scale, attribute_of(settings())[1]
+
+
+def a_transform_of_torch():
+    transform = torch.distributions.AffineTransform(0.0, 3.0)
+    return lambda: transform(1.0), attribute_of(transform)[1]
+
+
+def a_registry_of_python():
+    return lambda: logging.getLogger("of a test").scale, attribute_of(
+        logging.getLogger("of a test")
+    )[1]
+
+
+def a_match_statement():
+    settings = dataclasses.make_dataclass("Unnamed", ["never_named"])(3.0)
+    kind = type(settings)
+
+    def read():
+        match settings:
+            case kind(value):
+                return value
+
+    return read, settings.__init__
+
+
 # Each gives a function that reads a number, and one that changes it.
 PLACES = {
     "dataclass": lambda: attribute_of(Settings()),
@@ -164,6 +243,38 @@ def test_a_number_that_changes(place):
     for value in (3.0, 5.0, 3.0):
         change(value)
         assert_same(scan(step, inputs, state, backend="compiled")[0], inputs * value)
+
+
+def hidden_places(folder):
+    """Each is a way to read a number that guards cannot follow, and a way to change it."""
+    number, row, settings = ctypes.c_double(), pd.Series({"scale": 0.0}), Settings()
+    getter, proxy, file = operator.attrgetter("scale"), weakref.proxy(settings), folder / "scale"
+    lists = np.array([[0.0], None], object)
+    change = attribute_of(settings)[1]
+    return {
+        "ctypes": (lambda: number.value, lambda value: setattr(number, "value", value)),
+        "Series": item_of(row, "scale"),
+        "attrgetter": (lambda: getter(settings), change),
+        "proxy": (lambda: proxy.scale, change),
+        "objects": (lambda: lists[0][0], item_of(lists[0], 0)[1]),
+        "globals": (lambda: globals()["temperature"], a_global()[1]),
+        "sys.modules": (lambda: sys.modules[__name__].temperature, a_global()[1]),
+        "file": (lambda: float(file.read_text()), lambda value: file.write_text(str(value))),
+    }
+
+
+@pytest.mark.parametrize("place", hidden_places(Path()))
+def test_a_number_that_guards_cannot_follow_is_left_to_the_loop(place, tmp_path):
+    (read, change), (inputs, state) = hidden_places(tmp_path)[place], sequences()
+
+    def step(x, h):
+        return x * read(), h
+
+    for value in (5.0, 3.0):
+        change(value)
+        assert_same(scan(step, inputs, state)[0], inputs * value)
+    with pytest.raises(InputError, match=r"hides changes|outside"):
+        scan(step, inputs, state, backend="compiled")
 
 
 def recurrent(self, x, h):

@@ -6,7 +6,16 @@ from collections.abc import Sequence
 from functools import partial
 
 from ablate.models.compiler.notices import mixes_samples
-from ablate.models.compiler.values import RULES, Operand, Value, apply, as_value, rule, where, without_minus_zero
+from ablate.models.compiler.values import (
+    RULES,
+    Operand,
+    Value,
+    apply,
+    as_value,
+    rule,
+    where,
+    without_minus_zero,
+)
 
 for _name in ("neg", "abs", "sqrt", "exp", "log", "floor", "ceil", "trunc", "maximum", "minimum"):
     RULES[_name] = partial(apply, _name)
