@@ -51,6 +51,26 @@ def test_faults_are_found_without_javascript(browser, tmp_path, body, fault):
     assert found[0].startswith(fault) if fault else found == []
 
 
+@pytest.mark.parametrize(
+    ("body", "fault"),
+    [
+        ('<table cellpadding="4"><tr><td>a<td>93.3 ± 0.5<td>helps</table>', None),
+        (
+            f'<div style="overflow: auto"><table cellpadding="4">{ROW}</table></div>',
+            "Needs a swipe",
+        ),
+        ('<table cellpadding="0" cellspacing="0"><tr><td>93.3<td>3</table>', "Touches the next"),
+        ('<table width="9" style="overflow-wrap: anywhere"><tr><td><td>93.3</table>', "Broken"),
+    ],
+    ids=range(4),
+)
+def test_cells_that_are_not_whole_are_found(browser, tmp_path, body, fault):
+    (page := tmp_path / "page.html").write_text(f"<!doctype html><meta charset=utf-8>{body}")
+    with visit(browser, page, width=390) as tab:
+        found = tab.broken_cells()
+    assert found[0].startswith(fault) if fault else found == []
+
+
 def test_downloads_arrive_and_injected_code_is_noticed(browser, tmp_path):
     body = '<a download="a.tex" href="data:,x%20y">LaTeX</a><script>alert(1)</script>'
     (page := tmp_path / "page.html").write_text(body)

@@ -57,15 +57,16 @@ def compose(analysis: Analysis) -> Document:
 
 def _marked(section: Chapter, warning: str) -> Chapter:
     """Open each caption of results with `warning`, since a table is pasted without its page."""
+
+    def marked(table: Table) -> Table:
+        note = table.note if warning in table.note else sentences(warning, table.note)
+        return replace(table, note=note, in_paper=table.in_paper and marked(table.in_paper))
+
     if section.title == "Setup":
         return section
-    blocks = [
-        replace(block, note=sentences(warning, block.note))
-        if isinstance(block, Table) and warning not in block.note
-        else block
-        for block in section.blocks
-    ]
-    return section._replace(blocks=blocks)
+    return section._replace(
+        blocks=[marked(b) if isinstance(b, Table) else b for b in section.blocks]
+    )
 
 
 def _sections(analysis: Analysis) -> Iterator[Chapter]:

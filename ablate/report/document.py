@@ -47,7 +47,8 @@ class Table:
     rows: list[list[str]]
     data: pd.DataFrame  # the unrounded numbers, for its CSV file
     breaks: tuple[int, ...] = ()  # rows with a rule above them
-    with_verdicts: "Table | None" = None  # for the page, which has room to spell out the stars
+    on_page: "Table | None" = None  # a fuller one for the HTML page, such as with verdicts
+    in_paper: "Table | None" = None  # a plainer one for LaTeX, such as without advice
 
     @property
     def groups(self) -> list[tuple[str, int]]:

@@ -27,6 +27,7 @@ HOSTILE_NAMES = [
 ]
 HOSTILE_TASK = "../</style>\"'<b>"
 ERROR = "ValueError: </pre><script>alert(4)</script>"
+LOG, LAST_LINES = "runs/run0-s1/output.log", f"epoch 1\n  <b>{ERROR}"
 SWITCHES = "norm dropout residual warmup mixup ema gating rotary smoothing clipping".split()  # noqa: SIM905
 
 
@@ -46,6 +47,8 @@ def hostile_study():
         run_id=lambda variant, seed: f"run{HOSTILE_NAMES.index(variant)}-s{seed}",
         outcome=lambda *run: "missing" if run == failed else "solved",
         error=lambda *run: ERROR * (run == failed),
+        log=lambda *run: LOG * (run == failed),
+        last_lines=lambda *run: LAST_LINES * (run == failed),
     )
 
 

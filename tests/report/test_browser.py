@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from ablate.analysis.results.sources import read_sources
@@ -12,6 +13,8 @@ from tests.report.stretched import (
     ERROR,
     HOSTILE_NAMES,
     HOSTILE_TASK,
+    LAST_LINES,
+    LOG,
     hostile_study,
     script_study,
     wide_study,
@@ -23,10 +26,14 @@ pytestmark = pytest.mark.slow
 PAPER = Path(__file__).parents[2] / "results" / "published" / "paper"
 STUDIES = {
     "paper": lambda: read_sources([PAPER], None),
+    "wikitext": lambda: read_sources([PAPER.with_name("wikitext")], None),
     "script": script_study,
     "wide": wide_study,
     "hostile": hostile_study,
 }
+SHOWN_CELLS = """rows => rows.map(
+    row => [...row.cells].filter(cell => cell.checkVisibility()).map(cell => cell.innerText)
+)"""
 # Returns where on the screen a line passes, two thirds of the way along.
 ON_THE_LINE = """line => {
     line.closest(".plot").scrollIntoView({block: "center"});
@@ -63,7 +70,7 @@ def open_sections(tab):
 
 @pytest.mark.parametrize(
     ("study", "width", "scheme"),
-    [(study, *view) for study in STUDIES for view in (VIEWS[1:3] if study == "wide" else VIEWS)]
+    [(study, *view) for study in STUDIES for view in (VIEWS[1:3] if study[0] == "w" else VIEWS)]
     + [
         ("paper", 360, "dark"),
         ("hostile", 360, "light"),
@@ -77,11 +84,53 @@ def test_nothing_is_cut_off_too_small_or_fetched(browser, page_of, study, width,
             tab.unfold()
         elif width <= 390 and scheme == "dark":  # These pages are long.
             open_sections(tab)
-        assert tab.faults() == []
+        assert tab.faults() + tab.broken_cells() == []
         ink = tab.page.locator(".legend text:visible").first.evaluate(
             "e => getComputedStyle(e).fill"
         )
         assert (int(ink.removeprefix("rgb(").split(",")[0]) > 200) == (scheme == "dark")
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+@pytest.mark.parametrize("study", ["script", "wide"])
+def test_every_variants_score_and_verdict_is_whole_without_a_swipe(browser, page_of, study, width):
+    folder, labels = (
+        page_of(study).parent / "whole",
+        {"Net": "Plain CNN"} if study == "script" else {},
+    )
+    scores, effects = (pd.read_csv(folder / name) for name in ("tables/results.csv", "effects.csv"))
+    rulings = effects.set_index(["effect", "task"])["verdict"].to_dict()
+    with visit(browser, page_of(study), width) as tab:
+        assert tab.broken_cells("#table-results") + tab.broken_cells(".answer") == []
+        seen = tab.page.locator("#table-results tbody tr:visible").evaluate_all(SHOWN_CELLS)
+    for variant, own in scores.groupby("variant"):
+        cells = [
+            cell for name, *rest in seen if name == labels.get(variant, variant) for cell in rest
+        ]
+        means = [cell.split()[0] for cell in cells if "±" in cell]
+        expected = own["score_mean"] * (100 if study == "script" else 1)
+        assert [*map(float, means)] == pytest.approx(expected.tolist(), rel=0.003)
+        verdicts = [rulings[f"{variant} vs Net", task] for task in own["task"] if variant != "Net"]
+        assert [cell for cell in cells if cell[:1].isalpha()] == verdicts
+
+
+def test_the_focus_follows_a_link_and_comes_back_from_a_card(browser, page_of):
+    with visit(browser, page_of("hostile")) as tab:
+        page = tab.page
+        for name in ("Results", "Effects"):
+            link = page.locator("nav").get_by_role("link", name=name)
+            link.press("Enter")
+            page.keyboard.press("Tab")
+            assert page.locator(f"{link.get_attribute('href')} :focus").count() == 1
+        failed = page.get_by_role("link", name="1 failed")
+        assert failed.bounding_box()["y"] + page.evaluate("scrollY") < 800
+        failed.press("Enter")
+        card = page.locator(".card:focus").inner_text()
+        assert f"results/{LOG}" in card and LAST_LINES in card
+        page.keyboard.press("Tab")
+        assert page.locator(".card :focus").inner_text() == "Close"
+        page.keyboard.press("Escape")
+        assert page.locator(":focus").inner_text() == "1 failed"
 
 
 def test_the_first_screen_gives_each_switchs_verdict_on_each_task(browser, page_of):
@@ -126,17 +175,17 @@ def test_a_curve_leads_to_its_run(browser, page_of, width):
 
 def test_without_javascript_a_failed_seed_leads_to_its_error(browser, page_of):
     with visit(browser, page_of("hostile"), javascript=False) as tab:
-        tab.page.locator("#runs > summary").click()
-        tab.page.locator(".faulty a").click()
+        tab.page.get_by_role("link", name="1 failed").click()
         run = tab.page.locator(".run:target").inner_text()
         assert "seed 1 failed run0-s1" in run and ERROR in run and "'only.seeds=[1]'" in run
+        assert LOG in run and LAST_LINES in run
 
 
 def test_hostile_names_stay_text(browser, page_of):
     with visit(browser, page_of("hostile")) as tab:
         shown = []
-        for entry in tab.page.locator(".legend").first.locator("text").all():
-            entry.hover()
+        for entry in tab.page.locator(".legend").first.locator("[data-name]").all():
+            entry.locator("text").first.hover()
             shown.append(tab.page.locator(".tip").text_content())
             assert tab.page.locator(".plot .lit").first.get_attribute("data-name") == shown[-1]
         assert sorted(shown) == sorted(HOSTILE_NAMES)

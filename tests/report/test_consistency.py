@@ -41,7 +41,7 @@ MENTIONS = {
     "ratio with > or <": r"[<>] \d",
     "median with >": r"> \d",
     "A run is lost": "Lost",
-    "That many seeds": r"about \d+ seeds",
+    "seeds under Needs": r"about \d+ seeds",
     "Parameters gives": "Parameters",
 }
 
@@ -117,6 +117,8 @@ def check_answer(report):
     for (name, column), cell in page.answers.items():
         ruling, size = cell.get("data-verdict"), text(cell.find("span[@class='size']"))
         (interval,) = [text(each) for each in cell.iterfind("small") if not each.attrib] or [""]
+        needs = page.find("need", cell)
+        assert len(needs) == 1 if ruling == "open" else ruling == "not estimable" or not needs
         if column == "Overall":
             report.check(ruling, size, interval, null=50, better=1, has_margin=False)
             continue
@@ -125,13 +127,8 @@ def check_answer(report):
         said = ", ".join(filter(None, [ruling, size]))
         assert said in terminal and said in markdown.replace("\\", "")
         assert re.search(rf"\b{name} ([^.]|\.\d)*{ruling}", sentences)
-        needs = page.find("need", cell)
-        assert len(needs) == 1 if ruling == "open" else ruling == "not estimable" or not needs
         if needs and len(report.plan.tasks) == 1:
-            assert (
-                sum(bool(re.search(rf"\b{name}\b(?! verdict| larger)", text(s))) for s in steps)
-                == 1
-            )
+            assert sum(bool(re.search(rf"[a-z,] {name}\b", text(s))) for s in steps) == 1
         if (column, name) in report.rulings:
             assert ruling == report.rulings[column, name]
     for name, low, high in re.findall(
@@ -171,7 +168,9 @@ def check_comparisons(report):
 
 def check_claims(report):
     for (label, _), cells in report.tables["claims"].rows.items() if report.plan.claims else ():
-        found = re.search(rf"interval ({NUMBER}) to ({NUMBER})", cells["Evidence"])
+        own, _, at_equal_time = cells["Evidence"].partition("At equal time")
+        found = re.search(rf"interval ({NUMBER}) to ({NUMBER})", own)
+        assert not ("at least 3 seeds" in at_equal_time and "interval" in at_equal_time)
         if not found:
             continue
         (low, high), ruling = numbers(found[0]), cells["Verdict"]

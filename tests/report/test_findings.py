@@ -19,8 +19,8 @@ from ablate.report.prose import answer
 from ablate.report.prose.caveats import caveats
 from ablate.report.prose.claims import claim_tables
 from ablate.report.prose.findings import findings
-from ablate.report.prose.steps import next_steps
 from ablate.report.wording import phrases
+from ablate.report.wording.steps import next_steps
 from tests.report.designs import ACCURACY, design_plan, page, trained
 from tests.support.simulation import (
     BY_FINAL,

@@ -21,8 +21,9 @@ from ablate.report.formats import latex, markdown
 from ablate.report.tables.scores import score_table
 from ablate.report.tables.setup import method
 from tests.report.designs import ACCURACY, design_plan, page, printed, trained, unfolded
+from tests.report.stretched import hostile_study, wide_study
 from tests.report.test_formats import Page, rendered
-from tests.support.simulation import AWKWARD_NAMES, TO_SOLVE, factorial_plan, solving_at
+from tests.support.simulation import AWKWARD_NAMES, TO_SOLVE, factorial_plan, named_plan, solving_at
 
 PAPER = Path(__file__).parents[2] / "results" / "published" / "paper"
 SETUP = Setup(
@@ -219,9 +220,20 @@ def test_a_large_study_stays_readable(plan):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
-def test_no_table_of_the_published_study_runs_over_a_page(tmp_path):
-    tables = compose(Analysis(read_sources([PAPER], None))).blocks(Table)
-    compile_cleanly([latex.table(table) + r"\clearpage" for table in tables], "", tmp_path)
+def test_every_table_of_the_published_studies_fits_an_article_of_one_or_two_columns(tmp_path):
+    studies = [read_sources([folder], None) for folder in PAPER.parent.iterdir()]
+    studies += [hostile_study(), wide_study(), long_names("factorial")]
+    tables = [table for each in studies for table in compose(Analysis(each)).blocks(Table)]
+    for options in ("", "twocolumn"):
+        compile_cleanly([latex.table(table) + r"\clearpage" for table in tables], options, tmp_path)
+
+
+def test_a_name_that_is_broken_stays_in_one_row_and_is_indented():
+    labels = Labels(variants={"B": "A network with all that we could think of, and some more"})
+    plan = named_plan(["A", "B"], 3, ACCURACY, labels=labels)
+    body = latex.table(score_table(Analysis(trained(plan, {})))).partition("\\midrule\n")[2]
+    first, second = body.partition("\\bottomrule")[0].splitlines()
+    assert first.endswith("[2pt]") and r"\\\quad " in second and "some more" in second
 
 
 def compile_cleanly(parts, options, folder):

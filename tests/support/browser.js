@@ -70,6 +70,34 @@
     });
   }
 
+  // Table cells that take a swipe to read, that break a word or a number, or that touch another.
+  function brokenCells(within) {
+    return all(within, "td").flatMap((cell) => {
+      const name = `"${brief(cell.parentElement.cells[0].textContent)}": ${brief(cell.textContent)}`;
+      let right = document.documentElement.clientWidth;
+      for (let frame = cell; frame; frame = frame.parentElement)
+        if (getComputedStyle(frame).overflowX !== "visible")
+          right = Math.min(right, frame.getBoundingClientRect().right);
+      const own = [...texts(cell)].map(([, , box]) => box);
+      const next = cell.nextElementSibling ? [...texts(cell.nextElementSibling)][0]?.[2] : null;
+      const touches = (box) => next && box.bottom - 3 > next.top && Math.abs(next.left - box.right) < 4;
+      if (own.some((box) => box.left < -SLACK || box.right > right + SLACK)) return [`Needs a swipe: ${name}`];
+      if (own.some(touches)) return [`Touches the next: ${name}`];
+      return cell.cellIndex && hasBrokenWord(cell) ? [`Broken word: ${name}`] : [];
+    });
+  }
+
+  function hasBrokenWord(cell) {
+    const walker = document.createTreeWalker(cell, NodeFilter.SHOW_TEXT), range = document.createRange();
+    while (walker.nextNode())
+      for (const word of walker.currentNode.data.matchAll(/(?<![\w.,])[\w.,]{2,14}(?![\w.,])/g)) {
+        range.setStart(walker.currentNode, word.index);
+        range.setEnd(walker.currentNode, word.index + word[0].length);
+        if (new Set([...range.getClientRects()].map((box) => box.top)).size > 1) return true;
+      }
+    return false;
+  }
+
   function scaleOf(element) {
     const matrix = element.getScreenCTM?.();
     return matrix ? Math.hypot(matrix.c, matrix.d) : 1;
@@ -96,6 +124,7 @@
   return {
     cutOff,
     lostFirstColumns,
+    brokenCells,
     textSizes: (within) => sizesIn(document.querySelector(within)),
     textSizesInSvg,
     pictures: (within) => all(within, "img").map(

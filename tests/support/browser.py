@@ -109,6 +109,10 @@ class Tab:
         """Tables whose first column leaves the screen, or fills it, when they scroll sideways."""
         return self._measure("lostFirstColumns", within)
 
+    def broken_cells(self, within="body"):
+        """Table cells that take a swipe to read, that break a word, or that touch the next."""
+        return self._measure("brokenCells", within)
+
     def small_text(self, within="body", bitmap_points=None):
         """Text drawn under 11 pixels high, be it HTML, SVG, or part of a picture.
 

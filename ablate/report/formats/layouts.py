@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ablate.report.document import Ruling, Table
 
-WIDE, MEDIUM, NARROW = 118, 80, 42  # the characters that fit a laptop, a tablet and a phone
+WIDE, MEDIUM, NARROW = 122, 80, 42  # the characters that fit a laptop, a tablet and a phone
 LONGEST_NAME = 28  # A longer one wraps.
 LONGEST_TIGHT_CELL = 12  # likewise, if that keeps the table in one piece
 SIGN = 3  # the room that a verdict's sign and outline take
@@ -27,11 +27,12 @@ class Layout(NamedTuple):
 
 def layouts(whole: Table) -> Iterator[Layout]:
     """Yield the pieces of a table. One with groups of columns also gets a piece for each group."""
-    is_tight = sum(_widths(whole)) > WIDE >= sum(_widths(whole, LONGEST_TIGHT_CELL))
-    pieces = [whole] if is_tight else whole.split(WIDE, _widths(whole))
+    if sum(_widths(whole)) > WIDE:  # The names say much the same as the ticks.
+        whole = whole.with_columns([n for n, each in enumerate(whole.columns) if not each.centred])
+    can_wrap = not whole.groups and sum(_widths(whole, LONGEST_TIGHT_CELL)) <= WIDE
+    pieces = [whole] if can_wrap else whole.split(WIDE, _widths(whole))
     # From `broad`, the narrow layout is taken on a tablet too.
     reach = " broad" if any(sum(_widths(piece)) > MEDIUM for piece in pieces) else ""
-    reach += " tight" * is_tight
     if not whole.groups:
         yield from (Layout(piece, _on_a_phone(piece) + reach) for piece in pieces)
         return

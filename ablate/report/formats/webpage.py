@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 from base64 import b64encode
 from collections.abc import Mapping
 from functools import cache, partial
@@ -108,7 +109,9 @@ def render(template: str, **values: object) -> str:
     environment.filters["base64"] = lambda data: Markup(b64encode(data).decode())
     environment.filters["kind"] = lambda block: type(block).__name__
     # This lets a narrow column break `repeat_copy` between its words.
-    environment.filters["breakable"] = lambda name: Markup("_<wbr>").join(name.split("_"))
+    environment.filters["breakable"] = lambda name: Markup("<wbr>").join(
+        re.split("(?<=[_/=])", name)
+    )
     environment.tests["strong"] = lambda cell: isinstance(cell, Strong)
     environment.tests["ruling"] = lambda cell: isinstance(cell, Ruling)
     return environment.get_template(template).render(values)

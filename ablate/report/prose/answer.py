@@ -11,9 +11,8 @@ from ablate.analysis.verdict import EffectRuling
 from ablate.config.plan import Plan
 from ablate.console import count
 from ablate.report.document import Answer, Finding, Subject
-from ablate.report.prose import steps
 from ablate.report.prose.alerts import alerts
-from ablate.report.wording import names, phrases, protocol, reasons
+from ablate.report.wording import names, phrases, protocol, reasons, steps
 from ablate.report.wording.phrases import NOT_ESTIMABLE, Scale, sentences, when
 from ablate.report.wording.scales import score_scales
 
@@ -76,7 +75,7 @@ def grid(analysis: Analysis) -> Answer | None:
         place = 0 if len(tasks) > MOST_TASKS_BEFORE_OVERALL else len(tasks)
         tasks.insert(place, Subject("Overall", "chance of a better run"))
         for row, line in zip(shown, findings, strict=True):
-            line.insert(place, _overall(row, overall))
+            line.insert(place, _overall(analysis, row, overall))
     subjects = [Subject(row.name, _about(plan, row.question)) for row in shown]
     return Answer(subjects, tasks, findings, _note(analysis, shown, len(every)))
 
@@ -109,15 +108,13 @@ def _finding(analysis: Analysis, effect: Effect, scale: Scale) -> Finding:
     return Finding(verdict.ruling, size, qualifier, detail, steps.need(analysis, effect))
 
 
-def _overall(row: AnswerRow, overall: dict[str, Overall]) -> Finding:
+def _overall(analysis: Analysis, row: AnswerRow, overall: dict[str, Overall]) -> Finding:
     if (found := overall.get(row.question.name)) is None:
         return Finding("", detail="not pooled")
-    if not found.effect.has_size:
-        return Finding(found.effect.verdict.ruling)
-    chance, detail = phrases.chances(found)
+    (chance, detail), need = phrases.chances(found), steps.need(analysis, found.effect)
     fewer = when(len(found.tasks) < len(row.effects), f"on {count(len(found.tasks), 'task')}")
     qualifier = "; ".join(filter(None, [phrases.losses(found.effect), fewer]))
-    return Finding(found.effect.verdict.ruling, chance, qualifier, detail)
+    return Finding(found.effect.verdict.ruling, chance, qualifier, detail, need)
 
 
 def _note(analysis: Analysis, shown: list[AnswerRow], planned: int) -> str:

@@ -14,7 +14,6 @@ from ablate.config.plan import Plan
 from ablate.report.document import Statement
 from ablate.report.prose import answer
 from ablate.report.prose.provenance import notices
-from ablate.report.prose.steps import MOST_TO_NAME, Named
 from ablate.report.tuning import tuning_warnings
 from ablate.report.wording import names, phrases, protocol, reasons
 from ablate.report.wording.phrases import (
@@ -26,6 +25,7 @@ from ablate.report.wording.phrases import (
     when,
 )
 from ablate.report.wording.scales import score_scales
+from ablate.report.wording.steps import MOST_TO_NAME, Named
 
 MOST_EXAMPLES = 4
 NOTABLY_LARGER = 1.25
@@ -145,7 +145,7 @@ def _why_open(plan: Plan, named: Named) -> Iterator[Statement]:
     if plan.looks and plan.looks.is_out_of_hours:
         yield Statement(
             f"The cap of {plan.looks.hours:g} hours stopped the study before it had settled every "
-            "comparison.",
+            "comparison. The command for more seeds lifts it.",
             "Out of hours.",
         )
     by_reason, told_apart = defaultdict(list), (Reason.NOISE, Reason.SCREENED_OUT)

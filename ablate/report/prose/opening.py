@@ -2,9 +2,9 @@
 
 from ablate.analysis.study import Analysis
 from ablate.report.document import Bullets, Statement
-from ablate.report.prose import caveats, findings, steps
+from ablate.report.prose import caveats, findings
 from ablate.report.sizes import trend_bullets
-from ablate.report.wording import commands, protocol
+from ablate.report.wording import commands, protocol, steps
 
 
 def notices(analysis: Analysis) -> list[Statement]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import get_args
 
 import pandas as pd
@@ -24,13 +25,12 @@ from ablate.report.document import (
     breaks_between,
     crosstab,
 )
-from ablate.report.prose import steps
-from ablate.report.wording import names, phrases, protocol, reasons
+from ablate.report.wording import names, phrases, protocol, reasons, steps
 from ablate.report.wording.phrases import ONE_RUN_MARK, Scale, sentences, some, when
 from ablate.report.wording.scales import score_scales
 
 MOST_ROWS = 100
-AS_PLANNED = "as planned"
+AS_PLANNED, NEEDS = "as planned", "Needs"
 
 
 def headline_effects(analysis: Analysis) -> list[Effect]:
@@ -89,7 +89,7 @@ def effect_table(analysis: Analysis) -> Table:
             **_size_and_interval(effect, scale),
             **{label: text for label, text in optional.items() if label in varied},
             "Adjusted p": phrases.adjusted_p(effect),
-            "Needs": steps.need(analysis, effect) or NO_VALUE,
+            NEEDS: steps.need(analysis, effect) or NO_VALUE,
             "Parameters": phrases.size_change(size) if size else NO_VALUE,
             "Confounded with": some(confounded, 2) if confounded else NO_VALUE,
             "Note": "; ".join(filter(None, remarks)) or NO_VALUE,
@@ -112,10 +112,6 @@ def effect_table(analysis: Analysis) -> Table:
         phrases.intervals_note(effects),
         *(f"{phrases.capitalised(label)}: {why}." for label, why in labels.items() if label),
         when(
-            any(steps.need(analysis, effect).startswith("about") for effect in effects),
-            "That many seeds would settle an effect four times in five, if it is as it seems.",
-        ),
-        when(
             any(analysis.size_of(effect) for effect in effects),
             f"Parameters gives a change in size of over {SIZE_MARGIN:.0%}.",
         ),
@@ -125,7 +121,17 @@ def effect_table(analysis: Analysis) -> Table:
         ),
         _marks(effects),
     )
-    return comparison_table(plan, "effects", "Effects", note, every, cells)
+    return _advising(comparison_table(plan, "effects", "Effects", note, every, cells))
+
+
+def _advising(table: Table) -> Table:
+    """Explain a table's column of next steps, and leave that out of its copy for a paper."""
+    plain = table.with_columns([n for n, each in enumerate(table.columns) if each.label != NEEDS])
+    advice = when(
+        any(re.fullmatch(r"about \d+ seeds", cell) for row in table.rows for cell in row),
+        "The seeds under Needs would settle an effect four times in five, if it is as it seems.",
+    )
+    return replace(table, note=sentences(table.note, advice), in_paper=plain)
 
 
 def _test(effect: Effect) -> str:
@@ -152,6 +158,7 @@ def overall_tables(analysis: Analysis) -> Iterator[Table]:
             "Interval": interval or NO_VALUE,
             "Tasks": str(len(each.tasks)),
             "Seeds": str(each.effect.seeds),
+            NEEDS: steps.need(analysis, each.effect) or NO_VALUE,
             LOST: phrases.lost_cell(each.effect),
         }
 
@@ -166,7 +173,7 @@ def overall_tables(analysis: Analysis) -> Iterator[Table]:
     )
     entries = ((names.question(plan, e.question), "", cells(e)) for e in overall[:MOST_ROWS])
     layout = crosstab("Effect", entries)
-    yield Table("overall", "Over all tasks", note, *layout, overall_frame(overall))
+    yield _advising(Table("overall", "Over all tasks", note, *layout, overall_frame(overall)))
 
 
 def conditional_tables(analysis: Analysis) -> Iterator[Table]:

@@ -61,7 +61,7 @@ def score_table(analysis: Analysis) -> Table:
     columns, rows, _ = _with_ticks(analysis, cells)
     against = when(pairs, f"Each verdict is on one variant against {_reference(plan)}.")
     spelt = replace(table, columns=columns, rows=rows, note=sentences(note, against))
-    return replace(table, with_verdicts=spelt)
+    return replace(table, on_page=spelt)
 
 
 def _reference(plan: Plan) -> str:

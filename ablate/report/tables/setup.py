@@ -192,15 +192,16 @@ def equal_time_tables(analysis: Analysis) -> Iterator[Table]:
 
     def cells(effect: Effect) -> dict[str, str]:
         ratio, equal, _ = times[effect.task, effect.contrast.name][1]
-        scale = scales[effect.task]
+        scale, is_trusted = scales[effect.task], effect.verdict.interval
         return {
             f"Time per {phrases.unit([effect.goal])}": phrases.number(ratio, 2),
             "As run": phrases.short_size(effect, scale),
             "At equal time": phrases.short_size(equal, scale) if equal else NO_VALUE,
-            "Its interval": phrases.interval(equal, scale) if equal else NO_VALUE,
+            "Its interval": phrases.interval(equal, scale) if equal and is_trusted else NO_VALUE,
         }
 
     unit = phrases.unit(effect.goal for effect in effects)
+    trusted = (time.at_equal_time for effect, time in times.values() if effect.verdict.interval)
     compared = [equal for _, (_, equal, _) in times.values() if equal]
     note = sentences(
         f"Comparisons whose time per {unit} differs by a factor of over {TIME_FACTOR} across the "
@@ -218,7 +219,7 @@ def equal_time_tables(analysis: Analysis) -> Iterator[Table]:
             any(time.has_start_up for _, time in times.values()),
             "There is no effect at equal time where the times include a script's start-up.",
         ),
-        phrases.intervals_note(compared),
+        phrases.intervals_note([*filter(None, trusted)]),
         "The verdicts do not use these figures.",
     )
     data = effects_frame(effects)[["task", "effect", "ratio", "difference", "lost", "rival_lost"]]

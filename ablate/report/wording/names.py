@@ -20,6 +20,8 @@ def switch(plan: Plan, name: str) -> str:
 
 def task(plan: Plan, name: str) -> str:
     """Return a task's display name. A task named after its metric takes the metric's label."""
+    if not name:  # That of an effect over all of them.
+        return "all tasks together"
     if name not in plan.labels.tasks and name in plan.tasks and name == plan.tasks[name].metric:
         return metric(plan, name)
     return _shown(name, plan.labels.tasks, plan.tasks)

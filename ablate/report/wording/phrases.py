@@ -312,7 +312,7 @@ def time_change(plan: Plan, effect: Effect, time: TimeChange, scale: Scale) -> s
         return f"{cost} The curves do not show its effect at equal time."
     units = in_units(equal, scale, names.score(plan, effect.task))
     gain = size(equal, scale) + (" times the time to solve" if equal.is_ratio else units)
-    ends = _ends(equal, scale, equal.verdict)
+    ends = when(effect.verdict.interval, _ends(equal, scale, equal.verdict))
     aside = ends and f" ({_level(equal.verdict.confidence)} interval {ends})"
     return f"{cost} At equal time it gives {bound(equal)}{gain}{aside}."
 

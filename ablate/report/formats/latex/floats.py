@@ -26,7 +26,7 @@ CHECKMARK = r"\checkmark"
 
 def table(whole: Table) -> str:
     """Return a table as one float, or as several if it is longer than a page."""
-    fitted = fit(whole)
+    fitted = fit(whole := whole.in_paper or whole)
     style, kind = fitted.style, "table" if fitted.width == COLUMN_WIDTH else "table*"
     commands = rf"\centering\{style.size}\setlength{{\tabcolsep}}{{{style.gap:g}pt}}"
     if any(TICK in cells for cells in whole.rows):  # amssymb has a better one.

@@ -59,9 +59,14 @@ def escape(text: str) -> str:
 
 def breakable(text: str) -> str:
     """Return the same for a paragraph, in which even a long name can be broken."""
-    words = one_line(text).split(" ")
-    are_long = ((word, ems(word) > LONGEST_WORD) for word in words)
-    return escape(" ".join(MAY_BREAK.join(wrapped(w, 5)) if long else w for w, long in are_long))
+
+    def broken(word: str) -> str:
+        parts = re.split("(?<=[=._/,])", word) if ems(word) > LONGEST_WORD else [word]
+        return MAY_BREAK.join(
+            each for part in parts for each in wrapped(part, LONGEST_WORD) if each
+        )
+
+    return escape(" ".join(map(broken, one_line(text).split(" "))))
 
 
 def ems(text: str) -> float:
@@ -74,6 +79,9 @@ def wrapped(text: str, width: float, indent: float = 0) -> list[str]:
     """Break text into lines of `width` ems: after a word or a part of a name, or in a long one."""
     if ems(text) <= width:
         return [text]
+    for halves in (re.split(joint, text, maxsplit=1) for joint in ("(?<=:) ", " (?=vs )")):
+        if len(halves) == 2 and max(ems(halves[0]), indent + ems(halves[1])) <= width:
+            return halves
     lines = [""]
     for word in re.findall(r"[^\s_/]*[\s_/]?", one_line(text)):
         for part in word if ems(word) > max(width - indent, LONGEST_WORD) else [word]:

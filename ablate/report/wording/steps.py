@@ -44,7 +44,7 @@ def step_for(analysis: Analysis, effect: Effect) -> Step | None:
     verdict = effect.verdict
     if verdict.ruling != "open" and verdict.reason not in _CAN_PASS:
         return None
-    states = {s for name in effect.contrast.weights for s in _states(analysis)[effect.task, name]}
+    states = {state for pair in _compared(analysis, effect) for state in _states(analysis)[pair]}
     if not effect.is_closed or verdict.reason is Reason.STOPPED_RUNS:
         if "failed" in states:
             return Step.RETRY
@@ -56,10 +56,24 @@ def step_for(analysis: Analysis, effect: Effect) -> Step | None:
         return Step.STOP_LOSSES
     if verdict.ruling != "open":
         return None
-    return Step.MANY_SEEDS if verdict.seeds_needed > MOST_SEEDS_TO_NAME else Step.SEEDS
+    return Step.MANY_SEEDS if _seeds_needed(effect) > MOST_SEEDS_TO_NAME else Step.SEEDS
+
+
+def _seeds_needed(effect: Effect) -> float:
+    """Return the verdict's estimate, unless a screen made it, whose test is not repeated."""
+    return math.nan if effect.screen else effect.verdict.seeds_needed
 
 
 _CAN_PASS = (Reason.NO_SEEDS, Reason.BOTH_UNSOLVED, Reason.STOPPED_RUNS)
+
+
+def _compared(analysis: Analysis, effect: Effect) -> list[tuple[str, str]]:
+    """Return each task and variant whose runs an effect rests on."""
+    if effect.task:
+        return [(effect.task, variant) for variant in effect.contrast.weights]
+    answers = (each for answers in analysis.answers.values() for each in answers)
+    pooled = (own for question, own in answers if question.name == effect.contrast.name)
+    return [pair for own in pooled for pair in _compared(analysis, own)]
 
 
 @once_for_each
@@ -79,7 +93,7 @@ def _gets_seeds(analysis: Analysis, effect: Effect) -> bool:
 
 def need(analysis: Analysis, effect: Effect) -> str:
     """Word a comparison's next step briefly, as in "about 12 seeds"; "" if it has none."""
-    step, seeds = step_for(analysis, effect), effect.verdict.seeds_needed
+    step, seeds = step_for(analysis, effect), _seeds_needed(effect)
     if step is Step.SEEDS and not math.isnan(seeds):
         return f"about {seeds:.0f} seeds"
     return _NEEDS[step] if step else ""
@@ -98,10 +112,11 @@ _NEEDS = {
 def next_steps(analysis: Analysis) -> list[Statement]:
     """Return a statement and a command for each step that some row of the answer needs."""
     by_step: dict[Step | None, Named] = defaultdict(list)
-    for answers in analysis.answers.values():
-        for question, effect in answers:
-            name = names.question(analysis.plan, question)
-            by_step[step_for(analysis, effect)].append((name, effect))
+    asked = [each for answers in analysis.answers.values() for each in answers]
+    for question, effect in [*asked, *((each.question, each.effect) for each in analysis.overall)]:
+        by_step[step_for(analysis, effect)].append(
+            (names.question(analysis.plan, question), effect)
+        )
     return [_STATEMENTS[step](analysis, by_step[step]) for step in Step if step in by_step]
 
 
@@ -124,8 +139,8 @@ def _waits(plan: Plan, named: Named) -> str:
 
 def _stop_losses(analysis: Analysis, named: Named) -> Statement:
     runs = protocol.runs_with_states(analysis)
-    compared = {(name, effect.task) for _, effect in named for name in effect.contrast.weights}
-    is_compared = pd.MultiIndex.from_frame(runs[["variant", "task"]]).isin(compared)
+    compared = {pair for _, effect in named for pair in _compared(analysis, effect)}
+    is_compared = pd.MultiIndex.from_frame(runs[["task", "variant"]]).isin(compared)
     lost = runs[is_compared & (runs["state"].isin(["diverged", "no score"]) | runs["is_cut_off"])]
     text = f"Lost runs keep {phrases.places(analysis.plan, named)} open. Find out what loses them."
     command = commands.on_run(analysis, "log", next(iter(lost["run_id"]), ""))
@@ -158,13 +173,16 @@ def _longer(plan: Plan, tasks: set[str]) -> str | None:
 
 def _seeds(analysis: Analysis, named: Named) -> Statement:
     plan, by_seeds = analysis.plan, defaultdict(list)
-    unknown = [each for each in named if math.isnan(each[1].verdict.seeds_needed)]
+    unknown = [each for each in named if math.isnan(_seeds_needed(each[1]))]
     for name, effect in named:
-        if not math.isnan(seeds := effect.verdict.seeds_needed):
+        if not math.isnan(seeds := _seeds_needed(effect)):
             by_seeds[int(seeds)].append((name, effect))
+    opening = "It is too early to say how many for"
+    if plan.looks and plan.looks.is_screen:
+        opening = "A screen adds no more. Let the study add as many as it takes to settle"
     text = sentences(
         when(by_seeds, f"If the effects are as they seem, {_estimates(plan, by_seeds)}."),
-        when(unknown, f"It is too early to say how many for {phrases.places(plan, unknown)}."),
+        when(unknown, f"{opening} {phrases.places(plan, unknown)}."),
         _margin(named),
     )
     most = max(_seeds_to_plan(effect) for _, effect in named)
@@ -191,9 +209,9 @@ def _many_seeds(analysis: Analysis, named: Named) -> Statement:
     plan = analysis.plan
     text = sentences(
         f"It would take over {MOST_SEEDS_TO_NAME} seeds for {phrases.places(plan, named, 3)}.",
-        _margin(named),
+        when(_margin(named), "So small an effect may be negligible, once the study sets within."),
     )
-    seeds = max(MOST_SEEDS_TO_NAME, 2 * len(plan.seeds))
+    seeds = 2 * max(MOST_SEEDS_TO_NAME, len(plan.seeds))
     return Statement(text, "Far more seeds.", commands.sweep(analysis, *_more_seeds(plan, seeds)))
 
 
@@ -207,7 +225,7 @@ def _margin(named: Named) -> str:
 
 def _seeds_to_plan(effect: Effect) -> int:
     """Return the seeds to ask for. Where no number is known, that is twice as many as it has."""
-    if math.isnan(seeds := effect.verdict.seeds_needed):
+    if math.isnan(seeds := _seeds_needed(effect)):
         seeds = max(FEWEST_SEEDS, 2 * effect.seeds)
     return int(seeds) + len(effect.seeds_left_out)
 
@@ -225,8 +243,8 @@ def _more_seeds(plan: Plan, seeds: int) -> Iterator[str]:
     else:
         if seeds > looks.at[-1]:
             yield f"study.seeds.max={min(seeds, MOST_SEEDS)}"
-        if looks.is_out_of_hours and looks.hours:
-            yield f"study.seeds.hours={2 * looks.hours:g}"
+        if looks.is_out_of_hours:
+            yield "study.seeds.hours=null"
         if looks.compare:
             yield "study.seeds.compare={}"
 
