@@ -12,9 +12,10 @@ from ablate.config.options import SWEEP_OPTIONS
 from ablate.errors import InputError
 from ablate.launch import slurm
 from ablate.launch.launchers import open_launcher
-from ablate.launch.placement import gpus_of_workers
+from ablate.launch.placement import choose_gpus, gpus_of_workers
 from ablate.runs.signals import StopRequest
 from ablate.study.request import read_request
+from ablate.training.runners import runner_for
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 # It waits until `TOGETHER` runs have begun, so that these are known to have shared the time.
@@ -187,12 +188,77 @@ def test_devices_change_the_device_and_no_run_id(lab):
         ({"env": {VISIBLE: None}}, "devices=auto", "its env sets"),
         ({"args": {"on": "${device}"}}, "devices=auto", "Add device=cuda"),
         ({"devices": [0, 1]}, "", "devices belongs to a machine"),
+        ({}, "gpus_per_run=0", "gpus_per_run cannot be 0"),
+        ({"args": {"n": "${gpus}"}}, "gpus_per_run=all", "gpus_per_run"),
+        ({}, "gpus_per_run=4", "needs 4 GPUs on one machine, and the sweep has 3"),
+        ({}, "gpus_per_run=2 devices=[1] runs_per_device=2", "the sweep has 1"),
+        ({}, "gpus_per_run=2 device=cpu", "has device=cpu, but gpus_per_run="),
+        ({}, "gpus_per_run=3 launcher=slurm launcher.nodes=2", "a multiple of 2"),
+        ({"nodes_per_run": 2}, "", "runs on 2 nodes. Add launcher=slurm"),
     ],
 )
 def test_contradictions_are_refused(bench, base, options, message):
     bench.write(base)
     with pytest.raises(InputError, match=message):
         run_sweep(*bench.arguments(*options.split()))
+
+
+@pytest.mark.parametrize(
+    ("slots", "taken", "number", "expected"),
+    [
+        ("0123", [], 2, "0,1"),
+        ("0123", ["0,1"], 2, "2,3"),
+        ("0123", ["1", "2"], 2, "0,3"),
+        ("0123", ["0,1", "2"], 2, None),
+        ("012012", ["0,1"], 2, "0,2"),
+        ("0101", ["0", "0"], 2, None),
+    ],
+)
+def test_a_run_takes_different_gpus_that_have_room(slots, taken, number, expected):
+    assert choose_gpus(list(slots), taken, number) == expected
+
+
+@pytest.mark.slow
+def test_runs_of_different_sizes_share_a_machine(bench, monkeypatch):
+    monkeypatch.setenv("TOGETHER", "2")
+    switches = {"W": {"gpus_per_run": 1}}
+    bench.write({"gpus_per_run": 2, "env": {"N": "${gpus}"}}, switches=switches, seeds=1)
+    count = "    assert len(gpu.split(',')) == int(os.environ['N'])"
+    bench.script(REPORTS_ITS_GPU + count)
+    with pool_of(bench) as pool:
+        assert bench.train_on(pool) == {}
+        assert gpus_seen(bench) == {"GPU-a,GPU-b": 1, "GPU-c": 1}
+        assert bench.train_on(pool, "args.resume=no", "study.base.gpus_per_run=3") == {}
+        assert gpus_seen(bench)["GPU-a,GPU-b,GPU-c"] == 1
+
+
+def test_numbers_of_gpus_and_nodes_are_part_of_a_runs_id_and_nothing_else_of_its_place(bench, lab):
+    def first(project, options):
+        return project.jobs(*options.split())[0].run_id
+
+    sizes = ["", "gpus_per_run=1", "gpus_per_run=2", "gpus_per_run=4"]
+    sizes += [f"{size} launcher=slurm launcher.nodes=2" for size in ("", "gpus_per_run=4")]
+    assert len({first(bench, size) for size in sizes}) == len(sizes)
+    assert first(bench, "gpus_per_run=2 launcher=slurm launcher.gpus=8") == first(bench, sizes[2])
+    assert first(lab, "") == first(lab, "gpus_per_run=1") != first(lab, "gpus_per_run=2")
+
+
+def test_a_stage_has_one_node_and_the_gpus_of_one(bench):
+    args = {"gpus": "${gpus}", "nodes": "${nodes}"}
+    stages = {name: {"script": f"python {name}.py", "args": args} for name in ("before", "after")}
+    stages["after"]["gpus_per_run"] = 1
+    bench.write({"args": args | {"seed": "${seed}"}, "gpus_per_run": 8} | stages)
+    chain = bench.jobs("launcher=slurm", "launcher.nodes=2")[0].chain
+    shapes = [(s.config.args["gpus"], s.config.args["nodes"], s.config.device) for s in chain]
+    assert shapes == [(4, 1, "cuda"), (4, 2, "cuda"), (1, 1, "cuda")]
+
+
+@pytest.mark.parametrize("line", ["srun torchrun train.py", "torchrun --standalone train.py"])
+def test_a_command_that_chooses_its_own_nodes_is_not_spread(bench, line):
+    bench.write({"script": "bash job.sh", "nodes_per_run": 2})
+    bench.put("job.sh", f"# Submit it with srun.\n{line}\n")
+    with pytest.raises(InputError, match=r"Take `(srun|--standalone)` out"):
+        runner_for(bench.jobs()[0]).check("elsewhere")
 
 
 def test_the_command_line_may_settle_what_the_study_says(bench):
