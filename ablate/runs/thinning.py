@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sized
 
 WHOLE = 1_000  # points, up to which a metric is not thinned
-_MOST_DENSE, _LEAST_DENSE = 1_024, 32
-_SHARED = 2_048  # first points, that a run's long metrics keep between them
+_SHARED = 1_024  # first points, that a run's long metrics keep between them ...
+_LEAST_DENSE = 32  # ... as long as that leaves each of them so many
 
 
 def kept_places(curves: Mapping[str, Sized], *, with_last: bool = True) -> dict[str, list[int]]:
@@ -18,7 +18,7 @@ def kept_places(curves: Mapping[str, Sized], *, with_last: bool = True) -> dict[
         >>> len(places["loss"]), places["loss"][-2:], len(places["accuracy"])
         (4879, [199936, 199999], 100)
     """
-    dense, long = _MOST_DENSE, sum(len(each) > WHOLE for each in curves.values())
+    dense, long = _SHARED, sum(len(each) > WHOLE for each in curves.values())
     while dense * long > _SHARED and dense > _LEAST_DENSE:
         dense //= 2
     return {name: _places(len(each), dense, with_last) for name, each in curves.items()}

@@ -139,7 +139,7 @@ def _are_the_same(one: pd.DataFrame, other: pd.DataFrame) -> bool:
 
 def _renamed(part: Results, names: Names) -> Results:
     def renamed(table: pd.DataFrame) -> pd.DataFrame:
-        return with_types(table.assign(variant=table["variant"].map(names)), list(table))
+        return with_types(table.assign(variant=table["variant"].map(names)), [*table.columns])
 
     tables = {name: renamed(getattr(part, name)) for name in ("runs", "curves", "measurements")}
     return replace(part, **tables)  # type: ignore[arg-type]

@@ -237,12 +237,8 @@ class MlflowWriter:
         """Return the MLflow run to append `entry`'s points to, maybe new. Delete other `runs`."""
         runs = sorted(runs, key=rows_in, reverse=True)
         alike = [run for run in runs if run.data.tags[CURVE] == mark_of(entry.rows[: rows_in(run)])]
-        sound = (
-            r
-            for r in alike
-            if not (_has_restarted(r, entry) or was_misread(self._location, r, entry))
-        )
-        kept = next(sound, None)
+        same = (run for run in alike if not _has_restarted(run, entry))
+        kept = next((run for run in same if not was_misread(self._location, run, entry)), None)
         if kept is None:
             # A run that was trained again takes over the notes of the one that it repeats.
             notes = alike[0].data.tags if alike else {}
