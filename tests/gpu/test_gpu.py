@@ -1,4 +1,4 @@
-"""All that needs a GPU: `make test-gpu`. Where torch allows it, the same runs on mps and xpu."""
+"""Training on a GPU: `make test-gpu`. Where torch allows it, the same runs on mps and xpu."""
 
 import json
 import shutil
@@ -14,6 +14,7 @@ from ablate.launch.placement import visible_gpus
 from ablate.training.devices import fork_rng
 from ablate.training.trained import StoredRun
 from ablate.training.trainer import Trainer
+from tests.gpu import stand_in
 from tests.support import weighted
 from tests.support.bench import Bench
 from tests.support.lab import carry
@@ -31,7 +32,10 @@ def device():
 
 @pytest.fixture
 def gpus():
-    return torch.cuda.device_count() or pytest.skip("needs an NVIDIA GPU")
+    """How many there are for other processes, which get no stand-in."""
+    if stand_in.installed or not torch.cuda.device_count():
+        pytest.skip("needs a real NVIDIA GPU")
+    return torch.cuda.device_count()
 
 
 def trained(settings, device):

@@ -1,7 +1,4 @@
-"""Compile CUDA source with NVRTC and launch it on torch's stream. Only this file calls CUDA.
-
-Whatever keeps a kernel from being built is a `Declined` that names the fix, so that `auto` loops.
-"""
+"""Compile CUDA source with NVRTC and launch it on torch's stream. Only this file calls CUDA."""
 
 import ctypes
 from collections.abc import Iterator, Sequence
@@ -59,15 +56,12 @@ class Card:
     def load(self, source: str, names: Sequence[str], chip_bytes: int, what: str) -> list[Any]:
         """Return the kernels `names`, compiled or from the cache. `what` names them to the user."""
         key = repr((source, self._target, self._nvrtc, OPTIONS))
-        try:
-            image = cached(key, what, lambda: compile_for(self._target, source))
-            with self._current():
-                module = _call(driver.cuModuleLoadData, image)
-                kernels = [_call(driver.cuModuleGetFunction, module, n.encode()) for n in names]
-                for kernel in kernels:  # More than 48 KiB has to be asked for.
-                    _call(driver.cuFuncSetAttribute, kernel, _CHIP_BYTES, chip_bytes)
-        except CudaError as error:
-            raise Declined(f"could not be built for the GPU: {error}") from None
+        image = cached(key, what, lambda: compile_for(self._target, source))
+        with self._current():
+            module = _call(driver.cuModuleLoadData, image)
+            kernels = [_call(driver.cuModuleGetFunction, module, name.encode()) for name in names]
+            for kernel in kernels:  # More than 48 KiB has to be asked for.
+                _call(driver.cuFuncSetAttribute, kernel, _CHIP_BYTES, chip_bytes)
         return kernels
 
     def launch(

@@ -14,7 +14,7 @@ import numpy as np
 from ablate.models.compiler import ir
 from ablate.models.compiler.cuda.loops import HELPERS, WARP, Loops
 from ablate.models.compiler.notices import Declined
-from ablate.models.compiler.plan import Name, Pass, Place, Port, StepPlan
+from ablate.models.compiler.plan import STATE_TENSORS, Name, Pass, Place, Port, StepPlan
 
 BARRIER = "__syncthreads();"
 PASSES = ("forward", "backward")
@@ -23,7 +23,6 @@ _MOST_THREADS = 512  # which leaves each of them 128 registers
 _ROUNDS_FOR_A_THREAD = 8  # in the largest statement
 _MOST_ARGUMENT_BYTES = 4096  # of a launch
 _MOST_ROUNDS = 2**30  # of one statement, whose counters are 32 bits wide
-_STATE_TENSORS = ("state", "last_state", "d_last_state", "d_state")
 
 _KERNEL = """
 extern "C" __global__ void __launch_bounds__({threads}) {name}(const Arguments given) {{
@@ -68,10 +67,10 @@ class Source:
         self.room = 0 if 4 * scratch <= chip_bytes else scratch  # floats for each sample
         self.chip_bytes = 4 * (scratch - self.room)
 
-        ports = [port for own in plan.passes for port in (*own.reads, *own.writes)]
+        ports = plan.ports
         self.tensors: list[Name] = [("tape", 0), ("room", 0), ("lengths", 0)]
         self.tensors += [("shared", n) for n in range(shared)] + [port.name for port in ports]
-        self.tensors += [(kind, port.name[1]) for kind in _STATE_TENSORS for port in plan.state]
+        self.tensors += [(kind, port.name[1]) for kind in STATE_TENSORS for port in plan.state]
 
         rounds = [math.prod(s.domain) for own in plan.passes for k in own.kernels for s in k]
         largest = max([1, *rounds, *(port.size for port in ports)])
@@ -154,7 +153,7 @@ class Source:
         """Return the ports that join the tensors `kind` to the state's buffers in `region`."""
         return [
             Port((kind, port.name[1]), Place(region, port.place.offset), port.size)
-            for port in self._plan.state
+            for port in (self._plan.d_state if kind.startswith("d_") else self._plan.state)
         ]
 
     def _step(self, own: Pass) -> list[str]:
