@@ -67,7 +67,9 @@ class InProcessLauncher(Launcher):
             if loader := runner_for(spec).loader(with_probes=action != "train"):
                 _unload(spec, loader)
                 stack.callback(_unload, spec, loader)
-                stack.callback(setattr, sys, "path", list(sys.path))
+                stack.callback(sys.path_importer_cache.clear)
+                for name in ("path", "path_hooks"):  # A variant's own code redirects imports.
+                    stack.callback(setattr, sys, name, list(getattr(sys, name)))
                 stack.enter_context(loader.watching())
                 try:
                     loader.import_code()

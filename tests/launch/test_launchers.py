@@ -22,6 +22,9 @@ from ablate.training.status import status
 from tests.support.bench import Bench
 from tests.support.cluster import cluster_in
 from tests.support.lab import Lab, carry, wait_until
+from tests.support.machines import ssh_hosts
+
+ON_OTHER_MACHINES = [pytest.param(name, marks=pytest.mark.slow) for name in ("slurm", "dask")]
 
 
 @pytest.fixture(scope="module")
@@ -37,17 +40,30 @@ def slurm_commands(tmp_path_factory):
         yield commands
 
 
-@pytest.fixture(params=["in process", "local", pytest.param("slurm", marks=pytest.mark.slow)])
+@pytest.fixture(scope="module")
+def box(tmp_path_factory):
+    with ssh_hosts(tmp_path_factory.mktemp("ssh"), ["box"]) as machines:
+        yield machines
+
+
+@pytest.fixture(params=["in process", "local", *ON_OTHER_MACHINES])
 def launcher(request, tmp_path, monkeypatch):
     if request.param == "in process":
         return InProcessLauncher(StopRequest())
     if request.param == "local":
         return request.getfixturevalue("pool")
-    monkeypatch.setenv("PATH", str(request.getfixturevalue("slurm_commands")), prepend=os.pathsep)
-    monkeypatch.setattr(slurm, "_POLL_SECONDS", 0.2)
+    if request.param == "dask":
+        given = [*request.getfixturevalue("box").options, "workers=1"]
+        given.append(f"launcher.folder={tmp_path}/box")
+    else:
+        commands = request.getfixturevalue("slurm_commands")
+        monkeypatch.setenv("PATH", str(commands), prepend=os.pathsep)
+        monkeypatch.setattr(slurm, "_POLL_SECONDS", 0.2)
+        given = ["launcher=slurm", "launcher.memory_gb=2"]
     lab = Lab(tmp_path / "project")
-    arguments = lab.arguments("launcher=slurm", "launcher.memory_gb=2")
-    return open_launcher(read_request(arguments, SWEEP_OPTIONS).options, lab.jobs(), StopRequest())
+    options = read_request(lab.arguments(*given), SWEEP_OPTIONS).options
+    request.addfinalizer((opened := open_launcher(options, lab.jobs(), StopRequest())).close)
+    return opened
 
 
 @pytest.fixture
@@ -92,7 +108,9 @@ def test_runs_are_finished_from_where_they_stand_and_a_failure_stops_no_other(
     assert isinstance(failed, Failed) and "ZeroDivisionError: the toy broke" in failed.summary
     assert [type(each) for each in others] == [Trained] * 3
     assert [status(spec).state for spec in specs] == ["failed", *["finished"] * 3]
-    assert lab.steps_taken() == unbroken.steps_taken() - 40 + 15, "No step was taken twice."
+    # A host goes on counting in its own copy of the project.
+    logs = [*tmp_path.glob("box/sweeps/**/steps.log"), lab.folder / "steps.log"]
+    assert logs[0].stat().st_size == unbroken.steps_taken() - 40 + 15, "No step was taken twice."
     for spec in (paused, done, new):
         assert lab.curves()[spec.run_id] == unbroken.curves()[spec.run_id]
 

@@ -48,11 +48,12 @@ from ablate.launch.dask.messages import (
     Update,
     greeting,
 )
-from ablate.launch.launcher import Event, Failed, Note, Progress, Reply, Trained
+from ablate.launch.launcher import Event, Failed, Note, Progress, Trained
 from ablate.launch.local import LocalLauncher, local_launcher
 from ablate.launch.orders import Order
 from ablate.launch.placement import devices_of, visible_gpus
 from ablate.runs.files import write_atomically, writing
+from ablate.runs.git import repository_root
 from ablate.runs.locks import file_lock
 from ablate.runs.recorder import HOST
 from ablate.runs.signals import StopRequest
@@ -61,6 +62,7 @@ from ablate.training.shipping.luggage import Load
 from ablate.training.shipping.needs import packages_of, with_requirements
 from ablate.training.shipping.site import Site
 
+UPDATE_SECONDS = 2.0  # between the updates of the runs under way
 _KEPT_SECONDS = 30 * 86_400  # for what no sweep has asked for
 _BUSY_SECONDS, _EAGER_SECONDS = 0.2, 0.02  # between looks for messages: if no slot is free, or is
 _PARTING_SECONDS = 5.0
@@ -105,25 +107,33 @@ class Agent:
             gpus = self._pool.gpus or visible_gpus()[:1]
             self._hardware = hardware_here(gpus, is_for_gpus=is_for_gpus)
         self._runs: dict[str, Homeward] = {}
+        self._update_at = 0.0
         self._load: Load | None = None  # while it lacks some of its contents ...
         self._lacking: set[str] = set()  # ... which are these
 
     def work(self, inbox: SimpleQueue[object]) -> None:
         """Follow the sweep's messages and the runs, until the sweep has gone."""
-        while True:
+        is_wanted = True
+        while is_wanted:
             with suppress(Empty):
                 while not isinstance(message := inbox.get(block=not self._runs), Closed):
                     self._follow(message)
                 if not isinstance(message.error, EOFError | ConnectionError):
                     raise message.error
-                return
+                is_wanted = False  # A last look keeps the runs that have just finished.
             has_room = len(self._runs) < self._pool.size
             self._pool.poll_seconds = _EAGER_SECONDS if has_room else _BUSY_SECONDS
             for spec, event in self._pool.poll():
                 self._report(self._runs[spec.run_id], event)
-            for run in (each for each in self._runs.values() if each.due <= time.monotonic()):
-                run.due = math.inf
-                self._channel.send_each(run.update())
+            if time.monotonic() >= self._update_at:
+                self._update_at = math.inf
+                self._channel.send_each(self._updates(list(self._runs.values())))
+
+    def _updates(self, runs: list[Homeward]) -> Iterator[object]:
+        """Yield the news of all runs together, since each exchange with the sweep has a cost."""
+        for run in runs:
+            yield from run.update()
+        self._update_at = time.monotonic() + UPDATE_SECONDS
 
     def _follow(self, message: object) -> None:
         match message:
@@ -168,8 +178,10 @@ class Agent:
     def _unpack(self, load: Load) -> Ready:
         with writing(self._top):
             self._site.unpack(load.parcel)
+        variables = dict(os.environ)
         self._site.enter()
-        self._pool.close()  # Its workers have the earlier variables.
+        if os.environ != variables:  # Its workers have the earlier ones.
+            self._pool.close()
         specs = {text: Order(text, "train").spec() for text in {w.spec_json for w in load.wanted}}
         specs = {text: self._site.settle(spec) for text, spec in specs.items()}
         imported = packages_of(load.modules)
@@ -185,13 +197,13 @@ class Agent:
 
     def _report(self, run: Homeward, event: Event) -> None:
         run_id, top = run.spec.run_id, str(self._top)
+        if isinstance(event, Progress):
+            run.progress = event
+            return
         if isinstance(event, Note):
             text = re.sub(r"Moved to .*", "It was set aside.", event.text.replace(top, ""))
-            event = Note(text)
-        if isinstance(event, Progress | Note):
-            self._channel.send(Happened(run_id, event))
+            self._channel.send(Happened(run_id, Note(text)))
             return
-        assert isinstance(event, Reply)
         if isinstance(event, Failed):
             summary, lines = (text.replace(top, "") for text in (event.summary, event.traceback))
             event = event._replace(summary=summary, traceback=lines, pickled_error=b"")
@@ -219,6 +231,10 @@ def _pool(options: Options, specs: list[RunSpec], threads: int | None) -> LocalL
 @contextmanager
 def _own_folder(home: Path) -> Iterator[Path]:
     """Give a folder for this sweep during the block. First delete what others have left behind."""
+    if repository := repository_root(home):
+        raise InputError(
+            f"{home} lies in the repository {repository}. Choose another launcher.folder."
+        )
     with writing(home):
         for name in ("files", "sweeps", "finished"):
             (home / name).mkdir(0o700, parents=True, exist_ok=True)

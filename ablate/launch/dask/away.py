@@ -9,11 +9,17 @@ from ablate.launch.dask.folders import RESULT, Edits, Incoming, Outgoing, Unusab
 from ablate.launch.dask.host import Host
 from ablate.launch.dask.messages import Fetch, Folder, Train, Update
 from ablate.launch.launcher import Failed, Reply
+from ablate.runs.files import Damaged
 from ablate.runs.folder import Result
 from ablate.runs.scrub import scrub
 from ablate.runs.spec import RunSpec
 from ablate.training.runners import runner_for
-from ablate.training.shipping.luggage import Luggage, back_home, for_the_journey
+from ablate.training.shipping.luggage import (
+    Luggage,
+    back_home,
+    result_for_the_journey,
+    spec_for_the_journey,
+)
 
 
 class Away:
@@ -44,7 +50,7 @@ class Away:
                 self._send_folder(stage)
         host.stages.pop(spec.run_id, None)
         self._send_folder(spec)
-        host.channel.send(Train(spec.to_json()))
+        host.channel.send(Train(spec_for_the_journey(spec)))
 
     def receive(self, update: Update, luggage: Luggage) -> Reply | None:
         """Put what has come in the run's folder. Return the run's end, if this is it."""
@@ -71,7 +77,7 @@ class Away:
     def _send_folder(self, spec: RunSpec) -> None:
         edits: Edits = {}
         if result := spec.folder.read().result:
-            text = for_the_journey(spec, result).model_dump_json().encode()
+            text = result_for_the_journey(spec, result).model_dump_json().encode()
             edits = {RESULT: lambda _: text}
         self.host.channel.send_each(_whole(spec.run_id, spec.folder.path, edits))
 
@@ -79,7 +85,9 @@ class Away:
         spec, incoming, entries = self.spec, self._incoming, update.entries
         if update.starts_afresh and spec.folder.path.exists():
             spec.folder.set_aside()
-        stored, result = spec.folder.read().result, None
+        stored = result = None
+        with suppress(Damaged):
+            stored = spec.folder.read_result()
         for part in (incoming.part(e.source) for e in entries if e.name == RESULT and e.source):
             if not part.is_file():
                 raise Unusable(f"its {RESULT} did not arrive")

@@ -9,16 +9,15 @@ from pathlib import Path
 
 from ablate.errors import InputError
 from ablate.launch.dask.folders import RESULT, Edits, Outgoing, Unusable, contents, move
-from ablate.launch.dask.messages import Update
-from ablate.launch.launcher import Reply
+from ablate.launch.dask.messages import Happened, Update
+from ablate.launch.launcher import Progress, Reply
 from ablate.runs.files import write_atomically
 from ablate.runs.folder import SET_ASIDE, Readings, Result
 from ablate.runs.inputs import Input
 from ablate.runs.spec import RunSpec
 from ablate.training.shipping.site import Site, saved_so_far
 
-UPDATE_SECONDS = 2.0  # between the updates of a run's folder ...
-_SAVED_SECONDS = 5.0  # ... and between those of what a script has saved
+_SAVED_SECONDS = 5.0  # between the updates of what a script has saved
 
 
 class Homeward:
@@ -34,7 +33,7 @@ class Homeward:
             self._given.update(*(reading.inputs for reading in folder.read_readings()))
         self._starts_afresh = self._has_ended = False
         self._saved_at = time.monotonic()
-        self.due = time.monotonic() + UPDATE_SECONDS / 4  # for the next update
+        self.progress: Progress | None = None  # until it has been sent
         self._edits: Edits = {
             RESULT: self._result,
             "measurements.json": self._readings,
@@ -44,6 +43,9 @@ class Homeward:
     def update(self) -> Iterator[object]:
         """Yield the messages that bring the sweep up to date, if the folder can be sent now."""
         folder, outgoing = self.spec.folder.path, self._outgoing
+        progress, self.progress = self.progress, None
+        if progress:
+            yield Happened(self.spec.run_id, progress)
         with suppress(Unusable, InputError, OSError, ValueError):
             self._note_new_start()
             # The result is read first, so that it claims no more than the other files hold.
@@ -59,7 +61,6 @@ class Homeward:
             elif not self._note_new_start() and outgoing.sent != before:
                 yield Update(self.spec.run_id, entries, self._starts_afresh, None)
                 self._starts_afresh = False
-        self.due = time.monotonic() + UPDATE_SECONDS
 
     def leave_for(self, kept: Path) -> None:
         """Move the folder of the run, which has ended, to `kept`, as the sweep is to have it."""

@@ -67,11 +67,10 @@ class DaskLauncher(Launcher):
         hosts = self._supplied(specs)
         self._known |= {spec.run_id: spec for spec in specs}
         self._members.clear()
-        for manifest in read_manifests(specs[0].results_dir, study)[-1:] if study else ():
-            for member in manifest.members:
-                self._members[member.task, member.seed].add(member.run_id)
-        for spec in specs:
-            self._members[seed_of(spec)].add(spec.run_id)
+        # The manifest also has the runs that `only` leaves out.
+        latest = read_manifests(specs[0].results_dir, study)[-1:] if study else []
+        for member in (*specs, *(latest[0].members if latest else self._specs)):
+            self._members[member.task, member.seed].add(member.run_id)
         kinds = [host.hardware for host in hosts.ready]
         self._seen_at = dict.fromkeys([*kinds, *self._seen_at], time.monotonic())
         self._queue.kinds.clear()

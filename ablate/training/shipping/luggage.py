@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from ablate.runs.files import digest, read_stored
@@ -10,7 +11,7 @@ from ablate.runs.git import git_commit
 from ablate.runs.inputs import NOT_FOUND, Input
 from ablate.runs.spec import RunSpec
 from ablate.training.project.snapshot import Snapshot
-from ablate.training.project.view import BY_SIZES
+from ablate.training.project.view import BY_SIZES, Project
 from ablate.training.runners import runner_for
 from ablate.training.shipping.needs import needs_of, project_for
 from ablate.training.shipping.parcel import Packer, Parcel
@@ -21,7 +22,6 @@ class Wanted(NamedTuple):
     """Data that a machine must have, with its portable mark. "" stands for any content."""
 
     spec_json: str  # of a run that needs it
-    pair: str
     path: str  # as messages give it
     data: Input
 
@@ -62,7 +62,7 @@ class Luggage:
         """Return what a run found otherwise on its machine than it is here, and was not sent."""
         project, inputs = project_for(spec), set(result.inputs)
         files = (each for each in inputs if each.kind not in ("module", "variable", "ref"))
-        unsent = [each for each in files if not self.packer.has_sent(project.path_of(each.name))]
+        unsent = [each for each in files if not self._is_sent(each, project)]
         changed = runner_for(spec).changes(result.changed(inputs=unsent)) if unsent else []
         labels = {each.label for each in unsent} - set(result.kept_for or ())
         return sorted(labels.intersection(each.label for each in changed))
@@ -71,6 +71,11 @@ class Luggage:
         is_new = key not in self._packed
         self._packed.add(key)
         return is_new
+
+    def _is_sent(self, used: Input, project: Project) -> bool:
+        """Whether a run gets an input from what was sent. A whole path leads to the machine's."""
+        path = project.path_of(used.name)
+        return used.name[0] not in "/~" and (self.packer.has_sent(path) or path in project.overlay)
 
     def _pack_files(self, spec: RunSpec, named: list[str]) -> None:
         """Pack a run's project, and those of the `named` paths that lie beside it."""
@@ -92,17 +97,27 @@ class Luggage:
 
     def _wanted(self, spec: RunSpec, data: Input) -> Wanted | None:
         project = project_for(spec)
-        path = project.path_of(data.name)
-        if data.name[0] not in "/~" and (self.packer.has_sent(path) or path in project.overlay):
+        if self._is_sent(data, project):
             return None
         if (mark := project.portable_mark(data)) == NOT_FOUND:  # as large data is from a laptop
             if not data.may_be_absent:
                 return None
             mark = data.mark if data.kind == "file" and data.mark.isalnum() else ""
-        return Wanted(spec.to_json(), spec.pair, path, data.marked(mark))
+        return Wanted(spec_for_the_journey(spec), project.path_of(data.name), data.marked(mark))
 
 
-def for_the_journey(spec: RunSpec, result: Result) -> Result:
+def spec_for_the_journey(spec: RunSpec) -> str:
+    """Return a spec as JSON, with the real paths of its folders, as the parcels have them."""
+
+    def resolved(stage: RunSpec) -> RunSpec:
+        origin, before = stage.origin and stage.origin.resolve(), stage.before
+        follows = before and resolved(before)
+        return replace(stage, code_dir=stage.code_dir.resolve(), origin=origin, follows=follows)
+
+    return resolved(spec).to_json()
+
+
+def result_for_the_journey(spec: RunSpec, result: Result) -> Result:
     """Return a result without the inputs that are unchanged here. No other machine can tell."""
     changed = {each.label for each in runner_for(spec).changes(result)}
     kept = (e for e in result.inputs if e.kind == "module" or e.is_assumed or e.label in changed)

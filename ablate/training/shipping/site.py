@@ -3,7 +3,6 @@
 What the sweep has at `/home/me/project` lies at `<top>/home/me/project`, so relative paths hold.
 """
 
-import json
 import os
 import re
 import sys
@@ -13,9 +12,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ablate.config.run import RunConfig, Settings
 from ablate.runs.digests import stamp_of
 from ablate.runs.files import write_atomically
 from ablate.runs.folder import WORK
+from ablate.runs.git import repository_root
 from ablate.runs.identity import data_files
 from ablate.runs.inputs import CHANGED, NOT_FOUND, Input
 from ablate.runs.spec import RunSpec
@@ -168,13 +169,11 @@ class Site:
             name, other = path, ""
         return found.model_copy(update={"name": name, "path": other, "mark": mark})
 
-    def _settings(self, spec: RunSpec) -> Any:
+    def _settings(self, spec: RunSpec) -> Settings:
         """Return a run's settings with their paths into the project leading into its copy."""
-        config, text = spec.config, json.dumps(spec.config.model_dump(), default=str)
-        if self._moved(text) == text:
-            return config
+        config = spec.config
         # Beside declared data, our loop takes the run's id again, which no other path may change.
-        declared = [] if isinstance(config, ScriptConfig) else data_files(config)  # type: ignore[arg-type]
+        declared = data_files(config) if isinstance(config, RunConfig) else []
         only = {each.path for each in declared if each.path}
 
         def moved(value: Any) -> Any:
@@ -188,7 +187,9 @@ class Site:
                 else value
             )
 
-        return parse_settings(moved(config.model_dump())).carrying(*config.carried())
+        if (settings := moved(config.model_dump())) == config.model_dump():
+            return config
+        return parse_settings(settings).carrying(*config.carried())
 
     def _moved(self, text: str) -> str:
         """Return a text in which each path into one of the projects leads into its copy."""
@@ -200,9 +201,9 @@ class Site:
         if not spec.code_copy or not (snapshot := self._snapshots.get(str(spec.code_copy))):
             return None
         if not (path := spec.results_dir / COPIES / spec.code_copy.name).exists():
-            root = project_for(replace(spec, code_copy=None, cache={})).root
+            root = repository_root(folder := Path(self.top + snapshot.folder)) or folder
             changes = {
-                "folder": self.top + snapshot.folder,
+                "folder": str(folder),
                 "with_secrets": [self.top + each for each in snapshot.with_secrets],
                 "files": {
                     name: file._replace(stamp=stamp_of(os.stat(root / name)))
