@@ -9,10 +9,13 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
+from typing import Any
 
 import torch
 from cells import CELLS, Case, Results, assert_agrees, jax_contenders
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
 from workloads import WORKLOADS, Workload, interleave, print_table
 
 from ablate.models.compiler.notices import backends_used
@@ -24,7 +27,7 @@ RIVALS = ("Loop", "Loop in a graph", "JAX")
 
 
 def on_the_gpu(case: Case) -> Case:
-    return Case(case.cell.cuda(), *map_tensors(torch.Tensor.cuda, tuple(case[1:])))
+    return Case(case.cell.cuda(), *map_tensors(Tensor.cuda, tuple(case[1:])))
 
 
 def dnc_passes(workload: Workload, backend: str) -> Run:
@@ -43,14 +46,39 @@ def dnc_passes(workload: Workload, backend: str) -> Run:
     return run
 
 
+class CumulativeProduct(torch.autograd.Function):
+    """`cumprod` with the gradient that torch itself uses once it has seen that no factor is 0."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, dim: int) -> Tensor:
+        context.dim, result = dim, x.cumprod(dim)
+        context.save_for_backward(x, result)
+        return result
+
+    @staticmethod
+    def backward(context: Any, grad: Tensor) -> tuple[Tensor, None]:
+        (x, result), dim = context.saved_tensors, context.dim
+        return (grad * result).flip(dim).cumsum(dim).flip(dim) / x, None
+
+
+class Capturable(TorchFunctionMode):
+    """Replaces the DNC's products, whose gradients ask the GPU for zeros, as no graph may."""
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is Tensor.prod:
+            return reduce(torch.mul, args[0].unbind(*args[1:]))
+        function = CumulativeProduct.apply if function is Tensor.cumprod else function
+        return function(*args, **(kwargs or {}))
+
+
 def in_a_graph(run: Run) -> Run:
     """Capture `run` once, and return a call that replays it."""
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):  # Libraries must set themselves up before the capture.
+    with torch.cuda.stream(stream), Capturable():  # Libraries must set themselves up first.
         for _ in range(3):
             run()
-    with torch.cuda.graph(graph, stream=stream):
+    with torch.cuda.graph(graph, stream=stream), Capturable():
         results = run()
 
     def replay() -> Results:
@@ -81,11 +109,8 @@ def race(
     runs = {"scan": passes("compiled"), "Loop": passes("reference")}
     wanted = runs["Loop"]()
     assert_agrees("scan", runs["scan"](), wanted)
-    try:
-        runs["Loop in a graph"] = in_a_graph(runs["Loop"])
-        assert_agrees("The graph", runs["Loop in a graph"](), wanted)
-    except RuntimeError as error:  # A gradient that asks the GPU a question cannot be captured.
-        print(f"{label} has no graph: {str(error).splitlines()[0]}", file=sys.stderr)
+    runs["Loop in a graph"] = in_a_graph(runs["Loop"])
+    assert_agrees("The graph", runs["Loop in a graph"](), wanted)
     contenders = {name: partial(to_the_end, run) for name, run in runs.items()}
     times = interleave(contenders | in_jax, rounds, clock=time.perf_counter)
     if in_jax:
