@@ -17,7 +17,7 @@ from ablate.runs.files import digest, signature
 from ablate.runs.manifest import (
     ADHOC,
     PAGE,
-    latest_members,
+    page_digest,
     read_findings,
     read_manifests,
     write_findings,
@@ -111,10 +111,13 @@ def _report(study: Recalled) -> Path:
     if results.curves.empty and not results.live:
         raise InputError(_nothing_to_report(results.plan.study, options.results))
     study_file = Path(options.study).expanduser()
+    before = (folder / PAGE).is_file() and page_digest(folder)
     _write(results, folder, sources + [study_file] * study_file.is_file())
-    if folder == default and (manifests := read_manifests(options.results, results.plan.study)):
+    name = results.plan.study
+    if folder == default and not options.source and (options.results / "studies" / name).is_dir():
         store_findings(results, folder)
-        Mirror(options.results, latest_members(manifests), parse_settings).show_reports()
+        if page_digest(folder) != before:  # MLflow takes seconds to import.
+            Mirror(options.results, {name: []}, parse_settings).catch_up_if_in_use()
     return folder
 
 

@@ -20,6 +20,7 @@ from ablate.study.swept import read_choice, recalled, stored_run
 from ablate.training.runners import runner_for, stored_spec
 from ablate.training.status import Status, status
 
+_AS_STORED = ("started_at", "ended_at", "seconds", "device", "git_commit", "versions", "warnings")
 _MOST_INPUTS = 30  # in the text; the JSON has them all
 
 
@@ -71,14 +72,15 @@ def _find(request: Request) -> tuple[Status, str | None]:
 def _fields(run: Status, study: str | None) -> dict[str, Any]:
     spec, result = run.spec, run.result
     stored = result.model_dump(mode="json") if result else {}
-    settings = spec.config.model_dump(mode="json", exclude={"as_typed"}, exclude_defaults=True)
+    is_brief = not spec.config.has_network  # A script gets only the settings that are given.
+    settings = spec.config.model_dump(mode="json", exclude={"as_typed"}, exclude_defaults=is_brief)
     is_readable = run.is_done and not spec.tuned_by
     return standing_of(run).fields() | {
         "study": study,
         "folder": str(spec.folder.path),
         "log": str(spec.folder / OUTPUT) if (spec.folder / OUTPUT).exists() else None,
         "command": runner_for(spec).command() or None,
-        "settings": json.loads(json.dumps(settings, default=str), parse_constant=str),
+        "settings": json.loads(json.dumps(settings), parse_constant=str),  # JSON has no NaN.
         "inputs": [each.label for each in result.inputs] if result else [],
         "source": (stored.get("quote") or "metrics.jsonl") if is_readable else None,
         "why_stale": [_why(each, run) for each in run.changed] if run.is_stale else [],
@@ -86,9 +88,6 @@ def _fields(run: Status, study: str | None) -> dict[str, Any]:
         "follows": spec.before and spec.before.run_id,
         **{name: stored.get(name) for name in _AS_STORED},
     }
-
-
-_AS_STORED = ("started_at", "ended_at", "seconds", "device", "git_commit", "versions", "warnings")
 
 
 def _why(change: Input, run: Status) -> str:

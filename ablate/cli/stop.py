@@ -51,7 +51,7 @@ def stop_runs(*arguments: str) -> list[str]:
         # Seeds that no look has asked for are stopped too, but are not worth a mention.
         planned = {spec.run_id for spec in every_stage([*swept.trials, *swept.runs])}
         runs = [status(spec) for spec in specs if spec.run_id in planned]
-        runs = [run for run in runs if not run.is_done]
+        runs = list(filter(_is_unfinished, runs))
         answer |= {"study": swept.grid.plan.study, "runs": [standing_of(r).fields() for r in runs]}
         _print(runs, has_later=len(runs) < len(specs) and bool(swept.later))
     return [run.spec.run_id for run in runs]
@@ -73,8 +73,12 @@ def _to_stop(swept: Swept, study: Recalled) -> list[RunSpec]:
 
 
 def _unfinished(specs: Iterable[RunSpec]) -> list[RunSpec]:
-    """Return the runs that a sweep may have to train. Under `stale=rerun`, stale ones are."""
-    return [spec for spec in specs if not (run := status(spec)).is_done or run.is_outdated]
+    return [spec for spec in specs if _is_unfinished(status(spec))]
+
+
+def _is_unfinished(run: Status) -> bool:
+    """Whether a sweep may have to train the run. A stale one may wait for that too."""
+    return not run.is_done or run.is_outdated
 
 
 def _wait_for(specs: list[RunSpec]) -> None:

@@ -85,7 +85,7 @@ def sweep_study(study: Recalled) -> tuple[Rounds, Path | None]:
         if options.again and options.dry_run:
             lines = [f"{s.run_id}  {s.label}" for s in chosen if s.folder.path.exists()]
             say(f"again=true would set aside {count(len(lines), 'run')}:\n{listing(lines)}\n")
-        elif options.again:
+        elif options.again and chosen:
             with open_launcher(options, chosen, StopRequest()) as launcher:
                 launcher.validate(chosen)  # A mistake in its options moves nothing.
             set_aside(chosen, study)

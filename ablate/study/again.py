@@ -51,6 +51,7 @@ def set_aside(specs: Sequence[RunSpec], study: Recalled) -> None:
         every = every_stage(study.whole().plan().every)
     if moved:
         say(f"Set aside in {results_dir / SET_ASIDE}: {count(moved, 'run')}.")
+        say("To carry on with this sweep later, leave again=true out.")
     if stale := [spec for spec in later if status(spec).is_stale]:
         warn(
             f"That makes {count(len(stale), 'later stage')} stale, unless the new training equals "

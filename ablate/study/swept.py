@@ -37,10 +37,12 @@ class Swept(NamedTuple):
     runs: list[RunSpec]
     later: list[RunSpec]  # those that `seeds: auto` may yet add
     rounds: Rounds | None  # None for the runs of `ablate train`
+    names_seeds: bool = False  # If so, its trials are only what the chosen runs depend on.
 
     @property
     def every(self) -> list[RunSpec]:
-        return [*self.trials, *self.runs, *self.later]
+        """The chosen runs of all rounds."""
+        return [*self.trials * (not self.names_seeds), *self.runs, *self.later]
 
     def the_run(self) -> RunSpec:
         """Return the one run that was chosen, or raise if there are more."""
@@ -75,7 +77,7 @@ class Recalled(NamedTuple):
             rounds = Rounds(self.request, self.built)
             found = Swept(rounds.replay(), rounds.trials, rounds.runs, rounds.later, rounds)
         if not options.run:
-            return found
+            return found._replace(names_seeds=options.only.seeds is not None)
         stages = {spec.run_id: spec for spec in every_stage(found.every)}
         named = [stages[the_id(name, stages, found.grid.plan.study)] for name in options.run]
         return found._replace(trials=[], runs=named, later=[])

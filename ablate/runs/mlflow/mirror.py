@@ -138,10 +138,9 @@ class Mirror:
         if is_complete and all((study, m.run_id) in self._settled for study, m in members):
             write_atomically(stamp, state())
 
-    def show_reports(self) -> None:
-        """Bring MLflow's reports and findings up to date, if it is in use and shows others."""
+    def catch_up_if_in_use(self) -> None:
+        """Sync to MLflow, unless that would begin a database."""
         if self.location.given_uri or self.location.database.exists():
-            self.studies = {study: [] for study in self.studies}
             self.try_sync()
 
     def _sync_study(self, study: str, members: list[Member]) -> None:
