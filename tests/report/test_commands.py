@@ -64,6 +64,13 @@ def test_the_commands_of_an_unfinished_study_with_a_failed_run(lab):
     assert runs_of(lab, folder)["outcome"].tolist() == ["finished"] * 4
 
 
+def test_lost_runs_lead_to_a_log(lab):
+    lab.write(base=BASE, seeds=3)
+    lab.misbehave(width_8="nan")
+    lab.sweep_here()
+    assert "nan" in run(lab, command_after(lab, "Fewer lost runs."))
+
+
 def test_a_stale_run_is_counted_and_trained_again(lab):
     lab.sweep_here("only.seeds=[0]")
     lab.edit("Dropout(0.2)", "Dropout(0.3)")

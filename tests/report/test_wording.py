@@ -104,7 +104,23 @@ def test_a_ratio_to_runs_that_never_solve_is_a_bound(unsolved, sign):
     for size in (finding.size, table.rows[1][2]):
         assert re.match(r"\D*", size)[0].strip() == sign
     assert not finding.detail
-    assert ("only a bound" in table.note) == bool(sign)
+    assert ("A ratio with > or < is only a bound" in table.note) == bool(sign)
+
+
+def test_a_settled_bound_has_no_interval():
+    results = solving_at(named_plan(["A", "B"], 8), lambda v, t, seed: 500 + seed * 100 + 1e9 * (v == "A"))
+    ((finding,),) = answer.grid(Analysis(results)).findings
+    assert (finding.verdict, finding.size[0], finding.detail) == ("helps", "<", "")
+
+
+def test_a_variant_that_hurts_by_its_losses_shows_no_gain_of_its_survivors():
+    def curve(variant, seed, epoch, value):
+        return math.nan if variant == "Net-A" and seed > 1 and epoch == 4 else value
+
+    analysis = Analysis(trained(design_plan("factorial", "A", 16), {"A": 0.01}, curve=curve))
+    ((finding,),) = answer.grid(analysis).findings
+    assert finding[:4] == ("hurts", "", "lost 14 of 16 runs, against 0", "")
+    assert score_table(analysis).rows[1][3] == "\N{EN DASH}*"
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ def wrapped(lines: list[str], width: float, size: float) -> list[str]:
 def _break(line: str, width: float, size: float) -> int:
     """Return where to break a line: between a comparison's sides, after a word, or inside one."""
     fits = bisect_right(range(1, len(line)), width, key=lambda end: text_width(line[:end], size))
-    for pattern in (" (?=vs )", r"[ _/-]"):
+    for pattern in (" (?=vs )", " ", "[_/-]"):
         if ends := [
             found.end() for found in re.finditer(pattern, line) if 0 < found.start() < fits
         ]:
