@@ -108,7 +108,9 @@ def test_a_ratio_to_runs_that_never_solve_is_a_bound(unsolved, sign):
 
 
 def test_a_settled_bound_has_no_interval():
-    results = solving_at(named_plan(["A", "B"], 8), lambda v, t, seed: 500 + seed * 100 + 1e9 * (v == "A"))
+    results = solving_at(
+        named_plan(["A", "B"], 8), lambda v, t, seed: 500 + seed * 100 + 1e9 * (v == "A")
+    )
     ((finding,),) = answer.grid(Analysis(results)).findings
     assert (finding.verdict, finding.size[0], finding.detail) == ("helps", "<", "")
 
