@@ -205,7 +205,12 @@ def reduce(kind: str, source: Node, axes: Iterable[int]) -> Node:
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(source.shape))
     if source.size == 0:
         return number(kind == "prod", shape)
-    return source if shape == source.shape else node("reduce", [source], shape, kind)
+    if shape == source.shape:
+        return source
+    # Along a kept axis that the source is broadcast over, every result is the same.
+    needed = [n if axis in axes or varies(source, axis) else 1 for axis, n in enumerate(source.shape)]
+    once = tuple(map(min, shape, needed))
+    return broadcast(node("reduce", [narrowed(source, tuple(needed))], once, kind), shape)
 
 
 def assemble(shape: Shape, pieces: Iterable[tuple[Node, Strides]]) -> Node:

@@ -265,9 +265,17 @@ def exp(x: Tile) -> Tile:
 def wide_exp(x: Tile) -> Tile:
     """Compute exp(x) down to the denormals and up to infinity, with 2^n in two halves."""
     series, rounded = _exp_parts(x, 2 * _EXP_LIMIT)
+    if LANES == 16:  # AVX-512 has an instruction for it
+        return elementwise(_scaled, series, rounded - _ROUNDER)
     half = (rounded - _ROUNDER) * 0.5 + _ROUNDER
     rest = rounded - half + _ROUNDER
     return series * elementwise(_two_to_the, half) * elementwise(_two_to_the, rest)
+
+
+def _scaled(x: ir.Value, power: ir.Value) -> ir.Value:
+    every_lane, usual_rounding = ir.IntType(16)(-1), INT32(4)
+    name = "llvm.x86.avx512.mask.scalef.ps.512"
+    return call_llvm(name, x.type, x, power, x, every_lane, usual_rounding)
 
 
 def _exp_parts(x: Tile, limit: float) -> tuple[Tile, Tile]:
