@@ -37,6 +37,23 @@ TOLERANCE = 1e-3  # of each tensor's norm
 Results = dict[str, Tensor]  # the outputs, and each parameter's gradient
 
 
+class FastWeights(nn.Module):
+    """A cell whose state has a matrix of recent outer products (Ba and others, 2016)."""
+
+    def __init__(self, input_size: int, hidden_size: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(input_size + hidden_size, hidden_size)
+        self.norm = nn.LayerNorm(hidden_size)
+
+    def forward(self, x: Tensor, state: tuple[Tensor, Tensor]) -> tuple[Tensor, Any]:
+        hidden, fast = state
+        fast = 0.95 * fast + 0.5 * hidden[:, :, None] * hidden[:, None]
+        driven = self.linear(torch.cat([x, hidden], -1))
+        recalled = (fast @ driven.tanh()[..., None])[..., 0]
+        hidden = self.norm(driven + recalled).tanh()
+        return hidden, (hidden, fast)
+
+
 class Case(NamedTuple):
     cell: nn.Module
     inputs: Tensor  # [batch, time, inputs]
@@ -51,6 +68,8 @@ class Case(NamedTuple):
             cell, state = ablate.SwitchedLSTM(INPUTS, 1, hidden_size=units).cell, (zeros, zeros)
         elif name == "gru":
             cell, state = GRUCell(INPUTS, units), zeros
+        elif name == "fast":
+            cell, state = FastWeights(INPUTS, units), (zeros, torch.zeros(batch, units, units))
         else:
             cell = NTMCell(INPUTS, units)
             state = cell.first_state(inputs)

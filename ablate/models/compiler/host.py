@@ -127,7 +127,7 @@ def _part(region: Region, buffer: Tensor) -> Tensor:
 
 
 def _lay_out(whole: Region, tensor: Tensor) -> Tensor:
-    tensor = tensor.reshape(whole.shape)
+    tensor = tensor if tensor.shape == whole.shape else tensor.reshape(whole.shape)
     if tensor.stride() == whole.steps and tensor.device == whole.device:
         return tensor
     return _blank(whole).copy_(tensor)

@@ -208,7 +208,9 @@ def reduce(kind: str, source: Node, axes: Iterable[int]) -> Node:
     if shape == source.shape:
         return source
     # Along a kept axis that the source is broadcast over, every result is the same.
-    needed = [n if axis in axes or varies(source, axis) else 1 for axis, n in enumerate(source.shape)]
+    needed = [
+        n if axis in axes or varies(source, axis) else 1 for axis, n in enumerate(source.shape)
+    ]
     once = tuple(map(min, shape, needed))
     return broadcast(node("reduce", [narrowed(source, tuple(needed))], once, kind), shape)
 

@@ -6,10 +6,9 @@ The steps go in segments, around which run the plan's hoisted stages and its rep
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import partial
-from itertools import groupby
+from itertools import accumulate, groupby, pairwise
 
 from llvmlite import ir as llvm
 
@@ -36,29 +35,22 @@ from ablate.models.simd.native import FLOAT, INDEX, call_llvm, emit
 # See `MachineCode`.
 _ENTRY_PARAMETERS = [POINTER, POINTER, INDEX, INDEX, INDEX, POINTER, POINTER, INDEX, POINTER, INDEX]
 
-# The tape outgrows the cache, so the next frame is fetched a little at a time, between the kernels.
-_FLOATS_IN_A_LINE, _FLOATS_FETCHED_AHEAD = 16, 32_768
+_MOST_FETCHED = 65_536  # floats of the coming frame
 
 Regions = dict[str, llvm.Value]
 
 
 def module_of(layout: CallLayout) -> llvm.Module:
     module = llvm.Module()
-    defined: dict[tuple[Assignment, ...], llvm.Function] = {}
     for own, write in zip(layout.plan.passes, (_Driver.forward, _Driver.backward), strict=False):
         with function(module, write.__name__, _ENTRY_PARAMETERS, is_entry=True) as made:
-            write(_Driver(made, layout, defined), own)
+            write(_Driver(made, layout), own)
     return module
 
 
 class _Driver:
-    def __init__(
-        self,
-        made: llvm.Function,
-        layout: CallLayout,
-        defined: dict[tuple[Assignment, ...], llvm.Function],
-    ) -> None:
-        self._module, self._layout, self._defined = made.module, layout, defined
+    def __init__(self, made: llvm.Function, layout: CallLayout) -> None:
+        self._module, self._layout = made.module, layout
         self._plan, self._group, self._totals = layout.plan, layout.group, layout.totals
         self._table, lengths, self._first, self._time, self._steps = made.args[:5]
         self._frames, self._checkpoints, self._kept, work, self._thread = made.args[5:]
@@ -175,11 +167,12 @@ class _Driver:
             return is_apart and any(each.weights for each in kernel)
 
         runs = [list(run) for _, run in groupby([[], *own.kernels, []], is_layer)]
-        local, fetch = self._local(own, runs), self._fetcher(own.kernels, is_layer, count is None)
+        local = self._local(own, runs)
+        shares = self._shares([e for e in own.kernels if count is None and not is_layer(e)])
         for run in runs:
             if is_layer(run[0]):
                 for kernel in run:
-                    self._call(kernel, partial(self._buffer, self._regions(first), set()), rows)
+                    self._call(kernel, self._regions(first), set(), rows, range(0))
                 continue
             with _steps(first, count) as step:
                 starts = self._regions(step)
@@ -189,8 +182,7 @@ class _Driver:
                         tensor = self._rows(port.name, port.size, self._time, step)
                         self._mover.load(self._at(regions, port.place), tensor, False)
                     for kernel in filter(None, run):
-                        fetch(regions["frame"])
-                        self._call(kernel, partial(self._buffer, regions, local), 1)
+                        self._call(kernel, regions, local, 1, shares.get(kernel[0], range(0)))
                     if run is runs[-1]:
                         self._write(own.writes, regions, step)
 
@@ -206,22 +198,18 @@ class _Driver:
             if not self._group.is_interleaved
         }
 
-    def _fetcher(
-        self, kernels: list[Kernel], is_layer: Callable[[Kernel], bool], is_wanted: bool
-    ) -> Callable[[llvm.Value], None]:
-        """Return a function that emits, at each call, the fetch of a part of the coming frame."""
-        size = min(self._layout.sizes["frame"] * self._group.unit, _FLOATS_FETCHED_AHEAD)
-        lines = range(0, size * is_wanted, _FLOATS_IN_A_LINE)
-        share = -(-len(lines) // max(sum(not is_layer(each) for each in kernels), 1))
-        parts = (lines[first : first + share] for first in range(0, len(lines), share or 1))
+    def _shares(self, kernels: list[Kernel]) -> dict[Assignment, range]:
+        """Share out the coming frame among the kernels, by their first statements.
+
+        The tape outgrows the cache, so each kernel fetches a part while it computes.
+        """
+        size = min(self._layout.sizes["frame"] * self._group.unit, _MOST_FETCHED)
         ahead = self._layout.frame * (-1 if self._is_backward else 2)
-
-        def fetch(frame: llvm.Value) -> None:
-            if part := next(parts, None):
-                with counting(ahead + part.start, ahead + part.stop, part.step) as offset:
-                    _prefetch(element(frame, FLOAT, offset))
-
-        return fetch
+        works = {kernel[0]: sum(each.work for each in kernel) for kernel in kernels}
+        works = {first: work for first, work in works.items() if 100 * work > sum(works.values())}
+        ends = accumulate(works.values(), initial=0)
+        starts = [ahead + size * end // max(sum(works.values()), 1) for end in ends]
+        return {first: range(*part) for first, part in zip(works, pairwise(starts), strict=True)}
 
     def _buffer(self, regions: Regions, local: set[Node], buffer: Node) -> llvm.Value:
         if buffer.op == "shared":
@@ -274,55 +262,42 @@ class _Driver:
     def _add_to_total(
         self, name: Name, statement: Assignment, part: str, count: llvm.Value | None = None
     ) -> None:
-        with self._defining((statement,), [POINTER, POINTER, INDEX]) as made:
-            if made:
+        if (label := f"total_{name[1]}") not in self._module.globals:
+            with function(self._module, label, [POINTER, POINTER, INDEX]) as made:
                 given = {statement.target: made.args[0], GATHERED: made.args[1]}
                 nest = best_nest([statement], rolled=None if count is None else 0)
                 rows = None if count is None else made.args[2]
                 Emitter([statement], nest, given, adds=True, count=rows).emit_all()
         start = emit().mul(self._thread, INDEX(math.prod(self._totals.shapes[name])))
         total = element(self._pointer(name), FLOAT, start)
-        emit().call(self._defined[statement,], [total, self._work[part], count or INDEX(0)])
+        emit().call(self._module.globals[label], [total, self._work[part], count or INDEX(0)])
 
-    def _call(self, kernel: Kernel, address: Callable[[Node], llvm.Value], rows: int) -> None:
+    def _call(
+        self, kernel: Kernel, regions: Regions, local: set[Node], rows: int, fetched: range
+    ) -> None:
         """Emit a call of a kernel, for `rows` samples or for the lanes of an interleaved group."""
         used, group, places = buffers(kernel), self._group, self._plan.places
-        with self._defining(tuple(kernel), [POINTER] * (len(used) + 1)) as made:
-            if made and kernel[0].kind == "order":
-                emit_order(made.args[1], made.args[0], kernel[0], group.unit)
-            elif made:
-                *pointers, table = made.args
-                given = dict(zip(used, pointers, strict=True))
-                for each in (scalar for statement in kernel for scalar in statement.scalars()):
-                    if each.op == "number" and not is_literal(each):
-                        given[each] = read(table, FLOAT, self._layout.numbers[each])
+        name = f"kernel_{len(self._module.globals)}"
+        with function(self._module, name, [POINTER] * (len(used) + 2)) as made:
+            *pointers, table, ahead = made.args
+            given = dict(zip(used, pointers, strict=True))
+            for each in (scalar for statement in kernel for scalar in statement.scalars()):
+                if each.op == "number" and not is_literal(each):
+                    given[each] = read(table, FLOAT, self._layout.numbers[each])
+            if kernel[0].kind == "order":
+                emit_order(pointers[1], pointers[0], kernel[0], group.unit)
+            else:
                 loops = with_loops_joined(kernel)
                 if (count := rows * group.unit) > 1:
                     loops = with_samples(
                         loops, count, group.unit, lambda b: self._layout.apart(places[b].region)
                     )
-                lanes = len(loops[0].domain) - 1 if group.is_interleaved else None
-                Emitter(loops, best_nest(loops, lanes), given).emit_all()
-        arguments = [*map(address, used), self._pointer(("numbers", 0))]
-        emit().call(self._defined[tuple(kernel)], arguments)
-
-    @contextmanager
-    def _defining(
-        self, key: tuple[Assignment, ...], parameters: list[llvm.Type]
-    ) -> Iterator[llvm.Function | None]:
-        """Yield a new function for the block to fill, or None if these statements have one."""
-        if key in self._defined:
-            yield None
-            return
-        with function(self._module, f"kernel_{len(self._defined)}", parameters) as made:
-            self._defined[key] = made
-            yield made
+                nest = best_nest(loops, len(loops[0].domain) - 1 if group.is_interleaved else None)
+                Emitter(loops, nest, given, fetched=(ahead, len(fetched))).emit_all()
+        addresses = [self._buffer(regions, local, each) for each in used]
+        first = element(regions["frame"], FLOAT, fetched.start)
+        emit().call(made, [*addresses, self._pointer(("numbers", 0)), first])
 
 
 def _steps(first: llvm.Value, count: llvm.Value | None) -> AbstractContextManager[llvm.Value]:
     return nullcontext(first) if count is None else counting(first, emit().add(first, count))
-
-
-def _prefetch(address: llvm.Value) -> None:
-    to_read, into_level_2, as_data = map(llvm.IntType(32), (0, 2, 1))
-    call_llvm("llvm.prefetch.p0", llvm.VoidType(), address, to_read, into_level_2, as_data)

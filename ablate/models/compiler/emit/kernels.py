@@ -48,7 +48,7 @@ class Emitter:
     """Emits a kernel's loops, given each buffer's address and each run-time constant's value.
 
     With `adds`, sums are added to what their targets hold. `count` is the size of the first loop,
-    if that is known only at run time.
+    if that is known only at run time. The loops bring `fetched` into the cache as they go.
     """
 
     def __init__(
@@ -58,6 +58,7 @@ class Emitter:
         given: Mapping[Node, llvm.Value],
         adds: bool = False,
         count: llvm.Value | None = None,
+        fetched: tuple[llvm.Value, int] | None = None,  # an address, and a number of floats
     ) -> None:
         self._kernel, self._nest, self._given = kernel, nest, given
         self._adds, self._count = adds, count
@@ -67,6 +68,8 @@ class Emitter:
         self._extents = [1] * len(self._domain)  # of the present tile
         self._values: dict[tuple[Node, Point], llvm.Value] = {}
         self._starts: dict[Shape, llvm.Value] = {}
+        tiles = math.prod(-(-size // nest.tile(loop)) for loop, size in enumerate(self._domain))
+        self._fetch = registers.fetcher(*fetched, tiles) if fetched else lambda: None
 
     def emit_all(self) -> None:
         for statement in self._kernel:
@@ -130,6 +133,7 @@ class Emitter:
 
     def _body(self, slots: Mapping[Assignment, Totals]) -> None:
         self._values, self._starts = {}, {}
+        self._fetch()
         for statement in self._kernel:
             kept = moving(statement.place)
             if statement.address is not None:
@@ -255,7 +259,7 @@ class Emitter:
 
     def _leaf(self, of: Node, point: Point) -> llvm.Value:
         if of.op == "load":
-            return self._load(*of.attribute, point)
+            return self._load(of.attribute[0], of.attribute[1], point)
         if of.op == "position":
             first = self._index(of.attribute, point)
             return registers.counted(first, self._lane_step(of.attribute))
@@ -272,7 +276,7 @@ class Emitter:
             return [emit().sitofp(offsets, REGISTER) for (offsets,) in rows]
         if of.op == "gather":
             source = self._given[of.attribute[0]]
-            return [registers.gather(source, *r, w) for r, w in zip(rows, widths, strict=True)]
+            return [registers.gather(source, r, w) for (r,), w in zip(rows, widths, strict=True)]
         if of.op == "library":
             return [library(of.attribute, r, w) for r, w in zip(rows, widths, strict=True)]
         return compute(of.op, rows, of.attribute)

@@ -16,6 +16,7 @@ from ablate.models.compiler.emit.instructions import (
     element,
     read,
     spread,
+    variable,
 )
 from ablate.models.compiler.ir import Indexing
 from ablate.models.simd.compiler import LANES
@@ -24,6 +25,7 @@ from ablate.models.simd.native import FLOAT, INDEX, INT32, call_llvm, emit
 MASK = llvm.VectorType(llvm.IntType(1), LANES)
 
 _ALIGNMENT = INT32(4)
+_FLOATS_IN_A_LINE = 16
 
 
 def load(address: llvm.Value, step: int, width: int) -> llvm.Value:
@@ -67,6 +69,21 @@ def scatter(register: llvm.Value, base: llvm.Value, offsets: llvm.Value, width: 
         return
     name = f"llvm.masked.scatter.v{LANES}f32.v{LANES}p0"
     call_llvm(name, llvm.VoidType(), register, _addresses(base, offsets), _ALIGNMENT, _mask(width))
+
+
+def fetcher(start: llvm.Value, floats: int, calls: int) -> Callable[[], None]:
+    """Return a function that emits a prefetch. Run `calls` times, it covers all the `floats`."""
+    cursor, share = variable(POINTER), -(-floats // calls)
+    emit().store(start, cursor)
+
+    def fetch() -> None:
+        address, (to_read, into_level_2, as_data) = read(cursor, POINTER), map(INT32, (0, 2, 1))
+        for offset in range(0, share, _FLOATS_IN_A_LINE):
+            line = element(address, FLOAT, offset)
+            call_llvm("llvm.prefetch.p0", llvm.VoidType(), line, to_read, into_level_2, as_data)
+        emit().store(element(address, FLOAT, share), cursor)
+
+    return fetch
 
 
 def offsets(indices: Sequence[llvm.Value], lookup: Indexing) -> llvm.Value:
