@@ -1,6 +1,8 @@
-"""Time three recurrent cells on one thread: the loop, `scan`, `torch.compile` and JAX.
+"""Time recurrent cells on one thread: the loop, `scan`, `torch.compile` and JAX.
 
-python benchmarks/cells.py        # the `bench` extra adds JAX; `torch.compile` needs a C++ compiler
+python benchmarks/cells.py [rivals start length sizes]
+
+The `bench` extra adds JAX, and `torch.compile` needs a C++ compiler.
 """
 
 import importlib.metadata
@@ -28,9 +30,20 @@ from examples.cells.gru import GRUCell
 from examples.cells.ntm import NTMCell
 
 BATCH, STEPS, INPUTS, UNITS = 16, 50, 16, 64
-LENGTHS = (10, 100, 1000)
-SIZES = ((64, 1), (64, 256), (256, 16), (512, 16), (1024, 1), (1024, 64))  # units, batch
+LENGTHS = (1, 10, 100, 1000)
 CELLS = {"lstm": "Peephole LSTM", "gru": "Layer-norm GRU", "ntm": "Neural Turing Machine"}
+OTHERS = {"fast": "Fast weights", "ranks": "Sorting", "waves": "Sines"}
+SIZES = (  # the cell, its units and the batch
+    *(("fast", 96, 2), ("fast", 70, 24), ("ntm", 100, 3), ("lstm", 200, 5), ("lstm", 650, 20)),
+    *(("gru", 64, 1), ("gru", 64, 256), ("gru", 256, 16), ("gru", 512, 16), ("gru", 1024, 1)),
+    *(
+        ("gru", 1024, 64),
+        ("ranks", 50, 8),
+        ("ranks", 3000, 4),
+        ("waves", 40, 4),
+        ("waves", 900, 96),
+    ),
+)
 UNROLLS = (1, 2)  # JAX is timed with each, and the fastest counts
 TOLERANCE = 1e-3  # of each tensor's norm
 
@@ -54,6 +67,22 @@ class FastWeights(nn.Module):
         return hidden, (hidden, fast)
 
 
+class OneOperation(nn.Module):
+    """A cell whose work is mostly one `operation` on its state, of a kind that torch does well."""
+
+    def __init__(self, input_size: int, size: int, operation: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.linear, self.operation = nn.Linear(input_size, size), operation
+
+    def forward(self, x: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        hidden = 0.5 * self.operation(hidden + self.linear(x))
+        return hidden, hidden
+
+
+def lorenz_curve(x: Tensor) -> Tensor:
+    return x.sort(dim=-1, stable=True).values.cumsum(-1) / x.shape[-1]
+
+
 class Case(NamedTuple):
     cell: nn.Module
     inputs: Tensor  # [batch, time, inputs]
@@ -68,6 +97,11 @@ class Case(NamedTuple):
             cell, state = ablate.SwitchedLSTM(INPUTS, 1, hidden_size=units).cell, (zeros, zeros)
         elif name == "gru":
             cell, state = GRUCell(INPUTS, units), zeros
+        elif name in ("ranks", "waves"):
+            cell, state = (
+                OneOperation(INPUTS, units, lorenz_curve if name == "ranks" else torch.sin),
+                zeros,
+            )
         elif name == "fast":
             cell, state = FastWeights(INPUTS, units), (zeros, torch.zeros(batch, units, units))
         else:
@@ -128,19 +162,19 @@ def race(name: str) -> list[object]:
     times = interleave(contenders)
     if unrolled := [timing for each, timing in times.items() if each.startswith("JAX")]:
         times["JAX"] = min(unrolled, key=lambda timing: timing.median)
-    rivals = [times.get(each) for each in ("loop", "torch.compile", "JAX")]
-    ratios = [f"{rival.median / times['scan'].median:.1f}x" if rival else "" for rival in rivals]
-    return [CELLS[name], times["scan"], *(rival or "not installed" for rival in rivals), *ratios]
+    others = [times.get(each) for each in ("loop", "torch.compile", "JAX")]
+    ratios = [f"{rival.median / times['scan'].median:.2f}x" if rival else "" for rival in others]
+    return [CELLS[name], times["scan"], *(rival or "not installed" for rival in others), *ratios]
 
 
 def first_call_seconds(name: str) -> float:
     """By the wall clock, once torch and Numba are imported."""
     torch.set_num_threads(1)
     case = Case.of(name)
-    start = time.perf_counter()
+    began = time.perf_counter()
     outputs, _ = ablate.scan(case.cell, case.inputs, case.state, backend="compiled")
     outputs.sum().backward()  # given an upstream gradient, torch would stop to import SymPy
-    return time.perf_counter() - start
+    return time.perf_counter() - began
 
 
 def start_up(name: str) -> list[object]:
@@ -150,16 +184,45 @@ def start_up(name: str) -> list[object]:
 
 
 def by_length(name: str) -> list[object]:
+    """The fixed cost is that of a call of one step, less the step."""
     times = interleave({str(n): Case.of(name, n).both_passes("compiled") for n in LENGTHS})
-    return [CELLS[name], *(f"{1000 * times[str(n)].median / n:.1f}" for n in LENGTHS)]
+    one, _, hundred, _ = (each.median for each in times.values())
+    return [CELLS[name], *times.values(), f"{one - (hundred - one) / 99:.3f}"]
 
 
-def by_size(units: int, batch: int) -> list[object]:
-    case = Case.of("gru", 20, units, batch)
-    times = interleave({name: case.both_passes(name) for name in ("compiled", "reference")}, 3)
+def by_size(name: str, units: int, batch: int) -> list[object]:
+    case = Case.of(name, 20, units, batch)
+    contenders = {each: case.both_passes(each) for each in ("compiled", "reference", "auto")}
+    assert_agrees("scan", contenders["compiled"](), contenders["reference"]())
+    times = interleave(contenders, rounds=5, seconds_per_turn=0.1)
+    compiled, loop, auto = (each.median for each in times.values())
     backends_used.clear()
-    case.both_passes("auto")()
-    return [f"{units:,} units, batch {batch}", *times.values(), *backends_used]
+    contenders["auto"]()
+    ratios = f"{loop / compiled:.1f}x", *backends_used, f"{auto / min(compiled, loop):.2f}x"
+    return [f"{(CELLS | OTHERS)[name]}, {units:,} units, batch {batch}", *times.values(), *ratios]
+
+
+def rivals() -> None:
+    print(f"Forward and backward: batch {BATCH}, {STEPS} steps, {INPUTS} inputs, {UNITS} units.\n")
+    names = ["`torch.compile`", "JAX"]
+    against = [f"Against {each}" for each in ("the loop", *names)]
+    print_table(["Cell", "`scan`", "Loop", *names, *against], map(race, CELLS))
+
+
+def start() -> None:
+    print("Seconds for the first call of `scan` in a new process.\n")
+    print_table(["Cell", "Empty cache", "From the cache"], map(start_up, CELLS))
+
+
+def length() -> None:
+    print("A call of `scan` and its backward pass, by the number of steps.\n")
+    print_table(["Cell", *(f"{n:,}" for n in LENGTHS), "Fixed cost"], map(by_length, CELLS))
+
+
+def sizes() -> None:
+    print("20 steps, by the cell and its size.\n")
+    header = ["Cell", "Compiled", "Loop", "`auto`", "Gain", "`auto` takes", "Over the better"]
+    print_table(header, (by_size(*each) for each in SIZES))
 
 
 def main() -> None:
@@ -167,18 +230,10 @@ def main() -> None:
     if hasattr(os, "sched_setaffinity"):  # XLA sizes its pool by the cores that it may use
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     jax = importlib.metadata.version("jax") if importlib.util.find_spec("jax") else "not installed"
-    print(f"{machine()}, JAX {jax}.")
-    print(f"Forward and backward: batch {BATCH}, {STEPS} steps, {INPUTS} inputs, {UNITS} units.")
-    print("Milliseconds of CPU time: median (quartiles).\n")
-    rivals = ["Loop", "`torch.compile`", "JAX"]
-    header = ["Cell", "`scan`", *rivals, "Against the loop", *(f"Against {x}" for x in rivals[1:])]
-    print_table(header, map(race, CELLS))
-    print("Seconds for the first call of `scan` in a new process.\n")
-    print_table(["Cell", "Empty cache", "From the cache"], map(start_up, CELLS))
-    print("Microseconds of CPU time per step of `scan`, by the sequence's length.\n")
-    print_table(["Cell", *(f"{n:,} steps" for n in LENGTHS)], map(by_length, CELLS))
-    print("Milliseconds of CPU time for 20 steps of the GRU, by its size.\n")
-    print_table(["Size", "Compiled", "Loop", "`auto` takes"], (by_size(*each) for each in SIZES))
+    print(f"{machine()}, JAX {jax}.\nMilliseconds of CPU time: median (quartiles).\n")
+    tables = {each.__name__: each for each in (rivals, start, length, sizes)}
+    for name in sys.argv[1:] or tables:
+        tables[name]()
 
 
 if __name__ == "__main__":

@@ -4,30 +4,36 @@ Nothing here is timed when it runs, so the same call always takes the same way, 
 """
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from ablate.models.compiler.emit.groups import Group
 from ablate.models.compiler.lower import Graph
 from ablate.models.compiler.plan import StepPlan, Tuning
+from ablate.models.compiler.recorder import Call, Region
 from ablate.models.compiler.statements import COSTS, Kernel
 from ablate.models.simd.compiler import LANES
 
-GROUPS = [Group(LANES, True), *(Group(samples, False) for samples in (8, 4, 2, 1))]
+GROUPS = [Group(LANES, True), *(Group(samples, False) for samples in (1, 2, 4, 8))]
 
 _CACHED = 200_000  # floats that a core's own cache holds beside all else
 _LEAST_HOISTED = 16_384  # weights
-_LEAST_REPEATED = 4_096  # floats, of all the samples that are in the cache together
+_LEAST_REPEATED = 4_096  # floats, of all the samples in a group
+_COSTS = COSTS | {"library": 50 * LANES, "gather": 6 * LANES}  # these go lane by lane
 
-# Nanoseconds. The last table of `benchmarks/cells.py` shows how well they choose.
-_MULTIPLY_ADD = 0.14  # of one register
-_INSTRUCTION = 0.12
-_KERNEL = 6.0
-_NEAR_WEIGHT, _FAR_WEIGHT = 0.02, 0.04
-_FAR_REGISTER = 1.5
-_OPERATION = 4_000.0
-_ELEMENT_IN_TORCH = 0.1
-_MULTIPLY_ADD_IN_TORCH = 0.02
-_WEIGHT_IN_TORCH = 0.2
+# Nanoseconds on one core, fitted to LSTMs, GRUs, NTMs, fast weights and DNCs on a Zen 5. The last
+# table of `benchmarks/cells.py` shows how well they choose.
+_MULTIPLY_ADD = 0.13  # of one register
+_ADDITION = 0.09
+_KERNEL = 4.5
+_NEAR_WEIGHT, _FAR_WEIGHT = 0.015, 0.03  # to fetch one
+_NEAR_SAVED, _FAR_SAVED = 2.0, 3.2  # for each register on the tape
+_CALL_OF_TORCH = 3_000.0
+_ELEMENT_IN_TORCH = 0.17
+_MULTIPLY_ADD_IN_TORCH = 0.017
+_COMPARISON_IN_TORCH = 4.0  # in a sort
+
+_PRODUCTS = ("mm", "addmm", "bmm", "baddbmm")
 
 
 class Costs(NamedTuple):
@@ -57,42 +63,51 @@ class Costs(NamedTuple):
         )
 
     def best_group(self, batch: int) -> Group:
-        return min(GROUPS, key=lambda group: self.compiled(group, batch))
+        return min(GROUPS, key=lambda group: self.nanoseconds(group, batch))
 
     def tuning(self, group: Group) -> Tuning:
-        if group.is_interleaved:
-            return Tuning(least_repeated=_LEAST_REPEATED / LANES)
-        least_hoisted = _LEAST_HOISTED if self.weights > _CACHED else math.inf
-        return Tuning(LANES, least_hoisted, _LEAST_REPEATED / group.samples)
+        least_repeated = _LEAST_REPEATED / group.samples
+        if group.is_interleaved:  # Each weight that is fetched already serves a whole register.
+            return Tuning(least_repeated=least_repeated)
+        return Tuning(LANES, _LEAST_HOISTED if self.weights > _CACHED else math.inf, least_repeated)
 
-    def compiled(self, group: Group, batch: int) -> float:
-        """Return the nanoseconds of one step of a batch in machine code."""
-        groups, registers = math.ceil(batch / group.samples), group.samples / LANES
-        fetch = _FAR_WEIGHT if self.weights > _CACHED else _NEAR_WEIGHT
-        less, more = sorted((registers * _MULTIPLY_ADD, fetch))
-        layers = groups * self.products * (more + 0.3 * less)  # the two overlap, but not fully
+    def nanoseconds(self, group: Group, batch: int) -> float:
+        """Estimate one step of a batch in machine code."""
+        groups = math.ceil(batch / group.samples)
+        fetch = _FAR_WEIGHT if self.weights > _CACHED else _NEAR_WEIGHT * (not group.is_interleaved)
+        layers = groups * self.products * (group.samples / LANES * _MULTIPLY_ADD + fetch)
+        saving = _FAR_SAVED if 4 * self.saved * group.samples > _CACHED else _NEAR_SAVED
+        streamed = self.gradients * _MULTIPLY_ADD + self.saved * saving
+        calls = self.kernels * _KERNEL
         if group.is_interleaved:
-            rest = self.gradients * _MULTIPLY_ADD + self.work * _INSTRUCTION
-            rest += self.kernels * _KERNEL + self.saved * _FAR_REGISTER
-            return layers + groups * rest
-        rest = self.gradients / LANES * _MULTIPLY_ADD + self.instructions * _INSTRUCTION
-        return layers + batch * (rest + self.kernels * _KERNEL + self.saved / LANES * _FAR_REGISTER)
+            return layers + groups * (streamed + self.work * _ADDITION + calls)
+        return layers + batch * (streamed / LANES + self.instructions * _ADDITION + calls)
 
-    def looped(self, operations: int, batch: int) -> float:
-        """Return the same for a Python loop of `operations` calls of torch."""
-        layers = (self.products + self.gradients) * batch * _MULTIPLY_ADD_IN_TORCH
-        layers += (self.products + self.gradients) * _WEIGHT_IN_TORCH
-        return operations * _OPERATION + layers + batch * self.work * _ELEMENT_IN_TORCH
+
+def looped(calls: Iterable[Call]) -> float:
+    """Estimate the nanoseconds that torch takes for a step's calls, on the batch as traced."""
+    return sum(map(_in_torch, calls))
+
+
+def _in_torch(call: Call) -> float:
+    arguments = [each for each in call.arguments[0] if isinstance(each, Region)]
+    sizes = [math.prod(each.shape) for each in (*call.results, *arguments) if each]
+    time = _CALL_OF_TORCH + sum(sizes) * _ELEMENT_IN_TORCH
+    if call.name in _PRODUCTS:
+        time += sizes[0] * arguments[-1].shape[-2] * _MULTIPLY_ADD_IN_TORCH
+    elif call.name == "sort" and arguments[0].shape:
+        time += sizes[0] * math.log2(max(*arguments[0].shape, 1)) * _COMPARISON_IN_TORCH
+    return time
 
 
 def _cost(kernel: Kernel) -> int:
     """Return the additions that one iteration of a kernel is worth."""
     scalars = {each for statement in kernel for each in statement.scalars()}
-    return len(kernel) + sum(COSTS.get(each.op, 1) for each in scalars if each.arguments)
+    return len(kernel) + sum(_COSTS.get(each.op, 1) for each in scalars if each.arguments)
 
 
 def _instructions(kernel: Kernel) -> int:
     first, size = kernel[0], math.prod(kernel[0].domain)
     if first.address or (first.kind.startswith("running") and len(first.domain) == 1):
-        return 4 * size * _cost(kernel)  # one element after another
+        return 2 * size * _cost(kernel)  # one element after another
     return min((size // n * -(-n // LANES) for n in first.domain), default=1) * _cost(kernel)

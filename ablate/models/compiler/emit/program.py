@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ablate.models.compiler import ir
 from ablate.models.compiler.emit import MachineCode, machine_for
-from ablate.models.compiler.emit.costs import Costs
+from ablate.models.compiler.emit.costs import Costs, looped
 from ablate.models.compiler.emit.layout import SEGMENT, CallLayout
 from ablate.models.compiler.emit.sorting import IS_LINKED
 from ablate.models.compiler.lower import Graph
@@ -28,9 +28,11 @@ class CpuProgram(Program):
     machine: MachineCode
 
     def __init__(self, trace: StepTrace, graph: Graph, example: StepArguments) -> None:
-        self._costs = Costs.of(plan(graph, is_differentiated=True), graph)
-        group = self._costs.best_group(example.batch)
-        super().__init__(trace, graph, example, self._costs.tuning(group))
+        costs = Costs.of(plan(graph, is_differentiated=True), graph)
+        group = costs.best_group(example.batch)
+        super().__init__(trace, graph, example, costs.tuning(group))
+        self._compiled_time = costs.nanoseconds(group, example.batch)
+        self._looped_time = looped(trace.recorder.calls)
         self.layout = CallLayout(self.plan, graph, group)
         numbers = [ir.value_of(each) for each in self.layout.numbers]
         self._constants = {
@@ -39,8 +41,7 @@ class CpuProgram(Program):
         }
 
     def is_faster(self, operations: int, batch: int) -> bool:
-        costs = self._costs
-        return costs.compiled(self.layout.group, batch) < costs.looped(operations, batch)
+        return self._compiled_time < self._looped_time
 
     def load(self, what: str) -> None:
         if not hasattr(self, "machine"):

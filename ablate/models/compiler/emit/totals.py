@@ -17,8 +17,9 @@ from ablate.models.simd.compiler import LANES
 
 GATHERED = ir.node("input", (), (), ("gathered", 0))  # the rows, or the sums so far
 
-_BLOCK = 32_768  # floats
-_FEWEST_ROWS, _MOST_ROWS = 64, 256
+_BLOCK = 32_768  # floats, which stay in the cache until they are multiplied
+_WIDE = 2_048  # floats in a row
+_MOST_ROWS = 256
 
 
 class Totals:
@@ -32,7 +33,9 @@ class Totals:
         self.sum_starts, sums_size = _side_by_side(summed)
         self.row_starts, row_size = _side_by_side(factors)
         self.sums_size, self.row_size = sums_size * group.unit, row_size and row_size | LANES
-        self.capacity = min(max(_BLOCK // max(row_size, 1), _FEWEST_ROWS), _MOST_ROWS)
+        # Gradients that outgrow the cache are fetched once for each block, so it must be taller.
+        fewest = 128 if row_size > _WIDE else 64
+        self.capacity = min(max(_BLOCK // max(row_size, 1), fewest), _MOST_ROWS)
 
         self.shapes: dict[Name, Shape] = {}
         self.sums: dict[Name, Assignment] = {}
