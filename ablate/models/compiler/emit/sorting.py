@@ -38,21 +38,21 @@ def emit_order(keys: llvm.Value, target: llvm.Value, statement: Assignment, lane
     outer, size, inner, count, is_descending, is_sorted = statement.formula.attribute
     sizes = outer, size, inner * lanes
     strides = size * sizes[2], sizes[2], 1
-    source, values, indices, data = (variable(POINTER) for _ in range(4))
+    source, values, indices, data = (_array((0,)) for _ in range(4))  # for torch to fill
     kind = _call("dtype_float32"), _call("device_type_cpu"), INT32(-1)
     layout = INDEX(3), _array(sizes), _array(strides), INDEX(0)
     _call("create_tensor_from_blob", keys, *layout, *kind, source)
-    tensor, along = read(source, POINTER), (INDEX(1), INT32(int(is_descending)))
+    tensor, along = read(source, INDEX), (INDEX(1), INT32(int(is_descending)))
     if count is None:
         _call("cpu_sort", tensor, *along, values, indices)
     else:
         _call("cpu_topk", tensor, INDEX(count), *along, INT32(int(is_sorted)), values, indices)
-    _call("get_data_ptr", read(indices, POINTER), data)
+    _call("get_data_ptr", read(indices, INDEX), data)
     found = read(data, POINTER)
     with counting(0, math.prod([outer, count or size, sizes[2]])) as place:
         emit().store(emit().sitofp(read(found, INDEX, place), FLOAT), element(target, FLOAT, place))
     for each in (source, values, indices):
-        _call("delete_tensor_object", read(each, POINTER))
+        _call("delete_tensor_object", read(each, INDEX))
 
 
 def _call(name: str, *arguments: llvm.Value) -> llvm.Value:
@@ -62,4 +62,4 @@ def _call(name: str, *arguments: llvm.Value) -> llvm.Value:
 def _array(numbers: tuple[int, ...]) -> llvm.Value:
     kind = llvm.ArrayType(INDEX, len(numbers))
     emit().store(kind(list(map(INDEX, numbers))), array := variable(kind))
-    return array
+    return emit().inttoptr(emit().ptrtoint(array, INDEX), POINTER)  # an old llvmlite types `array`
