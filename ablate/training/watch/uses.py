@@ -260,6 +260,9 @@ class Watch:
                 self.journal.note("variable", name)
 
     def _importing(self, name: str, path: str) -> None:
+        if not path:  # Its file is not known yet, and a namespace package has none.
+            self.modules.add(name)
+            return
         for folder in PACKAGE_FOLDERS:
             before, found, inside = path.partition(folder)
             if found:
