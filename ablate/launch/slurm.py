@@ -302,7 +302,11 @@ def withdraw(results_dir: Path, run_ids: Collection[str]) -> None:
                 emptied += [job for job, ids in left.items() if jobs[job] and not ids]
                 write_atomically(path, Submission(runs=left).model_dump_json())
     if emptied and which("scancel"):  # If Slurm does not answer, they end as soon as they begin.
-        requeue.call("scancel", "--state=PENDING", f"--user={os.getuid()}", *emptied)
+        with suppress(InputError):
+            # Given a state itself, scancel would take all the waiting jobs of the array.
+            waiting = requeue.squeue("--format=%i", f"--user={os.getuid()}", "--states=PENDING")
+            if idle := set(emptied).intersection(waiting):
+                requeue.call("scancel", *idle)
 
 
 def flags_of(options: Slurm) -> Flags:
