@@ -1,8 +1,13 @@
-"""The lower bounds of pyproject.toml, installed together in a new environment."""
+"""The lower bounds of pyproject.toml, installed together in a new environment.
+
+PyPI's build of torch needs gigabytes of CUDA, so the lowest torch is conda-forge's build for the
+CPU. Without micromamba, the other packages are tested beside the torch that is running.
+"""
 
 import csv
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -18,6 +23,7 @@ from tests.support.tracking import assert_mirrors, client_for, runs_in
 
 ROOT = Path(__file__).parents[1]
 SMOKE = ("study=smoke", "study.seeds=1", "train.steps=4", "train.eval_every=2", "workers=1")
+MICROMAMBA = shutil.which("micromamba")
 
 pytestmark = pytest.mark.slow
 
@@ -26,8 +32,7 @@ def lowest_versions():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     for requirement in map(Requirement, project["dependencies"]):
         [bound] = (each.version for each in requirement.specifier if each.operator == ">=")
-        if requirement.name != "torch":  # The index's build of it is gigabytes of CUDA.
-            yield f"{requirement.name}=={bound}"
+        yield requirement.name, bound
 
 
 def borrow(name, packages, present):
@@ -60,21 +65,42 @@ def ablate(tmp_path_factory):
     if sys.version_info >= (3, 13):
         pytest.skip("The lowest versions have no wheels for this Python.")
     folder = tmp_path_factory.mktemp("lowest")
-    run(sys.executable, "-m", "venv", "--without-pip", "venv", folder=folder)
     python = folder / "venv" / "bin" / "python"
     pip, quickly = (sys.executable, "-m", "pip"), ("--retries", "0", "--timeout", "15")
     listed = run(*pip, "index", "versions", "mlflow", *quickly, folder=folder, code=None)
     if not re.search("^Available versions", listed, re.MULTILINE):
         pytest.skip("No package index answers.")
-    run(*pip, "--python", python, "install", "--no-compile", *lowest_versions(), folder=folder)
+    versions = dict(lowest_versions())
+    torch, release = versions.pop("torch"), "{}.{}".format(*sys.version_info)
+    if MICROMAMBA:
+        create = "create", "--yes", "--prefix", folder / "venv", "--override-channels"
+        wanted = (
+            f"python={release}",
+            f"pytorch={torch}.0=cpu_generic*",
+            f"numpy={versions['numpy']}.0",
+        )
+        run(MICROMAMBA, *create, "--channel", "conda-forge", *wanted, folder=folder)
+    else:
+        run(sys.executable, "-m", "venv", "--without-pip", "venv", folder=folder)
+    pinned = [f"{name}=={bound}" for name, bound in versions.items()]
+    run(*pip, "--python", python, "install", "--no-compile", *pinned, "pytest", folder=folder)
 
-    [packages] = (folder / "venv").glob("lib/*/site-packages")
+    packages = folder / "venv" / "lib" / f"python{release}" / "site-packages"
     present = {canonicalize_name(path.name.split("-")[0]) for path in packages.glob("*.dist-info")}
     borrow("torch", packages, present)
     (packages / "ablate").symlink_to(ROOT / "ablate")
     (packages / "ablate-0.dist-info").mkdir()
     (packages / "ablate-0.dist-info" / "METADATA").write_text("Name: ablate\nVersion: 0\n")
     return python, "-m", "ablate"
+
+
+@pytest.mark.skipif(not MICROMAMBA, reason="The lowest torch comes through micromamba.")
+def test_scan_equals_the_loop_on_the_lowest_torch(ablate, tmp_path):
+    version = run(ablate[0], "-c", "import torch; print(torch.__version__)", folder=tmp_path)
+    assert version.startswith(f"{dict(lowest_versions())['torch']}.0")
+    files = [ROOT / "tests/models/compiler" / f"test_{name}.py" for name in ("calls", "cells")]
+    options = "-m", "not slow", "-p", "no:cacheprovider"
+    assert " passed" in run(ablate[0], "-m", "pytest", *options, *files, folder=tmp_path)
 
 
 def test_a_sweep_trains_reports_and_mirrors(ablate, tmp_path):

@@ -3,7 +3,10 @@
 import math
 from collections.abc import Sequence
 
+import torch
+
 from ablate.models.compiler.host import BatchSum, summed
+from ablate.models.compiler.notices import Declined
 from ablate.models.compiler.rules.elementwise import (
     clamp,
     erf,
@@ -176,6 +179,9 @@ def hardswish(x: Value) -> Value:
 
 @rule("hardswish_backward")
 def hardswish_backward(grad: Value, x: Value) -> Value:
+    corners = torch.tensor([-3.0, 3.0], dtype=torch.float32, device="cpu")
+    if torch.ops.aten.hardswish_backward(torch.ones_like(corners), corners).tolist() != [0, 1]:
+        raise Declined("uses hardswish, whose slope at 3 this torch leaves open. Upgrade torch")
     return where(x <= -3, 0, where(x < 3, grad * (x / 3 + 0.5), grad))
 
 
