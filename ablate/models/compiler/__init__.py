@@ -1,4 +1,4 @@
-"""`ablate.scan`: a recurrent step in ordinary PyTorch, compiled for the CPU.
+"""`ablate.scan`: a recurrent step in ordinary PyTorch, compiled for a CPU or a GPU.
 
 Read it from the top down:
 
@@ -17,7 +17,8 @@ Read it from the top down:
       host              what stays in PyTorch: weights, their gradients, random numbers
     simplify            make the whole graph cheaper to compute
     statements, plan    choose which values get a buffer, which loops they share, and where they lie
-    emit/               write the machine code, and cache it
+    emit/, cuda/        write the code for a CPU or a GPU
+    cache               and keep it on disk
 
     program             runs the two passes over a batch
     autograd            as one node of autograd

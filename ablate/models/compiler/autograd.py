@@ -80,9 +80,7 @@ class CompiledStep(NamedTuple):
             groups = results_by_sources(self.flow, needs, *_length_of(steps))
             for places, own in _nodes(groups, tensors, saved):
                 places = [place for place in places if place < len(results)]
-                _Node.apply(
-                    _Call(self, steps, recompute, places, len(results)), results, tape, *own
-                )  # type: ignore[no-untyped-call]
+                _attach(_Call(self, steps, recompute, places, len(results)), results, tape, *own)
 
         count = len(program.outputs)
         outputs = unflatten(results[:count], program.outputs_spec)
@@ -159,13 +157,16 @@ class _Node(torch.autograd.Function):
         return None, None, None, *found
 
 
+# `Function.apply` first handles `torch.func`, under which no step compiles.
+_attach = super(torch.autograd.Function, _Node).apply  # type: ignore[misc]
+
+
 def _length_of(steps: Steps) -> tuple[int, bool]:
     return max(steps.longest, 1), steps.lengths is not None
 
 
 def _are_finite(tensors: Sequence[Tensor | None]) -> bool:
-    sums = [each.sum() for each in tensors if each is not None]
-    return math.isfinite(sum(map(float, sums)))
+    return math.isfinite(sum([each.sum().item() for each in tensors if each is not None]))
 
 
 class Recompute(NamedTuple):

@@ -5,7 +5,7 @@ rounding cannot explain, so a run gives the same results whichever of its calls 
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 
 import torch
@@ -18,7 +18,7 @@ from ablate.models.compiler.loop import ScanRequest
 from ablate.models.compiler.lower import Graph
 from ablate.models.compiler.notices import Declined
 from ablate.models.compiler.recorder import OpRecorder
-from ablate.models.compiler.trace import Substitution, as_leaf
+from ablate.models.compiler.trace import Substitution, as_leaf, without_cudnn
 from ablate.models.compiler.trees import flatten
 from ablate.runs.hardware import tf32_settings
 
@@ -112,7 +112,10 @@ def _both_ways(
                     results = own.looped()
         return _with_gradients(flatten(results)[0], sources)
 
+    # cuDNN rounds to TF32 and has no gradient for an LSTM in eval mode, but its masks must be seen.
+    has_dropout = any(each.method == "native_dropout" for each in step.program.graph.draws)
     with (
+        nullcontext() if has_dropout else without_cudnn(),
         torch.inference_mode(False),
         torch.set_grad_enabled(is_differentiated),
         torch.autograd.set_multithreading_enabled(False),  # A GPU's thread may wait for our lock.

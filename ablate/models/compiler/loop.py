@@ -113,7 +113,8 @@ def loop(cell: Cell, inputs: Tree, state: Tree, lengths: Tensor | None) -> tuple
     steps, running = time, None
     if lengths is not None:
         steps = max(int(lengths.max()), 1)
-        running = (torch.arange(time) < lengths.cpu()[:, None]).to(sequences[0].device)
+        device = sequences[0].device
+        running = torch.arange(time, device=device) < lengths.to(device)[:, None]
         sequences = [_choose(running, each, padding_filler(each, lengths)) for each in sequences]
 
     outputs: list[list[Tensor]] = []

@@ -204,11 +204,11 @@ def _plain_torch() -> Iterator[None]:
 
     A GPU's backward pass stays in this thread, which is the one that is watched.
     """
-    had_mkldnn, had_cudnn = torch._C._get_mkldnn_enabled(), torch._C._get_cudnn_enabled()
+    had_mkldnn = torch._C._get_mkldnn_enabled()
     torch._C._set_mkldnn_enabled(False)
-    torch._C._set_cudnn_enabled(False)
     try:
         with (
+            without_cudnn(),
             torch.inference_mode(False),
             torch.autograd.set_multithreading_enabled(False),
             torch.random.fork_rng([]),
@@ -217,7 +217,16 @@ def _plain_torch() -> Iterator[None]:
             yield
     finally:
         torch._C._set_mkldnn_enabled(had_mkldnn)
-        torch._C._set_cudnn_enabled(had_cudnn)
+
+
+@contextmanager
+def without_cudnn() -> Iterator[None]:
+    was_enabled = torch._C._get_cudnn_enabled()
+    torch._C._set_cudnn_enabled(False)
+    try:
+        yield
+    finally:
+        torch._C._set_cudnn_enabled(was_enabled)
 
 
 def _traced_step(cell: Cell, example: StepArguments, recorder: OpRecorder) -> StepTrace:

@@ -101,7 +101,7 @@ _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8  # among a type's flags
 
 def native_base(kind: type) -> type:
     """Return the nearest of a class and its bases that is written in C."""
-    return next(each for each in kind.__mro__ if each is not Generic and _is_native(each))  # type: ignore[comparison-overlap]
+    return next(each for each in kind.__mro__ if each is not Generic and _is_native(each))
 
 
 def _is_native(kind: type) -> bool:

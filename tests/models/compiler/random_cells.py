@@ -70,7 +70,8 @@ def tied_order(y, d, count=None):
     """The order of many values, all 0 or 1. A GPU's compiled step takes only a stable one."""
     marks = torch.cat([(y > 0.113).float()] * (16 // y.shape[d] + 1), d)
     if count is None or y.is_cuda:
-        return marks.argsort(dim=d, stable=y.is_cuda).narrow(d, 0, y.shape[d]) % y.shape[d]
+        order = marks.argsort(dim=d, stable=y.is_cuda)
+        return order.narrow(d, 0, count or y.shape[d]) % y.shape[d]
     return marks.topk(count, d).indices % y.shape[d]
 
 
