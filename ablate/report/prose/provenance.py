@@ -126,8 +126,7 @@ def _missing(analysis: Analysis, missing: pd.DataFrame) -> Statement:
             "Runs that solve early also finish first, which can flatter a partial sweep.",
         ),
     )
-    logged = next(iter(missing.loc[missing["log"] != "", "run_id"]), "")
-    command = commands.on_run(analysis, "log", logged)
+    command = commands.log(analysis, "", next(filter(None, missing["log"]), ""))
     return Statement(text, f"{headline}: {count(len(missing), 'run')}.", command)
 
 

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator
+from pathlib import PurePosixPath
 from typing import Any
 
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -12,6 +13,7 @@ from ablate.config.options import Options
 
 USUAL_FOLDER = Options().results_dir
 REPEAT_FOLDER = "repeat"  # In its own folder, a sweep would find a finished run done.
+_NOT_TEXT = ("null", "true", "false", "inf", "nan")  # to Hydra
 
 
 @once_for_each
@@ -49,9 +51,13 @@ def sweep(analysis: Analysis, *overrides: str) -> str:
     return on_study(analysis, "sweep", *overrides, *["stale=rerun"] * bool(is_stale))
 
 
-def on_run(analysis: Analysis, name: str, run_id: str) -> str:
-    """Return a command such as `log` on one run, or "" if the run was not swept."""
-    return _command(analysis, name, [run_id]) if run_id and analysis.plan.setup.tasks else ""
+def log(analysis: Analysis, run_id: str, path: str = "") -> str:
+    """Return the command that prints a run's log, or "" if the run was not swept.
+
+    The `path` of a failed run's log may lead to one of its earlier stages.
+    """
+    run_id = PurePosixPath(path).parent.name or run_id
+    return _command(analysis, "log", [run_id]) if run_id and analysis.plan.setup.tasks else ""
 
 
 def log_path(analysis: Analysis, row: dict[Any, Any]) -> str:
@@ -64,8 +70,8 @@ def of_run(analysis: Analysis, row: dict[Any, Any]) -> Iterator[tuple[str, str]]
 
     A merged report cannot tell which of its sweeps had the run, so each sweep gets a command.
     """
-    if row["log"] and (log := on_run(analysis, "log", row["run_id"])):
-        yield "Read its log", log
+    if row["log"] and (command := log(analysis, row["run_id"], row["log"])):
+        yield "Read its log", command
     only = [f"only.{kind}s=[{_quoted(row[kind])}]" for kind in ("variant", "task")]
     only.append(f"only.seeds=[{row['seed']}]")
     is_done, sweeps = row["outcome"] != "missing", _sweeps(analysis)
@@ -88,6 +94,3 @@ def _quoted(name: str) -> str:
     if re.fullmatch(r"[A-Za-z_/][\w./+-]*", name, re.ASCII) and name.lower() not in _NOT_TEXT:
         return name
     return QuotedString(name, Quote.double).with_quotes()
-
-
-_NOT_TEXT = ("null", "true", "false", "inf", "nan")

@@ -25,6 +25,8 @@ from ablate.report.wording.reasons import MOST_SEEDS_TO_NAME
 MOST_NUMBERS = 3  # of seeds needed
 MOST_TO_NAME = 12  # open comparisons
 _LENGTH = re.compile(r"train\.(steps|epochs)|args\.-*(\w+[_-])?(epochs|steps|iters|iterations)")
+# The reasons for "not estimable" that more training can remove.
+_CAN_PASS = (Reason.NO_SEEDS, Reason.BOTH_UNSOLVED, Reason.STOPPED_RUNS)
 Named = list[tuple[str, Effect]]  # such as ("M", its effect on one task)
 
 
@@ -62,9 +64,6 @@ def step_for(analysis: Analysis, effect: Effect) -> Step | None:
 def _seeds_needed(effect: Effect) -> float:
     """Return the verdict's estimate, unless a screen made it, whose test is not repeated."""
     return math.nan if effect.screen else effect.verdict.seeds_needed
-
-
-_CAN_PASS = (Reason.NO_SEEDS, Reason.BOTH_UNSOLVED, Reason.STOPPED_RUNS)
 
 
 def _compared(analysis: Analysis, effect: Effect) -> list[tuple[str, str]]:
@@ -143,7 +142,7 @@ def _stop_losses(analysis: Analysis, named: Named) -> Statement:
     is_compared = pd.MultiIndex.from_frame(runs[["task", "variant"]]).isin(compared)
     lost = runs[is_compared & (runs["state"].isin(["diverged", "no score"]) | runs["is_cut_off"])]
     text = f"Lost runs keep {phrases.places(analysis.plan, named)} open. Find out what loses them."
-    command = commands.on_run(analysis, "log", next(iter(lost["run_id"]), ""))
+    command = commands.log(analysis, next(iter(lost["run_id"]), ""))
     return Statement(text, "Fewer lost runs.", command)
 
 

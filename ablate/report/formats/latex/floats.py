@@ -80,18 +80,21 @@ class _Piece:
         self._others = [column for group in groups for column in group.columns]
         self._fixed = math.ceil(total_width([fitted.stub, *groups], fitted.style))
         self._left = (fitted.width - self._fixed) / fitted.style.em  # for prose
+        self._prose = {id(each): _longest(each) for each in self._others if each.side == "p"}
         lines = [self._lines(column) for column in [self._names, *self._others]]
         counts = [max(row) for row in zip(*lines, strict=True)]
         self._gap = ROW_GAP * (max(counts, default=1) > 1)
+        head = max(len(column.heading) for column in [*fitted.stub.columns, *self._others])
+        head += max((len(title(group, fitted.style)) for group in groups), default=0)
+        self._head = AROUND + head * fitted.style.leading
         self.heights = [count * fitted.style.leading + self._gap for count in counts]
 
     def _share(self, column: Cells) -> float:
         """Return the part of the width for prose that a column takes, or 0 if it is not broken."""
-        prose = [each for each in self._others if each.side == "p"]
-        if column.side != "p" or sum(map(_longest, prose)) <= self._left:
+        if column.side != "p" or sum(self._prose.values()) <= self._left:
             return 0
-        weights = sum(math.sqrt(_longest(each)) for each in prose)
-        return math.floor(100 * math.sqrt(_longest(column)) / weights) / 100
+        weights = sum(map(math.sqrt, self._prose.values()))
+        return math.floor(100 * math.sqrt(self._prose[id(column)]) / weights) / 100
 
     def _lines(self, column: Cells) -> list[int]:
         if share := self._share(column):
@@ -99,10 +102,8 @@ class _Piece:
         return [len(lines) for lines in column.rows]
 
     def height(self, start: int, end: int) -> float:
-        lines = max(len(column.heading) for column in [self._names, *self._ticks, *self._others])
-        lines += max((len(title(group, self._style)) for group in self._groups), default=0)
         rules = 5 * sum(start < place < end for place in self._breaks)
-        return AROUND + lines * self._style.leading + rules + sum(self.heights[start:end])
+        return self._head + rules + sum(self.heights[start:end])
 
     def end_within(self, start: int, room: float) -> int:
         """Return where the rows from `start` end, if as many are taken as fit, and at least one."""

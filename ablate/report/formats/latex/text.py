@@ -3,6 +3,7 @@
 import re
 import string
 import unicodedata
+from functools import lru_cache
 
 from ablate.report.document import TICK, Strong, one_line
 
@@ -69,6 +70,7 @@ def breakable(text: str) -> str:
     return escape(" ".join(map(broken, one_line(text).split(" "))))
 
 
+@lru_cache(maxsize=4096, typed=True)
 def ems(text: str) -> float:
     """Estimate the width of a line of text."""
     width = sum(_WIDTHS.get(character, 0.56) for character in text)
