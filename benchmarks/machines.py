@@ -6,7 +6,7 @@ Both start their own sshd on 127.0.0.1, with a real scheduler, workers and tunne
 
 `cost` times the same short script on one slot, here and on a host. `slots` has each host's agent
 stand in for training: a run sleeps for about a minute, while it adds to its log and its curve
-every 10 s. All else is the whole `ablate sweep`, with MLflow, until its last run has come back.
+every 10 s. All else is the whole `ablate sweep`, with MLflow, until its last run has begun.
 """
 
 import argparse
@@ -26,6 +26,7 @@ from ablate.launch.loop import train_all
 from ablate.launch.progress import Display
 from ablate.runs.signals import StopRequest
 from ablate.study.request import read_request
+from benchmarks import sleepers
 from tests.support.bench import Bench
 from tests.support.lab import wait_until
 from tests.support.machines import ssh_hosts
@@ -33,7 +34,9 @@ from tests.support.machines import ssh_hosts
 RUNS, ROUNDS = 20, 3  # for `cost`
 # Python imports this at the start of each of a host's processes.
 STAND_IN = """\
-import sys
+import os, sys
+if "ablate.launch" in sys.orig_argv:  # A real worker for each slot would swamp this machine.
+    os._exit(1)
 if "ablate.launch.dask.agent" in sys.orig_argv:
     sys.path.append({root!r})
     from benchmarks.sleepers import stand_in
@@ -68,13 +71,13 @@ def cost(folder: Path) -> None:
 
 
 def slots(folder: Path, hosts: int, total: int, seconds: float) -> None:
-    """Print the share of the slots that train, from the first start until no run is left to start."""
+    """Print the share of the slots that train, from the first run's start to the last one's."""
     log = folder / "runs.log"
     with (
         ssh_hosts(folder, [f"box{n}" for n in range(hosts)]) as machines,
         Bench(machines.here) as bench,
     ):
-        root = str(Path(__file__).parents[1])
+        root = str(Path(sleepers.__file__).parents[1])
         (folder / "sitecustomize.py").write_text(
             STAND_IN.format(root=root, seconds=seconds, log=str(log))
         )

@@ -6,10 +6,11 @@ import time
 
 from ablate.launch import local
 from ablate.launch.launcher import Event, Progress, Trained
-from ablate.runs.folder import LIVE, Live
+from ablate.runs.files import write_atomically
+from ablate.runs.folder import LIVE, OUTPUT, Live
 from ablate.runs.recorder import Recorder, Unwatched
 from ablate.runs.spec import RunSpec
-from ablate.training.scripts.workspace import OUTPUT, ScriptRun
+from ablate.training.scripts.workspace import ScriptRun
 
 EPOCH_SECONDS = 10.0
 
@@ -30,9 +31,9 @@ class Sleeper:
             log.write(f"epoch {epoch}: accuracy={self.rows[-1]['accuracy']}\n")
         if time.time() < self.ends_at:
             self.due = min(self.due + EPOCH_SECONDS, self.ends_at)
-            (folder / LIVE).write_text(
-                Live(step=epoch, unit="epoch", rows=self.rows).model_dump_json()
-            )
+            curves = {"accuracy": [(row["step"], row["accuracy"]) for row in self.rows]}
+            live = Live(step=epoch, unit="epoch", curves=curves)
+            write_atomically(folder / LIVE, live.model_dump_json(), is_durable=False)
             return Progress(epoch, None)
         (folder / LIVE).unlink(missing_ok=True)
         read_by = {"accuracy": ScriptRun(self.spec).way_of_reading}

@@ -47,9 +47,10 @@ _ADVICE = {
     "IDENTIFICATION HAS CHANGED": "Its key is not the one that you have accepted. Find out why.",
     "Host key verification failed": "Run `ssh {host}` once, and check the key that it shows.",
     "Permission denied": "Let `ssh {host}` log in without a password, by a key or an agent.",
-    "No module named|Unknown option: -P|not found": (
+    r"No module named|Unknown option: -P|python[\w.]*: (not found|No such)": (
         "Install ablate[dask] there, and give its Python as launcher.python."
     ),
+    r"bash: line \d": "Correct launcher.setup.",
     "forward": "Its sshd must allow TCP forwarding.",
 }
 
