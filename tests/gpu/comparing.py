@@ -1,5 +1,6 @@
 """Holding CUDA kernels to the loop on the same GPU."""
 
+from contextlib import contextmanager
 from unittest.mock import patch
 
 import torch
@@ -13,6 +14,17 @@ def on(device, tree):
     return map_tensors(lambda each: each.to(device), tree)
 
 
+@contextmanager
+def deterministic_torch():
+    """Torch's own scatters then go in order too, and it fills new tensors with NaN."""
+    mode = torch.get_deterministic_debug_mode()
+    torch.set_deterministic_debug_mode("warn")
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode(mode)
+
+
 def in_reverse(run):
     """Call `run` with the stand-in's threads in reverse order. A real GPU chooses its own."""
     with patch.object(stand_in.Driver, "is_reversed", True):
@@ -21,8 +33,9 @@ def in_reverse(run):
 
 def in_both_orders(run):
     """Return what `run` gives, which must be the same to the last bit in either order."""
-    first = run()
-    torch.testing.assert_close(in_reverse(run), first, rtol=0, atol=0, equal_nan=True)
+    with deterministic_torch():
+        first, second = run(), in_reverse(run)
+    torch.testing.assert_close(second, first, rtol=0, atol=0, equal_nan=True)
     return first
 
 

@@ -12,7 +12,7 @@ from ablate.models.compiler.loop import ScanRequest
 from ablate.models.compiler.rules import RULES
 from ablate.models.compiler.trees import flatten
 from tests.golden import test_golden as golden
-from tests.gpu.comparing import in_both_orders, in_reverse, on
+from tests.gpu.comparing import deterministic_torch, in_both_orders, in_reverse, on
 from tests.models.compiler import operations, random_cells, test_rules
 from tests.models.compiler.comparing import as_leaves, gradients, outcome, random_loss
 from tests.models.compiler.operations import WEIGHTS, W, places
@@ -44,14 +44,11 @@ FUNCTIONS = {name: function for name, (function, _) in OPERATIONS.items()}
 
 @pytest.fixture
 def weights_on_the_gpu():
-    """Some indices repeat, and torch's scatter then keeps the last only in this mode."""
-    torch.use_deterministic_algorithms(True, warn_only=True)
     for each in (*WEIGHTS, GATES):
         each.data = each.data.cuda()
     yield
     for each in (*WEIGHTS, GATES):
         each.data = each.data.cpu()
-    torch.use_deterministic_algorithms(False)
 
 
 def cell(pairs, state):
@@ -79,7 +76,8 @@ def outcomes(names, kind, backend):
 def both_ways(names, kind):
     scan(cell, inputs_for(names, "ordinary", seed=0), (), backend="compiled")
     found = in_both_orders(partial(outcomes, names, kind, "compiled"))
-    return found, outcomes(names, kind, "reference")
+    with deterministic_torch():
+        return found, outcomes(names, kind, "reference")
 
 
 @pytest.mark.usefixtures("weights_on_the_gpu")

@@ -10,6 +10,7 @@ import ablate
 from ablate import scan
 from ablate.errors import InputError
 from ablate.models.compiler.cuda.driver import card
+from ablate.models.compiler.loop import ScanRequest
 from ablate.models.compiler.notices import backends_used
 from ablate.models.compiler.program import Program
 from examples.cells.gru import GRUCell
@@ -60,6 +61,29 @@ def test_one_step_of_torchs_whole_lstm():
 
     state = tuple(torch.randn(2, 2, 3, 4, device="cuda"))
     assert_like_the_loop(Cell(step, lstm=nn.LSTM(4, 4, 2)).cuda(), sequences()[0], state)
+
+
+@pytest.mark.parametrize("is_training", [False, True])
+def test_the_check_uses_cudnn_only_to_see_its_dropout(is_training, monkeypatch):
+    """It has no backward pass for an LSTM in eval mode, which a caller need not ask for."""
+
+    def step(self, x, h):
+        return self.drop(self.lstm(x[None])[0][0]), h
+
+    def looped(request, looped=ScanRequest.looped):
+        had_cudnn.append(torch.backends.cudnn.enabled)
+        return looped(request)
+
+    had_cudnn, cell = [], Cell(step, lstm=nn.LSTM(4, 4), drop=nn.Dropout()).train(is_training)
+    monkeypatch.setattr(ScanRequest, "looped", looped)
+    scan(cell.cuda(), *sequences(), backend="compiled")
+    assert set(had_cudnn) == {is_training}
+
+
+def test_the_gpu_may_be_the_default_device():
+    with torch.device("cuda"):
+        arguments = plain_cell(), *sequences(), [5, 0, 2]
+        assert_same(scan(*arguments, "compiled"), scan(*arguments, "reference"))
 
 
 def test_the_example_cells():

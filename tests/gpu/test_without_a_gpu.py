@@ -21,6 +21,7 @@ pytestmark = [
 def skipped_of(*arguments):
     """Run tests, which must pass, and return the reasons of those that were skipped."""
     command = [sys.executable, "-m", "pytest", "-p", "tests.gpu.stand_in", "-qrs", "-m", "gpu"]
+    command += ["--tb=short", "--maxfail=5"]
     ended = subprocess.run(
         [*command, *arguments], cwd=HERE.parents[1], text=True, capture_output=True
     )
