@@ -45,7 +45,7 @@ class CudaProgram(Program):
         block = self.source.text.count(BARRIER) * _BARRIER
         block += weights * _WEIGHT + others * _INSTRUCTION
         sample = weights * _MULTIPLY_ADD_IN_TORCH + others * _INSTRUCTION_IN_TORCH
-        waves = math.ceil(batch / self._card.processors)
+        waves: int = math.ceil(batch / self._card.processors)
         return waves * block < operations * _OPERATION + batch * sample
 
     def load(self, what: str) -> None:
