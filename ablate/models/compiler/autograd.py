@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ablate.errors import InputError
 from ablate.models.compiler.flow import Flow, leaves_behind, reached, results_by_sources
+from ablate.models.compiler.guards import Guards
 from ablate.models.compiler.host import States, generators_at, set_states, states_of
 from ablate.models.compiler.loop import Cell, ScanRequest, name_of
 from ablate.models.compiler.notices import Declined
@@ -25,9 +26,10 @@ class CompiledStep(NamedTuple):
     program: Program
     flow: Flow
     copied: list[bool]  # for each input, part of the state and tensor of the cell
+    late: Guards | None  # of the Python values that only the backward pass reads
 
     @classmethod
-    def of(cls, program: Program, trace: StepTrace) -> "CompiledStep":
+    def of(cls, program: Program, trace: StepTrace, late: Guards | None) -> "CompiledStep":
         """Choose what to copy: the arguments, and what the loop's backward pass does not read.
 
         The loop lets a caller change those in place before that pass, and ours may read them.
@@ -37,7 +39,7 @@ class CompiledStep(NamedTuple):
             buffer not in read and each.is_contiguous() and each.numel() <= _LARGEST_COPY
             for buffer, each in trace.recorder.captured.items()
         ]
-        return cls(program, trace.flow, [True] * len(trace.inputs + trace.state) + copied)
+        return cls(program, trace.flow, [True] * len(trace.inputs + trace.state) + copied, late)
 
     def run(
         self,
@@ -134,11 +136,16 @@ class _Node(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *seeds: Tensor | None) -> tuple[Tensor | None, ...]:
-        (program, flow, _), steps, recompute, places, count = context.call
+        (program, flow, _, late), steps, recompute, places, count = context.call
         frames, *tensors = context.saved_tensors
         d_results = list(map(dict(zip(places, seeds, strict=True)).get, range(count)))
         shared, last = context.shared, flow.inputs + len(program.state_axes)
-        if torch.is_grad_enabled():
+        if late and isinstance(name := late.check(recompute.request.cell), str) and name != "self":
+            raise InputError(
+                f"{name} changed between the forward and the backward pass of scan, which had "
+                "compiled its old value in. Set it before the forward pass."
+            )
+        if torch.is_grad_enabled() or not all(map(_is_plain, seeds)):
             return None, None, None, *recompute.gradients(tensors, d_results)
         used = tuple([each is not None for each in d_results])
         sources = reached(flow, used, *_length_of(steps))
@@ -165,6 +172,11 @@ def _length_of(steps: Steps) -> tuple[int, bool]:
     return max(steps.longest, 1), steps.lengths is not None
 
 
+def _is_plain(seed: Tensor | None) -> bool:
+    """Whether a gradient is absent or has memory of its own, unlike one that `vmap` batches."""
+    return seed is None or torch._C._has_storage(seed)
+
+
 def _are_finite(tensors: Sequence[Tensor | None]) -> bool:
     return math.isfinite(sum([each.sum().item() for each in tensors if each is not None]))
 
@@ -172,7 +184,7 @@ def _are_finite(tensors: Sequence[Tensor | None]) -> bool:
 class Recompute(NamedTuple):
     """Computes the gradients of a compiled `scan` by running it again as a Python loop.
 
-    It is used for second derivatives, and when the compiled gradients are not finite.
+    It is used for second derivatives, batched gradients, and those that are not finite.
     """
 
     request: ScanRequest  # without its tensors, which autograd holds

@@ -25,7 +25,11 @@ from ablate.runs.hardware import tf32_settings
 _CHECKED_STEPS = 4  # enough for all of a state to matter, and too few for chaos to grow
 _TOLERANCE = 2e-3  # of each tensor's norm
 _TOLERANCE_IN_TF32 = 1e-2  # where the loop's products keep 10 bits
-_NUDGES = 1e-6, 3e-6, 1e-5, 3e-5  # of each tensor's size
+_NUDGES = [1e-6 * n for n in range(1, 13)]  # of each tensor's size
+
+
+class _Disagreement(BaseException):
+    """Rejects the compiled step for good, where `Declined` would be of this batch alone."""
 
 
 def disagreement(
@@ -38,31 +42,36 @@ def disagreement(
     """
     lengths = None if request.lengths is None else request.lengths.clamp(max=_CHECKED_STEPS)
     inputs = [each[:, :_CHECKED_STEPS] for each in request.inputs]
-    start = request._replace(inputs=inputs, lengths=lengths)
-    error = _unexplained(partial(_both_ways, step, start, captured, False))
-    if not error and any(map(_is_zero, (*inputs, *request.state, *captured))):
-        with suppress(Exception, Declined):  # The step may not accept the noise.
-            error = _unexplained(partial(_both_ways, step, start, captured, True))
-    if not error:
-        return None
-    return Declined(f"gave other results compiled than in the loop, by {error:.1e} of their size")
+    both_ways = partial(
+        _both_ways, step, request._replace(inputs=inputs, lengths=lengths), captured
+    )
+    try:
+        _require_agreement(partial(both_ways, False))
+        if any(map(_is_zero, (*inputs, *request.state, *captured))):
+            with suppress(Exception, Declined):  # The step may not accept the noise.
+                _require_agreement(partial(both_ways, True))
+    except _Disagreement as found:
+        return Declined(str(found))
+    return None
 
 
-def _unexplained(both_ways: Callable[[float], tuple[list[Tensor], list[Tensor]]]) -> float:
-    """Return the compiled step's error, or 0 if rounding explains it.
+def _require_agreement(both_ways: Callable[[float], tuple[list[Tensor], list[Tensor]]]) -> None:
+    """Raise `_Disagreement` if the two ways differ by more than rounding explains.
 
     Rounding can tip a comparison. So after a mismatch every tensor is scaled by a hair, which
-    keeps exact ties. Rounding is the cause if the two then agree, or the loop itself moves as far.
+    keeps exact ties. Rounding is the cause if the two then agree, or the loop itself jumps.
     """
     compiled, looped = both_ways(0)
     is_coarse = any(each.is_cuda for each in looped) and "matmul" in tf32_settings(torch)
     tolerance = _TOLERANCE_IN_TF32 if is_coarse else _TOLERANCE
     if (error := _distance(compiled, looped)) <= tolerance:
-        return 0
+        return
     for nudged in map(both_ways, _NUDGES):
-        if _distance(*nudged) <= tolerance or error <= 4 * _distance(nudged[1], looped):
-            return 0
-    return error
+        if _distance(*nudged) <= tolerance or _distance(nudged[1], looped) > tolerance / 4:
+            return
+    raise _Disagreement(
+        f"gave other results compiled than in the loop, by {error:.1e} of their size"
+    )
 
 
 def require_linear(graph: Graph, recorder: OpRecorder, batch: int) -> None:
@@ -110,7 +119,7 @@ def _both_ways(
             else:
                 with Substitution(zip(captured, weights, strict=True)):
                     results = own.looped()
-        return _with_gradients(flatten(results)[0], sources)
+        return _with_gradients(flatten(results)[0], sources, tries_zeros=is_compiled)
 
     # cuDNN rounds to TF32 and has no gradient for an LSTM in eval mode, but its masks must be seen.
     has_dropout = any(each.method == "native_dropout" for each in step.program.graph.draws)
@@ -137,11 +146,17 @@ def _varied(tensor: Tensor, fills_zeros: bool, nudge: float, seed: int) -> Tenso
     return varied if varied.stride() == tensor.stride() else tensor
 
 
-def _with_gradients(results: list[Tensor], sources: Sequence[Tensor]) -> list[Tensor]:
+def _with_gradients(
+    results: list[Tensor], sources: Sequence[Tensor], tries_zeros: bool
+) -> list[Tensor]:
     generator = torch.Generator().manual_seed(0)
     terms = [(each * _noise(each.shape, generator).to(each.device)).sum() for each in results]
     loss = sum(terms, torch.zeros((), device="cpu"))
     wanted = [each for each in sources if each.requires_grad]
+    if tries_zeros and loss.requires_grad:  # as compiled code does for a result that is not used
+        idle = torch.autograd.grad(0 * loss, wanted, retain_graph=True, materialize_grads=True)
+        if any(each.nan_to_num(0, 0, 0).any() for each in idle):
+            raise _Disagreement("has an autograd.Function that adds a gradient of its own")
     found = torch.autograd.grad(loss, wanted, materialize_grads=True) if loss.requires_grad else ()
     return [each.detach() for each in (*results, *found)]
 

@@ -174,7 +174,7 @@ def _entry_for(
     kind = _program_for(example)
     graph = Lowering(found, example, kind.can_call_torch).graph
     require_linear(graph, found.recorder, example.batch)
-    step = CompiledStep.of(kind(found, graph, example), found)
+    step = CompiledStep.of(kind(found, graph, example), found, watch.late_guards(edges))
     captured = [numbers[id(each)] for each in found.recorder.captured.values()]
     is_faster = step.program.is_faster(len(found.recorder.calls), batch)
     return _Traced(watch.guards(edges), step, captured, is_faster), [e.value for e in edges]

@@ -45,7 +45,10 @@ class Guards:
     `x3` is the object at the end of edge 3. No text of the user's goes into its source.
     """
 
-    def __init__(self, edges: Sequence[Edge], is_mutated: Callable[[object], bool]) -> None:
+    def __init__(
+        self, edges: Sequence[Edge], is_mutated: Callable[[object], bool], only: Sequence[bool] = ()
+    ) -> None:
+        """Guard all `edges`, or those that `only` marks."""
         names: dict[str, Any] = _GLOBALS | {"labels": [edge.label for edge in edges]}
         lines, distinct = [], []
         for n, (parent, fetch, value, *_, first) in enumerate(edges):
@@ -60,8 +63,10 @@ class Guards:
                     summary == _TYPE and type(value) is not MethodType
                 ):
                     distinct.append(f"id(x{n})")  # The step may have told it from others by `is`.
-            lines += [f"x{n} = fetch{n}(x{parent})", f"if {has_changed}: return labels[{n}]"]
-        lines.append(f"if len({{0, {', '.join(distinct)}}}) <= {len(distinct)}: return labels[0]")
+            lines.append(f"x{n} = fetch{n}(x{parent})")
+            if not only or only[n]:
+                lines.append(f"if {has_changed}: return labels[{n}]")
+        lines.append(f"if len({{0, {', '.join(distinct)}}}) <= {len(distinct)}: return 'self'")
         lines.append(f"return [{', '.join(f'x{n}' for n in range(len(edges)))}]")
         exec("\n    ".join(["def check(x0):", *lines]), names)
         self._check: Callable[[object], list[Any] | str] = names["check"]

@@ -78,6 +78,7 @@ class Lowering:
         self._buffers: dict[int, Host | Value] = dict(graph.captured)
         self._buffers |= {b: Host(value=tensor) for b, tensor in recorder.constants.items()}
         self._shared: dict[Host, Value] = {}
+        self._made: list[Node] = []  # by the forward pass
 
         first = [BatchAxis(0, example.batch)] * max(len(trace.inputs), len(trace.outputs))
         carried = [BatchAxis(axis, example.batch) for axis in example.state_axes]
@@ -103,6 +104,7 @@ class Lowering:
 
         graph.outputs = of_one(trace.outputs, first)
         graph.new_state = of_one(trace.new_state, carried)
+        self._keep_unused_checks()
         graph.d_inputs = of_one(trace.d_inputs, first)
         graph.d_state = of_one(trace.d_state, carried)
         graph.d_captured = {b: self._gradient(region) for b, region in trace.d_captured.items()}
@@ -117,12 +119,16 @@ class Lowering:
         elif call.is_random:
             results = [self._draw(call)]
         elif all(isinstance(self._buffers[region.buffer], Host) for region in regions):
+            if call.results == [None]:  # It only raises an error, such as for a singular matrix.
+                self._assert(call, regions)
+                return
             results = host.replayed(call, [self._host(region) for region in regions])
         else:
             values = [self._value(leaf) if isinstance(leaf, Region) else leaf for leaf in leaves]
             name = _rule_for(call, self._can_call_torch)
             results = _by_rule(RULES.get(name), call, regions, *unflatten(values, spec))
             self.graph.rules.add(name)
+            self._made += [r.node for r in results if isinstance(r, Value) and not call.is_backward]
         for region, result in zip(call.results, results, strict=True):
             if region is not None and result is not None:
                 if isinstance(result, BatchSum):
@@ -130,6 +136,22 @@ class Lowering:
                         raise mixes_samples()
                     result = self._total(result)
                 self._store(region, result)
+
+    def _assert(self, call: Call, regions: list[Region]) -> None:
+        """Have an operation without a result run at each call, along with the shared tensors."""
+        (done,) = host.replayed(replace(call, results=regions[:1]), list(map(self._host, regions)))
+        if done and done.function:  # On constants it has just run.
+            nothing = torch.zeros(1, dtype=torch.float32, device=self._device)
+            self.graph.shared.append(host.computed(lambda _: nothing, done))
+
+    def _keep_unused_checks(self) -> None:
+        """Tie each check that no result depends on to an output, so that it is still made."""
+        outputs = self.graph.outputs
+        needed = set(ir.in_order(filter(None, [*outputs, *self.graph.new_state])))
+        for each in ir.in_order(self._made) if outputs else ():
+            if each.op == "checked" and each not in needed:
+                holds = Value(each.arguments[1]).reduce("min", None).reshape(())
+                outputs[0] = checked(Value(outputs[0]), holds).node
 
     def _total(self, total: BatchSum) -> Host:
         result = Host(is_total=True)

@@ -9,6 +9,7 @@ import sysconfig
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from importlib.util import resolve_name
+from itertools import pairwise
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
@@ -107,6 +108,8 @@ class Reads:
     codes: set[CodeType] = field(default_factory=set)
     names: set[str] = field(default_factory=lambda: set(_IMPLIED))
     users_names: set[str] = field(default_factory=set)
+    dotted: set[str] = field(default_factory=set)  # each a.b that the user's code spells out
+    early_names: set[str] = field(default_factory=set)  # used outside a Function's `backward`
     globals: list[tuple[dict[str, Any], str]] = field(default_factory=list)
     # The packages whose code works out names as it runs. None stands for the user's project.
     computing: set[str | None] = field(default_factory=set)
@@ -124,12 +127,15 @@ class Reads:
         texts = [each for each in flatten(code.co_consts)[0] if isinstance(each, str)]
         names = {*code.co_names, *texts, *re.findall(r"\.(\w+)[^{}\s]*\}", " ".join(texts))}
         self.names |= names
+        if torch._C._current_autograd_node() is None:
+            self.early_names |= {*names, *code.co_freevars}
         if code is os.getenv.__code__:
             self.globals.append((vars(os), "environ"))
         instructions = [i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]
         package = package_of(frame.f_globals.get("__name__", ""))
         if is_users(code):
-            self.users_names |= names
+            self.users_names |= {*names, *code.co_freevars}
+            self.dotted |= {f"{a.argval}.{b.argval}" for a, b in pairwise(instructions)}
             self.globals += _outside_variables(instructions, frame)
             if _computes_names(instructions, code):
                 self.computing.add(package)

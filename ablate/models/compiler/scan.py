@@ -147,6 +147,8 @@ def _require_plain(request: ScanRequest) -> None:
         raise Declined("runs while a CUDA graph is captured")  # Its checks read from the GPU.
     if torch.is_autocast_enabled(device.type):
         raise Declined("runs under autocast, where only float32 compiles")
+    if torch.is_anomaly_enabled():
+        raise Declined("runs under anomaly detection, which needs each operation")
     if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
         raise Declined("runs inside torch.func or forward-mode autograd")
     if torch._C._len_torch_dispatch_stack() or _has_function_mode():

@@ -136,6 +136,8 @@ class _Rewriter(Substitution):
                 raise Declined(_LEAVES_THE_GRAPH[name])
             if function in _CONSTRUCTORS and _lists_tensors([*args, *(kwargs or {}).values()]):
                 raise Declined(f"{_READS_VALUES}. Use torch.stack")
+            if _reads_indices(name, [*args[1:], *(kwargs or {}).values()]):
+                raise Declined(_READS_VALUES)
             if name == "__get__":
                 name = function.__self__.__name__ if hasattr(function.__self__, "__name__") else ""
             if self._would_differ(name, args) and is_asked_by_user():
@@ -156,6 +158,13 @@ class _Rewriter(Substitution):
         if question == "requires_grad":  # The traced state needs a gradient, and a first may not.
             return self._recorder.knows(args[0]) and bool(args[0].requires_grad)
         return question in _OF_LAYOUT and self._recorder.knows(args[0])
+
+
+def _reads_indices(name: str, arguments: list[Any]) -> bool:
+    """Whether torch would copy the numbers out of a tensor of indices, without an operation."""
+    if name in ("__getitem__", "__setitem__"):
+        return _lists_tensors(list(index) if type(index := arguments[0]) is tuple else [index])
+    return name == "tensor_split" and _lists_tensors([arguments])
 
 
 def _lists_tensors(arguments: list[Any]) -> bool:

@@ -19,7 +19,7 @@ from ablate.models.compiler.guards import Guards
 from ablate.models.compiler.notices import Declined
 from ablate.models.compiler.reach import Edge, reach, slots
 from ablate.models.compiler.reads import Reads, is_users, package_of, runs_for_user, users_line
-from ablate.models.compiler.understood import MEMOISED, is_pure, is_understood, remembered
+from ablate.models.compiler.understood import ATOMS, MEMOISED, is_pure, is_understood, remembered
 
 _CALL_OF_A_MODULE = nn.Module._call_impl.__code__
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
@@ -27,7 +27,7 @@ _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_
 _IGNORED = {("importlib._bootstrap", "_find_and_load"), ("warnings", "_showwarnmsg")}
 _IGNORED |= {("_py_warnings", "_showwarnmsg"), ("omegaconf.grammar_parser", "parse")}
 # No guard follows what these return.
-_UNFOLLOWED = {"is_inference_mode_enabled", "is_anomaly_enabled", "get_num_threads", "initial_seed"}
+_UNFOLLOWED = {"is_inference_mode_enabled", "get_num_threads", "initial_seed"}
 _UNFOLLOWED |= {"are_deterministic_algorithms_enabled", "get_float32_matmul_precision"}
 _UNFOLLOWED |= {"import_module", "__import__"}
 _UNREPEATABLE_MODULES = {"random", "numpy.random", "secrets", "time", "datetime", "uuid"}
@@ -96,6 +96,12 @@ class StepWatch:
     def guards(self, edges: list[Edge]) -> Guards:
         return Guards(edges, lambda value: (id(value), _EVERY_KEY) in self._mutated)
 
+    def late_guards(self, edges: list[Edge]) -> Guards | None:
+        """Return guards of what only a Function's `backward` reads, or None if there is nothing."""
+        names = self._reads.users_names - self._reads.early_names
+        late = [isinstance(e.value, ATOMS) and e.label.split(".")[-1] in names for e in edges]
+        return Guards(edges, lambda _: False, late) if any(late) else None
+
     def _is_mutated(self, holder: object, key: Hashable) -> bool:
         return not self._mutated.isdisjoint([(id(holder), key), (id(holder), _EVERY_KEY)])
 
@@ -138,7 +144,10 @@ class StepWatch:
                 )
             if isinstance(edge.value, torch.jit.ScriptModule):
                 raise Declined(f"uses {edge.label}, whose settings TorchScript hides")
-            if isinstance(edge.value, BuiltinFunctionType) and not is_pure(edge.value):
+            # A module has many names that the step only happens to use too, such as `os.read`.
+            is_of_module = isinstance(edges[edge.parent].value, ModuleType)
+            is_meant = not is_of_module or edge.label in self._reads.dotted
+            if is_meant and isinstance(edge.value, BuiltinFunctionType) and not is_pure(edge.value):
                 raise Declined(_reaches_outside(edge.label), users_line())
             if not is_understood(edge.value):
                 raise Declined(
@@ -172,7 +181,7 @@ def _is_unrepeatable(value: object) -> bool:
 
 def _can_change(value: object) -> bool:
     kinds = dict, list, deque, set, np.ndarray, array, bytearray, CellType, type, FunctionType
-    return isinstance(value, (*kinds, MEMOISED)) or bool(slots(value))
+    return isinstance(value, (*kinds, MEMOISED, torch.Tensor)) or bool(slots(value))
 
 
 def _contents(holder: Any) -> dict[Hashable, Any]:
@@ -192,7 +201,7 @@ def _contents(holder: Any) -> dict[Hashable, Any]:
         with suppress(ValueError):
             return {"cell_contents": holder.cell_contents}
         return {}
-    if isinstance(holder, type | FunctionType):
+    if isinstance(holder, type | FunctionType | torch.Tensor):
         return dict(vars(holder).items())
     return {name: getattr(holder, name) for name in slots(holder) if hasattr(holder, name)}
 

@@ -97,6 +97,20 @@ def test_an_index_out_of_range_fails_as_in_the_loop_and_spoils_no_later_call(tok
         assert_like_the_loop(cell, tokens, ())
 
 
+def test_an_operation_whose_result_is_not_used_fails_as_in_the_loop():
+    def step(x, h):
+        torch.zeros(4)[x.long()]
+        return x @ torch.linalg.cholesky(variances.diag()), h
+
+    variances, inputs = torch.ones(4), torch.ones(3, 5, 4)
+    assert_like_the_loop(step, inputs, ())
+    with pytest.raises(IndexError):
+        scan(step, 4 * inputs, ())
+    variances.neg_()
+    with pytest.raises(torch.linalg.LinAlgError):
+        scan(step, inputs, ())
+
+
 def test_whole_numbers_beyond_float32_are_left_to_the_loop():
     def step(x, n):
         return n, n * 101 + x + offset

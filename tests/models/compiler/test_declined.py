@@ -88,6 +88,8 @@ WITH_A_LINE = {
         lambda self, x: x * self.count.tolist(),
         lambda self, x: torch.from_numpy(x.detach().numpy()),
         lambda self, x: x + torch.tensor([self.count]),
+        lambda self, x: x[:, [self.count.long()] * 4],
+        lambda self, x: x.tensor_split(self.count.long()[None], 1)[1],
         lambda self, x: x + x.new_tensor([[self.count]]),
     ],
     "picks elements by their values": [
@@ -223,6 +225,11 @@ def starts_differently(self, x):
     return x * scale
 
 
+def counts_on_a_tensor(self, x):
+    self.w.calls = getattr(self.w, "calls", 0) + 1
+    return x * self.w.calls
+
+
 def counts_in_an_array(self, x):
     self.array[0] += 1
     return x
@@ -237,6 +244,7 @@ def counts_in_an_array(self, x):
         keeps_its_first_input,
         keeps_its_first_mask,
         starts_differently,
+        counts_on_a_tensor,
         counts_in_an_array,
     ],
 )
@@ -303,6 +311,7 @@ class Doubling(torch.overrides.TorchFunctionMode):
     [
         (lambda: torch.autocast("cpu"), "autocast"),
         (torch.autograd.forward_ad.dual_level, "forward-mode"),
+        (lambda: torch.autograd.set_detect_anomaly(True), "anomaly"),
         (Doubling, "mode of torch"),
     ],
 )

@@ -102,3 +102,46 @@ def test_what_the_loop_does_not_save_may_change_before_the_backward_pass(changed
         return torch.autograd.grad(outputs.sum(), list(cell.parameters()))
 
     assert_same(*both_ways(run))
+
+
+def test_gradients_that_are_batched_for_a_jacobian():
+    def run(backend):
+        cell = Cell(lambda self, x, h: (None, (h * self.w + x).tanh()), w=weights(4))
+        inputs, state = sequences()
+        return torch.autograd.functional.jacobian(
+            lambda x: scan(cell, x, state, backend=backend)[1], inputs, vectorize=True
+        )
+
+    assert_same(*both_ways(run))
+
+
+class Reversal(torch.autograd.Function):
+    strength = penalty = 0.0
+
+    @staticmethod
+    def forward(context, x):
+        context.save_for_backward(x)
+        return x.clone()
+
+    @staticmethod
+    def backward(context, gradient):
+        return -Reversal.strength * gradient + Reversal.penalty * context.saved_tensors[0]
+
+
+def reversing(self, x, h):
+    return Reversal.apply(x * self.w), h
+
+
+def test_a_value_that_only_the_backward_pass_reads_must_not_change_before_it(monkeypatch):
+    cell = Cell(reversing, w=weights(4))
+    outputs, _ = scan(cell, *sequences(), backend="compiled")
+    monkeypatch.setattr(Reversal, "strength", 3.0)
+    with pytest.raises(InputError, match=r"Reversal\.strength changed between"):
+        outputs.sum().backward()
+    assert_same(*both_ways(lambda backend: outcome(backend, cell, *sequences())))
+
+
+def test_a_gradient_that_an_unused_result_would_add_is_declined(monkeypatch):
+    monkeypatch.setattr(Reversal, "penalty", 1e-6)
+    with pytest.raises(InputError, match="adds a gradient of its own"):
+        scan(Cell(reversing, w=weights(4)), *sequences(), backend="compiled")
