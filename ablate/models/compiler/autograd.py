@@ -155,7 +155,7 @@ class _Node(torch.autograd.Function):
         found = [each if is_needed else None for each, is_needed in zip(found, needs, strict=True)]
         # Compiled code sends zeros through an unused result, and zero times an infinite slope is
         # NaN. The loop sends nothing, so it decides what such a gradient is.
-        if not _are_finite(found) and _are_finite(d_results):
+        if not _are_finite(found) and all(e is None or e.isfinite().all() for e in d_results):
             try:
                 found = recompute.gradients(tensors, d_results)
             except InputError:
@@ -178,7 +178,9 @@ def _is_plain(seed: Tensor | None) -> bool:
 
 
 def _are_finite(tensors: Sequence[Tensor | None]) -> bool:
-    return math.isfinite(sum([each.sum().item() for each in tensors if each is not None]))
+    """Sum each tensor, or the one that it is a view of: the weights' gradients mostly share one."""
+    wholes = {each if each._base is None else each._base for each in tensors if each is not None}
+    return math.isfinite(sum([each.sum().item() for each in wholes]))
 
 
 class Recompute(NamedTuple):
