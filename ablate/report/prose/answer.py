@@ -113,7 +113,8 @@ def _overall(analysis: Analysis, row: AnswerRow, overall: dict[str, Overall]) ->
         return Finding("", detail="not pooled")
     (chance, detail), need = phrases.chances(found), steps.need(analysis, found.effect)
     fewer = when(len(found.tasks) < len(row.effects), f"on {count(len(found.tasks), 'task')}")
-    qualifier = "; ".join(filter(None, [phrases.losses(found.effect), fewer]))
+    doubt = reasons.wording(found.effect.verdict).in_grid
+    qualifier = "; ".join(filter(None, [phrases.losses(found.effect), doubt, fewer]))
     return Finding(found.effect.verdict.ruling, chance, qualifier, detail, need)
 
 

@@ -216,7 +216,8 @@ def _many_seeds(analysis: Analysis, named: Named) -> Statement:
 
 def _margin(named: Named) -> str:
     return when(
-        any(NextStep.SET_MARGIN in effect.verdict.next_step for _, effect in named),
+        # No margin applies to the effect over all tasks.
+        any(NextStep.SET_MARGIN in e.verdict.next_step and e.task for _, e in named),
         "To let an effect be called negligible, set the study's key within to the largest "
         "difference that would not matter.",
     )
