@@ -12,10 +12,11 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import chdir, closing
+from contextlib import chdir, closing, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import psutil
 from workloads import in_new_process, machine, print_table
 
 from ablate.config.options import SWEEP_OPTIONS
@@ -29,13 +30,6 @@ SWEEP = ["study=paper", "study.probes=null", "study.claims=null", "train.steps=5
 SWEEP += ["only.tasks=[repeat_copy]", "only.variants=[DNC-MSD]", "train.stop_when_solved=false"]
 SWEEP += ["only.seeds=[0,1,2,3]"]
 
-# A small process in between, since a child's peak of memory starts from its parent's.
-MEASURES = """\
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
-"""
 RECORDS = ("result.json", "metrics.jsonl", "config.yaml")
 SCRIPT = """\
 import argparse, time
@@ -157,12 +151,21 @@ def grid(scratch: Path) -> None:
 
 
 def _measured(*arguments: str, folder: Path) -> tuple[float, float, float]:
-    """Return a command's seconds by the clock and of the processor, and its most MB of memory."""
-    began = time.perf_counter()
-    command = [sys.executable, "-c", MEASURES, sys.executable, "-m", "ablate", *arguments]
-    printed = subprocess.run(command, cwd=folder, check=True, stdout=subprocess.PIPE).stdout
-    processor, memory = map(float, printed.split())
-    return time.perf_counter() - began, processor, memory
+    """Return a command's seconds by the clock and of the processor, and its peak of memory in MB.
+
+    The memory is that of all its processes together, with what they share counted once.
+    """
+    began, used, peak = time.perf_counter(), sum(os.times()[2:4]), 0
+    command = [sys.executable, "-m", "ablate", *arguments]
+    process = psutil.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            family = [process, *process.children(recursive=True)]
+            peak = max(peak, sum(each.memory_full_info().pss for each in family))
+        time.sleep(0.2)
+    if process.returncode:
+        sys.exit(f"`ablate {' '.join(arguments)}` failed.")
+    return time.perf_counter() - began, sum(os.times()[2:4]) - used, peak / 1e6
 
 
 def _project(folder: Path, body: str, **study: object) -> Path:

@@ -1,7 +1,7 @@
 """`ablate status`: print the state of each run of a study."""
 
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 from ablate.cli.output import json_answer
 from ablate.cli.preview import describe_rest, print_table
@@ -10,6 +10,7 @@ from ablate.console import count, say, warn
 from ablate.launch.slurm import queued
 from ablate.runs.folder import Result
 from ablate.runs.spec import RunSpec
+from ablate.study.in_shares import map_in_shares
 from ablate.study.notices import describe_caveats, describe_repeats, describe_stale
 from ablate.study.standing import standing_of
 from ablate.study.sweep import with_stages
@@ -26,6 +27,21 @@ _WORTH_A_LINE = {
     "failed": "Failed. `ablate log RUN` shows why, and the next sweep tries again",
     "damaged": "Damaged. The next sweep restores them or trains them again",
 }
+
+
+class _Slim(NamedTuple):
+    """A status without its spec and its result. A large study's would not fit in memory."""
+
+    rest: Status
+    has_begun: bool
+    fields: dict[str, Any] | None
+    before: Any  # the same of its earlier stage, or None
+
+
+def _slim(run: Status, *, with_fields: bool) -> _Slim:
+    rest = run._replace(spec=cast(RunSpec, None), result=None, readings={}, before=None)
+    before = run.before and _slim(run.before, with_fields=with_fields)
+    return _Slim(rest, bool(run.result), standing_of(run).fields() if with_fields else None, before)
 
 
 def show_status(*overrides: str) -> dict[str, int]:
@@ -60,14 +76,18 @@ def report_status(study: Recalled) -> dict[str, Any]:
 
     fields: dict[str, dict[str, Any]] = {}  # by id
 
-    def slim(run: Status) -> Status:
-        """Return a status without its run's result. A large study's would not fit in memory."""
-        if options.format == "json":
-            fields[run.spec.run_id] = standing_of(run).fields()
-        return run._replace(result=run.result and _BEGUN, before=run.before and slim(run.before))
+    def read(spec: RunSpec) -> _Slim:
+        return _slim(study.status(spec, in_queue), with_fields=options.format == "json")
+
+    def whole(spec: RunSpec, slim: _Slim) -> Status:
+        rest, has_begun, own, earlier = slim
+        if own:
+            fields[spec.run_id] = own
+        before = earlier and spec.before and whole(spec.before, earlier)
+        return rest._replace(spec=spec, result=_BEGUN if has_begun else None, before=before)
 
     def statuses_of(specs: list[RunSpec]) -> list[Status]:
-        return [slim(study.status(spec, in_queue)) for spec in specs]
+        return list(map(whole, specs, map_in_shares(read, specs)))
 
     trials = statuses_of(swept.trials)
     is_tuning = any(each.is_outdated or not each.is_done for each in trials)

@@ -12,6 +12,7 @@ from ablate.cli import main
 from ablate.cli.log import _Tail
 from ablate.launch.progress import describe_ending
 from ablate.runs.stops import ask_to_stop, stopped_runs
+from ablate.study import in_shares
 from ablate.study.collect import collect
 from ablate.training.status import status
 from tests.support.bench import REPORT, Bench
@@ -224,3 +225,13 @@ def test_a_run_that_meets_its_threshold_only_at_the_end_is_not_called_unsolved(t
     spec = lab.jobs("task.threshold=10.0", "train.steps=20")[0]
     carry(spec)
     assert describe_ending(status(spec)).endswith("met the threshold too late to be confirmed")
+
+
+def test_a_large_study_s_status_is_the_same_from_several_processes(staged, monkeypatch):
+    staged.write(seeds=3)
+    sweep(staged, "only.seeds=2", "only.variants=Toy-G")
+    alone = ask("status")
+    monkeypatch.setattr(in_shares, "_SMALLEST_SHARE", 1)
+    monkeypatch.setattr(in_shares.os, "sched_getaffinity", lambda _: range(4))
+    monkeypatch.setattr(in_shares.threading, "active_count", lambda: 1)
+    assert ask("status") == alone and alone["states"] == {"waiting": 5, "finished": 1}
