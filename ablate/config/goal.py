@@ -307,22 +307,26 @@ def _follow(curve: Iterable[Mapping[str, float]], goal: Goal) -> Judgement:
     solved_step, best = None, BestEvaluation(goal) if goal.watched else None
     first, times_met = None, 0  # the step of the first evaluation; those that met the threshold
     latest: dict[str, float] = {}  # of the metric and the losses, under an open-ended goal
+    metric, budget, open_ended = goal.metric, goal.budget, goal.open_ended  # for speed
+    followed, has_threshold = (metric, *LOSSES), goal.threshold is not None
     for row in curve:
-        if row["step"] > goal.budget:
+        if row["step"] > budget:
             break
         steps = int(row["step"])
-        if goal.open_ended:  # Others' loops skip a step that overflows, and recover.
-            latest |= {name: row[name] for name in (goal.metric, *LOSSES) if name in row}
+        if open_ended:  # Others' loops skip a step that overflows, and recover.
+            for name in followed:
+                if name in row:
+                    latest[name] = row[name]
         elif not (math.isfinite(row.get("train_loss", 0)) and math.isfinite(row.get("loss", 0))):
             return Judgement("diverged", steps, None, math.nan)
-        if goal.metric not in row:
+        if metric not in row:
             continue
         first = steps if first is None else first
         if best:
             best.see(row)
-        final = best.score if best and goal.select else row[goal.metric]
-        off_grid = steps == goal.budget and steps % goal.eval_every != 0 and not goal.open_ended
-        if solved_step is None and not off_grid:
+        final = best.score if best and goal.select else row[metric]
+        off_grid = steps == budget and steps % goal.eval_every != 0 and not open_ended
+        if has_threshold and solved_step is None and not off_grid:
             streak = streak + 1 if goal.is_met(row[goal.metric]) else 0
             times_met += streak > 0
             if streak == 1:

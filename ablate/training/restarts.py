@@ -54,7 +54,7 @@ def describe_unkept(statuses: Iterable[Status]) -> str:
             afresh += run.judgement.outcome == "missing" or wish != "best" or wish not in kept
     lacking = (
         f"{count(done, 'finished run')} had another train.keep, and so other weights or none. To "
-        "train one again, delete its folder."
+        "train one again, sweep with again=true."
     )
     restarting = f"{count(afresh, 'run')} will start afresh, since train.keep left no checkpoint."
     return " ".join([lacking] * bool(done) + [restarting] * bool(afresh))
