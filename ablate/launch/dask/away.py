@@ -1,15 +1,17 @@
 """One run while it is on another machine: sending its folders, and taking back what comes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from ablate.errors import InputError
 from ablate.launch.dask.folders import RESULT, Edits, Incoming, Outgoing, Unusable, contents
 from ablate.launch.dask.host import Host
-from ablate.launch.dask.messages import Fetch, Folder, Train, Update
+from ablate.launch.dask.messages import Fetch, Folder, Stop, Train, Update
 from ablate.launch.launcher import Failed, Reply
-from ablate.runs.files import Damaged
+from ablate.runs.files import Damaged, writing
 from ablate.runs.folder import Result
 from ablate.runs.scrub import scrub
 from ablate.runs.spec import RunSpec
@@ -21,16 +23,19 @@ from ablate.training.shipping.luggage import (
     spec_for_the_journey,
 )
 
+_LANES = 16
+
 
 class Away:
     """A run that a host has. The sweep holds its lock meanwhile, so it shows as running here."""
 
     def __init__(self, spec: RunSpec, host: Host, lock: ExitStack) -> None:
         self.spec, self.host, self._lock = spec, host, lock
-        self._incoming = Incoming(spec.results_dir, spec.run_id)
-        self._incoming.discard()
+        self.incoming = Incoming(spec.results_dir, spec.run_id)
+        self.incoming.discard()
         self.is_fetched = False  # whether it had finished there, unknown to a sweep that was killed
-        self.fault = ""  # why its folder cannot be taken
+        self.has_landed = False
+        self._fault = ""  # why its folder cannot be taken
         host.take(spec)
 
     def fetch(self) -> None:
@@ -40,35 +45,39 @@ class Away:
     def train(self) -> None:
         """Send the run, with its folder as it stands, and with the stages that the host lacks."""
         spec, host = self.spec, self.host
-        spec.folder.remove_leftovers()
-        runner_for(spec).take_over()
-        spec.folder.path.mkdir(parents=True, exist_ok=True)
         for stage in spec.chain[:-1]:
             signature = stage.folder.signature()
             if stage.folder.path.exists() and host.stages.get(stage.run_id) != signature:
                 host.stages[stage.run_id] = signature
                 self._send_folder(stage)
         host.stages.pop(spec.run_id, None)
-        self._send_folder(spec)
+        if spec.folder.path.exists():
+            spec.folder.remove_leftovers()
+            runner_for(spec).take_over()
+            self._send_folder(spec)
+        else:  # By this, a later sweep knows that the run was sent.
+            with writing(spec.folder.path):
+                spec.folder.path.mkdir(parents=True)
         host.channel.send(Train(spec_for_the_journey(spec)))
 
     def receive(self, update: Update, luggage: Luggage) -> Reply | None:
         """Put what has come in the run's folder. Return the run's end, if this is it."""
         try:
-            if not self.fault and (reply := self._receive(update, luggage)):
+            if not self._fault and (reply := self._receive(update, luggage)):
                 return reply
         except (Unusable, ValueError) as error:
             if isinstance(error, InputError):
                 raise
             reason = error if isinstance(error, Unusable) else "its result is damaged"
-            self.fault = f"its folder from {self.host.name} was refused: {reason}"
-        return Failed(self.fault) if self.fault and update.reply else None
+            self.host.channel.send(Stop({self.spec.run_id}))
+            self._fault = f"its folder from {self.host.name} was refused: {reason}"
+        return Failed(self._fault) if self._fault and update.reply else None
 
     def release(self, *, is_lost: bool = False) -> None:
         """Let go of the run here. One that `is_lost` had no time to hide its secrets."""
         folder = self.spec.folder.path
         self.host.runs.pop(self.spec.run_id, None)
-        self._incoming.discard()
+        self.incoming.discard()
         with self._lock:
             if is_lost:
                 written = (folder / name for name in contents(folder) if "/" in name)
@@ -82,7 +91,7 @@ class Away:
         self.host.channel.send_each(_whole(spec.run_id, spec.folder.path, edits))
 
     def _receive(self, update: Update, luggage: Luggage) -> Reply | None:
-        spec, incoming, entries = self.spec, self._incoming, update.entries
+        spec, incoming, entries = self.spec, self.incoming, update.entries
         if update.starts_afresh and spec.folder.path.exists():
             spec.folder.set_aside()
         stored = result = None
@@ -112,6 +121,39 @@ class Away:
             if update.reply:
                 spec.folder.path.rmdir()
         return update.reply
+
+
+class Landed(NamedTuple):
+    """All that has come back of a run is in its folder."""
+
+    away: Away
+    end: Reply | Exception | None  # None if its host was lost first
+
+
+class Lanes:
+    """Threads that put updates in their places, so that the sweep never waits for its disk."""
+
+    def __init__(self, luggage: Luggage, report: Callable[[Host, Landed], None]) -> None:
+        self._luggage, self._report = luggage, report
+        self._lanes = [ThreadPoolExecutor(1) for _ in range(_LANES)]
+
+    def pass_on(self, away: Away, update: Update | None) -> None:
+        """Have a run receive an update, after its earlier ones. None says that no more comes."""
+        self._lanes[hash(away.spec.run_id) % _LANES].submit(self._land, away, update)
+
+    def close(self) -> None:
+        for lane in self._lanes:
+            lane.shutdown()
+
+    def _land(self, away: Away, update: Update | None) -> None:
+        try:
+            end = away.receive(update, self._luggage) if update else None
+            if (end or not update) and not away.has_landed:
+                away.has_landed = True
+                away.incoming.discard()
+                self._report(away.host, Landed(away, end))
+        except Exception as error:
+            self._report(away.host, Landed(away, error))
 
 
 def _whole(run_id: str, folder: Path, edits: Edits) -> Iterator[object]:

@@ -197,9 +197,11 @@ class Incoming:
         """Have the folder `fresh` take the place of the run's, in one step."""
         with writing(self.folder):
             self.folder.parent.mkdir(parents=True, exist_ok=True)
-            if not (self.folder.exists() and _exchange(fresh, self.folder)):
-                with suppress(FileNotFoundError):
-                    self.folder.rename(f"{fresh}-before")
+            with suppress(OSError):  # It works unless files are there.
+                fresh.rename(self.folder)
+                return
+            if not _exchange(fresh, self.folder):
+                self.folder.rename(f"{fresh}-before")
                 fresh.rename(self.folder)
         for old in (fresh, f"{fresh}-before"):
             shutil.rmtree(old, ignore_errors=True)

@@ -43,6 +43,10 @@ class Lost(NamedTuple):
     """The last message of a host."""
 
 
+class _Own(NamedTuple):
+    content: object
+
+
 class Hosts:
     """Keeps an agent on each of a cluster's workers, and each agent supplied."""
 
@@ -100,13 +104,19 @@ class Hosts:
             while True:
                 if host is None:
                     yield from self._take_seats()
+                elif isinstance(message, _Own):
+                    yield host, message.content
                 elif not host.is_gone and (passed := self._follow(host, message)) is not None:
                     yield host, passed
                 if time.monotonic() > deadline:
                     break
                 host, message = self._inbox.get_nowait()
 
-    def dismiss(self, host: Host, faults: list[str]) -> Lost:
+    def report(self, host: Host, message: object) -> None:
+        """Have `messages` yield one of the sweep's own, from any thread, even if `host` is gone."""
+        self._inbox.put((host, _Own(message)))
+
+    def _dismiss(self, host: Host, faults: list[str]) -> Lost:
         """Use a machine no more."""
         self._faults[host.name] = faults
         if not self._is_starting:
@@ -143,16 +153,16 @@ class Hosts:
             case _:
                 return message
         if faults:
-            return self.dismiss(host, faults)
+            return self._dismiss(host, faults)
         host.offer(self._loads)
         return None
 
     def _lose(self, host: Host, cause: str) -> Lost:
         self.losses[host.name] += 1
         if "No module named" in cause:
-            return self.dismiss(host, [f"{cause.removesuffix('.')}. Install ablate there."])
+            return self._dismiss(host, [f"{cause.removesuffix('.')}. Install ablate there."])
         if self.losses[host.name] >= _MOST_LOSSES:
-            return self.dismiss(host, [f"{cause}, {_MOST_LOSSES} times over."])
+            return self._dismiss(host, [f"{cause}, {_MOST_LOSSES} times over."])
         warn(
             f"Lost {host.name}: {cause}."
             + " Its runs go on elsewhere, or when it is back." * bool(host.runs)

@@ -1,25 +1,21 @@
 """The launcher for machines that share no disk with this one. The folders here stay the record."""
 
-import ipaddress
-import re
 import resource
-import shutil
+import sys
 import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from importlib.util import find_spec
-from urllib.parse import urlsplit
 
 from ablate.config.options import Dask, Options
-from ablate.config.secrets import values_in
 from ablate.console import count
-from ablate.errors import PACKAGES, InputError, install_command
-from ablate.launch.dask.away import Away
+from ablate.errors import InputError
+from ablate.launch.dask.away import Away, Landed, Lanes
 from ablate.launch.dask.hardware import Hardware, Queue, Seed, hardware_of, seed_of
 from ablate.launch.dask.host import Host
 from ablate.launch.dask.hosts import PATIENCE_SECONDS, Hosts, Lost, Workers
 from ablate.launch.dask.messages import Forget, Happened, Stop, Update
+from ablate.launch.dask.options import require_usable
 from ablate.launch.failures import is_held_back, wind_up
 from ablate.launch.launcher import HELD_BACK, INTERRUPTED, Event, Failed, Launcher, Reply, Trained
 from ablate.launch.local import LocalLauncher
@@ -32,7 +28,7 @@ from ablate.training.status import status
 
 _BUSY_SECONDS = 1.0  # between tries at a run that another sweep holds
 _MOST_LOSSES = 3  # of one run's machine, after which the run is taken to be the cause
-_HOST = re.compile(r"(?!-)[\w.@:%\[\]/-]+")
+_SWITCH_SECONDS = 0.0002
 
 
 class DaskLauncher(Launcher):
@@ -43,9 +39,10 @@ class DaskLauncher(Launcher):
         super().__init__(stop)
         assert isinstance(options.launcher, Dask)
         self._options, self._dask, self._specs = options, options.launcher, specs
-        _require_usable(self._dask)
+        require_usable(self._dask)
         self._known = {spec.run_id: spec for spec in specs}
         self._hosts: Hosts | None = None
+        self._while_open = ExitStack()
         self._expected: dict[str, RunSpec] = {}  # by pair: what later waves will train
         self._queue, self._away = Queue(), dict[str, Away]()
         self._waiting: set[str] = set()
@@ -119,9 +116,8 @@ class DaskLauncher(Launcher):
         return " and ".join(hosts) if len(hosts) < 3 else count(len(hosts), "host")
 
     def close(self) -> None:
-        if self._hosts:
-            self._hosts.close()
-            self._hosts = None
+        self._while_open.close()
+        self._hosts = None
         while self._away:
             self._away.popitem()[1].release(is_lost=True)
 
@@ -134,11 +130,12 @@ class DaskLauncher(Launcher):
     def _supplied(self, specs: Sequence[RunSpec]) -> Hosts:
         """Return the hosts, once they have been sent what these runs need, and been checked."""
         if not self._hosts:
-            most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-            with suppress(ValueError, OSError):  # Each run under way takes a file, for its lock.
-                resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 2**16), most))
+            _make_room(self._while_open)
             samples = list({spec.pair: spec for spec in self._specs}.values())
             self._hosts = Hosts(self.connect(), self._options, samples)
+            self._lanes = Lanes(self._hosts.luggage, self._hosts.report)
+            self._while_open.callback(self._lanes.close)
+            self._while_open.callback(self._hosts.close)
         pairs = {stage.pair for spec in specs for stage in spec.chain}
         later = [spec for pair, spec in self._expected.items() if pair not in pairs]
         if load := self._hosts.luggage.pack([*specs, *later], _finished_runs(self._specs)):
@@ -223,29 +220,35 @@ class DaskLauncher(Launcher):
                 self._queue.add([spec])
 
     def _follow(self, hosts: Hosts, host: Host, message: object) -> None:
-        if isinstance(message, Lost):
-            for run_id in reversed(list(host.runs)):
-                self._take_back(self._away.pop(run_id))
-        elif isinstance(message, Happened) and message.run_id in host.runs:
-            if self._is_news(message.event):
-                self._events.append((self._away[message.run_id].spec, message.event))
-        elif isinstance(message, Update) and message.run_id in host.runs:
-            away = self._away[message.run_id]
-            if reply := away.receive(message, hosts.luggage):
-                del self._away[message.run_id], hosts.losses[host.name]
-                away.release()
-                host.channel.send(Forget(message.run_id))
+        match message:
+            case Lost():
+                for run_id in reversed(host.runs):
+                    self._lanes.pass_on(self._away[run_id], None)
+            case Happened(run_id, event) if run_id in host.runs and self._is_news(event):
+                self._events.append((self._away[run_id].spec, event))
+            case Update(run_id) if run_id in host.runs:
+                if message.reply:  # Its slot need not wait for the disk here.
+                    host.runs[run_id] = 0
+                self._lanes.pass_on(self._away[run_id], message)
+            case Landed(_, Exception() as error):
+                raise error
+            case Landed(away, reply) if self._away.get(away.spec.run_id) is away:
+                assert not isinstance(reply, Exception)
+                del self._away[away.spec.run_id]
+                away.release(is_lost=reply is None)
+                if reply is None:
+                    self._take_back(away.spec)
+                    return
+                del hosts.losses[host.name]
+                host.channel.send(Forget(away.spec.run_id))
                 if away.is_fetched and not status(away.spec).is_done:
                     self._requeue(away.spec)
                 else:
                     self._conclude(away.spec, reply)
-            elif away.fault:
-                host.channel.send(Stop({message.run_id}))
 
-    def _take_back(self, away: Away) -> None:
+    def _take_back(self, spec: RunSpec) -> None:
         """Have a lost host's run go on elsewhere, from what has come back of it."""
-        away.release(is_lost=True)
-        self._losses[(spec := away.spec).run_id] += 1
+        self._losses[spec.run_id] += 1
         if self._losses[spec.run_id] < _MOST_LOSSES:
             self._requeue(spec)
         else:
@@ -277,47 +280,12 @@ def _finished_runs(specs: Iterable[RunSpec]) -> dict[str, Result]:
     return results
 
 
-def _require_usable(options: Dask) -> None:
-    """Raise if the options name no machines, or would reach them unsafely."""
-    if bool(options.hosts) == bool(options.address):
-        raise InputError(
-            "launcher=dask takes either 'launcher.hosts=[box1,box2]' or "
-            "launcher.address=tls://scheduler:8786. Give one of them."
-        )
-    if any(find_spec(name) is None for name in PACKAGES["dask"]):
-        raise InputError(f"launcher=dask needs Dask. Run `{install_command('dask')}`.")
-    for host, times in Counter(options.hosts).items():
-        if not _HOST.fullmatch(host) or re.fullmatch(r"[^:]*:\d+", host):
-            raise InputError(
-                f"{host!r} is no host for ssh. Write it as box1, me@box1 or ssh://box1:2222."
-            )
-        if times > 1:
-            raise InputError(
-                f"launcher.hosts has {host} twice. For more runs at once, set workers=."
-            )
-    if options.hosts and not shutil.which("ssh"):
-        raise InputError("launcher.hosts needs the program ssh. Install OpenSSH's client.")
-    if values_in(options.setup):
-        raise InputError(
-            "launcher.setup holds a secret, which every user of a host could read. Export it in "
-            "your shell here instead: the runs inherit it."
-        )
-    if options.address:
-        for name in (name for name in ("python", "setup", "ssh_config") if getattr(options, name)):
-            raise InputError(f"launcher.{name} is for launcher.hosts. Remove it.")
-        _require_safe(options.address)
-
-
-def _require_safe(address: str) -> None:
-    scheme = host = port = None
-    with suppress(ValueError):
-        scheme, host, port = (url := urlsplit(address)).scheme, url.hostname, url.port
-    if scheme not in ("tls", "tcp") or not (host and port):
-        raise InputError(f"launcher.address cannot be {address}. Write it as tls://scheduler:8786.")
-    with suppress(ValueError):
-        host = "localhost" if ipaddress.ip_address(host).is_loopback else host
-    if scheme == "tcp" and host != "localhost":
-        raise InputError(
-            f"{address} has no encryption and asks for no key, so anyone could read your secrets "
-            "and run code there. Use tls://, or a tunnel to tcp://127.0.0.1."
-        )
+def _make_room(stack: ExitStack) -> None:
+    """Let this process follow thousands of runs, until `stack` is closed."""
+    usual, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):  # Each run under way takes a file, for its lock.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(usual, min(most, 2**16)), most))
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, (usual, most))
+    # After each call to the system, a thread waits this long for one that computes, as MLflow's.
+    stack.callback(sys.setswitchinterval, sys.getswitchinterval())
+    sys.setswitchinterval(_SWITCH_SECONDS)
