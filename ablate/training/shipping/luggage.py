@@ -133,11 +133,13 @@ def back_home(spec: RunSpec, result: Result, stored: Result | None) -> Result:
             return found.marked(project.mark(found.marked("")))
         return found
 
-    # A run that has started again has another starting time, and none of the earlier inputs.
-    same = stored.inputs if stored and stored.started_at in (None, result.started_at) else []
-    earlier = [each for each in same if each.kind != "module" and not each.is_assumed]
-    labels = {each.label for each in earlier}
-    inputs = earlier + [with_times(each) for each in result.inputs if each.label not in labels]
+    inputs = list(map(with_times, result.inputs))
+    # One that has started again has another starting time. Earlier releases recorded none.
+    is_old = stored and stored.started_at is None and (stored.steps or stored.has_ended)
+    if stored and (is_old or stored.started_at == result.started_at):
+        labels = {each.label for each in inputs}
+        left_here = (e for e in stored.inputs if e.kind != "module" and not e.is_assumed)
+        inputs += [each for each in left_here if each.label not in labels]
     return result.changed(
         inputs=inputs, git_commit=result.git_commit and git_commit(project.folder)
     )

@@ -17,7 +17,7 @@ from ablate.runs.signals import StopRequest
 from ablate.study.request import read_request
 from ablate.training.project import view
 from ablate.training.shipping import parcel
-from ablate.training.shipping.luggage import back_home
+from ablate.training.shipping.luggage import back_home, result_for_the_journey
 from ablate.training.shipping.needs import project_for
 from ablate.training.status import status
 from tests.support.bench import REPORT, Bench
@@ -123,6 +123,18 @@ def test_a_copy_of_a_large_folder_has_its_mark_whatever_its_times(bench, tmp_pat
     assert project_for(spec).changes([ours]) == []
     bench.put("data/a.txt", "c")
     assert project_for(bench.jobs()[0]).changes([ours, theirs]) == [ours.marked(ANY)]
+
+
+def test_a_resumed_run_keeps_the_inputs_that_it_left_here(bench):
+    bench.put("early.txt", "1")
+    project = project_for(spec := bench.jobs()[0])
+    code, early = (Input(kind="file", name=name) for name in ("train.py", "early.txt"))
+    inputs = [each.marked(project.mark(each)) for each in (code, early)]
+    stored = Result(state="running", started_at=1.0, inputs=inputs)
+    assert result_for_the_journey(spec, stored).inputs == []
+    resumed = stored.changed(inputs=[code.marked("other")])
+    assert back_home(spec, resumed, stored).inputs == [code.marked("other"), inputs[1]]
+    assert back_home(spec, resumed.changed(started_at=2.0), stored).inputs == resumed.inputs
 
 
 def with_gpu(home, model):
