@@ -88,8 +88,8 @@ class CompiledStep(NamedTuple):
         outputs = unflatten(results[:count], program.outputs_spec)
         if not request.wants_state:
             return outputs, None
-        last = [e.movedim(0, n) if n else e for e, n in zip(results[count:], axes, strict=True)]
-        return outputs, unflatten(last, request.state_spec)
+        state = [e.movedim(0, n) if n else e for e, n in zip(results[count:], axes, strict=True)]
+        return outputs, unflatten(state, request.state_spec)
 
 
 def _nodes(
@@ -165,7 +165,7 @@ class _Node(torch.autograd.Function):
 
 
 # `Function.apply` first handles `torch.func`, under which no step compiles.
-_attach = super(torch.autograd.Function, _Node).apply  # type: ignore[misc]
+_attach: Callable[..., object] = super(torch.autograd.Function, _Node).apply
 
 
 def _length_of(steps: Steps) -> tuple[int, bool]:

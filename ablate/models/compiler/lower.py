@@ -139,7 +139,7 @@ class Lowering:
 
     def _assert(self, call: Call, regions: list[Region]) -> None:
         """Have an operation without a result run at each call, along with the shared tensors."""
-        (done,) = host.replayed(replace(call, results=regions[:1]), list(map(self._host, regions)))
+        (done,) = host.replayed(replace(call, results=[regions[0]]), list(map(self._host, regions)))
         if done and done.function:  # On constants it has just run.
             nothing = torch.zeros(1, dtype=torch.float32, device=self._device)
             self.graph.shared.append(host.computed(lambda _: nothing, done))

@@ -140,6 +140,7 @@ ON_FINITE_NUMBERS = {
     "rare norms": lambda a, b: (a.detach().norm(0, 1), b.norm(-math.inf, 2)),
     "normalize": lambda a, b: (F.normalize(a, dim=2), F.cosine_similarity(a, b[:, :1], dim=2)),
     "layer_norm": lambda a, b: (F.layer_norm(a, [5], V, W[0]), F.layer_norm(b, [3, 5])),
+    "layer_norm that overflows": lambda a, b: F.layer_norm((a.detach() + 9) * 1e30, [5]),
     "rms_norm": lambda a, b: F.rms_norm(a, [5], V),
     "group_norm": lambda a, b: (F.group_norm(a, 1, SLOPES, V[:3]), F.instance_norm(b)),
     "batch_norm": lambda a, b: F.batch_norm(a, V[:3].detach(), V[2:].detach() ** 2, SLOPES),

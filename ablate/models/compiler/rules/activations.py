@@ -233,7 +233,8 @@ def layer_norm(
 ) -> tuple[Value, Value, Value]:
     axes = range(x.rank - len(shape), x.rank)
     mean = x.mean(axes)
-    scale = rsqrt(((x - mean) * (x - mean)).mean(axes) + eps)
+    variance = ((x - mean) * (x - mean)).mean(axes)
+    scale = where(variance == math.inf, math.nan, rsqrt(variance + eps))  # Zeros would hide that.
     y = (x - mean) * scale * (1 if weight is None else weight)
     return y + (0 if bias is None else bias), mean, scale
 
