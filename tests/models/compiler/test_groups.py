@@ -7,25 +7,28 @@ import torch
 from torch import nn
 
 import ablate
-from ablate.models.compiler import compiled
+from ablate.models.compiler import autograd, compiled
 from ablate.models.compiler.compiled import require_compilable
-from ablate.models.compiler.emit import costs, program
+from ablate.models.compiler.emit import costs, driver, layout, program
 from ablate.models.compiler.emit.groups import Group
 from ablate.models.compiler.loop import ScanRequest
 from ablate.models.compiler.plan import Tuning
 from ablate.models.simd.compiler import LANES
 from ablate.models.simd.runtime import BufferPool
+from tests.models.compiler import test_rules
 from tests.models.compiler.comparing import Cell, assert_like_the_loop, assert_same, weights
+from tests.models.compiler.random_cells import verdict
 
 INTERLEAVED = Group(LANES, True)
+WAYS = "compiled", "reference"
 
 
 class Poisoned(BufferPool):
     """Lends memory full of NaN, so that any use of what was never written shows."""
 
-    def _take(self, size):
-        block = super()._take(size)
-        block[:] = 255
+    def take(self, size):
+        block = super().take(size)
+        block.data[:] = 255
         return block
 
 
@@ -33,14 +36,17 @@ class Poisoned(BufferPool):
 def force(monkeypatch):
     """Returns a function that fixes the group, and hoists and repeats all that can be."""
 
-    def fix(group):
-        apart = Tuning(LANES, least_hoisted=1, least_repeated=20)
-        tuning = Tuning(least_repeated=20) if group.is_interleaved else apart
+    def fix(group, has_nan=False):
+        apart = Tuning(LANES, least_hoisted=1, least_repeated=4)
+        tuning = Tuning(least_repeated=4) if group.is_interleaved else apart
         monkeypatch.setattr(costs, "GROUPS", [group])
         monkeypatch.setattr(costs.Costs, "tuning", lambda *_: tuning)
         monkeypatch.setattr(compiled, "_traces", type(compiled._traces)())
         monkeypatch.setattr(program, "_tapes", Poisoned())
         monkeypatch.setattr(program, "_work", Poisoned())
+        # Otherwise the loop would stand in for gradients that are not finite, and hide them.
+        if not has_nan:
+            monkeypatch.setattr(autograd, "_are_finite", lambda _: True)
 
     return fix
 
@@ -74,7 +80,7 @@ def test_segments_of_ragged_sequences(force, group):
     inputs, state = arguments(len(lengths), 27, 3, 19)
     assert_like_the_loop(cell, inputs, state, lengths)
     with torch.no_grad():
-        ways = [ablate.scan(cell, inputs, state, lengths, way) for way in ("compiled", "reference")]
+        ways = [ablate.scan(cell, inputs, state, lengths, way) for way in WAYS]
     assert_same(*ways)
 
 
@@ -114,3 +120,22 @@ def test_the_sizes_choose_the_group(batch, units, is_interleaved):
     group = program_of(fast_weights(4, units), *arguments(batch, 2, 4, units)).layout.group
     assert group.is_interleaved == is_interleaved
     assert math.ceil(batch / group.samples) * group.samples == batch
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("group", [Group(2, False), INTERLEAVED], ids=str)
+@pytest.mark.parametrize("names", test_rules.GROUPS, ids=lambda names: f"from {names[0]}")
+def test_every_rule_in_both_layouts(force, names, group):
+    force(group, has_nan=True)
+    for kind in ("ordinary", "ties", "extremes"):
+        found, expected = (test_rules.outcomes(names, kind, way)[0] for way in WAYS)
+        torch.testing.assert_close(found, expected, rtol=1e-4, atol=3e-5, equal_nan=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(100, 115))
+def test_random_cells_with_all_hoisted_and_repeated(force, monkeypatch, seed):
+    for module in (driver, layout, program):  # The cells have at most six steps.
+        monkeypatch.setattr(module, "SEGMENT", 2)
+    force(costs.GROUPS[seed % len(costs.GROUPS)], has_nan=True)
+    assert verdict(seed) == ("agrees", "")
