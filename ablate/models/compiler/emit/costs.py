@@ -19,7 +19,7 @@ GROUPS = [Group(LANES, True), *(Group(samples, False) for samples in (1, 2, 4, 8
 _CACHED = 200_000  # floats that a core's own cache holds beside all else
 _LEAST_HOISTED = 16_384  # weights
 _LEAST_REPEATED = 4_096  # floats, of all the samples in a group
-_COSTS = COSTS | {"library": 50 * LANES, "gather": 6 * LANES}  # these go lane by lane
+_COSTS = COSTS | {"library": 50 * LANES, "gather": 6 * LANES, "precedes": 6}
 
 # Nanoseconds on one core, fitted to LSTMs, GRUs, NTMs, fast weights and DNCs on a Zen 5. The last
 # table of `benchmarks/cells.py` shows how well they choose.
@@ -107,7 +107,14 @@ def _cost(kernel: Kernel) -> int:
 
 
 def _instructions(kernel: Kernel) -> int:
+    """Return a kernel's cost with lanes along its best loop, or one element after another."""
     first, size = kernel[0], math.prod(kernel[0].domain)
-    if first.address or (first.kind.startswith("running") and len(first.domain) == 1):
-        return 2 * size * _cost(kernel)  # one element after another
-    return min((size // n * -(-n // LANES) for n in first.domain), default=1) * _cost(kernel)
+    places = [each.place for each in kernel] + [p for s in kernel for _, p in s.loads() if p]
+    is_running = first.kind.startswith("running")
+    registers = [
+        size // count * -(-count // LANES)
+        for loop, count in enumerate(first.domain)
+        if all(place.steps[loop] in (0, 1) for place in places)
+        if not first.address and not (is_running and loop == first.along)
+    ]
+    return min(registers, default=2 * size) * _cost(kernel)

@@ -32,8 +32,13 @@ def load(address: llvm.Value, step: int, width: int) -> llvm.Value:
     """Load floats that lie `step` apart."""
     if step == 0 or width == 1:
         return spread(read(address, FLOAT))
-    if step != 1:
-        return gather(address, _steps(step), width)
+    if step != 1:  # LLVM would not move a gather out of a loop.
+        register = REGISTER(None)
+        for lane in range(width):
+            register = emit().insert_element(
+                register, read(address, FLOAT, lane * step), INDEX(lane)
+            )
+        return register
     if width.bit_count() > 1:
         name = f"llvm.masked.load.v{LANES}f32.p0"
         return call_llvm(name, REGISTER, address, _ALIGNMENT, _mask(width), REGISTER(None))
@@ -43,10 +48,10 @@ def load(address: llvm.Value, step: int, width: int) -> llvm.Value:
 
 
 def store(register: llvm.Value, address: llvm.Value, step: int, width: int) -> None:
-    if width == 1:
-        emit().store(emit().extract_element(register, INDEX(0)), address)
-    elif step != 1:
-        scatter(register, address, _steps(step), width)
+    if step != 1 or width == 1:
+        for lane in range(width):
+            number = emit().extract_element(register, INDEX(lane))
+            emit().store(number, element(address, FLOAT, lane * step))
     elif width.bit_count() > 1:
         name = f"llvm.masked.store.v{LANES}f32.p0"
         call_llvm(name, llvm.VoidType(), register, address, _ALIGNMENT, _mask(width))
@@ -103,7 +108,8 @@ def offsets(indices: Sequence[llvm.Value], lookup: Indexing) -> llvm.Value:
 
 def counted(first: llvm.Value, step: int) -> llvm.Value:
     """Return the floats first, first + step, first + 2 step and so on."""
-    return emit().sitofp(emit().add(spread(emit().trunc(first, INT32)), _steps(step)), REGISTER)
+    distances = WHOLE([step * lane for lane in range(LANES)])
+    return emit().sitofp(emit().add(spread(emit().trunc(first, INT32)), distances), REGISTER)
 
 
 def first_lanes(width: int, register: llvm.Value, others: llvm.Value) -> llvm.Value:
@@ -147,10 +153,6 @@ def _shuffled(a: llvm.Value, b: llvm.Value, picks: Iterable[int]) -> llvm.Value:
 
 def _mask(width: int) -> llvm.Value:
     return MASK([int(lane < width) for lane in range(LANES)])
-
-
-def _steps(step: int) -> llvm.Value:
-    return WHOLE([step * lane for lane in range(LANES)])
 
 
 def _addresses(base: llvm.Value, offsets: llvm.Value) -> llvm.Value:
