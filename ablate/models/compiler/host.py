@@ -61,7 +61,7 @@ def _value(host: Host, known: dict[Host, Any]) -> Any:
         return host.value
     if host not in known:
         assert host.function is not None
-        known[host] = host.function(*(_value(each, known) for each in host.arguments))
+        known[host] = host.function(*[_value(each, known) for each in host.arguments])
     return known[host]
 
 
@@ -71,7 +71,19 @@ def span(buffer: Region) -> int:
 
 
 def read(buffer: Host, whole: Region, region: Region) -> Host:
-    return buffer if region == whole else computed(partial(_part, region), buffer)
+    if region == whole:
+        return buffer
+    is_laid_out = isinstance(buffer.function, partial) and buffer.function.func is _lay_out
+    if is_laid_out and _is_dense(whole) and _is_dense(region) and span(region) == span(whole):
+        return laid_out(buffer.arguments[0], region)  # one call of torch at run time, not two
+    return computed(partial(_part, region), buffer)
+
+
+def _is_dense(region: Region) -> bool:
+    return ir.Strides(region.steps, region.offset).over(region.shape) == (
+        ir.row_major(region.shape),
+        0,
+    )
 
 
 def as_floats(buffer: Host, whole: Region) -> Host:
@@ -228,6 +240,7 @@ def draw_of(call: Call, arguments: Sequence[Any], batch: BatchAxis) -> Draw:
     `arguments` are the operation's positional arguments, with constant tensors as scalars.
     """
     result, options = call.results[-1], call.arguments[1]
+    rest: Sequence[Any]
     assert result is not None
     if call.name == "native_dropout" and arguments[2] and arguments[1] < 1:
         x: Region = call.arguments[0][0]

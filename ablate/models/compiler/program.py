@@ -78,7 +78,7 @@ class Program(ABC):
     ) -> dict[Name, Tensor]:
         """Run the backward loop. Return its "rows" and "sums", each [any, any, port's size].
 
-        In place of the operands of the total number n, it may return ("totals", n) itself.
+        In place of the operands of the total number n, it may return ("totals", n) itself, flat.
         """
 
     def require_room(self, steps: Steps, is_taped: bool) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,6 +22,13 @@ from ablate.models.simd.progress import compiling
 _CACHE_LINE_BYTES = 64
 
 
+class Block(NamedTuple):
+    """Uninitialised bytes that start at a cache line."""
+
+    data: NDArray[np.uint8]
+    address: int
+
+
 class BufferPool:
     """Lends large buffers, and keeps the last one returned for the next borrower.
 
@@ -28,40 +36,34 @@ class BufferPool:
     """
 
     def __init__(self) -> None:
-        self._spare: list[NDArray[np.uint8]] = []
+        self._spare: list[Block] = []
 
     def lend(self, size: int) -> Tensor:
         """Return `size` uninitialised, aligned bytes, which rejoin the pool when they are freed."""
-        block = self._take(size)
-        loan = block[:size]
-        weakref.finalize(loan, self._take_back, block)
+        block = self.take(size)
+        loan = block.data[:size]
+        weakref.finalize(loan, self.take_back, block)
         return torch.from_numpy(loan)
 
-    @contextmanager
-    def borrowed(self, size: int) -> Iterator[int]:
-        """Lend such bytes for the `with` block, and yield their address."""
-        block = self._take(size)
-        yield block.ctypes.data
-        self._take_back(block)
-
-    def _take(self, size: int) -> NDArray[np.uint8]:
+    def take(self, size: int) -> Block:
+        """Return at least `size` bytes, for the borrower to pass to `take_back`."""
         try:
             block = self._spare.pop()
         except IndexError:
-            block = _aligned(size)
-        if len(block) < size:
-            del block  # before the larger one exists
-            block = _aligned(size)
-        return block
+            return _aligned(size)
+        if len(block.data) >= size:
+            return block
+        del block  # before the larger one exists
+        return _aligned(size)
 
-    def _take_back(self, block: NDArray[np.uint8]) -> None:
+    def take_back(self, block: Block) -> None:
         self._spare[:] = [block]
 
 
-def _aligned(size: int) -> NDArray[np.uint8]:
-    block = np.empty(size + _CACHE_LINE_BYTES, np.uint8)  # NumPy asks for huge pages
-    skip = -block.ctypes.data % _CACHE_LINE_BYTES
-    return block[skip : skip + size]
+def _aligned(size: int) -> Block:
+    data = np.empty(size + _CACHE_LINE_BYTES, np.uint8)  # NumPy asks for huge pages
+    skip = -data.ctypes.data % _CACHE_LINE_BYTES
+    return Block(data[skip : skip + size], data.ctypes.data + skip)
 
 
 @cache

@@ -4,7 +4,6 @@ Each step copies tensors into the group's buffers, calls the kernels and copies 
 The steps go in segments, around which run the plan's hoisted stages and its replay.
 """
 
-import math
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -268,8 +267,9 @@ class _Driver:
                 nest = best_nest([statement], rolled=None if count is None else 0)
                 rows = None if count is None else made.args[2]
                 Emitter([statement], nest, given, adds=True, count=rows).emit_all()
-        start = emit().mul(self._thread, INDEX(math.prod(self._totals.shapes[name])))
-        total = element(self._pointer(name), FLOAT, start)
+        own = emit().mul(self._thread, INDEX(self._totals.size))
+        start = emit().add(own, INDEX(self._totals.starts[name]))
+        total = element(self._pointer(("totals", 0)), FLOAT, start)
         emit().call(self._module.globals[label], [total, self._work[part], count or INDEX(0)])
 
     def _call(

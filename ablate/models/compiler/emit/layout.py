@@ -22,7 +22,7 @@ class CallLayout:
         stages, ports = [stage for own in plan.passes for stage in own.stages], plan.ports
         names = [("zeros", 0), ("numbers", 0), *(("shared", n) for n in range(len(graph.shared)))]
         names += [(kind, port.name[1]) for kind in STATE_TENSORS for port in plan.state]
-        names += [*(port.name for port in ports), *self.totals.shapes]
+        names += [*(port.name for port in ports), ("totals", 0)]
         self.slots: dict[Name, int] = {name: slot for slot, name in enumerate(names)}
         self.longest_row = max((port.size for port in (*ports, *plan.state)), default=0)
 
@@ -48,7 +48,7 @@ class CallLayout:
 
         self.numbers: dict[Node, int] = {}
         described: list[object] = [names, group, plan.state, plan.d_state, parts, self.sizes]
-        described += [self.totals.description]
+        described += [self.totals.description, SEGMENT]
         for own in plan.passes:
             described += [
                 each and (each.reads, each.writes) for each in (own.before, own, own.after)

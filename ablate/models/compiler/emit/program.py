@@ -65,17 +65,17 @@ class CpuProgram(Program):
         self, steps: Steps, tensors: Mapping[Name, Tensor], tape: Tensor
     ) -> dict[Name, Tensor]:
         totals, threads = self.layout.totals, self._threads(steps)
-        leading = (threads,) if threads > 1 else ()
-        sums = {
-            name: torch.zeros(leading + shape, dtype=torch.float32, device=self.device)
-            for name, shape in totals.shapes.items()
-        }
+        sums = torch.zeros(threads * totals.size, dtype=torch.float32, device=self.device)
         rows = {
             name: self._blank(steps, (steps.batch, steps.time, size))
             for name, size in totals.for_torch.items()
         }
-        self._run(self.machine.backward, steps, {**tensors, **sums, **rows}, tape, True)
-        return rows | ({name: each.sum(0) for name, each in sums.items()} if leading else sums)
+        self._run(
+            self.machine.backward, steps, {**tensors, ("totals", 0): sums, **rows}, tape, True
+        )
+        sums = sums.view(threads, totals.size).sum(0) if threads > 1 else sums
+        rows.update(zip(totals.sizes, sums.split_with_sizes([*totals.sizes.values()]), strict=True))
+        return rows
 
     def _groups(self, steps: Steps) -> int:
         return -(-steps.batch // self.layout.group.samples)
@@ -111,9 +111,10 @@ class CpuProgram(Program):
                     own,
                     own + _FLOAT * frames,
                     -is_taped,
-                    work + _FLOAT * thread * layout.work,
+                    block.address + _FLOAT * thread * layout.work,
                     thread,
                 )
 
-        with _work.borrowed(_FLOAT * threads * layout.work) as work:
-            in_parallel(run, threads)
+        block = _work.take(_FLOAT * threads * layout.work)
+        in_parallel(run, threads)
+        _work.take_back(block)

@@ -23,7 +23,7 @@ _MOST_ROWS = 256
 
 
 class Totals:
-    """The statements that finish the totals. Each reads `GATHERED`, and adds to its own tensor."""
+    """The statements that finish the totals. Each reads `GATHERED`, and adds to its own part."""
 
     def __init__(self, plan: StepPlan, graph: Graph, group: Group) -> None:
         ports = {port.name: port for port in (plan.backward.writes if plan.backward else [])}
@@ -37,7 +37,7 @@ class Totals:
         fewest = 128 if row_size > _WIDE else 64
         self.capacity = min(max(_BLOCK // max(row_size, 1), fewest), _MOST_ROWS)
 
-        self.shapes: dict[Name, Shape] = {}
+        sizes: dict[Name, int] = {}
         self.sums: dict[Name, Assignment] = {}
         self.products: dict[Name, Assignment] = {}
         self.for_torch: dict[Name, int] = {}  # the ports that other totals need, and their sizes
@@ -46,23 +46,28 @@ class Totals:
             if any(0 in shape for shape in shapes) or not (total.is_plain_sum or total.is_product):
                 self.for_torch |= {each: ports[each].size for each in names}
             elif total.is_plain_sum:
-                self.shapes[name] = shapes[0]
+                sizes[name] = ports[names[0]].size
                 terms = Strides((group.unit, 1), self.sum_starts[names[0]] * group.unit)
-                self.sums[name] = _total((ports[names[0]].size, group.unit), (1, 0), [terms])
+                self.sums[name] = _total((sizes[name], group.unit), (1, 0), [terms])
             else:
                 (terms_each, matrices, n), (_, _, m) = shapes
-                self.shapes[name] = (matrices, n, m) if matrices > 1 else (n, m)
+                sizes[name] = matrices * n * m
                 left = Strides((self.row_size, matrices * n, n, 1, 0), self.row_starts[names[0]])
                 right = Strides((self.row_size, matrices * m, m, 0, 1), self.row_starts[names[1]])
                 domain = self.capacity, terms_each, matrices, n, m
                 self.products[name] = _total(domain, (0, 0, n * m, m, 1), [left, right])
+
+        # All lie in one tensor. Those of whole registers go first, so that they are aligned.
+        self.sizes = dict(sorted(sizes.items(), key=lambda item: item[1] % LANES > 0))
+        *starts, self.size = accumulate(self.sizes.values(), initial=0)
+        self.starts = dict(zip(self.sizes, starts, strict=True))
 
     @property
     def description(self) -> object:
         """All that the machine code depends on."""
         statements = [*self.sums.values(), *self.products.values()]
         reads = [[each.attribute for each in own.scalars()] for own in statements]
-        return self.shapes, self.for_torch, [each.domain for each in statements], reads
+        return self.sizes, self.for_torch, [each.domain for each in statements], reads
 
 
 def _side_by_side(ports: list[Port]) -> tuple[dict[Name, int], int]:
