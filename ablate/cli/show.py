@@ -101,7 +101,7 @@ def _print(run: Status, fields: Mapping[str, Any]) -> None:
     if progress := "" if run.is_done else standing_of(run).progress():
         state += f", at {progress}"
     began = fields["started_at"] and f"{datetime.fromtimestamp(fields['started_at']):%F %T}"
-    inputs = fields["inputs"]
+    inputs, settings = fields["inputs"], flatten(fields["settings"]).items()
     if len(inputs) > _MOST_INPUTS:
         inputs = [*inputs[:_MOST_INPUTS], f"... and {len(inputs) - _MOST_INPUTS:,} more"]
     sections = {
@@ -117,7 +117,7 @@ def _print(run: Status, fields: Mapping[str, Any]) -> None:
         "Follows": fields["follows"],
         "Command": fields["command"],
         "Commit": fields["git_commit"],
-        "Settings": [f"{key}={value}" for key, value in flatten(fields["settings"]).items()],
+        "Settings": [f"{key}={value}" for key, value in settings if value not in (None, [], {})],
         "Inputs": inputs,
         "Folder": run.result and fields["folder"],
     }

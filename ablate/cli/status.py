@@ -83,7 +83,7 @@ def report_status(study: Recalled) -> dict[str, Any]:
         rest, has_begun, own, earlier = slim
         if own:
             fields[spec.run_id] = own
-        before = earlier and spec.before and whole(spec.before, earlier)
+        before = whole(spec.before, earlier) if spec.before else None
         return rest._replace(spec=spec, result=_BEGUN if has_begun else None, before=before)
 
     def statuses_of(specs: list[RunSpec]) -> list[Status]:

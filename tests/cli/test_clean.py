@@ -95,6 +95,7 @@ def test_what_a_sweep_or_another_run_needs_stays(bench):
     assert (plain.folder / "work/model.pt").exists()
 
 
+@pytest.mark.slow
 def test_earlier_stages_keep_their_checkpoints(tmp_path):
     with Staged(tmp_path) as staged, chdir(staged.folder):
         sweep(staged)

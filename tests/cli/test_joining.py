@@ -47,6 +47,7 @@ def test_two_studies_are_joined_on_their_task_and_their_common_seeds(bench):
         load_results(f"source=[{first},{other}]")
 
 
+@pytest.mark.slow
 def test_a_report_of_the_only_study_brings_mlflow_s_findings_up_to_date(bench):
     sweep(bench, "study.seeds=1")
     mirror(bench, "study.seeds=1")

@@ -61,6 +61,7 @@ def test_the_only_study_is_found_as_it_was_swept_from_anywhere(bench, tmp_path):
     assert ask("status", "study=toy")["done"] == 2
 
 
+@pytest.mark.slow
 def test_a_study_that_was_built_in_python_is_found_too(bench, in_process):
     from ablate import Study
 
@@ -209,6 +210,7 @@ def test_again_sets_the_chosen_runs_aside_for_good_and_trains_them_anew(bench):
     assert status(bench.jobs()[1]).is_stale
 
 
+@pytest.mark.slow
 def test_again_repeats_a_training_with_its_evaluation_and_a_named_stage_alone(staged):
     sweep(staged)
     staged.started()
