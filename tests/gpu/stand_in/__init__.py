@@ -64,6 +64,7 @@ def _install_tensors(folder):
     for name, kernel in KERNELS.items():
         library.impl(name, partial(_as_if_in_c, kernel), "CUDA")
 
+    vars(torch.backends.cudnn.m).update(is_available=lambda: False)
     for kind in ("cudnn", "flash", "mem_efficient"):  # which a torch for CUDA would choose
         getattr(torch.backends.cuda, f"enable_{kind}_sdp")(False)
     vars(torch.cuda).update(

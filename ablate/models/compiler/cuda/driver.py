@@ -94,8 +94,8 @@ def card(index: int) -> Card:
         # Torch brings the NVRTC of its own CUDA, which therefore suits the driver and the GPU.
         major = str(torch.version.cuda).partition(".")[0]
         raise Declined(
-            f"runs on a GPU for which cuda-bindings cannot compile: {cause}. It has to match "
-            f"torch's CUDA: pip install 'cuda-bindings=={major}.*'"
+            f"runs on a GPU for which cuda-bindings cannot compile: {cause}. Match torch's CUDA "
+            f"with pip install 'cuda-bindings=={major}.*', and remove any NVRTC of another version"
         ) from None
 
 
