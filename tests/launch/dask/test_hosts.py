@@ -9,6 +9,7 @@ import pytest
 
 from ablate.config.options import SWEEP_OPTIONS
 from ablate.errors import InputError
+from ablate.launch.dask import host
 from ablate.launch.dask.hardware import Hardware, Queue
 from ablate.launch.launchers import open_launcher
 from ablate.runs.folder import Result
@@ -135,6 +136,13 @@ def test_a_resumed_run_keeps_the_inputs_that_it_left_here(bench):
     resumed = stored.changed(inputs=[code.marked("other")])
     assert back_home(spec, resumed, stored).inputs == [code.marked("other"), inputs[1]]
     assert back_home(spec, resumed.changed(started_at=2.0), stored).inputs == resumed.inputs
+
+
+@pytest.mark.slow
+def test_a_host_with_another_python_is_named(bench, tmp_path, monkeypatch):
+    monkeypatch.setattr(host, "greeting", lambda: {"Python": "3.99"})
+    with pytest.raises(InputError, match=r"box: it has Python 3\.\d+, and this machine 3\.99"):
+        sweep(bench, {"box": tmp_path / "box"})
 
 
 def with_gpu(home, model):

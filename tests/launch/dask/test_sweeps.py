@@ -96,7 +96,7 @@ def test_scripts_with_stages_code_variants_tuning_and_adaptive_seeds(boxes, here
         assert head in log.read_text()
         assert f"sees the project: {not can_hide()}" in log.read_text()
     assert "Training" not in bench.sweep_here(), "Nothing that came back is stale."
-    assert not [path for path in boxes.files() if "/files/" not in str(path)]
+    assert not boxes.files("sweeps/**/*") and not boxes.files("finished/**/*")
 
     monkeypatch.setenv("BUMP", "0.25")
     bench.put("data/start.txt", "0.5")
