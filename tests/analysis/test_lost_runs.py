@@ -121,4 +121,6 @@ def test_the_count_stands_in_every_table_of_scores_or_effects():
 def test_a_variant_that_loses_every_run_hurts_and_has_no_size():
     text = page(lossy_study(range(12)))
     assert re.search(r"Net-A vs Net +\| hurts", text.replace("*", ""))
-    assert "There is no size where lost runs leave none to give." in text and "nan" not in text.split()
+    assert (
+        "There is no size where lost runs leave none to give." in text and "nan" not in text.split()
+    )
