@@ -56,6 +56,13 @@ def check_trials(trials: list[Composed], specs: Iterable[RunSpec]) -> None:
         _check_distinct(specs)
 
 
+def check_secrets(specs: Iterable[RunSpec]) -> None:
+    """Raise if a run would get `***` for a secret, as from a command pasted out of a report."""
+    for spec in {spec.pair: spec for spec in specs}.values():
+        if lacks := spec.config.lacks:
+            raise InputError(f"{lacks[0]} has *** in place of a secret. Give the secret itself.")
+
+
 def unread_keys(composed: list[Composed]) -> list[str]:
     """Return the top-level override keys that are neither a setting nor read by any `${...}`."""
     keys = {key.removeprefix("~").partition(".")[0] for each in composed for key in each.applied}
