@@ -124,9 +124,12 @@ def describe_plans(plan: Plan) -> str:
     screened = plan.model_copy(update={"looks": looks, "seeds": list(range(SCREEN_SEEDS))})
     each, screening = sum(sizes), len(list(screened.run_keys()))
     return (
-        f"Runs by plan: {3 * each:,} with seeds: 3, {5 * each:,} with 5, {3 * each:,} to "
-        f"{DEFAULT_MOST_SEEDS * each:,} with auto, and with screen {screening:,}, then "
-        f"{looks.at[1] - SCREEN_SEEDS} each for the base and what goes on."
+        "The study's size for each choice of seeds:\n"
+        f"  seeds: 3       {3 * each:,} runs\n"
+        f"  seeds: 5       {5 * each:,} runs\n"
+        f"  seeds: auto    {3 * each:,} to {DEFAULT_MOST_SEEDS * each:,} runs\n"
+        f"  seeds: screen  {screening:,} runs, then {looks.at[1] - SCREEN_SEEDS} more each for the "
+        "base and any variant that stands out"
     )
 
 

@@ -144,10 +144,13 @@ def test_what_a_screen_cannot_use_is_refused():
 
 
 def test_the_runs_of_each_plan():
-    assert describe_plans(named_plan("ABCDEFGHI")) == (
-        "Runs by plan: 27 with seeds: 3, 45 with 5, 27 to 360 with auto, and with screen 13, then "
-        "3 each for the base and what goes on."
-    )
+    assert describe_plans(named_plan("ABCDEFGHI")).splitlines() == [
+        "The study's size for each choice of seeds:",
+        "  seeds: 3       27 runs",
+        "  seeds: 5       45 runs",
+        "  seeds: auto    27 to 360 runs",
+        "  seeds: screen  13 runs, then 3 more each for the base and any variant that stands out",
+    ]
 
 
 @pytest.mark.slow
