@@ -17,7 +17,7 @@ from ablate.runs.spec import RunSpec
 from ablate.runs.stops import lift_stops, stopped_runs
 from ablate.runs.sweeps import under_way
 from ablate.study.chains import every_stage, family_of, planned_stages, relinked
-from ablate.study.checks import same_run
+from ablate.study.checks import check_secrets, same_run
 from ablate.study.findings import informed, note_in_earlier_runs
 from ablate.study.grid import members
 from ablate.study.notices import Notices, describe_repeats, describe_stale
@@ -169,7 +169,8 @@ class Sweep:
         statuses = [status(spec) for spec in runs]
         every = with_stages(statuses)
         announce_restarts(study, statuses)
-        self._launcher.validate([each.spec for each in every if not each.is_done])
+        check_secrets(unfinished := [each.spec for each in every if not each.is_done])
+        self._launcher.validate(unfinished)
         settle_stale(every)
         if note_in_earlier_runs(every, self._find_faults(every)):
             settle_stale(with_stages(statuses := [status(spec) for spec in runs]))

@@ -166,6 +166,12 @@ def test_no_route_leaks_on_slurm(bench, tmp_path_factory):
     assert not leaks(bench, *printed)
 
 
+def test_a_pasted_command_does_not_train_with_stars_for_its_secret(bench):
+    bench.write(seeds=1)
+    said = bench.sweep_here("args.token=***", code=2)
+    assert "args.token has *** in place of a secret" in said
+
+
 def test_variants_that_differ_only_in_a_secret_are_refused_until_it_is_called_a_setting(bench):
     study = {"switches": {"K": {"args.shard_key": "9f8a7b6c5d4e"}}, "seeds": 1}
     bench.write({"args": {"shard_key": "1a2b3c4d5e6f"}}, **study)
