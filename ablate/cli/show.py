@@ -7,6 +7,7 @@ from typing import Any
 
 from ablate.cli.output import json_answer
 from ablate.cli.status import OPTIONS
+from ablate.code.kept import checkout_command
 from ablate.config.run import flatten
 from ablate.console import duration, say, warn
 from ablate.errors import InputError
@@ -75,10 +76,12 @@ def _fields(run: Status, study: str | None) -> dict[str, Any]:
     is_brief = not spec.config.has_network  # A script gets only the settings that are given.
     settings = spec.config.model_dump(mode="json", exclude={"as_typed"}, exclude_defaults=is_brief)
     is_readable = run.is_done and not spec.tuned_by
+    tree = result.revision.get("tree") if result else None
     return standing_of(run).fields() | {
         "study": study,
         "folder": str(spec.folder.path),
         "log": str(spec.folder / OUTPUT) if (spec.folder / OUTPUT).exists() else None,
+        "checkout": checkout_command(spec.results_dir, tree) if tree else None,
         "command": runner_for(spec).command() or None,
         "settings": json.loads(json.dumps(settings), parse_constant=str),  # JSON has no NaN.
         "inputs": [each.label for each in result.inputs] if result else [],
@@ -115,6 +118,7 @@ def _print(run: Status, fields: Mapping[str, Any]) -> None:
         "Began": began,
         "Took": fields["seconds"] and duration(fields["seconds"]),
         "Follows": fields["follows"],
+        "Its code": fields["checkout"],
         "Command": fields["command"],
         "Commit": fields["git_commit"],
         "Settings": [f"{key}={value}" for key, value in settings if value not in (None, [], {})],

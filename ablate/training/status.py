@@ -110,7 +110,7 @@ def status(
     elif result and result.state == "running":
         state = "dead"
     else:
-        state = "damaged" if run.damage else "paused" if result else "waiting"
+        state = "damaged" if run.damage else "paused" if result and not starts_afresh else "waiting"
 
     return Status(
         spec=spec,

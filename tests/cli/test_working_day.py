@@ -2,7 +2,10 @@
 
 import io
 import json
+import shlex
 import shutil
+import subprocess
+import sys
 import threading
 from contextlib import chdir, redirect_stderr, redirect_stdout
 
@@ -93,6 +96,29 @@ def test_show_gives_the_command_the_source_of_the_score_and_why_a_run_is_stale(b
     bench.study.unlink()
     assert ask("log", wide)["text"] == "epoch 1: accuracy=0.75\n"
     assert (ask("show", wide)["study"], ask("show", wide)["score"]) == (None, 0.75)
+
+
+def test_what_show_prints_repeats_a_run_whose_constant_was_changed(bench):
+    bench.script('SCORE = 0.5\nprint(f"epoch 1: accuracy={SCORE}")\n')
+    bench.write(seeds=1, switches={"high": {"constants.SCORE": 0.9}})
+    sweep(bench)
+    shown = ask("show", bench.jobs()[1].run_id)
+    assert f"Its code   {shown['checkout']}" in bench.run_here("show", shown["id"])
+    subprocess.run(clone := shlex.split(shown["checkout"]), check=True, capture_output=True)
+    by_hand = subprocess.check_output(
+        [sys.executable, *shown["command"].split()[1:]], cwd=clone[-1]
+    )
+    assert by_hand == b"epoch 1: accuracy=0.9\n"
+
+
+def test_an_evaluation_that_will_be_repeated_is_waiting(tmp_path):
+    with Staged(tmp_path) as staged:
+        staged.write(seeds=1, switches={})
+        sweep(staged)
+        (spec,) = staged.jobs()
+        script = staged.folder / spec.config.script.split()[-1]
+        script.write_text(script.read_text() + "\nEDITED = True\n")
+        assert status(staged.jobs()[0]).state == "waiting"
 
 
 def test_the_log_of_the_built_in_loop_has_its_evaluations_and_its_traceback(tmp_path):
