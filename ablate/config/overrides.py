@@ -152,7 +152,8 @@ def with_quotes(argument: str) -> str:
         return argument
     if key not in TEXTS and _ODD_PATHS.fullmatch(value):
         # A shell expands the `~` of `data=~/a`, but not that of `args.data=~/a`.
-        value = _HOME.sub(lambda _: str(Path.home()), value)
+        if not key.lstrip("+").startswith("launcher."):  # whose `~` is another machine's home
+            value = _HOME.sub(lambda _: str(Path.home()), value)
     elif key not in TEXTS and value.isascii():
         return argument
     if key.startswith("only.") or (value.startswith("[") and value.endswith("]")):

@@ -90,3 +90,8 @@ def test_the_keys_that_are_pointed_to_the_study_are_the_studys():
 def test_a_path_is_read_as_it_is_typed(typed, meant, monkeypatch):
     monkeypatch.setenv("HOME", "/home/me")
     assert read(f"task.path={typed}").run_overrides == {"task.path": meant}
+
+
+def test_a_launchers_path_is_left_for_the_host_to_expand():
+    request = read("launcher=dask", "launcher.hosts=[box]", "launcher.python=~/venv/bin/python")
+    assert request.options.launcher.python == "~/venv/bin/python"
