@@ -281,6 +281,9 @@ class Workspace:
             if entry.is_symlink():
                 if self.mirror.is_link(entry.path):
                     os.unlink(entry.path)
+                elif (target := os.readlink(entry.path)).startswith(f"{self.tree}/"):
+                    os.unlink(entry.path)  # A link such as latest.pt must hold when this moves.
+                    os.symlink(os.path.relpath(target, folder), entry.path)
             elif not entry.is_dir():
                 if self._is_untouched(entry):
                     os.unlink(entry.path)

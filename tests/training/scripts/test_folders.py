@@ -99,6 +99,18 @@ def test_a_file_that_is_written_again_just_as_it_was_is_output(bench, pool):
     assert bench.finals()[0] == 0.5
 
 
+def test_a_runs_absolute_link_to_its_own_output_holds_afterwards(bench):
+    bench.write({"inputs": ["../common"]})
+    bench.put("../common/factor.txt", "64")
+    bench.script(f"""
+        Path("epoch2.pt").write_text("weights")
+        os.symlink(os.path.abspath("epoch2.pt"), "latest.pt")
+        {REPORT}
+    """)
+    bench.train_here(*ONE)
+    assert (bench.jobs()[0].folder / "work" / "latest.pt").read_text() == "weights"
+
+
 def test_results_among_the_code_are_refused(bench):
     with pytest.raises(InputError, match="folder of its own"):
         bench.frozen(f"results_dir={bench.folder}")
