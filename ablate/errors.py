@@ -14,6 +14,7 @@ from urllib.parse import unquote, urlsplit
 
 # What each of pyproject.toml's extras for users installs.
 PACKAGES = {
+    "cuda": ["cuda-bindings"],
     "dask": ["distributed", "cryptography"],
     "launchers": ["hydra-joblib-launcher", "hydra-submitit-launcher"],
     "tensorboard": ["tensorboard"],

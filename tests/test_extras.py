@@ -1,4 +1,4 @@
-"""A missing extra is named with a command that installs it."""
+"""What pyproject.toml installs, and the command that a missing extra is named with."""
 
 import shlex
 import sys
@@ -16,12 +16,19 @@ from ablate.cli.train import _hydra_errors
 from ablate.errors import InputError
 from ablate.runs.fingerprint import NOT_FOUND, Fingerprinter
 
+ROOT = Path(__file__).parents[1]
+PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 GIT = {"vcs_info": {"vcs": "git", "commit_id": "abc", "requested_revision": "main"}}
 
 
+def test_every_package_of_the_source_goes_into_the_wheel():
+    listed = set(PYPROJECT["tool"]["setuptools"]["packages"])
+    folders = {file.parent.relative_to(ROOT) for file in (ROOT / "ablate").rglob("__init__.py")}
+    assert not {".".join(folder.parts) for folder in folders} - listed
+
+
 def test_the_packages_are_those_of_pyproject():
-    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
-    offered = project["optional-dependencies"]
+    offered = PYPROJECT["project"]["optional-dependencies"]
     for_users = offered.keys() - {"dev", "libraries", "bench"}
     listed = {extra: [Requirement(each).name for each in offered[extra]] for extra in for_users}
     assert listed == extras.PACKAGES
