@@ -85,7 +85,7 @@ def documented(name, value):
         elif heading in ("Returns", "Yields"):
             yield as_text(f"{heading}: {docstrings.on_one_line(body)}")
         else:
-            yield as_text(part)
+            yield re.sub(r"docs/([\w/-]+\.md)", r"[\g<0>](../\1)", as_text(part))
     if inspect.isclass(value) and (found := dict(members(value))):
         yield table("Member", found)
 
