@@ -65,7 +65,9 @@ def counting(
 def variable(kind: llvm.Type) -> llvm.Value:
     """Allocate a local variable, which LLVM keeps in a register."""
     with emit().goto_entry_block():
-        return emit().alloca(kind)
+        slot = emit().alloca(kind)
+    slot.type = POINTER  # The oldest llvmlite would write `ptr*`, which LLVM refuses.
+    return slot
 
 
 def element(pointer: llvm.Value, kind: llvm.Type, index: int | llvm.Value) -> llvm.Value:
