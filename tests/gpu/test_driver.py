@@ -105,7 +105,7 @@ def test_a_launch_that_the_driver_refuses_gives_way_to_the_loop(driver, monkeypa
 def test_without_the_extra_auto_takes_the_loop_and_says_nothing(monkeypatch, caplog):
     monkeypatch.setattr(choosing, "distributions", lambda name: iter(()))
     assert (backend_of(plain_cell(), *sequences()), caplog.text) == ("reference", "")
-    with pytest.raises(InputError, match=re.escape("pip install 'ablate[cuda]'")):
+    with pytest.raises(InputError, match=r"needs the extra: pip install .*cuda"):
         scan(plain_cell(), *sequences(), backend="compiled")
 
 

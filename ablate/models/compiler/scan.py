@@ -11,7 +11,7 @@ from torch.nn.modules import module as modules
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
-from ablate.errors import InputError, suggest
+from ablate.errors import InputError, install_command, suggest
 from ablate.models.compiler.loop import Cell, ScanRequest, name_of
 from ablate.models.compiler.notices import Declined, backends_used, say_once
 from ablate.models.compiler.trees import Tree, flatten, map_tensors, ordered_like, unflatten
@@ -107,7 +107,7 @@ def _lack_of(device: torch.device) -> str | None:
     if device.type != "cuda" or torch.version.hip:
         return f"runs on {device.type}, where only the CPU and NVIDIA's GPUs compile"
     if not any(distributions(name="cuda-bindings")):
-        return "runs on a GPU, which needs the extra: pip install 'ablate[cuda]'"
+        return f"runs on a GPU, which needs the extra: {install_command('cuda')}"
     return None
 
 
