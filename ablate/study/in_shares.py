@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any, TypeVar
 
-Item, Answer = TypeVar("Item"), TypeVar("Answer")
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
 _SMALLEST_SHARE, _MOST_SHARES = 5_000, 4
 _inherited: list[Any] = []  # by forks, since to send a spec would cost more than to read its run
 
