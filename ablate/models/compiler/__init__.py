@@ -15,8 +15,9 @@ Read it from the top down:
     lower, rules/       build the graph of one sample, with one rule for each operation
       values, ir        what the rules are written in
       host              what stays in PyTorch: weights, their gradients, random numbers
-    simplify            make the whole graph cheaper to compute
+    products, simplify  make the whole graph cheaper to compute
     statements, plan    choose which values get a buffer, which loops they share, and where they lie
+      stages            and what is hoisted out of a step, or computed again
     emit/, cuda/        write the code for a CPU or a GPU
     cache               and keep it on disk
 
