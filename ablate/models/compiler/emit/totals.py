@@ -34,7 +34,9 @@ class Totals:
         self.row_starts, row_size = _side_by_side(factors)
         self.sums_size, self.row_size = sums_size * group.unit, row_size and row_size | LANES
         # Gradients that outgrow the cache are fetched once for each block, so it must be taller.
-        fewest = 128 if row_size > _WIDE else 64
+        # A convolution has many terms in each row, so fewer rows will do.
+        terms = min((t.operands[0].shape[0] for t, _ in totals if t.is_product), default=1)
+        fewest = max((128 if row_size > _WIDE else 64) // max(terms, 1), LANES, group.samples)
         self.capacity = min(max(_BLOCK // max(row_size, 1), fewest), _MOST_ROWS)
 
         sizes: dict[Name, int] = {}
@@ -47,8 +49,8 @@ class Totals:
                 self.for_torch |= {each: ports[each].size for each in names}
             elif total.is_plain_sum:
                 sizes[name] = ports[names[0]].size
-                terms = Strides((group.unit, 1), self.sum_starts[names[0]] * group.unit)
-                self.sums[name] = _total((sizes[name], group.unit), (1, 0), [terms])
+                sums = Strides((group.unit, 1), self.sum_starts[names[0]] * group.unit)
+                self.sums[name] = _total((sizes[name], group.unit), (1, 0), [sums])
             else:
                 (terms_each, matrices, n), (_, _, m) = shapes
                 sizes[name] = matrices * n * m
