@@ -18,6 +18,7 @@ from ablate.report import brief
 from ablate.report.contents import compose
 from ablate.report.document import Strong, Table
 from ablate.report.formats import latex, markdown
+from ablate.report.formats.latex.text import wrapped
 from ablate.report.tables.scores import score_table
 from ablate.report.tables.setup import method
 from tests.report.designs import ACCURACY, design_plan, page, printed, trained, unfolded
@@ -234,6 +235,35 @@ def test_a_name_that_is_broken_stays_in_one_row_and_is_indented():
     body = latex.table(score_table(Analysis(trained(plan, {})))).partition("\\midrule\n")[2]
     first, second = body.partition("\\bottomrule")[0].splitlines()
     assert first.endswith("[2pt]") and r"\\\quad " in second and "some more" in second
+
+
+@pytest.mark.parametrize(
+    ("label", "heading"),
+    [
+        ("Next-character accuracy", r"Next-character\\accuracy"),
+        ("Representational similarity", r"Representational\\similarity"),
+        ("Character-reconstruction loss", r"Character-\\reconstruction\\loss"),
+    ],
+)
+def test_a_narrow_heading_is_not_broken_inside_a_word(label, heading):
+    assert r"\\".join(wrapped(label, 3.5)) == heading
+
+
+def test_subscripts_and_signs_are_written_as_commands():
+    assert latex.escape("β₂ ≈ 10⁻³") == (
+        r"$\beta$\textsubscript{2} $\approx$ 10\textsuperscript{$-$}\textsuperscript{3}"
+    )
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
+def test_pdflatex_takes_the_signs_that_names_have(tmp_path):
+    signs = "₀₉₊ᵢₜ⁰⁴⁻ⁿᵀᵝ™ª↔⇒≈≠∞√∇∂∑∏∈∝≪≫∼∙⋅⊙⊗⊕ℓ✗′ϵϕϑς∆∗∅★→µ°"  # noqa: RUF001
+    compile_cleanly([latex.escape(f"a{sign}b") + "\n" for sign in signs], "", tmp_path)
+
+
+def test_the_method_of_one_switch_says_with_and_without():
+    analysis = Analysis(trained(design_plan("factorial", "A"), {}))
+    assert ": with and without A." in method(analysis).text
 
 
 def compile_cleanly(parts, options, folder):

@@ -271,10 +271,9 @@ def _design(plan: Plan) -> str:
     parts = []
     if plan.factors and plan.design in DESIGNS:
         switches = some((names.switch(plan, name) for name in plan.factors), MOST_SWITCHES_NAMED)
-        is_lone = len(plan.factors) == 1
-        parts.append(
-            f"each setting of {switches}" if is_lone else DESIGNS[plan.design].format(switches)
-        )
+        levels, *more = plan.factors.values()
+        lone = "with and without {}" if levels == SWITCH_LEVELS else "each setting of {}"
+        parts.append((DESIGNS[plan.design] if more else lone).format(switches))
     if others := [names.variant(plan, each.name) for each in plan.variants if not each.levels]:
         parts.append(some(others))
     return (

@@ -3,11 +3,12 @@
 import re
 import string
 import unicodedata
+from collections.abc import Iterator
 from functools import lru_cache
 
 from ablate.report.document import TICK, Strong, one_line
 
-LONGEST_WORD = 8  # in ems; a longer one may be broken anywhere
+LONGEST_WORD = 10  # in ems, about 20 letters; a longer one may be broken anywhere
 MAY_BREAK = "\N{ZERO WIDTH SPACE}"
 # In ems of Computer Modern, rounded up. Any other character counts as 0.56.
 _WIDTHS = {
@@ -48,14 +49,31 @@ _GREEK = {
     for character in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"
     if (name := unicodedata.name(character).split()[-1].lower().replace("lamda", "lambda"))
 }
-_ESCAPES = str.maketrans(_COMMANDS | _GREEK)
+# Nor does it know these signs, or raised and lowered characters such as that of β₂.
+_MATHEMATICS = (
+    "≈approx ≠neq ∞infty √surd ∇nabla ∂partial ∑sum ∏prod ∈in ∝propto ≪ll ≫gg ∼sim ⋅cdot "  # noqa: RUF001
+    "∙bullet ∗ast ⊙odot ⊗otimes ⊕oplus ∅emptyset ★star ↔leftrightarrow ⇒Rightarrow ℓell ∆Delta "  # noqa: RUF001
+    "ϵepsilon ϕphi ϑvartheta ςvarsigma"
+)
+_SIGNS = {entry[0]: rf"$\{entry[1:]}$" for entry in _MATHEMATICS.split()}
+_SIGNS |= {"\N{PRIME}": "$'$", "✗": r"$\times$", "\N{THIN SPACE}": r"\,"}
+_ESCAPES = str.maketrans(_COMMANDS | _GREEK | _SIGNS)
+_SHIFTS = {"<sub>": r"\textsubscript", "<super>": r"\textsuperscript"}
 
 
 def escape(text: str) -> str:
     """Return LaTeX that prints `text` as it is."""
     text = re.sub(r"(?<![^\s(\[])-(?=\d)", "\N{MINUS SIGN}", one_line(text))
     hyphens_apart = re.split("(?<=-)(?=-)", text)  # TeX would join -- into a dash
-    return "{}".join(part.translate(_ESCAPES) for part in hyphens_apart)
+    escaped = "{}".join(part.translate(_ESCAPES) for part in hyphens_apart)
+    return re.sub(r"[^\x00-\x7f]", lambda found: _shifted(found[0]), escaped)
+
+
+def _shifted(character: str) -> str:
+    """Return LaTeX for a subscript or superscript character, and any other as it is."""
+    if command := _SHIFTS.get(unicodedata.decomposition(character).partition(" ")[0]):
+        return f"{command}{{{escape(unicodedata.normalize('NFKC', character))}}}"
+    return character
 
 
 def breakable(text: str) -> str:
@@ -84,11 +102,17 @@ def wrapped(text: str, width: float, indent: float = 0) -> list[str]:
     for halves in (re.split(joint, text, maxsplit=1) for joint in ("(?<=:) ", " (?=vs )")):
         if len(halves) == 2 and max(ems(halves[0]), indent + ems(halves[1])) <= width:
             return halves
-    lines = [""]
-    for word in re.findall(r"[^\s_/]*[\s_/]?", one_line(text)):
-        for part in word if ems(word) > max(width - indent, LONGEST_WORD) else [word]:
+    lines, longest = [""], max(width - indent, LONGEST_WORD)
+    for word in _words(text, longest):
+        for part in word if ems(word.rstrip()) > longest else [word]:
             room = width - indent * (len(lines) > 1)
             if lines[-1] and ems((lines[-1] + part).rstrip()) > max(room, (part != word) * 5):
                 lines.append("")
             lines[-1] += part
     return [type(text)(line.strip()) for line in lines if line.strip()] or [""]
+
+
+def _words(text: str, longest: float) -> Iterator[str]:
+    """Yield the words and the parts of names. One of over `longest` ems is cut at its hyphens."""
+    for word in re.findall(r"[^\s_/]*[\s_/]?", one_line(text)):
+        yield from re.split(r"(?<=\w-)", word) if ems(word.rstrip()) > longest else [word]
