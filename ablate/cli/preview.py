@@ -63,7 +63,9 @@ def print_preview(rounds: Rounds, launcher: Launcher) -> None:
         say("".join(lines))
     print_table(statuses)
     done = len(runs) - len(pending)
-    say(f"{count(len(runs), 'run')}: {done:,} done, {len(pending):,} to train.")
+    left = {each.spec.stage for each in statuses if not each.is_done}
+    verb = "evaluate" if left == {"after"} else "train"
+    say(f"{count(len(runs), 'run')}: {done:,} done, {len(pending):,} to {verb}.")
     _print_stages(runs, statuses, _rates(statuses, timings))
     if pending:
         say(_estimate(statuses, _rates(statuses, timings), launcher.workers_for(pending)))
@@ -103,10 +105,9 @@ def _print_stages(runs: list[Status], statuses: list[Status], rates: Mapping[str
             line += f" Sharing saves {len(spared):,} of {len(spared) + len(own):,}"
             line += f", or about {duration(seconds)}." if seconds >= 1 else "."
         say(line)
-    if any(
-        family_of(run.spec.run_id) != run.spec.run_id for run in statuses if not run.spec.is_scored
-    ):
-        say("  Variants also share any stage that reads none of the code that they change.")
+    early = (run.spec.run_id for run in statuses if not (run.spec.is_scored or run.is_done))
+    if any(family_of(run_id) != run_id for run_id in early):
+        say("  There may be fewer: variants share a stage that reads none of their changed code.")
 
 
 def _length(spec: RunSpec) -> int:

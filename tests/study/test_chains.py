@@ -27,6 +27,13 @@ def commands(spec):
     return [runner_for(stage).command() for stage in spec.chain]
 
 
+def test_a_dry_run_tells_evaluating_from_training(staged):
+    staged.write(switches={}, seeds=1)
+    assert "1 run: 0 done, 1 to train." in staged.sweep_here("dry_run=true")
+    sweep(staged)
+    assert "0 done, 1 to evaluate." in staged.sweep_here("dry_run=true", "after.env.OTHER=1")
+
+
 @pytest.mark.slow
 def test_four_fine_tunings_of_five_seeds_train_five_pretrainings(staged):
     staged.write(switches={}, factors={"gain": [0, 1, 2, 3]}, seeds=5)
