@@ -119,7 +119,7 @@ def test_an_open_verdict_says_what_is_known():
     assert phrases.ruling(results.plan, analysis.effects[0]) == (
         "A is open: between -0.0148 and +0.0348 in accuracy."
     )
-    assert "set the study's key within" in told(results)
+    assert "set study.within to" in told(results)
 
 
 @pytest.mark.parametrize(("last_gain", "is_explained"), [(0.15, True), (0.012, False)])

@@ -15,6 +15,15 @@ from tests.report.designs import ACCURACY, design_plan, page, printed, trained, 
 from tests.support.simulation import named_plan, results_from
 
 
+def test_runs_that_were_stopped_before_they_began_are_counted_as_such():
+    curves, plan = [[0.0] * 3, [0.4], [0.4]], named_plan(["A"], 3, command="ablate sweep")
+    results = results_from(plan, lambda v, t, seed, steps: curves[seed])
+    runs = results.runs.assign(note=["", "", "stopped before it began"])
+    (missing,) = provenance.notices(Analysis(replace(results, runs=runs)))
+    assert missing.headline == "Still to come: 2 runs."
+    assert missing.text.startswith("You stopped 1 before training began.")
+
+
 def test_no_missing_failed_diverged_or_stale_run_goes_without_its_name_and_reason():
     curves = [[0.0] * 3, [0.4], [0.4], [0.4, math.nan]]
     plan = named_plan(["A"], 4, command="ablate sweep")

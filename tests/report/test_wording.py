@@ -149,6 +149,7 @@ def test_the_whole_curve_decides_what_is_a_percentage(metric, first, last, shown
 
 def test_how_the_runs_were_read_is_setup_and_what_was_assumed_is_a_doubt():
     plain = ["accuracy was read from log.csv, as CSV.", "On digits, an epoch is 1,200 steps."]
+    plain.append("test loss was read from printed lines.")
     doubts = ["acc is taken as accuracy.", "On digits, an epoch is 3 to 6 steps, depending on it."]
     results = trained(design_plan("factorial", "A", remarks=plain + doubts), {})
     told = [statement.text for statement in caveats(Analysis(results))]

@@ -32,7 +32,7 @@ NOTABLY_LARGER = 1.25
 LONGEST_WHOLE_NOTE = 40  # words
 # Stored reports hold remarks as bare sentences. One that is not known here counts as a doubt.
 _DESCRIBES = re.compile(
-    r"\S+ was read from |Read [\d,]+ runs? as |In the study's names, |The others are compared with "
+    r".+ was read from |Read [\d,]+ runs? as |In the study's names, |The others are compared with "
     r"|On .*, (an epoch is [\d,]+ steps\.$|a run stops after |a run's final .* is the one where )"
     r"|(Higher|Lower) .* is taken as better, from its name"
 )

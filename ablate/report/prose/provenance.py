@@ -114,10 +114,12 @@ def _missing(analysis: Analysis, missing: pd.DataFrame) -> Statement:
         (state,) = states
         headline = phrases.capitalised(REASONS[state])
         reasons = [when(state != "to come", f"{which_runs(plan, missing)}.")]
+    unbegun = int(missing["note"].eq("stopped before it began").sum())
     goals = (plan.tasks[task] for task in missing["task"].unique())
     can_stop_early = any(goal.threshold is not None and goal.stop_when_solved for goal in goals)
     text = sentences(
         *reasons,
+        when(unbegun, f"You stopped {unbegun:,} before training began."),
         _treatment(plan, missing)
         if missing["is_cut_off"].all()
         else "Such a run has no score, so a comparison that includes it loses that seed.",

@@ -208,7 +208,7 @@ def _many_seeds(analysis: Analysis, named: Named) -> Statement:
     plan = analysis.plan
     text = sentences(
         f"It would take over {MOST_SEEDS_TO_NAME} seeds for {phrases.places(plan, named, 3)}.",
-        when(_margin(named), "So small an effect may be negligible, once the study sets within."),
+        when(_margin(named), "So small an effect may be negligible, once you set study.within."),
     )
     seeds = 2 * max(MOST_SEEDS_TO_NAME, len(plan.seeds))
     return Statement(text, "Far more seeds.", commands.sweep(analysis, *_more_seeds(plan, seeds)))
@@ -218,8 +218,8 @@ def _margin(named: Named) -> str:
     return when(
         # No margin applies to the effect over all tasks.
         any(NextStep.SET_MARGIN in e.verdict.next_step and e.task for _, e in named),
-        "To let an effect be called negligible, set the study's key within to the largest "
-        "difference that would not matter.",
+        "To let an effect be called negligible, set study.within to the largest difference "
+        "that would not matter.",
     )
 
 
