@@ -26,6 +26,7 @@ train:
 
 backend: auto # auto, fused, compiled or reference
 device: cpu
+gpus_per_run: null # in a sweep, how many GPUs each run gets
 threads: 1
 compile: false # torch.compile, for models that neither the kernel nor scan compiles
 deterministic: true # on a GPU; false may be faster, and then runs do not repeat exactly

@@ -20,6 +20,7 @@ from ablate.config.schema import MAX_COPIED_VALUES, MAX_DEPTH, omegaconf_errors
 from ablate.config.typed import Typed, meaning
 from ablate.errors import InputError, suggest
 
+Values = dict[str, Any]
 Place = tuple[Any, ...]  # the keys and indices that lead to a value
 
 # Hydra's two resolvers that need a running Hydra are answered by ours. Those have other names,
@@ -45,7 +46,6 @@ class Interpolator:
     def __init__(self, settings: dict[str, Any], clock: Clock, choices: Mapping[str, str]) -> None:
         self._settings, self._clock, self._choices = settings, clock, choices
         self._seed, self._reads_seed = 0, False
-        self._following: list[Place] = []  # the places whose values read the seed
         _register()
         with omegaconf_errors():
             given = self._for_omegaconf(meaning(settings))
@@ -60,50 +60,46 @@ class Interpolator:
         return values
 
     def configs(
-        self, keys: Collection[str], seeds: Sequence[int], check: Callable[[dict[str, Any]], Config]
+        self, keys: Collection[str], seeds: Sequence[int], check: Callable[[Values], Config]
     ) -> Iterator[Config]:
         """Yield the settings under `keys` for each seed, as `check` makes them.
 
         Resolving and checking take a millisecond. Where settings only have `${seed}` written in
         them, the first and the highest seed show that writing in the others gives the same.
         """
-        first, highest = seeds[0], max(seeds)
-        if len(seeds) > 2 and first != highest:
-            resolved = self.by_seed(keys, [first, highest])
-            both = [check(each) for each in resolved]
-            texts = {place: reduce(getitem, place, self._settings) for place in self._following}
-            if _with_seed(both[0], texts, highest) == both[-1].model_copy(update={"seed": highest}):
-                yield from (_with_seed(both[0], texts, seed) or both[0] for seed in seeds)
-                return
-        resolved = self.by_seed(keys, seeds)
-        for seed in seeds:
-            if settings := next(resolved, None):
-                config = check(settings)
-            yield config.model_copy(update={"seed": seed})
+        values, following = self._for_first_seed(keys, seeds[0])
+        first, highest = check(values), max(seeds)
+        texts = {place: reduce(getitem, place, self._settings) for place in following}
+        written = _with_seed(first, texts, highest)
+        if written and (
+            not following or written == check(self._for_seed(values, following, highest))
+        ):
+            yield from (_with_seed(first, texts, seed) or first for seed in seeds)
+        else:
+            yield first
+            yield from (check(self._for_seed(values, following, seed)) for seed in seeds[1:])
 
-    def by_seed(self, keys: Collection[str], seeds: Iterable[int]) -> Iterator[dict[str, Any]]:
-        """Yield `resolve(keys)` for each seed, or for the first alone if nothing reads the seed.
+    def _for_first_seed(self, keys: Collection[str], seed: int) -> tuple[Values, list[Place]]:
+        """Return `resolve(keys)` for a seed, and the places whose values follow the seed.
 
-        Resolving is slow. So the first seed is given through a resolver that notes which values
-        ask for it, by whatever route, and only those are resolved again.
+        The seed is given through a resolver that notes which values ask for it, by whatever route.
         """
-        self._seed, *others = seeds
-        self._config.seed = "${ablate.seed:}"
+        self._seed, self._config.seed = seed, "${ablate.seed:}"
         self._forget()
         values = {key: value for key, value in self._settings.items() if key in keys}
-        following = self._following = []
+        following = []
         for place in _unresolved(values):
             self._reads_seed = False
             values = self._filled(values, place)
             if self._reads_seed:
                 following.append(place)
-        yield values | {"seed": self._seed}
-        for seed in others if following else ():
-            self._config.seed = seed
-            self._forget()
-            for place in following:
-                values = self._filled(values, place)
-            yield values | {"seed": seed}
+        return values | {"seed": seed}, following
+
+    def _for_seed(self, values: Values, following: list[Place], seed: int) -> Values:
+        """Return `values` with the places that follow the seed resolved again."""
+        self._config.seed = seed
+        self._forget()
+        return reduce(self._filled, following, values) | {"seed": seed}
 
     def _forget(self) -> None:
         OmegaConf.clear_cache(self._config)  # A resolver's cache knows nothing of the seed.
