@@ -5,6 +5,7 @@ import ctypes
 import dataclasses
 import enum
 import functools
+import inspect
 import logging
 import operator
 import os
@@ -233,7 +234,9 @@ PLACES = {
 
 
 @pytest.mark.parametrize("place", PLACES)
-def test_a_number_that_changes(place):
+def test_a_number_that_changes(place, monkeypatch):
+    environment = type(os.environ)  # An earlier test's run leaves its watcher on this.
+    monkeypatch.setattr(environment, "__getitem__", inspect.unwrap(environment.__getitem__))
     read, change = PLACES[place]()
     inputs, state = sequences()
 
