@@ -122,9 +122,9 @@ def baselines() -> None:
             model.__name__: workload.trainer(partial(model, hidden_size=workload.hidden_size))
             for model in (RNN, LSTM)
         }
-        return [workload.name, *interleave({"DNC": workload.dnc_step(), **steps}).values()]
+        return [workload.name, *interleave(steps).values()]
 
-    print_table(["Baselines", "DNC-MSD", "RNN", "LSTM"], map(row, WORKLOADS))
+    print_table(["Baselines", "RNN", "LSTM"], map(row, WORKLOADS))
 
 
 def compiled() -> None:
