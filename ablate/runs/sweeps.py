@@ -10,7 +10,7 @@ from filelock import Timeout
 from ablate.runs.files import writing
 from ablate.runs.locks import file_lock
 
-_FOLDER, _SUFFIX = "locks/sweeps", ".sweep"
+_FOLDER, _SUFFIX = "locks", ".sweep"
 
 
 @contextmanager
@@ -27,7 +27,7 @@ def under_way(results_dir: Path) -> Iterator[None]:
 @contextmanager
 def no_sweep_starting(results_dir: Path) -> Iterator[None]:
     """Have sweeps wait with their first run until the block has ended."""
-    with file_lock(results_dir / _FOLDER / "starting"):
+    with file_lock(results_dir / _FOLDER / ".starting"):
         yield
 
 
