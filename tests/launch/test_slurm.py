@@ -229,7 +229,7 @@ def test_options_that_cannot_work_are_refused_before_anything_starts(lab, overri
 @pytest.mark.slow
 def test_gpus_asked_for_through_sbatch_reach_slurm(lab):
     output = lab.sweep(*SLURM, "device=cuda", "launcher.sbatch.gres=gpu:1", code=2)
-    assert re.search(r"Slurm refused the jobs: .*\(gres\)", output), "This cluster has none."
+    assert re.search(r"Slurm refused the jobs: .*node configuration", output), "It has no GPU."
 
 
 def test_without_slurm_the_launcher_says_so(tmp_path, monkeypatch, capsys):

@@ -108,7 +108,8 @@ def test_the_command_in_a_description_adds_the_page(lab):
     command = html.unescape(re.search("<pre>(.*)</pre>", run.data.tags[DESCRIPTION])[1])
     lab.run_here(*shlex.split(command)[1:])
     assert "inspect.html" in {each.path for each in client.list_artifacts(run.info.run_id)}
-    assert client.get_run(run.info.run_id).data.tags[DESCRIPTION].startswith("Its inspection page")
+    description = client.get_run(run.info.run_id).data.tags[DESCRIPTION]
+    assert re.match(r"\[Open its inspection page\]\(\S*/inspect.html", description)
 
 
 @pytest.mark.slow

@@ -158,7 +158,7 @@ def test_the_runs_of_each_plan():
 def test_a_tuned_screen_is_swept_resumed_and_read_back(shop):
     tune = {"args.lr": [0.01, 0.1], "by": "val_accuracy", "seeds": 1}
     shop.plan("big", "moves", seeds="screen", tune=tune)
-    assert "with screen 7, then 3 each" in shop.sweep_here("dry_run=true")
+    assert "seeds: screen  7 runs, then 3 more each" in shop.sweep_here("dry_run=true")
     shop.sweep_here("only.seeds=[0,1,2]")
     folder = run_sweep(*shop.arguments())
     effects = pd.read_csv(folder / "effects.csv")
