@@ -17,8 +17,9 @@ _inherited: list[Any] = []  # by forks, since to send a spec would cost more tha
 def map_in_shares(function: Callable[[Item], Answer], items: Sequence[Item]) -> list[Answer]:
     """Return `function` of each item. Forks take shares of many items, and pickle their answers."""
     can_fork = sys.platform == "linux" and threading.active_count() == 1
-    cores = len(os.sched_getaffinity(0)) if can_fork else 1
-    if (shares := min(cores, len(items) // _SMALLEST_SHARE, _MOST_SHARES)) < 2:
+    # Two for each core, since one is often waiting for the disk.
+    most = 2 * len(os.sched_getaffinity(0)) if can_fork else 1
+    if (shares := min(most, len(items) // _SMALLEST_SHARE, _MOST_SHARES)) < 2:
         return list(map(function, items))
     size = -(-len(items) // shares)
     _inherited[:] = function, items, size
