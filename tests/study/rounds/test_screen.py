@@ -173,4 +173,5 @@ def test_a_tuned_screen_is_swept_resumed_and_read_back(shop):
             "screened out",
         ]
     again = make_report(f"source={folder}", f"out={shop.outside / 'again'}")
-    assert (again / "report.md").read_text() == report
+    # A report's folder does not say where its runs lie.
+    assert (again / "report.md").read_text() == report.replace(f" results_dir={folder.parent}", "")
