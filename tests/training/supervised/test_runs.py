@@ -232,7 +232,10 @@ def test_ablate_train_counts_epochs_as_a_study_does(shop):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
-def test_a_signal_in_mid_epoch_with_augmentation_and_two_loaders_changes_no_byte(shop, number):
+def test_a_signal_in_mid_epoch_with_augmentation_and_two_loaders_changes_no_byte(
+    shop, number, tmp_path_factory, monkeypatch
+):
+    monkeypatch.chdir(tmp_path_factory.mktemp("elsewhere"))  # Its readers log where they work.
     settings = (*NOISY, "task.train.size=400", "task.train.seconds=0.004", "task.output_size=3")
     loaders = (*settings, "task.workers=2", "train.checkpoint_seconds=0.05")
     folder, stops = shop.job(*settings).folder, [0]
