@@ -43,7 +43,7 @@ FUNCTIONS = {name: function for name, (function, _) in OPERATIONS.items()}
 
 
 @pytest.fixture
-def weights_on_the_gpu():
+def weights_on_the_gpu(cuda):
     for each in (*WEIGHTS, GATES):
         each.data = each.data.cuda()
     yield
